@@ -1,0 +1,68 @@
+//! How often each fixture fails under `cotenant run`, on an idle machine and with every core busy.
+//!
+//! `cargo bench --bench detection [-- SUITE...]` fails unless every flawed test always fails and
+//! no sound one ever does.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cotenant_tests::{Cotenant, Database, is_flawed, suite};
+
+struct Subject {
+    name: &'static str,
+    directory: &'static str,
+    command: &'static [&'static str],
+    runs: u32,
+}
+
+const SUBJECTS: &[Subject] = &[
+    Subject { name: "psycopg", directory: "python", command: &["pytest", "test_tenancy.py"], runs: 30 },
+    Subject { name: "pgx", directory: "go", command: &["go", "test", "./postgres"], runs: 30 },
+];
+
+fn main() -> ExitCode {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let mut is_perfect = true;
+    for subject in SUBJECTS.iter().filter(|subject| wanted.is_empty() || wanted.iter().any(|name| name == subject.name))
+    {
+        let (idle, busy) = (failures(subject), with_every_core_busy(|| failures(subject)));
+        println!(
+            "\n{:<72} {:>7} {:>7}",
+            format!("{}: failures in {} runs", subject.name, subject.runs),
+            "idle",
+            "busy"
+        );
+        for (test, count) in &idle {
+            println!("  {test:<70} {count:>7} {:>7}", busy[test]);
+            is_perfect &= [*count, busy[test]] == [if is_flawed(test) { subject.runs } else { 0 }; 2];
+        }
+    }
+    if is_perfect { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Each run has a seed of its own. The first also rehearses.
+fn failures(subject: &Subject) -> BTreeMap<String, u32> {
+    let cotenant = Cotenant::on(&Database::for_suites()).within(suite(subject.directory));
+    let mut counts = BTreeMap::new();
+    for seed in 0..subject.runs {
+        let run = cotenant.run(&format!("run --seed {seed}"), subject.command).exits(1);
+        for test in run.verdicts().into_keys() {
+            *counts.entry(test.into()).or_default() += u32::from(run.failed().contains(&test));
+        }
+    }
+    counts
+}
+
+/// Two spinning threads for each core.
+fn with_every_core_busy<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() * 2 {
+            scope.spawn(|| while !std::hint::black_box(&is_done).load(Ordering::Relaxed) {});
+        }
+        let result = scope.spawn(work).join();
+        is_done.store(true, Ordering::Relaxed);
+        result.unwrap()
+    })
+}

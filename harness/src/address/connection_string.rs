@@ -1,0 +1,157 @@
+//! The syntax of Postgres connection strings: URLs of any driver, and `key=value` lists. What is
+//! not changed is written back exactly as it was.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::{percent_decoded, percent_encoded, split_host};
+
+#[expect(clippy::unwrap_used, reason = "the patterns are constants")]
+static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    let url = r"(?is)^((?:jdbc:|r2dbc:)?(?:postgres(?:ql)?|postgis|pgsql|pgx\d?|ecto)(?:\+\w+)?://)([^/?]*@)?([^/?]*)([^?]*)(?:\?(.*))?$";
+    let pair = r"(?i)(user id|ssl mode|\w+)\s*=\s*('(?:[^'\\]|\\.)*'|[^\s;]*)";
+    [url, pair].map(|pattern| Regex::new(pattern).unwrap())
+});
+
+pub enum ConnectionString {
+    /// Each part as it was written, delimiters included, but for the query's.
+    Url {
+        scheme: String,
+        login: String,
+        hosts: String,
+        path: String,
+        query: Vec<String>,
+    },
+    Keywords(String),
+}
+
+impl ConnectionString {
+    pub fn recognise(text: &str) -> Option<Self> {
+        let text = text.trim();
+        if let Some(url) = PATTERNS[0].captures(text) {
+            let part = |at| url.get(at).map_or("", |part| part.as_str()).to_string();
+            let query = url.get(5).into_iter().flat_map(|query| query.as_str().split('&')).map(String::from).collect();
+            return Some(Self::Url { scheme: part(1), login: part(2), hosts: part(3), path: part(4), query });
+        }
+        let keywords = Self::Keywords(text.into());
+        let starts_with_pair =
+            PATTERNS[1].find(text.trim_start_matches("pgsql:")).is_some_and(|pair| pair.start() == 0);
+        (starts_with_pair && ["host", "hostaddr", "dbname"].iter().any(|key| keywords.get(key).is_some()))
+            .then_some(keywords)
+    }
+
+    /// A setting by its libpq name.
+    pub fn get(&self, key: &str) -> Option<String> {
+        let value = match self {
+            Self::Keywords(text) => PATTERNS[1]
+                .captures_iter(text)
+                .filter(|pair| means(&pair[1], key))
+                .last()
+                .map(|pair| unquoted(&pair[2])),
+            Self::Url { login, hosts, path, query, .. } => {
+                let login = login.strip_suffix('@').unwrap_or_default();
+                let (user, password) = login.split_once(':').unwrap_or((login, ""));
+                let (host, port) = if hosts.contains(',') { (&**hosts, None) } else { split_host(hosts) };
+                let in_place = match key {
+                    "user" => user,
+                    "password" => password,
+                    "host" => host,
+                    "port" => port.unwrap_or_default(),
+                    "dbname" => path.trim_start_matches('/'),
+                    _ => "",
+                };
+                let mut pairs = query.iter().filter_map(|pair| pair.split_once('='));
+                Some(percent_decoded(pairs.rfind(|(name, _)| means(name, key)).map_or(in_place, |(_, value)| value)))
+            }
+        };
+        value.filter(|value| !value.is_empty())
+    }
+
+    /// The password as it is written, which may differ from every standard spelling.
+    pub fn written_password(&self) -> Option<&str> {
+        let Self::Url { login, .. } = self else { return None };
+        Some(login.strip_suffix('@')?.split_once(':')?.1)
+    }
+
+    /// Points it at a host name or a socket directory.
+    pub fn set_server(&mut self, host: &str, port: u16) {
+        let port = port.to_string();
+        if let Self::Url { hosts, query, .. } = self {
+            query.retain(|pair| !["host=", "hostaddr=", "port="].iter().any(|key| pair.starts_with(key)));
+            *hosts = if host.starts_with('/') { String::new() } else { format!("{host}:{port}") };
+            if host.starts_with('/') {
+                query.extend([format!("host={}", percent_encoded(host)), format!("port={port}")]);
+            }
+            return;
+        }
+        self.replace("hostaddr", host);
+        for (key, value) in [("host", host), ("port", &port)] {
+            if let (false, Self::Keywords(text)) = (self.replace(key, value), &mut *self) {
+                let separator = if text.contains(';') { ';' } else { ' ' };
+                *text = format!("{}{separator}{key}={}", text.trim_end_matches(';'), quoted(value));
+            }
+        }
+    }
+
+    /// Changes a setting if it is there, and says whether it was.
+    pub fn replace(&mut self, key: &str, value: &str) -> bool {
+        let place = match self {
+            Self::Url { query, .. } => query
+                .iter_mut()
+                .rfind(|pair| pair.split_once('=').is_some_and(|(name, _)| means(name, key)))
+                .map(|pair| {
+                    let range = pair.find('=').map_or(0, |at| at + 1)..pair.len();
+                    (pair, range, percent_encoded(value))
+                }),
+            Self::Keywords(text) => {
+                let range = PATTERNS[1]
+                    .captures_iter(text)
+                    .filter(|pair| means(&pair[1], key))
+                    .last()
+                    .and_then(|pair| Some(pair.get(2)?.range()));
+                range.map(|range| (text, range, quoted(value)))
+            }
+        };
+        place.map(|(text, range, value)| text.replace_range(range, &value)).is_some()
+    }
+}
+
+impl std::fmt::Display for ConnectionString {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Keywords(text) => f.write_str(text),
+            Self::Url { scheme, login, hosts, path, query } if query.is_empty() => {
+                write!(f, "{scheme}{login}{hosts}{path}")
+            }
+            Self::Url { scheme, login, hosts, path, query } => {
+                write!(f, "{scheme}{login}{hosts}{path}?{}", query.join("&"))
+            }
+        }
+    }
+}
+
+/// Whether `name` is libpq's `key`, or .NET's word for it.
+fn means(name: &str, key: &str) -> bool {
+    match &*name.to_ascii_lowercase() {
+        "server" => key == "host",
+        "database" => key == "dbname",
+        "username" | "user id" => key == "user",
+        "ssl mode" => key == "sslmode",
+        name => key == name,
+    }
+}
+
+fn unquoted(value: &str) -> String {
+    let Some(inner) = value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) else { return value.into() };
+    let mut chars = inner.chars();
+    std::iter::from_fn(|| chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })).collect()
+}
+
+fn quoted(value: &str) -> String {
+    if value.contains([' ', '\'', '\\', ';']) {
+        format!("'{}'", value.replace('\\', "\\\\").replace('\'', "\\'"))
+    } else {
+        value.into()
+    }
+}

@@ -1,0 +1,63 @@
+//! Server addresses as people write them, and their rewriting to the proxy's.
+
+mod connection_string;
+mod pgpass;
+mod postgres;
+mod rewrite;
+
+use std::net::IpAddr;
+
+use cotenant_proxy::Endpoint;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+
+pub use postgres::{PostgresAddress, passwords};
+pub use rewrite::{Route, rewrite};
+
+/// Decided from the name alone, without DNS, so that nothing is sent anywhere.
+pub fn is_this_machine(endpoint: &Endpoint) -> bool {
+    let Endpoint::Tcp { host, .. } = endpoint else { return true };
+    let Ok(address) = host.parse::<IpAddr>().map(|address| address.to_canonical()) else {
+        return is_localhost(host) || nix::unistd::gethostname().is_ok_and(|own| own.eq_ignore_ascii_case(host));
+    };
+    let mut interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
+    address.is_loopback()
+        || address.is_unspecified()
+        || interfaces.any(|own| {
+            own.as_sockaddr_in().is_some_and(|own| own.ip() == address)
+                || own.as_sockaddr_in6().is_some_and(|own| own.ip() == address)
+        })
+}
+
+fn is_localhost(host: &str) -> bool {
+    ["localhost", "127.0.0.1", "::1", "0.0.0.0"].iter().any(|name| name.eq_ignore_ascii_case(host))
+}
+
+/// One spelling for all the ways to write a server's address.
+pub fn identity(endpoint: &Endpoint) -> String {
+    match endpoint {
+        Endpoint::Tcp { host, port } if is_localhost(host) => format!("localhost:{port}"),
+        Endpoint::Tcp { .. } => endpoint.to_string().to_lowercase(),
+        Endpoint::Unix(path) => path.canonicalize().as_ref().unwrap_or(path).display().to_string(),
+    }
+}
+
+pub fn is_same_server(a: &Endpoint, b: &Endpoint) -> bool {
+    identity(a) == identity(b)
+}
+
+/// Splits `host`, `host:port`, `[::1]` or `[::1]:port`.
+fn split_host(text: &str) -> (&str, Option<&str>) {
+    match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((host, rest)) => (host, rest.strip_prefix(':')),
+        None => text.rsplit_once(':').map_or((text, None), |(host, port)| (host, Some(port))),
+    }
+}
+
+pub fn percent_encoded(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    percent_encoding::utf8_percent_encode(text, RESERVED).to_string()
+}
+
+fn percent_decoded(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into()
+}

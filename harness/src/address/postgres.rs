@@ -1,0 +1,210 @@
+//! What a connection string means, once libpq's variables and defaults have filled its gaps.
+
+use std::path::{Path, PathBuf};
+
+use cotenant_proxy::Endpoint;
+use cotenant_scenarios::postgres::Server;
+
+use super::connection_string::ConnectionString;
+use super::{identity, is_same_server, percent_encoded, pgpass};
+use crate::environment::Environment;
+
+pub const DEFAULT_PORT: u16 = 5432;
+const SOCKET_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];
+const EXAMPLE: &str = "postgres://user:password@localhost:5432/database";
+
+#[derive(Clone)]
+pub struct PostgresAddress {
+    pub endpoint: Endpoint,
+    pub user: String,
+    pub password: Option<String>,
+    pub database: String,
+    pub options: Option<String>,
+    pub needs_tls: bool,
+}
+
+impl PostgresAddress {
+    /// No error repeats the text, which may hold a password.
+    pub fn parse(text: &str, environment: &Environment) -> Result<Self, String> {
+        let string = ConnectionString::recognise(text)
+            .ok_or_else(|| format!("expected `ephemeral`, or an address such as {EXAMPLE}"))?;
+        let mut address = Self::resolve(&string, environment)?;
+        if address.password.is_none() {
+            address.password = address.find_password(environment);
+        }
+        Ok(address)
+    }
+
+    /// The servers that `DATABASE_URL` and the `PG*` variables name.
+    pub fn discover(environment: &Environment) -> Result<Vec<Self>, String> {
+        let mut found = vec![];
+        if let Some(url) = environment.get("DATABASE_URL").filter(|url| ConnectionString::recognise(url).is_some()) {
+            found.push(Self::parse(url, environment).map_err(|error| format!("DATABASE_URL: {error}"))?);
+        }
+        let names_a_server =
+            ["PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE"].iter().any(|name| environment.get(name).is_some());
+        if found.is_empty() && names_a_server {
+            found.push(Self::parse("postgres://", environment).map_err(|error| format!("PGHOST and PGPORT: {error}"))?);
+        }
+        Ok(found)
+    }
+
+    pub(super) fn resolve(string: &ConnectionString, environment: &Environment) -> Result<Self, String> {
+        let get = |key: &str, variable: &str| string.get(key).or_else(|| environment.get(variable).map(String::from));
+        let host = string
+            .get("hostaddr")
+            .or_else(|| string.get("host"))
+            .or_else(|| get("", "PGHOSTADDR"))
+            .or_else(|| get("", "PGHOST"));
+        if host.as_ref().is_some_and(|host| host.contains(',')) {
+            return Err("it lists several hosts; name the one that takes writes".into());
+        }
+        let port = get("port", "PGPORT").map_or(Ok(DEFAULT_PORT), |port| port.trim().parse());
+        let port =
+            port.map_err(|_| "its port is not a number up to 65535. If the password holds / or ?, percent-encode it")?;
+        let user = get("user", "PGUSER").unwrap_or_else(|| own_user_name(environment));
+        Ok(Self {
+            endpoint: endpoint(host.as_deref(), port),
+            password: string.get("password"),
+            database: get("dbname", "PGDATABASE").unwrap_or_else(|| user.clone()),
+            user,
+            options: get("options", "PGOPTIONS"),
+            needs_tls: get("sslmode", "PGSSLMODE").is_some_and(|mode| requires_tls(&mode)),
+        })
+    }
+
+    fn find_password(&self, environment: &Environment) -> Option<String> {
+        let others = environment
+            .iter()
+            .filter_map(|(_, value)| Self::resolve(&ConnectionString::recognise(value)?, environment).ok());
+        let mut of_this_login =
+            others.filter(|other| other.user == self.user && is_same_server(&other.endpoint, &self.endpoint));
+        let (host, port) = host_and_port(&self.endpoint);
+        let host = if host.starts_with('/') { "localhost" } else { &host };
+        (environment.get("PGPASSWORD").map(String::from))
+            .or_else(|| of_this_login.find_map(|other| other.password))
+            .or_else(|| pgpass::look_up(environment, [host, &port.to_string(), &self.database, &self.user]))
+    }
+
+    /// For cotenant's own connections.
+    pub fn server(&self) -> Server {
+        let Self { endpoint, user, password, database, options, .. } = self.clone();
+        Server { id: identity(&endpoint), endpoint, user, password, database, options }
+    }
+
+    pub fn url(&self) -> String {
+        let password =
+            self.password.as_deref().map(|password| format!(":{}", percent_encoded(password))).unwrap_or_default();
+        let login = format!("{}{password}@", percent_encoded(&self.user));
+        let query = self.options.iter().map(|options| format!("options={}", percent_encoded(options))).collect();
+        let path = format!("/{}", percent_encoded(&self.database));
+        let mut url =
+            ConnectionString::Url { scheme: "postgresql://".into(), login, hosts: String::new(), path, query };
+        let (host, port) = host_and_port(&self.endpoint);
+        url.set_server(&if host.contains(':') && !host.starts_with('/') { format!("[{host}]") } else { host }, port);
+        url.to_string()
+    }
+
+    pub fn url_without_password(&self) -> String {
+        Self { password: None, ..self.clone() }.url()
+    }
+
+    /// Sets the standard variables that are unset. The `PG*` ones go together, so they are left
+    /// alone if they name another server.
+    pub fn fill_in(&self, environment: &mut Environment) {
+        let url = self.url();
+        environment
+            .set_if_unset("DATABASE_URL", format!("{url}{}sslmode=disable", if url.contains('?') { '&' } else { '?' }));
+        let (host, port) = host_and_port(&self.endpoint);
+        let port = port.to_string();
+        let standard = [("PGHOST", &host), ("PGPORT", &port), ("PGUSER", &self.user), ("PGDATABASE", &self.database)];
+        if standard[..2].iter().all(|(name, ours)| environment.get(name).is_none_or(|value| value == *ours)) {
+            standard.into_iter().for_each(|(name, value)| environment.set_if_unset(name, value));
+            if let Some(password) = self.password.as_ref().filter(|_| environment.get("PGUSER") == Some(&self.user)) {
+                environment.set_if_unset("PGPASSWORD", password);
+            }
+        }
+    }
+}
+
+/// Every Postgres password in `text`, in each spelling, with the user and database beside it.
+pub fn passwords(text: &str) -> Vec<(String, [String; 2])> {
+    let Some(string) = ConnectionString::recognise(text) else { return vec![] };
+    let public = ["user", "dbname"].map(|key| string.get(key).unwrap_or_default());
+    let spellings = string.get("password").into_iter().chain(string.written_password().map(String::from));
+    spellings.map(|password| (password, public.clone())).collect()
+}
+
+pub(super) fn requires_tls(sslmode: &str) -> bool {
+    let mode = sslmode.to_ascii_lowercase();
+    mode == "require" || mode.starts_with("verify")
+}
+
+/// Without a host, clients look for a socket in the usual places.
+pub(super) fn endpoint(host: Option<&str>, port: u16) -> Endpoint {
+    let usual = || {
+        SOCKET_DIRECTORIES.iter().map(|directory| socket_path(Path::new(directory), port)).find(|path| path.exists())
+    };
+    match host {
+        Some(directory) if directory.starts_with('/') => Endpoint::Unix(socket_path(Path::new(directory), port)),
+        Some(host) => Endpoint::Tcp { host: host.trim().trim_matches(['[', ']']).into(), port },
+        None => usual().map_or_else(|| Endpoint::Tcp { host: "localhost".into(), port }, Endpoint::Unix),
+    }
+}
+
+fn socket_path(directory: &Path, port: u16) -> PathBuf {
+    directory.join(format!(".s.PGSQL.{port}"))
+}
+
+/// As libpq takes them: for a socket, the host is its directory.
+pub(super) fn host_and_port(endpoint: &Endpoint) -> (String, u16) {
+    match endpoint {
+        Endpoint::Tcp { host, port } => (host.clone(), *port),
+        Endpoint::Unix(path) => {
+            let port = path.extension().and_then(|port| port.to_str()?.parse().ok());
+            (path.parent().unwrap_or(path).display().to_string(), port.unwrap_or(DEFAULT_PORT))
+        }
+    }
+}
+
+fn own_user_name(environment: &Environment) -> String {
+    let own = nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten().map(|user| user.name);
+    own.or_else(|| environment.get("USER").map(String::from)).unwrap_or_else(|| "postgres".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<String, String> {
+        let environment = [("PGUSER", "env"), ("OTHER_URL", "postgres://known:found@db:1/x")].into_iter().collect();
+        PostgresAddress::parse(text, &environment).map(|address| address.url())
+    }
+
+    #[test]
+    fn every_spelling_means_the_same() {
+        for text in [
+            "postgres://me:p%40ss@db:6000/app",
+            " postgresql+asyncpg://me:p@ss@db:6000/app?sslmode=prefer\n",
+            "jdbc:postgresql://db:6000/app?user=me&password=p%40ss",
+            "host=db port = 6000 user=me password='p@ss' dbname=app",
+            "Host=db;Port=6000;Username=me;Password=p@ss;Database=app",
+        ] {
+            assert_eq!(parse(text).unwrap(), "postgresql://me:p%40ss@db:6000/app", "{text}");
+        }
+    }
+
+    #[test]
+    fn gaps_are_filled_from_the_environment() {
+        assert_eq!(parse("postgres://[::1]").unwrap(), "postgresql://env@[::1]:5432/env");
+        assert_eq!(parse("postgres://known@db:1/y").unwrap(), "postgresql://known:found@db:1/y");
+        assert_eq!(parse("postgres://%2Frun%2Fpg:7/a").unwrap(), "postgresql://env@/a?host=%2Frun%2Fpg&port=7");
+    }
+
+    #[test]
+    fn errors_never_repeat_the_password() {
+        for text in ["mysql://me:hunter2@db/app", "postgres://me:hunter2/x@db/app", "postgres://me:hunter2@a,b/app"] {
+            assert!(!parse(text).unwrap_err().contains("hunter2"), "{text}");
+        }
+    }
+}

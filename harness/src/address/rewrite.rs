@@ -1,0 +1,158 @@
+//! Points every variable that names a real server at the proxy in front of it.
+
+use std::sync::LazyLock;
+
+use cotenant_proxy::Endpoint;
+use regex_lite::{Captures, Regex};
+
+use super::connection_string::ConnectionString;
+use super::postgres::{DEFAULT_PORT, endpoint, host_and_port, requires_tls};
+use super::{PostgresAddress, is_same_server, split_host};
+use crate::environment::Environment;
+
+#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+static HOST_AND_PORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d+\b").unwrap());
+
+pub struct Route {
+    pub from: Endpoint,
+    pub to: Endpoint,
+}
+
+struct Routes<'a>(&'a [Route]);
+
+/// Returns the new environment and the names of the variables that changed.
+pub fn rewrite(original: &Environment, routes: &[Route]) -> (Environment, Vec<String>) {
+    let routes = Routes(routes);
+    let mut rewritten = original.clone();
+    for (name, value) in original.iter() {
+        if let Some(value) = routes.rewrite_value(value, original) {
+            rewritten.set(name, value);
+        }
+    }
+    for (name, _) in original.iter() {
+        routes.rewrite_pair(name, original, &mut rewritten);
+    }
+    if rewritten != *original && original.get("PGSSLMODE").is_some_and(requires_tls) {
+        rewritten.set("PGSSLMODE", "disable");
+    }
+    let changed = rewritten
+        .iter()
+        .filter(|(name, value)| original.get(name).unwrap_or_default() != *value)
+        .map(|(name, _)| name.into())
+        .collect();
+    (rewritten, changed)
+}
+
+impl Routes<'_> {
+    fn find(&self, server: &Endpoint) -> Option<&Endpoint> {
+        self.0.iter().find(|route| is_same_server(&route.from, server)).map(|route| &route.to)
+    }
+
+    fn rewrite_value(&self, value: &str, environment: &Environment) -> Option<String> {
+        if let Some(mut string) = ConnectionString::recognise(value)
+            && let Ok(address) = PostgresAddress::resolve(&string, environment)
+        {
+            let (host, port) = host_and_port(self.find(&address.endpoint)?);
+            string.set_server(&host, port);
+            // The way to the proxy never leaves this machine.
+            if address.needs_tls {
+                string.replace("sslmode", "disable");
+                string.replace("channel_binding", "disable");
+            }
+            return Some(string.to_string());
+        }
+        let replace = |found: &Captures<'_>| {
+            let (host, port) = split_host(&found[0]);
+            match port.and_then(|port| self.find(&Endpoint::Tcp { host: host.into(), port: port.parse().ok()? })) {
+                Some(proxy @ Endpoint::Tcp { .. }) => proxy.to_string(),
+                _ => found[0].into(),
+            }
+        };
+        Some(HOST_AND_PORT.replace_all(value, replace).into())
+    }
+
+    /// Handles `name` if it is one of two such as `DB_HOST` and `DB_PORT`.
+    fn rewrite_pair(&self, name: &str, original: &Environment, rewritten: &mut Environment) -> Option<()> {
+        const HOST_WORDS: [&str; 4] = ["HOST", "HOSTNAME", "HOSTADDR", "SERVER"];
+        let stem = HOST_WORDS
+            .iter()
+            .chain(&["PORT"])
+            .find_map(|word| name.strip_suffix(word))
+            .filter(|stem| !stem.is_empty())?;
+        let is_postgres =
+            stem.split('_').any(|word| matches!(word, "PG" | "POSTGRES" | "POSTGRESQL" | "PGSQL" | "DB" | "DATABASE"));
+        let port_name = format!("{stem}PORT");
+        let port = match original.get(&port_name) {
+            Some(port) => port.trim().parse().ok()?,
+            None => is_postgres.then_some(DEFAULT_PORT)?,
+        };
+        let hosts: Vec<_> =
+            HOST_WORDS.iter().map(|word| format!("{stem}{word}")).filter(|name| original.get(name).is_some()).collect();
+        let proxy = match &hosts[..] {
+            [] if is_postgres => {
+                self.find(&endpoint(Some("localhost"), port)).or_else(|| self.find(&endpoint(None, port)))?
+            }
+            _ => hosts.iter().find_map(|name| self.find(&endpoint(original.get(name), port)))?,
+        };
+        let (host, port) = host_and_port(proxy);
+        hosts.iter().for_each(|name| rewritten.set(name, &host));
+        rewritten.set_if_unset(&format!("{stem}HOST"), host);
+        rewritten.set(&port_name, port.to_string());
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rewritten(variables: &[(&str, &str)]) -> Vec<String> {
+        let routes = [
+            Route { from: endpoint(Some("localhost"), 5432), to: endpoint(Some("127.0.0.1"), 9) },
+            Route { from: endpoint(Some("/run/pg"), 5433), to: endpoint(Some("/proxy"), 5433) },
+        ];
+        rewrite(&variables.iter().copied().collect(), &routes).0.iter().map(|(_, value)| value.into()).collect()
+    }
+
+    #[test]
+    fn any_spelling_of_the_server_is_rewritten_and_the_rest_kept() {
+        for (before, after) in [
+            ("postgres://u:p%2f@localhost/db?a=b", "postgres://u:p%2f@127.0.0.1:9/db?a=b"),
+            ("postgresql+psycopg://u@[::1]:5432/db", "postgresql+psycopg://u@127.0.0.1:9/db"),
+            ("jdbc:postgresql://127.0.0.1:5432/db?sslmode=require", "jdbc:postgresql://127.0.0.1:9/db?sslmode=disable"),
+            ("postgres:///db?host=/run/pg&port=5433", "postgres:///db?host=%2Fproxy&port=5433"),
+            ("host=localhost dbname=db password='a b'", "host=127.0.0.1 dbname=db password='a b' port=9"),
+            ("Host=localhost;Database=db;", "Host=127.0.0.1;Database=db;port=9"),
+            ("other:1, LOCALHOST:5432", "other:1, 127.0.0.1:9"),
+            ("-Durl=jdbc:postgresql://localhost:5432/db -Xmx1g", "-Durl=jdbc:postgresql://127.0.0.1:9/db -Xmx1g"),
+        ] {
+            assert_eq!(rewritten(&[("ANY", before)]), [after]);
+        }
+    }
+
+    #[test]
+    fn other_servers_are_left_alone() {
+        for value in [
+            "postgres://localhost:5433/db",
+            "localhost:54321",
+            "notlocalhost:5432",
+            "redis://localhost:6379",
+            "host=db port=5432",
+            "5432",
+        ] {
+            assert_eq!(rewritten(&[("ANY", value)]), [value]);
+        }
+        assert_eq!(
+            rewritten(&[("REDIS_HOST", "localhost"), ("WEB_HOST", "localhost"), ("WEB_PORT", "80")]),
+            ["localhost", "localhost", "80"]
+        );
+    }
+
+    #[test]
+    fn a_host_and_a_port_are_rewritten_together() {
+        assert_eq!(rewritten(&[("STORE_HOST", "localhost"), ("STORE_PORT", "5432")]), ["127.0.0.1", "9"]);
+        assert_eq!(rewritten(&[("DB_HOST", "localhost")]), ["127.0.0.1", "9"]);
+        assert_eq!(rewritten(&[("POSTGRES_PORT", "5432")]), ["127.0.0.1", "9"]);
+        assert_eq!(rewritten(&[("PGHOST", "/run/pg"), ("PGPORT", "5433")]), ["/proxy", "5433"]);
+    }
+}

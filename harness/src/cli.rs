@@ -1,0 +1,98 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  cotenant demo
+  cotenant check -- pytest tests/integration
+  cotenant check --postgres ephemeral -- go test ./...
+  cotenant check --junit 'target/surefire-reports/*.xml' -- mvn verify
+  cotenant run --seed 7 -- pytest -k test_replay
+
+Exit codes:
+  0 clean   1 findings   2 usage or config   3 blocked by the environment
+  4 inconclusive   70 cotenant's own fault";
+
+/// Plays the neighbour that your integration tests forgot, so that a test with a hidden assumption
+/// fails every time
+#[derive(Parser)]
+#[command(name = "cotenant", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a suite with a neighbour, and give each test a verdict
+    Check(Suite),
+    /// Run a suite once with a neighbour, showing its output
+    Run(Suite),
+    /// Force one finding of the last check again
+    Replay {
+        /// The finding's id, or the start of it
+        finding_id: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Remove the foreign rows that a killed cotenant left
+    Clean(Options),
+    /// Check a small built-in suite on a throwaway server
+    Demo,
+    #[command(hide = true)]
+    DemoSuite,
+    /// What `go test` runs in place of each test binary
+    #[command(hide = true, disable_help_flag = true)]
+    GoExec {
+        binary: OsString,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+#[derive(Args)]
+pub struct Suite {
+    #[command(flatten)]
+    pub options: Options,
+    /// The command that runs the tests
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args, Default)]
+pub struct Options {
+    /// The real server, or `ephemeral` for a throwaway one; repeatable [default: from DATABASE_URL or PG*]
+    #[arg(long, value_name = "URL")]
+    pub postgres: Vec<String>,
+    /// What the neighbour does: writer, all or none
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub scenario: Vec<String>,
+    /// Fixes every choice that cotenant makes [default: random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Where reports, logs, the rehearsal and the ledger go [default: cotenant.out]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Where the command leaves JUnit XML, if it is not pytest or go test
+    #[arg(long, value_name = "GLOB")]
+    pub junit: Option<String>,
+    /// Read variables from a dotenv file, as if they were set
+    #[arg(long, value_name = "FILE")]
+    pub env_file: Option<PathBuf>,
+    /// A shell command to run before each pass, for suites that need fresh state
+    #[arg(long, value_name = "COMMAND")]
+    pub reset: Option<String>,
+    /// Stop any run that takes longer, the rehearsal included [default: derived from the rehearsal]
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<String>,
+    /// Write to servers that are not on this machine
+    #[arg(long)]
+    pub allow_remote: bool,
+    /// The settings file [default: cotenant.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}

@@ -1,0 +1,35 @@
+//! `cotenant clean`: removes what a killed cotenant left, by its ledger.
+
+use cotenant_scenarios::Receipt;
+
+use super::show;
+use crate::cli::Options;
+use crate::config::Config;
+use crate::environment::Environment;
+use crate::exit::{Exit, Failure};
+use crate::lab::{Lab, Workplace};
+use crate::out_dir::OutDir;
+use crate::progress::{self, count};
+use crate::settings::{DEFAULT_OUT, EPHEMERAL, Settings};
+
+pub async fn clean(options: Options) -> Result<Exit, Failure> {
+    let config = Config::load(options.config.as_deref())?;
+    let out = options.out.clone().or(config.out.clone()).unwrap_or_else(|| DEFAULT_OUT.into());
+    if !out.exists() || OutDir::open(&out)?.ledger()?.entries().iter().all(|entry| entry.server == EPHEMERAL) {
+        show(&format!("{} lists no foreign rows.\n", crate::report::printable(&out.to_string_lossy())));
+        return Ok(Exit::Clean);
+    }
+    // Taking rows back needs no permission that putting them in did not have.
+    let options = Options { scenario: vec!["none".into()], ..options };
+    let mut place = Workplace::open(Settings::merge(options, config, vec![], Environment::current())?)?;
+    let opened = Lab::open(&mut place).await.map(drop);
+    opened.map_err(|failure| failure.masked(&place.secrets))?;
+    let receipt = &place.account.receipt;
+    show(&format!("Removed {}; {} had already gone.\n", count(receipt.removed, "foreign row"), receipt.vanished));
+    warn_of(receipt);
+    Ok(if receipt.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
+}
+
+pub fn warn_of(receipt: &Receipt) {
+    receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
+}

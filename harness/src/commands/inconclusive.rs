@@ -1,0 +1,43 @@
+//! The reasons why a run proves nothing, each with what to try.
+
+use crate::lab::Lab;
+use crate::report::last_lines;
+use crate::runner::Outcome;
+use crate::trial::Trial;
+
+/// No results, no tests or no traffic.
+pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
+    if let Some(problem) = &trial.problem {
+        return Some(format!("There are no results to judge: {problem}."));
+    }
+    if trial.tests(Outcome::Passed).chain(trial.tests(Outcome::Failed)).next().is_none() {
+        return Some(
+            "No test ran, or all were skipped. Check the command's filters, and what its tests skip on.".into(),
+        );
+    }
+    (trial.journal.traffic == 0).then(|| {
+        let rewritten = if lab.services.rewritten.is_empty() { String::new() } else { format!("{} rewritten, and ", lab.services.rewritten.join(", ")) };
+        format!(
+            "Nothing reached the proxy. The command got {rewritten}DATABASE_URL and PG* set where they were unset. Try this:\n\
+             \x20 - If it loads a .env file over its environment, have the environment win, and pass --env-file.\n\
+             \x20 - If its address is in code, a config file or an argument, read it from a variable instead.\n\
+             \x20 - If it starts a database of its own, as Testcontainers does, have it use DATABASE_URL when that is set."
+        )
+    })
+}
+
+/// A suite that is red by itself stays red.
+pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
+    let is_red = !rehearsal.succeeded || rehearsal.tests(Outcome::Failed).next().is_some();
+    let log = lab.place.account.runs.first().filter(|_| is_red)?.log.display();
+    Some(format!(
+        "The suite fails without a neighbour, so fix that first. The end of {log}:\n{}",
+        last_lines(&rehearsal.tail, 8)
+    ))
+}
+
+pub fn about_no_injection() -> String {
+    "Nothing was injected, so this run proves nothing. Either the tests use no shared table, or each was spared or skipped \
+     for a reason given above. A [[table]] with shared = true in cotenant.toml overrides the decision."
+        .into()
+}

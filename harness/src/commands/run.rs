@@ -1,0 +1,67 @@
+//! `cotenant run`: one pass, with the command's own output.
+
+use super::inconclusive;
+use crate::exit::Failure;
+use crate::lab::Lab;
+use crate::report::{Finding, Judgement, Overall, Severity, TestReport};
+use crate::trial::{Bench, Plan, Trial};
+use crate::verdict::{Case, Cause, Verdict};
+
+pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
+    let scenarios = lab.place.settings.scenarios.clone();
+    let is_quiet = scenarios.is_empty();
+    let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
+    let mut trial = lab.run(Plan { live: true, ..Plan::new("run", &scenarios) }).await?;
+    if is_quiet {
+        lab.adopt(&mut trial)?;
+    }
+
+    // In a quiet run, whatever fails does so without a neighbour.
+    let baseline = if is_quiet { Some(&trial) } else { rehearsal.as_ref() };
+    let (tests, findings) = unconfirmed_verdicts(&trial, baseline);
+    let reason = inconclusive::about_run(lab, &trial)
+        .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?))
+        .or_else(|| (!is_quiet && trial.journal.injection_count() == 0).then(inconclusive::about_no_injection));
+    let verdict = match reason {
+        _ if !trial.succeeded => Overall::Findings,
+        Some(_) => Overall::Inconclusive,
+        None if !findings.is_empty() => Overall::Findings,
+        None => Overall::Clean,
+    };
+    Ok(Judgement { verdict, reason, tests, findings })
+}
+
+/// One trial catches nothing: a failure is `unstable`, with a finding that is only a warning.
+fn unconfirmed_verdicts(trial: &Trial, baseline: Option<&Trial>) -> (Vec<TestReport>, Vec<Finding>) {
+    let (mut tests, mut findings) = (vec![], vec![]);
+    for (name, result) in trial.results.iter().filter(|(_, result)| !result.is_container || result.has_failed()) {
+        let injected = trial.injected_into(name);
+        let injections = injected.iter().map(|(_, injections)| injections.count).sum();
+        let case = Case {
+            injections,
+            trials: 1,
+            failures: result.has_failed().into(),
+            failure: Some(result.clone()),
+            ..Case::default()
+        };
+        let was_failing =
+            baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed());
+        let verdict = if was_failing { Verdict::AlreadyFailing } else { case.verdict(false) };
+        let (is_certain, is_own) = (injected.len() == 1, trial.followed.contains(name) || trial.results.len() == 1);
+        if let Some((resource, injections)) = injected.into_iter().next().filter(|_| verdict == Verdict::Unstable) {
+            findings.push(Finding {
+                severity: Severity::Warning,
+                ..Finding::caused_by(name, &case, &Cause { resource, injections, is_certain, is_own })
+            });
+        }
+        tests.push(TestReport {
+            name: name.clone(),
+            verdict,
+            injections,
+            trials: 1,
+            failures: case.failures,
+            message: result.message.clone(),
+        });
+    }
+    (tests, findings)
+}

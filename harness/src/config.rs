@@ -1,0 +1,139 @@
+//! cotenant.toml, and how text files that people write are read.
+
+use std::path::{Path, PathBuf};
+
+use cotenant_scenarios::{Claim, TableRule};
+use serde::{Deserialize, Deserializer};
+
+use crate::exit::Failure;
+
+const DEFAULT_PATH: &str = "cotenant.toml";
+const VERSION: u32 = 1;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    version: Option<u32>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub postgres: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub scenario: Vec<String>,
+    pub seed: Option<u64>,
+    pub out: Option<PathBuf>,
+    pub junit: Option<String>,
+    #[serde(alias = "env_file")]
+    pub env_file: Option<PathBuf>,
+    pub reset: Option<String>,
+    pub timeout: Option<String>,
+    #[serde(alias = "allow_remote")]
+    pub allow_remote: bool,
+    pub claim: Vec<Claim>,
+    pub table: Vec<TableRule>,
+}
+
+impl Config {
+    pub fn load(path: Option<&Path>) -> Result<Self, Failure> {
+        let Some(path) = path.or(Some(Path::new(DEFAULT_PATH)).filter(|path| path.exists())) else {
+            return Ok(Self::default());
+        };
+        Self::parse(&read_text(path)?).map_err(Failure::usage(path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // The parser's own rendering quotes the line, which may hold a password.
+        let config: Self = toml::from_str(text).map_err(|error| {
+            let line =
+                error.span().map_or(1, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1);
+            format!("line {line}: {}", explain(error.message()))
+        })?;
+        if let Some(version) = config.version.filter(|version| *version != VERSION) {
+            return Err(format!("it has format version {version}, and this cotenant reads version {VERSION}"));
+        }
+        match config
+            .claim
+            .iter()
+            .find(|claim| !["table:", "topic:", "group:"].iter().any(|kind| claim.resource.starts_with(kind)))
+        {
+            Some(claim) => Err(format!("the claim on `{0}` needs a kind, as in `table:{0}`", claim.resource)),
+            None => Ok(config),
+        }
+    }
+}
+
+/// Turns serde's "unknown field `x`, expected one of `a`, `b`" into a suggestion.
+fn explain(message: &str) -> String {
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    match quoted.split_first() {
+        Some((key, known)) if message.starts_with("unknown field") => unknown("key", key, known),
+        _ => message.into(),
+    }
+}
+
+pub fn unknown(what: &str, name: &str, known: &[&str]) -> String {
+    let nearest = known.iter().min_by_key(|known| strsim::damerau_levenshtein(name, known));
+    match nearest.filter(|nearest| strsim::damerau_levenshtein(name, nearest) <= name.len().div_ceil(3)) {
+        Some(nearest) => format!("unknown {what} `{name}`; did you mean `{nearest}`?"),
+        None => format!("unknown {what} `{name}`; the {what}s are {}", known.join(", ")),
+    }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a string or a list of strings")]
+    enum Values {
+        One(String),
+        Many(Vec<String>),
+    }
+    Ok(match Values::deserialize(deserializer)? {
+        Values::One(value) => vec![value],
+        Values::Many(values) => values,
+    })
+}
+
+pub fn read_text(path: &Path) -> Result<String, Failure> {
+    let bytes = std::fs::read(path).map_err(Failure::usage(format!("cannot read {}", path.display())))?;
+    decode(&bytes).ok_or_else(|| Failure::Usage(format!("{} is not UTF-8; save it in that encoding", path.display())))
+}
+
+/// UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it. Line ends become LF.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => str::from_utf8(bytes).ok()?.into(),
+    };
+    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use cotenant_scenarios::ColumnRule;
+
+    use super::*;
+
+    #[test]
+    fn version_1_opens_as_windows_saves_it() {
+        let text = "\u{feff}version = 1\r\npostgres = 'ephemeral'\r\nallow-remote = true\r\n\
+            [[claim]]\r\nresource = 'table:a'\r\nowner = '*'\r\n\
+            [[table]]\r\nname = 'b'\r\ncolumns = { x = 'identity', y = { value = '1' } }\r\n";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            let config = Config::parse(&decode(bytes).unwrap()).unwrap();
+            assert_eq!((config.postgres, config.allow_remote), (vec!["ephemeral".to_string()], true));
+            assert_eq!(config.claim[0].resource, "table:a");
+            assert_eq!(config.table[0].columns["y"], ColumnRule::Value("1".into()));
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_line() {
+        let error = |text| Config::parse(text).unwrap_err();
+        assert_eq!(error("seed = 1\nscenaro = 'none'"), "line 2: unknown key `scenaro`; did you mean `scenario`?");
+        assert!(error("version = 2").contains("version 2"));
+        assert!(error("[[claim]]\nresource = 'a'\nowner = '*'").contains("`table:a`"));
+        assert!(!error("postgres = \"postgres://u:hunter2@h").contains("hunter2"));
+    }
+}

@@ -1,0 +1,250 @@
+//! From one pass to evidence: which runs it takes to be sure of each failure, and of its cause.
+//!
+//! A test that the runner can run alone gets its last trial and its control alone, with one
+//! resource crowded. That rules out a sibling's failure, and a guess at the resource. Any other
+//! test is confirmed by runs of the whole suite.
+
+use std::collections::BTreeMap;
+
+use cotenant_scenarios::{Injections, Relevance, Resource, Scenario};
+
+use crate::exit::Failure;
+use crate::runner::Outcome;
+use crate::trial::{Bench, Plan, Trial};
+use crate::verdict::{Case, Cause, TRIALS};
+
+/// How many resources are tried, one at a time, as the cause of a failure.
+const MOST_SUSPECTED_RESOURCES: usize = 4;
+/// How many runs in a row may fail to reach any of the tests that they were for.
+const MOST_FRUITLESS_RUNS: usize = 3;
+
+pub struct Inquiry<'a, B> {
+    bench: &'a mut B,
+    scenarios: &'a [Scenario],
+    cases: BTreeMap<String, Case>,
+    /// For each test that failed the pass, what was injected into it, likeliest cause first.
+    suspected: BTreeMap<String, Vec<(Resource, Injections)>>,
+}
+
+/// Runs the pass and all that follows from it, and returns a case for each test that passed the
+/// rehearsal.
+pub async fn investigate(
+    bench: &mut impl Bench,
+    rehearsal: &Trial,
+    scenarios: &[Scenario],
+) -> Result<BTreeMap<String, Case>, Failure> {
+    let passed = rehearsal.results.iter().filter(|(_, result)| result.outcome == Outcome::Passed);
+    let cases = passed.map(|(test, _)| (test.clone(), Case::default())).collect();
+    let mut inquiry = Inquiry { bench, scenarios, cases, suspected: BTreeMap::new() };
+    let failed = inquiry.pass(rehearsal).await?;
+    let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
+        failed.into_iter().partition(|test| rehearsal.followed.contains(test));
+    let failing_alone = inquiry.confirm_alone(selectable).await?;
+    in_whole.extend(inquiry.sort_out_leftovers(failing_alone).await?);
+    inquiry.confirm_in_whole(in_whole, rehearsal).await?;
+    Ok(inquiry.cases)
+}
+
+impl<B: Bench> Inquiry<'_, B> {
+    fn case(&mut self, test: &str) -> &mut Case {
+        self.cases.entry(test.into()).or_default()
+    }
+
+    /// Counts a trial for each of `tests` that ran in it, and returns those that failed.
+    fn count(&mut self, trial: &Trial, tests: &[String]) -> Vec<String> {
+        let mut failed = vec![];
+        for (test, result) in tests.iter().filter_map(|test| Some((test, trial.results.get(test)?))) {
+            let case = self.case(test);
+            case.trials += 1;
+            if result.has_failed() {
+                case.failures += 1;
+                case.failure = Some(result.clone());
+                failed.push(test.clone());
+            }
+        }
+        failed
+    }
+
+    /// Runs `first`, then whichever of `expected` a crash, a timeout or fail-fast kept from running.
+    async fn run_to_the_end(&mut self, first: Plan, expected: &[String]) -> Result<Vec<Trial>, Failure> {
+        let again = Plan::new("rerun", &first.scenarios);
+        let mut trials = vec![self.bench.run(first).await?];
+        let (mut missing, mut fruitless) = (expected.to_vec(), 0);
+        missing.retain(|test| trials.iter().all(|trial| trial.outcome(test).is_none()));
+        while !missing.is_empty() && fruitless < MOST_FRUITLESS_RUNS {
+            // If running them together gets nowhere, one of them is taking the others down.
+            let batch = if fruitless == 0 && trials.len() <= expected.len() {
+                missing.clone()
+            } else {
+                vec![missing.remove(0)]
+            };
+            let trial = self.bench.run(again.clone().only(&batch)).await?;
+            fruitless =
+                if batch.iter().any(|test| trial.outcome(test).is_some()) { fruitless.min(1) } else { fruitless + 1 };
+            missing.retain(|test| trial.outcome(test).is_none());
+            trials.push(trial);
+        }
+        Ok(trials)
+    }
+
+    /// Counts each test's first result among `trials`, and returns those that failed.
+    fn count_first(
+        &mut self,
+        trials: &[Trial],
+        tests: &[String],
+        mut note: impl FnMut(&mut Self, &Trial, &String),
+    ) -> Vec<String> {
+        let mut failed = vec![];
+        for test in tests {
+            if let Some(trial) = trials.iter().find(|trial| trial.outcome(test).is_some()) {
+                failed.extend(self.count(trial, std::slice::from_ref(test)));
+                note(self, trial, test);
+            }
+        }
+        failed
+    }
+
+    async fn pass(&mut self, rehearsal: &Trial) -> Result<Vec<String>, Failure> {
+        let tests: Vec<_> = self.cases.keys().cloned().collect();
+        let selectable: Vec<_> =
+            rehearsal.tests(Outcome::Passed).filter(|test| rehearsal.followed.contains(*test)).cloned().collect();
+        let label = self.scenarios.iter().map(|scenario| scenario.name()).collect::<Vec<_>>().join("+");
+        let trials = self.run_to_the_end(Plan::new(&label, self.scenarios), &selectable).await?;
+        Ok(self.count_first(&trials, &tests, |inquiry, trial, test| {
+            let injected = trial.injected_into(test);
+            inquiry.case(test).injections = injected.iter().map(|(_, injections)| injections.count).sum();
+            if trial.outcome(test) == Some(Outcome::Failed) {
+                inquiry.suspected.insert(test.clone(), injected);
+            }
+        }))
+    }
+
+    /// Returns the tests that fail alone even without a neighbour.
+    async fn confirm_alone(&mut self, tests: Vec<String>) -> Result<Vec<String>, Failure> {
+        if tests.is_empty() {
+            return Ok(vec![]);
+        }
+        let confirm = Plan::new("confirm", self.scenarios);
+        let trials = self.run_to_the_end(confirm.clone().only(&tests), &tests).await?;
+        let mut failing_alone = vec![];
+        for test in self.count_first(&trials, &tests, |_, _, _| {}) {
+            let alone = [test.clone()];
+            let (trial, is_narrowed) = self.narrow(confirm.clone().only(&alone), &test).await?;
+            if self.count(&trial, &alone).is_empty() {
+                continue;
+            }
+            let injected = trial.injected_anywhere();
+            let is_certain = is_narrowed || injected.len() == 1;
+            self.case(&test).cause = injected.into_iter().next().map(|(resource, injections)| Cause {
+                resource,
+                injections,
+                is_certain,
+                is_own: true,
+            });
+            match self.bench.run(Plan::new("control", &[]).only(&alone)).await?.outcome(&test) {
+                Some(Outcome::Passed) => self.case(&test).passed_control = true,
+                _ => failing_alone.push(test),
+            }
+        }
+        Ok(failing_alone)
+    }
+
+    /// A trial with one resource crowded, if one is enough to fail `test`, or else with all.
+    async fn narrow(&mut self, plan: Plan, test: &str) -> Result<(Trial, bool), Failure> {
+        let suspected = self.suspected.get(test).filter(|suspected| suspected.len() > 1).cloned().unwrap_or_default();
+        for (resource, _) in suspected.iter().take(MOST_SUSPECTED_RESOURCES) {
+            let trial = self.bench.run(plan.clone().focused_on(resource)).await?;
+            if trial.outcome(test) == Some(Outcome::Failed) {
+                return Ok((trial, true));
+            }
+        }
+        Ok((self.bench.run(plan).await?, false))
+    }
+
+    /// A test that fails alone either trips over what earlier runs left, or needs the tests before
+    /// it. Returns those of the second kind that a neighbour could be to blame for.
+    async fn sort_out_leftovers(&mut self, tests: Vec<String>) -> Result<Vec<String>, Failure> {
+        let mut passed = self.control_in_whole(tests).await?;
+        for test in &passed {
+            let case = self.case(test);
+            *case = Case {
+                trials: 1,
+                failures: 1,
+                injections: case.injections,
+                failure: case.failure.take(),
+                ..Case::default()
+            };
+        }
+        passed.retain(|test| {
+            self.suspected
+                .get(test)
+                .into_iter()
+                .flatten()
+                .any(|(_, injections)| injections.relevance > Relevance::Keyed)
+        });
+        Ok(passed)
+    }
+
+    /// Returns those of `tests` that pass a quiet run of the whole suite.
+    async fn control_in_whole(&mut self, mut tests: Vec<String>) -> Result<Vec<String>, Failure> {
+        if !tests.is_empty() {
+            let control = self.bench.run(Plan::new("control", &[])).await?;
+            for test in &tests {
+                self.case(test).passed_control = control.outcome(test) == Some(Outcome::Passed);
+                self.case(test).second_quiet_failure =
+                    control.results.get(test).filter(|result| result.has_failed()).cloned();
+            }
+            tests.retain(|test| control.outcome(test) == Some(Outcome::Passed));
+        }
+        Ok(tests)
+    }
+
+    async fn confirm_in_whole(&mut self, mut tests: Vec<String>, rehearsal: &Trial) -> Result<(), Failure> {
+        let confirm = Plan::new("confirm", self.scenarios);
+        for _ in 1..TRIALS {
+            if !tests.is_empty() {
+                let trial = self.bench.run(confirm.clone()).await?;
+                tests = self.count(&trial, &tests);
+            }
+        }
+        let mut unplaced = self.control_in_whole(tests).await?;
+        let is_single = rehearsal.tests(Outcome::Passed).count() == 1;
+        let mut resources: Vec<Resource> = vec![];
+        for test in &unplaced {
+            let suspected = self.suspected.get(test).cloned().unwrap_or_default();
+            let (is_certain, is_own) = (suspected.len() == 1, is_single || rehearsal.followed.contains(test));
+            let untried: Vec<_> = suspected
+                .iter()
+                .map(|(resource, _)| resource.clone())
+                .filter(|resource| !resources.contains(resource))
+                .collect();
+            resources.extend(untried);
+            self.case(test).cause = suspected.into_iter().next().map(|(resource, injections)| Cause {
+                resource,
+                injections,
+                is_certain,
+                is_own,
+            });
+        }
+        for resource in resources.iter().take(MOST_SUSPECTED_RESOURCES * 2) {
+            unplaced.retain(|test| {
+                self.cases.get(test).and_then(|case| case.cause.as_ref()).is_some_and(|cause| !cause.is_certain)
+            });
+            if unplaced.is_empty() {
+                break;
+            }
+            let trial = self.bench.run(Plan::new("narrow", self.scenarios).focused_on(resource)).await?;
+            for test in unplaced.iter().filter(|test| trial.outcome(test) == Some(Outcome::Failed)) {
+                if let (Some(cause), Some((resource, injections))) =
+                    (&mut self.case(test).cause, trial.injected_into(test).into_iter().next())
+                {
+                    *cause = Cause { resource, injections, is_certain: true, is_own: cause.is_own };
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,232 @@
+//! Where runs happen. It owns the servers and the output directory, and sees each run through from
+//! the reset command to the removal of the last foreign row.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cotenant_scenarios::Pass;
+
+use crate::exit::Failure;
+use crate::interrupt::Interrupt;
+use crate::out_dir::{self, OutDir};
+use crate::process::Launch;
+use crate::progress::{self, Step, count};
+use crate::rehearsal::{Rehearsal, Subject};
+use crate::report::{self, Account, RunRecord};
+use crate::runner::{self, JunitFiles, Outcome};
+use crate::secrets::Secrets;
+use crate::services::Services;
+use crate::settings::Settings;
+use crate::supervise::{Ending, Supervisor};
+use crate::trial::{Bench, Plan, Trial};
+use crate::watchdog::Watchdog;
+
+/// What a command has before any server is touched, and still has to report with if that fails.
+pub struct Workplace {
+    pub settings: Settings,
+    pub out: OutDir,
+    pub secrets: Secrets,
+    pub account: Account,
+    pub interrupt: Interrupt,
+}
+
+pub struct Lab<'a> {
+    pub place: &'a mut Workplace,
+    pub services: Services,
+    pub rehearsal: Rehearsal,
+    watchdog: Watchdog,
+}
+
+impl Workplace {
+    pub fn open(settings: Settings) -> Result<Self, Failure> {
+        let secrets = Secrets::of(&settings);
+        Ok(Self {
+            interrupt: Interrupt::listen()?,
+            out: OutDir::open(&settings.out)?,
+            secrets,
+            account: Account::default(),
+            settings,
+        })
+    }
+}
+
+impl<'a> Lab<'a> {
+    /// The preflight. No test starts unless it passes.
+    pub async fn open(place: &'a mut Workplace) -> Result<Self, Failure> {
+        let Workplace { settings, out, secrets, account, interrupt } = &mut *place;
+        if let Some(program) = settings.command.first() {
+            let found = which::which_in(program, settings.environment.get("PATH"), ".").is_ok()
+                || which::which(program).is_ok();
+            if !found {
+                return Err(Failure::Blocked(format!(
+                    "command not found, or not executable: `{program}`. Check its path, and that it is installed"
+                )));
+            }
+        }
+        let watchdog = Watchdog::start("KILL")?;
+        let services = interrupt.guard(Services::start(settings, out.ledger()?, watchdog.directory(), secrets)).await?;
+        let leftovers = services.sweep().await;
+        if leftovers.removed > 0 {
+            progress::line(
+                "removed",
+                &format!("{} that an earlier cotenant left", count(leftovers.removed, "foreign row")),
+            );
+        }
+        account.receipt = leftovers;
+        Ok(Self { place, services, rehearsal: Rehearsal::default(), watchdog })
+    }
+
+    pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
+        let mut trial = self.run(Plan::new("rehearsal", &[])).await?;
+        self.adopt(&mut trial)?;
+        Ok(trial)
+    }
+
+    /// Takes a quiet run of the whole suite as the rehearsal.
+    pub fn adopt(&mut self, trial: &mut Trial) -> Result<(), Failure> {
+        self.rehearsal = Rehearsal::of(trial, self.subject());
+        self.place.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.place.secrets)
+    }
+
+    /// Uses the saved rehearsal if it is of this command and these servers, or else rehearses.
+    pub async fn recall_or_rehearse(&mut self) -> Result<Option<Trial>, Failure> {
+        let path = self.place.out.file(out_dir::REHEARSAL);
+        let saved = out_dir::load::<Rehearsal>(&path)
+            .ok()
+            .filter(|saved| self.subject().is_some_and(|subject| saved.is_of(&subject)));
+        let Some(saved) = saved else { return self.rehearse().await.map(Some) };
+        progress::line("rehearsal", &format!("from {}; delete that file to rehearse anew", path.display()));
+        self.rehearsal = saved;
+        Ok(None)
+    }
+
+    fn subject(&self) -> Option<Subject> {
+        let masked = |texts: &[String]| texts.iter().map(|text| self.place.secrets.mask(text)).collect();
+        Some(Subject {
+            command: masked(&self.place.settings.command),
+            directory: std::env::current_dir().ok()?,
+            servers: masked(&self.services.identity()?),
+        })
+    }
+
+    async fn reset(&self, number: usize) -> Result<(), Failure> {
+        let Workplace { settings, out, secrets, interrupt, .. } = &*self.place;
+        let Some(script) = &settings.reset else { return Ok(()) };
+        let (command, log) = (["/bin/sh".into(), "-c".into(), script.clone()], out.log(number, "reset"));
+        let _step = Step::start("reset", "", true);
+        let mut process = Launch {
+            command: &command,
+            environment: &self.services.direct,
+            log: &log,
+            live: false,
+            secrets,
+            watchdog: &self.watchdog,
+        }
+        .start()?;
+        let status = interrupt.guard(process.exited()).await;
+        let tail = process.finish().await?;
+        match status? {
+            status if status.success() => Ok(()),
+            status => Err(Failure::Blocked(format!(
+                "the --reset command failed ({status}):\n{}",
+                report::last_lines(&tail, 8)
+            ))),
+        }
+    }
+}
+
+impl Bench for Lab<'_> {
+    async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        self.place.interrupt.check()?;
+        let number = self.place.account.runs.len() + 1;
+        self.reset(number).await?;
+
+        let Workplace { settings, out, secrets, account, interrupt } = &mut *self.place;
+        let (mut command, mut environment) = (settings.command.clone(), self.services.proxied.clone());
+        let feed = runner::hook(&mut command, &mut environment, self.watchdog.directory(), plan.selection.as_deref())?;
+        let junit = settings.junit.as_deref().map(JunitFiles::before_run);
+        let (scenarios, focus, rules) = (plan.scenarios.clone(), plan.focus.clone(), settings.rules.clone());
+        let pass = Arc::new(Pass {
+            seed: settings.seed,
+            scenarios,
+            focus,
+            rules,
+            witness: feed.clone(),
+            journal: Default::default(),
+        });
+        let stages = self.services.begin(&pass, &self.rehearsal.models).await?;
+
+        let (log, started) = (out.log(number, &plan.label), Instant::now());
+        let launch = Launch {
+            command: &command,
+            environment: &environment,
+            log: &log,
+            live: plan.live,
+            secrets,
+            watchdog: &self.watchdog,
+        };
+        let supervisor = Supervisor {
+            plan: &plan,
+            feed: &feed,
+            pass: &pass,
+            rehearsal: &self.rehearsal,
+            timeout: settings.timeout,
+            interrupt,
+        };
+        let ending = supervisor.see_through(launch).await;
+        let duration = started.elapsed();
+        stages.end().await;
+
+        let journal = std::mem::take(&mut *pass.journal.lock());
+        account.add(
+            &journal,
+            !plan.scenarios.is_empty(),
+            RunRecord { label: plan.label.clone(), seconds: duration.as_secs_f64(), log },
+        );
+        let Ending { mut results, failure, tail } = ending?;
+        if let Some(fault) = journal.faults.first() {
+            return Err(Failure::Blocked(format!("{fault}. The results of this run mean nothing")));
+        }
+        let models = stages.models().await?;
+
+        let (mut followed, mut problem) = (results.keys().cloned().collect(), None);
+        if let Some(junit) = junit.filter(|_| results.is_empty()) {
+            followed = Default::default();
+            results = junit.results().unwrap_or_else(|reason| {
+                problem = Some(reason);
+                BTreeMap::new()
+            });
+        }
+        let succeeded = failure.is_none();
+        if plan.selection.is_none() {
+            let is_container = !results.is_empty() || feed.was_heard();
+            let unexplained = failure.filter(|_| !results.values().any(runner::TestResult::has_failed));
+            let whole = unexplained.map(runner::TestResult::failed).unwrap_or_default();
+            results.insert(
+                secrets.mask(&runner::name_of(&settings.command)),
+                runner::TestResult { is_container, ..whole },
+            );
+        }
+        let trial = Trial { results, followed, succeeded, problem, duration, journal, models, tail };
+        progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
+        Ok(trial)
+    }
+}
+
+fn summary(plan: &Plan, trial: &Trial) -> String {
+    let mut parts = vec![];
+    for (outcome, word) in [(Outcome::Passed, "passed"), (Outcome::Failed, "failed"), (Outcome::Skipped, "skipped")] {
+        match (trial.tests(outcome).collect::<Vec<_>>().as_slice(), plan.selection.as_deref()) {
+            ([], _) => {}
+            ([test], Some([_])) => parts.push(format!("{test} {word}")),
+            (tests, _) => parts.push(format!("{} {word}", tests.len())),
+        }
+    }
+    parts.push(if plan.scenarios.is_empty() {
+        count(trial.journal.traffic, "statement")
+    } else {
+        count(trial.journal.injection_count(), "injection")
+    });
+    format!("{} in {:.1}s", parts.join(", "), trial.duration.as_secs_f64())
+}

@@ -1,0 +1,81 @@
+//! The directory for reports, logs, the rehearsal and the ledger.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use cotenant_scenarios::postgres::Ledger;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::exit::Failure;
+use crate::secrets::Secrets;
+
+pub const REPORT: &str = "report.json";
+pub const REHEARSAL: &str = "rehearsal.json";
+const LEDGER: &str = "ledger.jsonl";
+const LOGS: &str = "logs";
+
+/// Locked while it lives: a second cotenant would sweep away this one's rows.
+pub struct OutDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl OutDir {
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        let unwritable = || Failure::blocked(format!("cannot write to {}", path.display()));
+        if !path.exists() {
+            fs::create_dir_all(path).and_then(|()| fs::write(path.join(".gitignore"), "*\n")).map_err(unwritable())?;
+        }
+        fs::create_dir_all(path.join(LOGS)).map_err(unwritable())?;
+        let lock = File::create(path.join(".lock")).map_err(unwritable())?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Failure::Blocked(format!(
+                "another cotenant is using {}. Wait for it, or give this one its own --out",
+                path.display()
+            )));
+        }
+        Ok(Self { path: path.into(), _lock: lock })
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn log(&self, number: usize, label: &str) -> PathBuf {
+        self.path.join(LOGS).join(format!("{number:03}-{label}.log"))
+    }
+
+    /// Removes the report and logs of an earlier command, and nothing that cotenant did not write.
+    pub fn clear_results(&self) {
+        let is_log = |name: &str| {
+            name.ends_with(".log")
+                && name.split_once('-').is_some_and(|(number, _)| number.len() == 3 && number.parse::<u16>().is_ok())
+        };
+        let logs = fs::read_dir(self.path.join(LOGS)).into_iter().flatten().flatten();
+        for path in logs
+            .filter(|log| is_log(&log.file_name().to_string_lossy()))
+            .map(|log| log.path())
+            .chain([self.file(REPORT)])
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    pub fn ledger(&self) -> Result<Ledger, Failure> {
+        let path = self.file(LEDGER);
+        Ledger::open(&path).map_err(Failure::blocked(format!("cannot use the ledger {}", path.display())))
+    }
+
+    /// Replaces the file in one step.
+    pub fn save(&self, name: &str, value: &impl Serialize, secrets: &Secrets) -> Result<(), Failure> {
+        let document: serde_json::Value = secrets.mask_all(value)?;
+        let (path, draft) = (self.file(name), self.file(&format!("{name}.new")));
+        let written = fs::write(&draft, format!("{document:#}\n")).and_then(|()| fs::rename(&draft, &path));
+        written.map_err(Failure::blocked(format!("cannot write {}", path.display())))
+    }
+}
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
+    serde_json::from_slice(&fs::read(path).map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+}

@@ -1,0 +1,79 @@
+//! What is kept of the quiet run: the model that guides the neighbour, and the times that set the
+//! timeouts. It is saved, so that `run` need not rehearse again.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::services::Models;
+use crate::trial::Trial;
+
+const VERSION: u32 = 1;
+/// A timeout is this many times the rehearsed time, plus a margin for short runs and busy machines.
+const SLOWDOWN: u32 = 5;
+const RUN_MARGIN: Duration = Duration::from_secs(20);
+const TEST_MARGIN: Duration = Duration::from_secs(10);
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rehearsal {
+    version: u32,
+    /// `None` if it must not be used again: it was red, or its server was ephemeral.
+    subject: Option<Subject>,
+    duration: Option<Duration>,
+    tests: BTreeMap<String, Duration>,
+    /// Shared set-up falls on whichever test runs first, so any test may need this much more.
+    longest_test: Duration,
+    pub models: Models,
+}
+
+/// What was rehearsed.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub command: Vec<String>,
+    pub directory: PathBuf,
+    pub servers: Vec<String>,
+}
+
+impl Rehearsal {
+    pub fn of(trial: &mut Trial, subject: Option<Subject>) -> Self {
+        let tests: BTreeMap<_, _> =
+            trial.followed.iter().filter_map(|test| Some((test.clone(), trial.results.get(test)?.duration))).collect();
+        Self {
+            version: VERSION,
+            subject: subject.filter(|_| trial.succeeded && trial.journal.traffic > 0),
+            duration: Some(trial.duration),
+            longest_test: tests.values().max().copied().unwrap_or_default(),
+            tests,
+            models: std::mem::take(&mut trial.models),
+        }
+    }
+
+    pub fn is_of(&self, subject: &Subject) -> bool {
+        self.version == VERSION && self.subject.as_ref() == Some(subject)
+    }
+
+    /// Whether the runner can run `test` alone.
+    pub fn follows(&self, test: &str) -> bool {
+        self.tests.contains_key(test)
+    }
+
+    pub fn run_timeout(&self) -> Option<Duration> {
+        Some(self.duration?.saturating_mul(SLOWDOWN).saturating_add(RUN_MARGIN))
+    }
+
+    pub fn test_timeout(&self, test: &str) -> Option<Duration> {
+        Some(
+            self.tests
+                .get(test)?
+                .saturating_mul(SLOWDOWN)
+                .saturating_add(self.longest_test)
+                .saturating_add(TEST_MARGIN),
+        )
+    }
+
+    pub fn uses_something_shared(&self) -> bool {
+        self.models.postgres.values().any(|model| model.uses_a_standing_table())
+    }
+}

@@ -1,0 +1,97 @@
+//! One flaw in one test, with its evidence.
+
+use cotenant_scenarios::{FindingKind, Resource};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::runner::TestResult;
+use crate::verdict::{Case, Cause};
+
+const LONGEST_TEXT: usize = 2000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    /// Depends on the kind, the test and the resource alone, so it is the same in every run.
+    pub id: String,
+    pub kind: FindingKind,
+    pub test: String,
+    pub resource: Option<Resource>,
+    pub severity: Severity,
+    pub tolerance_ms: Option<u64>,
+    /// False where `resource` is only the likeliest of several.
+    pub resource_is_certain: bool,
+    /// `file:line` of the failure.
+    pub location: Option<String>,
+    /// The operation that most likely noticed the neighbour.
+    pub trigger: Option<String>,
+    /// False where the runner does not tell which test sent it.
+    pub trigger_is_own: bool,
+    pub scope_by: Option<String>,
+    pub injections: u64,
+    pub message: Option<String>,
+    pub trials: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+impl Finding {
+    pub fn caused_by(test: &str, case: &Case, cause: &Cause) -> Self {
+        Self {
+            resource_is_certain: cause.is_certain,
+            trigger: Some(clipped(&cause.injections.trigger)),
+            trigger_is_own: cause.is_own,
+            scope_by: cause.injections.scope_by.clone(),
+            injections: cause.injections.count,
+            ..Self::new(
+                cause.injections.scenario.finds(),
+                test,
+                Some(cause.resource.clone()),
+                case.failure.as_ref(),
+                case.trials,
+            )
+        }
+    }
+
+    pub fn leftovers(test: &str, case: &Case, resource: Option<Resource>) -> Self {
+        Self::new(FindingKind::Leftovers, test, resource, case.second_quiet_failure.as_ref(), case.trials)
+    }
+
+    fn new(
+        kind: FindingKind,
+        test: &str,
+        resource: Option<Resource>,
+        failure: Option<&TestResult>,
+        trials: u32,
+    ) -> Self {
+        let hash = Sha256::digest([kind.name(), test, resource.as_ref().map_or("", Resource::as_str)].join("\0"));
+        Self {
+            id: hex::encode(&hash[..4]),
+            kind,
+            test: test.into(),
+            resource,
+            severity: Severity::Error,
+            tolerance_ms: None,
+            resource_is_certain: false,
+            location: failure.and_then(|failure| failure.location.clone()),
+            trigger: None,
+            trigger_is_own: false,
+            scope_by: None,
+            injections: 0,
+            message: failure.and_then(|failure| failure.message.as_deref()).map(clipped),
+            trials,
+        }
+    }
+}
+
+/// Cut between words, so that no password is cut in two and escapes its mask.
+fn clipped(text: &str) -> String {
+    match text.get(..text.floor_char_boundary(LONGEST_TEXT)).filter(|start| start.len() < text.len()) {
+        Some(start) => format!("{} …", start.rsplit_once(char::is_whitespace).map_or("", |(words, _)| words)),
+        None => text.into(),
+    }
+}

@@ -1,0 +1,154 @@
+//! The one value that every output renders. Saved as it is, it is report.json.
+
+mod account;
+mod finding;
+mod terminal;
+
+use std::path::PathBuf;
+
+use cotenant_scenarios::{Receipt, Resource, Scenario};
+use serde::{Deserialize, Serialize};
+
+pub use account::{Account, RunRecord};
+pub use finding::{Finding, Severity};
+pub use terminal::{last_lines, printable, printable_lines, render};
+
+use crate::exit::Exit;
+use crate::lab::Workplace;
+use crate::settings::{EPHEMERAL, PostgresSource};
+use crate::verdict::Verdict;
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub verdict: Overall,
+    /// Why it is blocked or inconclusive, and what to try.
+    pub reason: Option<String>,
+    pub seed: u64,
+    pub scenarios: Vec<Scenario>,
+    pub invocation: Invocation,
+    pub tests: Vec<TestReport>,
+    pub findings: Vec<Finding>,
+    pub diagnosis: Option<serde_json::Value>,
+    pub spared: Vec<Spared>,
+    pub skipped: Vec<Skipped>,
+    pub warnings: Vec<String>,
+    pub foreign_rows: Receipt,
+    pub runs: Vec<RunRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Overall {
+    Clean,
+    Findings,
+    Blocked,
+    Inconclusive,
+}
+
+/// Enough to run the suite again, passwords aside.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Invocation {
+    pub command: Vec<String>,
+    pub postgres: Vec<String>,
+    pub junit: Option<String>,
+    pub reset: Option<String>,
+    pub env_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TestReport {
+    pub name: String,
+    pub verdict: Verdict,
+    pub injections: u64,
+    pub trials: u32,
+    pub failures: u32,
+    /// What it said when it last failed.
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spared {
+    pub resource: Resource,
+    pub reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Skipped {
+    pub resource: Resource,
+    pub reason: String,
+    pub count: u64,
+}
+
+/// What a command concluded.
+pub struct Judgement {
+    pub verdict: Overall,
+    pub reason: Option<String>,
+    pub tests: Vec<TestReport>,
+    pub findings: Vec<Finding>,
+}
+
+impl Judgement {
+    pub fn without_tests(verdict: Overall, reason: String) -> Self {
+        Self { verdict, reason: Some(reason), tests: vec![], findings: vec![] }
+    }
+}
+
+impl Overall {
+    pub fn exit(self) -> Exit {
+        match self {
+            Self::Clean => Exit::Clean,
+            Self::Findings => Exit::Findings,
+            Self::Blocked => Exit::Blocked,
+            Self::Inconclusive => Exit::Inconclusive,
+        }
+    }
+}
+
+impl Report {
+    pub fn new(
+        Workplace { settings, account, .. }: &Workplace,
+        Judgement { verdict, reason, tests, findings }: Judgement,
+    ) -> Self {
+        let server = |source: &PostgresSource| match source {
+            PostgresSource::Real(address) => address.url_without_password(),
+            PostgresSource::Ephemeral { .. } => EPHEMERAL.into(),
+        };
+        Self {
+            schema: SCHEMA,
+            verdict,
+            reason,
+            seed: settings.seed,
+            scenarios: settings.scenarios.clone(),
+            invocation: Invocation {
+                command: settings.command.clone(),
+                postgres: settings.postgres.iter().map(server).collect(),
+                junit: settings.junit.clone(),
+                reset: settings.reset.clone(),
+                env_file: settings.env_file.clone(),
+            },
+            tests,
+            findings,
+            diagnosis: None,
+            spared: account
+                .spared
+                .iter()
+                .map(|(resource, reason)| Spared { resource: resource.clone(), reason: reason.clone() })
+                .collect(),
+            skipped: account
+                .skips
+                .iter()
+                .map(|(skip, count)| Skipped {
+                    resource: skip.resource.clone(),
+                    reason: skip.reason.clone(),
+                    count: *count,
+                })
+                .collect(),
+            warnings: account.warnings.iter().cloned().collect(),
+            foreign_rows: account.receipt.clone(),
+            runs: account.runs.clone(),
+        }
+    }
+}

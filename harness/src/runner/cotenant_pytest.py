@@ -1,0 +1,80 @@
+"""Tells cotenant when each test starts and how it ends, and runs only the tests that it asks for."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import Any, Generator
+
+import pytest
+
+LONGEST_MESSAGE = 2000
+
+
+class Feed:
+    def __init__(self, path: str) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.connect(path)
+        self.send({"pid": os.getpid()})
+        self.socket.recv(1)
+        self.result: dict[str, Any] | None = None
+
+    def send(self, message: dict[str, Any]) -> None:
+        self.socket.sendall(json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        path = os.environ.get("COTENANT_SELECTION")
+        if path:
+            with open(path, encoding="utf-8") as file:
+                wanted = set(json.load(file))
+            config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in wanted])
+            items[:] = [item for item in items if item.nodeid in wanted]
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.send({"finish": {"test": report.nodeid or "collection", "result": failure(report)}})
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self.result = {"outcome": "passed"}
+        self.send({"start": {"test": item.nodeid}})
+        outcome = yield
+        if outcome.excinfo and self.result["outcome"] != "failed":
+            self.result = {"outcome": "failed", "message": "it stopped the test session"}
+        self.send({"finish": {"test": item.nodeid, "result": self.result}})
+        self.result = None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # Under xdist the controller hears of tests that it is not running.
+        if self.result is None or self.result["outcome"] == "failed":
+            return
+        if report.failed:
+            self.result = failure(report)
+        elif report.skipped:
+            self.result = {"outcome": "skipped"}
+
+    def pytest_unconfigure(self) -> None:
+        self.socket.close()
+
+
+def failure(report: pytest.TestReport | pytest.CollectReport) -> dict[str, Any]:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    lines = str(report.longrepr).splitlines() or [""]
+    message = crash.message if crash else lines[-1]
+    return {"outcome": "failed", "message": message[:LONGEST_MESSAGE], "location": location(report)}
+
+
+def location(report: pytest.TestReport | pytest.CollectReport) -> str | None:
+    """The outermost frame of the traceback, which is the line of the test itself."""
+    entries = getattr(getattr(report.longrepr, "reprtraceback", None), "reprentries", [])
+    frames = [getattr(entry, "reprfileloc", None) for entry in entries]
+    frame = next(filter(None, [*frames, getattr(report.longrepr, "reprcrash", None)]), None)
+    return f"{os.path.relpath(frame.path)}:{frame.lineno}" if frame else None
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    path = os.environ.get("COTENANT_FEED")
+    if path and not os.environ.get("PYTEST_CURRENT_TEST"):
+        config.pluginmanager.register(Feed(path), "cotenant-feed")

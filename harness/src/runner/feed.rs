@@ -1,0 +1,183 @@
+//! Follows test processes as they run, so that traffic can be tied to tests.
+//!
+//! A process says that a test has begun before the test sends anything. So by reading all that is
+//! waiting each time it is asked, the feed is exact without ever making a test wait.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cotenant_proxy::Peer;
+use cotenant_scenarios::{Tests, Witness};
+use parking_lot::Mutex;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+
+use super::message::Hello;
+use super::roster::Roster;
+use super::{Results, go, owner};
+
+/// Output without line ends is passed on in pieces of this size.
+const LONGEST_LINE: usize = 1 << 20;
+
+pub struct Feed(Mutex<State>);
+
+struct State {
+    listener: UnixListener,
+    greeting: Vec<UnixStream>,
+    sources: Vec<Source>,
+    /// By connection, the test process that made it.
+    owners: HashMap<u64, Option<i32>>,
+    results: Results,
+    was_heard: bool,
+    buffer: Box<[u8]>,
+}
+
+struct Source {
+    pid: i32,
+    input: File,
+    unread: Vec<u8>,
+    go: Option<go::Output>,
+    roster: Roster,
+}
+
+impl Feed {
+    pub(super) fn open(socket: &Path) -> io::Result<Arc<Self>> {
+        let _ = std::fs::remove_file(socket);
+        let listener = UnixListener::bind(socket)?;
+        listener.set_nonblocking(true)?;
+        let buffer = vec![0; 64 << 10].into();
+        Ok(Arc::new(Self(Mutex::new(State {
+            listener,
+            greeting: vec![],
+            sources: vec![],
+            owners: HashMap::new(),
+            results: Results::new(),
+            was_heard: false,
+            buffer,
+        }))))
+    }
+
+    /// Admits new processes and reads from all. It must be called often while the command runs.
+    pub fn poll(&self) {
+        let state = &mut *self.0.lock();
+        while let Ok((stream, _)) = state.listener.accept() {
+            state.greeting.push(stream);
+        }
+        state.greeting.retain(|stream| match Source::greet(stream) {
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+            Ok(source) => {
+                state.sources.push(source);
+                state.was_heard = true;
+                false
+            }
+        });
+        state.read();
+    }
+
+    /// The tests that are running, and for how long.
+    pub fn running(&self) -> Vec<(String, Duration)> {
+        self.0
+            .lock()
+            .sources
+            .iter()
+            .flat_map(|source| source.roster.running())
+            .map(|(test, time)| (test.into(), time))
+            .collect()
+    }
+
+    /// Whether any runner has reported, even that it had no tests.
+    pub fn was_heard(&self) -> bool {
+        self.0.lock().was_heard
+    }
+
+    pub fn finished(&self) -> usize {
+        self.0.lock().results.len()
+    }
+
+    pub fn results(&self) -> Results {
+        self.0.lock().results.clone()
+    }
+}
+
+impl Witness for Feed {
+    fn tests(&self, peer: &Peer) -> Tests {
+        let state = &mut *self.0.lock();
+        state.read();
+        if let [only] = &state.sources[..] {
+            return only.roster.active.clone();
+        }
+        if state.sources.is_empty() {
+            return Tests::default();
+        }
+        // The newest first: a worker is also a descendant of the process that started it.
+        let pids = || state.sources.iter().rev().map(|source| source.pid).collect::<Vec<_>>();
+        let owner = *state.owners.entry(peer.id).or_insert_with(|| owner::among(peer.origin, &pids()));
+        let suspects = state.sources.iter().filter(|source| owner.is_none_or(|pid| pid == source.pid));
+        suspects.flat_map(|source| source.roster.active.iter().cloned()).collect()
+    }
+}
+
+impl State {
+    fn read(&mut self) {
+        self.sources.retain_mut(|source| {
+            let is_open = source.read(&mut self.buffer, &mut self.results);
+            if !is_open {
+                source.roster.close(&mut self.results);
+            }
+            is_open
+        });
+    }
+}
+
+impl Source {
+    fn greet(mut stream: &UnixStream) -> io::Result<Self> {
+        let mut line = [0; 8 << 10];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        let received = recvmsg(stream, &mut [IoSliceMut::new(&mut line)], &mut ancillary, RecvFlags::DONTWAIT)?;
+        let hello: Hello = serde_json::from_slice(&line[..received.bytes]).map_err(io::Error::other)?;
+        let passed = ancillary.drain().filter_map(|message| {
+            if let RecvAncillaryMessage::ScmRights(rights) = message { Some(rights) } else { None }
+        });
+        // Copies are closed on exec, and the descriptors as they arrive are not.
+        let mut passed = passed.flatten().map(|descriptor| descriptor.try_clone());
+        let (input, go) = match (hello.go, passed.next(), passed.next()) {
+            (Some(package), Some(input), Some(output)) => (input?, Some(go::Output::new(package, output?.into()))),
+            _ => (OwnedFd::from(stream.try_clone()?), None),
+        };
+        stream.write_all(b"\n")?;
+        rustix::io::ioctl_fionbio(&input, true)?;
+        Ok(Self { pid: hello.pid, input: input.into(), unread: vec![], go, roster: Roster::default() })
+    }
+
+    /// Returns whether there may be more.
+    fn read(&mut self, buffer: &mut [u8], results: &mut Results) -> bool {
+        loop {
+            let count = match self.input.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return true,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                other => other.unwrap_or(0),
+            };
+            self.unread.extend(&buffer[..count]);
+            let whole_lines = memchr::memrchr(b'\n', &self.unread).map_or(0, |end| end + 1);
+            let ready = if count == 0 || self.unread.len() > LONGEST_LINE { self.unread.len() } else { whole_lines };
+            for line in self.unread[..ready].split_inclusive(|&byte| byte == b'\n') {
+                let message = match &mut self.go {
+                    Some(output) => output.line(line),
+                    None => serde_json::from_slice(line).ok(),
+                };
+                message.into_iter().for_each(|message| self.roster.hear(message, results));
+            }
+            self.unread.drain(..ready);
+            if count == 0 {
+                return false;
+            }
+        }
+    }
+}

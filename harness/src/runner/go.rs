@@ -1,0 +1,249 @@
+//! Follows Go test binaries, wherever in the command `go test` is.
+//!
+//! `GOFLAGS` makes `go test` start each binary through `cotenant go-exec`, which hands the binary's
+//! output to the feed and then becomes the binary. The feed reads the tests' progress from that
+//! output, and passes it on in the form that `go test` asked for.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, mpsc};
+
+use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::message::{self, Message};
+use super::{FEED_VARIABLE, Outcome, TestResult};
+use crate::environment::Environment;
+use crate::exit::Failure;
+
+/// Where cotenant was started, which test names are relative to.
+const ROOT_VARIABLE: &str = "COTENANT_ROOT";
+/// With `-test.v=test2json`, this byte starts each line that the testing package itself prints.
+const FRAME: u8 = 0x16;
+/// The kernel's limit on one argument is 128 KiB.
+const LONGEST_PATTERN: usize = 100_000;
+
+#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+static LOGGED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\s+([^\s:]+\.go:\d+): ?(.*)").unwrap());
+
+#[derive(Serialize, Deserialize)]
+pub struct Package {
+    /// Relative to the root, and empty for the root itself.
+    directory: String,
+    /// The value of the `-test.v` flag that `go test` passed.
+    verbosity: Option<String>,
+}
+
+pub fn hook(environment: &mut Environment) -> io::Result<()> {
+    // The variable hides what `go env -w` has stored.
+    let flags = environment.get("GOFLAGS").map(String::from).or_else(|| stored_flags(environment)).unwrap_or_default();
+    environment.set("GOFLAGS", &flags);
+    if !flags.contains("-count") {
+        environment.append("GOFLAGS", ' ', "-count=1");
+    }
+    let own_path = std::env::current_exe()?.to_string_lossy().into_owned();
+    // Go's quoting has no escapes.
+    if !flags.contains("-exec") && !own_path.contains(['\'', '"']) {
+        environment.append("GOFLAGS", ' ', &format!("'-exec=\"{own_path}\" go-exec'"));
+    }
+    environment.set(ROOT_VARIABLE, std::env::current_dir()?.to_string_lossy());
+    Ok(())
+}
+
+fn stored_flags(environment: &Environment) -> Option<String> {
+    let home = environment.get("HOME").map(Path::new);
+    let usual = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    let settings = environment.get("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(home?.join(usual)));
+    let path = environment.get("GOENV").map(PathBuf::from).or_else(|| Some(settings?.join("go/env")))?;
+    std::fs::read_to_string(path).ok()?.lines().find_map(|line| line.strip_prefix("GOFLAGS=")).map(String::from)
+}
+
+/// Replaces this process with `binary`, and returns only if that fails.
+pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
+    let mut command = Command::new(binary);
+    let flag =
+        |name: &str| arguments.iter().find_map(|argument| argument.to_str()?.strip_prefix(name).map(String::from));
+    let package = Package { directory: own_directory(), verbosity: flag("-test.v=") };
+    let pattern = super::selection().map(|tests| package.pattern(&tests));
+    if pattern.as_ref().is_some_and(String::is_empty) && flag("-test.").is_some() {
+        std::process::exit(0);
+    }
+    // `go run` comes this way too, and so does a `go test` that a test has started.
+    if let Some(Ok((output, errors))) = flag("-test.").map(|_| divert_output(package)) {
+        let pattern =
+            pattern.filter(|pattern| pattern.len() <= LONGEST_PATTERN).map(|pattern| format!("-test.run={pattern}"));
+        let is_replaced = |argument: &str| {
+            argument.starts_with("-test.v=") || (pattern.is_some() && argument.starts_with("-test.run="))
+        };
+        command
+            .arg("-test.v=test2json")
+            .args(&pattern)
+            .args(arguments.iter().filter(|argument| !is_replaced(&argument.to_string_lossy())));
+        command.stdout(output).stderr(errors).env_remove(FEED_VARIABLE).env_remove(super::SELECTION_VARIABLE);
+    } else {
+        command.args(&arguments);
+    }
+    Failure::Blocked(format!("cannot start {}: {}", binary.display(), command.exec()))
+}
+
+fn divert_output(package: Package) -> io::Result<(io::PipeWriter, io::PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    message::connect(Some(package), &[reader.as_fd(), io::stdout().as_fd()])?;
+    Ok((writer.try_clone()?, writer))
+}
+
+fn own_directory() -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let root = PathBuf::from(std::env::var_os(ROOT_VARIABLE).unwrap_or_default());
+    let shared =
+        root.ancestors().enumerate().find_map(|(ups, ancestor)| Some((ups, here.strip_prefix(ancestor).ok()?)));
+    shared
+        .map(|(ups, rest)| format!("{}{}", "../".repeat(ups), rest.display()).trim_end_matches('/').into())
+        .unwrap_or_default()
+}
+
+impl Package {
+    fn qualify(&self, name: &str, separator: &str) -> String {
+        if self.directory.is_empty() { name.into() } else { format!("{}{separator}{name}", self.directory) }
+    }
+
+    /// A `-test.run` pattern for those of `tests` that are in this package.
+    fn pattern(&self, tests: &[String]) -> String {
+        let prefix = self.qualify("", "::");
+        let is_own = |name: &&str| {
+            name.split('/').next().is_some_and(|top| !top.contains("::"))
+                && ["Test", "Example", "Fuzz"].iter().any(|kind| name.starts_with(kind))
+        };
+        let exact = |name: &str| {
+            name.split('/').map(|part| format!("^{}$", regex_lite::escape(part))).collect::<Vec<_>>().join("/")
+        };
+        tests
+            .iter()
+            .filter_map(|test| test.strip_prefix(&prefix))
+            .filter(is_own)
+            .map(exact)
+            .collect::<Vec<_>>()
+            .join("|")
+    }
+}
+
+/// Reads one test binary's output.
+pub struct Output {
+    package: Package,
+    /// A thread does the writing, because `go` may itself be waiting for cotenant to read.
+    onward: mpsc::Sender<Vec<u8>>,
+    open: Vec<String>,
+    speaking: String,
+    /// By test, where it last logged and what.
+    last_words: HashMap<String, (String, String)>,
+}
+
+impl Output {
+    pub fn new(package: Package, mut destination: File) -> Self {
+        let (onward, lines) = mpsc::channel::<Vec<u8>>();
+        std::thread::spawn(move || lines.iter().try_for_each(|line| destination.write_all(&line)));
+        Self { package, onward, open: vec![], speaking: String::new(), last_words: HashMap::new() }
+    }
+
+    pub fn line(&mut self, line: &[u8]) -> Option<Message> {
+        // What a test prints without a line end shares its line with the next frame.
+        let (printed, frame) = line.split_at(memchr::memrchr(FRAME, line).unwrap_or(line.len()));
+        let plain = |bytes: &[u8]| {
+            bytes.iter().copied().filter(|byte| !matches!(byte, 0x0e | 0x0f | &FRAME)).collect::<Vec<_>>()
+        };
+        let frame = String::from_utf8_lossy(&plain(frame)).into_owned();
+        let is_chatter = ["===", "--- PASS", "--- SKIP"].iter().any(|start| frame.trim_start().starts_with(start));
+        let _ = self.onward.send(match self.package.verbosity.as_deref() {
+            Some("test2json") => line.into(),
+            Some("true") if frame.trim() != "=== NAME" => plain(line),
+            _ => plain(if is_chatter { printed } else { line }),
+        });
+        self.note(&String::from_utf8_lossy(&plain(printed)));
+        self.read_frame(frame.trim())
+    }
+
+    fn note(&mut self, printed: &str) {
+        if let Some(logged) = LOGGED.captures(printed) {
+            self.last_words
+                .insert(self.speaking.clone(), (self.package.qualify(&logged[1], "/"), logged[2].trim().into()));
+        } else if let Some((_, words)) = self
+            .last_words
+            .get_mut(&self.speaking)
+            .filter(|(_, words)| printed.starts_with("        ") && words.len() < 2000)
+        {
+            // testify puts its message on the lines that follow.
+            if !printed.contains("Error Trace:") {
+                *words = format!("{words} {}", printed.trim()).trim().into();
+            }
+        }
+    }
+
+    fn read_frame(&mut self, frame: &str) -> Option<Message> {
+        let mut words = frame.split_whitespace();
+        let (_, verb, name) = (words.next()?, words.next()?, words.next().unwrap_or_default());
+        let test = self.package.qualify(name, "::");
+        self.speaking = name.into();
+        let outcome = match verb {
+            "RUN" => {
+                let is_parent = |other: &&String| name.strip_prefix(*other).is_some_and(|rest| rest.starts_with('/'));
+                let parent = self.open.iter().rfind(is_parent).map(|parent| self.package.qualify(parent, "::"));
+                self.open.push(name.into());
+                return Some(Message::Start { test, parent });
+            }
+            "PAUSE" => return Some(Message::Pause { test }),
+            "CONT" => return Some(Message::Resume { test }),
+            "PASS:" => Outcome::Passed,
+            "FAIL:" => Outcome::Failed,
+            "SKIP:" => Outcome::Skipped,
+            _ => return None,
+        };
+        self.open.retain(|other| other != name);
+        let (location, message) = self.last_words.remove(name).filter(|_| outcome == Outcome::Failed).unzip();
+        Some(Message::Finish { test, result: TestResult { outcome, message, location, ..TestResult::default() } })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn package(directory: &str) -> Package {
+        Package { directory: directory.into(), verbosity: None }
+    }
+
+    #[test]
+    fn a_package_runs_its_own_share_of_a_selection() {
+        let tests = ["TestRoot".into(), "a::TestA/x_(1)".into(), "a::TestB".into(), "a/b::TestC".into()];
+        assert_eq!(package("").pattern(&tests), "^TestRoot$");
+        assert_eq!(package("a").pattern(&tests), r"^TestA$/^x_\(1\)$|^TestB$");
+        assert_eq!(package("c").pattern(&tests), "");
+    }
+
+    #[test]
+    fn a_failure_carries_the_last_words_of_its_own_test() {
+        let mut output = Output::new(package("a"), tempfile::tempfile().unwrap());
+        let lines = [
+            "\x16=== RUN   TestA",
+            "    a_test.go:8: got 3",
+            "\x16=== NAME  TestB",
+            "    a_test.go:9: other",
+            "--- PASS: TestA (0s)",
+            "dots\x16--- FAIL: TestA (0.01s)",
+        ];
+        let messages: Vec<_> = lines.iter().filter_map(|line| output.line(format!("{line}\n").as_bytes())).collect();
+        let result = TestResult { location: Some("a/a_test.go:8".into()), ..TestResult::failed("got 3".into()) };
+        assert_eq!(
+            messages,
+            [
+                Message::Start { test: "a::TestA".into(), parent: None },
+                Message::Finish { test: "a::TestA".into(), result }
+            ]
+        );
+    }
+}

@@ -1,0 +1,113 @@
+//! Getting results per test out of an unmodified command.
+//!
+//! pytest and Go test binaries are hooked through the environment and report to the [`Feed`] as
+//! they go. Other runners leave JUnit XML. A command that does neither counts as one test.
+
+mod feed;
+pub mod go;
+mod junit;
+pub mod message;
+mod owner;
+mod pytest;
+mod roster;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use feed::Feed;
+pub use junit::JunitFiles;
+
+use crate::environment::Environment;
+use crate::exit::Failure;
+
+/// The socket that hooked runners report to.
+pub const FEED_VARIABLE: &str = "COTENANT_FEED";
+/// If set, a file with a JSON list of the only tests to run.
+pub const SELECTION_VARIABLE: &str = "COTENANT_SELECTION";
+
+pub type Results = BTreeMap<String, TestResult>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TestResult {
+    pub outcome: Outcome,
+    #[serde(default)]
+    pub duration: Duration,
+    pub message: Option<String>,
+    /// `file:line`.
+    pub location: Option<String>,
+    /// It stands for other tests, and is worth naming only if it fails while they pass.
+    #[serde(default)]
+    pub is_container: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    #[default]
+    Passed,
+    Failed,
+    Skipped,
+}
+
+impl TestResult {
+    pub fn failed(message: String) -> Self {
+        Self { outcome: Outcome::Failed, message: Some(message), ..Self::default() }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.outcome == Outcome::Failed
+    }
+}
+
+/// Opens a feed in `directory` and hooks the runners up to it.
+pub fn hook(
+    command: &mut Vec<String>,
+    environment: &mut Environment,
+    directory: &Path,
+    selection: Option<&[String]>,
+) -> Result<Arc<Feed>, Failure> {
+    let (socket, selected) = (directory.join("feed"), directory.join("selection.json"));
+    let prepare = |command: &mut [String], environment: &mut Environment| {
+        environment.set(FEED_VARIABLE, socket.to_string_lossy());
+        environment.set(SELECTION_VARIABLE, selection.map(|_| selected.to_string_lossy()).unwrap_or_default());
+        std::fs::write(&selected, serde_json::to_vec(&selection)?)?;
+        pytest::hook(command, environment, directory)?;
+        go::hook(environment)?;
+        Feed::open(&socket)
+    };
+    turn_off_caches(command, environment);
+    prepare(command, environment).map_err(Failure::blocked("cannot prepare to follow the tests"))
+}
+
+/// What a command is called where it counts as a test.
+pub fn name_of(command: &[String]) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || "'\"$;&|<>*".contains(c));
+    command
+        .iter()
+        .map(|word| if is_plain(word) { word.into() } else { shlex::try_quote(word).unwrap_or_default() })
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// The tests that this process has been asked to run, if not all.
+pub fn selection() -> Option<Vec<String>> {
+    crate::out_dir::load(Path::new(&std::env::var_os(SELECTION_VARIABLE)?)).ok()
+}
+
+/// A cached result would be a green that proves nothing. Go's cache is seen to by its hook.
+fn turn_off_caches(command: &mut Vec<String>, environment: &mut Environment) {
+    environment.set("TURBO_FORCE", "true");
+    environment.set("NX_SKIP_NX_CACHE", "true");
+    environment.append("GRADLE_OPTS", ' ', "-Dorg.gradle.caching=false");
+    // Gradle also skips a task whose inputs are unchanged, and only a flag overrules that.
+    let is_gradle =
+        command.first().is_some_and(|program| matches!(program.rsplit('/').next(), Some("gradle" | "gradlew")));
+    if is_gradle && !command.iter().any(|argument| argument.starts_with("--rerun")) {
+        command.push("--rerun-tasks".into());
+    }
+}

@@ -1,0 +1,44 @@
+//! Which test process is behind a connection. It needs Linux's /proc, and elsewhere finds nothing.
+
+use std::fs;
+
+use cotenant_proxy::Origin;
+
+/// The first of `pids` that holds the connection, itself or through a descendant.
+pub fn among(origin: Origin, pids: &[i32]) -> Option<i32> {
+    let holds: Box<dyn Fn(i32) -> bool> = match origin {
+        Origin::Process(holder) => Box::new(move |pid| pid == holder),
+        Origin::Tcp { client, proxy } => {
+            let socket = format!("socket:[{}]", inode(client.port(), proxy.port())?);
+            Box::new(move |pid| {
+                entries(&format!("/proc/{pid}/fd"))
+                    .any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target.as_os_str() == &*socket))
+            })
+        }
+        Origin::Unknown => return None,
+    };
+    pids.iter().copied().find(|pid| family(*pid).into_iter().any(&holds))
+}
+
+fn inode(local_port: u16, remote_port: u16) -> Option<String> {
+    let (local, remote) = (format!(":{local_port:04X}"), format!(":{remote_port:04X}"));
+    ["/proc/net/tcp", "/proc/net/tcp6"].iter().find_map(|table| {
+        fs::read_to_string(table).ok()?.lines().find_map(|line| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            (fields.get(1)?.ends_with(&local) && fields.get(2)?.ends_with(&remote))
+                .then(|| fields.get(9).map(ToString::to_string))?
+        })
+    })
+}
+
+fn family(pid: i32) -> Vec<i32> {
+    let children = entries(&format!("/proc/{pid}/task"))
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let children: Vec<i32> =
+        children.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect();
+    std::iter::once(pid).chain(children.into_iter().flat_map(family)).collect()
+}
+
+fn entries(directory: &str) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten()
+}

@@ -1,0 +1,136 @@
+//! Which tests one process is running, worked out from what it says.
+
+use std::time::{Duration, Instant};
+
+use cotenant_scenarios::Tests;
+
+use super::message::Message;
+use super::{Outcome, Results, TestResult};
+
+#[derive(Default)]
+pub struct Roster {
+    open: Vec<Open>,
+    /// The open tests that are neither paused nor waiting for a subtest.
+    pub active: Tests,
+}
+
+struct Open {
+    name: String,
+    parent: Option<String>,
+    /// `None` while it is paused. It starts anew when a subtest ends.
+    since: Option<Instant>,
+    started: Instant,
+    has_children: bool,
+    child_failed: bool,
+}
+
+impl Roster {
+    pub fn hear(&mut self, message: Message, results: &mut Results) {
+        let now = Instant::now();
+        match message {
+            Message::Start { test, parent } => {
+                self.open.push(Open {
+                    name: test,
+                    parent,
+                    since: Some(now),
+                    started: now,
+                    has_children: false,
+                    child_failed: false,
+                });
+            }
+            Message::Pause { test } => self.find(&test).into_iter().for_each(|open| open.since = None),
+            Message::Resume { test } => self.find(&test).into_iter().for_each(|open| open.since = Some(now)),
+            Message::Finish { test, result } => self.finish(test, result, results),
+        }
+        let is_waiting = |test: &Open| {
+            self.open.iter().any(|other| other.since.is_some() && other.parent.as_ref() == Some(&test.name))
+        };
+        self.active = self
+            .open
+            .iter()
+            .filter(|test| test.since.is_some() && !is_waiting(test))
+            .map(|test| test.name.clone())
+            .collect();
+    }
+
+    fn find(&mut self, name: &str) -> Option<&mut Open> {
+        self.open.iter_mut().rfind(|open| open.name == name)
+    }
+
+    fn finish(&mut self, test: String, mut result: TestResult, results: &mut Results) {
+        if let Some(at) = self.open.iter().rposition(|open| open.name == test) {
+            let open = self.open.remove(at);
+            if let Some(parent) = open.parent.and_then(|parent| self.find(&parent)) {
+                parent.has_children = true;
+                parent.child_failed |= result.has_failed();
+                parent.since = parent.since.map(|_| Instant::now());
+            }
+            result.duration = open.started.elapsed();
+            result.is_container = open.has_children;
+            if open.child_failed {
+                result.outcome = Outcome::Passed;
+            }
+        }
+        // A test that runs several times has failed if it ever did.
+        if !results.get(&test).is_some_and(TestResult::has_failed) {
+            results.insert(test, result);
+        }
+    }
+
+    /// The active tests, and how long each has been going.
+    pub fn running(&self) -> impl Iterator<Item = (&str, Duration)> {
+        let active = self.open.iter().filter(|test| self.active.contains(&test.name));
+        active.filter_map(|test| Some((&*test.name, test.since?.elapsed())))
+    }
+
+    /// The process has gone. Of several tests that were running, none can be blamed.
+    pub fn close(&mut self, results: &mut Results) {
+        if let [test] = &*self.active
+            && !self.open.iter().any(|open| open.child_failed && open.name == *test)
+        {
+            self.finish(test.clone(), TestResult::failed("its process ended before it did".into()), results);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn play(script: &str) -> (Roster, Results) {
+        let (mut roster, mut results) = (Roster::default(), Results::new());
+        for (verb, test) in script.split(' ').map(|step| (&step[..1], step[1..].to_string())) {
+            let message = match verb {
+                "+" => Message::Start { parent: test.rsplit_once('/').map(|(parent, _)| parent.into()), test },
+                "|" => Message::Pause { test },
+                ">" => Message::Resume { test },
+                "-" => Message::Finish { test, result: TestResult::default() },
+                _ => Message::Finish { test, result: TestResult::failed(String::new()) },
+            };
+            roster.hear(message, &mut results);
+        }
+        (roster, results)
+    }
+
+    #[test]
+    fn the_innermost_running_tests_are_active() {
+        assert_eq!(*play("+a +a/x").0.active, ["a/x"]);
+        assert_eq!(*play("+a +a/x -a/x").0.active, ["a"]);
+        assert_eq!(*play("+a |a +b |b +c -c >a >b").0.active, ["a", "b"]);
+    }
+
+    #[test]
+    fn a_parent_is_not_blamed_for_its_subtest() {
+        let (_, results) = play("+a +a/x !a/x !a");
+        assert!(results["a/x"].has_failed() && !results["a"].has_failed() && results["a"].is_container);
+    }
+
+    #[test]
+    fn a_crash_fails_a_test_only_if_it_ran_alone() {
+        for (script, failed) in [("+a", 1), ("+a +b", 0)] {
+            let (mut roster, mut results) = play(script);
+            roster.close(&mut results);
+            assert_eq!(results.values().filter(|result| result.has_failed()).count(), failed);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! One Postgres server: its preflight, and its proxy.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use cotenant_proxy::Endpoint;
+use cotenant_proxy::postgres::Proxy;
+use cotenant_scenarios::Scenario;
+use cotenant_scenarios::postgres::{Cause, DbError, Ledger, Server, Site};
+use parking_lot::Mutex;
+
+use super::daemon::Daemon;
+use super::ephemeral_postgres;
+use crate::address::PostgresAddress;
+use crate::exit::Failure;
+use crate::progress;
+use crate::settings::{EPHEMERAL, PostgresSource, Settings};
+
+const OLDEST_VERSION: u32 = 12;
+const SURVEY: &str =
+    "SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('transaction_read_only')";
+
+pub struct Postgres {
+    pub address: PostgresAddress,
+    /// The address that the suite's variables have for it.
+    pub known_as: Endpoint,
+    pub site: Arc<Site>,
+    pub proxy: Proxy,
+    _ephemeral: Option<Daemon>,
+}
+
+impl Postgres {
+    pub async fn start(
+        source: &PostgresSource,
+        settings: &Settings,
+        ledger: &Arc<Mutex<Ledger>>,
+        socket_directory: &Path,
+    ) -> Result<Self, Failure> {
+        let (address, known_as, ephemeral) = match source {
+            PostgresSource::Real(address) => (address.clone(), address.endpoint.clone(), None),
+            PostgresSource::Ephemeral { replaces } => {
+                let (address, daemon) = ephemeral_postgres::start(replaces.as_ref(), &settings.environment).await?;
+                let known_as = replaces.as_ref().unwrap_or(&address).endpoint.clone();
+                (address, known_as, Some(daemon))
+            }
+        };
+        let server =
+            if ephemeral.is_some() { Server { id: EPHEMERAL.into(), ..address.server() } } else { address.server() };
+        let version = preflight(&server, settings.scenarios.contains(&Scenario::Writer)).await?;
+        progress::line(
+            "postgres",
+            &format!("{version} at {}{}", address.endpoint, if ephemeral.is_some() { " (ephemeral)" } else { "" }),
+        );
+
+        // A socket's permissions may be all that guards the server, so its proxy is as private.
+        let listen = match &address.endpoint {
+            Endpoint::Tcp { .. } => Ok(Endpoint::loopback()),
+            Endpoint::Unix(path) => std::fs::create_dir_all(socket_directory)
+                .map(|()| Endpoint::Unix(socket_directory.join(path.file_name().unwrap_or_default()))),
+        };
+        let proxy = listen
+            .and_then(|listen| Proxy::start(&listen, address.endpoint.clone()))
+            .map_err(Failure::blocked("cannot open the proxy"))?;
+        Ok(Self { address, known_as, site: Site::new(server, ledger.clone()), proxy, _ephemeral: ephemeral })
+    }
+
+    pub fn failure(&self, error: &DbError) -> Failure {
+        failure(&self.site.server, error)
+    }
+}
+
+/// Returns the server's version.
+async fn preflight(server: &Server, will_write: bool) -> Result<String, Failure> {
+    let survey = async { server.connect(&server.database).await?.rows(SURVEY, &[]).await };
+    let mut answers = survey.await.map_err(|error| failure(server, &error))?.into_iter().flatten().flatten();
+    let (version, read_only) = (answers.next().unwrap_or_default(), answers.next().unwrap_or_default());
+    let major = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse().ok());
+    let at = &server.endpoint;
+    if major.is_some_and(|major: u32| major < OLDEST_VERSION) {
+        return Err(Failure::Blocked(format!(
+            "Postgres at {at} is version {version}, and cotenant needs {OLDEST_VERSION} or later"
+        )));
+    }
+    if will_write && read_only == "on" {
+        return Err(Failure::Blocked(format!(
+            "Postgres at {at} is read-only for user {}, so no neighbour can write. Name the primary",
+            server.user
+        )));
+    }
+    Ok(version)
+}
+
+fn failure(server: &Server, error: &DbError) -> Failure {
+    let at = &server.endpoint;
+    Failure::Blocked(match error.cause {
+        Cause::Credentials => format!(
+            "Postgres at {at} refused user {}: {error}. Check the password in the URL, PGPASSWORD or ~/.pgpass",
+            server.user
+        ),
+        Cause::NoDatabase => format!("Postgres at {at}: {error}. Create it, or name one that exists"),
+        Cause::Lost => format!("cannot reach Postgres at {at}: {error}. Start it, or use --postgres ephemeral"),
+        _ => format!("Postgres at {at}: {error}"),
+    })
+}

@@ -1,0 +1,98 @@
+//! One run of the suite: what was asked for, and what came of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use cotenant_scenarios::{Injections, Journal, Resource, Scenario};
+
+use crate::exit::Failure;
+use crate::runner::{Outcome, Results};
+use crate::services::Models;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub label: String,
+    /// Empty for a quiet run.
+    pub scenarios: Vec<Scenario>,
+    /// If given, the only tests to run.
+    pub selection: Option<Vec<String>>,
+    /// If given, the only resources to inject into.
+    pub focus: Option<BTreeSet<Resource>>,
+    /// Show the command's output as it comes.
+    pub live: bool,
+}
+
+#[derive(Default)]
+pub struct Trial {
+    /// Besides the tests, it has the command itself, which fails if it does so with no test to blame.
+    pub results: Results,
+    /// The tests that the runner can run alone, and whose traffic is known.
+    pub followed: BTreeSet<String>,
+    pub succeeded: bool,
+    /// Why some results are missing.
+    pub problem: Option<String>,
+    pub duration: Duration,
+    pub journal: Journal,
+    pub models: Models,
+    /// The end of the command's output.
+    pub tail: String,
+}
+
+/// Whatever can run the suite.
+pub trait Bench {
+    async fn run(&mut self, plan: Plan) -> Result<Trial, Failure>;
+}
+
+impl Plan {
+    pub fn new(label: &str, scenarios: &[Scenario]) -> Self {
+        Self { label: label.into(), scenarios: scenarios.into(), ..Self::default() }
+    }
+
+    pub fn only(self, tests: &[String]) -> Self {
+        Self { selection: Some(tests.into()), ..self }
+    }
+
+    pub fn focused_on(self, resource: &Resource) -> Self {
+        Self { focus: Some([resource.clone()].into()), ..self }
+    }
+}
+
+impl Trial {
+    /// The tests with this outcome, without the containers that merely stand for others.
+    pub fn tests(&self, outcome: Outcome) -> impl Iterator<Item = &String> {
+        self.results
+            .iter()
+            .filter(move |(_, result)| result.outcome == outcome && (!result.is_container || result.has_failed()))
+            .map(|(name, _)| name)
+    }
+
+    pub fn outcome(&self, test: &str) -> Option<Outcome> {
+        self.results.get(test).map(|result| result.outcome)
+    }
+
+    /// What was injected while `test`, or a test that it is part of, was running; or everything,
+    /// where that is not known. The likeliest cause of a failure comes first.
+    pub fn injected_into(&self, test: &str) -> Vec<(Resource, Injections)> {
+        let covers =
+            |other: &String| test.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        let is_followed = self.followed.contains(test);
+        self.injected_where(|tests| !is_followed || tests.iter().any(covers))
+    }
+
+    pub fn injected_anywhere(&self) -> Vec<(Resource, Injections)> {
+        self.injected_where(|_| true)
+    }
+
+    fn injected_where(&self, is_wanted: impl Fn(&[String]) -> bool) -> Vec<(Resource, Injections)> {
+        let mut merged: BTreeMap<Resource, Injections> = BTreeMap::new();
+        for ((_, resource), injections) in self.journal.injections.iter().filter(|((tests, _), _)| is_wanted(tests)) {
+            merged
+                .entry(resource.clone())
+                .and_modify(|earlier| earlier.merge(injections))
+                .or_insert_with(|| injections.clone());
+        }
+        let mut ranked: Vec<_> = merged.into_iter().collect();
+        ranked.sort_by_key(|(_, injections)| std::cmp::Reverse(injections.rank()));
+        ranked
+    }
+}

@@ -1,0 +1,77 @@
+//! From the evidence about one test to its verdict.
+
+use cotenant_scenarios::{Injections, Resource};
+use serde::{Deserialize, Serialize};
+
+use crate::runner::TestResult;
+
+pub const TRIALS: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Caught,
+    Survived,
+    NotExercised,
+    AlreadyFailing,
+    Unstable,
+}
+
+/// The evidence about a test that passed the rehearsal.
+#[derive(Clone, Debug, Default)]
+pub struct Case {
+    pub injections: u64,
+    pub trials: u32,
+    pub failures: u32,
+    /// The latest under a scenario.
+    pub failure: Option<TestResult>,
+    pub cause: Option<Cause>,
+    pub passed_control: bool,
+    /// Its failure in a quiet run of the whole suite, after the rehearsal.
+    pub second_quiet_failure: Option<TestResult>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cause {
+    pub resource: Resource,
+    pub injections: Injections,
+    /// The test failed with nothing else injected into.
+    pub is_certain: bool,
+    /// The trigger is known to be this test's, and not a sibling's.
+    pub is_own: bool,
+}
+
+impl Case {
+    /// `rows_were_left` says that cotenant could not take everything back, and so may itself be
+    /// the reason why a quiet run failed.
+    pub fn verdict(&self, rows_were_left: bool) -> Verdict {
+        let failed_every_trial = self.trials >= TRIALS && self.failures == self.trials;
+        match self.failures {
+            0 if self.trials > 0 && self.injections > 0 => Verdict::Survived,
+            0 => Verdict::NotExercised,
+            _ if failed_every_trial && self.passed_control && self.cause.is_some() => Verdict::Caught,
+            _ if failed_every_trial && self.second_quiet_failure.is_some() && !rows_were_left => Verdict::Caught,
+            _ => Verdict::Unstable,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_with_nothing_injected_is_no_finding() {
+        assert_eq!(
+            Case { trials: 3, failures: 3, passed_control: true, ..Case::default() }.verdict(false),
+            Verdict::Unstable
+        );
+    }
+
+    #[test]
+    fn leftovers_are_not_blamed_on_a_test_when_they_may_be_ours() {
+        let case =
+            Case { trials: 3, failures: 3, second_quiet_failure: Some(TestResult::default()), ..Case::default() };
+        assert_eq!((case.verdict(false), case.verdict(true)), (Verdict::Caught, Verdict::Unstable));
+    }
+}

@@ -1,0 +1,14 @@
+//! The wire under cotenant: framing, protocol state, events and gate points.
+//!
+//! A proxy forwards the bytes it was given and decodes copies of the few messages that say what
+//! the client is doing. What to make of them is up to the tap attached to it; this crate knows no
+//! scenario.
+
+mod net;
+pub mod postgres;
+mod switchboard;
+
+pub use net::{Endpoint, Origin, Peer};
+
+/// A future that a tap hands to the proxy.
+pub type BoxFuture<T> = std::pin::Pin<Box<dyn Future<Output = T> + Send>>;

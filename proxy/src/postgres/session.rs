@@ -1,0 +1,324 @@
+//! The state of one connection: frames in, events out. It touches no socket.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::frames::{Frame, take_string};
+use super::statement::{Prepared, decode_types, take_sql};
+use super::{Event, Hold, Outcome, SessionTap, Source, Statement, Transaction};
+
+/// A longer Query, Parse or Bind is streamed through unread.
+const LONGEST_STATEMENT: usize = 8 << 20;
+/// Enough of a `COPY FROM STDIN` to learn what its rows look like.
+const COPY_SAMPLE: usize = 64 << 10;
+const LONGEST_REPLY: usize = 256 << 10;
+const UNREADABLE: Event<'_> = Event::Unread { reason: "it is over 8 MiB or not UTF-8" };
+
+type Name = Box<[u8]>;
+
+/// A request that the server has yet to answer. It answers in order.
+enum Pending {
+    /// Defined at once, for the Bind that follows in the same batch, and undone on failure.
+    Parse {
+        name: Name,
+        replaced: Option<Prepared>,
+    },
+    Bind(Option<Statement>),
+    Describe {
+        statement: Option<Name>,
+    },
+    Execute(Option<Statement>),
+    Close,
+    Sync,
+    /// A simple query or a function call: both end with ReadyForQuery.
+    Query {
+        statement: Option<Statement>,
+        outcome: Outcome,
+    },
+    /// Gets no answer. It marks where the server starts to heed Sync again.
+    CopyEnd,
+}
+
+pub(super) struct Session {
+    tap: Box<dyn SessionTap>,
+    prepared: HashMap<Name, Prepared>,
+    portals: HashMap<Name, Statement>,
+    pending: VecDeque<Pending>,
+    statements: u64,
+    transaction: Transaction,
+    /// Extended-query messages have been sent since the last Sync.
+    in_batch: bool,
+    /// After an error in a batch, the server discards everything up to Sync.
+    discarding: bool,
+    copying_in: bool,
+    copy_sampled: usize,
+}
+
+impl Session {
+    pub fn new(tap: Box<dyn SessionTap>) -> Self {
+        Self {
+            tap,
+            prepared: HashMap::new(),
+            portals: HashMap::new(),
+            // Start-up ends with a ReadyForQuery of its own.
+            pending: VecDeque::from([Pending::Sync]),
+            statements: 0,
+            transaction: Transaction::Idle,
+            in_batch: false,
+            discarding: false,
+            copying_in: false,
+            copy_sampled: 0,
+        }
+    }
+
+    pub fn wanted_of_request(&self, tag: u8) -> usize {
+        match tag {
+            b'Q' | b'P' | b'B' | b'D' | b'E' | b'C' => LONGEST_STATEMENT,
+            b'd' => COPY_SAMPLE - self.copy_sampled,
+            _ => 0,
+        }
+    }
+
+    pub fn wanted_of_reply(tag: u8) -> usize {
+        match tag {
+            b'C' | b'K' | b'Z' | b't' => LONGEST_REPLY,
+            _ => 0,
+        }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub fn in_batch(&self) -> bool {
+        self.in_batch
+    }
+
+    /// The state that the next statement will run in, once the session is drained.
+    pub fn transaction(&self) -> Transaction {
+        if self.discarding { Transaction::Failed } else { self.transaction }
+    }
+
+    /// An error that the session did not see has put the server in its discarding state.
+    pub fn batch_failed(&mut self) {
+        self.discarding = true;
+    }
+
+    /// Reads a frame from the client. It counts as sent only once [`Self::send`] has had it.
+    pub fn request(&mut self, frame: Frame<'_>) -> (Request, Option<Hold>) {
+        let mut body = frame.body;
+        let pending = match frame.tag {
+            b'S' if self.copying_in => None,
+            b'S' => Some(Pending::Sync),
+            _ if self.discarding => None,
+            b'Q' => Some(self.query(body)),
+            b'F' => Some(Pending::Query { statement: None, outcome: Outcome::Done { rows: 0 } }),
+            b'P' => Some(self.parse(body)),
+            b'B' => Some(Pending::Bind(self.bind(frame))),
+            b'E' => Some(Pending::Execute(take_string(&mut body).and_then(|portal| self.portals.remove(portal)))),
+            b'D' => Some(Pending::Describe { statement: statement_name(body).map(Name::from) }),
+            b'C' => {
+                statement_name(body).and_then(|name| self.prepared.remove(name));
+                Some(Pending::Close)
+            }
+            b'd' if !body.is_empty() => {
+                self.copy_sampled += body.len();
+                self.tap.event(Event::CopyData(body));
+                None
+            }
+            b'c' | b'f' => {
+                self.copying_in = false;
+                self.copy_sampled = 0;
+                (!self.pending.is_empty()).then_some(Pending::CopyEnd)
+            }
+            _ => None,
+        };
+        let hold = match &pending {
+            Some(Pending::Bind(Some(statement)) | Pending::Query { statement: Some(statement), .. }) => {
+                self.tap.gate(statement)
+            }
+            _ => None,
+        };
+        (Request(pending), hold)
+    }
+
+    pub fn send(&mut self, Request(pending): Request) {
+        let Some(pending) = pending else { return };
+        match pending {
+            Pending::Sync => (self.in_batch, self.discarding) = (false, false),
+            // The batch failed while this request was held.
+            _ if self.discarding => return self.abandon(pending),
+            Pending::Query { .. } => self.in_batch = false,
+            Pending::CopyEnd => {}
+            _ => self.in_batch = true,
+        }
+        self.pending.push_back(pending);
+    }
+
+    fn statement(&mut self, source: Source, bind: &[u8], types: Arc<[u32]>) -> Statement {
+        self.statements += 1;
+        Statement { number: self.statements, source, bind: Bytes::copy_from_slice(bind), types }
+    }
+
+    fn query(&mut self, mut body: &[u8]) -> Pending {
+        self.prepared.remove(&b""[..]);
+        let statement = take_sql(&mut body).map(|sql| self.statement(Source::Sql(sql), &[], Arc::default()));
+        if statement.is_none() {
+            self.tap.event(UNREADABLE);
+        }
+        Pending::Query { statement, outcome: Outcome::Done { rows: 0 } }
+    }
+
+    fn parse(&mut self, mut body: &[u8]) -> Pending {
+        let name = Name::from(take_string(&mut body).unwrap_or_default());
+        let replaced = self.prepared.insert(name.clone(), Prepared::decode(body));
+        Pending::Parse { name, replaced }
+    }
+
+    fn bind(&mut self, frame: Frame<'_>) -> Option<Statement> {
+        let mut body = frame.body;
+        let (portal, name) = (take_string(&mut body)?, take_string(&mut body)?);
+        let (source, types) = match self.prepared.get(name) {
+            Some(Prepared { sql: Some(sql), types }) => (Source::Sql(sql.clone()), types.clone()),
+            Some(Prepared { sql: None, .. }) => {
+                self.portals.remove(portal);
+                self.tap.event(UNREADABLE);
+                return None;
+            }
+            None => (Source::Prepared(String::from_utf8_lossy(name).into()), Arc::default()),
+        };
+        let statement = self.statement(source, if frame.truncated { &[] } else { body }, types);
+        self.portals.insert(portal.into(), statement.clone());
+        Some(statement)
+    }
+
+    /// Reads a frame from the server.
+    pub fn reply(&mut self, frame: Frame<'_>) {
+        match (frame.tag, self.pending.front_mut()) {
+            (b'Z', _) => self.ready(frame.body),
+            (b'G', _) => self.copy_in_began(),
+            (b'E', _) => self.error(),
+            (b'C', _) => self.command_complete(frame.body),
+            (b'I' | b's', Some(Pending::Execute(_))) => self.answered(Outcome::Done { rows: 0 }),
+            (b't', Some(Pending::Describe { statement: Some(name) })) => {
+                if let Some(prepared) = self.prepared.get_mut(name) {
+                    prepared.types = decode_types(frame.body);
+                }
+            }
+            (b'1', Some(Pending::Parse { .. }))
+            | (b'2', Some(Pending::Bind(_)))
+            | (b'3', Some(Pending::Close))
+            | (b'T' | b'n', Some(Pending::Describe { .. })) => {
+                self.pop();
+            }
+            _ => {}
+        }
+    }
+
+    fn pop(&mut self) -> Option<Pending> {
+        let front = self.pending.pop_front();
+        while self.pending.pop_front_if(|next| matches!(next, Pending::CopyEnd)).is_some() {}
+        front
+    }
+
+    fn answered(&mut self, outcome: Outcome) {
+        if let Some(Pending::Execute(Some(statement))) = self.pop() {
+            self.tap.event(Event::Finished { statement: &statement, outcome });
+        }
+    }
+
+    fn command_complete(&mut self, mut body: &[u8]) {
+        let tag = take_string(&mut body).and_then(|tag| str::from_utf8(tag).ok()).unwrap_or_default();
+        if matches!(tag, "DEALLOCATE ALL" | "DISCARD ALL") {
+            // Statements parsed later in the pipeline are still to come, and so is the unnamed one.
+            let pending = &self.pending;
+            self.prepared.retain(|kept, _| {
+                kept.is_empty()
+                    || pending.iter().any(|request| matches!(request, Pending::Parse { name, .. } if name == kept))
+            });
+        }
+        let count = tag.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0);
+        match self.pending.front_mut() {
+            Some(Pending::Execute(_)) => self.answered(Outcome::Done { rows: count }),
+            Some(Pending::Query { outcome: Outcome::Done { rows }, .. }) => *rows = rows.saturating_add(count),
+            _ => {}
+        }
+    }
+
+    /// The server ignores Sync until the copy ends, and clients do send one ahead of the data.
+    fn copy_in_began(&mut self) {
+        let mut copying = true;
+        self.pending.retain(|request| {
+            copying &= !matches!(request, Pending::CopyEnd);
+            !(copying && matches!(request, Pending::Sync))
+        });
+        self.copying_in = copying;
+        self.in_batch |= copying && matches!(self.pending.front(), Some(Pending::Execute(_)));
+    }
+
+    fn error(&mut self) {
+        self.copying_in = false;
+        match self.pending.front_mut() {
+            None | Some(Pending::Sync) => {}
+            Some(Pending::Query { outcome, .. }) => *outcome = Outcome::Failed,
+            Some(_) => {
+                let sync = self.pending.iter().position(|request| matches!(request, Pending::Sync));
+                self.discarding = sync.is_none();
+                let lost: Vec<_> = self.pending.drain(..sync.unwrap_or(self.pending.len())).collect();
+                // Last first, so that each Parse restores what stood before it.
+                lost.into_iter().rev().for_each(|request| self.abandon(request));
+            }
+        }
+    }
+
+    fn abandon(&mut self, request: Pending) {
+        match request {
+            Pending::Parse { name, replaced: Some(earlier) } if !name.is_empty() => {
+                self.prepared.insert(name, earlier);
+            }
+            // The unnamed statement may have been parsed anew in a later batch.
+            Pending::Parse { name, .. } if !name.is_empty() => {
+                self.prepared.remove(&name);
+            }
+            Pending::Execute(Some(statement)) | Pending::Query { statement: Some(statement), .. } => {
+                self.tap.event(Event::Finished { statement: &statement, outcome: Outcome::Failed });
+            }
+            _ => {}
+        }
+    }
+
+    fn ready(&mut self, mut body: &[u8]) {
+        self.transaction = match body.try_get_u8() {
+            Ok(b'T') => Transaction::Open,
+            Ok(b'E') => Transaction::Failed,
+            _ => Transaction::Idle,
+        };
+        while let Some(request) = self.pop() {
+            match request {
+                Pending::Query { statement: Some(statement), outcome } => {
+                    self.tap.event(Event::Finished { statement: &statement, outcome })
+                }
+                Pending::Query { .. } | Pending::Sync => {}
+                _ => continue,
+            }
+            break;
+        }
+        if self.transaction == Transaction::Idle && self.pending.is_empty() {
+            self.portals.clear();
+        }
+        self.tap.event(Event::Ready(self.transaction));
+    }
+}
+
+/// A frame from the client that has been read but not yet sent on.
+pub(super) struct Request(Option<Pending>);
+
+/// The name in a Describe or Close, if it names a statement rather than a portal.
+fn statement_name(body: &[u8]) -> Option<&[u8]> {
+    take_string(&mut body.strip_prefix(b"S")?)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,114 @@
+//! A statement as the client sent it. Its parameters are decoded only when asked for.
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::frames::take_string;
+
+#[derive(Clone, Debug)]
+pub struct Statement {
+    /// Counts up from 1 on each connection, and ties an event to its gate.
+    pub number: u64,
+    pub source: Source,
+    /// The Bind message from its format codes on. Empty for a simple query.
+    pub(super) bind: Bytes,
+    pub(super) types: Arc<[u32]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Sql(Arc<str>),
+    /// A name that no Parse gave. The SQL command `PREPARE` makes such statements.
+    Prepared(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parameter<'a> {
+    Null,
+    Text(&'a [u8]),
+    /// `type_oid` is 0 where the client let the server infer it and never asked.
+    Binary {
+        type_oid: u32,
+        bytes: &'a [u8],
+    },
+}
+
+impl Statement {
+    /// The values of `$1`, `$2` and so on. A malformed Bind has none.
+    pub fn parameters(&self) -> Vec<Parameter<'_>> {
+        self.decode_parameters().unwrap_or_default()
+    }
+
+    fn decode_parameters(&self) -> Option<Vec<Parameter<'_>>> {
+        let mut body = &self.bind[..];
+        let format_count = usize::from(body.try_get_u16().ok()?);
+        let formats = body.split_off(..format_count * 2)?;
+        (0..usize::from(body.try_get_u16().ok()?))
+            .map(|index| {
+                let Ok(length) = usize::try_from(body.try_get_i32().ok()?) else {
+                    return Some(Parameter::Null);
+                };
+                let bytes = body.split_off(..length)?;
+                // A single format code applies to every parameter.
+                let slot = if format_count == 1 { 0 } else { index };
+                Some(match formats.get(slot * 2 + 1) {
+                    Some(1) => Parameter::Binary { type_oid: self.types.get(index).copied().unwrap_or(0), bytes },
+                    _ => Parameter::Text(bytes),
+                })
+            })
+            .collect()
+    }
+}
+
+/// What a Parse message defined.
+#[derive(Clone, Debug)]
+pub(super) struct Prepared {
+    /// `None` if the text is too long or not UTF-8.
+    pub sql: Option<Arc<str>>,
+    pub types: Arc<[u32]>,
+}
+
+impl Prepared {
+    /// Decodes what follows the name in a Parse message.
+    pub fn decode(mut body: &[u8]) -> Self {
+        Self { sql: take_sql(&mut body), types: decode_types(body) }
+    }
+}
+
+pub(super) fn take_sql(body: &mut &[u8]) -> Option<Arc<str>> {
+    Some(str::from_utf8(take_string(body)?).ok()?.into())
+}
+
+/// Decodes a counted list of type oids. The count is not trusted.
+pub(super) fn decode_types(body: &[u8]) -> Arc<[u32]> {
+    let (oids, _) = body.get(2..).unwrap_or_default().as_chunks();
+    oids.iter().copied().map(u32::from_be_bytes).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bound(bind: &'static [u8]) -> Statement {
+        Statement { number: 1, source: Source::Sql("".into()), bind: Bytes::from_static(bind), types: Arc::new([23]) }
+    }
+
+    #[test]
+    fn one_format_code_covers_every_parameter() {
+        let statement = bound(b"\0\x01\0\x01\0\x03\0\0\0\x01a\xff\xff\xff\xff\0\0\0\x01b");
+        assert_eq!(
+            statement.parameters(),
+            [
+                Parameter::Binary { type_oid: 23, bytes: b"a" },
+                Parameter::Null,
+                Parameter::Binary { type_oid: 0, bytes: b"b" }
+            ]
+        );
+    }
+
+    #[test]
+    fn a_bind_that_lies_about_a_length_has_no_parameters() {
+        assert_eq!(bound(b"\0\0\0\x01\x7f\xff\xff\xffa").parameters(), []);
+    }
+}

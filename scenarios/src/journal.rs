@@ -1,0 +1,141 @@
+//! What happened on the wire during one pass. It grows with tests and resources, not with traffic.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Scenario, Tests};
+
+/// Something that tests can share, such as `table:public.orders`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Resource(String);
+
+impl Resource {
+    pub fn table(name: &str) -> Self {
+        Self(format!("table:{name}"))
+    }
+
+    /// Without its kind.
+    pub fn name(&self) -> &str {
+        self.0.split_once(':').map_or(&self.0, |(_, name)| name)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Journal {
+    /// Statements that went through the proxy.
+    pub traffic: u64,
+    pub injections: BTreeMap<(Tests, Resource), Injections>,
+    pub skips: BTreeMap<Skip, u64>,
+    /// What was deliberately left alone, and why.
+    pub spared: BTreeMap<Resource, String>,
+    /// Limits of cotenant that the suite met.
+    pub limits: BTreeSet<String>,
+    /// Failures of cotenant or of the servers, which make the pass's results worthless.
+    pub faults: BTreeSet<String>,
+    /// How long clients were kept waiting. It is not counted against a timeout.
+    pub held: Duration,
+    pub receipt: Receipt,
+    injected_so_far: u64,
+}
+
+/// All that was injected into one resource on behalf of one test.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Injections {
+    pub scenario: Scenario,
+    pub count: u64,
+    /// The operation most likely to have noticed: the last of the most relevant.
+    pub trigger: String,
+    pub relevance: Relevance,
+    /// What the test could select its own data by.
+    pub scope_by: Option<String>,
+    /// When that operation came, counted in injections.
+    pub moment: u64,
+}
+
+/// How likely an operation is to notice what was injected ahead of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Relevance {
+    /// It asks for a key of its own, or reads nothing.
+    Keyed,
+    UnkeyedWrite,
+    UnkeyedRead,
+}
+
+/// An injection that was due and did not happen.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Skip {
+    pub resource: Resource,
+    pub reason: String,
+}
+
+/// What became of the foreign rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub inserted: u64,
+    /// Inserted by triggers in answer to the neighbour.
+    pub derived: u64,
+    pub removed: u64,
+    /// Already gone: the suite deleted them or dropped their table.
+    pub vanished: u64,
+    /// One line for each table and reason.
+    pub left_behind: Vec<String>,
+}
+
+impl Journal {
+    pub fn injected(&mut self, tests: &Tests, resource: Resource, latest: Injections) {
+        self.injected_so_far += latest.count;
+        let latest = Injections { moment: self.injected_so_far, ..latest };
+        self.injections.entry((tests.clone(), resource)).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
+    }
+
+    pub(crate) fn skipped(&mut self, resource: Resource, reason: String) {
+        *self.skips.entry(Skip { resource, reason }).or_default() += 1;
+    }
+
+    pub fn injection_count(&self) -> u64 {
+        self.injected_so_far
+    }
+}
+
+impl Injections {
+    pub fn one(scenario: Scenario, trigger: &str, relevance: Relevance) -> Self {
+        Self { scenario, count: 1, trigger: trigger.into(), relevance, scope_by: None, moment: 0 }
+    }
+
+    /// Greater for the likelier cause of a failure.
+    pub fn rank(&self) -> (Relevance, u64) {
+        (self.relevance, self.moment)
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        let count = self.count + other.count;
+        if other.rank() > self.rank() {
+            self.clone_from(other);
+        }
+        self.count = count;
+    }
+}
+
+impl Receipt {
+    pub fn merge(&mut self, other: Self) {
+        self.inserted += other.inserted;
+        self.derived += other.derived;
+        self.removed += other.removed;
+        self.vanished += other.vanished;
+        self.left_behind.extend(other.left_behind);
+    }
+}

@@ -1,0 +1,18 @@
+//! The neighbour that the tests forgot.
+//!
+//! Every run of a suite is a [`Pass`]. A quiet one, the rehearsal, teaches a model of what the
+//! suite writes and reads. In the others a [`Scenario`] uses that model to interfere, and writes
+//! what it did in the pass's [`Journal`].
+
+mod journal;
+mod mint;
+mod pass;
+pub mod postgres;
+mod rules;
+mod scenario;
+mod writer;
+
+pub use journal::{Injections, Journal, Receipt, Relevance, Resource, Skip};
+pub use pass::{Pass, Tests, Witness};
+pub use rules::{Claim, ColumnRule, Rules, TableRule};
+pub use scenario::{FindingKind, Scenario};

@@ -1,0 +1,128 @@
+//! The foreign rows that exist or may exist, on disk before each is committed.
+//!
+//! The file is JSON Lines: a header with the format's version, then one entry a line.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    version: u32,
+}
+
+/// Where a foreign row is, and how to know it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Entry {
+    pub server: String,
+    pub database: String,
+    pub table: String,
+    pub table_oid: u32,
+    /// Its primary key, if the table has one. A key alone proves nothing: it may be used again.
+    pub key: BTreeMap<String, String>,
+    /// Values that only this row can have. They outlast updates.
+    pub marks: BTreeMap<String, String>,
+    /// The transaction that wrote it and a hash of its contents. They last until it is updated.
+    pub xmin: String,
+    pub digest: String,
+    /// The table's file, which TRUNCATE replaces.
+    pub filenode: Option<String>,
+}
+
+pub struct Ledger {
+    path: PathBuf,
+    file: File,
+    entries: Vec<Entry>,
+}
+
+impl Ledger {
+    /// Opens the ledger at `path`, with whatever an earlier process left in it.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let entries = match fs::read(path) {
+            Ok(bytes) => parse(&bytes).map_err(|reason| io::Error::new(io::ErrorKind::InvalidData, reason))?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => vec![],
+            Err(error) => return Err(error),
+        };
+        Ok(Self { path: path.into(), file: rewrite(path, &entries)?, entries })
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub(crate) fn record(&mut self, entries: &[Entry]) -> io::Result<()> {
+        self.file.write_all(&lines(entries)?)?;
+        self.entries.extend_from_slice(entries);
+        Ok(())
+    }
+
+    /// Strikes out the entries that `is_settled` accepts.
+    pub fn strike(&mut self, is_settled: impl Fn(&Entry) -> bool) -> io::Result<()> {
+        self.entries.retain(|entry| !is_settled(entry));
+        self.file = rewrite(&self.path, &self.entries)?;
+        Ok(())
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
+    // A last line without its end was cut short, so its row was never committed.
+    let mut lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
+    let Some(header) = lines.next() else { return Ok(vec![]) };
+    let Header { version } =
+        serde_json::from_slice(header).map_err(|error| format!("line 1 is not a ledger's header: {error}"))?;
+    if version != VERSION {
+        return Err(format!("it has format version {version}, and this cotenant reads version {VERSION}"));
+    }
+    let entries = lines.zip(2..).filter(|(line, _)| !line.trim_ascii().is_empty());
+    entries
+        .map(|(line, number)| {
+            serde_json::from_slice(line).map_err(|error| format!("line {number} is damaged: {error}"))
+        })
+        .collect()
+}
+
+fn lines<T: Serialize>(items: &[T]) -> io::Result<Vec<u8>> {
+    let mut out = vec![];
+    for item in items {
+        serde_json::to_writer(&mut out, item)?;
+        out.push(b'\n');
+    }
+    Ok(out)
+}
+
+/// Replaces the file in one step, and returns it open for appending.
+fn rewrite(path: &Path, entries: &[Entry]) -> io::Result<File> {
+    let draft = path.with_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(&[lines(&[Header { version: VERSION }])?, lines(entries)?].concat())?;
+    fs::rename(draft, path)?;
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = concat!(
+        "{\"version\":1}\n",
+        r#"{"server":"db:5432","database":"app","table":"public.t","table_oid":7,"key":{"id":"1"},"marks":{},"xmin":"9","digest":"d","filenode":null}"#,
+        "\n"
+    );
+
+    #[test]
+    fn version_1_opens_and_a_torn_last_line_is_dropped() {
+        let entries = parse(format!("{STORED}{{\"server\":\"db").as_bytes()).unwrap();
+        assert_eq!(entries.iter().map(|entry| &entry.key["id"]).collect::<Vec<_>>(), ["1"]);
+    }
+
+    #[test]
+    fn damage_and_unknown_versions_are_refused_by_name() {
+        assert!(parse(format!("{STORED}oops\n").as_bytes()).unwrap_err().contains("line 3"));
+        assert!(parse(b"{\"version\":2}\n").unwrap_err().contains("version 2"));
+    }
+}

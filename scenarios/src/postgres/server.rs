@@ -1,0 +1,196 @@
+//! cotenant's own connections to the real server.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use cotenant_proxy::Endpoint;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Config, NoTls, Row};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_PORT: u16 = 5432;
+
+/// The neighbour waits for a test's lock only briefly: the proxy is holding that test, which is a
+/// deadlock that Postgres cannot see. It stays out of serializable transactions' conflicts, and
+/// skips the wait for the disk, which visibility does not need.
+const SETTINGS: &str = "SET lock_timeout = '30ms'; SET statement_timeout = '30s'; SET synchronous_commit = off; \
+    SET default_transaction_isolation = 'read committed'; SET DateStyle = ISO; SET jit = off";
+
+/// A real server and the credentials to use on it.
+#[derive(Clone)]
+pub struct Server {
+    /// Names the server in the ledger and the rehearsal. It holds no secret.
+    pub id: String,
+    pub endpoint: Endpoint,
+    pub user: String,
+    pub password: Option<String>,
+    pub database: String,
+    pub options: Option<String>,
+}
+
+impl Server {
+    pub async fn connect(&self, database: &str) -> Result<Connection, DbError> {
+        let mut config = Config::new();
+        config.user(&self.user).dbname(database).application_name("cotenant");
+        match &self.endpoint {
+            Endpoint::Tcp { host, port } => config.host(host).port(*port),
+            Endpoint::Unix(path) => {
+                let port = path.extension().and_then(|port| port.to_str()?.parse().ok());
+                config.host_path(path.parent().unwrap_or(path)).port(port.unwrap_or(DEFAULT_PORT))
+            }
+        };
+        if let Some(password) = &self.password {
+            config.password(password);
+        }
+        if let Some(options) = &self.options {
+            config.options(options);
+        }
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, config.connect(NoTls)).await;
+        let (client, connection) =
+            connecting.map_err(|_| DbError::lost(format!("no answer within {CONNECT_TIMEOUT:?}")))??;
+        tokio::spawn(connection);
+        client.batch_execute(SETTINGS).await?;
+        Ok(Connection(client))
+    }
+}
+
+/// Passes every value as a parameter in text form and reads every result as text, so that one
+/// code path serves all column types.
+pub struct Connection(Client);
+
+impl Connection {
+    pub async fn run(&self, sql: &str) -> Result<(), DbError> {
+        Ok(self.0.batch_execute(sql).await?)
+    }
+
+    /// Every column of `sql` must be of type text.
+    pub async fn rows(&self, sql: &str, parameters: &[String]) -> Result<Vec<Vec<Option<String>>>, DbError> {
+        let wire: Vec<_> = parameters.iter().map(|text| Wire(Format::Text, text.as_bytes())).collect();
+        let typed: Vec<_> = wire.iter().map(|value| (value as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
+        self.0.query_typed(sql, &typed).await?.iter().map(texts).collect()
+    }
+
+    /// The first column of the first row.
+    pub async fn value(&self, sql: &str, parameters: &[String]) -> Result<Option<String>, DbError> {
+        Ok(self.rows(sql, parameters).await?.into_iter().flatten().next().flatten())
+    }
+
+    /// The result of a query that builds one JSON document, or none.
+    pub(crate) async fn document<T: serde::de::DeserializeOwned>(
+        &self,
+        sql: &str,
+        parameters: &[String],
+    ) -> Result<Option<T>, DbError> {
+        let text = self.value(sql, parameters).await?;
+        text.map(|text| serde_json::from_str(&text))
+            .transpose()
+            .map_err(|error| DbError::refused(format!("unexpected catalog: {error}")))
+    }
+
+    /// Has the server turn a value in binary format into text.
+    pub(crate) async fn spell(&self, type_oid: u32, bytes: &[u8]) -> Result<Option<String>, DbError> {
+        let of_type = Type::new(String::new(), type_oid, Kind::Simple, String::new());
+        let row = self.0.query_typed_one("SELECT $1::text", &[(&Wire(Format::Binary, bytes), of_type)]).await?;
+        Ok(row.try_get(0)?)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+fn texts(row: &Row) -> Result<Vec<Option<String>>, DbError> {
+    (0..row.len()).map(|column| Ok(row.try_get(column)?)).collect()
+}
+
+pub fn quote(identifier: &str) -> String {
+    format!("\"{}\"", identifier.replace('"', "\"\""))
+}
+
+/// Collects a statement's parameters while its text is built.
+#[derive(Default)]
+pub(crate) struct Parameters(pub Vec<String>);
+
+impl Parameters {
+    /// Returns the placeholder for `value`.
+    pub fn add(&mut self, value: &str) -> String {
+        self.0.push(value.into());
+        format!("${}", self.0.len())
+    }
+}
+
+#[derive(Debug)]
+struct Wire<'a>(Format, &'a [u8]);
+
+impl ToSql for Wire<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        out.extend_from_slice(self.1);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        self.0
+    }
+
+    to_sql_checked!();
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct DbError {
+    pub cause: Cause,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The server cannot be reached or has gone.
+    Lost,
+    Credentials,
+    NoDatabase,
+    Locked,
+    /// A value broke a constraint or did not fit its type. Another might do.
+    BadValue,
+    /// Anything else that the server, or cotenant's own caution, ruled out.
+    Refused,
+}
+
+impl DbError {
+    pub(crate) fn lost(message: String) -> Self {
+        Self { cause: Cause::Lost, message }
+    }
+
+    pub(crate) fn refused(message: impl Into<String>) -> Self {
+        Self { cause: Cause::Refused, message: message.into() }
+    }
+}
+
+impl From<tokio_postgres::Error> for DbError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(reply) = error.as_db_error() else {
+            let message = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+            return Self {
+                cause: if message.contains("password") { Cause::Credentials } else { Cause::Lost },
+                message,
+            };
+        };
+        let cause = match reply.code() {
+            &SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED => Cause::Locked,
+            &SqlState::INVALID_CATALOG_NAME => Cause::NoDatabase,
+            &SqlState::QUERY_CANCELED => Cause::Refused,
+            code => match code.code().get(..2) {
+                Some("22" | "23") => Cause::BadValue,
+                Some("28") => Cause::Credentials,
+                Some("08" | "53" | "57") => Cause::Lost,
+                _ => Cause::Refused,
+            },
+        };
+        Self { cause, message: reply.message().into() }
+    }
+}

@@ -1,0 +1,152 @@
+//! Turns the filters of a query into conditions on single columns.
+
+use squawk_syntax::ast::{self, AstNode, BinOp};
+use squawk_syntax::{SyntaxKind as K, SyntaxNode};
+
+use super::statements::{child, identifier, unwrapped};
+use super::{Condition, Datum, Operand, Test};
+
+const FILTERS: [K; 4] = [K::WHERE_CLAUSE, K::ON_CLAUSE, K::HAVING_CLAUSE, K::FILTER_CLAUSE];
+
+#[derive(Default)]
+pub(super) struct Filters {
+    /// Each with the qualifier that its column was written with.
+    pub conditions: Vec<(Option<String>, Condition)>,
+    pub words: Vec<String>,
+}
+
+struct Column {
+    qualifier: Option<String>,
+    name: String,
+}
+
+impl Filters {
+    pub fn of(query: &SyntaxNode) -> Self {
+        let mut filters = Self::default();
+        for clause in query.descendants().filter(|node| FILTERS.contains(&node.kind())) {
+            for expression in clause.children() {
+                filters.add(&expression, clause.kind() != K::FILTER_CLAUSE);
+            }
+        }
+        filters
+    }
+
+    fn add(&mut self, node: &SyntaxNode, required: bool) {
+        let node = unwrapped(node);
+        let understood = match node.kind() {
+            K::BIN_EXPR => self.add_binary(&node, required),
+            K::BETWEEN_EXPR => self.add_between(&node, required),
+            K::PREFIX_EXPR if node.first_token().is_some_and(|token| token.kind() == K::NOT_KW) => {
+                node.first_child().and_then(|flag| self.add_flag(&flag, false, required))
+            }
+            _ => self.add_flag(&node, true, required),
+        };
+        if understood.is_none() {
+            self.add_opaque(&node, required);
+        }
+    }
+
+    fn push(&mut self, column: Column, test: Test, operands: Vec<Operand>, required: bool) {
+        self.conditions.push((column.qualifier, Condition { column: column.name, test, operands, required }));
+    }
+
+    fn add_flag(&mut self, node: &SyntaxNode, value: bool, required: bool) -> Option<()> {
+        self.push(column(node)?, Test::OneOf, vec![Operand::Value(Datum::Text(value.to_string()))], required);
+        Some(())
+    }
+
+    fn add_between(&mut self, node: &SyntaxNode, required: bool) -> Option<()> {
+        let between = ast::BetweenExpr::cast(node.clone()).filter(|between| between.not_token().is_none())?;
+        let bounds =
+            [(Test::Above { strictly: false }, between.start()?), (Test::Below { strictly: false }, between.end()?)];
+        for (test, bound) in bounds {
+            self.push(column(between.target()?.syntax())?, test, vec![Operand::of(bound.syntax())], required);
+        }
+        Some(())
+    }
+
+    fn add_binary(&mut self, node: &SyntaxNode, required: bool) -> Option<()> {
+        let expression = ast::BinExpr::cast(node.clone())?;
+        let (left, operator, right) =
+            (expression.lhs()?.syntax().clone(), expression.op()?, expression.rhs()?.syntax().clone());
+        if let BinOp::And(_) | BinOp::Or(_) = operator {
+            let required = required && matches!(operator, BinOp::And(_));
+            self.add(&left, required);
+            self.add(&right, required);
+            return Some(());
+        }
+        let (column, other, flipped) = match (column(&left), column(&right)) {
+            (Some(left), Some(right)) => {
+                if let BinOp::Eq(_) = operator {
+                    self.push(left, Test::Joins, vec![], required);
+                    self.push(right, Test::Joins, vec![], required);
+                }
+                return Some(());
+            }
+            (Some(column), None) => (column, right, false),
+            (None, Some(column)) => (column, left, true),
+            (None, None) => return None,
+        };
+        let array = child(&other, K::ANY_FN).or_else(|| child(&other, K::ALL_FN)).and_then(|any| any.first_child());
+        let operands = Operand::list(array.as_ref().unwrap_or(&other), array.is_some());
+        let is_null = operands == [Operand::Value(Datum::Null)];
+        let above = |upward: bool, strictly| {
+            if upward != flipped { Test::Above { strictly } } else { Test::Below { strictly } }
+        };
+        let test = match operator {
+            BinOp::Is(_) if is_null => Test::IsNull,
+            BinOp::IsNot(_) if is_null => Test::NotNull,
+            BinOp::Eq(_) | BinOp::In(_) | BinOp::Is(_) | BinOp::IsNotDistinctFrom(_) => Test::OneOf,
+            BinOp::Neq(_) | BinOp::Neqb(_) | BinOp::NotIn(_) | BinOp::IsNot(_) | BinOp::IsDistinctFrom(_) => {
+                Test::NoneOf
+            }
+            BinOp::RAngle(_) => above(true, true),
+            BinOp::Gteq(_) => above(true, false),
+            BinOp::LAngle(_) => above(false, true),
+            BinOp::Lteq(_) => above(false, false),
+            _ => return None,
+        };
+        self.push(column, test, operands, required);
+        // As in `$1 = ANY(tags)`, where the other side holds a column too.
+        self.add_opaque(&other, required);
+        Some(())
+    }
+
+    /// Marks every column in `node` as tested in some way. Subqueries have filters of their own.
+    fn add_opaque(&mut self, node: &SyntaxNode, required: bool) {
+        if let Some(column) = column(node) {
+            return self.push(column, Test::Other, vec![], required);
+        }
+        match node.kind() {
+            K::SELECT => {}
+            K::LITERAL => {
+                let in_operator = node.parent().is_some_and(|parent| child(&parent, K::CUSTOM_OP).is_some());
+                self.words.extend(
+                    ast::Literal::cast(node.clone()).filter(|_| in_operator).and_then(|word| word.string_value()),
+                );
+            }
+            kind => {
+                let is_function_name =
+                    |part: &SyntaxNode| kind == K::CALL_EXPR && matches!(part.kind(), K::NAME_REF | K::FIELD_EXPR);
+                node.children()
+                    .filter(|part| !is_function_name(part))
+                    .for_each(|part| self.add_opaque(&part, required));
+            }
+        }
+    }
+}
+
+fn column(node: &SyntaxNode) -> Option<Column> {
+    let node = unwrapped(node);
+    match node.kind() {
+        K::NAME_REF if Operand::of(&node) != Operand::Value(Datum::Now) => {
+            Some(Column { qualifier: None, name: identifier(&node) })
+        }
+        K::FIELD_EXPR => {
+            let base = node.first_child()?;
+            let qualifier = if base.kind() == K::FIELD_EXPR { base.last_child()? } else { base };
+            Some(Column { qualifier: Some(identifier(&qualifier)), name: identifier(&node.last_child()?) })
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,159 @@
+//! What a piece of SQL reads and writes, as far as its text tells.
+
+mod conditions;
+mod copy;
+mod operand;
+mod statements;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use squawk_syntax::SourceFile;
+
+pub use copy::CopyFormat;
+pub use operand::{Datum, Operand};
+
+/// Past any of these limits only the start of a text is read, and only for what it writes.
+const LONGEST_SQL: usize = 256 << 10;
+const DEEPEST_PARENTHESES: usize = 200;
+const MOST_CONNECTIVES: usize = 2000;
+const START: usize = 4 << 10;
+/// The parser recurses once per level of nesting, and a level can be a single character.
+const STACK_PER_BYTE: usize = 4 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Analysis {
+    pub commands: usize,
+    pub reads: Vec<Read>,
+    pub writes: Vec<Write>,
+    /// The names of the functions and procedures called.
+    pub calls: Vec<String>,
+    /// String literals in filters that are not a plain comparison, such as JSON keys.
+    pub filter_words: Vec<String>,
+    pub prepares: Vec<(String, Arc<Analysis>)>,
+    pub executes: Option<(String, Vec<Operand>)>,
+    /// Asks for REPEATABLE READ or SERIALIZABLE.
+    pub takes_snapshot: bool,
+    pub creates_table: bool,
+    /// Foreign rows, or the neighbour's connection, could make it fail; or it changes what it takes
+    /// to remove them.
+    pub needs_solitude: bool,
+    pub too_long: bool,
+}
+
+/// A table or view as the statement spells it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Relation {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+/// A relation whose rows decide the statement's result. UPDATE and DELETE read their target.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Read {
+    pub relation: Relation,
+    /// An unqualified column is listed under every relation, since only the catalog knows its owner.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub column: String,
+    pub test: Test,
+    pub operands: Vec<Operand>,
+    /// Not under an OR.
+    pub required: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Test {
+    /// Equals one of the operands.
+    OneOf,
+    NoneOf,
+    Above {
+        strictly: bool,
+    },
+    Below {
+        strictly: bool,
+    },
+    IsNull,
+    NotNull,
+    /// Equals another column.
+    Joins,
+    /// Takes part in the filter in some other way, such as LIKE or a function call.
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub relation: Relation,
+    pub kind: WriteKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WriteKind {
+    /// No `columns` means the table's own order. `rows` holds the first few.
+    Insert {
+        columns: Vec<String>,
+        rows: Vec<Vec<Operand>>,
+    },
+    Copy {
+        columns: Vec<String>,
+        format: CopyFormat,
+    },
+    Update {
+        sets: Vec<(String, Operand)>,
+    },
+    /// DELETE, TRUNCATE or MERGE.
+    Other,
+}
+
+impl Analysis {
+    /// Never fails: SQL that cannot be parsed reads and writes nothing.
+    pub fn of(sql: &str) -> Self {
+        let start = if is_within_limits(sql) { sql } else { &sql[..sql.floor_char_boundary(START)] };
+        let stack = (start.len() + 64) * STACK_PER_BYTE;
+        let analyse = || statements::analyse(&SourceFile::parse(start).syntax_node());
+        let mut analysis = stacker::maybe_grow(stack, stack, || std::panic::catch_unwind(analyse)).unwrap_or_default();
+        if start.len() < sql.len() {
+            analysis.reads.clear();
+            analysis.too_long = true;
+        }
+        analysis
+    }
+
+    /// The conditions of a boolean expression, such as a CHECK constraint.
+    pub fn conditions_of(expression: &str) -> Vec<Condition> {
+        Self::of(&format!("SELECT FROM t WHERE {expression}"))
+            .reads
+            .pop()
+            .map(|read| read.conditions)
+            .unwrap_or_default()
+    }
+
+    /// Whether, having affected `rows` rows, it changed data other than by seeding. A script that
+    /// creates tables seeds them, and so does an `INSERT … ON CONFLICT DO NOTHING` that did nothing.
+    pub fn changes_data(&self, rows: u64) -> bool {
+        let truncates = self.reads.is_empty() && self.writes.iter().all(|write| write.kind == WriteKind::Other);
+        !self.writes.is_empty() && !self.creates_table && (rows > 0 || truncates)
+    }
+
+    pub fn takes_advisory_lock(&self) -> bool {
+        self.calls.iter().any(|name| name.starts_with("pg_") && name.contains("advisory"))
+    }
+}
+
+/// Building a syntax tree takes time in the square of its depth.
+fn is_within_limits(sql: &str) -> bool {
+    let mut depths = sql.bytes().scan(0usize, |depth, byte| {
+        *depth = (*depth + usize::from(byte == b'(')).saturating_sub(usize::from(byte == b')'));
+        Some(*depth)
+    });
+    let is_connective =
+        |word: &&str| ["and", "or", "not", "union"].iter().any(|known| word.eq_ignore_ascii_case(known));
+    sql.len() <= START
+        || (sql.len() <= LONGEST_SQL
+            && depths.all(|depth| depth <= DEEPEST_PARENTHESES)
+            && sql.split_ascii_whitespace().filter(is_connective).count() <= MOST_CONNECTIVES)
+}

@@ -1,0 +1,198 @@
+//! Values in a statement: as its text gives them, and as one execution fills them in.
+
+use cotenant_proxy::postgres::Parameter;
+use fallible_iterator::FallibleIterator;
+use serde::{Deserialize, Serialize};
+use squawk_syntax::ast::{self, AstNode};
+use squawk_syntax::{SyntaxKind as K, SyntaxNode};
+
+use super::statements::{function_name, identifier, unwrapped};
+
+/// A longer value is not worth keeping: the neighbour invents a short one.
+const LONGEST_VALUE: usize = 64 << 10;
+const LONGEST_LIST: usize = 32;
+const CLOCKS: [&str; 7] = [
+    "now",
+    "current_timestamp",
+    "current_date",
+    "localtimestamp",
+    "clock_timestamp",
+    "statement_timestamp",
+    "transaction_timestamp",
+];
+
+/// An expression that can be evaluated again without side effects, or else `Unknown`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operand {
+    Value(Datum),
+    /// Counted from 0.
+    Parameter(usize),
+    FromNow {
+        ago: bool,
+        interval: Box<Operand>,
+    },
+    /// Each element of an array, as in `= ANY($1)`.
+    Elements(Box<Operand>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Datum {
+    Null,
+    Default,
+    Unknown,
+    Text(String),
+    /// In the wire's binary format, which the server turns into text when it is needed.
+    Binary {
+        type_oid: u32,
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+    },
+    Now,
+    FromNow {
+        ago: bool,
+        interval: Box<Datum>,
+    },
+}
+
+impl Operand {
+    pub(super) fn of(node: &SyntaxNode) -> Self {
+        let node = unwrapped(node);
+        let is_clock = |node: &SyntaxNode| {
+            let node = unwrapped(node);
+            let name = if node.kind() == K::NAME_REF { Some(identifier(&node)) } else { function_name(&node) };
+            name.is_some_and(|name| CLOCKS.contains(&&*name))
+        };
+        if let Some(literal) = ast::Literal::cast(node.clone()) {
+            return Self::literal(&literal);
+        }
+        if is_clock(&node) {
+            return Self::Value(Datum::Now);
+        }
+        if let Some(sum) = ast::BinExpr::cast(node.clone())
+            && let (Some(left), Some(sign @ (ast::BinOp::Plus(_) | ast::BinOp::Minus(_))), Some(right)) =
+                (sum.lhs(), sum.op(), sum.rhs())
+            && is_clock(left.syntax())
+        {
+            return Self::FromNow {
+                ago: matches!(sign, ast::BinOp::Minus(_)),
+                interval: Box::new(Self::of(right.syntax())),
+            };
+        }
+        if node.kind() == K::PREFIX_EXPR
+            && node.first_token().is_some_and(|token| token.kind() == K::MINUS)
+            && let Some(Self::Value(Datum::Text(number))) = node.first_child().map(|inner| Self::of(&inner))
+        {
+            return Self::Value(Datum::Text(format!("-{number}")));
+        }
+        Self::Value(Datum::Unknown)
+    }
+
+    /// The members of `(a, b)`, `ARRAY[a, b]` or an array value.
+    pub(super) fn list(node: &SyntaxNode, is_array: bool) -> Vec<Self> {
+        let node = unwrapped(node);
+        match node.kind() {
+            K::TUPLE_EXPR | K::ARRAY_EXPR => {
+                node.children().take(LONGEST_LIST).map(|member| Self::of(&member)).collect()
+            }
+            _ if is_array => vec![Self::Elements(Box::new(Self::of(&node)))],
+            _ => vec![Self::of(&node)],
+        }
+    }
+
+    fn literal(literal: &ast::Literal) -> Self {
+        use ast::LitKind::*;
+        Self::Value(match literal.kind() {
+            Some(PositionalParam(token)) => match token.text()[1..].parse::<usize>() {
+                Ok(number @ 1..) => return Self::Parameter(number - 1),
+                _ => Datum::Unknown,
+            },
+            Some(Null(_)) => Datum::Null,
+            Some(Default(_)) => Datum::Default,
+            Some(True(token) | False(token) | IntNumber(token) | NumericNumber(token)) => {
+                Datum::Text(token.text().to_lowercase())
+            }
+            _ => literal.string_value().map_or(Datum::Unknown, |text| Datum::text(text.as_bytes())),
+        })
+    }
+
+    pub fn bind(&self, arguments: &[Datum]) -> Datum {
+        match self {
+            Self::Value(datum) => datum.clone(),
+            Self::Parameter(index) => arguments.get(*index).cloned().unwrap_or(Datum::Unknown),
+            Self::FromNow { ago, interval } => {
+                Datum::FromNow { ago: *ago, interval: Box::new(interval.bind(arguments)) }
+            }
+            Self::Elements(_) => Datum::Unknown,
+        }
+    }
+
+    pub fn bind_all(operands: &[Self], arguments: &[Datum]) -> Vec<Datum> {
+        let members = |operand: &Self| match operand {
+            Self::Elements(array) => array.bind(arguments).elements().unwrap_or_else(|| vec![Datum::Unknown]),
+            _ => vec![operand.bind(arguments)],
+        };
+        operands.iter().flat_map(members).collect()
+    }
+}
+
+impl Datum {
+    pub(super) fn text(bytes: &[u8]) -> Self {
+        match str::from_utf8(bytes) {
+            Ok(text) if text.len() <= LONGEST_VALUE => Self::Text(text.into()),
+            _ => Self::Unknown,
+        }
+    }
+
+    pub(super) fn binary(type_oid: u32, bytes: &[u8]) -> Self {
+        const TEXT: u32 = 25;
+        const VARCHAR: u32 = 1043;
+        match type_oid {
+            TEXT | VARCHAR => Self::text(bytes),
+            _ if bytes.len() > LONGEST_VALUE => Self::Unknown,
+            _ => Self::Binary { type_oid, bytes: bytes.into() },
+        }
+    }
+
+    /// Text, or a binary value whose type is not known and that reads as text.
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Binary { type_oid: 0, bytes } => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    fn elements(&self) -> Option<Vec<Self>> {
+        match self {
+            Self::Text(literal) => {
+                let members = literal.strip_prefix('{')?.strip_suffix('}')?.split(',');
+                Some(
+                    members
+                        .take(LONGEST_LIST)
+                        .map(|member| Self::Text(member.trim().trim_matches('"').into()))
+                        .collect(),
+                )
+            }
+            // One dimension only.
+            Self::Binary { bytes, .. } if bytes.starts_with(&1u32.to_be_bytes()) => {
+                let array = postgres_protocol::types::array_from_sql(bytes).ok()?;
+                let element = |bytes: Option<&[u8]>| {
+                    Ok(bytes.map_or(Self::Null, |bytes| Self::binary(array.element_type(), bytes)))
+                };
+                array.values().take(LONGEST_LIST).map(element).collect().ok()
+            }
+            _ => None,
+        }
+    }
+}
+
+impl From<Parameter<'_>> for Datum {
+    fn from(parameter: Parameter<'_>) -> Self {
+        match parameter {
+            Parameter::Null => Self::Null,
+            Parameter::Text(bytes) => Self::text(bytes),
+            Parameter::Binary { type_oid, bytes } => Self::binary(type_oid, bytes),
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Walks a syntax tree for the relations that it reads and writes.
+
+use std::sync::Arc;
+
+use squawk_syntax::{SyntaxKind as K, SyntaxNode};
+
+use super::conditions::Filters;
+use super::{Analysis, CopyFormat, Datum, Operand, Read, Relation, Write, WriteKind};
+
+const ROWS_PER_INSERT: usize = 4;
+
+pub(super) fn analyse(file: &SyntaxNode) -> Analysis {
+    let mut analysis = Analysis::default();
+    for command in file.children() {
+        analysis.commands += 1;
+        add_command(&mut analysis, &command);
+    }
+    analysis
+}
+
+fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
+    match command.kind() {
+        K::SELECT | K::COMPOUND_SELECT | K::PAREN_SELECT | K::TABLE | K::VALUES | K::DECLARE | K::CALL => {
+            add_query(analysis, command)
+        }
+        K::INSERT | K::UPDATE | K::DELETE | K::MERGE | K::COPY => add_query(analysis, command),
+        K::TRUNCATE => {
+            let tables = command.descendants().filter(|node| node.kind() == K::TABLE_NAME_REF);
+            analysis.writes.extend(
+                tables.filter_map(|table| relation(&table)).map(|relation| Write { relation, kind: WriteKind::Other }),
+            );
+        }
+        K::PREPARE => {
+            if let (Some(name), Some(body)) = (child(command, K::PREPARED_STATEMENT), command.last_child()) {
+                let mut prepared = Analysis { commands: 1, ..Analysis::default() };
+                add_query(&mut prepared, &body);
+                analysis.prepares.push((identifier(&name), Arc::new(prepared)));
+            }
+        }
+        K::EXECUTE => {
+            let arguments = child(command, K::ARG_LIST).into_iter().flat_map(|list| list.children());
+            let arguments = arguments.map(|argument| Operand::of(&argument)).collect();
+            analysis.executes = child(command, K::PREPARED_STATEMENT_REF).map(|name| (identifier(&name), arguments));
+        }
+        K::BEGIN | K::SET_TRANSACTION => {
+            analysis.takes_snapshot |=
+                command.descendants().any(|mode| matches!(mode.kind(), K::REPEATABLE_READ | K::SERIALIZABLE));
+        }
+        K::CREATE_TABLE | K::CREATE_TABLE_AS => {
+            analysis.creates_table |= child(command, K::TEMP).is_none();
+        }
+        K::CREATE_INDEX => {
+            analysis.needs_solitude |= command.children_with_tokens().any(|word| word.kind() == K::UNIQUE_KW)
+        }
+        K::ALTER_TABLE
+        | K::CREATE_TRIGGER
+        | K::CREATE_RULE
+        | K::CREATE_POLICY
+        | K::CREATE_DATABASE
+        | K::ALTER_DATABASE
+        | K::DROP_DATABASE => analysis.needs_solitude = true,
+        _ => {}
+    }
+}
+
+fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
+    let with_names: Vec<_> =
+        query.descendants().filter(|node| node.kind() == K::CTE_NAME).map(|name| identifier(&name)).collect();
+    let mut sources = vec![];
+    for node in query.descendants() {
+        let (reads, kind) = match node.kind() {
+            K::CALL_EXPR | K::PROCEDURE_NAME_REF => {
+                analysis.calls.extend(function_name(&node));
+                continue;
+            }
+            K::RELATION_FROM_ITEM | K::TABLE => (true, None),
+            K::INSERT => (false, Some(insert(&node))),
+            K::UPDATE => (true, Some(update(&node))),
+            K::DELETE | K::MERGE => (true, Some(WriteKind::Other)),
+            K::COPY if child(&node, K::COPY_FROM).is_some() => {
+                let columns =
+                    child(&node, K::COPY_TABLE).map(|table| columns(&table, K::COLUMN_REF_LIST)).unwrap_or_default();
+                (false, Some(WriteKind::Copy { columns, format: CopyFormat::of(&node) }))
+            }
+            K::COPY => (true, None),
+            _ => continue,
+        };
+        let names = [K::RELATION_NAME_REF, K::RELATION_NAME, K::TABLE_RELATION_NAME, K::COPY_TABLE];
+        let Some(relation) = node.children().find(|name| names.contains(&name.kind())).and_then(|name| relation(&name))
+        else {
+            continue;
+        };
+        // `WITH orders AS (SELECT … FROM orders)` does read the table.
+        let names_with_query = kind.is_none()
+            && relation.schema.is_none()
+            && with_names.contains(&relation.name)
+            && !defines(&node, &relation.name);
+        if reads && !names_with_query {
+            let alias = node
+                .children()
+                .find_map(|part| child(&part, K::TABLE_ALIAS).filter(|_| part.kind() != K::RELATION_FROM_ITEM));
+            sources.push((alias.map_or_else(|| relation.name.clone(), |alias| identifier(&alias)), relation.clone()));
+        }
+        analysis.writes.extend(kind.map(|kind| Write { relation, kind }));
+    }
+
+    let filters = Filters::of(query);
+    for (alias, relation) in &sources {
+        let is_ours = |qualifier: &Option<String>| {
+            qualifier
+                .as_ref()
+                .is_none_or(|qualifier| qualifier == alias || sources.iter().all(|(other, _)| other != qualifier))
+        };
+        let conditions = filters
+            .conditions
+            .iter()
+            .filter(|(qualifier, _)| is_ours(qualifier))
+            .map(|(_, condition)| condition.clone());
+        let read = Read { relation: relation.clone(), conditions: conditions.collect() };
+        if !analysis.reads.contains(&read) {
+            analysis.reads.push(read);
+        }
+    }
+    analysis.filter_words.extend(filters.words);
+}
+
+/// Whether `node` is inside the non-recursive WITH query called `name`.
+fn defines(node: &SyntaxNode, name: &str) -> bool {
+    node.ancestors().filter(|with| child(with, K::CTE_NAME).is_some_and(|own| identifier(&own) == name)).any(|with| {
+        with.parent().is_some_and(|clause| clause.children_with_tokens().all(|word| word.kind() != K::RECURSIVE_KW))
+    })
+}
+
+fn insert(node: &SyntaxNode) -> WriteKind {
+    let columns = columns(node, K::COLUMN_TARGET_LIST);
+    let operands = |row: SyntaxNode| row.children().map(|value| Operand::of(&value)).collect::<Vec<_>>();
+    // Some ORMs write `INSERT … SELECT … FROM (VALUES …)`.
+    let source = node.children().find(|source| matches!(source.kind(), K::VALUES | K::SELECT));
+    let find = |kind| source.as_ref().and_then(|source| source.descendants().find(|node| node.kind() == kind));
+    let mut rows: Vec<_> = match find(K::ROW_LIST) {
+        Some(rows) => rows.children().take(ROWS_PER_INSERT).map(operands).collect(),
+        None => find(K::TARGET_LIST).map(operands).into_iter().collect(),
+    };
+    if !columns.is_empty() {
+        rows.iter_mut().for_each(|row| row.resize(columns.len(), Operand::Value(Datum::Unknown)));
+    }
+    WriteKind::Insert { columns, rows }
+}
+
+fn update(node: &SyntaxNode) -> WriteKind {
+    let assignments = child(node, K::SET_CLAUSE).into_iter().flat_map(|clause| clause.descendants());
+    let set = |assignment: SyntaxNode| {
+        let column = child(&assignment, K::COLUMN_TARGET)?.first_child()?;
+        Some((identifier(&column), Operand::of(&child(&assignment, K::SET_EXPR)?)))
+    };
+    WriteKind::Update { sets: assignments.filter(|node| node.kind() == K::SET_SINGLE_COLUMN).filter_map(set).collect() }
+}
+
+fn columns(node: &SyntaxNode, list: K) -> Vec<String> {
+    let names = child(node, list).into_iter().flat_map(|list| list.descendants());
+    names.filter(|name| name.kind() == K::COLUMN_NAME_REF).map(|name| identifier(&name)).collect()
+}
+
+fn relation(node: &SyntaxNode) -> Option<Relation> {
+    let path = node.descendants().find(|node| node.kind() == K::PATH_REF)?;
+    let last = |path: &SyntaxNode| child(path, K::PATH_SEGMENT_REF).map(|segment| identifier(&segment));
+    Some(Relation { schema: child(&path, K::PATH_REF).and_then(|schema| last(&schema)), name: last(&path)? })
+}
+
+pub(super) fn function_name(call: &SyntaxNode) -> Option<String> {
+    match (call.kind(), call.first_child()?) {
+        (K::PROCEDURE_NAME_REF, _) => relation(call).map(|procedure| procedure.name),
+        (K::CALL_EXPR, name) if name.kind() == K::NAME_REF => Some(identifier(&name)),
+        (K::CALL_EXPR, name) if name.kind() == K::FIELD_EXPR => name.last_child().map(|name| identifier(&name)),
+        _ => None,
+    }
+}
+
+pub(super) fn child(node: &SyntaxNode, kind: K) -> Option<SyntaxNode> {
+    node.children().find(|child| child.kind() == kind)
+}
+
+/// A name as the catalog holds it.
+pub(super) fn identifier(node: &SyntaxNode) -> String {
+    let text = node.text().to_string();
+    match text.strip_prefix('"').and_then(|quoted| quoted.strip_suffix('"')) {
+        Some(quoted) => quoted.replace("\"\"", "\""),
+        None => text.to_ascii_lowercase(),
+    }
+}
+
+/// The expression inside any parentheses and casts.
+pub(super) fn unwrapped(node: &SyntaxNode) -> SyntaxNode {
+    use squawk_syntax::ast::{AstNode, Expr};
+    let mut node = node.clone();
+    while matches!(node.kind(), K::PAREN_EXPR | K::CAST_EXPR | K::ARG | K::TARGET | K::SET_EXPR)
+        && let Some(inner) = node.children().find(|inner| Expr::can_cast(inner.kind()))
+    {
+        node = inner;
+    }
+    node
+}

@@ -1,0 +1,125 @@
+use super::*;
+
+fn reads(sql: &str) -> Vec<String> {
+    let name =
+        |read: &Read| read.relation.schema.iter().chain([&read.relation.name]).cloned().collect::<Vec<_>>().join(".");
+    Analysis::of(sql).reads.iter().map(name).collect()
+}
+
+fn conditions(filter: &str) -> Vec<(String, Test, Vec<Datum>)> {
+    let arguments = [text("first"), text("{a,\"b c\"}")];
+    Analysis::conditions_of(filter)
+        .into_iter()
+        .map(|c| (c.column, c.test, Operand::bind_all(&c.operands, &arguments)))
+        .collect()
+}
+
+fn text(value: &str) -> Datum {
+    Datum::Text(value.into())
+}
+
+#[test]
+fn finds_what_is_read() {
+    for (sql, expected) in [
+        ("SELECT count(*) FROM Orders", &["orders"][..]),
+        (r#"SELECT 1 FROM app."Odd ""Name" o JOIN u USING (id) FOR NO KEY UPDATE"#, &[r#"app.Odd "Name"#, "u"]),
+        ("WITH recent AS (SELECT * FROM a) SELECT * FROM recent", &["a"]),
+        ("WITH a AS (SELECT * FROM a) SELECT * FROM a", &["a"]),
+        ("WITH RECURSIVE r AS (SELECT 1 UNION SELECT 1 FROM r) TABLE r", &[]),
+        ("SELECT 1 LIMIT (SELECT count(*) FROM a)", &["a"]),
+        ("UPDATE ONLY a SET x = 1 FROM b", &["a", "b"]),
+        ("DELETE FROM a; TABLE b", &["a", "b"]),
+        ("MERGE INTO a USING b ON a.x = b.x WHEN MATCHED THEN DELETE", &["a", "b"]),
+        ("INSERT INTO a SELECT * FROM b", &["b"]),
+        ("COPY a TO STDOUT", &["a"]),
+        ("DECLARE c CURSOR FOR SELECT * FROM a", &["a"]),
+        ("CREATE VIEW v AS SELECT * FROM a", &[]),
+        ("EXPLAIN SELECT * FROM a", &[]),
+        ("PREPARE p AS SELECT * FROM a", &[]),
+        ("not sql at all (", &[]),
+    ] {
+        assert_eq!(reads(sql), expected, "{sql}");
+    }
+}
+
+#[test]
+fn understands_comparisons() {
+    use Test::*;
+    let hour_ago = Datum::FromNow { ago: true, interval: Box::new(text("1 hour")) };
+    for (filter, test, operands) in [
+        ("c = $1::uuid", OneOf, vec![text("first")]),
+        ("'it''s' = t.c", OneOf, vec![text("it's")]),
+        ("c IN (1, -2)", OneOf, vec![text("1"), text("-2")]),
+        ("c = ANY($2)", OneOf, vec![text("a"), text("b c")]),
+        ("((c)::text = ANY ((ARRAY['a'::varchar, 'b'::varchar])::text[]))", OneOf, vec![text("a"), text("b")]),
+        ("NOT c", OneOf, vec![text("false")]),
+        ("c NOT IN ('x')", NoneOf, vec![text("x")]),
+        ("now() - interval '1 hour' < c", Above { strictly: true }, vec![hour_ago]),
+        ("c <= current_timestamp", Below { strictly: false }, vec![Datum::Now]),
+        ("c IS NULL", IsNull, vec![Datum::Null]),
+        ("lower(c) = $1", Other, vec![]),
+        ("c LIKE 'a%'", Other, vec![]),
+        ("$1 = ANY(c)", Other, vec![]),
+        ("NOT (c = 1)", Other, vec![]),
+    ] {
+        assert_eq!(conditions(filter), [("c".into(), test, operands)], "{filter}");
+    }
+}
+
+#[test]
+fn a_condition_goes_to_the_relation_that_its_qualifier_names() {
+    let analysis = Analysis::of("SELECT FROM a x, b WHERE x.p = 1 AND (b.q = 2 OR r = 3) AND doc->>'key' = $1");
+    let columns = |read: &Read| {
+        read.conditions.iter().map(|c| format!("{}{}", c.column, if c.required { "" } else { "?" })).collect::<Vec<_>>()
+    };
+    assert_eq!(columns(&analysis.reads[0]), ["p", "r?", "doc"]);
+    assert_eq!(columns(&analysis.reads[1]), ["q?", "r?", "doc"]);
+    assert_eq!(analysis.filter_words, ["key"]);
+}
+
+#[test]
+fn an_insert_keeps_only_values_that_are_safe_to_replay() {
+    let analysis = Analysis::of("INSERT INTO t (a, b, c, d) VALUES ($1, DEFAULT, launch_missiles(), now())");
+    let WriteKind::Insert { columns, rows } = &analysis.writes[0].kind else { panic!("{analysis:?}") };
+    assert_eq!(columns, &["a", "b", "c", "d"]);
+    assert_eq!(Operand::bind_all(&rows[0], &[text("x")]), [text("x"), Datum::Default, Datum::Unknown, Datum::Now]);
+}
+
+#[test]
+fn reads_the_first_row_of_a_copy() {
+    let binary = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0\0\x02\0\0\0\x01x\xff\xff\xff\xff";
+    for (options, data, first) in [
+        ("", &b"a\\tb\t\\N\nc\td\n"[..], text("a\tb")),
+        ("(FORMAT csv, HEADER, DELIMITER ';')", b"h;i\n\"a;b\";\n", text("a;b")),
+        ("BINARY", binary, Datum::Binary { type_oid: 0, bytes: b"x".into() }),
+    ] {
+        let analysis = Analysis::of(&format!("COPY t (a, b) FROM STDIN {options}"));
+        let WriteKind::Copy { format, .. } = analysis.writes[0].kind else { panic!("{analysis:?}") };
+        assert_eq!(format.first_row(data), Some(vec![first, Datum::Null]), "{options}");
+    }
+}
+
+#[test]
+fn notices_statements_that_need_special_care() {
+    assert!(Analysis::of("START TRANSACTION ISOLATION LEVEL REPEATABLE READ").takes_snapshot);
+    assert!(!Analysis::of("BEGIN").takes_snapshot);
+    assert!(Analysis::of("SELECT pg_catalog.pg_try_advisory_xact_lock(1)").takes_advisory_lock());
+    assert!(Analysis::of("CREATE DATABASE b TEMPLATE a").needs_solitude);
+    assert!(!Analysis::of("CREATE INDEX ON t (a)").needs_solitude);
+}
+
+#[test]
+fn deep_nesting_does_not_overflow_the_stack() {
+    for level in ["(", "NOT ", "a = 1 OR "] {
+        let nested = |levels| format!("SELECT FROM t WHERE {}b", level.repeat(levels));
+        assert_eq!(reads(&nested(1000)), ["t"]);
+        assert!(Analysis::of(&nested(20_000)).too_long);
+    }
+}
+
+#[test]
+fn of_a_very_long_statement_only_the_writes_are_kept() {
+    let analysis = Analysis::of(&format!("INSERT INTO t VALUES {}(1)", "('é'),".repeat(100_000)));
+    assert!(analysis.too_long);
+    assert_eq!(analysis.writes[0].relation.name, "t");
+}

@@ -1,0 +1,79 @@
+//! One server over a whole check, and over one pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use cotenant_proxy::postgres::Tap;
+use parking_lot::Mutex;
+
+use super::census::Census;
+use super::ledger::Ledger;
+use super::model::Model;
+use super::neighbour::Neighbour;
+use super::server::{DbError, Server};
+use super::sweep::{Patience, sweep};
+use super::tap::{Analyses, PostgresScenario, Recorder, RecorderTap};
+use crate::writer::Writer;
+use crate::{Pass, Receipt, Scenario};
+
+/// What lasts from pass to pass.
+pub struct Site {
+    pub server: Server,
+    pub(crate) ledger: Arc<Mutex<Ledger>>,
+    pub(crate) analyses: Analyses,
+    /// By database, the bare names of the tables that the suite has written under a scenario.
+    pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
+}
+
+pub struct Stage {
+    site: Arc<Site>,
+    pass: Arc<Pass>,
+    recorder: Arc<Recorder>,
+    census: Arc<Census>,
+    neighbour: Option<Arc<Neighbour>>,
+}
+
+impl Site {
+    pub fn new(server: Server, ledger: Arc<Mutex<Ledger>>) -> Arc<Self> {
+        Arc::new(Self { server, ledger, analyses: Analyses::default(), written_since: Mutex::default() })
+    }
+
+    /// Removes the foreign rows that the ledger lists for this server.
+    pub async fn sweep(&self) -> Receipt {
+        sweep(&self.server, &self.ledger, Patience::Final).await
+    }
+
+    pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<Stage, DbError> {
+        let census = Arc::new(Census::take(&self.server, |database| rehearsed.databases.contains_key(database)).await?);
+        let neighbour = pass
+            .plays(Scenario::Writer)
+            .then(|| Neighbour::new(self.clone(), pass.clone(), rehearsed.clone(), census.clone()));
+        let mut scenarios: Vec<Box<dyn PostgresScenario>> = vec![];
+        scenarios.extend(neighbour.clone().map(|neighbour| Box::new(Writer::new(neighbour)) as _));
+        let recorder = Recorder::new(self.clone(), pass.clone(), scenarios);
+        Ok(Stage { site: self.clone(), pass: pass.clone(), recorder, census, neighbour })
+    }
+}
+
+impl Stage {
+    pub fn tap(&self) -> Arc<dyn Tap> {
+        Arc::new(RecorderTap(self.recorder.clone()))
+    }
+
+    /// Takes back what was put in. The suite's connections must be closed by now.
+    pub async fn end(&self) {
+        if let Some(neighbour) = &self.neighbour {
+            neighbour.leave().await;
+            let receipt = self.site.sweep().await;
+            self.pass.journal.lock().receipt.merge(receipt);
+        }
+    }
+
+    /// What this pass, once ended, showed about the suite.
+    pub async fn model(&self) -> Result<Model, DbError> {
+        let mut model = std::mem::take(&mut *self.recorder.model.lock());
+        let after = Census::take(&self.site.server, |database| model.databases.contains_key(database)).await?;
+        model.settle(&self.census, &after);
+        Ok(model)
+    }
+}

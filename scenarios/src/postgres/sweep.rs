@@ -1,0 +1,159 @@
+//! Takes foreign rows back.
+
+use std::collections::{BTreeMap, HashSet};
+
+use parking_lot::Mutex;
+
+use super::database::{Database, Removal};
+use super::effects::{Counters, Intended};
+use super::ledger::{Entry, Ledger};
+use super::server::{Cause, DbError, Server};
+use crate::Receipt;
+
+/// Each round frees the parents of the rows that the last one removed.
+const MOST_ROUNDS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Patience {
+    /// The suite is running, and may hold locks. What cannot be removed waits for the next sweep.
+    Brief,
+    Final,
+}
+
+/// Removes every row that `ledger` lists for `server`, and says what is left.
+pub async fn sweep(server: &Server, ledger: &Mutex<Ledger>, patience: Patience) -> Receipt {
+    let mut by_database: BTreeMap<String, Vec<Entry>> = BTreeMap::new();
+    for entry in ledger.lock().entries().iter().filter(|entry| entry.server == server.id) {
+        by_database.entry(entry.database.clone()).or_default().push(entry.clone());
+    }
+    let mut sweep = Sweep {
+        ledger,
+        receipt: Receipt::default(),
+        settled: HashSet::new(),
+        stuck: BTreeMap::new(),
+        lost: BTreeMap::new(),
+    };
+    for (name, entries) in by_database {
+        match Database::open(server, &name).await {
+            Ok(mut database) => {
+                if patience == Patience::Final {
+                    let _ = database.connection.run("SET lock_timeout = '5s'").await;
+                }
+                sweep.database(&mut database, entries).await;
+            }
+            Err(error) if error.cause == Cause::NoDatabase => sweep.vanished(entries),
+            Err(error) => entries
+                .iter()
+                .for_each(|entry| *sweep.lost.entry((entry.table.clone(), error.to_string())).or_default() += 1),
+        }
+    }
+    let Sweep { mut receipt, settled, lost, .. } = sweep;
+    if !settled.is_empty() {
+        // An entry that stays although its row is gone does no harm.
+        let _ = ledger.lock().strike(|entry| settled.contains(entry));
+    }
+    let line = |((table, reason), count)| format!("{count} in {table}: {reason}");
+    receipt.left_behind = lost.into_iter().map(line).collect();
+    receipt
+}
+
+/// How many rows, by table and reason.
+type Tally = BTreeMap<(String, String), usize>;
+
+struct Sweep<'a> {
+    ledger: &'a Mutex<Ledger>,
+    receipt: Receipt,
+    settled: HashSet<Entry>,
+    /// What the current round could not remove.
+    stuck: Tally,
+    /// What no round could.
+    lost: Tally,
+}
+
+impl Sweep<'_> {
+    async fn database(&mut self, database: &mut Database, mut entries: Vec<Entry>) {
+        for _ in 0..MOST_ROUNDS {
+            self.stuck.clear();
+            let settled = self.settled.len();
+            // Children were inserted after their parents.
+            entries.reverse();
+            let mut tables: Vec<u32> = vec![];
+            for entry in &entries {
+                if !tables.contains(&entry.table_oid) {
+                    tables.push(entry.table_oid);
+                }
+            }
+            for oid in tables {
+                let of_table: Vec<_> = entries.iter().filter(|entry| entry.table_oid == oid).cloned().collect();
+                match self.table(database, oid, &of_table, &entries).await {
+                    Ok(derived) => entries.extend(derived),
+                    Err(error) => {
+                        let _ = database.connection.run("ROLLBACK").await;
+                        of_table.iter().for_each(|entry| self.leave(entry, &error.to_string()));
+                    }
+                }
+            }
+            entries.retain(|entry| !self.settled.contains(entry));
+            entries.reverse();
+            if entries.is_empty() || self.settled.len() == settled {
+                break;
+            }
+        }
+        self.lost.append(&mut self.stuck);
+    }
+
+    /// Returns the rows that triggers derived from the deletions.
+    async fn table(
+        &mut self,
+        database: &mut Database,
+        oid: u32,
+        entries: &[Entry],
+        all: &[Entry],
+    ) -> Result<Vec<Entry>, DbError> {
+        let Some(table) = database.table(oid).await? else {
+            self.vanished(entries.to_vec());
+            return Ok(vec![]);
+        };
+        // At this level a cascade onto a child that was committed meanwhile is an error.
+        database.connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
+        let counters =
+            if table.reacts || !table.children.is_empty() { Some(Counters::read(database).await?) } else { None };
+        let mut removals = vec![];
+        for entry in entries {
+            removals.push(database.remove(&table, entry).await?);
+        }
+        let removed = removals.iter().filter(|removal| **removal == Removal::Removed).count();
+        let derived = match counters {
+            Some(counters) => {
+                counters.derived_since(database, Intended { inserted: &[], removed, foreign: all }).await?
+            }
+            None => vec![],
+        };
+        self.ledger
+            .lock()
+            .record(&derived)
+            .map_err(|error| DbError::refused(format!("cannot write the ledger: {error}")))?;
+        database.connection.run("COMMIT").await?;
+
+        self.receipt.removed += removed as u64;
+        self.receipt.derived += derived.len() as u64;
+        for (entry, removal) in entries.iter().zip(removals) {
+            match removal {
+                Removal::Removed => drop(self.settled.insert(entry.clone())),
+                Removal::Vanished => self.vanished(vec![entry.clone()]),
+                Removal::Referenced => self.leave(entry, "other rows now refer to them, and deleting could cascade"),
+                Removal::Unrecognised => self.leave(entry, "they have changed too much to be told from the user's own"),
+            }
+        }
+        Ok(derived)
+    }
+
+    fn vanished(&mut self, entries: Vec<Entry>) {
+        self.receipt.vanished += entries.len() as u64;
+        self.settled.extend(entries);
+    }
+
+    fn leave(&mut self, entry: &Entry, reason: &str) {
+        *self.stuck.entry((entry.table.clone(), reason.into())).or_default() += 1;
+    }
+}

@@ -1,0 +1,200 @@
+//! Reads each statement once, for the model and for the scenarios.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cotenant_proxy::postgres::{Client, Event, Hold, Outcome, SessionTap, Source, Statement, Tap, Transaction};
+use parking_lot::Mutex;
+
+use super::Site;
+use super::model::Model;
+use super::sql::{Analysis, Datum, WriteKind};
+use crate::{Pass, Tests};
+
+/// Clients that inline their values make every statement distinct.
+const CACHED_SQL_BYTES: usize = 2 << 20;
+
+/// A scenario's part on Postgres. It is shared by all the connections of a pass.
+pub trait PostgresScenario: Send + Sync {
+    fn gate(&self, seen: &Seen) -> Option<Hold>;
+
+    /// The connection is outside any transaction, or has closed.
+    fn idle(&self, client: &Client);
+}
+
+/// A statement, understood.
+pub struct Seen {
+    pub client: Arc<Client>,
+    pub tests: Tests,
+    pub sql: Arc<str>,
+    pub analysis: Arc<Analysis>,
+    pub arguments: Vec<Datum>,
+}
+
+#[derive(Default)]
+pub struct Analyses(Mutex<Cache>);
+
+#[derive(Default)]
+struct Cache {
+    by_sql: HashMap<Arc<str>, Arc<Analysis>>,
+    bytes: usize,
+}
+
+impl Analyses {
+    fn of(&self, sql: &Arc<str>) -> Arc<Analysis> {
+        let mut cache = self.0.lock();
+        if let Some(known) = cache.by_sql.get(sql) {
+            return known.clone();
+        }
+        if cache.bytes > CACHED_SQL_BYTES {
+            *cache = Cache::default();
+        }
+        let analysis = Arc::new(Analysis::of(sql));
+        cache.bytes += sql.len();
+        cache.by_sql.insert(sql.clone(), analysis.clone());
+        analysis
+    }
+}
+
+pub struct Recorder {
+    pub model: Mutex<Model>,
+    site: Arc<Site>,
+    pass: Arc<Pass>,
+    scenarios: Vec<Box<dyn PostgresScenario>>,
+}
+
+impl Recorder {
+    pub fn new(site: Arc<Site>, pass: Arc<Pass>, scenarios: Vec<Box<dyn PostgresScenario>>) -> Arc<Self> {
+        Arc::new(Self { model: Mutex::default(), site, pass, scenarios })
+    }
+}
+
+pub struct RecorderTap(pub Arc<Recorder>);
+
+impl Tap for RecorderTap {
+    fn open(&self, client: Client) -> Box<dyn SessionTap> {
+        Box::new(Session {
+            recorder: self.0.clone(),
+            client: Arc::new(client),
+            prepared: HashMap::new(),
+            latest: None,
+            copied: vec![],
+        })
+    }
+
+    fn fault(&self, reason: String) {
+        self.0.pass.journal.lock().faults.insert(reason);
+    }
+}
+
+struct Session {
+    recorder: Arc<Recorder>,
+    client: Arc<Client>,
+    /// Made by the SQL command `PREPARE`.
+    prepared: HashMap<String, Arc<Analysis>>,
+    /// Outside a pipeline, the statement that finishes is the one last gated.
+    latest: Option<(u64, Seen)>,
+    copied: Vec<u8>,
+}
+
+impl Session {
+    fn see(&self, statement: &Statement) -> Seen {
+        let sql = match &statement.source {
+            Source::Sql(sql) => sql.clone(),
+            Source::Prepared(name) => format!("EXECUTE {}", super::server::quote(name)).into(),
+        };
+        let mut analysis = self.recorder.site.analyses.of(&sql);
+        let mut arguments: Vec<Datum> = statement.parameters().into_iter().map(Datum::from).collect();
+        if let Some((name, operands)) = &analysis.executes
+            && let Some(prepared) = self.prepared.get(name).cloned()
+        {
+            if !operands.is_empty() {
+                arguments = operands.iter().map(|operand| operand.bind(&arguments)).collect();
+            }
+            analysis = prepared;
+        }
+        Seen {
+            client: self.client.clone(),
+            tests: self.recorder.pass.witness.tests(&self.client.peer),
+            sql,
+            analysis,
+            arguments,
+        }
+    }
+
+    fn finished(&mut self, seen: &Seen, rows: u64) {
+        let (analysis, database) = (&seen.analysis, &self.client.database);
+        self.prepared.extend(analysis.prepares.iter().cloned());
+        self.recorder.model.lock().database(database).record(
+            analysis,
+            &seen.arguments,
+            &self.copied,
+            rows,
+            &seen.tests,
+        );
+        if !self.recorder.scenarios.is_empty() && analysis.changes_data(rows) {
+            let names = analysis.writes.iter().map(|write| write.relation.name.clone());
+            self.recorder.site.written_since.lock().entry(database.clone()).or_default().extend(names);
+        }
+    }
+
+    fn idle(&self) {
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.idle(&self.client));
+    }
+
+    fn met_limit(&self, reason: &str) {
+        self.recorder
+            .pass
+            .journal
+            .lock()
+            .limits
+            .insert(format!("Nothing was injected ahead of a statement because {reason}."));
+    }
+}
+
+impl SessionTap for Session {
+    fn gate(&mut self, statement: &Statement) -> Option<Hold> {
+        let seen = self.see(statement);
+        let pass = &self.recorder.pass;
+        pass.journal.lock().traffic += 1;
+        if seen.analysis.too_long
+            && !matches!(seen.analysis.writes.first().map(|write| &write.kind), Some(WriteKind::Insert { .. }))
+        {
+            self.met_limit("it is too long or too deeply nested to analyse");
+        }
+        let hold = self.recorder.scenarios.iter().find_map(|scenario| scenario.gate(&seen));
+        self.latest = Some((statement.number, seen));
+        let (hold, pass) = (hold?, pass.clone());
+        Some(Box::new(move |aside| {
+            Box::pin(async move {
+                let since = Instant::now();
+                hold(aside).await;
+                pass.journal.lock().held += since.elapsed();
+            })
+        }))
+    }
+
+    fn event(&mut self, event: Event<'_>) {
+        match event {
+            Event::Finished { statement, outcome } => {
+                let latest = self.latest.take_if(|(number, _)| *number == statement.number);
+                if let Outcome::Done { rows } = outcome {
+                    let seen = latest.map_or_else(|| self.see(statement), |(_, seen)| seen);
+                    self.finished(&seen, rows);
+                }
+                self.copied.clear();
+            }
+            Event::CopyData(data) => self.copied.extend_from_slice(data),
+            Event::Ready(Transaction::Idle) => self.idle(),
+            Event::Ready(_) => {}
+            Event::Unread { reason } => self.met_limit(reason),
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.idle();
+    }
+}

@@ -1,0 +1,156 @@
+//! Values for a column, by type, in the text form that Postgres reads.
+
+use jiff::{SignedDuration, Timestamp};
+use rand::{Rng, RngExt};
+
+use super::row::Boldness;
+use super::sql::Test;
+use super::table::{Column, Kind};
+use crate::mint;
+
+/// What Postgres reads as the current time.
+pub const NOW: &str = "now";
+
+pub struct Minted {
+    pub text: String,
+    pub strength: Strength,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Strength {
+    /// No one else can have this value.
+    Unmistakable,
+    /// The type leaves little room, so it is merely unlikely.
+    Unlikely,
+    /// A document or list in which the identities, if any, are new.
+    Partial,
+}
+
+/// A new identity shaped like `template`. Some types cannot carry one.
+pub fn mint(
+    column: &Column,
+    template: Option<&str>,
+    boldness: Boldness,
+    is_sought: &impl Fn(&str) -> bool,
+    rng: &mut impl Rng,
+) -> Option<Minted> {
+    use Strength::*;
+    let bound = |upper: bool| {
+        let demands = column
+            .demands()
+            .iter()
+            .filter(|demand| demand.is_range() && matches!(demand.test, Test::Below { .. }) == upper);
+        demands.flat_map(|demand| &demand.values).find_map(|value| value.parse::<i32>().ok())
+    };
+    let (text, strength) = match column.kind() {
+        Kind::Text if boldness > Boldness::Full && template.is_some() => (mint::tail(rng, template?), Unlikely),
+        Kind::Text => {
+            let text = mint::text(rng, template.unwrap_or_default(), column.room());
+            let strength = if mint::entropy(&text) >= mint::UNMISTAKABLE { Unmistakable } else { Unlikely };
+            (text, strength)
+        }
+        Kind::Uuid => (mint::uuid(rng), Unmistakable),
+        Kind::Integer | Kind::SmallInteger | Kind::Decimal if bound(true).is_some() => {
+            let (lowest, highest) = (bound(false).unwrap_or(0).saturating_add(1), bound(true)?);
+            // In a narrow range, any value may be one that a test uses.
+            (
+                highest
+                    .checked_sub(lowest)
+                    .filter(|width| *width > 100)
+                    .map(|_| rng.random_range(lowest..highest))?
+                    .to_string(),
+                Unlikely,
+            )
+        }
+        Kind::Integer => (mint::number(rng).to_string(), Unmistakable),
+        Kind::SmallInteger => (rng.random_range(20_000..32_000).to_string(), Unlikely),
+        Kind::Decimal => {
+            (rng.random_range(101..=if boldness == Boldness::Full { 99_999 } else { 999 }).to_string(), Unlikely)
+        }
+        Kind::Bytes => {
+            let length = template.map_or(16, |hex| (hex.len() / 2).saturating_sub(1).clamp(8, 64));
+            (format!("\\x{}", hex::encode((0..length).map(|_| rng.random()).collect::<Vec<u8>>())), Unmistakable)
+        }
+        Kind::Date => (
+            format!("{}-{:02}-{:02}", rng.random_range(1901..1960), rng.random_range(1..=12), rng.random_range(1..=28)),
+            Unlikely,
+        ),
+        Kind::Timestamp => (NOW.into(), Unlikely),
+        Kind::Json => {
+            let mut document = serde_json::from_str(template?).ok()?;
+            mint::json(rng, "", &mut document, is_sought);
+            (document.to_string(), Partial)
+        }
+        Kind::Array => ("{}".into(), Partial),
+        Kind::Other if column.type_name == "inet" => {
+            (format!("2001:db8::{:x}:{:x}", rng.random::<u16>(), rng.random::<u16>()), Unlikely)
+        }
+        Kind::Boolean | Kind::Other => return None,
+    };
+    Some(Minted { text, strength })
+}
+
+/// An unremarkable value, for a column that needs one and has no template.
+pub fn invent(column: &Column, rng: &mut impl Rng) -> String {
+    if let Some(first) = column.choices().into_iter().next() {
+        return first;
+    }
+    match (column.kind(), &*column.type_name) {
+        (Kind::Text, _) => return mint::text(rng, "", column.room()),
+        (Kind::Uuid, _) => return mint::uuid(rng),
+        (_, "bit" | "varbit") => return "0".repeat(usize::try_from(column.modifier).unwrap_or(1).min(1024)),
+        (Kind::Date | Kind::Timestamp, _) | (_, "time" | "timetz") => NOW,
+        (Kind::Json | Kind::Array, _) => "{}",
+        (Kind::Bytes, _) => "\\x00",
+        (_, "interval") => "1 second",
+        (_, "inet" | "cidr") => "192.0.2.1",
+        (_, "macaddr" | "macaddr8") => "02:00:00:00:00:01",
+        (_, "point") => "(0,0)",
+        (_, "xml") => "<a/>",
+        (_, "tsvector" | "hstore") => "",
+        (_, name) if name.ends_with("multirange") => "{}",
+        _ if column.type_category == 'R' => "empty",
+        _ => "1",
+    }
+    .into()
+}
+
+/// One spelling for values that have several.
+pub fn normal(column: &Column, value: &str) -> String {
+    match column.kind() {
+        Kind::Boolean => matches!(&*value.to_lowercase(), "t" | "true" | "1" | "y" | "yes" | "on").to_string(),
+        _ => value.into(),
+    }
+}
+
+/// Moves a time that was near the present when it was `captured` to where another run, now, would
+/// have put it. Fixed dates stay.
+pub fn moved_to_present(value: &str, captured: Timestamp, now: Timestamp) -> Option<String> {
+    const JUST_NOW: SignedDuration = SignedDuration::from_secs(2);
+    const NEAR: SignedDuration = SignedDuration::from_hours(24 * 45);
+    let zoned = value.parse::<Timestamp>().ok();
+    let instant = zoned.or_else(|| format!("{value}Z").parse().ok())?;
+    let offset = instant.duration_since(captured);
+    match offset.abs() {
+        distance if distance < JUST_NOW && zoned.is_some() => Some(NOW.into()),
+        distance if distance < JUST_NOW => Some(now.to_string()),
+        distance if distance < NEAR => Some(now.checked_add(offset).ok()?.to_string()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recent_times_follow_the_clock_and_fixed_ones_stay() {
+        let moved = |value| {
+            moved_to_present(value, "2024-05-01T12:00:00Z".parse().unwrap(), "2024-06-01T00:00:00Z".parse().unwrap())
+        };
+        assert_eq!(moved("2024-05-01 13:59:59.9+02").as_deref(), Some(NOW));
+        assert_eq!(moved("2024-05-01 11:00:00").as_deref(), Some("2024-05-31T23:00:00Z"));
+        assert_eq!(moved("2001-01-01 00:00:00+00"), None);
+        assert_eq!(moved("infinity"), None);
+    }
+}

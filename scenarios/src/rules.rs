@@ -1,0 +1,77 @@
+//! What the user has declared about ownership, and about what foreign data should look like.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use wildmatch::WildMatch;
+
+use crate::Resource;
+
+#[derive(Debug, Default)]
+pub struct Rules {
+    pub claims: Vec<Claim>,
+    pub tables: Vec<TableRule>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Claim {
+    /// A glob over resources.
+    pub resource: String,
+    /// A glob over test names.
+    pub owner: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TableRule {
+    /// A glob over `schema.table`.
+    pub name: String,
+    /// Overrides what the rehearsal suggests.
+    pub shared: Option<bool>,
+    #[serde(default)]
+    pub columns: BTreeMap<String, ColumnRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ColumnRule {
+    /// It identifies a row, so it is always minted.
+    Identity,
+    /// It sorts rows into kinds, so it takes the value that a read asks for.
+    Category,
+    /// It takes this value, written as Postgres would read it.
+    Value(String),
+}
+
+impl Rules {
+    /// Where the running test is not known, any claim could be its own.
+    pub(crate) fn claim(&self, resource: &Resource, tests: &[String]) -> Option<&Claim> {
+        self.claims
+            .iter()
+            .find(|claim| matches(&claim.resource, resource.as_str()) && (tests.is_empty() || claim.is_owned_by(tests)))
+    }
+
+    pub(crate) fn is_shared(&self, table: &str) -> Option<bool> {
+        self.of_table(table).find_map(|rule| rule.shared)
+    }
+
+    pub(crate) fn column(&self, table: &str, column: &str) -> Option<&ColumnRule> {
+        self.of_table(table).find_map(|rule| rule.columns.get(column))
+    }
+
+    fn of_table(&self, table: &str) -> impl Iterator<Item = &TableRule> {
+        self.tables.iter().filter(move |rule| matches(&rule.name, table) || matches(&format!("*.{}", rule.name), table))
+    }
+}
+
+impl Claim {
+    pub(crate) fn is_owned_by(&self, tests: &[String]) -> bool {
+        tests.iter().any(|test| matches(&self.owner, test))
+    }
+}
+
+fn matches(glob: &str, text: &str) -> bool {
+    WildMatch::new(glob).matches(text)
+}

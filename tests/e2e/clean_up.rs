@@ -1,0 +1,146 @@
+//! Foreign rows go, and nothing else does.
+
+use cotenant_tests::{Cotenant, Database, wait_until};
+
+use crate::NOTES;
+
+/// Passes the rehearsal. With a neighbour it notes its process id and hangs.
+const HANGS_WHEN_CROWDED: &str =
+    r#"[ "$(sql "SELECT count(*) FROM notes")" = 0 ] || { sleep 600 & echo $! >pid.new; mv pid.new pid; wait; }"#;
+
+pub fn is_running(pid: &str) -> bool {
+    let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().unwrap().stdout;
+    !state.trim_ascii().is_empty() && !state.contains(&b'Z')
+}
+
+#[test]
+fn a_signal_stops_the_suite_and_takes_the_rows_back() {
+    for (signal, code) in [("INT", 130), ("TERM", 143)] {
+        let database = Database::new(NOTES);
+        let cotenant = Cotenant::on(&database);
+        let running = cotenant.start_shell("check", HANGS_WHEN_CROWDED);
+        wait_until("the suite hangs", || cotenant.path("pid").exists());
+        assert_eq!(database.dump().len(), 1);
+        running.signal(signal);
+        assert_eq!(running.finish().exits(code).report["verdict"], "inconclusive");
+        assert_eq!(database.dump(), [""; 0]);
+        wait_until("the suite's child has gone", || {
+            !is_running(&std::fs::read_to_string(cotenant.path("pid")).unwrap())
+        });
+    }
+}
+
+#[test]
+fn after_kill_9_the_ledger_lets_clean_finish_the_job() {
+    let database = Database::new(NOTES);
+    let cotenant = Cotenant::on(&database);
+    let running = cotenant.start_shell("check", HANGS_WHEN_CROWDED);
+    wait_until("the suite hangs", || cotenant.path("pid").exists());
+    cotenant.run("clean", &[]).exits(3).says("another cotenant is using");
+    running.signal("KILL");
+    running.finish();
+    wait_until("the suite's child has gone", || !is_running(&std::fs::read_to_string(cotenant.path("pid")).unwrap()));
+    assert_eq!(database.dump().len(), 1);
+    cotenant.run("clean", &[]).exits(0).says("Removed 1 foreign row");
+    assert_eq!(database.dump(), [""; 0]);
+}
+
+#[test]
+fn a_users_row_that_took_a_foreign_rows_key_is_kept() {
+    for columns in ["author_id text NOT NULL DEFAULT 'me'", "hits int NOT NULL DEFAULT 0"] {
+        for emptying in [r#""TRUNCATE t RESTART IDENTITY""#, r#""DELETE FROM t" "ALTER SEQUENCE t_id_seq RESTART""#] {
+            let database = Database::new(&format!("CREATE TABLE t (id serial PRIMARY KEY, {columns})"));
+            let script = format!(r#"sql {emptying} "SELECT * FROM t" {emptying} "INSERT INTO t DEFAULT VALUES""#);
+            let run = Cotenant::on(&database).shell("run", &script).exits(0);
+            assert_ne!(run.report["foreign_rows"]["inserted"], 0);
+            assert_eq!(database.sql("SELECT id FROM t"), "1");
+        }
+    }
+}
+
+#[test]
+fn a_foreign_row_that_the_suite_updated_is_still_removed() {
+    for key in ["PRIMARY KEY", ""] {
+        let database = Database::new(&format!(
+            "CREATE TABLE t (id serial {key}, hits int NOT NULL DEFAULT 0); INSERT INTO t DEFAULT VALUES"
+        ));
+        Cotenant::on(&database)
+            .shell("run", r#"sql "UPDATE t SET hits = hits + 1""#)
+            .exits(0)
+            .says("1 foreign row put in, none left");
+        assert_eq!(database.sql("SELECT id FROM t"), "1");
+    }
+}
+
+#[test]
+fn a_foreign_row_with_someone_elses_child_is_left_and_reported() {
+    let database =
+        Database::new(&format!("{NOTES}; CREATE TABLE replies (note int REFERENCES notes ON DELETE CASCADE)"));
+    let cotenant = Cotenant::on(&database);
+    cotenant
+        .shell("run", r#"sql "INSERT INTO replies SELECT id FROM notes""#)
+        .says("1 in public.notes: other rows now refer to them");
+    assert_eq!(database.sql("SELECT count(*) FROM replies"), "1");
+
+    database.sql("DELETE FROM replies");
+    cotenant.run("clean", &[]).exits(0);
+    assert_eq!(database.dump(), [""; 0]);
+}
+
+fn with_trigger(body: &str) -> Database<'static> {
+    Database::new(&format!(
+        "{NOTES}; CREATE TABLE audit (action text); CREATE TABLE totals (notes int); INSERT INTO totals VALUES (0);
+        CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
+        CREATE TRIGGER react AFTER INSERT OR DELETE ON notes FOR EACH ROW EXECUTE FUNCTION react()"
+    ))
+}
+
+#[test]
+fn rows_that_triggers_derive_are_removed_too() {
+    for body in [
+        "INSERT INTO audit VALUES (TG_OP)",
+        "BEGIN INSERT INTO audit VALUES (TG_OP); EXCEPTION WHEN OTHERS THEN NULL; END",
+    ] {
+        let database = with_trigger(body);
+        let before = database.dump();
+        let run = Cotenant::on(&database).shell("run", r#"sql "SELECT * FROM notes""#).exits(0);
+        assert_eq!(run.report["foreign_rows"]["derived"], 2);
+        assert_eq!(database.dump(), before);
+    }
+}
+
+#[test]
+fn a_table_is_skipped_if_its_triggers_would_touch_the_users_rows_or_keep_ours() {
+    for (body, reason) in [
+        ("UPDATE totals SET notes = notes + 1", "its triggers change public.totals"),
+        ("DELETE FROM totals", "delete other rows"),
+        ("IF TG_OP = 'DELETE' THEN UPDATE totals SET notes = 1; END IF", "its triggers change public.totals"),
+        ("IF TG_OP = 'DELETE' THEN RAISE 'notes are for ever'; END IF", "could not be taken back"),
+    ] {
+        let database = with_trigger(body);
+        let before = database.dump();
+        Cotenant::on(&database).shell("check", r#"sql "SELECT * FROM notes""#).exits(4).says(reason);
+        assert_eq!(database.dump(), before);
+    }
+}
+
+#[test]
+fn a_neighbour_that_may_not_delete_does_not_insert() {
+    let database = Database::new(NOTES);
+    let role = format!("{}_clerk", database.name);
+    database.sql(&format!("CREATE ROLE {role} LOGIN PASSWORD 'clerk-pw'; GRANT SELECT, INSERT ON notes TO {role}; GRANT ALL ON notes_id_seq TO {role}"));
+    let url = format!("postgres://{role}:clerk-pw@localhost:{}/{}", database.server.port, database.name);
+    Cotenant::default()
+        .env("DATABASE_URL", &url)
+        .shell("check", r#"sql "SELECT * FROM notes""#)
+        .exits(4)
+        .says("needs INSERT, SELECT and DELETE");
+    assert_eq!(database.dump(), [""; 0]);
+}
+
+#[test]
+fn foreign_rows_do_not_break_a_migration() {
+    let script =
+        r#"sql "SELECT * FROM notes" "ALTER TABLE notes ADD extra int NOT NULL" "ALTER TABLE notes DROP extra""#;
+    Cotenant::on(&Database::new(NOTES)).shell("check", script).exits(0);
+}

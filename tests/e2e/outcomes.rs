@@ -1,0 +1,147 @@
+//! Each way in which a check can end, with its exit code.
+
+use std::time::{Duration, Instant};
+
+use cotenant_tests::{Cotenant, Database, PASSWORD, Postgres, free_port, output_of, tool, wait_until};
+
+use crate::{COUNTS_ALL_NOTES, COUNTS_OWN_NOTES, NOTES};
+
+#[test]
+fn a_plain_command_is_one_test() {
+    let cotenant = Cotenant::on(&Database::new(NOTES));
+    let clean = cotenant.shell("check", COUNTS_OWN_NOTES).exits(0);
+    assert_eq!((&clean.report["verdict"], clean.list("runs").len()), (&"clean".into(), 2));
+    assert_eq!(clean.verdicts().into_values().collect::<Vec<_>>(), ["survived"]);
+
+    let caught = cotenant
+        .shell("check --seed 7", COUNTS_ALL_NOTES)
+        .exits(1)
+        .says("assumes it owns public.notes")
+        .says("3/3 trials");
+    assert_eq!(
+        (&caught.report["schema"], &caught.report["seed"], &caught.report["verdict"]),
+        (&1.into(), &7.into(), &"findings".into())
+    );
+    assert_eq!(caught.verdicts().into_values().collect::<Vec<_>>(), ["caught"]);
+}
+
+#[test]
+fn what_is_wrong_with_the_environment_is_named_before_any_test_starts() {
+    let database = Database::new(NOTES);
+    let touch = ["touch", "started"];
+    for (url, command, cause) in [
+        (format!("postgres://tester@127.0.0.1:{}/x", free_port()), &touch, "Connection refused"),
+        (database.url().replace("tr0ub4dor", "wr0ng"), &touch, "password authentication failed"),
+        (database.url().replace(":tr0ub4dor%403", ""), &touch, "password missing"),
+        (database.url() + "_absent", &touch, "does not exist"),
+        (database.url(), &["no-such-runner", "test"], "command not found"),
+    ] {
+        let (cotenant, started) = (Cotenant::default().env("DATABASE_URL", &url), Instant::now());
+        let check = cotenant.run("check", command).exits(3).says(cause);
+        assert!(started.elapsed() < Duration::from_secs(60) && !cotenant.path("started").exists());
+        assert_eq!(check.report["verdict"], "blocked");
+        assert!(!check.output.contains("wr0ng"));
+    }
+}
+
+#[test]
+fn a_server_that_never_answers_blocks_the_check() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    Cotenant::default()
+        .run(&format!("check --postgres postgres://u@{}/x", silent.local_addr().unwrap()), &["true"])
+        .exits(3)
+        .says("no answer");
+}
+
+#[test]
+fn a_server_that_dies_in_a_pass_is_never_a_finding() {
+    let server = Postgres::start();
+    let cotenant = Cotenant::on(&server.database(NOTES));
+    let script = r#"[ "$(sql "SELECT count(*) FROM notes")" = 0 ] || { touch crowded; while sql "SELECT 1"; do :; done; false; }"#;
+    let running = cotenant.start_shell("check", script);
+    wait_until("the pass is under way", || cotenant.path("crowded").exists());
+    drop(server);
+    assert!(running.finish().exits(3).says("cannot reach Postgres").list("findings").is_empty());
+}
+
+#[test]
+fn a_run_that_proves_nothing_is_inconclusive() {
+    let database = Database::new(NOTES);
+    let cotenant = Cotenant::on(&database);
+    for subcommand in ["check", "run", "check --scenario none", "run --scenario none"] {
+        cotenant.run(subcommand, &["true"]).exits(4).says("Nothing reached the proxy").says("Try this");
+    }
+    cotenant
+        .run("check", &["psql", &database.url(), "-c", "SELECT * FROM notes"])
+        .exits(4)
+        .says("Nothing reached the proxy");
+    for subcommand in ["check", "run"] {
+        cotenant.shell(subcommand, r#"sql "SELECT 1""#).exits(4).says("Nothing was injected");
+        cotenant.shell(&format!("{subcommand} --scenario none"), r#"sql "SELECT 1""#).exits(0);
+    }
+}
+
+#[test]
+fn a_suite_that_is_red_by_itself_is_never_green_and_never_a_finding() {
+    let cotenant = Cotenant::on(&Database::new(NOTES));
+    let check = cotenant.shell("check", r#"sql "SELECT * FROM notes"; echo broken; false"#).exits(4).says("| broken");
+    assert_eq!(
+        (check.verdicts().into_values().collect::<Vec<_>>(), check.list("findings").len()),
+        (vec!["already-failing"], 0)
+    );
+    // It passes only because of the neighbour.
+    for _ in 0..2 {
+        cotenant
+            .shell("run", r#"[ "$(sql "SELECT count(*) FROM notes")" = 1 ]"#)
+            .exits(4)
+            .says("fails without a neighbour");
+    }
+}
+
+#[test]
+fn a_failure_that_does_not_repeat_is_unstable() {
+    let script = format!("{COUNTS_OWN_NOTES}; echo >>runs; [ $(wc -l <runs) != 2 ]");
+    let check = Cotenant::on(&Database::new(NOTES)).shell("check", &script).exits(0).says("failed 1 of 2 trials");
+    assert_eq!(check.verdicts().into_values().collect::<Vec<_>>(), ["unstable"]);
+}
+
+#[test]
+fn leftovers_are_caught_unless_reset_clears_them_before_each_pass() {
+    let script = r#"echo suite >>order; sql "INSERT INTO notes (author_id) VALUES ('me')"
+        [ "$(sql "SELECT count(*) FROM notes WHERE author_id = 'me'")" = 1 ]"#;
+    let check = Cotenant::on(&Database::new(NOTES)).shell("check", script).exits(1);
+    assert_eq!(
+        (&check.finding("")["kind"], &check.finding("")["resource"]),
+        (&"leftovers".into(), &"table:public.notes".into())
+    );
+
+    let cotenant = Cotenant::on(&Database::new(NOTES))
+        .file("cotenant.toml", r#"reset = 'echo reset >>order; psql "$DATABASE_URL" -c "TRUNCATE notes"'"#);
+    cotenant.shell("check", script).exits(0);
+    assert_eq!(std::fs::read_to_string(cotenant.path("order")).unwrap(), "reset\nsuite\n".repeat(2));
+    cotenant.shell("check --reset false", script).exits(3).says("--reset command failed");
+}
+
+#[test]
+fn a_command_that_hangs_is_stopped() {
+    Cotenant::on(&Database::new(NOTES))
+        .run("check --timeout 200ms", &["sleep", "600"])
+        .exits(4)
+        .says("stopped after 0.2s");
+}
+
+#[test]
+fn no_password_is_shown_or_stored() {
+    let database = Database::new(NOTES);
+    let cotenant = Cotenant::default();
+    let script = format!(
+        r#"env; echo "$PGPASSWORD" >&2; sql "SELECT '$PGPASSWORD' FROM notes"; : {}; echo "$DATABASE_URL"; {COUNTS_ALL_NOTES}"#,
+        database.url()
+    );
+    for subcommand in ["check", "run"] {
+        let output = cotenant.shell(&format!("{subcommand} --postgres {}", database.url()), &script).exits(1).output;
+        let stored = output_of(tool("grep").args(["-r", ""]).arg(cotenant.path("cotenant.out")));
+        assert!(stored.contains("PGPASSWORD=***"));
+        assert!(!(output + &stored).contains(&PASSWORD[..8]));
+    }
+}

@@ -1,0 +1,111 @@
+//! Results per test from each kind of runner, however it is started and however it ends.
+
+use cotenant_tests::{Cotenant, Database, suite};
+
+use crate::NOTES;
+
+/// A pytest suite in which `count()` is 0 unless there is a neighbour.
+fn pytest(tests: &str) -> Cotenant {
+    let head = "import os, psycopg, pytest\n\
+        def count(): return psycopg.connect(os.environ['DATABASE_URL']).execute('SELECT count(*) FROM notes').fetchone()[0]\n";
+    Cotenant::on(&Database::new(NOTES)).file("test_it.py", &format!("{head}{tests}"))
+}
+
+#[test]
+fn junit_xml_from_any_command() {
+    let cotenant = Cotenant::on(&Database::for_suites()).within(suite("python"));
+    let xml = cotenant.path("results.xml").display().to_string();
+    let cotenant =
+        cotenant.file("tests.sh", &format!("pytest test_tenancy.py -k 'blanket or newest' --junitxml={xml}"));
+    let script = cotenant.path("tests.sh");
+    let check = cotenant.run(&format!("check --junit {xml}"), &["sh", script.to_str().unwrap()]).judges_rightly(
+        "owns-table",
+        2,
+        2,
+    );
+    assert_eq!(check.finding("test_flawed_blanket_count")["resource"], "table:public.batch_lines");
+    assert_eq!(check.finding("test_flawed_newest_row")["resource"], "table:public.orders");
+    cotenant.shell(&format!("check --junit {xml}"), r#"sql "SELECT * FROM jobs""#).exits(4).says("wrote no file");
+}
+
+#[test]
+fn a_crash_a_hang_or_fail_fast_hides_no_later_test() {
+    let tests = "def test_flawed_crash(): count() and os._exit(9)\n\
+        def test_flawed_plain(): assert count() == 0\n\
+        def test_sound(): assert count() >= 0\n";
+    pytest(tests)
+        .run("check", &["pytest", "-x"])
+        .judges_rightly("owns-table", 2, 1)
+        .says("its process ended before it did");
+
+    let tests = "import threading\ndef test_flawed_hang(): count() and threading.Event().wait()\ndef test_sound(): assert count() >= 0\n";
+    pytest(tests).run("check", &["pytest"]).judges_rightly("owns-table", 1, 1).says("without finishing");
+}
+
+#[test]
+fn pytest_workers_are_told_apart() {
+    let tests = "def test_flawed(): assert count() == 0\n\
+        @pytest.mark.parametrize('n', range(4))\ndef test_sound_offline(n): assert n < 4\n";
+    let check = pytest(tests).run("check", &["python3", "-m", "pytest", "-n", "2"]).judges_rightly("owns-table", 1, 4);
+    assert_eq!(check.verdicts().values().filter(|verdict| **verdict == "not-exercised").count(), 4);
+}
+
+#[test]
+fn a_test_that_is_already_failing_does_not_hide_a_finding() {
+    let check = pytest("def test_broken(): assert count() < 0\ndef test_flawed(): assert count() == 0\n")
+        .run("check", &["pytest"])
+        .exits(1);
+    assert_eq!(
+        check.verdicts(),
+        [("test_it.py::test_broken", "already-failing"), ("test_it.py::test_flawed", "caught")].into()
+    );
+}
+
+#[test]
+fn a_suite_with_no_test_to_judge_is_inconclusive() {
+    pytest("count()\n@pytest.mark.skip\ndef test_it(): pass\n")
+        .run("check", &["pytest"])
+        .exits(4)
+        .says("all were skipped");
+    pytest("import missing_module\n").run("check", &["pytest"]).exits(4).says("missing_module");
+    Cotenant::on(&Database::for_suites())
+        .within(suite("go"))
+        .run("check", &["go", "test", "-run", "Nothing", "./postgres"])
+        .exits(4)
+        .says("No test ran");
+}
+
+#[test]
+fn a_red_exit_with_green_tests_stays_red() {
+    pytest("def test_sound(): assert count() >= 0\n")
+        .shell("check", "pytest; echo coverage too low; false")
+        .exits(4)
+        .says("coverage too low");
+}
+
+#[test]
+fn go_test_is_followed_behind_a_script_and_keeps_its_own_output() {
+    let cotenant = Cotenant::on(&Database::for_suites()).within(suite("go"));
+    let run = |flags: &str| cotenant.shell("run", &format!("cd postgres && go test {flags} -run Blanket .")).exits(1);
+    let (plain, json) = (run(""), run("-json"));
+    assert_eq!(plain.failed(), ["postgres::TestFlawedBlanketCount"]);
+    assert_eq!(plain.failed(), json.failed());
+    assert!(!plain.says("--- FAIL: TestFlawedBlanketCount").output.contains("=== RUN"));
+    json.says(r#""Action":"pass","Package":"suites/postgres","Test":"TestSoundBlanketCount""#);
+}
+
+#[test]
+fn parallel_go_tests_and_a_panic_are_judged_rightly() {
+    let source = r#"package it
+        import ("os"; "os/exec"; "testing")
+        func count() string {
+            out, _ := exec.Command("psql", os.Getenv("DATABASE_URL"), "-XAtc", "SELECT count(*) FROM notes").Output()
+            return string(out)
+        }
+        func TestFlawedPanic(t *testing.T) { if count() != "0\n" { panic("crowded") } }
+        func TestFlawed(t *testing.T) { t.Parallel(); if count() != "0\n" { t.Error("crowded") } }
+        func TestSound(t *testing.T) { t.Parallel(); if count() == "" { t.Error("no answer") } }"#;
+    let cotenant =
+        Cotenant::on(&Database::new(NOTES)).file("go.mod", "module it\ngo 1.21\n").file("it_test.go", source);
+    cotenant.run("check", &["go", "test", "./..."]).judges_rightly("owns-table", 2, 1);
+}

@@ -1,0 +1,60 @@
+//! How servers are named, and how the suite is led to their proxies.
+
+use cotenant_tests::{Cotenant, Database, PASSWORD};
+
+use crate::{COUNTS_ALL_NOTES, NOTES};
+
+#[test]
+fn a_server_is_found_in_the_pg_variables_over_tcp_or_a_socket() {
+    let database = Database::new(NOTES);
+    for host in ["localhost", &database.server.socket_directory] {
+        let cotenant = Cotenant::default().env("PGHOST", host).env("PGPORT", &database.server.port.to_string());
+        let cotenant = cotenant.env("PGUSER", "tester").env("PGPASSWORD", PASSWORD).env("PGDATABASE", &database.name);
+        cotenant.shell("check", COUNTS_ALL_NOTES).exits(1);
+        cotenant.shell("check", &format!("DATABASE_URL=; {COUNTS_ALL_NOTES}")).exits(1);
+    }
+}
+
+#[test]
+fn any_variable_that_names_the_server_is_rewritten() {
+    let database = Database::new(NOTES);
+    let keywords = format!("host=127.0.0.1 port={} dbname={} user=tester", database.server.port, database.name);
+    let cotenant = Cotenant::default().file(
+        ".env",
+        &format!("\u{feff}# ours\r\nexport SHOP_DSN=\"{keywords}\"\r\nDATABASE_URL={}\r\n", database.url()),
+    );
+    cotenant
+        .shell("check --env-file .env", &format!("DATABASE_URL=$SHOP_DSN; {COUNTS_ALL_NOTES}"))
+        .exits(1)
+        .says("rewrote DATABASE_URL, SHOP_DSN");
+}
+
+#[test]
+fn each_of_several_servers_gets_a_proxy() {
+    let database = Database::new(NOTES);
+    let cotenant = Cotenant::default().env("OTHER_URL", &database.url());
+    let script = format!(r#"sql "SELECT 1"; DATABASE_URL=$OTHER_URL; {COUNTS_ALL_NOTES}"#);
+    cotenant.shell(&format!("check --postgres ephemeral --postgres {}", database.url()), &script).exits(1);
+}
+
+#[test]
+fn flags_win_over_the_config() {
+    let cotenant = Cotenant::on(&Database::new(NOTES)).file("cotenant.toml", "scenario = 'none'\nseed = 1");
+    assert_eq!(cotenant.shell("check", COUNTS_ALL_NOTES).exits(0).report["seed"], 1);
+    assert_eq!(cotenant.shell("check --scenario writer --seed 2", COUNTS_ALL_NOTES).exits(1).report["seed"], 2);
+}
+
+#[test]
+fn usage_mistakes_are_exit_2() {
+    let cotenant = Cotenant::default();
+    cotenant.run("check", &["true"]).exits(2).says("--postgres ephemeral");
+    cotenant.run("check --postgres ephemeral", &[]).exits(2);
+    cotenant.run("check --postgres mysql://localhost", &["true"]).exits(2).says("expected `ephemeral`");
+    // The command is missing too, so even a wrong decision would connect to nothing.
+    cotenant.run("check --postgres postgres://u@db.invalid/x", &["no-such-runner"]).exits(2).says("--allow-remote");
+    cotenant
+        .file("cotenant.toml", "\nsead = 1")
+        .run("check", &["true"])
+        .exits(2)
+        .says("line 2: unknown key `sead`; did you mean `seed`?");
+}

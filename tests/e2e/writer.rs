@@ -1,0 +1,143 @@
+//! Flawed tests are caught, and their sound twins are not.
+
+use cotenant_tests::{Cotenant, Database, is_flawed, suite};
+
+use crate::{COUNTS_ALL_NOTES, NOTES};
+
+const PYTEST: &[&str] = &["pytest", "test_tenancy.py"];
+const GO_TEST: &[&str] = &["go", "test", "./postgres"];
+
+#[test]
+fn psycopg() {
+    let database = Database::for_suites();
+    let before = database.dump();
+    let check =
+        Cotenant::on(&database).within(suite("python")).run("check", PYTEST).judges_rightly("owns-table", 6, 10);
+    assert_eq!(database.dump(), before);
+
+    let finding = check.finding("test_flawed_delta");
+    assert_eq!(
+        (&finding["resource"], &finding["trigger"]),
+        (&"table:public.orders".into(), &"SELECT count(*) FROM orders".into())
+    );
+    assert!(finding["location"].as_str().unwrap().starts_with("test_tenancy.py:"));
+    assert_eq!(check.verdicts()["test_tenancy.py::test_sound_delta"], "survived");
+    assert_eq!(check.verdicts()["test_tenancy.py::test_sound_reference_data"], "not-exercised");
+    check
+        .says("table:public.currencies: it is reference data")
+        .says("table:public.orders: a test held a lock")
+        .says("WHERE batch_id = $1");
+}
+
+#[test]
+fn pgx() {
+    let database = Database::for_suites();
+    let before = database.dump();
+    let check = Cotenant::on(&database).within(suite("go")).run("check", GO_TEST).judges_rightly("owns-table", 6, 10);
+    assert_eq!(database.dump(), before);
+    assert!(
+        check.finding("postgres::TestCountByStatus/flawed")["location"]
+            .as_str()
+            .unwrap()
+            .starts_with("postgres/tenancy_test.go:")
+    );
+}
+
+#[test]
+fn traps() {
+    let database = Database::for_suites();
+    let before = database.dump();
+    Cotenant::on(&database).within(suite("python")).run("check", &["pytest", "test_traps.py"]).judges_rightly(
+        "owns-table",
+        8,
+        15,
+    );
+    assert_eq!(database.dump(), before);
+}
+
+/// benches/detection.rs does this 30 times, also on a busy machine.
+#[test]
+fn under_run_the_flawed_tests_fail_every_time() {
+    for (language, command) in [("python", PYTEST), ("go", GO_TEST)] {
+        let cotenant = Cotenant::on(&Database::for_suites()).within(suite(language));
+        for round in 0..3 {
+            let run = cotenant.run("run", command).exits(1);
+            assert!(run.failed().len() == 6 && run.failed().into_iter().all(is_flawed), "{}", run.output);
+            assert_eq!(run.output.contains("rehearsal from"), round > 0);
+        }
+    }
+}
+
+#[test]
+fn the_same_seed_gives_the_same_foreign_rows() {
+    let rows = |seed: u32| {
+        let script = r#"sql "INSERT INTO notes (author_id) VALUES ('me')" "DELETE FROM notes WHERE author_id = 'me'" "SELECT author_id FROM notes ORDER BY id" >rows"#;
+        let cotenant = Cotenant::on(&Database::new(NOTES));
+        cotenant.shell(&format!("run --seed {seed}"), script).exits(0);
+        std::fs::read_to_string(cotenant.path("rows")).unwrap()
+    };
+    assert_eq!(rows(7).lines().count(), 3);
+    assert_eq!(rows(7), rows(7));
+    assert_ne!(rows(7), rows(8));
+}
+
+#[test]
+fn a_finding_keeps_its_id_and_can_be_replayed() {
+    let cotenant = Cotenant::on(&Database::for_suites()).within(suite("python"));
+    let id = || {
+        cotenant.run("check", &["pytest", "test_tenancy.py", "-k", "blanket"]).exits(1).list("findings")[0]["id"]
+            .as_str()
+            .unwrap()
+            .to_string()
+    };
+    let first = id();
+    assert_eq!(first, id());
+    cotenant.run(&format!("replay {}", &first[..4]), &[]).exits(1).says("1 failed, 15 deselected").says("It recurred");
+    cotenant.run("replay zzzz", &[]).exits(2);
+}
+
+#[test]
+fn a_claim_spares_the_table_for_its_owner_only() {
+    let cotenant = Cotenant::on(&Database::for_suites()).within(suite("python"));
+    let cotenant =
+        cotenant.file("claims.toml", "[[claim]]\nresource = 'table:public.orders'\nowner = '*flawed_newest*'\n");
+    let check = cotenant.run(
+        &format!("check --config {}", cotenant.path("claims.toml").display()),
+        &["pytest", "test_tenancy.py", "-k", "flawed_delta or flawed_newest"],
+    );
+    assert_eq!(check.list("findings").len(), 1, "{}", check.output);
+    assert_eq!(check.finding("test_flawed_delta")["resource"], "table:public.orders");
+}
+
+#[test]
+fn config_overrides_what_is_shared_and_what_a_row_holds() {
+    let database = Database::new(NOTES);
+    let with = |config: &str| Cotenant::on(&database).file("cotenant.toml", config);
+    with("[[table]]\nname = 'notes'\nshared = false")
+        .shell("check", COUNTS_ALL_NOTES)
+        .exits(4)
+        .says("it is not shared");
+    with("[[table]]\nname = 'public.*'\ncolumns.body = { value = 'chosen' }")
+        .shell("run", r#"sql "SELECT body FROM notes""#)
+        .exits(0)
+        .says("chosen");
+}
+
+#[test]
+fn a_row_is_invented_for_a_table_that_the_suite_never_writes() {
+    let database = Database::new(
+        r#"CREATE TYPE mood AS ENUM ('sad', 'ok');
+        CREATE DOMAIN year AS int CHECK (VALUE >= 1901 AND VALUE <= 2155);
+        CREATE SCHEMA "Odd ""schema";
+        CREATE TABLE "Odd ""schema".tenants (id uuid PRIMARY KEY, code char(2) NOT NULL UNIQUE);
+        CREATE TABLE owners (tenant uuid REFERENCES "Odd ""schema".tenants, number smallint, PRIMARY KEY (tenant, number));
+        CREATE TABLE "a'; DROP TABLE owners; --" (
+            tenant uuid NOT NULL REFERENCES "Odd ""schema".tenants, owner smallint NOT NULL, FOREIGN KEY (tenant, owner) REFERENCES owners,
+            "the ""mood""" mood NOT NULL, born year NOT NULL, tags text[] NOT NULL, span tstzrange NOT NULL, document jsonb NOT NULL,
+            address inet NOT NULL, blob bytea NOT NULL, price numeric(4, 2) NOT NULL CHECK (price > 10), twice int GENERATED ALWAYS AS (born * 2) STORED)"#,
+    );
+    let cotenant = Cotenant::on(&database)
+        .file("read.sql", r#"SELECT count(*) FROM "a'; DROP TABLE owners; --" WHERE "the ""mood""" = 'ok'"#);
+    cotenant.shell("check", r#"[ "$(sql "$(cat read.sql)")" = 0 ]"#).exits(1).says("assumes it owns");
+    assert_eq!(database.dump(), [""; 0]);
+}

@@ -1,0 +1,196 @@
+//! Runs the binary as a user would, and reads what it leaves.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Database, is_flawed, output_of, tool};
+
+/// Built in the profile of the caller.
+pub fn binary() -> &'static Path {
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics", "--workspace", "--bins"]);
+        // What cargo sets for a test would make build scripts run again.
+        std::env::vars()
+            .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
+            .for_each(|(name, _)| {
+                cargo.env_remove(name);
+            });
+        cargo
+            .args((!cfg!(debug_assertions)).then_some("--release"))
+            .current_dir(env!("CARGO_MANIFEST_DIR"))
+            .stderr(Stdio::inherit());
+        let built = output_of(&mut cargo)
+            .lines()
+            .find_map(|line| serde_json::from_str::<Value>(line).ok()?["executable"].as_str().map(PathBuf::from));
+        built.expect("cargo built no binary")
+    });
+    &BINARY
+}
+
+/// A working directory, an output directory and an environment that last over several commands.
+pub struct Cotenant {
+    pub scratch: TempDir,
+    directory: PathBuf,
+    environment: BTreeMap<String, String>,
+}
+
+pub struct Running<'a> {
+    pub child: Child,
+    cotenant: &'a Cotenant,
+    output: tempfile::NamedTempFile,
+}
+
+pub struct Finished {
+    pub code: Option<i32>,
+    /// Standard output and error together.
+    pub output: String,
+    /// Null if there is none.
+    pub report: Value,
+}
+
+impl Default for Cotenant {
+    fn default() -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        Self { directory: scratch.path().into(), scratch, environment: BTreeMap::new() }
+    }
+}
+
+impl Cotenant {
+    pub fn on(database: &Database<'_>) -> Self {
+        Self::default().env("DATABASE_URL", &database.url())
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.environment.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn within(self, directory: PathBuf) -> Self {
+        Self { directory, ..self }
+    }
+
+    /// Writes a file in the scratch directory.
+    pub fn file(self, name: &str, contents: &str) -> Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// `line` is the subcommand and its options, split at spaces. `command` comes after `--`.
+    pub fn run(&self, line: &str, command: &[&str]) -> Finished {
+        self.start(line, command).finish()
+    }
+
+    pub fn start(&self, line: &str, command: &[&str]) -> Running<'_> {
+        let output = tempfile::NamedTempFile::new().unwrap();
+        let file = || File::options().append(true).open(output.path()).unwrap();
+        let mut cotenant = tool(binary());
+        cotenant
+            .args(line.split_whitespace())
+            .current_dir(&self.directory)
+            .envs(&self.environment)
+            .stdout(file())
+            .stderr(file());
+        if self.directory != self.scratch.path() {
+            cotenant.args([OsStr::new("--out"), self.path("cotenant.out").as_ref()]);
+        }
+        cotenant.args((!command.is_empty()).then_some("--")).args(command);
+        Running { child: cotenant.spawn().unwrap(), cotenant: self, output }
+    }
+
+    /// Runs a shell script as the suite.
+    pub fn shell(&self, line: &str, script: &str) -> Finished {
+        self.run(line, &["sh", "-ec", &with_sql_function(script)])
+    }
+
+    pub fn start_shell(&self, line: &str, script: &str) -> Running<'_> {
+        self.start(line, &["sh", "-ec", &with_sql_function(script)])
+    }
+}
+
+/// In a script, `sql` sends each argument as a query on one connection.
+fn with_sql_function(script: &str) -> String {
+    format!(
+        r#"sql() {{ for query; do shift; set -- "$@" -c "$query"; done; psql "$DATABASE_URL" -XAtq -v ON_ERROR_STOP=1 "$@"; }}; {script}"#
+    )
+}
+
+impl Running<'_> {
+    pub fn signal(&self, name: &str) {
+        output_of(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.child.id())]));
+    }
+
+    pub fn finish(mut self) -> Finished {
+        let code = self.child.wait().unwrap().code();
+        let report = fs::read(self.cotenant.path("cotenant.out/report.json"))
+            .map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
+        Finished { code, output: String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into(), report }
+    }
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\n{}", self.output);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.output.contains(text), "no `{text}` in:\n{}", self.output);
+        self
+    }
+
+    pub fn list(&self, field: &str) -> &[Value] {
+        self.report[field].as_array().unwrap_or_else(|| panic!("no {field} in the report:\n{}", self.output))
+    }
+
+    pub fn verdicts(&self) -> BTreeMap<&str, &str> {
+        self.list("tests")
+            .iter()
+            .map(|test| (test["name"].as_str().unwrap(), test["verdict"].as_str().unwrap()))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn finding(&self, test: &str) -> &Value {
+        let found = self.list("findings").iter().find(|finding| finding["test"].as_str().unwrap().ends_with(test));
+        found.unwrap_or_else(|| panic!("no finding for {test}:\n{}", self.output))
+    }
+
+    /// There are this many flawed tests, each caught as `kind`, and this many sound ones, none of
+    /// which ever failed.
+    #[track_caller]
+    pub fn judges_rightly(self, kind: &str, flawed: usize, sound: usize) -> Self {
+        let verdicts = self.verdicts();
+        for (test, verdict) in &verdicts {
+            let expected: &[&str] = if is_flawed(test) { &["caught"] } else { &["survived", "not-exercised"] };
+            assert!(expected.contains(verdict), "{test} is {verdict}:\n{}", self.output);
+            assert!(!is_flawed(test) || self.finding(test)["kind"] == kind, "{test} is not {kind}:\n{}", self.output);
+        }
+        let caught = verdicts.keys().filter(|test| is_flawed(test)).count();
+        assert_eq!((caught, verdicts.len() - caught), (flawed, sound), "\n{}", self.output);
+        self.exits(i32::from(flawed > 0))
+    }
+
+    /// The tests that failed a `run`.
+    pub fn failed(&self) -> Vec<&str> {
+        self.list("tests")
+            .iter()
+            .filter(|test| test["failures"] != 0)
+            .map(|test| test["name"].as_str().unwrap())
+            .collect()
+    }
+}

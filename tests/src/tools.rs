@@ -1,0 +1,30 @@
+//! The programs that the suites are written for.
+
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+static PATH: LazyLock<String> = LazyLock::new(|| {
+    output_of(Command::new("bash").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/install")).stderr(Stdio::inherit()))
+});
+
+/// A command that finds the installed tools, and none of the developer's own servers.
+pub fn tool(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars_os() {
+        if ["PG", "DATABASE_", "KAFKA_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+            command.env_remove(name);
+        }
+    }
+    command.env("PATH", &*PATH).env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
+    command
+}
+
+/// What a command printed. It must succeed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [printed, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{command:?} failed:\n{printed}{errors}");
+    printed.trim().into()
+}
