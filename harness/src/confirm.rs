@@ -55,7 +55,7 @@ impl<B: Bench> Inquiry<'_, B> {
         let mut failed = vec![];
         for (test, result) in tests.iter().filter_map(|test| Some((test, trial.results.get(test)?))) {
             let case = self.case(test);
-            case.trials += 1;
+            case.trials += u32::from(result.outcome != Outcome::Skipped);
             if result.has_failed() {
                 case.failures += 1;
                 case.failure = Some(result.clone());
@@ -112,6 +112,7 @@ impl<B: Bench> Inquiry<'_, B> {
         let trials = self.run_to_the_end(Plan::new(&label, self.scenarios), &selectable).await?;
         Ok(self.count_first(&trials, &tests, |inquiry, trial, test| {
             let injected = trial.injected_into(test);
+            inquiry.case(test).position = trial.results.get(test).map_or(0, |result| result.position);
             inquiry.case(test).injections = injected.iter().map(|(_, injections)| injections.count).sum();
             if trial.outcome(test) == Some(Outcome::Failed) {
                 inquiry.suspected.insert(test.clone(), injected);

@@ -20,6 +20,8 @@ pub enum Verdict {
 /// The evidence about a test that passed the rehearsal.
 #[derive(Clone, Debug, Default)]
 pub struct Case {
+    /// Its place in the order of the pass.
+    pub position: usize,
     pub injections: u64,
     pub trials: u32,
     pub failures: u32,
@@ -42,15 +44,15 @@ pub struct Cause {
 }
 
 impl Case {
-    /// `rows_were_left` says that cotenant could not take everything back, and so may itself be
-    /// the reason why a quiet run failed.
-    pub fn verdict(&self, rows_were_left: bool) -> Verdict {
+    /// `others_left_data` says that cotenant, or a test that it made fail, may be the reason why a
+    /// quiet run failed.
+    pub fn verdict(&self, others_left_data: bool) -> Verdict {
         let failed_every_trial = self.trials >= TRIALS && self.failures == self.trials;
         match self.failures {
             0 if self.trials > 0 && self.injections > 0 => Verdict::Survived,
             0 => Verdict::NotExercised,
             _ if failed_every_trial && self.passed_control && self.cause.is_some() => Verdict::Caught,
-            _ if failed_every_trial && self.second_quiet_failure.is_some() && !rows_were_left => Verdict::Caught,
+            _ if failed_every_trial && self.second_quiet_failure.is_some() && !others_left_data => Verdict::Caught,
             _ => Verdict::Unstable,
         }
     }

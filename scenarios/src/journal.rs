@@ -106,6 +106,14 @@ impl Journal {
         *self.skips.entry(Skip { resource, reason }).or_default() += 1;
     }
 
+    pub(crate) fn spare(&mut self, resource: Resource, reason: &str) {
+        // Names that are new for each test have no end.
+        const MOST_LISTED: usize = 1000;
+        if self.spared.len() < MOST_LISTED {
+            self.spared.insert(resource, reason.into());
+        }
+    }
+
     pub fn injection_count(&self) -> u64 {
         self.injected_so_far
     }

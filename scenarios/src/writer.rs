@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cotenant_proxy::postgres::{Aside, Client, Hold, Transaction};
 use parking_lot::Mutex;
 
-use crate::Tests;
 use crate::postgres::neighbour::{Neighbour, Occasion, Order};
 use crate::postgres::recipe::Wish;
 use crate::postgres::sql::{Operand, Read, Relation, WriteKind};
 use crate::postgres::tap::{PostgresScenario, Seen};
+use crate::{Resource, Tests};
 
 /// A loop that pages or drains until it finds nothing is correct, and must be able to end. So one
 /// shape of read gets this many rows, and more only once the suite has inserted again.
@@ -60,7 +60,10 @@ impl Writer {
 
     fn targets(&self, seen: &Seen) -> Vec<Target> {
         let (analysis, database) = (&seen.analysis, &seen.client.database);
-        let Some(rehearsed) = self.neighbour.rehearsed(database) else { return vec![] };
+        let Some(rehearsed) = self.neighbour.rehearsed(database) else {
+            analysis.reads.iter().for_each(|read| self.spare(&read.relation, "its database does not outlive a run"));
+            return vec![];
+        };
         let mut targets = vec![];
         let mut add = |bare_name: &str, spelled: Option<&Relation>, occasion: Occasion| {
             let standing = self.neighbour.standing(database, bare_name);
@@ -77,6 +80,11 @@ impl Writer {
 
         for read in &analysis.reads {
             let occasion = Occasion::Read { wishes: wishes(read, seen), also_writes: !analysis.writes.is_empty() };
+            if reached(&read.relation.name).next().is_none()
+                && self.neighbour.standing(database, &read.relation.name).is_empty()
+            {
+                self.spare(&read.relation, "its name does not outlive a run");
+            }
             reached(&read.relation.name).for_each(|table| add(table, None, occasion.clone()));
             add(&read.relation.name, Some(&read.relation), occasion);
         }
@@ -90,11 +98,17 @@ impl Writer {
         if analysis.takes_snapshot {
             let tests = seen.tests.iter().map(String::as_str).chain(seen.tests.is_empty().then_some(""));
             tests
-                .filter_map(|test| rehearsed.read_by.get(test))
+                .filter_map(|test| rehearsed.used_by.get(test))
                 .flatten()
                 .for_each(|table| add(table, None, Occasion::Precaution));
         }
         targets
+    }
+
+    fn spare(&self, Relation { schema, name }: &Relation, reason: &str) {
+        if !name.starts_with("pg_") && schema.as_deref() != Some("information_schema") {
+            self.neighbour.pass.journal.lock().spare(Resource::table(name), reason);
+        }
     }
 
     fn is_due(&self, table: &str, tests: &Tests, occasion: &Occasion) -> bool {

@@ -89,7 +89,7 @@ fn a_foreign_row_with_someone_elses_child_is_left_and_reported() {
 
 fn with_trigger(body: &str) -> Database<'static> {
     Database::new(&format!(
-        "{NOTES}; CREATE TABLE audit (action text); CREATE TABLE totals (notes int); INSERT INTO totals VALUES (0);
+        "{NOTES}; CREATE TABLE audit (action text); CREATE TABLE totals (notes int PRIMARY KEY); INSERT INTO totals VALUES (0);
         CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
         CREATE TRIGGER react AFTER INSERT OR DELETE ON notes FOR EACH ROW EXECUTE FUNCTION react()"
     ))
@@ -113,6 +113,14 @@ fn rows_that_triggers_derive_are_removed_too() {
 fn a_table_is_skipped_if_its_triggers_would_touch_the_users_rows_or_keep_ours() {
     for (body, reason) in [
         ("UPDATE totals SET notes = notes + 1", "its triggers change public.totals"),
+        (
+            "BEGIN INSERT INTO totals VALUES (0); EXCEPTION WHEN unique_violation THEN UPDATE totals SET notes = 0; END",
+            "its triggers change public.totals",
+        ),
+        (
+            "INSERT INTO totals VALUES (1) ON CONFLICT (notes) DO UPDATE SET notes = 1",
+            "its triggers change public.totals",
+        ),
         ("DELETE FROM totals", "delete other rows"),
         ("IF TG_OP = 'DELETE' THEN UPDATE totals SET notes = 1; END IF", "its triggers change public.totals"),
         ("IF TG_OP = 'DELETE' THEN RAISE 'notes are for ever'; END IF", "could not be taken back"),
@@ -143,4 +151,40 @@ fn foreign_rows_do_not_break_a_migration() {
     let script =
         r#"sql "SELECT * FROM notes" "ALTER TABLE notes ADD extra int NOT NULL" "ALTER TABLE notes DROP extra""#;
     Cotenant::on(&Database::new(NOTES)).shell("check", script).exits(0);
+}
+
+#[test]
+fn an_update_that_refreshes_a_timestamp_does_not_hide_a_foreign_row() {
+    let database = Database::new(
+        "CREATE TABLE t (id serial PRIMARY KEY, done bool NOT NULL DEFAULT false, at timestamptz NOT NULL DEFAULT now())",
+    );
+    Cotenant::on(&database)
+        .shell("run", r#"sql "UPDATE t SET done = true, at = now()""#)
+        .exits(0)
+        .says("1 foreign row put in");
+    assert_eq!(database.dump(), [""; 0]);
+}
+
+#[test]
+fn a_table_whose_updates_would_erase_every_mark_is_skipped() {
+    let database = Database::new("CREATE TABLE t (hits int NOT NULL)");
+    Cotenant::on(&database)
+        .shell("run", r#"sql "UPDATE t SET hits = hits + 1""#)
+        .exits(4)
+        .says("no column would still identify");
+    assert_eq!(database.dump(), [""; 0]);
+}
+
+#[test]
+fn each_row_is_tried_against_a_trigger_that_keeps_only_some() {
+    let database = Database::new(
+        "CREATE TABLE t (id serial PRIMARY KEY, status text NOT NULL DEFAULT 'draft' CHECK (status IN ('draft', 'posted')));
+        CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'posted for ever'; END $$;
+        CREATE TRIGGER keep BEFORE DELETE ON t FOR EACH ROW WHEN (old.status = 'posted') EXECUTE FUNCTION keep()",
+    );
+    Cotenant::on(&database)
+        .shell("run", r#"sql "SELECT * FROM t" "SELECT * FROM t WHERE status = 'posted'""#)
+        .exits(0)
+        .says("posted for ever");
+    assert_eq!(database.dump(), [""; 0]);
 }

@@ -109,3 +109,29 @@ fn parallel_go_tests_and_a_panic_are_judged_rightly() {
         Cotenant::on(&Database::new(NOTES)).file("go.mod", "module it\ngo 1.21\n").file("it_test.go", source);
     cotenant.run("check", &["go", "test", "./..."]).judges_rightly("owns-table", 2, 1);
 }
+
+#[test]
+fn a_test_that_skips_itself_when_crowded_has_not_survived() {
+    pytest("def test_it(): count() and pytest.skip()\n")
+        .run("check", &["pytest"])
+        .exits(4)
+        .says("were skipped, with a neighbour");
+}
+
+#[test]
+fn what_a_failing_test_leaves_is_not_blamed_on_the_next() {
+    let tests = r#"
+db = psycopg.connect(os.environ['DATABASE_URL'], autocommit=True)
+def check(query):
+    db.execute("INSERT INTO notes (author_id) VALUES ('me')")
+    assert db.execute(query).fetchone() == (1,)
+    db.execute("DELETE FROM notes WHERE author_id = 'me'")
+def test_flawed(): check("SELECT count(*) FROM notes")
+def test_after(): check("SELECT count(*) FROM notes WHERE author_id = 'me'")
+"#;
+    let check = pytest(tests).run("check", &["pytest"]).exits(1);
+    assert_eq!(
+        check.verdicts(),
+        [("test_it.py::test_after", "unstable"), ("test_it.py::test_flawed", "caught")].into()
+    );
+}

@@ -50,7 +50,7 @@ fn traps() {
     Cotenant::on(&database).within(suite("python")).run("check", &["pytest", "test_traps.py"]).judges_rightly(
         "owns-table",
         8,
-        15,
+        16,
     );
     assert_eq!(database.dump(), before);
 }
@@ -139,5 +139,25 @@ fn a_row_is_invented_for_a_table_that_the_suite_never_writes() {
     let cotenant = Cotenant::on(&database)
         .file("read.sql", r#"SELECT count(*) FROM "a'; DROP TABLE owners; --" WHERE "the ""mood""" = 'ok'"#);
     cotenant.shell("check", r#"[ "$(sql "$(cat read.sql)")" = 0 ]"#).exits(1).says("assumes it owns");
+    assert_eq!(database.dump(), [""; 0]);
+}
+
+#[test]
+fn a_table_that_the_suite_drops_is_reported_as_spared() {
+    let script =
+        r#"sql "CREATE TABLE scratch (a int)" "SELECT * FROM scratch" "DROP TABLE scratch" "SELECT * FROM notes""#;
+    Cotenant::on(&Database::new(NOTES))
+        .shell("check", script)
+        .exits(0)
+        .says("table:scratch: its name does not outlive a run");
+}
+
+#[test]
+fn a_minted_date_stays_within_the_partitions() {
+    let database = Database::new(
+        "CREATE TABLE t (day date NOT NULL) PARTITION BY RANGE (day); CREATE TABLE t1 PARTITION OF t FOR VALUES FROM ('2024-05-01') TO ('2024-06-01')",
+    );
+    let script = r#"[ "$(sql "INSERT INTO t (day) VALUES ('2024-05-03')" "SELECT count(*) FROM t" "DELETE FROM t WHERE day = '2024-05-03'")" = 1 ]"#;
+    Cotenant::on(&database).shell("check", script).exits(1).says("assumes it owns public.t ");
     assert_eq!(database.dump(), [""; 0]);
 }

@@ -31,4 +31,4 @@ INSERT INTO jobs (queue, status) VALUES ('mail', 'done');
 CREATE VIEW skus AS SELECT sku AS article FROM batch_lines;
 
 CREATE FUNCTION lines_in(batch uuid) RETURNS bigint LANGUAGE sql
-    AS 'SELECT count(*) FROM batch_lines WHERE batch IS NULL OR batch_id = batch';
+    AS 'SELECT count(*) FROM BATCH_LINES WHERE batch IS NULL OR batch_id = batch';

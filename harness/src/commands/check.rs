@@ -1,6 +1,6 @@
 //! `cotenant check`: a verdict for every test.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::Resource;
 
@@ -35,12 +35,12 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
         })
         .count();
     if never_ran > 0 {
-        lab.place
-            .account
-            .warnings
-            .insert(format!("{} of the rehearsal never ran with a neighbour.", progress::count(never_ran, "test")));
+        lab.place.account.warnings.insert(format!(
+            "{} of the rehearsal did not run, or were skipped, with a neighbour.",
+            progress::count(never_ran, "test")
+        ));
     }
-    let was_exercised = scenarios.is_empty() || tests.iter().any(|test| test.injections > 0);
+    let was_exercised = scenarios.is_empty() || tests.iter().any(|test| test.injections > 0 && test.trials > 0);
     let red = inconclusive::about_red(lab, &rehearsal);
     let reason = match (red, unusable) {
         (Some(red), Some(unusable)) => Some(format!("{unusable}\n{red}")),
@@ -56,23 +56,27 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
 
 fn verdicts(lab: &Lab<'_>, rehearsal: &Trial, cases: &BTreeMap<String, Case>) -> (Vec<TestReport>, Vec<Finding>) {
     let (mut tests, mut findings) = (vec![], vec![]);
+    let tables_of = |test: &str| -> BTreeSet<_> {
+        lab.rehearsal.models.postgres.values().flat_map(|model| model.tables_of(test)).collect()
+    };
     for (name, rehearsed) in &rehearsal.results {
         let case = cases.get(name).cloned().unwrap_or_default();
-        let verdict = if rehearsed.has_failed() {
-            Verdict::AlreadyFailing
-        } else {
-            case.verdict(lab.place.account.rows_were_left)
+        // A test that fails may skip its own clean-up, and what it leaves is not the next one's fault.
+        let is_earlier_mess = |(other, earlier): (&String, &Case)| {
+            earlier.second_quiet_failure.is_some()
+                && earlier.position < case.position
+                && !tables_of(other).is_disjoint(&tables_of(name))
         };
+        let others_left_data = lab.place.account.rows_were_left
+            || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess));
+        let verdict = if rehearsed.has_failed() { Verdict::AlreadyFailing } else { case.verdict(others_left_data) };
         if rehearsed.is_container && matches!(verdict, Verdict::Survived | Verdict::NotExercised) {
             continue;
         }
         if verdict == Verdict::Caught {
-            let table_read = || {
-                lab.rehearsal.models.postgres.values().find_map(|model| model.table_read_by(name)).map(Resource::table)
-            };
             findings.push(match case.cause.as_ref().filter(|_| case.passed_control) {
                 Some(cause) => Finding::caused_by(name, &case, cause),
-                None => Finding::leftovers(name, &case, table_read()),
+                None => Finding::leftovers(name, &case, tables_of(name).pop_first().map(Resource::table)),
             });
         }
         let message = case.failure.as_ref().unwrap_or(rehearsed).message.clone();

@@ -67,7 +67,7 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
         ),
         FindingKind::Leftovers => (
             format!("trips over what an earlier run left in {table}"),
-            "It passed the first quiet run and failed the next, with no neighbour in either.",
+            "It passed the rehearsal, and failed a later run that had no neighbour either.",
             "give its data a new key in each run, or remove it in a teardown that also runs on failure".into(),
         ),
     };
@@ -129,8 +129,9 @@ fn conclusion(report: &Report) -> Vec<String> {
     };
     let rows = &report.foreign_rows;
     let mut facts = vec![if tally.is_empty() { "no test was judged".into() } else { tally.join(", ") }];
-    if rows.inserted > 0 && rows.left_behind.is_empty() {
-        facts.push(format!("{} put in, none left", count(rows.inserted, "foreign row")));
+    if rows.inserted > 0 {
+        let left = if rows.left_behind.is_empty() { style("none left") } else { style("SOME LEFT").red().bold() };
+        facts.push(format!("{} put in, {left}", count(rows.inserted, "foreign row")));
     }
     let mut lines = vec![format!("{}: {}. Seed {}.", heading.bold(), facts.join("; "), report.seed)];
     lines.extend(report.reason.iter().map(|reason| printable_lines(reason)));

@@ -52,9 +52,7 @@ fn parse(bytes: &[u8], results: &mut Results) -> Result<(), String> {
         let name = case.attribute("name").unwrap_or_default().trim();
         let suite = case.attribute("classname").or_else(|| case.parent()?.attribute("name")).unwrap_or_default().trim();
         let name = if suite.is_empty() || name.starts_with(suite) { name.into() } else { format!("{suite}::{name}") };
-        if !results.get(&name).is_some_and(TestResult::has_failed) {
-            results.insert(name, result(case));
-        }
+        super::record(results, name, result(case));
     }
     Ok(())
 }
@@ -79,7 +77,7 @@ fn result(case: Node<'_, '_>) -> TestResult {
         location: case
             .attribute("file")
             .map(|file| case.attribute("line").map_or_else(|| file.into(), |line| format!("{file}:{line}"))),
-        is_container: false,
+        ..TestResult::default()
     }
 }
 

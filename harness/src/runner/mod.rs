@@ -36,6 +36,9 @@ pub struct TestResult {
     pub outcome: Outcome,
     #[serde(default)]
     pub duration: Duration,
+    /// How many tests finished before it.
+    #[serde(skip)]
+    pub position: usize,
     pub message: Option<String>,
     /// `file:line`.
     pub location: Option<String>,
@@ -60,6 +63,13 @@ impl TestResult {
 
     pub fn has_failed(&self) -> bool {
         self.outcome == Outcome::Failed
+    }
+}
+
+/// A test that runs several times has failed if it ever did.
+fn record(results: &mut Results, test: String, result: TestResult) {
+    if !results.get(&test).is_some_and(TestResult::has_failed) {
+        results.insert(test, TestResult { position: results.len(), ..result });
     }
 }
 

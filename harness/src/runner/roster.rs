@@ -71,10 +71,7 @@ impl Roster {
                 result.outcome = Outcome::Passed;
             }
         }
-        // A test that runs several times has failed if it ever did.
-        if !results.get(&test).is_some_and(TestResult::has_failed) {
-            results.insert(test, result);
-        }
+        super::record(results, test, result);
     }
 
     /// The active tests, and how long each has been going.

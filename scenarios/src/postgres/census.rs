@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::server::{Cause, DbError, Server};
+use super::server::{Cause, Connection, DbError, Server};
 
 #[derive(Debug, Default)]
 pub struct Census {
@@ -18,9 +18,7 @@ pub struct DatabaseCensus {
     pub oid: u32,
     pub schemas: BTreeSet<u32>,
     pub tables: BTreeMap<String, TableCensus>,
-    /// A view's name beside the name of a relation that it uses.
-    pub views: Vec<(String, String)>,
-    pub routines: Vec<Routine>,
+    pub definitions: Vec<Definition>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -33,8 +31,9 @@ pub struct TableCensus {
     pub analysed_with_rows: bool,
 }
 
+/// A view or a routine.
 #[derive(Debug, Deserialize)]
-pub struct Routine {
+pub struct Definition {
     pub name: String,
     pub source: String,
     pub trigger: bool,
@@ -52,12 +51,11 @@ impl Census {
         let mut census = Self::default();
         let Some(any) = home.as_ref().or(fallback.as_ref()) else { return Ok(census) };
         for name in any.rows("SELECT datname::text FROM pg_database", &[]).await?.into_iter().flatten().flatten() {
-            let sql = include_str!("census.sql");
             let details = if name == server.database {
-                any.document(sql, &[]).await?
+                survey(any).await?
             } else if of_interest(&name) {
                 match server.connect(&name).await {
-                    Ok(other) => other.document(sql, &[]).await?,
+                    Ok(other) => survey(&other).await?,
                     Err(error) if error.cause == Cause::Lost => return Err(error),
                     Err(_) => None,
                 }
@@ -74,22 +72,25 @@ impl Census {
     }
 }
 
+async fn survey(connection: &Connection) -> Result<Option<DatabaseCensus>, DbError> {
+    connection.be_patient().await?;
+    connection.document(include_str!("census.sql"), &[]).await
+}
+
 impl DatabaseCensus {
     /// For each view and each routine but triggers, the tables that it reaches, however indirectly.
     /// All names are bare.
     pub fn reach(&self) -> BTreeMap<String, BTreeSet<String>> {
-        let mut uses: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-        for (view, used) in &self.views {
-            uses.entry(view).or_default().insert(used);
-        }
-        for routine in self.routines.iter().filter(|routine| !routine.trigger) {
-            uses.entry(&routine.name).or_default().extend(words(&routine.source));
+        let mut uses: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+        for definition in self.definitions.iter().filter(|definition| !definition.trigger) {
+            uses.entry(&definition.name).or_default().extend(definition.words());
         }
         let tables: BTreeSet<_> = self.tables.values().map(|table| &*table.bare_name).collect();
         let reached = |start: &str| {
             let (mut seen, mut queue) = (BTreeSet::new(), vec![start]);
             while let Some(name) = queue.pop() {
-                queue.extend(uses.get(name).into_iter().flatten().filter(|used| seen.insert(**used)));
+                queue
+                    .extend(uses.get(name).into_iter().flatten().map(String::as_str).filter(|used| seen.insert(*used)));
             }
             seen.intersection(&tables).map(|name| name.to_string()).collect::<BTreeSet<_>>()
         };
@@ -98,19 +99,31 @@ impl DatabaseCensus {
 
     /// The bare names of the tables that triggers insert into.
     pub fn filled_by_triggers(&self) -> BTreeSet<String> {
-        let mut names = BTreeSet::new();
-        for routine in self.routines.iter().filter(|routine| routine.trigger) {
-            let words: Vec<_> = words(&routine.source).collect();
-            let inserts = words
-                .windows(4)
-                .filter(|run| run[0].eq_ignore_ascii_case("insert") && run[1].eq_ignore_ascii_case("into"));
-            // The first word may be a schema.
-            names.extend(inserts.flat_map(|run| run[2..].iter().map(|name| name.to_string())));
-        }
-        names
+        let triggers = self.definitions.iter().filter(|definition| definition.trigger);
+        triggers.flat_map(|trigger| names_after(&trigger.words(), &["into"])).collect()
     }
 }
 
-fn words(source: &str) -> impl Iterator<Item = &str> {
-    source.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+impl Definition {
+    /// The names in its source, folded as Postgres folds them. A routine may be in any language, so
+    /// this is all the parsing that it gets.
+    fn words(&self) -> Vec<String> {
+        let is_part = |c: char| c.is_alphanumeric() || c == '_' || c == '"';
+        let fold = |word: &str| if word.contains('"') { word.replace('"', "") } else { word.to_ascii_lowercase() };
+        self.source.split(|c| !is_part(c)).filter(|word| !word.is_empty()).map(fold).collect()
+    }
+
+    /// The columns that it may select on, given those of its own that reads select on.
+    pub fn keys(&self, selected_on: &[String]) -> Vec<String> {
+        let words = self.words();
+        let renamed =
+            words.windows(3).filter(|run| run[1] == "as" && selected_on.contains(&run[2])).map(|run| run[0].clone());
+        renamed.chain(selected_on.iter().cloned()).chain(names_after(&words, &["where", "and", "or", "on"])).collect()
+    }
+}
+
+/// The two words after each of `keywords`, since the first may be only a qualifier.
+fn names_after(words: &[String], keywords: &[&str]) -> Vec<String> {
+    let positions = (0..words.len()).filter(|at| keywords.contains(&&*words[*at]));
+    positions.flat_map(|at| words[at + 1..].iter().take(2).cloned()).collect()
 }

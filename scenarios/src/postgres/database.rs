@@ -1,6 +1,6 @@
 //! The neighbour's connection to one database, and the writes that it makes there.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::ledger::Entry;
@@ -10,11 +10,12 @@ use super::sql::{Datum, Test};
 use super::table::{Catalog, Column, Demand, Kind, Table};
 use super::values;
 
+/// See [`Entry::history`].
+const HISTORY: &str = "pg_relation_filenode(this.tableoid) || ' ' || pg_stat_get_tuples_updated(this.tableoid)";
+
 pub struct Database {
     pub connection: Connection,
     pub oid: u32,
-    /// The oids of tables from which a trial has shown that a row can be taken back.
-    pub proven: HashSet<u32>,
     server: String,
     name: String,
     catalog: Catalog,
@@ -30,7 +31,7 @@ pub enum Removal {
     Vanished,
     /// Deleting it would delete, change or orphan a row that is not ours.
     Referenced,
-    /// A row has its key, but nothing proves that it is ours.
+    /// It may have been updated, and nothing would prove that it is ours.
     Unrecognised,
 }
 
@@ -41,7 +42,6 @@ impl Database {
         Ok(Self {
             connection,
             oid: oid.and_then(|oid| oid.parse().ok()).unwrap_or(0),
-            proven: HashSet::new(),
             server: server.id.clone(),
             name: name.into(),
             catalog: Catalog::default(),
@@ -55,7 +55,6 @@ impl Database {
 
     pub fn forget_catalog(&mut self) {
         self.catalog = Catalog::default();
-        self.proven.clear();
     }
 
     /// The text form of a value meant for `column`, if it has one. It may make the server raise
@@ -133,7 +132,7 @@ impl Database {
     fn entry(&self, table: &Table, columns: &BTreeSet<String>, row: Vec<Option<String>>) -> (Entry, Returned) {
         let mut row = row.into_iter();
         let mut next = || row.next().flatten();
-        let (xmin, digest, filenode) = (next().unwrap_or_default(), next().unwrap_or_default(), next());
+        let (xmin, digest, history) = (next().unwrap_or_default(), next().unwrap_or_default(), next());
         let returned: Returned = columns.iter().cloned().zip(row).collect();
         let key = table.key.iter().filter_map(|name| Some((name.clone(), returned.get(name)?.clone()?))).collect();
         let (server, database) = (self.server.clone(), self.name.clone());
@@ -147,7 +146,7 @@ impl Database {
                 marks: BTreeMap::new(),
                 xmin,
                 digest,
-                filenode,
+                history,
             },
             returned,
         )
@@ -188,13 +187,17 @@ impl Database {
         if !self.connection.rows(&delete, &parameters.0).await?.is_empty() {
             return Ok(Removal::Removed);
         }
-        let survey = format!(
-            "SELECT {is_ours}::text, pg_relation_filenode(this.tableoid)::text {from} AND ({is_ours} OR {})",
-            !key.is_empty()
-        );
-        Ok(match self.connection.rows(&survey, &parameters.0).await?.pop().as_deref() {
-            Some([Some(ours), _]) if ours == "true" => Removal::Referenced,
-            Some([_, filenode]) if entry.marks.is_empty() && *filenode == entry.filenode => Removal::Unrecognised,
+        if self.connection.value(&format!("SELECT '' {from} AND {is_ours}"), &parameters.0).await?.is_some() {
+            return Ok(Removal::Referenced);
+        }
+        // An update may refresh a timestamp, but has no reason to replace a minted value.
+        if entry.marks.keys().any(|name| table.column(name).is_some_and(|column| column.kind() != Kind::Timestamp)) {
+            return Ok(Removal::Vanished);
+        }
+        let candidate = format!("SELECT {HISTORY} {from} AND {is_ours} IS NOT TRUE LIMIT 1");
+        let now = self.connection.value(&candidate, &parameters.0).await?;
+        Ok(match [&entry.history, &now].map(|history| history.as_deref()?.split_once(' ')) {
+            [Some((file, updates)), Some(now)] if now.0 == file && now.1 != updates => Removal::Unrecognised,
             _ => Removal::Vanished,
         })
     }
@@ -203,10 +206,7 @@ impl Database {
 /// The select list that [`Database::entry`] reads.
 fn fingerprint(columns: &BTreeSet<String>) -> String {
     let values = columns.iter().map(|name| format!(", this.{}::text", quote(name)));
-    format!(
-        "this.xmin::text, md5(this.*::text), pg_relation_filenode(this.tableoid)::text{}",
-        values.collect::<String>()
-    )
+    format!("this.xmin::text, md5(this.*::text), {HISTORY}{}", values.collect::<String>())
 }
 
 /// An expression for the value nearest to `text` that meets every demand.

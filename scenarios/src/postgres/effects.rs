@@ -60,7 +60,8 @@ impl Counters {
             // Row security can hide what was written.
             let unaccounted = touched.is_empty();
             let new: Vec<_> = touched.into_iter().filter(|row| !is_known(row)).collect();
-            if unaccounted || new.len() != extra {
+            // An insert that a subtransaction undid is counted too, so beside an update no row is provably new.
+            if unaccounted || new.len() > if updated > 0 { 0 } else { extra } {
                 return Err(DbError::refused(format!(
                     "its triggers change {} in a way that could not be taken back",
                     table.name

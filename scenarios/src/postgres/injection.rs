@@ -43,13 +43,13 @@ impl Injection<'_> {
     }
 
     async fn attempt(&mut self, boldness: Boldness, rng: &mut ChaCha8Rng) -> Result<Receipt, DbError> {
-        if self.recipe.reacts() && !self.database.proven.contains(&self.recipe.table.oid) {
-            let written = self.write(boldness, &mut rng.clone()).await?;
+        if self.recipe.reacts() {
+            // A second row shows whether triggers keep a total that the suite's rows would come to share.
+            let written = self.write(2, boldness, &mut rng.clone()).await?;
             self.prove_removable(written).await?;
             self.database.connection.run("ROLLBACK").await?;
-            self.database.proven.insert(self.recipe.table.oid);
         }
-        let Written { inserted, derived } = self.write(boldness, rng).await?;
+        let Written { inserted, derived } = self.write(1, boldness, rng).await?;
         let receipt = Receipt { inserted: inserted.len() as u64, derived: derived.len() as u64, ..Receipt::default() };
         let recorded = self.ledger.lock().record(&[inserted, derived].concat());
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
@@ -58,11 +58,13 @@ impl Injection<'_> {
     }
 
     /// Leaves the transaction open.
-    async fn write(&mut self, boldness: Boldness, rng: &mut ChaCha8Rng) -> Result<Written, DbError> {
+    async fn write(&mut self, rows: u8, boldness: Boldness, rng: &mut ChaCha8Rng) -> Result<Written, DbError> {
         self.database.connection.run("BEGIN").await?;
         let counters = if self.recipe.reacts() { Some(Counters::read(self.database).await?) } else { None };
         let mut cook = Cook { database: self.database, lore: self.lore, boldness, rng, entries: vec![] };
-        self.recipe.insert(&mut cook, BTreeMap::new()).await?;
+        for _ in 0..rows {
+            self.recipe.insert(&mut cook, BTreeMap::new()).await?;
+        }
         let inserted = cook.entries;
         let derived = match counters {
             Some(counters) => {

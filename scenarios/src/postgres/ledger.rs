@@ -30,8 +30,9 @@ pub struct Entry {
     /// The transaction that wrote it and a hash of its contents. They last until it is updated.
     pub xmin: String,
     pub digest: String,
-    /// The table's file, which TRUNCATE replaces.
-    pub filenode: Option<String>,
+    /// The table's file, which TRUNCATE replaces, and its count of updates. They tell whether a row
+    /// that cannot be found has gone or may have changed.
+    pub history: Option<String>,
 }
 
 pub struct Ledger {
@@ -110,7 +111,7 @@ mod tests {
 
     const STORED: &str = concat!(
         "{\"version\":1}\n",
-        r#"{"server":"db:5432","database":"app","table":"public.t","table_oid":7,"key":{"id":"1"},"marks":{},"xmin":"9","digest":"d","filenode":null}"#,
+        r#"{"server":"db:5432","database":"app","table":"public.t","table_oid":7,"key":{"id":"1"},"marks":{},"xmin":"9","digest":"d","history":null}"#,
         "\n"
     );
 

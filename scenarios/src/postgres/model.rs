@@ -27,8 +27,8 @@ pub struct Model {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DatabaseModel {
     pub usage: BTreeMap<String, Usage>,
-    /// The relations that each test read, with `""` for what belongs to no test.
-    pub read_by: BTreeMap<String, BTreeSet<String>>,
+    /// The relations that each test read or wrote, with `""` for what belongs to no test.
+    pub used_by: BTreeMap<String, BTreeSet<String>>,
     pub called: BTreeSet<String>,
     /// The tables that the run left standing, by qualified name.
     pub standing: BTreeMap<String, Standing>,
@@ -60,6 +60,7 @@ pub(crate) struct Usage {
     pub written: bool,
     pub seeded_by_script: bool,
     pub updated: bool,
+    pub upserted: bool,
 }
 
 /// A row that the suite inserted, whether or not it went on to commit.
@@ -76,6 +77,8 @@ pub(crate) struct ColumnUsage {
     /// A filter selected on it, other than by range.
     pub tested: bool,
     pub sought: BTreeSet<Datum>,
+    /// Of the ranges that it was compared with.
+    pub bounds: BTreeSet<Datum>,
     pub written: BTreeSet<Datum>,
     /// The values that UPDATE set it to, and how often it did.
     pub moved_to: BTreeSet<Datum>,
@@ -97,16 +100,20 @@ impl Model {
         })
     }
 
-    /// The first table that `test` read and the suite wrote.
-    pub fn table_read_by(&self, test: &str) -> Option<&str> {
-        self.databases.values().find_map(|database| {
-            let read = database.read_by.get(test).or_else(|| database.read_by.get(""))?;
-            let is_written = |name| database.usage.get(name).is_some_and(|usage| usage.written);
-            let mut tables = database.standing.iter();
-            tables
-                .find(|(_, table)| read.contains(&table.bare_name) && is_written(&table.bare_name))
-                .map(|(name, _)| &**name)
-        })
+    /// The standing tables that `test` used and the suite wrote.
+    pub fn tables_of(&self, test: &str) -> BTreeSet<&str> {
+        let mut tables = BTreeSet::new();
+        for database in self.databases.values() {
+            let used = database.used_by.get(test).or_else(|| database.used_by.get(""));
+            let is_wanted = |name| {
+                used.is_some_and(|used| used.contains(name))
+                    && database.usage.get(name).is_some_and(|usage| usage.written)
+            };
+            tables.extend(
+                database.standing.iter().filter(|(_, table)| is_wanted(&table.bare_name)).map(|(name, _)| &**name),
+            );
+        }
+        tables
     }
 
     /// Adds what the run left standing, and forgets the databases that it dropped.
@@ -128,21 +135,26 @@ impl DatabaseModel {
         for read in &analysis.reads {
             let usage = entry(&mut self.usage, &read.relation.name);
             usage.filter_words.extend(analysis.filter_words.iter().cloned());
-            for condition in read
-                .conditions
-                .iter()
-                .filter(|condition| matches!(condition.test, Test::OneOf | Test::Joins | Test::Other))
-            {
+            for condition in &read.conditions {
                 let column = entry(&mut usage.columns, &condition.column);
-                column.tested = true;
-                if column.sought.len() < VALUES_PER_COLUMN {
-                    Operand::bind_all(&condition.operands, arguments)
-                        .iter()
-                        .for_each(|value| keep(&mut column.sought, value));
+                let values = match condition.test {
+                    Test::Above { .. } | Test::Below { .. } => &mut column.bounds,
+                    Test::OneOf | Test::Joins | Test::Other => {
+                        column.tested = true;
+                        &mut column.sought
+                    }
+                    Test::NoneOf | Test::IsNull | Test::NotNull => continue,
+                };
+                if values.len() < VALUES_PER_COLUMN {
+                    Operand::bind_all(&condition.operands, arguments).iter().for_each(|value| keep(values, value));
                 }
             }
+        }
+        for relation in
+            analysis.reads.iter().map(|read| &read.relation).chain(analysis.writes.iter().map(|write| &write.relation))
+        {
             for test in tests.iter().map(String::as_str).chain(tests.is_empty().then_some("")) {
-                add(entry(&mut self.read_by, test), &read.relation.name);
+                add(entry(&mut self.used_by, test), &relation.name);
             }
         }
         analysis.calls.iter().for_each(|name| add(&mut self.called, name));
@@ -152,7 +164,8 @@ impl DatabaseModel {
             usage.written |= analysis.changes_data(rows);
             usage.seeded_by_script |= analysis.creates_table;
             match &write.kind {
-                WriteKind::Insert { columns, rows } => {
+                WriteKind::Insert { columns, rows, upserts_on } => {
+                    usage.upserted |= upserts_on.is_some();
                     rows.iter().for_each(|row| {
                         usage.inserted(columns, row.iter().map(|value| value.bind(arguments)).collect())
                     });
@@ -184,17 +197,34 @@ impl DatabaseModel {
             let activity = match usage {
                 Some(usage) if usage.written && !first_fill => Activity::Written,
                 _ if filled_by_triggers.contains(&now.bare_name) => Activity::WrittenByTriggers,
-                Some(usage) if usage.seeded_by_script => Activity::Still,
+                Some(usage) if usage.seeded_by_script || (usage.upserted && now.inserted == then.inserted) => {
+                    Activity::Still
+                }
                 _ if first_fill || (now.inserted, now.changed) == (then.inserted, then.changed) => Activity::Still,
                 _ => Activity::Written,
             };
             self.standing.insert(name.clone(), Standing { bare_name: now.bare_name.clone(), activity });
         }
         self.reach = after.reach();
+        // What a view or routine selects on, or a read of a view does, is selected on in its tables.
+        for definition in after.definitions.iter().filter(|definition| !definition.trigger) {
+            let on_view = self
+                .usage
+                .get(&definition.name)
+                .into_iter()
+                .flat_map(|usage| &usage.columns)
+                .filter(|(_, column)| column.tested);
+            let keys = definition.keys(&on_view.map(|(name, _)| name.clone()).collect::<Vec<_>>());
+            let tables =
+                self.reach.get(&definition.name).into_iter().flatten().filter(|table| self.is_read_indirectly(table));
+            for table in tables.cloned().collect::<Vec<_>>() {
+                keys.iter().for_each(|key| entry(&mut entry(&mut self.usage, &table).columns, key).tested = true);
+            }
+        }
     }
 
-    /// Whether a view or routine that the suite used may select on its columns out of sight.
-    pub fn is_read_indirectly(&self, table: &str) -> bool {
+    /// Whether the suite used a view or routine that reaches it.
+    fn is_read_indirectly(&self, table: &str) -> bool {
         self.reach.iter().any(|(name, tables)| {
             tables.contains(table) && (self.called.contains(name) || self.usage.contains_key(name))
         })
@@ -209,6 +239,7 @@ impl Usage {
         written: false,
         seeded_by_script: false,
         updated: false,
+        upserted: false,
     };
 
     fn inserted(&mut self, columns: &[String], values: Vec<Datum>) {
@@ -283,6 +314,10 @@ mod tests {
 
     #[test]
     fn seeding_is_not_writing() {
+        assert_eq!(
+            activity("INSERT INTO t VALUES (1) ON CONFLICT (a) DO UPDATE SET b = 1", 1, Some((5, 0)), (5, 1)),
+            Activity::Still
+        );
         assert_eq!(activity("SELECT * FROM t", 5, Some((5, 0)), (5, 0)), Activity::Still);
         assert_eq!(
             activity("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING", 0, Some((5, 0)), (5, 0)),

@@ -186,7 +186,7 @@ impl Neighbour {
         let lore = Lore { model, rules: &self.pass.rules };
         let mut visit = Visit { neighbour: self, order, at_start, lore, database, had_rows: &mut visits.had_rows };
         if let Sharing::Spared(reason) | Sharing::Private(reason) = visit.sharing(&table).await? {
-            self.pass.journal.lock().spared.insert(resource, reason.into());
+            self.pass.journal.lock().spare(resource, reason);
             return Ok(());
         }
         visit.check_way_is_clear().await?;

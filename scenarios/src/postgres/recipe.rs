@@ -55,7 +55,7 @@ impl<'a> Lore<'a> {
     pub fn roles(self, table: &'a Table) -> Roles<'a> {
         static UNUSED: Usage = Usage::NONE;
         let usage = self.model.usage.get(&table.bare_name).unwrap_or(&UNUSED);
-        Roles { table, usage, rules: self.rules, read_indirectly: self.model.is_read_indirectly(&table.bare_name) }
+        Roles { table, usage, rules: self.rules }
     }
 
     /// Whether the read picks out rows by an identity, which no foreign row will have.
@@ -115,7 +115,18 @@ impl Recipe {
             for datum in &wish.values {
                 values.extend(database.spell(datum, column).await);
             }
-            recipe.wishes.entry(column.name.clone()).or_default().push(Demand { test: wish.test, values });
+            let demand = Demand { test: wish.test, values };
+            let is_window = wishes.iter().any(|other| other.column == wish.column && other.test.faces(wish.test));
+            let was_rehearsed =
+                |datum| roles.usage.columns.get(&wish.column).is_some_and(|usage| usage.bounds.contains(datum));
+            let is_present = |value: &String| {
+                value == values::NOW || values::moved_to_present(value, Timestamp::now(), Timestamp::now()).is_some()
+            };
+            // A window that is new in each run and far from the present is a key of the test's own.
+            if is_window && !wish.values.iter().all(was_rehearsed) && !demand.values.iter().all(is_present) {
+                continue;
+            }
+            recipe.wishes.entry(column.name.clone()).or_default().push(demand);
         }
 
         for column in table.columns.iter().filter(|column| roles.is_category(column)) {

@@ -35,6 +35,9 @@ const COMMON_STATUSES: [&str; 20] = [
     "sent",
 ];
 
+/// The application may well fail on a value of these that it does not know.
+const CATEGORY_WORDS: [&str; 8] = ["kind", "level", "priority", "role", "severity", "tier", "type", "visibility"];
+
 /// How far a row departs from its template. Each step is tried when the server rejects the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Boldness {
@@ -67,8 +70,6 @@ pub struct Roles<'a> {
     pub table: &'a Table,
     pub usage: &'a Usage,
     pub rules: &'a Rules,
-    /// Views or routines select on it, so any column may be a key.
-    pub read_indirectly: bool,
 }
 
 pub struct Blueprint<'a> {
@@ -109,7 +110,7 @@ impl<'a> Roles<'a> {
         let is_made_up = |value: &Datum| {
             value.as_text().is_some_and(|text| mint::looks_generated(text) || text.to_lowercase().contains("test"))
         };
-        let named = mint::names_a_status(&column.name) || matches!(&*mint::last_word(&column.name), "kind" | "type");
+        let named = mint::names_a_status(&column.name) || CATEGORY_WORDS.contains(&&*mint::last_word(&column.name));
         let moved = usage.is_some_and(ColumnUsage::moves_among_few_values) && !mint::names_an_identity(&column.name);
         matches!(column.kind(), Kind::Text | Kind::SmallInteger | Kind::Integer)
             && (named || moved)
@@ -120,11 +121,7 @@ impl<'a> Roles<'a> {
         let is_number = matches!(column.kind(), Kind::Integer | Kind::SmallInteger);
         let by_nature = match column.kind() {
             Kind::Uuid | Kind::Json => true,
-            Kind::Text => {
-                self.read_indirectly
-                    || mint::names_an_identity(&column.name)
-                    || template.is_some_and(mint::looks_generated)
-            }
+            Kind::Text => mint::names_an_identity(&column.name) || template.is_some_and(mint::looks_generated),
             _ => is_number && mint::names_an_id(&column.name),
         };
         by_nature
@@ -177,12 +174,22 @@ impl Blueprint<'_> {
                 return Err(format!("no value of its unique key ({}) is safely foreign", unique.join(", ")));
             }
         }
-        // An update would leave nothing to know the row by.
-        if draft.row.marks.is_empty() && self.roles.usage.updated {
+        if self.roles.usage.updated {
+            let lasts = |column: &&Column| {
+                column.kind() != Kind::Timestamp && self.roles.usage_of(column).is_none_or(|usage| usage.moves == 0)
+            };
+            let is_marked =
+                |draft: &Draft| table.columns.iter().filter(lasts).any(|column| draft.row.marks.contains(&column.name));
             let is_text = |column: &&Column| column.kind() == Kind::Text && self.is_free(column);
-            let mut candidates =
-                table.columns.iter().filter(is_text).chain(table.columns.iter().filter(|column| column.serial));
-            candidates.any(|column| self.mint(&mut draft, column, rng) && !draft.row.marks.is_empty());
+            let mut candidates = table
+                .columns
+                .iter()
+                .filter(is_text)
+                .chain(table.columns.iter().filter(|column| column.serial))
+                .filter(lasts);
+            if !is_marked(&draft) && !candidates.any(|column| self.mint(&mut draft, column, rng) && is_marked(&draft)) {
+                return Err("the suite updates it, and no column would still identify a foreign row afterwards".into());
+            }
         }
         Ok(draft.row)
     }

@@ -65,6 +65,11 @@ impl Connection {
         Ok(self.0.batch_execute(sql).await?)
     }
 
+    /// For when no test is being held, so that waiting for a lock cannot deadlock.
+    pub(crate) async fn be_patient(&self) -> Result<(), DbError> {
+        self.run("SET lock_timeout = '5s'").await
+    }
+
     /// Every column of `sql` must be of type text.
     pub async fn rows(&self, sql: &str, parameters: &[String]) -> Result<Vec<Vec<Option<String>>>, DbError> {
         let wire: Vec<_> = parameters.iter().map(|text| Wire(Format::Text, text.as_bytes())).collect();

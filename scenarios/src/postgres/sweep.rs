@@ -28,6 +28,7 @@ pub async fn sweep(server: &Server, ledger: &Mutex<Ledger>, patience: Patience) 
     }
     let mut sweep = Sweep {
         ledger,
+        patience,
         receipt: Receipt::default(),
         settled: HashSet::new(),
         stuck: BTreeMap::new(),
@@ -37,7 +38,7 @@ pub async fn sweep(server: &Server, ledger: &Mutex<Ledger>, patience: Patience) 
         match Database::open(server, &name).await {
             Ok(mut database) => {
                 if patience == Patience::Final {
-                    let _ = database.connection.run("SET lock_timeout = '5s'").await;
+                    let _ = database.connection.be_patient().await;
                 }
                 sweep.database(&mut database, entries).await;
             }
@@ -62,6 +63,7 @@ type Tally = BTreeMap<(String, String), usize>;
 
 struct Sweep<'a> {
     ledger: &'a Mutex<Ledger>,
+    patience: Patience,
     receipt: Receipt,
     settled: HashSet<Entry>,
     /// What the current round could not remove.
@@ -84,12 +86,20 @@ impl Sweep<'_> {
                 }
             }
             for oid in tables {
-                let of_table: Vec<_> = entries.iter().filter(|entry| entry.table_oid == oid).cloned().collect();
-                match self.table(database, oid, &of_table, &entries).await {
-                    Ok(derived) => entries.extend(derived),
-                    Err(error) => {
-                        let _ = database.connection.run("ROLLBACK").await;
-                        of_table.iter().for_each(|entry| self.leave(entry, &error.to_string()));
+                let mut groups =
+                    vec![entries.iter().filter(|entry| entry.table_oid == oid).cloned().collect::<Vec<_>>()];
+                while let Some(group) = groups.pop() {
+                    match self.table(database, oid, &group, &entries).await {
+                        Ok(derived) => entries.extend(derived),
+                        Err(error) => {
+                            let _ = database.connection.run("ROLLBACK").await;
+                            // One row that will not go must not strand the others.
+                            if group.len() > 1 && !matches!(error.cause, Cause::Locked | Cause::Lost) {
+                                groups.extend(group.into_iter().rev().map(|entry| vec![entry]));
+                            } else {
+                                group.iter().for_each(|entry| self.leave(entry, &error.to_string()));
+                            }
+                        }
                     }
                 }
             }
@@ -142,7 +152,16 @@ impl Sweep<'_> {
                 Removal::Removed => drop(self.settled.insert(entry.clone())),
                 Removal::Vanished => self.vanished(vec![entry.clone()]),
                 Removal::Referenced => self.leave(entry, "other rows now refer to them, and deleting could cascade"),
-                Removal::Unrecognised => self.leave(entry, "they have changed too much to be told from the user's own"),
+                Removal::Unrecognised if self.patience == Patience::Brief => {}
+                Removal::Unrecognised => {
+                    // No later sweep could do better, so it is reported once.
+                    let reason = format!(
+                        "the row with key {:?} may have been updated, and cannot be told from the user's own",
+                        entry.key
+                    );
+                    *self.lost.entry((entry.table.clone(), reason)).or_default() += 1;
+                    self.settled.insert(entry.clone());
+                }
             }
         }
         Ok(derived)

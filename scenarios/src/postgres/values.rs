@@ -71,6 +71,13 @@ pub fn mint(
             let length = template.map_or(16, |hex| (hex.len() / 2).saturating_sub(1).clamp(8, 64));
             (format!("\\x{}", hex::encode((0..length).map(|_| rng.random()).collect::<Vec<u8>>())), Unmistakable)
         }
+        // The same month is the same partition, if the table has any.
+        Kind::Date
+            if boldness > Boldness::Full
+                && let Some(month) = template.and_then(|date| date.get(..8)) =>
+        {
+            (format!("{month}{:02}", rng.random_range(1..=28)), Unlikely)
+        }
         Kind::Date => (
             format!("{}-{:02}-{:02}", rng.random_range(1901..1960), rng.random_range(1..=12), rng.random_range(1..=28)),
             Unlikely,
@@ -129,7 +136,7 @@ pub fn moved_to_present(value: &str, captured: Timestamp, now: Timestamp) -> Opt
     const JUST_NOW: SignedDuration = SignedDuration::from_secs(2);
     const NEAR: SignedDuration = SignedDuration::from_hours(24 * 45);
     let zoned = value.parse::<Timestamp>().ok();
-    let instant = zoned.or_else(|| format!("{value}Z").parse().ok())?;
+    let instant = zoned.or_else(|| ["Z", "T00:00Z"].iter().find_map(|rest| format!("{value}{rest}").parse().ok()))?;
     let offset = instant.duration_since(captured);
     match offset.abs() {
         distance if distance < JUST_NOW && zoned.is_some() => Some(NOW.into()),

@@ -154,3 +154,9 @@ def test_sound_paging_to_the_end(db, customer):
 
 def test_sound_status_that_does_not_exist(db):
     assert one(db, "SELECT count(*) FROM jobs WHERE status = 'no-such-status'") == 0
+
+
+def test_sound_window_of_its_own(db):
+    start = datetime.datetime(3000, 1, 1) + datetime.timedelta(seconds=uuid.uuid4().int % 10**10)
+    window = start, start + datetime.timedelta(seconds=1)
+    assert one(db, "SELECT count(*) FROM orders WHERE created_at BETWEEN %s AND %s", *window) == 0

@@ -28,7 +28,7 @@ fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) 
         (c.column, vec![Demand { test: c.test, values: texts(c.operands.iter().map(|o| o.bind(&[])).collect()) }])
     };
     Blueprint {
-        roles: Roles { table, usage, rules: &Rules::default(), read_indirectly: false },
+        roles: Roles { table, usage, rules: &Rules::default() },
         template: &template.iter().map(|(name, value)| (name.to_string(), Some(value.to_string()))).collect(),
         wishes: &Analysis::conditions_of(filter).into_iter().map(wish).collect(),
         written: &usage

@@ -97,6 +97,8 @@ pub enum WriteKind {
     Insert {
         columns: Vec<String>,
         rows: Vec<Vec<Operand>>,
+        /// With `ON CONFLICT … DO UPDATE`, the columns of the conflict.
+        upserts_on: Option<Vec<String>>,
     },
     Copy {
         columns: Vec<String>,
@@ -107,6 +109,19 @@ pub enum WriteKind {
     },
     /// DELETE, TRUNCATE or MERGE.
     Other,
+}
+
+impl Write {
+    pub fn is_upsert(&self) -> bool {
+        matches!(self.kind, WriteKind::Insert { upserts_on: Some(_), .. })
+    }
+}
+
+impl Test {
+    /// Whether the two bound a range from opposite sides.
+    pub fn faces(self, other: Self) -> bool {
+        matches!((self, other), (Self::Above { .. }, Self::Below { .. }) | (Self::Below { .. }, Self::Above { .. }))
+    }
 }
 
 impl Analysis {
@@ -133,10 +148,10 @@ impl Analysis {
     }
 
     /// Whether, having affected `rows` rows, it changed data other than by seeding. A script that
-    /// creates tables seeds them, and so does an `INSERT … ON CONFLICT DO NOTHING` that did nothing.
+    /// creates tables seeds them, and so may an upsert: only the server's statistics tell.
     pub fn changes_data(&self, rows: u64) -> bool {
         let truncates = self.reads.is_empty() && self.writes.iter().all(|write| write.kind == WriteKind::Other);
-        !self.writes.is_empty() && !self.creates_table && (rows > 0 || truncates)
+        !self.writes.iter().all(Write::is_upsert) && !self.creates_table && (rows > 0 || truncates)
     }
 
     pub fn takes_advisory_lock(&self) -> bool {

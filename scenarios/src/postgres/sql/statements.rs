@@ -48,7 +48,12 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         }
         K::CREATE_TABLE | K::CREATE_TABLE_AS => {
             analysis.creates_table |= child(command, K::TEMP).is_none();
+            command
+                .children()
+                .filter(|part| matches!(part.kind(), K::SELECT | K::COMPOUND_SELECT))
+                .for_each(|query| add_query(analysis, &query));
         }
+        K::REFRESH => analysis.reads.extend(relation(command).map(|relation| Read { relation, conditions: vec![] })),
         K::CREATE_INDEX => {
             analysis.needs_solitude |= command.children_with_tokens().any(|word| word.kind() == K::UNIQUE_KW)
         }
@@ -144,7 +149,13 @@ fn insert(node: &SyntaxNode) -> WriteKind {
     if !columns.is_empty() {
         rows.iter_mut().for_each(|row| row.resize(columns.len(), Operand::Value(Datum::Unknown)));
     }
-    WriteKind::Insert { columns, rows }
+    let conflict =
+        child(node, K::ON_CONFLICT_CLAUSE).filter(|clause| child(clause, K::CONFLICT_DO_UPDATE_SET).is_some());
+    let upserts_on = conflict.map(|clause| {
+        let names = child(&clause, K::CONFLICT_ON_INDEX).into_iter().flat_map(|index| index.descendants());
+        names.filter(|name| name.kind() == K::NAME_REF).map(|name| identifier(&name)).collect()
+    });
+    WriteKind::Insert { columns, rows, upserts_on }
 }
 
 fn update(node: &SyntaxNode) -> WriteKind {

@@ -33,6 +33,8 @@ fn finds_what_is_read() {
         ("INSERT INTO a SELECT * FROM b", &["b"]),
         ("COPY a TO STDOUT", &["a"]),
         ("DECLARE c CURSOR FOR SELECT * FROM a", &["a"]),
+        ("CREATE TEMP TABLE t AS SELECT * FROM a", &["a"]),
+        ("REFRESH MATERIALIZED VIEW m", &["m"]),
         ("CREATE VIEW v AS SELECT * FROM a", &[]),
         ("EXPLAIN SELECT * FROM a", &[]),
         ("PREPARE p AS SELECT * FROM a", &[]),
@@ -80,7 +82,7 @@ fn a_condition_goes_to_the_relation_that_its_qualifier_names() {
 #[test]
 fn an_insert_keeps_only_values_that_are_safe_to_replay() {
     let analysis = Analysis::of("INSERT INTO t (a, b, c, d) VALUES ($1, DEFAULT, launch_missiles(), now())");
-    let WriteKind::Insert { columns, rows } = &analysis.writes[0].kind else { panic!("{analysis:?}") };
+    let WriteKind::Insert { columns, rows, .. } = &analysis.writes[0].kind else { panic!("{analysis:?}") };
     assert_eq!(columns, &["a", "b", "c", "d"]);
     assert_eq!(Operand::bind_all(&rows[0], &[text("x")]), [text("x"), Datum::Default, Datum::Unknown, Datum::Now]);
 }
