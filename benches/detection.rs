@@ -7,18 +7,38 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cotenant_tests::{Cotenant, Database, is_flawed, suite};
+use cotenant_tests::{Cotenant, Database, Kafka, is_flawed, suite};
 
 struct Subject {
     name: &'static str,
-    directory: &'static str,
+    set_up: fn() -> Cotenant,
     command: &'static [&'static str],
     runs: u32,
 }
 
+fn on_postgres(language: &str) -> Cotenant {
+    Cotenant::on(&Database::for_suites()).within(suite(language))
+}
+
+fn on_kafka(language: &str) -> Cotenant {
+    Cotenant::on_kafka(Kafka::shared()).within(suite(language))
+}
+
 const SUBJECTS: &[Subject] = &[
-    Subject { name: "psycopg", directory: "python", command: &["pytest", "test_tenancy.py"], runs: 30 },
-    Subject { name: "pgx", directory: "go", command: &["go", "test", "./postgres"], runs: 30 },
+    Subject { name: "psycopg", set_up: || on_postgres("python"), command: &["pytest", "test_tenancy.py"], runs: 30 },
+    Subject { name: "pgx", set_up: || on_postgres("go"), command: &["go", "test", "./postgres"], runs: 30 },
+    Subject {
+        name: "confluent-kafka",
+        set_up: || on_kafka("python"),
+        command: &["pytest", "test_topics.py"],
+        runs: 20,
+    },
+    Subject {
+        name: "franz-go",
+        set_up: || on_kafka("go"),
+        command: &["go", "test", "./kafka", "-run", "TestFranz"],
+        runs: 20,
+    },
 ];
 
 fn main() -> ExitCode {
@@ -43,7 +63,7 @@ fn main() -> ExitCode {
 
 /// Each run has a seed of its own. The first also rehearses.
 fn failures(subject: &Subject) -> BTreeMap<String, u32> {
-    let cotenant = Cotenant::on(&Database::for_suites()).within(suite(subject.directory));
+    let cotenant = (subject.set_up)();
     let mut counts = BTreeMap::new();
     for seed in 0..subject.runs {
         let run = cotenant.run(&format!("run --seed {seed}"), subject.command).exits(1);

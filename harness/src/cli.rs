@@ -11,6 +11,7 @@ Examples:
   cotenant check -- pytest tests/integration
   cotenant check --postgres ephemeral -- go test ./...
   cotenant check --junit 'target/surefire-reports/*.xml' -- mvn verify
+  cotenant check --kafka localhost:9092 --scenario flood -- npm test
   cotenant run --seed 7 -- pytest -k test_replay
 
 Exit codes:
@@ -68,7 +69,10 @@ pub struct Options {
     /// The real server, or `ephemeral` for a throwaway one; repeatable [default: from DATABASE_URL or PG*]
     #[arg(long, value_name = "URL")]
     pub postgres: Vec<String>,
-    /// What the neighbour does: writer, all or none
+    /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or KAFKA_BROKERS]
+    #[arg(long, value_name = "HOST:PORT[,...]")]
+    pub kafka: Vec<String>,
+    /// What the neighbour does: writer, flood, all or none
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub scenario: Vec<String>,
     /// Fixes every choice that cotenant makes [default: random]
@@ -89,6 +93,9 @@ pub struct Options {
     /// Stop any run that takes longer, the rehearsal included [default: derived from the rehearsal]
     #[arg(long, value_name = "DURATION")]
     pub timeout: Option<String>,
+    /// Really produce flood's records, for services that do not connect through the proxy
+    #[arg(long)]
+    pub write_through: bool,
     /// Write to servers that are not on this machine
     #[arg(long)]
     pub allow_remote: bool,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cotenant_scenarios::{Claim, TableRule};
+use cotenant_scenarios::{Claim, TableRule, TopicRule};
 use serde::{Deserialize, Deserializer};
 
 use crate::exit::Failure;
@@ -17,6 +17,8 @@ pub struct Config {
     #[serde(deserialize_with = "one_or_many")]
     pub postgres: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
+    pub kafka: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
     pub scenario: Vec<String>,
     pub seed: Option<u64>,
     pub out: Option<PathBuf>,
@@ -27,8 +29,11 @@ pub struct Config {
     pub timeout: Option<String>,
     #[serde(alias = "allow_remote")]
     pub allow_remote: bool,
+    #[serde(alias = "write_through")]
+    pub write_through: bool,
     pub claim: Vec<Claim>,
     pub table: Vec<TableRule>,
+    pub topic: Vec<TopicRule>,
 }
 
 impl Config {
@@ -48,6 +53,9 @@ impl Config {
         })?;
         if let Some(version) = config.version.filter(|version| *version != VERSION) {
             return Err(format!("it has format version {version}, and this cotenant reads version {VERSION}"));
+        }
+        if let Some(topic) = config.topic.iter().find(|topic| topic.key.is_some() && topic.value.is_none()) {
+            return Err(format!("topic `{}` has a key but no value; a template needs both", topic.name));
         }
         match config
             .claim

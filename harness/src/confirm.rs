@@ -20,6 +20,7 @@ const MOST_FRUITLESS_RUNS: usize = 3;
 
 pub struct Inquiry<'a, B> {
     bench: &'a mut B,
+    rehearsal: &'a Trial,
     scenarios: &'a [Scenario],
     cases: BTreeMap<String, Case>,
     /// For each test that failed the pass, what was injected into it, likeliest cause first.
@@ -35,13 +36,13 @@ pub async fn investigate(
 ) -> Result<BTreeMap<String, Case>, Failure> {
     let passed = rehearsal.results.iter().filter(|(_, result)| result.outcome == Outcome::Passed);
     let cases = passed.map(|(test, _)| (test.clone(), Case::default())).collect();
-    let mut inquiry = Inquiry { bench, scenarios, cases, suspected: BTreeMap::new() };
-    let failed = inquiry.pass(rehearsal).await?;
+    let mut inquiry = Inquiry { bench, rehearsal, scenarios, cases, suspected: BTreeMap::new() };
+    let failed = inquiry.pass().await?;
     let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
         failed.into_iter().partition(|test| rehearsal.followed.contains(test));
     let failing_alone = inquiry.confirm_alone(selectable).await?;
     in_whole.extend(inquiry.sort_out_leftovers(failing_alone).await?);
-    inquiry.confirm_in_whole(in_whole, rehearsal).await?;
+    inquiry.confirm_in_whole(in_whole).await?;
     Ok(inquiry.cases)
 }
 
@@ -52,17 +53,11 @@ impl<B: Bench> Inquiry<'_, B> {
 
     /// Counts a trial for each of `tests` that ran in it, and returns those that failed.
     fn count(&mut self, trial: &Trial, tests: &[String]) -> Vec<String> {
-        let mut failed = vec![];
-        for (test, result) in tests.iter().filter_map(|test| Some((test, trial.results.get(test)?))) {
-            let case = self.case(test);
-            case.trials += u32::from(result.outcome != Outcome::Skipped);
-            if result.has_failed() {
-                case.failures += 1;
-                case.failure = Some(result.clone());
-                failed.push(test.clone());
-            }
-        }
-        failed
+        let mut has_failed = |test: &&String| {
+            let rehearsed = self.rehearsal.results.get(*test).map(|result| result.duration).unwrap_or_default();
+            self.case(test).count(trial, test, rehearsed)
+        };
+        tests.iter().filter(&mut has_failed).cloned().collect()
     }
 
     /// Runs `first`, then whichever of `expected` a crash, a timeout or fail-fast kept from running.
@@ -88,36 +83,29 @@ impl<B: Bench> Inquiry<'_, B> {
     }
 
     /// Counts each test's first result among `trials`, and returns those that failed.
-    fn count_first(
-        &mut self,
-        trials: &[Trial],
-        tests: &[String],
-        mut note: impl FnMut(&mut Self, &Trial, &String),
-    ) -> Vec<String> {
+    fn count_first(&mut self, trials: &[Trial], tests: &[String]) -> Vec<String> {
+        let first_of = |test: &String| trials.iter().find(|trial| trial.outcome(test).is_some());
         let mut failed = vec![];
-        for test in tests {
-            if let Some(trial) = trials.iter().find(|trial| trial.outcome(test).is_some()) {
-                failed.extend(self.count(trial, std::slice::from_ref(test)));
-                note(self, trial, test);
+        for (test, trial) in tests.iter().filter_map(|test| Some((test, first_of(test)?))) {
+            if !self.count(trial, std::slice::from_ref(test)).is_empty() {
+                self.suspected.entry(test.clone()).or_insert_with(|| trial.injected_into(test));
+                failed.push(test.clone());
             }
         }
         failed
     }
 
-    async fn pass(&mut self, rehearsal: &Trial) -> Result<Vec<String>, Failure> {
+    async fn pass(&mut self) -> Result<Vec<String>, Failure> {
         let tests: Vec<_> = self.cases.keys().cloned().collect();
-        let selectable: Vec<_> =
-            rehearsal.tests(Outcome::Passed).filter(|test| rehearsal.followed.contains(*test)).cloned().collect();
+        let selectable: Vec<_> = self
+            .rehearsal
+            .tests(Outcome::Passed)
+            .filter(|test| self.rehearsal.followed.contains(*test))
+            .cloned()
+            .collect();
         let label = self.scenarios.iter().map(|scenario| scenario.name()).collect::<Vec<_>>().join("+");
         let trials = self.run_to_the_end(Plan::new(&label, self.scenarios), &selectable).await?;
-        Ok(self.count_first(&trials, &tests, |inquiry, trial, test| {
-            let injected = trial.injected_into(test);
-            inquiry.case(test).position = trial.results.get(test).map_or(0, |result| result.position);
-            inquiry.case(test).injections = injected.iter().map(|(_, injections)| injections.count).sum();
-            if trial.outcome(test) == Some(Outcome::Failed) {
-                inquiry.suspected.insert(test.clone(), injected);
-            }
-        }))
+        Ok(self.count_first(&trials, &tests))
     }
 
     /// Returns the tests that fail alone even without a neighbour.
@@ -128,7 +116,7 @@ impl<B: Bench> Inquiry<'_, B> {
         let confirm = Plan::new("confirm", self.scenarios);
         let trials = self.run_to_the_end(confirm.clone().only(&tests), &tests).await?;
         let mut failing_alone = vec![];
-        for test in self.count_first(&trials, &tests, |_, _, _| {}) {
+        for test in self.count_first(&trials, &tests) {
             let alone = [test.clone()];
             let (trial, is_narrowed) = self.narrow(confirm.clone().only(&alone), &test).await?;
             if self.count(&trial, &alone).is_empty() {
@@ -168,13 +156,7 @@ impl<B: Bench> Inquiry<'_, B> {
         let mut passed = self.control_in_whole(tests).await?;
         for test in &passed {
             let case = self.case(test);
-            *case = Case {
-                trials: 1,
-                failures: 1,
-                injections: case.injections,
-                failure: case.failure.take(),
-                ..Case::default()
-            };
+            (case.trials, case.failures, case.cause, case.passed_control) = (1, 1, None, false);
         }
         passed.retain(|test| {
             self.suspected
@@ -200,7 +182,8 @@ impl<B: Bench> Inquiry<'_, B> {
         Ok(tests)
     }
 
-    async fn confirm_in_whole(&mut self, mut tests: Vec<String>, rehearsal: &Trial) -> Result<(), Failure> {
+    async fn confirm_in_whole(&mut self, mut tests: Vec<String>) -> Result<(), Failure> {
+        let rehearsal = self.rehearsal;
         let confirm = Plan::new("confirm", self.scenarios);
         for _ in 1..TRIALS {
             if !tests.is_empty() {

@@ -16,7 +16,7 @@ use crate::rehearsal::{Rehearsal, Subject};
 use crate::report::{self, Account, RunRecord};
 use crate::runner::{self, JunitFiles, Outcome};
 use crate::secrets::Secrets;
-use crate::services::Services;
+use crate::services::{Services, Way};
 use crate::settings::Settings;
 use crate::supervise::{Ending, Supervisor};
 use crate::trial::{Bench, Plan, Trial};
@@ -33,7 +33,9 @@ pub struct Workplace {
 
 pub struct Lab<'a> {
     pub place: &'a mut Workplace,
-    pub services: Services,
+    services: Services,
+    /// The variables that named a server and now name its proxy.
+    pub rewritten: Vec<String>,
     pub rehearsal: Rehearsal,
     watchdog: Watchdog,
 }
@@ -66,6 +68,10 @@ impl<'a> Lab<'a> {
         }
         let watchdog = Watchdog::start("KILL")?;
         let services = interrupt.guard(Services::start(settings, out.ledger()?, watchdog.directory(), secrets)).await?;
+        let (_, rewritten) = services.environment(&settings.environment, Way::ThroughProxy);
+        if !rewritten.is_empty() {
+            progress::line("rewrote", &rewritten.join(", "));
+        }
         let leftovers = services.sweep().await;
         if leftovers.removed > 0 {
             progress::line(
@@ -74,7 +80,7 @@ impl<'a> Lab<'a> {
             );
         }
         account.receipt = leftovers;
-        Ok(Self { place, services, rehearsal: Rehearsal::default(), watchdog })
+        Ok(Self { place, services, rewritten, rehearsal: Rehearsal::default(), watchdog })
     }
 
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
@@ -114,10 +120,11 @@ impl<'a> Lab<'a> {
         let Workplace { settings, out, secrets, interrupt, .. } = &*self.place;
         let Some(script) = &settings.reset else { return Ok(()) };
         let (command, log) = (["/bin/sh".into(), "-c".into(), script.clone()], out.log(number, "reset"));
+        let (environment, _) = self.services.environment(&settings.environment, Way::Direct);
         let _step = Step::start("reset", "", true);
         let mut process = Launch {
             command: &command,
-            environment: &self.services.direct,
+            environment: &environment,
             log: &log,
             live: false,
             secrets,
@@ -143,7 +150,8 @@ impl Bench for Lab<'_> {
         self.reset(number).await?;
 
         let Workplace { settings, out, secrets, account, interrupt } = &mut *self.place;
-        let (mut command, mut environment) = (settings.command.clone(), self.services.proxied.clone());
+        let (mut command, mut environment) =
+            (settings.command.clone(), self.services.environment(&settings.environment, Way::ThroughProxy).0);
         let feed = runner::hook(&mut command, &mut environment, self.watchdog.directory(), plan.selection.as_deref())?;
         let junit = settings.junit.as_deref().map(JunitFiles::before_run);
         let (scenarios, focus, rules) = (plan.scenarios.clone(), plan.focus.clone(), settings.rules.clone());
@@ -205,7 +213,7 @@ impl Bench for Lab<'_> {
             let whole = unexplained.map(runner::TestResult::failed).unwrap_or_default();
             results.insert(
                 secrets.mask(&runner::name_of(&settings.command)),
-                runner::TestResult { is_container, ..whole },
+                runner::TestResult { is_container, duration, ..whole },
             );
         }
         let trial = Trial { results, followed, succeeded, problem, duration, journal, models, tail };
@@ -224,7 +232,7 @@ fn summary(plan: &Plan, trial: &Trial) -> String {
         }
     }
     parts.push(if plan.scenarios.is_empty() {
-        count(trial.journal.traffic, "statement")
+        count(trial.journal.traffic, "request")
     } else {
         count(trial.journal.injection_count(), "injection")
     });

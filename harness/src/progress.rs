@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::report::printable;
 
-const LABEL_WIDTH: usize = 10;
+const LABEL_WIDTH: usize = 12;
 
 pub fn line(label: &str, text: &str) {
     let _ = writeln!(
@@ -26,7 +26,7 @@ impl Step {
     /// `is_alone` says that nothing else will write to the terminal meanwhile.
     pub fn start(label: &str, text: &str, is_alone: bool) -> Self {
         let is_live = is_alone && std::io::stderr().is_terminal() && std::env::var_os("CI").is_none();
-        let look = ProgressStyle::with_template("{prefix:>10.bold} {spinner} {elapsed:.dim} {wide_msg}")
+        let look = ProgressStyle::with_template("{prefix:>12.bold} {spinner} {elapsed:.dim} {wide_msg}")
             .ok()
             .filter(|_| is_live);
         Self(look.map(|look| {

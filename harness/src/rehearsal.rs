@@ -54,9 +54,9 @@ impl Rehearsal {
         self.version == VERSION && self.subject.as_ref() == Some(subject)
     }
 
-    /// Whether the runner can run `test` alone.
-    pub fn follows(&self, test: &str) -> bool {
-        self.tests.contains_key(test)
+    /// Known for the tests that the runner can run alone.
+    pub fn duration_of(&self, test: &str) -> Option<Duration> {
+        self.tests.get(test).copied()
     }
 
     pub fn run_timeout(&self) -> Option<Duration> {
@@ -71,9 +71,5 @@ impl Rehearsal {
                 .saturating_add(self.longest_test)
                 .saturating_add(TEST_MARGIN),
         )
-    }
-
-    pub fn uses_something_shared(&self) -> bool {
-        self.models.postgres.values().any(|model| model.uses_a_standing_table())
     }
 }

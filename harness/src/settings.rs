@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cotenant_scenarios::{Rules, Scenario};
 
-use crate::address::{self, PostgresAddress};
+use crate::address::{self, KafkaAddress, PostgresAddress};
 use crate::cli::Options;
 use crate::config::{self, Config};
 use crate::environment::Environment;
@@ -17,7 +17,8 @@ pub const DEFAULT_OUT: &str = "cotenant.out";
 
 pub struct Settings {
     pub command: Vec<String>,
-    pub postgres: Vec<PostgresSource>,
+    pub postgres: Vec<Source<PostgresAddress>>,
+    pub kafka: Vec<Source<KafkaAddress>>,
     pub scenarios: Vec<Scenario>,
     pub seed: u64,
     pub out: PathBuf,
@@ -32,12 +33,40 @@ pub struct Settings {
     pub environment: Environment,
 }
 
-pub enum PostgresSource {
-    Real(PostgresAddress),
-    /// It takes over the name, login and database of the server that the environment names.
+pub enum Source<Address> {
+    Real(Address),
+    /// It takes the place of the server that the environment names.
     Ephemeral {
-        replaces: Option<PostgresAddress>,
+        replaces: Option<Address>,
     },
+}
+
+impl<Address> Source<Address> {
+    pub fn real(&self) -> Option<&Address> {
+        if let Self::Real(address) = self { Some(address) } else { None }
+    }
+
+    /// The servers that `flag` was given, or else the one that was `discovered`.
+    fn all(
+        flag: &str,
+        given: &[String],
+        discovered: Result<Option<Address>, String>,
+        parse: impl Fn(&str) -> Result<Address, String>,
+    ) -> Result<Vec<Self>, Failure> {
+        let real = |text: &String| match text.trim() {
+            EPHEMERAL => Err(Failure::Usage(format!("{flag} ephemeral must come first, and only once"))),
+            text => parse(text).map(Self::Real).map_err(Failure::usage(flag)),
+        };
+        match given.split_first() {
+            None => Ok(discovered.map_err(Failure::Usage)?.into_iter().map(Self::Real).collect()),
+            Some((first, rest)) if first.trim() == EPHEMERAL => {
+                std::iter::once(Ok(Self::Ephemeral { replaces: discovered.ok().flatten() }))
+                    .chain(rest.iter().map(real))
+                    .collect()
+            }
+            Some(_) => given.iter().map(real).collect(),
+        }
+    }
 }
 
 impl Settings {
@@ -61,10 +90,15 @@ impl Settings {
         if let Some(pattern) = &junit {
             glob::Pattern::new(pattern).map_err(Failure::usage(format!("--junit `{pattern}`")))?;
         }
-        let settings = Self {
+        let named = either(options.scenario, config.scenario);
+        let (postgres, kafka) = (either(options.postgres, config.postgres), either(options.kafka, config.kafka));
+        let mut settings = Self {
             command,
-            postgres: postgres_sources(&either(options.postgres, config.postgres), &environment)?,
-            scenarios: scenarios(&either(options.scenario, config.scenario))?,
+            postgres: Source::all("--postgres", &postgres, PostgresAddress::discover(&environment), |text| {
+                PostgresAddress::parse(text, &environment)
+            })?,
+            kafka: Source::all("--kafka", &kafka, KafkaAddress::discover(&environment), KafkaAddress::parse)?,
+            scenarios: scenarios(&named)?,
             // Short enough to type, and exact in any JSON reader.
             seed: options.seed.or(config.seed).unwrap_or_else(|| rand::random_range(1..1_000_000)),
             out: options.out.or(config.out).unwrap_or_else(|| DEFAULT_OUT.into()),
@@ -72,18 +106,22 @@ impl Settings {
             env_file,
             reset: options.reset.or(config.reset),
             timeout: options.timeout.or(config.timeout).map(|text| duration("timeout", &text)).transpose()?,
-            rules: Arc::new(Rules { claims: config.claim, tables: config.table }),
+            rules: Arc::new(Rules {
+                claims: config.claim,
+                tables: config.table,
+                topics: config.topic,
+                writes_through: options.write_through || config.write_through,
+            }),
             can_replay: true,
             environment,
         };
+        settings.fit_scenarios_to_servers(&named)?;
         settings.check_servers(options.allow_remote || config.allow_remote)?;
         Ok(settings)
     }
 
     pub fn real_postgres(&self) -> impl Iterator<Item = &PostgresAddress> {
-        self.postgres
-            .iter()
-            .filter_map(|source| if let PostgresSource::Real(address) = source { Some(address) } else { None })
+        self.postgres.iter().filter_map(Source::real)
     }
 
     /// What `cotenant replay ID` needs after it to find this run's report.
@@ -98,48 +136,53 @@ impl Settings {
         })
     }
 
-    fn check_servers(&self, allow_remote: bool) -> Result<(), Failure> {
-        if self.postgres.is_empty() {
+    /// Drops the scenarios that have no server, unless they were asked for by name.
+    fn fit_scenarios_to_servers(&mut self, named: &[String]) -> Result<(), Failure> {
+        if self.postgres.is_empty() && self.kafka.is_empty() {
             return Err(Failure::Usage(
-                "no server to stand in front of. Set DATABASE_URL, or pass --postgres URL or --postgres ephemeral"
-                    .into(),
+                "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, or use --postgres ephemeral".into(),
             ));
         }
-        for address in self.real_postgres() {
-            let server = &address.endpoint;
-            if self.scenarios.contains(&Scenario::Writer) && !allow_remote && !address::is_this_machine(server) {
-                return Err(Failure::Usage(format!(
-                    "{server} is not on this machine, and `writer` would commit rows to it. If it is a test server, pass --allow-remote"
-                )));
+        for (scenario, flag, is_missing) in [
+            (Scenario::Writer, "--postgres", self.postgres.is_empty()),
+            (Scenario::Flood, "--kafka", self.kafka.is_empty()),
+        ] {
+            self.scenarios.retain(|kept| !is_missing || *kept != scenario);
+            if self.scenarios.is_empty() && named.iter().any(|list| list.contains(scenario.name())) {
+                return Err(Failure::Usage(format!("scenario `{scenario}` needs a server; name one with {flag}")));
             }
-            if address.needs_tls {
-                return Err(Failure::Usage(format!(
-                    "the sslmode for {server} requires TLS, which cotenant does not speak. If the server takes plain connections, use sslmode=disable"
-                )));
-            }
+        }
+        if self.rules.writes_through && self.kafka.is_empty() {
+            return Err(Failure::Usage("--write-through is for `flood`, which needs --kafka".into()));
         }
         Ok(())
     }
-}
 
-fn postgres_sources(given: &[String], environment: &Environment) -> Result<Vec<PostgresSource>, Failure> {
-    if given.is_empty() {
-        return Ok(PostgresAddress::discover(environment)
-            .map_err(Failure::Usage)?
-            .into_iter()
-            .map(PostgresSource::Real)
-            .collect());
-    }
-    let source = |(at, text): (usize, &String)| match text.trim() {
-        EPHEMERAL if at == 0 => Ok(PostgresSource::Ephemeral {
-            replaces: PostgresAddress::discover(environment).ok().into_iter().flatten().next(),
-        }),
-        EPHEMERAL => Err(Failure::Usage("--postgres ephemeral must come first, and only once".into())),
-        text => {
-            PostgresAddress::parse(text, environment).map(PostgresSource::Real).map_err(Failure::usage("--postgres"))
+    fn check_servers(&self, allow_remote: bool) -> Result<(), Failure> {
+        let floods = self.scenarios.contains(&Scenario::Flood);
+        // Under `flood`, rows that the application derives are deleted.
+        let postgres = self
+            .real_postgres()
+            .map(|address| &address.endpoint)
+            .filter(|_| floods || self.scenarios.contains(&Scenario::Writer));
+        let kafka = self
+            .kafka
+            .iter()
+            .filter_map(Source::real)
+            .flat_map(|address| &address.0)
+            .filter(|_| floods && self.rules.writes_through);
+        if let Some(server) = postgres.chain(kafka).find(|server| !allow_remote && !address::is_this_machine(server)) {
+            return Err(Failure::Usage(format!(
+                "{server} is not on this machine, and the neighbour would write to it. If it is a test server, pass --allow-remote"
+            )));
         }
-    };
-    given.iter().enumerate().map(source).collect()
+        match self.real_postgres().find(|address| address.needs_tls) {
+            Some(PostgresAddress { endpoint, .. }) => Err(Failure::Usage(format!(
+                "the sslmode for {endpoint} requires TLS, which cotenant does not speak. If the server takes plain connections, use sslmode=disable"
+            ))),
+            None => Ok(()),
+        }
+    }
 }
 
 fn scenarios(given: &[String]) -> Result<Vec<Scenario>, Failure> {
@@ -210,6 +253,17 @@ mod tests {
         ] {
             assert!(merge(local, "writer", false).is_ok(), "{local}");
         }
+    }
+
+    #[test]
+    fn a_remote_broker_is_refused_only_if_records_would_be_written_to_it() {
+        let merge = |write_through| {
+            let options =
+                Options { kafka: vec!["localhost:1,kafka.example.com:1".into()], write_through, ..Options::default() };
+            Settings::merge(options, Config::default(), vec![], Environment::default())
+        };
+        assert_eq!(merge(false).unwrap().scenarios, [Scenario::Flood]);
+        assert!(matches!(merge(true), Err(Failure::Usage(message)) if message.contains("--allow-remote")));
     }
 
     #[test]

@@ -68,7 +68,11 @@ impl Supervisor<'_> {
                 let mut results = self.feed.results();
                 self.stop(&mut process, Signal::SIGINT).await;
                 let message = format!("it was stopped after {:.1}s without finishing", limit.as_secs_f64());
-                results.extend(tests.into_iter().map(|test| (test, TestResult::failed(message.clone()))));
+                results.extend(
+                    tests
+                        .into_iter()
+                        .map(|test| (test, TestResult { duration: limit, ..TestResult::failed(message.clone()) })),
+                );
                 Ok(Ending { results, failure: Some(message), tail: process.finish().await? })
             }
         }

@@ -1,9 +1,12 @@
 //! From the evidence about one test to its verdict.
 
+use std::time::Duration;
+
 use cotenant_scenarios::{Injections, Resource};
 use serde::{Deserialize, Serialize};
 
-use crate::runner::TestResult;
+use crate::runner::{Outcome, TestResult};
+use crate::trial::Trial;
 
 pub const TRIALS: u32 = 3;
 
@@ -27,6 +30,10 @@ pub struct Case {
     pub failures: u32,
     /// The latest under a scenario.
     pub failure: Option<TestResult>,
+    /// Its first failure took far longer than its rehearsal.
+    pub ran_long: bool,
+    /// A failure quoted the identity of a foreign record.
+    pub quoted_foreign: bool,
     pub cause: Option<Cause>,
     pub passed_control: bool,
     /// Its failure in a quiet run of the whole suite, after the rehearsal.
@@ -44,12 +51,33 @@ pub struct Cause {
 }
 
 impl Case {
+    /// Counts `trial`, if `test` ran in it, and returns whether it failed.
+    pub fn count(&mut self, trial: &Trial, test: &str, rehearsed: Duration) -> bool {
+        let Some(result) = trial.results.get(test).filter(|result| result.outcome != Outcome::Skipped) else {
+            return false;
+        };
+        if self.trials == 0 {
+            self.position = result.position;
+            self.injections = trial.injected_into(test).iter().map(|(_, injections)| injections.count).sum();
+            self.ran_long =
+                result.duration > rehearsed.saturating_add(rehearsed / 2).saturating_add(Duration::from_millis(700));
+        }
+        self.trials += 1;
+        if result.has_failed() {
+            self.failures += 1;
+            self.failure = Some(result.clone());
+            self.quoted_foreign |=
+                result.message.as_ref().is_some_and(|message| trial.journal.minted.is_quoted_in(message));
+        }
+        result.has_failed()
+    }
+
     /// `others_left_data` says that cotenant, or a test that it made fail, may be the reason why a
     /// quiet run failed.
     pub fn verdict(&self, others_left_data: bool) -> Verdict {
         let failed_every_trial = self.trials >= TRIALS && self.failures == self.trials;
         match self.failures {
-            0 if self.trials > 0 && self.injections > 0 => Verdict::Survived,
+            0 if self.injections > 0 => Verdict::Survived,
             0 => Verdict::NotExercised,
             _ if failed_every_trial && self.passed_control && self.cause.is_some() => Verdict::Caught,
             _ if failed_every_trial && self.second_quiet_failure.is_some() && !others_left_data => Verdict::Caught,

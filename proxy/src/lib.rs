@@ -4,6 +4,7 @@
 //! the client is doing. What to make of them is up to the tap attached to it; this crate knows no
 //! scenario.
 
+pub mod kafka;
 mod net;
 pub mod postgres;
 mod switchboard;
@@ -11,4 +12,4 @@ mod switchboard;
 pub use net::{Endpoint, Origin, Peer};
 
 /// A future that a tap hands to the proxy.
-pub type BoxFuture<T> = std::pin::Pin<Box<dyn Future<Output = T> + Send>>;
+pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Scenario, Tests};
+use crate::{Minted, Scenario, Tests};
 
 /// Something that tests can share, such as `table:public.orders`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -16,6 +16,10 @@ pub struct Resource(String);
 impl Resource {
     pub fn table(name: &str) -> Self {
         Self(format!("table:{name}"))
+    }
+
+    pub fn topic(name: &str) -> Self {
+        Self(format!("topic:{name}"))
     }
 
     /// Without its kind.
@@ -36,19 +40,21 @@ impl fmt::Display for Resource {
 
 #[derive(Debug, Default)]
 pub struct Journal {
-    /// Statements that went through the proxy.
+    /// Statements and requests that went through the proxy.
     pub traffic: u64,
     pub injections: BTreeMap<(Tests, Resource), Injections>,
     pub skips: BTreeMap<Skip, u64>,
     /// What was deliberately left alone, and why.
     pub spared: BTreeMap<Resource, String>,
-    /// Limits of cotenant that the suite met.
-    pub limits: BTreeSet<String>,
+    /// Limits of cotenant that the suite met, and connections that it closed.
+    pub notes: BTreeSet<String>,
     /// Failures of cotenant or of the servers, which make the pass's results worthless.
     pub faults: BTreeSet<String>,
     /// How long clients were kept waiting. It is not counted against a timeout.
     pub held: Duration,
     pub receipt: Receipt,
+    pub records: Records,
+    pub minted: Minted,
     injected_so_far: u64,
 }
 
@@ -57,11 +63,16 @@ pub struct Journal {
 pub struct Injections {
     pub scenario: Scenario,
     pub count: u64,
-    /// The operation most likely to have noticed: the last of the most relevant.
+    /// The statement most likely to have noticed, or the record most likely to have been noticed: the
+    /// last of the most relevant.
     pub trigger: String,
     pub relevance: Relevance,
     /// What the test could select its own data by.
     pub scope_by: Option<String>,
+    /// How many records went to a consumer that would have been idle.
+    pub while_idle: u64,
+    /// How many records the test itself produced.
+    pub own_records: u64,
     /// When that operation came, counted in injections.
     pub moment: u64,
 }
@@ -86,7 +97,7 @@ pub struct Skip {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub inserted: u64,
-    /// Inserted by triggers in answer to the neighbour.
+    /// Inserted by triggers in answer to foreign rows, or by the application in answer to foreign records.
     pub derived: u64,
     pub removed: u64,
     /// Already gone: the suite deleted them or dropped their table.
@@ -95,7 +106,33 @@ pub struct Receipt {
     pub left_behind: Vec<String>,
 }
 
+/// What became of the foreign records.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Records {
+    /// Shown to consumers, and never written to the broker.
+    pub spliced: u64,
+    /// Really produced. They stay on their topics.
+    pub written: u64,
+    /// Produced by the application with a foreign identity. They stay too.
+    pub derived: u64,
+}
+
+impl Records {
+    pub fn merge(&mut self, other: &Self) {
+        self.spliced += other.spliced;
+        self.written += other.written;
+        self.derived += other.derived;
+    }
+}
+
 impl Journal {
+    pub(crate) fn note(&mut self, note: String) {
+        const MOST_NOTES: usize = 100;
+        if self.notes.len() < MOST_NOTES {
+            self.notes.insert(note);
+        }
+    }
+
     pub fn injected(&mut self, tests: &Tests, resource: Resource, latest: Injections) {
         self.injected_so_far += latest.count;
         let latest = Injections { moment: self.injected_so_far, ..latest };
@@ -121,7 +158,16 @@ impl Journal {
 
 impl Injections {
     pub fn one(scenario: Scenario, trigger: &str, relevance: Relevance) -> Self {
-        Self { scenario, count: 1, trigger: trigger.into(), relevance, scope_by: None, moment: 0 }
+        Self {
+            scenario,
+            count: 1,
+            trigger: trigger.into(),
+            relevance,
+            scope_by: None,
+            while_idle: 0,
+            own_records: 0,
+            moment: 0,
+        }
     }
 
     /// Greater for the likelier cause of a failure.
@@ -130,11 +176,11 @@ impl Injections {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        let count = self.count + other.count;
+        let sums = (self.count + other.count, self.while_idle + other.while_idle, self.own_records + other.own_records);
         if other.rank() > self.rank() {
             self.clone_from(other);
         }
-        self.count = count;
+        (self.count, self.while_idle, self.own_records) = sums;
     }
 }
 

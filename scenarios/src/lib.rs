@@ -4,15 +4,19 @@
 //! suite writes and reads. In the others a [`Scenario`] uses that model to interfere, and writes
 //! what it did in the pass's [`Journal`].
 
+mod flood;
 mod journal;
+pub mod kafka;
 mod mint;
+mod minted;
 mod pass;
 pub mod postgres;
 mod rules;
 mod scenario;
 mod writer;
 
-pub use journal::{Injections, Journal, Receipt, Relevance, Resource, Skip};
+pub use journal::{Injections, Journal, Receipt, Records, Relevance, Resource, Skip};
+pub use minted::Minted;
 pub use pass::{Pass, Tests, Witness};
-pub use rules::{Claim, ColumnRule, Rules, TableRule};
+pub use rules::{Claim, ColumnRule, Rules, TableRule, TopicRule};
 pub use scenario::{FindingKind, Scenario};

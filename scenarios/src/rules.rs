@@ -11,6 +11,9 @@ use crate::Resource;
 pub struct Rules {
     pub claims: Vec<Claim>,
     pub tables: Vec<TableRule>,
+    pub topics: Vec<TopicRule>,
+    /// Foreign records are really produced.
+    pub writes_through: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -45,7 +48,29 @@ pub enum ColumnRule {
     Value(String),
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TopicRule {
+    /// A glob over topic names.
+    pub name: String,
+    /// Overrides what the rehearsal suggests.
+    pub shared: Option<bool>,
+    /// JSON fields, protobuf field numbers and headers that are always minted.
+    #[serde(default)]
+    pub identity: Vec<String>,
+    /// With `value`, a template to use in place of the suite's own records.
+    pub key: Option<String>,
+    pub value: Option<String>,
+}
+
 impl Rules {
+    /// The first rule that matches.
+    pub(crate) fn topic(&self, topic: &str) -> &TopicRule {
+        static NONE: TopicRule =
+            TopicRule { name: String::new(), shared: None, identity: vec![], key: None, value: None };
+        self.topics.iter().find(|rule| matches(&rule.name, topic)).unwrap_or(&NONE)
+    }
+
     /// Where the running test is not known, any claim could be its own.
     pub(crate) fn claim(&self, resource: &Resource, tests: &[String]) -> Option<&Claim> {
         self.claims

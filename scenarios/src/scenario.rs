@@ -8,28 +8,32 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "kebab-case")]
 pub enum Scenario {
     Writer,
+    Flood,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
     OwnsTable,
+    OwnsTopic,
     Leftovers,
 }
 
 impl Scenario {
-    pub const ALL: &[Self] = &[Self::Writer];
+    pub const ALL: &[Self] = &[Self::Writer, Self::Flood];
     pub const DEFAULT: &[Self] = Self::ALL;
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Writer => "writer",
+            Self::Flood => "flood",
         }
     }
 
     pub fn finds(self) -> FindingKind {
         match self {
             Self::Writer => FindingKind::OwnsTable,
+            Self::Flood => FindingKind::OwnsTopic,
         }
     }
 }
@@ -38,6 +42,7 @@ impl FindingKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::OwnsTable => "owns-table",
+            Self::OwnsTopic => "owns-topic",
             Self::Leftovers => "leftovers",
         }
     }

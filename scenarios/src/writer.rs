@@ -152,7 +152,7 @@ impl PostgresScenario for Writer {
         if is_script && !targets.is_empty() {
             let limit =
                 "Several statements sent as one query got their foreign rows ahead of the first, not between them.";
-            self.neighbour.pass.journal.lock().limits.insert(limit.into());
+            self.neighbour.pass.journal.lock().note(limit.into());
         }
         // A question would fix the snapshot, and `SET TRANSACTION` must come before that.
         let may_ask = !(is_script && seen.analysis.takes_snapshot);

@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use cotenant_tests::{Cotenant, binary, output_of, tool, wait_until};
+use cotenant_tests::{Cotenant, binary, kafka_home, output_of, tool, wait_until};
 
 use crate::clean_up::is_running;
 use crate::{COUNTS_ALL_NOTES, NOTES};
@@ -47,7 +47,12 @@ fn it_goes_however_cotenant_is_ended() {
 fn the_demo_needs_nothing_and_leaves_nothing() {
     let cotenant =
         Cotenant::default().env("DATABASE_URL", "postgres://u@127.0.0.1:1/x").file("cotenant.toml", "not = 'valid'");
-    cotenant.run("demo", &[]).exits(0).says("CAUGHT  counts_the_whole_table  assumes it owns public.batch_lines");
+    cotenant
+        .run("demo", &[])
+        .exits(0)
+        .says("CAUGHT  counts_the_whole_table  assumes it owns public.batch_lines")
+        .says("CAUGHT  drains_until_idle  assumes it owns topic orders.dlq")
+        .says("never went idle");
     assert_eq!(std::fs::read_dir(cotenant.scratch.path()).unwrap().count(), 1);
 }
 
@@ -64,11 +69,15 @@ fn an_ordinary_user_without_postgres_gets_one_fetched() {
         .env("HOME", home.path())
         .env("TMPDIR", home.path())
         .env("COTENANT_IGNORE_INSTALLED", "1");
-    demo.env_remove("XDG_CACHE_HOME").env_remove("MAMBA_ROOT_PREFIX");
+    // Without Java, the demo does what it can.
+    std::fs::create_dir(home.path().join("bin")).unwrap();
+    std::os::unix::fs::symlink("/bin/false", home.path().join("bin/java")).unwrap();
+    demo.env("JAVA_HOME", home.path()).env_remove("XDG_CACHE_HOME").env_remove("MAMBA_ROOT_PREFIX");
     if home.path().metadata().unwrap().uid() == 0 {
         demo.uid(NOBODY).gid(NOBODY);
     }
-    assert!(output_of(&mut demo).contains("As expected"));
+    let output = output_of(&mut demo);
+    assert!(output.contains("needs Java 17") && output.contains("As expected"), "{output}");
     assert!(home.path().join(".cache/cotenant/postgres").is_dir());
     assert!(
         std::fs::read_dir(home.path()).unwrap().all(|entry| !entry
@@ -77,4 +86,30 @@ fn an_ordinary_user_without_postgres_gets_one_fetched() {
             .to_string_lossy()
             .starts_with("cotenant-"))
     );
+}
+
+#[test]
+fn an_installed_kafka_is_used_and_leaves_nothing() {
+    let cotenant = Cotenant::default()
+        .env("KAFKA_HOME", &kafka_home())
+        .env("KAFKA_BROKERS", "127.0.0.1:1")
+        .env("COTENANT_CACHE_DIR", "cache");
+    let temporary = cotenant.path("tmp");
+    std::fs::create_dir(&temporary).unwrap();
+    let script = "import os, confluent_kafka as k; k.Producer({'bootstrap.servers': os.environ['KAFKA_BROKERS']}).list_topics(timeout=60)";
+    let cotenant = cotenant.env("TMPDIR", temporary.to_str().unwrap());
+    let output = cotenant.run("run --kafka ephemeral --scenario none", &["python3", "-c", script]).exits(0).output;
+    let broker = output.split_whitespace().find(|word| word.starts_with("127.0.0.1:")).unwrap();
+    assert!(std::net::TcpStream::connect(broker).is_err() && !cotenant.path("cache").exists());
+    assert_eq!(std::fs::read_dir(temporary).unwrap().count(), 0);
+}
+
+#[test]
+fn without_java_it_says_what_is_missing() {
+    Cotenant::default()
+        .env("PATH", "/nowhere")
+        .env("JAVA_HOME", "")
+        .run("check --kafka ephemeral", &["/bin/sh"])
+        .exits(3)
+        .says("no `java` on PATH");
 }

@@ -2,6 +2,8 @@
 
 mod clean_up;
 mod ephemeral;
+mod flood;
+mod kafka_wire;
 mod outcomes;
 mod postgres_wire;
 mod runners;

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Database, is_flawed, output_of, tool};
+use crate::{Database, Kafka, is_flawed, output_of, tool};
 
 /// Built in the profile of the caller.
 pub fn binary() -> &'static Path {
@@ -66,6 +66,23 @@ impl Default for Cotenant {
 impl Cotenant {
     pub fn on(database: &Database<'_>) -> Self {
         Self::default().env("DATABASE_URL", &database.url())
+    }
+
+    /// Its topics and groups have a prefix of their own, in `PREFIX`.
+    pub fn on_kafka(kafka: &Kafka) -> Self {
+        let cotenant = Self::default().env("KAFKA_BROKERS", &kafka.brokers);
+        let prefix = cotenant.prefix();
+        cotenant.env("PREFIX", &prefix)
+    }
+
+    pub fn prefix(&self) -> String {
+        self.scratch.path().file_name().unwrap().to_string_lossy().replace('.', "")
+    }
+
+    /// Runs a program with the same environment, and no cotenant.
+    #[track_caller]
+    pub fn directly(&self, command: &[&str]) -> String {
+        output_of(tool(command[0]).args(&command[1..]).current_dir(&self.directory).envs(&self.environment))
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {

@@ -1,23 +1,31 @@
 //! Real servers, real suites and the real binary, for the end-to-end tests and the benchmarks.
 
 mod cotenant;
+mod kafka;
+mod keeper;
 mod postgres;
 mod tools;
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use cotenant::{Cotenant, Finished, Running, binary};
+pub use kafka::Kafka;
 pub use postgres::{Database, PASSWORD, Postgres};
-pub use tools::{output_of, tool};
+pub use tools::{kafka_home, output_of, tool};
 
 pub fn suite(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("suites").join(path)
 }
 
-/// A port that nothing was listening on a moment ago.
+/// A port that nothing is listening on. It is below those that the kernel hands out, so that no
+/// client takes it while a server is starting.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let ports =
+        std::iter::repeat_with(|| 10_000 + (std::process::id() * 100 + TRIED.fetch_add(1, Ordering::Relaxed)) % 20_000);
+    ports.map(|port| port as u16).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 #[track_caller]

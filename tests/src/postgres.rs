@@ -1,21 +1,18 @@
 //! A standing Postgres that asks for SCRAM, and a database of its own for each test.
 
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::keeper::Keeper;
 use crate::{free_port, output_of, suite, tool};
 
 pub const PASSWORD: &str = "tr0ub4dor@3";
 const ENCODED_PASSWORD: &str = "tr0ub4dor%403";
 
-/// It stops when it is dropped, or when this process ends.
 pub struct Postgres {
     pub port: u16,
     pub socket_directory: String,
-    keeper: Child,
+    _keeper: Keeper,
 }
 
 pub struct Database<'a> {
@@ -26,12 +23,9 @@ pub struct Database<'a> {
 impl Postgres {
     pub fn start() -> Self {
         let port = free_port();
-        let mut keeper = tool("sh");
-        keeper.args(["-c", include_str!("postgres.sh"), "postgres.sh", &port.to_string(), PASSWORD]);
-        let mut keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
-        let socket_directory =
-            BufReader::new(keeper.stdout.take().unwrap()).lines().next().expect("Postgres did not start").unwrap();
-        Self { port, socket_directory, keeper }
+        let (keeper, socket_directory) =
+            Keeper::start(include_str!("postgres.sh"), &[port.to_string(), PASSWORD.into()]);
+        Self { port, socket_directory, _keeper: keeper }
     }
 
     pub fn database(&self, schema: &str) -> Database<'_> {
@@ -40,12 +34,6 @@ impl Postgres {
         Database { server: self, name: "postgres".into() }.sql(&format!("CREATE DATABASE {}", database.name));
         database.sql(schema);
         database
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        let _ = self.keeper.wait();
     }
 }
 

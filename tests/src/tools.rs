@@ -8,6 +8,11 @@ static PATH: LazyLock<String> = LazyLock::new(|| {
     output_of(Command::new("bash").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/install")).stderr(Stdio::inherit()))
 });
 
+/// Where tests/install has put Kafka's jars, in `libs`.
+pub fn kafka_home() -> String {
+    PATH.split_once("/python/bin:").unwrap().0.to_string() + "/kafka"
+}
+
 /// A command that finds the installed tools, and none of the developer's own servers.
 pub fn tool(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);

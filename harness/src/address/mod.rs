@@ -1,6 +1,7 @@
 //! Server addresses as people write them, and their rewriting to the proxy's.
 
 mod connection_string;
+mod kafka;
 mod pgpass;
 mod postgres;
 mod rewrite;
@@ -10,6 +11,7 @@ use std::net::IpAddr;
 use cotenant_proxy::Endpoint;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
+pub use kafka::KafkaAddress;
 pub use postgres::{PostgresAddress, passwords};
 pub use rewrite::{Route, rewrite};
 

@@ -35,18 +35,19 @@ impl PostgresAddress {
         Ok(address)
     }
 
-    /// The servers that `DATABASE_URL` and the `PG*` variables name.
-    pub fn discover(environment: &Environment) -> Result<Vec<Self>, String> {
-        let mut found = vec![];
-        if let Some(url) = environment.get("DATABASE_URL").filter(|url| ConnectionString::recognise(url).is_some()) {
-            found.push(Self::parse(url, environment).map_err(|error| format!("DATABASE_URL: {error}"))?);
-        }
-        let names_a_server =
-            ["PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE"].iter().any(|name| environment.get(name).is_some());
-        if found.is_empty() && names_a_server {
-            found.push(Self::parse("postgres://", environment).map_err(|error| format!("PGHOST and PGPORT: {error}"))?);
-        }
-        Ok(found)
+    /// The server that `DATABASE_URL` names, or else the `PG*` variables.
+    pub fn discover(environment: &Environment) -> Result<Option<Self>, String> {
+        let is_set = |name: &&str| environment.get(name).is_some();
+        let found = match environment.get("DATABASE_URL").filter(|url| ConnectionString::recognise(url).is_some()) {
+            Some(url) => Some(("DATABASE_URL", url)),
+            None => ["PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE"]
+                .iter()
+                .any(is_set)
+                .then_some(("PGHOST and PGPORT", "postgres://")),
+        };
+        found
+            .map(|(origin, url)| Self::parse(url, environment).map_err(|error| format!("{origin}: {error}")))
+            .transpose()
     }
 
     pub(super) fn resolve(string: &ConnectionString, environment: &Environment) -> Result<Self, String> {

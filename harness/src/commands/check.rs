@@ -21,7 +21,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
     let is_worth_a_pass =
         unusable.is_none() && !scenarios.is_empty() && rehearsal.tests(Outcome::Passed).next().is_some();
     let mut cases = BTreeMap::new();
-    if is_worth_a_pass && lab.rehearsal.uses_something_shared() {
+    if is_worth_a_pass && lab.rehearsal.models.use_something_shared() {
         cases = investigate(lab, &rehearsal, &scenarios).await?;
     } else if is_worth_a_pass {
         progress::line("pass", "skipped, as there is nothing shared to inject into");
@@ -40,7 +40,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
             progress::count(never_ran, "test")
         ));
     }
-    let was_exercised = scenarios.is_empty() || tests.iter().any(|test| test.injections > 0 && test.trials > 0);
+    let was_exercised = scenarios.is_empty() || tests.iter().any(|test| test.injections > 0);
     let red = inconclusive::about_red(lab, &rehearsal);
     let reason = match (red, unusable) {
         (Some(red), Some(unusable)) => Some(format!("{unusable}\n{red}")),
@@ -79,15 +79,7 @@ fn verdicts(lab: &Lab<'_>, rehearsal: &Trial, cases: &BTreeMap<String, Case>) ->
                 None => Finding::leftovers(name, &case, tables_of(name).pop_first().map(Resource::table)),
             });
         }
-        let message = case.failure.as_ref().unwrap_or(rehearsed).message.clone();
-        tests.push(TestReport {
-            name: name.clone(),
-            verdict,
-            injections: case.injections,
-            trials: case.trials,
-            failures: case.failures,
-            message,
-        });
+        tests.push(TestReport::new(name, verdict, &case, rehearsed));
     }
     (tests, findings)
 }

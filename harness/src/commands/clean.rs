@@ -21,7 +21,10 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
     }
     // Taking rows back needs no permission that putting them in did not have.
     let options = Options { scenario: vec!["none".into()], ..options };
-    let mut place = Workplace::open(Settings::merge(options, config, vec![], Environment::current())?)?;
+    let mut place = Workplace::open(Settings {
+        kafka: vec![],
+        ..Settings::merge(options, config, vec![], Environment::current())?
+    })?;
     let opened = Lab::open(&mut place).await.map(drop);
     opened.map_err(|failure| failure.masked(&place.secrets))?;
     let receipt = &place.account.receipt;

@@ -16,12 +16,12 @@ pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
         );
     }
     (trial.journal.traffic == 0).then(|| {
-        let rewritten = if lab.services.rewritten.is_empty() { String::new() } else { format!("{} rewritten, and ", lab.services.rewritten.join(", ")) };
+        let rewritten = if lab.rewritten.is_empty() { String::new() } else { format!("{} rewritten, and ", lab.rewritten.join(", ")) };
         format!(
-            "Nothing reached the proxy. The command got {rewritten}DATABASE_URL and PG* set where they were unset. Try this:\n\
+            "Nothing reached the proxy. The command got {rewritten}the standard variables, such as DATABASE_URL or KAFKA_BROKERS, set where they were unset. Try this:\n\
              \x20 - If it loads a .env file over its environment, have the environment win, and pass --env-file.\n\
              \x20 - If its address is in code, a config file or an argument, read it from a variable instead.\n\
-             \x20 - If it starts a database of its own, as Testcontainers does, have it use DATABASE_URL when that is set."
+             \x20 - If it starts a server of its own, as Testcontainers does, have it use those variables when they are set."
         )
     })
 }
@@ -37,7 +37,7 @@ pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
 }
 
 pub fn about_no_injection() -> String {
-    "Nothing was injected, so this run proves nothing. Either the tests use no shared table, or each was spared or skipped \
-     for a reason given above. A [[table]] with shared = true in cotenant.toml overrides the decision."
+    "Nothing was injected, so this run proves nothing. Either the tests use no shared table or topic, or each was spared or skipped \
+     for a reason given above. A [[table]] or [[topic]] with shared = true in cotenant.toml overrides the decision."
         .into()
 }

@@ -41,6 +41,12 @@ pub async fn conduct(
     let mut place = Workplace::open(settings)?;
     place.out.clear_results();
     progress::line("seed", &place.settings.seed.to_string());
+    if place.settings.rules.writes_through {
+        progress::line(
+            "warning",
+            "with --write-through, foreign records stay on their topics, marked with the header cotenant-foreign",
+        );
+    }
     let judged = async { judge(&mut Lab::open(&mut place).await?).await }.await;
     let (judgement, failure) = match judged.map_err(|failure| failure.masked(&place.secrets)) {
         Ok(judgement) => (judgement, None),

@@ -46,6 +46,8 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         } else {
             options.postgres
         },
+        kafka: if options.kafka.is_empty() && config.kafka.is_empty() { invocation.kafka } else { options.kafka },
+        write_through: options.write_through || invocation.write_through,
         scenario: scenarios.iter().map(ToString::to_string).collect(),
         seed: options.seed.or(Some(seed)),
         junit: options.junit.or(invocation.junit),
@@ -74,7 +76,7 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
     if let Some(resource) = finding.resource.as_ref().filter(|_| finding.resource_is_certain) {
         plan = plan.focused_on(resource);
     }
-    if needs_neighbour && lab.rehearsal.follows(&finding.test) {
+    if needs_neighbour && lab.rehearsal.duration_of(&finding.test).is_some() {
         plan = plan.only(std::slice::from_ref(&finding.test));
     }
     let trial = lab.run(plan).await?;

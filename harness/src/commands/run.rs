@@ -3,6 +3,7 @@
 use super::inconclusive;
 use crate::exit::Failure;
 use crate::lab::Lab;
+use crate::rehearsal::Rehearsal;
 use crate::report::{Finding, Judgement, Overall, Severity, TestReport};
 use crate::trial::{Bench, Plan, Trial};
 use crate::verdict::{Case, Cause, Verdict};
@@ -18,7 +19,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
 
     // In a quiet run, whatever fails does so without a neighbour.
     let baseline = if is_quiet { Some(&trial) } else { rehearsal.as_ref() };
-    let (tests, findings) = unconfirmed_verdicts(&trial, baseline);
+    let (tests, findings) = unconfirmed_verdicts(&trial, baseline, &lab.rehearsal);
     let reason = inconclusive::about_run(lab, &trial)
         .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?))
         .or_else(|| (!is_quiet && trial.journal.injection_count() == 0).then(inconclusive::about_no_injection));
@@ -32,18 +33,16 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
 }
 
 /// One trial catches nothing: a failure is `unstable`, with a finding that is only a warning.
-fn unconfirmed_verdicts(trial: &Trial, baseline: Option<&Trial>) -> (Vec<TestReport>, Vec<Finding>) {
+fn unconfirmed_verdicts(
+    trial: &Trial,
+    baseline: Option<&Trial>,
+    rehearsed: &Rehearsal,
+) -> (Vec<TestReport>, Vec<Finding>) {
     let (mut tests, mut findings) = (vec![], vec![]);
     for (name, result) in trial.results.iter().filter(|(_, result)| !result.is_container || result.has_failed()) {
         let injected = trial.injected_into(name);
-        let injections = injected.iter().map(|(_, injections)| injections.count).sum();
-        let case = Case {
-            injections,
-            trials: 1,
-            failures: result.has_failed().into(),
-            failure: Some(result.clone()),
-            ..Case::default()
-        };
+        let mut case = Case::default();
+        case.count(trial, name, rehearsed.duration_of(name).unwrap_or(result.duration));
         let was_failing =
             baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed());
         let verdict = if was_failing { Verdict::AlreadyFailing } else { case.verdict(false) };
@@ -54,14 +53,7 @@ fn unconfirmed_verdicts(trial: &Trial, baseline: Option<&Trial>) -> (Vec<TestRep
                 ..Finding::caused_by(name, &case, &Cause { resource, injections, is_certain, is_own })
             });
         }
-        tests.push(TestReport {
-            name: name.clone(),
-            verdict,
-            injections,
-            trials: 1,
-            failures: case.failures,
-            message: result.message.clone(),
-        });
+        tests.push(TestReport::new(name, verdict, &case, result));
     }
     (tests, findings)
 }

@@ -1,68 +1,50 @@
-//! The demo's suite. It is a process like any other suite's: it finds its database in
-//! `DATABASE_URL`, and reports on the feed as the pytest plugin does.
+//! The demo's suite. It is a process like any other suite's: it finds its servers in the
+//! environment, and reports on the feed as the pytest plugin does.
 
 use std::error::Error;
 use std::io::Write;
 use std::panic::Location;
+use std::pin::Pin;
 
-use tokio_postgres::{Client, NoTls};
-
+use super::{ingest, redrive};
 use crate::exit::{Exit, Failure};
 use crate::runner::message::{self, Message};
 use crate::runner::{self, TestResult};
 
-type Fallible<T> = Result<T, Box<dyn Error>>;
+pub type Fallible<T> = Result<T, Box<dyn Error>>;
+type Test = fn() -> Pin<Box<dyn Future<Output = Fallible<TestResult>>>>;
 
-const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS batch_lines (
-    id bigserial PRIMARY KEY, batch_id text NOT NULL, sku text NOT NULL, quantity int NOT NULL)";
-
-async fn counts_the_whole_table(db: &Client, _batch: &str) -> Fallible<TestResult> {
-    let lines = db.query_one("SELECT count(*) FROM batch_lines", &[]).await?;
-    Ok(expect("lines", lines.try_get(0)?, 2))
+/// A flawed test and its fix.
+pub struct Pair {
+    pub needs_kafka: bool,
+    pub story: &'static str,
+    pub flawed: (&'static str, Test),
+    pub sound: (&'static str, Test),
 }
 
-async fn counts_its_own_batch(db: &Client, batch: &str) -> Fallible<TestResult> {
-    let lines = db.query_one("SELECT count(*) FROM batch_lines WHERE batch_id = $1", &[&batch]).await?;
-    Ok(expect("lines", lines.try_get(0)?, 2))
-}
+pub const PAIRS: [Pair; 2] = [ingest::PAIR, redrive::PAIR];
 
-/// Ingests a batch for `test`, and removes it afterwards.
-async fn with_batch(test: impl AsyncFn(&Client, &str) -> Fallible<TestResult>) -> Fallible<TestResult> {
-    let (db, connection) = tokio_postgres::connect(&std::env::var("DATABASE_URL")?, NoTls).await?;
-    tokio::spawn(connection);
-    db.batch_execute(SCHEMA).await?;
-    let batch = format!("batch-{:016x}", rand::random::<u64>());
-    db.execute("INSERT INTO batch_lines (batch_id, sku, quantity) VALUES ($1, 'bolt', 40), ($1, 'nut', 40)", &[&batch])
-        .await?;
-    let result = test(&db, &batch).await;
-    db.execute("DELETE FROM batch_lines WHERE batch_id = $1", &[&batch]).await?;
-    result
-}
-
+/// Passes if `holds`, and otherwise fails with `message` at the caller's line.
 #[track_caller]
-fn expect(what: &str, got: i64, want: i64) -> TestResult {
-    let location = Some(format!("demo/suite.rs:{}", Location::caller().line()));
-    if got == want {
-        TestResult::default()
-    } else {
-        TestResult { location, ..TestResult::failed(format!("{what} = {got}, want {want}")) }
-    }
+pub fn expect(holds: bool, message: String) -> TestResult {
+    let caller = Location::caller();
+    let location = Some(format!("demo/{}:{}", caller.file().rsplit('/').next().unwrap_or_default(), caller.line()));
+    if holds { TestResult::default() } else { TestResult { location, ..TestResult::failed(message) } }
 }
 
 pub async fn run() -> Result<Exit, Failure> {
     let mut feed = message::connect(None, &[]).map_err(Failure::usage("this is for `cotenant demo` to start"))?;
-    let mut tell =
-        |message| writeln!(feed, "{}", serde_json::json!(message)).map_err(Failure::blocked("cannot report"));
+    let mut tell = |message| {
+        feed.write_all(format!("{}\n", serde_json::json!(message)).as_bytes())
+            .map_err(Failure::blocked("cannot report"))
+    };
     let (selection, mut exit) = (runner::selection(), Exit::Clean);
-    let tests: [(&str, std::pin::Pin<Box<dyn Future<Output = _>>>); 2] = [
-        ("counts_the_whole_table", Box::pin(with_batch(counts_the_whole_table))),
-        ("counts_its_own_batch", Box::pin(with_batch(counts_its_own_batch))),
-    ];
-    for (name, test) in
-        tests.into_iter().filter(|(name, _)| selection.iter().all(|only| only.iter().any(|wanted| wanted == name)))
+    let has_kafka = std::env::var("KAFKA_BROKERS").is_ok_and(|brokers| !brokers.is_empty());
+    let tests = PAIRS.iter().filter(|pair| has_kafka || !pair.needs_kafka).flat_map(|pair| [pair.flawed, pair.sound]);
+    for (name, test) in tests.filter(|(name, _)| selection.iter().all(|only| only.iter().any(|wanted| wanted == name)))
     {
         tell(Message::Start { test: name.into(), parent: None })?;
-        let result = test.await.unwrap_or_else(|error| TestResult::failed(error.to_string()));
+        let result = test().await.unwrap_or_else(|error| TestResult::failed(error.to_string()));
         if result.has_failed() {
             exit = Exit::Findings;
         }

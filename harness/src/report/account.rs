@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use cotenant_scenarios::{Journal, Receipt, Resource, Skip};
+use cotenant_scenarios::{Journal, Receipt, Records, Resource, Skip};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default)]
@@ -13,6 +13,7 @@ pub struct Account {
     pub skips: BTreeMap<Skip, u64>,
     pub warnings: BTreeSet<String>,
     pub receipt: Receipt,
+    pub records: Records,
     /// At the end of some run, even if a later sweep removed them.
     pub rows_were_left: bool,
     crowded: BTreeSet<Resource>,
@@ -34,7 +35,8 @@ impl Account {
         for (skip, count) in &journal.skips {
             *self.skips.entry(skip.clone()).or_default() += count;
         }
-        self.warnings.extend(journal.limits.iter().cloned());
+        self.warnings.extend(journal.notes.iter().cloned());
+        self.records.merge(&journal.records);
         if has_swept {
             // Each sweep tries again what the last one left.
             self.receipt.left_behind.clear();

@@ -1,6 +1,6 @@
 //! One flaw in one test, with its evidence.
 
-use cotenant_scenarios::{FindingKind, Resource};
+use cotenant_scenarios::{FindingKind, Injections, Resource, Scenario};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -22,11 +22,12 @@ pub struct Finding {
     pub resource_is_certain: bool,
     /// `file:line` of the failure.
     pub location: Option<String>,
-    /// The operation that most likely noticed the neighbour.
+    /// The statement that most likely noticed the neighbour, or the foreign record that was noticed.
     pub trigger: Option<String>,
     /// False where the runner does not tell which test sent it.
     pub trigger_is_own: bool,
     pub scope_by: Option<String>,
+    pub pattern: Option<Pattern>,
     pub injections: u64,
     pub message: Option<String>,
     pub trials: u32,
@@ -39,6 +40,29 @@ pub enum Severity {
     Warning,
 }
 
+/// How a test that assumes it owns a topic came to fail. The wire shows what a consumer was sent
+/// and not what it did with it, so this is the likeliest reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pattern {
+    NeverWentIdle,
+    FirstRecordTaken,
+    CountedEverything,
+}
+
+impl Pattern {
+    fn of(case: &Case, injections: &Injections) -> Self {
+        const A_STEADY_STREAM: u64 = 5;
+        if case.ran_long && injections.while_idle >= A_STEADY_STREAM {
+            Self::NeverWentIdle
+        } else if case.quoted_foreign || injections.own_records < 2 {
+            Self::FirstRecordTaken
+        } else {
+            Self::CountedEverything
+        }
+    }
+}
+
 impl Finding {
     pub fn caused_by(test: &str, case: &Case, cause: &Cause) -> Self {
         Self {
@@ -46,6 +70,7 @@ impl Finding {
             trigger: Some(clipped(&cause.injections.trigger)),
             trigger_is_own: cause.is_own,
             scope_by: cause.injections.scope_by.clone(),
+            pattern: (cause.injections.scenario == Scenario::Flood).then(|| Pattern::of(case, &cause.injections)),
             injections: cause.injections.count,
             ..Self::new(
                 cause.injections.scenario.finds(),
@@ -81,6 +106,7 @@ impl Finding {
             trigger: None,
             trigger_is_own: false,
             scope_by: None,
+            pattern: None,
             injections: 0,
             message: failure.and_then(|failure| failure.message.as_deref()).map(clipped),
             trials,

@@ -6,17 +6,19 @@ mod terminal;
 
 use std::path::PathBuf;
 
-use cotenant_scenarios::{Receipt, Resource, Scenario};
+use cotenant_scenarios::{Receipt, Records, Resource, Scenario};
 use serde::{Deserialize, Serialize};
 
 pub use account::{Account, RunRecord};
-pub use finding::{Finding, Severity};
+pub use finding::{Finding, Pattern, Severity};
 pub use terminal::{last_lines, printable, printable_lines, render};
 
+use crate::address::PostgresAddress;
 use crate::exit::Exit;
 use crate::lab::Workplace;
-use crate::settings::{EPHEMERAL, PostgresSource};
-use crate::verdict::Verdict;
+use crate::runner::TestResult;
+use crate::settings::EPHEMERAL;
+use crate::verdict::{Case, Verdict};
 
 pub const SCHEMA: u32 = 1;
 
@@ -36,6 +38,7 @@ pub struct Report {
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
     pub foreign_rows: Receipt,
+    pub foreign_records: Records,
     pub runs: Vec<RunRecord>,
 }
 
@@ -53,6 +56,8 @@ pub enum Overall {
 pub struct Invocation {
     pub command: Vec<String>,
     pub postgres: Vec<String>,
+    pub kafka: Vec<String>,
+    pub write_through: bool,
     pub junit: Option<String>,
     pub reset: Option<String>,
     pub env_file: Option<PathBuf>,
@@ -90,6 +95,20 @@ pub struct Judgement {
     pub findings: Vec<Finding>,
 }
 
+impl TestReport {
+    pub fn new(name: &str, verdict: Verdict, case: &Case, baseline: &TestResult) -> Self {
+        let message = case.failure.as_ref().unwrap_or(baseline).message.clone();
+        Self {
+            name: name.into(),
+            verdict,
+            injections: case.injections,
+            trials: case.trials,
+            failures: case.failures,
+            message,
+        }
+    }
+}
+
 impl Judgement {
     pub fn without_tests(verdict: Overall, reason: String) -> Self {
         Self { verdict, reason: Some(reason), tests: vec![], findings: vec![] }
@@ -112,10 +131,7 @@ impl Report {
         Workplace { settings, account, .. }: &Workplace,
         Judgement { verdict, reason, tests, findings }: Judgement,
     ) -> Self {
-        let server = |source: &PostgresSource| match source {
-            PostgresSource::Real(address) => address.url_without_password(),
-            PostgresSource::Ephemeral { .. } => EPHEMERAL.into(),
-        };
+        let or_ephemeral = |address: Option<String>| address.unwrap_or_else(|| EPHEMERAL.into());
         Self {
             schema: SCHEMA,
             verdict,
@@ -124,7 +140,17 @@ impl Report {
             scenarios: settings.scenarios.clone(),
             invocation: Invocation {
                 command: settings.command.clone(),
-                postgres: settings.postgres.iter().map(server).collect(),
+                postgres: settings
+                    .postgres
+                    .iter()
+                    .map(|source| or_ephemeral(source.real().map(PostgresAddress::url_without_password)))
+                    .collect(),
+                kafka: settings
+                    .kafka
+                    .iter()
+                    .map(|source| or_ephemeral(source.real().map(ToString::to_string)))
+                    .collect(),
+                write_through: settings.rules.writes_through,
                 junit: settings.junit.clone(),
                 reset: settings.reset.clone(),
                 env_file: settings.env_file.clone(),
@@ -148,6 +174,7 @@ impl Report {
                 .collect(),
             warnings: account.warnings.iter().cloned().collect(),
             foreign_rows: account.receipt.clone(),
+            foreign_records: account.records.clone(),
             runs: account.runs.clone(),
         }
     }

@@ -1,9 +1,9 @@
 //! The report as a person reads it.
 
 use console::style;
-use cotenant_scenarios::FindingKind;
+use cotenant_scenarios::{FindingKind, Records};
 
-use super::{Finding, Overall, Report, Severity, TestReport};
+use super::{Finding, Overall, Pattern, Report, Severity, TestReport};
 use crate::progress::count;
 use crate::verdict::Verdict;
 
@@ -55,18 +55,35 @@ pub fn render(report: &Report, replay_options: Option<&str>) -> String {
 
 fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
     let resource = finding.resource.as_ref().map(|resource| printable(resource.name()));
-    let table = resource.as_deref().unwrap_or("the database");
+    let name = resource.as_deref().unwrap_or("the database");
     let (claim, story, fix) = match finding.kind {
         FindingKind::OwnsTable => (
-            format!("assumes it owns {table}"),
+            format!("assumes it owns {name}"),
             "A neighbour committed a row just before this statement.",
             format!(
                 "scope the read to what the test created, such as  WHERE {} = $1",
                 printable(finding.scope_by.as_deref().unwrap_or("id"))
             ),
         ),
+        FindingKind::OwnsTopic => {
+            let (story, fix) = match finding.pattern {
+                Some(Pattern::NeverWentIdle) => (
+                    "A neighbour kept producing records like this, and the topic never went idle.",
+                    "stop at the test's own record, found by its key, or at an end offset taken beforehand",
+                ),
+                Some(Pattern::CountedEverything) => (
+                    "A neighbour produced records like this, and the test counted everything.",
+                    "count only the records that have the test's own keys",
+                ),
+                _ => (
+                    "A neighbour's record came just ahead of the test's, and the first record was taken.",
+                    "skip records until the test's own key, or seek to the offset that its produce returned",
+                ),
+            };
+            (format!("assumes it owns topic {name}"), story, fix.into())
+        }
         FindingKind::Leftovers => (
-            format!("trips over what an earlier run left in {table}"),
+            format!("trips over what an earlier run left in {name}"),
             "It passed the rehearsal, and failed a later run that had no neighbour either.",
             "give its data a new key in each run, or remove it in a teardown that also runs on failure".into(),
         ),
@@ -86,7 +103,7 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
         lines.push("  Several resources were crowded, and this one is only the likeliest.".into());
     }
     if finding.trigger.is_some() && !finding.trigger_is_own {
-        lines.push("  The runner does not tell which test sent what, so the statement may be another test's.".into());
+        lines.push("  The runner does not tell which test sent what, so the example may be another test's.".into());
     }
     lines.push(format!("  {}      {fix}", style("Fix").bold()));
     lines.extend(
@@ -133,6 +150,12 @@ fn conclusion(report: &Report) -> Vec<String> {
         let left = if rows.left_behind.is_empty() { style("none left") } else { style("SOME LEFT").red().bold() };
         facts.push(format!("{} put in, {left}", count(rows.inserted, "foreign row")));
     }
+    let Records { spliced, written, derived } = report.foreign_records;
+    facts.extend((spliced > 0).then(|| format!("{} shown, none written", count(spliced, "foreign record"))));
+    facts.extend(
+        (written > 0).then(|| format!("{} written, which STAY on their topics", count(written, "foreign record"))),
+    );
+    facts.extend((derived > 0).then(|| format!("{derived} republished by the application, which stay on its topics")));
     let mut lines = vec![format!("{}: {}. Seed {}.", heading.bold(), facts.join("; "), report.seed)];
     lines.extend(report.reason.iter().map(|reason| printable_lines(reason)));
     lines

@@ -2,7 +2,9 @@
 
 mod cache;
 mod daemon;
+pub mod ephemeral_kafka;
 mod ephemeral_postgres;
+mod kafka;
 mod postgres;
 mod postgres_binaries;
 
@@ -10,38 +12,45 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use cotenant_scenarios::postgres::{Ledger, Model, Stage};
-use cotenant_scenarios::{Pass, Receipt};
+use cotenant_scenarios::postgres::Ledger;
+use cotenant_scenarios::{self as scenarios, Pass, Receipt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::address::{self, Route};
+use crate::address::{self, PostgresAddress, Route};
 use crate::environment::Environment;
 use crate::exit::Failure;
-use crate::progress;
 use crate::secrets::Secrets;
 use crate::settings::{EPHEMERAL, Settings};
+use kafka::Kafka;
 use postgres::Postgres;
 
 pub struct Services {
     postgres: Vec<Postgres>,
+    kafka: Vec<Kafka>,
     ledger: Arc<Mutex<Ledger>>,
-    /// The suite's environment, which leads through the proxies.
-    pub proxied: Environment,
-    /// The reset command's, which leads to the servers themselves.
-    pub direct: Environment,
-    /// The variables that named a server and now name its proxy.
-    pub rewritten: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// For the suite.
+    ThroughProxy,
+    /// For the reset command.
+    Direct,
 }
 
 /// What a rehearsal showed, by server.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Models {
-    pub postgres: BTreeMap<String, Arc<Model>>,
+    pub postgres: BTreeMap<String, Arc<scenarios::postgres::Model>>,
+    pub kafka: BTreeMap<String, Arc<scenarios::kafka::Model>>,
 }
 
 /// The services during one pass.
-pub struct Stages<'a>(Vec<(&'a Postgres, Stage)>);
+pub struct Stages<'a> {
+    postgres: Vec<(&'a Postgres, scenarios::postgres::Stage)>,
+    kafka: Vec<(&'a Kafka, scenarios::kafka::Stage)>,
+}
 
 impl Services {
     /// Starts what is ephemeral, makes sure that every server can be used, and opens the proxies.
@@ -53,38 +62,46 @@ impl Services {
         secrets: &mut Secrets,
     ) -> Result<Self, Failure> {
         ledger.strike(|entry| entry.server == EPHEMERAL).map_err(Failure::blocked("cannot write the ledger"))?;
-        let ledger = Arc::new(Mutex::new(ledger));
-        let mut postgres: Vec<Postgres> = vec![];
-        for source in &settings.postgres {
-            let server = Postgres::start(source, settings, &ledger, &scratch.join(postgres.len().to_string())).await?;
+        let mut services = Self { postgres: vec![], kafka: vec![], ledger: Arc::new(Mutex::new(ledger)) };
+        for (number, source) in settings.postgres.iter().enumerate() {
+            let server = Postgres::start(source, settings, &services.ledger, &scratch.join(number.to_string())).await?;
             server
                 .address
                 .password
                 .iter()
                 .for_each(|password| secrets.add(password, &[&server.address.user, &server.address.database]));
-            if postgres.iter().all(|other| !address::is_same_server(&other.address.endpoint, &server.address.endpoint))
-            {
-                postgres.push(server);
-            }
-        }
-        let leading_to = |destination: fn(&Postgres) -> &cotenant_proxy::Endpoint| {
-            let routes: Vec<_> = postgres
+            if services
+                .postgres
                 .iter()
-                .map(|server| Route { from: server.known_as.clone(), to: destination(server).clone() })
-                .collect();
-            let (mut environment, rewritten) = address::rewrite(&settings.environment, &routes);
-            if let Some(first) = postgres.first() {
-                address::PostgresAddress { endpoint: destination(first).clone(), ..first.address.clone() }
-                    .fill_in(&mut environment);
+                .all(|other| !address::is_same_server(&other.address.endpoint, &server.address.endpoint))
+            {
+                services.postgres.push(server);
             }
-            (environment, rewritten)
-        };
-        let (proxied, rewritten) = leading_to(|server| server.proxy.address());
-        let (direct, _) = leading_to(|server| &server.address.endpoint);
-        if !rewritten.is_empty() {
-            progress::line("rewrote", &rewritten.join(", "));
         }
-        Ok(Self { postgres, ledger, proxied, direct, rewritten })
+        for source in &settings.kafka {
+            services.kafka.push(Kafka::start(source, settings).await?);
+        }
+        Ok(services)
+    }
+
+    /// The environment that leads to the servers, and the variables that were rewritten to make it.
+    pub fn environment(&self, original: &Environment, way: Way) -> (Environment, Vec<String>) {
+        let is_direct = way == Way::Direct;
+        let postgres = |server: &Postgres| {
+            if is_direct { server.address.endpoint.clone() } else { server.proxy.address().clone() }
+        };
+        let kafka = |cluster: &Kafka| if is_direct { cluster.address.clone() } else { cluster.proxied.clone() };
+        let routes = self.postgres.iter().map(|server| Route { from: server.known_as.clone(), to: postgres(server) });
+        let routes: Vec<_> =
+            routes.chain(self.kafka.iter().flat_map(|cluster| cluster.routes(&kafka(cluster)))).collect();
+        let (mut environment, rewritten) = address::rewrite(original, &routes);
+        if let Some(first) = self.postgres.first() {
+            PostgresAddress { endpoint: postgres(first), ..first.address.clone() }.fill_in(&mut environment);
+        }
+        if let Some(first) = self.kafka.first() {
+            kafka(first).fill_in(&mut environment);
+        }
+        (environment, rewritten)
     }
 
     /// Removes every foreign row in the ledger, and names those that are on other servers.
@@ -113,28 +130,38 @@ impl Services {
 
     /// Identifies the servers, unless one is new each time.
     pub fn identity(&self) -> Option<Vec<String>> {
-        self.postgres
+        let postgres = self
+            .postgres
             .iter()
-            .map(|server| (server.site.server.id != EPHEMERAL).then(|| server.address.url_without_password()))
-            .collect()
+            .map(|server| (server.site.server.id != EPHEMERAL).then(|| server.address.url_without_password()));
+        postgres.chain(self.kafka.iter().map(|cluster| Some(cluster.id.clone()).filter(|id| id != EPHEMERAL))).collect()
     }
 
     pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<Stages<'_>, Failure> {
-        let mut stages = vec![];
+        let mut stages = Stages { postgres: vec![], kafka: vec![] };
         for server in &self.postgres {
             let model = rehearsed.postgres.get(&server.site.server.id).cloned().unwrap_or_default();
             let stage = server.site.begin(pass, &model).await.map_err(|error| server.failure(&error))?;
             server.proxy.attach(stage.tap());
-            stages.push((server, stage));
+            stages.postgres.push((server, stage));
         }
-        Ok(Stages(stages))
+        for cluster in &self.kafka {
+            let stage =
+                scenarios::kafka::Stage::begin(pass, &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default());
+            cluster.proxy.attach(Arc::new(stage.clone()));
+            stages.kafka.push((cluster, stage));
+        }
+        Ok(stages)
     }
 }
 
 impl Stages<'_> {
     /// Cuts the suite off and takes back what was put in.
     pub async fn end(&self) {
-        for (server, stage) in &self.0 {
+        for (cluster, _) in &self.kafka {
+            cluster.proxy.detach().await;
+        }
+        for (server, stage) in &self.postgres {
             server.proxy.detach().await;
             stage.end().await;
         }
@@ -143,10 +170,21 @@ impl Stages<'_> {
     /// What the pass showed. It also proves that the servers are still there.
     pub async fn models(&self) -> Result<Models, Failure> {
         let mut models = Models::default();
-        for (server, stage) in &self.0 {
+        for (server, stage) in &self.postgres {
             let model = stage.model().await.map_err(|error| server.failure(&error))?;
             models.postgres.insert(server.site.server.id.clone(), Arc::new(model));
         }
+        for (cluster, stage) in &self.kafka {
+            cluster.preflight().await?;
+            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model()));
+        }
         Ok(models)
+    }
+}
+
+impl Models {
+    pub fn use_something_shared(&self) -> bool {
+        self.postgres.values().any(|model| model.uses_a_standing_table())
+            || self.kafka.values().any(|model| model.uses_a_standing_topic())
     }
 }

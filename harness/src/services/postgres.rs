@@ -14,7 +14,7 @@ use super::ephemeral_postgres;
 use crate::address::PostgresAddress;
 use crate::exit::Failure;
 use crate::progress;
-use crate::settings::{EPHEMERAL, PostgresSource, Settings};
+use crate::settings::{EPHEMERAL, Settings, Source};
 
 const OLDEST_VERSION: u32 = 12;
 const SURVEY: &str =
@@ -31,14 +31,14 @@ pub struct Postgres {
 
 impl Postgres {
     pub async fn start(
-        source: &PostgresSource,
+        source: &Source<PostgresAddress>,
         settings: &Settings,
         ledger: &Arc<Mutex<Ledger>>,
         socket_directory: &Path,
     ) -> Result<Self, Failure> {
         let (address, known_as, ephemeral) = match source {
-            PostgresSource::Real(address) => (address.clone(), address.endpoint.clone(), None),
-            PostgresSource::Ephemeral { replaces } => {
+            Source::Real(address) => (address.clone(), address.endpoint.clone(), None),
+            Source::Ephemeral { replaces } => {
                 let (address, daemon) = ephemeral_postgres::start(replaces.as_ref(), &settings.environment).await?;
                 let known_as = replaces.as_ref().unwrap_or(&address).endpoint.clone();
                 (address, known_as, Some(daemon))

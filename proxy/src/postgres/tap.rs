@@ -22,7 +22,7 @@ pub trait SessionTap: Send {
 
 /// Work that a statement waits for. It starts once the server has answered everything that the
 /// client sent before, and it is dropped unfinished if the client cancels the statement.
-pub type Hold = Box<dyn FnOnce(Aside) -> BoxFuture<()> + Send>;
+pub type Hold = Box<dyn FnOnce(Aside) -> BoxFuture<'static, ()> + Send>;
 
 #[derive(Clone, Debug)]
 pub struct Client {

@@ -16,6 +16,8 @@ pub struct Census {
 #[derive(Debug, Default, Deserialize)]
 pub struct DatabaseCensus {
     pub oid: u32,
+    /// No transaction that is yet to commit is older.
+    pub oldest_xid: u32,
     pub schemas: BTreeSet<u32>,
     pub tables: BTreeMap<String, TableCensus>,
     pub definitions: Vec<Definition>,

@@ -11,6 +11,7 @@ WITH schemas AS (
 )
 SELECT json_build_object(
     'oid', (SELECT oid::int8 FROM pg_database WHERE datname = current_database()),
+    'oldest_xid', txid_snapshot_xmin(txid_current_snapshot()) % 4294967296,
     'schemas', ARRAY(SELECT oid::int8 FROM schemas),
     'tables', (SELECT coalesce(json_object_agg(name, json_build_object(
         'oid', oid::int8,

@@ -27,7 +27,8 @@ pub type Returned = BTreeMap<String, Option<String>>;
 
 #[derive(Debug, PartialEq)]
 pub enum Removal {
-    Removed,
+    /// Identical rows of a table without a key go together.
+    Removed(usize),
     Vanished,
     /// Deleting it would delete, change or orphan a row that is not ours.
     Referenced,
@@ -100,7 +101,12 @@ impl Database {
             format!("({}) OVERRIDING SYSTEM VALUE VALUES ({})", names.join(", "), values.join(", "))
         };
         let wanted: BTreeSet<_> = table.uniques.iter().flatten().chain(&row.marks).cloned().collect();
-        let sql = format!("INSERT INTO {} AS this {source} RETURNING {}", table.name, fingerprint(&wanted));
+        // A partitioned table cannot return its xmin.
+        let sql = format!(
+            "INSERT INTO {} AS this {source} RETURNING {}",
+            table.name,
+            fingerprint("(txid_current() % 4294967296)", &wanted)
+        );
         let inserted = self.connection.rows(&sql, &parameters.0).await?.pop();
         let (mut entry, returned) =
             self.entry(table, &wanted, inserted.ok_or_else(|| DbError::refused("a trigger or rule diverts its rows"))?);
@@ -125,8 +131,28 @@ impl Database {
         let key = table.key.iter().cloned().collect();
         // A visible row whose writer is still in progress is ours, from a subtransaction too.
         let is_ours = "CASE WHEN age(this.xmin) BETWEEN -1000000 AND 0 THEN txid_status(txid_current() - age(this.xmin)) = 'in progress' END";
-        let sql = format!("SELECT {} FROM {} this WHERE {is_ours}", fingerprint(&key), table.alone());
-        Ok(self.connection.rows(&sql, &[]).await?.into_iter().map(|row| self.entry(table, &key, row).0).collect())
+        Ok(self.select(table, is_ours, &key).await?.into_iter().map(|(entry, _)| entry).collect())
+    }
+
+    /// The rows of `table` that were inserted or updated since a transaction, with some of their values.
+    pub async fn written_since(
+        &self,
+        table: &Table,
+        xid: u32,
+        columns: &BTreeSet<String>,
+    ) -> Result<Vec<(Entry, Returned)>, DbError> {
+        let columns = columns.iter().chain(&table.key).cloned().collect();
+        self.select(table, &format!("age(this.xmin) BETWEEN 0 AND age('{xid}'::xid)"), &columns).await
+    }
+
+    async fn select(
+        &self,
+        table: &Table,
+        condition: &str,
+        columns: &BTreeSet<String>,
+    ) -> Result<Vec<(Entry, Returned)>, DbError> {
+        let sql = format!("SELECT {} FROM {} this WHERE {condition}", fingerprint("this.xmin", columns), table.alone());
+        Ok(self.connection.rows(&sql, &[]).await?.into_iter().map(|row| self.entry(table, columns, row)).collect())
     }
 
     fn entry(&self, table: &Table, columns: &BTreeSet<String>, row: Vec<Option<String>>) -> (Entry, Returned) {
@@ -184,8 +210,8 @@ impl Database {
         });
         let from = format!("FROM {} this WHERE {has_key}", table.alone());
         let delete = format!("DELETE {from} AND {is_ours}{} RETURNING ''", unreferenced.collect::<String>());
-        if !self.connection.rows(&delete, &parameters.0).await?.is_empty() {
-            return Ok(Removal::Removed);
+        if let count @ 1.. = self.connection.rows(&delete, &parameters.0).await?.len() {
+            return Ok(Removal::Removed(count));
         }
         if self.connection.value(&format!("SELECT '' {from} AND {is_ours}"), &parameters.0).await?.is_some() {
             return Ok(Removal::Referenced);
@@ -204,9 +230,9 @@ impl Database {
 }
 
 /// The select list that [`Database::entry`] reads.
-fn fingerprint(columns: &BTreeSet<String>) -> String {
+fn fingerprint(xmin: &str, columns: &BTreeSet<String>) -> String {
     let values = columns.iter().map(|name| format!(", this.{}::text", quote(name)));
-    format!("this.xmin::text, md5(this.*::text), {HISTORY}{}", values.collect::<String>())
+    format!("{xmin}::text, md5(this.*::text), {HISTORY}{}", values.collect::<String>())
 }
 
 /// An expression for the value nearest to `text` that meets every demand.

@@ -88,7 +88,8 @@ impl Injection<'_> {
                 DbError::refused(format!("a foreign row could not be taken back from {}: {reason}", table.name))
             };
             match self.database.remove(&table, entry).await {
-                Ok(Removal::Removed) => {}
+                Ok(Removal::Removed(_)) => {}
+                Ok(Removal::Vanished) if entry.key.is_empty() => {}
                 Ok(_) => return Err(refusal("deleting it does not work".into())),
                 Err(error) if error.cause == Cause::Refused || error.cause == Cause::BadValue => {
                     return Err(refusal(error.to_string()));

@@ -9,6 +9,7 @@
 
 mod census;
 mod database;
+mod derived;
 mod effects;
 mod injection;
 mod ledger;

@@ -64,6 +64,10 @@ impl Stage {
     pub async fn end(&self) {
         if let Some(neighbour) = &self.neighbour {
             neighbour.leave().await;
+        }
+        if !self.pass.scenarios.is_empty() {
+            let derived = std::mem::take(&mut *self.recorder.derived.lock());
+            derived.enter(&self.site, &self.census, &self.pass.journal).await;
             let receipt = self.site.sweep().await;
             self.pass.journal.lock().receipt.merge(receipt);
         }

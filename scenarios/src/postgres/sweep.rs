@@ -132,7 +132,8 @@ impl Sweep<'_> {
         for entry in entries {
             removals.push(database.remove(&table, entry).await?);
         }
-        let removed = removals.iter().filter(|removal| **removal == Removal::Removed).count();
+        let removed =
+            removals.iter().map(|removal| if let Removal::Removed(count) = removal { *count } else { 0 }).sum();
         let derived = match counters {
             Some(counters) => {
                 counters.derived_since(database, Intended { inserted: &[], removed, foreign: all }).await?
@@ -149,7 +150,9 @@ impl Sweep<'_> {
         self.receipt.derived += derived.len() as u64;
         for (entry, removal) in entries.iter().zip(removals) {
             match removal {
-                Removal::Removed => drop(self.settled.insert(entry.clone())),
+                Removal::Removed(_) => drop(self.settled.insert(entry.clone())),
+                // It went with an identical row.
+                _ if self.settled.contains(entry) => {}
                 Removal::Vanished => self.vanished(vec![entry.clone()]),
                 Removal::Referenced => self.leave(entry, "other rows now refer to them, and deleting could cascade"),
                 Removal::Unrecognised if self.patience == Patience::Brief => {}

@@ -8,9 +8,10 @@ use cotenant_proxy::postgres::{Client, Event, Hold, Outcome, SessionTap, Source,
 use parking_lot::Mutex;
 
 use super::Site;
+use super::derived::Derived;
 use super::model::Model;
 use super::sql::{Analysis, Datum, WriteKind};
-use crate::{Pass, Tests};
+use crate::{Pass, Scenario, Tests};
 
 /// Clients that inline their values make every statement distinct.
 const CACHED_SQL_BYTES: usize = 2 << 20;
@@ -59,6 +60,7 @@ impl Analyses {
 
 pub struct Recorder {
     pub model: Mutex<Model>,
+    pub derived: Mutex<Derived>,
     site: Arc<Site>,
     pass: Arc<Pass>,
     scenarios: Vec<Box<dyn PostgresScenario>>,
@@ -66,7 +68,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(site: Arc<Site>, pass: Arc<Pass>, scenarios: Vec<Box<dyn PostgresScenario>>) -> Arc<Self> {
-        Arc::new(Self { model: Mutex::default(), site, pass, scenarios })
+        Arc::new(Self { model: Mutex::default(), derived: Mutex::default(), site, pass, scenarios })
     }
 }
 
@@ -133,6 +135,9 @@ impl Session {
             rows,
             &seen.tests,
         );
+        if !analysis.writes.is_empty() && self.recorder.pass.plays(Scenario::Flood) {
+            self.recorder.derived.lock().record(seen, rows, &self.recorder.pass.journal.lock().minted);
+        }
         if !self.recorder.scenarios.is_empty() && analysis.changes_data(rows) {
             let names = analysis.writes.iter().map(|write| write.relation.name.clone());
             self.recorder.site.written_since.lock().entry(database.clone()).or_default().extend(names);
@@ -144,12 +149,7 @@ impl Session {
     }
 
     fn met_limit(&self, reason: &str) {
-        self.recorder
-            .pass
-            .journal
-            .lock()
-            .limits
-            .insert(format!("Nothing was injected ahead of a statement because {reason}."));
+        self.recorder.pass.journal.lock().note(format!("Nothing was injected ahead of a statement because {reason}."));
     }
 }
 

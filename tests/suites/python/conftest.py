@@ -3,6 +3,7 @@ import uuid
 
 import psycopg
 import pytest
+import topics
 
 
 @pytest.fixture
@@ -39,3 +40,12 @@ def source(db):
     name = f"import-{uuid.uuid4().hex}"
     yield name
     db.execute("DELETE FROM staging WHERE source = %s", [name])
+
+
+@pytest.fixture
+def read():
+    """Opens a reader on a topic."""
+    readers = []
+    yield lambda *arguments: readers.append(topics.Reader(*arguments)) or readers[-1]
+    for reader in readers:
+        reader.consumer.close()

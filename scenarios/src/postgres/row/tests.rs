@@ -62,7 +62,7 @@ fn what_a_read_selects_on_is_minted_and_the_rest_is_replayed() {
 
 #[test]
 fn a_status_follows_the_read_only_to_a_value_that_a_neighbour_could_write() {
-    let table = table(vec![column("status", "text")]);
+    let table = table(vec![serial(), column("status", "text")]);
     for (filter, expected) in [
         ("status = 'boxed'", "boxed"),
         ("status IN ('nonsense', 'failed')", "failed"),

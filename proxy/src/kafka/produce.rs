@@ -1,0 +1,56 @@
+//! Produce: the tap goes first, the request is sent on untouched, and its offsets are translated.
+
+use kafka_protocol::messages::ProduceRequest;
+
+use super::batch::Batch;
+use super::relay::{Relay, edited};
+use super::wire::{Frame, WireError};
+use super::{Aside, Produced, Real};
+
+impl Relay {
+    /// With `acks=0` there is no reply.
+    pub async fn produce(&mut self, frame: &Frame) -> Result<Option<Frame>, WireError> {
+        let (header, request) = frame.request::<ProduceRequest>()?;
+        let log = &self.brokers.log;
+        let mut produced = vec![];
+        for topic in &request.topic_data {
+            produced.extend(topic.partition_data.iter().map(|data| Produced {
+                partition: log.lock().partition(&topic.name, topic.topic_id, data.index),
+                hide_later: vec![],
+                batches: data.records.clone().unwrap_or_default(),
+            }));
+        }
+        // By the time of the acknowledgement a consumer may have read the record, and nothing can go ahead of it.
+        self.tap.before_produce(Aside { broker: &mut self.broker, log }, &mut produced).await;
+        if request.acks == 0 {
+            return self.broker.send(frame).await.map(|()| None);
+        }
+
+        let reply = self.broker.exchange(frame).await?;
+        let reply = edited::<ProduceRequest>(reply, header.request_api_version, |reply| {
+            for topic in &mut reply.responses {
+                for answer in &mut topic.partition_responses {
+                    let mut log = log.lock();
+                    let (partition, base) =
+                        (log.partition(&topic.name, topic.topic_id, answer.index), Real(answer.base_offset));
+                    if let Some(sent) = produced.iter().find(|sent| sent.partition == partition).filter(|_| base.0 >= 0)
+                    {
+                        sent.hide_later
+                            .iter()
+                            .for_each(|position| log.hide_later(&partition, base.plus(*position as i64)));
+                        log.map(&partition.topic, partition.index)
+                            .saw_end(base.plus(Batch::split(&sent.batches).map(|batch| batch.span()).sum()));
+                    }
+                    let map = log.map(&partition.topic, partition.index);
+                    (answer.base_offset, answer.log_start_offset) =
+                        (map.up(base).0, map.start(Real(answer.log_start_offset)).0);
+                }
+            }
+            Ok(reply
+                .node_endpoints
+                .iter_mut()
+                .try_for_each(|broker| self.brokers.rewrite(&mut broker.host, &mut broker.port))?)
+        });
+        reply.map(Some)
+    }
+}

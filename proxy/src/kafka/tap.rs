@@ -1,0 +1,78 @@
+//! What the proxy shows to a tap, and what a tap may do about it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::batch::Batch;
+use super::{Aside, Partition, Record};
+use crate::{BoxFuture, Peer};
+
+/// Watches the connections of one run.
+pub trait Tap: Send + Sync {
+    fn open(&self, peer: Peer) -> Box<dyn SessionTap>;
+
+    /// The proxy closed a connection, or could not make one.
+    fn closed(&self, reason: String);
+}
+
+/// Watches one connection. Its requests are served one at a time, as a broker serves them.
+pub trait SessionTap: Send {
+    fn event(&mut self, event: Event<'_>);
+
+    /// The batches are sent on when this ends.
+    fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()>;
+
+    /// How long a fetch of these partitions may wait at the broker before [`Self::idle`] is asked.
+    fn patience(&mut self, partitions: &[Partition]) -> Duration;
+
+    /// A fetch has found nothing, and is at the end of these partitions.
+    fn idle<'a>(&'a mut self, aside: Aside<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Idle {
+    /// Tell the consumer now that it has caught up.
+    Reply,
+    /// Go on waiting, for as long as the consumer asked to.
+    Wait,
+    /// There is something new: look again even if that time is up.
+    Retry,
+}
+
+#[derive(Debug)]
+pub enum Event<'a> {
+    Request,
+    /// A client fetched from the topic or looked up its offsets.
+    Read {
+        topic: &'a str,
+    },
+    /// A fetch was answered with real or foreign records.
+    Delivered {
+        partition: &'a Partition,
+        foreign: &'a [Record],
+    },
+    /// A fetch began at an offset that the client did not learn in this run. It must keep offsets
+    /// somewhere that the proxy cannot translate.
+    UnrevealedOffset {
+        topic: &'a str,
+    },
+    TopicDeleted {
+        topic: &'a str,
+    },
+}
+
+/// What a client is about to append to one partition.
+pub struct Produced {
+    pub partition: Partition,
+    /// Positions among [`Self::records`] of those that later runs are not to see.
+    pub hide_later: Vec<usize>,
+    pub(super) batches: Bytes,
+}
+
+impl Produced {
+    /// Decoded on demand. What cannot be decoded is for the broker to refuse.
+    pub fn records(&self) -> Vec<Record> {
+        Batch::split(&self.batches).map_while(|batch| batch.records()).flatten().collect()
+    }
+}

@@ -1,0 +1,77 @@
+//! Keeps clients to the APIs and versions whose offsets and addresses the proxy can translate.
+
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Message;
+
+use super::connection::METADATA_WITH_IDS;
+
+const UNSUPPORTED_VERSION: i16 = 35;
+
+/// The highest version of an API that clients may use, or `None` if it is withdrawn.
+pub(super) fn highest(key: i16) -> Option<i16> {
+    use ApiKey::*;
+    Some(match ApiKey::try_from(key).ok()? {
+        ApiVersions => ApiVersionsRequest::VERSIONS.max,
+        DeleteRecords => DeleteRecordsRequest::VERSIONS.max,
+        DeleteTopics => DeleteTopicsRequest::VERSIONS.max,
+        DescribeCluster => DescribeClusterRequest::VERSIONS.max,
+        DescribeConfigs => DescribeConfigsRequest::VERSIONS.max,
+        DescribeProducers => DescribeProducersRequest::VERSIONS.max,
+        Fetch => FetchRequest::VERSIONS.max,
+        FindCoordinator => FindCoordinatorRequest::VERSIONS.max,
+        ListOffsets => ListOffsetsRequest::VERSIONS.max,
+        Metadata => MetadataRequest::VERSIONS.max,
+        OffsetCommit => OffsetCommitRequest::VERSIONS.max,
+        OffsetFetch => OffsetFetchRequest::VERSIONS.max,
+        OffsetForLeaderEpoch => OffsetForLeaderEpochRequest::VERSIONS.max,
+        Produce => ProduceRequest::VERSIONS.max,
+        TxnOffsetCommit => TxnOffsetCommitRequest::VERSIONS.max,
+        // Later versions give the controllers' addresses.
+        DescribeQuorum => 1,
+        // The broker keeps a share group's offsets record by record.
+        ShareGroupHeartbeat | ShareFetch | ShareAcknowledge | DescribeShareGroupOffsets | AlterShareGroupOffsets => {
+            return None;
+        }
+        _ => i16::MAX,
+    })
+}
+
+/// Minima are never raised: librdkafka reads meaning into them.
+pub(super) fn cap(reply: &mut ApiVersionsResponse) {
+    reply.api_keys.retain_mut(|api| {
+        api.max_version = api.max_version.min(highest(api.api_key).unwrap_or(-1));
+        api.max_version >= api.min_version
+    });
+}
+
+pub(super) fn has_topic_ids(reply: &ApiVersionsResponse) -> bool {
+    reply.api_keys.iter().any(|api| api.api_key == ApiKey::Metadata as i16 && api.max_version >= METADATA_WITH_IDS)
+}
+
+/// What a broker tells a client whose ApiVersions request is too new. It goes out as version 0.
+pub(super) fn try_older() -> ApiVersionsResponse {
+    let own = ApiVersion::default()
+        .with_api_key(ApiKey::ApiVersions as i16)
+        .with_max_version(ApiVersionsRequest::VERSIONS.max);
+    ApiVersionsResponse::default().with_error_code(UNSUPPORTED_VERSION).with_api_keys(vec![own])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn maxima_are_capped_and_what_cannot_be_translated_is_withdrawn() {
+        let api = |key, min, max| ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max);
+        let mut reply = ApiVersionsResponse::default().with_api_keys(vec![
+            api(0, 0, 99),
+            api(8, 2, 10),
+            api(12, 0, 99),
+            api(78, 1, 2),
+            api(999, 0, 0),
+        ]);
+        cap(&mut reply);
+        assert_eq!(reply.api_keys, [api(0, 0, 13), api(8, 2, 9), api(12, 0, 99)]);
+    }
+}

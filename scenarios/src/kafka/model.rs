@@ -1,0 +1,85 @@
+//! What a run shows about a suite's use of Kafka.
+//!
+//! A topic is shared if the rehearsal left it standing and a later run uses the same name. That
+//! needs no listing of the cluster, and so no login of cotenant's own.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use cotenant_proxy::kafka::{Produced, Record};
+use serde::{Deserialize, Serialize};
+
+use crate::Tests;
+
+const TEMPLATES_PER_TEST: usize = 4;
+const TEMPLATES: usize = 32;
+const LARGEST_TEMPLATE: usize = 256 << 10;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Model {
+    pub(crate) topics: BTreeMap<String, TopicUsage>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct TopicUsage {
+    pub templates: Vec<Template>,
+    /// It was fetched from, or its offsets were looked up.
+    pub is_read: bool,
+    pub is_deleted: bool,
+    /// A consumer started at an offset that it had kept outside Kafka.
+    pub has_stored_offsets: bool,
+}
+
+/// A record that the suite produced.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Template {
+    pub tests: Tests,
+    pub partition: i32,
+    key: Option<Hex>,
+    value: Hex,
+    headers: Vec<(Hex, Option<Hex>)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Hex(#[serde(with = "hex")] Vec<u8>);
+
+impl Model {
+    pub(crate) fn topic(&mut self, name: &str) -> &mut TopicUsage {
+        self.topics.entry(name.into()).or_default()
+    }
+
+    pub fn uses_a_standing_topic(&self) -> bool {
+        self.topics.values().any(|topic| !topic.is_deleted)
+    }
+}
+
+impl TopicUsage {
+    pub fn record(&mut self, produced: &Produced, tests: &Tests) {
+        self.is_deleted = false;
+        let of_test = self.templates.iter().filter(|template| !tests.is_empty() && template.tests == *tests).count();
+        let room = (TEMPLATES - self.templates.len()).min(TEMPLATES_PER_TEST.saturating_sub(of_test));
+        if room > 0 {
+            let templates = produced
+                .records()
+                .into_iter()
+                .filter_map(|record| Template::of(&record, produced.partition.index, tests));
+            self.templates.extend(templates.take(room));
+        }
+    }
+}
+
+impl Template {
+    /// A tombstone is no template: replayed, it would only delete.
+    pub fn of(record: &Record, partition: i32, tests: &Tests) -> Option<Self> {
+        let hex = |bytes: &Bytes| Hex(bytes.to_vec());
+        let headers = record.headers.iter().map(|(name, value)| (hex(name), value.as_ref().map(hex))).collect();
+        let value = record.value.as_ref().filter(|value| value.len() <= LARGEST_TEMPLATE)?;
+        Some(Self { tests: tests.clone(), partition, key: record.key.as_ref().map(hex), value: hex(value), headers })
+    }
+
+    pub fn record(&self) -> Record {
+        let bytes = |hex: &Hex| Bytes::copy_from_slice(&hex.0);
+        let headers = self.headers.iter().map(|(name, value)| (bytes(name), value.as_ref().map(bytes))).collect();
+        Record { key: self.key.as_ref().map(bytes), value: Some(bytes(&self.value)), headers }
+    }
+}

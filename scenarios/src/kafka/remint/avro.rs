@@ -1,0 +1,85 @@
+//! Avro cannot be taken apart without its schema. But a string is its length and then text, which
+//! is enough to find the ones that hold identities.
+
+use cotenant_proxy::kafka::varint::{put_zigzag, take_zigzag};
+
+use super::as_text;
+use super::identities::Identities;
+use crate::mint;
+
+/// A container file holds its records in blocks of a stated size, perhaps compressed.
+const CONTAINER_MAGIC: &[u8] = b"Obj\x01";
+const LONGEST_IDENTITY: usize = 256;
+
+pub fn remint(bytes: &[u8], identities: &mut Identities<'_>) -> Option<Vec<u8>> {
+    if bytes.starts_with(CONTAINER_MAGIC) {
+        return None;
+    }
+    if identities.in_key
+        && let Some(minted) = remint_bare_key(bytes, identities)
+    {
+        return Some(minted);
+    }
+    // Any byte may pass for a length, so candidates overlap. The likeliest are taken first.
+    let mut candidates: Vec<_> =
+        (0..bytes.len()).filter_map(|at| string_at(bytes, at).map(|(end, text)| (at..end, text))).collect();
+    candidates.retain(|(_, text)| identities.recognises(text));
+    candidates.sort_by_key(|(_, text)| std::cmp::Reverse((mint::is_uuid(text), text.len())));
+    let mut edits: Vec<(std::ops::Range<usize>, Vec<u8>)> = vec![];
+    let mut edit = |range: std::ops::Range<usize>, replacement: &mut dyn FnMut() -> Option<Vec<u8>>| {
+        if edits.iter().all(|(taken, _)| taken.end <= range.start || range.end <= taken.start) {
+            edits.extend(replacement().map(|replacement| (range, replacement)));
+        }
+    };
+    for (range, text) in candidates {
+        edit(range, &mut || identities.text(text, false).map(|minted| string(&minted)));
+    }
+    let numbers =
+        identities.known_numbers().into_iter().map(|old| (long(old), long(identities.number(old)))).collect::<Vec<_>>();
+    for (old, new) in numbers.iter().chain(identities.known_binaries()) {
+        // After a byte that continues a varint, these bytes are the end of some other number.
+        for at in (0..bytes.len()).filter(|at| bytes[*at..].starts_with(old) && (*at == 0 || bytes[at - 1] < 0x80)) {
+            edit(at..at + old.len(), &mut || Some(new.clone()));
+        }
+    }
+    edits.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
+    let mut minted = bytes.to_vec();
+    edits.into_iter().for_each(|(range, replacement)| drop(minted.splice(range, replacement)));
+    (minted != bytes).then_some(minted)
+}
+
+/// A key that is one string or one number.
+fn remint_bare_key(bytes: &[u8], identities: &mut Identities<'_>) -> Option<Vec<u8>> {
+    let mut rest = bytes;
+    match (string_at(bytes, 0), take_zigzag(&mut rest)?) {
+        (Some((end, text)), _) if end == bytes.len() => identities.text(text, true).map(|minted| string(&minted)),
+        (_, number) if rest.is_empty() => Some(long(identities.number(number))),
+        _ => None,
+    }
+}
+
+/// A record of long strings has lengths that are letters, and so reads as text.
+pub fn is_only_strings(bytes: &[u8]) -> bool {
+    std::iter::successors(string_at(bytes, 0), |(end, _)| string_at(bytes, *end))
+        .last()
+        .is_some_and(|(end, _)| end == bytes.len())
+}
+
+/// The string whose length is at `at`, and where it ends.
+fn string_at(bytes: &[u8], at: usize) -> Option<(usize, &str)> {
+    let mut rest = bytes.get(at..)?;
+    let length =
+        usize::try_from(take_zigzag(&mut rest)?).ok().filter(|length| (1..=LONGEST_IDENTITY).contains(length))?;
+    let text = as_text(rest.split_off(..length)?)?;
+    Some((bytes.len() - rest.len(), text))
+}
+
+fn long(number: i64) -> Vec<u8> {
+    let mut out = vec![];
+    put_zigzag(&mut out, number);
+    out
+}
+
+fn string(text: &str) -> Vec<u8> {
+    [&long(text.len() as i64), text.as_bytes()].concat()
+}

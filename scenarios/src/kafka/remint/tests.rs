@@ -1,0 +1,96 @@
+//! tests/suites/python/test_formats.py has real Avro and protobuf libraries read the results.
+
+use proptest::prelude::*;
+use rand::SeedableRng;
+use serde_json::{Value, json};
+
+use super::*;
+
+const ID: &str = "0b1f6c52-8d0e-4c7b-9a55-3c2d7e41f9aa";
+
+fn minted(key: Option<&[u8]>, value: &[u8], named: &[&str]) -> Option<Record> {
+    let headers =
+        vec![("trace".into(), Some(format!("00-{ID}-01").into())), ("content-type".into(), Some("json".into()))];
+    let template = Record { key: key.map(Bytes::copy_from_slice), value: Some(Bytes::copy_from_slice(value)), headers };
+    let named: Vec<_> = named.iter().map(ToString::to_string).collect();
+    remint(&template, &named, &mut ChaCha8Rng::seed_from_u64(1)).map(|reminted| reminted.record)
+}
+
+fn text(bytes: &Option<Bytes>) -> &str {
+    str::from_utf8(bytes.as_ref().unwrap()).unwrap()
+}
+
+#[test]
+fn one_identity_gets_one_replacement_everywhere() {
+    let record =
+        minted(Some(format!("order-{ID}").as_bytes()), json!({"orderId": ID}).to_string().as_bytes(), &[]).unwrap();
+    let id = text(&record.key).strip_prefix("order-").unwrap();
+    assert!(mint::is_uuid(id) && id != ID);
+    assert_eq!(text(&record.value), json!({"orderId": id}).to_string());
+    assert_eq!((text(&record.headers[0].1), text(&record.headers[1].1)), (&*format!("00-{id}-01"), "json"));
+}
+
+#[test]
+fn json_keeps_all_but_its_identities() {
+    let original = json!({"id": 7, "qty": 7, "name": "OrderPlaced", "at": "2024-05-01T10:00:00.123456789Z", "ms": "1714557600000",
+        "note": "for alice", "buyer": {"nick": "alice"}, "price": 1.50});
+    let record = minted(Some(b"7"), original.to_string().as_bytes(), &["buyer.nick"]).unwrap();
+    let new: Value = serde_json::from_str(text(&record.value)).unwrap();
+    let changed: Vec<_> = original
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(name, value)| new[name] != **value)
+        .map(|(name, _)| name)
+        .collect();
+    assert_eq!(changed, ["id", "note", "buyer"]);
+    assert_eq!(new["id"].to_string(), text(&record.key));
+}
+
+#[test]
+fn text_changes_its_ids_or_else_all_of_it() {
+    assert!(text(&minted(None, format!("CREATED,{ID},3").as_bytes(), &[]).unwrap().value).starts_with("CREATED,"));
+    assert!(!text(&minted(None, b"hello world", &[]).unwrap().value).contains("hello"));
+}
+
+#[test]
+fn beside_a_key_a_bare_state_or_amount_is_kept() {
+    for value in ["PAID", "12"] {
+        assert_eq!(text(&minted(Some(b"order-1"), value.as_bytes(), &[]).unwrap().value), value);
+    }
+}
+
+#[test]
+fn a_binary_key_stays_the_same_size() {
+    for key in [&42i32.to_be_bytes()[..], &42i64.to_be_bytes(), &[0xab; 16]] {
+        let new = minted(Some(key), b"{}", &[]).unwrap().key.unwrap();
+        assert!(new.len() == key.len() && new != key);
+    }
+}
+
+#[test]
+fn confluent_framing_is_kept() {
+    let framed = [b"\0\0\0\0\x07\x48", ID.as_bytes(), b"\x06"].concat();
+    let new = minted(None, &framed, &[]).unwrap().value.unwrap();
+    assert!(new.starts_with(&framed[..6]) && new.ends_with(b"\x06") && new.len() == framed.len() && new != framed);
+}
+
+#[test]
+fn a_record_without_an_identity_is_not_cloned() {
+    for value in [&br#"{"kind": "tick"}"#[..], b"\x08\x01\x10\x02", b"\xff\xfe\x00"] {
+        assert_eq!(minted(None, value, &[]), None);
+    }
+    assert!(
+        minted(None, b"\x08\x01\x10\x02", &["2"])
+            .is_some_and(|record| record.value.unwrap().starts_with(b"\x08\x01\x10"))
+    );
+}
+
+proptest! {
+    #[test]
+    fn whatever_is_minted_differs_from_its_template(key in prop::option::of(prop::collection::vec(any::<u8>(), 0..20)), value in "[ -~é\\x00-\\x12]{0,60}") {
+        if let Some(record) = minted(key.as_deref(), value.as_bytes(), &[]) {
+            prop_assert!(record.key.as_deref() != key.as_deref() || record.value.unwrap() != value);
+        }
+    }
+}

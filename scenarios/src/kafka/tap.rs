@@ -1,0 +1,94 @@
+//! One cluster over one pass: every request is shown to the model and to the scenario.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cotenant_proxy::kafka::{Aside, Event, Idle, Partition, Produced, SessionTap, Tap};
+use cotenant_proxy::{BoxFuture, Peer};
+use parking_lot::Mutex;
+
+use super::Model;
+use crate::flood::Flood;
+use crate::{Pass, Scenario};
+
+/// A scenario's part on Kafka.
+pub(crate) trait KafkaScenario: Send + Sync {
+    fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap>;
+}
+
+#[derive(Clone)]
+pub struct Stage {
+    pass: Arc<Pass>,
+    model: Arc<Mutex<Model>>,
+    scenario: Option<Arc<dyn KafkaScenario>>,
+}
+
+impl Stage {
+    pub fn begin(pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Self {
+        let scenario = pass.plays(Scenario::Flood).then(|| Arc::new(Flood::new(pass.clone(), rehearsed.clone())) as _);
+        Self { pass: pass.clone(), model: Arc::default(), scenario }
+    }
+
+    /// What this pass, once ended, showed about the suite.
+    pub fn model(&self) -> Model {
+        std::mem::take(&mut self.model.lock())
+    }
+}
+
+impl Tap for Stage {
+    fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
+        Box::new(Session {
+            stage: self.clone(),
+            peer,
+            scenario: self.scenario.clone().map(|scenario| scenario.open(peer)),
+        })
+    }
+
+    fn closed(&self, reason: String) {
+        self.pass.journal.lock().note(reason);
+    }
+}
+
+struct Session {
+    stage: Stage,
+    peer: Peer,
+    scenario: Option<Box<dyn SessionTap>>,
+}
+
+impl SessionTap for Session {
+    fn event(&mut self, event: Event<'_>) {
+        let model = &self.stage.model;
+        match event {
+            Event::Request => self.stage.pass.journal.lock().traffic += 1,
+            Event::Read { topic } => model.lock().topic(topic).is_read = true,
+            Event::UnrevealedOffset { topic } => model.lock().topic(topic).has_stored_offsets = true,
+            Event::TopicDeleted { topic } => model.lock().topic(topic).is_deleted = true,
+            Event::Delivered { .. } => {}
+        }
+        if let Some(scenario) = &mut self.scenario {
+            scenario.event(event);
+        }
+    }
+
+    fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
+        let tests = self.stage.pass.witness.tests(&self.peer);
+        batches
+            .iter()
+            .for_each(|produced| self.stage.model.lock().topic(&produced.partition.topic).record(produced, &tests));
+        match &mut self.scenario {
+            Some(scenario) => scenario.before_produce(aside, batches),
+            None => Box::pin(async {}),
+        }
+    }
+
+    fn patience(&mut self, partitions: &[Partition]) -> Duration {
+        self.scenario.as_mut().map_or(Duration::MAX, |scenario| scenario.patience(partitions))
+    }
+
+    fn idle<'a>(&'a mut self, aside: Aside<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
+        match &mut self.scenario {
+            Some(scenario) => scenario.idle(aside, partitions),
+            None => Box::pin(async { Idle::Reply }),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! A standing Apache Kafka cluster.
+
+use std::sync::LazyLock;
+
+use crate::keeper::Keeper;
+use crate::{free_port, kafka_home};
+
+pub struct Kafka {
+    /// The first broker only, so that clients must learn of the others.
+    pub brokers: String,
+    /// The same broker's listener for SASL, where the login is `tester` and `sesame`.
+    pub sasl_brokers: String,
+    _keeper: Keeper,
+}
+
+impl Kafka {
+    pub fn start(brokers: usize) -> Self {
+        let ports: Vec<_> = (0..brokers).map(|_| (free_port(), free_port())).collect();
+        let mut arguments = vec![kafka_home() + "/libs", free_port().to_string()];
+        arguments.extend(ports.iter().map(|(plain, sasl)| format!("{plain}:{sasl}")));
+        let (keeper, _) = Keeper::start(include_str!("kafka.sh"), &arguments);
+        Self {
+            brokers: format!("127.0.0.1:{}", ports[0].0),
+            sasl_brokers: format!("127.0.0.1:{}", ports[0].1),
+            _keeper: keeper,
+        }
+    }
+
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Kafka> = LazyLock::new(|| Kafka::start(1));
+        &SHARED
+    }
+}
