@@ -5,9 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use cotenant_tests::{Cotenant, Database, Kafka, is_flawed, suite};
+use cotenant_tests::{Cotenant, Database, Kafka, is_flawed, suite, with_every_core_busy};
 
 struct Subject {
     name: &'static str,
@@ -72,17 +71,4 @@ fn failures(subject: &Subject) -> BTreeMap<String, u32> {
         }
     }
     counts
-}
-
-/// Two spinning threads for each core.
-fn with_every_core_busy<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let is_done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().unwrap().get() * 2 {
-            scope.spawn(|| while !std::hint::black_box(&is_done).load(Ordering::Relaxed) {});
-        }
-        let result = scope.spawn(work).join();
-        is_done.store(true, Ordering::Relaxed);
-        result.unwrap()
-    })
 }

@@ -12,6 +12,7 @@ Examples:
   cotenant check --postgres ephemeral -- go test ./...
   cotenant check --junit 'target/surefire-reports/*.xml' -- mvn verify
   cotenant check --kafka localhost:9092 --scenario flood -- npm test
+  cotenant review --base origin/main -- go test ./...
   cotenant run --seed 7 -- pytest -k test_replay
 
 Exit codes:
@@ -33,6 +34,14 @@ pub enum Command {
     Check(Suite),
     /// Run a suite once with a neighbour, showing its output
     Run(Suite),
+    /// Judge the sleeps that a change adds
+    Review {
+        /// The revision that the change started from, such as origin/main
+        #[arg(long, value_name = "REV")]
+        base: String,
+        #[command(flatten)]
+        suite: Suite,
+    },
     /// Force one finding of the last check again
     Replay {
         /// The finding's id, or the start of it
@@ -72,9 +81,12 @@ pub struct Options {
     /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or KAFKA_BROKERS]
     #[arg(long, value_name = "HOST:PORT[,...]")]
     pub kafka: Vec<String>,
-    /// What the neighbour does: writer, flood, all or none
+    /// What the neighbour does: writer, flood, slow, late-join, all or none
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub scenario: Vec<String>,
+    /// Hold things for this long in the timing scenarios, instead of until the test has looked
+    #[arg(long, value_name = "DURATION")]
+    pub delay: Option<String>,
     /// Fixes every choice that cotenant makes [default: random]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,

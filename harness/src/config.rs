@@ -20,6 +20,7 @@ pub struct Config {
     pub kafka: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
     pub scenario: Vec<String>,
+    pub delay: Option<String>,
     pub seed: Option<u64>,
     pub out: Option<PathBuf>,
     pub junit: Option<String>,

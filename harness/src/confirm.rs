@@ -27,17 +27,18 @@ pub struct Inquiry<'a, B> {
     suspected: BTreeMap<String, Vec<(Resource, Injections)>>,
 }
 
-/// Runs the pass and all that follows from it, and returns a case for each test that passed the
-/// rehearsal.
+/// Runs the pass and all that follows from it, and returns a case for each of `tests`. The pass runs the
+/// whole suite unless `selects` and the runner can.
 pub async fn investigate(
     bench: &mut impl Bench,
     rehearsal: &Trial,
     scenarios: &[Scenario],
+    tests: &[String],
+    selects: bool,
 ) -> Result<BTreeMap<String, Case>, Failure> {
-    let passed = rehearsal.results.iter().filter(|(_, result)| result.outcome == Outcome::Passed);
-    let cases = passed.map(|(test, _)| (test.clone(), Case::default())).collect();
+    let cases = tests.iter().map(|test| (test.clone(), Case::default())).collect();
     let mut inquiry = Inquiry { bench, rehearsal, scenarios, cases, suspected: BTreeMap::new() };
-    let failed = inquiry.pass().await?;
+    let failed = inquiry.pass(selects).await?;
     let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
         failed.into_iter().partition(|test| rehearsal.followed.contains(test));
     let failing_alone = inquiry.confirm_alone(selectable).await?;
@@ -95,16 +96,20 @@ impl<B: Bench> Inquiry<'_, B> {
         failed
     }
 
-    async fn pass(&mut self) -> Result<Vec<String>, Failure> {
+    async fn pass(&mut self, selects: bool) -> Result<Vec<String>, Failure> {
         let tests: Vec<_> = self.cases.keys().cloned().collect();
         let selectable: Vec<_> = self
             .rehearsal
             .tests(Outcome::Passed)
-            .filter(|test| self.rehearsal.followed.contains(*test))
+            .filter(|test| self.rehearsal.followed.contains(*test) && tests.contains(test))
             .cloned()
             .collect();
         let label = self.scenarios.iter().map(|scenario| scenario.name()).collect::<Vec<_>>().join("+");
-        let trials = self.run_to_the_end(Plan::new(&label, self.scenarios), &selectable).await?;
+        let plan = Plan {
+            selection: Some(selectable.clone()).filter(|tests| selects && !tests.is_empty()),
+            ..Plan::new(&label, self.scenarios)
+        };
+        let trials = self.run_to_the_end(plan, &selectable).await?;
         Ok(self.count_first(&trials, &tests))
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cotenant_scenarios::Pass;
+use cotenant_scenarios::{Journal, Pass, Witness};
 
 use crate::exit::Failure;
 use crate::interrupt::Interrupt;
@@ -50,6 +50,18 @@ impl Workplace {
             account: Account::default(),
             settings,
         })
+    }
+
+    /// Makes way for a new report.
+    pub fn begin(&self) {
+        self.out.clear_results();
+        progress::line("seed", &self.settings.seed.to_string());
+        if self.settings.rules.writes_through {
+            progress::line(
+                "warning",
+                "with --write-through, foreign records stay on their topics, marked with the header cotenant-foreign",
+            );
+        }
     }
 }
 
@@ -110,6 +122,7 @@ impl<'a> Lab<'a> {
     fn subject(&self) -> Option<Subject> {
         let masked = |texts: &[String]| texts.iter().map(|text| self.place.secrets.mask(text)).collect();
         Some(Subject {
+            release: env!("CARGO_PKG_VERSION").into(),
             command: masked(&self.place.settings.command),
             directory: std::env::current_dir().ok()?,
             servers: masked(&self.services.identity()?),
@@ -159,6 +172,9 @@ impl Bench for Lab<'_> {
             seed: settings.seed,
             scenarios,
             focus,
+            only_gate: plan.only_gate.clone(),
+            delay: plan.delay.or(settings.delay),
+            schedule: self.rehearsal.schedule.clone(),
             rules,
             witness: feed.clone(),
             journal: Default::default(),
@@ -186,7 +202,8 @@ impl Bench for Lab<'_> {
         let duration = started.elapsed();
         stages.end().await;
 
-        let journal = std::mem::take(&mut *pass.journal.lock());
+        let mut journal = std::mem::take(&mut *pass.journal.lock());
+        journal.timeline.close(|test| feed.progress(test).ended.unwrap_or(started + duration));
         account.add(
             &journal,
             !plan.scenarios.is_empty(),
@@ -216,10 +233,24 @@ impl Bench for Lab<'_> {
                 runner::TestResult { is_container, duration, ..whole },
             );
         }
-        let trial = Trial { results, followed, succeeded, problem, duration, journal, models, tail };
+        let trial = Trial {
+            results,
+            followed,
+            succeeded,
+            problem,
+            duration,
+            cut_short: cut_short(&journal, &self.rehearsal),
+            journal,
+            models,
+            tail,
+        };
         progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
         Ok(trial)
     }
+}
+
+fn cut_short(journal: &Journal, rehearsal: &Rehearsal) -> Vec<(String, Vec<String>)> {
+    journal.timeline.polls_cut_short(&rehearsal.schedule).map(|(test, tables)| (test.into(), tables.into())).collect()
 }
 
 fn summary(plan: &Plan, trial: &Trial) -> String {

@@ -11,6 +11,7 @@ use crate::exit::Failure;
 use crate::secrets::Secrets;
 
 pub const REPORT: &str = "report.json";
+pub const SUMMARY: &str = "summary.md";
 pub const REHEARSAL: &str = "rehearsal.json";
 const LEDGER: &str = "ledger.jsonl";
 const LOGS: &str = "logs";
@@ -56,7 +57,7 @@ impl OutDir {
         for path in logs
             .filter(|log| is_log(&log.file_name().to_string_lossy()))
             .map(|log| log.path())
-            .chain([self.file(REPORT)])
+            .chain([self.file(REPORT), self.file(SUMMARY)])
         {
             let _ = fs::remove_file(path);
         }
@@ -67,11 +68,15 @@ impl OutDir {
         Ledger::open(&path).map_err(Failure::blocked(format!("cannot use the ledger {}", path.display())))
     }
 
-    /// Replaces the file in one step.
     pub fn save(&self, name: &str, value: &impl Serialize, secrets: &Secrets) -> Result<(), Failure> {
         let document: serde_json::Value = secrets.mask_all(value)?;
+        self.write(name, &format!("{document:#}\n"))
+    }
+
+    /// Replaces the file in one step.
+    pub fn write(&self, name: &str, contents: &str) -> Result<(), Failure> {
         let (path, draft) = (self.file(name), self.file(&format!("{name}.new")));
-        let written = fs::write(&draft, format!("{document:#}\n")).and_then(|()| fs::rename(&draft, &path));
+        let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, &path));
         written.map_err(Failure::blocked(format!("cannot write {}", path.display())))
     }
 }

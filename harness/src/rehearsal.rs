@@ -3,8 +3,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use cotenant_scenarios::Scenario;
+use cotenant_scenarios::timing::Schedule;
 use serde::{Deserialize, Serialize};
 
 use crate::services::Models;
@@ -26,11 +29,14 @@ pub struct Rehearsal {
     /// Shared set-up falls on whichever test runs first, so any test may need this much more.
     longest_test: Duration,
     pub models: Models,
+    pub schedule: Arc<Schedule>,
 }
 
 /// What was rehearsed.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Subject {
+    /// cotenant's own version.
+    pub release: String,
     pub command: Vec<String>,
     pub directory: PathBuf,
     pub servers: Vec<String>,
@@ -46,6 +52,7 @@ impl Rehearsal {
             duration: Some(trial.duration),
             longest_test: tests.values().max().copied().unwrap_or_default(),
             tests,
+            schedule: Arc::new(Schedule::of(&trial.journal.timeline)),
             models: std::mem::take(&mut trial.models),
         }
     }
@@ -57,6 +64,18 @@ impl Rehearsal {
     /// Known for the tests that the runner can run alone.
     pub fn duration_of(&self, test: &str) -> Option<Duration> {
         self.tests.get(test).copied()
+    }
+
+    /// The scenarios of each pass that would have something to inject.
+    pub fn passes(&self, scenarios: &[Scenario]) -> Vec<Vec<Scenario>> {
+        let (timing, tenancy): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_timing());
+        let has_work =
+            |scenario: &Scenario| self.models.have_work_for(*scenario) || self.schedule.has_work_for(*scenario);
+        [tenancy]
+            .into_iter()
+            .chain(timing.into_iter().map(|scenario| vec![scenario]))
+            .filter(|pass| pass.iter().any(has_work))
+            .collect()
     }
 
     pub fn run_timeout(&self) -> Option<Duration> {

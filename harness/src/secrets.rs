@@ -11,7 +11,7 @@ const MASK: &str = "***";
 /// Masking these everywhere would mangle ordinary text, and give them away by doing so.
 const EVERYDAY_WORDS: [&str; 6] = ["postgres", "postgresql", "password", "secret", "testing", "example"];
 /// Fields that hold only cotenant's own words, which must stay readable whatever the password is.
-const FIXED_VOCABULARY: [&str; 5] = ["verdict", "kind", "pattern", "severity", "scenarios"];
+const FIXED_VOCABULARY: [&str; 6] = ["verdict", "scenario", "kind", "pattern", "severity", "scenarios"];
 /// What stands before and after a password where its place shows what it is.
 const SETTINGS: [(&str, &str); 8] = [
     (":", "@"),

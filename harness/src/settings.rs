@@ -20,6 +20,10 @@ pub struct Settings {
     pub postgres: Vec<Source<PostgresAddress>>,
     pub kafka: Vec<Source<KafkaAddress>>,
     pub scenarios: Vec<Scenario>,
+    /// As the user gave them.
+    pub named_scenarios: Vec<String>,
+    pub allows_remote: bool,
+    pub delay: Option<Duration>,
     pub seed: u64,
     pub out: PathBuf,
     pub junit: Option<String>,
@@ -71,11 +75,32 @@ impl<Address> Source<Address> {
 
 impl Settings {
     pub fn load(options: Options, command: Vec<String>) -> Result<Self, Failure> {
+        let mut settings = Self::unchecked(options, command)?;
+        settings.check().map(|()| settings)
+    }
+
+    /// For a command that may turn out to need no server.
+    pub fn unchecked(options: Options, command: Vec<String>) -> Result<Self, Failure> {
         let config = Config::load(options.config.as_deref())?;
-        Self::merge(options, config, command, Environment::current())
+        Self::combine(options, config, command, Environment::current())
     }
 
     pub fn merge(
+        options: Options,
+        config: Config,
+        command: Vec<String>,
+        environment: Environment,
+    ) -> Result<Self, Failure> {
+        let mut settings = Self::combine(options, config, command, environment)?;
+        settings.check().map(|()| settings)
+    }
+
+    pub fn check(&mut self) -> Result<(), Failure> {
+        self.fit_scenarios_to_servers()?;
+        self.check_servers()
+    }
+
+    fn combine(
         options: Options,
         config: Config,
         command: Vec<String>,
@@ -92,13 +117,16 @@ impl Settings {
         }
         let named = either(options.scenario, config.scenario);
         let (postgres, kafka) = (either(options.postgres, config.postgres), either(options.kafka, config.kafka));
-        let mut settings = Self {
+        Ok(Self {
             command,
             postgres: Source::all("--postgres", &postgres, PostgresAddress::discover(&environment), |text| {
                 PostgresAddress::parse(text, &environment)
             })?,
             kafka: Source::all("--kafka", &kafka, KafkaAddress::discover(&environment), KafkaAddress::parse)?,
             scenarios: scenarios(&named)?,
+            named_scenarios: named,
+            allows_remote: options.allow_remote || config.allow_remote,
+            delay: options.delay.or(config.delay).map(|text| duration("delay", &text)).transpose()?,
             // Short enough to type, and exact in any JSON reader.
             seed: options.seed.or(config.seed).unwrap_or_else(|| rand::random_range(1..1_000_000)),
             out: options.out.or(config.out).unwrap_or_else(|| DEFAULT_OUT.into()),
@@ -114,10 +142,7 @@ impl Settings {
             }),
             can_replay: true,
             environment,
-        };
-        settings.fit_scenarios_to_servers(&named)?;
-        settings.check_servers(options.allow_remote || config.allow_remote)?;
-        Ok(settings)
+        })
     }
 
     pub fn real_postgres(&self) -> impl Iterator<Item = &PostgresAddress> {
@@ -137,7 +162,7 @@ impl Settings {
     }
 
     /// Drops the scenarios that have no server, unless they were asked for by name.
-    fn fit_scenarios_to_servers(&mut self, named: &[String]) -> Result<(), Failure> {
+    fn fit_scenarios_to_servers(&mut self) -> Result<(), Failure> {
         if self.postgres.is_empty() && self.kafka.is_empty() {
             return Err(Failure::Usage(
                 "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, or use --postgres ephemeral".into(),
@@ -148,7 +173,7 @@ impl Settings {
             (Scenario::Flood, "--kafka", self.kafka.is_empty()),
         ] {
             self.scenarios.retain(|kept| !is_missing || *kept != scenario);
-            if self.scenarios.is_empty() && named.iter().any(|list| list.contains(scenario.name())) {
+            if self.scenarios.is_empty() && self.named_scenarios.iter().any(|list| list.contains(scenario.name())) {
                 return Err(Failure::Usage(format!("scenario `{scenario}` needs a server; name one with {flag}")));
             }
         }
@@ -158,7 +183,7 @@ impl Settings {
         Ok(())
     }
 
-    fn check_servers(&self, allow_remote: bool) -> Result<(), Failure> {
+    fn check_servers(&self) -> Result<(), Failure> {
         let floods = self.scenarios.contains(&Scenario::Flood);
         // Under `flood`, rows that the application derives are deleted.
         let postgres = self
@@ -171,7 +196,9 @@ impl Settings {
             .filter_map(Source::real)
             .flat_map(|address| &address.0)
             .filter(|_| floods && self.rules.writes_through);
-        if let Some(server) = postgres.chain(kafka).find(|server| !allow_remote && !address::is_this_machine(server)) {
+        if let Some(server) =
+            postgres.chain(kafka).find(|server| !self.allows_remote && !address::is_this_machine(server))
+        {
             return Err(Failure::Usage(format!(
                 "{server} is not on this machine, and the neighbour would write to it. If it is a test server, pass --allow-remote"
             )));
@@ -262,7 +289,7 @@ mod tests {
                 Options { kafka: vec!["localhost:1,kafka.example.com:1".into()], write_through, ..Options::default() };
             Settings::merge(options, Config::default(), vec![], Environment::default())
         };
-        assert_eq!(merge(false).unwrap().scenarios, [Scenario::Flood]);
+        assert_eq!(merge(false).unwrap().scenarios, [Scenario::Flood, Scenario::Slow, Scenario::LateJoin]);
         assert!(matches!(merge(true), Err(Failure::Usage(message)) if message.contains("--allow-remote")));
     }
 

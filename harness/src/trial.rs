@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cotenant_scenarios::{Injections, Journal, Resource, Scenario};
+use cotenant_scenarios::timing::Gate;
+use cotenant_scenarios::{Injections, Journal, Relevance, Resource, Scenario};
 
 use crate::exit::Failure;
 use crate::runner::{Outcome, Results};
@@ -18,6 +19,9 @@ pub struct Plan {
     pub selection: Option<Vec<String>>,
     /// If given, the only resources to inject into.
     pub focus: Option<BTreeSet<Resource>>,
+    /// If given, the only thing to hold, and for how long.
+    pub only_gate: Option<Gate>,
+    pub delay: Option<Duration>,
     /// Show the command's output as it comes.
     pub live: bool,
 }
@@ -32,6 +36,8 @@ pub struct Trial {
     /// Why some results are missing.
     pub problem: Option<String>,
     pub duration: Duration,
+    /// The tests with a poll that ended before its write came, each with the tables of that write.
+    pub cut_short: Vec<(String, Vec<String>)>,
     pub journal: Journal,
     pub models: Models,
     /// The end of the command's output.
@@ -77,6 +83,26 @@ impl Trial {
             |other: &String| test.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
         let is_followed = self.followed.contains(test);
         self.injected_where(|tests| !is_followed || tests.iter().any(covers))
+    }
+
+    /// The injection that ended a poll of `test` early, if one did.
+    pub fn unkeyed_wait(&self, test: &str) -> Option<(Resource, Injections)> {
+        let is_whole_run = |polling: &str| polling.is_empty() && self.results.len() == 1;
+        let tables: Vec<_> = self
+            .cut_short
+            .iter()
+            .filter(|(polling, _)| polling == test || is_whole_run(polling))
+            .flat_map(|(_, tables)| tables)
+            .collect();
+        let is_polled = |resource: &Resource| {
+            tables.iter().any(|table| resource.name().trim_end_matches('"').ends_with(table.as_str()))
+        };
+        let mut injected = if tables.is_empty() { vec![] } else { self.injected_into(test) }.into_iter();
+        injected.find(|(resource, injections)| {
+            injections.scenario == Scenario::Writer
+                && injections.relevance == Relevance::UnkeyedRead
+                && is_polled(resource)
+        })
     }
 
     pub fn injected_anywhere(&self) -> Vec<(Resource, Injections)> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cotenant_scenarios::timing::{Conduct, Reading};
 use cotenant_scenarios::{Injections, Resource};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,9 @@ pub struct Case {
     pub ran_long: bool,
     /// A failure quoted the identity of a foreign record.
     pub quoted_foreign: bool,
+    /// One for each failure under a timing scenario.
+    pub readings: Vec<Reading>,
+    pub unkeyed_wait: Option<(Resource, Injections)>,
     pub cause: Option<Cause>,
     pub passed_control: bool,
     /// Its failure in a quiet run of the whole suite, after the rehearsal.
@@ -58,6 +62,7 @@ impl Case {
         };
         if self.trials == 0 {
             self.position = result.position;
+            self.unkeyed_wait = trial.unkeyed_wait(test);
             self.injections = trial.injected_into(test).iter().map(|(_, injections)| injections.count).sum();
             self.ran_long =
                 result.duration > rehearsed.saturating_add(rehearsed / 2).saturating_add(Duration::from_millis(700));
@@ -66,10 +71,28 @@ impl Case {
         if result.has_failed() {
             self.failures += 1;
             self.failure = Some(result.clone());
+            let mut reading = trial.journal.timeline.read(test);
+            // The timeline of a whole suite may be about any of its tests, so this one must also
+            // have failed in the time that it takes to pass.
+            let is_shared = !trial.followed.contains(test) && trial.results.len() > 1;
+            if let Some(reading) = reading
+                .as_mut()
+                .filter(|_| is_shared && result.duration > rehearsed + rehearsed / 8 + Duration::from_millis(60))
+            {
+                reading.conduct = Conduct::HeldOn;
+            }
+            self.readings.extend(reading);
             self.quoted_foreign |=
                 result.message.as_ref().is_some_and(|message| trial.journal.minted.is_quoted_in(message));
         }
         result.has_failed()
+    }
+
+    /// How it behaved when something was held. Noise can make a sleeper look late once, but a test
+    /// that ever looked again is no sleeper.
+    pub fn reading(&self) -> Option<&Reading> {
+        let find = |is_wanted: fn(Conduct) -> bool| self.readings.iter().rfind(|reading| is_wanted(reading.conduct));
+        find(|conduct| conduct == Conduct::KeptLooking).or_else(|| find(Conduct::is_sleep)).or(self.readings.last())
     }
 
     /// `others_left_data` says that cotenant, or a test that it made fail, may be the reason why a
@@ -79,6 +102,11 @@ impl Case {
         match self.failures {
             0 if self.injections > 0 => Verdict::Survived,
             0 => Verdict::NotExercised,
+            _ if self.second_quiet_failure.is_none()
+                && self.reading().is_some_and(|reading| !reading.conduct.is_sleep()) =>
+            {
+                Verdict::Survived
+            }
             _ if failed_every_trial && self.passed_control && self.cause.is_some() => Verdict::Caught,
             _ if failed_every_trial && self.second_quiet_failure.is_some() && !others_left_data => Verdict::Caught,
             _ => Verdict::Unstable,

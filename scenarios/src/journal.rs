@@ -1,4 +1,4 @@
-//! What happened on the wire during one pass. It grows with tests and resources, not with traffic.
+//! What happened on the wire during one pass.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::timing::Timeline;
 use crate::{Minted, Scenario, Tests};
 
 /// Something that tests can share, such as `table:public.orders`.
@@ -20,6 +21,14 @@ impl Resource {
 
     pub fn topic(name: &str) -> Self {
         Self(format!("topic:{name}"))
+    }
+
+    pub fn channel(name: &str) -> Self {
+        Self(format!("channel:{name}"))
+    }
+
+    pub fn group(name: &str) -> Self {
+        Self(format!("group:{name}"))
     }
 
     /// Without its kind.
@@ -55,6 +64,7 @@ pub struct Journal {
     pub receipt: Receipt,
     pub records: Records,
     pub minted: Minted,
+    pub timeline: Timeline,
     injected_so_far: u64,
 }
 

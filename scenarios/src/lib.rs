@@ -13,10 +13,11 @@ mod pass;
 pub mod postgres;
 mod rules;
 mod scenario;
+pub mod timing;
 mod writer;
 
 pub use journal::{Injections, Journal, Receipt, Records, Relevance, Resource, Skip};
 pub use minted::Minted;
-pub use pass::{Pass, Tests, Witness};
+pub use pass::{Pass, Progress, Tests, Witness};
 pub use rules::{Claim, ColumnRule, Rules, TableRule, TopicRule};
 pub use scenario::{FindingKind, Scenario};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
 use parking_lot::Mutex;
@@ -9,6 +10,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
+use crate::timing::{Gate, Kind, Schedule, Step, Values};
 use crate::{Journal, Resource, Rules, Scenario};
 
 /// The tests that may have caused an event: one where that is known, several where they run side
@@ -19,6 +21,16 @@ pub type Tests = Arc<[String]>;
 pub trait Witness: Send + Sync {
     /// The tests that are running, at this moment, in the process behind `peer`.
     fn tests(&self, peer: &Peer) -> Tests;
+
+    fn progress(&self, test: &str) -> Progress;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    /// Its set-up is over, where the runner tells set-up apart.
+    pub in_body: bool,
+    /// When it came to its result, which may be before its teardown.
+    pub ended: Option<Instant>,
 }
 
 /// One run of the suite.
@@ -28,6 +40,11 @@ pub struct Pass {
     pub scenarios: Vec<Scenario>,
     /// If given, nothing else is injected into.
     pub focus: Option<BTreeSet<Resource>>,
+    /// If given, nothing else is held.
+    pub only_gate: Option<Gate>,
+    /// If given, a hold lasts this long whatever the test does.
+    pub delay: Option<Duration>,
+    pub schedule: Arc<Schedule>,
     pub rules: Arc<Rules>,
     pub witness: Arc<dyn Witness>,
     pub journal: Mutex<Journal>,
@@ -40,6 +57,47 @@ impl Pass {
 
     pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
         self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
+    }
+
+    /// The test whose timeline an event belongs on, and whether it is past its set-up. Tests that
+    /// run side by side have none, and a teardown is not part of one.
+    fn track<'a>(&self, tests: &'a Tests) -> Option<(&'a str, bool)> {
+        let test = match &tests[..] {
+            [] => "",
+            [test] => test,
+            _ if self.scenarios.iter().any(|scenario| scenario.is_timing()) => {
+                self.journal.lock().note(
+                    "Nothing was held for tests that ran side by side in one process; run them one at a time.".into(),
+                );
+                return None;
+            }
+            _ => return None,
+        };
+        let progress = self.witness.progress(test);
+        progress.ended.is_none().then_some((test, progress.in_body))
+    }
+
+    /// Counts one more thing of this kind.
+    pub(crate) fn gate(&self, tests: &Tests, kind: Kind) -> Option<Gate> {
+        let (test, in_body) = self.track(tests)?;
+        Some(self.journal.lock().timeline.gate(test, in_body, kind))
+    }
+
+    /// A join goes on the timeline when it is asked for.
+    pub(crate) fn join(&self, tests: &Tests, kind: Kind, connection: u64) -> Option<Gate> {
+        let gate = self.gate(tests, kind)?;
+        self.mark(tests, connection, Step::Passed { gate: gate.clone(), values: Values::new() });
+        Some(gate)
+    }
+
+    pub(crate) fn mark(&self, tests: &Tests, connection: u64, step: Step) {
+        let Some((test, _)) = self.track(tests) else { return };
+        let mut journal = self.journal.lock();
+        if !journal.timeline.add(test, connection, step, Instant::now()) {
+            journal.note(
+                "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.".into(),
+            );
+        }
     }
 
     /// A generator that depends on the seed and `purpose` alone, so that a choice comes out the

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub enum Scenario {
     Writer,
     Flood,
+    Slow,
+    LateJoin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,23 +19,34 @@ pub enum FindingKind {
     OwnsTable,
     OwnsTopic,
     Leftovers,
+    Sleep,
+    TightTimeout,
+    UnkeyedWait,
 }
 
 impl Scenario {
-    pub const ALL: &[Self] = &[Self::Writer, Self::Flood];
+    pub const ALL: &[Self] = &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin];
     pub const DEFAULT: &[Self] = Self::ALL;
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Writer => "writer",
             Self::Flood => "flood",
+            Self::Slow => "slow",
+            Self::LateJoin => "late-join",
         }
+    }
+
+    /// Each of these gets a pass of its own, because the time that other injections take hides races.
+    pub fn is_timing(self) -> bool {
+        self.finds() == FindingKind::Sleep
     }
 
     pub fn finds(self) -> FindingKind {
         match self {
             Self::Writer => FindingKind::OwnsTable,
             Self::Flood => FindingKind::OwnsTopic,
+            Self::Slow | Self::LateJoin => FindingKind::Sleep,
         }
     }
 }
@@ -44,6 +57,9 @@ impl FindingKind {
             Self::OwnsTable => "owns-table",
             Self::OwnsTopic => "owns-topic",
             Self::Leftovers => "leftovers",
+            Self::Sleep => "sleep",
+            Self::TightTimeout => "tight-timeout",
+            Self::UnkeyedWait => "unkeyed-wait",
         }
     }
 }

@@ -52,7 +52,8 @@ fn the_demo_needs_nothing_and_leaves_nothing() {
         .exits(0)
         .says("CAUGHT  counts_the_whole_table  assumes it owns public.batch_lines")
         .says("CAUGHT  drains_until_idle  assumes it owns topic orders.dlq")
-        .says("never went idle");
+        .says("never went idle")
+        .says("CAUGHT  sleeps_then_reads");
     assert_eq!(std::fs::read_dir(cotenant.scratch.path()).unwrap().count(), 1);
 }
 

@@ -37,13 +37,15 @@ fn judges_topics_rightly(check: Finished) -> Finished {
 
 fn go(test: &str) {
     judges_topics_rightly(
-        Cotenant::on_kafka(Kafka::shared()).within(suite("go")).run("check", &["go", "test", "./kafka", "-run", test]),
+        Cotenant::on_kafka(Kafka::shared())
+            .within(suite("go"))
+            .run("check --scenario flood", &["go", "test", "./kafka", "-run", test]),
     );
 }
 
 #[test]
 fn librdkafka() {
-    let check = judges_topics_rightly(python().run("check", &["pytest", "test_topics.py"]));
+    let check = judges_topics_rightly(python().run("check --scenario flood", &["pytest", "test_topics.py"]));
     assert_eq!(check.verdicts()["test_topics.py::test_sound_filter_on_my_key"], "survived");
     assert_eq!(check.verdicts()["test_topics.py::test_sound_created_topic_of_my_own"], "not-exercised");
 }
@@ -66,22 +68,19 @@ fn kafka_go() {
 #[test]
 fn kafkajs() {
     let cotenant = Cotenant::on_kafka(Kafka::shared()).within(suite("node"));
-    let xml = cotenant.path("results.xml").display().to_string();
-    let command =
-        ["node", "--test", "--test-reporter=junit", &format!("--test-reporter-destination={xml}"), "topics.test.js"];
-    judges_topics_rightly(cotenant.run(&format!("check --junit {xml}"), &command));
+    judges_topics_rightly(cotenant.run("check --scenario flood", &["node", "--test", "topics.test.js"]));
 }
 
 #[test]
 fn java() {
     let cotenant = Cotenant::on_kafka(Kafka::shared()).within(suite("java"));
-    let line = format!("check --junit target/surefire-reports/*-{}.xml", cotenant.prefix());
+    let line = format!("check --scenario flood --junit target/surefire-reports/*-{}.xml", cotenant.prefix());
     judges_topics_rightly(cotenant.run(&line, &["mvn", "--offline", "--quiet", "surefire:test", "-Dtest=TopicsTest"]));
 }
 
 #[test]
 fn every_format_gets_records_that_decode_and_are_not_the_tests_own() {
-    let check = python().run("check", &["pytest", "test_formats.py"]).judges_rightly("", 0, 12);
+    let check = python().run("check --scenario flood", &["pytest", "test_formats.py"]).judges_rightly("", 0, 12);
     assert!(check.verdicts().values().all(|verdict| *verdict == "survived"), "{}", check.output);
 }
 
@@ -96,7 +95,7 @@ const READS_A_TICK: &[&str] = &[
 fn with_no_identity_to_mint_it_skips_unless_config_helps() {
     let with = |config: &str| {
         let cotenant = python().file("topics.toml", &format!("[[topic]]\nname = '*.ticks'\n{config}"));
-        cotenant.run(&format!("run --config {}", cotenant.path("topics.toml").display()), READS_A_TICK)
+        cotenant.run(&format!("run --scenario flood --config {}", cotenant.path("topics.toml").display()), READS_A_TICK)
     };
     with("").exits(4).says("no identity that cotenant can find");
     assert!(!with("identity = ['shop']").exits(0).says(r#"{"shop":""#).output.contains("north"));
@@ -110,7 +109,7 @@ fn a_redrive_is_caught_by_its_timeout_and_what_it_derived_is_accounted_for() {
     );
     let cotenant = python().env("DATABASE_URL", &database.url());
     let check = cotenant
-        .run("check", &["pytest", "test_redrive.py"])
+        .run("check --scenario writer,flood", &["pytest", "test_redrive.py"])
         .judges_rightly("owns-topic", 1, 1)
         .says("never went idle")
         .says("without finishing");
@@ -138,8 +137,11 @@ fn write_through_reaches_a_consumer_that_bypasses_the_proxy() {
         assert not any(record.headers() for record in Reader(topic, 0).until_key(key)[:earlier])\n\
         assert outsider.next().key() == key";
     let cotenant = python().env("REAL", Kafka::shared().brokers.split_once(':').unwrap().1);
-    cotenant.run("check", &["python3", "-c", script]).exits(0);
-    let check = cotenant.run("check --write-through", &["python3", "-c", script]).exits(1).says("STAY on their topics");
+    cotenant.run("check --scenario flood", &["python3", "-c", script]).exits(0);
+    let check = cotenant
+        .run("check --scenario flood --write-through", &["python3", "-c", script])
+        .exits(1)
+        .says("STAY on their topics");
     assert_eq!(check.finding("")["kind"], "owns-topic");
     let marked = records(&audit(&cotenant, "outside"))
         .iter()
@@ -157,5 +159,5 @@ fn a_topic_whose_offsets_are_kept_outside_kafka_is_spared() {
         "from topics import *\nfor _ in range(2): produce(named('stored'), new_key())",
     ]);
     let script = "from topics import *\nassert Reader(named('stored'), 1).next().offset() == 1\nproduce(named('stored'), new_key())";
-    cotenant.run("check", &["python3", "-c", script]).exits(4).says("keeps its offsets outside Kafka");
+    cotenant.run("check --scenario flood", &["python3", "-c", script]).exits(4).says("keeps its offsets outside Kafka");
 }

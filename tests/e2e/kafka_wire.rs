@@ -10,7 +10,8 @@ use crate::flood::{audit, python, records};
 fn every_feature_of_the_protocol_works_in_a_flood_and_after_it() {
     // The flawed test brings a control run, and this script has that run every test again.
     let script = "unset COTENANT_SELECTION; pytest test_kafka_wire.py test_topics.py::test_flawed_first_record_is_mine";
-    let check = python().shell("check", script).judges_rightly("owns-topic", 1, 10).says("it is compacted");
+    let check =
+        python().shell("check --scenario flood", script).judges_rightly("owns-topic", 1, 10).says("it is compacted");
     assert!(check.output.lines().any(|line| line.trim().starts_with("control 11 passed")), "{}", check.output);
     assert_ne!(check.report["foreign_records"]["derived"], 0);
 }

@@ -9,7 +9,7 @@ use crate::{COUNTS_ALL_NOTES, COUNTS_OWN_NOTES, NOTES};
 #[test]
 fn a_plain_command_is_one_test() {
     let cotenant = Cotenant::on(&Database::new(NOTES));
-    let clean = cotenant.shell("check", COUNTS_OWN_NOTES).exits(0);
+    let clean = cotenant.shell("check --scenario writer", COUNTS_OWN_NOTES).exits(0);
     assert_eq!((&clean.report["verdict"], clean.list("runs").len()), (&"clean".into(), 2));
     assert_eq!(clean.verdicts().into_values().collect::<Vec<_>>(), ["survived"]);
 
@@ -101,7 +101,10 @@ fn a_suite_that_is_red_by_itself_is_never_green_and_never_a_finding() {
 #[test]
 fn a_failure_that_does_not_repeat_is_unstable() {
     let script = format!("{COUNTS_OWN_NOTES}; echo >>runs; [ $(wc -l <runs) != 2 ]");
-    let check = Cotenant::on(&Database::new(NOTES)).shell("check", &script).exits(0).says("failed 1 of 2 trials");
+    let check = Cotenant::on(&Database::new(NOTES))
+        .shell("check --scenario writer", &script)
+        .exits(0)
+        .says("failed 1 of 2 trials");
     assert_eq!(check.verdicts().into_values().collect::<Vec<_>>(), ["unstable"]);
 }
 
@@ -117,7 +120,7 @@ fn leftovers_are_caught_unless_reset_clears_them_before_each_pass() {
 
     let cotenant = Cotenant::on(&Database::new(NOTES))
         .file("cotenant.toml", r#"reset = 'echo reset >>order; psql "$DATABASE_URL" -c "TRUNCATE notes"'"#);
-    cotenant.shell("check", script).exits(0);
+    cotenant.shell("check --scenario writer", script).exits(0);
     assert_eq!(std::fs::read_to_string(cotenant.path("order")).unwrap(), "reset\nsuite\n".repeat(2));
     cotenant.shell("check --reset false", script).exits(3).says("--reset command failed");
 }

@@ -135,3 +135,21 @@ def test_after(): check("SELECT count(*) FROM notes WHERE author_id = 'me'")
         [("test_it.py::test_after", "unstable"), ("test_it.py::test_flawed", "caught")].into()
     );
 }
+
+#[test]
+fn node_tests_keep_their_order_and_can_be_run_alone() {
+    let source = r#"const { describe, test } = require("node:test"), assert = require("node:assert");
+        const count = async () => require("node:child_process").execSync('psql "$DATABASE_URL" -XAtc "SELECT count(*) FROM notes"').toString();
+        let running = 0;
+        const alone = (body) => async (t) => { assert.equal(++running, 1); try { await body(t) } finally { running-- } };
+        describe("suite", () => {
+            test("flawed", alone(async () => assert.equal(await count(), "0\n")));
+            test("sound", alone(async () => assert.ok(await count())));
+        });
+        test("parent", (t) => t.test("flawed", async () => assert.equal(await count(), "0\n")));"#;
+    Cotenant::on(&Database::new(NOTES)).file("a.test.js", source).run("check", &["node", "--test"]).judges_rightly(
+        "owns-table",
+        2,
+        1,
+    );
+}

@@ -114,7 +114,7 @@ fn config_overrides_what_is_shared_and_what_a_row_holds() {
     let database = Database::new(NOTES);
     let with = |config: &str| Cotenant::on(&database).file("cotenant.toml", config);
     with("[[table]]\nname = 'notes'\nshared = false")
-        .shell("check", COUNTS_ALL_NOTES)
+        .shell("check --scenario writer", COUNTS_ALL_NOTES)
         .exits(4)
         .says("it is not shared");
     with("[[table]]\nname = 'public.*'\ncolumns.body = { value = 'chosen' }")

@@ -75,6 +75,13 @@ impl Cotenant {
         cotenant.env("PREFIX", &prefix)
     }
 
+    /// With both servers, in one of the suites' directories.
+    pub fn on_both(language: &str) -> Self {
+        Self::on_kafka(Kafka::shared())
+            .env("DATABASE_URL", &Database::for_suites().url())
+            .within(crate::suite(language))
+    }
+
     pub fn prefix(&self) -> String {
         self.scratch.path().file_name().unwrap().to_string_lossy().replace('.', "")
     }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::keeper::Keeper;
-use crate::{free_port, kafka_home};
+use crate::{free_port, kafka_home, output_of, tool};
 
 pub struct Kafka {
     /// The first broker only, so that clients must learn of the others.
@@ -19,6 +19,9 @@ impl Kafka {
         let mut arguments = vec![kafka_home() + "/libs", free_port().to_string()];
         arguments.extend(ports.iter().map(|(plain, sasl)| format!("{plain}:{sasl}")));
         let (keeper, _) = Keeper::start(include_str!("kafka.sh"), &arguments);
+        // The first group would otherwise wait for the offsets topic to be made.
+        let first_group = "import sys, confluent_kafka as k; k.Consumer({'bootstrap.servers': sys.argv[1], 'group.id': 'first'}).committed([k.TopicPartition('none', 0)], 120)";
+        output_of(tool("python3").args(["-c", first_group, &format!("127.0.0.1:{}", ports[0].0)]));
         Self {
             brokers: format!("127.0.0.1:{}", ports[0].0),
             sasl_brokers: format!("127.0.0.1:{}", ports[0].1),

@@ -7,7 +7,7 @@ mod postgres;
 mod tools;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use cotenant::{Cotenant, Finished, Running, binary};
@@ -35,6 +35,19 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(180), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// Runs `work` beside two spinning threads for each core.
+pub fn with_every_core_busy<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() * 2 {
+            scope.spawn(|| while !std::hint::black_box(&is_done).load(Ordering::Relaxed) {});
+        }
+        let result = scope.spawn(work).join();
+        is_done.store(true, Ordering::Relaxed);
+        result.unwrap()
+    })
 }
 
 /// A fixture's name says whether it is flawed.

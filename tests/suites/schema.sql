@@ -32,3 +32,6 @@ CREATE VIEW skus AS SELECT sku AS article FROM batch_lines;
 
 CREATE FUNCTION lines_in(batch uuid) RETURNS bigint LANGUAGE sql
     AS 'SELECT count(*) FROM BATCH_LINES WHERE batch IS NULL OR batch_id = batch';
+
+-- The read model of the timing suites. Their keys are random, so they leave their rows.
+CREATE TABLE order_views (order_id text NOT NULL, step int NOT NULL DEFAULT 1);

@@ -2,84 +2,121 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::Resource;
+use cotenant_scenarios::{Resource, Scenario};
 
 use super::inconclusive;
 use crate::confirm::investigate;
 use crate::exit::Failure;
 use crate::lab::Lab;
-use crate::progress;
-use crate::report::{Finding, Judgement, Overall, TestReport};
+use crate::progress::count;
+use crate::report::{Finding, Judgement, Overall, Severity, TestReport};
 use crate::runner::Outcome;
-use crate::trial::Trial;
+use crate::tolerance;
+use crate::trial::{Plan, Trial};
 use crate::verdict::{Case, Verdict};
 
 pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
     let rehearsal = lab.rehearse().await?;
-    let scenarios = lab.place.settings.scenarios.clone();
-    let unusable = inconclusive::about_run(lab, &rehearsal);
-    let is_worth_a_pass =
-        unusable.is_none() && !scenarios.is_empty() && rehearsal.tests(Outcome::Passed).next().is_some();
-    let mut cases = BTreeMap::new();
-    if is_worth_a_pass && lab.rehearsal.models.use_something_shared() {
-        cases = investigate(lab, &rehearsal, &scenarios).await?;
-    } else if is_worth_a_pass {
-        progress::line("pass", "skipped, as there is nothing shared to inject into");
-    }
+    judge_tests(lab, &rehearsal, None).await
+}
 
-    let (tests, findings) = verdicts(lab, &rehearsal, &cases);
-    let never_ran = cases
+/// Judges the tests in `only`, or all.
+pub async fn judge_tests(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    only: Option<BTreeSet<String>>,
+) -> Result<Judgement, Failure> {
+    let unusable = inconclusive::about_run(lab, rehearsal);
+    let (mut tests, mut findings) = (BTreeMap::new(), vec![]);
+    for (name, result) in rehearsal
+        .results
         .iter()
-        .filter(|(test, case)| {
-            case.trials == 0 && rehearsal.results.get(*test).is_some_and(|result| !result.is_container)
-        })
-        .count();
-    if never_ran > 0 {
-        lab.place.account.warnings.insert(format!(
-            "{} of the rehearsal did not run, or were skipped, with a neighbour.",
-            progress::count(never_ran, "test")
-        ));
+        .filter(|(name, result)| result.has_failed() || only.iter().all(|only| only.contains(*name)))
+    {
+        let verdict = if result.has_failed() { Verdict::AlreadyFailing } else { Verdict::NotExercised };
+        tests.insert(name.clone(), TestReport::new(name, verdict, &Case::default(), result));
     }
-    let was_exercised = scenarios.is_empty() || tests.iter().any(|test| test.injections > 0);
-    let red = inconclusive::about_red(lab, &rehearsal);
-    let reason = match (red, unusable) {
+    for scenarios in lab.rehearsal.passes(&lab.place.settings.scenarios).into_iter().filter(|_| unusable.is_none()) {
+        let is_open = |test: &&TestReport| {
+            rehearsal.outcome(&test.name) == Some(Outcome::Passed) && test.verdict != Verdict::Caught
+        };
+        let open: Vec<_> = tests.values().filter(is_open).map(|test| test.name.clone()).collect();
+        if open.iter().all(|test| rehearsal.results[test].is_container) {
+            break;
+        }
+        let cases = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
+        for (name, case) in &cases {
+            let verdict = case.verdict(others_left_data(lab, name, &cases));
+            findings.extend(finding(lab, rehearsal, &scenarios, name, case, verdict).await?);
+            tests.entry(name.clone()).and_modify(|test| test.add(verdict, case));
+        }
+        let never_ran =
+            cases.iter().filter(|(test, case)| case.trials == 0 && !rehearsal.results[*test].is_container).count();
+        if never_ran > 0 {
+            lab.place.account.warnings.insert(format!(
+                "{} of the rehearsal did not run, or were skipped, with a neighbour.",
+                count(never_ran, "test")
+            ));
+        }
+    }
+    tests.retain(|name, test| {
+        !rehearsal.results[name].is_container || !matches!(test.verdict, Verdict::Survived | Verdict::NotExercised)
+    });
+
+    let was_exercised = lab.place.settings.scenarios.is_empty() || tests.values().any(|test| test.injections > 0);
+    let reason = match (inconclusive::about_red(lab, rehearsal), unusable) {
         (Some(red), Some(unusable)) => Some(format!("{unusable}\n{red}")),
         (red, unusable) => red.or(unusable).or_else(|| (!was_exercised).then(inconclusive::about_no_injection)),
     };
-    let verdict = match &reason {
-        _ if !findings.is_empty() => Overall::Findings,
-        Some(_) => Overall::Inconclusive,
-        None => Overall::Clean,
+    let (verdict, reason) = match reason {
+        _ if findings.iter().any(|finding: &Finding| finding.severity == Severity::Error) => (Overall::Findings, None),
+        Some(reason) => (Overall::Inconclusive, Some(reason)),
+        None => (Overall::Clean, None),
     };
-    Ok(Judgement { verdict, reason: reason.filter(|_| findings.is_empty()), tests, findings })
+    Ok(Judgement { verdict, reason, tests: tests.into_values().collect(), findings, sleeps: None })
 }
 
-fn verdicts(lab: &Lab<'_>, rehearsal: &Trial, cases: &BTreeMap<String, Case>) -> (Vec<TestReport>, Vec<Finding>) {
-    let (mut tests, mut findings) = (vec![], vec![]);
-    let tables_of = |test: &str| -> BTreeSet<_> {
-        lab.rehearsal.models.postgres.values().flat_map(|model| model.tables_of(test)).collect()
+async fn finding(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    scenarios: &[Scenario],
+    test: &str,
+    case: &Case,
+    verdict: Verdict,
+) -> Result<Option<Finding>, Failure> {
+    let cause = case.cause.as_ref().filter(|_| case.passed_control);
+    Ok(match (verdict, cause, case.reading()) {
+        (Verdict::Caught, None, _) => {
+            Some(Finding::leftovers(test, case, tables_of(lab, test).pop_first().map(Resource::table)))
+        }
+        (Verdict::Caught, Some(cause), Some(reading)) => {
+            let plan = Plan::new("tolerance", scenarios);
+            let plan = if rehearsal.followed.contains(test) { plan.only(&[test.into()]) } else { plan };
+            Some(
+                Finding::timed(test, case, reading)
+                    .with_tolerance(tolerance::measure(lab, plan, test, reading).await?, cause.is_own),
+            )
+        }
+        (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, case, cause)),
+        (Verdict::Survived, _, Some(reading)) => Some(Finding::timed(test, case, reading)),
+        _ => case
+            .unkeyed_wait
+            .as_ref()
+            .map(|(resource, injections)| Finding::unkeyed_wait(test, case, resource, injections)),
+    })
+}
+
+fn tables_of<'a>(lab: &'a Lab<'_>, test: &str) -> BTreeSet<&'a str> {
+    lab.rehearsal.models.postgres.values().flat_map(|model| model.tables_of(test)).collect()
+}
+
+/// A test that fails may skip its own clean-up, and what it leaves is not the next one's fault.
+fn others_left_data(lab: &Lab<'_>, test: &str, cases: &BTreeMap<String, Case>) -> bool {
+    let case = &cases[test];
+    let is_earlier_mess = |(other, earlier): (&String, &Case)| {
+        earlier.second_quiet_failure.is_some()
+            && earlier.position < case.position
+            && !tables_of(lab, other).is_disjoint(&tables_of(lab, test))
     };
-    for (name, rehearsed) in &rehearsal.results {
-        let case = cases.get(name).cloned().unwrap_or_default();
-        // A test that fails may skip its own clean-up, and what it leaves is not the next one's fault.
-        let is_earlier_mess = |(other, earlier): (&String, &Case)| {
-            earlier.second_quiet_failure.is_some()
-                && earlier.position < case.position
-                && !tables_of(other).is_disjoint(&tables_of(name))
-        };
-        let others_left_data = lab.place.account.rows_were_left
-            || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess));
-        let verdict = if rehearsed.has_failed() { Verdict::AlreadyFailing } else { case.verdict(others_left_data) };
-        if rehearsed.is_container && matches!(verdict, Verdict::Survived | Verdict::NotExercised) {
-            continue;
-        }
-        if verdict == Verdict::Caught {
-            findings.push(match case.cause.as_ref().filter(|_| case.passed_control) {
-                Some(cause) => Finding::caused_by(name, &case, cause),
-                None => Finding::leftovers(name, &case, tables_of(name).pop_first().map(Resource::table)),
-            });
-        }
-        tests.push(TestReport::new(name, verdict, &case, rehearsed));
-    }
-    (tests, findings)
+    lab.place.account.rows_were_left || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess))
 }

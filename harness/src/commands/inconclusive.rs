@@ -37,7 +37,7 @@ pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
 }
 
 pub fn about_no_injection() -> String {
-    "Nothing was injected, so this run proves nothing. Either the tests use no shared table or topic, or each was spared or skipped \
+    "Nothing was injected, so this run proves nothing. Either the tests use no shared table or topic and wait for nothing, or each was spared or skipped \
      for a reason given above. A [[table]] or [[topic]] with shared = true in cotenant.toml overrides the decision."
         .into()
 }

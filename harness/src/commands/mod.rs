@@ -13,7 +13,7 @@ use crate::exit::{Exit, Failure};
 use crate::lab::{Lab, Workplace};
 use crate::report::{self, Judgement, Overall, Report};
 use crate::settings::Settings;
-use crate::{demo, out_dir, progress};
+use crate::{demo, out_dir, review};
 
 pub async fn execute(command: Command) -> Result<Exit, Failure> {
     let judged = async |Suite { options, command }, is_check: bool| {
@@ -25,6 +25,7 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Check(suite) => judged(suite, true).await,
         Command::Run(suite) => judged(suite, false).await,
+        Command::Review { base, suite } => review::review(&base, suite).await,
         Command::Replay { finding_id, options } => replay::replay(&finding_id, options).await,
         Command::Clean(options) => clean::clean(options).await,
         Command::Demo => demo::demo().await,
@@ -33,21 +34,19 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
     }
 }
 
-/// Opens a lab for `judge`, then saves and shows the report, however that went.
+/// Opens a lab for `judge`, and reports.
 pub async fn conduct(
     settings: Settings,
     judge: impl AsyncFnOnce(&mut Lab<'_>) -> Result<Judgement, Failure>,
 ) -> Result<Report, Failure> {
     let mut place = Workplace::open(settings)?;
-    place.out.clear_results();
-    progress::line("seed", &place.settings.seed.to_string());
-    if place.settings.rules.writes_through {
-        progress::line(
-            "warning",
-            "with --write-through, foreign records stay on their topics, marked with the header cotenant-foreign",
-        );
-    }
+    place.begin();
     let judged = async { judge(&mut Lab::open(&mut place).await?).await }.await;
+    conclude(&place, judged)
+}
+
+/// Saves and shows the report, however the command went.
+pub fn conclude(place: &Workplace, judged: Result<Judgement, Failure>) -> Result<Report, Failure> {
     let (judgement, failure) = match judged.map_err(|failure| failure.masked(&place.secrets)) {
         Ok(judgement) => (judgement, None),
         Err(failure @ Failure::Interrupted(_)) => {
@@ -55,8 +54,11 @@ pub async fn conduct(
         }
         Err(failure) => (Judgement::without_tests(Overall::Blocked, failure.to_string()), Some(failure)),
     };
-    let report: Report = place.secrets.mask_all(&Report::new(&place, judgement))?;
-    let saved = place.out.save(out_dir::REPORT, &report, &place.secrets);
+    let report: Report = place.secrets.mask_all(&Report::new(place, judgement))?;
+    let saved = place
+        .out
+        .save(out_dir::REPORT, &report, &place.secrets)
+        .and_then(|()| place.out.write(out_dir::SUMMARY, &report::summary(&report)));
     match failure {
         None => show(&report::render(&report, place.settings.replay_options().as_deref())),
         Some(failure) => {

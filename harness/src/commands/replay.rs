@@ -1,5 +1,7 @@
 //! `cotenant replay`: one finding of the last report, forced again with the command's own output.
 
+use cotenant_scenarios::Scenario;
+
 use super::{clean, show};
 use crate::cli::Options;
 use crate::config::Config;
@@ -70,10 +72,14 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
 async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, Failure> {
     lab.recall_or_rehearse().await?;
     // Leftovers need no neighbour: an earlier run is enough.
-    let needs_neighbour = finding.trigger.is_some();
-    let mut plan =
-        Plan { live: true, ..Plan::new("replay", if needs_neighbour { &lab.place.settings.scenarios } else { &[] }) };
-    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.resource_is_certain) {
+    let is_timing = finding.evidence.is_some();
+    let needs_neighbour = is_timing || finding.trigger.is_some();
+    let wanted = |scenario: &Scenario| {
+        needs_neighbour && scenario.is_timing() == is_timing && finding.scenario.is_none_or(|own| own == *scenario)
+    };
+    let scenarios: Vec<_> = lab.place.settings.scenarios.iter().copied().filter(wanted).collect();
+    let mut plan = Plan { live: true, ..Plan::new("replay", &scenarios) };
+    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.resource_is_certain && !is_timing) {
         plan = plan.focused_on(resource);
     }
     if needs_neighbour && lab.rehearsal.duration_of(&finding.test).is_some() {

@@ -12,6 +12,15 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
     let scenarios = lab.place.settings.scenarios.clone();
     let is_quiet = scenarios.is_empty();
     let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
+    let mut passes = lab.rehearsal.passes(&scenarios).into_iter();
+    let scenarios =
+        passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| !scenario.is_timing()).collect());
+    if let Some(left_out) = passes.flatten().next() {
+        lab.place
+            .account
+            .warnings
+            .insert(format!("`run` makes one pass. For `{left_out}`, use --scenario {left_out}, or `check`."));
+    }
     let mut trial = lab.run(Plan { live: true, ..Plan::new("run", &scenarios) }).await?;
     if is_quiet {
         lab.adopt(&mut trial)?;
@@ -29,7 +38,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
         None if !findings.is_empty() => Overall::Findings,
         None => Overall::Clean,
     };
-    Ok(Judgement { verdict, reason, tests, findings })
+    Ok(Judgement { verdict, reason, tests, findings, sleeps: None })
 }
 
 /// One trial catches nothing: a failure is `unstable`, with a finding that is only a warning.
@@ -47,7 +56,11 @@ fn unconfirmed_verdicts(
             baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed());
         let verdict = if was_failing { Verdict::AlreadyFailing } else { case.verdict(false) };
         let (is_certain, is_own) = (injected.len() == 1, trial.followed.contains(name) || trial.results.len() == 1);
-        if let Some((resource, injections)) = injected.into_iter().next().filter(|_| verdict == Verdict::Unstable) {
+        if let Some(reading) = case.reading().filter(|_| !was_failing) {
+            findings.push(Finding { severity: Severity::Warning, ..Finding::timed(name, &case, reading) });
+        } else if let Some((resource, injections)) =
+            injected.into_iter().next().filter(|_| verdict == Verdict::Unstable)
+        {
             findings.push(Finding {
                 severity: Severity::Warning,
                 ..Finding::caused_by(name, &case, &Cause { resource, injections, is_certain, is_own })

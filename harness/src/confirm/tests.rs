@@ -66,7 +66,8 @@ fn suite(tests: &[(&'static str, Behaviour)]) -> Suite {
 /// Each test's verdict and, if it is certain, the table to blame.
 async fn judge(suite: &mut Suite) -> Vec<(Verdict, Option<String>)> {
     let rehearsal = suite.run(Plan::default()).await.unwrap();
-    let cases = investigate(suite, &rehearsal, &[Scenario::Writer]).await.unwrap();
+    let tests: Vec<_> = rehearsal.results.keys().cloned().collect();
+    let cases = investigate(suite, &rehearsal, &[Scenario::Writer], &tests, false).await.unwrap();
     let blamed = |case: &Case| {
         case.cause
             .as_ref()

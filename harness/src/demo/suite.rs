@@ -6,7 +6,7 @@ use std::io::Write;
 use std::panic::Location;
 use std::pin::Pin;
 
-use super::{ingest, redrive};
+use super::{ingest, projection, redrive};
 use crate::exit::{Exit, Failure};
 use crate::runner::message::{self, Message};
 use crate::runner::{self, TestResult};
@@ -22,7 +22,7 @@ pub struct Pair {
     pub sound: (&'static str, Test),
 }
 
-pub const PAIRS: [Pair; 2] = [ingest::PAIR, redrive::PAIR];
+pub const PAIRS: [Pair; 3] = [ingest::PAIR, redrive::PAIR, projection::PAIR];
 
 /// Passes if `holds`, and otherwise fails with `message` at the caller's line.
 #[track_caller]

@@ -1,5 +1,8 @@
 //! One flaw in one test, with its evidence.
 
+use std::time::Duration;
+
+use cotenant_scenarios::timing::{Conduct, Reading};
 use cotenant_scenarios::{FindingKind, Injections, Resource, Scenario};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -14,6 +17,8 @@ pub struct Finding {
     /// Depends on the kind, the test and the resource alone, so it is the same in every run.
     pub id: String,
     pub kind: FindingKind,
+    /// The one that forces it, if any is needed.
+    pub scenario: Option<Scenario>,
     pub test: String,
     pub resource: Option<Resource>,
     pub severity: Severity,
@@ -28,6 +33,8 @@ pub struct Finding {
     pub trigger_is_own: bool,
     pub scope_by: Option<String>,
     pub pattern: Option<Pattern>,
+    /// What the wire showed of a test's waiting.
+    pub evidence: Option<String>,
     pub injections: u64,
     pub message: Option<String>,
     pub trials: u32,
@@ -66,6 +73,7 @@ impl Pattern {
 impl Finding {
     pub fn caused_by(test: &str, case: &Case, cause: &Cause) -> Self {
         Self {
+            scenario: Some(cause.injections.scenario),
             resource_is_certain: cause.is_certain,
             trigger: Some(clipped(&cause.injections.trigger)),
             trigger_is_own: cause.is_own,
@@ -79,6 +87,55 @@ impl Finding {
                 case.failure.as_ref(),
                 case.trials,
             )
+        }
+    }
+
+    /// A `sleep`, or a `tight-timeout` warning.
+    pub fn timed(test: &str, case: &Case, reading: &Reading) -> Self {
+        let (name, after, slack) = (reading.resource.name(), reading.after.as_millis(), reading.slack.as_millis());
+        let evidence = match reading.conduct {
+            Conduct::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
+            Conduct::KeptItsSchedule => {
+                format!("With {name} held back it gave up after {after} ms, as it takes {slack} ms to pass.")
+            }
+            Conduct::WentAhead => format!(
+                "It published {after} ms after its subscriber had asked to join {name}, with no sign that it had."
+            ),
+            Conduct::KeptLooking => format!("It kept looking, but ran out of time while {name} was slow."),
+            Conduct::HeldOn => format!("It gave up {after} ms after {name} was due."),
+        };
+        let (kind, severity) = if reading.conduct.is_sleep() {
+            (FindingKind::Sleep, Severity::Error)
+        } else {
+            (FindingKind::TightTimeout, Severity::Warning)
+        };
+        // A name that is new in each run would give the finding a new id.
+        let id = Self::new(kind, test, None, None, 0).id;
+        let base = Self::new(kind, test, Some(reading.resource.clone()), case.failure.as_ref(), case.trials);
+        Self {
+            id,
+            severity,
+            scenario: Some(reading.gate.scenario()),
+            evidence: Some(evidence),
+            resource_is_certain: true,
+            injections: case.injections,
+            ..base
+        }
+    }
+
+    pub fn with_tolerance(self, tolerance: Duration, is_own: bool) -> Self {
+        Self { tolerance_ms: tolerance.as_millis().try_into().ok(), trigger_is_own: is_own, ..self }
+    }
+
+    pub fn unkeyed_wait(test: &str, case: &Case, resource: &Resource, injections: &Injections) -> Self {
+        Self {
+            severity: Severity::Warning,
+            resource_is_certain: true,
+            trigger: Some(clipped(&injections.trigger)),
+            trigger_is_own: true,
+            scope_by: injections.scope_by.clone(),
+            injections: injections.count,
+            ..Self::new(FindingKind::UnkeyedWait, test, Some(resource.clone()), None, case.trials)
         }
     }
 
@@ -97,6 +154,7 @@ impl Finding {
         Self {
             id: hex::encode(&hash[..4]),
             kind,
+            scenario: None,
             test: test.into(),
             resource,
             severity: Severity::Error,
@@ -107,6 +165,7 @@ impl Finding {
             trigger_is_own: false,
             scope_by: None,
             pattern: None,
+            evidence: None,
             injections: 0,
             message: failure.and_then(|failure| failure.message.as_deref()).map(clipped),
             trials,

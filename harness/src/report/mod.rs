@@ -2,7 +2,9 @@
 
 mod account;
 mod finding;
+mod markdown;
 mod terminal;
+mod wording;
 
 use std::path::PathBuf;
 
@@ -11,11 +13,13 @@ use serde::{Deserialize, Serialize};
 
 pub use account::{Account, RunRecord};
 pub use finding::{Finding, Pattern, Severity};
+pub use markdown::render as summary;
 pub use terminal::{last_lines, printable, printable_lines, render};
 
 use crate::address::PostgresAddress;
 use crate::exit::Exit;
 use crate::lab::Workplace;
+use crate::review::SleepReport;
 use crate::runner::TestResult;
 use crate::settings::EPHEMERAL;
 use crate::verdict::{Case, Verdict};
@@ -33,6 +37,8 @@ pub struct Report {
     pub invocation: Invocation,
     pub tests: Vec<TestReport>,
     pub findings: Vec<Finding>,
+    /// From `review` only.
+    pub sleeps: Option<Vec<SleepReport>>,
     pub diagnosis: Option<serde_json::Value>,
     pub spared: Vec<Spared>,
     pub skipped: Vec<Skipped>,
@@ -93,6 +99,7 @@ pub struct Judgement {
     pub reason: Option<String>,
     pub tests: Vec<TestReport>,
     pub findings: Vec<Finding>,
+    pub sleeps: Option<Vec<SleepReport>>,
 }
 
 impl TestReport {
@@ -107,11 +114,25 @@ impl TestReport {
             message,
         }
     }
+
+    /// Takes in one more pass. The gravest verdict stands.
+    pub fn add(&mut self, verdict: Verdict, case: &Case) {
+        let gravity = |verdict| {
+            [Verdict::NotExercised, Verdict::Survived, Verdict::Unstable, Verdict::Caught]
+                .iter()
+                .position(|known| *known == verdict)
+        };
+        self.injections += case.injections;
+        if gravity(verdict) >= gravity(self.verdict) {
+            (self.verdict, self.trials, self.failures) = (verdict, case.trials, case.failures);
+            self.message = case.failure.as_ref().and_then(|failure| failure.message.clone());
+        }
+    }
 }
 
 impl Judgement {
     pub fn without_tests(verdict: Overall, reason: String) -> Self {
-        Self { verdict, reason: Some(reason), tests: vec![], findings: vec![] }
+        Self { verdict, reason: Some(reason), tests: vec![], findings: vec![], sleeps: None }
     }
 }
 
@@ -129,7 +150,7 @@ impl Overall {
 impl Report {
     pub fn new(
         Workplace { settings, account, .. }: &Workplace,
-        Judgement { verdict, reason, tests, findings }: Judgement,
+        Judgement { verdict, reason, tests, findings, sleeps }: Judgement,
     ) -> Self {
         let or_ephemeral = |address: Option<String>| address.unwrap_or_else(|| EPHEMERAL.into());
         Self {
@@ -157,6 +178,7 @@ impl Report {
             },
             tests,
             findings,
+            sleeps,
             diagnosis: None,
             spared: account
                 .spared

@@ -1,10 +1,12 @@
 //! The report as a person reads it.
 
 use console::style;
-use cotenant_scenarios::{FindingKind, Records};
+use cotenant_scenarios::FindingKind;
 
-use super::{Finding, Overall, Pattern, Report, Severity, TestReport};
+use super::wording::{Wording, conclusion, sleep_label};
+use super::{Finding, Overall, Report, Severity, TestReport};
 use crate::progress::count;
+use crate::review::{SleepReport, SleepVerdict};
 use crate::verdict::Verdict;
 
 const WIDTH: usize = 84;
@@ -49,47 +51,23 @@ pub fn render(report: &Report, replay_options: Option<&str>) -> String {
         ]
         .concat(),
     );
-    blocks.push(conclusion(report));
+    blocks.extend(report.sleeps.iter().flatten().map(tell_sleep));
+    blocks.push(conclude(report));
     blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("\n{}\n", block.join("\n"))).collect()
 }
 
 fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
-    let resource = finding.resource.as_ref().map(|resource| printable(resource.name()));
-    let name = resource.as_deref().unwrap_or("the database");
-    let (claim, story, fix) = match finding.kind {
-        FindingKind::OwnsTable => (
-            format!("assumes it owns {name}"),
-            "A neighbour committed a row just before this statement.",
-            format!(
-                "scope the read to what the test created, such as  WHERE {} = $1",
-                printable(finding.scope_by.as_deref().unwrap_or("id"))
-            ),
-        ),
-        FindingKind::OwnsTopic => {
-            let (story, fix) = match finding.pattern {
-                Some(Pattern::NeverWentIdle) => (
-                    "A neighbour kept producing records like this, and the topic never went idle.",
-                    "stop at the test's own record, found by its key, or at an end offset taken beforehand",
-                ),
-                Some(Pattern::CountedEverything) => (
-                    "A neighbour produced records like this, and the test counted everything.",
-                    "count only the records that have the test's own keys",
-                ),
-                _ => (
-                    "A neighbour's record came just ahead of the test's, and the first record was taken.",
-                    "skip records until the test's own key, or seek to the offset that its produce returned",
-                ),
-            };
-            (format!("assumes it owns topic {name}"), story, fix.into())
-        }
-        FindingKind::Leftovers => (
-            format!("trips over what an earlier run left in {name}"),
-            "It passed the rehearsal, and failed a later run that had no neighbour either.",
-            "give its data a new key in each run, or remove it in a teardown that also runs on failure".into(),
-        ),
-    };
-    let label = if finding.severity == Severity::Error { style("CAUGHT").red() } else { style("FAILED").yellow() };
-    let (test, trials) = (printable(&finding.test), format!("{0}/{0} trials", finding.trials));
+    let Wording { claim, story, fix } = Wording::of(finding);
+    let [claim, story, fix] = [claim, story, fix].map(|text| printable(&text));
+    let label = if finding.severity == Severity::Error { style("CAUGHT").red() } else { style("WARNED").yellow() };
+    let (test, trials) = (
+        printable(&finding.test),
+        if finding.severity == Severity::Error {
+            format!("{0}/{0} trials", finding.trials)
+        } else {
+            finding.kind.name().into()
+        },
+    );
     let gap = WIDTH.saturating_sub(console::measure_text_width(&format!("CAUGHT  {test}  {claim}{trials}"))).max(2);
     let mut lines =
         vec![format!("{}  {}  {claim}{}{}", label.bold(), style(&test).bold(), " ".repeat(gap), style(trials).dim())];
@@ -106,8 +84,9 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
         lines.push("  The runner does not tell which test sent what, so the example may be another test's.".into());
     }
     lines.push(format!("  {}      {fix}", style("Fix").bold()));
+    let can_recur = finding.kind != FindingKind::UnkeyedWait;
     lines.extend(
-        replay_options.map(|options| {
+        replay_options.filter(|_| can_recur).map(|options| {
             format!("  {}   cotenant replay {}{}", style("Replay").bold(), finding.id, printable(options))
         }),
     );
@@ -126,39 +105,28 @@ fn list(label: &str, items: impl Iterator<Item = String>) -> Vec<String> {
     items.iter().map(|item| format!("{} {}", style(format!("{label:<8}")).yellow(), printable(item))).collect()
 }
 
-fn conclusion(report: &Report) -> Vec<String> {
-    let verdicts = [
-        (Verdict::Caught, "caught"),
-        (Verdict::Survived, "survived"),
-        (Verdict::NotExercised, "not exercised"),
-        (Verdict::AlreadyFailing, "already failing"),
-        (Verdict::Unstable, "unstable"),
+fn tell_sleep(sleep: &SleepReport) -> Vec<String> {
+    let label = style(sleep_label(sleep.verdict).to_uppercase()).bold();
+    let label = if sleep.verdict == SleepVerdict::Bet { label.red() } else { label };
+    let mut lines = vec![
+        format!("{label}  {}:{}   {}", printable(&sleep.file), sleep.line, quote(&sleep.code)),
+        format!("  {}", printable(&sleep.reason)),
     ];
-    let tally =
-        verdicts.map(|(verdict, word)| (report.tests.iter().filter(|test| test.verdict == verdict).count(), word));
-    let tally: Vec<_> =
-        tally.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")).collect();
-    let heading = match report.verdict {
-        Overall::Clean => style("Clean").green(),
-        Overall::Findings => style("Findings").red(),
-        Overall::Blocked => style("Blocked").red(),
-        Overall::Inconclusive => style("Inconclusive").yellow(),
-    };
-    let rows = &report.foreign_rows;
-    let mut facts = vec![if tally.is_empty() { "no test was judged".into() } else { tally.join(", ") }];
-    if rows.inserted > 0 {
-        let left = if rows.left_behind.is_empty() { style("none left") } else { style("SOME LEFT").red().bold() };
-        facts.push(format!("{} put in, {left}", count(rows.inserted, "foreign row")));
+    if let Some(advice) = &sleep.advice {
+        lines.push("  Wait for the test's own key instead:".into());
+        lines.extend(advice.lines().map(|line| format!("    {line}")));
     }
-    let Records { spliced, written, derived } = report.foreign_records;
-    facts.extend((spliced > 0).then(|| format!("{} shown, none written", count(spliced, "foreign record"))));
-    facts.extend(
-        (written > 0).then(|| format!("{} written, which STAY on their topics", count(written, "foreign record"))),
-    );
-    facts.extend((derived > 0).then(|| format!("{derived} republished by the application, which stay on its topics")));
-    let mut lines = vec![format!("{}: {}. Seed {}.", heading.bold(), facts.join("; "), report.seed)];
-    lines.extend(report.reason.iter().map(|reason| printable_lines(reason)));
     lines
+}
+
+fn conclude(report: &Report) -> Vec<String> {
+    let (heading, facts) = conclusion(report);
+    let heading = match report.verdict {
+        Overall::Clean => style(heading).green(),
+        Overall::Findings | Overall::Blocked => style(heading).red(),
+        Overall::Inconclusive => style(heading).yellow(),
+    };
+    [format!("{}: {facts}", heading.bold())].into_iter().chain(report.reason.as_deref().map(printable_lines)).collect()
 }
 
 /// The first paragraph of a text, on one line.

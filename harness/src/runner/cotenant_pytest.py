@@ -46,6 +46,12 @@ class Feed:
         self.send({"finish": {"test": item.nodeid, "result": self.result}})
         self.result = None
 
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self.send({"body": {"test": item.nodeid}})
+        yield
+        self.send({"teardown": {"test": item.nodeid}})
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Under xdist the controller hears of tests that it is not running.
         if self.result is None or self.result["outcome"] == "failed":

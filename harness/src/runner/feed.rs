@@ -11,14 +11,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
-use cotenant_scenarios::{Tests, Witness};
+use cotenant_scenarios::{Progress, Tests, Witness};
 use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use super::message::Hello;
+use super::message::{Hello, Message};
 use super::roster::Roster;
 use super::{Results, go, owner};
 
@@ -34,6 +34,7 @@ struct State {
     /// By connection, the test process that made it.
     owners: HashMap<u64, Option<i32>>,
     results: Results,
+    progress: HashMap<String, Progress>,
     was_heard: bool,
     buffer: Box<[u8]>,
 }
@@ -58,6 +59,7 @@ impl Feed {
             sources: vec![],
             owners: HashMap::new(),
             results: Results::new(),
+            progress: HashMap::new(),
             was_heard: false,
             buffer,
         }))))
@@ -106,6 +108,12 @@ impl Feed {
 }
 
 impl Witness for Feed {
+    fn progress(&self, test: &str) -> Progress {
+        let state = &mut *self.0.lock();
+        state.read();
+        state.progress.get(test).copied().unwrap_or_default()
+    }
+
     fn tests(&self, peer: &Peer) -> Tests {
         let state = &mut *self.0.lock();
         state.read();
@@ -126,7 +134,7 @@ impl Witness for Feed {
 impl State {
     fn read(&mut self) {
         self.sources.retain_mut(|source| {
-            let is_open = source.read(&mut self.buffer, &mut self.results);
+            let is_open = source.read(&mut self.buffer, &mut self.results, &mut self.progress);
             if !is_open {
                 source.roster.close(&mut self.results);
             }
@@ -157,7 +165,7 @@ impl Source {
     }
 
     /// Returns whether there may be more.
-    fn read(&mut self, buffer: &mut [u8], results: &mut Results) -> bool {
+    fn read(&mut self, buffer: &mut [u8], results: &mut Results, progress: &mut HashMap<String, Progress>) -> bool {
         loop {
             let count = match self.input.read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return true,
@@ -172,7 +180,20 @@ impl Source {
                     Some(output) => output.line(line),
                     None => serde_json::from_slice(line).ok(),
                 };
-                message.into_iter().for_each(|message| self.roster.hear(message, results));
+                let Some(message) = message else { continue };
+                match &message {
+                    Message::Start { test, .. } => drop(progress.insert(test.clone(), Progress::default())),
+                    Message::Body { test } => progress.entry(test.clone()).or_default().in_body = true,
+                    Message::Teardown { test, ago_ms } => {
+                        progress.entry(test.clone()).or_default().ended =
+                            Instant::now().checked_sub(Duration::from_millis((*ago_ms).into()));
+                    }
+                    Message::Finish { test, .. } => {
+                        progress.entry(test.clone()).or_default().ended.get_or_insert_with(Instant::now);
+                    }
+                    Message::Pause { .. } | Message::Resume { .. } => {}
+                }
+                self.roster.hear(message, results);
             }
             self.unread.drain(..ready);
             if count == 0 {

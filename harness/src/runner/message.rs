@@ -22,10 +22,30 @@ pub struct Hello {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Message {
-    Start { test: String, parent: Option<String> },
-    Pause { test: String },
-    Resume { test: String },
-    Finish { test: String, result: TestResult },
+    Start {
+        test: String,
+        parent: Option<String>,
+    },
+    /// Its set-up is over.
+    Body {
+        test: String,
+    },
+    /// It has its result, and only its teardown is left. It may have come to that a moment ago.
+    Teardown {
+        test: String,
+        #[serde(default)]
+        ago_ms: u32,
+    },
+    Pause {
+        test: String,
+    },
+    Resume {
+        test: String,
+    },
+    Finish {
+        test: String,
+        result: TestResult,
+    },
 }
 
 pub fn connect(go: Option<super::go::Package>, descriptors: &[BorrowedFd<'_>]) -> io::Result<UnixStream> {

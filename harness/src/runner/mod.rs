@@ -1,12 +1,13 @@
 //! Getting results per test out of an unmodified command.
 //!
-//! pytest and Go test binaries are hooked through the environment and report to the [`Feed`] as
+//! pytest, Go test binaries and `node --test` are hooked through the environment and report to the [`Feed`] as
 //! they go. Other runners leave JUnit XML. A command that does neither counts as one test.
 
 mod feed;
 pub mod go;
 mod junit;
 pub mod message;
+mod node;
 mod owner;
 mod pytest;
 mod roster;
@@ -87,6 +88,7 @@ pub fn hook(
         std::fs::write(&selected, serde_json::to_vec(&selection)?)?;
         pytest::hook(command, environment, directory)?;
         go::hook(environment)?;
+        node::hook(environment, directory)?;
         Feed::open(&socket)
     };
     turn_off_caches(command, environment);

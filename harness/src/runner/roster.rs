@@ -38,6 +38,7 @@ impl Roster {
                     child_failed: false,
                 });
             }
+            Message::Body { .. } | Message::Teardown { .. } => return,
             Message::Pause { test } => self.find(&test).into_iter().for_each(|open| open.since = None),
             Message::Resume { test } => self.find(&test).into_iter().for_each(|open| open.since = Some(now)),
             Message::Finish { test, result } => self.finish(test, result, results),

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cotenant_scenarios::postgres::Ledger;
-use cotenant_scenarios::{self as scenarios, Pass, Receipt};
+use cotenant_scenarios::{self as scenarios, Pass, Receipt, Scenario};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -158,8 +158,9 @@ impl Services {
 impl Stages<'_> {
     /// Cuts the suite off and takes back what was put in.
     pub async fn end(&self) {
-        for (cluster, _) in &self.kafka {
+        for (cluster, stage) in &self.kafka {
             cluster.proxy.detach().await;
+            stage.end();
         }
         for (server, stage) in &self.postgres {
             server.proxy.detach().await;
@@ -183,8 +184,12 @@ impl Stages<'_> {
 }
 
 impl Models {
-    pub fn use_something_shared(&self) -> bool {
-        self.postgres.values().any(|model| model.uses_a_standing_table())
-            || self.kafka.values().any(|model| model.uses_a_standing_topic())
+    /// Whether the suite uses anything that a tenancy scenario could crowd.
+    pub fn have_work_for(&self, scenario: Scenario) -> bool {
+        match scenario {
+            Scenario::Writer => self.postgres.values().any(|model| model.uses_a_standing_table()),
+            Scenario::Flood => self.kafka.values().any(|model| model.uses_a_standing_topic()),
+            Scenario::Slow | Scenario::LateJoin => false,
+        }
     }
 }

@@ -16,6 +16,16 @@ const READ_COMMITTED: i8 = 1;
 /// which are the very ones to add records to.
 const NO_SESSION: (i32, i32) = (0, -1);
 
+const RECHECK: Duration = Duration::from_millis(4);
+
+enum Found {
+    News,
+    /// Only records that the tap is keeping back.
+    Withheld,
+    /// These partitions are at their end.
+    Nothing(Vec<Partition>),
+}
+
 impl Relay {
     pub async fn fetch(&mut self, frame: &Frame) -> Result<Frame, WireError> {
         let (header, mut request) = frame.request::<FetchRequest>()?;
@@ -37,11 +47,19 @@ impl Relay {
 
             let sent = Instant::now();
             let reply = self.broker.exchange(&Frame::of(&header, &request, version)?).await?;
-            let mut idle = None;
+            let mut found = Found::News;
             let reply = edited::<FetchRequest>(reply, version, |reply| {
-                self.translate_reply(reply, &asked).map(|at_end| idle = at_end)
+                self.translate_reply(reply, &asked).map(|what| found = what)
             })?;
-            let Some(at_end) = idle.filter(|_| !is_last_look) else { return Ok(reply) };
+            let at_end = match found {
+                Found::Nothing(at_end) if !is_last_look => at_end,
+                // An empty reply is held for the full wait, as the broker would hold it.
+                Found::Withheld if !left.is_zero() => {
+                    tokio::time::sleep(RECHECK.min(left)).await;
+                    continue;
+                }
+                _ => return Ok(reply),
+            };
             if self.has_client_left().await {
                 return Ok(reply);
             }
@@ -80,19 +98,23 @@ impl Relay {
         (partitions, asked)
     }
 
-    /// If the reply has nothing to say, returns the partitions that are at their end.
     fn translate_reply(
         &mut self,
         reply: &mut FetchResponse,
         asked: &HashMap<Partition, Asked>,
-    ) -> Result<Option<Vec<Partition>>, WireError> {
+    ) -> Result<Found, WireError> {
         let (mut at_end, mut has_news) = (vec![], reply.error_code != 0 || reply.throttle_time_ms > 0);
+        let mut is_withheld = false;
         for topic in &mut reply.responses {
             for data in &mut topic.partitions {
                 let mut log = self.brokers.log.lock();
                 let partition = log.partition(&topic.topic, topic.topic_id, data.partition_index);
                 let Some(asked) = asked.get(&partition) else { continue };
                 let spliced = splice(log.map(&partition.topic, partition.index), *asked, data);
+                if spliced.has_records && self.tap.withholds(&partition) {
+                    (data.records, data.aborted_transactions, is_withheld) = (Some(Default::default()), None, true);
+                    continue;
+                }
                 has_news |= spliced.has_batches || data.error_code != 0 || data.preferred_read_replica.0 >= 0;
                 if spliced.has_records {
                     self.tap.event(Event::Delivered { partition: &partition, foreign: &spliced.foreign });
@@ -104,6 +126,10 @@ impl Relay {
             .node_endpoints
             .iter_mut()
             .try_for_each(|broker| self.brokers.rewrite(&mut broker.host, &mut broker.port))?;
-        Ok((!has_news).then_some(at_end))
+        Ok(match (has_news, is_withheld) {
+            (true, _) => Found::News,
+            (_, true) => Found::Withheld,
+            _ => Found::Nothing(at_end),
+        })
     }
 }

@@ -39,7 +39,7 @@ pub use batch::Record;
 pub use connection::Connection;
 pub use log::Partition;
 pub use offsets::{Real, Virtual};
-pub use tap::{Event, Idle, Produced, SessionTap, Tap};
+pub use tap::{Event, Idle, Produced, Request, SessionTap, Tap};
 pub use wire::WireError;
 
 /// Stands in front of one cluster, with a listener for each broker, for as long as it lives.

@@ -5,7 +5,7 @@ use kafka_protocol::messages::ProduceRequest;
 use super::batch::Batch;
 use super::relay::{Relay, edited};
 use super::wire::{Frame, WireError};
-use super::{Aside, Produced, Real};
+use super::{Aside, Event, Produced, Real};
 
 impl Relay {
     /// With `acks=0` there is no reply.
@@ -23,10 +23,12 @@ impl Relay {
         // By the time of the acknowledgement a consumer may have read the record, and nothing can go ahead of it.
         self.tap.before_produce(Aside { broker: &mut self.broker, log }, &mut produced).await;
         if request.acks == 0 {
+            self.tap.event(Event::Acknowledged);
             return self.broker.send(frame).await.map(|()| None);
         }
 
         let reply = self.broker.exchange(frame).await?;
+        self.tap.event(Event::Acknowledged);
         let reply = edited::<ProduceRequest>(reply, header.request_api_version, |reply| {
             for topic in &mut reply.responses {
                 for answer in &mut topic.partition_responses {

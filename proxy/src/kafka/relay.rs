@@ -85,6 +85,8 @@ impl Relay {
                 };
                 self.broker.exchange(request).await?
             }
+            Ok(ApiKey::ConsumerGroupHeartbeat) => self.translated::<ConsumerGroupHeartbeatRequest>(request).await?,
+            Ok(ApiKey::JoinGroup) => self.translated::<JoinGroupRequest>(request).await?,
             Ok(ApiKey::DeleteRecords) => self.translated::<DeleteRecordsRequest>(request).await?,
             Ok(ApiKey::DeleteTopics) => self.translated::<DeleteTopicsRequest>(request).await?,
             Ok(ApiKey::DescribeCluster) => self.translated::<DescribeClusterRequest>(request).await?,

@@ -20,6 +20,16 @@ pub trait Tap: Send + Sync {
 pub trait SessionTap: Send {
     fn event(&mut self, event: Event<'_>);
 
+    /// The request is sent on when the future ends.
+    fn gate(&mut self, _request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
+    /// Whether a fetch must not show the records that it found yet. It is asked again shortly.
+    fn withholds(&mut self, _partition: &Partition) -> bool {
+        false
+    }
+
     /// The batches are sent on when this ends.
     fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()>;
 
@@ -40,9 +50,29 @@ pub enum Idle {
     Retry,
 }
 
+/// A request that can be held.
+#[derive(Clone, Copy, Debug)]
+pub enum Request<'a> {
+    /// In either group protocol.
+    Join {
+        group: &'a str,
+    },
+    LatestOffset {
+        topic: &'a str,
+    },
+    Commit {
+        group: &'a str,
+    },
+}
+
 #[derive(Debug)]
 pub enum Event<'a> {
     Request,
+    /// A produce has been answered, or sent if it wants no answer.
+    Acknowledged,
+    Committed,
+    /// A group's committed offsets have been read.
+    CommitsRead,
     /// A client fetched from the topic or looked up its offsets.
     Read {
         topic: &'a str,

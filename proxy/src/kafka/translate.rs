@@ -1,4 +1,4 @@
-//! The offsets and addresses in each API other than Produce, Fetch and Metadata.
+//! The offsets, addresses and gate points in each API other than Produce, Fetch and Metadata.
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
@@ -12,6 +12,10 @@ use super::{Event, Real, Virtual};
 const EARLIEST: [i64; 2] = [-2, -4];
 
 pub(super) trait Translate: Request<Response: Clone + PartialEq> + Clone + PartialEq {
+    fn gate(&self) -> Option<super::Request<'_>> {
+        None
+    }
+
     fn request(&mut self, _log: &mut Log) {}
 
     fn reply(&self, _reply: &mut Self::Response, _relay: &mut Relay) -> Result<(), WireError> {
@@ -23,6 +27,9 @@ impl Relay {
     pub async fn translated<R: Translate>(&mut self, frame: &Frame) -> Result<Frame, WireError> {
         let (header, original) = frame.request::<R>()?;
         let (mut request, version) = (original.clone(), header.request_api_version);
+        if let Some(hold) = original.gate().and_then(|request| self.tap.gate(request)) {
+            hold.await;
+        }
         request.request(&mut self.brokers.log.lock());
         let outgoing = if request == original { frame.clone() } else { Frame::of(&header, &request, version)? };
         let reply = self.broker.exchange(&outgoing).await?;
@@ -31,6 +38,11 @@ impl Relay {
 }
 
 impl Translate for ListOffsetsRequest {
+    fn gate(&self) -> Option<super::Request<'_>> {
+        let topic = self.topics.iter().find(|topic| topic.partitions.iter().any(|asked| asked.timestamp == LATEST))?;
+        Some(super::Request::LatestOffset { topic: &topic.name })
+    }
+
     fn reply(&self, reply: &mut ListOffsetsResponse, relay: &mut Relay) -> Result<(), WireError> {
         for topic in &mut reply.topics {
             relay.tap.event(Event::Read { topic: &topic.name });
@@ -54,7 +66,28 @@ impl Translate for ListOffsetsRequest {
     }
 }
 
+impl Translate for JoinGroupRequest {
+    fn gate(&self) -> Option<super::Request<'_>> {
+        Some(super::Request::Join { group: &self.group_id })
+    }
+}
+
+impl Translate for ConsumerGroupHeartbeatRequest {
+    fn gate(&self) -> Option<super::Request<'_>> {
+        (self.member_epoch == 0).then(|| super::Request::Join { group: &self.group_id })
+    }
+}
+
 impl Translate for OffsetCommitRequest {
+    fn gate(&self) -> Option<super::Request<'_>> {
+        Some(super::Request::Commit { group: &self.group_id })
+    }
+
+    fn reply(&self, _: &mut OffsetCommitResponse, relay: &mut Relay) -> Result<(), WireError> {
+        relay.tap.event(Event::Committed);
+        Ok(())
+    }
+
     fn request(&mut self, log: &mut Log) {
         for topic in &mut self.topics {
             for commit in &mut topic.partitions {
@@ -78,6 +111,7 @@ impl Translate for TxnOffsetCommitRequest {
 
 impl Translate for OffsetFetchRequest {
     fn reply(&self, reply: &mut OffsetFetchResponse, relay: &mut Relay) -> Result<(), WireError> {
+        relay.tap.event(Event::CommitsRead);
         let mut log = relay.brokers.log.lock();
         let mut translate = |group: &str, topic: &str, index, offset: &mut i64| {
             *offset = log.committed(group, topic, index, Real(*offset)).0

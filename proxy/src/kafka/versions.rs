@@ -13,6 +13,8 @@ pub(super) fn highest(key: i16) -> Option<i16> {
     use ApiKey::*;
     Some(match ApiKey::try_from(key).ok()? {
         ApiVersions => ApiVersionsRequest::VERSIONS.max,
+        ConsumerGroupHeartbeat => ConsumerGroupHeartbeatRequest::VERSIONS.max,
+        JoinGroup => JoinGroupRequest::VERSIONS.max,
         DeleteRecords => DeleteRecordsRequest::VERSIONS.max,
         DeleteTopics => DeleteTopicsRequest::VERSIONS.max,
         DescribeCluster => DescribeClusterRequest::VERSIONS.max,

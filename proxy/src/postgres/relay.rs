@@ -17,7 +17,7 @@ use super::session::{Request, Session};
 use super::startup::{Startup, refusal};
 use super::{Aside, Client, Hold, Tap};
 use crate::net::{Reader, Socket, Writer};
-use crate::{Endpoint, Peer};
+use crate::{BoxFuture, Endpoint, Peer};
 
 const FLUSH: &[u8] = b"H\0\0\0\x04";
 
@@ -163,20 +163,30 @@ impl Relay {
     async fn replies(&self, server: &mut Reader, client: &mut Writer) -> io::Result<()> {
         let mut frames = Frames::default();
         while server.read_buf(frames.space()).await? > 0 {
-            self.scan_replies(&mut frames);
+            while let Some(delay) = self.scan_replies(&mut frames) {
+                client.write_all(frames.before_latest()).await?;
+                frames.forwarded(frames.before_latest().len());
+                delay.await;
+            }
             client.write_all(frames.scanned()).await?;
             frames.forwarded(frames.scanned().len());
         }
         client.write_all(frames.all()).await
     }
 
-    fn scan_replies(&self, frames: &mut Frames) {
+    /// Stops at a notification that is to be held.
+    fn scan_replies(&self, frames: &mut Frames) -> Option<BoxFuture<'static, ()>> {
         let state = &mut *self.state.lock();
         while let Some(frame) =
             frames.next(|tag| if state.answer.is_some() { usize::MAX } else { Session::wanted_of_reply(tag) })
         {
             match state.answer.as_mut().map(|answer| answer.hear(frame)) {
                 None if frame.tag == b'K' => self.upstream.cancels.register(frame.body, &self.latch),
+                None if frame.tag == b'A'
+                    && let Some(delay) = state.session.notification(frame) =>
+                {
+                    return Some(delay);
+                }
                 None => state.session.reply(frame),
                 Some(Heard::Unrelated) => {}
                 Some(Heard::Part) => frames.cut_latest(),
@@ -195,5 +205,6 @@ impl Relay {
         if state.is_settled() {
             self.settled.notify_waiters();
         }
+        None
     }
 }

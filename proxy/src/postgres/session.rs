@@ -8,6 +8,7 @@ use bytes::{Buf, Bytes};
 use super::frames::{Frame, take_string};
 use super::statement::{Prepared, decode_types, take_sql};
 use super::{Event, Hold, Outcome, SessionTap, Source, Statement, Transaction};
+use crate::BoxFuture;
 
 /// A longer Query, Parse or Bind is streamed through unread.
 const LONGEST_STATEMENT: usize = 8 << 20;
@@ -83,7 +84,7 @@ impl Session {
 
     pub fn wanted_of_reply(tag: u8) -> usize {
         match tag {
-            b'C' | b'K' | b'Z' | b't' => LONGEST_REPLY,
+            b'A' | b'C' | b'K' | b'Z' | b't' => LONGEST_REPLY,
             _ => 0,
         }
     }
@@ -192,6 +193,10 @@ impl Session {
         let statement = self.statement(source, if frame.truncated { &[] } else { body }, types);
         self.portals.insert(portal.into(), statement.clone());
         Some(statement)
+    }
+
+    pub fn notification(&mut self, frame: Frame<'_>) -> Option<BoxFuture<'static, ()>> {
+        self.tap.notification(&String::from_utf8_lossy(take_string(&mut frame.body.get(4..)?)?))
     }
 
     /// Reads a frame from the server.

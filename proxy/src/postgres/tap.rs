@@ -17,6 +17,9 @@ pub trait SessionTap: Send {
     /// statement's snapshot.
     fn gate(&mut self, statement: &Statement) -> Option<Hold>;
 
+    /// A notification is about to be delivered. It, and all behind it, waits for the future.
+    fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>>;
+
     fn event(&mut self, event: Event<'_>);
 }
 

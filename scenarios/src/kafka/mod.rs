@@ -6,6 +6,7 @@
 //!                                          identity, and keeps its key on the right partition
 //! ```
 
+mod clock;
 pub(crate) mod forge;
 mod model;
 mod partitioner;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_proxy::kafka::{Aside, Event, Idle, Partition, Produced, SessionTap, Tap};
+use cotenant_proxy::kafka::{Aside, Event, Idle, Partition, Produced, Request, SessionTap, Tap};
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
 use super::Model;
+use super::clock::{Clock, Curtains};
 use crate::flood::Flood;
 use crate::{Pass, Scenario};
 
@@ -20,13 +21,19 @@ pub(crate) trait KafkaScenario: Send + Sync {
 pub struct Stage {
     pass: Arc<Pass>,
     model: Arc<Mutex<Model>>,
+    curtains: Arc<Curtains>,
     scenario: Option<Arc<dyn KafkaScenario>>,
 }
 
 impl Stage {
     pub fn begin(pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Self {
         let scenario = pass.plays(Scenario::Flood).then(|| Arc::new(Flood::new(pass.clone(), rehearsed.clone())) as _);
-        Self { pass: pass.clone(), model: Arc::default(), scenario }
+        Self { pass: pass.clone(), model: Arc::default(), curtains: Arc::default(), scenario }
+    }
+
+    /// Lets go of what is still held.
+    pub fn end(&self) {
+        self.curtains.lock().clear();
     }
 
     /// What this pass, once ended, showed about the suite.
@@ -37,7 +44,9 @@ impl Stage {
 
 impl Tap for Stage {
     fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
+        let clock = Clock { pass: self.pass.clone(), curtains: self.curtains.clone(), peer, met: vec![], commit: None };
         Box::new(Session {
+            clock,
             stage: self.clone(),
             peer,
             scenario: self.scenario.clone().map(|scenario| scenario.open(peer)),
@@ -50,6 +59,7 @@ impl Tap for Stage {
 }
 
 struct Session {
+    clock: Clock,
     stage: Stage,
     peer: Peer,
     scenario: Option<Box<dyn SessionTap>>,
@@ -63,14 +73,23 @@ impl SessionTap for Session {
             Event::Read { topic } => model.lock().topic(topic).is_read = true,
             Event::UnrevealedOffset { topic } => model.lock().topic(topic).has_stored_offsets = true,
             Event::TopicDeleted { topic } => model.lock().topic(topic).is_deleted = true,
-            Event::Delivered { .. } => {}
+            _ => self.clock.event(&event),
         }
         if let Some(scenario) = &mut self.scenario {
             scenario.event(event);
         }
     }
 
+    fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
+        Some(Box::pin(self.clock.gate(request)?.run()))
+    }
+
+    fn withholds(&mut self, partition: &Partition) -> bool {
+        self.clock.withholds(&partition.topic)
+    }
+
     fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
+        self.clock.before_produce(batches);
         let tests = self.stage.pass.witness.tests(&self.peer);
         batches
             .iter()

@@ -8,6 +8,7 @@
 //! ```
 
 mod census;
+mod clock;
 mod database;
 mod derived;
 mod effects;

@@ -90,6 +90,15 @@ impl Model {
         entry(&mut self.databases, name)
     }
 
+    /// The name that reports use for a table, where there is only one by that name.
+    pub(crate) fn qualified(&self, database: &str, bare_name: &str) -> String {
+        let standing = self.databases.get(database).into_iter().flat_map(|database| &database.standing);
+        match standing.filter(|(_, table)| table.bare_name == bare_name).collect::<Vec<_>>()[..] {
+            [(name, _)] => name.clone(),
+            _ => bare_name.into(),
+        }
+    }
+
     /// Whether the suite used any table that outlives a run.
     pub fn uses_a_standing_table(&self) -> bool {
         self.databases.values().any(|database| {
@@ -193,7 +202,13 @@ impl DatabaseModel {
             let usage = self.usage.get(&now.bare_name);
             let then =
                 before.tables.get(name).filter(|then| then.oid == now.oid).cloned().unwrap_or(TableCensus::default());
-            let first_fill = then.inserted == 0 && !then.analysed_with_rows && now.inserted > 0 && now.changed == 0;
+            let mut values = usage.into_iter().flat_map(|usage| &usage.templates).flat_map(|template| &template.values);
+            let has_made_up_values = values.any(|value| value.as_text().is_some_and(crate::mint::looks_generated));
+            let first_fill = !has_made_up_values
+                && then.inserted == 0
+                && !then.analysed_with_rows
+                && now.inserted > 0
+                && now.changed == 0;
             let activity = match usage {
                 Some(usage) if usage.written && !first_fill => Activity::Written,
                 _ if filled_by_triggers.contains(&now.bare_name) => Activity::WrittenByTriggers,
@@ -307,6 +322,7 @@ mod tests {
     #[test]
     fn a_table_counts_as_written_through_the_proxy_or_past_it() {
         assert_eq!(activity("INSERT INTO t VALUES (1)", 1, Some((5, 0)), (5, 0)), Activity::Written);
+        assert_eq!(activity("INSERT INTO t VALUES ('order-3fa9c2d1')", 1, None, (1, 0)), Activity::Written);
         assert_eq!(activity("TRUNCATE t", 0, Some((5, 0)), (5, 0)), Activity::Written);
         assert_eq!(activity("SELECT 1", 1, Some((5, 0)), (6, 0)), Activity::Written);
         assert_eq!(activity("INSERT INTO t VALUES (1); DELETE FROM t", 2, None, (1, 1)), Activity::Written);

@@ -50,7 +50,7 @@ impl Site {
             .then(|| Neighbour::new(self.clone(), pass.clone(), rehearsed.clone(), census.clone()));
         let mut scenarios: Vec<Box<dyn PostgresScenario>> = vec![];
         scenarios.extend(neighbour.clone().map(|neighbour| Box::new(Writer::new(neighbour)) as _));
-        let recorder = Recorder::new(self.clone(), pass.clone(), scenarios);
+        let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios);
         Ok(Stage { site: self.clone(), pass: pass.clone(), recorder, census, neighbour })
     }
 }

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cotenant_proxy::BoxFuture;
 use cotenant_proxy::postgres::{Client, Event, Hold, Outcome, SessionTap, Source, Statement, Tap, Transaction};
 use parking_lot::Mutex;
 
 use super::Site;
+use super::clock::Clock;
 use super::derived::Derived;
 use super::model::Model;
 use super::sql::{Analysis, Datum, WriteKind};
@@ -62,13 +64,19 @@ pub struct Recorder {
     pub model: Mutex<Model>,
     pub derived: Mutex<Derived>,
     site: Arc<Site>,
+    rehearsed: Arc<Model>,
     pass: Arc<Pass>,
     scenarios: Vec<Box<dyn PostgresScenario>>,
 }
 
 impl Recorder {
-    pub fn new(site: Arc<Site>, pass: Arc<Pass>, scenarios: Vec<Box<dyn PostgresScenario>>) -> Arc<Self> {
-        Arc::new(Self { model: Mutex::default(), derived: Mutex::default(), site, pass, scenarios })
+    pub fn new(
+        site: Arc<Site>,
+        pass: Arc<Pass>,
+        rehearsed: Arc<Model>,
+        scenarios: Vec<Box<dyn PostgresScenario>>,
+    ) -> Arc<Self> {
+        Arc::new(Self { model: Mutex::default(), derived: Mutex::default(), site, rehearsed, pass, scenarios })
     }
 }
 
@@ -76,7 +84,9 @@ pub struct RecorderTap(pub Arc<Recorder>);
 
 impl Tap for RecorderTap {
     fn open(&self, client: Client) -> Box<dyn SessionTap> {
+        let clock = Clock::new(self.0.pass.clone(), self.0.rehearsed.clone(), client.peer.id);
         Box::new(Session {
+            clock,
             recorder: self.0.clone(),
             client: Arc::new(client),
             prepared: HashMap::new(),
@@ -91,6 +101,7 @@ impl Tap for RecorderTap {
 }
 
 struct Session {
+    clock: Clock,
     recorder: Arc<Recorder>,
     client: Arc<Client>,
     /// Made by the SQL command `PREPARE`.
@@ -164,7 +175,11 @@ impl SessionTap for Session {
             self.met_limit("it is too long or too deeply nested to analyse");
         }
         let hold = self.recorder.scenarios.iter().find_map(|scenario| scenario.gate(&seen));
+        let stall = self.clock.gate(&seen, statement.number);
         self.latest = Some((statement.number, seen));
+        if let Some(stall) = stall {
+            return Some(Box::new(|_| Box::pin(stall.run())));
+        }
         let (hold, pass) = (hold?, pass.clone());
         Some(Box::new(move |aside| {
             Box::pin(async move {
@@ -175,6 +190,10 @@ impl SessionTap for Session {
         }))
     }
 
+    fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>> {
+        Some(Box::pin(self.clock.notification(&self.recorder.pass.witness.tests(&self.client.peer), channel)?.run()))
+    }
+
     fn event(&mut self, event: Event<'_>) {
         match event {
             Event::Finished { statement, outcome } => {
@@ -182,12 +201,19 @@ impl SessionTap for Session {
                 if let Outcome::Done { rows } = outcome {
                     let seen = latest.map_or_else(|| self.see(statement), |(_, seen)| seen);
                     self.finished(&seen, rows);
+                    self.clock.finished(&seen, statement.number);
+                } else {
+                    self.clock.failed(statement.number);
                 }
                 self.copied.clear();
             }
             Event::CopyData(data) => self.copied.extend_from_slice(data),
-            Event::Ready(Transaction::Idle) => self.idle(),
-            Event::Ready(_) => {}
+            Event::Ready(transaction) => {
+                self.clock.ready(transaction);
+                if transaction == Transaction::Idle {
+                    self.idle();
+                }
+            }
             Event::Unread { reason } => self.met_limit(reason),
         }
     }

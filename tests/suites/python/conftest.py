@@ -4,6 +4,7 @@ import uuid
 import psycopg
 import pytest
 import topics
+from shop import open_shop
 
 
 @pytest.fixture
@@ -49,3 +50,9 @@ def read():
     yield lambda *arguments: readers.append(topics.Reader(*arguments)) or readers[-1]
     for reader in readers:
         reader.consumer.close()
+
+
+@pytest.fixture
+def shop(db):
+    with open_shop(db) as opened:
+        yield opened

@@ -33,6 +33,10 @@ pub struct Analysis {
     pub filter_words: Vec<String>,
     pub prepares: Vec<(String, Arc<Analysis>)>,
     pub executes: Option<(String, Vec<Operand>)>,
+    pub begins: bool,
+    pub commits: bool,
+    /// The channel of a LISTEN.
+    pub listens: Option<String>,
     /// Asks for REPEATABLE READ or SERIALIZABLE.
     pub takes_snapshot: bool,
     pub creates_table: bool,
@@ -152,6 +156,10 @@ impl Analysis {
     pub fn changes_data(&self, rows: u64) -> bool {
         let truncates = self.reads.is_empty() && self.writes.iter().all(|write| write.kind == WriteKind::Other);
         !self.writes.iter().all(Write::is_upsert) && !self.creates_table && (rows > 0 || truncates)
+    }
+
+    pub fn notifies(&self) -> bool {
+        self.calls.iter().any(|name| name == "pg_notify")
     }
 
     pub fn takes_advisory_lock(&self) -> bool {

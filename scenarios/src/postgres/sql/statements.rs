@@ -42,7 +42,11 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
             let arguments = arguments.map(|argument| Operand::of(&argument)).collect();
             analysis.executes = child(command, K::PREPARED_STATEMENT_REF).map(|name| (identifier(&name), arguments));
         }
+        K::COMMIT_TRANSACTION => analysis.commits = true,
+        K::LISTEN => analysis.listens = child(command, K::CHANNEL).map(|channel| identifier(&channel)),
+        K::NOTIFY => analysis.calls.push("pg_notify".into()),
         K::BEGIN | K::SET_TRANSACTION => {
+            analysis.begins |= command.kind() == K::BEGIN;
             analysis.takes_snapshot |=
                 command.descendants().any(|mode| matches!(mode.kind(), K::REPEATABLE_READ | K::SERIALIZABLE));
         }

@@ -1,0 +1,108 @@
+//! How reliably `check` tells sleeps from waits, how near its tolerances are, and what `slow` costs
+//! a suite with much set-up.
+//!
+//! `cargo bench --bench sleeps [-- ROUNDS [AT_ONCE]]` goes through each suite 20 times with `run`
+//! and a tenth as often with `check`, first alone and then with every core busy. The suites mostly
+//! sleep, so several can run at once.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use cotenant_tests::{Cotenant, is_flawed, with_every_core_busy};
+
+const CHECK: &str = "check --scenario slow,late-join";
+const SUITES: [(&str, &[&str]); 3] = [
+    ("python", &["pytest", "test_sleeps.py"]),
+    ("go", &["go", "test", "./sleeps"]),
+    ("node", &["node", "--test", "sleeps.test.js"]),
+];
+
+/// By test, how often it got each verdict.
+type Tally = BTreeMap<String, BTreeMap<String, usize>>;
+
+fn main() {
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
+    let (rounds, at_once) = (numbers.next().unwrap_or(20), numbers.next().unwrap_or(1));
+    set_up_cost();
+    tolerances();
+    let measure = |load: &str| {
+        show(&format!("{load}, under run"), &tally(rounds, at_once, by_run));
+        show(&format!("{load}, under check"), &tally(rounds / 10, at_once, by_check));
+    };
+    measure("no added load");
+    with_every_core_busy(|| measure("every core busy"));
+}
+
+fn set_up_cost() {
+    let cotenant = Cotenant::on_both("python");
+    let ratio = |_| {
+        let check = cotenant.run("check --scenario slow", &["pytest", "test_more_waits.py", "-k", "bulk"]);
+        let seconds = |run: usize| Some(check.list("runs").get(run)?["seconds"].as_f64().unwrap());
+        Some(seconds(1)? / seconds(0)?)
+    };
+    let mut ratios: Vec<_> = (0..5).filter_map(ratio).collect();
+    ratios.sort_by(f64::total_cmp);
+    println!("2,000 set-up writes, time under slow / time of the rehearsal: {ratios:.2?}");
+}
+
+/// The worker takes about a millisecond, so the true figure is the length of the sleep.
+fn tolerances() {
+    let check = Cotenant::on_both("python")
+        .run(CHECK, &["pytest", "test_sleeps.py", "-k", "flawed and (worker or into or notify)"]);
+    for finding in check.list("findings") {
+        println!("{:<64} tolerance {:>5} ms", finding["test"].as_str().unwrap(), finding["tolerance_ms"].to_string());
+    }
+    println!("found in {} extra runs", check.list("runs").iter().filter(|run| run["label"] == "tolerance").count());
+}
+
+fn by_check(cotenant: &Cotenant, command: &[&str]) -> BTreeMap<String, String> {
+    cotenant.run(CHECK, command).verdicts().into_iter().map(|(test, verdict)| (test.into(), verdict.into())).collect()
+}
+
+/// A rehearsal and one trial of each scenario. A failure that is read as a sleep counts as caught.
+fn by_run(cotenant: &Cotenant, command: &[&str]) -> BTreeMap<String, String> {
+    let mut verdicts = BTreeMap::new();
+    for scenario in ["slow", "late-join"] {
+        let run = cotenant.run(&format!("run --scenario {scenario}"), command);
+        for (test, verdict) in run.verdicts() {
+            let kind = run
+                .list("findings")
+                .iter()
+                .find(|finding| finding["test"] == test)
+                .map(|finding| finding["kind"].as_str().unwrap());
+            let known = verdicts.entry(test.to_string()).or_insert_with(|| "passed".to_string());
+            match (kind, verdict) {
+                (Some("sleep"), _) => *known = "caught".into(),
+                (Some(warning), _) if known == "passed" => *known = warning.into(),
+                (None, "already-failing" | "unstable") if known == "passed" => *known = verdict.into(),
+                _ => {}
+            }
+        }
+    }
+    verdicts
+}
+
+/// Every other round of the Python suite has an unrelated poller.
+fn tally(rounds: usize, at_once: usize, judge: fn(&Cotenant, &[&str]) -> BTreeMap<String, String>) -> Tally {
+    let jobs = Mutex::new(SUITES.iter().flat_map(|suite| (0..rounds).map(move |round| (suite, round))));
+    let tally = Mutex::new(Tally::new());
+    let next_job = || jobs.lock().unwrap().next();
+    let work = || {
+        while let Some(((language, command), round)) = next_job() {
+            let cotenant = Cotenant::on_both(language).env("POLLER", ["", "1"][round % 2]);
+            for (test, verdict) in judge(&cotenant, command) {
+                *tally.lock().unwrap().entry(test).or_default().entry(verdict).or_default() += 1;
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(work))));
+    tally.into_inner().unwrap()
+}
+
+fn show(load: &str, tally: &Tally) {
+    println!("\n{load}");
+    for (test, verdicts) in tally {
+        let is_right = if is_flawed(test) { verdicts.keys().eq(["caught"]) } else { !verdicts.contains_key("caught") };
+        println!("{} {test:<64} {verdicts:?}", if is_right { ' ' } else { '!' });
+    }
+}

@@ -1,0 +1,113 @@
+//! A connection's part in `slow` and `late-join`: it puts produces, deliveries, joins and offset
+//! commits on the timeline, and stalls those that the schedule names.
+//!
+//! A consumer is slowed by hiding records. A reply that was merely late would time the client out.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cotenant_proxy::Peer;
+use cotenant_proxy::kafka::{Event, Produced, Request};
+use parking_lot::Mutex;
+
+use crate::timing::{Gate, Kind, OFFSETS, Stall, Step, Values};
+use crate::{Pass, Resource};
+
+/// By topic. It is shared, since one connection produces and another fetches.
+pub type Curtains = Mutex<HashMap<Arc<str>, Curtain>>;
+
+pub enum Curtain {
+    /// The stall begins when the records are there to be fetched.
+    Armed(Gate),
+    Drawn(Box<Stall>),
+}
+
+pub struct Clock {
+    pub pass: Arc<Pass>,
+    pub curtains: Arc<Curtains>,
+    pub peer: Peer,
+    /// Only a connection's first join and first look-up are what a consumer starts with.
+    pub met: Vec<Kind>,
+    pub commit: Option<Gate>,
+}
+
+impl Clock {
+    fn mark(&self, step: Step) {
+        self.pass.mark(&self.pass.witness.tests(&self.peer), self.peer.id, step);
+    }
+
+    pub fn before_produce(&self, batches: &[Produced]) {
+        let Some(gate) = self.pass.gate(&self.pass.witness.tests(&self.peer), Kind::Produce) else { return };
+        for topic in batches.iter().map(|produced| &produced.partition.topic) {
+            self.mark(Step::Produced { gate: gate.clone(), topic: topic.to_string() });
+            if self.pass.schedule.wait_at(&gate).is_some() {
+                self.curtains.lock().insert(topic.clone(), Curtain::Armed(gate.clone()));
+            }
+        }
+    }
+
+    pub fn withholds(&self, topic: &Arc<str>) -> bool {
+        let mut curtains = self.curtains.lock();
+        let stall = match curtains.remove(topic) {
+            Some(Curtain::Armed(gate)) => Stall::begin(
+                &self.pass,
+                &gate,
+                Resource::topic(topic),
+                &format!("the records on {topic}"),
+                self.peer.id,
+                Values::new(),
+            )
+            .map(Box::new),
+            Some(Curtain::Drawn(stall)) => Some(stall),
+            None => None,
+        };
+        let Some(mut stall) = stall else { return false };
+        let is_drawn = !stall.is_over();
+        curtains.extend(is_drawn.then(|| (topic.clone(), Curtain::Drawn(stall))));
+        is_drawn
+    }
+
+    pub fn gate(&mut self, request: Request<'_>) -> Option<Stall> {
+        let tests = self.pass.witness.tests(&self.peer);
+        let (kind, resource, what) = match request {
+            Request::Join { group } => (Kind::GroupJoin, Resource::group(group), "a consumer's joining of its group"),
+            Request::LatestOffset { topic } => {
+                (Kind::OffsetLookUp, Resource::topic(topic), "a consumer's first offset look-up")
+            }
+            Request::Commit { group } => {
+                self.commit = self.pass.gate(&tests, Kind::Commit(vec![OFFSETS.into()]));
+                return Stall::begin(
+                    &self.pass,
+                    self.commit.as_ref()?,
+                    Resource::group(group),
+                    "an offset commit",
+                    self.peer.id,
+                    Values::new(),
+                );
+            }
+        };
+        if self.met.contains(&kind) {
+            return None;
+        }
+        self.met.push(kind.clone());
+        Stall::begin(
+            &self.pass,
+            &self.pass.join(&tests, kind, self.peer.id)?,
+            resource,
+            what,
+            self.peer.id,
+            Values::new(),
+        )
+    }
+
+    pub fn event(&mut self, event: &Event<'_>) {
+        let step = match event {
+            Event::Acknowledged => Step::Acknowledged,
+            Event::Delivered { partition, .. } => Step::Delivered { topic: partition.topic.to_string() },
+            Event::CommitsRead => Step::Look { shape: 0, tables: vec![OFFSETS.into()], values: [self.peer.id].into() },
+            Event::Committed if let Some(gate) = self.commit.take() => Step::Passed { gate, values: Values::new() },
+            _ => return,
+        };
+        self.mark(step);
+    }
+}

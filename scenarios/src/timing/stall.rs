@@ -1,0 +1,120 @@
+//! One thing being held until the test has had its chance to miss it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Wait;
+use super::timeline::{Gate, Kind, Moment, OFFSETS, Step, Values};
+use crate::{Injections, Pass, Relevance, Resource, Tests};
+
+/// A hold lasts at most twice the rehearsed slack plus this. A test that really waits gets by.
+const MARGIN: Duration = Duration::from_millis(300);
+const TICK: Duration = Duration::from_millis(2);
+
+/// The record of a stall.
+#[derive(Clone, Debug)]
+pub(super) struct Stalled {
+    pub wait: Wait,
+    pub resource: Resource,
+    pub connection: u64,
+    pub values: Values,
+    pub since: Instant,
+    pub until: Option<Instant>,
+}
+
+/// It counts as released when it is dropped.
+pub struct Stall {
+    pass: Arc<Pass>,
+    record: Stalled,
+    /// Its place among its test's stalls.
+    index: usize,
+    /// How many of its test's moments it has been compared with.
+    seen: usize,
+    cap: Duration,
+}
+
+impl Stalled {
+    /// Whether `moment` is the test acting as though the held thing had happened.
+    pub fn is_missed_by(&self, moment: &Moment) -> bool {
+        let is_meant = match &moment.step {
+            Step::Look { shape, values, .. } => {
+                self.wait.looks.contains(shape) && !(self.wait.is_keyed && self.values.is_disjoint(values))
+            }
+            step => self.wait.is_overtaken_by(step),
+        };
+        is_meant && moment.connection != self.connection
+    }
+}
+
+impl Stall {
+    /// Starts to hold what has come to `gate`, if the pass is to. `what` names it in a finding.
+    pub fn begin(
+        pass: &Arc<Pass>,
+        gate: &Gate,
+        resource: Resource,
+        what: &str,
+        connection: u64,
+        values: Values,
+    ) -> Option<Self> {
+        let scenario = gate.kind.scenario();
+        let is_wanted = pass.plays(scenario)
+            && pass.is_in_focus(&resource)
+            && pass.only_gate.as_ref().is_none_or(|only| only == gate);
+        let wait = pass.schedule.wait_at(gate).filter(|_| is_wanted)?.clone();
+        let cap = pass.delay.unwrap_or(wait.slack.saturating_mul(2).saturating_add(MARGIN)).min(limit(&gate.kind));
+        let record =
+            Stalled { wait, resource: resource.clone(), connection, values, since: Instant::now(), until: None };
+
+        let mut journal = pass.journal.lock();
+        let track = journal.timeline.tests.entry(gate.test.clone()).or_default();
+        let (index, seen) = (track.stalls.len(), track.moments.len());
+        track.stalls.push(record.clone());
+        let tests: Tests = Some(gate.test.clone()).filter(|test| !test.is_empty()).into_iter().collect();
+        journal.injected(&tests, resource, Injections::one(scenario, what, Relevance::UnkeyedRead));
+        Some(Self { pass: pass.clone(), record, index, seen, cap })
+    }
+
+    pub fn is_over(&mut self) -> bool {
+        let test = &self.record.wait.gate.test;
+        if self.record.since.elapsed() >= self.cap || self.pass.witness.progress(test).ended.is_some() {
+            return true;
+        }
+        let journal = self.pass.journal.lock();
+        let fresh =
+            journal.timeline.tests.get(test).and_then(|track| track.moments.get(self.seen..)).unwrap_or_default();
+        self.seen += fresh.len();
+        self.pass.delay.is_none() && fresh.iter().any(|moment| self.record.is_missed_by(moment))
+    }
+
+    pub async fn run(mut self) {
+        while !self.is_over() {
+            tokio::time::sleep(TICK).await;
+        }
+    }
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        let mut journal = self.pass.journal.lock();
+        journal.held += self.record.since.elapsed();
+        if let Some(record) = journal
+            .timeline
+            .tests
+            .get_mut(&self.record.wait.gate.test)
+            .and_then(|track| track.stalls.get_mut(self.index))
+        {
+            record.until = Some(Instant::now());
+        }
+    }
+}
+
+/// Below the default timeouts of the common clients.
+fn limit(kind: &Kind) -> Duration {
+    Duration::from_millis(match kind {
+        // Heartbeats queue behind it, and a session may be as short as 6 s.
+        Kind::Commit(tables) if tables == &[OFFSETS] => 2_500,
+        Kind::OffsetLookUp => 8_000,
+        Kind::GroupJoin => 20_000,
+        Kind::Commit(_) | Kind::Notification | Kind::Produce | Kind::Listen => 120_000,
+    })
+}
