@@ -156,6 +156,9 @@ impl Flood {
     /// Marks the records that carry a foreign identity, and returns how many are the suite's own.
     /// Those are never cloned, and nothing goes ahead of them, so they cannot multiply.
     fn sort_out(&self, produced: &mut Produced) -> u64 {
+        // Hiding shifts offsets too.
+        let may_hide =
+            !self.rehearsed.topics.get(&*produced.partition.topic).is_some_and(|topic| topic.has_stored_offsets);
         let mut own = 0;
         for (position, record) in produced.records().into_iter().enumerate() {
             let mut journal = self.pass.journal.lock();
@@ -167,7 +170,7 @@ impl Flood {
                 .any(|part| journal.minted.occurs_in(part))
             {
                 journal.records.derived += 1;
-                produced.hide_later.push(position);
+                produced.hide_later.extend(may_hide.then_some(position));
                 continue;
             }
             drop(journal);

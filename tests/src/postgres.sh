@@ -2,7 +2,7 @@
 # It prints its socket directory once it is ready.
 set -eu
 directory=$(mktemp -d /tmp/cotenant-tests-XXXXXX)
-bin=$(dirname "$(command -v initdb)")
+bin=${COTENANT_POSTGRES_BIN:-$(dirname "$(command -v initdb)")}
 as_owner=
 if [ "$(id -u)" = 0 ]; then
   chown nobody "$directory"

@@ -9,7 +9,7 @@ use crate::confirm::investigate;
 use crate::exit::Failure;
 use crate::lab::Lab;
 use crate::progress::count;
-use crate::report::{Finding, Judgement, Overall, Severity, TestReport};
+use crate::report::{Finding, Judgement, Overall, TestReport};
 use crate::runner::Outcome;
 use crate::tolerance;
 use crate::trial::{Plan, Trial};
@@ -47,7 +47,9 @@ pub async fn judge_tests(
         let cases = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
         for (name, case) in &cases {
             let verdict = case.verdict(others_left_data(lab, name, &cases));
-            findings.extend(finding(lab, rehearsal, &scenarios, name, case, verdict).await?);
+            let found = finding(lab, rehearsal, &scenarios, name, case, verdict).await?;
+            // Both timing scenarios may meet the same tight timeout.
+            findings.extend(found.filter(|found| findings.iter().all(|known: &Finding| known.id != found.id)));
             tests.entry(name.clone()).and_modify(|test| test.add(verdict, case));
         }
         let never_ran =
@@ -68,11 +70,7 @@ pub async fn judge_tests(
         (Some(red), Some(unusable)) => Some(format!("{unusable}\n{red}")),
         (red, unusable) => red.or(unusable).or_else(|| (!was_exercised).then(inconclusive::about_no_injection)),
     };
-    let (verdict, reason) = match reason {
-        _ if findings.iter().any(|finding: &Finding| finding.severity == Severity::Error) => (Overall::Findings, None),
-        Some(reason) => (Overall::Inconclusive, Some(reason)),
-        None => (Overall::Clean, None),
-    };
+    let verdict = Overall::of(&findings, &reason);
     Ok(Judgement { verdict, reason, tests: tests.into_values().collect(), findings, sleeps: None })
 }
 
@@ -118,5 +116,5 @@ fn others_left_data(lab: &Lab<'_>, test: &str, cases: &BTreeMap<String, Case>) -
             && earlier.position < case.position
             && !tables_of(lab, other).is_disjoint(&tables_of(lab, test))
     };
-    lab.place.account.rows_were_left || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess))
+    lab.place.account.has_left_data || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess))
 }

@@ -14,8 +14,8 @@ pub struct Account {
     pub warnings: BTreeSet<String>,
     pub receipt: Receipt,
     pub records: Records,
-    /// At the end of some run, even if a later sweep removed them.
-    pub rows_were_left: bool,
+    /// Some run left foreign rows, even if a later sweep removed them, or real records on a topic.
+    pub has_left_data: bool,
     crowded: BTreeSet<Resource>,
 }
 
@@ -42,6 +42,6 @@ impl Account {
             self.receipt.left_behind.clear();
             self.receipt.merge(journal.receipt.clone());
         }
-        self.rows_were_left |= !self.receipt.left_behind.is_empty();
+        self.has_left_data |= !self.receipt.left_behind.is_empty() || self.records.written + self.records.derived > 0;
     }
 }

@@ -137,6 +137,15 @@ impl Judgement {
 }
 
 impl Overall {
+    /// `reason` is why the run proves nothing, if there is one.
+    pub fn of(findings: &[Finding], reason: &Option<String>) -> Self {
+        match reason {
+            _ if findings.iter().any(|finding| finding.severity == Severity::Error) => Self::Findings,
+            Some(_) => Self::Inconclusive,
+            None => Self::Clean,
+        }
+    }
+
     pub fn exit(self) -> Exit {
         match self {
             Self::Clean => Exit::Clean,

@@ -120,14 +120,5 @@ fn with_sleeps(mut judgement: Judgement, sleeps: &[Sleep]) -> Judgement {
         .iter_mut()
         .filter(|finding| !blamed.contains(&finding.id))
         .for_each(|finding| finding.severity = Severity::Warning);
-    let any = |verdict| reports.iter().any(|report| report.verdict == verdict);
-    let is_unproven = any(SleepVerdict::NotExercised) && judgement.tests.iter().all(|test| test.injections == 0);
-    let is_red = judgement.tests.iter().any(|test| test.verdict == Verdict::AlreadyFailing);
-    judgement.verdict = match judgement.verdict {
-        _ if any(SleepVerdict::Bet) => Overall::Findings,
-        Overall::Findings if !is_red => Overall::Clean,
-        Overall::Clean if !is_unproven => Overall::Clean,
-        _ => Overall::Inconclusive,
-    };
-    Judgement { sleeps: Some(reports), ..judgement }
+    Judgement { verdict: Overall::of(&judgement.findings, &judgement.reason), sleeps: Some(reports), ..judgement }
 }

@@ -37,7 +37,7 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
             r#"\b(?:def|func|fn|fun|function)\s+(?:\([^)]*\)\s*)?(\w+|`[^`]+`)|\b(?:test|it|Run|run)\b[\s(]+["'`]([^"'`]+)|\b(?:void|Task)\s+(\w+)\s*\(|^(\w+)\(\)\s*\{"#,
         ),
         conditional_loop: pattern(
-            r"(?i)^\s*(while|until|loop|do|rescue|repeat)\b|^\s*for\s*(\{|[^;]*[<!(][^;]*\{)|\bsleep\b.*\s(until|while)\s|\bretry\b",
+            r"(?i)^\s*(while|until|loop|do|rescue|repeat)\b|^\s*for\s*(\{|[^;]*[<!(][^;]*\{)|\bsleep\b.*\s(until|while)\s",
         ),
         counted_loop: pattern(r"(?i)^\s*(for|foreach)\b|\.times\b"),
         way_out: pattern(r"(?i)\b(break|return|exit)\b"),
@@ -86,7 +86,9 @@ pub fn sleeps_in(file: &str, source: &str) -> Vec<Sleep> {
                     .to_string(),
             )
         };
-        let mut in_function = [at].into_iter().chain(around.iter().copied().take_while(|at| name(at).is_none()));
+        let is_closure = |at: &usize| ["func(", "=> {", "-> {"].iter().any(|sign| lines[*at].contains(sign));
+        let mut in_function =
+            [at].into_iter().chain(around.iter().copied().take_while(|at| name(at).is_none() && !is_closure(at)));
         sleeps.push(Sleep {
             file: file.into(),
             line: at + 1,
@@ -99,7 +101,7 @@ pub fn sleeps_in(file: &str, source: &str) -> Vec<Sleep> {
                 &lines,
             ),
             within: [at].iter().chain(&around).filter_map(name).collect(),
-            is_in_poll: in_function.any(|at| is_poll(&lines, at)),
+            is_in_poll: in_function.any(|at| is_poll(&lines, at, language)),
             is_in_test_code: PATTERNS.test_path.is_match(file)
                 || lines[..at].iter().any(|line| line.contains("#[cfg(test)]")),
         });
@@ -125,8 +127,8 @@ fn enclosing(lines: &[&str], at: usize) -> Vec<usize> {
 }
 
 /// A loop that ends on a condition. One that merely goes through a list is no poll.
-fn is_poll(lines: &[&str], at: usize) -> bool {
-    let line = lines[at];
+fn is_poll(lines: &[&str], at: usize, language: &Language) -> bool {
+    let line = lines[at].split(language.comment).next().unwrap_or_default();
     let mut body = lines[at + 1..]
         .iter()
         .take_while(|inner| matches!(inner.trim(), "" | "{") || indentation(inner) > indentation(line));
@@ -138,13 +140,12 @@ fn is_poll(lines: &[&str], at: usize) -> bool {
 
 /// Multiplies out the numbers, the units and the file's own constants.
 fn milliseconds(call: &str, rest: &str, bare_unit: f64, lines: &[&str]) -> Option<f64> {
-    let argument = rest
-        .split([')', ';', ',', '#', '&', '|'])
-        .next()
-        .unwrap_or_default()
-        .split(" until ")
-        .next()
-        .unwrap_or_default();
+    let mut depth = 0;
+    let ends = |c: char| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        depth < 0 || (depth == 0 && ";,#&|".contains(c))
+    };
+    let argument = rest.split(ends).next()?.split(" until ").next()?.split("//").next()?;
     let constant = |name: &str| {
         let assignment = Regex::new(&format!(r"^\s*(\w+\s+)*{name}\b[^=(]*=([^=#;]+)")).ok()?;
         lines.iter().find_map(|line| Some(assignment.captures(line)?.get(2)?.as_str().split("//").next()?.to_string()))
@@ -155,6 +156,9 @@ fn milliseconds(call: &str, rest: &str, bare_unit: f64, lines: &[&str]) -> Optio
             .and_then(constant)
             .unwrap_or_else(|| token[0].into())
     });
+    if expanded.contains(['+', '-', ',', '<']) || expanded.contains("**") {
+        return None;
+    }
     let (mut amount, mut divides) = (None, false);
     for token in PATTERNS.token.find_iter(&expanded).map(|token| token.as_str()) {
         if let Ok(number) = token.replace('_', "").parse::<f64>() {
@@ -168,6 +172,8 @@ fn milliseconds(call: &str, rest: &str, bare_unit: f64, lines: &[&str]) -> Optio
         Some((_, unit)) if amount.is_some() || expanded.trim().starts_with("time.") => {
             Some(amount.unwrap_or(1.0) * unit)
         }
+        // A name that was not resolved may be a factor.
+        _ if expanded.contains(|c: char| c.is_alphabetic()) => None,
         _ => Some(amount? * bare_unit),
     }
 }

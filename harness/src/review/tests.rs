@@ -6,6 +6,8 @@ fn sleeps_are_found_and_measured_in_every_language() {
     for (file, source) in [
         ("a_test.go", "time.Sleep(1500 * time.Millisecond)"),
         ("a_test.go", "const settle = 3 * time.Second / 2\n<-time.After(settle)"),
+        ("a_test.go", "time.Sleep(time.Duration(1500) * time.Millisecond) // let the retry finish"),
+        ("test_a.py", "time.sleep(1.5)  # wait until consumed"),
         ("test_a.py", "SETTLE = 1.5\nawait asyncio.sleep(SETTLE)  # 2"),
         ("a.test.ts", "await new Promise((resolve) => setTimeout(resolve, 1_500));"),
         ("a.spec.js", "await sleep(1500);"),
@@ -20,6 +22,17 @@ fn sleeps_are_found_and_measured_in_every_language() {
         let found: Vec<_> =
             sleeps_in(file, source).iter().map(|sleep| (sleep.milliseconds, sleep.is_suspect())).collect();
         assert_eq!(found, [(Some(1500.0), true)], "{source}");
+    }
+}
+
+#[test]
+fn a_length_that_is_not_understood_is_not_guessed() {
+    for (file, source) in [
+        ("tests/a.rs", "sleep(Duration::new(2, 0));"),
+        ("test_a.py", "sleep(base + 1)"),
+        ("test_a.py", "sleep(2 * scale)"),
+    ] {
+        assert_eq!(sleeps_in(file, source)[0].milliseconds, None, "{source}");
     }
 }
 
@@ -46,6 +59,11 @@ fn a_poll_or_a_back_off_is_told_from_a_loop_over_cases() {
         ("test_a.py", "def test_a():\n    for order in orders:\n        time.sleep(1)", false),
         ("a_test.go", "func wait() {\n\tfor !done() {\n\t\ttime.Sleep(tick)\n\t}\n}", true),
         ("a_test.go", "func TestA(t *testing.T) {\n\tfor _, c := range cases() {\n\t\ttime.Sleep(tick)\n\t}\n}", false),
+        (
+            "a_test.go",
+            "for _, c := range cases {\n\tt.Run(c.name, func(t *testing.T) {\n\t\ttime.Sleep(tick)\n\t\treturn\n\t})\n}",
+            false,
+        ),
         ("a.test.js", "while (!(await done())) await sleep(20);", true),
         ("ATests.cs", "while (!Done())\n{\n    Thread.Sleep(20);\n}", true),
         ("a_spec.rb", "sleep 0.1 until done?", true),

@@ -35,6 +35,8 @@ pub(super) struct OffsetMap {
     end: Option<Real>,
     /// The highest offset shown to a client. It may be inside a batch.
     revealed: Real,
+    /// The stretches of offsets that clients have been given, both ends included.
+    handed_out: Vec<(Real, Real)>,
     deleted_before: Virtual,
 }
 
@@ -112,11 +114,21 @@ impl OffsetMap {
 
     /// A client is about to be told of `real`.
     pub fn reveal(&mut self, real: Real) {
-        self.revealed = self.revealed.max(real);
+        self.reveal_range(real, real);
     }
 
+    pub fn reveal_range(&mut self, first: Real, last: Real) {
+        self.revealed = self.revealed.max(last);
+        let last = self.next_visible(last);
+        match self.handed_out.iter_mut().rfind(|(start, end)| *start <= last && first <= *end) {
+            Some((start, end)) => (*start, *end) = (first.min(*start), last.max(*end)),
+            None => self.handed_out.push((first, last)),
+        }
+    }
+
+    /// Whether a client can have learnt `offset` through this map.
     pub fn was_revealed(&self, offset: Virtual) -> bool {
-        offset <= self.up(self.revealed)
+        offset.0 <= 0 || self.handed_out.iter().rev().any(|(first, last)| (*first..=*last).contains(&self.down(offset)))
     }
 
     pub fn saw_end(&mut self, end: Real) {
@@ -226,6 +238,16 @@ pub(super) mod tests {
             let (map, _) = history.play();
             prop_assert_eq!([map.up(Real(sentinel)).0, map.lo(Real(sentinel)).0, map.down(Virtual(sentinel)).0], [sentinel; 3]);
         }
+    }
+
+    #[test]
+    fn an_offset_below_an_acknowledged_one_was_not_thereby_revealed() {
+        let mut map = OffsetMap::default();
+        map.reveal_range(Real(10), Real(12));
+        assert_eq!(
+            [0, 9, 10, 12, 13].map(|offset| map.was_revealed(Virtual(offset))),
+            [true, false, true, true, false]
+        );
     }
 
     #[test]

@@ -40,8 +40,10 @@ impl Relay {
                         sent.hide_later
                             .iter()
                             .for_each(|position| log.hide_later(&partition, base.plus(*position as i64)));
-                        log.map(&partition.topic, partition.index)
-                            .saw_end(base.plus(Batch::split(&sent.batches).map(|batch| batch.span()).sum()));
+                        let end = base.plus(Batch::split(&sent.batches).map(|batch| batch.span()).sum());
+                        let map = log.map(&partition.topic, partition.index);
+                        map.reveal_range(base, end);
+                        map.saw_end(end);
                     }
                     let map = log.map(&partition.topic, partition.index);
                     (answer.base_offset, answer.log_start_offset) =

@@ -27,7 +27,11 @@ pub(super) struct Spliced {
 
 pub(super) fn splice(map: &mut OffsetMap, asked: Asked, data: &mut PartitionData) -> Spliced {
     let batches: Vec<_> = data.records.iter().flat_map(Batch::split).collect();
-    batches.iter().for_each(|batch| map.heed(batch));
+    for batch in &batches {
+        map.heed(batch);
+        map.reveal_range(batch.base(), batch.end());
+    }
+    map.reveal(Real(data.log_start_offset));
     map.saw_end(Real(data.high_watermark));
     let limit = Real(if asked.reads_committed && data.last_stable_offset >= 0 {
         data.last_stable_offset

@@ -39,6 +39,7 @@ impl Forge<'_> {
             }
         }
         // With nothing to mint, the rehearsal's record is foreign only if records differ from run to run.
+        // Its contents were not minted, so they never mark anything as derived.
         match templates.choose(rng) {
             None if self.own.is_empty() => {
                 Err("the suite produces nothing there to model a record on; give a [[topic]] a value")
@@ -47,10 +48,7 @@ impl Forge<'_> {
             Some(earlier)
                 if !self.own.iter().any(|own| templates.iter().any(|template| template.value == own.value)) =>
             {
-                Ok(Some(Reminted {
-                    record: earlier.clone(),
-                    identities: earlier.value.iter().map(|value| value.to_vec()).collect(),
-                }))
+                Ok(Some(Reminted { record: earlier.clone(), identities: vec![] }))
             }
             _ => Err("its records have no identity that cotenant can find and replace; name one in a [[topic]]"),
         }

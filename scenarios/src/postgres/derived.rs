@@ -12,7 +12,7 @@ use super::Site;
 use super::census::Census;
 use super::database::Database;
 use super::server::DbError;
-use super::sql::{Datum, WriteKind};
+use super::sql::{Datum, Operand, WriteKind};
 use super::tap::Seen;
 use crate::{Journal, Minted};
 
@@ -39,14 +39,17 @@ impl Derived {
             Datum::Binary { bytes, .. } => minted.occurs_in(&[&[0; 4], &bytes[..]].concat()),
             _ => false,
         };
-        if rows == 0 || !(seen.arguments.iter().any(carries) || minted.occurs_in(seen.sql.as_bytes())) {
+        if rows == 0 || minted.is_empty() {
             return;
         }
+        let mentions_one = seen.arguments.iter().any(carries) || minted.occurs_in(seen.sql.as_bytes());
         for write in &seen.analysis.writes {
             let sightings = self.0.entry((seen.client.database.clone(), write.relation.name.clone())).or_default();
             match &write.kind {
-                WriteKind::Insert { columns, rows: values, upserts_on } => {
-                    sightings.rows_inserted += rows;
+                WriteKind::Insert { columns, rows: values, upserts_on } if mentions_one => {
+                    // Only the first few rows of a statement are known. Any of the others may carry one.
+                    let is_own = |row: &&Vec<Operand>| !row.iter().any(|value| carries(&value.bind(&seen.arguments)));
+                    sightings.rows_inserted += rows.saturating_sub(values.iter().filter(is_own).count() as u64);
                     for (at, _) in values
                         .iter()
                         .flat_map(|row| row.iter().enumerate())
@@ -71,7 +74,7 @@ impl Derived {
                             .map(|(name, _)| name.clone()),
                     );
                 }
-                WriteKind::Copy { .. } | WriteKind::Other => {}
+                WriteKind::Insert { .. } | WriteKind::Copy { .. } | WriteKind::Other => {}
             }
         }
     }

@@ -81,7 +81,12 @@ fn read_miss(track: &Track, stall: &Stalled) -> Option<Reading> {
     let at = track.moments.iter().position(|moment| is_during(moment) && stall.is_missed_by(moment))?;
     let (miss, slack) = (&track.moments[at], stall.wait.slack);
     let after = miss.at - stall.since;
-    let Step::Look { shape, values, .. } = &miss.step else { return Some(reading(stall, Conduct::WentAhead, after)) };
+    let Step::Look { shape, values, .. } = &miss.step else {
+        // A consumer that starts from the earliest offset loses nothing by joining late.
+        let was_made_good = stall.wait.gate.kind != Kind::Listen
+            && track.moments[at..].iter().any(|moment| matches!(moment.step, Step::Delivered { .. }));
+        return Some(reading(stall, if was_made_good { Conduct::HeldOn } else { Conduct::WentAhead }, after));
+    };
     let is_same = |moment: &&Moment| matches!(&moment.step, Step::Look { shape: other, values: others, .. } if other == shape && others == values);
     // One earlier look may be a check that the thing is not there yet.
     let (before, again) =

@@ -108,5 +108,9 @@ fn a_join_is_held_only_if_something_is_published_after_it() {
     assert!(!schedule(&[(1, TEST, "acknowledged"), (10, WORKER, "join")], 500).has_work_for(Scenario::LateJoin));
     let schedule = schedule(&[(10, WORKER, "join"), (500, TEST, "acknowledged")], 600);
     assert_eq!(conduct(&schedule, &join, &[(500, TEST, "acknowledged")], 2500), Conduct::WentAhead);
+    assert_eq!(
+        conduct(&schedule, &join, &[(500, TEST, "acknowledged"), (600, WORKER, "deliver")], 2500),
+        Conduct::HeldOn
+    );
     assert_eq!(conduct(&schedule, &join, &[], 500), Conduct::HeldOn);
 }

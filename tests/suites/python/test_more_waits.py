@@ -41,5 +41,6 @@ def test_sound_offset_commit(shop):
 def test_bulk_set_up(shop):
     shop.project(shop.order, steps=2000)
     assert shop.rows() == 2000
-    shop.submit(work_time=0.03)
+    shop.submit()
+    time.sleep(0.1)
     eventually(lambda: shop.rows() == 2001, 5)

@@ -108,10 +108,11 @@ pub enum WriteKind {
         columns: Vec<String>,
         format: CopyFormat,
     },
+    /// Also MERGE.
     Update {
         sets: Vec<(String, Operand)>,
     },
-    /// DELETE, TRUNCATE or MERGE.
+    /// DELETE or TRUNCATE.
     Other,
 }
 

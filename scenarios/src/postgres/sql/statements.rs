@@ -84,8 +84,8 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
             }
             K::RELATION_FROM_ITEM | K::TABLE => (true, None),
             K::INSERT => (false, Some(insert(&node))),
-            K::UPDATE => (true, Some(update(&node))),
-            K::DELETE | K::MERGE => (true, Some(WriteKind::Other)),
+            K::UPDATE | K::MERGE => (true, Some(update(&node))),
+            K::DELETE => (true, Some(WriteKind::Other)),
             K::COPY if child(&node, K::COPY_FROM).is_some() => {
                 let columns =
                     child(&node, K::COPY_TABLE).map(|table| columns(&table, K::COLUMN_REF_LIST)).unwrap_or_default();
@@ -163,7 +163,10 @@ fn insert(node: &SyntaxNode) -> WriteKind {
 }
 
 fn update(node: &SyntaxNode) -> WriteKind {
-    let assignments = child(node, K::SET_CLAUSE).into_iter().flat_map(|clause| clause.descendants());
+    let assignments = node
+        .children()
+        .filter(|clause| matches!(clause.kind(), K::SET_CLAUSE | K::MERGE_WHEN_MATCHED))
+        .flat_map(|clause| clause.descendants());
     let set = |assignment: SyntaxNode| {
         let column = child(&assignment, K::COLUMN_TARGET)?.first_child()?;
         Some((identifier(&column), Operand::of(&child(&assignment, K::SET_EXPR)?)))
