@@ -65,7 +65,7 @@ impl Case {
             self.unkeyed_wait = trial.unkeyed_wait(test);
             self.injections = trial.injected_into(test).iter().map(|(_, injections)| injections.count).sum();
             self.ran_long =
-                result.duration > rehearsed.saturating_add(rehearsed / 2).saturating_add(Duration::from_millis(700));
+                result.duration > rehearsed.saturating_add(rehearsed / 10).saturating_add(Duration::from_secs(1));
         }
         self.trials += 1;
         if result.has_failed() {

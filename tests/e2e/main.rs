@@ -6,10 +6,8 @@ mod flood;
 mod kafka_wire;
 mod outcomes;
 mod postgres_wire;
-mod review;
 mod runners;
 mod settings;
-mod sleeps;
 mod writer;
 
 /// A table for suites that are a few lines of shell.

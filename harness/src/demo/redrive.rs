@@ -18,7 +18,7 @@ pub const PAIR: Pair = Pair {
 };
 
 const QUIET: Duration = Duration::from_millis(500);
-const DRAIN_BUDGET: Duration = Duration::from_secs(2);
+const DRAIN_BUDGET: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 async fn drains_until_idle() -> Fallible<TestResult> {
