@@ -161,7 +161,7 @@ impl Settings {
         })
     }
 
-    /// Drops the scenarios that have no server, unless they were asked for by name.
+    /// Drops the scenarios that have no server. It is an error if that leaves none of those named.
     fn fit_scenarios_to_servers(&mut self) -> Result<(), Failure> {
         if self.postgres.is_empty() && self.kafka.is_empty() {
             return Err(Failure::Usage(

@@ -11,7 +11,7 @@ use cotenant_proxy::kafka::{Event, Produced, Request};
 use parking_lot::Mutex;
 
 use crate::timing::{Gate, Kind, OFFSETS, Stall, Step, Values};
-use crate::{Pass, Resource};
+use crate::{Pass, Resource, Tests};
 
 /// By topic. It is shared, since one connection produces and another fetches.
 pub type Curtains = Mutex<HashMap<Arc<str>, Curtain>>;
@@ -32,14 +32,10 @@ pub struct Clock {
 }
 
 impl Clock {
-    fn mark(&self, step: Step) {
-        self.pass.mark(&self.pass.witness.tests(&self.peer), self.peer.id, step);
-    }
-
-    pub fn before_produce(&self, batches: &[Produced]) {
-        let Some(gate) = self.pass.gate(&self.pass.witness.tests(&self.peer), Kind::Produce) else { return };
+    pub fn before_produce(&self, batches: &[Produced], tests: &Tests) {
+        let Some(gate) = self.pass.gate(tests, Kind::Produce) else { return };
         for topic in batches.iter().map(|produced| &produced.partition.topic) {
-            self.mark(Step::Produced { gate: gate.clone(), topic: topic.to_string() });
+            self.pass.mark(tests, self.peer.id, Step::Produced { gate: gate.clone(), topic: topic.to_string() });
             if self.pass.schedule.wait_at(&gate).is_some() {
                 self.curtains.lock().insert(topic.clone(), Curtain::Armed(gate.clone()));
             }
@@ -108,6 +104,6 @@ impl Clock {
             Event::Committed if let Some(gate) = self.commit.take() => Step::Passed { gate, values: Values::new() },
             _ => return,
         };
-        self.mark(step);
+        self.pass.mark(&self.pass.witness.tests(&self.peer), self.peer.id, step);
     }
 }

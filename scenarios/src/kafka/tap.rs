@@ -89,8 +89,8 @@ impl SessionTap for Session {
     }
 
     fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
-        self.clock.before_produce(batches);
         let tests = self.stage.pass.witness.tests(&self.peer);
+        self.clock.before_produce(batches, &tests);
         batches
             .iter()
             .for_each(|produced| self.stage.model.lock().topic(&produced.partition.topic).record(produced, &tests));
