@@ -43,6 +43,8 @@ struct Session {
     peer: Peer,
     /// It has had records since it was last told that it had caught up.
     is_owed_a_lull: bool,
+    /// The tests that sent the current request. A long poll can outlast them.
+    asked_by: Tests,
     not_before: Instant,
 }
 
@@ -191,7 +193,13 @@ impl Flood {
 
 impl KafkaScenario for Flood {
     fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap> {
-        Box::new(Session { flood: self, peer, is_owed_a_lull: false, not_before: Instant::now() })
+        Box::new(Session {
+            flood: self,
+            peer,
+            is_owed_a_lull: false,
+            asked_by: Tests::default(),
+            not_before: Instant::now(),
+        })
     }
 }
 
@@ -222,11 +230,12 @@ impl Session {
 impl SessionTap for Session {
     fn event(&mut self, event: Event<'_>) {
         match event {
+            Event::Request => self.asked_by = self.tests(),
             Event::Delivered { partition, foreign } => {
                 self.is_owed_a_lull = true;
                 if let Some(first) = foreign.first() {
                     let delivery = Injections::one(Scenario::Flood, &describe(first), Relevance::UnkeyedRead);
-                    self.flood.note(&self.tests(), &partition.topic, Injections { count: 0, ..delivery });
+                    self.flood.note(&self.asked_by, &partition.topic, Injections { count: 0, ..delivery });
                 }
             }
             Event::UnrevealedOffset { topic }
@@ -276,7 +285,7 @@ impl SessionTap for Session {
                 self.not_before = Instant::now() + PACE;
                 if let Some(record) = self.flood.add(aside.reborrow(), partition, &tests).await {
                     let injection = Injections::one(Scenario::Flood, &describe(&record), Relevance::UnkeyedWrite);
-                    self.flood.note(&tests, &partition.topic, Injections { while_idle: 1, ..injection });
+                    self.flood.note(&self.asked_by, &partition.topic, Injections { while_idle: 1, ..injection });
                     outcome = Idle::Retry;
                 }
             }
