@@ -10,7 +10,7 @@ Examples:
   cotenant demo
   cotenant check -- pytest tests/integration
   cotenant check --postgres ephemeral -- go test ./...
-  cotenant check --junit 'target/surefire-reports/*.xml' -- mvn verify
+  cotenant check --junit 'reports/*.xml' -- bundle exec rspec
   cotenant check --kafka localhost:9092 --scenario flood -- npm test
   cotenant review --base origin/main -- go test ./...
   cotenant run --seed 7 -- pytest -k test_replay
@@ -57,11 +57,17 @@ pub enum Command {
     DemoSuite,
     /// What `go test` runs in place of each test binary
     #[command(hide = true, disable_help_flag = true)]
-    GoExec {
-        binary: OsString,
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
-    },
+    GoExec(TestBinary),
+    /// The same for `cargo test` and nextest
+    #[command(hide = true, disable_help_flag = true)]
+    RustExec(TestBinary),
+}
+
+#[derive(Args)]
+pub struct TestBinary {
+    /// The binary, then its arguments
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    pub words: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -81,7 +87,7 @@ pub struct Options {
     /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or KAFKA_BROKERS]
     #[arg(long, value_name = "HOST:PORT[,...]")]
     pub kafka: Vec<String>,
-    /// What the neighbour does: writer, flood, slow, late-join, all or none
+    /// What the neighbour does: writer, flood, slow, late-join, shuffle, all or none
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub scenario: Vec<String>,
     /// Hold things for this long in the timing scenarios, instead of until the test has looked
@@ -93,7 +99,7 @@ pub struct Options {
     /// Where reports, logs, the rehearsal and the ledger go [default: cotenant.out]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Where the command leaves JUnit XML, if it is not pytest or go test
+    /// Where the command leaves JUnit XML, if its runner is not one that cotenant follows
     #[arg(long, value_name = "GLOB")]
     pub junit: Option<String>,
     /// Read variables from a dotenv file, as if they were set

@@ -188,7 +188,6 @@ impl<B: Bench> Inquiry<'_, B> {
     }
 
     async fn confirm_in_whole(&mut self, mut tests: Vec<String>) -> Result<(), Failure> {
-        let rehearsal = self.rehearsal;
         let confirm = Plan::new("confirm", self.scenarios);
         for _ in 1..TRIALS {
             if !tests.is_empty() {
@@ -197,11 +196,11 @@ impl<B: Bench> Inquiry<'_, B> {
             }
         }
         let mut unplaced = self.control_in_whole(tests).await?;
-        let is_single = rehearsal.tests(Outcome::Passed).count() == 1;
+        let is_single = self.rehearsal.tests(Outcome::Passed).count() == 1;
         let mut resources: Vec<Resource> = vec![];
         for test in &unplaced {
             let suspected = self.suspected.get(test).cloned().unwrap_or_default();
-            let (is_certain, is_own) = (suspected.len() == 1, is_single || rehearsal.followed.contains(test));
+            let (is_certain, is_own) = (suspected.len() == 1, is_single || self.case(test).injections_are_own);
             let untried: Vec<_> = suspected
                 .iter()
                 .map(|(resource, _)| resource.clone())

@@ -85,11 +85,8 @@ impl<'a> Lab<'a> {
             progress::line("rewrote", &rewritten.join(", "));
         }
         let leftovers = services.sweep().await;
-        if leftovers.removed > 0 {
-            progress::line(
-                "removed",
-                &format!("{} that an earlier cotenant left", count(leftovers.removed, "foreign row")),
-            );
+        if leftovers.inserted + leftovers.derived > 0 && !settings.command.is_empty() {
+            progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&leftovers)));
         }
         account.receipt = leftovers;
         Ok(Self { place, services, rewritten, rehearsal: Rehearsal::default(), watchdog })
@@ -98,6 +95,8 @@ impl<'a> Lab<'a> {
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
         let mut trial = self.run(Plan::new("rehearsal", &[])).await?;
         self.adopt(&mut trial)?;
+        let Workplace { settings, account, .. } = &mut *self.place;
+        account.warnings.extend(runner::masking::of_flags(&settings.command, &settings.environment, &trial));
         Ok(trial)
     }
 
@@ -166,7 +165,7 @@ impl Bench for Lab<'_> {
         let (mut command, mut environment) =
             (settings.command.clone(), self.services.environment(&settings.environment, Way::ThroughProxy).0);
         let feed = runner::hook(&mut command, &mut environment, self.watchdog.directory(), plan.selection.as_deref())?;
-        let junit = settings.junit.as_deref().map(JunitFiles::before_run);
+        let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
         let (scenarios, focus, rules) = (plan.scenarios.clone(), plan.focus.clone(), settings.rules.clone());
         let pass = Arc::new(Pass {
             seed: settings.seed,
@@ -216,7 +215,7 @@ impl Bench for Lab<'_> {
         let models = stages.models().await?;
 
         let (mut followed, mut problem) = (results.keys().cloned().collect(), None);
-        if let Some(junit) = junit.filter(|_| results.is_empty()) {
+        if let Some(junit) = junit.filter(|_| results.is_empty() && plan.selection.is_none()) {
             followed = Default::default();
             results = junit.results().unwrap_or_else(|reason| {
                 problem = Some(reason);
@@ -244,6 +243,7 @@ impl Bench for Lab<'_> {
             models,
             tail,
         };
+        account.warnings.extend(runner::masking::of_results(&trial).filter(|_| plan.selection.is_none()));
         progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
         Ok(trial)
     }

@@ -68,12 +68,12 @@ impl Rehearsal {
 
     /// The scenarios of each pass that would have something to inject.
     pub fn passes(&self, scenarios: &[Scenario]) -> Vec<Vec<Scenario>> {
-        let (timing, tenancy): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_timing());
+        let (tenancy, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_tenancy());
         let has_work =
             |scenario: &Scenario| self.models.have_work_for(*scenario) || self.schedule.has_work_for(*scenario);
         [tenancy]
             .into_iter()
-            .chain(timing.into_iter().map(|scenario| vec![scenario]))
+            .chain(others.into_iter().map(|scenario| vec![scenario]))
             .filter(|pass| pass.iter().any(has_work))
             .collect()
     }

@@ -56,6 +56,8 @@ impl Supervisor<'_> {
         };
         match ended {
             Ok(status) => {
+                // The feed may be holding the command's output open.
+                self.feed.poll();
                 let tail = process.finish().await?;
                 self.feed.poll();
                 let failure = (!status.success()).then(|| {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cotenant_scenarios::timing::Gate;
-use cotenant_scenarios::{Injections, Journal, Relevance, Resource, Scenario};
+use cotenant_scenarios::{Injections, Journal, Relevance, Resource, Scenario, Tests};
 
 use crate::exit::Failure;
 use crate::runner::{Outcome, Results};
@@ -83,6 +83,13 @@ impl Trial {
             |other: &String| test.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
         let is_followed = self.followed.contains(test);
         self.injected_where(|tests| !is_followed || tests.iter().any(covers))
+    }
+
+    /// Whether what [`Self::injected_into`] gives was done to `test` and to no other.
+    pub fn is_sure_of(&self, test: &str) -> bool {
+        let is_shared = |tests: &Tests| tests.len() > 1 && tests.iter().any(|other| other == test);
+        self.results.len() == 1
+            || (self.followed.contains(test) && !self.journal.injections.keys().any(|(tests, _)| is_shared(tests)))
     }
 
     /// The injection that ended a poll of `test` early, if one did.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cotenant_scenarios::timing::{Conduct, Reading};
-use cotenant_scenarios::{Injections, Resource};
+use cotenant_scenarios::{Guess, Injections, Resource};
 use serde::{Deserialize, Serialize};
 
 use crate::runner::{Outcome, TestResult};
@@ -27,6 +27,8 @@ pub struct Case {
     /// Its place in the order of the pass.
     pub position: usize,
     pub injections: u64,
+    /// They are known not to have been meant for another test.
+    pub injections_are_own: bool,
     pub trials: u32,
     pub failures: u32,
     /// The latest under a scenario.
@@ -35,6 +37,8 @@ pub struct Case {
     pub ran_long: bool,
     /// A failure quoted the identity of a foreign record.
     pub quoted_foreign: bool,
+    /// The application rejected a value that cotenant had made up, which is not the test's fault.
+    pub rejected: Option<Guess>,
     /// One for each failure under a timing scenario.
     pub readings: Vec<Reading>,
     pub unkeyed_wait: Option<(Resource, Injections)>,
@@ -62,6 +66,7 @@ impl Case {
         };
         if self.trials == 0 {
             self.position = result.position;
+            self.injections_are_own = trial.is_sure_of(test);
             self.unkeyed_wait = trial.unkeyed_wait(test);
             self.injections = trial.injected_into(test).iter().map(|(_, injections)| injections.count).sum();
             self.ran_long =
@@ -82,6 +87,8 @@ impl Case {
                 reading.conduct = Conduct::HeldOn;
             }
             self.readings.extend(reading);
+            let rejected = result.message.as_ref().and_then(|message| trial.journal.rejected_guess(message));
+            self.rejected = rejected.cloned().or(self.rejected.take());
             self.quoted_foreign |=
                 result.message.as_ref().is_some_and(|message| trial.journal.minted.is_quoted_in(message));
         }
@@ -102,6 +109,7 @@ impl Case {
         match self.failures {
             0 if self.injections > 0 => Verdict::Survived,
             0 => Verdict::NotExercised,
+            _ if self.rejected.is_some() => Verdict::Unstable,
             _ if self.second_quiet_failure.is_none()
                 && self.reading().is_some_and(|reading| !reading.conduct.is_sleep()) =>
             {

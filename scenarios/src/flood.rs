@@ -56,7 +56,7 @@ impl Flood {
     /// What the rehearsal showed of the topic, or why it is left alone.
     fn shared(&self, topic: &str, tests: &Tests) -> Result<&TopicUsage, &'static str> {
         static UNUSED: TopicUsage =
-            TopicUsage { templates: vec![], is_read: true, is_deleted: false, has_stored_offsets: false };
+            TopicUsage { templates: vec![], is_read: true, is_deleted: false, has_stored_offsets: false, latest: None };
         let (rules, usage) = (&self.pass.rules, self.rehearsed.topics.get(topic));
         match (rules.topic(topic).shared, usage) {
             _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),

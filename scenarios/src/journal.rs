@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::postgres::Entry;
 use crate::timing::Timeline;
 use crate::{Minted, Scenario, Tests};
 
@@ -64,6 +65,7 @@ pub struct Journal {
     pub receipt: Receipt,
     pub records: Records,
     pub minted: Minted,
+    guesses: Vec<Guess>,
     pub timeline: Timeline,
     injected_so_far: u64,
 }
@@ -94,6 +96,14 @@ pub enum Relevance {
     Keyed,
     UnkeyedWrite,
     UnkeyedRead,
+}
+
+/// Text that was made up for a column in which the application may know only a few values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Guess {
+    pub value: String,
+    pub table: String,
+    pub column: String,
 }
 
 /// An injection that was due and did not happen.
@@ -161,6 +171,33 @@ impl Journal {
         }
     }
 
+    pub(crate) fn guessed(&mut self, guesses: Vec<Guess>) {
+        const MOST_GUESSES: usize = 100_000;
+        self.guesses.extend(guesses.into_iter().take(MOST_GUESSES - self.guesses.len()));
+    }
+
+    /// The guess that the application rejected, if that is what a failure's `message` says.
+    pub fn rejected_guess(&self, message: &str) -> Option<&Guess> {
+        const REJECTIONS: [&str; 12] = [
+            "not a valid",
+            "invalid",
+            "unknown",
+            "no enum constant",
+            "not among",
+            "keyerror",
+            "lookuperror",
+            "unsupported",
+            "unrecogni",
+            "cannot parse",
+            "could not parse",
+            "should be '",
+        ];
+        let lower = message.to_lowercase();
+        let is_quoted = |guess: &&Guess| guess.value.len() >= 4 && message.contains(&guess.value);
+        (REJECTIONS.iter().any(|words| lower.contains(words)) && !lower.contains("assert"))
+            .then(|| self.guesses.iter().find(is_quoted))?
+    }
+
     pub fn injection_count(&self) -> u64 {
         self.injected_so_far
     }
@@ -195,6 +232,12 @@ impl Injections {
 }
 
 impl Receipt {
+    /// For rows that have been put in.
+    pub fn of(entries: &[Entry]) -> Self {
+        let derived = entries.iter().filter(|entry| entry.derived).count() as u64;
+        Self { inserted: entries.len() as u64 - derived, derived, ..Self::default() }
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.inserted += other.inserted;
         self.derived += other.derived;

@@ -13,10 +13,11 @@ mod pass;
 pub mod postgres;
 mod rules;
 mod scenario;
+mod shuffle;
 pub mod timing;
 mod writer;
 
-pub use journal::{Injections, Journal, Receipt, Records, Relevance, Resource, Skip};
+pub use journal::{Guess, Injections, Journal, Receipt, Records, Relevance, Resource, Skip};
 pub use minted::Minted;
 pub use pass::{Pass, Progress, Tests, Witness};
 pub use rules::{Claim, ColumnRule, Rules, TableRule, TopicRule};

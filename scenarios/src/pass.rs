@@ -17,12 +17,20 @@ use crate::{Journal, Resource, Rules, Scenario};
 /// by side, and none between tests or where the runner does not tell.
 pub type Tests = Arc<[String]>;
 
+/// The names to file an event under, with `""` for what belongs to no test.
+pub(crate) fn names(tests: &[String]) -> impl Iterator<Item = &str> {
+    tests.iter().map(String::as_str).chain(tests.is_empty().then_some(""))
+}
+
 /// Ties traffic to tests.
 pub trait Witness: Send + Sync {
     /// The tests that are running, at this moment, in the process behind `peer`.
     fn tests(&self, peer: &Peer) -> Tests;
 
     fn progress(&self, test: &str) -> Progress;
+
+    /// Whether it is under way, and neither paused nor waiting for a subtest.
+    fn is_running(&self, test: &str) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -33,6 +33,9 @@ pub struct TableRule {
     pub name: String,
     /// Overrides what the rehearsal suggests.
     pub shared: Option<bool>,
+    /// Statements with SKIP LOCKED pass over its foreign rows.
+    #[serde(default)]
+    pub pin: bool,
     #[serde(default)]
     pub columns: BTreeMap<String, ColumnRule>,
 }
@@ -80,6 +83,10 @@ impl Rules {
 
     pub(crate) fn is_shared(&self, table: &str) -> Option<bool> {
         self.of_table(table).find_map(|rule| rule.shared)
+    }
+
+    pub(crate) fn pins(&self, table: &str) -> bool {
+        self.of_table(table).any(|rule| rule.pin)
     }
 
     pub(crate) fn column(&self, table: &str, column: &str) -> Option<&ColumnRule> {

@@ -11,6 +11,7 @@ pub enum Scenario {
     Flood,
     Slow,
     LateJoin,
+    Shuffle,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,6 +19,7 @@ pub enum Scenario {
 pub enum FindingKind {
     OwnsTable,
     OwnsTopic,
+    Unordered,
     Leftovers,
     Sleep,
     TightTimeout,
@@ -25,8 +27,8 @@ pub enum FindingKind {
 }
 
 impl Scenario {
-    pub const ALL: &[Self] = &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin];
-    pub const DEFAULT: &[Self] = Self::ALL;
+    pub const ALL: &[Self] = &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin, Self::Shuffle];
+    pub const DEFAULT: &[Self] = &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -34,10 +36,16 @@ impl Scenario {
             Self::Flood => "flood",
             Self::Slow => "slow",
             Self::LateJoin => "late-join",
+            Self::Shuffle => "shuffle",
         }
     }
 
-    /// Each of these gets a pass of its own, because the time that other injections take hides races.
+    /// These share a pass. Any other has its own: the time that injections take hides races, and
+    /// foreign data would be blamed for an order.
+    pub fn is_tenancy(self) -> bool {
+        matches!(self, Self::Writer | Self::Flood)
+    }
+
     pub fn is_timing(self) -> bool {
         self.finds() == FindingKind::Sleep
     }
@@ -47,6 +55,7 @@ impl Scenario {
             Self::Writer => FindingKind::OwnsTable,
             Self::Flood => FindingKind::OwnsTopic,
             Self::Slow | Self::LateJoin => FindingKind::Sleep,
+            Self::Shuffle => FindingKind::Unordered,
         }
     }
 }
@@ -56,6 +65,7 @@ impl FindingKind {
         match self {
             Self::OwnsTable => "owns-table",
             Self::OwnsTopic => "owns-topic",
+            Self::Unordered => "unordered",
             Self::Leftovers => "leftovers",
             Self::Sleep => "sleep",
             Self::TightTimeout => "tight-timeout",

@@ -9,9 +9,10 @@ use cotenant_proxy::postgres::{Aside, Client, Hold, Transaction};
 use parking_lot::Mutex;
 
 use crate::postgres::neighbour::{Neighbour, Occasion, Order};
-use crate::postgres::recipe::Wish;
-use crate::postgres::sql::{Operand, Read, Relation, WriteKind};
+use crate::postgres::sql::Relation;
 use crate::postgres::tap::{PostgresScenario, Seen};
+use crate::postgres::want::{Want, Wants};
+use crate::postgres::{Connection, DatabaseModel};
 use crate::{Resource, Tests};
 
 /// A loop that pages or drains until it finds nothing is correct, and must be able to end. So one
@@ -24,12 +25,15 @@ const INSERTS_IN_A_ROW: u32 = 3;
 const RESOLVE: &str = "SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
     WHERE c.relname = $1 AND CASE $2 WHEN '' THEN pg_catalog.pg_table_is_visible(c.oid) ELSE n.nspname = $2 END";
 
-pub struct Writer {
+const DEFAULT_ISOLATION: &str = "SHOW default_transaction_isolation";
+
+pub struct Writer(Arc<State>);
+
+struct State {
     neighbour: Arc<Neighbour>,
     /// By bare table name.
     streaks: Mutex<HashMap<String, Streaks>>,
-    /// By connection, the tables that were locked. They stay so until its transaction ends.
-    locked: Arc<Mutex<HashMap<u64, HashSet<String>>>>,
+    sessions: Mutex<HashMap<u64, Session>>,
     owners_met: Mutex<HashSet<Tests>>,
     uses_advisory_locks: AtomicBool,
 }
@@ -40,78 +44,144 @@ struct Streaks {
     inserts: HashMap<Tests, u32>,
 }
 
+/// What is known of one of the suite's connections.
+#[derive(Default)]
+struct Session {
+    /// The tables that were locked. They stay so until its transaction ends.
+    locked: HashSet<String>,
+    /// Whether a plain BEGIN takes a snapshot, once that has been asked.
+    takes_snapshots: Option<bool>,
+    /// Kept until the statement has been answered.
+    pin: Option<Connection>,
+}
+
 struct Target {
     /// As the statement spells it, where only the test's connection can say which table that is.
     spelled: Option<Relation>,
-    name: String,
-    occasion: Occasion,
+    order: Order,
+}
+
+/// Gathers the orders for one statement.
+struct Targets<'a> {
+    writer: &'a State,
+    seen: &'a Seen,
+    beside: Arc<Wants>,
+    found: Vec<Target>,
 }
 
 impl Writer {
     pub fn new(neighbour: Arc<Neighbour>) -> Self {
-        Self {
+        Self(Arc::new(State {
             neighbour,
             streaks: Mutex::default(),
-            locked: Arc::default(),
+            sessions: Mutex::default(),
             owners_met: Mutex::default(),
             uses_advisory_locks: AtomicBool::new(false),
+        }))
+    }
+}
+
+impl Targets<'_> {
+    fn add(&mut self, bare_name: &str, spelled: Option<&Relation>, mut occasion: Occasion, want: Want) {
+        let Seen { client, tests, sql, .. } = self.seen;
+        let standing = self.writer.neighbour.standing(&client.database, bare_name);
+        if standing.is_empty() || !self.writer.is_due(bare_name, tests, &mut occasion, &want) {
+            return;
+        }
+        for name in standing.into_iter().take(if spelled.is_some() { 1 } else { usize::MAX }) {
+            let order = Order {
+                database: client.database.clone(),
+                oid: None,
+                name: name.clone(),
+                occasion: occasion.clone(),
+                want: want.clone(),
+                beside: self.beside.clone(),
+                tests: tests.clone(),
+                trigger: sql.clone(),
+                heeds_advisory_locks: self.writer.uses_advisory_locks.load(Ordering::Relaxed),
+            };
+            self.found.push(Target { spelled: spelled.cloned(), order });
         }
     }
 
+    /// The tables behind a view or routine, each with what its queries and `outer` want of it.
+    fn add_reached(&mut self, rehearsed: &DatabaseModel, name: &str, occasion: &Occasion, outer: &Want) {
+        let mut wants = Wants::new();
+        for table in rehearsed.reach.get(name).into_iter().flatten() {
+            let want = wants.entry(table.clone()).or_insert_with(|| outer.clone());
+            rehearsed
+                .inner_wants
+                .get(name)
+                .and_then(|inner| inner.get(table))
+                .into_iter()
+                .for_each(|inner| want.merge(inner));
+        }
+        let wants = Arc::new(wants);
+        let beside = std::mem::replace(&mut self.beside, wants.clone());
+        wants.iter().for_each(|(table, want)| self.add(table, None, occasion.clone(), want.clone()));
+        self.beside = beside;
+    }
+}
+
+impl State {
     fn targets(&self, seen: &Seen) -> Vec<Target> {
         let (analysis, database) = (&seen.analysis, &seen.client.database);
         let Some(rehearsed) = self.neighbour.rehearsed(database) else {
             analysis.reads.iter().for_each(|read| self.spare(&read.relation, "its database does not outlive a run"));
             return vec![];
         };
-        let mut targets = vec![];
-        let mut add = |bare_name: &str, spelled: Option<&Relation>, occasion: Occasion| {
-            let standing = self.neighbour.standing(database, bare_name);
-            if !standing.is_empty() && self.is_due(bare_name, &seen.tests, &occasion) {
-                let names = standing.into_iter().take(if spelled.is_some() { 1 } else { usize::MAX });
-                targets.extend(names.map(|name| Target {
-                    spelled: spelled.cloned(),
-                    name: name.clone(),
-                    occasion: occasion.clone(),
-                }));
-            }
-        };
-        let reached = |name: &String| rehearsed.reach.get(name).into_iter().flatten();
-
-        for read in &analysis.reads {
-            let occasion = Occasion::Read { wishes: wishes(read, seen), also_writes: !analysis.writes.is_empty() };
-            if reached(&read.relation.name).next().is_none()
-                && self.neighbour.standing(database, &read.relation.name).is_empty()
-            {
+        let wants = analysis.reads.iter().map(|read| (read.relation.name.clone(), Want::of(read, &seen.arguments)));
+        let mut targets = Targets { writer: self, seen, beside: Arc::new(wants.clone().collect()), found: vec![] };
+        for (read, (name, want)) in analysis.reads.iter().zip(wants) {
+            let occasion = Occasion::Read { also_writes: !analysis.writes.is_empty(), is_first: false };
+            if !rehearsed.reach.contains_key(&name) && self.neighbour.standing(database, &name).is_empty() {
                 self.spare(&read.relation, "its name does not outlive a run");
             }
-            reached(&read.relation.name).for_each(|table| add(table, None, occasion.clone()));
-            add(&read.relation.name, Some(&read.relation), occasion);
+            targets.add_reached(rehearsed, &name, &occasion, &want);
+            targets.add(&name, Some(&read.relation), occasion, want);
         }
         for write in &analysis.writes {
-            if let WriteKind::Insert { columns, .. } | WriteKind::Copy { columns, .. } = &write.kind {
-                add(&write.relation.name, Some(&write.relation), Occasion::Insert(columns.clone()));
+            if let Some(given) = write.kind.given_columns() {
+                targets.add(&write.relation.name, Some(&write.relation), Occasion::Insert(given), Want::default());
             }
         }
-        analysis.calls.iter().flat_map(reached).for_each(|table| add(table, None, Occasion::Precaution));
-        // A row that comes after the snapshot is never seen, so it has to come before.
-        if analysis.takes_snapshot {
-            let tests = seen.tests.iter().map(String::as_str).chain(seen.tests.is_empty().then_some(""));
-            tests
-                .filter_map(|test| rehearsed.used_by.get(test))
-                .flatten()
-                .for_each(|table| add(table, None, Occasion::Precaution));
-        }
-        targets
+        analysis
+            .calls
+            .iter()
+            .for_each(|name| targets.add_reached(rehearsed, name, &Occasion::Precaution, &Want::default()));
+        targets.found
     }
 
-    fn spare(&self, Relation { schema, name }: &Relation, reason: &str) {
-        if !name.starts_with("pg_") && schema.as_deref() != Some("information_schema") {
-            self.neighbour.pass.journal.lock().spare(Resource::table(name), reason);
+    /// A row that comes after a snapshot is never seen, so it has to come before.
+    fn targets_of_snapshot(&self, seen: &Seen) -> Vec<Target> {
+        let mut targets = Targets { writer: self, seen, beside: Arc::default(), found: vec![] };
+        let Some(rehearsed) = self.neighbour.rehearsed(&seen.client.database) else { return vec![] };
+        for (name, wants) in rehearsed.wants_of(&seen.tests) {
+            for want in wants.iter().cloned().chain(wants.is_empty().then(Want::default)) {
+                targets.add_reached(rehearsed, name, &Occasion::Precaution, &want);
+                targets.add(name, None, Occasion::Precaution, want);
+            }
+        }
+        targets.found
+    }
+
+    /// The tables whose foreign rows the statement is to pass over.
+    fn pinned(&self, Seen { analysis, client, .. }: &Seen) -> Vec<String> {
+        let Some(rehearsed) = self.neighbour.rehearsed(&client.database) else { return vec![] };
+        let read = analysis.reads.iter().map(|read| &read.relation.name).filter(|_| analysis.skips_locked);
+        let routines = analysis.calls.iter().filter(|name| rehearsed.skip_locked.contains(*name));
+        let tables = read.chain(routines.filter_map(|name| rehearsed.reach.get(name)).flatten());
+        let names = tables.flat_map(|table| self.neighbour.standing(&client.database, table));
+        names.filter(|name| self.neighbour.pass.rules.pins(name)).cloned().collect()
+    }
+
+    fn spare(&self, relation: &Relation, reason: &str) {
+        if !relation.is_system() {
+            self.neighbour.pass.journal.lock().spare(Resource::table(&relation.name), reason);
         }
     }
 
-    fn is_due(&self, table: &str, tests: &Tests, occasion: &Occasion) -> bool {
+    fn is_due(&self, table: &str, tests: &Tests, occasion: &mut Occasion, want: &Want) -> bool {
         let mut streaks = self.streaks.lock();
         let streaks = streaks.entry(table.into()).or_default();
         let (count, limit) = match occasion {
@@ -119,14 +189,16 @@ impl Writer {
                 streaks.reads.clear();
                 (streaks.inserts.entry(tests.clone()).or_default(), INSERTS_IN_A_ROW)
             }
-            Occasion::Read { wishes, .. } => {
+            Occasion::Read { is_first, .. } => {
                 streaks.inserts.clear();
-                let shape = wishes.iter().map(|wish| format!("{} {:?},", wish.column, wish.test)).collect();
-                (streaks.reads.entry((tests.clone(), shape)).or_default(), READS_IN_A_ROW)
+                let count = streaks.reads.entry((tests.clone(), want.shape())).or_default();
+                *is_first = *count == 0;
+                (count, READS_IN_A_ROW)
             }
-            Occasion::Precaution => {
-                (streaks.reads.entry((tests.clone(), "precaution".into())).or_default(), READS_IN_A_ROW)
-            }
+            Occasion::Precaution => (
+                streaks.reads.entry((tests.clone(), format!("precaution {}", want.shape()))).or_default(),
+                READS_IN_A_ROW,
+            ),
         };
         *count = count.saturating_add(1);
         *count <= limit
@@ -137,73 +209,105 @@ impl Writer {
         self.neighbour.pass.rules.claims.iter().any(|claim| claim.is_owned_by(tests))
             && self.owners_met.lock().insert(tests.clone())
     }
+
+    fn session<T>(&self, client: &Client, with: impl FnOnce(&mut Session) -> T) -> T {
+        with(self.sessions.lock().entry(client.peer.id).or_default())
+    }
+
+    async fn takes_snapshots(&self, aside: &Aside, client: &Client) -> bool {
+        if let Some(known) = self.session(client, |session| session.takes_snapshots) {
+            return known;
+        }
+        let level = aside.ask(DEFAULT_ISOLATION, vec![]).await.unwrap_or_default().concat();
+        let takes_snapshots = matches!(&*level, "repeatable read" | "serializable");
+        self.session(client, |session| *session.takes_snapshots.insert(takes_snapshots))
+    }
+
+    async fn crowd(&self, aside: &Aside, seen: &Seen, targets: Vec<Target>) {
+        // A question would fix the snapshot, and `SET TRANSACTION` must come before that.
+        let may_ask = !(seen.analysis.commands > 1 && seen.analysis.takes_snapshot);
+        for Target { spelled, mut order } in targets {
+            let name = order.name.clone();
+            if self.session(&seen.client, |session| session.locked.contains(&name))
+                || aside.transaction() == Transaction::Failed
+            {
+                continue;
+            }
+            if let Some(relation) = spelled.filter(|_| may_ask) {
+                // Without one, the statement is about to fail.
+                let Some(oid) = resolve(aside, relation).await else { continue };
+                order.oid = Some(oid);
+            }
+            if !self.neighbour.crowd(order).await {
+                self.session(&seen.client, |session| session.locked.insert(name));
+            }
+        }
+    }
+
+    async fn pin(&self, client: &Client, tables: &[String]) {
+        match self.neighbour.pin(&client.database, tables).await {
+            Ok(pin) => self.session(client, |session| session.pin = Some(pin)),
+            Err(error) => {
+                self.neighbour.pass.journal.lock().note(format!("Foreign rows could not be pinned: {error}."))
+            }
+        }
+    }
 }
 
 impl PostgresScenario for Writer {
     fn gate(&self, seen: &Seen) -> Option<Hold> {
-        let heeds_advisory_locks =
-            self.uses_advisory_locks.fetch_or(seen.analysis.takes_advisory_lock(), Ordering::Relaxed);
-        let withdraws = self.meets_an_owner(&seen.tests) || seen.analysis.needs_solitude;
-        let targets = if seen.analysis.needs_solitude { vec![] } else { self.targets(seen) };
-        if targets.is_empty() && !withdraws {
+        let (writer, analysis) = (self.0.clone(), &seen.analysis);
+        let withdraws = writer.meets_an_owner(&seen.tests) || analysis.needs_solitude;
+        let targets = if analysis.needs_solitude { vec![] } else { writer.targets(seen) };
+        writer.uses_advisory_locks.fetch_or(analysis.takes_advisory_lock(), Ordering::Relaxed);
+        let takes_snapshots = writer.session(&seen.client, |session| {
+            session.takes_snapshots = session.takes_snapshots.filter(|_| !analysis.changes_settings);
+            session.takes_snapshots
+        });
+        let may_take_snapshot = !analysis.needs_solitude
+            && writer.neighbour.rehearsed(&seen.client.database).is_some()
+            && (analysis.takes_snapshot || (analysis.begins && takes_snapshots != Some(false)));
+        let pinned = writer.pinned(seen);
+        if targets.is_empty() && pinned.is_empty() && !withdraws && !may_take_snapshot {
             return None;
         }
-        let is_script = seen.analysis.commands > 1;
-        if is_script && !targets.is_empty() {
+        if analysis.commands > 1 && !targets.is_empty() {
             let limit =
                 "Several statements sent as one query got their foreign rows ahead of the first, not between them.";
-            self.neighbour.pass.journal.lock().note(limit.into());
+            writer.neighbour.pass.journal.lock().note(limit.into());
         }
-        // A question would fix the snapshot, and `SET TRANSACTION` must come before that.
-        let may_ask = !(is_script && seen.analysis.takes_snapshot);
-        let (neighbour, locked) = (self.neighbour.clone(), self.locked.clone());
-        let (client, tests, trigger) = (seen.client.clone(), seen.tests.clone(), seen.sql.clone());
+        let seen = seen.clone();
         Some(Box::new(move |aside| {
             Box::pin(async move {
                 if withdraws {
-                    neighbour.withdraw().await;
+                    writer.neighbour.withdraw().await;
                 }
-                for Target { spelled, name, occasion } in targets {
-                    let is_locked = locked.lock().get(&client.peer.id).is_some_and(|tables| tables.contains(&name));
-                    if is_locked || aside.transaction() == Transaction::Failed {
-                        continue;
-                    }
-                    let oid = match spelled.filter(|_| may_ask) {
-                        Some(relation) => match resolve(&aside, relation).await {
-                            // The statement is about to fail.
-                            None => continue,
-                            found => found,
-                        },
-                        None => None,
-                    };
-                    let (database, tests, trigger) = (client.database.clone(), tests.clone(), trigger.clone());
-                    let order =
-                        Order { database, oid, name: name.clone(), occasion, tests, trigger, heeds_advisory_locks };
-                    if !neighbour.crowd(order).await {
-                        locked.lock().entry(client.peer.id).or_default().insert(name);
-                    }
+                writer.crowd(&aside, &seen, targets).await;
+                if may_take_snapshot
+                    && (seen.analysis.takes_snapshot || writer.takes_snapshots(&aside, &seen.client).await)
+                {
+                    writer.crowd(&aside, &seen, writer.targets_of_snapshot(&seen)).await;
+                }
+                if !pinned.is_empty() {
+                    writer.pin(&seen.client, &pinned).await;
                 }
             })
         }))
     }
 
+    fn finished(&self, client: &Client) {
+        self.0.session(client, |session| session.pin = None);
+    }
+
     fn idle(&self, client: &Client) {
-        self.locked.lock().remove(&client.peer.id);
+        self.0.session(client, |session| session.locked.clear());
+    }
+
+    fn closed(&self, client: &Client) {
+        self.0.sessions.lock().remove(&client.peer.id);
     }
 }
 
 async fn resolve(aside: &Aside, relation: Relation) -> Option<u32> {
     aside.ask(RESOLVE, vec![relation.name, relation.schema.unwrap_or_default()]).await?.first()?.parse().ok()
-}
-
-fn wishes(read: &Read, seen: &Seen) -> Vec<Wish> {
-    let conditions = read.conditions.iter();
-    conditions
-        .map(|condition| Wish {
-            column: condition.column.clone(),
-            test: condition.test,
-            values: Operand::bind_all(&condition.operands, &seen.arguments),
-            required: condition.required,
-        })
-        .collect()
 }

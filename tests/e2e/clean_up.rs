@@ -41,7 +41,10 @@ fn after_kill_9_the_ledger_lets_clean_finish_the_job() {
     running.finish();
     wait_until("the suite's child has gone", || !is_running(&std::fs::read_to_string(cotenant.path("pid")).unwrap()));
     assert_eq!(database.dump().len(), 1);
-    cotenant.run("clean", &[]).exits(0).says("Removed 1 foreign row");
+    cotenant
+        .run("clean", &[])
+        .exits(0)
+        .says("1 inserted, 0 derived by triggers, 1 removed, 0 already gone, 0 left behind");
     assert_eq!(database.dump(), [""; 0]);
 }
 
@@ -50,7 +53,10 @@ fn a_users_row_that_took_a_foreign_rows_key_is_kept() {
     for columns in ["author_id text NOT NULL DEFAULT 'me'", "hits int NOT NULL DEFAULT 0"] {
         for emptying in [r#""TRUNCATE t RESTART IDENTITY""#, r#""DELETE FROM t" "ALTER SEQUENCE t_id_seq RESTART""#] {
             let database = Database::new(&format!("CREATE TABLE t (id serial PRIMARY KEY, {columns})"));
-            let script = format!(r#"sql {emptying} "SELECT * FROM t" {emptying} "INSERT INTO t DEFAULT VALUES""#);
+            // Behind EXPLAIN the INSERT gets no foreign row ahead of it, and so draws the first id.
+            let script = format!(
+                r#"sql {emptying} "SELECT * FROM t" {emptying} "EXPLAIN ANALYZE INSERT INTO t DEFAULT VALUES""#
+            );
             let run = Cotenant::on(&database).shell("run", &script).exits(0);
             assert_ne!(run.report["foreign_rows"]["inserted"], 0);
             assert_eq!(database.sql("SELECT id FROM t"), "1");

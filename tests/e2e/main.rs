@@ -1,13 +1,18 @@
 //! The real binary, with real servers and real clients.
 
 mod clean_up;
+mod clients;
 mod ephemeral;
 mod flood;
+mod interleavings;
 mod kafka_wire;
 mod outcomes;
 mod postgres_wire;
 mod runners;
+mod schemas;
 mod settings;
+mod sharing;
+mod shuffle;
 mod writer;
 
 /// A table for suites that are a few lines of shell.

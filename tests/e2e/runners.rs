@@ -15,8 +15,10 @@ fn pytest(tests: &str) -> Cotenant {
 fn junit_xml_from_any_command() {
     let cotenant = Cotenant::on(&Database::for_suites()).within(suite("python"));
     let xml = cotenant.path("results.xml").display().to_string();
-    let cotenant =
-        cotenant.file("tests.sh", &format!("pytest test_tenancy.py -k 'blanket or newest' --junitxml={xml}"));
+    let cotenant = cotenant.file(
+        "tests.sh",
+        &format!("pytest -p no:cotenant_pytest test_tenancy.py -k 'blanket or newest' --junitxml={xml}"),
+    );
     let script = cotenant.path("tests.sh");
     let check = cotenant.run(&format!("check --junit {xml}"), &["sh", script.to_str().unwrap()]).judges_rightly(
         "owns-table",
@@ -36,7 +38,8 @@ fn a_crash_a_hang_or_fail_fast_hides_no_later_test() {
     pytest(tests)
         .run("check", &["pytest", "-x"])
         .judges_rightly("owns-table", 2, 1)
-        .says("its process ended before it did");
+        .says("its process ended before it did")
+        .says("With -x the runner stops at a failure");
 
     let tests = "import threading\ndef test_flawed_hang(): count() and threading.Event().wait()\ndef test_sound(): assert count() >= 0\n";
     pytest(tests).run("check", &["pytest"]).judges_rightly("owns-table", 1, 1).says("without finishing");
@@ -152,4 +155,59 @@ fn node_tests_keep_their_order_and_can_be_run_alone() {
         2,
         1,
     );
+}
+
+#[test]
+fn pytest_is_followed_behind_make_and_uv() {
+    let tests = "def test_flawed(): assert count() == 0\ndef test_sound(): assert count() >= 0\n";
+    let cotenant =
+        pytest(tests).file("Makefile", "test:\n\tuv run --offline --no-project pytest\nown:\n\tPYTHONPATH=. pytest\n");
+    cotenant.run("check", &["make"]).judges_rightly("owns-table", 1, 1);
+    // Without its module path the plugin is not loaded, and the command is one test.
+    assert_eq!(cotenant.run("check", &["make", "own"]).exits(1).verdicts(), [("make own", "caught")].into());
+}
+
+#[test]
+fn a_runners_retries_hide_nothing() {
+    let tests = "seen = []\n\
+        def test_flawed():\n    seen.append(1)\n    assert len(seen) > 1 or count() == 0\n\
+        def test_cold():\n    seen.append(2)\n    assert seen.count(2) > 1\n";
+    let check = pytest(tests).run("check", &["pytest", "--reruns", "1"]).exits(1);
+    assert_eq!(check.verdicts(), [("test_it.py::test_cold", "unstable"), ("test_it.py::test_flawed", "caught")].into());
+    check.says("With --reruns the runner retries").says("retries hid the failure");
+}
+
+#[test]
+fn a_link_between_parallel_tests_and_an_injection_is_called_a_guess() {
+    let source = r#"const { describe, test } = require("node:test"), assert = require("node:assert");
+        const { exec } = require("node:child_process"), { promisify } = require("node:util");
+        const counted = new Promise((resolve) => describe("suite", { concurrency: 2 }, () => {
+            test("other", () => counted);
+            test("flawed", async () => {
+                const { stdout } = await promisify(exec)('psql "$DATABASE_URL" -XAtc "SELECT count(*) FROM notes"');
+                resolve();
+                assert.equal(stdout, "0\n");
+            });
+        }));"#;
+    let run = Cotenant::on(&Database::new(NOTES)).file("a.test.js", source).run("run", &["node", "--test"]).exits(1);
+    assert_eq!(run.finding("flawed")["trigger_is_own"], false);
+    run.says("Which test sent this is a guess");
+}
+
+#[test]
+fn a_made_up_value_that_the_application_rejects_is_no_finding() {
+    let tests = r#"
+import enum
+Colour = enum.Enum("Colour", {"RED": "red"})
+def test_sound():
+    db = psycopg.connect(os.environ['DATABASE_URL'])
+    db.execute("INSERT INTO notes (author_id, body) VALUES ('me', 'red')")
+    db.execute("SELECT FROM notes WHERE body = 'red'")
+    assert Colour.RED in [Colour(body) for (body,) in db.execute("SELECT body FROM notes")]
+"#;
+    let cotenant = pytest(tests);
+    let check = cotenant.run("check", &["pytest"]).exits(0).says("made up for public.notes.body");
+    assert_eq!(check.verdicts()["test_it.py::test_sound"], "unstable");
+    let told = cotenant.file("cotenant.toml", "[[table]]\nname = 'notes'\ncolumns.body = 'category'");
+    told.run("check", &["pytest"]).judges_rightly("owns-table", 0, 1);
 }

@@ -55,6 +55,22 @@ fn traps() {
     assert_eq!(database.dump(), before);
 }
 
+#[test]
+fn reads_that_only_the_right_row_upsets() {
+    let database = Database::for_suites();
+    let before = database.dump();
+    let cotenant = Cotenant::on(&database).within(suite("python"));
+    cotenant.run("check --scenario writer", &["pytest", "test_reads.py"]).judges_rightly("owns-table", 9, 12);
+    assert_eq!(database.dump(), before);
+}
+
+#[test]
+fn flakes_from_the_field() {
+    let cotenant = || Cotenant::on(&Database::for_suites()).within(suite("python"));
+    cotenant().run("check --scenario writer", &["pytest", "test_field.py"]).judges_rightly("owns-table", 5, 5);
+    cotenant().run("check --scenario writer", &["pytest", "test_leftovers.py"]).judges_rightly("leftovers", 1, 1);
+}
+
 /// benches/detection.rs does this 30 times, also on a busy machine.
 #[test]
 fn under_run_the_flawed_tests_fail_every_time() {
@@ -121,25 +137,6 @@ fn config_overrides_what_is_shared_and_what_a_row_holds() {
         .shell("run", r#"sql "SELECT body FROM notes""#)
         .exits(0)
         .says("chosen");
-}
-
-#[test]
-fn a_row_is_invented_for_a_table_that_the_suite_never_writes() {
-    let database = Database::new(
-        r#"CREATE TYPE mood AS ENUM ('sad', 'ok');
-        CREATE DOMAIN year AS int CHECK (VALUE >= 1901 AND VALUE <= 2155);
-        CREATE SCHEMA "Odd ""schema";
-        CREATE TABLE "Odd ""schema".tenants (id uuid PRIMARY KEY, code char(2) NOT NULL UNIQUE);
-        CREATE TABLE owners (tenant uuid REFERENCES "Odd ""schema".tenants, number smallint, PRIMARY KEY (tenant, number));
-        CREATE TABLE "a'; DROP TABLE owners; --" (
-            tenant uuid NOT NULL REFERENCES "Odd ""schema".tenants, owner smallint NOT NULL, FOREIGN KEY (tenant, owner) REFERENCES owners,
-            "the ""mood""" mood NOT NULL, born year NOT NULL, tags text[] NOT NULL, span tstzrange NOT NULL, document jsonb NOT NULL,
-            address inet NOT NULL, blob bytea NOT NULL, price numeric(4, 2) NOT NULL CHECK (price > 10), twice int GENERATED ALWAYS AS (born * 2) STORED)"#,
-    );
-    let cotenant = Cotenant::on(&database)
-        .file("read.sql", r#"SELECT count(*) FROM "a'; DROP TABLE owners; --" WHERE "the ""mood""" = 'ok'"#);
-    cotenant.shell("check", r#"[ "$(sql "$(cat read.sql)")" = 0 ]"#).exits(1).says("assumes it owns");
-    assert_eq!(database.dump(), [""; 0]);
 }
 
 #[test]

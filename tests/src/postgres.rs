@@ -54,6 +54,13 @@ impl Database<'_> {
         format!("postgres://tester:{ENCODED_PASSWORD}@localhost:{}/{}", self.server.port, self.name)
     }
 
+    /// A PgBouncer in transaction mode, for as long as the first result is kept, and the URL that leads through it.
+    pub fn behind_pooler(&self, connections: u32) -> (impl Sized + use<>, String) {
+        let (own, server) = (free_port().to_string(), self.server.port.to_string());
+        let url = self.url().replace(&format!(":{server}/"), &format!(":{own}/"));
+        (Keeper::start(include_str!("pgbouncer.sh"), &[own, server, PASSWORD.into(), connections.to_string()]), url)
+    }
+
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
         output_of(tool("psql").args([&self.url(), "-XAtq", "-v", "ON_ERROR_STOP=1", "-c", sql]))

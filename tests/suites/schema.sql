@@ -35,3 +35,18 @@ CREATE FUNCTION lines_in(batch uuid) RETURNS bigint LANGUAGE sql
 
 -- The read model of the timing suites. Their keys are random, so they leave their rows.
 CREATE TABLE order_views (order_id text NOT NULL, step int NOT NULL DEFAULT 1);
+
+CREATE TABLE tasks (
+    id bigserial PRIMARY KEY,
+    project_id uuid NOT NULL,
+    title text NOT NULL,
+    state text NOT NULL DEFAULT 'pending',
+    attempts int NOT NULL DEFAULT 0,
+    due_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE VIEW stuck_tasks AS SELECT * FROM tasks WHERE state = 'failed' AND attempts >= 3;
+
+-- No constraint ties it to `tasks`.
+CREATE TABLE comments (id bigserial PRIMARY KEY, task_id bigint NOT NULL, body text NOT NULL);
+
+CREATE TABLE tickets (id serial PRIMARY KEY, desk_id uuid NOT NULL);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::{Resource, Scenario};
+use cotenant_scenarios::{Guess, Resource, Scenario};
 
 use super::inconclusive;
 use crate::confirm::investigate;
@@ -33,7 +33,11 @@ pub async fn judge_tests(
         .iter()
         .filter(|(name, result)| result.has_failed() || only.iter().all(|only| only.contains(*name)))
     {
-        let verdict = if result.has_failed() { Verdict::AlreadyFailing } else { Verdict::NotExercised };
+        let verdict = match result.outcome {
+            Outcome::Failed if result.was_retried => Verdict::Unstable,
+            Outcome::Failed => Verdict::AlreadyFailing,
+            _ => Verdict::NotExercised,
+        };
         tests.insert(name.clone(), TestReport::new(name, verdict, &Case::default(), result));
     }
     for scenarios in lab.rehearsal.passes(&lab.place.settings.scenarios).into_iter().filter(|_| unusable.is_none()) {
@@ -47,6 +51,12 @@ pub async fn judge_tests(
         let cases = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
         for (name, case) in &cases {
             let verdict = case.verdict(others_left_data(lab, name, &cases));
+            lab.place.account.warnings.extend(case.rejected.as_ref().map(|Guess { table, column, .. }| {
+                format!(
+                    "The application rejected a value that cotenant made up for {table}.{column}. If that column has a fixed set of values, \
+                     say  columns.{column} = \"category\"  under a [[table]] in cotenant.toml."
+                )
+            }));
             let found = finding(lab, rehearsal, &scenarios, name, case, verdict).await?;
             // Both timing scenarios may meet the same tight timeout.
             findings.extend(found.filter(|found| findings.iter().all(|known: &Finding| known.id != found.id)));

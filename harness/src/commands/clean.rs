@@ -9,7 +9,7 @@ use crate::environment::Environment;
 use crate::exit::{Exit, Failure};
 use crate::lab::{Lab, Workplace};
 use crate::out_dir::OutDir;
-use crate::progress::{self, count};
+use crate::progress;
 use crate::settings::{DEFAULT_OUT, EPHEMERAL, Settings};
 
 pub async fn clean(options: Options) -> Result<Exit, Failure> {
@@ -28,7 +28,7 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
     let opened = Lab::open(&mut place).await.map(drop);
     opened.map_err(|failure| failure.masked(&place.secrets))?;
     let receipt = &place.account.receipt;
-    show(&format!("Removed {}; {} had already gone.\n", count(receipt.removed, "foreign row"), receipt.vanished));
+    show(&format!("Foreign rows: {}.\n", crate::report::receipt(receipt)));
     warn_of(receipt);
     Ok(if receipt.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
 }

@@ -28,7 +28,8 @@ pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
 
 /// A suite that is red by itself stays red.
 pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
-    let is_red = !rehearsal.succeeded || rehearsal.tests(Outcome::Failed).next().is_some();
+    let is_red =
+        !rehearsal.succeeded || rehearsal.results.values().any(|result| result.has_failed() && !result.was_retried);
     let log = lab.place.account.runs.first().filter(|_| is_red)?.log.display();
     Some(format!(
         "The suite fails without a neighbour, so fix that first. The end of {log}:\n{}",

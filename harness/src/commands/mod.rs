@@ -8,12 +8,12 @@ mod run;
 
 use std::io::Write;
 
-use crate::cli::{Command, Suite};
+use crate::cli::{Command, Suite, TestBinary};
 use crate::exit::{Exit, Failure};
 use crate::lab::{Lab, Workplace};
 use crate::report::{self, Judgement, Overall, Report};
 use crate::settings::Settings;
-use crate::{demo, out_dir, review};
+use crate::{demo, out_dir, review, runner};
 
 pub async fn execute(command: Command) -> Result<Exit, Failure> {
     let judged = async |Suite { options, command }, is_check: bool| {
@@ -30,7 +30,8 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Clean(options) => clean::clean(options).await,
         Command::Demo => demo::demo().await,
         Command::DemoSuite => demo::suite::run().await,
-        Command::GoExec { binary, arguments } => Err(crate::runner::go::exec(&binary, arguments)),
+        Command::GoExec(TestBinary { mut words }) => Err(runner::go::exec(&words.remove(0), words)),
+        Command::RustExec(TestBinary { mut words }) => Err(runner::rust::exec(&words.remove(0), words)),
     }
 }
 

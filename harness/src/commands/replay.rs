@@ -72,12 +72,8 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
 async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, Failure> {
     lab.recall_or_rehearse().await?;
     // Leftovers need no neighbour: an earlier run is enough.
-    let is_timing = finding.evidence.is_some();
-    let needs_neighbour = is_timing || finding.trigger.is_some();
-    let wanted = |scenario: &Scenario| {
-        needs_neighbour && scenario.is_timing() == is_timing && finding.scenario.is_none_or(|own| own == *scenario)
-    };
-    let scenarios: Vec<_> = lab.place.settings.scenarios.iter().copied().filter(wanted).collect();
+    let scenarios = Vec::from_iter(finding.scenario);
+    let (needs_neighbour, is_timing) = (finding.scenario.is_some(), finding.scenario.is_some_and(Scenario::is_timing));
     let mut plan = Plan { live: true, ..Plan::new("replay", &scenarios) };
     if let Some(resource) = finding.resource.as_ref().filter(|_| finding.resource_is_certain && !is_timing) {
         plan = plan.focused_on(resource);

@@ -14,7 +14,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
     let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
     let mut passes = lab.rehearsal.passes(&scenarios).into_iter();
     let scenarios =
-        passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| !scenario.is_timing()).collect());
+        passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| scenario.is_tenancy()).collect());
     if let Some(left_out) = passes.flatten().next() {
         lab.place
             .account
@@ -55,7 +55,7 @@ fn unconfirmed_verdicts(
         let was_failing =
             baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed());
         let verdict = if was_failing { Verdict::AlreadyFailing } else { case.verdict(false) };
-        let (is_certain, is_own) = (injected.len() == 1, trial.followed.contains(name) || trial.results.len() == 1);
+        let (is_certain, is_own) = (injected.len() == 1, trial.is_sure_of(name));
         if let Some(reading) = case.reading().filter(|_| !was_failing) {
             findings.push(Finding { severity: Severity::Warning, ..Finding::timed(name, &case, reading) });
         } else if let Some((resource, injections)) =

@@ -2,7 +2,6 @@
 //! environment, and reports on the feed as the pytest plugin does.
 
 use std::error::Error;
-use std::io::Write;
 use std::panic::Location;
 use std::pin::Pin;
 
@@ -34,10 +33,7 @@ pub fn expect(holds: bool, message: String) -> TestResult {
 
 pub async fn run() -> Result<Exit, Failure> {
     let mut feed = message::connect(None, &[]).map_err(Failure::usage("this is for `cotenant demo` to start"))?;
-    let mut tell = |message| {
-        feed.write_all(format!("{}\n", serde_json::json!(message)).as_bytes())
-            .map_err(Failure::blocked("cannot report"))
-    };
+    let mut tell = |message: Message| message.send(&mut feed).map_err(Failure::blocked("cannot report"));
     let (selection, mut exit) = (runner::selection(), Exit::Clean);
     let has_kafka = std::env::var("KAFKA_BROKERS").is_ok_and(|brokers| !brokers.is_empty());
     let tests = PAIRS.iter().filter(|pair| has_kafka || !pair.needs_kafka).flat_map(|pair| [pair.flawed, pair.sound]);

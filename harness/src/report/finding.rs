@@ -130,6 +130,7 @@ impl Finding {
     pub fn unkeyed_wait(test: &str, case: &Case, resource: &Resource, injections: &Injections) -> Self {
         Self {
             severity: Severity::Warning,
+            scenario: Some(injections.scenario),
             resource_is_certain: true,
             trigger: Some(clipped(&injections.trigger)),
             trigger_is_own: true,

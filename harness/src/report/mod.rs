@@ -15,6 +15,7 @@ pub use account::{Account, RunRecord};
 pub use finding::{Finding, Pattern, Severity};
 pub use markdown::render as summary;
 pub use terminal::{last_lines, printable, printable_lines, render};
+pub use wording::receipt;
 
 use crate::address::PostgresAddress;
 use crate::exit::Exit;
@@ -74,6 +75,8 @@ pub struct TestReport {
     pub name: String,
     pub verdict: Verdict,
     pub injections: u64,
+    /// False where some may have been meant for another test.
+    pub injections_are_own: bool,
     pub trials: u32,
     pub failures: u32,
     /// What it said when it last failed.
@@ -109,6 +112,7 @@ impl TestReport {
             name: name.into(),
             verdict,
             injections: case.injections,
+            injections_are_own: case.injections_are_own || case.injections == 0,
             trials: case.trials,
             failures: case.failures,
             message,
@@ -123,6 +127,7 @@ impl TestReport {
                 .position(|known| *known == verdict)
         };
         self.injections += case.injections;
+        self.injections_are_own &= case.injections_are_own || case.injections == 0;
         if gravity(verdict) >= gravity(self.verdict) {
             (self.verdict, self.trials, self.failures) = (verdict, case.trials, case.failures);
             self.message = case.failure.as_ref().and_then(|failure| failure.message.clone());

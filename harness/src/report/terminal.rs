@@ -1,7 +1,7 @@
 //! The report as a person reads it.
 
 use console::style;
-use cotenant_scenarios::FindingKind;
+use cotenant_scenarios::{FindingKind, Scenario};
 
 use super::wording::{Wording, conclusion, sleep_label};
 use super::{Finding, Overall, Report, Severity, TestReport};
@@ -22,6 +22,9 @@ pub fn render(report: &Report, replay_options: Option<&str>) -> String {
         |test: &TestReport| test.message.as_deref().map(|message| format!(": {}", quote(message))).unwrap_or_default();
     let is_untold = |test: &&TestReport| report.findings.iter().all(|finding| finding.test != test.name);
     let unstable = |test: &TestReport| {
+        if test.trials == 0 {
+            return format!("{} passed the rehearsal only on a retry, and cannot be judged{}", test.name, said(test));
+        }
         format!(
             "{} failed {} of {}, and cannot be judged{}",
             test.name,
@@ -81,7 +84,7 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
         lines.push("  Several resources were crowded, and this one is only the likeliest.".into());
     }
     if finding.trigger.is_some() && !finding.trigger_is_own {
-        lines.push("  The runner does not tell which test sent what, so the example may be another test's.".into());
+        lines.push("  Which test sent this is a guess: tests ran side by side, or the runner does not tell.".into());
     }
     lines.push(format!("  {}      {fix}", style("Fix").bold()));
     let can_recur = finding.kind != FindingKind::UnkeyedWait;
@@ -90,7 +93,7 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
             format!("  {}   cotenant replay {}{}", style("Replay").bold(), finding.id, printable(options))
         }),
     );
-    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.trigger.is_some()) {
+    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.scenario.is_some_and(Scenario::is_tenancy)) {
         lines.push(format!("  Or own it: add a [[claim]] for {:?} to cotenant.toml", resource.as_str()));
     }
     lines

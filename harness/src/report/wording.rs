@@ -1,6 +1,6 @@
 //! The sentences of a report, whatever it is rendered as.
 
-use cotenant_scenarios::{FindingKind, Records};
+use cotenant_scenarios::{FindingKind, Receipt, Records};
 
 use super::{Finding, Overall, Pattern, Report};
 use crate::progress::count;
@@ -42,6 +42,20 @@ impl Wording {
                 "A neighbour's record came just ahead of the test's, and the first record was taken.",
                 "skip records until the test's own key, or seek to the offset that its produce returned",
             ),
+            (FindingKind::Unordered, _)
+                if finding.resource.as_ref().is_some_and(|it| it.as_str().starts_with("topic:")) =>
+            {
+                (
+                    format!("assumes an order across the partitions of {name}"),
+                    "One partition was late, as Kafka allows.",
+                    "give records whose order matters the same key, or compare them without regard to order",
+                )
+            }
+            (FindingKind::Unordered, _) => (
+                format!("assumes an order of {name} that its query leaves open"),
+                "The rows came back in another order that this statement allows.",
+                "end the ORDER BY with a unique column, or compare the rows without regard to order",
+            ),
             (FindingKind::Leftovers, _) => (
                 format!("trips over what an earlier run left in {name}"),
                 "It passed the rehearsal, and failed a later run that had no neighbour either.",
@@ -71,6 +85,14 @@ impl Wording {
         };
         Self { claim, story: story.into(), fix: fix.into() }
     }
+}
+
+pub fn receipt(Receipt { inserted, derived, removed, vanished, left_behind }: &Receipt) -> String {
+    let left: u64 =
+        left_behind.iter().map(|line| line.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(1)).sum();
+    format!(
+        "{inserted} inserted, {derived} derived by triggers, {removed} removed, {vanished} already gone, {left} left behind"
+    )
 }
 
 pub fn sleep_label(verdict: SleepVerdict) -> &'static str {

@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
@@ -18,9 +18,9 @@ use cotenant_scenarios::{Progress, Tests, Witness};
 use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use super::message::{Hello, Message};
+use super::message::{Hello, Message, Transcript};
 use super::roster::Roster;
-use super::{Results, go, owner};
+use super::{Results, owner};
 
 /// Output without line ends is passed on in pieces of this size.
 const LONGEST_LINE: usize = 1 << 20;
@@ -36,6 +36,8 @@ struct State {
     results: Results,
     progress: HashMap<String, Progress>,
     was_heard: bool,
+    /// The highest id of a connection that has been asked about.
+    newest_peer: u64,
     buffer: Box<[u8]>,
 }
 
@@ -43,7 +45,8 @@ struct Source {
     pid: i32,
     input: File,
     unread: Vec<u8>,
-    go: Option<go::Output>,
+    /// A thread does the writing, because the reader may itself be waiting for cotenant.
+    transcript: Option<(Box<dyn Transcript>, mpsc::Sender<Vec<u8>>)>,
     roster: Roster,
 }
 
@@ -61,6 +64,7 @@ impl Feed {
             results: Results::new(),
             progress: HashMap::new(),
             was_heard: false,
+            newest_peer: 0,
             buffer,
         }))))
     }
@@ -68,17 +72,7 @@ impl Feed {
     /// Admits new processes and reads from all. It must be called often while the command runs.
     pub fn poll(&self) {
         let state = &mut *self.0.lock();
-        while let Ok((stream, _)) = state.listener.accept() {
-            state.greeting.push(stream);
-        }
-        state.greeting.retain(|stream| match Source::greet(stream) {
-            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
-            Ok(source) => {
-                state.sources.push(source);
-                state.was_heard = true;
-                false
-            }
-        });
+        state.admit();
         state.read();
     }
 
@@ -114,8 +108,17 @@ impl Witness for Feed {
         state.progress.get(test).copied().unwrap_or_default()
     }
 
+    fn is_running(&self, test: &str) -> bool {
+        self.0.lock().sources.iter().any(|source| source.roster.active.iter().any(|active| active == test))
+    }
+
     fn tests(&self, peer: &Peer) -> Tests {
         let state = &mut *self.0.lock();
+        // A process calls in before its tests connect to anything.
+        if peer.id > state.newest_peer || !state.greeting.is_empty() {
+            state.newest_peer = state.newest_peer.max(peer.id);
+            state.admit();
+        }
         state.read();
         if let [only] = &state.sources[..] {
             return only.roster.active.clone();
@@ -132,6 +135,20 @@ impl Witness for Feed {
 }
 
 impl State {
+    fn admit(&mut self) {
+        while let Ok((stream, _)) = self.listener.accept() {
+            self.greeting.push(stream);
+        }
+        self.greeting.retain(|stream| match Source::greet(stream) {
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+            Ok(source) => {
+                self.sources.push(source);
+                self.was_heard = true;
+                false
+            }
+        });
+    }
+
     fn read(&mut self) {
         self.sources.retain_mut(|source| {
             let is_open = source.read(&mut self.buffer, &mut self.results, &mut self.progress);
@@ -144,40 +161,55 @@ impl State {
 }
 
 impl Source {
-    fn greet(mut stream: &UnixStream) -> io::Result<Self> {
+    fn greet(stream: &UnixStream) -> io::Result<Self> {
         let mut line = [0; 8 << 10];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
         let received = recvmsg(stream, &mut [IoSliceMut::new(&mut line)], &mut ancillary, RecvFlags::DONTWAIT)?;
-        let hello: Hello = serde_json::from_slice(&line[..received.bytes]).map_err(io::Error::other)?;
+        let line = &line[..received.bytes];
+        let (hello, unread) = line.split_at(memchr::memchr(b'\n', line).map_or(0, |end| end + 1));
+        let hello: Hello = serde_json::from_slice(hello).map_err(io::Error::other)?;
         let passed = ancillary.drain().filter_map(|message| {
             if let RecvAncillaryMessage::ScmRights(rights) = message { Some(rights) } else { None }
         });
         // Copies are closed on exec, and the descriptors as they arrive are not.
         let mut passed = passed.flatten().map(|descriptor| descriptor.try_clone());
-        let (input, go) = match (hello.go, passed.next(), passed.next()) {
-            (Some(package), Some(input), Some(output)) => (input?, Some(go::Output::new(package, output?.into()))),
+        let (input, transcript) = match (hello.dialect, passed.next(), passed.next()) {
+            (Some(dialect), Some(input), Some(output)) => {
+                let ((onward, pieces), mut output) = (mpsc::channel::<Vec<u8>>(), File::from(output?));
+                let caller = stream.try_clone()?;
+                std::thread::spawn(move || {
+                    let _ = pieces.iter().try_for_each(|piece| output.write_all(&piece));
+                    drop(caller);
+                });
+                (input?, Some((dialect.transcript(), onward)))
+            }
             _ => (OwnedFd::from(stream.try_clone()?), None),
         };
-        stream.write_all(b"\n")?;
         rustix::io::ioctl_fionbio(&input, true)?;
-        Ok(Self { pid: hello.pid, input: input.into(), unread: vec![], go, roster: Roster::default() })
+        Ok(Self { pid: hello.pid, input: input.into(), unread: unread.into(), transcript, roster: Roster::default() })
     }
 
     /// Returns whether there may be more.
     fn read(&mut self, buffer: &mut [u8], results: &mut Results, progress: &mut HashMap<String, Progress>) -> bool {
         loop {
             let count = match self.input.read(buffer) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return true,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                other => other.unwrap_or(0),
+                other => Some(other.unwrap_or(0)),
             };
-            self.unread.extend(&buffer[..count]);
+            self.unread.extend(&buffer[..count.unwrap_or(0)]);
             let whole_lines = memchr::memrchr(b'\n', &self.unread).map_or(0, |end| end + 1);
-            let ready = if count == 0 || self.unread.len() > LONGEST_LINE { self.unread.len() } else { whole_lines };
+            let ready =
+                if count == Some(0) || self.unread.len() > LONGEST_LINE { self.unread.len() } else { whole_lines };
             for line in self.unread[..ready].split_inclusive(|&byte| byte == b'\n') {
-                let message = match &mut self.go {
-                    Some(output) => output.line(line),
+                let message = match &mut self.transcript {
+                    Some((transcript, onward)) => {
+                        let mut shown = vec![];
+                        let message = transcript.line(line, &mut shown);
+                        let _ = onward.send(shown);
+                        message
+                    }
                     None => serde_json::from_slice(line).ok(),
                 };
                 let Some(message) = message else { continue };
@@ -196,8 +228,8 @@ impl Source {
                 self.roster.hear(message, results);
             }
             self.unread.drain(..ready);
-            if count == 0 {
-                return false;
+            if count.is_none_or(|count| count == 0) {
+                return count.is_none();
             }
         }
     }

@@ -6,24 +6,21 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, mpsc};
+use std::sync::LazyLock;
 
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::message::{self, Message};
-use super::{FEED_VARIABLE, Outcome, TestResult};
+use super::message::{self, Dialect, Message, Transcript};
+use super::{FEED_VARIABLE, Outcome, ROOT_VARIABLE, TestResult};
 use crate::environment::Environment;
 use crate::exit::Failure;
 
-/// Where cotenant was started, which test names are relative to.
-const ROOT_VARIABLE: &str = "COTENANT_ROOT";
 /// With `-test.v=test2json`, this byte starts each line that the testing package itself prints.
 const FRAME: u8 = 0x16;
 /// The kernel's limit on one argument is 128 KiB.
@@ -52,7 +49,6 @@ pub fn hook(environment: &mut Environment) -> io::Result<()> {
     if !flags.contains("-exec") && !own_path.contains(['\'', '"']) {
         environment.append("GOFLAGS", ' ', &format!("'-exec=\"{own_path}\" go-exec'"));
     }
-    environment.set(ROOT_VARIABLE, std::env::current_dir()?.to_string_lossy());
     Ok(())
 }
 
@@ -94,7 +90,7 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
 
 fn divert_output(package: Package) -> io::Result<(io::PipeWriter, io::PipeWriter)> {
     let (reader, writer) = io::pipe()?;
-    message::connect(Some(package), &[reader.as_fd(), io::stdout().as_fd()])?;
+    message::connect(Some(Dialect::Go(package)), &[reader.as_fd(), io::stdout().as_fd()])?;
     Ok((writer.try_clone()?, writer))
 }
 
@@ -136,22 +132,14 @@ impl Package {
 /// Reads one test binary's output.
 pub struct Output {
     package: Package,
-    /// A thread does the writing, because `go` may itself be waiting for cotenant to read.
-    onward: mpsc::Sender<Vec<u8>>,
     open: Vec<String>,
     speaking: String,
     /// By test, where it last logged and what.
     last_words: HashMap<String, (String, String)>,
 }
 
-impl Output {
-    pub fn new(package: Package, mut destination: File) -> Self {
-        let (onward, lines) = mpsc::channel::<Vec<u8>>();
-        std::thread::spawn(move || lines.iter().try_for_each(|line| destination.write_all(&line)));
-        Self { package, onward, open: vec![], speaking: String::new(), last_words: HashMap::new() }
-    }
-
-    pub fn line(&mut self, line: &[u8]) -> Option<Message> {
+impl Transcript for Output {
+    fn line(&mut self, line: &[u8], shown: &mut Vec<u8>) -> Option<Message> {
         // What a test prints without a line end shares its line with the next frame.
         let (printed, frame) = line.split_at(memchr::memrchr(FRAME, line).unwrap_or(line.len()));
         let plain = |bytes: &[u8]| {
@@ -159,13 +147,19 @@ impl Output {
         };
         let frame = String::from_utf8_lossy(&plain(frame)).into_owned();
         let is_chatter = ["===", "--- PASS", "--- SKIP"].iter().any(|start| frame.trim_start().starts_with(start));
-        let _ = self.onward.send(match self.package.verbosity.as_deref() {
-            Some("test2json") => line.into(),
+        shown.extend(match self.package.verbosity.as_deref() {
+            Some("test2json") => line.to_vec(),
             Some("true") if frame.trim() != "=== NAME" => plain(line),
             _ => plain(if is_chatter { printed } else { line }),
         });
         self.note(&String::from_utf8_lossy(&plain(printed)));
         self.read_frame(frame.trim())
+    }
+}
+
+impl Output {
+    pub fn new(package: Package) -> Self {
+        Self { package, open: vec![], speaking: String::new(), last_words: HashMap::new() }
     }
 
     fn note(&mut self, printed: &str) {
@@ -227,7 +221,7 @@ mod tests {
 
     #[test]
     fn a_failure_carries_the_last_words_of_its_own_test() {
-        let mut output = Output::new(package("a"), tempfile::tempfile().unwrap());
+        let mut output = Output::new(package("a"));
         let lines = [
             "\x16=== RUN   TestA",
             "    a_test.go:8: got 3",
@@ -236,7 +230,8 @@ mod tests {
             "--- PASS: TestA (0s)",
             "dots\x16--- FAIL: TestA (0.01s)",
         ];
-        let messages: Vec<_> = lines.iter().filter_map(|line| output.line(format!("{line}\n").as_bytes())).collect();
+        let messages: Vec<_> =
+            lines.iter().filter_map(|line| output.line(format!("{line}\n").as_bytes(), &mut vec![])).collect();
         let result = TestResult { location: Some("a/a_test.go:8".into()), ..TestResult::failed("got 3".into()) };
         assert_eq!(
             messages,

@@ -11,12 +11,16 @@ use super::{Outcome, Results, TestResult};
 /// The files that match a pattern before a run, so that stale ones are never taken for results.
 pub struct JunitFiles {
     pattern: String,
+    /// The user named it, so it is a mistake if nothing matches.
+    is_required: bool,
     before: BTreeMap<PathBuf, SystemTime>,
 }
 
 impl JunitFiles {
-    pub fn before_run(pattern: &str) -> Self {
-        Self { pattern: pattern.into(), before: list(pattern) }
+    /// `None` if there is no pattern and the command has no usual one.
+    pub fn before_run(pattern: Option<&str>, command: &[String]) -> Option<Self> {
+        let (is_required, pattern) = (pattern.is_some(), pattern.or_else(|| super::jvm::usual_reports(command))?);
+        Some(Self { pattern: pattern.into(), is_required, before: list(pattern) })
     }
 
     /// Fails, with the reason, unless the run wrote at least one file and all can be read.
@@ -25,7 +29,7 @@ impl JunitFiles {
             .into_iter()
             .filter(|(path, modified)| self.before.get(path) != Some(modified))
             .collect();
-        if fresh.is_empty() {
+        if fresh.is_empty() && self.is_required {
             return Err(format!("the command wrote no file that matches --junit `{}`", self.pattern));
         }
         let mut results = Results::new();
@@ -59,7 +63,9 @@ fn parse(bytes: &[u8], results: &mut Results) -> Result<(), String> {
 
 fn result(case: Node<'_, '_>) -> TestResult {
     let child = |tag| case.children().find(|node| node.has_tag_name(tag));
-    let failure = child("failure").or_else(|| child("error"));
+    let (last, retried) =
+        (child("failure").or_else(|| child("error")), child("flakyFailure").or_else(|| child("flakyError")));
+    let failure = last.or(retried);
     let outcome = match (failure, child("skipped")) {
         (Some(_), _) => Outcome::Failed,
         (_, Some(_)) => Outcome::Skipped,
@@ -67,6 +73,7 @@ fn result(case: Node<'_, '_>) -> TestResult {
     };
     TestResult {
         outcome,
+        was_retried: last.is_none() && retried.is_some(),
         duration: case
             .attribute("time")
             .and_then(|time| Duration::try_from_secs_f64(time.parse().ok()?).ok())
@@ -101,7 +108,7 @@ mod tests {
     fn a_file_from_an_earlier_run_is_no_result() {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("old.xml"), "<testcase name='old'/>").unwrap();
-        let files = JunitFiles::before_run(&format!("{}/*.xml", directory.path().display()));
+        let files = JunitFiles::before_run(Some(&format!("{}/*.xml", directory.path().display())), &[]).unwrap();
         assert!(files.results().unwrap_err().contains("wrote no file"));
         std::fs::write(directory.path().join("new.xml"), "<testcase name='new'/>").unwrap();
         assert_eq!(files.results().unwrap().keys().collect::<Vec<_>>(), ["new"]);

@@ -1,6 +1,6 @@
 //! What a hooked test process says on the feed: one JSON object a line.
 
-use std::io::{self, IoSlice, Read};
+use std::io::{self, IoSlice, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
@@ -8,15 +8,36 @@ use std::os::unix::net::UnixStream;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 
-use super::TestResult;
+use super::{TestResult, go, libtest};
 
-/// The first line. The process then waits for one byte in reply.
+/// The first line.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub pid: i32,
-    /// A Go test binary sends no more lines. It passes the pipe that its output will come from and
+    /// With one, the process sends no more lines. It passes the pipe that its output will come from and
     /// the descriptor that the output is meant for.
-    pub go: Option<super::go::Package>,
+    pub dialect: Option<Dialect>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Dialect {
+    Go(go::Package),
+    Libtest(libtest::Binary),
+}
+
+/// Reads the output of a test binary that cannot be made to send messages.
+pub trait Transcript: Send {
+    /// Adds to `shown` what its reader expects to see.
+    fn line(&mut self, line: &[u8], shown: &mut Vec<u8>) -> Option<Message>;
+}
+
+impl Dialect {
+    pub fn transcript(self) -> Box<dyn Transcript> {
+        match self {
+            Self::Go(package) => Box::new(go::Output::new(package)),
+            Self::Libtest(binary) => Box::new(libtest::Output::new(binary)),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -48,16 +69,21 @@ pub enum Message {
     },
 }
 
-pub fn connect(go: Option<super::go::Package>, descriptors: &[BorrowedFd<'_>]) -> io::Result<UnixStream> {
+impl Message {
+    pub fn send(&self, feed: &mut UnixStream) -> io::Result<()> {
+        feed.write_all((serde_json::to_string(self)? + "\n").as_bytes())
+    }
+}
+
+pub fn connect(dialect: Option<Dialect>, descriptors: &[BorrowedFd<'_>]) -> io::Result<UnixStream> {
     let path = std::env::var_os(super::FEED_VARIABLE).ok_or(io::ErrorKind::NotFound)?;
-    let mut stream = UnixStream::connect(path)?;
-    let hello = serde_json::to_string(&Hello { pid: nix::unistd::getpid().as_raw(), go })? + "\n";
+    let stream = UnixStream::connect(path)?;
+    let hello = serde_json::to_string(&Hello { pid: nix::unistd::getpid().as_raw(), dialect })? + "\n";
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() {
         ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
     }
     sendmsg(&stream, &[IoSlice::new(hello.as_bytes())], &mut ancillary, SendFlags::empty())?;
-    stream.read_exact(&mut [0])?;
     Ok(stream)
 }

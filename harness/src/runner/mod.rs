@@ -1,16 +1,20 @@
 //! Getting results per test out of an unmodified command.
 //!
-//! pytest, Go test binaries and `node --test` are hooked through the environment and report to the [`Feed`] as
-//! they go. Other runners leave JUnit XML. A command that does neither counts as one test.
+//! The runners that cotenant knows are hooked through the environment, and report to the [`Feed`] as
+//! they go. Others leave JUnit XML. A command that does neither counts as one test.
 
 mod feed;
 pub mod go;
 mod junit;
+mod jvm;
+mod libtest;
+pub mod masking;
 pub mod message;
 mod node;
 mod owner;
 mod pytest;
 mod roster;
+pub mod rust;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -29,6 +33,8 @@ use crate::exit::Failure;
 pub const FEED_VARIABLE: &str = "COTENANT_FEED";
 /// If set, a file with a JSON list of the only tests to run.
 pub const SELECTION_VARIABLE: &str = "COTENANT_SELECTION";
+/// Where cotenant was started, which test names are relative to.
+const ROOT_VARIABLE: &str = "COTENANT_ROOT";
 
 pub type Results = BTreeMap<String, TestResult>;
 
@@ -46,6 +52,9 @@ pub struct TestResult {
     /// It stands for other tests, and is worth naming only if it fails while they pass.
     #[serde(default)]
     pub is_container: bool,
+    /// It failed, and then passed when the runner tried it again.
+    #[serde(default)]
+    pub was_retried: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,8 +78,9 @@ impl TestResult {
 
 /// A test that runs several times has failed if it ever did.
 fn record(results: &mut Results, test: String, result: TestResult) {
-    if !results.get(&test).is_some_and(TestResult::has_failed) {
-        results.insert(test, TestResult { position: results.len(), ..result });
+    match results.get_mut(&test).filter(|earlier| earlier.has_failed()) {
+        Some(earlier) => earlier.was_retried = result.outcome == Outcome::Passed,
+        None => drop(results.insert(test, TestResult { position: results.len(), ..result })),
     }
 }
 
@@ -82,16 +92,21 @@ pub fn hook(
     selection: Option<&[String]>,
 ) -> Result<Arc<Feed>, Failure> {
     let (socket, selected) = (directory.join("feed"), directory.join("selection.json"));
-    let prepare = |command: &mut [String], environment: &mut Environment| {
+    let prepare = |command: &mut Vec<String>, environment: &mut Environment| {
         environment.set(FEED_VARIABLE, socket.to_string_lossy());
         environment.set(SELECTION_VARIABLE, selection.map(|_| selected.to_string_lossy()).unwrap_or_default());
         std::fs::write(&selected, serde_json::to_vec(&selection)?)?;
+        environment.set(ROOT_VARIABLE, std::env::current_dir()?.to_string_lossy());
         pytest::hook(command, environment, directory)?;
         go::hook(environment)?;
         node::hook(environment, directory)?;
+        rust::hook(environment)?;
+        jvm::hook(command, environment, directory)?;
         Feed::open(&socket)
     };
-    turn_off_caches(command, environment);
+    // A cached result would be a green that proves nothing. The hooks see to Go's and Gradle's.
+    environment.set("TURBO_FORCE", "true");
+    environment.set("NX_SKIP_NX_CACHE", "true");
     prepare(command, environment).map_err(Failure::blocked("cannot prepare to follow the tests"))
 }
 
@@ -109,17 +124,4 @@ pub fn name_of(command: &[String]) -> String {
 /// The tests that this process has been asked to run, if not all.
 pub fn selection() -> Option<Vec<String>> {
     crate::out_dir::load(Path::new(&std::env::var_os(SELECTION_VARIABLE)?)).ok()
-}
-
-/// A cached result would be a green that proves nothing. Go's cache is seen to by its hook.
-fn turn_off_caches(command: &mut Vec<String>, environment: &mut Environment) {
-    environment.set("TURBO_FORCE", "true");
-    environment.set("NX_SKIP_NX_CACHE", "true");
-    environment.append("GRADLE_OPTS", ' ', "-Dorg.gradle.caching=false");
-    // Gradle also skips a task whose inputs are unchanged, and only a flag overrules that.
-    let is_gradle =
-        command.first().is_some_and(|program| matches!(program.rsplit('/').next(), Some("gradle" | "gradlew")));
-    if is_gradle && !command.iter().any(|argument| argument.starts_with("--rerun")) {
-        command.push("--rerun-tasks".into());
-    }
 }

@@ -1,13 +1,22 @@
-//! Loads a hook into Node through its environment. It does nothing outside `node --test`.
+//! Loads hooks into Node through its environment, for `node --test`, Jest, Vitest and Mocha.
 
 use std::io;
 use std::path::Path;
 
 use crate::environment::Environment;
 
+const HOOKS: [(&str, &str); 6] = [
+    ("preload.cjs", include_str!("hooks/preload.cjs")),
+    ("feed.cjs", include_str!("hooks/feed.cjs")),
+    ("node_test.cjs", include_str!("hooks/node_test.cjs")),
+    ("jest.cjs", include_str!("hooks/jest.cjs")),
+    ("mocha.cjs", include_str!("hooks/mocha.cjs")),
+    ("vitest.cjs", include_str!("hooks/vitest.cjs")),
+];
+
 pub fn hook(environment: &mut Environment, directory: &Path) -> io::Result<()> {
-    let path = directory.join("cotenant_node.cjs");
-    std::fs::write(&path, include_str!("cotenant_node.cjs"))?;
-    environment.append("NODE_OPTIONS", ' ', &format!("--require {}", serde_json::json!(path.to_string_lossy())));
+    HOOKS.iter().try_for_each(|(name, source)| std::fs::write(directory.join(name), source))?;
+    let preload = serde_json::json!(directory.join(HOOKS[0].0).to_string_lossy());
+    environment.append("NODE_OPTIONS", ' ', &format!("--require {preload}"));
     Ok(())
 }

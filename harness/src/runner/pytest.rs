@@ -1,5 +1,9 @@
-//! Loads a plugin into pytest through its environment.
+//! Offers a plugin to pytest through its module path, wherever in the command pytest is.
+//!
+//! It is offered as an installed package and not demanded with `-p`, so a script that replaces the
+//! module path loses the plugin and nothing else.
 
+use std::fs;
 use std::io;
 use std::path::Path;
 
@@ -8,59 +12,26 @@ use crate::environment::Environment;
 const MODULE: &str = "cotenant_pytest";
 
 pub fn hook(command: &mut [String], environment: &mut Environment, directory: &Path) -> io::Result<()> {
-    if !runs_pytest(command) {
-        return Ok(());
-    }
     let directory = directory.join("python");
-    std::fs::create_dir_all(&directory)?;
-    std::fs::write(directory.join(format!("{MODULE}.py")), include_str!("cotenant_pytest.py"))?;
+    let package = directory.join(format!("{MODULE}-1.dist-info"));
+    fs::create_dir_all(&package)?;
+    fs::write(package.join("METADATA"), format!("Metadata-Version: 2.1\nName: {MODULE}\nVersion: 1\n"))?;
+    fs::write(package.join("entry_points.txt"), format!("[pytest11]\n{MODULE} = {MODULE}\n"))?;
+    fs::write(directory.join(format!("{MODULE}.py")), include_str!("hooks/cotenant_pytest.py"))?;
     let directory = directory.to_string_lossy();
     environment.append("PYTHONPATH", ':', &directory);
-    environment.append("PYTEST_ADDOPTS", ' ', &format!("-p {MODULE}"));
+    if environment.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD").is_some()
+        && command.iter().any(|word| word.ends_with("pytest"))
+    {
+        environment.append("PYTEST_PLUGINS", ',', MODULE);
+    }
     // The plugin takes this as the sign of a pytest that a test has started.
     environment.set("PYTEST_CURRENT_TEST", "");
-    for assignment in command.iter_mut().filter(|argument| is_path_assignment(argument)) {
+    // As an argument of `env`.
+    let is_assignment =
+        |argument: &&mut String| argument.starts_with("PYTHONPATH=") && !argument.contains(char::is_whitespace);
+    for assignment in command.iter_mut().filter(is_assignment) {
         *assignment = format!("{assignment}:{directory}");
     }
     Ok(())
-}
-
-/// A plugin that cannot be imported would stop pytest, so a script that may replace the module
-/// path, or a Python that ignores it, is left unhooked.
-fn runs_pytest(command: &[String]) -> bool {
-    let mut words = command.iter().flat_map(|argument| argument.split_whitespace());
-    let hides_plugin = |argument: &String| {
-        (argument.contains("PYTHONPATH") && !is_path_assignment(argument)) || matches!(&**argument, "-I" | "-E" | "tox")
-    };
-    words.any(|word| matches!(word.rsplit('/').next(), Some("pytest" | "py.test" | "pytest-3" | "-mpytest")))
-        && !command.iter().any(hides_plugin)
-}
-
-/// As an argument of `env`.
-fn is_path_assignment(argument: &str) -> bool {
-    argument.starts_with("PYTHONPATH=") && !argument.contains(char::is_whitespace)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn pytest_is_recognised_behind_launchers() {
-        let runs = |line| super::runs_pytest(&shlex::split(line).unwrap());
-        assert!(
-            [
-                ".venv/bin/pytest -x",
-                "python3 -m pytest",
-                "uv run pytest",
-                "env PYTHONPATH=src pytest",
-                "sh -c 'cd a && pytest'"
-            ]
-            .into_iter()
-            .all(runs)
-        );
-        assert!(
-            !["make test", "sh -c 'PYTHONPATH=src pytest'", "python -I -m pytest", "cat pytest.ini"]
-                .into_iter()
-                .any(runs)
-        );
-    }
 }

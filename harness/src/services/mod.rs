@@ -106,7 +106,7 @@ impl Services {
 
     /// Removes every foreign row in the ledger, and names those that are on other servers.
     pub async fn sweep(&self) -> Receipt {
-        let mut receipt = Receipt::default();
+        let mut receipt = Receipt::of(self.ledger.lock().entries());
         for server in &self.postgres {
             receipt.merge(server.site.sweep().await);
         }
@@ -184,11 +184,15 @@ impl Stages<'_> {
 }
 
 impl Models {
-    /// Whether the suite uses anything that a tenancy scenario could crowd.
+    /// Whether the suite uses anything that a scenario could crowd or reorder.
     pub fn have_work_for(&self, scenario: Scenario) -> bool {
         match scenario {
             Scenario::Writer => self.postgres.values().any(|model| model.uses_a_standing_table()),
             Scenario::Flood => self.kafka.values().any(|model| model.uses_a_standing_topic()),
+            Scenario::Shuffle => {
+                self.postgres.values().any(|model| model.has_open_order())
+                    || self.kafka.values().any(|model| model.uses_several_partitions())
+            }
             Scenario::Slow | Scenario::LateJoin => false,
         }
     }

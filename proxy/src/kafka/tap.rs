@@ -34,10 +34,14 @@ pub trait SessionTap: Send {
     fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()>;
 
     /// How long a fetch of these partitions may wait at the broker before [`Self::idle`] is asked.
-    fn patience(&mut self, partitions: &[Partition]) -> Duration;
+    fn patience(&mut self, _partitions: &[Partition]) -> Duration {
+        Duration::MAX
+    }
 
     /// A fetch has found nothing, and is at the end of these partitions.
-    fn idle<'a>(&'a mut self, aside: Aside<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle>;
+    fn idle<'a>(&'a mut self, _aside: Aside<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
+        Box::pin(async { Idle::Reply })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -27,6 +27,8 @@ pub(super) struct Frames {
     /// After an impossible length there are no boundaries to find: the server will object.
     lost: bool,
     read_size: usize,
+    /// Where the frames begin that are being kept back.
+    kept: Option<usize>,
 }
 
 impl Frames {
@@ -57,6 +59,11 @@ impl Frames {
         Some(Frame { tag: *tag, body, truncated: self.remainder > 0 })
     }
 
+    /// As much of the frame last returned as was returned.
+    pub fn latest_body(&self) -> &[u8] {
+        &self.buffer[self.latest + HEADER..self.scanned]
+    }
+
     /// Cuts the frame last returned out of the stream. It must have been returned whole.
     pub fn cut_latest(&mut self) {
         let after = self.buffer.split_off(self.scanned);
@@ -65,9 +72,24 @@ impl Frames {
         self.scanned = self.latest;
     }
 
-    /// Everything scanned, which is ready to be forwarded.
+    /// Keeps back the frame last returned, and all that follow, until [`Self::release`].
+    pub fn keep_from_latest(&mut self) {
+        self.kept = Some(self.latest);
+    }
+
+    /// How many bytes are being kept back.
+    pub fn kept(&self) -> Option<usize> {
+        self.kept.map(|start| self.scanned - start)
+    }
+
+    /// Returns the frames that were kept back, up to the one last returned.
+    pub fn release(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.kept.take().unwrap_or(self.latest)..self.latest]
+    }
+
+    /// Everything that is ready to be forwarded.
     pub fn scanned(&self) -> &[u8] {
-        &self.buffer[..self.scanned]
+        &self.buffer[..self.kept.unwrap_or(self.scanned)]
     }
 
     /// Everything ahead of the frame last returned.
@@ -84,6 +106,7 @@ impl Frames {
         self.buffer.advance(count);
         self.scanned -= count;
         self.latest = self.latest.saturating_sub(count);
+        self.kept = self.kept.map(|start| start - count);
         self.read_size = (count * 2).min(LARGEST_READ);
     }
 }

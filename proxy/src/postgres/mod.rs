@@ -9,6 +9,7 @@ mod aside;
 mod cancel;
 mod frames;
 mod relay;
+mod rows;
 mod session;
 mod startup;
 mod statement;
@@ -24,6 +25,7 @@ use crate::net::Listener;
 use crate::switchboard::Switchboard;
 
 pub use aside::Aside;
+pub use rows::Row;
 pub use statement::{Parameter, Source, Statement};
 pub use tap::{Client, Event, Hold, Outcome, SessionTap, Tap, Transaction};
 

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc};
 
 use super::aside::{Answer, Heard};
 use super::cancel::{Latch, Registry};
-use super::frames::Frames;
+use super::frames::{Frame, Frames};
 use super::session::{Request, Session};
 use super::startup::{Startup, refusal};
 use super::{Aside, Client, Hold, Tap};
@@ -20,6 +20,7 @@ use crate::net::{Reader, Socket, Writer};
 use crate::{BoxFuture, Endpoint, Peer};
 
 const FLUSH: &[u8] = b"H\0\0\0\x04";
+const LARGEST_REORDERED: usize = 8 << 20;
 
 pub(super) struct Upstream {
     pub server: Endpoint,
@@ -49,7 +50,7 @@ pub(super) async fn serve(mut client: Socket, peer: Peer, tap: Arc<dyn Tap>, ups
     }
     let session = Session::new(tap.open(Client { peer, database: startup.database() }));
     let relay = Relay {
-        state: Mutex::new(State { session, answer: None }),
+        state: Mutex::new(State { session, answer: None, in_rows: false }),
         settled: Notify::new(),
         latch: Arc::default(),
         upstream,
@@ -79,6 +80,8 @@ struct State {
     session: Session,
     /// Set while the server's replies are to an aside.
     answer: Option<Answer>,
+    /// The latest reply was a row for the client.
+    in_rows: bool,
 }
 
 impl State {
@@ -178,8 +181,20 @@ impl Relay {
     fn scan_replies(&self, frames: &mut Frames) -> Option<BoxFuture<'static, ()>> {
         let state = &mut *self.state.lock();
         while let Some(frame) =
-            frames.next(|tag| if state.answer.is_some() { usize::MAX } else { Session::wanted_of_reply(tag) })
+            frames.next(|tag| if state.answer.is_some() { usize::MAX } else { state.session.wanted_of_reply(tag) })
         {
+            let was_in_rows = std::mem::replace(&mut state.in_rows, frame.tag == b'D' && state.answer.is_none());
+            if state.in_rows {
+                if !was_in_rows && state.session.gathers_rows() {
+                    frames.keep_from_latest();
+                }
+                continue;
+            }
+            let (tag, truncated) = (frame.tag, frame.truncated);
+            if frames.kept().is_some() {
+                state.session.reorder(Some(frames.release()).filter(|rows| rows.len() <= LARGEST_REORDERED));
+            }
+            let frame = Frame { tag, truncated, body: frames.latest_body() };
             match state.answer.as_mut().map(|answer| answer.hear(frame)) {
                 None if frame.tag == b'K' => self.upstream.cancels.register(frame.body, &self.latch),
                 None if frame.tag == b'A'
@@ -201,6 +216,10 @@ impl Relay {
                     state.session.batch_failed();
                 }
             }
+        }
+        if frames.kept().is_some_and(|size| size > LARGEST_REORDERED) {
+            frames.release();
+            state.session.reorder(None);
         }
         if state.is_settled() {
             self.settled.notify_waiters();

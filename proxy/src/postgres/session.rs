@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 
 use super::frames::{Frame, take_string};
+use super::rows::{column_names, rearrange};
 use super::statement::{Prepared, decode_types, take_sql};
 use super::{Event, Hold, Outcome, SessionTap, Source, Statement, Transaction};
 use crate::BoxFuture;
@@ -15,6 +16,7 @@ const LONGEST_STATEMENT: usize = 8 << 20;
 /// Enough of a `COPY FROM STDIN` to learn what its rows look like.
 const COPY_SAMPLE: usize = 64 << 10;
 const LONGEST_REPLY: usize = 256 << 10;
+const MOST_DESCRIPTIONS: usize = 4096;
 const UNREADABLE: Event<'_> = Event::Unread { reason: "it is over 8 MiB or not UTF-8" };
 
 type Name = Box<[u8]>;
@@ -29,6 +31,7 @@ enum Pending {
     Bind(Option<Statement>),
     Describe {
         statement: Option<Name>,
+        sql: Option<Arc<str>>,
     },
     Execute(Option<Statement>),
     Close,
@@ -40,6 +43,15 @@ enum Pending {
     },
     /// Gets no answer. It marks where the server starts to heed Sync again.
     CopyEnd,
+}
+
+impl Pending {
+    fn statement(&self) -> Option<&Statement> {
+        match self {
+            Self::Execute(statement) | Self::Query { statement, .. } => statement.as_ref(),
+            _ => None,
+        }
+    }
 }
 
 pub(super) struct Session {
@@ -55,11 +67,14 @@ pub(super) struct Session {
     discarding: bool,
     copying_in: bool,
     copy_sampled: usize,
+    /// The names of each query's columns, for a tap that may reorder rows.
+    columns: Option<HashMap<Arc<str>, Vec<String>>>,
 }
 
 impl Session {
     pub fn new(tap: Box<dyn SessionTap>) -> Self {
         Self {
+            columns: tap.may_reorder().then(HashMap::new),
             tap,
             prepared: HashMap::new(),
             portals: HashMap::new(),
@@ -82,8 +97,9 @@ impl Session {
         }
     }
 
-    pub fn wanted_of_reply(tag: u8) -> usize {
+    pub fn wanted_of_reply(&self, tag: u8) -> usize {
         match tag {
+            b'T' if self.columns.is_some() => LONGEST_REPLY,
             b'A' | b'C' | b'K' | b'Z' | b't' => LONGEST_REPLY,
             _ => 0,
         }
@@ -119,7 +135,7 @@ impl Session {
             b'P' => Some(self.parse(body)),
             b'B' => Some(Pending::Bind(self.bind(frame))),
             b'E' => Some(Pending::Execute(take_string(&mut body).and_then(|portal| self.portals.remove(portal)))),
-            b'D' => Some(Pending::Describe { statement: statement_name(body).map(Name::from) }),
+            b'D' => Some(self.describe(body)),
             b'C' => {
                 statement_name(body).and_then(|name| self.prepared.remove(name));
                 Some(Pending::Close)
@@ -178,6 +194,15 @@ impl Session {
         Pending::Parse { name, replaced }
     }
 
+    fn describe(&self, body: &[u8]) -> Pending {
+        let statement = statement_name(body);
+        let sql = self.columns.as_ref().and_then(|_| match statement {
+            Some(name) => self.prepared.get(name)?.sql.clone(),
+            None => self.portals.get(take_string(&mut body.get(1..)?)?)?.sql().cloned(),
+        });
+        Pending::Describe { statement: statement.map(Name::from), sql }
+    }
+
     fn bind(&mut self, frame: Frame<'_>) -> Option<Statement> {
         let mut body = frame.body;
         let (portal, name) = (take_string(&mut body)?, take_string(&mut body)?);
@@ -199,15 +224,45 @@ impl Session {
         self.tap.notification(&String::from_utf8_lossy(take_string(&mut frame.body.get(4..)?)?))
     }
 
+    /// Whether the rows that have begun to arrive are to be gathered.
+    pub fn gathers_rows(&mut self) -> bool {
+        self.columns.is_some()
+            && self.pending.front().and_then(Pending::statement).is_some_and(|it| self.tap.reorders(it))
+    }
+
+    /// `messages` are the rows that were gathered, or `None` if there were too many.
+    pub fn reorder(&mut self, messages: Option<&mut [u8]>) {
+        let Some(statement) = self.pending.front().and_then(Pending::statement) else { return };
+        let Some(messages) = messages else { return self.tap.event(Event::TooLargeToReorder) };
+        let columns = self.columns.as_ref().and_then(|columns| columns.get(statement.sql()?));
+        rearrange(messages, |rows| self.tap.reorder(statement, columns.map_or(&[], Vec::as_slice), rows));
+    }
+
+    fn described(&mut self, body: &[u8]) {
+        let sql = match self.pending.front() {
+            Some(Pending::Describe { sql, .. }) => sql.as_ref(),
+            other => other.and_then(Pending::statement).and_then(Statement::sql),
+        };
+        if let (Some(columns), Some(sql)) = (&mut self.columns, sql) {
+            if columns.len() >= MOST_DESCRIPTIONS {
+                columns.clear();
+            }
+            columns.insert(sql.clone(), column_names(body));
+        }
+    }
+
     /// Reads a frame from the server.
     pub fn reply(&mut self, frame: Frame<'_>) {
+        if frame.tag == b'T' {
+            self.described(frame.body);
+        }
         match (frame.tag, self.pending.front_mut()) {
             (b'Z', _) => self.ready(frame.body),
             (b'G', _) => self.copy_in_began(),
             (b'E', _) => self.error(),
             (b'C', _) => self.command_complete(frame.body),
             (b'I' | b's', Some(Pending::Execute(_))) => self.answered(Outcome::Done { rows: 0 }),
-            (b't', Some(Pending::Describe { statement: Some(name) })) => {
+            (b't', Some(Pending::Describe { statement: Some(name), .. })) => {
                 if let Some(prepared) = self.prepared.get_mut(name) {
                     prepared.types = decode_types(frame.body);
                 }

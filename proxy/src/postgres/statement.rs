@@ -35,6 +35,10 @@ pub enum Parameter<'a> {
 }
 
 impl Statement {
+    pub(super) fn sql(&self) -> Option<&Arc<str>> {
+        if let Source::Sql(sql) = &self.source { Some(sql) } else { None }
+    }
+
     /// The values of `$1`, `$2` and so on. A malformed Bind has none.
     pub fn parameters(&self) -> Vec<Parameter<'_>> {
         self.decode_parameters().unwrap_or_default()

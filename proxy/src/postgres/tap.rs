@@ -1,6 +1,6 @@
 //! What the proxy shows to a tap, and what a tap may do about it.
 
-use super::{Aside, Statement};
+use super::{Aside, Row, Statement};
 use crate::{BoxFuture, Peer};
 
 /// Watches the connections of one run.
@@ -19,6 +19,20 @@ pub trait SessionTap: Send {
 
     /// A notification is about to be delivered. It, and all behind it, waits for the future.
     fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>>;
+
+    /// Asked once. If not, results stream through unread.
+    fn may_reorder(&self) -> bool {
+        false
+    }
+
+    /// Whether the statement's rows, which have begun to arrive, are to be gathered for [`Self::reorder`].
+    fn reorders(&mut self, _statement: &Statement) -> bool {
+        false
+    }
+
+    /// The client gets the rows in the order that this leaves them in. `columns` is empty if it never
+    /// asked what they are called.
+    fn reorder(&mut self, _statement: &Statement, _columns: &[String], _rows: &mut [Row<'_>]) {}
 
     fn event(&mut self, event: Event<'_>);
 }
@@ -43,6 +57,8 @@ pub enum Event<'a> {
     Ready(Transaction),
     /// A statement was forwarded without passing the gate.
     Unread { reason: &'static str },
+    /// Rows that were being gathered came to over 8 MiB, and were sent on as they were.
+    TooLargeToReorder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

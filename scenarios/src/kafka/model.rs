@@ -3,13 +3,14 @@
 //! A topic is shared if the rehearsal left it standing and a later run uses the same name. That
 //! needs no listing of the cluster, and so no login of cotenant's own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use cotenant_proxy::kafka::{Produced, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::Tests;
+use crate::pass::names;
 
 const TEMPLATES_PER_TEST: usize = 4;
 const TEMPLATES: usize = 32;
@@ -18,6 +19,8 @@ const LARGEST_TEMPLATE: usize = 256 << 10;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Model {
     pub(crate) topics: BTreeMap<String, TopicUsage>,
+    /// The tests that produced to several partitions of one topic, with `""` for what belongs to no test.
+    spreaders: BTreeSet<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -28,6 +31,9 @@ pub(crate) struct TopicUsage {
     pub is_deleted: bool,
     /// A consumer started at an offset that it had kept outside Kafka.
     pub has_stored_offsets: bool,
+    /// Who last produced to it, and to which partition.
+    #[serde(skip)]
+    pub latest: Option<(Tests, i32)>,
 }
 
 /// A record that the suite produced.
@@ -46,6 +52,22 @@ struct Hex(#[serde(with = "hex")] Vec<u8>);
 impl Model {
     pub(crate) fn topic(&mut self, name: &str) -> &mut TopicUsage {
         self.topics.entry(name.into()).or_default()
+    }
+
+    pub(crate) fn record(&mut self, produced: &Produced, tests: &Tests) {
+        let (topic, index) = (self.topic(&produced.partition.topic), produced.partition.index);
+        topic.record(produced, tests);
+        if topic.latest.replace((tests.clone(), index)).is_some_and(|latest| latest.0 == *tests && latest.1 != index) {
+            self.spreaders.extend(names(tests).map(String::from));
+        }
+    }
+
+    pub(crate) fn spreads(&self, tests: &Tests) -> bool {
+        names(tests).any(|test| self.spreaders.contains(test))
+    }
+
+    pub fn uses_several_partitions(&self) -> bool {
+        !self.spreaders.is_empty()
     }
 
     pub fn uses_a_standing_topic(&self) -> bool {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::Model;
 use super::clock::{Clock, Curtains};
 use crate::flood::Flood;
+use crate::shuffle::Partitions;
 use crate::{Pass, Scenario};
 
 /// A scenario's part on Kafka.
@@ -27,7 +28,10 @@ pub struct Stage {
 
 impl Stage {
     pub fn begin(pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Self {
-        let scenario = pass.plays(Scenario::Flood).then(|| Arc::new(Flood::new(pass.clone(), rehearsed.clone())) as _);
+        let flood = pass.plays(Scenario::Flood).then(|| Arc::new(Flood::new(pass.clone(), rehearsed.clone())) as _);
+        let shuffle =
+            pass.plays(Scenario::Shuffle).then(|| Arc::new(Partitions::new(pass.clone(), rehearsed.clone())) as _);
+        let scenario = flood.or(shuffle);
         Self { pass: pass.clone(), model: Arc::default(), curtains: Arc::default(), scenario }
     }
 
@@ -86,14 +90,13 @@ impl SessionTap for Session {
 
     fn withholds(&mut self, partition: &Partition) -> bool {
         self.clock.withholds(&partition.topic)
+            || self.scenario.as_mut().is_some_and(|scenario| scenario.withholds(partition))
     }
 
     fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
         let tests = self.stage.pass.witness.tests(&self.peer);
         self.clock.before_produce(batches, &tests);
-        batches
-            .iter()
-            .for_each(|produced| self.stage.model.lock().topic(&produced.partition.topic).record(produced, &tests));
+        batches.iter().for_each(|produced| self.stage.model.lock().record(produced, &tests));
         match &mut self.scenario {
             Some(scenario) => scenario.before_produce(aside, batches),
             None => Box::pin(async {}),

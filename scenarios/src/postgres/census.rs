@@ -44,20 +44,18 @@ pub struct Definition {
 impl Census {
     /// Its connections are closed again: an open one would block `DROP DATABASE`.
     pub async fn take(server: &Server, of_interest: impl Fn(&str) -> bool) -> Result<Self, DbError> {
-        let home = match server.connect(&server.database).await {
+        let (mut any, is_home) = match server.connect(&server.database).await {
             // The suite may drop its own database, and create it again when it next runs.
-            Err(error) if error.cause == Cause::NoDatabase => None,
-            other => Some(other?),
+            Err(error) if error.cause == Cause::NoDatabase => (server.connect("postgres").await?, false),
+            other => (other?, true),
         };
-        let fallback = if home.is_none() { Some(server.connect("postgres").await?) } else { None };
         let mut census = Self::default();
-        let Some(any) = home.as_ref().or(fallback.as_ref()) else { return Ok(census) };
         for name in any.rows("SELECT datname::text FROM pg_database", &[]).await?.into_iter().flatten().flatten() {
-            let details = if name == server.database {
-                survey(any).await?
+            let details = if is_home && name == server.database {
+                survey(&mut any).await?
             } else if of_interest(&name) {
                 match server.connect(&name).await {
-                    Ok(other) => survey(&other).await?,
+                    Ok(mut other) => survey(&mut other).await?,
                     Err(error) if error.cause == Cause::Lost => return Err(error),
                     Err(_) => None,
                 }
@@ -74,8 +72,8 @@ impl Census {
     }
 }
 
-async fn survey(connection: &Connection) -> Result<Option<DatabaseCensus>, DbError> {
-    connection.be_patient().await?;
+async fn survey(connection: &mut Connection) -> Result<Option<DatabaseCensus>, DbError> {
+    connection.be_patient();
     connection.document(include_str!("census.sql"), &[]).await
 }
 

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::cell::Cell;
 use super::ledger::Entry;
-use super::row::{Cell, Row};
+use super::row::Row;
 use super::server::{Connection, DbError, Parameters, Server, quote};
-use super::sql::{Datum, Test};
-use super::table::{Catalog, Column, Demand, Kind, Table};
+use super::sql::Datum;
+use super::table::{Catalog, Column, Kind, Table};
 use super::values;
 
 /// See [`Entry::history`].
-const HISTORY: &str = "pg_relation_filenode(this.tableoid) || ' ' || pg_stat_get_tuples_updated(this.tableoid)";
+pub const HISTORY: &str = "pg_relation_filenode(this.tableoid) || ' ' || pg_stat_get_tuples_updated(this.tableoid)";
 
 pub struct Database {
     pub connection: Connection,
@@ -24,17 +25,6 @@ pub struct Database {
 
 /// The values of a row that was just inserted, as far as keys need them.
 pub type Returned = BTreeMap<String, Option<String>>;
-
-#[derive(Debug, PartialEq)]
-pub enum Removal {
-    /// Identical rows of a table without a key go together.
-    Removed(usize),
-    Vanished,
-    /// Deleting it would delete, change or orphan a row that is not ours.
-    Referenced,
-    /// It may have been updated, and nothing would prove that it is ours.
-    Unrecognised,
-}
 
 impl Database {
     pub async fn open(server: &Server, name: &str) -> Result<Self, DbError> {
@@ -52,6 +42,10 @@ impl Database {
 
     pub async fn table(&mut self, oid: u32) -> Result<Option<Arc<Table>>, DbError> {
         self.catalog.table(&self.connection, oid).await
+    }
+
+    pub async fn table_named(&mut self, bare_name: &str, near: &Table) -> Result<Option<Arc<Table>>, DbError> {
+        self.catalog.named(&self.connection, bare_name, near).await
     }
 
     pub fn forget_catalog(&mut self) {
@@ -83,47 +77,81 @@ impl Database {
         }
     }
 
-    pub async fn insert(&self, table: &Table, row: &Row) -> Result<(Entry, Returned), DbError> {
-        let mut parameters = Parameters::default();
-        let (mut names, mut values) = (vec![], vec![]);
-        for column in &table.columns {
-            values.push(match row.cells.get(&column.name) {
-                None | Some(Cell::Default) => continue,
-                Some(Cell::Null) => "NULL".into(),
-                Some(Cell::Text(text)) => parameters.add(text),
-                Some(Cell::Within(text, demands)) => within(column, text, demands, &mut parameters),
-            });
-            names.push(quote(&column.name));
+    /// Replaces the defaults among the row's unique columns with their values, and returns those columns.
+    pub async fn settle_keys(&self, table: &Table, row: &mut Row) -> Result<Returned, DbError> {
+        let mut keys = Returned::new();
+        for column in table.uniques.iter().flat_map(|unique| &unique.columns).filter_map(|name| table.column(name)) {
+            let Some(cell) = row.cells.get_mut(&column.name) else { continue };
+            let mut parameters = Parameters::default();
+            let sql = format!("SELECT ({})::{}::text", cell.sql(column, &mut parameters), column.type_sql);
+            let value = self.connection.value(&sql, &parameters.0).await?;
+            if !matches!(cell, Cell::Text(text) if text != values::NOW) {
+                *cell = value.clone().map_or(Cell::Null, Cell::Text);
+            }
+            keys.insert(column.name.clone(), value);
         }
-        let source = if names.is_empty() {
-            "DEFAULT VALUES".into()
-        } else {
-            format!("({}) OVERRIDING SYSTEM VALUE VALUES ({})", names.join(", "), values.join(", "))
-        };
-        let wanted: BTreeSet<_> = table.uniques.iter().flatten().chain(&row.marks).cloned().collect();
-        // A partitioned table cannot return its xmin.
-        let sql = format!(
-            "INSERT INTO {} AS this {source} RETURNING {}",
-            table.name,
-            fingerprint("(txid_current() % 4294967296)", &wanted)
-        );
-        let inserted = self.connection.rows(&sql, &parameters.0).await?.pop();
-        let (mut entry, returned) =
-            self.entry(table, &wanted, inserted.ok_or_else(|| DbError::refused("a trigger or rule diverts its rows"))?);
-        for name in &row.marks {
-            let (Some(column), Some(Some(value))) = (table.column(name), returned.get(name)) else { continue };
-            // A default may be a constant, and a trigger may have replaced what was minted.
-            let is_unique = match (column.kind(), row.cells.get(name)) {
-                (Kind::Timestamp, _) => value
-                    .split_once('.')
-                    .is_some_and(|(_, fraction)| fraction.bytes().take_while(u8::is_ascii_digit).count() > 2),
-                (_, cell) => matches!(cell, Some(Cell::Text(minted)) if minted.eq_ignore_ascii_case(value)),
+        Ok(keys)
+    }
+
+    /// For the rest of the transaction.
+    pub async fn apply(&self, settings: &BTreeMap<String, String>) -> Result<(), DbError> {
+        for (name, value) in settings {
+            self.connection.value("SELECT set_config($1, $2, true)", &[name.clone(), value.clone()]).await?;
+        }
+        Ok(())
+    }
+
+    /// Inserts the rows with one statement. Each returns its keys and the columns that `also` names.
+    pub async fn insert(
+        &self,
+        rows: &[(&Table, Row)],
+        also: impl Fn(&Table) -> BTreeSet<String>,
+    ) -> Result<Vec<(Entry, Returned)>, DbError> {
+        let (mut parameters, mut settings) = (Parameters::default(), BTreeMap::new());
+        let (mut inserts, mut wanted) = (vec![], vec![]);
+        for (table, row) in rows {
+            let given = table.columns.iter().filter_map(|column| {
+                Some((column, row.cells.get(&column.name).filter(|cell| **cell != Cell::Default)?))
+            });
+            let (names, values): (Vec<_>, Vec<_>) =
+                given.map(|(column, cell)| (quote(&column.name), cell.sql(column, &mut parameters))).unzip();
+            let source = if names.is_empty() {
+                "DEFAULT VALUES".into()
+            } else {
+                format!("({}) OVERRIDING SYSTEM VALUE VALUES ({})", names.join(", "), values.join(", "))
             };
-            if is_unique && (column.kind() != Kind::Timestamp || !table.key.is_empty()) {
-                entry.marks.insert(name.clone(), value.clone());
+            let mut columns = also(table);
+            columns.extend(table.uniques.iter().flat_map(|unique| &unique.columns).chain(&row.marks).cloned());
+            // A partitioned table cannot return its xmin.
+            let returning = fingerprint("(txid_current() % 4294967296)", &columns);
+            inserts.push(format!("INSERT INTO {} AS this {source} RETURNING {returning}", table.name));
+            wanted.push(columns);
+            for (name, column) in table.settings() {
+                if let Some(Cell::Text(tenant)) = row.cells.get(&column.name) {
+                    settings.insert(name.to_string(), tenant.clone());
+                }
             }
         }
-        Ok((entry, returned))
+        let sql = match &inserts[..] {
+            // A table with rules takes no INSERT inside WITH.
+            [insert] => insert.clone(),
+            _ => {
+                let (queries, names): (Vec<_>, Vec<_>) = inserts
+                    .iter()
+                    .zip(0..)
+                    .map(|(insert, at)| (format!("row{at} AS ({insert})"), format!("row{at}")))
+                    .unzip();
+                format!("WITH {} SELECT * FROM {}", queries.join(", "), names.join(", "))
+            }
+        };
+        self.apply(&settings).await?;
+        let returned = self.connection.rows(&sql, &parameters.0).await?.pop();
+        let mut returned = returned.ok_or_else(|| DbError::refused("a trigger or rule diverts its rows"))?.into_iter();
+        let inserted = rows.iter().zip(&wanted).map(|((table, row), columns)| {
+            let (entry, returned) = self.entry(table, columns, &mut returned);
+            (Entry { marks: marks(table, row, &returned), settings: settings.clone(), ..entry }, returned)
+        });
+        Ok(inserted.collect())
     }
 
     /// The rows of `table` that the current transaction inserted or updated.
@@ -152,11 +180,21 @@ impl Database {
         columns: &BTreeSet<String>,
     ) -> Result<Vec<(Entry, Returned)>, DbError> {
         let sql = format!("SELECT {} FROM {} this WHERE {condition}", fingerprint("this.xmin", columns), table.alone());
-        Ok(self.connection.rows(&sql, &[]).await?.into_iter().map(|row| self.entry(table, columns, row)).collect())
+        Ok(self
+            .connection
+            .rows(&sql, &[])
+            .await?
+            .into_iter()
+            .map(|row| self.entry(table, columns, &mut row.into_iter()))
+            .collect())
     }
 
-    fn entry(&self, table: &Table, columns: &BTreeSet<String>, row: Vec<Option<String>>) -> (Entry, Returned) {
-        let mut row = row.into_iter();
+    fn entry(
+        &self,
+        table: &Table,
+        columns: &BTreeSet<String>,
+        row: &mut impl Iterator<Item = Option<String>>,
+    ) -> (Entry, Returned) {
         let mut next = || row.next().flatten();
         let (xmin, digest, history) = (next().unwrap_or_default(), next().unwrap_or_default(), next());
         let returned: Returned = columns.iter().cloned().zip(row).collect();
@@ -169,63 +207,13 @@ impl Database {
                 table: table.name.clone(),
                 table_oid: table.oid,
                 key,
-                marks: BTreeMap::new(),
                 xmin,
                 digest,
                 history,
+                ..Entry::default()
             },
             returned,
         )
-    }
-
-    /// Deletes the row only if it is provably the one in `entry` and nothing points at it.
-    pub async fn remove(&self, table: &Table, entry: &Entry) -> Result<Removal, DbError> {
-        let mut parameters = Parameters::default();
-        let mut equalities = |values: &BTreeMap<String, String>| -> Vec<String> {
-            let equals = |(name, value): (&String, &String)| match table.column(name) {
-                Some(_) => format!("this.{} = {}", quote(name), parameters.add(value)),
-                None => "false".into(),
-            };
-            values.iter().map(equals).collect()
-        };
-        let (key, mut proofs) = (equalities(&entry.key), equalities(&entry.marks));
-        let untouched = format!("this.xmin::text = {}", parameters.add(&entry.xmin));
-        proofs.push(if key.is_empty() {
-            format!("{untouched} AND md5(this.*::text) = {}", parameters.add(&entry.digest))
-        } else {
-            untouched
-        });
-        let has_key = key.iter().map(String::as_str).chain(["true"]).collect::<Vec<_>>().join(" AND ");
-        let is_ours = format!("({})", proofs.join(" OR "));
-
-        let unreferenced = table.children.iter().map(|link| {
-            let pairs =
-                link.columns.iter().map(|(child, parent)| format!("child.{} = this.{}", quote(child), quote(parent)));
-            let itself = if link.child == table.name { " AND child.ctid <> this.ctid" } else { "" };
-            format!(
-                " AND NOT EXISTS (SELECT FROM {} child WHERE {}{itself})",
-                link.child,
-                pairs.collect::<Vec<_>>().join(" AND ")
-            )
-        });
-        let from = format!("FROM {} this WHERE {has_key}", table.alone());
-        let delete = format!("DELETE {from} AND {is_ours}{} RETURNING ''", unreferenced.collect::<String>());
-        if let count @ 1.. = self.connection.rows(&delete, &parameters.0).await?.len() {
-            return Ok(Removal::Removed(count));
-        }
-        if self.connection.value(&format!("SELECT '' {from} AND {is_ours}"), &parameters.0).await?.is_some() {
-            return Ok(Removal::Referenced);
-        }
-        // An update may refresh a timestamp, but has no reason to replace a minted value.
-        if entry.marks.keys().any(|name| table.column(name).is_some_and(|column| column.kind() != Kind::Timestamp)) {
-            return Ok(Removal::Vanished);
-        }
-        let candidate = format!("SELECT {HISTORY} {from} AND {is_ours} IS NOT TRUE LIMIT 1");
-        let now = self.connection.value(&candidate, &parameters.0).await?;
-        Ok(match [&entry.history, &now].map(|history| history.as_deref()?.split_once(' ')) {
-            [Some((file, updates)), Some(now)] if now.0 == file && now.1 != updates => Removal::Unrecognised,
-            _ => Removal::Vanished,
-        })
     }
 }
 
@@ -235,23 +223,18 @@ fn fingerprint(xmin: &str, columns: &BTreeSet<String>) -> String {
     format!("{xmin}::text, md5(this.*::text), {HISTORY}{}", values.collect::<String>())
 }
 
-/// An expression for the value nearest to `text` that meets every demand.
-fn within(column: &Column, text: &str, demands: &[Demand], parameters: &mut Parameters) -> String {
-    let step = match column.kind() {
-        Kind::SmallInteger | Kind::Integer | Kind::Decimal | Kind::Date => Some("1"),
-        Kind::Timestamp => Some("interval '1 microsecond'"),
-        _ => None,
+/// Those of the row's marks that were stored as meant. A default may be a constant, and a trigger may
+/// have replaced what was minted.
+fn marks(table: &Table, row: &Row, returned: &Returned) -> BTreeMap<String, String> {
+    let stored = row.marks.iter().filter_map(|name| Some((table.column(name)?, returned.get(name)?.as_ref()?)));
+    let is_unique = |(column, value): &(&Column, &String)| match (column.kind(), row.cells.get(&column.name)) {
+        (Kind::Timestamp, _) => {
+            let digits = value
+                .split_once('.')
+                .map_or(0, |(_, fraction)| fraction.bytes().take_while(u8::is_ascii_digit).count());
+            digits > 2 && !table.key.is_empty()
+        }
+        (_, cell) => matches!(cell, Some(Cell::Text(minted)) if minted.eq_ignore_ascii_case(value)),
     };
-    let mut typed = |value: &str| format!("{}::{}", parameters.add(value), column.type_sql);
-    let mut expression = typed(text);
-    for (demand, bound) in demands.iter().filter_map(|demand| Some((demand, demand.values.first()?))) {
-        let (function, sign, strictly) = match demand.test {
-            Test::Above { strictly } => ("greatest", '+', strictly),
-            Test::Below { strictly } => ("least", '-', strictly),
-            _ => continue,
-        };
-        let past = step.filter(|_| strictly).map(|step| format!(" {sign} {step}")).unwrap_or_default();
-        expression = format!("{function}({expression}, {}{past})", typed(bound));
-    }
-    expression
+    stored.filter(is_unique).map(|(column, value)| (column.name.clone(), value.clone())).collect()
 }

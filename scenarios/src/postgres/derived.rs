@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::Site;
 use super::census::Census;
 use super::database::Database;
+use super::ledger::Entry;
 use super::server::DbError;
 use super::sql::{Datum, Operand, WriteKind};
 use super::tap::Seen;
@@ -105,7 +106,7 @@ impl Sightings {
         journal: &Mutex<Journal>,
     ) -> Result<(), DbError> {
         let mut database = Database::open(&site.server, database).await?;
-        database.connection.be_patient().await?;
+        database.connection.be_patient();
         let mut entries = vec![];
         for oid in database.connection.rows(TABLES_NAMED, &[name.into()]).await?.into_iter().flatten().flatten() {
             let Some(table) = database.table(oid.parse().unwrap_or(0)).await? else { continue };
@@ -117,7 +118,11 @@ impl Sightings {
             for (entry, values) in database.written_since(&table, since_xid, &columns).await? {
                 let mut texts =
                     values.iter().filter(|(name, _)| columns.contains(*name)).filter_map(|(_, value)| value.as_ref());
-                entries.extend(texts.any(|text| journal.lock().minted.occurs_in(text.as_bytes())).then_some(entry));
+                entries.extend(
+                    texts
+                        .any(|text| journal.lock().minted.occurs_in(text.as_bytes()))
+                        .then_some(Entry { derived: true, ..entry }),
+                );
             }
         }
         if entries.len() as u64 > self.rows_inserted

@@ -38,21 +38,29 @@ impl Counters {
     pub async fn derived_since(self, database: &mut Database, intended: Intended<'_>) -> Result<Vec<Entry>, DbError> {
         // Deferred triggers would otherwise run at the commit, unseen.
         database.connection.run("SET CONSTRAINTS ALL IMMEDIATE").await?;
+        let mut roots = BTreeMap::new();
+        for oid in intended.inserted.iter().chain(intended.foreign).map(|entry| entry.table_oid) {
+            roots.insert(oid, database.table(oid).await?.map_or(oid, |table| table.root));
+        }
         let (mut derived, mut deletions) = (vec![], 0);
         for (oid, now) in Self::read(database).await?.0 {
             let then = self.0.get(&oid).copied().unwrap_or_default();
             let [inserted, updated, deleted] = std::array::from_fn(|at| now[at].saturating_sub(then[at]));
             deletions += deleted;
-            let extra =
-                inserted.saturating_sub(intended.inserted.iter().filter(|entry| entry.table_oid == oid).count());
+            let extra = inserted
+                .saturating_sub(intended.inserted.iter().filter(|entry| roots[&entry.table_oid] == oid).count());
             if extra + updated == 0 {
                 continue;
             }
             let Some(table) = database.table(oid).await? else { continue };
             let is_known = |row: &Entry| {
                 let same = |known: &Entry| {
-                    known.table_oid == oid
-                        && if row.key.is_empty() { known.digest == row.digest } else { known.key == row.key }
+                    roots[&known.table_oid] == oid
+                        && if row.key.is_empty() {
+                            (&known.xmin, &known.digest) == (&row.xmin, &row.digest)
+                        } else {
+                            known.key == row.key
+                        }
                 };
                 intended.inserted.iter().chain(intended.foreign).any(same)
             };
@@ -67,7 +75,7 @@ impl Counters {
                     table.name
                 )));
             }
-            derived.extend(new);
+            derived.extend(new.into_iter().map(|entry| Entry { derived: true, ..entry }));
         }
         if deletions > intended.removed {
             return Err(DbError::refused("its triggers or cascades delete other rows"));

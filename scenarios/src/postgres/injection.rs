@@ -1,20 +1,27 @@
-//! The transaction that puts one foreign row in, with its parents.
-
-use std::collections::BTreeMap;
+//! The transaction that puts foreign rows in, with their parents.
 
 use parking_lot::Mutex;
 use rand_chacha::ChaCha8Rng;
 
-use super::database::{Database, Removal};
+use super::cook::{Attempt, Cook};
+use super::database::Database;
 use super::effects::{Counters, Intended};
 use super::ledger::{Entry, Ledger};
-use super::recipe::{Cook, Lore, Recipe};
+use super::recipe::{Lore, Recipe};
+use super::removal::{Removal, remove, untie};
 use super::row::Boldness;
 use super::server::{Cause, DbError};
-use crate::Receipt;
+use crate::{Guess, Receipt};
 
-/// The second attempt is for a minted value that happens to be taken.
-const ATTEMPTS: [Boldness; 4] = [Boldness::Full, Boldness::Full, Boldness::Gentle, Boldness::Plain];
+/// Each is made when the server rejects a value of the last. A repair can lose what a template
+/// knows about the format of a value, so it comes after gentler minting.
+const ATTEMPTS: [Attempt; 5] = [
+    Attempt { boldness: Boldness::Full, repairs: false },
+    Attempt { boldness: Boldness::Gentle, repairs: false },
+    Attempt { boldness: Boldness::Full, repairs: true },
+    Attempt { boldness: Boldness::Plain, repairs: false },
+    Attempt { boldness: Boldness::Plain, repairs: true },
+];
 
 pub struct Injection<'a> {
     pub database: &'a mut Database,
@@ -23,18 +30,22 @@ pub struct Injection<'a> {
     pub recipe: &'a Recipe,
 }
 
-struct Written {
-    inserted: Vec<Entry>,
-    derived: Vec<Entry>,
+pub struct Injected {
+    /// Of the recipe's own table.
+    pub rows: u32,
+    pub receipt: Receipt,
+    pub guesses: Vec<Guess>,
 }
 
 impl Injection<'_> {
-    pub async fn commit(&mut self, rng: &mut ChaCha8Rng) -> Result<Receipt, DbError> {
+    /// Settles for one row if the table does not take as many as were asked for.
+    pub async fn commit(&mut self, rows: u32, rng: &mut ChaCha8Rng) -> Result<Injected, DbError> {
         let mut result = Err(DbError::refused("no attempt was made"));
-        for boldness in ATTEMPTS {
-            result = self.attempt(boldness, rng).await;
+        let counts = [rows].into_iter().chain((rows > 1).then_some(1));
+        for (rows, attempt) in counts.flat_map(|rows| ATTEMPTS.map(|attempt| (rows, attempt))) {
+            result = self.attempt(rows, attempt, rng).await;
             let Err(error) = &result else { break };
-            self.database.connection.run("ROLLBACK").await?;
+            self.database.connection.roll_back().await?;
             if error.cause != Cause::BadValue {
                 break;
             }
@@ -42,64 +53,68 @@ impl Injection<'_> {
         result
     }
 
-    async fn attempt(&mut self, boldness: Boldness, rng: &mut ChaCha8Rng) -> Result<Receipt, DbError> {
+    async fn attempt(&mut self, rows: u32, attempt: Attempt, rng: &mut ChaCha8Rng) -> Result<Injected, DbError> {
         if self.recipe.reacts() {
             // A second row shows whether triggers keep a total that the suite's rows would come to share.
-            let written = self.write(2, boldness, &mut rng.clone()).await?;
-            self.prove_removable(written).await?;
-            self.database.connection.run("ROLLBACK").await?;
+            let (entries, _) = self.write(rows.max(2), attempt, &mut rng.clone()).await?;
+            self.prove_removable(&entries).await?;
+            self.database.connection.roll_back().await?;
         }
-        let Written { inserted, derived } = self.write(1, boldness, rng).await?;
-        let receipt = Receipt { inserted: inserted.len() as u64, derived: derived.len() as u64, ..Receipt::default() };
-        let recorded = self.ledger.lock().record(&[inserted, derived].concat());
+        let (entries, guesses) = self.write(rows, attempt, rng).await?;
+        let recorded = self.ledger.lock().record(&entries);
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
-        self.database.connection.run("COMMIT").await?;
-        Ok(receipt)
+        self.database.connection.commit().await?;
+        Ok(Injected { rows, receipt: Receipt::of(&entries), guesses })
     }
 
     /// Leaves the transaction open.
-    async fn write(&mut self, rows: u8, boldness: Boldness, rng: &mut ChaCha8Rng) -> Result<Written, DbError> {
-        self.database.connection.run("BEGIN").await?;
+    async fn write(
+        &mut self,
+        rows: u32,
+        attempt: Attempt,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<(Vec<Entry>, Vec<Guess>), DbError> {
+        self.database.connection.begin().await?;
         let counters = if self.recipe.reacts() { Some(Counters::read(self.database).await?) } else { None };
-        let mut cook = Cook { database: self.database, lore: self.lore, boldness, rng, entries: vec![] };
+        let mut cook = Cook::new(self.database, self.lore, attempt, rng);
         for _ in 0..rows {
-            self.recipe.insert(&mut cook, BTreeMap::new()).await?;
+            cook.serve(self.recipe).await?;
         }
-        let inserted = cook.entries;
-        let derived = match counters {
-            Some(counters) => {
-                counters
-                    .derived_since(self.database, Intended { inserted: &inserted, removed: 0, foreign: &[] })
-                    .await?
-            }
-            None => vec![],
-        };
-        Ok(Written { inserted, derived })
+        let Cook { mut entries, guesses, .. } = cook;
+        if let Some(counters) = counters {
+            let intended = Intended { inserted: &entries, removed: 0, foreign: &[] };
+            let derived = counters.derived_since(self.database, intended).await?;
+            entries.extend(derived);
+        }
+        Ok((entries, guesses))
     }
 
     /// Deletes the rows again, to learn before any is committed whether a trigger, rule or policy
     /// would keep it in the user's table.
-    async fn prove_removable(&mut self, Written { inserted, derived }: Written) -> Result<(), DbError> {
-        let entries = [inserted, derived].concat();
+    async fn prove_removable(&mut self, entries: &[Entry]) -> Result<(), DbError> {
         let counters = Counters::read(self.database).await?;
+        let refusal = |table: &str, error: DbError| match error.cause {
+            Cause::Refused | Cause::BadValue => {
+                DbError::refused(format!("a foreign row could not be taken back from {table}: {error}"))
+            }
+            _ => error,
+        };
+        let stays = || DbError::refused("deleting it does not work");
+        let mut tied = vec![];
         for entry in entries.iter().rev() {
             let Some(table) = self.database.table(entry.table_oid).await? else { continue };
-            let refusal = |reason| {
-                DbError::refused(format!("a foreign row could not be taken back from {}: {reason}", table.name))
-            };
-            match self.database.remove(&table, entry).await {
-                Ok(Removal::Removed(_)) => {}
-                Ok(Removal::Vanished) if entry.key.is_empty() => {}
-                Ok(_) => return Err(refusal("deleting it does not work".into())),
-                Err(error) if error.cause == Cause::Refused || error.cause == Cause::BadValue => {
-                    return Err(refusal(error.to_string()));
-                }
-                Err(error) => return Err(error),
+            match remove(self.database, &table, entry).await.map_err(|error| refusal(&table.name, error))? {
+                Removal::Removed(_) => {}
+                Removal::Vanished if entry.key.is_empty() => {}
+                Removal::Referenced => tied.push(entry.clone()),
+                _ => return Err(refusal(&table.name, stays())),
             }
         }
-        counters
-            .derived_since(self.database, Intended { inserted: &[], removed: entries.len(), foreign: &entries })
-            .await
-            .map(drop)
+        let name = &self.recipe.table.name;
+        if untie(self.database, &tied).await.map_err(|error| refusal(name, error))?.len() < tied.len() {
+            return Err(refusal(name, stays()));
+        }
+        let intended = Intended { inserted: &[], removed: entries.len(), foreign: entries };
+        counters.derived_since(self.database, intended).await.map(drop)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The file is JSON Lines: a header with the format's version, then one entry a line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -33,6 +33,12 @@ pub struct Entry {
     /// The table's file, which TRUNCATE replaces, and its count of updates. They tell whether a row
     /// that cannot be found has gone or may have changed.
     pub history: Option<String>,
+    /// A trigger or the application made it, in answer to something foreign.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub derived: bool,
+    /// What row security needs to be set before it shows the row.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
 }
 
 pub struct Ledger {
@@ -57,7 +63,11 @@ impl Ledger {
     }
 
     pub(crate) fn record(&mut self, entries: &[Entry]) -> io::Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
         self.file.write_all(&lines(entries)?)?;
+        self.file.sync_data()?;
         self.entries.extend_from_slice(entries);
         Ok(())
     }
@@ -68,6 +78,11 @@ impl Ledger {
         self.file = rewrite(&self.path, &self.entries)?;
         Ok(())
     }
+}
+
+/// The ids of the transactions that wrote these rows, with spaces between.
+pub(crate) fn transactions<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> String {
+    Vec::from_iter(entries.into_iter().map(|entry| &*entry.xmin).collect::<BTreeSet<_>>()).join(" ")
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
@@ -101,6 +116,9 @@ fn rewrite(path: &Path, entries: &[Entry]) -> io::Result<File> {
     let draft = path.with_extension("new");
     let mut file = File::create(&draft)?;
     file.write_all(&[lines(&[Header { version: VERSION }])?, lines(entries)?].concat())?;
+    if !entries.is_empty() {
+        file.sync_data()?;
+    }
     fs::rename(draft, path)?;
     Ok(file)
 }

@@ -1,14 +1,21 @@
 //! The neighbour on Postgres.
 //!
 //! ```text
-//! statement ─▶ sql ─▶ tap ─▶ model                    every pass records what it sees
-//!                      └───▶ scenario ─▶ neighbour    which decides by sharing, plans by
-//!                                          │          recipe and row, writes by database,
-//!                              sweep ◀── ledger       and checks effects
+//! statement ─▶ sql ─▶ tap ─▶ model                every pass records what it sees
+//!                      └───▶ scenario ─▶ neighbour
+//!                                           └─▶ visit        decides by sharing and want
+//!                                                 ├─▶ ancestry, recipe
+//!                                                 └─▶ injection ─▶ cook ─▶ row, repair
+//!                            removal ◀─ sweep ◀─ ledger ◀─┘        checked by effects
 //! ```
 
+mod ancestry;
+mod candidates;
+mod cell;
 mod census;
 mod clock;
+mod contention;
+mod cook;
 mod database;
 mod derived;
 mod effects;
@@ -16,18 +23,24 @@ mod injection;
 mod ledger;
 mod model;
 pub(crate) mod neighbour;
-pub(crate) mod recipe;
+mod recipe;
+mod removal;
+mod repair;
+mod roles;
 mod row;
 mod server;
-mod sharing;
+pub(crate) mod sharing;
 pub(crate) mod sql;
 mod stage;
 mod sweep;
 mod table;
 pub(crate) mod tap;
 mod values;
+mod visit;
+pub(crate) mod want;
 
 pub use ledger::{Entry, Ledger};
+pub(crate) use model::DatabaseModel;
 pub use model::Model;
 pub use server::{Cause, Connection, DbError, Server, quote};
 pub use stage::{Site, Stage};

@@ -9,12 +9,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::census::{Census, DatabaseCensus, TableCensus};
+use super::census::{Census, DatabaseCensus, Definition, TableCensus};
 use super::sql::{Analysis, Datum, Operand, Test, WriteKind};
+use super::want::{Want, Wants};
+use crate::pass::names;
 
 /// Per table: a few of each shape of insert, up to a total.
 const TEMPLATES_PER_SHAPE: usize = 6;
 const TEMPLATES: usize = 24;
+const WANTS_PER_TEST_AND_TABLE: usize = 4;
+const JOINS_PER_TABLE: usize = 64;
 const VALUES_PER_COLUMN: usize = 16;
 /// Only short values can be categories.
 const LONGEST_KEPT_VALUE: usize = 64;
@@ -22,13 +26,21 @@ const LONGEST_KEPT_VALUE: usize = 64;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Model {
     pub(crate) databases: BTreeMap<String, DatabaseModel>,
+    pub(crate) has_open_order: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DatabaseModel {
     pub usage: BTreeMap<String, Usage>,
-    /// The relations that each test read or wrote, with `""` for what belongs to no test.
-    pub used_by: BTreeMap<String, BTreeSet<String>>,
+    /// The relations that each test read or wrote, with `""` for what belongs to no test, and what
+    /// its first few kinds of read wanted of each.
+    pub used_by: BTreeMap<String, BTreeMap<String, Vec<Want>>>,
+    /// The tables that two tests used at the same time, though the run may have created them.
+    pub contended: BTreeSet<String>,
+    /// What the queries inside each view and routine that the suite used want.
+    pub inner_wants: BTreeMap<String, Wants>,
+    /// Those of them that use SKIP LOCKED.
+    pub skip_locked: BTreeSet<String>,
     pub called: BTreeSet<String>,
     /// The tables that the run left standing, by qualified name.
     pub standing: BTreeMap<String, Standing>,
@@ -56,6 +68,8 @@ pub(crate) struct Usage {
     pub templates: Vec<Template>,
     pub columns: BTreeMap<String, ColumnUsage>,
     pub filter_words: BTreeSet<String>,
+    /// By other table, its own columns and those of the other that a read required to be equal.
+    pub joins: BTreeMap<String, BTreeSet<(String, String)>>,
     /// See [`Analysis::changes_data`].
     pub written: bool,
     pub seeded_by_script: bool,
@@ -76,6 +90,8 @@ pub(crate) struct Template {
 pub(crate) struct ColumnUsage {
     /// A filter selected on it, other than by range.
     pub tested: bool,
+    /// It did so in some other way than by equality, such as LIKE.
+    pub matched: bool,
     pub sought: BTreeSet<Datum>,
     /// Of the ranges that it was compared with.
     pub bounds: BTreeSet<Datum>,
@@ -105,8 +121,13 @@ impl Model {
             let is_used = |table: &Standing| {
                 database.usage.contains_key(&table.bare_name) || database.is_read_indirectly(&table.bare_name)
             };
-            database.standing.values().any(is_used)
+            database.standing.values().any(is_used) || !database.contended.is_empty()
         })
+    }
+
+    /// Whether some query got several rows, in an order that it left open.
+    pub fn has_open_order(&self) -> bool {
+        self.has_open_order
     }
 
     /// The standing tables that `test` used and the suite wrote.
@@ -115,7 +136,7 @@ impl Model {
         for database in self.databases.values() {
             let used = database.used_by.get(test).or_else(|| database.used_by.get(""));
             let is_wanted = |name| {
-                used.is_some_and(|used| used.contains(name))
+                used.is_some_and(|used| used.contains_key(name))
                     && database.usage.get(name).is_some_and(|usage| usage.written)
             };
             tables.extend(
@@ -125,10 +146,10 @@ impl Model {
         tables
     }
 
-    /// Adds what the run left standing, and forgets the databases that it dropped.
+    /// Adds what the run left standing, and forgets the databases that it dropped and did not share.
     pub(crate) fn settle(&mut self, before: &Census, after: &Census) {
         self.databases.retain(|name, database| {
-            let Some(now) = after.of(name) else { return false };
+            let Some(now) = after.of(name) else { return !database.contended.is_empty() };
             let empty = DatabaseCensus::default();
             // Of a database that existed but was not looked into, only the wire tells.
             let then = before.databases.get(name).map_or(&empty, |details| details.as_ref().unwrap_or(now));
@@ -150,6 +171,7 @@ impl DatabaseModel {
                     Test::Above { .. } | Test::Below { .. } => &mut column.bounds,
                     Test::OneOf | Test::Joins | Test::Other => {
                         column.tested = true;
+                        column.matched |= condition.test == Test::Other;
                         &mut column.sought
                     }
                     Test::NoneOf | Test::IsNull | Test::NotNull => continue,
@@ -159,13 +181,22 @@ impl DatabaseModel {
                 }
             }
         }
-        for relation in
-            analysis.reads.iter().map(|read| &read.relation).chain(analysis.writes.iter().map(|write| &write.relation))
-        {
-            for test in tests.iter().map(String::as_str).chain(tests.is_empty().then_some("")) {
-                add(entry(&mut self.used_by, test), &relation.name);
+        for test in names(tests) {
+            for read in &analysis.reads {
+                let wants = entry(entry(&mut self.used_by, test), &read.relation.name);
+                let is_alike = |want: &Want| {
+                    let columns = want.wishes.iter().map(|wish| &wish.column);
+                    want.sort == read.page.sort && columns.eq(read.conditions.iter().map(|condition| &condition.column))
+                };
+                if wants.len() < WANTS_PER_TEST_AND_TABLE && !wants.iter().any(is_alike) {
+                    wants.push(Want::of(read, arguments));
+                }
+            }
+            for write in &analysis.writes {
+                entry(entry(&mut self.used_by, test), &write.relation.name);
             }
         }
+        self.record_joins(analysis);
         analysis.calls.iter().for_each(|name| add(&mut self.called, name));
 
         for write in &analysis.writes {
@@ -196,6 +227,49 @@ impl DatabaseModel {
         }
     }
 
+    fn record_joins(&mut self, analysis: &Analysis) {
+        for (own, other) in analysis.joins.iter().flat_map(|[left, right]| [(left, right), (right, left)]) {
+            let joins = &mut entry(&mut self.usage, &own.0).joins;
+            if joins.len() < JOINS_PER_TABLE {
+                entry(joins, &other.0).insert((own.1.clone(), other.1.clone()));
+            }
+        }
+    }
+
+    /// What the rehearsed reads of `tests` wanted, by relation.
+    pub fn wants_of<'a>(&'a self, tests: &'a [String]) -> impl Iterator<Item = (&'a String, &'a Vec<Want>)> {
+        names(tests).filter_map(|test| self.used_by.get(test)).flatten()
+    }
+
+    /// Whether the rehearsal saw any sign that rows are added to the table.
+    pub fn is_written(&self, name: &str, bare_name: &str) -> bool {
+        self.usage.get(bare_name).is_some_and(|usage| usage.written || usage.upserted || !usage.templates.is_empty())
+            || self.standing.get(name).is_some_and(|table| table.activity != Activity::Still)
+    }
+
+    /// Reads the queries of the views and routines that the suite used, and of those that they use.
+    fn look_inside(&mut self, definitions: &[Definition]) {
+        let mut analyses = BTreeMap::new();
+        let used = self.reach.keys().filter(|name| self.called.contains(*name) || self.usage.contains_key(*name));
+        for outer in used.cloned().collect::<Vec<_>>() {
+            let (mut wants, mut met, mut queue) = (Wants::new(), BTreeSet::new(), vec![outer.clone()]);
+            while let Some(name) = queue.pop() {
+                let definition = definitions.iter().find(|definition| definition.name == name && !definition.trigger);
+                let Some(definition) = definition.filter(|_| met.insert(name.clone())) else { continue };
+                let analysis = analyses.entry(name).or_insert_with(|| Analysis::of(&definition.source));
+                self.record_joins(analysis);
+                self.skip_locked
+                    .extend(definition.source.to_lowercase().contains("skip locked").then(|| outer.clone()));
+                // A routine's later statements usually act on what its first one found.
+                for read in &analysis.reads {
+                    wants.entry(read.relation.name.clone()).or_insert_with(|| Want::of(read, &[]));
+                    queue.push(read.relation.name.clone());
+                }
+            }
+            self.inner_wants.insert(outer, wants);
+        }
+    }
+
     fn settle(&mut self, before: &DatabaseCensus, after: &DatabaseCensus) {
         let filled_by_triggers = after.filled_by_triggers();
         for (name, now) in &after.tables {
@@ -221,6 +295,7 @@ impl DatabaseModel {
             self.standing.insert(name.clone(), Standing { bare_name: now.bare_name.clone(), activity });
         }
         self.reach = after.reach();
+        self.look_inside(&after.definitions);
         // What a view or routine selects on, or a read of a view does, is selected on in its tables.
         for definition in after.definitions.iter().filter(|definition| !definition.trigger) {
             let on_view = self
@@ -251,6 +326,7 @@ impl Usage {
         templates: vec![],
         columns: BTreeMap::new(),
         filter_words: BTreeSet::new(),
+        joins: BTreeMap::new(),
         written: false,
         seeded_by_script: false,
         updated: false,
@@ -296,58 +372,4 @@ fn entry<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str) -> &'a mut
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The activity of table `t` after `sql` changed `rows` rows, given its counters before and after.
-    fn activity(sql: &str, rows: u64, before: Option<(u64, u64)>, after: (u64, u64)) -> Activity {
-        let census = |counters: Option<(u64, u64)>| DatabaseCensus {
-            tables: counters
-                .map(|(inserted, changed)| {
-                    (
-                        "public.t".into(),
-                        TableCensus { oid: 1, bare_name: "t".into(), inserted, changed, analysed_with_rows: false },
-                    )
-                })
-                .into_iter()
-                .collect(),
-            ..DatabaseCensus::default()
-        };
-        let mut model = DatabaseModel::default();
-        model.record(&Analysis::of(sql), &[], &[], rows, &[]);
-        model.settle(&census(before), &census(Some(after)));
-        model.standing["public.t"].activity
-    }
-
-    #[test]
-    fn a_table_counts_as_written_through_the_proxy_or_past_it() {
-        assert_eq!(activity("INSERT INTO t VALUES (1)", 1, Some((5, 0)), (5, 0)), Activity::Written);
-        assert_eq!(activity("INSERT INTO t VALUES ('order-3fa9c2d1')", 1, None, (1, 0)), Activity::Written);
-        assert_eq!(activity("TRUNCATE t", 0, Some((5, 0)), (5, 0)), Activity::Written);
-        assert_eq!(activity("SELECT 1", 1, Some((5, 0)), (6, 0)), Activity::Written);
-        assert_eq!(activity("INSERT INTO t VALUES (1); DELETE FROM t", 2, None, (1, 1)), Activity::Written);
-    }
-
-    #[test]
-    fn seeding_is_not_writing() {
-        assert_eq!(
-            activity("INSERT INTO t VALUES (1) ON CONFLICT (a) DO UPDATE SET b = 1", 1, Some((5, 0)), (5, 1)),
-            Activity::Still
-        );
-        assert_eq!(activity("SELECT * FROM t", 5, Some((5, 0)), (5, 0)), Activity::Still);
-        assert_eq!(
-            activity("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING", 0, Some((5, 0)), (5, 0)),
-            Activity::Still
-        );
-        assert_eq!(activity("INSERT INTO t VALUES (1)", 1, None, (1, 0)), Activity::Still);
-        assert_eq!(
-            activity(
-                "CREATE TABLE IF NOT EXISTS t (a int); DELETE FROM t; INSERT INTO t VALUES (1)",
-                2,
-                Some((5, 0)),
-                (6, 1)
-            ),
-            Activity::Still
-        );
-    }
-}
+mod tests;

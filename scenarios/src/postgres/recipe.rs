@@ -8,32 +8,32 @@ use jiff::Timestamp;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::database::{Database, Returned};
-use super::ledger::Entry;
+use super::database::Database;
 use super::model::{DatabaseModel, Usage};
-use super::row::{Blueprint, Boldness, Roles};
+use super::roles::Roles;
 use super::server::{DbError, quote};
-use super::sql::{Datum, Test};
-use super::table::{Demand, ForeignKey, Kind, Table};
+use super::sql::{Datum, Sort, Test};
+use super::table::{Column, Demand, ForeignKey, Kind, Table};
 use super::values;
-use crate::{Rules, mint};
-
-/// A condition of the read, with the values that it was given.
-#[derive(Clone, Debug)]
-pub struct Wish {
-    pub column: String,
-    pub test: Test,
-    pub values: Vec<Datum>,
-    pub required: bool,
-}
+use super::want::Want;
+use crate::Rules;
 
 pub struct Recipe {
     pub table: Arc<Table>,
-    template: BTreeMap<String, Option<String>>,
-    wishes: BTreeMap<String, Vec<Demand>>,
-    written: BTreeMap<String, Vec<String>>,
-    /// One for each of the table's foreign keys.
-    pub parents: Vec<Parent>,
+    /// `None` is NULL. A column that is missing was left to its default.
+    pub template: BTreeMap<String, Option<String>>,
+    pub wishes: BTreeMap<String, Vec<Demand>>,
+    pub sort: Vec<Sort>,
+    /// For each category, the values that the suite wrote.
+    pub written: BTreeMap<String, Vec<String>>,
+    pub parents: Vec<Link>,
+}
+
+pub struct Link {
+    pub key: ForeignKey,
+    pub parent: Parent,
+    /// No constraint asks for it, but the suite joins on it.
+    pub is_implied: bool,
 }
 
 pub enum Parent {
@@ -42,6 +42,8 @@ pub enum Parent {
     Existing(Vec<Option<String>>),
     /// A foreign child of the test's own row would break its teardown.
     Own(Recipe),
+    /// The row, of the parent's table, that is waiting for this one: the keys form a cycle.
+    Descendant,
 }
 
 /// What the suite has shown, and the user has said, about the tables of one database.
@@ -55,14 +57,7 @@ impl<'a> Lore<'a> {
     pub fn roles(self, table: &'a Table) -> Roles<'a> {
         static UNUSED: Usage = Usage::NONE;
         let usage = self.model.usage.get(&table.bare_name).unwrap_or(&UNUSED);
-        Roles { table, usage, rules: self.rules }
-    }
-
-    /// Whether the read picks out rows by an identity, which no foreign row will have.
-    pub fn is_keyed(self, table: &Table, wishes: &[Wish]) -> bool {
-        let is_identity =
-            |wish: &Wish| table.column(&wish.column).is_some_and(|column| !self.roles(table).is_category(column));
-        wishes.iter().any(|wish| wish.required && matches!(wish.test, Test::OneOf | Test::Other) && is_identity(wish))
+        Roles { table, usage, rules: self.rules, is_written: self.model.is_written(&table.name, &table.bare_name) }
     }
 }
 
@@ -72,13 +67,14 @@ impl Recipe {
         database: &mut Database,
         lore: Lore<'_>,
         table: Arc<Table>,
-        wishes: &[Wish],
+        Want { wishes, sort, .. }: &Want,
         rng: &mut ChaCha8Rng,
-    ) -> Self {
+    ) -> Result<Self, DbError> {
         let mut recipe = Self {
             table: table.clone(),
             template: BTreeMap::new(),
             wishes: BTreeMap::new(),
+            sort: sort.clone(),
             written: BTreeMap::new(),
             parents: vec![],
         };
@@ -109,6 +105,16 @@ impl Recipe {
             }
         }
 
+        for key in sort {
+            let is_counted = |column: &&Column| {
+                use Kind::*;
+                matches!(column.kind(), SmallInteger | Integer | Decimal | Date | Timestamp)
+                    && !column.serial
+                    && !roles.is_category(column)
+            };
+            let Some(column) = table.column(&key.column).filter(is_counted) else { continue };
+            recipe.wishes.insert(column.name.clone(), ahead(database, roles, column, key.descending).await?);
+        }
         for wish in wishes {
             let Some(column) = table.column(&wish.column) else { continue };
             let mut values = vec![];
@@ -135,16 +141,20 @@ impl Recipe {
                 recipe.written.entry(column.name.clone()).or_default().extend(text);
             }
         }
-        recipe
+        Ok(recipe)
     }
 
     /// Whether the row can and should leave this foreign key NULL.
     pub fn omits(&self, key: &ForeignKey) -> bool {
         key.columns.iter().any(|(name, _)| {
             let wished = |test| self.wishes.get(name).is_some_and(|wishes| wishes.iter().any(|wish| wish.test == test));
-            let unused =
-                !matches!(self.template.get(name), Some(Some(_))) && !wished(Test::NotNull) && !wished(Test::Joins);
-            self.table.column(name).is_some_and(|column| column.nullable) && (unused || wished(Test::IsNull))
+            // A CHECK may want one of several optional keys, and the repair can only take some away.
+            let is_checked = self.table.checks.iter().any(|check| check.columns.contains(name));
+            let is_used = matches!(self.template.get(name), Some(Some(_)))
+                || wished(Test::NotNull)
+                || wished(Test::Joins)
+                || (is_checked && self.template.is_empty());
+            self.table.column(name).is_some_and(|column| column.nullable) && (!is_used || wished(Test::IsNull))
         })
     }
 
@@ -167,13 +177,19 @@ impl Recipe {
 
         let mut sought = vec![];
         let (name, _) = key.columns.first().ok_or_else(|| DbError::refused("it has a foreign key without columns"))?;
-        if let Some(column) = self.table.column(name).filter(|_| !mint::names_a_status(name.trim_end_matches("_id"))) {
-            for datum in lore.roles(&self.table).usage.columns.get(name).into_iter().flat_map(|usage| &usage.sought) {
+        let roles = lore.roles(&self.table);
+        let wishes = self.wishes.get(name).into_iter().flatten().filter(|wish| wish.test == Test::OneOf);
+        let wished: Vec<_> = wishes.flat_map(|wish| &wish.values).filter(|_| roles.is_lookup(name)).collect();
+        if let Some(column) = self.table.column(name).filter(|_| !roles.is_lookup(name)) {
+            for datum in roles.usage.columns.get(name).into_iter().flat_map(|usage| &usage.sought) {
                 sought.push(database.spell(datum, column).await);
             }
         }
         let replayed: Vec<_> = key.columns.iter().map(|(name, _)| self.template.get(name).cloned().flatten()).collect();
-        rows.sort_by_key(|row| (row.first().is_some_and(|value| sought.contains(value)), *row != replayed));
+        rows.sort_by_key(|row| {
+            let first = row.first().cloned().flatten();
+            (sought.contains(&first), !wished.contains(&&first.unwrap_or_default()), *row != replayed)
+        });
         rows.into_iter()
             .next()
             .map(Parent::Existing)
@@ -181,66 +197,48 @@ impl Recipe {
     }
 
     pub fn reacts(&self) -> bool {
-        self.table.reacts || self.parents.iter().any(|parent| matches!(parent, Parent::Own(recipe) if recipe.reacts()))
-    }
-
-    /// Inserts the row after its parents, and adds them all to `cook.entries`. `links` holds the
-    /// columns that a child has already settled, as a tenant id shared by several keys is.
-    pub async fn insert(
-        &self,
-        cook: &mut Cook<'_>,
-        mut links: BTreeMap<String, (Option<String>, bool)>,
-    ) -> Result<Returned, DbError> {
-        for (key, parent) in self.table.parents.iter().zip(&self.parents) {
-            if key.columns.iter().all(|(name, _)| links.contains_key(name)) {
-                continue;
-            }
-            let values = match parent {
-                Parent::None => {
-                    for (name, _) in key
-                        .columns
-                        .iter()
-                        .filter(|(name, _)| self.table.column(name).is_some_and(|column| column.nullable))
-                    {
-                        links.entry(name.clone()).or_insert((None, true));
-                    }
-                    continue;
-                }
-                Parent::Existing(values) => values.clone(),
-                Parent::Own(recipe) => {
-                    let settled = key
-                        .columns
-                        .iter()
-                        .filter_map(|(child, name)| Some((name.clone(), links.get(child)?.clone())))
-                        .collect();
-                    let returned = Box::pin(recipe.insert(cook, settled)).await?;
-                    key.columns.iter().map(|(_, name)| returned.get(name).cloned().flatten()).collect()
-                }
-            };
-            for ((name, _), value) in key.columns.iter().zip(values) {
-                links.entry(name.clone()).or_insert((value, matches!(parent, Parent::Own(_))));
-            }
-        }
-        let blueprint = Blueprint {
-            roles: cook.lore.roles(&self.table),
-            template: &self.template,
-            wishes: &self.wishes,
-            written: &self.written,
-            links: &links,
-            boldness: cook.boldness,
-        };
-        let row = blueprint.build(cook.rng).map_err(DbError::refused)?;
-        let (entry, returned) = cook.database.insert(&self.table, &row).await?;
-        cook.entries.push(entry);
-        Ok(returned)
+        self.table.reacts
+            || self.parents.iter().any(|link| matches!(&link.parent, Parent::Own(recipe) if recipe.reacts()))
     }
 }
 
-/// One attempt at a recipe, within one transaction.
-pub struct Cook<'a> {
-    pub database: &'a Database,
-    pub lore: Lore<'a>,
-    pub boldness: Boldness,
-    pub rng: &'a mut ChaCha8Rng,
-    pub entries: Vec<Entry>,
+impl Link {
+    /// The tables of the rows, further down, that it leads back to.
+    pub fn leads_back_to(&self) -> Vec<u32> {
+        match &self.parent {
+            Parent::Descendant => vec![self.key.parent],
+            Parent::Own(recipe) => {
+                recipe.parents.iter().flat_map(Self::leads_back_to).filter(|oid| *oid != recipe.table.oid).collect()
+            }
+            Parent::None | Parent::Existing(_) => vec![],
+        }
+    }
+}
+
+/// What it takes for a number or a time to sort ahead of the rows that are there, and of those that
+/// the test may not have committed.
+async fn ahead(
+    database: &mut Database,
+    roles: Roles<'_>,
+    column: &Column,
+    descending: bool,
+) -> Result<Vec<Demand>, DbError> {
+    let is_time = matches!(column.kind(), Kind::Date | Kind::Timestamp);
+    let sql = format!(
+        "SELECT {}({})::text FROM {}",
+        if descending { "max" } else { "min" },
+        quote(&column.name),
+        roles.table.name
+    );
+    let mut bounds: Vec<_> = database.connection.value(&sql, &[]).await?.into_iter().collect();
+    let a_while_ago = Datum::FromNow { ago: true, interval: Box::new(Datum::Text("1 minute".into())) };
+    let written = roles.usage_of(column).into_iter().flat_map(|usage| &usage.written);
+    for datum in written.chain((is_time && !descending).then_some(&a_while_ago)) {
+        bounds.extend(database.spell(datum, column).await);
+    }
+    // The application may read it into an unsigned type.
+    let floor = (!is_time && bounds.iter().all(|bound| !bound.starts_with('-')))
+        .then(|| Demand { test: Test::Above { strictly: false }, values: vec!["0".into()] });
+    let test = if descending { Test::Above { strictly: true } } else { Test::Below { strictly: true } };
+    Ok(bounds.into_iter().map(|bound| Demand { test, values: vec![bound] }).chain(floor).collect())
 }

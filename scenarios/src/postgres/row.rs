@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand::Rng;
 
-use super::model::{ColumnUsage, Usage};
-use super::sql::{Datum, Test};
-use super::table::{Column, Demand, Kind, Table};
+use super::cell::Cell;
+use super::roles::Roles;
+use super::sql::{Sort, Test};
+use super::table::{Column, Demand, Kind, Unique};
 use super::values::{self, Minted, Strength};
-use crate::{ColumnRule, Rules, mint};
+use crate::ColumnRule;
 
 /// A neighbour could set any of these, even if this suite never does.
 const COMMON_STATUSES: [&str; 20] = [
@@ -35,9 +36,6 @@ const COMMON_STATUSES: [&str; 20] = [
     "sent",
 ];
 
-/// The application may well fail on a value of these that it does not know.
-const CATEGORY_WORDS: [&str; 8] = ["kind", "level", "priority", "role", "severity", "tier", "type", "visibility"];
-
 /// How far a row departs from its template. Each step is tried when the server rejects the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Boldness {
@@ -48,28 +46,17 @@ pub enum Boldness {
     Plain,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Cell {
-    Default,
-    Null,
-    Text(String),
-    /// The nearest value to this one that meets the range demands. The server does the comparing.
-    Within(String, Vec<Demand>),
-}
-
 #[derive(Debug, Default)]
 pub struct Row {
     pub cells: BTreeMap<String, Cell>,
     /// The columns by which the row can be told from any of the user's, even after an update.
     pub marks: BTreeSet<String>,
-}
-
-/// What each column is to the suite.
-#[derive(Clone, Copy)]
-pub struct Roles<'a> {
-    pub table: &'a Table,
-    pub usage: &'a Usage,
-    pub rules: &'a Rules,
+    /// The columns whose value the suite will never write.
+    pub fresh: BTreeSet<String>,
+    /// The columns with made-up text, where the application may know only a few values.
+    pub guesses: BTreeSet<String>,
+    /// The predicates of the partial indexes that it has to stay out of.
+    pub avoids: Vec<String>,
 }
 
 pub struct Blueprint<'a> {
@@ -78,108 +65,39 @@ pub struct Blueprint<'a> {
     pub template: &'a BTreeMap<String, Option<String>>,
     /// What the read asks of each column.
     pub wishes: &'a BTreeMap<String, Vec<Demand>>,
+    pub sort: &'a [Sort],
     /// For each category, the values that the suite wrote.
     pub written: &'a BTreeMap<String, Vec<String>>,
     /// The values of foreign keys, and whether each points at a foreign row.
     pub links: &'a BTreeMap<String, (Option<String>, bool)>,
     pub boldness: Boldness,
-}
-
-impl<'a> Roles<'a> {
-    fn usage_of(&self, column: &Column) -> Option<&'a ColumnUsage> {
-        self.usage.columns.get(&column.name)
-    }
-
-    fn is_tested(&self, column: &Column) -> bool {
-        self.usage_of(column).is_some_and(|usage| usage.tested)
-    }
-
-    /// Whether it sorts rows into kinds that every run shares, rather than telling runs apart.
-    pub fn is_category(&self, column: &Column) -> bool {
-        if let Some(rule) = self.rules.column(&self.table.name, &column.name) {
-            return *rule == ColumnRule::Category;
-        }
-        let is_unique = self.table.uniques.iter().any(|unique| *unique == [&*column.name]);
-        if is_unique || column.kind() == Kind::Uuid || self.table.is_foreign_key(&column.name) {
-            return false;
-        }
-        if !column.choices().is_empty() {
-            return true;
-        }
-        let usage = self.usage_of(column);
-        let is_made_up = |value: &Datum| {
-            value.as_text().is_some_and(|text| mint::looks_generated(text) || text.to_lowercase().contains("test"))
-        };
-        let named = mint::names_a_status(&column.name) || CATEGORY_WORDS.contains(&&*mint::last_word(&column.name));
-        let moved = usage.is_some_and(ColumnUsage::moves_among_few_values) && !mint::names_an_identity(&column.name);
-        matches!(column.kind(), Kind::Text | Kind::SmallInteger | Kind::Integer)
-            && (named || moved)
-            && !usage.is_some_and(|usage| usage.sought.iter().any(is_made_up))
-    }
-
-    fn is_identity(&self, column: &Column, template: Option<&str>) -> bool {
-        let is_number = matches!(column.kind(), Kind::Integer | Kind::SmallInteger);
-        let by_nature = match column.kind() {
-            Kind::Uuid | Kind::Json => true,
-            Kind::Text => mint::names_an_identity(&column.name) || template.is_some_and(mint::looks_generated),
-            _ => is_number && mint::names_an_id(&column.name),
-        };
-        by_nature
-            || self.is_tested(column)
-            || self.rules.column(&self.table.name, &column.name) == Some(&ColumnRule::Identity)
-    }
-
-    /// The column by which a test would best pick out its own rows.
-    pub fn scoping_column(&self) -> Option<&'a str> {
-        let is_own_id =
-            |column: &&Column| mint::names_an_id(&column.name) && !column.serial && self.is_set_by_hand(column);
-        self.table
-            .columns
-            .iter()
-            .find(is_own_id)
-            .map(|column| &column.name)
-            .or(self.table.key.first())
-            .map(String::as_str)
-    }
-
-    /// A suite that picks its own ids could later pick one that the sequence gave to a foreign row.
-    fn is_set_by_hand(&self, column: &Column) -> bool {
-        let position = self.table.columns.iter().position(|other| other.name == column.name);
-        self.usage.templates.iter().any(|template| {
-            let at = if template.columns.is_empty() {
-                position
-            } else {
-                template.columns.iter().position(|name| *name == column.name)
-            };
-            at.and_then(|at| template.values.get(at)).is_some_and(|value| *value != Datum::Default)
-        })
-    }
+    /// The values that CHECK constraints reject are going to be replaced.
+    pub is_repaired: bool,
 }
 
 impl Blueprint<'_> {
     /// Fails, with the reason, if the row could take a unique value that the suite needs.
     pub fn build(&self, rng: &mut impl Rng) -> Result<Row, String> {
         let table = self.roles.table;
-        let mut draft = Draft::default();
+        let mut row = Row::default();
         for column in table.columns.iter().filter(|column| !column.generated) {
-            self.fill(&mut draft, column, rng);
+            self.fill(&mut row, column, rng);
         }
         for unique in &table.uniques {
-            if unique.iter().any(|name| draft.fresh.contains(name)) {
+            if self.steer_clear(&mut row, unique, rng) || !self.roles.is_written {
                 continue;
             }
-            let mut candidates =
-                unique.iter().filter_map(|name| table.column(name)).filter(|column| self.is_free(column));
-            if !candidates.any(|column| self.mint(&mut draft, column, rng)) {
-                return Err(format!("no value of its unique key ({}) is safely foreign", unique.join(", ")));
-            }
+            let refusal = || format!("no value of its unique key ({}) is safely foreign", unique.columns.join(", "));
+            row.avoids.push(unique.predicate.clone().ok_or_else(refusal)?);
         }
         if self.roles.usage.updated {
             let lasts = |column: &&Column| {
-                column.kind() != Kind::Timestamp && self.roles.usage_of(column).is_none_or(|usage| usage.moves == 0)
+                column.kind() != Kind::Timestamp
+                    && self.roles.usage_of(column).is_none_or(|usage| usage.moves == 0)
+                    && (!self.is_repaired || column.checks.is_empty() || column.serial)
             };
             let is_marked =
-                |draft: &Draft| table.columns.iter().filter(lasts).any(|column| draft.row.marks.contains(&column.name));
+                |row: &Row| table.columns.iter().filter(lasts).any(|column| row.marks.contains(&column.name));
             let is_text = |column: &&Column| column.kind() == Kind::Text && self.is_free(column);
             let mut candidates = table
                 .columns
@@ -187,11 +105,47 @@ impl Blueprint<'_> {
                 .filter(is_text)
                 .chain(table.columns.iter().filter(|column| column.serial))
                 .filter(lasts);
-            if !is_marked(&draft) && !candidates.any(|column| self.mint(&mut draft, column, rng) && is_marked(&draft)) {
+            if !is_marked(&row) && !candidates.any(|column| self.mint(&mut row, column, rng) && is_marked(&row)) {
                 return Err("the suite updates it, and no column would still identify a foreign row afterwards".into());
             }
         }
-        Ok(draft.row)
+        Ok(row)
+    }
+
+    /// Returns whether the row now conflicts with none that the suite would write.
+    fn steer_clear(&self, row: &mut Row, unique: &Unique, rng: &mut impl Rng) -> bool {
+        let is_null = |name: &String| row.cells.get(name) == Some(&Cell::Null);
+        if unique
+            .columns
+            .iter()
+            .any(|name| if is_null(name) { !unique.nulls_collide } else { row.fresh.contains(name) })
+        {
+            return true;
+        }
+        let free = unique
+            .columns
+            .iter()
+            .filter_map(|name| self.roles.table.column(name))
+            .filter(|column| self.is_free(column));
+        // Two times bound a period, and one around the present would overlap the suite's.
+        let (times, others): (Vec<_>, Vec<_>) =
+            free.partition(|column| unique.excludes && matches!(column.kind(), Kind::Timestamp | Kind::Date));
+        if others.into_iter().any(|column| self.mint(row, column, rng)) {
+            return true;
+        }
+        for (column, day) in times.iter().zip(values::remote_days(rng)) {
+            row.marks.remove(&column.name);
+            row.fresh.insert(column.name.clone());
+            row.cells.insert(column.name.clone(), Cell::Text(day));
+        }
+        !times.is_empty()
+    }
+
+    fn sorts_descending(&self, column: &Column) -> Option<bool> {
+        self.sort
+            .iter()
+            .find(|key| key.column == column.name && self.boldness == Boldness::Full)
+            .map(|key| key.descending)
     }
 
     fn is_free(&self, column: &Column) -> bool {
@@ -199,7 +153,7 @@ impl Blueprint<'_> {
         !column.generated && !fixed && !self.links.contains_key(&column.name) && !self.roles.is_category(column)
     }
 
-    fn fill(&self, draft: &mut Draft, column: &Column, rng: &mut impl Rng) {
+    fn fill(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) {
         let name = &column.name;
         let wishes = self.wishes.get(name).filter(|_| self.boldness < Boldness::Plain).map_or(&[][..], Vec::as_slice);
         let wished = |test| wishes.iter().any(|wish| wish.test == test);
@@ -208,14 +162,16 @@ impl Blueprint<'_> {
         let stays_null = template.map_or(!column.has_default, Option::is_none)
             && column.nullable
             && ranges.is_empty()
-            && !wished(Test::NotNull);
+            && !wished(Test::NotNull)
+            && !self.roles.is_tenant(column);
         let template = template.and_then(Option::as_deref);
+        let is_sorted_text = column.kind() == Kind::Text && self.sorts_descending(column).is_some();
 
         let cell = if let Some(ColumnRule::Value(value)) = self.roles.rules.column(&self.roles.table.name, name) {
-            draft.fresh.insert(name.clone());
+            row.fresh.insert(name.clone());
             Cell::Text(value.clone())
         } else if let Some((value, is_foreign)) = self.links.get(name) {
-            draft.fresh.extend(is_foreign.then(|| name.clone()));
+            row.fresh.extend(is_foreign.then(|| name.clone()));
             value.clone().map_or(Cell::Null, Cell::Text)
         } else if column.nullable && wished(Test::IsNull) {
             Cell::Null
@@ -224,27 +180,24 @@ impl Blueprint<'_> {
         {
             Cell::Text(value)
         } else if column.serial && !self.roles.is_set_by_hand(column) {
-            draft.fresh.insert(name.clone());
+            row.fresh.insert(name.clone());
             Cell::Default
         } else if stays_null {
             Cell::Null
         } else if self.is_free(column)
-            && (column.serial || self.roles.is_identity(column, template))
-            && self.mint(draft, column, rng)
+            && (column.serial || is_sorted_text || self.roles.is_identity(column, template))
+            && self.mint(row, column, rng)
         {
             return;
         } else {
-            self.replay(draft, column, template, ranges, rng)
+            self.replay(row, column, template, ranges, rng)
         };
-        if cell == Cell::Null {
-            draft.fresh.insert(name.clone());
-        }
-        draft.row.cells.insert(name.clone(), cell);
+        row.cells.insert(name.clone(), cell);
     }
 
     fn replay(
         &self,
-        draft: &mut Draft,
+        row: &mut Row,
         column: &Column,
         template: Option<&str>,
         mut ranges: Vec<Demand>,
@@ -252,13 +205,14 @@ impl Blueprint<'_> {
     ) -> Cell {
         // The server's clock, to the microsecond, is as good as a minted value.
         if column.kind() == Kind::Timestamp && ranges.is_empty() && template.is_none_or(|value| value == values::NOW) {
-            draft.row.marks.insert(column.name.clone());
+            row.marks.insert(column.name.clone());
         }
         let value = match template {
             None if column.has_default && ranges.is_empty() => return Cell::Default,
             None => values::invent(column, rng),
             Some(value) => value.into(),
         };
+        row.guesses.extend((template.is_none() && column.kind() == Kind::Text).then(|| column.name.clone()));
         if template.is_none() || !ranges.is_empty() {
             ranges.extend(column.demands().iter().filter(|demand| demand.is_range()).cloned());
         }
@@ -287,11 +241,18 @@ impl Blueprint<'_> {
             .map(|value| values::normal(column, value))
             .into_iter()
             .chain(known.iter().filter(|_| !is_usual).cloned());
-        values_of(Test::OneOf).filter(is_possible).chain(fallbacks).find(|value| !refused.contains(value))
+        let mut ahead = self.sorts_descending(column).map_or(vec![], |_| known.clone());
+        if column.labels.is_empty() {
+            ahead.sort_by_key(|value| (value.parse::<i64>().ok(), value.clone()));
+        }
+        if self.sorts_descending(column) == Some(true) {
+            ahead.reverse();
+        }
+        values_of(Test::OneOf).filter(is_possible).chain(ahead).chain(fallbacks).find(|value| !refused.contains(value))
     }
 
     /// Returns whether the column's type can take a value that no test would use.
-    fn mint(&self, draft: &mut Draft, column: &Column, rng: &mut impl Rng) -> bool {
+    fn mint(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) -> bool {
         let template = self.template.get(&column.name).and_then(Option::as_deref);
         let usage = self.roles.usage_of(column);
         let is_taken = |minted: &Minted| {
@@ -301,26 +262,27 @@ impl Blueprint<'_> {
         };
         let words = &self.roles.usage.filter_words;
         let is_sought = |key: &str| self.roles.is_tested(column) && (words.is_empty() || words.contains(key));
-        let attempts = std::iter::repeat_with(|| values::mint(column, template, self.boldness, &is_sought, rng));
-        let Some(minted) =
+        // The prefix that gentle minting keeps may be just what a test matches its own rows by.
+        let is_matched = column.kind() == Kind::Text && usage.is_some_and(|usage| usage.matched);
+        let boldness = if is_matched { Boldness::Full } else { self.boldness };
+        let attempts = std::iter::repeat_with(|| values::mint(column, template, boldness, &is_sought, rng));
+        let Some(mut minted) =
             attempts.take(8).flatten().find(|minted| minted.strength == Strength::Partial || !is_taken(minted))
         else {
             return false;
         };
+        if let Some(descending) = self.sorts_descending(column) {
+            values::put_ahead(column, &mut minted.text, descending);
+        }
         let name = &column.name;
-        draft.fresh.insert(name.clone());
-        draft.row.marks.remove(name);
-        draft.row.marks.extend((minted.strength == Strength::Unmistakable).then(|| name.clone()));
-        draft.row.cells.insert(name.clone(), Cell::Text(minted.text));
+        let is_guess = column.kind() == Kind::Text && !self.roles.is_surely_identity(column, template);
+        row.guesses.extend(is_guess.then(|| name.clone()));
+        row.fresh.insert(name.clone());
+        row.marks.remove(name);
+        row.marks.extend((minted.strength == Strength::Unmistakable).then(|| name.clone()));
+        row.cells.insert(name.clone(), Cell::Text(minted.text));
         true
     }
-}
-
-#[derive(Default)]
-struct Draft {
-    row: Row,
-    /// The columns whose value the suite will never write.
-    fresh: BTreeSet<String>,
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! cotenant's own connections to the real server.
 
 use std::error::Error as _;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -12,11 +14,19 @@ use tokio_postgres::{Client, Config, NoTls, Row};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_PORT: u16 = 5432;
 
+/// Every setting is local to its transaction: behind a pooler, the next one may be a test's. The
+/// wait for the disk is skipped, since visibility does not need it.
+const SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL synchronous_commit = off; \
+    SET LOCAL DateStyle = ISO; SET LOCAL jit = off";
 /// The neighbour waits for a test's lock only briefly: the proxy is holding that test, which is a
-/// deadlock that Postgres cannot see. It stays out of serializable transactions' conflicts, and
-/// skips the wait for the disk, which visibility does not need.
-const SETTINGS: &str = "SET lock_timeout = '30ms'; SET statement_timeout = '30s'; SET synchronous_commit = off; \
-    SET default_transaction_isolation = 'read committed'; SET DateStyle = ISO; SET jit = off";
+/// deadlock that Postgres cannot see. So is a wait for a pooler's last connection.
+const BRIEF: Waits = Waits { lock: "30ms", pool: Duration::from_secs(5) };
+const PATIENT: Waits = Waits { lock: "5s", pool: Duration::from_secs(30) };
+
+struct Waits {
+    lock: &'static str,
+    pool: Duration,
+}
 
 /// A real server and the credentials to use on it.
 #[derive(Clone)]
@@ -51,30 +61,76 @@ impl Server {
         let (client, connection) =
             connecting.map_err(|_| DbError::lost(format!("no answer within {CONNECT_TIMEOUT:?}")))??;
         tokio::spawn(connection);
-        client.batch_execute(SETTINGS).await?;
-        Ok(Connection(client))
+        Ok(Connection {
+            client,
+            waits: BRIEF,
+            in_transaction: AtomicBool::new(false),
+            is_abandoned: AtomicBool::new(false),
+        })
     }
 }
 
 /// Passes every value as a parameter in text form and reads every result as text, so that one
 /// code path serves all column types.
-pub struct Connection(Client);
+pub struct Connection {
+    client: Client,
+    waits: Waits,
+    in_transaction: AtomicBool,
+    /// A request was given up on, and may still be answered.
+    is_abandoned: AtomicBool,
+}
 
 impl Connection {
     pub async fn run(&self, sql: &str) -> Result<(), DbError> {
-        Ok(self.0.batch_execute(sql).await?)
+        Ok(self.client.batch_execute(sql).await?)
     }
 
-    /// For when no test is being held, so that waiting for a lock cannot deadlock.
-    pub(crate) async fn be_patient(&self) -> Result<(), DbError> {
-        self.run("SET lock_timeout = '5s'").await
+    /// For when no test is being held, so that waiting cannot deadlock.
+    pub(crate) fn be_patient(&mut self) {
+        self.waits = PATIENT;
+    }
+
+    /// Whatever the database's default, it stays out of serializable transactions' conflicts.
+    pub(crate) async fn begin(&self) -> Result<(), DbError> {
+        self.begin_at("READ COMMITTED").await
+    }
+
+    pub(crate) async fn begin_at(&self, isolation: &str) -> Result<(), DbError> {
+        let sql =
+            format!("BEGIN ISOLATION LEVEL {isolation}; SET LOCAL lock_timeout = '{}'; {SETTINGS}", self.waits.lock);
+        let Ok(begun) = tokio::time::timeout(self.waits.pool, self.run(&sql)).await else {
+            self.is_abandoned.store(true, Relaxed);
+            let message = "the server did not answer, as when the tests hold all the connections of a pooler";
+            return Err(DbError { cause: Cause::Busy, message: message.into() });
+        };
+        self.in_transaction.store(true, Relaxed);
+        begun
+    }
+
+    pub(crate) async fn commit(&self) -> Result<(), DbError> {
+        self.in_transaction.store(false, Relaxed);
+        self.run("COMMIT").await
+    }
+
+    pub(crate) async fn roll_back(&self) -> Result<(), DbError> {
+        if self.in_transaction.swap(false, Relaxed) { self.run("ROLLBACK").await } else { Ok(()) }
+    }
+
+    /// Gives `query` a transaction of its own unless one is open, all in one round trip.
+    async fn enclosed<T>(&self, query: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, DbError> {
+        if self.in_transaction.load(Relaxed) {
+            return Ok(query.await?);
+        }
+        let ended = tokio::try_join!(biased; self.begin(), async { Ok(query.await) }, self.run("COMMIT"));
+        self.in_transaction.store(false, Relaxed);
+        Ok(ended?.1?)
     }
 
     /// Every column of `sql` must be of type text.
     pub async fn rows(&self, sql: &str, parameters: &[String]) -> Result<Vec<Vec<Option<String>>>, DbError> {
         let wire: Vec<_> = parameters.iter().map(|text| Wire(Format::Text, text.as_bytes())).collect();
         let typed: Vec<_> = wire.iter().map(|value| (value as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
-        self.0.query_typed(sql, &typed).await?.iter().map(texts).collect()
+        self.enclosed(self.client.query_typed(sql, &typed)).await?.iter().map(texts).collect()
     }
 
     /// The first column of the first row.
@@ -97,12 +153,14 @@ impl Connection {
     /// Has the server turn a value in binary format into text.
     pub(crate) async fn spell(&self, type_oid: u32, bytes: &[u8]) -> Result<Option<String>, DbError> {
         let of_type = Type::new(String::new(), type_oid, Kind::Simple, String::new());
-        let row = self.0.query_typed_one("SELECT $1::text", &[(&Wire(Format::Binary, bytes), of_type)]).await?;
+        let row = self
+            .enclosed(self.client.query_typed_one("SELECT $1::text", &[(&Wire(Format::Binary, bytes), of_type)]))
+            .await?;
         Ok(row.try_get(0)?)
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.0.is_closed()
+        self.client.is_closed() || self.is_abandoned.load(Relaxed)
     }
 }
 
@@ -160,6 +218,8 @@ pub enum Cause {
     Credentials,
     NoDatabase,
     Locked,
+    /// A pooler has no connection to spare.
+    Busy,
     /// A value broke a constraint or did not fit its type. Another might do.
     BadValue,
     /// Anything else that the server, or cotenant's own caution, ruled out.

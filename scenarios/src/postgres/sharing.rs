@@ -34,7 +34,8 @@ pub enum Sharing {
 
 /// All that is known about one database when a pass begins.
 pub struct Evidence<'a> {
-    pub at_start: &'a DatabaseCensus,
+    /// `None` if this run created it.
+    pub at_start: Option<&'a DatabaseCensus>,
     pub rehearsed: &'a DatabaseModel,
     /// Bare names of the tables that the suite has written since the rehearsal.
     pub written_since: &'a BTreeSet<String>,
@@ -43,16 +44,24 @@ pub struct Evidence<'a> {
 impl Evidence<'_> {
     pub fn sharing(&self, table: &Table) -> Sharing {
         let rehearsed = self.rehearsed.standing.get(&table.name).map(|standing| standing.activity);
-        let name = table.bare_name.to_lowercase();
+        let origin = match self.at_start {
+            None => Some("this run created its database"),
+            Some(census) if !census.schemas.contains(&table.schema_oid) => Some("this run created its schema"),
+            Some(census) if rehearsed.is_none() && !census.tables.contains_key(&table.name) => {
+                Some("its name does not outlive a run")
+            }
+            Some(_) => None,
+        };
         if table.temporary {
             Sharing::Private("it is a temporary table")
-        } else if !self.at_start.schemas.contains(&table.schema_oid) {
-            Sharing::Private("this run created its schema")
-        } else if rehearsed.is_none() && !self.at_start.tables.contains_key(&table.name) {
-            Sharing::Private("its name does not outlive a run")
-        } else if name.contains("migration") || BOOKKEEPING.contains(&&*name) {
+        } else if let Some(reason) = origin.filter(|_| !self.rehearsed.contended.contains(&table.bare_name)) {
+            Sharing::Private(reason)
+        } else if is_bookkeeping(&table.bare_name) {
             Sharing::Spared("it is migration bookkeeping")
-        } else if rehearsed == Some(Activity::Written) || self.written_since.contains(&table.bare_name) {
+        } else if origin.is_some()
+            || rehearsed == Some(Activity::Written)
+            || self.written_since.contains(&table.bare_name)
+        {
             Sharing::Shared
         } else if rehearsed == Some(Activity::WrittenByTriggers) {
             Sharing::Spared("only triggers write it")
@@ -60,6 +69,11 @@ impl Evidence<'_> {
             Sharing::SharedIfEmpty
         }
     }
+}
+
+pub fn is_bookkeeping(bare_name: &str) -> bool {
+    let name = bare_name.to_lowercase();
+    name.contains("migration") || BOOKKEEPING.contains(&&*name)
 }
 
 #[cfg(test)]
@@ -72,7 +86,7 @@ mod tests {
         let table = Table { name: name.into(), bare_name: bare_name.clone(), schema_oid, ..Table::default() };
         let standing = rehearsed.map(|activity| (name.into(), Standing { bare_name: bare_name.clone(), activity }));
         Evidence {
-            at_start: &DatabaseCensus { schemas: [1].into(), ..DatabaseCensus::default() },
+            at_start: Some(&DatabaseCensus { schemas: [1].into(), ..DatabaseCensus::default() }),
             rehearsed: &DatabaseModel { standing: standing.into_iter().collect(), ..DatabaseModel::default() },
             written_since: &written_since.then_some(bare_name).into_iter().collect(),
         }

@@ -13,6 +13,7 @@ use super::neighbour::Neighbour;
 use super::server::{DbError, Server};
 use super::sweep::{Patience, sweep};
 use super::tap::{Analyses, PostgresScenario, Recorder, RecorderTap};
+use crate::shuffle::Rows;
 use crate::writer::Writer;
 use crate::{Pass, Receipt, Scenario};
 
@@ -50,6 +51,8 @@ impl Site {
             .then(|| Neighbour::new(self.clone(), pass.clone(), rehearsed.clone(), census.clone()));
         let mut scenarios: Vec<Box<dyn PostgresScenario>> = vec![];
         scenarios.extend(neighbour.clone().map(|neighbour| Box::new(Writer::new(neighbour)) as _));
+        scenarios
+            .extend(pass.plays(Scenario::Shuffle).then(|| Box::new(Rows::new(pass.clone(), rehearsed.clone())) as _));
         let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios);
         Ok(Stage { site: self.clone(), pass: pass.clone(), recorder, census, neighbour })
     }
@@ -77,6 +80,7 @@ impl Stage {
     pub async fn model(&self) -> Result<Model, DbError> {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
         let after = Census::take(&self.site.server, |database| model.databases.contains_key(database)).await?;
+        std::mem::take(&mut *self.recorder.contention.lock()).tell(&mut model, &self.census);
         model.settle(&self.census, &after);
         Ok(model)
     }

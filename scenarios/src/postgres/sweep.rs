@@ -1,17 +1,24 @@
 //! Takes foreign rows back.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::database::{Database, Removal};
+use super::database::Database;
 use super::effects::{Counters, Intended};
-use super::ledger::{Entry, Ledger};
+use super::ledger::{Entry, Ledger, transactions};
+use super::removal::{Removal, remove_all, untie};
 use super::server::{Cause, DbError, Server};
 use crate::Receipt;
 
 /// Each round frees the parents of the rows that the last one removed.
 const MOST_ROUNDS: usize = 64;
+const UNDECIDED: &str = "SELECT transactionid::text FROM pg_locks \
+    WHERE locktype = 'transactionid' AND granted AND transactionid::text = ANY (string_to_array($1, ' '))";
+const REFERENCED: &str = "other rows now refer to them, and deleting could cascade";
+const LONGEST_DOUBT: Duration = Duration::from_secs(5);
+const RECHECK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Patience {
@@ -32,13 +39,14 @@ pub async fn sweep(server: &Server, ledger: &Mutex<Ledger>, patience: Patience) 
         receipt: Receipt::default(),
         settled: HashSet::new(),
         stuck: BTreeMap::new(),
+        referenced: vec![],
         lost: BTreeMap::new(),
     };
     for (name, entries) in by_database {
         match Database::open(server, &name).await {
             Ok(mut database) => {
                 if patience == Patience::Final {
-                    let _ = database.connection.be_patient().await;
+                    database.connection.be_patient();
                 }
                 sweep.database(&mut database, entries).await;
             }
@@ -68,14 +76,36 @@ struct Sweep<'a> {
     settled: HashSet<Entry>,
     /// What the current round could not remove.
     stuck: Tally,
+    referenced: Vec<Entry>,
     /// What no round could.
     lost: Tally,
 }
 
 impl Sweep<'_> {
+    /// The transactions among those of `entries` that may yet commit, as one can whose client was
+    /// killed or cut off. Their rows would seem to have gone.
+    async fn undecided(&self, database: &Database, entries: &[Entry]) -> Result<Vec<String>, DbError> {
+        let ids = transactions(entries);
+        let since = Instant::now();
+        loop {
+            let rows = database.connection.rows(UNDECIDED, std::slice::from_ref(&ids)).await?;
+            if rows.is_empty() || self.patience == Patience::Brief || since.elapsed() > LONGEST_DOUBT {
+                return Ok(rows.into_iter().flatten().flatten().collect());
+            }
+            tokio::time::sleep(RECHECK).await;
+        }
+    }
+
     async fn database(&mut self, database: &mut Database, mut entries: Vec<Entry>) {
+        let undecided = self.undecided(database, &entries).await;
+        for entry in entries.extract_if(.., |entry| undecided.as_ref().map_or(true, |ids| ids.contains(&entry.xmin))) {
+            let reason =
+                undecided.as_ref().map_or_else(ToString::to_string, |_| "their transaction is still open".into());
+            *self.lost.entry((entry.table, reason)).or_default() += 1;
+        }
         for _ in 0..MOST_ROUNDS {
             self.stuck.clear();
+            self.referenced.clear();
             let settled = self.settled.len();
             // Children were inserted after their parents.
             entries.reverse();
@@ -92,15 +122,21 @@ impl Sweep<'_> {
                     match self.table(database, oid, &group, &entries).await {
                         Ok(derived) => entries.extend(derived),
                         Err(error) => {
-                            let _ = database.connection.run("ROLLBACK").await;
+                            let _ = database.connection.roll_back().await;
                             // One row that will not go must not strand the others.
-                            if group.len() > 1 && !matches!(error.cause, Cause::Locked | Cause::Lost) {
+                            if group.len() > 1 && !matches!(error.cause, Cause::Locked | Cause::Busy | Cause::Lost) {
                                 groups.extend(group.into_iter().rev().map(|entry| vec![entry]));
                             } else {
                                 group.iter().for_each(|entry| self.leave(entry, &error.to_string()));
                             }
                         }
                     }
+                }
+            }
+            if self.settled.len() == settled && self.referenced.len() > 1 {
+                match self.knots(database, &entries).await {
+                    Ok(derived) => entries.extend(derived),
+                    Err(_) => drop(database.connection.roll_back().await),
                 }
             }
             entries.retain(|entry| !self.settled.contains(entry));
@@ -124,42 +160,26 @@ impl Sweep<'_> {
             self.vanished(entries.to_vec());
             return Ok(vec![]);
         };
-        // At this level a cascade onto a child that was committed meanwhile is an error.
-        database.connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
-        let counters =
-            if table.reacts || !table.children.is_empty() { Some(Counters::read(database).await?) } else { None };
-        let mut removals = vec![];
-        for entry in entries {
-            removals.push(database.remove(&table, entry).await?);
-        }
+        let counters = begin(database, table.reacts || !table.children.is_empty()).await?;
+        let removals = remove_all(database, &table, entries).await?;
         let removed =
             removals.iter().map(|removal| if let Removal::Removed(count) = removal { *count } else { 0 }).sum();
-        let derived = match counters {
-            Some(counters) => {
-                counters.derived_since(database, Intended { inserted: &[], removed, foreign: all }).await?
-            }
-            None => vec![],
-        };
-        self.ledger
-            .lock()
-            .record(&derived)
-            .map_err(|error| DbError::refused(format!("cannot write the ledger: {error}")))?;
-        database.connection.run("COMMIT").await?;
-
-        self.receipt.removed += removed as u64;
-        self.receipt.derived += derived.len() as u64;
+        let derived = self.commit(database, counters, removed, all).await?;
         for (entry, removal) in entries.iter().zip(removals) {
             match removal {
                 Removal::Removed(_) => drop(self.settled.insert(entry.clone())),
                 // It went with an identical row.
                 _ if self.settled.contains(entry) => {}
                 Removal::Vanished => self.vanished(vec![entry.clone()]),
-                Removal::Referenced => self.leave(entry, "other rows now refer to them, and deleting could cascade"),
+                Removal::Referenced => {
+                    self.referenced.push(entry.clone());
+                    self.leave(entry, REFERENCED);
+                }
                 Removal::Unrecognised if self.patience == Patience::Brief => {}
                 Removal::Unrecognised => {
                     // No later sweep could do better, so it is reported once.
                     let reason = format!(
-                        "the row with key {:?} may have been updated, and cannot be told from the user's own",
+                        "the row with key {:?} may have been updated or copied, and cannot be told from the user's own",
                         entry.key
                     );
                     *self.lost.entry((entry.table.clone(), reason)).or_default() += 1;
@@ -167,6 +187,41 @@ impl Sweep<'_> {
                 }
             }
         }
+        Ok(derived)
+    }
+
+    /// Removes the rows that keep each other in place, and returns those that triggers derived.
+    async fn knots(&mut self, database: &mut Database, all: &[Entry]) -> Result<Vec<Entry>, DbError> {
+        let referenced = std::mem::take(&mut self.referenced);
+        let counters = begin(database, true).await?;
+        let removed = untie(database, &referenced).await?;
+        let derived = self.commit(database, counters, removed.len(), all).await?;
+        if removed.len() == referenced.len() {
+            self.stuck.retain(|(_, reason), _| reason != REFERENCED);
+        }
+        self.settled.extend(removed.into_iter().cloned());
+        Ok(derived)
+    }
+
+    /// Commits unless the deletions did more than they should, and returns the rows that they derived.
+    async fn commit(
+        &mut self,
+        database: &mut Database,
+        counters: Option<Counters>,
+        removed: usize,
+        all: &[Entry],
+    ) -> Result<Vec<Entry>, DbError> {
+        let derived = match counters {
+            Some(counters) => {
+                counters.derived_since(database, Intended { inserted: &[], removed, foreign: all }).await?
+            }
+            None => vec![],
+        };
+        let recorded = self.ledger.lock().record(&derived);
+        recorded.map_err(|error| DbError::refused(format!("cannot write the ledger: {error}")))?;
+        database.connection.commit().await?;
+        self.receipt.removed += removed as u64;
+        self.receipt.derived += derived.len() as u64;
         Ok(derived)
     }
 
@@ -178,4 +233,10 @@ impl Sweep<'_> {
     fn leave(&mut self, entry: &Entry, reason: &str) {
         *self.stuck.entry((entry.table.clone(), reason.into())).or_default() += 1;
     }
+}
+
+/// At this level a cascade onto a child that was committed meanwhile is an error.
+async fn begin(database: &Database, counts_effects: bool) -> Result<Option<Counters>, DbError> {
+    database.connection.begin_at("REPEATABLE READ").await?;
+    Ok(if counts_effects { Some(Counters::read(database).await?) } else { None })
 }

@@ -1,8 +1,9 @@
 //! What the catalog says about one table.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use regex_lite::Regex;
 use serde::Deserialize;
 
 use super::server::{Connection, DbError};
@@ -15,6 +16,8 @@ pub struct Table {
     pub name: String,
     pub bare_name: String,
     pub schema_oid: u32,
+    /// The table that it is a partition of, or else its own oid.
+    pub root: u32,
     /// As in `pg_class.relkind`.
     pub kind: char,
     pub temporary: bool,
@@ -24,13 +27,33 @@ pub struct Table {
     pub permitted: bool,
     pub columns: Vec<Column>,
     pub key: Vec<String>,
-    /// The columns of each unique or exclusion index.
-    pub uniques: Vec<Vec<String>>,
+    pub uniques: Vec<Unique>,
+    /// Its own, those of its columns' domains, and the bounds of its partitions.
+    pub checks: Vec<Check>,
+    /// The expressions of the row security policies that the neighbour is subject to.
+    pub policies: Vec<String>,
     pub parents: Vec<ForeignKey>,
     pub children: Vec<ForeignKey>,
 }
 
+/// A unique or exclusion index.
+#[derive(Debug, Default, Deserialize)]
+pub struct Unique {
+    /// With those that its expressions and generated columns are made of.
+    pub columns: Vec<String>,
+    /// Of a partial index.
+    pub predicate: Option<String>,
+    pub nulls_collide: bool,
+    pub excludes: bool,
+}
+
 #[derive(Debug, Deserialize)]
+pub struct Check {
+    pub expression: String,
+    pub columns: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
 pub struct ForeignKey {
     pub child: String,
     pub parent: u32,
@@ -52,6 +75,9 @@ pub struct Column {
     /// Its default is drawn from a sequence.
     pub serial: bool,
     pub has_default: bool,
+    pub default_sql: Option<String>,
+    /// Of a composite type, how many.
+    pub fields: Option<usize>,
     /// Of an enum.
     pub labels: Vec<String>,
     /// The CHECK expressions that concern this column alone.
@@ -80,10 +106,20 @@ pub enum Kind {
     Date,
     Timestamp,
     Array,
+    Range,
     Other,
 }
 
 impl Demand {
+    /// Those of a boolean expression, each with its column.
+    pub fn all_in(expression: &str) -> impl Iterator<Item = (String, Self)> + use<> {
+        let text = |datum| if let Datum::Text(text) = datum { Some(text) } else { None };
+        Analysis::conditions_of(expression).into_iter().map(move |condition| {
+            let values = Operand::bind_all(&condition.operands, &[]).into_iter().filter_map(text).collect();
+            (condition.column, Self { test: condition.test, values })
+        })
+    }
+
     pub fn is_range(&self) -> bool {
         matches!(self.test, Test::Above { .. } | Test::Below { .. }) && !self.values.is_empty()
     }
@@ -103,6 +139,20 @@ impl Table {
         if self.kind == 'p' { self.name.clone() } else { format!("ONLY {}", self.name) }
     }
 
+    /// Whether no two rows can share a value of this column.
+    pub fn is_unique(&self, column: &str) -> bool {
+        self.uniques.iter().any(|unique| unique.columns == [column] && unique.predicate.is_none())
+    }
+
+    /// The settings that row security compares a column with, as in `tenant = current_setting('app.tenant')`.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &Column)> {
+        #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+        static COMPARISON: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#""?(\w+)"?\)?(?:::\w+)? = [\w\s(]*current_setting\('([^']+)'"#).unwrap());
+        let found = self.policies.iter().flat_map(|policy| COMPARISON.captures_iter(policy));
+        found.filter_map(|found| Some((found.get(2)?.as_str(), self.column(&found[1])?)))
+    }
+
     pub fn is_foreign_key(&self, column: &str) -> bool {
         self.parents.iter().flat_map(|key| &key.columns).any(|(child, _)| child == column)
     }
@@ -114,6 +164,7 @@ impl Column {
             (_, 'A') => Kind::Array,
             (_, 'S') => Kind::Text,
             (_, 'B') => Kind::Boolean,
+            (_, 'R') => Kind::Range,
             ("int2", _) => Kind::SmallInteger,
             ("int4" | "int8", _) => Kind::Integer,
             ("numeric" | "float4" | "float8", _) => Kind::Decimal,
@@ -137,15 +188,8 @@ impl Column {
     /// What its CHECK constraints demand, as far as they are understood.
     pub fn demands(&self) -> &[Demand] {
         self.parsed_checks.get_or_init(|| {
-            let conditions = self.checks.iter().flat_map(|check| Analysis::conditions_of(check));
-            let text = |datum| if let Datum::Text(text) = datum { Some(text) } else { None };
-            conditions
-                .map(|condition| Demand {
-                    test: condition.test,
-                    values: Operand::bind_all(&condition.operands, &[]).into_iter().filter_map(text).collect(),
-                })
-                .filter(|demand| !demand.values.is_empty())
-                .collect()
+            let demands = self.checks.iter().flat_map(|check| Demand::all_in(check)).map(|(_, demand)| demand);
+            demands.filter(|demand| !demand.values.is_empty()).collect()
         })
     }
 
@@ -165,7 +209,27 @@ impl Column {
 #[derive(Default)]
 pub struct Catalog(HashMap<u32, Arc<Table>>);
 
+const NEAREST_NAMESAKE: &str = "SELECT oid::text FROM pg_class WHERE relname = $1 AND relkind IN ('r', 'p') \
+    AND relpersistence <> 't' ORDER BY relnamespace = $2::oid DESC, pg_table_is_visible(oid) DESC LIMIT 1";
+
 impl Catalog {
+    /// The table that a query on `near` most likely means by a bare name.
+    pub async fn named(
+        &mut self,
+        connection: &Connection,
+        name: &str,
+        near: &Table,
+    ) -> Result<Option<Arc<Table>>, DbError> {
+        let mut known = self.0.values().filter(|table| table.holds_rows() && table.schema_oid == near.schema_oid);
+        if let Some(table) = known.find(|table| table.bare_name == name) {
+            return Ok(Some(table.clone()));
+        }
+        match connection.value(NEAREST_NAMESAKE, &[name.into(), near.schema_oid.to_string()]).await? {
+            Some(oid) => self.table(connection, oid.parse().unwrap_or(0)).await,
+            None => Ok(None),
+        }
+    }
+
     /// `None` if there is no such table, or it is not yet committed.
     pub async fn table(&mut self, connection: &Connection, oid: u32) -> Result<Option<Arc<Table>>, DbError> {
         if !self.0.contains_key(&oid)

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cotenant_proxy::BoxFuture;
-use cotenant_proxy::postgres::{Client, Event, Hold, Outcome, SessionTap, Source, Statement, Tap, Transaction};
+use cotenant_proxy::postgres::{Client, Event, Hold, Outcome, Row, SessionTap, Source, Statement, Tap, Transaction};
 use parking_lot::Mutex;
 
 use super::Site;
 use super::clock::Clock;
+use super::contention::Contention;
 use super::derived::Derived;
 use super::model::Model;
-use super::sql::{Analysis, Datum, WriteKind};
+use super::sql::{Analysis, Datum, Read, WriteKind};
 use crate::{Pass, Scenario, Tests};
 
 /// Clients that inline their values make every statement distinct.
@@ -22,11 +23,24 @@ const CACHED_SQL_BYTES: usize = 2 << 20;
 pub trait PostgresScenario: Send + Sync {
     fn gate(&self, seen: &Seen) -> Option<Hold>;
 
+    /// A statement has been answered.
+    fn finished(&self, _client: &Client) {}
+
     /// The connection is outside any transaction, or has closed.
-    fn idle(&self, client: &Client);
+    fn idle(&self, _client: &Client) {}
+
+    fn closed(&self, _client: &Client) {}
+
+    /// Whether the statement's rows are to be gathered for [`Self::reorder`].
+    fn reorders(&self, _seen: &Seen) -> bool {
+        false
+    }
+
+    fn reorder(&self, _seen: &Seen, _columns: &[String], _rows: &mut [Row<'_>]) {}
 }
 
 /// A statement, understood.
+#[derive(Clone)]
 pub struct Seen {
     pub client: Arc<Client>,
     pub tests: Tests,
@@ -63,6 +77,7 @@ impl Analyses {
 pub struct Recorder {
     pub model: Mutex<Model>,
     pub derived: Mutex<Derived>,
+    pub contention: Mutex<Contention>,
     site: Arc<Site>,
     rehearsed: Arc<Model>,
     pass: Arc<Pass>,
@@ -76,7 +91,15 @@ impl Recorder {
         rehearsed: Arc<Model>,
         scenarios: Vec<Box<dyn PostgresScenario>>,
     ) -> Arc<Self> {
-        Arc::new(Self { model: Mutex::default(), derived: Mutex::default(), site, rehearsed, pass, scenarios })
+        Arc::new(Self {
+            model: Mutex::default(),
+            derived: Mutex::default(),
+            contention: Mutex::default(),
+            site,
+            rehearsed,
+            pass,
+            scenarios,
+        })
     }
 }
 
@@ -139,6 +162,9 @@ impl Session {
     fn finished(&mut self, seen: &Seen, rows: u64) {
         let (analysis, database) = (&seen.analysis, &self.client.database);
         self.prepared.extend(analysis.prepares.iter().cloned());
+        let is_own = |read: &Read| !read.relation.is_system();
+        self.recorder.model.lock().has_open_order |=
+            rows > 1 && analysis.open_order.is_some() && analysis.reads.iter().all(is_own);
         self.recorder.model.lock().database(database).record(
             analysis,
             &seen.arguments,
@@ -146,10 +172,13 @@ impl Session {
             rows,
             &seen.tests,
         );
+        if self.recorder.pass.scenarios.is_empty() {
+            self.recorder.contention.lock().record(seen, &*self.recorder.pass.witness);
+        }
         if !analysis.writes.is_empty() && self.recorder.pass.plays(Scenario::Flood) {
             self.recorder.derived.lock().record(seen, rows, &self.recorder.pass.journal.lock().minted);
         }
-        if !self.recorder.scenarios.is_empty() && analysis.changes_data(rows) {
+        if self.recorder.pass.plays(Scenario::Writer) && analysis.changes_data(rows) {
             let names = analysis.writes.iter().map(|write| write.relation.name.clone());
             self.recorder.site.written_since.lock().entry(database.clone()).or_default().extend(names);
         }
@@ -194,6 +223,20 @@ impl SessionTap for Session {
         Some(Box::pin(self.clock.notification(&self.recorder.pass.witness.tests(&self.client.peer), channel)?.run()))
     }
 
+    fn may_reorder(&self) -> bool {
+        self.recorder.pass.plays(Scenario::Shuffle)
+    }
+
+    fn reorders(&mut self, statement: &Statement) -> bool {
+        let seen = self.see(statement);
+        self.recorder.scenarios.iter().any(|scenario| scenario.reorders(&seen))
+    }
+
+    fn reorder(&mut self, statement: &Statement, columns: &[String], rows: &mut [Row<'_>]) {
+        let seen = self.see(statement);
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.reorder(&seen, columns, rows));
+    }
+
     fn event(&mut self, event: Event<'_>) {
         match event {
             Event::Finished { statement, outcome } => {
@@ -206,6 +249,7 @@ impl SessionTap for Session {
                     self.clock.failed(statement.number);
                 }
                 self.copied.clear();
+                self.recorder.scenarios.iter().for_each(|scenario| scenario.finished(&self.client));
             }
             Event::CopyData(data) => self.copied.extend_from_slice(data),
             Event::Ready(transaction) => {
@@ -215,6 +259,9 @@ impl SessionTap for Session {
                 }
             }
             Event::Unread { reason } => self.met_limit(reason),
+            Event::TooLargeToReorder => {
+                self.recorder.pass.journal.lock().note("A result of over 8 MiB kept its order.".into())
+            }
         }
     }
 }
@@ -222,5 +269,6 @@ impl SessionTap for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.idle();
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.closed(&self.client));
     }
 }

@@ -78,10 +78,7 @@ pub fn mint(
         {
             (format!("{month}{:02}", rng.random_range(1..=28)), Unlikely)
         }
-        Kind::Date => (
-            format!("{}-{:02}-{:02}", rng.random_range(1901..1960), rng.random_range(1..=12), rng.random_range(1..=28)),
-            Unlikely,
-        ),
+        Kind::Date => (remote_days(rng).next()?, Unlikely),
         Kind::Timestamp => (NOW.into(), Unlikely),
         Kind::Json => {
             let mut document = serde_json::from_str(template?).ok()?;
@@ -89,12 +86,45 @@ pub fn mint(
             (document.to_string(), Partial)
         }
         Kind::Array => ("{}".into(), Partial),
+        Kind::Range => (remote_range(column, rng)?, Unlikely),
         Kind::Other if column.type_name == "inet" => {
             (format!("2001:db8::{:x}:{:x}", rng.random::<u16>(), rng.random::<u16>()), Unlikely)
         }
         Kind::Boolean | Kind::Other => return None,
     };
     Some(Minted { text, strength })
+}
+
+/// Successive days in a past that no test has a use for.
+pub fn remote_days<R: Rng>(rng: &mut R) -> impl Iterator<Item = String> + use<R> {
+    let (year, month, day) = (rng.random_range(1901..1960), rng.random_range(1..=12), rng.random_range(1..=20));
+    (day..=28).map(move |day| format!("{year}-{month:02}-{day:02}"))
+}
+
+/// A short range that overlaps none that a test would use.
+fn remote_range(column: &Column, rng: &mut impl Rng) -> Option<String> {
+    let name = &column.type_name;
+    let range = if name.starts_with("int") || name.starts_with("num") {
+        let start = mint::number(rng);
+        format!("[{start},{})", start + 1)
+    } else if name.starts_with("ts") || name.starts_with("date") {
+        let mut days = remote_days(rng);
+        format!("[{},{})", days.next()?, days.next()?)
+    } else {
+        return None;
+    };
+    Some(if name.ends_with("multirange") { format!("{{{range}}}") } else { range })
+}
+
+/// Makes a minted value sort ahead of those that tests use, where its type leaves room.
+pub fn put_ahead(column: &Column, minted: &mut String, descending: bool) {
+    match column.kind() {
+        Kind::Uuid => minted.replace_range(..4, if descending { "ffff" } else { "0000" }),
+        Kind::Text if minted.chars().count() + 4 <= column.room() && !minted.contains("://") => {
+            minted.insert_str(0, if descending { "zzzz" } else { "0000" });
+        }
+        _ => {}
+    }
 }
 
 /// An unremarkable value, for a column that needs one and has no template.
@@ -106,6 +136,11 @@ pub fn invent(column: &Column, rng: &mut impl Rng) -> String {
         (Kind::Text, _) => return mint::text(rng, "", column.room()),
         (Kind::Uuid, _) => return mint::uuid(rng),
         (_, "bit" | "varbit") => return "0".repeat(usize::try_from(column.modifier).unwrap_or(1).min(1024)),
+        (_, "vector" | "halfvec") => {
+            return format!("[{}]", vec!["1"; usize::try_from(column.modifier).unwrap_or(1)].join(","));
+        }
+        (Kind::Range, _) if let Some(range) = remote_range(column, rng) => return range,
+        _ if let Some(fields) = column.fields => return format!("({})", ",".repeat(fields.saturating_sub(1))),
         (Kind::Date | Kind::Timestamp, _) | (_, "time" | "timetz") => NOW,
         (Kind::Json | Kind::Array, _) => "{}",
         (Kind::Bytes, _) => "\\x00",
@@ -113,10 +148,14 @@ pub fn invent(column: &Column, rng: &mut impl Rng) -> String {
         (_, "inet" | "cidr") => "192.0.2.1",
         (_, "macaddr" | "macaddr8") => "02:00:00:00:00:01",
         (_, "point") => "(0,0)",
+        (_, "box" | "lseg" | "line" | "path" | "polygon") => "((0,0),(1,1))",
+        (_, "circle") => "<(0,0),1>",
+        (_, "geometry" | "geography") => "POINT(0 0)",
+        (_, "pg_lsn") => "0/1",
         (_, "xml") => "<a/>",
         (_, "tsvector" | "hstore") => "",
         (_, name) if name.ends_with("multirange") => "{}",
-        _ if column.type_category == 'R' => "empty",
+        (Kind::Range, _) => "empty",
         _ => "1",
     }
     .into()

@@ -56,3 +56,11 @@ def read():
 def shop(db):
     with open_shop(db) as opened:
         yield opened
+
+
+@pytest.fixture
+def project(db):
+    project_id = uuid.uuid4()
+    yield project_id
+    db.execute("DELETE FROM comments USING tasks WHERE tasks.id = task_id AND project_id = %s", [project_id])
+    db.execute("DELETE FROM tasks WHERE project_id = %s", [project_id])

@@ -20,10 +20,10 @@ def named(name):
     return f"{os.environ['PREFIX']}.{name}"
 
 
-def create(topic, **config):
+def create(topic, partitions=1, **config):
     admin = AdminClient(settings())
     with contextlib.suppress(kafka.KafkaException):
-        admin.create_topics([NewTopic(topic, 1, config=config)])[topic].result()
+        admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
     return topic
 
 
@@ -42,16 +42,18 @@ def produce(topic, key, value=None, **config):
 
 
 class Reader:
-    def __init__(self, topic, offset=None):
-        self.topic = topic
+    def __init__(self, topic, offset=None, partition=0):
+        self.topic, self.partition = topic, partition
         self.consumer = kafka.Consumer(settings(**{"group.id": named("unused"), "enable.auto.commit": False}))
-        self.consumer.assign([kafka.TopicPartition(topic, 0, self.end() if offset is None else offset)])
+        self.consumer.assign([kafka.TopicPartition(topic, partition, self.end() if offset is None else offset)])
 
     def end(self):
         deadline = time.monotonic() + PATIENCE
         while True:
             try:
-                return self.consumer.get_watermark_offsets(kafka.TopicPartition(self.topic, 0), PATIENCE)[1]
+                return self.consumer.get_watermark_offsets(kafka.TopicPartition(self.topic, self.partition), PATIENCE)[
+                    1
+                ]
             except kafka.KafkaException:
                 # A new topic has no leader for a moment.
                 assert time.monotonic() < deadline

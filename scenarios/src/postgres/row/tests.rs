@@ -3,7 +3,10 @@ use rand_chacha::ChaCha8Rng;
 
 use super::super::model::DatabaseModel;
 use super::super::sql::Analysis;
+use super::super::sql::Datum;
+use super::super::table::Table;
 use super::*;
+use crate::Rules;
 
 fn column(name: &str, type_name: &str) -> Column {
     let type_category = match type_name {
@@ -28,7 +31,7 @@ fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) 
         (c.column, vec![Demand { test: c.test, values: texts(c.operands.iter().map(|o| o.bind(&[])).collect()) }])
     };
     Blueprint {
-        roles: Roles { table, usage, rules: &Rules::default() },
+        roles: Roles { table, usage, rules: &Rules::default(), is_written: true },
         template: &template.iter().map(|(name, value)| (name.to_string(), Some(value.to_string()))).collect(),
         wishes: &Analysis::conditions_of(filter).into_iter().map(wish).collect(),
         written: &usage
@@ -37,7 +40,9 @@ fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) 
             .map(|(name, column)| (name.clone(), texts(column.written.iter().cloned().collect())))
             .collect(),
         links: &BTreeMap::new(),
+        sort: &[],
         boldness: Boldness::Full,
+        is_repaired: false,
     }
     .build(&mut ChaCha8Rng::seed_from_u64(1))
 }
@@ -107,7 +112,10 @@ fn the_sequence_is_left_alone_when_the_suite_picks_its_own_ids() {
 
 #[test]
 fn a_unique_value_is_never_one_that_the_suite_may_need() {
-    let unique = |column: Column| Table { uniques: vec![vec![column.name.clone()]], ..table(vec![column]) };
+    let unique = |column: Column| Table {
+        uniques: vec![Unique { columns: vec![column.name.clone()], ..Unique::default() }],
+        ..table(vec![column])
+    };
     assert_ne!(
         build(&unique(column("position", "int4")), "", &[("position", "1")], "true").unwrap().cells["position"],
         text("1")

@@ -12,12 +12,14 @@ const FILTERS: [K; 4] = [K::WHERE_CLAUSE, K::ON_CLAUSE, K::HAVING_CLAUSE, K::FIL
 pub(super) struct Filters {
     /// Each with the qualifier that its column was written with.
     pub conditions: Vec<(Option<String>, Condition)>,
+    pub joins: Vec<[Column; 2]>,
     pub words: Vec<String>,
 }
 
-struct Column {
-    qualifier: Option<String>,
-    name: String,
+#[derive(Clone)]
+pub(super) struct Column {
+    pub qualifier: Option<String>,
+    pub name: String,
 }
 
 impl Filters {
@@ -28,7 +30,18 @@ impl Filters {
                 filters.add(&expression, clause.kind() != K::FILTER_CLAUSE);
             }
         }
+        for clause in query.descendants().filter(|node| node.kind() == K::JOIN_USING_CLAUSE) {
+            for name in clause.descendants().filter(|node| node.kind() == K::COLUMN_NAME_REF) {
+                let column = Column { qualifier: None, name: identifier(&name) };
+                filters.join([column.clone(), column], true);
+            }
+        }
         filters
+    }
+
+    fn join(&mut self, pair: [Column; 2], required: bool) {
+        pair.iter().for_each(|column| self.push(column.clone(), Test::Joins, vec![], required));
+        self.joins.push(pair);
     }
 
     fn add(&mut self, node: &SyntaxNode, required: bool) {
@@ -78,8 +91,7 @@ impl Filters {
         let (column, other, flipped) = match (column(&left), column(&right)) {
             (Some(left), Some(right)) => {
                 if let BinOp::Eq(_) = operator {
-                    self.push(left, Test::Joins, vec![], required);
-                    self.push(right, Test::Joins, vec![], required);
+                    self.join([left, right], required);
                 }
                 return Some(());
             }
@@ -88,6 +100,16 @@ impl Filters {
             (None, None) => return None,
         };
         let array = child(&other, K::ANY_FN).or_else(|| child(&other, K::ALL_FN)).and_then(|any| any.first_child());
+        let value = unwrapped(array.as_ref().unwrap_or(&other));
+        let subquery = value.descendants().take(3).find(|node| node.kind() == K::SELECT);
+        if let Some(subquery) = subquery.filter(|_| matches!(operator, BinOp::Eq(_) | BinOp::In(_) | BinOp::NotIn(_))) {
+            let target = subquery.descendants().find(|node| node.kind() == K::TARGET);
+            match target.and_then(|target| self::column(&target)) {
+                Some(selected) => self.join([column, selected], required),
+                None => self.push(column, Test::Joins, vec![], required),
+            }
+            return Some(());
+        }
         let operands = Operand::list(array.as_ref().unwrap_or(&other), array.is_some());
         let is_null = operands == [Operand::Value(Datum::Null)];
         let above = |upward: bool, strictly| {
@@ -136,7 +158,7 @@ impl Filters {
     }
 }
 
-fn column(node: &SyntaxNode) -> Option<Column> {
+pub(super) fn column(node: &SyntaxNode) -> Option<Column> {
     let node = unwrapped(node);
     match node.kind() {
         K::NAME_REF if Operand::of(&node) != Operand::Value(Datum::Now) => {

@@ -3,16 +3,19 @@
 mod conditions;
 mod copy;
 mod operand;
+mod ordering;
 mod statements;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use squawk_syntax::SourceFile;
 
 pub use copy::CopyFormat;
 pub use operand::{Datum, Operand};
+pub use ordering::{OpenOrder, Page, Sort};
 
 /// Past any of these limits only the start of a text is read, and only for what it writes.
 const LONGEST_SQL: usize = 256 << 10;
@@ -27,6 +30,11 @@ pub struct Analysis {
     pub commands: usize,
     pub reads: Vec<Read>,
     pub writes: Vec<Write>,
+    /// Pairs of columns that it requires to be equal, each with the bare name of its relation.
+    pub joins: Vec<[(String, String); 2]>,
+    /// If it is one plain query, what it leaves open about the order of its rows.
+    pub open_order: Option<OpenOrder>,
+    pub skips_locked: bool,
     /// The names of the functions and procedures called.
     pub calls: Vec<String>,
     /// String literals in filters that are not a plain comparison, such as JSON keys.
@@ -39,7 +47,11 @@ pub struct Analysis {
     pub listens: Option<String>,
     /// Asks for REPEATABLE READ or SERIALIZABLE.
     pub takes_snapshot: bool,
+    /// It may change the connection's default isolation level.
+    pub changes_settings: bool,
     pub creates_table: bool,
+    pub creates_schema: bool,
+    pub creates_database: Option<String>,
     /// Foreign rows, or the neighbour's connection, could make it fail; or it changes what it takes
     /// to remove them.
     pub needs_solitude: bool,
@@ -47,7 +59,7 @@ pub struct Analysis {
 }
 
 /// A table or view as the statement spells it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Relation {
     pub schema: Option<String>,
     pub name: String,
@@ -59,6 +71,7 @@ pub struct Read {
     pub relation: Relation,
     /// An unqualified column is listed under every relation, since only the catalog knows its owner.
     pub conditions: Vec<Condition>,
+    pub page: Page,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,7 +83,8 @@ pub struct Condition {
     pub required: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Test {
     /// Equals one of the operands.
     OneOf,
@@ -116,6 +130,28 @@ pub enum WriteKind {
     Other,
 }
 
+impl Relation {
+    pub fn is_system(&self) -> bool {
+        self.name.starts_with("pg_") || self.schema.as_deref() == Some("information_schema")
+    }
+}
+
+impl WriteKind {
+    /// Of an INSERT or COPY, the columns that are given a value. `None` stands for all of them.
+    pub fn given_columns(&self) -> Option<Option<Vec<String>>> {
+        let is_default = |value: &Operand| *value == Operand::Value(Datum::Default);
+        Some(match self {
+            Self::Insert { columns, rows, .. } if let Some(row) = rows.first() => {
+                let given = columns.iter().zip(row).filter(|(_, value)| !is_default(value));
+                (!columns.is_empty() || row.first().is_none_or(is_default))
+                    .then(|| given.map(|(name, _)| name.clone()).collect())
+            }
+            Self::Insert { columns, .. } | Self::Copy { columns, .. } => (!columns.is_empty()).then(|| columns.clone()),
+            Self::Update { .. } | Self::Other => return None,
+        })
+    }
+}
+
 impl Write {
     pub fn is_upsert(&self) -> bool {
         matches!(self.kind, WriteKind::Insert { upserts_on: Some(_), .. })
@@ -137,7 +173,7 @@ impl Analysis {
         let analyse = || statements::analyse(&SourceFile::parse(start).syntax_node());
         let mut analysis = stacker::maybe_grow(stack, stack, || std::panic::catch_unwind(analyse)).unwrap_or_default();
         if start.len() < sql.len() {
-            analysis.reads.clear();
+            (analysis.reads, analysis.open_order) = (vec![], None);
             analysis.too_long = true;
         }
         analysis
@@ -157,6 +193,10 @@ impl Analysis {
     pub fn changes_data(&self, rows: u64) -> bool {
         let truncates = self.reads.is_empty() && self.writes.iter().all(|write| write.kind == WriteKind::Other);
         !self.writes.iter().all(Write::is_upsert) && !self.creates_table && (rows > 0 || truncates)
+    }
+
+    pub fn relations(&self) -> impl Iterator<Item = &Relation> {
+        self.reads.iter().map(|read| &read.relation).chain(self.writes.iter().map(|write| &write.relation))
     }
 
     pub fn notifies(&self) -> bool {

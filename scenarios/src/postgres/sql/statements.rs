@@ -5,9 +5,10 @@ use std::sync::Arc;
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::conditions::Filters;
-use super::{Analysis, CopyFormat, Datum, Operand, Read, Relation, Write, WriteKind};
+use super::{Analysis, CopyFormat, Datum, OpenOrder, Operand, Page, Read, Relation, Write, WriteKind};
 
 const ROWS_PER_INSERT: usize = 4;
+const MOST_JOINS: usize = 64;
 
 pub(super) fn analyse(file: &SyntaxNode) -> Analysis {
     let mut analysis = Analysis::default();
@@ -15,14 +16,16 @@ pub(super) fn analyse(file: &SyntaxNode) -> Analysis {
         analysis.commands += 1;
         add_command(&mut analysis, &command);
     }
+    if analysis.commands == 1 && analysis.writes.is_empty() && !analysis.reads.is_empty() {
+        analysis.open_order = file.first_child().and_then(|query| OpenOrder::of(&query));
+    }
     analysis
 }
 
 fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
     match command.kind() {
-        K::SELECT | K::COMPOUND_SELECT | K::PAREN_SELECT | K::TABLE | K::VALUES | K::DECLARE | K::CALL => {
-            add_query(analysis, command)
-        }
+        K::SELECT | K::SELECT_INTO | K::COMPOUND_SELECT | K::PAREN_SELECT | K::TABLE => add_query(analysis, command),
+        K::VALUES | K::DECLARE | K::CALL => add_query(analysis, command),
         K::INSERT | K::UPDATE | K::DELETE | K::MERGE | K::COPY => add_query(analysis, command),
         K::TRUNCATE => {
             let tables = command.descendants().filter(|node| node.kind() == K::TABLE_NAME_REF);
@@ -45,6 +48,13 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         K::COMMIT_TRANSACTION => analysis.commits = true,
         K::LISTEN => analysis.listens = child(command, K::CHANNEL).map(|channel| identifier(&channel)),
         K::NOTIFY => analysis.calls.push("pg_notify".into()),
+        K::SET | K::RESET | K::DISCARD => analysis.changes_settings = true,
+        K::SET_TRANSACTION if child(command, K::SESSION_CHARACTERISTICS).is_some() => analysis.changes_settings = true,
+        K::CREATE_SCHEMA => analysis.creates_schema = true,
+        K::CREATE_DATABASE => {
+            analysis.creates_database = child(command, K::DATABASE).map(|name| identifier(&name));
+            analysis.needs_solitude = true;
+        }
         K::BEGIN | K::SET_TRANSACTION => {
             analysis.begins |= command.kind() == K::BEGIN;
             analysis.takes_snapshot |=
@@ -57,7 +67,11 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
                 .filter(|part| matches!(part.kind(), K::SELECT | K::COMPOUND_SELECT))
                 .for_each(|query| add_query(analysis, &query));
         }
-        K::REFRESH => analysis.reads.extend(relation(command).map(|relation| Read { relation, conditions: vec![] })),
+        K::REFRESH => analysis.reads.extend(relation(command).map(|relation| Read {
+            relation,
+            conditions: vec![],
+            page: Page::default(),
+        })),
         K::CREATE_INDEX => {
             analysis.needs_solitude |= command.children_with_tokens().any(|word| word.kind() == K::UNIQUE_KW)
         }
@@ -65,7 +79,6 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         | K::CREATE_TRIGGER
         | K::CREATE_RULE
         | K::CREATE_POLICY
-        | K::CREATE_DATABASE
         | K::ALTER_DATABASE
         | K::DROP_DATABASE => analysis.needs_solitude = true,
         _ => {}
@@ -80,6 +93,10 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
         let (reads, kind) = match node.kind() {
             K::CALL_EXPR | K::PROCEDURE_NAME_REF => {
                 analysis.calls.extend(function_name(&node));
+                continue;
+            }
+            K::SKIP_LOCKED => {
+                analysis.skips_locked = true;
                 continue;
             }
             K::RELATION_FROM_ITEM | K::TABLE => (true, None),
@@ -108,27 +125,41 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
             let alias = node
                 .children()
                 .find_map(|part| child(&part, K::TABLE_ALIAS).filter(|_| part.kind() != K::RELATION_FROM_ITEM));
-            sources.push((alias.map_or_else(|| relation.name.clone(), |alias| identifier(&alias)), relation.clone()));
+            sources.push((
+                alias.map_or_else(|| relation.name.clone(), |alias| identifier(&alias)),
+                relation.clone(),
+                node,
+            ));
         }
         analysis.writes.extend(kind.map(|kind| Write { relation, kind }));
     }
 
     let filters = Filters::of(query);
-    for (alias, relation) in &sources {
-        let is_ours = |qualifier: &Option<String>| {
-            qualifier
-                .as_ref()
-                .is_none_or(|qualifier| qualifier == alias || sources.iter().all(|(other, _)| other != qualifier))
-        };
+    let may_mean = |qualifier: &Option<String>, alias: &String| {
+        qualifier
+            .as_ref()
+            .is_none_or(|qualifier| qualifier == alias || sources.iter().all(|(other, ..)| other != qualifier))
+    };
+    for (alias, relation, node) in &sources {
         let conditions = filters
             .conditions
             .iter()
-            .filter(|(qualifier, _)| is_ours(qualifier))
+            .filter(|(qualifier, _)| may_mean(qualifier, alias))
             .map(|(_, condition)| condition.clone());
-        let read = Read { relation: relation.clone(), conditions: conditions.collect() };
+        let page = Page::around(node, |qualifier| may_mean(qualifier, alias));
+        let read = Read { relation: relation.clone(), conditions: conditions.collect(), page };
         if !analysis.reads.contains(&read) {
             analysis.reads.push(read);
         }
+    }
+    for pair in &filters.joins {
+        let [left, right] = pair.each_ref().map(|column| {
+            let owners = sources.iter().filter(|(alias, ..)| column.qualifier.as_ref().is_none_or(|own| own == alias));
+            owners.map(|(_, relation, _)| (relation.name.clone(), column.name.clone())).collect::<Vec<_>>()
+        });
+        let pairs = left.iter().flat_map(|left| right.iter().map(|right| [left.clone(), right.clone()]));
+        let room = MOST_JOINS.saturating_sub(analysis.joins.len());
+        analysis.joins.extend(pairs.filter(|[left, right]| left.0 != right.0).take(room));
     }
     analysis.filter_words.extend(filters.words);
 }
@@ -148,6 +179,7 @@ fn insert(node: &SyntaxNode) -> WriteKind {
     let find = |kind| source.as_ref().and_then(|source| source.descendants().find(|node| node.kind() == kind));
     let mut rows: Vec<_> = match find(K::ROW_LIST) {
         Some(rows) => rows.children().take(ROWS_PER_INSERT).map(operands).collect(),
+        None if child(node, K::DEFAULT_VALUES).is_some() => vec![vec![]],
         None => find(K::TARGET_LIST).map(operands).into_iter().collect(),
     };
     if !columns.is_empty() {

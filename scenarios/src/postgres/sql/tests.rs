@@ -125,3 +125,63 @@ fn of_a_very_long_statement_only_the_writes_are_kept() {
     assert!(analysis.too_long);
     assert_eq!(analysis.writes[0].relation.name, "t");
 }
+
+#[test]
+fn a_relation_gets_the_page_of_the_nearest_query_that_has_one() {
+    for (sql, sort, size) in [
+        ("SELECT * FROM t ORDER BY a DESC, lower(b), c LIMIT $1 OFFSET 5", "-a", &["20", "5"][..]),
+        ("SELECT t.a AS x, b FROM t ORDER BY x, 2 DESC FETCH FIRST 3 ROWS ONLY", "+a-b", &["3"]),
+        ("WITH w AS (SELECT * FROM t ORDER BY a) SELECT * FROM w LIMIT 7", "+a", &["7"]),
+        ("UPDATE u SET x = 1 WHERE id = (SELECT id FROM t ORDER BY a LIMIT 1 FOR UPDATE SKIP LOCKED)", "+a", &["1"]),
+        ("SELECT * FROM u JOIN t ON true ORDER BY u.a", "", &[]),
+        ("SELECT * FROM u WHERE EXISTS (SELECT FROM t) ORDER BY a LIMIT 9", "", &[]),
+    ] {
+        let analysis = Analysis::of(sql);
+        let page = &analysis.reads.iter().find(|read| read.relation.name == "t").unwrap().page;
+        let keys: String =
+            page.sort.iter().map(|key| format!("{}{}", if key.descending { '-' } else { '+' }, key.column)).collect();
+        assert_eq!(keys, sort, "{sql}");
+        assert_eq!(Operand::bind_all(&page.size, &[text("20")]), size.iter().map(|n| text(n)).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn order_is_open_only_where_the_result_shows_it_to_be() {
+    for (sql, keys) in [
+        ("SELECT a, b FROM t", Some(vec![])),
+        ("SELECT a, (SELECT 1 FROM u ORDER BY z LIMIT 1) FROM t GROUP BY a", Some(vec![])),
+        ("SELECT a, lower(x) AS b FROM t ORDER BY lower(x), 1", Some(vec![1, 0])),
+        ("SELECT b AS a, a AS b FROM t ORDER BY b", Some(vec![1])),
+        ("SELECT * FROM t ORDER BY t.b DESC", Some(vec![1])),
+        ("SELECT u.* FROM t, u ORDER BY t.b", None),
+        ("SELECT a, x AS b FROM t ORDER BY t.b", None),
+        ("SELECT a, b FROM t ORDER BY hidden", None),
+        ("SELECT * FROM (SELECT a, b FROM t ORDER BY a) sorted", None),
+        ("SELECT unnest(a), b FROM t", None),
+        ("SELECT a, row_number() OVER (ORDER BY a) FROM t", None),
+        ("SELECT a, b FROM t UNION ALL SELECT a, b FROM u", None),
+        ("INSERT INTO u SELECT * FROM t RETURNING a, b", None),
+        ("SELECT a FROM t; SELECT b FROM t ORDER BY b", None),
+    ] {
+        let order = Analysis::of(sql).open_order;
+        assert_eq!(order.and_then(|order| order.positions(&["a".into(), "b".into()])), keys, "{sql}");
+    }
+}
+
+#[test]
+fn joins_are_told_by_relation() {
+    let joins = |sql| {
+        Analysis::of(sql).joins.iter().map(|[a, b]| format!("{}.{}={}.{}", a.0, a.1, b.0, b.1)).collect::<Vec<_>>()
+    };
+    assert_eq!(joins("SELECT FROM a x WHERE NOT EXISTS (SELECT FROM b WHERE b.id = x.b_id)"), ["b.id=a.b_id"]);
+    assert_eq!(joins("SELECT FROM a WHERE a.b_id IN (SELECT b.id FROM b)"), ["a.b_id=b.id"]);
+    assert_eq!(joins("SELECT FROM a JOIN b USING (k)"), ["a.k=b.k", "b.k=a.k"]);
+}
+
+#[test]
+fn a_column_given_as_default_is_not_given() {
+    let given = |sql| Analysis::of(sql).writes[0].kind.given_columns().unwrap();
+    assert_eq!(given("INSERT INTO t (id, a) VALUES (DEFAULT, 1)"), Some(vec!["a".into()]));
+    assert_eq!(given("INSERT INTO t DEFAULT VALUES"), Some(vec![]));
+    assert_eq!(given("INSERT INTO t VALUES (1, 2)"), None);
+}

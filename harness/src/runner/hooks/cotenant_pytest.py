@@ -17,7 +17,6 @@ class Feed:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.connect(path)
         self.send({"pid": os.getpid()})
-        self.socket.recv(1)
         self.result: dict[str, Any] | None = None
 
     def send(self, message: dict[str, Any]) -> None:
@@ -54,10 +53,12 @@ class Feed:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Under xdist the controller hears of tests that it is not running.
-        if self.result is None or self.result["outcome"] == "failed":
+        if self.result is None:
             return
-        if report.failed:
-            self.result = failure(report)
+        if self.result["outcome"] == "failed":
+            self.result["was_retried"] &= not report.failed
+        elif report.failed or str(report.outcome) == "rerun":
+            self.result = {**failure(report), "was_retried": not report.failed}
         elif report.skipped:
             self.result = {"outcome": "skipped"}
 

@@ -1,0 +1,60 @@
+package cotenant;
+
+import java.io.ByteArrayOutputStream;
+import java.io.OutputStream;
+import java.lang.instrument.Instrumentation;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.Paths;
+import java.nio.file.StandardCopyOption;
+import java.util.jar.JarEntry;
+import java.util.jar.JarFile;
+import java.util.jar.JarOutputStream;
+import javax.tools.ToolProvider;
+
+/**
+ * Loaded into every JVM of the command. Where the JUnit Platform is on the class path, it compiles the
+ * listener against that very version and offers it as a service.
+ */
+public final class Agent {
+    private static final String LAUNCHER = "org.junit.platform.launcher.";
+
+    private Agent() {}
+
+    public static void premain(String directory, Instrumentation instrumentation) {
+        try {
+            String marker = LAUNCHER.replace('.', '/') + "PostDiscoveryFilter.class";
+            if (System.getenv("COTENANT_FEED") == null || ClassLoader.getSystemResource(marker) == null) {
+                return;
+            }
+            Path jar = Paths.get(directory, "listener.jar");
+            if (Files.exists(jar) || build(Paths.get(directory), jar)) {
+                instrumentation.appendToSystemClassLoaderSearch(new JarFile(jar.toFile()));
+            }
+        } catch (Exception | LinkageError unsupported) {
+            // The tests run unfollowed.
+        }
+    }
+
+    private static boolean build(Path directory, Path jar) throws Exception {
+        Path classes = Files.createTempDirectory(directory, "classes");
+        OutputStream quiet = new ByteArrayOutputStream();
+        String source = directory.resolve("Listener.java").toString();
+        if (ToolProvider.getSystemJavaCompiler().run(null, quiet, quiet, "-proc:none", "--release", "17",
+                "-cp", System.getProperty("java.class.path"), "-d", classes.toString(), source) != 0) {
+            return false;
+        }
+        Path draft = classes.resolve("draft.jar");
+        try (JarOutputStream out = new JarOutputStream(Files.newOutputStream(draft))) {
+            out.putNextEntry(new JarEntry("cotenant/Listener.class"));
+            Files.copy(classes.resolve("cotenant/Listener.class"), out);
+            for (String service : new String[] {"TestExecutionListener", "PostDiscoveryFilter"}) {
+                out.putNextEntry(new JarEntry("META-INF/services/" + LAUNCHER + service));
+                out.write("cotenant.Listener".getBytes("UTF-8"));
+            }
+        }
+        // Several forks may be doing the same.
+        Files.move(draft, jar, StandardCopyOption.ATOMIC_MOVE);
+        return true;
+    }
+}

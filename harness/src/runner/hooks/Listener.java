@@ -1,0 +1,125 @@
+package cotenant;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.UnixDomainSocketAddress;
+import java.nio.channels.SocketChannel;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.Optional;
+import java.util.stream.Collectors;
+import org.junit.platform.engine.FilterResult;
+import org.junit.platform.engine.TestDescriptor;
+import org.junit.platform.engine.TestExecutionResult;
+import org.junit.platform.engine.TestSource;
+import org.junit.platform.engine.support.descriptor.ClassSource;
+import org.junit.platform.engine.support.descriptor.MethodSource;
+import org.junit.platform.launcher.PostDiscoveryFilter;
+import org.junit.platform.launcher.TestExecutionListener;
+import org.junit.platform.launcher.TestIdentifier;
+
+/** Tells cotenant when each test starts and how it ends, and runs only the tests that it asks for. */
+public final class Listener implements TestExecutionListener, PostDiscoveryFilter {
+    private static final int LONGEST_MESSAGE = 2000;
+    /** A JSON list of names, or null for all. */
+    private static final String SELECTION = selection();
+    private static SocketChannel feed;
+
+    public Listener() {}
+
+    @Override
+    public FilterResult apply(TestDescriptor test) {
+        // A parameterised test can be selected only as a whole.
+        String name = method(test.getSource()).map(method -> quote(method).replaceAll("\"$", "")).orElse(null);
+        return FilterResult.includedIf(
+                SELECTION == null || name == null || SELECTION.contains(name + '"') || SELECTION.contains(name + '/'));
+    }
+
+    @Override
+    public void executionStarted(TestIdentifier test) {
+        if (test.isTest()) {
+            send("{\"start\":{\"test\":" + quote(name(test)) + "}}");
+        }
+    }
+
+    @Override
+    public void executionSkipped(TestIdentifier test, String reason) {
+        if (test.isTest()) {
+            finish(test, "\"outcome\":\"skipped\"");
+        }
+    }
+
+    @Override
+    public void executionFinished(TestIdentifier test, TestExecutionResult result) {
+        if (result.getStatus() == TestExecutionResult.Status.FAILED) {
+            finish(test, "\"outcome\":\"failed\"" + result.getThrowable().map(error -> describe(test, error)).orElse(""));
+        } else if (test.isTest()) {
+            boolean passed = result.getStatus() == TestExecutionResult.Status.SUCCESSFUL;
+            finish(test, "\"outcome\":" + quote(passed ? "passed" : "skipped"));
+        }
+    }
+
+    private static void finish(TestIdentifier test, String fields) {
+        send("{\"finish\":{\"test\":" + quote(name(test)) + ",\"result\":{" + fields + "}}}");
+    }
+
+    private static String describe(TestIdentifier test, Throwable error) {
+        String message = error instanceof AssertionError && error.getMessage() != null ? error.getMessage() : error.toString();
+        String location = Arrays.stream(error.getStackTrace())
+                .filter(frame -> name(test).startsWith(frame.getClassName() + "::"))
+                .reduce((inner, outer) -> outer)
+                .map(frame -> frame.getClassName().replaceAll("[^.]*$", "").replace('.', '/') + frame.getFileName() + ":" + frame.getLineNumber())
+                .map(place -> ",\"location\":" + quote(place))
+                .orElse("");
+        return ",\"message\":" + quote(message.substring(0, Math.min(message.length(), LONGEST_MESSAGE))) + location;
+    }
+
+    private static Optional<String> method(Optional<TestSource> source) {
+        return source.filter(MethodSource.class::isInstance).map(MethodSource.class::cast)
+                .map(method -> method.getClassName() + "::" + method.getMethodName());
+    }
+
+    private static String name(TestIdentifier test) {
+        String invocations = Arrays.stream(test.getUniqueId().split("/"))
+                .filter(segment -> segment.matches(".*:#\\d+]"))
+                .map(segment -> "/" + segment.replaceAll(".*#|]", ""))
+                .collect(Collectors.joining());
+        return method(test.getSource()).map(method -> method + invocations)
+                .or(() -> test.getSource().filter(source -> !test.isTest() && source instanceof ClassSource)
+                        .map(source -> ((ClassSource) source).getClassName()))
+                .orElse(test.getUniqueId());
+    }
+
+    private static String quote(String text) {
+        return '"' + text.replace("\\", "\\\\").replace("\"", "\\\"").replaceAll("\\p{Cntrl}", " ") + '"';
+    }
+
+    private static String selection() {
+        String path = System.getenv().getOrDefault("COTENANT_SELECTION", "");
+        try {
+            return path.isEmpty() ? null : Files.readString(Path.of(path));
+        } catch (IOException error) {
+            throw new UncheckedIOException(error);
+        }
+    }
+
+    private static synchronized void send(String line) {
+        // A write from an interrupted thread would close the channel.
+        boolean wasInterrupted = Thread.interrupted();
+        try {
+            if (feed == null) {
+                feed = SocketChannel.open(UnixDomainSocketAddress.of(System.getenv("COTENANT_FEED")));
+                send("{\"pid\":" + ProcessHandle.current().pid() + "}");
+            }
+            feed.write(StandardCharsets.UTF_8.encode(line + "\n"));
+        } catch (IOException error) {
+            throw new UncheckedIOException(error);
+        } finally {
+            if (wasInterrupted) {
+                Thread.currentThread().interrupt();
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+// What the hooks for Node's runners share: the line to cotenant, and the tests that it asks for.
+"use strict";
+
+const { readFileSync } = require("node:fs");
+const { connect } = require("node:net");
+const { relative } = require("node:path");
+
+const { COTENANT_FEED = "", COTENANT_ROOT = ".", COTENANT_SELECTION } = process.env;
+
+/** @type {string[] | undefined} */
+const wanted = COTENANT_SELECTION ? JSON.parse(readFileSync(COTENANT_SELECTION, "utf8")) : undefined;
+const socket = connect(COTENANT_FEED).unref();
+// Once it is connected, a write reaches cotenant at once, ahead of anything that the test sends.
+const connected = new Promise((resolve) => socket.on("connect", resolve).on("error", resolve));
+/** @param {object} message */
+const send = (message) => socket.write(`${JSON.stringify(message)}\n`);
+send({ pid: process.pid });
+
+/** @param {string} test @param {string | null} parent */
+function start(test, parent = null) {
+  // A runner that a test starts is none of cotenant's business.
+  delete process.env.COTENANT_FEED;
+  send({ start: { test, parent } });
+}
+
+/** @param {string} file @param {string[]} titles */
+const nameOf = (file, titles) => `${relative(COTENANT_ROOT, file)}::${titles.join("/")}`;
+
+/** A wanted test needs its parents and its subtests too. @param {string} name */
+const isWanted = (name) => wanted?.some((other) => `${other}/`.startsWith(`${name}/`) || name.startsWith(`${other}/`)) ?? true;
+
+/** @param {string} file @param {{ message?: unknown, stack?: unknown } | null | undefined} error */
+function failure(file, error) {
+  const line = String(error?.stack).split(`${file}:`)[1]?.split(":")[0];
+  const message = require("node:util").stripVTControlCharacters(String(error?.message ?? error));
+  return {
+    outcome: "failed",
+    // The round trip drops half a character, which would not be valid JSON.
+    message: Buffer.from(message.replace(/\s+/g, " ").slice(0, 2000)).toString(),
+    location: line && `${relative(COTENANT_ROOT, file)}:${line}`,
+  };
+}
+
+module.exports = { connected, failure, isWanted, nameOf, send, start };

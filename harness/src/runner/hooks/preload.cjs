@@ -1,0 +1,42 @@
+// Loaded into every Node process of the command. It does nothing until it sees a test runner start.
+"use strict";
+
+const { createHook } = require("node:async_hooks");
+const Module = require("node:module");
+
+function watchForNodeTest() {
+  const hook = createHook({
+    init(_id, type, _trigger, resource) {
+      if (type !== "Test") return;
+      hook.disable();
+      const prototype = Object.getPrototypeOf(resource);
+      if (prototype.run && prototype.postRun) require("./node_test.cjs").follow(prototype);
+    },
+  }).enable();
+}
+
+function watchModules() {
+  const prototype = /** @type {Module & { load: (file: string) => void }} */ (Module.prototype);
+  const { load } = prototype;
+  prototype.load = function (file) {
+    load.call(this, file);
+    const { exports } = /** @type {Module} */ (this);
+    if (file.endsWith("/jest-circus/build/runner.js")) this.exports = require("./jest.cjs").follow(exports.default);
+    if (/\/mocha\/lib\/mocha\.c?js$/.test(file)) require("./mocha.cjs").follow(exports.Runner.prototype);
+  };
+}
+
+// A worker's state is defined as a global, and nothing else gives it away.
+function watchForVitest() {
+  const { defineProperty } = Object;
+  Object.defineProperty = (target, key, descriptor) => {
+    if (key === "__vitest_worker__" && descriptor.value) require("./vitest.cjs").follow(descriptor.value);
+    return defineProperty(target, key, descriptor);
+  };
+}
+
+if (process.env.COTENANT_FEED) {
+  if (process.env.NODE_TEST_CONTEXT) watchForNodeTest();
+  else if (process.env.VITEST) watchForVitest();
+  else watchModules();
+}

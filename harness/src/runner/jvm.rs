@@ -1,0 +1,87 @@
+//! Follows the JUnit Platform under Maven, Gradle or anything else, through a Java agent.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{fs, io};
+
+use crate::environment::Environment;
+
+const MAVEN: Tool =
+    Tool { programs: &["mvn", "mvnw", "mvnd"], files: &["pom.xml"], reports: "**/target/*-reports/TEST-*.xml" };
+const GRADLE: Tool = Tool {
+    programs: &["gradle", "gradlew"],
+    files: &["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"],
+    reports: "**/build/test-results/*/TEST-*.xml",
+};
+
+struct Tool {
+    programs: &'static [&'static str],
+    files: &'static [&'static str],
+    reports: &'static str,
+}
+
+impl Tool {
+    fn is(&self, word: &str) -> bool {
+        word.rsplit('/').next().is_some_and(|program| self.programs.contains(&program))
+    }
+
+    /// It is in the command, or may be behind it.
+    fn of(command: &[String]) -> Option<Self> {
+        let is_named =
+            |tool: &Self| command.iter().flat_map(|argument| argument.split_whitespace()).any(|word| tool.is(word));
+        let has_project = |tool: &Self| tool.files.iter().any(|file| Path::new(file).exists());
+        [MAVEN, GRADLE].into_iter().find(is_named).or_else(|| [MAVEN, GRADLE].into_iter().find(has_project))
+    }
+}
+
+/// Where the build tool leaves the results of tests that the agent cannot follow, such as TestNG's.
+pub fn usual_reports(command: &[String]) -> Option<&'static str> {
+    Tool::of(command).map(|tool| tool.reports)
+}
+
+pub fn hook(command: &mut Vec<String>, environment: &mut Environment, directory: &Path) -> io::Result<()> {
+    environment.append("GRADLE_OPTS", ' ', "-Dorg.gradle.caching=false");
+    let directory = directory.join("jvm");
+    if Tool::of(command).is_none()
+        || directory.to_string_lossy().contains(|c: char| c.is_whitespace() || "='\"".contains(c))
+    {
+        return Ok(());
+    }
+    let (agent, script) = (directory.join("agent.jar"), directory.join("rerun.gradle"));
+    if !directory.exists() {
+        fs::create_dir(&directory)?;
+        fs::write(&script, "allprojects { tasks.withType(Test).configureEach { outputs.upToDateWhen { false } } }\n")?;
+        build_agent(&directory, environment)?;
+    }
+    if agent.exists() {
+        environment.append(
+            "JAVA_TOOL_OPTIONS",
+            ' ',
+            &format!("-javaagent:{}={}", agent.display(), directory.display()),
+        );
+    }
+    // Gradle skips a task whose inputs are unchanged, and no variable overrules that.
+    if command.first().is_some_and(|program| GRADLE.is(program)) {
+        command.splice(1..1, ["--init-script".into(), script.to_string_lossy().into()]);
+    }
+    Ok(())
+}
+
+/// Without a JDK there is no agent.
+fn build_agent(directory: &Path, environment: &Environment) -> io::Result<()> {
+    fs::write(directory.join("Agent.java"), include_str!("hooks/Agent.java"))?;
+    fs::write(directory.join("Listener.java"), include_str!("hooks/Listener.java"))?;
+    fs::write(directory.join("manifest"), "Premain-Class: cotenant.Agent\n")?;
+    let succeeds = |name: &str, arguments: &[&str]| {
+        let program =
+            environment.get("JAVA_HOME").map_or(PathBuf::from(name), |home| Path::new(home).join("bin").join(name));
+        let mut tool = Command::new(program);
+        tool.args(["-J-XX:TieredStopAtLevel=1"]).args(arguments).current_dir(directory).envs(environment.iter());
+        tool.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|status| status.success())
+    };
+    // Every JVM of the command must be able to load it.
+    if succeeds("javac", &["--release", "8", "-d", ".", "Agent.java"]) {
+        succeeds("jar", &["cfm", "agent.jar", "manifest", "cotenant/Agent.class"]);
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! Follows Rust test binaries under `cargo test` and nextest, wherever in the command those are.
+//!
+//! Both start each binary through the target's runner, which is set to `cotenant rust-exec`. nextest
+//! starts one process for each test, which is simply watched. Under `cargo test` the binary is asked for
+//! JSON, which goes to the feed, and the feed passes it on in the usual form.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use super::libtest::{Binary, failure};
+use super::message::{self, Dialect, Message};
+use super::{FEED_VARIABLE, SELECTION_VARIABLE, TestResult};
+use crate::environment::Environment;
+use crate::exit::Failure;
+
+const TARGETS: [&str; 3] = ["UNKNOWN_LINUX_GNU", "UNKNOWN_LINUX_MUSL", "APPLE_DARWIN"];
+/// Only the standard harness has this text.
+const LIBTEST: &str = "The \"json\" format is only accepted on the nightly compiler";
+const TAKES_A_VALUE: [&str; 7] =
+    ["--test-threads", "--skip", "--color", "--format", "--logfile", "--shuffle-seed", "-Z"];
+
+pub fn hook(environment: &mut Environment) -> io::Result<()> {
+    let (own_path, here) = (std::env::current_exe()?.to_string_lossy().into_owned(), std::env::current_dir()?);
+    let home = environment.get("CARGO_HOME").map(Path::new).map(Path::to_path_buf);
+    let mut settings = here.ancestors().map(|directory| directory.join(".cargo")).chain(home);
+    // The variable would override a runner of the user's own.
+    let has_runner = settings
+        .any(|cargo| std::fs::read_to_string(cargo.join("config.toml")).is_ok_and(|text| text.contains("runner")));
+    for target in TARGETS.iter().filter(|_| !has_runner && !own_path.contains(char::is_whitespace)) {
+        let name = format!("CARGO_TARGET_{}_{target}_RUNNER", std::env::consts::ARCH.to_uppercase());
+        environment.set_if_unset(&name, format!("{own_path} rust-exec"));
+    }
+    Ok(())
+}
+
+/// Ends as `binary` does, and returns only if that cannot be started.
+pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
+    let mut command = Command::new(binary);
+    let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
+    let has = |flag: &str| words.iter().any(|word| word.starts_with(flag));
+    let (tests, selection) = (Binary::at(Path::new(binary)), super::selection());
+    let is_test =
+        std::env::var_os(FEED_VARIABLE).is_some() && Path::new(binary).parent().is_some_and(|it| it.ends_with("deps"));
+    command.env_remove(FEED_VARIABLE).env_remove(SELECTION_VARIABLE);
+    let error = match (is_test, &selection) {
+        (true, Some(selection)) if has("--list") => list(command.args(&arguments), &tests.own(selection)),
+        (true, _) if has("--exact") && !has("--list") && std::env::var_os("NEXTEST_EXECUTION_MODE").is_some() => {
+            let test = words.iter().find(|word| !word.starts_with('-')).map_or("", String::as_str);
+            watch(command.args(&arguments), tests.qualify(test))
+        }
+        (true, _) if !["--list", "--format", "--bench", "--help"].into_iter().any(has) && is_libtest(binary) => {
+            let wanted = selection.as_ref().map(|selection| tests.own(selection));
+            let is_kept = |at: &usize| wanted.is_none() || is_option(&words, *at);
+            command.args((0..words.len()).filter(is_kept).map(|at| &arguments[at]));
+            match wanted {
+                Some(wanted) if wanted.is_empty() => std::process::exit(0),
+                Some(wanted) => drop(command.arg("--exact").args(wanted)),
+                None => {}
+            }
+            // The harness asks only that it be set. With `1`, any build that a test starts would be affected.
+            command.env("RUSTC_BOOTSTRAP", std::env::var_os("RUSTC_BOOTSTRAP").unwrap_or("cotenant_no_crate".into()));
+            command.args(["-Zunstable-options", "--format=json"]);
+            transcribe(command, tests).map_or_else(|error| error, end_like)
+        }
+        (true, _) => command.args(&arguments).exec(),
+        // `cargo run` comes this way too, and what it runs may start a test runner.
+        (false, _) => Command::new(binary).args(&arguments).exec(),
+    };
+    Failure::Blocked(format!("cannot start {}: {error}", binary.display()))
+}
+
+/// Whether the word is something other than a filter.
+fn is_option(words: &[String], at: usize) -> bool {
+    (words[at].starts_with('-') && words[at] != "--exact") || (at > 0 && TAKES_A_VALUE.contains(&&*words[at - 1]))
+}
+
+fn is_libtest(binary: &OsStr) -> bool {
+    let (marker, mut window) = (LIBTEST, vec![]);
+    let Ok(mut file) = File::open(binary) else { return false };
+    while (&mut file).take(1 << 20).read_to_end(&mut window).is_ok_and(|count| count > 0) {
+        if memchr::memmem::find(&window, marker.as_bytes()).is_some() {
+            return true;
+        }
+        window.drain(..window.len().saturating_sub(marker.len()));
+    }
+    false
+}
+
+fn transcribe(mut command: Command, binary: Binary) -> io::Result<ExitStatus> {
+    let (reader, writer) = io::pipe()?;
+    let mut feed = message::connect(Some(Dialect::Libtest(binary)), &[reader.as_fd(), io::stdout().as_fd()])?;
+    let status = command.stdout(writer).status()?;
+    drop(command);
+    // The feed hangs up when it has passed everything on, unless a daemon has kept the pipe.
+    feed.set_read_timeout(Some(Duration::from_secs(1)))?;
+    let _ = feed.read(&mut [0]);
+    Ok(status)
+}
+
+/// Shows nextest only the tests that are wanted.
+fn list(command: &mut Command, wanted: &[&str]) -> io::Error {
+    let listed = command.stderr(Stdio::inherit()).output().and_then(|output| {
+        let listing = String::from_utf8_lossy(&output.stdout);
+        let is_wanted = |line: &&str| line.rsplit_once(": ").is_some_and(|(test, _)| wanted.contains(&test));
+        listing.lines().filter(is_wanted).try_for_each(|line| writeln!(io::stdout(), "{line}")).map(|()| output.status)
+    });
+    listed.map_or_else(|error| error, end_like)
+}
+
+fn watch(command: &mut Command, test: String) -> io::Error {
+    let watched = (|| {
+        let mut feed = message::connect(None, &[])?;
+        Message::Start { test: test.clone(), parent: None }.send(&mut feed)?;
+        let mut child = command.stderr(Stdio::piped()).spawn()?;
+        let (mut said, mut chunk) = (vec![], [0; 8 << 10]);
+        while let Some(count @ 1..) = child.stderr.as_mut().and_then(|errors| errors.read(&mut chunk).ok()) {
+            io::stderr().write_all(&chunk[..count])?;
+            said.drain(..said.len().saturating_sub(64 << 10));
+            said.extend(&chunk[..count]);
+        }
+        let status = child.wait()?;
+        let result = if status.success() { TestResult::default() } else { failure(&String::from_utf8_lossy(&said)) };
+        Message::Finish { test, result }.send(&mut feed).map(|()| status)
+    })();
+    watched.map_or_else(|error| error, end_like)
+}
+
+fn end_like(status: ExitStatus) -> io::Error {
+    std::process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+}

@@ -1,0 +1,192 @@
+//! Turns a recipe into rows, parents first, within one transaction.
+//!
+//! Rows whose keys form a cycle have no first. Their keys are settled beforehand and they go in with
+//! one statement, at whose end Postgres checks them all.
+
+use std::collections::BTreeMap;
+
+use rand_chacha::ChaCha8Rng;
+
+use super::cell::Cell;
+use super::database::{Database, Returned};
+use super::ledger::Entry;
+use super::recipe::{Link, Lore, Parent, Recipe};
+use super::repair::repair;
+use super::row::{Blueprint, Boldness, Row};
+use super::server::DbError;
+use super::table::Table;
+use crate::Guess;
+
+/// The values of foreign keys, and whether each points at a foreign row.
+type Links = BTreeMap<String, (Option<String>, bool)>;
+
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    pub boldness: Boldness,
+    pub repairs: bool,
+}
+
+pub struct Cook<'a> {
+    database: &'a Database,
+    lore: Lore<'a>,
+    attempt: Attempt,
+    rng: &'a mut ChaCha8Rng,
+    pub entries: Vec<Entry>,
+    pub guesses: Vec<Guess>,
+    /// The keys of the rows of a cycle that are waiting for their parents, by table.
+    waiting: Vec<(u32, Returned)>,
+    /// Rows of a cycle that are complete.
+    knot: Vec<(&'a Table, Row)>,
+    /// The keys of the current row's ancestors, by table.
+    made: Vec<(u32, Returned)>,
+}
+
+impl<'a> Cook<'a> {
+    pub fn new(database: &'a Database, lore: Lore<'a>, attempt: Attempt, rng: &'a mut ChaCha8Rng) -> Self {
+        Self {
+            database,
+            lore,
+            attempt,
+            rng,
+            entries: vec![],
+            guesses: vec![],
+            waiting: vec![],
+            knot: vec![],
+            made: vec![],
+        }
+    }
+
+    /// Inserts one row with its parents.
+    pub async fn serve(&mut self, recipe: &'a Recipe) -> Result<(), DbError> {
+        self.made.clear();
+        self.insert(recipe, Links::new()).await.map(drop)
+    }
+
+    /// `links` holds the columns that a child has already settled, as a tenant id shared by several
+    /// keys is.
+    async fn insert(&mut self, recipe: &'a Recipe, mut links: Links) -> Result<Returned, DbError> {
+        let table = &*recipe.table;
+        let is_wanted = |link: &&Link| !link.is_implied || self.attempt.boldness < Boldness::Plain;
+        let (circular, plain): (Vec<_>, Vec<_>) =
+            recipe.parents.iter().filter(is_wanted).partition(|link| !link.leads_back_to().is_empty());
+        for link in plain {
+            self.follow(table, link, &mut links).await?;
+        }
+        let mut row = self.build(recipe, &links).await?;
+        if circular.is_empty() {
+            return self.write(vec![(table, row)]).await;
+        }
+
+        // A column of a circular key that is also part of the row's own key keeps the value that it has.
+        let mut keys = self.database.settle_keys(table, &mut row).await?;
+        let is_shared = |name: &String| {
+            let mut pairs =
+                circular.iter().filter(|link| link.key.columns.len() > 1).flat_map(|link| &link.key.columns);
+            pairs.any(|(child, parent)| child == name && parent == name)
+        };
+        for (name, value) in keys.iter().filter(|(name, _)| is_shared(name)) {
+            links.entry(name.clone()).or_insert((value.clone(), true));
+        }
+        keys.extend(links.iter().map(|(name, (value, _))| (name.clone(), value.clone())));
+        self.waiting.push((table.oid, keys));
+        let (start, is_closed) =
+            (self.knot.len(), circular.iter().flat_map(|link| link.leads_back_to()).all(|oid| oid == table.oid));
+        for link in circular {
+            self.follow(table, link, &mut links).await?;
+        }
+        let mut keys = self.waiting.pop().unwrap_or_default().1;
+        for (name, (value, _)) in links {
+            row.cells.insert(name.clone(), value.clone().map_or(Cell::Null, Cell::Text));
+            keys.insert(name, value);
+        }
+        self.knot.push((table, row));
+        if is_closed {
+            let knot = self.knot.split_off(start);
+            return self.write(knot).await;
+        }
+        self.made.push((table.oid, keys.clone()));
+        Ok(keys)
+    }
+
+    /// Finds or makes the parent, and adds its key to `links`.
+    async fn follow(
+        &mut self,
+        table: &Table,
+        Link { key, parent, .. }: &'a Link,
+        links: &mut Links,
+    ) -> Result<(), DbError> {
+        let key_of = |row: &Returned| -> Vec<_> {
+            key.columns.iter().map(|(_, name)| row.get(name).cloned().flatten()).collect()
+        };
+        if let Some(settled) = key.columns.iter().map(|(name, _)| links.get(name).cloned()).collect::<Option<Vec<_>>>()
+        {
+            let is_foreign = settled.iter().all(|(value, is_foreign)| value.is_some() && *is_foreign);
+            let values: Vec<_> = settled.into_iter().map(|(value, _)| value).collect();
+            if !is_foreign || self.made.iter().any(|(oid, row)| *oid == key.parent && key_of(row) == values) {
+                return Ok(());
+            }
+        }
+        let values: Vec<_> = match parent {
+            Parent::None => {
+                let optional = key.columns.iter().filter(|(name, _)| table.column(name).is_some_and(|it| it.nullable));
+                for (name, _) in optional {
+                    links.entry(name.clone()).or_insert((None, true));
+                }
+                return Ok(());
+            }
+            Parent::Existing(values) => values.clone(),
+            Parent::Descendant => {
+                let waiting = self.waiting.iter().rfind(|(oid, _)| *oid == key.parent);
+                key_of(&waiting.ok_or_else(|| DbError::refused("its foreign keys form a cycle"))?.1)
+            }
+            Parent::Own(recipe) => {
+                let settled =
+                    key.columns.iter().filter_map(|(child, name)| Some((name.clone(), links.get(child)?.clone())));
+                key_of(&Box::pin(self.insert(recipe, settled.collect())).await?)
+            }
+        };
+        for ((name, _), value) in key.columns.iter().zip(values) {
+            links.entry(name.clone()).or_insert((value, !matches!(parent, Parent::Existing(_))));
+        }
+        Ok(())
+    }
+
+    async fn build(&mut self, recipe: &Recipe, links: &Links) -> Result<Row, DbError> {
+        let blueprint = Blueprint {
+            roles: self.lore.roles(&recipe.table),
+            template: &recipe.template,
+            wishes: &recipe.wishes,
+            sort: &recipe.sort,
+            written: &recipe.written,
+            links,
+            boldness: self.attempt.boldness,
+            is_repaired: self.attempt.repairs,
+        };
+        let mut row = blueprint.build(self.rng).map_err(DbError::refused)?;
+        if self.attempt.repairs || !row.avoids.is_empty() {
+            repair(&self.database.connection, &blueprint, &mut row, self.rng).await?;
+        }
+        for name in &row.guesses {
+            if let Some(Cell::Text(value)) = row.cells.get(name) {
+                self.guesses.push(Guess {
+                    value: value.clone(),
+                    table: recipe.table.name.clone(),
+                    column: name.clone(),
+                });
+            }
+        }
+        Ok(row)
+    }
+
+    /// Returns the keys of the last row.
+    async fn write(&mut self, rows: Vec<(&Table, Row)>) -> Result<Returned, DbError> {
+        let joined = |table: &Table| {
+            let pairs = self.lore.model.usage.get(&table.bare_name).into_iter().flat_map(|usage| usage.joins.values());
+            pairs.flatten().map(|(own, _)| own.clone()).filter(|name| table.column(name).is_some()).collect()
+        };
+        let (entries, mut returned): (Vec<_>, Vec<_>) = self.database.insert(&rows, joined).await?.into_iter().unzip();
+        self.entries.extend(entries);
+        self.made.extend(rows.iter().map(|(table, _)| table.oid).zip(returned.iter().cloned()));
+        Ok(returned.pop().unwrap_or_default())
+    }
+}

@@ -1,0 +1,173 @@
+//! Deletes a row only if it is provably foreign, and nothing else points at it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use super::database::{Database, HISTORY};
+use super::ledger::Entry;
+use super::server::{DbError, Parameters, quote};
+use super::table::{ForeignKey, Kind, Table};
+
+/// From this many rows on, one scan of the table is cheaper than a look-up for each.
+const BULK: usize = 32;
+const PLACE: &str = "tableoid::text || this.ctid::text";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Removal {
+    /// Identical rows of a table without a key go together.
+    Removed(usize),
+    Vanished,
+    /// Deleting it would delete, change or orphan another row.
+    Referenced,
+    /// It may have been updated or copied, and nothing would prove that it is ours.
+    Unrecognised,
+}
+
+/// The SQL that finds the row of an entry, as `this`.
+struct Search {
+    /// Ends in a condition on the key.
+    from: String,
+    is_ours: String,
+    parameters: Vec<String>,
+}
+
+impl Search {
+    fn of(table: &Table, entry: &Entry) -> Self {
+        let mut parameters = Parameters::default();
+        let mut equalities = |values: &BTreeMap<String, String>| -> Vec<String> {
+            let equals = |(name, value): (&String, &String)| match table.column(name) {
+                Some(_) => format!("this.{} = {}", quote(name), parameters.add(value)),
+                None => "false".into(),
+            };
+            values.iter().map(equals).collect()
+        };
+        let (key, marks) = (equalities(&entry.key), equalities(&entry.marks));
+        let untouched = format!("this.xmin::text = {}", parameters.add(&entry.xmin));
+        let is_marked = marks.iter().map(String::as_str).chain(["false"]).collect::<Vec<_>>().join(" OR ");
+        let is_ours = if key.is_empty() {
+            // A copy has the marks too, and no key tells the two apart.
+            let is_sole = format!("(SELECT count(*) FROM {} this WHERE {is_marked}) = 1", table.alone());
+            let digest = parameters.add(&entry.digest);
+            format!("({untouched} AND md5(this.*::text) = {digest} OR ({is_marked}) AND {is_sole})")
+        } else {
+            format!("({untouched} OR {is_marked})")
+        };
+        let has_key = if key.is_empty() && !marks.is_empty() { vec![format!("({is_marked})")] } else { key };
+        let has_key = has_key.iter().map(String::as_str).chain(["true"]).collect::<Vec<_>>().join(" AND ");
+        Self { from: format!("FROM {} this WHERE {has_key}", table.alone()), is_ours, parameters: parameters.0 }
+    }
+}
+
+/// The rows, as `child`, that point at `this` through one key.
+fn referrers(table: &Table, key: &ForeignKey) -> String {
+    let pairs = key.columns.iter().map(|(child, parent)| format!("child.{} = this.{}", quote(child), quote(parent)));
+    let itself =
+        if key.child == table.name { " AND (child.tableoid, child.ctid) <> (this.tableoid, this.ctid)" } else { "" };
+    format!("FROM {} child WHERE {}{itself}", key.child, pairs.collect::<Vec<_>>().join(" AND "))
+}
+
+fn unreferenced(table: &Table) -> String {
+    table.children.iter().map(|key| format!(" AND NOT EXISTS (SELECT {})", referrers(table, key))).collect()
+}
+
+/// What became of each entry. All are of `table`.
+pub async fn remove_all(database: &Database, table: &Table, entries: &[Entry]) -> Result<Vec<Removal>, DbError> {
+    let mut untouched: BTreeMap<String, usize> = BTreeMap::new();
+    let fingerprint = |entry: &Entry| format!("{} {}", entry.xmin, entry.digest);
+    if entries.len() >= BULK && table.policies.is_empty() {
+        let list = |texts: HashSet<String>| format!("{{\"{}\"}}", Vec::from_iter(texts).join("\",\""));
+        let lists = [
+            list(entries.iter().map(|entry| entry.xmin.clone()).collect()),
+            list(entries.iter().map(fingerprint).collect()),
+        ];
+        let print = "this.xmin || ' ' || md5(this.*::text)";
+        let is_ours = format!(
+            "CASE WHEN this.xmin::text IN (SELECT unnest($1::text[])) THEN {print} IN (SELECT unnest($2::text[])) END"
+        );
+        let sql =
+            format!("DELETE FROM {} this WHERE {is_ours}{} RETURNING {print}", table.alone(), unreferenced(table));
+        for print in database.connection.rows(&sql, &lists).await?.into_iter().flatten().flatten() {
+            *untouched.entry(print).or_default() += 1;
+        }
+    }
+    let mut removals = vec![];
+    for entry in entries {
+        removals.push(match untouched.remove(&fingerprint(entry)) {
+            Some(count) => Removal::Removed(count),
+            None => remove(database, table, entry).await?,
+        });
+    }
+    Ok(removals)
+}
+
+pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result<Removal, DbError> {
+    database.apply(&entry.settings).await?;
+    let (connection, Search { from, is_ours, parameters }) = (&database.connection, Search::of(table, entry));
+    let delete = format!("DELETE {from} AND {is_ours}{} RETURNING ''", unreferenced(table));
+    if let count @ 1.. = connection.rows(&delete, &parameters).await?.len() {
+        return Ok(Removal::Removed(count));
+    }
+    if connection.value(&format!("SELECT '' {from} AND {is_ours}"), &parameters).await?.is_some() {
+        return Ok(Removal::Referenced);
+    }
+    let now =
+        connection.value(&format!("SELECT {HISTORY} {from} AND {is_ours} IS NOT TRUE LIMIT 1"), &parameters).await?;
+    // An update may refresh a timestamp, but has no reason to replace a minted value.
+    if entry.marks.keys().any(|name| table.column(name).is_some_and(|column| column.kind() != Kind::Timestamp)) {
+        return Ok(if entry.key.is_empty() && now.is_some() { Removal::Unrecognised } else { Removal::Vanished });
+    }
+    Ok(match [&entry.history, &now].map(|history| history.as_deref()?.split_once(' ')) {
+        [Some((file, updates)), Some(now)] if now.0 == file && now.1 != updates => Removal::Unrecognised,
+        _ => Removal::Vanished,
+    })
+}
+
+/// A foreign row that others point at. Places are only good within one snapshot.
+struct Tied<'a> {
+    entry: &'a Entry,
+    table: Arc<Table>,
+    place: String,
+    referrers: Vec<String>,
+}
+
+/// Deletes, with one statement, those of the rows that only each other point at, and returns them.
+pub async fn untie<'a>(database: &mut Database, entries: &'a [Entry]) -> Result<Vec<&'a Entry>, DbError> {
+    let mut tied = vec![];
+    for entry in entries {
+        let Some(table) = database.table(entry.table_oid).await? else { continue };
+        database.apply(&entry.settings).await?;
+        let Search { from, is_ours, parameters } = Search::of(&table, entry);
+        let others = table.children.iter().map(|key| {
+            format!(" || ARRAY(SELECT child.tableoid::text || child.ctid::text {})", referrers(&table, key))
+        });
+        let sql =
+            format!("SELECT to_json(ARRAY[this.{PLACE}]{})::text {from} AND {is_ours}", others.collect::<String>());
+        let mut places: Vec<String> = database.connection.document(&sql, &parameters).await?.unwrap_or_default();
+        if !places.is_empty() {
+            tied.push(Tied { entry, table, place: places.swap_remove(0), referrers: places });
+        }
+    }
+    loop {
+        let places: HashSet<_> = tied.iter().map(|row| row.place.clone()).collect();
+        let count = tied.len();
+        tied.retain(|row| row.referrers.iter().all(|place| places.contains(place)));
+        if tied.len() == count {
+            break;
+        }
+    }
+    let mut by_table: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    tied.iter().for_each(|row| by_table.entry(row.table.alone()).or_default().push(&row.place));
+    let mut parameters = Parameters::default();
+    let (deletes, counts): (Vec<_>, Vec<_>) = (0..).zip(&by_table).map(|(at, (table, places))| {
+        let places = parameters.add(&places.join(" "));
+        let delete = format!("gone{at} AS (DELETE FROM {table} this WHERE this.{PLACE} = ANY (string_to_array({places}, ' ')) RETURNING 1)");
+        (delete, format!("(SELECT count(*) FROM gone{at})"))
+    }).unzip();
+    if !tied.is_empty() {
+        let sql = format!("WITH {} SELECT ({})::text", deletes.join(", "), counts.join(" + "));
+        if database.connection.value(&sql, &parameters.0).await? != Some(tied.len().to_string()) {
+            return Err(DbError::refused("a trigger or policy keeps some of the rows that refer to each other"));
+        }
+    }
+    Ok(tied.into_iter().map(|row| row.entry).collect())
+}

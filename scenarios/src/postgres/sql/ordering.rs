@@ -1,0 +1,141 @@
+//! What a query says about the order and the number of its rows.
+
+use serde::{Deserialize, Serialize};
+use squawk_syntax::{SyntaxKind as K, SyntaxNode};
+
+use super::Operand;
+use super::conditions::column;
+use super::statements::{child, function_name, identifier};
+
+/// They return several rows for each, in an order that callers rightly rely on.
+const EXPANDERS: [&str; 8] =
+    ["unnest", "generate_", "_elements", "_each", "_to_table", "_keys", "regexp_matches", "path_query"];
+
+/// The ORDER BY, LIMIT and OFFSET that apply to one relation.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Page {
+    /// The leading keys, for as long as they are plain columns that may be its own.
+    pub sort: Vec<Sort>,
+    /// The LIMIT and any OFFSET. Their sum is how many rows come before those that are cut off.
+    pub size: Vec<Operand>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sort {
+    pub column: String,
+    pub descending: bool,
+}
+
+/// Rows that agree in every key may come in any order. With no keys, all of them may.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenOrder(Vec<Key>);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Key {
+    Position(usize),
+    /// Only the server's description of the result tells where it is, if anywhere.
+    Name(String),
+}
+
+impl Page {
+    /// From the nearest query around `source` that sorts or limits its rows.
+    pub(super) fn around(source: &SyntaxNode, is_own: impl Fn(&Option<String>) -> bool) -> Self {
+        let queries = source.ancestors().take_while(|node| !matches!(node.kind(), K::WHERE_CLAUSE | K::TARGET));
+        let mut page = Self::default();
+        for query in queries.filter(|node| matches!(node.kind(), K::SELECT | K::SELECT_INTO | K::COMPOUND_SELECT)) {
+            if page.sort.is_empty() {
+                let sort = |key: SyntaxNode| {
+                    let column =
+                        column(&meaning(&query, &key.first_child()?)).filter(|column| is_own(&column.qualifier))?;
+                    Some(Sort { column: column.name, descending: child(&key, K::SORT_DESC).is_some() })
+                };
+                page.sort = sort_keys(&query).map_while(sort).collect();
+            }
+            let operand = |clause| Some(Operand::of(&child(&query, clause)?.first_child()?));
+            if let Some(limit) = operand(K::LIMIT_CLAUSE).or_else(|| operand(K::FETCH_CLAUSE)) {
+                page.size = [limit].into_iter().chain(operand(K::OFFSET_CLAUSE)).collect();
+                break;
+            }
+        }
+        page
+    }
+}
+
+impl OpenOrder {
+    /// `None` if anything but the query's own ORDER BY may give its rows an order, or if the result
+    /// does not show which rows tie.
+    pub(super) fn of(query: &SyntaxNode) -> Option<Self> {
+        let gives_order = |node: SyntaxNode| match node.kind() {
+            K::FUNCTION_FROM_ITEM | K::VALUES | K::COMPOUND_SELECT | K::OVER_CLAUSE => true,
+            K::ORDER_BY_CLAUSE => node.ancestors().any(|outer| matches!(outer.kind(), K::FROM_CLAUSE | K::WITH_CLAUSE)),
+            K::CALL_EXPR => function_name(&node).is_some_and(|name| EXPANDERS.iter().any(|part| name.contains(part))),
+            _ => false,
+        };
+        if query.kind() != K::SELECT || child(query, K::FROM_CLAUSE).is_none() || query.descendants().any(gives_order) {
+            return None;
+        }
+        sort_keys(query).map(|key| Key::of(query, &key.first_child()?)).collect::<Option<_>>().map(Self)
+    }
+
+    /// Where the keys are in a result with these columns.
+    pub fn positions(&self, columns: &[String]) -> Option<Vec<usize>> {
+        let position = |key: &Key| match key {
+            Key::Position(at) => Some(*at),
+            Key::Name(name) => {
+                let mut named = (0..columns.len()).filter(|at| columns[*at] == *name);
+                named.next().filter(|_| named.next().is_none())
+            }
+        };
+        self.0.iter().map(position).collect()
+    }
+}
+
+impl Key {
+    fn of(query: &SyntaxNode, key: &SyntaxNode) -> Option<Self> {
+        if let Some(position) = position(key) {
+            return Some(Self::Position(position));
+        }
+        let (meant, targets) = (meaning(query, key), targets(query));
+        let is_star = |target: &SyntaxNode| target.last_token().is_some_and(|token| token.kind() == K::STAR);
+        let is_meant = |target: &SyntaxNode| target.first_child().is_some_and(|value| value.text() == meant.text());
+        if let Some(position) = targets.iter().take_while(|target| !is_star(target)).position(is_meant) {
+            return Some(Self::Position(position));
+        }
+        // A bare name means the output column, if there is one. A qualified one may be another table's.
+        let column = column(key)?;
+        let is_alone = query.descendants().filter(|node| node.kind() == K::RELATION_FROM_ITEM).count() == 1;
+        let is_shown = |qualifier: &String| {
+            let has_own_star = targets.iter().any(|target| target.text() == *format!("{qualifier}.*"));
+            (is_alone || has_own_star) && !targets.iter().any(|target| alias(target).as_ref() == Some(&column.name))
+        };
+        column.qualifier.as_ref().is_none_or(is_shown).then(|| Self::Name(column.name.clone()))
+    }
+}
+
+fn sort_keys(query: &SyntaxNode) -> impl Iterator<Item = SyntaxNode> + use<> {
+    child(query, K::ORDER_BY_CLAUSE)
+        .and_then(|clause| clause.first_child())
+        .into_iter()
+        .flat_map(|list| list.children())
+}
+
+fn targets(query: &SyntaxNode) -> Vec<SyntaxNode> {
+    let list = child(query, K::SELECT_CLAUSE).and_then(|clause| child(&clause, K::TARGET_LIST));
+    list.into_iter().flat_map(|list| list.children()).collect()
+}
+
+fn alias(target: &SyntaxNode) -> Option<String> {
+    Some(identifier(&child(target, K::AS_NAME)?.last_child()?))
+}
+
+fn position(key: &SyntaxNode) -> Option<usize> {
+    (key.kind() == K::LITERAL).then(|| key.text().to_string().parse::<usize>().ok()?.checked_sub(1))?
+}
+
+/// The expression behind a sort key that is the number or the alias of an output column.
+fn meaning(query: &SyntaxNode, key: &SyntaxNode) -> SyntaxNode {
+    let targets = targets(query);
+    let named = || targets.iter().find(|target| key.kind() == K::NAME_REF && alias(target) == Some(identifier(key)));
+    let target = position(key).and_then(|at| targets.get(at)).or_else(named);
+    target.and_then(SyntaxNode::first_child).unwrap_or_else(|| key.clone())
+}

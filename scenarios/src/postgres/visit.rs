@@ -1,0 +1,223 @@
+//! One order being filled: whether the table may be crowded, with how many rows, and what like.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::census::DatabaseCensus;
+use super::database::Database;
+use super::injection::Injection;
+use super::ledger::transactions;
+use super::neighbour::{Neighbour, Occasion, Order};
+use super::recipe::Lore;
+use super::server::{Cause, DbError};
+use super::sharing::{Evidence, Sharing};
+use super::sql::{Sort, Test};
+use super::table::Table;
+use super::want::{LARGEST_PAGE, Want, Wants};
+use crate::{Injections, Relevance, Resource, Scenario};
+
+const MOST_ROWS_PER_PASS: u64 = 100_000;
+/// Pages stop well short of that, so that later tests still get their single rows.
+const MOST_PAGE_ROWS_PER_PASS: u64 = 50_000;
+const PAGES_PER_TEST_AND_TABLE: u32 = 3;
+const ANY_ADVISORY_LOCK: &str =
+    "SELECT '' FROM pg_locks WHERE locktype = 'advisory' AND granted AND database = $1::oid LIMIT 1";
+
+/// What lasts from one visit to the next.
+#[derive(Default)]
+pub struct Memory {
+    /// By database and table oid, whether it had rows before any foreign one.
+    had_rows: HashMap<(u32, u32), bool>,
+    /// By table and test.
+    visits: HashMap<String, Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    injections: u64,
+    pages: u32,
+    has_preceded_inserts: bool,
+}
+
+pub struct Visit<'a> {
+    pub neighbour: &'a Neighbour,
+    pub order: &'a Order,
+    /// `None` if the database did not exist when the pass began.
+    pub at_start: Option<&'a DatabaseCensus>,
+    pub lore: Lore<'a>,
+    pub database: &'a mut Database,
+    pub memory: &'a mut Memory,
+}
+
+/// How many rows to add, and for which read.
+struct Dose<'a> {
+    want: Option<&'a Want>,
+    rows: u32,
+    relevance: Relevance,
+}
+
+impl<'a> Visit<'a> {
+    pub async fn crowd(&mut self, table: Arc<Table>) -> Result<(), DbError> {
+        let (pass, order, resource) = (&self.neighbour.pass, self.order, Resource::table(&table.name));
+        let purpose = format!("{} {:?}", table.name, order.tests);
+        let Some(dose) = self.dose(&table, &purpose).await? else { return Ok(()) };
+        if let Sharing::Spared(reason) | Sharing::Private(reason) = self.sharing(&table).await? {
+            pass.journal.lock().spare(resource, reason);
+            return Ok(());
+        }
+        self.check_way_is_clear().await?;
+
+        let tally = self.memory.visits.entry(purpose.clone()).or_default();
+        tally.injections += 1;
+        let mut rng = pass.rng(&format!("{purpose} {}", tally.injections));
+        let (no_want, no_wants) = (Want::default(), Wants::new());
+        let (want, beside) = dose.want.map_or((&no_want, &no_wants), |want| (want, &order.beside));
+        let recipe = self.recipe(table.clone(), want, beside, &mut vec![], &mut rng).await?;
+        let rows = self.afford(dose.rows, &purpose);
+        let (database, ledger) = (&mut *self.database, &self.neighbour.site.ledger);
+        let committed = Injection { database, ledger, lore: self.lore, recipe: &recipe }.commit(rows, &mut rng).await;
+        // The schema may have changed past the proxy.
+        let injected = committed.inspect_err(|error| {
+            if error.cause == Cause::Refused {
+                self.database.forget_catalog();
+            }
+        })?;
+
+        let mut journal = pass.journal.lock();
+        journal.receipt.merge(injected.receipt);
+        journal.guessed(injected.guesses);
+        let scope_by = self.lore.roles(&table).scoping_column().map(String::from);
+        let one = Injections::one(Scenario::Writer, &order.trigger, dose.relevance);
+        journal.injected(&order.tests, resource, Injections { count: injected.rows.into(), scope_by, ..one });
+        Ok(())
+    }
+
+    async fn dose(&mut self, table: &Table, purpose: &str) -> Result<Option<Dose<'a>>, DbError> {
+        let Order { want, occasion, tests, .. } = self.order;
+        let one = Dose { want: None, rows: 1, relevance: Relevance::Keyed };
+        // Only a row that is inserted earlier sorts ahead by its sequence, or in no order at all.
+        let is_by_age = |key: &Sort| !key.descending && table.column(&key.column).is_some_and(|column| column.serial);
+        Ok(match occasion {
+            Occasion::Insert(given) => {
+                let roles = self.lore.roles(table);
+                let later = self
+                    .lore
+                    .model
+                    .wants_of(tests)
+                    .filter(|(name, _)| **name == table.bare_name)
+                    .flat_map(|(_, wants)| wants);
+                let page = later
+                    .filter(|want| {
+                        want.page > 0
+                            && !roles.is_keyed(want)
+                            && (want.sort.is_empty() || want.sort.iter().any(is_by_age))
+                    })
+                    .max_by_key(|want| want.page);
+                let tally = self.memory.visits.entry(purpose.into()).or_default();
+                let page = page.filter(|_| !std::mem::replace(&mut tally.has_preceded_inserts, true));
+                let draws_id =
+                    given.iter().any(|given| table.columns.iter().any(|it| it.serial && !given.contains(&it.name)));
+                match page {
+                    Some(want) => Some(Dose { want: Some(want), rows: want.page, ..one }),
+                    None => draws_id.then_some(one),
+                }
+            }
+            _ if self.is_keyed(table).await? => Some(one),
+            Occasion::Precaution => Some(Dose { want: Some(want), ..one }),
+            Occasion::Read { also_writes, is_first } => Some(Dose {
+                want: Some(want),
+                rows: if *is_first && want.sort.first().is_some_and(|key| !is_by_age(key)) {
+                    want.page.max(1)
+                } else {
+                    1
+                },
+                relevance: if *also_writes { Relevance::UnkeyedWrite } else { Relevance::UnkeyedRead },
+            }),
+        })
+    }
+
+    /// As many of `rows` as the limits allow. Part of a page would push nothing out.
+    fn afford(&mut self, rows: u32, purpose: &str) -> u32 {
+        let pages = &mut self.memory.visits.entry(purpose.into()).or_default().pages;
+        let mut journal = self.neighbour.pass.journal.lock();
+        if rows > LARGEST_PAGE {
+            journal.note(format!("A LIMIT over {LARGEST_PAGE} was not filled."));
+        } else if rows > 1 && journal.receipt.inserted >= MOST_PAGE_ROWS_PER_PASS {
+            journal
+                .note(format!("LIMITs were no longer filled once a pass had {MOST_PAGE_ROWS_PER_PASS} foreign rows."));
+        } else if rows > 1 && *pages < PAGES_PER_TEST_AND_TABLE {
+            *pages += 1;
+            return rows;
+        }
+        1
+    }
+
+    /// Whether the read selects by an identity, in this table or in one that it is joined to.
+    async fn is_keyed(&mut self, table: &Table) -> Result<bool, DbError> {
+        let joins = |want: &Want| want.wishes.iter().any(|wish| wish.test == Test::Joins);
+        let mut is_keyed = self.lore.roles(table).is_keyed(&self.order.want);
+        for (name, want) in self.order.beside.iter().filter(|(name, want)| **name != table.bare_name && joins(want)) {
+            if !is_keyed
+                && joins(&self.order.want)
+                && let Some(other) = self.database.table_named(name, table).await?
+            {
+                is_keyed = self.lore.roles(&other).is_keyed(want);
+            }
+        }
+        Ok(is_keyed)
+    }
+
+    /// Never `SharedIfEmpty`.
+    pub async fn sharing(&mut self, table: &Table) -> Result<Sharing, DbError> {
+        let rules = self.lore.rules;
+        if rules.claim(&Resource::table(&table.name), &self.order.tests).is_some() {
+            return Ok(Sharing::Spared("it is claimed"));
+        }
+        let sharing = match rules.is_shared(&table.name) {
+            Some(false) => Sharing::Spared("cotenant.toml says that it is not shared"),
+            Some(true) if !table.temporary => Sharing::Shared,
+            _ => {
+                let mut written_since = self.neighbour.site.written_since.lock();
+                let written_since = written_since.entry(self.order.database.clone()).or_default();
+                let at_start = self.at_start.filter(|census| census.oid == self.database.oid);
+                Evidence { at_start, rehearsed: self.lore.model, written_since }.sharing(table)
+            }
+        };
+        if sharing != Sharing::SharedIfEmpty {
+            return Ok(sharing);
+        }
+        let key = (self.database.oid, table.oid);
+        let has_rows = match self.memory.had_rows.get(&key) {
+            Some(known) => *known,
+            // Foreign rows may have come in already, by way of a partition or a trigger.
+            None => {
+                let sql = format!(
+                    "SELECT '' FROM {} WHERE xmin::text NOT IN (SELECT unnest(string_to_array($1, ' '))) LIMIT 1",
+                    table.name
+                );
+                let writers = transactions(self.neighbour.site.ledger.lock().entries());
+                self.database.connection.value(&sql, &[writers]).await?.is_some()
+            }
+        };
+        self.memory.had_rows.insert(key, has_rows);
+        Ok(if has_rows {
+            Sharing::Spared("it is reference data: it has rows, and nobody writes it")
+        } else {
+            Sharing::Shared
+        })
+    }
+
+    async fn check_way_is_clear(&self) -> Result<(), DbError> {
+        if self.neighbour.pass.journal.lock().receipt.inserted >= MOST_ROWS_PER_PASS {
+            return Err(DbError::refused(format!(
+                "the pass had reached its limit of {MOST_ROWS_PER_PASS} foreign rows"
+            )));
+        }
+        if self.order.heeds_advisory_locks
+            && self.database.connection.value(ANY_ADVISORY_LOCK, &[self.database.oid.to_string()]).await?.is_some()
+        {
+            return Err(DbError::refused("a test held an advisory lock, which a neighbour would respect"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! Rows come back in reverse wherever the SQL leaves their order open.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cotenant_proxy::postgres::{Hold, Row};
+use parking_lot::Mutex;
+
+use crate::postgres::sharing::is_bookkeeping;
+use crate::postgres::sql::Relation;
+use crate::postgres::tap::{PostgresScenario, Seen};
+use crate::{Injections, Pass, Relevance, Resource, Scenario, postgres};
+
+/// Whether a relation has no order of its own. A view that sorts, or that builds on another view or on
+/// a function, may have one.
+const IS_ORDERLESS: &str = "SELECT c.relkind IN ('r', 'p') OR c.relkind IN ('v', 'm') \
+        AND pg_catalog.pg_get_viewdef(c.oid) !~* 'order by|union|values|unnest|generate_|_elements' \
+        AND NOT EXISTS (SELECT FROM pg_catalog.pg_rewrite r JOIN pg_catalog.pg_depend d ON d.objid = r.oid \
+            LEFT JOIN pg_catalog.pg_class u ON u.oid = d.refobjid \
+            WHERE r.ev_class = c.oid AND d.refobjid <> c.oid AND coalesce(u.relkind NOT IN ('r', 'p'), d.refclassid = 1255)) \
+    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
+    WHERE c.relname = $1 AND CASE $2 WHEN '' THEN pg_catalog.pg_table_is_visible(c.oid) ELSE n.nspname = $2 END";
+
+pub struct Rows {
+    pass: Arc<Pass>,
+    rehearsed: Arc<postgres::Model>,
+    /// By database.
+    orderless: Arc<Mutex<HashMap<(String, Relation), bool>>>,
+}
+
+impl Rows {
+    pub fn new(pass: Arc<Pass>, rehearsed: Arc<postgres::Model>) -> Self {
+        Self { pass, rehearsed, orderless: Arc::default() }
+    }
+
+    /// What the query reads, if its order is open and it is the suite's own.
+    fn relations<'a>(&self, seen: &'a Seen) -> Option<impl Iterator<Item = (String, Relation)> + 'a> {
+        let is_own = seen.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name));
+        let is_wanted = seen.analysis.open_order.is_some() && is_own && self.pass.is_in_focus(&self.resource(seen)?);
+        is_wanted.then(|| seen.analysis.relations().map(|relation| (seen.client.database.clone(), relation.clone())))
+    }
+
+    fn resource(&self, seen: &Seen) -> Option<Resource> {
+        Some(Resource::table(&self.rehearsed.qualified(&seen.client.database, &seen.analysis.relations().next()?.name)))
+    }
+}
+
+impl PostgresScenario for Rows {
+    fn gate(&self, seen: &Seen) -> Option<Hold> {
+        let unknown: Vec<_> = self.relations(seen)?.filter(|key| !self.orderless.lock().contains_key(key)).collect();
+        let orderless = self.orderless.clone();
+        (!unknown.is_empty()).then_some(Box::new(move |aside| {
+            Box::pin(async move {
+                for (database, relation) in unknown {
+                    let names = vec![relation.name.clone(), relation.schema.clone().unwrap_or_default()];
+                    if let Some(answer) = aside.ask(IS_ORDERLESS, names).await.and_then(|mut rows| rows.pop()) {
+                        orderless.lock().insert((database, relation), answer == "t");
+                    }
+                }
+            })
+        }))
+    }
+
+    fn reorders(&self, seen: &Seen) -> bool {
+        self.relations(seen)
+            .is_some_and(|mut relations| relations.all(|key| self.orderless.lock().get(&key) == Some(&true)))
+    }
+
+    fn reorder(&self, seen: &Seen, columns: &[String], rows: &mut [Row<'_>]) {
+        let Some(keys) = seen.analysis.open_order.as_ref().and_then(|order| order.positions(columns)) else { return };
+        let ties =
+            |a: &Row<'_>, b: &Row<'_>| keys.iter().all(|key| a.field(*key).is_some() && a.field(*key) == b.field(*key));
+        let mut has_changed = false;
+        for tied in rows.chunk_by_mut(ties) {
+            has_changed |= !tied.iter().eq(tied.iter().rev());
+            tied.reverse();
+        }
+        if let Some(resource) = self.resource(seen).filter(|_| has_changed) {
+            let injection = Injections::one(Scenario::Shuffle, &seen.sql, Relevance::UnkeyedRead);
+            self.pass.journal.lock().injected(&seen.tests, resource, injection);
+        }
+    }
+}

@@ -1,0 +1,2 @@
+/* global describe, it */
+require("./pair.cjs")(describe, it);
