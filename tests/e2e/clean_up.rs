@@ -50,7 +50,11 @@ fn after_kill_9_the_ledger_lets_clean_finish_the_job() {
 
 #[test]
 fn a_users_row_that_took_a_foreign_rows_key_is_kept() {
-    for columns in ["author_id text NOT NULL DEFAULT 'me'", "hits int NOT NULL DEFAULT 0"] {
+    for columns in [
+        "author_id text NOT NULL DEFAULT 'me'",
+        "hits int NOT NULL DEFAULT 0",
+        "until timestamp DEFAULT '9999-12-31 23:59:58.123456'",
+    ] {
         for emptying in [r#""TRUNCATE t RESTART IDENTITY""#, r#""DELETE FROM t" "ALTER SEQUENCE t_id_seq RESTART""#] {
             let database = Database::new(&format!("CREATE TABLE t (id serial PRIMARY KEY, {columns})"));
             // Behind EXPLAIN the INSERT gets no foreign row ahead of it, and so draws the first id.
@@ -128,6 +132,8 @@ fn a_table_is_skipped_if_its_triggers_would_touch_the_users_rows_or_keep_ours() 
             "its triggers change public.totals",
         ),
         ("DELETE FROM totals", "delete other rows"),
+        ("TRUNCATE totals", "truncate or alter totals"),
+        ("INSERT INTO totals VALUES (1) ON CONFLICT DO NOTHING", "the suite's rows would share"),
         ("IF TG_OP = 'DELETE' THEN UPDATE totals SET notes = 1; END IF", "its triggers change public.totals"),
         ("IF TG_OP = 'DELETE' THEN RAISE 'notes are for ever'; END IF", "could not be taken back"),
     ] {
@@ -193,4 +199,30 @@ fn each_row_is_tried_against_a_trigger_that_keeps_only_some() {
         .exits(0)
         .says("posted for ever");
     assert_eq!(database.dump(), [""; 0]);
+}
+
+#[test]
+fn a_default_that_updates_the_users_rows_is_noticed() {
+    let database = Database::new(
+        "CREATE TABLE counter AS SELECT 0 AS n;
+        CREATE FUNCTION next() RETURNS int LANGUAGE sql AS 'UPDATE counter SET n = n + 1 RETURNING n';
+        CREATE TABLE t (number int NOT NULL DEFAULT next())",
+    );
+    Cotenant::on(&database).shell("run", r#"sql "SELECT * FROM t""#).exits(4).says("change public.counter");
+    assert_eq!(database.sql("TABLE counter"), "0");
+}
+
+#[test]
+fn a_foreign_row_whose_key_or_mark_was_changed_is_removed_or_reported() {
+    for (key, change, outcome) in [
+        ("id, status", "UPDATE t SET status = 'done'", "none left"),
+        ("id", "UPDATE t SET id = id + 1000", "SOME LEFT"),
+        ("id", "DO 'BEGIN UPDATE t SET email = md5(email); END'", "SOME LEFT"),
+    ] {
+        let database = Database::new(&format!(
+            "CREATE TABLE t (id serial, email text NOT NULL, status text DEFAULT 'new', PRIMARY KEY ({key}))"
+        ));
+        Cotenant::on(&database).shell("run", &format!(r#"sql "SELECT * FROM t" "{change}""#)).exits(0).says(outcome);
+        assert_eq!(database.dump().is_empty(), outcome == "none left");
+    }
 }

@@ -24,7 +24,8 @@ const STEPS: [&str; 20] = [
     "INSERT INTO children (parent) SELECT max(id) FROM parents HAVING count(*) > 0",
     "INSERT INTO followers (parent) SELECT min(id) FROM parents",
     "INSERT INTO parents (name) SELECT name FROM parents ORDER BY id DESC LIMIT 2",
-    "INSERT INTO log (name) SELECT name FROM log ORDER BY hits LIMIT 2",
+    // Without a key, nothing tells a copy of a foreign row from the row itself.
+    "INSERT INTO log (name, mine) SELECT name, mine FROM log ORDER BY hits LIMIT 2",
     "UPDATE parents SET hits = hits + 1",
     "UPDATE counters SET hits = hits + 1",
     "UPDATE log SET hits = hits + 1",

@@ -26,12 +26,27 @@ fn a_foreign_row_never_takes_the_place_that_the_suite_needs() {
             "(a timestamptz, b timestamptz, EXCLUDE USING gist (tstzrange(a, b) WITH &&))",
             "now() - interval '1 hour', now() + interval '1 hour'",
         ),
+        ("(at timestamp DEFAULT now()); CREATE UNIQUE INDEX ON t ((at::date))", "DEFAULT"),
+        ("(n int, p int) PARTITION BY LIST (p); CREATE TABLE t1 PARTITION OF t (UNIQUE (n)) DEFAULT", "1, 1"),
         ("(code text); CREATE UNIQUE INDEX ON t (coalesce(code, ''))", "NULL"),
         ("(name text NOT NULL, folded text GENERATED ALWAYS AS (lower(name)) STORED UNIQUE)", "'Ann'"),
     ] {
         let database = Database::new(&format!("CREATE TABLE t {schema}"));
         let script = format!(r#"sql "SELECT FROM t" BEGIN "INSERT INTO t VALUES ({row})" ROLLBACK"#);
         Cotenant::on(&database).shell("run", &script).exits(0).says("1 foreign row put in, none left");
+    }
+}
+
+#[test]
+fn a_table_is_skipped_if_nothing_in_its_unique_key_can_be_minted() {
+    for (schema, row) in
+        [("(tags text[] NOT NULL UNIQUE)", "'{}'"), ("(a jsonb); CREATE UNIQUE INDEX ON t ((a ->> 0))", "'[1]'")]
+    {
+        let script = format!(r#"sql "SELECT FROM t" BEGIN "INSERT INTO t VALUES ({row})" ROLLBACK"#);
+        Cotenant::on(&Database::new(&format!("CREATE TABLE t {schema}")))
+            .shell("run", &script)
+            .exits(4)
+            .says("is safely foreign");
     }
 }
 

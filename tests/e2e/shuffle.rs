@@ -6,7 +6,7 @@ use cotenant_tests::{Cotenant, Database, suite};
 fn rows_are_reversed_where_their_order_is_open() {
     let cotenant = Cotenant::on(&Database::for_suites()).within(suite("python"));
     let check =
-        cotenant.run("check --scenario shuffle", &["pytest", "test_order.py"]).judges_rightly("unordered", 2, 6);
+        cotenant.run("check --scenario shuffle", &["pytest", "test_order.py"]).judges_rightly("unordered", 2, 7);
     assert_eq!(check.finding("test_flawed_ties")["resource"], "table:public.tasks");
     check.says("end the ORDER BY with a unique column").says("A result of over 8 MiB kept its order");
 }

@@ -45,9 +45,14 @@ struct Source {
     pid: i32,
     input: File,
     unread: Vec<u8>,
-    /// A thread does the writing, because the reader may itself be waiting for cotenant.
-    transcript: Option<(Box<dyn Transcript>, mpsc::Sender<Vec<u8>>)>,
+    transcript: Option<Relayed>,
     roster: Roster,
+}
+
+struct Relayed {
+    transcript: Box<dyn Transcript>,
+    /// A thread does the writing, because the reader may itself be waiting for cotenant.
+    onward: mpsc::Sender<Vec<u8>>,
 }
 
 impl Feed {
@@ -182,7 +187,7 @@ impl Source {
                     let _ = pieces.iter().try_for_each(|piece| output.write_all(&piece));
                     drop(caller);
                 });
-                (input?, Some((dialect.transcript(), onward)))
+                (input?, Some(Relayed { transcript: dialect.transcript(), onward }))
             }
             _ => (OwnedFd::from(stream.try_clone()?), None),
         };
@@ -204,7 +209,7 @@ impl Source {
                 if count == Some(0) || self.unread.len() > LONGEST_LINE { self.unread.len() } else { whole_lines };
             for line in self.unread[..ready].split_inclusive(|&byte| byte == b'\n') {
                 let message = match &mut self.transcript {
-                    Some((transcript, onward)) => {
+                    Some(Relayed { transcript, onward }) => {
                         let mut shown = vec![];
                         let message = transcript.line(line, &mut shown);
                         let _ = onward.send(shown);

@@ -6,12 +6,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use super::libtest::{Binary, failure};
 use super::message::{self, Dialect, Message};
@@ -19,6 +20,7 @@ use super::{FEED_VARIABLE, SELECTION_VARIABLE, TestResult};
 use crate::environment::Environment;
 use crate::exit::Failure;
 
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
 const TARGETS: [&str; 3] = ["UNKNOWN_LINUX_GNU", "UNKNOWN_LINUX_MUSL", "APPLE_DARWIN"];
 /// Only the standard harness has this text.
 const LIBTEST: &str = "The \"json\" format is only accepted on the nightly compiler";
@@ -65,7 +67,7 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
             }
             // The harness asks only that it be set. With `1`, any build that a test starts would be affected.
             command.env("RUSTC_BOOTSTRAP", std::env::var_os("RUSTC_BOOTSTRAP").unwrap_or("cotenant_no_crate".into()));
-            command.args(["-Zunstable-options", "--format=json"]);
+            command.args((!has("-Z")).then_some("-Zunstable-options")).arg("--format=json");
             transcribe(command, tests).map_or_else(|error| error, end_like)
         }
         (true, _) => command.args(&arguments).exec(),
@@ -98,7 +100,7 @@ fn transcribe(mut command: Command, binary: Binary) -> io::Result<ExitStatus> {
     let status = command.stdout(writer).status()?;
     drop(command);
     // The feed hangs up when it has passed everything on, unless a daemon has kept the pipe.
-    feed.set_read_timeout(Some(Duration::from_secs(1)))?;
+    feed.set_read_timeout(Some(LAST_OUTPUT))?;
     let _ = feed.read(&mut [0]);
     Ok(status)
 }
@@ -118,13 +120,19 @@ fn watch(command: &mut Command, test: String) -> io::Error {
         let mut feed = message::connect(None, &[])?;
         Message::Start { test: test.clone(), parent: None }.send(&mut feed)?;
         let mut child = command.stderr(Stdio::piped()).spawn()?;
-        let (mut said, mut chunk) = (vec![], [0; 8 << 10]);
-        while let Some(count @ 1..) = child.stderr.as_mut().and_then(|errors| errors.read(&mut chunk).ok()) {
-            io::stderr().write_all(&chunk[..count])?;
-            said.drain(..said.len().saturating_sub(64 << 10));
-            said.extend(&chunk[..count]);
-        }
+        let ((copied, pieces), errors) = (mpsc::channel(), child.stderr.take());
+        std::thread::spawn(move || {
+            let mut lines =
+                errors.into_iter().flat_map(|errors| BufReader::new(errors).split(b'\n')).map_while(Result::ok);
+            lines.try_for_each(|line| {
+                io::stderr().write_all(&[&line[..], b"\n"].concat()).ok().and(copied.send(line).ok())
+            })
+        });
         let status = child.wait()?;
+        // A process that the test left may keep the pipe open.
+        let deadline = Instant::now() + LAST_OUTPUT;
+        let said = std::iter::from_fn(|| pieces.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok());
+        let said = said.collect::<Vec<_>>().join(&b'\n');
         let result = if status.success() { TestResult::default() } else { failure(&String::from_utf8_lossy(&said)) };
         Message::Finish { test, result }.send(&mut feed).map(|()| status)
     })();

@@ -228,12 +228,7 @@ fn fingerprint(xmin: &str, columns: &BTreeSet<String>) -> String {
 fn marks(table: &Table, row: &Row, returned: &Returned) -> BTreeMap<String, String> {
     let stored = row.marks.iter().filter_map(|name| Some((table.column(name)?, returned.get(name)?.as_ref()?)));
     let is_unique = |(column, value): &(&Column, &String)| match (column.kind(), row.cells.get(&column.name)) {
-        (Kind::Timestamp, _) => {
-            let digits = value
-                .split_once('.')
-                .map_or(0, |(_, fraction)| fraction.bytes().take_while(u8::is_ascii_digit).count());
-            digits > 2 && !table.key.is_empty()
-        }
+        (Kind::Timestamp, _) => values::is_a_reading_of_the_clock(value) && !table.key.is_empty(),
         (_, cell) => matches!(cell, Some(Cell::Text(minted)) if minted.eq_ignore_ascii_case(value)),
     };
     stored.filter(is_unique).map(|(column, value)| (column.name.clone(), value.clone())).collect()

@@ -14,6 +14,10 @@ const COUNTERS: &str = "SELECT CASE WHEN current_setting('track_counts')::bool T
     SELECT coalesce(pg_partition_root(relid), relid)::oid AS root, ARRAY[sum(n_tup_ins), sum(n_tup_upd), sum(n_tup_del)] AS counts
     FROM pg_stat_xact_user_tables WHERE n_tup_ins + n_tup_upd + n_tup_del > 0 GROUP BY 1) written";
 
+/// TRUNCATE and DDL are in no counter, but they take this lock.
+const WIPED: &str = "SELECT relation::regclass::text FROM pg_locks \
+    WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode = 'AccessExclusiveLock' LIMIT 1";
+
 /// Inserts, updates and deletes by table. They may include earlier transactions, so only a
 /// difference within one transaction means anything.
 pub struct Counters(BTreeMap<u32, [usize; 3]>);
@@ -38,6 +42,9 @@ impl Counters {
     pub async fn derived_since(self, database: &mut Database, intended: Intended<'_>) -> Result<Vec<Entry>, DbError> {
         // Deferred triggers would otherwise run at the commit, unseen.
         database.connection.run("SET CONSTRAINTS ALL IMMEDIATE").await?;
+        if let Some(table) = database.connection.value(WIPED, &[]).await? {
+            return Err(DbError::refused(format!("its triggers truncate or alter {table}")));
+        }
         let mut roots = BTreeMap::new();
         for oid in intended.inserted.iter().chain(intended.foreign).map(|entry| entry.table_oid) {
             roots.insert(oid, database.table(oid).await?.map_or(oid, |table| table.root));

@@ -84,6 +84,13 @@ impl Injection<'_> {
         if let Some(counters) = counters {
             let intended = Intended { inserted: &entries, removed: 0, foreign: &[] };
             let derived = counters.derived_since(self.database, intended).await?;
+            let mut by_table = derived.chunk_by(|a, b| a.table_oid == b.table_oid);
+            if let Some([shared, ..]) = by_table.find(|derived| derived.len() % rows as usize > 0) {
+                return Err(DbError::refused(format!(
+                    "its triggers add a row to {} that the suite's rows would share",
+                    shared.table
+                )));
+            }
             entries.extend(derived);
         }
         Ok((entries, guesses))

@@ -112,9 +112,25 @@ pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result
     }
     let now =
         connection.value(&format!("SELECT {HISTORY} {from} AND {is_ours} IS NOT TRUE LIMIT 1"), &parameters).await?;
-    // An update may refresh a timestamp, but has no reason to replace a minted value.
-    if entry.marks.keys().any(|name| table.column(name).is_some_and(|column| column.kind() != Kind::Timestamp)) {
-        return Ok(if entry.key.is_empty() && now.is_some() { Removal::Unrecognised } else { Removal::Vanished });
+    // An update may refresh a timestamp, and has less reason to replace a minted value.
+    let is_minted = |name: &String| table.column(name).is_some_and(|column| column.kind() != Kind::Timestamp);
+    let minted =
+        Entry { marks: entry.marks.clone().into_iter().filter(|(name, _)| is_minted(name)).collect(), ..entry.clone() };
+    if !minted.marks.is_empty() {
+        // The key may include something that changes, such as a status or a partition's date.
+        let is_id =
+            |name: &String| table.column(name).is_some_and(|column| column.serial || column.kind() == Kind::Uuid);
+        let ids: BTreeMap<_, _> = entry.key.clone().into_iter().filter(|(name, _)| is_id(name)).collect();
+        if (1..entry.key.len()).contains(&ids.len()) {
+            return Box::pin(remove(database, table, &Entry { key: ids, ..minted })).await;
+        }
+        let Search { from, is_ours, parameters } = Search::of(table, &Entry { key: BTreeMap::new(), ..minted });
+        if connection.value(&format!("SELECT ({is_ours} IS TRUE)::text {from} LIMIT 1"), &parameters).await?.is_some() {
+            return Ok(Removal::Unrecognised);
+        }
+        if entry.key.is_empty() {
+            return Ok(Removal::Vanished);
+        }
     }
     Ok(match [&entry.history, &now].map(|history| history.as_deref()?.split_once(' ')) {
         [Some((file, updates)), Some(now)] if now.0 == file && now.1 != updates => Removal::Unrecognised,

@@ -115,11 +115,9 @@ impl Blueprint<'_> {
     /// Returns whether the row now conflicts with none that the suite would write.
     fn steer_clear(&self, row: &mut Row, unique: &Unique, rng: &mut impl Rng) -> bool {
         let is_null = |name: &String| row.cells.get(name) == Some(&Cell::Null);
-        if unique
-            .columns
-            .iter()
-            .any(|name| if is_null(name) { !unique.nulls_collide } else { row.fresh.contains(name) })
-        {
+        let is_time = |column: &Column| unique.is_coarse && matches!(column.kind(), Kind::Timestamp | Kind::Date);
+        let is_fresh = |name: &String| row.fresh.contains(name) && !self.roles.table.column(name).is_some_and(is_time);
+        if unique.columns.iter().any(|name| if is_null(name) { !unique.nulls_collide } else { is_fresh(name) }) {
             return true;
         }
         let free = unique
@@ -127,10 +125,9 @@ impl Blueprint<'_> {
             .iter()
             .filter_map(|name| self.roles.table.column(name))
             .filter(|column| self.is_free(column));
-        // Two times bound a period, and one around the present would overlap the suite's.
-        let (times, others): (Vec<_>, Vec<_>) =
-            free.partition(|column| unique.excludes && matches!(column.kind(), Kind::Timestamp | Kind::Date));
-        if others.into_iter().any(|column| self.mint(row, column, rng)) {
+        // A time around the present would share a period with the suite's.
+        let (times, others): (Vec<_>, Vec<_>) = free.partition(|column| is_time(column));
+        if others.into_iter().any(|column| self.mint(row, column, rng) && row.fresh.contains(&column.name)) {
             return true;
         }
         for (column, day) in times.iter().zip(values::remote_days(rng)) {
@@ -277,7 +274,7 @@ impl Blueprint<'_> {
         let name = &column.name;
         let is_guess = column.kind() == Kind::Text && !self.roles.is_surely_identity(column, template);
         row.guesses.extend(is_guess.then(|| name.clone()));
-        row.fresh.insert(name.clone());
+        row.fresh.extend((minted.strength != Strength::Partial).then(|| name.clone()));
         row.marks.remove(name);
         row.marks.extend((minted.strength == Strength::Unmistakable).then(|| name.clone()));
         row.cells.insert(name.clone(), Cell::Text(minted.text));

@@ -44,7 +44,8 @@ pub struct Unique {
     /// Of a partial index.
     pub predicate: Option<String>,
     pub nulls_collide: bool,
-    pub excludes: bool,
+    /// Times that differ may still conflict, as they can in an exclusion or under an expression.
+    pub is_coarse: bool,
 }
 
 #[derive(Debug, Deserialize)]

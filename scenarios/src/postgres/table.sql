@@ -24,10 +24,11 @@ WITH RECURSIVE columns AS (
       -- A key that points at a partitioned table is repeated for each of its partitions.
       AND NOT (k.conrelid = $1::oid AND EXISTS (SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid AND whole.conrelid = k.conrelid))
 ), uniques AS (
-    SELECT i.indexrelid, i.indisprimary, json_build_object(
+    SELECT i.indexrelid, i.indisprimary AND i.indrelid = $1::oid AS indisprimary, json_build_object(
         'columns', ARRAY(
             SELECT attname FROM columns
-            WHERE attnum = ANY (i.indkey[0:i.indnkeyatts - 1]) OR quote_ident(attname) IN (
+            WHERE attname IN (SELECT attname FROM pg_attribute WHERE attrelid = i.indrelid AND attnum = ANY (i.indkey[0:i.indnkeyatts - 1]))
+              OR quote_ident(attname) IN (
                 -- What an index's expressions, or its generated columns, are made of.
                 SELECT (regexp_matches(source, '"(?:[^"]|"")+"|\w+', 'g'))[1] FROM (
                     SELECT pg_get_expr(i.indexprs, i.indrelid)
@@ -36,8 +37,9 @@ WITH RECURSIVE columns AS (
             ORDER BY attnum),
         'predicate', pg_get_expr(i.indpred, i.indrelid),
         'nulls_collide', i.indexprs IS NOT NULL OR coalesce(to_jsonb(i) ->> 'indnullsnotdistinct', 'false')::bool,
-        'excludes', i.indisexclusion) AS index
-    FROM pg_index i WHERE i.indrelid = $1::oid AND (i.indisunique OR i.indisexclusion)
+        'is_coarse', i.indisexclusion OR i.indexprs IS NOT NULL) AS index
+    FROM pg_index i JOIN pg_class own ON own.oid = i.indexrelid
+    WHERE (i.indisunique OR i.indisexclusion) AND (i.indrelid = $1::oid OR i.indrelid IN (TABLE partitions) AND NOT own.relispartition)
 ), checks AS (
     SELECT conname::text AS name, pg_get_expr(conbin, conrelid) AS expression, conkey AS numbers
     FROM pg_constraint WHERE contype = 'c' AND conrelid = $1::oid
@@ -59,7 +61,15 @@ SELECT json_build_object(
     'root', coalesce(pg_partition_root(r.oid), r.oid)::oid::int8,
     'kind', r.relkind,
     'temporary', r.relpersistence = 't',
-    'reacts', r.relrowsecurity OR r.relhasrules OR EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = member WHERE NOT tgisinternal),
+    'reacts', r.relrowsecurity OR r.relhasrules OR EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = member WHERE NOT tgisinternal)
+        -- So may a function in a default or a check.
+        OR EXISTS (
+            SELECT FROM pg_depend JOIN pg_proc f ON refclassid = 'pg_proc'::regclass AND f.oid = refobjid
+            JOIN pg_language l ON l.oid = prolang AND lanname NOT IN ('c', 'internal')
+            WHERE provolatile = 'v' AND (classid, objid) IN (
+                SELECT tableoid, oid FROM pg_attrdef WHERE adrelid = r.oid
+                UNION ALL SELECT tableoid, oid FROM pg_constraint WHERE conrelid = r.oid OR contypid IN (SELECT type FROM layers)
+                UNION ALL SELECT 'pg_type'::regclass::oid, type FROM layers)),
     'permitted', has_table_privilege(r.oid, 'INSERT') AND has_table_privilege(r.oid, 'SELECT') AND has_table_privilege(r.oid, 'DELETE'),
     'key', coalesce((SELECT index -> 'columns' FROM uniques WHERE indisprimary), '[]'),
     'uniques', (SELECT coalesce(json_agg(index ORDER BY indexrelid), '[]') FROM uniques),

@@ -169,6 +169,15 @@ pub fn normal(column: &Column, value: &str) -> String {
     }
 }
 
+/// Whether a stored time is precise and recent enough to be no constant, nor the end of a day.
+pub fn is_a_reading_of_the_clock(value: &str) -> bool {
+    let fraction = value.split_once('.').map_or("", |(_, fraction)| fraction);
+    let day = value.get(..10).and_then(|day| format!("{day}T12:00Z").parse::<Timestamp>().ok());
+    fraction.bytes().take_while(u8::is_ascii_digit).count() > 2
+        && !value.contains(":59.999")
+        && day.is_some_and(|day| day.duration_since(Timestamp::now()).abs() < SignedDuration::from_hours(27))
+}
+
 /// Moves a time that was near the present when it was `captured` to where another run, now, would
 /// have put it. Fixed dates stay.
 pub fn moved_to_present(value: &str, captured: Timestamp, now: Timestamp) -> Option<String> {

@@ -21,11 +21,16 @@ const IS_ORDERLESS: &str = "SELECT c.relkind IN ('r', 'p') OR c.relkind IN ('v',
     FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
     WHERE c.relname = $1 AND CASE $2 WHEN '' THEN pg_catalog.pg_table_is_visible(c.oid) ELSE n.nspname = $2 END";
 
+/// A function that returns several rows does so in an order that callers rightly rely on.
+const IS_SCALAR: &str = "SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = $1 AND proretset)";
+
+/// Something in a query that may give its rows an order: a database, the query that tells, and its parameters.
+type Question = (String, &'static str, Vec<String>);
+
 pub struct Rows {
     pass: Arc<Pass>,
     rehearsed: Arc<postgres::Model>,
-    /// By database.
-    orderless: Arc<Mutex<HashMap<(String, Relation), bool>>>,
+    orderless: Arc<Mutex<HashMap<Question, bool>>>,
 }
 
 impl Rows {
@@ -33,11 +38,14 @@ impl Rows {
         Self { pass, rehearsed, orderless: Arc::default() }
     }
 
-    /// What the query reads, if its order is open and it is the suite's own.
-    fn relations<'a>(&self, seen: &'a Seen) -> Option<impl Iterator<Item = (String, Relation)> + 'a> {
+    /// `None` unless the query leaves its order open and is the suite's own.
+    fn questions<'a>(&self, seen: &'a Seen) -> Option<impl Iterator<Item = Question> + 'a> {
         let is_own = seen.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name));
         let is_wanted = seen.analysis.open_order.is_some() && is_own && self.pass.is_in_focus(&self.resource(seen)?);
-        is_wanted.then(|| seen.analysis.relations().map(|relation| (seen.client.database.clone(), relation.clone())))
+        let names = |Relation { schema, name }: &Relation| vec![name.clone(), schema.clone().unwrap_or_default()];
+        let relations = seen.analysis.relations().map(move |relation| (IS_ORDERLESS, names(relation)));
+        let questions = relations.chain(seen.analysis.calls.iter().map(|name| (IS_SCALAR, vec![name.clone()])));
+        is_wanted.then(|| questions.map(|(sql, parameters)| (seen.client.database.clone(), sql, parameters)))
     }
 
     fn resource(&self, seen: &Seen) -> Option<Resource> {
@@ -47,14 +55,15 @@ impl Rows {
 
 impl PostgresScenario for Rows {
     fn gate(&self, seen: &Seen) -> Option<Hold> {
-        let unknown: Vec<_> = self.relations(seen)?.filter(|key| !self.orderless.lock().contains_key(key)).collect();
+        let unknown: Vec<_> = self.questions(seen)?.filter(|key| !self.orderless.lock().contains_key(key)).collect();
         let orderless = self.orderless.clone();
         (!unknown.is_empty()).then_some(Box::new(move |aside| {
             Box::pin(async move {
-                for (database, relation) in unknown {
-                    let names = vec![relation.name.clone(), relation.schema.clone().unwrap_or_default()];
-                    if let Some(answer) = aside.ask(IS_ORDERLESS, names).await.and_then(|mut rows| rows.pop()) {
-                        orderless.lock().insert((database, relation), answer == "t");
+                for question in unknown {
+                    if let Some(answer) =
+                        aside.ask(question.1, question.2.clone()).await.and_then(|mut rows| rows.pop())
+                    {
+                        orderless.lock().insert(question, answer == "t");
                     }
                 }
             })
@@ -62,8 +71,8 @@ impl PostgresScenario for Rows {
     }
 
     fn reorders(&self, seen: &Seen) -> bool {
-        self.relations(seen)
-            .is_some_and(|mut relations| relations.all(|key| self.orderless.lock().get(&key) == Some(&true)))
+        self.questions(seen)
+            .is_some_and(|mut questions| questions.all(|key| self.orderless.lock().get(&key) == Some(&true)))
     }
 
     fn reorder(&self, seen: &Seen, columns: &[String], rows: &mut [Row<'_>]) {

@@ -44,6 +44,11 @@ def test_sound_view_that_sorts(db, project, titles):
         assert column(db, f"SELECT title FROM {view} WHERE project_id = %s", project) == TITLES
 
 
+def test_sound_function_that_returns_rows(db, project, titles):
+    sql = "SELECT unnest(%s::text[]) FROM tasks WHERE project_id = %s AND title = 'first'"
+    assert column(db, sql, TITLES, project) == TITLES
+
+
 def test_sound_returning(db, project):
     sql = "INSERT INTO tasks (project_id, title) SELECT %s, unnest(%s::text[]) RETURNING title"
     assert column(db, sql, project, TITLES) == TITLES

@@ -16,11 +16,13 @@ class Feed:
     def __init__(self, path: str) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.connect(path)
+        # Bound now, because a test may patch either.
+        self.write, self.encode = self.socket.sendall, json.JSONEncoder(ensure_ascii=False).encode
         self.send({"pid": os.getpid()})
         self.result: dict[str, Any] | None = None
 
     def send(self, message: dict[str, Any]) -> None:
-        self.socket.sendall(json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
+        self.write(self.encode(message).encode(errors="replace") + b"\n")
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:

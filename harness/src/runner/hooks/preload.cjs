@@ -16,13 +16,13 @@ function watchForNodeTest() {
 }
 
 function watchModules() {
-  const prototype = /** @type {Module & { load: (file: string) => void }} */ (Module.prototype);
+  const prototype = /** @type {{ load: (this: Module, file: string) => void }} */ (/** @type {unknown} */ (Module.prototype));
   const { load } = prototype;
   prototype.load = function (file) {
     load.call(this, file);
-    const { exports } = /** @type {Module} */ (this);
-    if (file.endsWith("/jest-circus/build/runner.js")) this.exports = require("./jest.cjs").follow(exports.default);
+    const { exports } = this;
     if (/\/mocha\/lib\/mocha\.c?js$/.test(file)) require("./mocha.cjs").follow(exports.Runner.prototype);
+    if (file.endsWith("/jest-circus/build/runner.js")) this.exports = require("./jest.cjs").follow(exports.default);
   };
 }
 

@@ -5,11 +5,7 @@ use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::Operand;
 use super::conditions::column;
-use super::statements::{child, function_name, identifier};
-
-/// They return several rows for each, in an order that callers rightly rely on.
-const EXPANDERS: [&str; 8] =
-    ["unnest", "generate_", "_elements", "_each", "_to_table", "_keys", "regexp_matches", "path_query"];
+use super::statements::{child, identifier};
 
 /// The ORDER BY, LIMIT and OFFSET that apply to one relation.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,7 +64,6 @@ impl OpenOrder {
         let gives_order = |node: SyntaxNode| match node.kind() {
             K::FUNCTION_FROM_ITEM | K::VALUES | K::COMPOUND_SELECT | K::OVER_CLAUSE => true,
             K::ORDER_BY_CLAUSE => node.ancestors().any(|outer| matches!(outer.kind(), K::FROM_CLAUSE | K::WITH_CLAUSE)),
-            K::CALL_EXPR => function_name(&node).is_some_and(|name| EXPANDERS.iter().any(|part| name.contains(part))),
             _ => false,
         };
         if query.kind() != K::SELECT || child(query, K::FROM_CLAUSE).is_none() || query.descendants().any(gives_order) {
@@ -106,7 +101,9 @@ impl Key {
         let is_alone = query.descendants().filter(|node| node.kind() == K::RELATION_FROM_ITEM).count() == 1;
         let is_shown = |qualifier: &String| {
             let has_own_star = targets.iter().any(|target| target.text() == *format!("{qualifier}.*"));
-            (is_alone || has_own_star) && !targets.iter().any(|target| alias(target).as_ref() == Some(&column.name))
+            let is_plain = |target: &SyntaxNode| is_star(target) || identifier(target) == column.name;
+            ((is_alone && targets.iter().any(is_plain)) || has_own_star)
+                && !targets.iter().any(|target| alias(target).as_ref() == Some(&column.name))
         };
         column.qualifier.as_ref().is_none_or(is_shown).then(|| Self::Name(column.name.clone()))
     }

@@ -50,6 +50,7 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         K::NOTIFY => analysis.calls.push("pg_notify".into()),
         K::SET | K::RESET | K::DISCARD => analysis.changes_settings = true,
         K::SET_TRANSACTION if child(command, K::SESSION_CHARACTERISTICS).is_some() => analysis.changes_settings = true,
+        K::DO => analysis.needs_solitude |= command.text().to_string().to_lowercase().contains("alter table"),
         K::CREATE_SCHEMA => analysis.creates_schema = true,
         K::CREATE_DATABASE => {
             analysis.creates_database = child(command, K::DATABASE).map(|name| identifier(&name));

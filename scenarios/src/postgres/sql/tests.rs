@@ -157,7 +157,7 @@ fn order_is_open_only_where_the_result_shows_it_to_be() {
         ("SELECT a, x AS b FROM t ORDER BY t.b", None),
         ("SELECT a, b FROM t ORDER BY hidden", None),
         ("SELECT * FROM (SELECT a, b FROM t ORDER BY a) sorted", None),
-        ("SELECT unnest(a), b FROM t", None),
+        ("SELECT a, b::date FROM t ORDER BY t.b", None),
         ("SELECT a, row_number() OVER (ORDER BY a) FROM t", None),
         ("SELECT a, b FROM t UNION ALL SELECT a, b FROM u", None),
         ("INSERT INTO u SELECT * FROM t RETURNING a, b", None),
