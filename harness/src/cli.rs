@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::shard::Shard;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,10 +33,26 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a suite with a neighbour, and give each test a verdict
-    Check(Suite),
+    #[command(
+        after_help = "Examples:\n  cotenant check -- pytest tests/integration\n  cotenant check --accept -- go test ./...\n  cotenant check --shard 2/4 --scenario all -- npm test"
+    )]
+    Check {
+        /// Record today's findings, so that only new ones fail
+        #[arg(long)]
+        accept: bool,
+        /// Judge only this share of the tests; `report merge` joins the shares
+        #[arg(long, value_name = "I/N")]
+        shard: Option<Shard>,
+        #[command(flatten)]
+        suite: Suite,
+    },
     /// Run a suite once with a neighbour, showing its output
+    #[command(
+        after_help = "Examples:\n  cotenant run -- pytest -k test_replay\n  cotenant run --scenario slow --delay 500ms -- go test ./orders"
+    )]
     Run(Suite),
     /// Judge the sleeps that a change adds
+    #[command(after_help = "Examples:\n  cotenant review --base origin/main -- go test ./...")]
     Review {
         /// The revision that the change started from, such as origin/main
         #[arg(long, value_name = "REV")]
@@ -43,6 +61,7 @@ pub enum Command {
         suite: Suite,
     },
     /// Force one finding of the last check again
+    #[command(after_help = "Examples:\n  cotenant replay 4f1c\n  cotenant replay 4f1c --out downloaded/cotenant.out")]
     Replay {
         /// The finding's id, or the start of it
         finding_id: String,
@@ -50,7 +69,30 @@ pub enum Command {
         options: Options,
     },
     /// Remove the foreign rows that a killed cotenant left
+    #[command(after_help = "Examples:\n  cotenant clean --out cotenant.out")]
     Clean(Options),
+    /// Show the last report again, merge those of shards, or print a schema
+    #[command(
+        after_help = "Examples:\n  cotenant report\n  cotenant report merge shards/*\n  cotenant report schema config"
+    )]
+    Report {
+        #[command(subcommand)]
+        action: Option<ReportAction>,
+        /// Where the report is, or where a merged one goes [default: cotenant.out]
+        #[arg(long, value_name = "DIR", global = true)]
+        out: Option<PathBuf>,
+        /// The settings file [default: cotenant.toml, if there is one]
+        #[arg(long, value_name = "FILE", global = true)]
+        config: Option<PathBuf>,
+    },
+    /// Print completions for a shell
+    #[command(
+        after_help = "Examples:\n  cotenant completions bash > ~/.local/share/bash-completion/completions/cotenant"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(after_help = "Examples:\n  cotenant man | man -l -")]
+    Man,
     /// Check a small built-in suite on a throwaway server
     Demo,
     #[command(hide = true)]
@@ -61,6 +103,30 @@ pub enum Command {
     /// The same for `cargo test` and nextest
     #[command(hide = true, disable_help_flag = true)]
     RustExec(TestBinary),
+}
+
+#[derive(Subcommand)]
+pub enum ReportAction {
+    /// Join the reports of all the shards of a check, and exit as one check would
+    Merge {
+        /// Each shard's report.json, or its directory
+        #[arg(required = true, value_name = "REPORT")]
+        reports: Vec<PathBuf>,
+        /// Record the findings, so that only new ones fail
+        #[arg(long)]
+        accept: bool,
+    },
+    /// Print the JSON Schema of report.json or of cotenant.toml
+    Schema {
+        #[arg(value_enum, default_value = "report")]
+        of: Document,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Document {
+    Report,
+    Config,
 }
 
 #[derive(Args)]
@@ -114,6 +180,9 @@ pub struct Options {
     /// Really produce flood's records, for services that do not connect through the proxy
     #[arg(long)]
     pub write_through: bool,
+    /// Keep the values in statements, records and failure messages in the saved reports
+    #[arg(long)]
+    pub show_values: bool,
     /// Write to servers that are not on this machine
     #[arg(long)]
     pub allow_remote: bool,

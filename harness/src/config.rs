@@ -1,25 +1,35 @@
 //! cotenant.toml, and how text files that people write are read.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cotenant_scenarios::{Claim, TableRule, TopicRule};
+use cotenant_scenarios::{Claim, FindingKind, TableRule, TopicRule};
+use schemars::JsonSchema;
+use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
 use crate::exit::Failure;
+use crate::settings;
 
 const DEFAULT_PATH: &str = "cotenant.toml";
 const VERSION: u32 = 1;
 
-#[derive(Debug, Default, Deserialize)]
+/// The settings in cotenant.toml. Each means what the option of the same name does.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
-    version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
     pub postgres: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
     pub kafka: Vec<String>,
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(deserialize_with = "scenarios")]
+    #[schemars(with = "OneOrMany")]
     pub scenario: Vec<String>,
+    #[serde(deserialize_with = "duration")]
     pub delay: Option<String>,
     pub seed: Option<u64>,
     pub out: Option<PathBuf>,
@@ -27,14 +37,36 @@ pub struct Config {
     #[serde(alias = "env_file")]
     pub env_file: Option<PathBuf>,
     pub reset: Option<String>,
+    #[serde(deserialize_with = "duration")]
     pub timeout: Option<String>,
     #[serde(alias = "allow_remote")]
     pub allow_remote: bool,
     #[serde(alias = "write_through")]
     pub write_through: bool,
+    #[serde(alias = "show_values")]
+    pub show_values: bool,
+    /// The file of accepted findings.
+    pub accepted: Option<PathBuf>,
+    /// Overrides, by kind, whether a finding fails the check.
+    pub severity: BTreeMap<FindingKind, Gravity>,
     pub claim: Vec<Claim>,
     pub table: Vec<TableRule>,
     pub topic: Vec<TopicRule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Gravity {
+    Error,
+    Warning,
+    Off,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
 }
 
 impl Config {
@@ -46,15 +78,7 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        // The parser's own rendering quotes the line, which may hold a password.
-        let config: Self = toml::from_str(text).map_err(|error| {
-            let line =
-                error.span().map_or(1, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1);
-            format!("line {line}: {}", explain(error.message()))
-        })?;
-        if let Some(version) = config.version.filter(|version| *version != VERSION) {
-            return Err(format!("it has format version {version}, and this cotenant reads version {VERSION}"));
-        }
+        let config: Self = parse_toml(text, VERSION)?;
         if let Some(topic) = config.topic.iter().find(|topic| topic.key.is_some() && topic.value.is_none()) {
             return Err(format!("topic `{}` has a key but no value; a template needs both", topic.name));
         }
@@ -69,11 +93,32 @@ impl Config {
     }
 }
 
+/// The version is looked at first, since a later one may have keys that this one lacks.
+pub fn parse_toml<T: DeserializeOwned>(text: &str, readable: u32) -> Result<T, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: Option<u32>,
+    }
+    // The parser's own rendering quotes the line, which may hold a password.
+    let placed = |error: toml::de::Error| {
+        let line =
+            error.span().map_or(1, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1);
+        format!("line {line}: {}", explain(error.message()))
+    };
+    match toml::from_str(text).map_err(placed)? {
+        Versioned { version: Some(version) } if version != readable => {
+            Err(format!("it has format version {version}, and this cotenant reads version {readable}"))
+        }
+        _ => toml::from_str(text).map_err(placed),
+    }
+}
+
 /// Turns serde's "unknown field `x`, expected one of `a`, `b`" into a suggestion.
 fn explain(message: &str) -> String {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     match quoted.split_first() {
         Some((key, known)) if message.starts_with("unknown field") => unknown("key", key, known),
+        Some((name, known)) if message.starts_with("unknown variant") => unknown("name", name, known),
         _ => message.into(),
     }
 }
@@ -87,16 +132,21 @@ pub fn unknown(what: &str, name: &str, known: &[&str]) -> String {
 }
 
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a string or a list of strings")]
-    enum Values {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(match Values::deserialize(deserializer)? {
-        Values::One(value) => vec![value],
-        Values::Many(values) => values,
+    Ok(match OneOrMany::deserialize(deserializer)? {
+        OneOrMany::One(value) => vec![value],
+        OneOrMany::Many(values) => values,
     })
+}
+
+/// Checked here, where the line is still known.
+fn scenarios<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let names = one_or_many(deserializer)?;
+    settings::scenarios(&names).map(|_| names).map_err(D::Error::custom)
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    settings::duration("the value", &text).map(|_| Some(text)).map_err(D::Error::custom)
 }
 
 pub fn read_text(path: &Path) -> Result<String, Failure> {
@@ -141,6 +191,9 @@ mod tests {
     fn mistakes_are_named_with_their_line() {
         let error = |text| Config::parse(text).unwrap_err();
         assert_eq!(error("seed = 1\nscenaro = 'none'"), "line 2: unknown key `scenaro`; did you mean `scenario`?");
+        assert_eq!(error("\n\nscenario = ['writter']"), "line 3: unknown scenario `writter`; did you mean `writer`?");
+        assert_eq!(error("[severity]\nwipes = 'error'"), "line 2: unknown name `wipes`; did you mean `wipe`?");
+        assert!(error("\ndelay = 'soon'").starts_with("line 2: the value `soon` is not a duration"));
         assert!(error("version = 2").contains("version 2"));
         assert!(error("[[claim]]\nresource = 'a'\nowner = '*'").contains("`table:a`"));
         assert!(!error("postgres = \"postgres://u:hunter2@h").contains("hunter2"));

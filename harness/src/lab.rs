@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cotenant_scenarios::{Journal, Pass, Witness};
+use cotenant_scenarios::{Footprint, Journal, Pass, Progress, Span, Witness};
 
 use crate::exit::Failure;
 use crate::interrupt::Interrupt;
@@ -171,6 +171,7 @@ impl Bench for Lab<'_> {
             seed: settings.seed,
             scenarios,
             focus,
+            only_statement: plan.only_statement.clone(),
             only_gate: plan.only_gate.clone(),
             delay: plan.delay.or(settings.delay),
             schedule: self.rehearsal.schedule.clone(),
@@ -212,7 +213,13 @@ impl Bench for Lab<'_> {
         if let Some(fault) = journal.faults.first() {
             return Err(Failure::Blocked(format!("{fault}. The results of this run mean nothing")));
         }
-        let models = stages.models().await?;
+        let mut footprint = Footprint::default();
+        let models = stages.models(&mut footprint).await?;
+        let span = |test: &str| {
+            let Progress { started: start, ended, .. } = feed.progress(test);
+            (test.to_string(), Span { start: start.unwrap_or(started), end: ended.unwrap_or(started + duration) })
+        };
+        let spans = results.keys().map(String::as_str).chain([""]).map(span).collect();
 
         let (mut followed, mut problem) = (results.keys().cloned().collect(), None);
         if let Some(junit) = junit.filter(|_| results.is_empty() && plan.selection.is_none()) {
@@ -227,10 +234,7 @@ impl Bench for Lab<'_> {
             let is_container = !results.is_empty() || feed.was_heard();
             let unexplained = failure.filter(|_| !results.values().any(runner::TestResult::has_failed));
             let whole = unexplained.map(runner::TestResult::failed).unwrap_or_default();
-            results.insert(
-                secrets.mask(&runner::name_of(&settings.command)),
-                runner::TestResult { is_container, duration, ..whole },
-            );
+            results.insert(name_of_command(settings, secrets), runner::TestResult { is_container, duration, ..whole });
         }
         let trial = Trial {
             results,
@@ -239,7 +243,9 @@ impl Bench for Lab<'_> {
             problem,
             duration,
             cut_short: cut_short(&journal, &self.rehearsal),
+            spans,
             journal,
+            footprint,
             models,
             tail,
         };
@@ -247,6 +253,10 @@ impl Bench for Lab<'_> {
         progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
         Ok(trial)
     }
+}
+
+pub fn name_of_command(settings: &Settings, secrets: &Secrets) -> String {
+    secrets.mask(&runner::name_of(&settings.command))
 }
 
 fn cut_short(journal: &Journal, rehearsal: &Rehearsal) -> Vec<(String, Vec<String>)> {

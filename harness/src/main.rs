@@ -6,7 +6,9 @@
 //!                                          └─ runner     the suite's process and its results
 //! ```
 
+mod accepted;
 mod address;
+mod claims;
 mod cli;
 mod commands;
 mod config;
@@ -26,7 +28,9 @@ mod runner;
 mod secrets;
 mod services;
 mod settings;
+mod shard;
 mod supervise;
+mod tells;
 mod tolerance;
 mod trial;
 mod verdict;

@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::exit::Failure;
+use crate::report::FORMATS;
 use crate::secrets::Secrets;
 
 pub const REPORT: &str = "report.json";
-pub const SUMMARY: &str = "summary.md";
 pub const REHEARSAL: &str = "rehearsal.json";
 const LEDGER: &str = "ledger.jsonl";
 const LOGS: &str = "logs";
@@ -57,7 +57,7 @@ impl OutDir {
         for path in logs
             .filter(|log| is_log(&log.file_name().to_string_lossy()))
             .map(|log| log.path())
-            .chain([self.file(REPORT), self.file(SUMMARY)])
+            .chain(FORMATS.map(|(name, _)| self.file(name)))
         {
             let _ = fs::remove_file(path);
         }
@@ -73,12 +73,16 @@ impl OutDir {
         self.write(name, &format!("{document:#}\n"))
     }
 
-    /// Replaces the file in one step.
     pub fn write(&self, name: &str, contents: &str) -> Result<(), Failure> {
-        let (path, draft) = (self.file(name), self.file(&format!("{name}.new")));
-        let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, &path));
-        written.map_err(Failure::blocked(format!("cannot write {}", path.display())))
+        replace(&self.file(name), contents)
     }
+}
+
+/// Replaces the file in one step.
+pub fn replace(path: &Path, contents: &str) -> Result<(), Failure> {
+    let draft = path.with_added_extension("new");
+    let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, path));
+    written.map_err(Failure::blocked(format!("cannot write {}", path.display())))
 }
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, String> {

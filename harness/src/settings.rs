@@ -1,16 +1,19 @@
 //! Flags, config and environment, merged and checked. Nothing here connects to anything.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_scenarios::{Rules, Scenario};
+use cotenant_scenarios::{FindingKind, Rules, Scenario};
 
+use crate::accepted;
 use crate::address::{self, KafkaAddress, PostgresAddress};
 use crate::cli::Options;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Gravity};
 use crate::environment::Environment;
 use crate::exit::Failure;
+use crate::shard::Shard;
 
 pub const EPHEMERAL: &str = "ephemeral";
 pub const DEFAULT_OUT: &str = "cotenant.out";
@@ -31,6 +34,10 @@ pub struct Settings {
     pub reset: Option<String>,
     pub timeout: Option<Duration>,
     pub rules: Arc<Rules>,
+    pub shows_values: bool,
+    pub severities: BTreeMap<FindingKind, Gravity>,
+    pub accepted: PathBuf,
+    pub shard: Option<Shard>,
     /// Whether `out` outlives the command, as a replay needs it to.
     pub can_replay: bool,
     /// cotenant's own, with the env file's variables added.
@@ -140,6 +147,10 @@ impl Settings {
                 topics: config.topic,
                 writes_through: options.write_through || config.write_through,
             }),
+            shows_values: options.show_values || config.show_values,
+            severities: config.severity,
+            accepted: config.accepted.unwrap_or_else(|| accepted::DEFAULT_PATH.into()),
+            shard: None,
             can_replay: true,
             environment,
         })
@@ -151,14 +162,7 @@ impl Settings {
 
     /// What `cotenant replay ID` needs after it to find this run's report.
     pub fn replay_options(&self) -> Option<String> {
-        let out = self.out.to_string_lossy();
-        self.can_replay.then(|| {
-            if out == DEFAULT_OUT {
-                String::new()
-            } else {
-                format!(" --out {}", shlex::try_quote(&out).unwrap_or_default())
-            }
-        })
+        self.can_replay.then(|| replay_options(&self.out))
     }
 
     /// Drops the scenarios that have no server. It is an error if that leaves none of those named.
@@ -212,7 +216,12 @@ impl Settings {
     }
 }
 
-fn scenarios(given: &[String]) -> Result<Vec<Scenario>, Failure> {
+pub fn replay_options(out: &Path) -> String {
+    let out = out.to_string_lossy();
+    if out == DEFAULT_OUT { String::new() } else { format!(" --out {}", shlex::try_quote(&out).unwrap_or_default()) }
+}
+
+pub fn scenarios(given: &[String]) -> Result<Vec<Scenario>, Failure> {
     let names: Vec<_> = given.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
     let mut chosen = vec![];
     for name in &names {
@@ -233,7 +242,7 @@ fn scenarios(given: &[String]) -> Result<Vec<Scenario>, Failure> {
     Ok(if names.is_empty() { Scenario::DEFAULT.into() } else { chosen })
 }
 
-fn duration(setting: &str, text: &str) -> Result<Duration, Failure> {
+pub fn duration(setting: &str, text: &str) -> Result<Duration, Failure> {
     const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
     let parsed = humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero() && *duration <= LONGEST);
     parsed.ok_or_else(|| {
@@ -244,68 +253,4 @@ fn duration(setting: &str, text: &str) -> Result<Duration, Failure> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn merge(postgres: &str, scenario: &str, allow_remote: bool) -> Result<Settings, Failure> {
-        let options = Options {
-            postgres: vec![postgres.into()],
-            scenario: vec![scenario.into()],
-            allow_remote,
-            ..Options::default()
-        };
-        Settings::merge(options, Config::default(), vec![], Environment::default())
-    }
-
-    #[test]
-    fn writer_refuses_a_remote_server_unless_allowed() {
-        for remote in [
-            "postgres://u@db.example.com/x",
-            "postgres://u@203.0.113.9/x",
-            "host=localhost hostaddr=203.0.113.9 user=u",
-            "postgres://u@localhost/x?host=db.example.com",
-        ] {
-            assert!(
-                matches!(merge(remote, "writer", false), Err(Failure::Usage(message)) if message.contains("--allow-remote")),
-                "{remote}"
-            );
-            assert!(merge(remote, "writer", true).is_ok());
-            assert!(merge(remote, "none", false).is_ok());
-        }
-        for local in [
-            "postgres://u@localhost/x",
-            "postgres://u@127.0.0.2/x",
-            "postgres://u@[::1]/x",
-            "postgres://u@/x?host=/tmp",
-        ] {
-            assert!(merge(local, "writer", false).is_ok(), "{local}");
-        }
-    }
-
-    #[test]
-    fn a_remote_broker_is_refused_only_if_records_would_be_written_to_it() {
-        let merge = |write_through| {
-            let options =
-                Options { kafka: vec!["localhost:1,kafka.example.com:1".into()], write_through, ..Options::default() };
-            Settings::merge(options, Config::default(), vec![], Environment::default())
-        };
-        assert_eq!(merge(false).unwrap().scenarios, [Scenario::Flood, Scenario::Slow, Scenario::LateJoin]);
-        assert!(matches!(merge(true), Err(Failure::Usage(message)) if message.contains("--allow-remote")));
-    }
-
-    #[test]
-    fn a_misspelt_scenario_gets_the_nearest_name() {
-        assert_eq!(
-            scenarios(&["writter".into()]).unwrap_err().to_string(),
-            "unknown scenario `writter`; did you mean `writer`?"
-        );
-    }
-
-    #[test]
-    fn durations_are_read_as_people_write_them() {
-        for text in ["500ms", "0.5s", "500 ms"] {
-            assert_eq!(duration("timeout", text).unwrap(), Duration::from_millis(500));
-        }
-        assert!(duration("timeout", "5").is_err());
-    }
-}
+mod tests;

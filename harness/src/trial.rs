@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cotenant_scenarios::timing::Gate;
-use cotenant_scenarios::{Injections, Journal, Relevance, Resource, Scenario, Tests};
+use cotenant_scenarios::{Footprint, Injections, Journal, Relevance, Resource, Scenario, Span, Tests};
 
 use crate::exit::Failure;
 use crate::runner::{Outcome, Results};
@@ -19,6 +19,8 @@ pub struct Plan {
     pub selection: Option<Vec<String>>,
     /// If given, the only resources to inject into.
     pub focus: Option<BTreeSet<Resource>>,
+    /// If given, the only statement to put rows ahead of.
+    pub only_statement: Option<String>,
     /// If given, the only thing to hold, and for how long.
     pub only_gate: Option<Gate>,
     pub delay: Option<Duration>,
@@ -38,7 +40,11 @@ pub struct Trial {
     pub duration: Duration,
     /// The tests with a poll that ended before its write came, each with the tables of that write.
     pub cut_short: Vec<(String, Vec<String>)>,
+    /// When each followed test ran, and under `""` the whole command.
+    pub spans: BTreeMap<String, Span>,
     pub journal: Journal,
+    /// Empty unless the run was quiet.
+    pub footprint: Footprint,
     pub models: Models,
     /// The end of the command's output.
     pub tail: String,
@@ -79,10 +85,12 @@ impl Trial {
     /// What was injected while `test`, or a test that it is part of, was running; or everything,
     /// where that is not known. The likeliest cause of a failure comes first.
     pub fn injected_into(&self, test: &str) -> Vec<(Resource, Injections)> {
-        let covers =
-            |other: &String| test.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-        let is_followed = self.followed.contains(test);
-        self.injected_where(|tests| !is_followed || tests.iter().any(covers))
+        self.injected_where(|tests| self.concerns(test, tests))
+    }
+
+    /// Whether an event that happened while `tests` ran may have been part of `test`.
+    pub fn concerns(&self, test: &str, tests: &[String]) -> bool {
+        !self.followed.contains(test) || tests.iter().any(|other| is_within(test, other))
     }
 
     /// Whether what [`Self::injected_into`] gives was done to `test` and to no other.
@@ -128,4 +136,9 @@ impl Trial {
         ranked.sort_by_key(|(_, injections)| std::cmp::Reverse(injections.rank()));
         ranked
     }
+}
+
+/// Whether `test` is `other`, or one of its subtests.
+pub fn is_within(test: &str, other: &str) -> bool {
+    test.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

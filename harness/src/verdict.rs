@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use cotenant_scenarios::timing::{Conduct, Reading};
 use cotenant_scenarios::{Guess, Injections, Resource};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::report::Moment;
 use crate::runner::{Outcome, TestResult};
 use crate::trial::Trial;
 
 pub const TRIALS: u32 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Caught,
@@ -33,6 +35,8 @@ pub struct Case {
     pub failures: u32,
     /// The latest under a scenario.
     pub failure: Option<TestResult>,
+    /// Of that failure.
+    pub timeline: Vec<Moment>,
     /// Its first failure took far longer than its rehearsal.
     pub ran_long: bool,
     /// A failure quoted the identity of a foreign record.
@@ -76,6 +80,7 @@ impl Case {
         if result.has_failed() {
             self.failures += 1;
             self.failure = Some(result.clone());
+            self.timeline = Moment::all_of(trial, test);
             let mut reading = trial.journal.timeline.read(test);
             // The timeline of a whole suite may be about any of its tests, so this one must also
             // have failed in the time that it takes to pass.

@@ -2,20 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::postgres::Entry;
 use crate::timing::Timeline;
+use crate::trace::{Beat, BeatKind, Trace};
 use crate::{Minted, Scenario, Tests};
 
 /// Something that tests can share, such as `table:public.orders`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Resource(String);
 
 impl Resource {
+    /// From its full name, kind included.
+    pub fn parse(name: &str) -> Self {
+        Self(name.into())
+    }
+
     pub fn table(name: &str) -> Self {
         Self(format!("table:{name}"))
     }
@@ -24,12 +31,20 @@ impl Resource {
         Self(format!("topic:{name}"))
     }
 
+    pub fn schema(name: &str) -> Self {
+        Self(format!("schema:{name}"))
+    }
+
     pub fn channel(name: &str) -> Self {
         Self(format!("channel:{name}"))
     }
 
     pub fn group(name: &str) -> Self {
         Self(format!("group:{name}"))
+    }
+
+    pub fn is_topic(&self) -> bool {
+        self.0.starts_with("topic:")
     }
 
     /// Without its kind.
@@ -67,6 +82,7 @@ pub struct Journal {
     pub minted: Minted,
     guesses: Vec<Guess>,
     pub timeline: Timeline,
+    pub trace: Trace,
     injected_so_far: u64,
 }
 
@@ -114,7 +130,7 @@ pub struct Skip {
 }
 
 /// What became of the foreign rows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub inserted: u64,
     /// Inserted by triggers in answer to foreign rows, or by the application in answer to foreign records.
@@ -127,7 +143,7 @@ pub struct Receipt {
 }
 
 /// What became of the foreign records.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Records {
     /// Shown to consumers, and never written to the broker.
     pub spliced: u64,
@@ -154,6 +170,21 @@ impl Journal {
     }
 
     pub fn injected(&mut self, tests: &Tests, resource: Resource, latest: Injections) {
+        // The others take time, and are traced when they end.
+        let what = match latest.scenario {
+            Scenario::Flood if latest.count > 0 => Some("a foreign record on"),
+            Scenario::Shuffle => Some("another order for"),
+            _ => None,
+        };
+        if let Some(what) = what {
+            self.trace.mark(Beat::new(
+                BeatKind::Injection,
+                tests,
+                None,
+                format!("{what} {}", resource.name()).into(),
+                Instant::now(),
+            ));
+        }
         self.injected_so_far += latest.count;
         let latest = Injections { moment: self.injected_so_far, ..latest };
         self.injections.entry((tests.clone(), resource)).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);

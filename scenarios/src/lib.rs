@@ -5,6 +5,7 @@
 //! what it did in the pass's [`Journal`].
 
 mod flood;
+mod footprint;
 mod journal;
 pub mod kafka;
 mod mint;
@@ -15,10 +16,13 @@ mod rules;
 mod scenario;
 mod shuffle;
 pub mod timing;
+mod trace;
 mod writer;
 
+pub use footprint::{Footprint, Span, Tell, User};
 pub use journal::{Guess, Injections, Journal, Receipt, Records, Relevance, Resource, Skip};
 pub use minted::Minted;
 pub use pass::{Pass, Progress, Tests, Witness};
 pub use rules::{Claim, ColumnRule, Rules, TableRule, TopicRule};
 pub use scenario::{FindingKind, Scenario};
+pub use trace::{Beat, BeatKind, Latencies};

@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
 use crate::timing::{Gate, Kind, Schedule, Step, Values};
-use crate::{Journal, Resource, Rules, Scenario};
+use crate::{Journal, Resource, Rules, Scenario, User};
 
 /// The tests that may have caused an event: one where that is known, several where they run side
 /// by side, and none between tests or where the runner does not tell.
@@ -31,10 +31,15 @@ pub trait Witness: Send + Sync {
 
     /// Whether it is under way, and neither paused nor waiting for a subtest.
     fn is_running(&self, test: &str) -> bool;
+
+    /// The name of the process behind `peer`, if it is known to be no part of any test.
+    fn stranger(&self, peer: &Peer) -> Option<Arc<str>>;
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Progress {
+    /// When it began, or last resumed.
+    pub started: Option<Instant>,
     /// Its set-up is over, where the runner tells set-up apart.
     pub in_body: bool,
     /// When it came to its result, which may be before its teardown.
@@ -48,6 +53,8 @@ pub struct Pass {
     pub scenarios: Vec<Scenario>,
     /// If given, nothing else is injected into.
     pub focus: Option<BTreeSet<Resource>>,
+    /// If given, rows go ahead of no other statement. It is without its values.
+    pub only_statement: Option<String>,
     /// If given, nothing else is held.
     pub only_gate: Option<Gate>,
     /// If given, a hold lasts this long whatever the test does.
@@ -65,6 +72,13 @@ impl Pass {
 
     pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
         self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
+    }
+
+    pub(crate) fn user(&self, peer: &Peer, tests: &Tests) -> User {
+        User {
+            tests: tests.clone(),
+            stranger: if self.rules.claims.is_empty() { None } else { self.witness.stranger(peer) },
+        }
     }
 
     /// The test whose timeline an event belongs on, and whether it is past its set-up. Tests that

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
@@ -16,7 +17,7 @@ pub struct Rules {
     pub writes_through: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Claim {
     /// A glob over resources.
@@ -26,7 +27,7 @@ pub struct Claim {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TableRule {
     /// A glob over `schema.table`.
@@ -40,7 +41,7 @@ pub struct TableRule {
     pub columns: BTreeMap<String, ColumnRule>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ColumnRule {
     /// It identifies a row, so it is always minted.
@@ -51,7 +52,7 @@ pub enum ColumnRule {
     Value(String),
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TopicRule {
     /// A glob over topic names.
@@ -78,7 +79,14 @@ impl Rules {
     pub(crate) fn claim(&self, resource: &Resource, tests: &[String]) -> Option<&Claim> {
         self.claims
             .iter()
-            .find(|claim| matches(&claim.resource, resource.as_str()) && (tests.is_empty() || claim.is_owned_by(tests)))
+            .find(|claim| claim.covers(resource.as_str()) && (tests.is_empty() || claim.is_owned_by(tests)))
+    }
+
+    /// Whether the user has said that `tests` may have the resource to themselves.
+    pub fn reserves(&self, resource: &Resource, tests: &[String]) -> bool {
+        let shared =
+            if resource.is_topic() { self.topic(resource.name()).shared } else { self.is_shared(resource.name()) };
+        shared == Some(false) || self.claim(resource, tests).is_some()
     }
 
     pub(crate) fn is_shared(&self, table: &str) -> Option<bool> {
@@ -99,8 +107,17 @@ impl Rules {
 }
 
 impl Claim {
-    pub(crate) fn is_owned_by(&self, tests: &[String]) -> bool {
-        tests.iter().any(|test| matches(&self.owner, test))
+    pub fn covers(&self, resource: &str) -> bool {
+        matches(&self.resource, resource)
+    }
+
+    /// Whether any of `tests` is an owner, or a subtest of one.
+    pub fn is_owned_by(&self, tests: &[String]) -> bool {
+        let with_parents = |test: &String| {
+            let parents = test.match_indices('/').map(|(at, _)| &test[..at]);
+            parents.chain([&**test]).any(|name| matches(&self.owner, name))
+        };
+        tests.iter().any(with_parents)
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scenario {
     Writer,
@@ -14,7 +15,7 @@ pub enum Scenario {
     Shuffle,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
     OwnsTable,
@@ -24,6 +25,10 @@ pub enum FindingKind {
     Sleep,
     TightTimeout,
     UnkeyedWait,
+    ClaimCollision,
+    UnkeyedRead,
+    Drain,
+    Wipe,
 }
 
 impl Scenario {
@@ -61,6 +66,11 @@ impl Scenario {
 }
 
 impl FindingKind {
+    /// Whether a quiet run alone shows it.
+    pub fn is_from_rehearsal(self) -> bool {
+        matches!(self, Self::ClaimCollision | Self::UnkeyedRead | Self::Drain | Self::Wipe)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::OwnsTable => "owns-table",
@@ -70,6 +80,10 @@ impl FindingKind {
             Self::Sleep => "sleep",
             Self::TightTimeout => "tight-timeout",
             Self::UnkeyedWait => "unkeyed-wait",
+            Self::ClaimCollision => "claim-collision",
+            Self::UnkeyedRead => "unkeyed-read",
+            Self::Drain => "drain",
+            Self::Wipe => "wipe",
         }
     }
 }

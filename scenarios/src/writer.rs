@@ -12,7 +12,7 @@ use crate::postgres::neighbour::{Neighbour, Occasion, Order};
 use crate::postgres::sql::Relation;
 use crate::postgres::tap::{PostgresScenario, Seen};
 use crate::postgres::want::{Want, Wants};
-use crate::postgres::{Connection, DatabaseModel};
+use crate::postgres::{Connection, DatabaseModel, without_values};
 use crate::{Resource, Tests};
 
 /// A loop that pages or drains until it finds nothing is correct, and must be able to end. So one
@@ -257,6 +257,11 @@ impl State {
 impl PostgresScenario for Writer {
     fn gate(&self, seen: &Seen) -> Option<Hold> {
         let (writer, analysis) = (self.0.clone(), &seen.analysis);
+        let is_left_out =
+            writer.neighbour.pass.only_statement.as_ref().is_some_and(|only| *only != without_values(&seen.sql));
+        if is_left_out && !analysis.needs_solitude && !analysis.takes_advisory_lock() {
+            return None;
+        }
         let withdraws = writer.meets_an_owner(&seen.tests) || analysis.needs_solitude;
         let targets = if analysis.needs_solitude { vec![] } else { writer.targets(seen) };
         writer.uses_advisory_locks.fetch_or(analysis.takes_advisory_lock(), Ordering::Relaxed);

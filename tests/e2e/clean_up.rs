@@ -226,3 +226,15 @@ fn a_foreign_row_whose_key_or_mark_was_changed_is_removed_or_reported() {
         assert_eq!(database.dump().is_empty(), outcome == "none left");
     }
 }
+
+#[test]
+fn rows_that_triggers_derive_while_the_suite_works_on_a_foreign_row_are_removed() {
+    let database = Database::new(&format!(
+        "{NOTES}; CREATE TABLE history (id serial PRIMARY KEY, note int NOT NULL REFERENCES notes ON DELETE CASCADE);
+        CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO history (note) VALUES (new.id); RETURN NULL; END $$;
+        CREATE TRIGGER log AFTER INSERT OR UPDATE ON notes FOR EACH ROW EXECUTE FUNCTION log();
+        INSERT INTO notes (author_id) VALUES ('me')"
+    ));
+    Cotenant::on(&database).shell("run", r#"sql "UPDATE notes SET body = 'read'""#).exits(0).says("none left");
+    assert_eq!(database.sql("SELECT array_agg(note) FROM history"), "{1,1,1}");
+}

@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use cotenant_tests::{Cotenant, binary, kafka_home, output_of, tool, wait_until};
+use cotenant_tests::{Cotenant, binary, installed, output_of, tool, wait_until};
 
 use crate::clean_up::is_running;
 use crate::{COUNTS_ALL_NOTES, NOTES};
@@ -92,7 +92,7 @@ fn an_ordinary_user_without_postgres_gets_one_fetched() {
 #[test]
 fn an_installed_kafka_is_used_and_leaves_nothing() {
     let cotenant = Cotenant::default()
-        .env("KAFKA_HOME", &kafka_home())
+        .env("KAFKA_HOME", &installed("kafka"))
         .env("KAFKA_BROKERS", "127.0.0.1:1")
         .env("COTENANT_CACHE_DIR", "cache");
     let temporary = cotenant.path("tmp");

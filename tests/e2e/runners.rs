@@ -2,14 +2,7 @@
 
 use cotenant_tests::{Cotenant, Database, suite};
 
-use crate::NOTES;
-
-/// A pytest suite in which `count()` is 0 unless there is a neighbour.
-fn pytest(tests: &str) -> Cotenant {
-    let head = "import os, psycopg, pytest\n\
-        def count(): return psycopg.connect(os.environ['DATABASE_URL']).execute('SELECT count(*) FROM notes').fetchone()[0]\n";
-    Cotenant::on(&Database::new(NOTES)).file("test_it.py", &format!("{head}{tests}"))
-}
+use crate::{NOTES, pytest};
 
 #[test]
 fn junit_xml_from_any_command() {

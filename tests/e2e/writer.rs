@@ -121,7 +121,7 @@ fn a_claim_spares_the_table_for_its_owner_only() {
         &format!("check --config {}", cotenant.path("claims.toml").display()),
         &["pytest", "test_tenancy.py", "-k", "flawed_delta or flawed_newest"],
     );
-    assert_eq!(check.list("findings").len(), 1, "{}", check.output);
+    assert_eq!(check.findings().len(), 1, "{}", check.output);
     assert_eq!(check.finding("test_flawed_delta")["resource"], "table:public.orders");
 }
 

@@ -112,6 +112,11 @@ impl Cotenant {
         self.scratch.path().join(name)
     }
 
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
     /// `line` is the subcommand and its options, split at spaces. `command` comes after `--`.
     pub fn run(&self, line: &str, command: &[&str]) -> Finished {
         self.start(line, command).finish()
@@ -190,7 +195,9 @@ impl Finished {
 
     #[track_caller]
     pub fn finding(&self, test: &str) -> &Value {
-        let found = self.list("findings").iter().find(|finding| finding["test"].as_str().unwrap().ends_with(test));
+        let mut findings: Vec<_> = self.list("findings").iter().collect();
+        findings.sort_by_key(|finding| finding["severity"] != "error");
+        let found = findings.into_iter().find(|finding| finding["test"].as_str().unwrap().ends_with(test));
         found.unwrap_or_else(|| panic!("no finding for {test}:\n{}", self.output))
     }
 
@@ -207,6 +214,16 @@ impl Finished {
         let caught = verdicts.keys().filter(|test| is_flawed(test)).count();
         assert_eq!((caught, verdicts.len() - caught), (flawed, sound), "\n{}", self.output);
         self.exits(i32::from(flawed > 0))
+    }
+
+    /// Each finding's kind, test and resource, in order.
+    pub fn findings(&self) -> Vec<String> {
+        let tell = |finding: &Value| {
+            ["kind", "test", "resource"].map(|field| finding[field].as_str().unwrap_or("-")).join(" ")
+        };
+        let mut findings: Vec<_> = self.list("findings").iter().map(tell).collect();
+        findings.sort();
+        findings
     }
 
     /// The tests that failed a `run`.

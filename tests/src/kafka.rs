@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::keeper::Keeper;
-use crate::{free_port, kafka_home, output_of, tool};
+use crate::{free_port, installed, output_of, tool};
 
 pub struct Kafka {
     /// The first broker only, so that clients must learn of the others.
@@ -16,7 +16,7 @@ pub struct Kafka {
 impl Kafka {
     pub fn start(brokers: usize) -> Self {
         let ports: Vec<_> = (0..brokers).map(|_| (free_port(), free_port())).collect();
-        let mut arguments = vec![kafka_home() + "/libs", free_port().to_string()];
+        let mut arguments = vec![installed("kafka") + "/libs", free_port().to_string()];
         arguments.extend(ports.iter().map(|(plain, sasl)| format!("{plain}:{sasl}")));
         let (keeper, _) = Keeper::start(include_str!("kafka.sh"), &arguments);
         // The first group would otherwise wait for the offsets topic to be made.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use cotenant::{Cotenant, Finished, Running, binary};
 pub use kafka::Kafka;
 pub use postgres::{Database, PASSWORD, Postgres};
-pub use tools::{kafka_home, output_of, tool};
+pub use tools::{installed, output_of, tool};
 
 pub fn suite(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("suites").join(path)

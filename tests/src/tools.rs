@@ -8,16 +8,16 @@ static PATH: LazyLock<String> = LazyLock::new(|| {
     output_of(Command::new("bash").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/install")).stderr(Stdio::inherit()))
 });
 
-/// Where tests/install has put Kafka's jars, in `libs`.
-pub fn kafka_home() -> String {
-    PATH.split_once("/python/bin:").unwrap().0.to_string() + "/kafka"
+/// Where tests/install has put something, such as `kafka`, whose jars are in its `libs`.
+pub fn installed(name: &str) -> String {
+    format!("{}/{name}", PATH.split_once("/python/bin:").unwrap().0)
 }
 
 /// A command that finds the installed tools, and none of the developer's own servers.
 pub fn tool(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
-        if ["PG", "DATABASE_", "KAFKA_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+        if ["PG", "DATABASE_", "KAFKA_", "GITHUB_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
             command.env_remove(name);
         }
     }

@@ -3,21 +3,62 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::{Guess, Resource, Scenario};
+use sha2::{Digest, Sha256};
 
 use super::inconclusive;
+use crate::claims::{self, ClaimReport};
+use crate::config::Gravity;
 use crate::confirm::investigate;
 use crate::exit::Failure;
 use crate::lab::Lab;
 use crate::progress::count;
-use crate::report::{Finding, Judgement, Overall, TestReport};
+use crate::report::{Finding, Judgement, Overall, Severity, TestReport};
 use crate::runner::Outcome;
-use crate::tolerance;
 use crate::trial::{Plan, Trial};
 use crate::verdict::{Case, Verdict};
+use crate::{tells, tolerance};
 
 pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
     let rehearsal = lab.rehearse().await?;
-    judge_tests(lab, &rehearsal, None).await
+    let shard = lab.place.settings.shard;
+    let share = shard.map(|shard| rehearsal.results.keys().filter(|test| shard.has(test)).cloned().collect());
+    let mut judgement = judge_tests(lab, &rehearsal, share).await?;
+    let told = from_rehearsal(lab, &rehearsal, &judgement.tests).await?;
+    judgement.findings.extend(told.into_iter().filter(|finding| shard.is_none_or(|shard| shard.has(&finding.test))));
+
+    let settings = &lab.place.settings;
+    judgement.findings.retain(|finding| settings.severities.get(&finding.kind) != Some(&Gravity::Off));
+    for finding in &mut judgement.findings {
+        if let Some(gravity) = settings.severities.get(&finding.kind) {
+            finding.severity = if *gravity == Gravity::Error { Severity::Error } else { Severity::Warning };
+        }
+        let resource = finding.resource.as_ref().filter(|_| finding.is_about_tenancy());
+        finding.company = resource.map(|resource| tells::company(&rehearsal, &finding.test, resource));
+    }
+    Ok(Judgement {
+        verdict: Overall::of(&judgement.findings, &judgement.reason),
+        claims: settings.rules.claims.iter().map(|claim| ClaimReport::of(claim, &rehearsal)).collect(),
+        suite: Some(fingerprint(&rehearsal)),
+        ..judgement
+    })
+}
+
+/// The findings that need no neighbour.
+pub async fn from_rehearsal(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    judged: &[TestReport],
+) -> Result<Vec<Finding>, Failure> {
+    let rules = lab.place.settings.rules.clone();
+    let mut findings = claims::collisions(lab, &rules.claims, rehearsal).await?;
+    findings.extend(tells::findings(lab.place, rehearsal, judged));
+    Ok(findings)
+}
+
+/// The command is left out, since it may name its shard.
+fn fingerprint(rehearsal: &Trial) -> String {
+    let tests = rehearsal.results.iter().filter(|(_, result)| !result.is_container && rehearsal.results.len() > 1);
+    hex::encode(&Sha256::digest(tests.map(|(name, _)| &**name).collect::<Vec<_>>().join("\0"))[..8])
 }
 
 /// Judges the tests in `only`, or all.
@@ -81,7 +122,7 @@ pub async fn judge_tests(
         (red, unusable) => red.or(unusable).or_else(|| (!was_exercised).then(inconclusive::about_no_injection)),
     };
     let verdict = Overall::of(&findings, &reason);
-    Ok(Judgement { verdict, reason, tests: tests.into_values().collect(), findings, sleeps: None })
+    Ok(Judgement { verdict, reason, tests: tests.into_values().collect(), findings, ..Judgement::default() })
 }
 
 async fn finding(

@@ -1,18 +1,19 @@
-//! `cotenant replay`: one finding of the last report, forced again with the command's own output.
+//! `cotenant replay`: one finding of the last report, forced again by as little as will do.
 
-use cotenant_scenarios::Scenario;
+use cotenant_scenarios::postgres::without_values;
+use cotenant_scenarios::{FindingKind, Scenario};
 
-use super::{clean, show};
+use super::{check, clean, show};
 use crate::cli::Options;
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::exit::{Exit, Failure};
 use crate::lab::{Lab, Workplace};
-use crate::out_dir;
-use crate::report::{self, Finding, Report, printable};
+use crate::report::{Finding, Report, printable};
 use crate::runner::Outcome;
 use crate::settings::{DEFAULT_OUT, Settings};
 use crate::trial::{Bench, Plan};
+use crate::{out_dir, progress};
 
 pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
@@ -22,16 +23,7 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         .or(config.out.as_ref())
         .map_or(DEFAULT_OUT.as_ref(), |out| out.as_path())
         .join(out_dir::REPORT);
-    let unreadable = format!("cannot read {}, which `cotenant check` writes", path.display());
-    let Report { schema, seed, scenarios, invocation, findings, .. } =
-        out_dir::load(&path).map_err(Failure::usage(unreadable))?;
-    if schema != report::SCHEMA {
-        return Err(Failure::Usage(format!(
-            "{} has schema {schema}, and this cotenant reads schema {}",
-            path.display(),
-            report::SCHEMA
-        )));
-    }
+    let Report { seed, scenarios, invocation, findings, .. } = Report::load(&path)?;
     let finding = match &findings.iter().filter(|finding| finding.id.starts_with(id)).collect::<Vec<_>>()[..] {
         [finding] => (*finding).clone(),
         matching => {
@@ -61,8 +53,8 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
     let outcome = async { force(&mut Lab::open(&mut place).await?, &finding).await }.await;
     clean::warn_of(&place.account.receipt);
     let (words, exit) = match outcome.map_err(|failure| failure.masked(&place.secrets))? {
-        Some(Outcome::Failed) => ("It recurred: {} failed.", Exit::Findings),
-        Some(Outcome::Passed) => ("It did not recur: {} passed.", Exit::Clean),
+        Some(Outcome::Failed) => ("It recurred: {}.", Exit::Findings),
+        Some(Outcome::Passed) => ("It did not recur: {}.", Exit::Clean),
         _ => ("Inconclusive: {} did not run, or nothing was injected into it.", Exit::Inconclusive),
     };
     show(&format!("\n{}\n", words.replace("{}", &printable(&finding.test))));
@@ -70,17 +62,48 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
 }
 
 async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, Failure> {
+    if finding.kind.is_from_rehearsal() {
+        let rehearsal = lab.run(Plan { live: true, ..Plan::new("replay", &[]) }).await?;
+        lab.place.settings.scenarios.clear();
+        let recurs = check::from_rehearsal(lab, &rehearsal, &[]).await?.iter().any(|found| found.id == finding.id);
+        return Ok((rehearsal.journal.traffic > 0).then_some(if recurs { Outcome::Failed } else { Outcome::Passed }));
+    }
     lab.recall_or_rehearse().await?;
+    let mut outcome = None;
+    for (what, mut plan) in doses(finding) {
+        if finding.scenario.is_some() && lab.rehearsal.duration_of(&finding.test).is_some() {
+            plan = plan.only(std::slice::from_ref(&finding.test));
+        }
+        progress::line("trying", &what);
+        let trial = lab.run(plan).await?;
+        let has_failed = finding.kind == FindingKind::UnkeyedWait && trial.unkeyed_wait(&finding.test).is_some();
+        let result = if has_failed { Some(Outcome::Failed) } else { trial.outcome(&finding.test) };
+        outcome = result.filter(|_| finding.scenario.is_none() || trial.journal.injection_count() > 0).or(outcome);
+        if outcome == Some(Outcome::Failed) {
+            break;
+        }
+    }
+    Ok(outcome)
+}
+
+/// What to try, from the least to the most.
+fn doses(finding: &Finding) -> Vec<(String, Plan)> {
+    let all = Plan { live: true, ..Plan::new("replay", &Vec::from_iter(finding.scenario)) };
     // Leftovers need no neighbour: an earlier run is enough.
-    let scenarios = Vec::from_iter(finding.scenario);
-    let (needs_neighbour, is_timing) = (finding.scenario.is_some(), finding.scenario.is_some_and(Scenario::is_timing));
-    let mut plan = Plan { live: true, ..Plan::new("replay", &scenarios) };
-    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.resource_is_certain && !is_timing) {
-        plan = plan.focused_on(resource);
+    let Some(scenario) = finding.scenario else { return vec![("a quiet run".into(), all)] };
+    let mut doses = vec![];
+    if let Some(gate) = finding.gate.clone().and_then(|gate| serde_json::from_value(gate).ok()) {
+        doses.push(("one hold".into(), Plan { only_gate: Some(gate), ..all.clone() }));
+    } else if let Some(resource) = &finding.resource {
+        let focused = all.clone().focused_on(resource);
+        if let Some(sql) = finding.trigger.as_deref().filter(|_| scenario == Scenario::Writer).map(without_values) {
+            doses.push((
+                format!("rows in {resource}, only ahead of  {sql}"),
+                Plan { only_statement: Some(sql), ..focused.clone() },
+            ));
+        }
+        doses.push((format!("`{scenario}` on {resource} alone"), focused));
     }
-    if needs_neighbour && lab.rehearsal.duration_of(&finding.test).is_some() {
-        plan = plan.only(std::slice::from_ref(&finding.test));
-    }
-    let trial = lab.run(plan).await?;
-    Ok(trial.outcome(&finding.test).filter(|_| !needs_neighbour || trial.journal.injection_count() > 0))
+    doses.push((format!("`{scenario}` on everything"), all));
+    doses
 }

@@ -38,7 +38,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
         None if !findings.is_empty() => Overall::Findings,
         None => Overall::Clean,
     };
-    Ok(Judgement { verdict, reason, tests, findings, sleeps: None })
+    Ok(Judgement { verdict, reason, tests, findings, ..Judgement::default() })
 }
 
 /// One trial catches nothing: a failure is `unstable`, with a finding that is only a warning.

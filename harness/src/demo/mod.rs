@@ -46,7 +46,7 @@ pub async fn demo() -> Result<Exit, Failure> {
         show(&format!("The Kafka tests are left out: {}\n\n", printable_lines(&reason.to_string())));
     }
     show("All are green, and the first of each pair will flake one day. This is `cotenant check` on them:\n\n");
-    let report = conduct(settings, check::judge).await?;
+    let report = conduct(settings, check::judge, |_| Ok(())).await?;
     let expected: BTreeMap<_, _> =
         pairs.iter().flat_map(|pair| [(pair.flawed.0, Verdict::Caught), (pair.sound.0, Verdict::Survived)]).collect();
     if !report.tests.iter().map(|test| (&*test.name, test.verdict)).eq(expected) {

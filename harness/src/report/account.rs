@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use cotenant_scenarios::{Journal, Receipt, Records, Resource, Skip};
+use cotenant_scenarios::{BeatKind, Journal, Latencies, Receipt, Records, Resource, Skip};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Default)]
@@ -16,10 +17,23 @@ pub struct Account {
     pub records: Records,
     /// Some run left foreign rows, even if a later sweep removed them, or real records on a topic.
     pub has_left_data: bool,
-    crowded: BTreeSet<Resource>,
+    /// What foreign rows or records went into.
+    pub crowded: BTreeSet<Resource>,
+    /// Of quiet runs, and of the others.
+    latencies: [Latencies; 2],
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Latency {
+    pub what: String,
+    pub count: u64,
+    pub p50_ms: f64,
+    pub p90_ms: f64,
+    pub p99_ms: f64,
+    pub max_ms: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunRecord {
     pub label: String,
     pub seconds: f64,
@@ -27,9 +41,29 @@ pub struct RunRecord {
 }
 
 impl Account {
-    pub fn add(&mut self, journal: &Journal, has_swept: bool, run: RunRecord) {
+    pub fn latencies(&self) -> Vec<Latency> {
+        let runs = self.latencies.iter().zip(["in quiet runs", "beside the neighbour"]);
+        let all =
+            runs.flat_map(|(latencies, when)| latencies.0.iter().map(move |(kind, histogram)| (kind, histogram, when)));
+        all.map(|(kind, histogram, when)| {
+            let [p50_ms, p90_ms, p99_ms, max_ms] =
+                [0.5, 0.9, 0.99, 1.0].map(|at| histogram.value_at_quantile(at) as f64 / 1000.0);
+            let what = match kind {
+                BeatKind::Statement => format!("Statements {when}"),
+                BeatKind::Produce => format!("Produces {when}"),
+                BeatKind::Hold => "Holds".into(),
+                _ => "Injections of rows".into(),
+            };
+            Latency { what, count: histogram.len(), p50_ms, p90_ms, p99_ms, max_ms }
+        })
+        .collect()
+    }
+
+    pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
         self.runs.push(run);
-        self.crowded.extend(journal.injections.keys().map(|(_, resource)| resource.clone()));
+        let crowding = journal.injections.iter().filter(|(_, injections)| injections.scenario.is_tenancy());
+        self.crowded.extend(crowding.map(|((_, resource), _)| resource.clone()));
+        self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);
         self.spared.extend(journal.spared.clone());
         self.spared.retain(|resource, _| !self.crowded.contains(resource));
         for (skip, count) in &journal.skips {
@@ -37,7 +71,7 @@ impl Account {
         }
         self.warnings.extend(journal.notes.iter().cloned());
         self.records.merge(&journal.records);
-        if has_swept {
+        if had_neighbour {
             // Each sweep tries again what the last one left.
             self.receipt.left_behind.clear();
             self.receipt.merge(journal.receipt.clone());

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use cotenant_scenarios::timing::{Conduct, Reading};
 use cotenant_scenarios::{FindingKind, Injections, Resource, Scenario};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::Moment;
 use crate::runner::TestResult;
 use crate::verdict::{Case, Cause};
 
 const LONGEST_TEXT: usize = 2000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     /// Depends on the kind, the test and the resource alone, so it is the same in every run.
     pub id: String,
@@ -38,9 +40,28 @@ pub struct Finding {
     pub injections: u64,
     pub message: Option<String>,
     pub trials: u32,
+    /// It is in the file of accepted findings, and does not fail the check.
+    pub accepted: bool,
+    /// From the root of the repository: where it failed, or else the statement, or else the test.
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    pub company: Option<Company>,
+    /// What led up to it.
+    pub timeline: Vec<Moment>,
+    /// Names, for a replay, the one thing to hold.
+    pub gate: Option<serde_json::Value>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Who else used the resource in the rehearsal.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Company {
+    /// Null where the runner does not tell.
+    pub other_tests: Option<usize>,
+    pub such_as: Vec<String>,
+    pub outside_writer: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
@@ -49,7 +70,7 @@ pub enum Severity {
 
 /// How a test that assumes it owns a topic came to fail. The wire shows what a consumer was sent
 /// and not what it did with it, so this is the likeliest reading.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pattern {
     NeverWentIdle,
@@ -80,6 +101,7 @@ impl Finding {
             scope_by: cause.injections.scope_by.clone(),
             pattern: (cause.injections.scenario == Scenario::Flood).then(|| Pattern::of(case, &cause.injections)),
             injections: cause.injections.count,
+            timeline: case.timeline.clone(),
             ..Self::new(
                 cause.injections.scenario.finds(),
                 test,
@@ -119,6 +141,8 @@ impl Finding {
             evidence: Some(evidence),
             resource_is_certain: true,
             injections: case.injections,
+            timeline: case.timeline.clone(),
+            gate: serde_json::to_value(&reading.gate).ok(),
             ..base
         }
     }
@@ -141,7 +165,38 @@ impl Finding {
     }
 
     pub fn leftovers(test: &str, case: &Case, resource: Option<Resource>) -> Self {
-        Self::new(FindingKind::Leftovers, test, resource, case.second_quiet_failure.as_ref(), case.trials)
+        let failure = case.second_quiet_failure.as_ref();
+        Self {
+            timeline: case.timeline.clone(),
+            ..Self::new(FindingKind::Leftovers, test, resource, failure, case.trials)
+        }
+    }
+
+    /// `owner` is a test, or where no one test is concerned, the claim's glob.
+    pub fn collision(owner: &str, resource: Resource, evidence: String) -> Self {
+        Self {
+            evidence: Some(evidence),
+            resource_is_certain: true,
+            ..Self::new(FindingKind::ClaimCollision, owner, Some(resource), None, 0)
+        }
+    }
+
+    /// `failure` is the test's, if it failed the rehearsal.
+    pub fn tell(kind: FindingKind, test: &str, resource: &Resource, seen: &str, failure: Option<&TestResult>) -> Self {
+        let seen = Some(clipped(seen));
+        let (trigger, evidence) = if kind == FindingKind::Drain { (None, seen) } else { (seen, None) };
+        let base = Self::new(kind, test, Some(resource.clone()), failure, 0);
+        Self { severity: Severity::Warning, resource_is_certain: true, trigger, evidence, ..base }
+    }
+
+    pub fn fails_the_check(&self) -> bool {
+        self.severity == Severity::Error && !self.accepted
+    }
+
+    /// Whether a claim would settle it.
+    pub fn is_about_tenancy(&self) -> bool {
+        self.scenario.is_some_and(Scenario::is_tenancy)
+            || (self.kind.is_from_rehearsal() && self.kind != FindingKind::ClaimCollision)
     }
 
     fn new(
@@ -170,6 +225,12 @@ impl Finding {
             injections: 0,
             message: failure.and_then(|failure| failure.message.as_deref()).map(clipped),
             trials,
+            accepted: false,
+            file: None,
+            line: None,
+            company: None,
+            timeline: vec![],
+            gate: None,
         }
     }
 }

@@ -1,7 +1,10 @@
 //! summary.md, fit to post on a pull request.
 
-use super::wording::{Wording, conclusion, sleep_label};
+use super::wording::{Wording, conclusion, label, notes, sleep_label};
 use super::{Report, printable};
+
+/// A comment on a pull request has a limit of 64 KiB.
+const MOST_ITEMS: usize = 20;
 
 pub fn render(report: &Report) -> String {
     let (heading, facts) = conclusion(report);
@@ -14,18 +17,43 @@ pub fn render(report: &Report) -> String {
             sleep.advice.as_deref().map(|advice| format!("Wait for the test's own key instead:\n\n{}", fenced(advice))),
         );
     }
-    for finding in &report.findings {
-        let Wording { claim, story, fix } = Wording::of(finding);
-        blocks.push(format!("### {} {}", code(&finding.test), text(&claim)));
+    let mut findings: Vec<_> = report.findings.iter().filter(|finding| !finding.accepted).collect();
+    findings.sort_by_key(|finding| !finding.fails_the_check());
+    for finding in findings.iter().take(MOST_ITEMS) {
+        let Wording { claim, story, fix, company } = Wording::of(finding);
+        blocks.push(format!("### {}: {} {}", label(finding), code(&finding.test), text(&claim)));
         blocks.extend(finding.location.as_deref().map(code).into_iter().chain(finding.trigger.as_deref().map(fenced)));
-        blocks.push(format!("{}\n\n**Fix:** {}", text(&story), text(&fix)));
+        blocks.extend([story].iter().chain(&company).map(|sentence| text(sentence)));
+        blocks.push(format!(
+            "**Fix:** {}\n\n**Replay:** {}",
+            text(&fix),
+            code(&format!("cotenant replay {}", finding.id))
+        ));
+    }
+    blocks.extend(
+        (findings.len() > MOST_ITEMS).then(|| format!("{} more are in report.html.", findings.len() - MOST_ITEMS)),
+    );
+    for (label, items) in notes(report).into_iter().filter(|(label, _)| *label != "Spared") {
+        blocks.push(
+            items
+                .iter()
+                .take(MOST_ITEMS)
+                .map(|item| format!("- **{label}:** {}", text(item)))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
     }
     blocks.join("\n\n") + "\n"
 }
 
 /// Text that stays text: no markup, link, mention or HTML.
 fn text(plain: &str) -> String {
-    printable(plain).chars().map(|c| if "\\`*_[]<>&|~@#$".contains(c) { format!("\\{c}") } else { c.into() }).collect()
+    let is_markup = |(at, c): (usize, char)| "\\`*_[]<>&|~@#$".contains(c) || (at == 0 && "-+=".contains(c));
+    let escaped = printable(plain.trim_start())
+        .char_indices()
+        .map(|it| if is_markup(it) { format!("\\{}", it.1) } else { it.1.into() })
+        .collect::<String>();
+    escaped.replace("://", ":\\/\\/").replace("www.", "www\\.")
 }
 
 fn ticks(content: &str, fewest: usize) -> String {

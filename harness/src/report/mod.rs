@@ -2,32 +2,59 @@
 
 mod account;
 mod finding;
+mod github;
+mod html;
+mod junit;
+mod locate;
 mod markdown;
+mod merge;
+mod privacy;
+mod sarif;
 mod terminal;
+mod timeline;
 mod wording;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cotenant_scenarios::{Receipt, Records, Resource, Scenario};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use account::{Account, RunRecord};
-pub use finding::{Finding, Pattern, Severity};
-pub use markdown::render as summary;
+pub use account::{Account, Latency, RunRecord};
+pub use finding::{Company, Finding, Pattern, Severity};
+pub use github::tell_github;
+pub use locate::locate;
+pub use merge::merge;
 pub use terminal::{last_lines, printable, printable_lines, render};
+pub use timeline::Moment;
 pub use wording::receipt;
 
+use crate::accepted::Acceptance;
 use crate::address::PostgresAddress;
-use crate::exit::Exit;
+use crate::claims::ClaimReport;
+use crate::exit::{Exit, Failure};
 use crate::lab::Workplace;
+use crate::out_dir::{self, OutDir};
 use crate::review::SleepReport;
 use crate::runner::TestResult;
 use crate::settings::EPHEMERAL;
+use crate::shard::Shard;
 use crate::verdict::{Case, Verdict};
 
-pub const SCHEMA: u32 = 1;
+type Format = (&'static str, fn(&Report) -> String);
 
-#[derive(Debug, Serialize, Deserialize)]
+/// Each file that a report is saved as.
+pub const FORMATS: [Format; 5] = [
+    (out_dir::REPORT, |report| format!("{:#}\n", serde_json::json!(report))),
+    ("summary.md", markdown::render),
+    ("junit.xml", junit::render),
+    ("report.sarif", sarif::render),
+    ("report.html", html::render),
+];
+const SCHEMA: u32 = 1;
+
+/// What a run of cotenant found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub schema: u32,
     pub verdict: Overall,
@@ -38,6 +65,12 @@ pub struct Report {
     pub invocation: Invocation,
     pub tests: Vec<TestReport>,
     pub findings: Vec<Finding>,
+    /// Accepted findings that are no longer found.
+    pub fixed: Vec<Acceptance>,
+    pub claims: Vec<ClaimReport>,
+    pub shard: Option<Shard>,
+    /// A hash of the names of all the suite's tests, by which shards know each other.
+    pub suite: Option<String>,
     /// From `review` only.
     pub sleeps: Option<Vec<SleepReport>>,
     pub diagnosis: Option<serde_json::Value>,
@@ -47,11 +80,13 @@ pub struct Report {
     pub foreign_rows: Receipt,
     pub foreign_records: Records,
     pub runs: Vec<RunRecord>,
+    pub latencies: Vec<Latency>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Overall {
+    #[default]
     Clean,
     Findings,
     Blocked,
@@ -59,7 +94,7 @@ pub enum Overall {
 }
 
 /// Enough to run the suite again, passwords aside.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Invocation {
     pub command: Vec<String>,
     pub postgres: Vec<String>,
@@ -70,7 +105,7 @@ pub struct Invocation {
     pub env_file: Option<PathBuf>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TestReport {
     pub name: String,
     pub verdict: Verdict,
@@ -83,13 +118,13 @@ pub struct TestReport {
     pub message: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Spared {
     pub resource: Resource,
     pub reason: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     pub resource: Resource,
     pub reason: String,
@@ -97,12 +132,15 @@ pub struct Skipped {
 }
 
 /// What a command concluded.
+#[derive(Default)]
 pub struct Judgement {
     pub verdict: Overall,
     pub reason: Option<String>,
     pub tests: Vec<TestReport>,
     pub findings: Vec<Finding>,
     pub sleeps: Option<Vec<SleepReport>>,
+    pub claims: Vec<ClaimReport>,
+    pub suite: Option<String>,
 }
 
 impl TestReport {
@@ -137,7 +175,7 @@ impl TestReport {
 
 impl Judgement {
     pub fn without_tests(verdict: Overall, reason: String) -> Self {
-        Self { verdict, reason: Some(reason), tests: vec![], findings: vec![], sleeps: None }
+        Self { verdict, reason: Some(reason), ..Self::default() }
     }
 }
 
@@ -145,7 +183,7 @@ impl Overall {
     /// `reason` is why the run proves nothing, if there is one.
     pub fn of(findings: &[Finding], reason: &Option<String>) -> Self {
         match reason {
-            _ if findings.iter().any(|finding| finding.severity == Severity::Error) => Self::Findings,
+            _ if findings.iter().any(Finding::fails_the_check) => Self::Findings,
             Some(_) => Self::Inconclusive,
             None => Self::Clean,
         }
@@ -161,10 +199,26 @@ impl Overall {
     }
 }
 
+pub fn save(report: &Report, out: &OutDir) -> Result<(), Failure> {
+    FORMATS.iter().try_for_each(|(name, render)| out.write(name, &render(report)))
+}
+
 impl Report {
+    pub fn load(path: &Path) -> Result<Self, Failure> {
+        let unreadable = || Failure::usage(format!("cannot read {}, which `cotenant check` writes", path.display()));
+        let document: serde_json::Value = out_dir::load(path).map_err(unreadable())?;
+        if let Some(schema) = document["schema"].as_u64().filter(|schema| *schema != u64::from(SCHEMA)) {
+            return Err(Failure::Usage(format!(
+                "{} has schema {schema}, and this cotenant reads schema {SCHEMA}",
+                path.display()
+            )));
+        }
+        serde_json::from_value(document).map_err(|error| unreadable()(error.to_string()))
+    }
+
     pub fn new(
         Workplace { settings, account, .. }: &Workplace,
-        Judgement { verdict, reason, tests, findings, sleeps }: Judgement,
+        Judgement { verdict, reason, tests, findings, sleeps, claims, suite }: Judgement,
     ) -> Self {
         let or_ephemeral = |address: Option<String>| address.unwrap_or_else(|| EPHEMERAL.into());
         Self {
@@ -193,6 +247,9 @@ impl Report {
             tests,
             findings,
             sleeps,
+            fixed: vec![],
+            shard: settings.shard,
+            suite,
             diagnosis: None,
             spared: account
                 .spared
@@ -208,10 +265,12 @@ impl Report {
                     count: *count,
                 })
                 .collect(),
-            warnings: account.warnings.iter().cloned().collect(),
+            warnings: account.warnings.iter().cloned().chain(claims.iter().filter_map(ClaimReport::warning)).collect(),
+            claims,
             foreign_rows: account.receipt.clone(),
             foreign_records: account.records.clone(),
             runs: account.runs.clone(),
+            latencies: account.latencies(),
         }
     }
 }

@@ -1,58 +1,35 @@
 //! The report as a person reads it.
 
 use console::style;
-use cotenant_scenarios::{FindingKind, Scenario};
 
-use super::wording::{Wording, conclusion, sleep_label};
-use super::{Finding, Overall, Report, Severity, TestReport};
-use crate::progress::count;
+use super::wording::{Wording, conclusion, label, notes, sleep_label};
+use super::{Finding, Overall, Report, Severity};
 use crate::review::{SleepReport, SleepVerdict};
-use crate::verdict::Verdict;
 
 const WIDTH: usize = 84;
 const LONGEST_QUOTE: usize = 240;
 /// Longer lists are in report.json.
 const LONGEST_LIST: usize = 10;
+const WARNINGS_TOLD_PER_KIND: usize = 3;
+/// Starts each line of another program's output.
+pub(super) const QUOTED: &str = "  | ";
 
 /// Without `replay_options`, no replay is offered.
 pub fn render(report: &Report, replay_options: Option<&str>) -> String {
-    let mut blocks: Vec<Vec<String>> = report.findings.iter().map(|finding| tell(finding, replay_options)).collect();
-    let tests = |verdict| report.tests.iter().filter(move |test| test.verdict == verdict);
-    let said =
-        |test: &TestReport| test.message.as_deref().map(|message| format!(": {}", quote(message))).unwrap_or_default();
-    let is_untold = |test: &&TestReport| report.findings.iter().all(|finding| finding.test != test.name);
-    let unstable = |test: &TestReport| {
-        if test.trials == 0 {
-            return format!("{} passed the rehearsal only on a retry, and cannot be judged{}", test.name, said(test));
+    let (mut told, mut brief): (Vec<&Finding>, Vec<_>) = (vec![], vec![]);
+    for finding in report.findings.iter().filter(|finding| !finding.accepted) {
+        let is_one_of_many = told.iter().filter(|it| it.kind == finding.kind).count() >= WARNINGS_TOLD_PER_KIND;
+        if finding.fails_the_check() || !is_one_of_many {
+            told.push(finding);
+        } else {
+            brief.push(format!("{} {}", finding.test, Wording::of(finding).claim));
         }
-        format!(
-            "{} failed {} of {}, and cannot be judged{}",
-            test.name,
-            test.failures,
-            count(test.trials, "trial"),
-            said(test)
-        )
-    };
+    }
+    // The errors come last, where a log's reader looks first.
+    told.sort_by_key(|finding| finding.fails_the_check());
+    let mut blocks: Vec<Vec<String>> = told.into_iter().map(|finding| tell(finding, replay_options)).collect();
     blocks.push(
-        [
-            list(
-                "Failing",
-                tests(Verdict::AlreadyFailing)
-                    .map(|test| format!("{} fails without a neighbour{}", test.name, said(test))),
-            ),
-            list("Unstable", tests(Verdict::Unstable).filter(is_untold).map(unstable)),
-            list("Spared", report.spared.iter().map(|spared| format!("{}: {}", spared.resource, spared.reason))),
-            list(
-                "Skipped",
-                report
-                    .skipped
-                    .iter()
-                    .map(|skip| format!("{} into {}: {}", count(skip.count, "injection"), skip.resource, skip.reason)),
-            ),
-            list("Note", report.warnings.iter().cloned()),
-            list("Left", report.foreign_rows.left_behind.iter().map(|rows| format!("foreign rows, {rows}"))),
-        ]
-        .concat(),
+        [("Warned", brief)].into_iter().chain(notes(report)).flat_map(|(label, items)| list(label, items)).collect(),
     );
     blocks.extend(report.sleeps.iter().flatten().map(tell_sleep));
     blocks.push(conclude(report));
@@ -60,16 +37,14 @@ pub fn render(report: &Report, replay_options: Option<&str>) -> String {
 }
 
 fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
-    let Wording { claim, story, fix } = Wording::of(finding);
+    let Wording { claim, story, fix, company } = Wording::of(finding);
     let [claim, story, fix] = [claim, story, fix].map(|text| printable(&text));
-    let label = if finding.severity == Severity::Error { style("CAUGHT").red() } else { style("WARNED").yellow() };
+    let label = style(label(finding).to_uppercase());
+    let label = if finding.fails_the_check() { label.red() } else { label.yellow() };
+    let is_proven = finding.severity == Severity::Error && finding.trials > 0;
     let (test, trials) = (
         printable(&finding.test),
-        if finding.severity == Severity::Error {
-            format!("{0}/{0} trials", finding.trials)
-        } else {
-            finding.kind.name().into()
-        },
+        if is_proven { format!("{0}/{0} trials", finding.trials) } else { finding.kind.name().into() },
     );
     let gap = WIDTH.saturating_sub(console::measure_text_width(&format!("CAUGHT  {test}  {claim}{trials}"))).max(2);
     let mut lines =
@@ -80,6 +55,7 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
     let said =
         finding.message.as_deref().map(|message| format!(" The test said: {}", quote(message))).unwrap_or_default();
     lines.push(format!("  {story}{said}"));
+    lines.extend(company.map(|company| format!("  {}", printable(&company))));
     if finding.trigger.is_some() && !finding.resource_is_certain {
         lines.push("  Several resources were crowded, and this one is only the likeliest.".into());
     }
@@ -87,20 +63,23 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
         lines.push("  Which test sent this is a guess: tests ran side by side, or the runner does not tell.".into());
     }
     lines.push(format!("  {}      {fix}", style("Fix").bold()));
-    let can_recur = finding.kind != FindingKind::UnkeyedWait;
-    lines.extend(
-        replay_options.filter(|_| can_recur).map(|options| {
-            format!("  {}   cotenant replay {}{}", style("Replay").bold(), finding.id, printable(options))
-        }),
-    );
-    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.scenario.is_some_and(Scenario::is_tenancy)) {
-        lines.push(format!("  Or own it: add a [[claim]] for {:?} to cotenant.toml", resource.as_str()));
+    lines.extend(replay_options.map(|options| {
+        format!("  {}   cotenant replay {}{}", style("Replay").bold(), printable(&finding.id), printable(options))
+    }));
+    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.is_about_tenancy()) {
+        lines.push(format!(
+            "  Or own it: add a [[claim]] for {} to cotenant.toml",
+            printable(&format!("{:?}", resource.as_str()))
+        ));
     }
+    // A CI system takes a line that starts like this for a command.
     lines
+        .into_iter()
+        .map(|line| if line.trim_start().starts_with("::") { format!("{QUOTED}{}", line.trim_start()) } else { line })
+        .collect()
 }
 
-fn list(label: &str, items: impl Iterator<Item = String>) -> Vec<String> {
-    let mut items: Vec<_> = items.collect();
+fn list(label: &str, mut items: Vec<String>) -> Vec<String> {
     if items.len() > LONGEST_LIST {
         let rest = items.split_off(LONGEST_LIST - 1);
         items.push(format!("and {} more, in report.json", rest.len()));
@@ -133,7 +112,7 @@ fn conclude(report: &Report) -> Vec<String> {
 }
 
 /// The first paragraph of a text, on one line.
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     let words: Vec<_> = text.trim().split("\n\n").next().unwrap_or_default().split_whitespace().collect();
     console::truncate_str(&printable(&words.join(" ")), LONGEST_QUOTE, "…").into()
 }
@@ -141,8 +120,13 @@ fn quote(text: &str) -> String {
 /// Makes text safe for a terminal or a CI log: it cannot start a line, move the cursor or reorder
 /// what is around it.
 pub fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
+    let is_unsafe = |c: char| {
+        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{fffe}' | '\u{ffff}' | '\u{2066}'..='\u{2069}')
+    };
+    let escaped: String =
+        text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect();
+    // The older form of a CI command counts anywhere in a line.
+    escaped.replace("##[", "##\\[").replace("##vso[", "##vso\\[")
 }
 
 /// For cotenant's own messages, which may have several lines.
@@ -156,7 +140,7 @@ pub fn last_lines(output: &str, count: usize) -> String {
     let lines: Vec<_> = output.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
     lines[lines.len().saturating_sub(count)..]
         .iter()
-        .map(|line| format!("  | {}", line.replace('\t', "  ")))
+        .map(|line| format!("{QUOTED}{}", line.replace('\t', "  ")))
         .collect::<Vec<_>>()
         .join("\n")
 }

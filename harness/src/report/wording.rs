@@ -1,8 +1,10 @@
 //! The sentences of a report, whatever it is rendered as.
 
-use cotenant_scenarios::{FindingKind, Receipt, Records};
+use cotenant_scenarios::{FindingKind, Receipt, Records, Resource};
 
-use super::{Finding, Overall, Pattern, Report};
+use super::terminal::quote;
+use super::{Company, Finding, Overall, Pattern, Report, Severity, Skipped, TestReport};
+use crate::accepted::Acceptance;
 use crate::progress::count;
 use crate::review::SleepVerdict;
 use crate::verdict::Verdict;
@@ -12,6 +14,8 @@ pub struct Wording {
     pub claim: String,
     pub story: String,
     pub fix: String,
+    /// Who else uses the resource.
+    pub company: Option<String>,
 }
 
 impl Wording {
@@ -42,15 +46,11 @@ impl Wording {
                 "A neighbour's record came just ahead of the test's, and the first record was taken.",
                 "skip records until the test's own key, or seek to the offset that its produce returned",
             ),
-            (FindingKind::Unordered, _)
-                if finding.resource.as_ref().is_some_and(|it| it.as_str().starts_with("topic:")) =>
-            {
-                (
-                    format!("assumes an order across the partitions of {name}"),
-                    "One partition was late, as Kafka allows.",
-                    "give records whose order matters the same key, or compare them without regard to order",
-                )
-            }
+            (FindingKind::Unordered, _) if finding.resource.as_ref().is_some_and(Resource::is_topic) => (
+                format!("assumes an order across the partitions of {name}"),
+                "One partition was late, as Kafka allows.",
+                "give records whose order matters the same key, or compare them without regard to order",
+            ),
             (FindingKind::Unordered, _) => (
                 format!("assumes an order of {name} that its query leaves open"),
                 "The rows came back in another order that this statement allows.",
@@ -82,9 +82,126 @@ impl Wording {
                     finding.scope_by.as_deref().unwrap_or("id")
                 ),
             ),
+            (FindingKind::ClaimCollision, _) => (
+                format!("claims {name}, but does not have it to itself"),
+                evidence,
+                "keep the other away from it, give both the same claim, or scope the test and drop the claim",
+            ),
+            (FindingKind::UnkeyedRead, _) => (
+                format!("reads {name} with no key of its own"),
+                if finding.message.is_some() {
+                    "It fails without a neighbour, and this read sees the rows of anyone who writes there."
+                } else {
+                    "This read would see a neighbour's rows. No injection has shown whether the test minds."
+                },
+                "scope the read to what the test created",
+            ),
+            (FindingKind::Drain, _) => (
+                format!("drains topic {name} until it is idle"),
+                evidence,
+                "stop at the test's own record, found by its key, or at an end offset taken beforehand",
+            ),
+            (FindingKind::Wipe, _) => (
+                format!("wipes {name}"),
+                "This takes away the rows of any test that runs beside it, and it is that test which fails.",
+                "delete only what the test created, or roll its transaction back",
+            ),
         };
-        Self { claim, story: story.into(), fix: fix.into() }
+        Self { claim, story: story.into(), fix: fix.into(), company: finding.company.as_ref().and_then(company) }
     }
+
+    /// All but the claim, as lines of plain text.
+    pub fn details(&self, finding: &Finding) -> String {
+        let said = finding.message.as_ref().map(|message| format!("The test said: {message}"));
+        let ending = [format!("Fix: {}", self.fix), format!("Replay: cotenant replay {}", finding.id)];
+        let lines = [finding.trigger.clone(), Some(self.story.clone()), self.company.clone(), said];
+        lines.into_iter().flatten().chain(ending).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn company(Company { other_tests, such_as, outside_writer }: &Company) -> Option<String> {
+    let tests = other_tests.map(|others| match (others, such_as.first()) {
+        (1, Some(other)) => format!("{other} uses it too."),
+        (_, Some(other)) => format!("{others} other tests use it too, such as {other}."),
+        _ => "No other test uses it today.".into(),
+    });
+    let outsider = outside_writer.then(|| "Something outside the proxy writes to it.".to_string());
+    Some(tests.into_iter().chain(outsider).collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty())
+}
+
+pub fn meaning(kind: FindingKind) -> &'static str {
+    match kind {
+        FindingKind::OwnsTable => "The test fails when another client adds rows to a table",
+        FindingKind::OwnsTopic => "The test fails when another client produces to a topic",
+        FindingKind::Unordered => "The test expects an order that nothing promises",
+        FindingKind::Leftovers => "The test fails on what an earlier run left",
+        FindingKind::Sleep => "The test sleeps instead of waiting",
+        FindingKind::TightTimeout => "The test waits, but not for long",
+        FindingKind::UnkeyedWait => "The test waits for any row, and not for its own",
+        FindingKind::ClaimCollision => "A claimed resource is not its owner's alone",
+        FindingKind::UnkeyedRead => "The test reads a shared table with no key of its own",
+        FindingKind::Drain => "The test reads a shared topic until it is idle",
+        FindingKind::Wipe => "The test empties or drops something shared",
+    }
+}
+
+pub fn label(finding: &Finding) -> &'static str {
+    match finding.severity {
+        _ if finding.accepted => "Accepted",
+        Severity::Error if finding.kind.is_from_rehearsal() => "Failed",
+        Severity::Error => "Caught",
+        Severity::Warning => "Warned",
+    }
+}
+
+pub fn verdict_label(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Caught => "caught",
+        Verdict::Survived => "survived",
+        Verdict::NotExercised => "not exercised",
+        Verdict::AlreadyFailing => "already failing",
+        Verdict::Unstable => "unstable",
+    }
+}
+
+/// Everything that is worth a line and is no finding, in labelled lists.
+pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
+    let tests = |verdict| report.tests.iter().filter(move |test| test.verdict == verdict);
+    let said =
+        |test: &TestReport| test.message.as_deref().map(|message| format!(": {}", quote(message))).unwrap_or_default();
+    let is_untold =
+        |test: &&TestReport| !report.findings.iter().any(|it| it.test == test.name && !it.kind.is_from_rehearsal());
+    let unstable = |test: &TestReport| match test.trials {
+        0 => format!("{} passed the rehearsal only on a retry, and cannot be judged{}", test.name, said(test)),
+        trials => format!(
+            "{} failed {} of {}, and cannot be judged{}",
+            test.name,
+            test.failures,
+            count(trials, "trial"),
+            said(test)
+        ),
+    };
+    let fixed = |it: &Acceptance| {
+        format!("{} is no longer found to have {}; `check --accept` takes it off the list", it.test, it.kind.name())
+    };
+    let skipped =
+        |skip: &Skipped| format!("{} into {}: {}", count(skip.count, "injection"), skip.resource, skip.reason);
+    let mut lists = vec![
+        (
+            "Failing",
+            tests(Verdict::AlreadyFailing)
+                .map(|test| format!("{} fails without a neighbour{}", test.name, said(test)))
+                .collect(),
+        ),
+        ("Unstable", tests(Verdict::Unstable).filter(is_untold).map(unstable).collect()),
+        ("Fixed", report.fixed.iter().map(fixed).collect()),
+        ("Spared", report.spared.iter().map(|spared| format!("{}: {}", spared.resource, spared.reason)).collect()),
+        ("Skipped", report.skipped.iter().map(skipped).collect()),
+        ("Note", report.warnings.clone()),
+        ("Left", report.foreign_rows.left_behind.iter().map(|rows| format!("foreign rows, {rows}")).collect()),
+    ];
+    lists.retain(|(_, items): &(_, Vec<String>)| !items.is_empty());
+    lists
 }
 
 pub fn receipt(Receipt { inserted, derived, removed, vanished, left_behind }: &Receipt) -> String {
@@ -106,21 +223,27 @@ pub fn sleep_label(verdict: SleepVerdict) -> &'static str {
 
 /// The overall verdict in a word, and the facts behind it.
 pub fn conclusion(report: &Report) -> (&'static str, String) {
-    let verdicts = [
-        (Verdict::Caught, "caught"),
-        (Verdict::Survived, "survived"),
-        (Verdict::NotExercised, "not exercised"),
-        (Verdict::AlreadyFailing, "already failing"),
-        (Verdict::Unstable, "unstable"),
-    ];
-    let tally =
-        verdicts.map(|(verdict, word)| (report.tests.iter().filter(|test| test.verdict == verdict).count(), word));
+    let verdicts =
+        [Verdict::Caught, Verdict::Survived, Verdict::NotExercised, Verdict::AlreadyFailing, Verdict::Unstable];
+    let tally = verdicts
+        .map(|verdict| (report.tests.iter().filter(|test| test.verdict == verdict).count(), verdict_label(verdict)));
     let tally: Vec<_> =
         tally.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")).collect();
     let mut facts: Vec<_> =
         report.sleeps.iter().map(|sleeps| format!("the change adds {}", count(sleeps.len(), "sleep"))).collect();
     facts.extend((!tally.is_empty()).then(|| tally.join(", ")));
     facts.extend(facts.is_empty().then(|| "no test was judged".into()));
+
+    let findings = |is_counted: fn(&Finding) -> bool| {
+        Some(report.findings.iter().filter(|it| is_counted(it)).count()).filter(|n| *n > 0)
+    };
+    facts.extend(
+        findings(|it| it.fails_the_check() && it.kind == FindingKind::ClaimCollision)
+            .map(|n| count(n, "claim collision")),
+    );
+    facts.extend(findings(|it| it.severity == Severity::Warning && !it.accepted).map(|n| count(n, "warning")));
+    facts.extend(findings(|it| it.accepted).map(|n| format!("{} accepted", count(n, "finding"))));
+    facts.extend(report.shard.map(|shard| format!("shard {shard}")));
 
     let (rows, Records { spliced, written, derived }) = (&report.foreign_rows, &report.foreign_records);
     let left = if rows.left_behind.is_empty() { "none left" } else { "SOME LEFT" };

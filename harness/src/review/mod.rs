@@ -9,6 +9,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use cotenant_scenarios::{FindingKind, Scenario};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Suite;
@@ -21,7 +22,7 @@ use crate::verdict::Verdict;
 use scan::Sleep;
 
 /// A sleep that the change adds or lengthens, and what came of it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SleepReport {
     pub file: String,
     pub line: usize,
@@ -32,7 +33,7 @@ pub struct SleepReport {
     pub advice: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum SleepVerdict {
     Bet,
@@ -54,12 +55,9 @@ pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exi
     let judged = if needs_run {
         async { judge(&mut Lab::open(&mut place).await?, &sleeps).await }.await
     } else {
-        Ok(with_sleeps(
-            Judgement { verdict: Overall::Clean, reason: None, tests: vec![], findings: vec![], sleeps: None },
-            &sleeps,
-        ))
+        Ok(with_sleeps(Judgement::default(), &sleeps))
     };
-    Ok(conclude(&place, judged)?.verdict.exit())
+    Ok(conclude(&place, judged, |_| Ok(()))?.verdict.exit())
 }
 
 async fn judge(lab: &mut Lab<'_>, sleeps: &[Sleep]) -> Result<Judgement, Failure> {

@@ -33,6 +33,7 @@ struct State {
     sources: Vec<Source>,
     /// By connection, the test process that made it.
     owners: HashMap<u64, Option<i32>>,
+    strangers: HashMap<u64, Option<Arc<str>>>,
     results: Results,
     progress: HashMap<String, Progress>,
     was_heard: bool,
@@ -66,6 +67,7 @@ impl Feed {
             greeting: vec![],
             sources: vec![],
             owners: HashMap::new(),
+            strangers: HashMap::new(),
             results: Results::new(),
             progress: HashMap::new(),
             was_heard: false,
@@ -115,6 +117,18 @@ impl Witness for Feed {
 
     fn is_running(&self, test: &str) -> bool {
         self.0.lock().sources.iter().any(|source| source.roster.active.iter().any(|active| active == test))
+    }
+
+    fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
+        let state = &mut *self.0.lock();
+        // Until a runner has called in, any process may turn out to be one.
+        state.sources.first()?;
+        let runners = || state.sources.iter().map(|source| source.pid).collect::<Vec<_>>();
+        state
+            .strangers
+            .entry(peer.id)
+            .or_insert_with(|| owner::stranger(peer.origin, &runners()).map(Arc::from))
+            .clone()
     }
 
     fn tests(&self, peer: &Peer) -> Tests {
@@ -219,7 +233,10 @@ impl Source {
                 };
                 let Some(message) = message else { continue };
                 match &message {
-                    Message::Start { test, .. } => drop(progress.insert(test.clone(), Progress::default())),
+                    Message::Start { test, .. } | Message::Resume { test } => {
+                        progress
+                            .insert(test.clone(), Progress { started: Some(Instant::now()), ..Progress::default() });
+                    }
                     Message::Body { test } => progress.entry(test.clone()).or_default().in_body = true,
                     Message::Teardown { test, ago_ms } => {
                         progress.entry(test.clone()).or_default().ended =
@@ -228,7 +245,7 @@ impl Source {
                     Message::Finish { test, .. } => {
                         progress.entry(test.clone()).or_default().ended.get_or_insert_with(Instant::now);
                     }
-                    Message::Pause { .. } | Message::Resume { .. } => {}
+                    Message::Pause { .. } => {}
                 }
                 self.roster.hear(message, results);
             }

@@ -6,7 +6,22 @@ use cotenant_proxy::Origin;
 
 /// The first of `pids` that holds the connection, itself or through a descendant.
 pub fn among(origin: Origin, pids: &[i32]) -> Option<i32> {
-    let holds: Box<dyn Fn(i32) -> bool> = match origin {
+    let holds = holds(origin)?;
+    pids.iter().copied().find(|pid| family(*pid).into_iter().any(&holds))
+}
+
+/// The name of the process that holds the connection, if the command started it and it is neither an
+/// ancestor nor a descendant of any of `runners`.
+pub fn stranger(origin: Origin, runners: &[i32]) -> Option<String> {
+    let own = nix::unistd::getpid().as_raw();
+    let holds = holds(origin).filter(|_| among(origin, runners).is_none())?;
+    let holder = family(own).into_iter().filter(|pid| *pid != own).find(|pid| holds(*pid))?;
+    let name = fs::read_to_string(format!("/proc/{holder}/comm")).ok()?;
+    family(holder).iter().all(|pid| !runners.contains(pid)).then(|| name.trim().into())
+}
+
+fn holds(origin: Origin) -> Option<Box<dyn Fn(i32) -> bool>> {
+    Some(match origin {
         Origin::Process(holder) => Box::new(move |pid| pid == holder),
         Origin::Tcp { client, proxy } => {
             let socket = format!("socket:[{}]", inode(client.port(), proxy.port())?);
@@ -16,8 +31,7 @@ pub fn among(origin: Origin, pids: &[i32]) -> Option<i32> {
             })
         }
         Origin::Unknown => return None,
-    };
-    pids.iter().copied().find(|pid| family(*pid).into_iter().any(&holds))
+    })
 }
 
 fn inode(local_port: u16, remote_port: u16) -> Option<String> {

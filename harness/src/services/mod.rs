@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cotenant_scenarios::postgres::Ledger;
-use cotenant_scenarios::{self as scenarios, Pass, Receipt, Scenario};
+use cotenant_scenarios::{self as scenarios, Footprint, Pass, Receipt, Scenario};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -169,15 +169,15 @@ impl Stages<'_> {
     }
 
     /// What the pass showed. It also proves that the servers are still there.
-    pub async fn models(&self) -> Result<Models, Failure> {
+    pub async fn models(&self, footprint: &mut Footprint) -> Result<Models, Failure> {
         let mut models = Models::default();
         for (server, stage) in &self.postgres {
-            let model = stage.model().await.map_err(|error| server.failure(&error))?;
+            let model = stage.model(footprint).await.map_err(|error| server.failure(&error))?;
             models.postgres.insert(server.site.server.id.clone(), Arc::new(model));
         }
         for (cluster, stage) in &self.kafka {
             cluster.preflight().await?;
-            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model()));
+            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model(footprint)));
         }
         Ok(models)
     }

@@ -20,6 +20,7 @@ const RECORD_COUNT: usize = 57;
 const RECORDS: usize = 61;
 
 const CODEC_BITS: i16 = 0b111;
+const TRANSACTIONAL_BIT: i16 = 0b1_0000;
 const CONTROL_BIT: i16 = 0b10_0000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -122,6 +123,10 @@ impl Batch {
     /// It marks the end of a transaction, and holds nothing for the application.
     pub fn is_control(&self) -> bool {
         self.attributes() & CONTROL_BIT != 0
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.attributes() & TRANSACTIONAL_BIT != 0
     }
 
     /// Neither field is under the checksum, so the rest is copied as it is.

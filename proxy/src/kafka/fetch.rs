@@ -9,7 +9,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use super::relay::{Relay, edited};
 use super::splice::{Asked, splice};
 use super::wire::{Frame, WireError};
-use super::{Aside, Event, Idle, Partition, Virtual};
+use super::{Aside, Event, Idle, Partition, Real, Virtual};
 
 const READ_COMMITTED: i8 = 1;
 /// Asks for a full fetch, and for no session. A session's replies leave out unchanged partitions,
@@ -110,6 +110,7 @@ impl Relay {
                 let mut log = self.brokers.log.lock();
                 let partition = log.partition(&topic.topic, topic.topic_id, data.partition_index);
                 let Some(asked) = asked.get(&partition) else { continue };
+                self.tap.event(Event::End { partition: &partition, offset: Real(data.high_watermark) });
                 let spliced = splice(log.map(&partition.topic, partition.index), *asked, data);
                 if spliced.has_records && self.tap.withholds(&partition) {
                     (data.records, data.aborted_transactions, is_withheld) = (Some(Default::default()), None, true);

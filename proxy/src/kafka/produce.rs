@@ -2,7 +2,6 @@
 
 use kafka_protocol::messages::ProduceRequest;
 
-use super::batch::Batch;
 use super::relay::{Relay, edited};
 use super::wire::{Frame, WireError};
 use super::{Aside, Event, Produced, Real};
@@ -40,7 +39,10 @@ impl Relay {
                         sent.hide_later
                             .iter()
                             .for_each(|position| log.hide_later(&partition, base.plus(*position as i64)));
-                        let end = base.plus(Batch::split(&sent.batches).map(|batch| batch.span()).sum());
+                        let end = base.plus(sent.span());
+                        [base, end]
+                            .into_iter()
+                            .for_each(|offset| self.tap.event(Event::End { partition: &partition, offset }));
                         let map = log.map(&partition.topic, partition.index);
                         map.reveal_range(base, end);
                         map.saw_end(end);

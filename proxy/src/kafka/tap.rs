@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::batch::Batch;
-use super::{Aside, Partition, Record};
+use super::{Aside, Partition, Real, Record};
 use crate::{BoxFuture, Peer};
 
 /// Watches the connections of one run.
@@ -81,6 +81,11 @@ pub enum Event<'a> {
     Read {
         topic: &'a str,
     },
+    /// The broker has shown where a partition's real log ends, or ended before a produce.
+    End {
+        partition: &'a Partition,
+        offset: Real,
+    },
     /// A fetch was answered with real or foreign records.
     Delivered {
         partition: &'a Partition,
@@ -105,6 +110,15 @@ pub struct Produced {
 }
 
 impl Produced {
+    /// How many offsets it will take.
+    pub fn span(&self) -> i64 {
+        Batch::split(&self.batches).map(|batch| batch.span()).sum()
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        Batch::split(&self.batches).any(|batch| batch.is_transactional())
+    }
+
     /// Decoded on demand. What cannot be decoded is for the broker to refuse.
     pub fn records(&self) -> Vec<Record> {
         Batch::split(&self.batches).map_while(|batch| batch.records()).flatten().collect()

@@ -12,6 +12,7 @@ mod model;
 mod partitioner;
 mod remint;
 mod tap;
+mod tracks;
 
 pub use model::Model;
 pub(crate) use model::TopicUsage;

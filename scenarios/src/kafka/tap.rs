@@ -1,7 +1,7 @@
 //! One cluster over one pass: every request is shown to the model and to the scenario.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cotenant_proxy::kafka::{Aside, Event, Idle, Partition, Produced, Request, SessionTap, Tap};
 use cotenant_proxy::{BoxFuture, Peer};
@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 
 use super::Model;
 use super::clock::{Clock, Curtains};
+use super::tracks::Tracks;
 use crate::flood::Flood;
 use crate::shuffle::Partitions;
-use crate::{Pass, Scenario};
+use crate::{Beat, BeatKind, Footprint, Pass, Resource, Scenario, User};
 
 /// A scenario's part on Kafka.
 pub(crate) trait KafkaScenario: Send + Sync {
@@ -23,6 +24,7 @@ pub struct Stage {
     pass: Arc<Pass>,
     model: Arc<Mutex<Model>>,
     curtains: Arc<Curtains>,
+    tracks: Arc<Mutex<Tracks>>,
     scenario: Option<Arc<dyn KafkaScenario>>,
 }
 
@@ -32,7 +34,7 @@ impl Stage {
         let shuffle =
             pass.plays(Scenario::Shuffle).then(|| Arc::new(Partitions::new(pass.clone(), rehearsed.clone())) as _);
         let scenario = flood.or(shuffle);
-        Self { pass: pass.clone(), model: Arc::default(), curtains: Arc::default(), scenario }
+        Self { pass: pass.clone(), model: Arc::default(), curtains: Arc::default(), tracks: Arc::default(), scenario }
     }
 
     /// Lets go of what is still held.
@@ -41,8 +43,10 @@ impl Stage {
     }
 
     /// What this pass, once ended, showed about the suite.
-    pub fn model(&self) -> Model {
-        std::mem::take(&mut self.model.lock())
+    pub fn model(&self, footprint: &mut Footprint) -> Model {
+        let model = std::mem::take(&mut *self.model.lock());
+        std::mem::take(&mut *self.tracks.lock()).tell(&self.pass, &model, footprint);
+        model
     }
 }
 
@@ -53,6 +57,8 @@ impl Tap for Stage {
             clock,
             stage: self.clone(),
             peer,
+            user: User { tests: Arc::default(), stranger: None },
+            produce: None,
             scenario: self.scenario.clone().map(|scenario| scenario.open(peer)),
         })
     }
@@ -66,11 +72,41 @@ struct Session {
     clock: Clock,
     stage: Stage,
     peer: Peer,
+    /// Who sent the current request.
+    user: User,
+    /// The topic of the produce that is under way, and when it came.
+    produce: Option<(Arc<str>, Instant)>,
     scenario: Option<Box<dyn SessionTap>>,
+}
+
+impl Session {
+    fn tracks(&self) -> Option<parking_lot::MutexGuard<'_, Tracks>> {
+        self.stage.pass.scenarios.is_empty().then(|| self.stage.tracks.lock())
+    }
+
+    fn follow(&mut self, event: &Event<'_>) {
+        let pass = &self.stage.pass;
+        let beat =
+            |kind, text: String, since| Beat::new(kind, &self.user.tests, Some(self.peer.id), text.into(), since);
+        match event {
+            Event::Request => self.user = pass.user(&self.peer, &pass.witness.tests(&self.peer)),
+            Event::Acknowledged if let Some((topic, since)) = self.produce.take() => {
+                pass.journal.lock().trace.add(beat(BeatKind::Produce, format!("produced to {topic}"), since));
+            }
+            Event::Delivered { partition, foreign } => {
+                let what = if foreign.is_empty() { "records" } else { "foreign records" };
+                let text = format!("got {what} from {}, partition {}", partition.topic, partition.index);
+                pass.journal.lock().trace.mark(beat(BeatKind::Delivery, text, Instant::now()));
+            }
+            _ => {}
+        }
+        self.tracks().iter_mut().for_each(|tracks| tracks.event(event, &self.user));
+    }
 }
 
 impl SessionTap for Session {
     fn event(&mut self, event: Event<'_>) {
+        self.follow(&event);
         let model = &self.stage.model;
         match event {
             Event::Request => self.stage.pass.journal.lock().traffic += 1,
@@ -85,6 +121,9 @@ impl SessionTap for Session {
     }
 
     fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
+        if let (Request::Join { group } | Request::Commit { group }, Some(mut tracks)) = (request, self.tracks()) {
+            tracks.used(Resource::group(group), &self.user);
+        }
         Some(Box::pin(self.clock.gate(request)?.run()))
     }
 
@@ -94,7 +133,11 @@ impl SessionTap for Session {
     }
 
     fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
-        let tests = self.stage.pass.witness.tests(&self.peer);
+        let tests = self.user.tests.clone();
+        self.produce = batches.first().map(|produced| (produced.partition.topic.clone(), Instant::now()));
+        if let Some(mut tracks) = self.tracks() {
+            batches.iter().for_each(|produced| tracks.produced(produced, &self.user));
+        }
         self.clock.before_produce(batches, &tests);
         batches.iter().for_each(|produced| self.stage.model.lock().record(produced, &tests));
         match &mut self.scenario {

@@ -109,7 +109,7 @@ impl Visit<'_> {
             let columns: Vec<_> = pairs.iter().filter(is_open).cloned().collect();
             let own = columns.iter().map(|(own, _)| standing(table, own)).max();
             if own < columns.iter().map(|(_, theirs)| standing(&other, theirs)).max() {
-                keys.push(ForeignKey { child: table.name.clone(), parent: other.oid, columns });
+                keys.push(ForeignKey { child: table.name.clone(), child_oid: table.oid, parent: other.oid, columns });
             }
         }
         Ok(keys)

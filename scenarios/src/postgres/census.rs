@@ -18,6 +18,8 @@ pub struct DatabaseCensus {
     pub oid: u32,
     /// No transaction that is yet to commit is older.
     pub oldest_xid: u32,
+    /// No transaction that has committed is as new.
+    pub next_xid: u32,
     pub schemas: BTreeSet<u32>,
     pub tables: BTreeMap<String, TableCensus>,
     pub definitions: Vec<Definition>,
@@ -27,6 +29,8 @@ pub struct DatabaseCensus {
 pub struct TableCensus {
     pub oid: u32,
     pub bare_name: String,
+    pub schema: String,
+    pub schema_oid: u32,
     pub inserted: u64,
     /// Updated or deleted.
     pub changed: u64,
@@ -107,7 +111,7 @@ impl DatabaseCensus {
 impl Definition {
     /// The names in its source, folded as Postgres folds them. A routine may be in any language, so
     /// this is all the parsing that it gets.
-    fn words(&self) -> Vec<String> {
+    pub fn words(&self) -> Vec<String> {
         let is_part = |c: char| c.is_alphanumeric() || c == '_' || c == '"';
         let fold = |word: &str| if word.contains('"') { word.replace('"', "") } else { word.to_ascii_lowercase() };
         self.source.split(|c| !is_part(c)).filter(|word| !word.is_empty()).map(fold).collect()

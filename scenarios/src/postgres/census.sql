@@ -4,7 +4,7 @@ WITH schemas AS (
 ), from_extensions AS (
     SELECT classid, objid FROM pg_depend WHERE deptype = 'e'
 ), relations AS (
-    SELECT oid, relname, relkind, reltuples, format('%s.%I', relnamespace::regnamespace, relname) AS name
+    SELECT oid, relname, relnamespace, relkind, reltuples, format('%s.%I', relnamespace::regnamespace, relname) AS name
     FROM pg_class
     WHERE relkind IN ('r', 'p', 'v', 'm') AND relnamespace IN (TABLE schemas)
       AND ('pg_class'::regclass::oid, oid) NOT IN (TABLE from_extensions)
@@ -12,10 +12,13 @@ WITH schemas AS (
 SELECT json_build_object(
     'oid', (SELECT oid::int8 FROM pg_database WHERE datname = current_database()),
     'oldest_xid', txid_snapshot_xmin(txid_current_snapshot()) % 4294967296,
+    'next_xid', txid_snapshot_xmax(txid_current_snapshot()) % 4294967296,
     'schemas', ARRAY(SELECT oid::int8 FROM schemas),
     'tables', (SELECT coalesce(json_object_agg(name, json_build_object(
         'oid', oid::int8,
         'bare_name', relname,
+        'schema', (SELECT nspname FROM pg_namespace WHERE oid = relnamespace),
+        'schema_oid', relnamespace::int8,
         'inserted', pg_stat_get_tuples_inserted(oid),
         'changed', pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid),
         'analysed_with_rows', reltuples > 0)), '{}')

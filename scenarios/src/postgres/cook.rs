@@ -185,7 +185,11 @@ impl<'a> Cook<'a> {
             pairs.flatten().map(|(own, _)| own.clone()).filter(|name| table.column(name).is_some()).collect()
         };
         let (entries, mut returned): (Vec<_>, Vec<_>) = self.database.insert(&rows, joined).await?.into_iter().unzip();
-        self.entries.extend(entries);
+        for (entry, (table, _)) in entries.into_iter().zip(&rows) {
+            let fed =
+                table.children.iter().filter(|key| table.reacts && self.lore.model.only_triggers_write(&key.child));
+            self.entries.push(Entry { feeds: fed.map(|key| key.child_oid).collect(), ..entry });
+        }
         self.made.extend(rows.iter().map(|(table, _)| table.oid).zip(returned.iter().cloned()));
         Ok(returned.pop().unwrap_or_default())
     }

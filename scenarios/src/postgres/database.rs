@@ -159,7 +159,7 @@ impl Database {
         let key = table.key.iter().cloned().collect();
         // A visible row whose writer is still in progress is ours, from a subtransaction too.
         let is_ours = "CASE WHEN age(this.xmin) BETWEEN -1000000 AND 0 THEN txid_status(txid_current() - age(this.xmin)) = 'in progress' END";
-        Ok(self.select(table, is_ours, &key).await?.into_iter().map(|(entry, _)| entry).collect())
+        Ok(self.select(table, is_ours, &[], &key).await?.into_iter().map(|(entry, _)| entry).collect())
     }
 
     /// The rows of `table` that were inserted or updated since a transaction, with some of their values.
@@ -170,19 +170,20 @@ impl Database {
         columns: &BTreeSet<String>,
     ) -> Result<Vec<(Entry, Returned)>, DbError> {
         let columns = columns.iter().chain(&table.key).cloned().collect();
-        self.select(table, &format!("age(this.xmin) BETWEEN 0 AND age('{xid}'::xid)"), &columns).await
+        self.select(table, &format!("age(this.xmin) BETWEEN 0 AND age('{xid}'::xid)"), &[], &columns).await
     }
 
-    async fn select(
+    pub async fn select(
         &self,
         table: &Table,
         condition: &str,
+        parameters: &[String],
         columns: &BTreeSet<String>,
     ) -> Result<Vec<(Entry, Returned)>, DbError> {
         let sql = format!("SELECT {} FROM {} this WHERE {condition}", fingerprint("this.xmin", columns), table.alone());
         Ok(self
             .connection
-            .rows(&sql, &[])
+            .rows(&sql, parameters)
             .await?
             .into_iter()
             .map(|row| self.entry(table, columns, &mut row.into_iter()))

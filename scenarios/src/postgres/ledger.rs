@@ -36,9 +36,18 @@ pub struct Entry {
     /// A trigger or the application made it, in answer to something foreign.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub derived: bool,
+    /// The tables, by oid, that only its triggers write. What points at it from there is derived from it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub feeds: Vec<u32>,
     /// What row security needs to be set before it shows the row.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
+}
+
+impl Entry {
+    pub(crate) fn is_same_row(&self, other: &Self) -> bool {
+        (self.table_oid, &self.xmin, &self.digest) == (other.table_oid, &other.xmin, &other.digest)
+    }
 }
 
 pub struct Ledger {

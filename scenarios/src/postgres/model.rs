@@ -247,6 +247,11 @@ impl DatabaseModel {
             || self.standing.get(name).is_some_and(|table| table.activity != Activity::Still)
     }
 
+    pub fn only_triggers_write(&self, name: &str) -> bool {
+        let table = self.standing.get(name).filter(|table| table.activity == Activity::WrittenByTriggers);
+        table.is_some_and(|table| !self.is_read_indirectly(&table.bare_name))
+    }
+
     /// Reads the queries of the views and routines that the suite used, and of those that they use.
     fn look_inside(&mut self, definitions: &[Definition]) {
         let mut analyses = BTreeMap::new();

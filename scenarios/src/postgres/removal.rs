@@ -138,6 +138,21 @@ pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result
     })
 }
 
+/// The rows that the triggers of a foreign row added while the suite worked on it.
+pub async fn offspring(database: &mut Database, table: &Table, entry: &Entry) -> Result<Vec<Entry>, DbError> {
+    let (Search { from, is_ours, parameters }, mut found) = (Search::of(table, entry), vec![]);
+    for key in table.children.iter().filter(|key| entry.feeds.contains(&key.child_oid)) {
+        let Some(child) = database.table(key.child_oid).await? else { continue };
+        let column = |name: &String| format!("this.{}", quote(name));
+        let (own, theirs): (Vec<_>, Vec<_>) =
+            key.columns.iter().map(|(own, theirs)| (column(own), column(theirs))).unzip();
+        let points_at_it = format!("({}) IN (SELECT {} {from} AND {is_ours})", own.join(", "), theirs.join(", "));
+        let rows = database.select(&child, &points_at_it, &parameters, &child.key.iter().cloned().collect()).await?;
+        found.extend(rows.into_iter().map(|(row, _)| Entry { derived: true, ..row }));
+    }
+    Ok(found)
+}
+
 /// A foreign row that others point at. Places are only good within one snapshot.
 struct Tied<'a> {
     entry: &'a Entry,

@@ -43,7 +43,7 @@ impl<'a> Roles<'a> {
         let is_made_up = |value: &Datum| {
             value.as_text().is_some_and(|text| mint::looks_generated(text) || text.to_lowercase().contains("test"))
         };
-        let named = mint::names_a_status(&column.name) || CATEGORY_WORDS.contains(&&*mint::last_word(&column.name));
+        let named = is_named_like_a_category(&column.name);
         let moved = usage.is_some_and(ColumnUsage::moves_among_few_values) && !mint::names_an_identity(&column.name);
         matches!(column.kind(), Kind::Text | Kind::SmallInteger | Kind::Integer)
             && (named || moved)
@@ -114,4 +114,8 @@ impl<'a> Roles<'a> {
             at.and_then(|at| template.values.get(at)).is_some_and(|value| *value != Datum::Default)
         })
     }
+}
+
+pub fn is_named_like_a_category(column: &str) -> bool {
+    mint::names_a_status(column) || CATEGORY_WORDS.contains(&&*mint::last_word(column))
 }

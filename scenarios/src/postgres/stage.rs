@@ -10,12 +10,13 @@ use super::census::Census;
 use super::ledger::Ledger;
 use super::model::Model;
 use super::neighbour::Neighbour;
+use super::outsider::{Comparison, Headcount};
 use super::server::{DbError, Server};
 use super::sweep::{Patience, sweep};
 use super::tap::{Analyses, PostgresScenario, Recorder, RecorderTap};
 use crate::shuffle::Rows;
 use crate::writer::Writer;
-use crate::{Pass, Receipt, Scenario};
+use crate::{Footprint, Pass, Receipt, Scenario};
 
 /// What lasts from pass to pass.
 pub struct Site {
@@ -31,6 +32,8 @@ pub struct Stage {
     pass: Arc<Pass>,
     recorder: Arc<Recorder>,
     census: Arc<Census>,
+    /// Taken before a quiet run.
+    headcount: Option<Headcount>,
     neighbour: Option<Arc<Neighbour>>,
 }
 
@@ -45,6 +48,9 @@ impl Site {
     }
 
     pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<Stage, DbError> {
+        // It goes first, so that a session which it misses has published its statistics.
+        let headcount =
+            if pass.scenarios.is_empty() { Headcount::take(&self.server, &pass.rules, None).await } else { None };
         let census = Arc::new(Census::take(&self.server, |database| rehearsed.databases.contains_key(database)).await?);
         let neighbour = pass
             .plays(Scenario::Writer)
@@ -54,7 +60,7 @@ impl Site {
         scenarios
             .extend(pass.plays(Scenario::Shuffle).then(|| Box::new(Rows::new(pass.clone(), rehearsed.clone())) as _));
         let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios);
-        Ok(Stage { site: self.clone(), pass: pass.clone(), recorder, census, neighbour })
+        Ok(Stage { site: self.clone(), pass: pass.clone(), recorder, census, headcount, neighbour })
     }
 }
 
@@ -77,11 +83,19 @@ impl Stage {
     }
 
     /// What this pass, once ended, showed about the suite.
-    pub async fn model(&self) -> Result<Model, DbError> {
+    pub async fn model(&self, footprint: &mut Footprint) -> Result<Model, DbError> {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
         let after = Census::take(&self.site.server, |database| model.databases.contains_key(database)).await?;
         std::mem::take(&mut *self.recorder.contention.lock()).tell(&mut model, &self.census);
         model.settle(&self.census, &after);
+        let (tracks, Server { database, .. }) = (std::mem::take(&mut *self.recorder.tracks.lock()), &self.site.server);
+        if let (Some(then), Some(before), Some(now)) = (&self.headcount, self.census.of(database), after.of(database))
+            && let Some(headcount) = Headcount::take(&self.site.server, &self.pass.rules, Some(before.next_xid)).await
+        {
+            let comparison = Comparison { headcounts: [then, &headcount], censuses: [before, now] };
+            tracks.find_outsiders(database, &model, &comparison, footprint);
+        }
+        tracks.tell(&model, [&self.census, &after], footprint);
         Ok(model)
     }
 }

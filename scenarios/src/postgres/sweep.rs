@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::database::Database;
 use super::effects::{Counters, Intended};
 use super::ledger::{Entry, Ledger, transactions};
-use super::removal::{Removal, remove_all, untie};
+use super::removal::{Removal, offspring, remove_all, untie};
 use super::server::{Cause, DbError, Server};
 use crate::Receipt;
 
@@ -106,7 +106,7 @@ impl Sweep<'_> {
         for _ in 0..MOST_ROUNDS {
             self.stuck.clear();
             self.referenced.clear();
-            let settled = self.settled.len();
+            let (settled, known) = (self.settled.len(), entries.len());
             // Children were inserted after their parents.
             entries.reverse();
             let mut tables: Vec<u32> = vec![];
@@ -139,9 +139,10 @@ impl Sweep<'_> {
                     Err(_) => drop(database.connection.roll_back().await),
                 }
             }
+            let is_stalled = self.settled.len() == settled && entries.len() == known;
             entries.retain(|entry| !self.settled.contains(entry));
             entries.reverse();
-            if entries.is_empty() || self.settled.len() == settled {
+            if entries.is_empty() || is_stalled {
                 break;
             }
         }
@@ -164,7 +165,14 @@ impl Sweep<'_> {
         let removals = remove_all(database, &table, entries).await?;
         let removed =
             removals.iter().map(|removal| if let Removal::Removed(count) = removal { *count } else { 0 }).sum();
-        let derived = self.commit(database, counters, removed, all).await?;
+        let mut derived = self.commit(database, counters, removed, all).await?;
+        for (entry, _) in entries.iter().zip(&removals).filter(|(_, removal)| **removal == Removal::Referenced) {
+            let mut rows = offspring(database, &table, entry).await?;
+            rows.retain(|row| !all.iter().any(|known| known.is_same_row(row)));
+            self.enter(&rows)?;
+            self.receipt.derived += rows.len() as u64;
+            derived.extend(rows);
+        }
         for (entry, removal) in entries.iter().zip(removals) {
             match removal {
                 Removal::Removed(_) => drop(self.settled.insert(entry.clone())),
@@ -217,12 +225,18 @@ impl Sweep<'_> {
             }
             None => vec![],
         };
-        let recorded = self.ledger.lock().record(&derived);
-        recorded.map_err(|error| DbError::refused(format!("cannot write the ledger: {error}")))?;
+        self.enter(&derived)?;
         database.connection.commit().await?;
         self.receipt.removed += removed as u64;
         self.receipt.derived += derived.len() as u64;
         Ok(derived)
+    }
+
+    fn enter(&self, derived: &[Entry]) -> Result<(), DbError> {
+        self.ledger
+            .lock()
+            .record(derived)
+            .map_err(|error| DbError::refused(format!("cannot write the ledger: {error}")))
     }
 
     fn vanished(&mut self, entries: Vec<Entry>) {

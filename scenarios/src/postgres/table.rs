@@ -57,6 +57,7 @@ pub struct Check {
 #[derive(Clone, Debug, Deserialize)]
 pub struct ForeignKey {
     pub child: String,
+    pub child_oid: u32,
     pub parent: u32,
     /// The child's column, then the parent's.
     pub columns: Vec<(String, String)>,

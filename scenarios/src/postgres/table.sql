@@ -13,6 +13,7 @@ WITH RECURSIVE columns AS (
 ), links AS (
     SELECT k.conrelid, k.confrelid, k.conparentid, k.conname, json_build_object(
         'child', (SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = k.conrelid),
+        'child_oid', k.conrelid::int8,
         'parent', k.confrelid::int8,
         'columns', (SELECT json_agg(json_build_array(c.attname, p.attname) ORDER BY n)
                     FROM unnest(k.conkey, k.confkey) WITH ORDINALITY pair(child, parent, n)

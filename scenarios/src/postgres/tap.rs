@@ -1,6 +1,6 @@
 //! Reads each statement once, for the model and for the scenarios.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,10 +14,14 @@ use super::contention::Contention;
 use super::derived::Derived;
 use super::model::Model;
 use super::sql::{Analysis, Datum, Read, WriteKind};
+use super::tracks::{Pending, Tracks};
+use crate::trace::{Beat, BeatKind};
 use crate::{Pass, Scenario, Tests};
 
 /// Clients that inline their values make every statement distinct.
 const CACHED_SQL_BYTES: usize = 2 << 20;
+/// Statements further down a pipeline are not timed.
+const LONGEST_PIPELINE: usize = 10_000;
 
 /// A scenario's part on Postgres. It is shared by all the connections of a pass.
 pub trait PostgresScenario: Send + Sync {
@@ -78,6 +82,7 @@ pub struct Recorder {
     pub model: Mutex<Model>,
     pub derived: Mutex<Derived>,
     pub contention: Mutex<Contention>,
+    pub tracks: Mutex<Tracks>,
     site: Arc<Site>,
     rehearsed: Arc<Model>,
     pass: Arc<Pass>,
@@ -95,6 +100,7 @@ impl Recorder {
             model: Mutex::default(),
             derived: Mutex::default(),
             contention: Mutex::default(),
+            tracks: Mutex::default(),
             site,
             rehearsed,
             pass,
@@ -115,6 +121,8 @@ impl Tap for RecorderTap {
             prepared: HashMap::new(),
             latest: None,
             copied: vec![],
+            asked: VecDeque::new(),
+            pending: Pending::default(),
         })
     }
 
@@ -132,6 +140,9 @@ struct Session {
     /// Outside a pipeline, the statement that finishes is the one last gated.
     latest: Option<(u64, Seen)>,
     copied: Vec<u8>,
+    /// When each statement that is yet to be answered came, by its number.
+    asked: VecDeque<(u64, Instant)>,
+    pending: Pending,
 }
 
 impl Session {
@@ -184,6 +195,22 @@ impl Session {
         }
     }
 
+    /// `rows` is `None` if it failed.
+    fn answered(&mut self, seen: &Seen, number: u64, rows: Option<u64>) {
+        let pass = &self.recorder.pass;
+        if pass.scenarios.is_empty() {
+            let user = pass.user(&self.client.peer, &seen.tests);
+            self.recorder.tracks.lock().record(&mut self.pending, seen, &user, rows);
+        }
+        while let Some((earlier, since)) = self.asked.pop_front_if(|(earlier, _)| *earlier <= number) {
+            if earlier == number {
+                let beat =
+                    Beat::new(BeatKind::Statement, &seen.tests, Some(self.client.peer.id), seen.sql.clone(), since);
+                pass.journal.lock().trace.add(beat);
+            }
+        }
+    }
+
     fn idle(&self) {
         self.recorder.scenarios.iter().for_each(|scenario| scenario.idle(&self.client));
     }
@@ -206,6 +233,9 @@ impl SessionTap for Session {
         let hold = self.recorder.scenarios.iter().find_map(|scenario| scenario.gate(&seen));
         let stall = self.clock.gate(&seen, statement.number);
         self.latest = Some((statement.number, seen));
+        if self.asked.len() < LONGEST_PIPELINE {
+            self.asked.push_back((statement.number, Instant::now()));
+        }
         if let Some(stall) = stall {
             return Some(Box::new(|_| Box::pin(stall.run())));
         }
@@ -241,8 +271,10 @@ impl SessionTap for Session {
         match event {
             Event::Finished { statement, outcome } => {
                 let latest = self.latest.take_if(|(number, _)| *number == statement.number);
-                if let Outcome::Done { rows } = outcome {
-                    let seen = latest.map_or_else(|| self.see(statement), |(_, seen)| seen);
+                let seen = latest.map_or_else(|| self.see(statement), |(_, seen)| seen);
+                let rows = if let Outcome::Done { rows } = outcome { Some(rows) } else { None };
+                self.answered(&seen, statement.number, rows);
+                if let Some(rows) = rows {
                     self.finished(&seen, rows);
                     self.clock.finished(&seen, statement.number);
                 } else {
@@ -255,10 +287,14 @@ impl SessionTap for Session {
             Event::Ready(transaction) => {
                 self.clock.ready(transaction);
                 if transaction == Transaction::Idle {
+                    self.recorder.tracks.lock().settle(&self.client.database, std::mem::take(&mut self.pending));
                     self.idle();
                 }
             }
-            Event::Unread { reason } => self.met_limit(reason),
+            Event::Unread { reason } => {
+                self.recorder.tracks.lock().lose_count(&self.client.database);
+                self.met_limit(reason);
+            }
             Event::TooLargeToReorder => {
                 self.recorder.pass.journal.lock().note("A result of over 8 MiB kept its order.".into())
             }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::census::DatabaseCensus;
 use super::database::Database;
@@ -14,6 +15,7 @@ use super::sharing::{Evidence, Sharing};
 use super::sql::{Sort, Test};
 use super::table::Table;
 use super::want::{LARGEST_PAGE, Want, Wants};
+use crate::trace::{Beat, BeatKind};
 use crate::{Injections, Relevance, Resource, Scenario};
 
 const MOST_ROWS_PER_PASS: u64 = 100_000;
@@ -66,6 +68,7 @@ impl<'a> Visit<'a> {
             return Ok(());
         }
         self.check_way_is_clear().await?;
+        let since = Instant::now();
 
         let tally = self.memory.visits.entry(purpose.clone()).or_default();
         tally.injections += 1;
@@ -84,6 +87,9 @@ impl<'a> Visit<'a> {
         })?;
 
         let mut journal = pass.journal.lock();
+        let what =
+            format!("{} foreign row{} into {}", injected.rows, if injected.rows == 1 { "" } else { "s" }, table.name);
+        journal.trace.add(Beat::new(BeatKind::Injection, &order.tests, None, what.into(), since));
         journal.receipt.merge(injected.receipt);
         journal.guessed(injected.guesses);
         let scope_by = self.lore.roles(&table).scoping_column().map(String::from);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Wait;
 use super::timeline::{Gate, Kind, Moment, OFFSETS, Step, Values};
-use crate::{Injections, Pass, Relevance, Resource, Tests};
+use crate::{Beat, BeatKind, Injections, Pass, Relevance, Resource};
 
 /// A hold lasts at most twice the rehearsed slack plus this. A test that really waits gets by.
 const MARGIN: Duration = Duration::from_millis(300);
@@ -69,8 +69,7 @@ impl Stall {
         let track = journal.timeline.tests.entry(gate.test.clone()).or_default();
         let (index, seen) = (track.stalls.len(), track.moments.len());
         track.stalls.push(record.clone());
-        let tests: Tests = Some(gate.test.clone()).filter(|test| !test.is_empty()).into_iter().collect();
-        journal.injected(&tests, resource, Injections::one(scenario, what, Relevance::UnkeyedRead));
+        journal.injected(&gate.tests(), resource, Injections::one(scenario, what, Relevance::UnkeyedRead));
         Some(Self { pass: pass.clone(), record, index, seen, cap })
     }
 
@@ -97,6 +96,14 @@ impl Drop for Stall {
     fn drop(&mut self) {
         let mut journal = self.pass.journal.lock();
         journal.held += self.record.since.elapsed();
+        let Stalled { wait, resource, since, .. } = &self.record;
+        journal.trace.add(Beat::new(
+            BeatKind::Hold,
+            &wait.gate.tests(),
+            None,
+            format!("held {resource}").into(),
+            *since,
+        ));
         if let Some(record) = journal
             .timeline
             .tests

@@ -86,6 +86,10 @@ pub(super) struct Track {
 }
 
 impl Gate {
+    pub(crate) fn tests(&self) -> crate::Tests {
+        Some(self.test.clone()).filter(|test| !test.is_empty()).into_iter().collect()
+    }
+
     pub fn scenario(&self) -> crate::Scenario {
         self.kind.scenario()
     }

@@ -7,7 +7,7 @@ fn activity(sql: &str, rows: u64, before: Option<(u64, u64)>, after: (u64, u64))
             .map(|(inserted, changed)| {
                 (
                     "public.t".into(),
-                    TableCensus { oid: 1, bare_name: "t".into(), inserted, changed, analysed_with_rows: false },
+                    TableCensus { oid: 1, bare_name: "t".into(), inserted, changed, ..TableCensus::default() },
                 )
             })
             .into_iter()

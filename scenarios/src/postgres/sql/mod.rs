@@ -4,6 +4,7 @@ mod conditions;
 mod copy;
 mod operand;
 mod ordering;
+mod redact;
 mod statements;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use squawk_syntax::SourceFile;
 pub use copy::CopyFormat;
 pub use operand::{Datum, Operand};
 pub use ordering::{OpenOrder, Page, Sort};
+pub use redact::without_values;
 
 /// Past any of these limits only the start of a text is read, and only for what it writes.
 const LONGEST_SQL: usize = 256 << 10;
@@ -43,6 +45,14 @@ pub struct Analysis {
     pub executes: Option<(String, Vec<Operand>)>,
     pub begins: bool,
     pub commits: bool,
+    /// All of the transaction, or only back to a savepoint.
+    pub rolls_back: Option<Rollback>,
+    /// The tables that it empties or drops whole.
+    pub wipes: Vec<Relation>,
+    pub drops_schemas: Vec<String>,
+    pub temporary_tables: Vec<String>,
+    /// It can write any table, any number of times: a DO block, or a MERGE.
+    pub is_opaque: bool,
     /// The channel of a LISTEN.
     pub listens: Option<String>,
     /// Asks for REPEATABLE READ or SERIALIZABLE.
@@ -58,8 +68,14 @@ pub struct Analysis {
     pub too_long: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rollback {
+    Whole,
+    Part,
+}
+
 /// A table or view as the statement spells it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Relation {
     pub schema: Option<String>,
     pub name: String,
@@ -126,7 +142,7 @@ pub enum WriteKind {
     Update {
         sets: Vec<(String, Operand)>,
     },
-    /// DELETE or TRUNCATE.
+    /// DELETE, or TRUNCATE, which reads nothing.
     Other,
 }
 

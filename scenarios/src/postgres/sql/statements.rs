@@ -5,7 +5,7 @@ use std::sync::Arc;
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::conditions::Filters;
-use super::{Analysis, CopyFormat, Datum, OpenOrder, Operand, Page, Read, Relation, Write, WriteKind};
+use super::{Analysis, CopyFormat, Datum, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind};
 
 const ROWS_PER_INSERT: usize = 4;
 const MOST_JOINS: usize = 64;
@@ -27,12 +27,21 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         K::SELECT | K::SELECT_INTO | K::COMPOUND_SELECT | K::PAREN_SELECT | K::TABLE => add_query(analysis, command),
         K::VALUES | K::DECLARE | K::CALL => add_query(analysis, command),
         K::INSERT | K::UPDATE | K::DELETE | K::MERGE | K::COPY => add_query(analysis, command),
-        K::TRUNCATE => {
+        K::TRUNCATE | K::DROP_TABLE => {
             let tables = command.descendants().filter(|node| node.kind() == K::TABLE_NAME_REF);
-            analysis.writes.extend(
-                tables.filter_map(|table| relation(&table)).map(|relation| Write { relation, kind: WriteKind::Other }),
-            );
+            for relation in tables.filter_map(|table| relation(&table)) {
+                analysis.wipes.push(relation.clone());
+                analysis
+                    .writes
+                    .extend((command.kind() == K::TRUNCATE).then_some(Write { relation, kind: WriteKind::Other }));
+            }
         }
+        K::DROP_SCHEMA => {
+            let schemas = command.children().filter(|node| node.kind() == K::SCHEMA_REF);
+            analysis.drops_schemas.extend(schemas.map(|name| identifier(&name)));
+        }
+        K::ROLLBACK_TRANSACTION => analysis.rolls_back = Some(Rollback::Whole),
+        K::ROLLBACK_TO_SAVEPOINT => analysis.rolls_back = Some(Rollback::Part),
         K::PREPARE => {
             if let (Some(name), Some(body)) = (child(command, K::PREPARED_STATEMENT), command.last_child()) {
                 let mut prepared = Analysis { commands: 1, ..Analysis::default() };
@@ -50,7 +59,10 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         K::NOTIFY => analysis.calls.push("pg_notify".into()),
         K::SET | K::RESET | K::DISCARD => analysis.changes_settings = true,
         K::SET_TRANSACTION if child(command, K::SESSION_CHARACTERISTICS).is_some() => analysis.changes_settings = true,
-        K::DO => analysis.needs_solitude |= command.text().to_string().to_lowercase().contains("alter table"),
+        K::DO => {
+            analysis.is_opaque = true;
+            analysis.needs_solitude |= command.text().to_string().to_lowercase().contains("alter table");
+        }
         K::CREATE_SCHEMA => analysis.creates_schema = true,
         K::CREATE_DATABASE => {
             analysis.creates_database = child(command, K::DATABASE).map(|name| identifier(&name));
@@ -62,7 +74,10 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
                 command.descendants().any(|mode| matches!(mode.kind(), K::REPEATABLE_READ | K::SERIALIZABLE));
         }
         K::CREATE_TABLE | K::CREATE_TABLE_AS => {
-            analysis.creates_table |= child(command, K::TEMP).is_none();
+            let is_temporary = child(command, K::TEMP).is_some();
+            analysis.creates_table |= !is_temporary;
+            let name = child(command, K::TABLE_NAME).and_then(|name| name.descendants().last());
+            analysis.temporary_tables.extend(name.filter(|_| is_temporary).map(|name| identifier(&name)));
             command
                 .children()
                 .filter(|part| matches!(part.kind(), K::SELECT | K::COMPOUND_SELECT))
@@ -129,8 +144,12 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
             sources.push((
                 alias.map_or_else(|| relation.name.clone(), |alias| identifier(&alias)),
                 relation.clone(),
-                node,
+                node.clone(),
             ));
+        }
+        analysis.is_opaque |= node.kind() == K::MERGE;
+        if node.kind() == K::DELETE && child(&node, K::WHERE_CLAUSE).is_none() {
+            analysis.wipes.push(relation.clone());
         }
         analysis.writes.extend(kind.map(|kind| Write { relation, kind }));
     }

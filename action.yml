@@ -1,0 +1,91 @@
+name: cotenant
+description: Fail the integration tests that assume they own a table or topic, or that sleep instead of waiting
+
+inputs:
+  command:
+    description: The shell command that runs the tests. Give this or `merge`.
+    default: ""
+  options:
+    description: More options for `cotenant check`, separated by spaces
+    default: ""
+  shard:
+    description: This job's share of the tests, as I/N
+    default: ""
+  merge:
+    description: A glob over the shards' downloaded directories, to merge instead of running a check
+    default: ""
+  out:
+    description: Where the reports go
+    default: cotenant.out
+  artifact:
+    description: The name to upload the reports under, or nothing for no upload
+    default: cotenant
+
+outputs:
+  verdict:
+    description: clean, findings, blocked or inconclusive
+    value: ${{ steps.run.outputs.verdict }}
+
+runs:
+  using: composite
+  steps:
+    - id: source
+      shell: bash
+      run: |
+        cd "$GITHUB_ACTION_PATH"
+        hash=$(find Cargo.lock proxy scenarios harness -type f -print0 | sort -z | xargs -0 cat | git hash-object --stdin)
+        echo "hash=$hash" >>"$GITHUB_OUTPUT"
+
+    - id: cache
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ runner.temp }}/cotenant
+        key: cotenant-${{ runner.os }}-${{ runner.arch }}-${{ steps.source.outputs.hash }}
+
+    - id: build
+      if: steps.cache.outputs.cache-hit != 'true'
+      shell: bash
+      # From its own directory, so that a toolchain that the project pins does not apply.
+      run: cd "$GITHUB_ACTION_PATH" && cargo install --locked --path harness --root "$RUNNER_TEMP/cotenant"
+
+    # Saved now, because a job that fails saves no cache at its end.
+    - if: steps.cache.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/cotenant
+        key: ${{ steps.cache.outputs.cache-primary-key }}
+
+    - id: run
+      shell: bash
+      env:
+        INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_OPTIONS: ${{ inputs.options }}
+        INPUT_SHARD: ${{ inputs.shard }}
+        INPUT_MERGE: ${{ inputs.merge }}
+        INPUT_OUT: ${{ inputs.out }}
+      run: |
+        cotenant=$RUNNER_TEMP/cotenant/bin/cotenant
+        read -ra options <<<"$INPUT_OPTIONS"
+        status=0
+        if [ -n "$INPUT_MERGE" ]; then
+          "$cotenant" report merge --out "$INPUT_OUT" "${options[@]}" $INPUT_MERGE || status=$?
+        elif [ -n "$INPUT_COMMAND" ]; then
+          "$cotenant" check --out "$INPUT_OUT" ${INPUT_SHARD:+--shard "$INPUT_SHARD"} "${options[@]}" \
+            -- bash -ec "$INPUT_COMMAND" || status=$?
+        else
+          echo "::error::The cotenant action needs a command or a merge input."
+          status=2
+        fi
+        verdicts=(clean findings blocked blocked inconclusive)
+        echo "verdict=${verdicts[status]:-blocked}" >>"$GITHUB_OUTPUT"
+        exit "$status"
+
+    # The logs and the rehearsal stay behind: they hold the suite's values.
+    - if: ${{ !cancelled() && inputs.artifact != '' }}
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.artifact }}
+        path: |
+          ${{ inputs.out }}/report.*
+          ${{ inputs.out }}/junit.xml
+          ${{ inputs.out }}/summary.md

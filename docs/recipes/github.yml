@@ -1,0 +1,36 @@
+# One job, with Postgres and Kafka as service containers.
+name: integration
+on: pull_request
+
+jobs:
+  cotenant:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      security-events: write
+    services:
+      postgres:
+        image: postgres:18
+        env:
+          POSTGRES_PASSWORD: postgres
+        ports: ["5432:5432"]
+        options: --health-cmd "pg_isready -h localhost" --health-interval 2s --health-retries 30
+      kafka:
+        image: apache/kafka:4.1.0
+        ports: ["9092:9092"]
+        options: >-
+          --health-cmd "/opt/kafka/bin/kafka-topics.sh --bootstrap-server localhost:9092 --list"
+          --health-interval 5s --health-retries 30
+    env:
+      DATABASE_URL: postgres://postgres:postgres@localhost:5432/postgres
+      KAFKA_BROKERS: localhost:9092
+    steps:
+      - uses: actions/checkout@v4
+      - run: make migrate
+      - uses: OWNER/cotenant@main
+        with:
+          command: make integration-test
+      - if: ${{ !cancelled() }}
+        uses: github/codeql-action/upload-sarif@v4
+        with:
+          sarif_file: cotenant.out/report.sarif

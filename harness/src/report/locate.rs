@@ -1,0 +1,115 @@
+//! Finds the file and line of each finding in the project's source.
+
+use std::cell::LazyCell;
+use std::path::{Path, PathBuf};
+
+use super::Finding;
+
+const SOURCES: [&str; 20] = [
+    "py", "go", "js", "cjs", "mjs", "jsx", "ts", "cts", "mts", "tsx", "rs", "java", "kt", "scala", "rb", "cs", "php",
+    "exs", "sh", "sql",
+];
+const MOST_FILES: usize = 20_000;
+const LARGEST_FILE: u64 = 1 << 20;
+/// Less of a statement could be any other.
+const SHORTEST_FRAGMENT: usize = 12;
+
+struct Source {
+    path: PathBuf,
+    text: LazyCell<String, Box<dyn FnOnce() -> String>>,
+}
+
+pub fn locate(findings: &mut [Finding]) {
+    let Ok(here) = std::env::current_dir() else { return };
+    let root = here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here);
+    let sources: LazyCell<Vec<Source>, _> = LazyCell::new(|| list(&here));
+    for finding in findings {
+        let found = at_location(finding, &sources)
+            .or_else(|| at_statement(finding, &sources))
+            .or_else(|| at_test(finding, &sources));
+        let Some((path, line)) = found.and_then(|(path, line)| Some((path.canonicalize().ok()?, line))) else {
+            continue;
+        };
+        let Ok(file) = path.strip_prefix(root) else { continue };
+        (finding.file, finding.line) = (Some(file.to_string_lossy().into()), Some(line));
+        finding
+            .location
+            .get_or_insert_with(|| format!("{}:{line}", path.strip_prefix(&here).unwrap_or(file).display()));
+    }
+}
+
+fn list(directory: &Path) -> Vec<Source> {
+    let is_own = |entry: &ignore::DirEntry| {
+        !["node_modules", "target", "vendor", "site-packages"].iter().any(|name| entry.file_name() == *name)
+    };
+    let walk = ignore::WalkBuilder::new(directory)
+        .max_filesize(Some(LARGEST_FILE))
+        .filter_entry(is_own)
+        .sort_by_file_name(Ord::cmp)
+        .build();
+    let files = walk.flatten().take(MOST_FILES).filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
+    let paths = files
+        .map(ignore::DirEntry::into_path)
+        .filter(|path| path.extension().is_some_and(|it| SOURCES.iter().any(|known| it == *known)));
+    let source = |path: PathBuf| Source {
+        path: path.clone(),
+        text: LazyCell::new(Box::new(move || String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into())),
+    };
+    paths.map(source).collect()
+}
+
+/// A runner gives paths from its own root, which may be further down.
+fn at_location(
+    finding: &Finding,
+    sources: &LazyCell<Vec<Source>, impl FnOnce() -> Vec<Source>>,
+) -> Option<(PathBuf, usize)> {
+    let (file, line) = finding.location.as_ref()?.rsplit_once(':')?;
+    let path = Some(PathBuf::from(file)).filter(|path| path.is_file());
+    let path = path.or_else(|| {
+        only(sources.iter().filter(|source| source.path.ends_with(file))).map(|source| source.path.clone())
+    })?;
+    Some((path, line.parse().ok().filter(|line| *line > 0)?))
+}
+
+/// Source has placeholders and line breaks of its own, so the longest plain stretch is looked for.
+fn at_statement(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
+    let fragments = finding.trigger.as_ref()?.split(['\n', '$', '\'', '"']).map(str::trim);
+    let fragment =
+        fragments.max_by_key(|fragment| fragment.len()).filter(|fragment| fragment.len() >= SHORTEST_FRAGMENT)?;
+    let places = |source| lines_with(source, |line| line.contains(fragment));
+    let in_its_test = at_test(finding, sources).and_then(|(path, start)| {
+        let is_next = |(_, line): &(PathBuf, usize)| (start..start + 40).contains(line);
+        sources.iter().filter(|source| source.path == path).flat_map(places).find(is_next)
+    });
+    in_its_test.or_else(|| only(sources.iter().flat_map(places)))
+}
+
+fn at_test(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
+    let (scope, own) = finding.test.rsplit_once("::").unwrap_or(("", &finding.test));
+    let scope = scope.split("::").next().unwrap_or_default();
+    let is_in_scope = |source: &&Source| {
+        source.path.ends_with(scope) || source.path.with_extension("").ends_with(scope.replace('.', "/"))
+    };
+    let in_scope: Vec<_> = sources.iter().filter(|_| !scope.is_empty()).filter(is_in_scope).collect();
+    let searched = if in_scope.is_empty() { sources.iter().collect() } else { in_scope };
+    // A title in quotes, or else a function, which has no parameters or subtests in its name.
+    let (title, function) = (own.rsplit('/').next()?, own.split(['/', '[', '(']).next()?);
+    let spellings = [format!("\"{title}\""), format!("'{title}'"), format!(" {function}(")];
+    spellings.iter().find_map(|spelling| {
+        only(searched.iter().flat_map(|source| lines_with(source, |line| line.contains(spelling))))
+    })
+}
+
+fn lines_with(source: &Source, is_wanted: impl Fn(&str) -> bool) -> Vec<(PathBuf, usize)> {
+    source
+        .text
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| is_wanted(line))
+        .map(|(_, number)| (source.path.clone(), number))
+        .collect()
+}
+
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
+}

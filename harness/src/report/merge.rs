@@ -1,0 +1,100 @@
+//! Joins the reports of a check's shards into the one that a single check would have made.
+
+use std::collections::BTreeSet;
+
+use super::{Overall, Report, SCHEMA};
+use crate::commands::inconclusive::about_no_injection;
+
+/// Fails, with the reason, if they are not shards of one check.
+pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
+    reports.sort_by_key(|report| report.shard.map(|shard| shard.index));
+    let shards: Option<Vec<_>> = reports.iter().map(|report| report.shard).collect();
+    let shards = shards.ok_or("only reports that were made with --shard can be merged")?;
+    if let Some([first, second]) = shards.array_windows().find(|[a, b]| a.count != b.count || a.index == b.index) {
+        return Err(format!("the shards {first} and {second} cannot both belong to one check"));
+    }
+    let count = shards.first().map_or(1, |shard| shard.count);
+    let missing: Vec<_> = (1..=count)
+        .filter(|index| shards.iter().all(|shard| shard.index != *index))
+        .map(|index| format!("{index}/{count}"))
+        .collect();
+    let ran: Vec<_> = reports.iter().filter(|report| report.suite.is_some()).collect();
+    let stopped = reports.iter().zip(&shards).find(|(report, _)| report.suite.is_none());
+    let flaw = match stopped {
+        _ if shards.is_empty() => Some((Overall::Inconclusive, "No shard has a report.".into())),
+        _ if !missing.is_empty() => Some((
+            Overall::Inconclusive,
+            format!("No report of shard {}, so its tests were not judged.", missing.join(", ")),
+        )),
+        Some((report, shard)) => Some((
+            report.verdict,
+            format!("Shard {shard} did not finish: {}", report.reason.as_deref().unwrap_or_default()),
+        )),
+        None => ran.array_windows().any(|[a, b]| (&a.suite, &a.scenarios) != (&b.suite, &b.scenarios)).then(|| {
+            (
+                Overall::Inconclusive,
+                "The shards ran different tests or scenarios, so some tests may not have been judged.".into(),
+            )
+        }),
+    };
+
+    let mut reports = reports.into_iter();
+    let mut merged = reports.next().map_or_else(|| Report { schema: SCHEMA, ..Report::default() }, labelled);
+    reports.for_each(|report| absorb(&mut merged, labelled(report)));
+    merged.tests.sort_by(|a, b| a.name.cmp(&b.name));
+    merged.findings.sort_by(|a, b| (!a.fails_the_check(), &a.test).cmp(&(!b.fails_the_check(), &b.test)));
+    merged.warnings = Vec::from_iter(BTreeSet::from_iter(merged.warnings));
+    let is_idle = !merged.scenarios.is_empty() && merged.tests.iter().all(|test| test.injections == 0);
+    merged.reason = merged.reason.or_else(|| is_idle.then(about_no_injection));
+    merged.verdict = Overall::of(&merged.findings, &merged.reason);
+    if let Some((verdict, reason)) = flaw {
+        (merged.verdict, merged.reason) = (verdict, Some(reason));
+    }
+    Ok(merged)
+}
+
+/// One shard may well have nothing to inject.
+fn labelled(mut report: Report) -> Report {
+    let shard = report.shard.take().map(|shard| format!(", shard {shard}")).unwrap_or_default();
+    report.runs.iter_mut().for_each(|run| run.label += &shard);
+    report.latencies.iter_mut().for_each(|latency| latency.what += &shard);
+    report.reason.take_if(|reason| *reason == about_no_injection());
+    report
+}
+
+fn absorb(merged: &mut Report, report: Report) {
+    // Every shard lists the tests that failed its rehearsal.
+    for test in report.tests {
+        match merged.tests.iter_mut().find(|known| known.name == test.name) {
+            Some(known) if test.verdict == crate::verdict::Verdict::AlreadyFailing && known.failures == 0 => {
+                *known = test
+            }
+            Some(_) => {}
+            None => merged.tests.push(test),
+        }
+    }
+    for skipped in report.skipped {
+        match merged
+            .skipped
+            .iter_mut()
+            .find(|known| (&known.resource, &known.reason) == (&skipped.resource, &skipped.reason))
+        {
+            Some(known) => known.count += skipped.count,
+            None => merged.skipped.push(skipped),
+        }
+    }
+    let spared: Vec<_> = report
+        .spared
+        .into_iter()
+        .filter(|it| merged.spared.iter().all(|known| known.resource != it.resource))
+        .collect();
+    merged.spared.extend(spared);
+    merged.reason = merged.reason.take().or(report.reason);
+    merged.findings.extend(report.findings);
+    merged.fixed.extend(report.fixed);
+    merged.warnings.extend(report.warnings);
+    merged.foreign_rows.merge(report.foreign_rows);
+    merged.foreign_records.merge(&report.foreign_records);
+    merged.runs.extend(report.runs);
+    merged.latencies.extend(report.latencies);
+}

@@ -1,0 +1,102 @@
+//! The tracks that a quiet run leaves on Kafka: who used which topic and group, who drained a topic
+//! until it was idle, and whether a topic grew by more than the suite produced.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cotenant_proxy::kafka::{Event, Partition, Produced};
+
+use super::Model;
+use crate::footprint::{Footprint, Tell, User, Visits};
+use crate::{FindingKind, Pass, Resource, Tests};
+
+/// A test that has its record ends sooner than this.
+const SHORTEST_DRAIN: Duration = Duration::from_millis(450);
+
+#[derive(Default)]
+pub struct Tracks {
+    visits: BTreeMap<Resource, Visits>,
+    partitions: HashMap<Partition, Growth>,
+    /// By test and topic.
+    consumers: BTreeMap<(Tests, Arc<str>), Consumer>,
+}
+
+#[derive(Default)]
+struct Growth {
+    /// The first end of the log that was seen, and the highest.
+    ends: Option<(i64, i64)>,
+    produced: i64,
+    /// The markers of transactions take offsets too.
+    has_markers: bool,
+}
+
+struct Consumer {
+    last_record: Instant,
+    has_asked_again: bool,
+}
+
+impl Tracks {
+    pub fn used(&mut self, resource: Resource, user: &User) {
+        self.visits.entry(resource).or_default().add(user);
+    }
+
+    pub fn produced(&mut self, produced: &Produced, user: &User) {
+        self.used(Resource::topic(&produced.partition.topic), user);
+        let growth = self.partitions.entry(produced.partition.clone()).or_default();
+        growth.produced += produced.span();
+        growth.has_markers |= produced.is_transactional();
+    }
+
+    pub fn event(&mut self, event: &Event<'_>, user: &User) {
+        match *event {
+            Event::Read { topic } => {
+                self.used(Resource::topic(topic), user);
+                self.consumers.entry((user.tests.clone(), topic.into())).and_modify(|it| it.has_asked_again = true);
+            }
+            Event::Delivered { partition, .. } => {
+                let consumer = Consumer { last_record: Instant::now(), has_asked_again: false };
+                self.consumers.insert((user.tests.clone(), partition.topic.clone()), consumer);
+            }
+            Event::End { partition, offset } if offset.0 >= 0 => {
+                let ends = &mut self.partitions.entry(partition.clone()).or_default().ends;
+                *ends = Some(ends.map_or((offset.0, offset.0), |(first, highest)| (first, highest.max(offset.0))));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn tell(self, pass: &Pass, model: &Model, footprint: &mut Footprint) {
+        let is_standing =
+            |topic: &str| !topic.starts_with('_') && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted);
+        for (resource, visits) in &self.visits {
+            footprint.visited(resource.clone(), visits, |_| true);
+        }
+        for (Partition { topic, .. }, Growth { ends, produced, has_markers }) in self.partitions {
+            let unexplained = ends.map_or(0, |(first, highest)| highest - first - produced);
+            if unexplained > 0 && !has_markers && is_standing(&topic) {
+                *footprint.outside.entry(Resource::topic(&topic)).or_default() += unexplained.unsigned_abs();
+            }
+        }
+        for ((tests, topic), consumer) in self.consumers.into_iter().filter(|((_, topic), _)| is_standing(topic)) {
+            let [test] = &*tests else { continue };
+            let waited = pass
+                .witness
+                .progress(test)
+                .ended
+                .map_or(Duration::ZERO, |ended| ended.saturating_duration_since(consumer.last_record));
+            if consumer.has_asked_again && waited >= SHORTEST_DRAIN {
+                let trigger = format!(
+                    "Its consumer kept asking for {} ms after the last record, and then the test ended.",
+                    waited.as_millis()
+                );
+                footprint.tells.push(Tell {
+                    kind: FindingKind::Drain,
+                    tests,
+                    resource: Resource::topic(&topic),
+                    trigger,
+                });
+            }
+        }
+    }
+}

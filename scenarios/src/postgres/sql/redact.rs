@@ -1,0 +1,28 @@
+//! A statement without the values that a client wrote into it.
+
+use squawk_lexer::{LiteralKind, TokenKind, tokenize};
+
+/// Short whole numbers stay, since a LIMIT or a `SELECT 1` gives nothing away.
+pub fn without_values(sql: &str) -> String {
+    let mut rest = sql;
+    let shown = tokenize(sql).map(|token| {
+        let text;
+        (text, rest) = rest.split_at_checked(token.len as usize).unwrap_or((rest, ""));
+        match token.kind {
+            TokenKind::Literal { kind: LiteralKind::Int { .. } } if text.len() <= 4 => text,
+            TokenKind::Literal { .. } => "'…'",
+            _ => text,
+        }
+    });
+    shown.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_kind_of_literal_goes_even_if_cut_short() {
+        let shown = super::without_values(r#"SELECT "a'b", 'it''s', E'\'x', $t$y$t$, 123456, 1.5, $1 LIMIT 20 'cut"#);
+        assert_eq!(shown, r#"SELECT "a'b", '…', '…', '…', '…', '…', $1 LIMIT 20 '…'"#);
+        assert_eq!(super::without_values(&shown), shown);
+    }
+}

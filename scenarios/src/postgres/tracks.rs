@@ -1,0 +1,289 @@
+//! The tracks that a quiet run leaves on Postgres: who used which table, what it wiped or read without
+//! a key, and how much it can have written.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::census::{Census, DatabaseCensus, Definition};
+use super::model::{Activity, Model};
+use super::outsider::{Bound, Comparison};
+use super::roles::is_named_like_a_category;
+use super::sharing::is_bookkeeping;
+use super::sql::{Analysis, Condition, Datum, Operand, Relation, Rollback, Test, WriteKind};
+use super::tap::Seen;
+use crate::footprint::{Footprint, Tell, User, Visits};
+use crate::{FindingKind, Resource, Tests};
+
+/// By database.
+#[derive(Default)]
+pub struct Tracks(BTreeMap<String, DatabaseTracks>);
+
+#[derive(Default)]
+struct DatabaseTracks {
+    visits: BTreeMap<Relation, Visits>,
+    /// The first statement of each.
+    tells: BTreeMap<(FindingKind, Tests, Target), Arc<str>>,
+    /// By bare name. `None` where the wire does not tell.
+    bounds: BTreeMap<String, Option<Bound>>,
+    has_no_bounds: bool,
+    /// Where a bare name may mean a table of the test's own: this one, or with a schema of its own, any.
+    shadows: BTreeSet<(Tests, Option<String>)>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Target {
+    Table(Relation),
+    Schema(String),
+}
+
+/// What one connection has done that its transaction may yet undo.
+#[derive(Default)]
+pub struct Pending {
+    /// By bare name.
+    changes: Vec<(String, Change)>,
+    wipes: Vec<(Tests, Target, Arc<str>)>,
+    undone: Option<Rollback>,
+}
+
+enum Change {
+    Inserted(i64),
+    Deleted(i64),
+    /// When this many versions had been written.
+    Truncated(i64),
+}
+
+impl Tracks {
+    /// `rows` is `None` if the statement failed.
+    pub fn record(&mut self, pending: &mut Pending, seen: &Seen, user: &User, rows: Option<u64>) {
+        let Seen { analysis, tests, sql, .. } = seen;
+        let tracks = self.0.entry(seen.client.database.clone()).or_default();
+        tracks.count(pending, seen, rows);
+        if rows.is_none() {
+            pending.undone = Some(Rollback::Part);
+            return;
+        }
+        // A script may have committed something before it rolled back.
+        let rollback = analysis.rolls_back.map(|extent| if analysis.commands > 1 { Rollback::Part } else { extent });
+        pending.undone = rollback.or(pending.undone);
+        let own = analysis.temporary_tables.iter().cloned().map(Some).chain(analysis.creates_schema.then_some(None));
+        tracks.shadows.extend(own.map(|name| (tests.clone(), name)));
+        for relation in analysis.relations().chain(&analysis.wipes).filter(|relation| !relation.is_system()) {
+            tracks.visits.entry(relation.clone()).or_default().add(user);
+        }
+        let wiped = analysis
+            .wipes
+            .iter()
+            .cloned()
+            .map(Target::Table)
+            .chain(analysis.drops_schemas.iter().cloned().map(Target::Schema));
+        pending.wipes.extend(wiped.map(|target| (tests.clone(), target, sql.clone())));
+        if analysis.writes.is_empty() && !analysis.reads.iter().flat_map(|read| &read.conditions).any(is_key) {
+            for read in analysis.reads.iter().filter(|read| !read.relation.is_system()) {
+                let key = (FindingKind::UnkeyedRead, tests.clone(), Target::Table(read.relation.clone()));
+                tracks.tells.entry(key).or_insert_with(|| sql.clone());
+            }
+        }
+    }
+
+    /// The connection's transaction has ended.
+    pub fn settle(&mut self, database: &str, Pending { changes, wipes, undone }: Pending) {
+        let Some(tracks) = self.0.get_mut(database) else { return };
+        for (name, change) in changes {
+            let Some(Some(bound)) = tracks.bounds.get_mut(&name) else { continue };
+            match (change, undone) {
+                (Change::Inserted(rows), Some(Rollback::Whole)) | (Change::Deleted(rows), None) => bound.growth -= rows,
+                (Change::Truncated(earlier), None) => {
+                    (bound.growth, bound.was_emptied) = (bound.versions - earlier, true);
+                }
+                _ => {}
+            }
+        }
+        for (tests, target, sql) in wipes.into_iter().filter(|_| undone.is_none()) {
+            tracks.tells.entry((FindingKind::Wipe, tests, target)).or_insert(sql);
+        }
+    }
+
+    /// A statement went by that could not be read.
+    pub fn lose_count(&mut self, database: &str) {
+        self.0.entry(database.into()).or_default().has_no_bounds = true;
+    }
+
+    /// Adds the tables of `database` that were written more than the suite explains.
+    pub fn find_outsiders(
+        &self,
+        database: &str,
+        model: &Model,
+        comparison: &Comparison<'_>,
+        footprint: &mut Footprint,
+    ) {
+        let (Some(tracks), Some(model), [_, census]) =
+            (self.0.get(database), model.databases.get(database), comparison.censuses)
+        else {
+            return;
+        };
+        // Whatever a trigger, a routine or a view that is written names may have been changed unseen.
+        let is_in_use = |name: &String| model.called.contains(name) || tracks.bounds.contains_key(name);
+        let mut named: BTreeSet<String> = BTreeSet::new();
+        for _ in 0..2 {
+            let used: Vec<_> = census
+                .definitions
+                .iter()
+                .filter(|it| it.trigger || is_in_use(&it.name) || named.contains(&it.name))
+                .collect();
+            named.extend(used.into_iter().flat_map(Definition::words));
+        }
+        named.extend(
+            model
+                .reach
+                .iter()
+                .filter(|(name, _)| is_in_use(name) || named.contains(*name))
+                .flat_map(|(_, tables)| tables.clone())
+                .collect::<Vec<_>>(),
+        );
+        let is_dynamic = census.definitions.iter().any(|it| {
+            (it.trigger || is_in_use(&it.name) || named.contains(&it.name))
+                && it.words().iter().any(|word| word == "execute")
+        });
+        if tracks.has_no_bounds || is_dynamic {
+            return;
+        }
+        for (name, table) in census.tables.iter().filter(|(_, table)| !named.contains(&table.bare_name)) {
+            let has_namesake =
+                census.tables.values().any(|other| other.bare_name == table.bare_name && other.oid != table.oid)
+                    || tracks
+                        .shadows
+                        .iter()
+                        .any(|(_, shadow)| shadow.as_ref().is_none_or(|shadow| *shadow == table.bare_name));
+            let bound = tracks
+                .bounds
+                .get(&table.bare_name)
+                .map_or(Some(Bound::default()), |bound| bound.clone().filter(|_| !has_namesake));
+            if let Some(writes) = bound.and_then(|bound| comparison.unexplained(name, &bound)) {
+                footprint.outside.insert(Resource::table(name), writes.unsigned_abs());
+            }
+        }
+    }
+
+    /// Adds what concerns the tables that outlive a run.
+    pub fn tell(self, model: &Model, censuses: [&Census; 2], footprint: &mut Footprint) {
+        for (database, tracks) in self.0 {
+            let (Some(model), Some(after)) = (model.databases.get(&database), censuses[1].of(&database)) else {
+                continue;
+            };
+            // Of a database that existed but was not looked into, only its state afterwards is known.
+            let before = censuses[0].databases.get(&database).map(|details| details.as_ref().unwrap_or(after));
+            let Some(before) = before.filter(|before| before.oid == after.oid) else { continue };
+            let is_shadowed = |relation: &Relation, tests: &Tests| {
+                let mut names = [None, Some(relation.name.clone())].into_iter();
+                relation.schema.is_none()
+                    && names.any(|name| {
+                        [tests.clone(), Tests::default()]
+                            .into_iter()
+                            .any(|by| tracks.shadows.contains(&(by, name.clone())))
+                    })
+            };
+            for (relation, visits) in &tracks.visits {
+                if let Some(name) = shared_name(relation, before, after) {
+                    footprint.visited(Resource::table(name), visits, |user| !is_shadowed(relation, &user.tests));
+                }
+            }
+            for ((kind, tests, target), sql) in &tracks.tells {
+                let resource = match target {
+                    Target::Schema(name) => {
+                        before.tables.values().any(|table| table.schema == *name).then(|| Resource::schema(name))
+                    }
+                    Target::Table(relation) if is_shadowed(relation, tests) => None,
+                    Target::Table(relation) => {
+                        let is_written = |name: &&str| {
+                            model.standing.get(*name).is_some_and(|table| table.activity != Activity::Still)
+                        };
+                        let name = shared_name(relation, before, after);
+                        name.filter(|name| {
+                            *kind == FindingKind::Wipe
+                                || is_written(name)
+                                || footprint.outside.contains_key(&Resource::table(name))
+                        })
+                        .map(Resource::table)
+                    }
+                };
+                footprint.tells.extend(resource.map(|resource| Tell {
+                    kind: *kind,
+                    tests: tests.clone(),
+                    resource,
+                    trigger: sql.to_string(),
+                }));
+            }
+        }
+    }
+}
+
+impl DatabaseTracks {
+    fn count(&mut self, pending: &mut Pending, Seen { analysis, sql, .. }: &Seen, rows: Option<u64>) {
+        // DDL can write every row anew.
+        self.has_no_bounds |=
+            analysis.is_opaque || analysis.too_long || (analysis.needs_solitude && analysis.creates_database.is_none());
+        for write in &analysis.writes {
+            let name = &write.relation.name;
+            let entry = self.bounds.entry(name.clone()).or_insert_with(|| Some(Bound::default()));
+            let is_truncate = write.kind == WriteKind::Other && analysis.reads.is_empty();
+            let Some((bound, rows)) =
+                entry.as_mut().zip(if is_truncate { Some(0) } else { affected(analysis, sql, rows) })
+            else {
+                *entry = None;
+                continue;
+            };
+            let change = match write.kind {
+                WriteKind::Other if is_truncate => Change::Truncated(bound.versions),
+                WriteKind::Other => {
+                    bound.deletions += rows;
+                    Change::Deleted(rows)
+                }
+                WriteKind::Insert { .. } | WriteKind::Copy { .. } => {
+                    (bound.growth, bound.versions) = (bound.growth + rows, bound.versions + rows);
+                    Change::Inserted(rows)
+                }
+                WriteKind::Update { .. } => {
+                    bound.versions += rows;
+                    continue;
+                }
+            };
+            pending.changes.push((name.clone(), change));
+        }
+    }
+}
+
+/// How many rows a statement's one write touched, where its reply tells.
+fn affected(analysis: &Analysis, sql: &str, rows: Option<u64>) -> Option<i64> {
+    let [write] = &analysis.writes[..] else { return None };
+    let is_plain =
+        analysis.commands == 1 && !sql.trim_start().get(..4).is_some_and(|start| start.eq_ignore_ascii_case("with"));
+    // A reply that is cut short after the first row has no count, and neither has an error.
+    let is_counted = rows.is_some_and(|rows| rows > 0 || !sql.to_lowercase().contains("returning"));
+    match &write.kind {
+        _ if !is_plain => None,
+        _ if is_counted => rows?.try_into().ok(),
+        WriteKind::Insert { rows, .. } if rows.len() == 1 && !sql.to_lowercase().contains("select") => Some(1),
+        _ => None,
+    }
+}
+
+/// Without the catalog, a condition counts as a key unless it looks like a category.
+fn is_key(condition: &Condition) -> bool {
+    let is_flag =
+        |operand: &Operand| matches!(operand, Operand::Value(Datum::Text(text)) if text == "true" || text == "false");
+    condition.required
+        && matches!(condition.test, Test::OneOf | Test::Other)
+        && !is_named_like_a_category(&condition.column)
+        && !condition.operands.iter().any(is_flag)
+}
+
+/// The qualified name of the one table that `relation` can mean, if its name outlives a run.
+fn shared_name<'a>(relation: &Relation, before: &'a DatabaseCensus, after: &'a DatabaseCensus) -> Option<&'a str> {
+    let tables = before.tables.iter().chain(after.tables.iter().filter(|(name, _)| !before.tables.contains_key(*name)));
+    let mut namesakes = tables.filter(|(_, table)| {
+        table.bare_name == relation.name && relation.schema.iter().all(|schema| *schema == table.schema)
+    });
+    let (name, table) = namesakes.next().filter(|_| namesakes.next().is_none())?;
+    let is_in_new_schema = !before.schemas.contains(&after.tables.get(name).unwrap_or(table).schema_oid);
+    (!is_in_new_schema && !is_bookkeeping(&relation.name)).then_some(name)
+}

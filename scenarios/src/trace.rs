@@ -1,0 +1,94 @@
+//! The latest events of a pass, for drawing a finding, and how long all of them took.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Tests;
+
+const MOST_BEATS: usize = 20_000;
+const LONGEST_TEXT: usize = 400;
+
+#[derive(Debug, Default)]
+pub struct Trace {
+    beats: VecDeque<Beat>,
+    pub latencies: Latencies,
+}
+
+#[derive(Clone, Debug)]
+pub struct Beat {
+    pub kind: BeatKind,
+    pub tests: Tests,
+    /// `None` for the neighbour.
+    pub connection: Option<u64>,
+    pub text: Arc<str>,
+    pub start: Instant,
+    pub duration: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BeatKind {
+    Statement,
+    Produce,
+    Delivery,
+    Injection,
+    Hold,
+    Failure,
+}
+
+/// In microseconds.
+#[derive(Debug, Default)]
+pub struct Latencies(pub BTreeMap<BeatKind, Histogram<u64>>);
+
+impl Beat {
+    /// Something that began at `start` and has just ended.
+    pub(crate) fn new(kind: BeatKind, tests: &Tests, connection: Option<u64>, text: Arc<str>, start: Instant) -> Self {
+        // Cut between words, so that no password is cut in two and escapes its mask.
+        let start_of = |text: &str| {
+            text[..text.floor_char_boundary(LONGEST_TEXT)].rsplit_once(' ').map(|(words, _)| format!("{words} …"))
+        };
+        let text = if text.len() > LONGEST_TEXT { start_of(&text).unwrap_or_default().into() } else { text };
+        Self { kind, tests: tests.clone(), connection, text, start, duration: start.elapsed() }
+    }
+}
+
+impl Trace {
+    pub(crate) fn add(&mut self, beat: Beat) {
+        if let Some(histogram) = self.latencies.of(beat.kind) {
+            let _ = histogram.record(beat.duration.as_micros() as u64);
+        }
+        self.mark(beat);
+    }
+
+    /// For what takes no time.
+    pub(crate) fn mark(&mut self, beat: Beat) {
+        if self.beats.len() == MOST_BEATS {
+            self.beats.pop_front();
+        }
+        self.beats.push_back(beat);
+    }
+
+    pub fn beats(&self) -> impl DoubleEndedIterator<Item = &Beat> {
+        self.beats.iter()
+    }
+}
+
+impl Latencies {
+    fn of(&mut self, kind: BeatKind) -> Option<&mut Histogram<u64>> {
+        if let std::collections::btree_map::Entry::Vacant(entry) = self.0.entry(kind) {
+            entry.insert(Histogram::new(2).ok()?);
+        }
+        self.0.get_mut(&kind)
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (kind, histogram) in &other.0 {
+            self.of(*kind).map(|own| own.add(histogram));
+        }
+    }
+}
