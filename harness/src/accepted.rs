@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{parse_toml, read_text};
 use crate::exit::Failure;
 use crate::report::{Finding, Overall, Report};
+use crate::runner;
 use crate::verdict::Verdict;
 
 pub const DEFAULT_PATH: &str = "cotenant.accepted.toml";
@@ -57,6 +58,9 @@ impl Acceptance {
             FindingKind::ClaimCollision
                 if report.shard.is_none() && report.claims.iter().any(|claim| claim.owner == self.test) =>
             {
+                return true;
+            }
+            FindingKind::Leak if report.shard.is_none() && self.test == runner::name_of(&report.invocation.command) => {
                 return true;
             }
             FindingKind::TightTimeout => Some(Scenario::Slow),

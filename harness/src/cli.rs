@@ -60,6 +60,24 @@ pub enum Command {
         #[command(flatten)]
         suite: Suite,
     },
+    /// Find out why a suite flakes
+    #[command(after_help = "Examples:\n  cotenant diagnose --runs 20 -- pytest tests/integration")]
+    Diagnose {
+        /// How many quiet runs to learn from
+        #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(2..=1000))]
+        runs: u32,
+        #[command(flatten)]
+        suite: Suite,
+    },
+    /// Check that the servers and the command are ready, without running a test
+    #[command(after_help = "Examples:\n  cotenant doctor\n  cotenant doctor --kafka ephemeral -- npm test")]
+    Doctor {
+        #[command(flatten)]
+        options: Options,
+        /// The command that runs the tests
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
     /// Force one finding of the last check again
     #[command(after_help = "Examples:\n  cotenant replay 4f1c\n  cotenant replay 4f1c --out downloaded/cotenant.out")]
     Replay {
@@ -153,7 +171,7 @@ pub struct Options {
     /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or KAFKA_BROKERS]
     #[arg(long, value_name = "HOST:PORT[,...]")]
     pub kafka: Vec<String>,
-    /// What the neighbour does: writer, flood, slow, late-join, shuffle, all or none
+    /// What the neighbour does: writer, flood, slow, late-join, shuffle, history, twin, all or none
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub scenario: Vec<String>,
     /// Hold things for this long in the timing scenarios, instead of until the test has looked
@@ -171,6 +189,12 @@ pub struct Options {
     /// Read variables from a dotenv file, as if they were set
     #[arg(long, value_name = "FILE")]
     pub env_file: Option<PathBuf>,
+    /// A shell command to run once the servers are up, for migrations and seed data
+    #[arg(long, value_name = "COMMAND")]
+    pub setup: Option<String>,
+    /// How many records `history` puts on each topic [default: 250000]
+    #[arg(long, value_name = "N")]
+    pub backlog: Option<usize>,
     /// A shell command to run before each pass, for suites that need fresh state
     #[arg(long, value_name = "COMMAND")]
     pub reset: Option<String>,

@@ -36,7 +36,9 @@ pub struct Config {
     pub junit: Option<String>,
     #[serde(alias = "env_file")]
     pub env_file: Option<PathBuf>,
+    pub setup: Option<String>,
     pub reset: Option<String>,
+    pub backlog: Option<usize>,
     #[serde(deserialize_with = "duration")]
     pub timeout: Option<String>,
     #[serde(alias = "allow_remote")]

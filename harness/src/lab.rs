@@ -13,7 +13,7 @@ use crate::out_dir::{self, OutDir};
 use crate::process::Launch;
 use crate::progress::{self, Step, count};
 use crate::rehearsal::{Rehearsal, Subject};
-use crate::report::{self, Account, RunRecord};
+use crate::report::{self, Account, RunRecord, Time};
 use crate::runner::{self, JunitFiles, Outcome};
 use crate::secrets::Secrets;
 use crate::services::{Services, Way};
@@ -69,17 +69,13 @@ impl<'a> Lab<'a> {
     /// The preflight. No test starts unless it passes.
     pub async fn open(place: &'a mut Workplace) -> Result<Self, Failure> {
         let Workplace { settings, out, secrets, account, interrupt } = &mut *place;
-        if let Some(program) = settings.command.first() {
-            let found = which::which_in(program, settings.environment.get("PATH"), ".").is_ok()
-                || which::which(program).is_ok();
-            if !found {
-                return Err(Failure::Blocked(format!(
-                    "command not found, or not executable: `{program}`. Check its path, and that it is installed"
-                )));
-            }
-        }
+        let started = Instant::now();
+        find_program(settings)?;
+        out.remove_directories();
         let watchdog = Watchdog::start("KILL")?;
         let services = interrupt.guard(Services::start(settings, out.ledger()?, watchdog.directory(), secrets)).await?;
+        out.note_directories(services.daemons().map(|(_, daemon)| daemon.directory()).chain([watchdog.directory()]));
+        account.servers = services.describe();
         let (_, rewritten) = services.environment(&settings.environment, Way::ThroughProxy);
         if !rewritten.is_empty() {
             progress::line("rewrote", &rewritten.join(", "));
@@ -89,19 +85,27 @@ impl<'a> Lab<'a> {
             progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&leftovers)));
         }
         account.receipt = leftovers;
-        Ok(Self { place, services, rewritten, rehearsal: Rehearsal::default(), watchdog })
+        let lab = Self { place, services, rewritten, rehearsal: Rehearsal::default(), watchdog };
+        if let Some(script) = &lab.place.settings.setup {
+            lab.script("setup", script, 0).await?;
+            if let Some(server) = lab.services.first_postgres() {
+                server.snapshot().await?;
+            }
+        }
+        lab.place.account.time.startup_s += started.elapsed().as_secs_f64();
+        Ok(lab)
     }
 
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
-        let mut trial = self.run(Plan::new("rehearsal", &[])).await?;
-        self.adopt(&mut trial)?;
+        let trial = self.run(Plan::new("rehearsal", &[])).await?;
+        self.adopt(&trial)?;
         let Workplace { settings, account, .. } = &mut *self.place;
         account.warnings.extend(runner::masking::of_flags(&settings.command, &settings.environment, &trial));
         Ok(trial)
     }
 
     /// Takes a quiet run of the whole suite as the rehearsal.
-    pub fn adopt(&mut self, trial: &mut Trial) -> Result<(), Failure> {
+    pub fn adopt(&mut self, trial: &Trial) -> Result<(), Failure> {
         self.rehearsal = Rehearsal::of(trial, self.subject());
         self.place.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.place.secrets)
     }
@@ -129,11 +133,22 @@ impl<'a> Lab<'a> {
     }
 
     async fn reset(&self, number: usize) -> Result<(), Failure> {
+        let settings = &self.place.settings;
+        if let Some(server) = self.services.first_postgres().filter(|_| settings.setup.is_some() && number > 1) {
+            server.restore().await?;
+        }
+        match &settings.reset {
+            Some(script) => self.script("reset", script, number).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Runs the shell command of the option `name`, on the real servers.
+    async fn script(&self, name: &str, script: &str, number: usize) -> Result<(), Failure> {
         let Workplace { settings, out, secrets, interrupt, .. } = &*self.place;
-        let Some(script) = &settings.reset else { return Ok(()) };
-        let (command, log) = (["/bin/sh".into(), "-c".into(), script.clone()], out.log(number, "reset"));
+        let (command, log) = (["/bin/sh".into(), "-c".into(), script.into()], out.log(number, name));
         let (environment, _) = self.services.environment(&settings.environment, Way::Direct);
-        let _step = Step::start("reset", "", true);
+        let _step = Step::start(name, "", true);
         let mut process = Launch {
             command: &command,
             environment: &environment,
@@ -148,9 +163,18 @@ impl<'a> Lab<'a> {
         match status? {
             status if status.success() => Ok(()),
             status => Err(Failure::Blocked(format!(
-                "the --reset command failed ({status}):\n{}",
+                "the --{name} command failed ({status}):\n{}",
                 report::last_lines(&tail, 8)
             ))),
+        }
+    }
+}
+
+/// What throwaway servers logged is saved before they go.
+impl Drop for Lab<'_> {
+    fn drop(&mut self) {
+        for (kind, daemon) in self.services.daemons() {
+            let _ = std::fs::write(self.place.out.log(0, kind), self.place.secrets.mask(&daemon.log()));
         }
     }
 }
@@ -159,6 +183,7 @@ impl Bench for Lab<'_> {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
         self.place.interrupt.check()?;
         let number = self.place.account.runs.len() + 1;
+        let preparing = Instant::now();
         self.reset(number).await?;
 
         let Workplace { settings, out, secrets, account, interrupt } = &mut *self.place;
@@ -209,12 +234,20 @@ impl Bench for Lab<'_> {
             !plan.scenarios.is_empty(),
             RunRecord { label: plan.label.clone(), seconds: duration.as_secs_f64(), log },
         );
-        let Ending { mut results, failure, tail } = ending?;
+        let Time { startup_s, tests_s, injection_s, cleanup_s } = &mut account.time;
+        *startup_s += (started - preparing).as_secs_f64();
+        *injection_s += journal.held.min(duration).as_secs_f64();
+        *tests_s += duration.saturating_sub(journal.held).as_secs_f64();
+        *cleanup_s += (started.elapsed() - duration).as_secs_f64();
+        let Ending { mut results, failure, tail, samples } = ending?;
         if let Some(fault) = journal.faults.first() {
             return Err(Failure::Blocked(format!("{fault}. The results of this run mean nothing")));
         }
         let mut footprint = Footprint::default();
         let models = stages.models(&mut footprint).await?;
+        if number == 2 {
+            account.later_leaks = Some(footprint.leaks.clone());
+        }
         let span = |test: &str| {
             let Progress { started: start, ended, .. } = feed.progress(test);
             (test.to_string(), Span { start: start.unwrap_or(started), end: ended.unwrap_or(started + duration) })
@@ -244,6 +277,7 @@ impl Bench for Lab<'_> {
             duration,
             cut_short: cut_short(&journal, &self.rehearsal),
             spans,
+            samples,
             journal,
             footprint,
             models,
@@ -253,6 +287,19 @@ impl Bench for Lab<'_> {
         progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
         Ok(trial)
     }
+}
+
+pub fn find_program(settings: &Settings) -> Result<(), Failure> {
+    if let Some(program) = settings.command.first() {
+        let found =
+            which::which_in(program, settings.environment.get("PATH"), ".").is_ok() || which::which(program).is_ok();
+        if !found {
+            return Err(Failure::Blocked(format!(
+                "command not found, or not executable: `{program}`. Check its path, and that it is installed"
+            )));
+        }
+    }
+    Ok(())
 }
 
 pub fn name_of_command(settings: &Settings, secrets: &Secrets) -> String {

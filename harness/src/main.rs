@@ -14,6 +14,7 @@ mod commands;
 mod config;
 mod confirm;
 mod demo;
+mod diagnose;
 mod environment;
 mod exit;
 mod interrupt;

@@ -10,10 +10,12 @@ use serde::de::DeserializeOwned;
 use crate::exit::Failure;
 use crate::report::FORMATS;
 use crate::secrets::Secrets;
+use crate::watchdog::is_temporary;
 
 pub const REPORT: &str = "report.json";
 pub const REHEARSAL: &str = "rehearsal.json";
 const LEDGER: &str = "ledger.jsonl";
+const DIRECTORIES: &str = ".directories";
 const LOGS: &str = "logs";
 
 /// Locked while it lives: a second cotenant would sweep away this one's rows.
@@ -61,6 +63,23 @@ impl OutDir {
         {
             let _ = fs::remove_file(path);
         }
+    }
+
+    /// Notes the temporary directories in use, in case nothing is left alive to remove them.
+    pub fn note_directories<'a>(&self, directories: impl Iterator<Item = &'a Path>) {
+        let _ = fs::write(
+            self.file(DIRECTORIES),
+            serde_json::json!(directories.filter_map(Path::to_str).collect::<Vec<_>>()).to_string(),
+        );
+    }
+
+    /// Removes those that an earlier cotenant noted and left, and returns how many there were.
+    pub fn remove_directories(&self) -> usize {
+        let noted: Vec<PathBuf> = load(&self.file(DIRECTORIES)).unwrap_or_default();
+        let removed =
+            noted.iter().filter(|directory| is_temporary(directory) && fs::remove_dir_all(directory).is_ok()).count();
+        let _ = fs::remove_file(self.file(DIRECTORIES));
+        removed
     }
 
     pub fn ledger(&self) -> Result<Ledger, Failure> {

@@ -85,6 +85,10 @@ impl<'a> Launch<'a> {
 }
 
 impl Process<'_> {
+    pub fn id(&self) -> i32 {
+        self.group.as_raw()
+    }
+
     pub async fn exited(&mut self) -> Result<ExitStatus, Failure> {
         self.child.wait().await.map_err(Failure::blocked("cannot wait for the command"))
     }

@@ -43,7 +43,7 @@ pub struct Subject {
 }
 
 impl Rehearsal {
-    pub fn of(trial: &mut Trial, subject: Option<Subject>) -> Self {
+    pub fn of(trial: &Trial, subject: Option<Subject>) -> Self {
         let tests: BTreeMap<_, _> =
             trial.followed.iter().filter_map(|test| Some((test.clone(), trial.results.get(test)?.duration))).collect();
         Self {
@@ -53,7 +53,7 @@ impl Rehearsal {
             longest_test: tests.values().max().copied().unwrap_or_default(),
             tests,
             schedule: Arc::new(Schedule::of(&trial.journal.timeline)),
-            models: std::mem::take(&mut trial.models),
+            models: trial.models.clone(),
         }
     }
 

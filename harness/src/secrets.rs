@@ -11,7 +11,7 @@ const MASK: &str = "***";
 /// Masking these everywhere would mangle ordinary text, and give them away by doing so.
 const EVERYDAY_WORDS: [&str; 6] = ["postgres", "postgresql", "password", "secret", "testing", "example"];
 /// Fields that hold only cotenant's own words, which must stay readable whatever the password is.
-const FIXED_VOCABULARY: [&str; 6] = ["verdict", "scenario", "kind", "pattern", "severity", "scenarios"];
+const FIXED_VOCABULARY: [&str; 7] = ["cause", "verdict", "scenario", "kind", "pattern", "severity", "scenarios"];
 /// What stands before and after a password where its place shows what it is.
 const SETTINGS: [(&str, &str); 8] = [
     (":", "@"),
@@ -40,7 +40,7 @@ impl Secrets {
             address.password.iter().for_each(|password| secrets.add(password, &public));
         }
         let variables = settings.environment.iter().map(|(_, value)| value);
-        let arguments = settings.command.iter().chain(&settings.reset).map(String::as_str);
+        let arguments = settings.command.iter().chain(&settings.reset).chain(&settings.setup).map(String::as_str);
         let words = arguments.clone().flat_map(|argument| argument.split([' ', '\'', '"', '=']));
         for (password, [user, database]) in variables.chain(arguments).chain(words).flat_map(address::passwords) {
             secrets.add(&password, &[&user, &database]);

@@ -17,6 +17,8 @@ use crate::shard::Shard;
 
 pub const EPHEMERAL: &str = "ephemeral";
 pub const DEFAULT_OUT: &str = "cotenant.out";
+const DEFAULT_BACKLOG: usize = 250_000;
+const LARGEST_BACKLOG: usize = 5_000_000;
 
 pub struct Settings {
     pub command: Vec<String>,
@@ -31,6 +33,7 @@ pub struct Settings {
     pub out: PathBuf,
     pub junit: Option<String>,
     pub env_file: Option<PathBuf>,
+    pub setup: Option<String>,
     pub reset: Option<String>,
     pub timeout: Option<Duration>,
     pub rules: Arc<Rules>,
@@ -122,6 +125,10 @@ impl Settings {
         if let Some(pattern) = &junit {
             glob::Pattern::new(pattern).map_err(Failure::usage(format!("--junit `{pattern}`")))?;
         }
+        let backlog = options.backlog.or(config.backlog).unwrap_or(DEFAULT_BACKLOG);
+        if !(1..=LARGEST_BACKLOG).contains(&backlog) {
+            return Err(Failure::Usage(format!("a backlog has from 1 to {LARGEST_BACKLOG} records")));
+        }
         let named = either(options.scenario, config.scenario);
         let (postgres, kafka) = (either(options.postgres, config.postgres), either(options.kafka, config.kafka));
         Ok(Self {
@@ -139,9 +146,11 @@ impl Settings {
             out: options.out.or(config.out).unwrap_or_else(|| DEFAULT_OUT.into()),
             junit,
             env_file,
+            setup: options.setup.or(config.setup),
             reset: options.reset.or(config.reset),
             timeout: options.timeout.or(config.timeout).map(|text| duration("timeout", &text)).transpose()?,
             rules: Arc::new(Rules {
+                backlog,
                 claims: config.claim,
                 tables: config.table,
                 topics: config.topic,
@@ -154,6 +163,10 @@ impl Settings {
             can_replay: true,
             environment,
         })
+    }
+
+    pub fn adds_rows(&self) -> bool {
+        self.scenarios.iter().any(|scenario| scenario.adds_rows())
     }
 
     pub fn real_postgres(&self) -> impl Iterator<Item = &PostgresAddress> {
@@ -190,10 +203,7 @@ impl Settings {
     fn check_servers(&self) -> Result<(), Failure> {
         let floods = self.scenarios.contains(&Scenario::Flood);
         // Under `flood`, rows that the application derives are deleted.
-        let postgres = self
-            .real_postgres()
-            .map(|address| &address.endpoint)
-            .filter(|_| floods || self.scenarios.contains(&Scenario::Writer));
+        let postgres = self.real_postgres().map(|address| &address.endpoint).filter(|_| floods || self.adds_rows());
         let kafka = self
             .kafka
             .iter()

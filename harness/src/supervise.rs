@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use cotenant_scenarios::Pass;
 use nix::sys::signal::Signal;
 
+use crate::diagnose::{Sample, Sampler};
 use crate::exit::Failure;
 use crate::interrupt::Interrupt;
 use crate::process::{Launch, Process};
@@ -33,6 +34,7 @@ pub struct Ending {
     /// How the command failed, if it did.
     pub failure: Option<String>,
     pub tail: String,
+    pub samples: Vec<Sample>,
 }
 
 struct Overdue {
@@ -42,7 +44,9 @@ struct Overdue {
 
 impl Supervisor<'_> {
     pub async fn see_through(&self, launch: Launch<'_>) -> Result<Ending, Failure> {
+        let mut sampler = self.plan.samples.then(|| Sampler::start(launch.environment));
         let mut process = launch.start()?;
+        let pid = process.id();
         let ended = tokio::select! {
             biased;
             signal = self.interrupt.arrived() => {
@@ -52,8 +56,9 @@ impl Supervisor<'_> {
                 return Err(Failure::Interrupted(signal as u8));
             }
             status = process.exited() => Ok(status?),
-            overdue = self.watch() => Err(overdue),
+            overdue = self.watch(&mut sampler, pid) => Err(overdue),
         };
+        let samples = sampler.map(Sampler::finish).unwrap_or_default();
         match ended {
             Ok(status) => {
                 // The feed may be holding the command's output open.
@@ -63,7 +68,7 @@ impl Supervisor<'_> {
                 let failure = (!status.success()).then(|| {
                     format!("{} ({status})", report::last_lines(&tail, 1).trim_start_matches([' ', '|'])).trim().into()
                 });
-                Ok(Ending { results: self.feed.results(), failure, tail })
+                Ok(Ending { results: self.feed.results(), failure, tail, samples })
             }
             Err(Overdue { tests, limit }) => {
                 // What the runner says from here on is about being stopped.
@@ -75,7 +80,7 @@ impl Supervisor<'_> {
                         .into_iter()
                         .map(|test| (test, TestResult { duration: limit, ..TestResult::failed(message.clone()) })),
                 );
-                Ok(Ending { results, failure: Some(message), tail: process.finish().await? })
+                Ok(Ending { results, failure: Some(message), tail: process.finish().await?, samples })
             }
         }
     }
@@ -94,11 +99,12 @@ impl Supervisor<'_> {
     }
 
     /// Keeps the feed flowing and the progress shown. Returns only when time is up.
-    async fn watch(&self) -> Overdue {
+    async fn watch(&self, sampler: &mut Option<Sampler>, pid: i32) -> Overdue {
         let step = Step::start(&self.plan.label, "", !self.plan.live);
         let (started, mut beats) = (Instant::now(), 1);
         loop {
             self.feed.poll();
+            sampler.iter_mut().for_each(|sampler| sampler.tick(pid));
             let running = self.feed.running();
             let state = || {
                 format!(

@@ -1,10 +1,11 @@
 //! Warnings from the rehearsal alone, and who else uses what a test assumes it owns.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::{FindingKind, Resource, Scenario, Tell};
+use cotenant_scenarios::{FindingKind, Leak, Resource, Scenario, Tell};
 
 use crate::lab::{Workplace, name_of_command};
+use crate::progress::count;
 use crate::report::{Company, Finding, Moment, TestReport};
 use crate::trial::{Trial, is_within};
 use crate::verdict::Verdict;
@@ -35,6 +36,28 @@ pub fn findings(place: &Workplace, rehearsal: &Trial, judged: &[TestReport]) -> 
         })
     };
     rehearsal.footprint.tells.iter().filter_map(finding).filter(|finding| ids.insert(finding.id.clone())).collect()
+}
+
+/// A leak counts if every run is sure to repeat it, or if the second run did too.
+pub fn leaks(place: &Workplace, rehearsal: &Trial) -> Vec<Finding> {
+    let (first, later) = (&rehearsal.footprint.leaks, place.account.later_leaks.as_ref());
+    let is_repeated =
+        |(resource, leak): &(&Resource, &Leak)| leak.recurs || later.is_some_and(|later| later.contains_key(*resource));
+    // A constant name on Kafka is new to the rehearsal alone, and some names look constant until the second run.
+    let on_kafka = later.into_iter().flatten().filter(|(resource, _)| matches!(resource.kind(), "topic" | "group"));
+    let leaks: BTreeMap<_, _> =
+        on_kafka.filter(|(_, leak)| leak.recurs).chain(first.iter().filter(is_repeated)).collect();
+    let finding = |(resource, leak): (&Resource, &Leak)| {
+        let test = leak.tests.first().filter(|_| leak.tests.len() == 1).cloned();
+        let what = match resource.kind() {
+            _ if leak.is_rows => format!("leaves {} there", count(leak.count, "more row")),
+            "connections" => format!("opens {} that it never closes", count(leak.count, "connection")),
+            kind => format!("leaves {}", count(leak.count, &format!("more {kind}"))),
+        };
+        let test = test.unwrap_or_else(|| name_of_command(&place.settings, &place.secrets));
+        Finding::leak(&test, resource, format!("Each run {what}."), leak.count)
+    };
+    leaks.into_iter().map(finding).collect()
 }
 
 pub fn company(rehearsal: &Trial, test: &str, resource: &Resource) -> Company {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use cotenant_scenarios::timing::Gate;
 use cotenant_scenarios::{Footprint, Injections, Journal, Relevance, Resource, Scenario, Span, Tests};
 
+use crate::diagnose::Sample;
 use crate::exit::Failure;
 use crate::runner::{Outcome, Results};
 use crate::services::Models;
@@ -24,6 +25,8 @@ pub struct Plan {
     /// If given, the only thing to hold, and for how long.
     pub only_gate: Option<Gate>,
     pub delay: Option<Duration>,
+    /// Keep watch on the machine and on the command's memory.
+    pub samples: bool,
     /// Show the command's output as it comes.
     pub live: bool,
 }
@@ -42,8 +45,9 @@ pub struct Trial {
     pub cut_short: Vec<(String, Vec<String>)>,
     /// When each followed test ran, and under `""` the whole command.
     pub spans: BTreeMap<String, Span>,
+    pub samples: Vec<Sample>,
     pub journal: Journal,
-    /// Empty unless the run was quiet.
+    /// Only its leaks mean anything unless the run was quiet.
     pub footprint: Footprint,
     pub models: Models,
     /// The end of the command's output.

@@ -20,6 +20,15 @@ rm -rf -- "$2"
 /// A Unix socket's whole path must fit in about 100 bytes.
 const LONGEST_PARENT: usize = 50;
 
+const PREFIX: &str = "cotenant-";
+/// It is in each directory, so that no other is ever taken for one.
+const MARKER: &str = ".cotenant-temporary";
+
+pub fn is_temporary(directory: &Path) -> bool {
+    directory.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
+        && directory.join(MARKER).exists()
+}
+
 pub struct Watchdog {
     directory: PathBuf,
     shell: Child,
@@ -34,12 +43,11 @@ impl Watchdog {
 
     pub fn start_in(parent: &Path, signal: &str) -> Result<Self, Failure> {
         use std::os::unix::fs::PermissionsExt;
-        let directory = tempfile::Builder::new()
-            .prefix("cotenant-")
-            .permissions(PermissionsExt::from_mode(0o700))
-            .tempdir_in(parent);
+        let directory =
+            tempfile::Builder::new().prefix(PREFIX).permissions(PermissionsExt::from_mode(0o700)).tempdir_in(parent);
         let directory =
             directory.map_err(Failure::blocked(format!("cannot create a directory in {}", parent.display())))?;
+        let _ = std::fs::write(directory.path().join(MARKER), "");
         let mut shell = Command::new("/bin/sh");
         shell
             .args(["-c", SCRIPT, "cotenant-watchdog", signal])

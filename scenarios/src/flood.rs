@@ -18,7 +18,7 @@ use crate::{Injections, Pass, Relevance, Resource, Scenario, Tests};
 const PACE: Duration = Duration::from_millis(100);
 const MOST_RECORDS_PER_TOPIC: u64 = 10_000;
 /// Derived records are real, and stay on the broker.
-const MOST_DERIVED_PER_PASS: u64 = 1_000;
+pub(crate) const MOST_DERIVED_PER_PASS: u64 = 1_000;
 const OWN_RECORDS_KEPT: usize = 16;
 const FOREIGN_HEADER: &str = "cotenant-foreign";
 
@@ -76,7 +76,7 @@ impl Flood {
         }
     }
 
-    fn is_open(&self, topic: &str, tests: &Tests) -> bool {
+    pub(crate) fn is_open(&self, topic: &str, tests: &Tests) -> bool {
         let resource = Resource::topic(topic);
         if let Err(reason) = self.shared(topic, tests) {
             self.pass.journal.lock().spare(resource, reason);
@@ -85,38 +85,43 @@ impl Flood {
         self.pass.is_in_focus(&resource) && !self.topics.lock().get(topic).is_some_and(|topic| topic.is_closed)
     }
 
-    /// Adds one foreign record and returns it, or notes why not.
-    async fn add(&self, mut aside: Aside<'_>, partition: &Partition, tests: &Tests) -> Option<Record> {
+    /// Makes one foreign record, or notes why not.
+    pub(crate) async fn make(&self, aside: &mut Aside<'_>, partition: &Partition, tests: &Tests) -> Option<Record> {
         let (name, resource) = (&partition.topic, Resource::topic(&partition.topic));
         let known = self.topics.lock().entry(name.clone()).or_default().is_compacted;
         let is_compacted = match known {
             Some(known) => known,
             None => aside.is_compacted(name).await.ok()?,
         };
-        let mut record = {
-            let mut topics = self.topics.lock();
-            let topic = topics.entry(name.clone()).or_default();
-            topic.is_compacted = Some(is_compacted);
-            if is_compacted && self.pass.rules.topic(name).shared.is_none() {
+
+        let mut topics = self.topics.lock();
+        let topic = topics.entry(name.clone()).or_default();
+        topic.is_compacted = Some(is_compacted);
+        if is_compacted && self.pass.rules.topic(name).shared.is_none() {
+            topic.is_closed = true;
+            self.pass.journal.lock().spare(resource, "it is compacted");
+            return None;
+        }
+        match self.forge(topic, partition, aside.partition_count(name).unwrap_or(1), tests) {
+            Ok(record) => record,
+            Err(reason) => {
                 topic.is_closed = true;
-                self.pass.journal.lock().spare(resource, "it is compacted");
-                return None;
+                self.pass.journal.lock().skipped(resource, reason);
+                None
             }
-            match self.forge(topic, partition, aside.partition_count(name).unwrap_or(1), tests) {
-                Ok(record) => record?,
-                Err(reason) => {
-                    topic.is_closed = true;
-                    self.pass.journal.lock().skipped(resource, reason);
-                    return None;
-                }
-            }
-        };
+        }
+    }
+
+    /// Adds one foreign record and returns it.
+    async fn add(&self, mut aside: Aside<'_>, partition: &Partition, tests: &Tests) -> Option<Record> {
+        let (mut record, resource) =
+            (self.make(&mut aside, partition, tests).await?, Resource::topic(&partition.topic));
         let writes_through = self.pass.rules.writes_through;
         let added = if writes_through {
             record.headers.push((FOREIGN_HEADER.into(), Some(self.pass.seed.to_string().into())));
             aside.write(partition, &record).await
         } else {
-            aside.splice(partition, &record).await
+            aside.splice(partition, std::slice::from_ref(&record), 1).await
         };
         let mut journal = self.pass.journal.lock();
         match &added {
@@ -157,7 +162,7 @@ impl Flood {
 
     /// Marks the records that carry a foreign identity, and returns how many are the suite's own.
     /// Those are never cloned, and nothing goes ahead of them, so they cannot multiply.
-    fn sort_out(&self, produced: &mut Produced) -> u64 {
+    pub(crate) fn sort_out(&self, produced: &mut Produced) -> u64 {
         // Hiding shifts offsets too.
         let may_hide =
             !self.rehearsed.topics.get(&*produced.partition.topic).is_some_and(|topic| topic.has_stored_offsets);
@@ -233,7 +238,7 @@ impl SessionTap for Session {
             Event::Request => self.asked_by = self.tests(),
             Event::Delivered { partition, foreign } => {
                 self.is_owed_a_lull = true;
-                if let Some(first) = foreign.first() {
+                if let Some(first) = foreign {
                     let delivery = Injections::one(Scenario::Flood, &describe(first), Relevance::UnkeyedRead);
                     self.flood.note(&self.asked_by, &partition.topic, Injections { count: 0, ..delivery });
                 }

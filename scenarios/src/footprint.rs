@@ -1,10 +1,10 @@
 //! What a quiet run shows about who uses each shared resource, and how.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::{FindingKind, Resource, Tests};
+use crate::{FindingKind, Resource, Tests, mint};
 
 #[derive(Debug, Default)]
 pub struct Footprint {
@@ -12,6 +12,19 @@ pub struct Footprint {
     pub tells: Vec<Tell>,
     /// How many writes, at the least, came from outside the proxy.
     pub outside: BTreeMap<Resource, u64>,
+    /// What the run left that was not there before, with `*` for the made-up parts of a name. Runs with a
+    /// neighbour have these too.
+    pub leaks: BTreeMap<Resource, Leak>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Leak {
+    pub count: u64,
+    /// The count is of rows, and not of things with that name.
+    pub is_rows: bool,
+    /// Every run will add as much. Otherwise it may be only the first, as with a migration.
+    pub recurs: bool,
+    pub tests: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +77,15 @@ impl Visits {
 }
 
 impl Footprint {
+    /// Notes one thing that was left under `name`.
+    pub(crate) fn left(&mut self, name: &Resource, is_new_each_run: bool, tests: &[String]) {
+        let pattern = mint::pattern_of(name.as_str());
+        let leak = self.leaks.entry(Resource::parse(&pattern)).or_default();
+        leak.count += 1;
+        leak.recurs |= is_new_each_run || mint::looks_generated(name.name());
+        leak.tests.extend(tests.iter().cloned());
+    }
+
     pub(crate) fn visited(&mut self, resource: Resource, visits: &Visits, counts: impl Fn(&User) -> bool) {
         for (user, span) in visits.0.iter().filter(|(user, _)| counts(user)) {
             self.visits.entry(resource.clone()).or_default().extend(user, *span);

@@ -35,6 +35,14 @@ impl Resource {
         Self(format!("schema:{name}"))
     }
 
+    pub fn database(name: &str) -> Self {
+        Self(format!("database:{name}"))
+    }
+
+    pub fn connections(database: &str) -> Self {
+        Self(format!("connections:{database}"))
+    }
+
     pub fn channel(name: &str) -> Self {
         Self(format!("channel:{name}"))
     }
@@ -44,7 +52,11 @@ impl Resource {
     }
 
     pub fn is_topic(&self) -> bool {
-        self.0.starts_with("topic:")
+        self.kind() == "topic"
+    }
+
+    pub fn kind(&self) -> &str {
+        self.0.split_once(':').map_or("", |(kind, _)| kind)
     }
 
     /// Without its kind.
@@ -174,6 +186,8 @@ impl Journal {
         let what = match latest.scenario {
             Scenario::Flood if latest.count > 0 => Some("a foreign record on"),
             Scenario::Shuffle => Some("another order for"),
+            Scenario::History if resource.is_topic() && latest.count > 0 => Some("a backlog on"),
+            Scenario::Twin if resource.kind() != "table" => Some("a twin has"),
             _ => None,
         };
         if let Some(what) = what {

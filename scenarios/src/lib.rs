@@ -6,6 +6,7 @@
 
 mod flood;
 mod footprint;
+mod history;
 mod journal;
 pub mod kafka;
 mod mint;
@@ -17,9 +18,10 @@ mod scenario;
 mod shuffle;
 pub mod timing;
 mod trace;
+mod twin;
 mod writer;
 
-pub use footprint::{Footprint, Span, Tell, User};
+pub use footprint::{Footprint, Leak, Span, Tell, User};
 pub use journal::{Guess, Injections, Journal, Receipt, Records, Relevance, Resource, Skip};
 pub use minted::Minted;
 pub use pass::{Pass, Progress, Tests, Witness};

@@ -1,6 +1,9 @@
 //! New identities that look like the suite's own and equal none of them.
 
+use std::sync::LazyLock;
+
 use rand::{Rng, RngExt};
+use regex_lite::{Captures, Regex};
 use serde_json::Value;
 
 /// With this many random characters, a value cannot be anyone else's.
@@ -42,6 +45,17 @@ pub fn looks_generated(text: &str) -> bool {
     let is_random = |word: &str| word.len() >= 8 && word.bytes().any(|byte| byte.is_ascii_digit());
     // The digits of a time are no identity.
     !looks_like_date(text) && text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+}
+
+/// `name` with a `*` for each stretch that a program seems to have made up.
+pub fn pattern_of(name: &str) -> String {
+    #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+    static MADE_UP: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)[0-9a-f]{8}([-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[a-z0-9]+").unwrap());
+    let is_made_up = |word: &str| word.len() >= 4 && word.bytes().any(|byte| byte.is_ascii_digit());
+    MADE_UP
+        .replace_all(name, |word: &Captures<'_>| if is_made_up(&word[0]) { "*".into() } else { word[0].to_string() })
+        .into()
 }
 
 fn looks_like_date(text: &str) -> bool {

@@ -70,6 +70,15 @@ impl Pass {
         self.scenarios.contains(&scenario)
     }
 
+    /// The scenario that puts rows in, of which a pass has at most one.
+    pub(crate) fn row_scenario(&self) -> Option<Scenario> {
+        self.scenarios.iter().copied().find(|scenario| scenario.adds_rows())
+    }
+
+    pub(crate) fn adds_records(&self) -> bool {
+        self.scenarios.iter().any(|scenario| scenario.adds_records())
+    }
+
     pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
         self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
     }

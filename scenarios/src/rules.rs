@@ -15,6 +15,8 @@ pub struct Rules {
     pub topics: Vec<TopicRule>,
     /// Foreign records are really produced.
     pub writes_through: bool,
+    /// How many records `history` puts on a topic.
+    pub backlog: usize,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

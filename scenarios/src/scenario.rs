@@ -13,6 +13,8 @@ pub enum Scenario {
     Slow,
     LateJoin,
     Shuffle,
+    History,
+    Twin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +24,7 @@ pub enum FindingKind {
     OwnsTopic,
     Unordered,
     Leftovers,
+    SharedName,
     Sleep,
     TightTimeout,
     UnkeyedWait,
@@ -29,10 +32,12 @@ pub enum FindingKind {
     UnkeyedRead,
     Drain,
     Wipe,
+    Leak,
 }
 
 impl Scenario {
-    pub const ALL: &[Self] = &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin, Self::Shuffle];
+    pub const ALL: &[Self] =
+        &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin, Self::Shuffle, Self::History, Self::Twin];
     pub const DEFAULT: &[Self] = &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin];
 
     pub fn name(self) -> &'static str {
@@ -42,6 +47,8 @@ impl Scenario {
             Self::Slow => "slow",
             Self::LateJoin => "late-join",
             Self::Shuffle => "shuffle",
+            Self::History => "history",
+            Self::Twin => "twin",
         }
     }
 
@@ -49,6 +56,14 @@ impl Scenario {
     /// foreign data would be blamed for an order.
     pub fn is_tenancy(self) -> bool {
         matches!(self, Self::Writer | Self::Flood)
+    }
+
+    pub fn adds_rows(self) -> bool {
+        matches!(self, Self::Writer | Self::History | Self::Twin)
+    }
+
+    pub fn adds_records(self) -> bool {
+        matches!(self, Self::Flood | Self::History)
     }
 
     pub fn is_timing(self) -> bool {
@@ -61,6 +76,8 @@ impl Scenario {
             Self::Flood => FindingKind::OwnsTopic,
             Self::Slow | Self::LateJoin => FindingKind::Sleep,
             Self::Shuffle => FindingKind::Unordered,
+            Self::History => FindingKind::Leftovers,
+            Self::Twin => FindingKind::SharedName,
         }
     }
 }
@@ -68,7 +85,7 @@ impl Scenario {
 impl FindingKind {
     /// Whether a quiet run alone shows it.
     pub fn is_from_rehearsal(self) -> bool {
-        matches!(self, Self::ClaimCollision | Self::UnkeyedRead | Self::Drain | Self::Wipe)
+        matches!(self, Self::ClaimCollision | Self::UnkeyedRead | Self::Drain | Self::Wipe | Self::Leak)
     }
 
     pub fn name(self) -> &'static str {
@@ -84,6 +101,8 @@ impl FindingKind {
             Self::UnkeyedRead => "unkeyed-read",
             Self::Drain => "drain",
             Self::Wipe => "wipe",
+            Self::Leak => "leak",
+            Self::SharedName => "shared-name",
         }
     }
 }

@@ -17,6 +17,8 @@ const LONGEST_TEXT: usize = 400;
 pub struct Trace {
     beats: VecDeque<Beat>,
     pub latencies: Latencies,
+    /// How many of the suite's connections are open, each time that changes.
+    pub connections: Vec<(Instant, u32)>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +73,14 @@ impl Trace {
             self.beats.pop_front();
         }
         self.beats.push_back(beat);
+    }
+
+    pub(crate) fn connected(&mut self, change: i32) {
+        let open = self.connections.last().map_or(0, |(_, open)| *open).saturating_add_signed(change);
+        if self.connections.len() == MOST_BEATS {
+            self.connections = self.connections.iter().copied().step_by(2).collect();
+        }
+        self.connections.push((Instant::now(), open));
     }
 
     pub fn beats(&self) -> impl DoubleEndedIterator<Item = &Beat> {

@@ -1,5 +1,5 @@
 //! `writer`: a foreign row is committed just before each statement that reads a shared table or
-//! draws an id for it.
+//! draws an id for it. `history` and `twin` add rows on other occasions, by the same means.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use cotenant_proxy::postgres::{Aside, Client, Hold, Transaction};
 use parking_lot::Mutex;
 
 use crate::postgres::neighbour::{Neighbour, Occasion, Order};
-use crate::postgres::sql::Relation;
+use crate::postgres::sql::{Relation, WriteKind};
 use crate::postgres::tap::{PostgresScenario, Seen};
 use crate::postgres::want::{Want, Wants};
 use crate::postgres::{Connection, DatabaseModel, without_values};
-use crate::{Resource, Tests};
+use crate::{Resource, Scenario, Tests};
 
 /// A loop that pages or drains until it finds nothing is correct, and must be able to end. So one
 /// shape of read gets this many rows, and more only once the suite has inserted again.
@@ -84,6 +84,11 @@ impl Writer {
 impl Targets<'_> {
     fn add(&mut self, bare_name: &str, spelled: Option<&Relation>, mut occasion: Occasion, want: Want) {
         let Seen { client, tests, sql, .. } = self.seen;
+        match self.writer.neighbour.scenario {
+            Scenario::History => occasion = Occasion::Backlog,
+            Scenario::Twin if !matches!(occasion, Occasion::Twin(..)) => return,
+            _ => {}
+        }
         let standing = self.writer.neighbour.standing(&client.database, bare_name);
         if standing.is_empty() || !self.writer.is_due(bare_name, tests, &mut occasion, &want) {
             return;
@@ -141,7 +146,19 @@ impl State {
             targets.add(&name, Some(&read.relation), occasion, want);
         }
         for write in &analysis.writes {
-            if let Some(given) = write.kind.given_columns() {
+            // An upsert expects to find its row.
+            if let (Scenario::Twin, WriteKind::Insert { columns, rows, upserts_on: None }) =
+                (self.neighbour.scenario, &write.kind)
+                && let Some(row) = rows.first().filter(|_| !seen.sql.to_lowercase().contains("on conflict"))
+            {
+                let values = row.iter().map(|value| value.bind(&seen.arguments)).collect();
+                targets.add(
+                    &write.relation.name,
+                    Some(&write.relation),
+                    Occasion::Twin(columns.clone(), values),
+                    Want::default(),
+                );
+            } else if let Some(given) = write.kind.given_columns() {
                 targets.add(&write.relation.name, Some(&write.relation), Occasion::Insert(given), Want::default());
             }
         }
@@ -185,7 +202,8 @@ impl State {
         let mut streaks = self.streaks.lock();
         let streaks = streaks.entry(table.into()).or_default();
         let (count, limit) = match occasion {
-            Occasion::Insert(_) => {
+            Occasion::Backlog => (streaks.inserts.entry(tests.clone()).or_default(), 1),
+            Occasion::Insert(_) | Occasion::Twin(..) => {
                 streaks.reads.clear();
                 (streaks.inserts.entry(tests.clone()).or_default(), INSERTS_IN_A_ROW)
             }

@@ -52,6 +52,7 @@ pub async fn from_rehearsal(
     let rules = lab.place.settings.rules.clone();
     let mut findings = claims::collisions(lab, &rules.claims, rehearsal).await?;
     findings.extend(tells::findings(lab.place, rehearsal, judged));
+    findings.extend(tells::leaks(lab.place, rehearsal));
     Ok(findings)
 }
 

@@ -15,6 +15,11 @@ use crate::settings::{DEFAULT_OUT, EPHEMERAL, Settings};
 pub async fn clean(options: Options) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
     let out = options.out.clone().or(config.out.clone()).unwrap_or_else(|| DEFAULT_OUT.into());
+    if out.exists()
+        && let directories @ 1.. = OutDir::open(&out)?.remove_directories()
+    {
+        show(&format!("Removed {directories} of its temporary directories.\n"));
+    }
     if !out.exists() || OutDir::open(&out)?.ledger()?.entries().iter().all(|entry| entry.server == EPHEMERAL) {
         show(&format!("{} lists no foreign rows.\n", crate::report::printable(&out.to_string_lossy())));
         return Ok(Exit::Clean);
@@ -23,6 +28,7 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
     let options = Options { scenario: vec!["none".into()], ..options };
     let mut place = Workplace::open(Settings {
         kafka: vec![],
+        setup: None,
         ..Settings::merge(options, config, vec![], Environment::current())?
     })?;
     let opened = Lab::open(&mut place).await.map(drop);

@@ -2,6 +2,7 @@
 
 pub mod check;
 mod clean;
+mod doctor;
 pub mod inconclusive;
 mod manual;
 mod replay;
@@ -17,7 +18,7 @@ use crate::exit::{Exit, Failure};
 use crate::lab::{Lab, Workplace};
 use crate::report::{self, Judgement, Overall, Report};
 use crate::settings::Settings;
-use crate::{demo, progress, review, runner};
+use crate::{demo, diagnose, progress, review, runner};
 
 pub async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
@@ -31,6 +32,11 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Run(Suite { options, command }) => {
             Ok(conduct(Settings::load(options, command)?, run::judge, |_| Ok(())).await?.verdict.exit())
         }
+        Command::Diagnose { runs, suite: Suite { options, command } } => {
+            let judge = async |lab: &mut Lab<'_>| diagnose::judge(lab, runs).await;
+            Ok(conduct(Settings::load(options, command)?, judge, |_| Ok(())).await?.verdict.exit())
+        }
+        Command::Doctor { options, command } => doctor::doctor(options, command).await,
         Command::Review { base, suite } => review::review(&base, suite).await,
         Command::Replay { finding_id, options } => replay::replay(&finding_id, options).await,
         Command::Clean(options) => clean::clean(options).await,

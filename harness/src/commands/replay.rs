@@ -45,6 +45,8 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         scenario: scenarios.iter().map(ToString::to_string).collect(),
         seed: options.seed.or(Some(seed)),
         junit: options.junit.or(invocation.junit),
+        setup: options.setup.or(invocation.setup),
+        backlog: options.backlog.or(Some(invocation.backlog)),
         reset: options.reset.or(invocation.reset),
         env_file: options.env_file.or(invocation.env_file),
         ..options
@@ -63,8 +65,13 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
 
 async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, Failure> {
     if finding.kind.is_from_rehearsal() {
+        // Only after an earlier run is it known which names are new.
+        if finding.kind == FindingKind::Leak {
+            lab.recall_or_rehearse().await?;
+        }
         let rehearsal = lab.run(Plan { live: true, ..Plan::new("replay", &[]) }).await?;
         lab.place.settings.scenarios.clear();
+        lab.place.account.later_leaks = Some(rehearsal.footprint.leaks.clone());
         let recurs = check::from_rehearsal(lab, &rehearsal, &[]).await?.iter().any(|found| found.id == finding.id);
         return Ok((rehearsal.journal.traffic > 0).then_some(if recurs { Outcome::Failed } else { Outcome::Passed }));
     }

@@ -21,9 +21,9 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
             .warnings
             .insert(format!("`run` makes one pass. For `{left_out}`, use --scenario {left_out}, or `check`."));
     }
-    let mut trial = lab.run(Plan { live: true, ..Plan::new("run", &scenarios) }).await?;
+    let trial = lab.run(Plan { live: true, ..Plan::new("run", &scenarios) }).await?;
     if is_quiet {
-        lab.adopt(&mut trial)?;
+        lab.adopt(&trial)?;
     }
 
     // In a quiet run, whatever fails does so without a neighbour.

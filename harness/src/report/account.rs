@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use cotenant_scenarios::{BeatKind, Journal, Latencies, Receipt, Records, Resource, Skip};
+use cotenant_scenarios::{BeatKind, Journal, Latencies, Leak, Receipt, Records, Resource, Skip};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,10 @@ pub struct Account {
     pub has_left_data: bool,
     /// What foreign rows or records went into.
     pub crowded: BTreeSet<Resource>,
+    /// What the second run left, if there was one.
+    pub later_leaks: Option<BTreeMap<Resource, Leak>>,
+    pub servers: Vec<ServerReport>,
+    pub time: Time,
     /// Of quiet runs, and of the others.
     latencies: [Latencies; 2],
 }
@@ -38,6 +42,34 @@ pub struct RunRecord {
     pub label: String,
     pub seconds: f64,
     pub log: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ServerReport {
+    pub kind: String,
+    pub version: String,
+    pub address: String,
+    pub ephemeral: bool,
+}
+
+/// Seconds spent, over all runs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Time {
+    /// On starting servers, on `--setup` and `--reset`, and on preparing each run.
+    pub startup_s: f64,
+    pub tests_s: f64,
+    /// For which the tests were held up.
+    pub injection_s: f64,
+    pub cleanup_s: f64,
+}
+
+impl Time {
+    pub fn add(&mut self, other: &Self) {
+        self.startup_s += other.startup_s;
+        self.tests_s += other.tests_s;
+        self.injection_s += other.injection_s;
+        self.cleanup_s += other.cleanup_s;
+    }
 }
 
 impl Account {
@@ -61,7 +93,10 @@ impl Account {
 
     pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
         self.runs.push(run);
-        let crowding = journal.injections.iter().filter(|(_, injections)| injections.scenario.is_tenancy());
+        let crowding = journal
+            .injections
+            .iter()
+            .filter(|(_, injections)| injections.scenario.adds_rows() || injections.scenario.adds_records());
         self.crowded.extend(crowding.map(|((_, resource), _)| resource.clone()));
         self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);
         self.spared.extend(journal.spared.clone());

@@ -25,6 +25,8 @@ pub struct Finding {
     pub resource: Option<Resource>,
     pub severity: Severity,
     pub tolerance_ms: Option<u64>,
+    /// For a leak, how many more there are after each run.
+    pub growth: Option<u64>,
     /// False where `resource` is only the likeliest of several.
     pub resource_is_certain: bool,
     /// `file:line` of the failure.
@@ -189,14 +191,25 @@ impl Finding {
         Self { severity: Severity::Warning, resource_is_certain: true, trigger, evidence, ..base }
     }
 
+    pub fn leak(test: &str, resource: &Resource, evidence: String, growth: u64) -> Self {
+        let base = Self::new(FindingKind::Leak, test, Some(resource.clone()), None, 0);
+        Self {
+            severity: Severity::Warning,
+            resource_is_certain: true,
+            evidence: Some(evidence),
+            growth: Some(growth),
+            ..base
+        }
+    }
+
     pub fn fails_the_check(&self) -> bool {
         self.severity == Severity::Error && !self.accepted
     }
 
     /// Whether a claim would settle it.
     pub fn is_about_tenancy(&self) -> bool {
-        self.scenario.is_some_and(Scenario::is_tenancy)
-            || (self.kind.is_from_rehearsal() && self.kind != FindingKind::ClaimCollision)
+        use FindingKind::*;
+        self.scenario.is_some_and(Scenario::is_tenancy) || matches!(self.kind, SharedName | UnkeyedRead | Drain | Wipe)
     }
 
     fn new(
@@ -215,6 +228,7 @@ impl Finding {
             resource,
             severity: Severity::Error,
             tolerance_ms: None,
+            growth: None,
             resource_is_certain: false,
             location: failure.and_then(|failure| failure.location.clone()),
             trigger: None,

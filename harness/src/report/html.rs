@@ -34,6 +34,16 @@ pub fn render(report: &Report) -> String {
                         p { (printable(&sleep.reason)) }
                     }
                 }
+                @for cause in report.diagnosis.iter().flat_map(|diagnosis| &diagnosis.causes) {
+                    article {
+                        h2 { "Cause: " (cause.cause.name()) }
+                        ul {
+                            @for test in &cause.tests { li { code { (printable(test)) } } }
+                            @for evidence in &cause.evidence { li { (printable(evidence)) } }
+                        }
+                        dl { dt { "Remedy" } dd { (printable(&cause.remedy)) } }
+                    }
+                }
                 @for finding in open { (card(finding)) }
                 @if !accepted.is_empty() {
                     details { summary { "Accepted findings (" (accepted.len()) ")" } @for finding in accepted { (card(finding)) } }

@@ -43,6 +43,9 @@ fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> Case<'
         (Some(finding), _) => Some(("failure", Wording::of(finding).claim)),
         (_, Some(Verdict::AlreadyFailing)) => Some(("error", "it fails without a neighbour".into())),
         (_, Some(Verdict::NotExercised)) => Some(("skipped", "nothing was injected into it".into())),
+        (_, Some(Verdict::Unstable)) if report.diagnosis.is_some() => {
+            Some(("failure", "it failed in some quiet runs".into()))
+        }
         (_, Some(Verdict::Unstable)) => Some(("skipped", "it is unstable, and cannot be judged".into())),
         (_, Some(Verdict::Caught)) => Some(("skipped", "its finding does not fail the check".into())),
         _ => None,

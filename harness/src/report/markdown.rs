@@ -17,6 +17,18 @@ pub fn render(report: &Report) -> String {
             sleep.advice.as_deref().map(|advice| format!("Wait for the test's own key instead:\n\n{}", fenced(advice))),
         );
     }
+    for cause in report.diagnosis.iter().flat_map(|diagnosis| &diagnosis.causes) {
+        blocks.push(format!("### Cause: {}", cause.cause.name()));
+        let tests = cause.tests.iter().take(MOST_ITEMS).map(|test| code(test));
+        blocks.push(
+            tests
+                .chain(cause.evidence.iter().map(|it| text(it)))
+                .map(|item| format!("- {item}"))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
+        blocks.push(format!("**Remedy:** {}", text(&cause.remedy)));
+    }
     let mut findings: Vec<_> = report.findings.iter().filter(|finding| !finding.accepted).collect();
     findings.sort_by_key(|finding| !finding.fails_the_check());
     for finding in findings.iter().take(MOST_ITEMS) {

@@ -95,6 +95,7 @@ fn absorb(merged: &mut Report, report: Report) {
     merged.warnings.extend(report.warnings);
     merged.foreign_rows.merge(report.foreign_rows);
     merged.foreign_records.merge(&report.foreign_records);
+    merged.time.add(&report.time);
     merged.runs.extend(report.runs);
     merged.latencies.extend(report.latencies);
 }

@@ -20,7 +20,7 @@ use cotenant_scenarios::{Receipt, Records, Resource, Scenario};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use account::{Account, Latency, RunRecord};
+pub use account::{Account, Latency, RunRecord, ServerReport, Time};
 pub use finding::{Company, Finding, Pattern, Severity};
 pub use github::tell_github;
 pub use locate::locate;
@@ -32,6 +32,7 @@ pub use wording::receipt;
 use crate::accepted::Acceptance;
 use crate::address::PostgresAddress;
 use crate::claims::ClaimReport;
+use crate::diagnose::Diagnosis;
 use crate::exit::{Exit, Failure};
 use crate::lab::Workplace;
 use crate::out_dir::{self, OutDir};
@@ -63,6 +64,10 @@ pub struct Report {
     pub seed: u64,
     pub scenarios: Vec<Scenario>,
     pub invocation: Invocation,
+    /// The git commit that was tested, with `-dirty` if tracked files differed from it.
+    pub revision: Option<String>,
+    pub servers: Vec<ServerReport>,
+    pub time: Time,
     pub tests: Vec<TestReport>,
     pub findings: Vec<Finding>,
     /// Accepted findings that are no longer found.
@@ -73,7 +78,7 @@ pub struct Report {
     pub suite: Option<String>,
     /// From `review` only.
     pub sleeps: Option<Vec<SleepReport>>,
-    pub diagnosis: Option<serde_json::Value>,
+    pub diagnosis: Option<Diagnosis>,
     pub spared: Vec<Spared>,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
@@ -101,7 +106,9 @@ pub struct Invocation {
     pub kafka: Vec<String>,
     pub write_through: bool,
     pub junit: Option<String>,
+    pub setup: Option<String>,
     pub reset: Option<String>,
+    pub backlog: usize,
     pub env_file: Option<PathBuf>,
 }
 
@@ -141,6 +148,7 @@ pub struct Judgement {
     pub sleeps: Option<Vec<SleepReport>>,
     pub claims: Vec<ClaimReport>,
     pub suite: Option<String>,
+    pub diagnosis: Option<Diagnosis>,
 }
 
 impl TestReport {
@@ -199,6 +207,14 @@ impl Overall {
     }
 }
 
+fn revision() -> Option<String> {
+    let described = std::process::Command::new("git")
+        .args(["describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"])
+        .output()
+        .ok()?;
+    described.status.success().then(|| String::from_utf8_lossy(&described.stdout).trim().into())
+}
+
 pub fn save(report: &Report, out: &OutDir) -> Result<(), Failure> {
     FORMATS.iter().try_for_each(|(name, render)| out.write(name, &render(report)))
 }
@@ -218,7 +234,7 @@ impl Report {
 
     pub fn new(
         Workplace { settings, account, .. }: &Workplace,
-        Judgement { verdict, reason, tests, findings, sleeps, claims, suite }: Judgement,
+        Judgement { verdict, reason, tests, findings, sleeps, claims, suite, diagnosis }: Judgement,
     ) -> Self {
         let or_ephemeral = |address: Option<String>| address.unwrap_or_else(|| EPHEMERAL.into());
         Self {
@@ -241,6 +257,8 @@ impl Report {
                     .collect(),
                 write_through: settings.rules.writes_through,
                 junit: settings.junit.clone(),
+                setup: settings.setup.clone(),
+                backlog: settings.rules.backlog,
                 reset: settings.reset.clone(),
                 env_file: settings.env_file.clone(),
             },
@@ -250,7 +268,10 @@ impl Report {
             fixed: vec![],
             shard: settings.shard,
             suite,
-            diagnosis: None,
+            diagnosis,
+            revision: revision(),
+            servers: account.servers.clone(),
+            time: account.time.clone(),
             spared: account
                 .spared
                 .iter()

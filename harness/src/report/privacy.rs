@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::{BeatKind, Scenario};
+use cotenant_scenarios::{BeatKind, Resource, Scenario};
 use regex_lite::{Captures, Regex};
 
 use super::Report;
@@ -29,7 +29,11 @@ impl Report {
         }
         for finding in &mut report.findings {
             finding.trigger = finding.trigger.take().map(|trigger| match finding.scenario {
-                Some(Scenario::Flood) => outline(&trigger),
+                Some(Scenario::Flood | Scenario::History)
+                    if finding.resource.as_ref().is_some_and(Resource::is_topic) =>
+                {
+                    outline(&trigger)
+                }
                 _ => without_values(&trigger),
             });
             for moment in finding.timeline.iter_mut().filter(|moment| moment.kind == BeatKind::Statement) {

@@ -4,6 +4,7 @@ use console::style;
 
 use super::wording::{Wording, conclusion, label, notes, sleep_label};
 use super::{Finding, Overall, Report, Severity};
+use crate::diagnose::Explanation;
 use crate::review::{SleepReport, SleepVerdict};
 
 const WIDTH: usize = 84;
@@ -32,6 +33,7 @@ pub fn render(report: &Report, replay_options: Option<&str>) -> String {
         [("Warned", brief)].into_iter().chain(notes(report)).flat_map(|(label, items)| list(label, items)).collect(),
     );
     blocks.extend(report.sleeps.iter().flatten().map(tell_sleep));
+    blocks.extend(report.diagnosis.iter().flat_map(|diagnosis| &diagnosis.causes).map(tell_cause));
     blocks.push(conclude(report));
     blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("\n{}\n", block.join("\n"))).collect()
 }
@@ -85,6 +87,14 @@ fn list(label: &str, mut items: Vec<String>) -> Vec<String> {
         items.push(format!("and {} more, in report.json", rest.len()));
     }
     items.iter().map(|item| format!("{} {}", style(format!("{label:<8}")).yellow(), printable(item))).collect()
+}
+
+fn tell_cause(cause: &Explanation) -> Vec<String> {
+    let mut lines = vec![format!("{}  {}", style("CAUSE").red().bold(), style(cause.cause.name()).bold())];
+    lines.extend(list("  Test", cause.tests.clone()));
+    lines.extend(cause.evidence.iter().map(|evidence| format!("  - {}", printable(evidence))));
+    lines.push(format!("  {}   {}", style("Remedy").bold(), printable(&cause.remedy)));
+    lines
 }
 
 fn tell_sleep(sleep: &SleepReport) -> Vec<String> {

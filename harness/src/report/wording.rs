@@ -5,6 +5,7 @@ use cotenant_scenarios::{FindingKind, Receipt, Records, Resource};
 use super::terminal::quote;
 use super::{Company, Finding, Overall, Pattern, Report, Severity, Skipped, TestReport};
 use crate::accepted::Acceptance;
+use crate::diagnose::Diagnosis;
 use crate::progress::count;
 use crate::review::SleepVerdict;
 use crate::verdict::Verdict;
@@ -21,6 +22,7 @@ pub struct Wording {
 impl Wording {
     pub fn of(finding: &Finding) -> Self {
         let name = finding.resource.as_ref().map_or("the database", |resource| resource.name());
+        let unit = if finding.resource.as_ref().is_some_and(Resource::is_topic) { "record" } else { "row" };
         let evidence = finding.evidence.as_deref().unwrap_or_default();
         let (claim, story, fix): (String, &str, &str) = match (finding.kind, finding.pattern) {
             (FindingKind::OwnsTable, _) => (
@@ -55,6 +57,21 @@ impl Wording {
                 format!("assumes an order of {name} that its query leaves open"),
                 "The rows came back in another order that this statement allows.",
                 "end the ORDER BY with a unique column, or compare the rows without regard to order",
+            ),
+            (FindingKind::Leftovers, _) if finding.scenario.is_some() => (
+                format!("fails once earlier runs have filled {name}"),
+                &format!("It found {} there, as from many earlier runs.", count(finding.injections, unit)),
+                "start from the test's own offset or key, so that the time it takes does not grow with what is there",
+            ),
+            (FindingKind::SharedName, _) => (
+                format!("clashes with another copy of the suite over {name}"),
+                "A twin, with the same constant names, got there first.",
+                "make the key, topic or group new in each run, with a random suffix",
+            ),
+            (FindingKind::Leak, _) => (
+                format!("leaks {}", finding.resource.as_ref().map_or("", Resource::as_str)),
+                evidence,
+                "remove or close it in a teardown that also runs on failure",
             ),
             (FindingKind::Leftovers, _) => (
                 format!("trips over what an earlier run left in {name}"),
@@ -135,6 +152,8 @@ pub fn meaning(kind: FindingKind) -> &'static str {
         FindingKind::OwnsTopic => "The test fails when another client produces to a topic",
         FindingKind::Unordered => "The test expects an order that nothing promises",
         FindingKind::Leftovers => "The test fails on what an earlier run left",
+        FindingKind::SharedName => "The test uses a constant name that another copy of the suite uses too",
+        FindingKind::Leak => "Each run leaves something behind",
         FindingKind::Sleep => "The test sleeps instead of waiting",
         FindingKind::TightTimeout => "The test waits, but not for long",
         FindingKind::UnkeyedWait => "The test waits for any row, and not for its own",
@@ -231,6 +250,7 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
         tally.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")).collect();
     let mut facts: Vec<_> =
         report.sleeps.iter().map(|sleeps| format!("the change adds {}", count(sleeps.len(), "sleep"))).collect();
+    facts.extend(report.diagnosis.as_ref().map(Diagnosis::summary));
     facts.extend((!tally.is_empty()).then(|| tally.join(", ")));
     facts.extend(facts.is_empty().then(|| "no test was judged".into()));
 

@@ -11,7 +11,7 @@ mod libtest;
 pub mod masking;
 pub mod message;
 mod node;
-mod owner;
+pub mod owner;
 mod pytest;
 mod roster;
 pub mod rust;
@@ -108,6 +108,28 @@ pub fn hook(
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");
     prepare(command, environment).map_err(Failure::blocked("cannot prepare to follow the tests"))
+}
+
+/// The runner that the command names, if it is one that cotenant follows.
+pub fn recognise(command: &[String]) -> Option<&'static str> {
+    const RUNNERS: [&str; 12] = [
+        "pytest",
+        "go test",
+        "cargo test",
+        "cargo nextest",
+        "node --test",
+        "jest",
+        "vitest",
+        "mocha",
+        "mvn",
+        "mvnw",
+        "gradle",
+        "gradlew",
+    ];
+    let words =
+        command.iter().flat_map(|argument| argument.split_whitespace()).filter_map(|word| word.rsplit('/').next());
+    let line = format!(" {} ", words.collect::<Vec<_>>().join(" "));
+    RUNNERS.into_iter().find(|runner| line.contains(&format!(" {runner} ")))
 }
 
 /// What a command is called where it counts as a test.

@@ -45,7 +45,7 @@ fn inode(local_port: u16, remote_port: u16) -> Option<String> {
     })
 }
 
-fn family(pid: i32) -> Vec<i32> {
+pub fn family(pid: i32) -> Vec<i32> {
     let children = entries(&format!("/proc/{pid}/task"))
         .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
     let children: Vec<i32> =

@@ -32,6 +32,10 @@ impl Daemon {
         self.watchdog.directory()
     }
 
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.directory().join(LOG)).unwrap_or_default()).into()
+    }
+
     /// Runs a set-up step to its end.
     pub async fn run(&mut self, command: &mut Command) -> Result<(), Failure> {
         let succeeded = self.launch(command, async || false).await? == Some(true);
@@ -71,11 +75,10 @@ impl Daemon {
     }
 
     fn failure(&self, command: &Command) -> Failure {
-        let log = std::fs::read(self.directory().join(LOG)).unwrap_or_default();
         Failure::Blocked(format!(
             "{} did not come up:\n{}",
             command.get_program().display(),
-            crate::report::last_lines(&String::from_utf8_lossy(&log), 8)
+            crate::report::last_lines(&self.log(), 8)
         ))
     }
 

@@ -22,7 +22,8 @@ pub struct Kafka {
     /// The addresses that the suite's variables have for it.
     known_as: KafkaAddress,
     pub proxy: Proxy,
-    _ephemeral: Option<Daemon>,
+    pub version: &'static str,
+    pub ephemeral: Option<Daemon>,
 }
 
 impl Kafka {
@@ -46,26 +47,45 @@ impl Kafka {
             .map(|broker| proxy.address_of(broker))
             .collect::<Result<_, _>>()
             .map_err(Failure::blocked("cannot open the proxy"))?;
-        let kafka = Self { id, address, proxied: KafkaAddress(proxied), known_as, proxy, _ephemeral: ephemeral };
-        kafka.preflight().await?;
+        let mut kafka = Self { id, address, proxied: KafkaAddress(proxied), known_as, proxy, version: "", ephemeral };
+        kafka.version = kafka.preflight().await?;
         progress::line(
             "kafka",
-            &format!("at {}{}", kafka.address, if kafka.id == EPHEMERAL { " (ephemeral)" } else { "" }),
+            &format!(
+                "{} at {}{}",
+                kafka.version,
+                kafka.address,
+                if kafka.id == EPHEMERAL { " (ephemeral)" } else { "" }
+            ),
         );
         Ok(kafka)
     }
 
     /// One broker that answers is enough, as it is for a client.
-    pub async fn preflight(&self) -> Result<(), Failure> {
+    pub async fn preflight(&self) -> Result<&'static str, Failure> {
         let mut problems = vec![];
         for broker in &self.address.0 {
-            let Err(problem) = greet(broker).await else { return Ok(()) };
-            problems.push(format!("{broker}: {problem}"));
+            match greet(broker).await {
+                Ok(version) => return Ok(version),
+                Err(problem) => problems.push(format!("{broker}: {problem}")),
+            }
         }
         Err(Failure::Blocked(format!(
             "cannot reach Kafka at {}. Start it, name a listener without TLS, or use --kafka ephemeral",
             problems.join("; ")
         )))
+    }
+
+    pub async fn delete_topic(&self, topic: &str) -> bool {
+        for broker in &self.address.0 {
+            let deleting = tokio::time::timeout(GREETING_TIMEOUT * 3, async {
+                Connection::open(broker).await?.delete_topic(topic).await
+            });
+            if let Ok(Ok(())) = deleting.await {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn routes(&self, to: &KafkaAddress) -> Vec<Route> {
@@ -78,7 +98,7 @@ impl Kafka {
     }
 }
 
-pub async fn greet(broker: &Endpoint) -> Result<(), String> {
+pub async fn greet(broker: &Endpoint) -> Result<&'static str, String> {
     let greeting = tokio::time::timeout(GREETING_TIMEOUT, async { Connection::open(broker).await?.greet().await });
     greeting.await.map_err(|_| format!("no answer within {GREETING_TIMEOUT:?}"))?.map_err(|error| error.to_string())
 }

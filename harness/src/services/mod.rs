@@ -4,14 +4,15 @@ mod cache;
 mod daemon;
 pub mod ephemeral_kafka;
 mod ephemeral_postgres;
-mod kafka;
-mod postgres;
+pub mod kafka;
+pub mod postgres;
 mod postgres_binaries;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use cotenant_proxy::kafka::Tap as _;
 use cotenant_scenarios::postgres::Ledger;
 use cotenant_scenarios::{self as scenarios, Footprint, Pass, Receipt, Scenario};
 use parking_lot::Mutex;
@@ -20,8 +21,10 @@ use serde::{Deserialize, Serialize};
 use crate::address::{self, PostgresAddress, Route};
 use crate::environment::Environment;
 use crate::exit::Failure;
+use crate::report::ServerReport;
 use crate::secrets::Secrets;
 use crate::settings::{EPHEMERAL, Settings};
+use daemon::Daemon;
 use kafka::Kafka;
 use postgres::Postgres;
 
@@ -40,7 +43,7 @@ pub enum Way {
 }
 
 /// What a rehearsal showed, by server.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Models {
     pub postgres: BTreeMap<String, Arc<scenarios::postgres::Model>>,
     pub kafka: BTreeMap<String, Arc<scenarios::kafka::Model>>,
@@ -128,6 +131,33 @@ impl Services {
         receipt
     }
 
+    pub fn describe(&self) -> Vec<ServerReport> {
+        let report = |kind: &str, version: &str, address: String, ephemeral: &Option<Daemon>| ServerReport {
+            kind: kind.into(),
+            version: version.into(),
+            address,
+            ephemeral: ephemeral.is_some(),
+        };
+        let postgres = self
+            .postgres
+            .iter()
+            .map(|it| report("postgres", &it.version, it.address.endpoint.to_string(), &it.ephemeral));
+        postgres
+            .chain(self.kafka.iter().map(|it| report("kafka", it.version, it.address.to_string(), &it.ephemeral)))
+            .collect()
+    }
+
+    /// The throwaway servers, by kind.
+    pub fn daemons(&self) -> impl Iterator<Item = (&str, &Daemon)> {
+        let postgres = self.postgres.iter().filter_map(|server| Some(("postgres", server.ephemeral.as_ref()?)));
+        postgres.chain(self.kafka.iter().filter_map(|cluster| Some(("kafka", cluster.ephemeral.as_ref()?))))
+    }
+
+    /// There is at most one throwaway Postgres, and it comes first.
+    pub fn first_postgres(&self) -> Option<&Postgres> {
+        self.postgres.first()
+    }
+
     /// Identifies the servers, unless one is new each time.
     pub fn identity(&self) -> Option<Vec<String>> {
         let postgres = self
@@ -161,6 +191,11 @@ impl Stages<'_> {
         for (cluster, stage) in &self.kafka {
             cluster.proxy.detach().await;
             stage.end();
+            for topic in stage.twin_topics() {
+                if !cluster.delete_topic(&topic).await {
+                    stage.closed(format!("The topic {topic}, which stood for a twin's, could not be deleted."));
+                }
+            }
         }
         for (server, stage) in &self.postgres {
             server.proxy.detach().await;
@@ -192,6 +227,10 @@ impl Models {
             Scenario::Shuffle => {
                 self.postgres.values().any(|model| model.has_open_order())
                     || self.kafka.values().any(|model| model.uses_several_partitions())
+            }
+            Scenario::History => self.have_work_for(Scenario::Writer) || self.have_work_for(Scenario::Flood),
+            Scenario::Twin => {
+                self.have_work_for(Scenario::Writer) || self.kafka.values().any(|model| model.takes_names())
             }
             Scenario::Slow | Scenario::LateJoin => false,
         }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use cotenant_proxy::Endpoint;
 use cotenant_proxy::postgres::Proxy;
-use cotenant_scenarios::Scenario;
-use cotenant_scenarios::postgres::{Cause, DbError, Ledger, Server, Site};
+use cotenant_scenarios::postgres::{Cause, DbError, Ledger, Server, Site, quote};
 use parking_lot::Mutex;
 
 use super::daemon::Daemon;
@@ -17,6 +16,10 @@ use crate::progress;
 use crate::settings::{EPHEMERAL, Settings, Source};
 
 const OLDEST_VERSION: u32 = 12;
+const SNAPSHOT: &str = "cotenant_snapshot";
+/// What `ALTER DATABASE … SET` has stored is not copied with the rest.
+const COPY_SETTINGS: &str = "INSERT INTO pg_db_role_setting SELECT target.oid, setrole, setconfig FROM pg_db_role_setting \
+    JOIN pg_database source ON source.oid = setdatabase, pg_database target WHERE source.datname = $1 AND target.datname = $2";
 const SURVEY: &str =
     "SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('transaction_read_only')";
 
@@ -26,7 +29,8 @@ pub struct Postgres {
     pub known_as: Endpoint,
     pub site: Arc<Site>,
     pub proxy: Proxy,
-    _ephemeral: Option<Daemon>,
+    pub version: String,
+    pub ephemeral: Option<Daemon>,
 }
 
 impl Postgres {
@@ -46,7 +50,7 @@ impl Postgres {
         };
         let server =
             if ephemeral.is_some() { Server { id: EPHEMERAL.into(), ..address.server() } } else { address.server() };
-        let version = preflight(&server, settings.scenarios.contains(&Scenario::Writer)).await?;
+        let version = preflight(&server, settings.adds_rows()).await?;
         progress::line(
             "postgres",
             &format!("{version} at {}{}", address.endpoint, if ephemeral.is_some() { " (ephemeral)" } else { "" }),
@@ -61,7 +65,32 @@ impl Postgres {
         let proxy = listen
             .and_then(|listen| Proxy::start(&listen, address.endpoint.clone()))
             .map_err(Failure::blocked("cannot open the proxy"))?;
-        Ok(Self { address, known_as, site: Site::new(server, ledger.clone()), proxy, _ephemeral: ephemeral })
+        Ok(Self { address, known_as, site: Site::new(server, ledger.clone()), proxy, version, ephemeral })
+    }
+
+    /// Copies a throwaway server's database, for [`Self::restore`].
+    pub async fn snapshot(&self) -> Result<(), Failure> {
+        self.copy(&self.address.database, SNAPSHOT).await
+    }
+
+    pub async fn restore(&self) -> Result<(), Failure> {
+        self.copy(SNAPSHOT, &self.address.database).await
+    }
+
+    async fn copy(&self, from: &str, to: &str) -> Result<(), Failure> {
+        const DISCONNECT: &str =
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname <> current_database()";
+        if self.ephemeral.is_none() {
+            return Ok(());
+        }
+        let copied = async {
+            let connection = self.site.server.connect("template1").await?;
+            connection.run(DISCONNECT).await?;
+            connection.run(&format!("DROP DATABASE IF EXISTS {}", quote(to))).await?;
+            connection.run(&format!("CREATE DATABASE {} TEMPLATE {}", quote(to), quote(from))).await?;
+            connection.rows(COPY_SETTINGS, &[from.into(), to.into()]).await.map(drop)
+        };
+        copied.await.map_err(|error| self.failure(&error))
     }
 
     pub fn failure(&self, error: &DbError) -> Failure {

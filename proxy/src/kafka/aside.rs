@@ -25,17 +25,17 @@ impl Aside<'_> {
         self.broker.is_compacted(topic).await
     }
 
-    /// Appends a record that only this run's clients will see.
-    pub async fn splice(&mut self, partition: &Partition, record: &Record) -> Result<(), WireError> {
+    /// Appends `count` records, going round `records`, that only this run's clients will see.
+    pub async fn splice(&mut self, partition: &Partition, records: &[Record], count: usize) -> Result<(), WireError> {
         let Partition { topic, index } = partition;
         if self.log.lock().map(topic, *index).anchor().is_none() {
             let end = self.broker.end_offset(partition).await?;
             self.log.lock().map(topic, *index).saw_end(end);
         }
-        let appended = self.log.lock().map(topic, *index).append(Batch::of(record));
-        appended
-            .map(drop)
-            .ok_or_else(|| WireError::Malformed("a client holds an offset past the end of the log".into()))
+        let (batches, mut log): (Vec<_>, _) = (records.iter().map(Batch::of).collect(), self.log.lock());
+        let map = log.map(topic, *index);
+        let appended = batches.into_iter().cycle().take(count).try_for_each(|batch| map.append(batch).map(drop));
+        appended.ok_or_else(|| WireError::Malformed("a client holds an offset past the end of the log".into()))
     }
 
     /// Really produces a record, which later runs will not see.

@@ -7,8 +7,8 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    ApiVersionsRequest, DescribeConfigsRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, MetadataResponse,
-    ProduceRequest, RequestHeader, TopicName,
+    ApiVersionsRequest, DeleteTopicsRequest, DescribeConfigsRequest, FetchRequest, ListOffsetsRequest, MetadataRequest,
+    MetadataResponse, ProduceRequest, RequestHeader, TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -59,8 +59,15 @@ impl Connection {
     }
 
     /// Proves that a broker is there, with the one request that it answers before any login.
-    pub async fn greet(&mut self) -> Result<(), WireError> {
-        checked(self.ask(0, &ApiVersionsRequest::default()).await?.error_code, ())
+    /// Returns its release, as far as that can be told.
+    pub async fn greet(&mut self) -> Result<&'static str, WireError> {
+        let reply = self.ask(0, &ApiVersionsRequest::default()).await?;
+        checked(reply.error_code, super::versions::release(&reply))
+    }
+
+    pub async fn delete_topic(&mut self, topic: &str) -> Result<(), WireError> {
+        let request = DeleteTopicsRequest::default().with_topic_names(vec![name(topic)]).with_timeout_ms(10_000);
+        checked(only(self.ask(1, &request).await?.responses.iter())?.error_code, ())
     }
 
     pub(super) async fn metadata(

@@ -32,6 +32,7 @@ impl Relay {
         let version = header.request_api_version;
         let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0));
         let (partitions, asked) = self.translate_request(&mut request);
+        self.tap.before_read(Aside { broker: &mut self.broker, log: &self.brokers.log }, &partitions).await;
         let mut is_last_look = false;
         loop {
             let is_waiting = |(partition, asked): (&Partition, &Asked)| {
@@ -118,7 +119,7 @@ impl Relay {
                 }
                 has_news |= spliced.has_batches || data.error_code != 0 || data.preferred_read_replica.0 >= 0;
                 if spliced.has_records {
-                    self.tap.event(Event::Delivered { partition: &partition, foreign: &spliced.foreign });
+                    self.tap.event(Event::Delivered { partition: &partition, foreign: spliced.foreign.as_ref() });
                 }
                 at_end.extend(spliced.is_at_end.then_some(partition));
             }

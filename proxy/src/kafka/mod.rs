@@ -18,6 +18,7 @@ mod connection;
 mod fetch;
 mod guard;
 mod log;
+mod names;
 mod offsets;
 mod produce;
 mod relay;
@@ -39,7 +40,7 @@ pub use batch::Record;
 pub use connection::Connection;
 pub use log::Partition;
 pub use offsets::{Real, Virtual};
-pub use tap::{Event, Idle, Produced, Request, SessionTap, Tap};
+pub use tap::{Event, Idle, Name, Produced, Request, SessionTap, Tap};
 pub use wire::WireError;
 
 /// Stands in front of one cluster, with a listener for each broker, for as long as it lives.

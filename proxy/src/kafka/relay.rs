@@ -87,6 +87,9 @@ impl Relay {
             }
             Ok(ApiKey::ConsumerGroupHeartbeat) => self.translated::<ConsumerGroupHeartbeatRequest>(request).await?,
             Ok(ApiKey::JoinGroup) => self.translated::<JoinGroupRequest>(request).await?,
+            Ok(ApiKey::SyncGroup) => self.translated::<SyncGroupRequest>(request).await?,
+            Ok(ApiKey::CreateTopics) => self.translated::<CreateTopicsRequest>(request).await?,
+            Ok(ApiKey::DeleteGroups) => self.translated::<DeleteGroupsRequest>(request).await?,
             Ok(ApiKey::DeleteRecords) => self.translated::<DeleteRecordsRequest>(request).await?,
             Ok(ApiKey::DeleteTopics) => self.translated::<DeleteTopicsRequest>(request).await?,
             Ok(ApiKey::DescribeCluster) => self.translated::<DescribeClusterRequest>(request).await?,

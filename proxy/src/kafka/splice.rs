@@ -7,6 +7,9 @@ use super::Record;
 use super::batch::Batch;
 use super::offsets::{Foreign, OffsetMap, Real, Virtual};
 
+/// A backlog is served in pieces of about this size.
+const MOST_FOREIGN_BYTES: usize = 256 << 10;
+
 /// What the client asked of the partition.
 #[derive(Clone, Copy)]
 pub(super) struct Asked {
@@ -20,7 +23,7 @@ pub(super) struct Spliced {
     /// It carries batches, even if only the markers of transactions.
     pub has_batches: bool,
     pub has_records: bool,
-    pub foreign: Vec<Record>,
+    pub foreign: Option<Record>,
     /// A record added now would be the next one that the client gets.
     pub is_at_end: bool,
 }
@@ -46,7 +49,7 @@ pub(super) fn splice(map: &mut OffsetMap, asked: Asked, data: &mut PartitionData
     };
     if data.error_code == 0 && !map.is_identity() {
         let (records, foreign) = merge(map, asked, &batches, limit);
-        spliced.foreign = foreign.iter().filter_map(|foreign| foreign.batch.records()).flatten().collect();
+        spliced.foreign = foreign.first().and_then(|foreign| foreign.batch.records()?.pop());
         spliced.has_batches = !records.is_empty();
         spliced.has_records |= !foreign.is_empty();
         data.records = Some(records);
@@ -69,16 +72,25 @@ pub(super) fn splice(map: &mut OffsetMap, asked: Asked, data: &mut PartitionData
 /// A foreign batch takes the leader epoch of a real one beside it, or clients would see truncation.
 fn merge<'a>(map: &'a OffsetMap, asked: Asked, batches: &[Batch], limit: Real) -> (Bytes, &'a [Foreign]) {
     let (foreign, mut served, mut out) = (map.foreign_from(asked.offset), 0, vec![]);
+    let mut room = MOST_FOREIGN_BYTES;
+    // Returns false if some had to be left for the next reply, and with them all that comes after.
     let mut serve_before = |out: &mut Vec<u8>, offset: Virtual, leader_epoch| {
         for foreign in foreign[served..].iter().take_while(|foreign| foreign.offset < offset) {
+            if room == 0 {
+                return false;
+            }
             foreign.batch.write(out, foreign.offset, leader_epoch);
+            room = room.saturating_sub(foreign.batch.bytes().len());
             served += 1;
         }
+        true
     };
     for batch in batches {
         let (base, hidden) = (map.up(batch.base()), map.hidden_within(batch.base(), batch.end()));
         if (hidden.len() as i64) < batch.span() {
-            serve_before(&mut out, base, batch.leader_epoch());
+            if !serve_before(&mut out, base, batch.leader_epoch()) {
+                break;
+            }
             let thinned = if hidden.is_empty() { None } else { batch.without(hidden) };
             thinned.as_ref().unwrap_or(batch).write(&mut out, base, batch.leader_epoch());
         }
@@ -139,7 +151,7 @@ mod tests {
             .with_high_watermark(3)
             .with_last_stable_offset(2)
             .with_records(Some(real_batch(0, 2).bytes().clone()));
-        assert!(splice(&mut map, asked(0, true), &mut data).foreign.is_empty());
+        assert!(splice(&mut map, asked(0, true), &mut data).foreign.is_none());
         assert_eq!((data.last_stable_offset, data.high_watermark), (2, 4));
     }
 
@@ -150,7 +162,7 @@ mod tests {
         map.append(Batch::of(&record("foreign")));
         let mut data =
             PartitionData::default().with_high_watermark(5).with_records(Some(real_batch(0, 5).bytes().clone()));
-        assert!(splice(&mut map, asked(0, false), &mut data).foreign.is_empty());
+        assert!(splice(&mut map, asked(0, false), &mut data).foreign.is_none());
         assert_eq!(data.high_watermark, 5);
     }
 }

@@ -30,8 +30,21 @@ pub trait SessionTap: Send {
         false
     }
 
+    /// Whether to answer as though another client had got there first: a group's partitions are all
+    /// assigned elsewhere, and a topic that has just been created already existed.
+    fn is_taken(&mut self, _name: Name<'_>) -> bool {
+        false
+    }
+
+    /// A request that reads these partitions or their offsets is sent on when this ends.
+    fn before_read<'a>(&'a mut self, _aside: Aside<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
     /// The batches are sent on when this ends.
-    fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()>;
+    fn before_produce<'a>(&'a mut self, _aside: Aside<'a>, _batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
 
     /// How long a fetch of these partitions may wait at the broker before [`Self::idle`] is asked.
     fn patience(&mut self, _partitions: &[Partition]) -> Duration {
@@ -52,6 +65,12 @@ pub enum Idle {
     Wait,
     /// There is something new: look again even if that time is up.
     Retry,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Name<'a> {
+    Group(&'a str),
+    Topic(&'a str),
 }
 
 /// A request that can be held.
@@ -89,12 +108,19 @@ pub enum Event<'a> {
     /// A fetch was answered with real or foreign records.
     Delivered {
         partition: &'a Partition,
-        foreign: &'a [Record],
+        /// The first of the foreign ones.
+        foreign: Option<&'a Record>,
     },
     /// A fetch began at an offset that the client did not learn in this run. It must keep offsets
     /// somewhere that the proxy cannot translate.
     UnrevealedOffset {
         topic: &'a str,
+    },
+    TopicCreated {
+        topic: &'a str,
+    },
+    GroupDeleted {
+        group: &'a str,
     },
     TopicDeleted {
         topic: &'a str,

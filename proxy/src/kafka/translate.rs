@@ -7,13 +7,18 @@ use super::connection::LATEST;
 use super::log::Log;
 use super::relay::{Relay, edited};
 use super::wire::{Frame, WireError};
-use super::{Event, Real, Virtual};
+use super::{Aside, Event, Partition, Real, Virtual};
 
 const EARLIEST: [i64; 2] = [-2, -4];
 
 pub(super) trait Translate: Request<Response: Clone + PartialEq> + Clone + PartialEq {
     fn gate(&self) -> Option<super::Request<'_>> {
         None
+    }
+
+    /// The partitions whose offsets it reveals.
+    fn partitions(&self, _log: &Log) -> Vec<Partition> {
+        vec![]
     }
 
     fn request(&mut self, _log: &mut Log) {}
@@ -30,6 +35,8 @@ impl Relay {
         if let Some(hold) = original.gate().and_then(|request| self.tap.gate(request)) {
             hold.await;
         }
+        let partitions = original.partitions(&self.brokers.log.lock());
+        self.tap.before_read(Aside { broker: &mut self.broker, log: &self.brokers.log }, &partitions).await;
         request.request(&mut self.brokers.log.lock());
         let outgoing = if request == original { frame.clone() } else { Frame::of(&header, &request, version)? };
         let reply = self.broker.exchange(&outgoing).await?;
@@ -38,6 +45,11 @@ impl Relay {
 }
 
 impl Translate for ListOffsetsRequest {
+    fn partitions(&self, log: &Log) -> Vec<Partition> {
+        let asked = self.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (topic, asked)));
+        asked.map(|(topic, asked)| log.partition(&topic.name, Default::default(), asked.partition_index)).collect()
+    }
+
     fn gate(&self) -> Option<super::Request<'_>> {
         let topic = self.topics.iter().find(|topic| topic.partitions.iter().any(|asked| asked.timestamp == LATEST))?;
         Some(super::Request::LatestOffset { topic: &topic.name })
@@ -63,18 +75,6 @@ impl Translate for ListOffsetsRequest {
             }
         }
         Ok(())
-    }
-}
-
-impl Translate for JoinGroupRequest {
-    fn gate(&self) -> Option<super::Request<'_>> {
-        Some(super::Request::Join { group: &self.group_id })
-    }
-}
-
-impl Translate for ConsumerGroupHeartbeatRequest {
-    fn gate(&self) -> Option<super::Request<'_>> {
-        (self.member_epoch == 0).then(|| super::Request::Join { group: &self.group_id })
     }
 }
 
@@ -183,18 +183,6 @@ impl Translate for DescribeProducersRequest {
                     *start = map.up(Real(*start)).0;
                 }
             }
-        }
-        Ok(())
-    }
-}
-
-impl Translate for DeleteTopicsRequest {
-    fn reply(&self, reply: &mut DeleteTopicsResponse, relay: &mut Relay) -> Result<(), WireError> {
-        for topic in
-            reply.responses.iter().filter(|topic| topic.error_code == 0).filter_map(|topic| topic.name.as_ref())
-        {
-            relay.brokers.log.lock().forget(topic);
-            relay.tap.event(Event::TopicDeleted { topic });
         }
         Ok(())
     }

@@ -15,6 +15,9 @@ pub(super) fn highest(key: i16) -> Option<i16> {
         ApiVersions => ApiVersionsRequest::VERSIONS.max,
         ConsumerGroupHeartbeat => ConsumerGroupHeartbeatRequest::VERSIONS.max,
         JoinGroup => JoinGroupRequest::VERSIONS.max,
+        CreateTopics => CreateTopicsRequest::VERSIONS.max,
+        DeleteGroups => DeleteGroupsRequest::VERSIONS.max,
+        SyncGroup => SyncGroupRequest::VERSIONS.max,
         DeleteRecords => DeleteRecordsRequest::VERSIONS.max,
         DeleteTopics => DeleteTopicsRequest::VERSIONS.max,
         DescribeCluster => DescribeClusterRequest::VERSIONS.max,
@@ -45,6 +48,20 @@ pub(super) fn cap(reply: &mut ApiVersionsResponse) {
         api.max_version = api.max_version.min(highest(api.api_key).unwrap_or(-1));
         api.max_version >= api.min_version
     });
+}
+
+/// A broker does not say which release it is, but each of these brought a new version of Fetch.
+pub(super) fn release(reply: &ApiVersionsResponse) -> &'static str {
+    const RELEASES: [(i16, &str); 6] = [
+        (18, "4.1 or later"),
+        (17, "3.9 or 4.0"),
+        (16, "3.7 or 3.8"),
+        (15, "3.5 or 3.6"),
+        (13, "3.1 to 3.4"),
+        (12, "2.7 to 3.0"),
+    ];
+    let fetch = reply.api_keys.iter().find(|api| api.api_key == ApiKey::Fetch as i16).map_or(0, |api| api.max_version);
+    RELEASES.iter().find(|(version, _)| fetch >= *version).map_or("before 2.7", |(_, release)| release)
 }
 
 pub(super) fn has_topic_ids(reply: &ApiVersionsResponse) -> bool {

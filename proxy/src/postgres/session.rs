@@ -129,6 +129,10 @@ impl Session {
         let pending = match frame.tag {
             b'S' if self.copying_in => None,
             b'S' => Some(Pending::Sync),
+            b'X' => {
+                self.tap.event(Event::Goodbye);
+                None
+            }
             _ if self.discarding => None,
             b'Q' => Some(self.query(body)),
             b'F' => Some(Pending::Query { statement: None, outcome: Outcome::Done { rows: 0 } }),

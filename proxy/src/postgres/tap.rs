@@ -53,6 +53,8 @@ pub enum Event<'a> {
     Finished { statement: &'a Statement, outcome: Outcome },
     /// The start of the data of a `COPY FROM STDIN`, in pieces.
     CopyData(&'a [u8]),
+    /// The client has said that it is leaving.
+    Goodbye,
     /// The server is ready for the next query.
     Ready(Transaction),
     /// A statement was forwarded without passing the gate.

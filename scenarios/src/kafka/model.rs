@@ -19,6 +19,7 @@ const LARGEST_TEMPLATE: usize = 256 << 10;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Model {
     pub(crate) topics: BTreeMap<String, TopicUsage>,
+    pub(crate) groups: BTreeSet<String>,
     /// The tests that produced to several partitions of one topic, with `""` for what belongs to no test.
     spreaders: BTreeSet<String>,
 }
@@ -64,6 +65,11 @@ impl Model {
 
     pub(crate) fn spreads(&self, tests: &Tests) -> bool {
         names(tests).any(|test| self.spreaders.contains(test))
+    }
+
+    /// Whether it joins a group, or creates a topic that it also deletes.
+    pub fn takes_names(&self) -> bool {
+        !self.groups.is_empty() || self.topics.values().any(|topic| topic.is_deleted)
     }
 
     pub fn uses_several_partitions(&self) -> bool {

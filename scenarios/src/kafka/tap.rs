@@ -1,9 +1,10 @@
 //! One cluster over one pass: every request is shown to the model and to the scenario.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_proxy::kafka::{Aside, Event, Idle, Partition, Produced, Request, SessionTap, Tap};
+use cotenant_proxy::kafka::{Aside, Event, Idle, Name, Partition, Produced, Request, SessionTap, Tap};
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
@@ -11,8 +12,10 @@ use super::Model;
 use super::clock::{Clock, Curtains};
 use super::tracks::Tracks;
 use crate::flood::Flood;
+use crate::history::History;
 use crate::shuffle::Partitions;
-use crate::{Beat, BeatKind, Footprint, Pass, Resource, Scenario, User};
+use crate::twin::Twin;
+use crate::{Beat, BeatKind, Footprint, Pass, Scenario, User};
 
 /// A scenario's part on Kafka.
 pub(crate) trait KafkaScenario: Send + Sync {
@@ -22,19 +25,36 @@ pub(crate) trait KafkaScenario: Send + Sync {
 #[derive(Clone)]
 pub struct Stage {
     pass: Arc<Pass>,
+    rehearsed: Arc<Model>,
     model: Arc<Mutex<Model>>,
     curtains: Arc<Curtains>,
     tracks: Arc<Mutex<Tracks>>,
+    twin_topics: Arc<Mutex<BTreeSet<String>>>,
     scenario: Option<Arc<dyn KafkaScenario>>,
 }
 
 impl Stage {
     pub fn begin(pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Self {
-        let flood = pass.plays(Scenario::Flood).then(|| Arc::new(Flood::new(pass.clone(), rehearsed.clone())) as _);
-        let shuffle =
-            pass.plays(Scenario::Shuffle).then(|| Arc::new(Partitions::new(pass.clone(), rehearsed.clone())) as _);
-        let scenario = flood.or(shuffle);
-        Self { pass: pass.clone(), model: Arc::default(), curtains: Arc::default(), tracks: Arc::default(), scenario }
+        let twin_topics = Arc::<Mutex<BTreeSet<_>>>::default();
+        let play = |scenario: &Scenario| -> Option<Arc<dyn KafkaScenario>> {
+            let (pass, rehearsed) = (pass.clone(), rehearsed.clone());
+            Some(match scenario {
+                Scenario::Flood => Arc::new(Flood::new(pass, rehearsed)),
+                Scenario::Shuffle => Arc::new(Partitions::new(pass, rehearsed)),
+                Scenario::History => Arc::new(History::new(pass, rehearsed)),
+                Scenario::Twin => Arc::new(Twin { pass, rehearsed, topics: twin_topics.clone() }),
+                Scenario::Writer | Scenario::Slow | Scenario::LateJoin => return None,
+            })
+        };
+        Self {
+            pass: pass.clone(),
+            rehearsed: rehearsed.clone(),
+            model: Arc::default(),
+            curtains: Arc::default(),
+            tracks: Arc::default(),
+            scenario: pass.scenarios.iter().find_map(play),
+            twin_topics,
+        }
     }
 
     /// Lets go of what is still held.
@@ -42,16 +62,22 @@ impl Stage {
         self.curtains.lock().clear();
     }
 
+    /// The topics that this pass created on a twin's behalf, and that are still there.
+    pub fn twin_topics(&self) -> BTreeSet<String> {
+        self.twin_topics.lock().clone()
+    }
+
     /// What this pass, once ended, showed about the suite.
     pub fn model(&self, footprint: &mut Footprint) -> Model {
         let model = std::mem::take(&mut *self.model.lock());
-        std::mem::take(&mut *self.tracks.lock()).tell(&self.pass, &model, footprint);
+        std::mem::take(&mut *self.tracks.lock()).tell(&self.pass, &model, &self.rehearsed, footprint);
         model
     }
 }
 
 impl Tap for Stage {
     fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
+        self.pass.journal.lock().trace.connected(1);
         let clock = Clock { pass: self.pass.clone(), curtains: self.curtains.clone(), peer, met: vec![], commit: None };
         Box::new(Session {
             clock,
@@ -80,10 +106,6 @@ struct Session {
 }
 
 impl Session {
-    fn tracks(&self) -> Option<parking_lot::MutexGuard<'_, Tracks>> {
-        self.stage.pass.scenarios.is_empty().then(|| self.stage.tracks.lock())
-    }
-
     fn follow(&mut self, event: &Event<'_>) {
         let pass = &self.stage.pass;
         let beat =
@@ -94,13 +116,13 @@ impl Session {
                 pass.journal.lock().trace.add(beat(BeatKind::Produce, format!("produced to {topic}"), since));
             }
             Event::Delivered { partition, foreign } => {
-                let what = if foreign.is_empty() { "records" } else { "foreign records" };
+                let what = if foreign.is_none() { "records" } else { "foreign records" };
                 let text = format!("got {what} from {}, partition {}", partition.topic, partition.index);
                 pass.journal.lock().trace.mark(beat(BeatKind::Delivery, text, Instant::now()));
             }
             _ => {}
         }
-        self.tracks().iter_mut().for_each(|tracks| tracks.event(event, &self.user));
+        self.stage.tracks.lock().event(event, &self.user);
     }
 }
 
@@ -112,6 +134,7 @@ impl SessionTap for Session {
             Event::Request => self.stage.pass.journal.lock().traffic += 1,
             Event::Read { topic } => model.lock().topic(topic).is_read = true,
             Event::UnrevealedOffset { topic } => model.lock().topic(topic).has_stored_offsets = true,
+            Event::TopicCreated { topic } => model.lock().topic(topic).is_deleted = false,
             Event::TopicDeleted { topic } => model.lock().topic(topic).is_deleted = true,
             _ => self.clock.event(&event),
         }
@@ -121,8 +144,9 @@ impl SessionTap for Session {
     }
 
     fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
-        if let (Request::Join { group } | Request::Commit { group }, Some(mut tracks)) = (request, self.tracks()) {
-            tracks.used(Resource::group(group), &self.user);
+        if let Request::Join { group } | Request::Commit { group } = request {
+            self.stage.tracks.lock().joined(group, &self.user);
+            self.stage.model.lock().groups.insert(group.into());
         }
         Some(Box::pin(self.clock.gate(request)?.run()))
     }
@@ -132,12 +156,21 @@ impl SessionTap for Session {
             || self.scenario.as_mut().is_some_and(|scenario| scenario.withholds(partition))
     }
 
+    fn is_taken(&mut self, name: Name<'_>) -> bool {
+        self.scenario.as_mut().is_some_and(|scenario| scenario.is_taken(name))
+    }
+
+    fn before_read<'a>(&'a mut self, aside: Aside<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, ()> {
+        match &mut self.scenario {
+            Some(scenario) => scenario.before_read(aside, partitions),
+            None => Box::pin(async {}),
+        }
+    }
+
     fn before_produce<'a>(&'a mut self, aside: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
         let tests = self.user.tests.clone();
         self.produce = batches.first().map(|produced| (produced.partition.topic.clone(), Instant::now()));
-        if let Some(mut tracks) = self.tracks() {
-            batches.iter().for_each(|produced| tracks.produced(produced, &self.user));
-        }
+        batches.iter().for_each(|produced| self.stage.tracks.lock().produced(produced, &self.user));
         self.clock.before_produce(batches, &tests);
         batches.iter().for_each(|produced| self.stage.model.lock().record(produced, &tests));
         match &mut self.scenario {
@@ -155,5 +188,11 @@ impl SessionTap for Session {
             Some(scenario) => scenario.idle(aside, partitions),
             None => Box::pin(async { Idle::Reply }),
         }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.stage.pass.journal.lock().trace.connected(-1);
     }
 }

@@ -1,7 +1,7 @@
-//! The tracks that a quiet run leaves on Kafka: who used which topic and group, who drained a topic
+//! The tracks that a run leaves on Kafka: who used which topic and group and left it there, who drained a topic
 //! until it was idle, and whether a topic grew by more than the suite produced.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,7 @@ const SHORTEST_DRAIN: Duration = Duration::from_millis(450);
 #[derive(Default)]
 pub struct Tracks {
     visits: BTreeMap<Resource, Visits>,
+    deleted_groups: BTreeSet<String>,
     partitions: HashMap<Partition, Growth>,
     /// By test and topic.
     consumers: BTreeMap<(Tests, Arc<str>), Consumer>,
@@ -37,7 +38,12 @@ struct Consumer {
 }
 
 impl Tracks {
-    pub fn used(&mut self, resource: Resource, user: &User) {
+    pub fn joined(&mut self, group: &str, user: &User) {
+        self.deleted_groups.remove(group);
+        self.used(Resource::group(group), user);
+    }
+
+    fn used(&mut self, resource: Resource, user: &User) {
         self.visits.entry(resource).or_default().add(user);
     }
 
@@ -58,6 +64,8 @@ impl Tracks {
                 let consumer = Consumer { last_record: Instant::now(), has_asked_again: false };
                 self.consumers.insert((user.tests.clone(), partition.topic.clone()), consumer);
             }
+            Event::TopicCreated { topic } => self.used(Resource::topic(topic), user),
+            Event::GroupDeleted { group } => drop(self.deleted_groups.insert(group.into())),
             Event::End { partition, offset } if offset.0 >= 0 => {
                 let ends = &mut self.partitions.entry(partition.clone()).or_default().ends;
                 *ends = Some(ends.map_or((offset.0, offset.0), |(first, highest)| (first, highest.max(offset.0))));
@@ -66,11 +74,21 @@ impl Tracks {
         }
     }
 
-    pub fn tell(self, pass: &Pass, model: &Model, footprint: &mut Footprint) {
+    pub fn tell(self, pass: &Pass, model: &Model, rehearsed: &Model, footprint: &mut Footprint) {
         let is_standing =
             |topic: &str| !topic.starts_with('_') && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted);
         for (resource, visits) in &self.visits {
             footprint.visited(resource.clone(), visits, |_| true);
+            let (name, tests) =
+                (resource.name(), visits.0.keys().flat_map(|user| user.tests.to_vec()).collect::<Vec<_>>());
+            let (is_left, was_rehearsed) = match resource.is_topic() {
+                true => (is_standing(name), rehearsed.topics.contains_key(name)),
+                false => (!self.deleted_groups.contains(name), rehearsed.groups.contains(name)),
+            };
+            // Only a name that the rehearsal did not use is known to be new.
+            if is_left && !was_rehearsed {
+                footprint.left(resource, !rehearsed.topics.is_empty(), &tests);
+            }
         }
         for (Partition { topic, .. }, Growth { ends, produced, has_markers }) in self.partitions {
             let unexplained = ends.map_or(0, |(first, highest)| highest - first - produced);

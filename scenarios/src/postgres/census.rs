@@ -20,7 +20,7 @@ pub struct DatabaseCensus {
     pub oldest_xid: u32,
     /// No transaction that has committed is as new.
     pub next_xid: u32,
-    pub schemas: BTreeSet<u32>,
+    pub schemas: BTreeMap<u32, String>,
     pub tables: BTreeMap<String, TableCensus>,
     pub definitions: Vec<Definition>,
 }

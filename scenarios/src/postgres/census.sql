@@ -1,19 +1,19 @@
 -- The user's relations and routines in the current database, as one JSON document.
 WITH schemas AS (
-    SELECT oid FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
+    SELECT oid, nspname FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
 ), from_extensions AS (
     SELECT classid, objid FROM pg_depend WHERE deptype = 'e'
 ), relations AS (
     SELECT oid, relname, relnamespace, relkind, reltuples, format('%s.%I', relnamespace::regnamespace, relname) AS name
     FROM pg_class
-    WHERE relkind IN ('r', 'p', 'v', 'm') AND relnamespace IN (TABLE schemas)
+    WHERE relkind IN ('r', 'p', 'v', 'm') AND relnamespace IN (SELECT oid FROM schemas)
       AND ('pg_class'::regclass::oid, oid) NOT IN (TABLE from_extensions)
 )
 SELECT json_build_object(
     'oid', (SELECT oid::int8 FROM pg_database WHERE datname = current_database()),
     'oldest_xid', txid_snapshot_xmin(txid_current_snapshot()) % 4294967296,
     'next_xid', txid_snapshot_xmax(txid_current_snapshot()) % 4294967296,
-    'schemas', ARRAY(SELECT oid::int8 FROM schemas),
+    'schemas', (SELECT coalesce(json_object_agg(oid::int8, nspname), '{}') FROM schemas),
     'tables', (SELECT coalesce(json_object_agg(name, json_build_object(
         'oid', oid::int8,
         'bare_name', relname,
@@ -29,5 +29,5 @@ SELECT json_build_object(
         UNION ALL
         SELECT proname, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END, prorettype = 'trigger'::regtype
         FROM pg_proc
-        WHERE pronamespace IN (TABLE schemas) AND ('pg_proc'::regclass::oid, oid) NOT IN (TABLE from_extensions)) definition)
+        WHERE pronamespace IN (SELECT oid FROM schemas) AND ('pg_proc'::regclass::oid, oid) NOT IN (TABLE from_extensions)) definition)
 )::text

@@ -144,7 +144,7 @@ fn values(seen: &Seen) -> Values {
 }
 
 /// The same in every process of one build. After an upgrade, a saved rehearsal is not used.
-fn hash(value: &(impl Hash + ?Sized)) -> u64 {
+pub fn hash(value: &(impl Hash + ?Sized)) -> u64 {
     let mut hasher = std::hash::DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -59,7 +59,8 @@ impl<'a> Cook<'a> {
     /// Inserts one row with its parents.
     pub async fn serve(&mut self, recipe: &'a Recipe) -> Result<(), DbError> {
         self.made.clear();
-        self.insert(recipe, Links::new()).await.map(drop)
+        let constants = recipe.constants.iter().map(|(name, value)| (name.clone(), (Some(value.clone()), true)));
+        self.insert(recipe, constants.collect()).await.map(drop)
     }
 
     /// `links` holds the columns that a child has already settled, as a tenant id shared by several

@@ -20,6 +20,7 @@ mod database;
 mod derived;
 mod effects;
 mod injection;
+mod leaks;
 mod ledger;
 mod model;
 pub(crate) mod neighbour;

@@ -19,6 +19,7 @@ const TEMPLATES_PER_SHAPE: usize = 6;
 const TEMPLATES: usize = 24;
 const WANTS_PER_TEST_AND_TABLE: usize = 4;
 const JOINS_PER_TABLE: usize = 64;
+const HASHES_PER_TABLE: usize = 10_000;
 const VALUES_PER_COLUMN: usize = 16;
 /// Only short values can be categories.
 const LONGEST_KEPT_VALUE: usize = 64;
@@ -68,6 +69,8 @@ pub(crate) struct Usage {
     pub templates: Vec<Template>,
     pub columns: BTreeMap<String, ColumnUsage>,
     pub filter_words: BTreeSet<String>,
+    /// Hashes of the values that were inserted, by which a later run's constants are known.
+    pub inserted: BTreeSet<u64>,
     /// By other table, its own columns and those of the other that a read required to be equal.
     pub joins: BTreeMap<String, BTreeSet<(String, String)>>,
     /// See [`Analysis::changes_data`].
@@ -331,6 +334,7 @@ impl Usage {
         templates: vec![],
         columns: BTreeMap::new(),
         filter_words: BTreeSet::new(),
+        inserted: BTreeSet::new(),
         joins: BTreeMap::new(),
         written: false,
         seeded_by_script: false,
@@ -341,6 +345,9 @@ impl Usage {
     fn inserted(&mut self, columns: &[String], values: Vec<Datum>) {
         for (name, value) in columns.iter().zip(&values) {
             keep(&mut entry(&mut self.columns, name).written, value);
+        }
+        if self.inserted.len() < HASHES_PER_TABLE {
+            self.inserted.extend(values.iter().enumerate().map(|(at, value)| fingerprint(columns, at, value)));
         }
         let alike = self.templates.iter().filter(|template| template.columns == columns).count();
         if alike < TEMPLATES_PER_SHAPE && self.templates.len() < TEMPLATES {
@@ -353,6 +360,11 @@ impl ColumnUsage {
     pub fn moves_among_few_values(&self) -> bool {
         (1..=8).contains(&self.moved_to.len()) && self.moves as usize > self.moved_to.len()
     }
+}
+
+/// Of the value at one place in an INSERT.
+pub(crate) fn fingerprint(columns: &[String], at: usize, value: &Datum) -> u64 {
+    super::clock::hash(&(columns.get(at).ok_or(at), value))
 }
 
 fn keep(values: &mut BTreeSet<Datum>, value: &Datum) {

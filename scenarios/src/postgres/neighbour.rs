@@ -12,15 +12,17 @@ use super::ledger::{Entry, transactions};
 use super::model::{DatabaseModel, Model};
 use super::recipe::Lore;
 use super::server::{Cause, Connection, DbError};
+use super::sql::Datum;
 use super::sweep::{Patience, sweep};
 use super::visit::{Memory, Visit};
 use super::want::{Want, Wants};
-use crate::{Pass, Resource, Tests};
+use crate::{Pass, Resource, Scenario, Tests};
 
 /// A pin ends by itself, in case its statement goes on to wait for the pinned rows.
 const PIN: &str = "SET LOCAL idle_in_transaction_session_timeout = '5s'";
 
 pub struct Neighbour {
+    pub scenario: Scenario,
     pub pass: Arc<Pass>,
     pub site: Arc<Site>,
     rehearsed: Arc<Model>,
@@ -64,11 +66,29 @@ pub enum Occasion {
     Insert(Option<Vec<String>>),
     /// A snapshot or a routine, which may or may not go on to read the table.
     Precaution,
+    /// A test's first use of a table that earlier runs have filled.
+    Backlog,
+    /// An INSERT of these values, into these columns or all, that a twin has made first.
+    Twin(Vec<String>, Vec<Datum>),
 }
 
 impl Neighbour {
-    pub fn new(site: Arc<Site>, pass: Arc<Pass>, rehearsed: Arc<Model>, census: Arc<Census>) -> Arc<Self> {
-        Arc::new(Self { pass, site, rehearsed, census, visits: Default::default(), tasks: TaskTracker::new() })
+    pub fn new(
+        scenario: Scenario,
+        site: Arc<Site>,
+        pass: Arc<Pass>,
+        rehearsed: Arc<Model>,
+        census: Arc<Census>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            scenario,
+            pass,
+            site,
+            rehearsed,
+            census,
+            visits: Default::default(),
+            tasks: TaskTracker::new(),
+        })
     }
 
     /// What the rehearsal showed of a database, if that outlives a run or tests share it.

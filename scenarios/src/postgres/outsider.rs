@@ -117,6 +117,16 @@ impl Comparison<'_> {
         excesses.into_iter().max().filter(|excess| *excess > 0)
     }
 
+    /// The tables that have more rows than they had, and how many more.
+    pub fn growth(&self) -> impl Iterator<Item = (&String, u64)> {
+        let [before, after] = self.headcounts;
+        let grown = after
+            .tables
+            .iter()
+            .filter_map(|(name, now)| Some((name, now.rows?[0] - before.tables.get(name)?.rows?[0])));
+        grown.filter_map(|(name, rows)| Some((name, u64::try_from(rows).ok().filter(|rows| *rows > 0)?)))
+    }
+
     /// A session that was at work just before the run may publish those writes during it.
     fn trusts_statistics(&self, bare_name: &str) -> bool {
         let [before, after] = self.headcounts;

@@ -26,6 +26,8 @@ pub struct Recipe {
     pub sort: Vec<Sort>,
     /// For each category, the values that the suite wrote.
     pub written: BTreeMap<String, Vec<String>>,
+    /// Values that are kept as they are, though they identify a row.
+    pub constants: BTreeMap<String, String>,
     pub parents: Vec<Link>,
 }
 
@@ -76,6 +78,7 @@ impl Recipe {
             wishes: BTreeMap::new(),
             sort: sort.clone(),
             written: BTreeMap::new(),
+            constants: BTreeMap::new(),
             parents: vec![],
         };
         let roles = lore.roles(&table);

@@ -46,7 +46,7 @@ impl Evidence<'_> {
         let rehearsed = self.rehearsed.standing.get(&table.name).map(|standing| standing.activity);
         let origin = match self.at_start {
             None => Some("this run created its database"),
-            Some(census) if !census.schemas.contains(&table.schema_oid) => Some("this run created its schema"),
+            Some(census) if !census.schemas.contains_key(&table.schema_oid) => Some("this run created its schema"),
             Some(census) if rehearsed.is_none() && !census.tables.contains_key(&table.name) => {
                 Some("its name does not outlive a run")
             }
@@ -86,7 +86,7 @@ mod tests {
         let table = Table { name: name.into(), bare_name: bare_name.clone(), schema_oid, ..Table::default() };
         let standing = rehearsed.map(|activity| (name.into(), Standing { bare_name: bare_name.clone(), activity }));
         Evidence {
-            at_start: Some(&DatabaseCensus { schemas: [1].into(), ..DatabaseCensus::default() }),
+            at_start: Some(&DatabaseCensus { schemas: [(1, "app".into())].into(), ..DatabaseCensus::default() }),
             rehearsed: &DatabaseModel { standing: standing.into_iter().collect(), ..DatabaseModel::default() },
             written_since: &written_since.then_some(bare_name).into_iter().collect(),
         }

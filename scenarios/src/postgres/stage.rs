@@ -7,6 +7,7 @@ use cotenant_proxy::postgres::Tap;
 use parking_lot::Mutex;
 
 use super::census::Census;
+use super::leaks;
 use super::ledger::Ledger;
 use super::model::Model;
 use super::neighbour::Neighbour;
@@ -32,7 +33,6 @@ pub struct Stage {
     pass: Arc<Pass>,
     recorder: Arc<Recorder>,
     census: Arc<Census>,
-    /// Taken before a quiet run.
     headcount: Option<Headcount>,
     neighbour: Option<Arc<Neighbour>>,
 }
@@ -49,12 +49,11 @@ impl Site {
 
     pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<Stage, DbError> {
         // It goes first, so that a session which it misses has published its statistics.
-        let headcount =
-            if pass.scenarios.is_empty() { Headcount::take(&self.server, &pass.rules, None).await } else { None };
+        let headcount = Headcount::take(&self.server, &pass.rules, None).await;
         let census = Arc::new(Census::take(&self.server, |database| rehearsed.databases.contains_key(database)).await?);
         let neighbour = pass
-            .plays(Scenario::Writer)
-            .then(|| Neighbour::new(self.clone(), pass.clone(), rehearsed.clone(), census.clone()));
+            .row_scenario()
+            .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), census.clone()));
         let mut scenarios: Vec<Box<dyn PostgresScenario>> = vec![];
         scenarios.extend(neighbour.clone().map(|neighbour| Box::new(Writer::new(neighbour)) as _));
         scenarios
@@ -93,9 +92,14 @@ impl Stage {
             && let Some(headcount) = Headcount::take(&self.site.server, &self.pass.rules, Some(before.next_xid)).await
         {
             let comparison = Comparison { headcounts: [then, &headcount], censuses: [before, now] };
-            tracks.find_outsiders(database, &model, &comparison, footprint);
+            if self.pass.scenarios.is_empty() {
+                tracks.find_outsiders(database, &model, &comparison, footprint);
+            }
+            leaks::of_rows(&comparison, footprint);
         }
         tracks.tell(&model, [&self.census, &after], footprint);
+        leaks::of_names(&self.census, &after, footprint);
+        std::mem::take(&mut *self.recorder.connections.lock()).tell(footprint);
         Ok(model)
     }
 }

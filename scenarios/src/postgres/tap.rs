@@ -12,6 +12,7 @@ use super::Site;
 use super::clock::Clock;
 use super::contention::Contention;
 use super::derived::Derived;
+use super::leaks::Connections;
 use super::model::Model;
 use super::sql::{Analysis, Datum, Read, WriteKind};
 use super::tracks::{Pending, Tracks};
@@ -83,6 +84,7 @@ pub struct Recorder {
     pub derived: Mutex<Derived>,
     pub contention: Mutex<Contention>,
     pub tracks: Mutex<Tracks>,
+    pub connections: Mutex<Connections>,
     site: Arc<Site>,
     rehearsed: Arc<Model>,
     pass: Arc<Pass>,
@@ -101,6 +103,7 @@ impl Recorder {
             derived: Mutex::default(),
             contention: Mutex::default(),
             tracks: Mutex::default(),
+            connections: Mutex::default(),
             site,
             rehearsed,
             pass,
@@ -113,6 +116,7 @@ pub struct RecorderTap(pub Arc<Recorder>);
 
 impl Tap for RecorderTap {
     fn open(&self, client: Client) -> Box<dyn SessionTap> {
+        self.0.pass.journal.lock().trace.connected(1);
         let clock = Clock::new(self.0.pass.clone(), self.0.rehearsed.clone(), client.peer.id);
         Box::new(Session {
             clock,
@@ -186,10 +190,10 @@ impl Session {
         if self.recorder.pass.scenarios.is_empty() {
             self.recorder.contention.lock().record(seen, &*self.recorder.pass.witness);
         }
-        if !analysis.writes.is_empty() && self.recorder.pass.plays(Scenario::Flood) {
+        if !analysis.writes.is_empty() && self.recorder.pass.adds_records() {
             self.recorder.derived.lock().record(seen, rows, &self.recorder.pass.journal.lock().minted);
         }
-        if self.recorder.pass.plays(Scenario::Writer) && analysis.changes_data(rows) {
+        if self.recorder.pass.row_scenario().is_some() && analysis.changes_data(rows) {
             let names = analysis.writes.iter().map(|write| write.relation.name.clone());
             self.recorder.site.written_since.lock().entry(database.clone()).or_default().extend(names);
         }
@@ -199,6 +203,7 @@ impl Session {
     fn answered(&mut self, seen: &Seen, number: u64, rows: Option<u64>) {
         let pass = &self.recorder.pass;
         if pass.scenarios.is_empty() {
+            self.recorder.connections.lock().used(self.client.peer.id, &self.client.database, &seen.tests);
             let user = pass.user(&self.client.peer, &seen.tests);
             self.recorder.tracks.lock().record(&mut self.pending, seen, &user, rows);
         }
@@ -209,6 +214,10 @@ impl Session {
                 pass.journal.lock().trace.add(beat);
             }
         }
+    }
+
+    fn closed(&self, said_goodbye: bool) {
+        self.recorder.connections.lock().closed(self.client.peer.id, said_goodbye, &*self.recorder.pass.witness);
     }
 
     fn idle(&self) {
@@ -283,6 +292,7 @@ impl SessionTap for Session {
                 self.copied.clear();
                 self.recorder.scenarios.iter().for_each(|scenario| scenario.finished(&self.client));
             }
+            Event::Goodbye => self.closed(true),
             Event::CopyData(data) => self.copied.extend_from_slice(data),
             Event::Ready(transaction) => {
                 self.clock.ready(transaction);
@@ -304,6 +314,8 @@ impl SessionTap for Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.closed(false);
+        self.recorder.pass.journal.lock().trace.connected(-1);
         self.idle();
         self.recorder.scenarios.iter().for_each(|scenario| scenario.closed(&self.client));
     }

@@ -284,6 +284,6 @@ fn shared_name<'a>(relation: &Relation, before: &'a DatabaseCensus, after: &'a D
         table.bare_name == relation.name && relation.schema.iter().all(|schema| *schema == table.schema)
     });
     let (name, table) = namesakes.next().filter(|_| namesakes.next().is_none())?;
-    let is_in_new_schema = !before.schemas.contains(&after.tables.get(name).unwrap_or(table).schema_oid);
+    let is_in_new_schema = !before.schemas.contains_key(&after.tables.get(name).unwrap_or(table).schema_oid);
     (!is_in_new_schema && !is_bookkeeping(&relation.name)).then_some(name)
 }

@@ -1,6 +1,6 @@
 //! One order being filled: whether the table may be crowded, with how many rows, and what like.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,15 +8,16 @@ use super::census::DatabaseCensus;
 use super::database::Database;
 use super::injection::Injection;
 use super::ledger::transactions;
+use super::model::fingerprint;
 use super::neighbour::{Neighbour, Occasion, Order};
-use super::recipe::Lore;
+use super::recipe::{Lore, Recipe};
 use super::server::{Cause, DbError};
 use super::sharing::{Evidence, Sharing};
-use super::sql::{Sort, Test};
+use super::sql::{Datum, Sort, Test};
 use super::table::Table;
 use super::want::{LARGEST_PAGE, Want, Wants};
 use crate::trace::{Beat, BeatKind};
-use crate::{Injections, Relevance, Resource, Scenario};
+use crate::{Injections, Relevance, Resource};
 
 const MOST_ROWS_PER_PASS: u64 = 100_000;
 /// Pages stop well short of that, so that later tests still get their single rows.
@@ -30,6 +31,8 @@ const ANY_ADVISORY_LOCK: &str =
 pub struct Memory {
     /// By database and table oid, whether it had rows before any foreign one.
     had_rows: HashMap<(u32, u32), bool>,
+    /// The same, of the tables that have their backlog.
+    backlogs: HashSet<(u32, u32)>,
     /// By table and test.
     visits: HashMap<String, Tally>,
 }
@@ -56,6 +59,7 @@ struct Dose<'a> {
     want: Option<&'a Want>,
     rows: u32,
     relevance: Relevance,
+    constants: BTreeMap<String, String>,
 }
 
 impl<'a> Visit<'a> {
@@ -75,7 +79,10 @@ impl<'a> Visit<'a> {
         let mut rng = pass.rng(&format!("{purpose} {}", tally.injections));
         let (no_want, no_wants) = (Want::default(), Wants::new());
         let (want, beside) = dose.want.map_or((&no_want, &no_wants), |want| (want, &order.beside));
-        let recipe = self.recipe(table.clone(), want, beside, &mut vec![], &mut rng).await?;
+        let recipe = Recipe {
+            constants: dose.constants,
+            ..self.recipe(table.clone(), want, beside, &mut vec![], &mut rng).await?
+        };
         let rows = self.afford(dose.rows, &purpose);
         let (database, ledger) = (&mut *self.database, &self.neighbour.site.ledger);
         let committed = Injection { database, ledger, lore: self.lore, recipe: &recipe }.commit(rows, &mut rng).await;
@@ -93,14 +100,14 @@ impl<'a> Visit<'a> {
         journal.receipt.merge(injected.receipt);
         journal.guessed(injected.guesses);
         let scope_by = self.lore.roles(&table).scoping_column().map(String::from);
-        let one = Injections::one(Scenario::Writer, &order.trigger, dose.relevance);
+        let one = Injections::one(self.neighbour.scenario, &order.trigger, dose.relevance);
         journal.injected(&order.tests, resource, Injections { count: injected.rows.into(), scope_by, ..one });
         Ok(())
     }
 
     async fn dose(&mut self, table: &Table, purpose: &str) -> Result<Option<Dose<'a>>, DbError> {
         let Order { want, occasion, tests, .. } = self.order;
-        let one = Dose { want: None, rows: 1, relevance: Relevance::Keyed };
+        let one = Dose { want: None, rows: 1, relevance: Relevance::Keyed, constants: BTreeMap::new() };
         // Only a row that is inserted earlier sorts ahead by its sequence, or in no order at all.
         let is_by_age = |key: &Sort| !key.descending && table.column(&key.column).is_some_and(|column| column.serial);
         Ok(match occasion {
@@ -128,6 +135,19 @@ impl<'a> Visit<'a> {
                     None => draws_id.then_some(one),
                 }
             }
+            Occasion::Twin(columns, values) => {
+                let constants = self.constants(table, columns, values).await;
+                (!constants.is_empty()).then_some(Dose { constants, relevance: Relevance::UnkeyedWrite, ..one })
+            }
+            Occasion::Backlog => {
+                let rows = if self.memory.backlogs.insert((self.database.oid, table.oid)) { LARGEST_PAGE } else { 1 };
+                Some(Dose {
+                    want: (!self.is_keyed(table).await?).then_some(want),
+                    rows,
+                    relevance: Relevance::UnkeyedRead,
+                    ..one
+                })
+            }
             _ if self.is_keyed(table).await? => Some(one),
             Occasion::Precaution => Some(Dose { want: Some(want), ..one }),
             Occasion::Read { also_writes, is_first } => Some(Dose {
@@ -138,8 +158,30 @@ impl<'a> Visit<'a> {
                     1
                 },
                 relevance: if *also_writes { Relevance::UnkeyedWrite } else { Relevance::UnkeyedRead },
+                ..one
             }),
         })
+    }
+
+    /// The keys in an INSERT that had the same values in the rehearsal, and so would in any other run.
+    async fn constants(&mut self, table: &Table, columns: &[String], values: &[Datum]) -> BTreeMap<String, String> {
+        let (roles, mut constants) = (self.lore.roles(table), BTreeMap::new());
+        for (at, value) in values
+            .iter()
+            .enumerate()
+            .filter(|(at, value)| roles.usage.inserted.contains(&fingerprint(columns, *at, value)))
+        {
+            let Some(column) = columns.get(at).map_or(table.columns.get(at), |name| table.column(name)) else {
+                continue;
+            };
+            let is_key =
+                roles.is_tested(column) || table.uniques.iter().any(|unique| unique.columns.contains(&column.name));
+            let is_own = !roles.is_category(column) && !table.is_foreign_key(&column.name);
+            if is_key && is_own && !matches!(value, Datum::Now | Datum::FromNow { .. }) {
+                constants.extend(self.database.spell(value, column).await.map(|text| (column.name.clone(), text)));
+            }
+        }
+        constants
     }
 
     /// As many of `rows` as the limits allow. Part of a page would push nothing out.

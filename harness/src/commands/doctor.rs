@@ -1,0 +1,110 @@
+//! `cotenant doctor`: the preflight on its own. It goes on after a failure, and changes nothing.
+
+use std::sync::Arc;
+
+use cotenant_scenarios::postgres::Ledger;
+use parking_lot::Mutex;
+
+use super::show;
+use crate::accepted::Accepted;
+use crate::cli::Options;
+use crate::exit::{Exit, Failure};
+use crate::lab::find_program;
+use crate::out_dir::OutDir;
+use crate::progress::count;
+use crate::report::printable_lines;
+use crate::runner;
+use crate::secrets::Secrets;
+use crate::services::kafka::Kafka;
+use crate::services::postgres::Postgres;
+use crate::settings::{EPHEMERAL, Settings};
+use crate::watchdog::Watchdog;
+
+const RIGHTS: &str = "SELECT count(*)::text, count(*) FILTER (WHERE NOT may)::text, min(name) FILTER (WHERE NOT may) FROM ( \
+    SELECT oid::regclass::text AS name, has_table_privilege(oid, 'INSERT') AND has_table_privilege(oid, 'SELECT') \
+        AND has_table_privilege(oid, 'DELETE') AS may \
+    FROM pg_class WHERE relkind IN ('r', 'p') AND relnamespace::regnamespace::text !~ '^(pg_|information_schema$)') tables";
+
+struct Chart {
+    secrets: Secrets,
+    problems: usize,
+}
+
+impl Chart {
+    fn note(&mut self, what: &str, result: Result<String, Failure>) {
+        self.problems += usize::from(result.is_err());
+        let (mark, text) = result.map_or_else(|failure| ("FAILED", failure.to_string()), |text| ("ok", text));
+        show(&format!("{mark:<7}{what:<10}{}\n", printable_lines(&self.secrets.mask(&text))));
+    }
+}
+
+pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Failure> {
+    let mut settings = Settings::unchecked(options, command)?;
+    let mut chart = Chart { secrets: Secrets::of(&settings), problems: 0 };
+    let allowed = settings.check().and_then(|()| Accepted::load(&settings.accepted).map(drop));
+    // A server that the settings forbid writing to is not connected to either.
+    let may_connect = allowed.is_ok();
+    chart.note(
+        "settings",
+        allowed.map(|()| settings.scenarios.iter().map(|scenario| scenario.name()).collect::<Vec<_>>().join(", ")),
+    );
+
+    let scratch = Watchdog::start("KILL")?;
+    let unused =
+        Ledger::open(&scratch.directory().join("ledger")).map_err(Failure::blocked("cannot write a temporary file"))?;
+    let unused = Arc::new(Mutex::new(unused));
+    for (number, source) in settings.postgres.iter().enumerate().filter(|_| may_connect) {
+        match Postgres::start(source, &settings, &unused, &scratch.directory().join(number.to_string())).await {
+            Ok(server) => {
+                chart.note("postgres", Ok(format!("{} at {}", server.version, server.address.endpoint)));
+                chart.note("neighbour", rights(&server).await);
+            }
+            Err(failure) => chart.note("postgres", Err(failure)),
+        }
+    }
+    for source in settings.kafka.iter().filter(|_| may_connect) {
+        chart.note(
+            "kafka",
+            Kafka::start(source, &settings).await.map(|kafka| format!("{} at {}", kafka.version, kafka.address)),
+        );
+    }
+    if !settings.command.is_empty() {
+        chart.note("runner", find_program(&settings).map(|()| runner_of(&settings)));
+    }
+    chart.note("leftovers", leftovers(&settings));
+    Ok(if chart.problems == 0 { Exit::Clean } else { Exit::Blocked })
+}
+
+async fn rights(server: &Postgres) -> Result<String, Failure> {
+    let survey = async { server.site.server.connect(&server.address.database).await?.rows(RIGHTS, &[]).await };
+    let answers: Vec<_> =
+        survey.await.map_err(|error| server.failure(&error))?.into_iter().flatten().flatten().collect();
+    match &answers[..] {
+        [tables, closed, example] => Err(Failure::Blocked(format!(
+            "user {} may not write {closed} of {tables} tables, such as {example}. Grant it SELECT, INSERT and DELETE on them",
+            server.address.user
+        ))),
+        [tables, ..] if tables != "0" => Ok(format!("may write all {tables} tables")),
+        _ => Ok("there are no tables yet; the suite or --setup has to create them".into()),
+    }
+}
+
+fn runner_of(settings: &Settings) -> String {
+    match (runner::recognise(&settings.command), &settings.junit) {
+        (Some(runner), _) => format!("{runner}, with a verdict for each test"),
+        (None, Some(pattern)) => format!("JUnit XML from {pattern}"),
+        (None, None) => "none is named. One that the command starts is still followed; otherwise use --junit, or it counts as one test".into(),
+    }
+}
+
+fn leftovers(settings: &Settings) -> Result<String, Failure> {
+    let entries =
+        if settings.out.exists() { OutDir::open(&settings.out)?.ledger()?.entries().to_vec() } else { vec![] };
+    match entries.iter().filter(|entry| entry.server != EPHEMERAL).count() {
+        0 => Ok("none".into()),
+        rows => Err(Failure::Blocked(format!(
+            "an earlier cotenant may have left {}. Run `cotenant clean`",
+            count(rows, "foreign row")
+        ))),
+    }
+}

@@ -1,0 +1,234 @@
+//! `cotenant diagnose`: why a suite flakes.
+//!
+//! ```text
+//! quiet runs ─▶ observation ─▶ patterns     the same test, a place, the host, the work so far, a first use
+//!                  runs alone ─┘    └─▶ check     the scenarios, on whatever is still unexplained
+//! ```
+
+mod host;
+mod observation;
+mod patterns;
+mod rate;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::FindingKind;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use host::{Sample, Sampler};
+use observation::Observation;
+use patterns::Evidence;
+use rate::Rate;
+
+use crate::commands::{check, inconclusive};
+use crate::exit::Failure;
+use crate::lab::Lab;
+use crate::progress::count;
+use crate::report::{Finding, Judgement, Overall, Severity, TestReport};
+use crate::runner::Outcome;
+use crate::trial::{Bench, Plan, Trial};
+use crate::verdict::{Case, TRIALS, Verdict};
+
+/// More failing tests than this are not each run alone.
+const MOST_SUSPECTS: usize = 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Diagnosis {
+    /// Of the suite's quiet runs.
+    pub rate: Rate,
+    /// Of each test that failed any.
+    pub tests: BTreeMap<String, Rate>,
+    pub causes: Vec<Explanation>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Explanation {
+    pub cause: Cause,
+    pub tests: Vec<String>,
+    pub evidence: Vec<String>,
+    pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Deterministic,
+    Positional,
+    HostCeiling,
+    Accumulation,
+    ColdStart,
+    Tenancy,
+    Sleep,
+    Order,
+    Unknown,
+}
+
+impl Cause {
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Deterministic => {
+                ("deterministic", "this is a plain bug in the test or the code, and no flake; run it alone and fix it")
+            }
+            Self::Positional => ("positional", "look at what runs before that place, and at what it leaves changed"),
+            Self::HostCeiling => {
+                ("host-ceiling", "give the job a bigger runner or a higher limit, or run less at once")
+            }
+            Self::Accumulation => {
+                ("accumulation", "shard the suite so that each process does less, and release what the tests keep")
+            }
+            Self::ColdStart => ("cold-start", "warm up before the first test, so that no test pays for a first use"),
+            Self::Tenancy => ("tenancy", "scope each test to its own data, or claim what it must own"),
+            Self::Sleep => ("sleep", "wait for the test's own result, up to a generous deadline"),
+            Self::Order => ("order", "ask for the order that the test expects, or compare without regard to it"),
+            Self::Unknown => ("unknown", "nothing that was measured explains it; try more --runs, and --scenario all"),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    fn explains(self, tests: impl IntoIterator<Item = String>, evidence: Vec<String>) -> Explanation {
+        Explanation { cause: self, tests: tests.into_iter().collect(), evidence, remedy: self.words().1.into() }
+    }
+}
+
+impl Diagnosis {
+    pub fn summary(&self) -> String {
+        let causes: Vec<_> = self.causes.iter().map(|cause| cause.cause.name()).collect();
+        let causes =
+            if causes.is_empty() { "no cause was found".into() } else { format!("cause: {}", causes.join(", ")) };
+        format!("the suite {}; {causes}", self.rate)
+    }
+}
+
+pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<Judgement, Failure> {
+    let mut trials = vec![];
+    for _ in 0..runs {
+        let trial = lab.run(Plan { samples: true, ..Plan::new("quiet", &[]) }).await?;
+        if trials.is_empty() {
+            if let Some(reason) = inconclusive::about_run(lab, &trial) {
+                return Ok(Judgement::without_tests(Overall::Inconclusive, reason));
+            }
+            lab.adopt(&trial)?;
+        }
+        trials.push(trial);
+    }
+    let mut evidence = Evidence { suite: trials.iter().map(Observation::all_of).collect(), ..Evidence::default() };
+    let rates = evidence.rates();
+    let alone = run_alone(lab, &trials[0], &mut evidence, &rates).await?;
+    let mut causes = evidence.explain();
+    let is_open = |test: &String, causes: &[Explanation]| causes.iter().all(|cause| !cause.tests.contains(test));
+
+    let open =
+        evidence.suite.iter().flatten().map(|seen| seen.test.clone()).filter(|test| is_open(test, &causes)).collect();
+    let findings = try_scenarios(lab, &trials, &alone, open).await?;
+    causes.extend(forced(&findings, lab.place.settings.replay_options().as_deref().unwrap_or_default()));
+    let rest: Vec<_> = rates.keys().filter(|test| is_open(test, &causes)).cloned().collect();
+    let (after_others, unknown): (Vec<_>, Vec<_>) =
+        rest.into_iter().partition(|test| evidence.fails_only_after_others(test));
+    for (cause, tests) in [(Cause::Positional, after_others), (Cause::Unknown, unknown)] {
+        causes.extend((!tests.is_empty()).then(|| cause.explains(tests.clone(), evidence.records_of(&tests))));
+    }
+
+    let names: BTreeSet<_> = evidence.suite.iter().flatten().map(|seen| &seen.test).collect();
+    let tests = names.into_iter().map(|name| report_of(name, &trials, rates.get(name), &findings)).collect();
+    let failures = evidence.suite.iter().filter(|run| run.iter().any(|seen| seen.has_failed)).count();
+    Ok(Judgement {
+        verdict: if causes.is_empty() { Overall::Clean } else { Overall::Findings },
+        tests,
+        findings,
+        diagnosis: Some(Diagnosis { rate: Rate::of(failures, trials.len()), tests: rates, causes }),
+        ..Judgement::default()
+    })
+}
+
+/// Runs each failing test alone, and so the one after a test that may fail for being the first. Returns a
+/// run in which each passed.
+async fn run_alone(
+    lab: &mut Lab<'_>,
+    first: &Trial,
+    evidence: &mut Evidence,
+    rates: &BTreeMap<String, Rate>,
+) -> Result<BTreeMap<String, Trial>, Failure> {
+    let suspects = rates.keys().take(MOST_SUSPECTS).cloned().chain(evidence.successor_of_a_failing_first());
+    let mut passing = BTreeMap::new();
+    for test in suspects.collect::<BTreeSet<_>>().into_iter().filter(|test| first.followed.contains(test)) {
+        for _ in 0..TRIALS {
+            let trial = lab.run(Plan::new("alone", &[]).only(std::slice::from_ref(&test))).await?;
+            evidence.alone.extend(Observation::all_of(&trial).into_iter().filter(|seen| seen.test == test));
+            if trial.outcome(&test) == Some(Outcome::Passed) {
+                passing.insert(test.clone(), trial);
+            }
+        }
+    }
+    Ok(passing)
+}
+
+/// Each test is checked against a run in which it passed. Which tables are shared is always taken from a
+/// run of the whole suite.
+async fn try_scenarios(
+    lab: &mut Lab<'_>,
+    trials: &[Trial],
+    alone: &BTreeMap<String, Trial>,
+    mut open: BTreeSet<String>,
+) -> Result<Vec<Finding>, Failure> {
+    let mut findings = vec![];
+    for rehearsal in trials.iter().chain(alone.values()) {
+        let tests: BTreeSet<_> = open.extract_if(.., |test| rehearsal.outcome(test) == Some(Outcome::Passed)).collect();
+        if !tests.is_empty() {
+            lab.adopt(if rehearsal.results.len() > 1 { rehearsal } else { &trials[0] })?;
+            lab.rehearsal.schedule = crate::rehearsal::Rehearsal::of(rehearsal, None).schedule;
+            findings.extend(check::judge_tests(lab, rehearsal, Some(tests)).await?.findings);
+        }
+    }
+    Ok(findings)
+}
+
+fn forced(findings: &[Finding], replay_options: &str) -> Vec<Explanation> {
+    let cause_of = |finding: &Finding| match finding.kind {
+        FindingKind::Sleep => Cause::Sleep,
+        FindingKind::Unordered => Cause::Order,
+        _ => Cause::Tenancy,
+    };
+    let explain = |cause: Cause| {
+        let own: Vec<_> = findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Error && cause_of(finding) == cause)
+            .collect();
+        let proof = |it: &&Finding| {
+            format!(
+                "It is forced {} as {}:  cotenant replay {}{replay_options}",
+                count(it.trials, "time"),
+                it.kind.name(),
+                it.id
+            )
+        };
+        (!own.is_empty())
+            .then(|| cause.explains(own.iter().map(|finding| finding.test.clone()), own.iter().map(proof).collect()))
+    };
+    [Cause::Tenancy, Cause::Sleep, Cause::Order].into_iter().filter_map(explain).collect()
+}
+
+fn report_of(name: &str, trials: &[Trial], rate: Option<&Rate>, findings: &[Finding]) -> TestReport {
+    let verdict = match rate {
+        _ if findings.iter().any(|finding| finding.test == name && finding.severity == Severity::Error) => {
+            Verdict::Caught
+        }
+        Some(rate) if rate.failures == rate.runs => Verdict::AlreadyFailing,
+        Some(_) => Verdict::Unstable,
+        None => Verdict::Survived,
+    };
+    let failure =
+        trials.iter().filter_map(|trial| trial.results.get(name)).rfind(|result| result.has_failed()).cloned();
+    let (trials, failures) = rate.map_or((trials.len(), 0), |rate| (rate.runs, rate.failures));
+    TestReport::new(
+        name,
+        verdict,
+        &Case { trials: trials as u32, failures: failures as u32, failure, ..Case::default() },
+        &Default::default(),
+    )
+}
