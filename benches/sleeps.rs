@@ -49,7 +49,7 @@ fn set_up_cost() {
 fn tolerances() {
     let check = Cotenant::on_both("python")
         .run(CHECK, &["pytest", "test_sleeps.py", "-k", "flawed and (worker or into or notify)"]);
-    for finding in check.list("findings") {
+    for finding in check.list("findings").iter().filter(|finding| finding["kind"] == "sleep") {
         println!("{:<64} tolerance {:>5} ms", finding["test"].as_str().unwrap(), finding["tolerance_ms"].to_string());
     }
     println!("found in {} extra runs", check.list("runs").iter().filter(|run| run["label"] == "tolerance").count());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{parse_toml, read_text};
 use crate::exit::Failure;
-use crate::report::{Finding, Overall, Report};
+use crate::report::{Finding, Overall, Report, TestReport};
 use crate::runner;
 use crate::verdict::Verdict;
 
@@ -69,8 +69,9 @@ impl Acceptance {
         };
         let has_passed = |verdict| matches!(verdict, Verdict::Survived | Verdict::NotExercised);
         let is_judged = |verdict| has_passed(verdict) || (verdict == Verdict::Caught && self.kind.is_from_rehearsal());
+        let has_run = |test: &TestReport| !test.was_skipped;
         scenario.is_none_or(|scenario| report.scenarios.contains(&scenario))
-            && report.tests.iter().any(|test| test.name == self.test && is_judged(test.verdict))
+            && report.tests.iter().any(|test| test.name == self.test && has_run(test) && is_judged(test.verdict))
     }
 }
 
@@ -101,8 +102,8 @@ impl Accepted {
         }
     }
 
-    /// Takes in the report's findings, drops those that it shows to be fixed, and saves.
-    pub fn update(&mut self, report: &mut Report, path: &Path) -> Result<(), Failure> {
+    /// Takes in the report's findings, drops those that it shows to be fixed, and saves. Returns how many the file holds.
+    pub fn update(&mut self, report: &mut Report, path: &Path) -> Result<usize, Failure> {
         self.apply(report);
         self.finding.retain(|accepted| !report.fixed.contains(accepted));
         self.finding.extend(report.findings.iter().filter(|finding| !finding.accepted).map(Acceptance::of));
@@ -112,7 +113,7 @@ impl Accepted {
         let text = toml::to_string(self).map_err(|error| Failure::Internal(error.to_string()))?;
         crate::out_dir::replace(path, &format!("{HEADER}{text}"))?;
         self.apply(report);
-        Ok(())
+        Ok(self.finding.len())
     }
 }
 

@@ -75,7 +75,9 @@ pub async fn collisions(bench: &mut impl Bench, claims: &[Claim], rehearsal: &Tr
 /// Two globs that merely could match one name are no collision.
 fn rivalry(first: &Claim, second: &Claim, rehearsal: &Trial) -> Option<Finding> {
     let tests = owners(first, rehearsal);
-    if first.owner == second.owner || (!tests.is_empty() && tests == owners(second, rehearsal)) {
+    let names = |a: &Claim, b: &Claim| a.is_owned_by(std::slice::from_ref(&b.owner));
+    let may_be_one = !tests.is_empty() || names(first, second) || names(second, first);
+    if first.owner == second.owner || (may_be_one && tests == owners(second, rehearsal)) {
         return None;
     }
     let named = [first, second].map(|claim| Resource::parse(&claim.resource));

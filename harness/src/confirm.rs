@@ -42,9 +42,15 @@ pub async fn investigate(
     let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
         failed.into_iter().partition(|test| rehearsal.followed.contains(test));
     let failing_alone = inquiry.confirm_alone(selectable).await?;
+    // The selection may have left out the tests that these build on.
+    let (dependent, failing_alone) = if selects { (failing_alone, vec![]) } else { (vec![], failing_alone) };
     in_whole.extend(inquiry.sort_out_leftovers(failing_alone).await?);
     inquiry.confirm_in_whole(in_whole).await?;
-    Ok(inquiry.cases)
+    let mut cases = inquiry.cases;
+    if !dependent.is_empty() {
+        cases.extend(Box::pin(investigate(bench, rehearsal, scenarios, &dependent, false)).await?);
+    }
+    Ok(cases)
 }
 
 impl<B: Bench> Inquiry<'_, B> {

@@ -101,6 +101,12 @@ impl<'a> Lab<'a> {
         self.adopt(&trial)?;
         let Workplace { settings, account, .. } = &mut *self.place;
         account.warnings.extend(runner::masking::of_flags(&settings.command, &settings.environment, &trial));
+        let tables: Vec<_> =
+            self.rehearsal.models.postgres.values().flat_map(|model| model.standing_tables()).collect();
+        let unused = settings.rules.tables.iter().filter(|rule| !tables.iter().any(|table| rule.covers(table)));
+        account.warnings.extend(
+            unused.map(|rule| format!("The [[table]] named {} matches no table that outlives a run.", rule.name)),
+        );
         Ok(trial)
     }
 

@@ -41,10 +41,13 @@ pub fn findings(place: &Workplace, rehearsal: &Trial, judged: &[TestReport]) -> 
 /// A leak counts if every run is sure to repeat it, or if the second run did too.
 pub fn leaks(place: &Workplace, rehearsal: &Trial) -> Vec<Finding> {
     let (first, later) = (&rehearsal.footprint.leaks, place.account.later_leaks.as_ref());
-    let is_repeated =
-        |(resource, leak): &(&Resource, &Leak)| leak.recurs || later.is_some_and(|later| later.contains_key(*resource));
+    let is_on_kafka = |resource: &Resource| matches!(resource.kind(), "topic" | "group");
+    let is_repeated = |(resource, leak): &(&Resource, &Leak)| match later {
+        Some(later) => later.contains_key(*resource) || (leak.recurs && !is_on_kafka(resource)),
+        None => leak.recurs,
+    };
     // A constant name on Kafka is new to the rehearsal alone, and some names look constant until the second run.
-    let on_kafka = later.into_iter().flatten().filter(|(resource, _)| matches!(resource.kind(), "topic" | "group"));
+    let on_kafka = later.into_iter().flatten().filter(|(resource, _)| is_on_kafka(resource));
     let leaks: BTreeMap<_, _> =
         on_kafka.filter(|(_, leak)| leak.recurs).chain(first.iter().filter(is_repeated)).collect();
     let finding = |(resource, leak): (&Resource, &Leak)| {

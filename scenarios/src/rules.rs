@@ -104,7 +104,13 @@ impl Rules {
     }
 
     fn of_table(&self, table: &str) -> impl Iterator<Item = &TableRule> {
-        self.tables.iter().filter(move |rule| matches(&rule.name, table) || matches(&format!("*.{}", rule.name), table))
+        self.tables.iter().filter(move |rule| rule.covers(table))
+    }
+}
+
+impl TableRule {
+    pub fn covers(&self, table: &str) -> bool {
+        matches(&self.name, table) || matches(&format!("*.{}", self.name), table)
     }
 }
 

@@ -2,7 +2,8 @@
 
 use crate::pytest;
 
-const OLD: &str = "def test_old(): assert count() == 0 or 'FIXED' in os.environ\n";
+const OLD: &str = "@pytest.mark.skipif('SKIP' in os.environ, reason='told')\n\
+    def test_old(): assert count() == 0 or 'FIXED' in os.environ\n";
 
 #[test]
 fn only_new_findings_fail_and_fixed_ones_are_pointed_out() {
@@ -19,6 +20,7 @@ fn only_new_findings_fail_and_fixed_ones_are_pointed_out() {
 
     // A test that did not run is neither fixed nor forgotten.
     assert!(cotenant.run("check --accept", &["pytest", "-k", "sound"]).exits(0).list("fixed").is_empty());
+    cotenant.shell("check --accept", "SKIP=1 pytest -k 'not new'").exits(0).says("1 finding in");
     assert_eq!(cotenant.read("cotenant.accepted.toml"), file);
 
     let cotenant = cotenant.env("FIXED", "1");

@@ -18,7 +18,7 @@ pub fn records(audit: &Value) -> &[Value] {
 
 fn judges_topics_rightly(check: Finished) -> Finished {
     let check = check.judges_rightly("owns-topic", 3, 5);
-    for finding in check.list("findings") {
+    for finding in check.list("findings").iter().filter(|finding| finding["kind"] != "leak") {
         let test = finding["test"].as_str().unwrap().to_lowercase();
         let patterns = [("drain", "never-went-idle"), ("first", "first-record-taken"), ("count", "counted-everything")];
         assert_eq!(

@@ -146,7 +146,7 @@ fn a_run_that_was_blocked_has_valid_reports_that_are_not_green() {
 
 #[test]
 fn a_clean_suite_costs_the_rehearsal_and_one_run() {
-    let check = pytest("def test_it(): assert count() >= 0\n").run("check --scenario all", &["pytest"]).exits(0);
+    let check = pytest("def test_it(): assert count() >= 0\n").run("check", &["pytest"]).exits(0);
     assert_eq!(
         check.list("runs").iter().map(|run| run["label"].as_str().unwrap()).collect::<Vec<_>>(),
         ["rehearsal", "writer"]

@@ -58,3 +58,10 @@ fn usage_mistakes_are_exit_2() {
         .exits(2)
         .says("line 2: unknown key `sead`; did you mean `seed`?");
 }
+
+#[test]
+fn a_rule_for_a_misspelt_table_is_pointed_out() {
+    let rules = "[[table]]\nname = 'notez'\nshared = false\n[[table]]\nname = 'notes'\npin = true";
+    let check = Cotenant::on(&Database::new(NOTES)).file("cotenant.toml", rules).shell("check", COUNTS_ALL_NOTES);
+    assert_eq!(check.says("named notez matches no table").output.matches("matches no table").count(), 1);
+}

@@ -48,3 +48,14 @@ fn a_shard_with_nothing_to_inject_does_not_spoil_the_merge() {
     assert_eq!(codes, [Some(0), Some(4)]);
     cotenant.run("report merge s1 s2", &[]).exits(0).says("1 survived");
 }
+
+#[test]
+fn tests_that_build_on_another_shards_are_still_judged() {
+    let tests = "done = []\n@pytest.mark.parametrize('n', range(4))\n\
+        def test_step(n):\n    assert len(done) == n and count() >= 0\n    done.append(n)\n";
+    let cotenant = pytest(tests);
+    for index in 1..=2 {
+        cotenant.run(&format!("check --scenario writer --shard {index}/2 --out s{index}"), &["pytest"]).exits(0);
+    }
+    cotenant.run("report merge s1 s2", &[]).exits(0).says("4 survived");
+}

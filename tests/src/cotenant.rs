@@ -216,12 +216,21 @@ impl Finished {
         self.exits(i32::from(flawed > 0))
     }
 
-    /// Each finding's kind, test and resource, in order.
+    /// Each finding's kind, test and resource, in order. Most fixtures leak, so leaks are left out.
     pub fn findings(&self) -> Vec<String> {
+        self.told(false)
+    }
+
+    pub fn leaks(&self) -> Vec<String> {
+        self.told(true)
+    }
+
+    fn told(&self, leaks: bool) -> Vec<String> {
         let tell = |finding: &Value| {
             ["kind", "test", "resource"].map(|field| finding[field].as_str().unwrap_or("-")).join(" ")
         };
-        let mut findings: Vec<_> = self.list("findings").iter().map(tell).collect();
+        let is_wanted = |finding: &&Value| (finding["kind"] == "leak") == leaks;
+        let mut findings: Vec<_> = self.list("findings").iter().filter(is_wanted).map(tell).collect();
         findings.sort();
         findings
     }

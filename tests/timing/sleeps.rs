@@ -53,7 +53,7 @@ fn a_poll_that_a_foreign_row_ends_gets_a_warning() {
         Cotenant::on_both("python")
             .run("check", &["pytest", "test_sleeps.py", "-k", "sound_poll and 5000"])
             .exits(0)
-            .list("findings")
+            .findings()
             .is_empty()
     );
 }

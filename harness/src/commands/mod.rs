@@ -58,8 +58,7 @@ fn weigh(report: &mut Report, accepted: &mut Accepted, path: Option<&PathBuf>) -
             progress::line("accept", "nothing was recorded, because this run is not conclusive")
         }
         Some(path) => {
-            accepted.update(report, path)?;
-            let findings = progress::count(report.findings.len(), "finding");
+            let findings = progress::count(accepted.update(report, path)?, "finding");
             progress::line("accepted", &format!("{findings} in {}; commit that file", path.display()));
         }
         None => {}

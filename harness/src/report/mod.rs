@@ -121,6 +121,8 @@ pub struct TestReport {
     pub injections_are_own: bool,
     pub trials: u32,
     pub failures: u32,
+    /// By the runner, in the rehearsal.
+    pub was_skipped: bool,
     /// What it said when it last failed.
     pub message: Option<String>,
 }
@@ -161,6 +163,7 @@ impl TestReport {
             injections_are_own: case.injections_are_own || case.injections == 0,
             trials: case.trials,
             failures: case.failures,
+            was_skipped: baseline.outcome == crate::runner::Outcome::Skipped,
             message,
         }
     }

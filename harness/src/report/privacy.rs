@@ -77,7 +77,7 @@ mod tests {
             outline("AssertionError: assert [(7, 'ann o\\'hara')] == []"),
             "AssertionError: assert [(7, …)] == []"
         );
-        assert_eq!(outline("got [{Ann Smith ann@x.org 98765}], want 2"), "got [{… …}], want 2");
+        assert_eq!(outline("got [{Ann Smith ann@x.org 98765}], want 2"), "got [{… … …}], want 2");
         assert_eq!(outline(r#"key k-1, value {"id":"x","attempts":3}"#), r#"key …, value {"id":…,"attempts":3}"#);
         assert!(!outline("it's 'unbalanced secret").contains("secret"));
     }

@@ -261,6 +261,10 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
         findings(|it| it.fails_the_check() && it.kind == FindingKind::ClaimCollision)
             .map(|n| count(n, "claim collision")),
     );
+    facts.extend(
+        findings(|it| it.fails_the_check() && it.kind != FindingKind::ClaimCollision && it.kind.is_from_rehearsal())
+            .map(|n| format!("{} raised to an error", count(n, "warning"))),
+    );
     facts.extend(findings(|it| it.severity == Severity::Warning && !it.accepted).map(|n| count(n, "warning")));
     facts.extend(findings(|it| it.accepted).map(|n| format!("{} accepted", count(n, "finding"))));
     facts.extend(report.shard.map(|shard| format!("shard {shard}")));

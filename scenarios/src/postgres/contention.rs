@@ -27,6 +27,10 @@ enum Users {
 }
 
 impl Contention {
+    pub fn saw_created(&self, database: &str) -> bool {
+        self.0.get(database).is_some_and(|database| database.times_created > 0)
+    }
+
     pub fn record(&mut self, seen: &Seen, witness: &dyn Witness) {
         if let Some(name) = &seen.analysis.creates_database {
             self.0.entry(name.clone()).or_default().times_created += 1;

@@ -19,11 +19,12 @@ pub fn of_rows(comparison: &Comparison<'_>, footprint: &mut Footprint) {
     }
 }
 
-/// What is inside a new database or schema is not listed again.
-pub fn of_names(before: &Census, after: &Census, footprint: &mut Footprint) {
+/// What is inside a new database or schema is not listed again. Others may share the server, so a database
+/// counts only if the suite was seen to create it.
+pub fn of_names(before: &Census, after: &Census, is_own: impl Fn(&str) -> bool, footprint: &mut Footprint) {
     for (database, now) in &after.databases {
         match (before.databases.get(database), now) {
-            (None, _) => footprint.left(&Resource::database(database), false, &[]),
+            (None, _) if is_own(database) => footprint.left(&Resource::database(database), false, &[]),
             (Some(Some(then)), Some(now)) => {
                 let is_known = |schema: &String| then.schemas.values().any(|known| known == schema);
                 let schemas =

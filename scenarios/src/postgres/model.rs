@@ -118,6 +118,11 @@ impl Model {
         }
     }
 
+    /// The tables that outlive a run.
+    pub fn standing_tables(&self) -> impl Iterator<Item = &String> {
+        self.databases.values().flat_map(|database| database.standing.keys())
+    }
+
     /// Whether the suite used any table that outlives a run.
     pub fn uses_a_standing_table(&self) -> bool {
         self.databases.values().any(|database| {

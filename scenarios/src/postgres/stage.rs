@@ -85,7 +85,9 @@ impl Stage {
     pub async fn model(&self, footprint: &mut Footprint) -> Result<Model, DbError> {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
         let after = Census::take(&self.site.server, |database| model.databases.contains_key(database)).await?;
-        std::mem::take(&mut *self.recorder.contention.lock()).tell(&mut model, &self.census);
+        let contention = std::mem::take(&mut *self.recorder.contention.lock());
+        leaks::of_names(&self.census, &after, |database| contention.saw_created(database), footprint);
+        contention.tell(&mut model, &self.census);
         model.settle(&self.census, &after);
         let (tracks, Server { database, .. }) = (std::mem::take(&mut *self.recorder.tracks.lock()), &self.site.server);
         if let (Some(then), Some(before), Some(now)) = (&self.headcount, self.census.of(database), after.of(database))
@@ -98,7 +100,6 @@ impl Stage {
             leaks::of_rows(&comparison, footprint);
         }
         tracks.tell(&model, [&self.census, &after], footprint);
-        leaks::of_names(&self.census, &after, footprint);
         std::mem::take(&mut *self.recorder.connections.lock()).tell(footprint);
         Ok(model)
     }

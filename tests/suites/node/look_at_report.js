@@ -21,7 +21,7 @@ function measure() {
   const all = (selector) => [...document.querySelectorAll(selector)];
   return {
     isDark: behind(document.body) < 0.2,
-    leastContrast: Math.min(...all("body :not(i)").map(contrast)),
+    leastContrast: Math.min(...all("body *").filter((element) => element.textContent.trim()).map(contrast)),
     foreignElements: all("script, img, a, link, iframe").length,
     overflows: document.documentElement.scrollWidth > document.documentElement.clientWidth,
     lanes: all(".lane > span").map((lane) => lane.textContent),

@@ -26,6 +26,15 @@ function start(test, parent = null) {
 /** @param {string} file @param {string[]} titles */
 const nameOf = (file, titles) => `${relative(COTENANT_ROOT, file)}::${titles.join("/")}`;
 
+/**
+ * Tests that share a title are numbered, or the second would be taken for a retry of the first.
+ * @type {<T>(item: T, siblings: T[], titleOf: (item: T) => string) => string}
+ */
+function distinctTitle(item, siblings, titleOf) {
+  const earlier = siblings.filter((other) => titleOf(other) === titleOf(item)).indexOf(item);
+  return earlier > 0 ? `${titleOf(item)} #${earlier + 1}` : titleOf(item);
+}
+
 /** A wanted test needs its parents and its subtests too. @param {string} name */
 const isWanted = (name) => wanted?.some((other) => `${other}/`.startsWith(`${name}/`) || name.startsWith(`${other}/`)) ?? true;
 
@@ -41,4 +50,4 @@ function failure(file, error) {
   };
 }
 
-module.exports = { connected, failure, isWanted, nameOf, send, start };
+module.exports = { connected, distinctTitle, failure, isWanted, nameOf, send, start };

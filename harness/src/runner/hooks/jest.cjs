@@ -11,13 +11,13 @@ const feed = require("./feed.cjs");
  * @property {Entry[]} [children]
  * @property {string} [mode]
  * @property {(Error | Error[])[]} errors
- * @typedef {(event: { name: string, test: Entry }, state: { rootDescribeBlock: Entry }) => unknown} Handler
+ * @typedef {(event: { name: string, test?: Entry, hook?: { type: string }, error?: Error }, state: { rootDescribeBlock: Entry }) => unknown} Handler
  * @typedef {{ handleTestEvent?: Handler, global: { process: NodeJS.Process } }} Environment
  * @typedef {(global: unknown, config: unknown, environment: Environment, runtime: unknown, file: string, ...rest: unknown[]) => unknown} Adapter
  */
 
 /** @type {(entry: Entry) => string[]} */
-const titles = (entry) => (entry.parent ? [...titles(entry.parent), entry.name] : []);
+const titles = (entry) => (entry.parent ? [...titles(entry.parent), feed.distinctTitle(entry, entry.parent.children ?? [], (it) => it.name)] : []);
 
 /** @param {string} file @param {Entry} entry */
 function deselect(file, entry) {
@@ -44,7 +44,13 @@ const follow = (adapter) => async (global, config, environment, runtime, file, .
   await feed.connected;
   delete environment.global.process.env.COTENANT_FEED;
   const own = environment.handleTestEvent?.bind(environment);
+  /** @type {string | undefined} */
+  let last;
   environment.handleTestEvent = (event, state) => {
+    if (event.name === "test_done" && event.test) last = feed.nameOf(file, titles(event.test));
+    if (event.name === "hook_failure" && event.hook?.type === "afterAll" && last) {
+      feed.send({ finish: { test: last, result: feed.failure(file, event.error) } });
+    }
     if (event.name === "run_start") deselect(file, state.rootDescribeBlock);
     if (event.test) report(file, event.name, event.test);
     return own?.(event, state);

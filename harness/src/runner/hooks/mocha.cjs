@@ -4,13 +4,31 @@
 const feed = require("./feed.cjs");
 
 /**
- * @typedef {{ file?: string, titlePath(): string[] }} Runnable
- * @typedef {{ tests: Runnable[], suites: Suite[] }} Suite
+ * @typedef {{ file?: string, type?: string, title: string, parent?: Suite, retriedTest?(): Runnable | undefined }} Runnable
+ * @typedef {Runnable & { tests: Runnable[], suites: Suite[] }} Suite
  * @typedef {import("node:events") & { suite: Suite, run(this: Runner, ...args: unknown[]): unknown }} Runner
  */
 
-/** @param {Runnable} runnable */
-const nameOf = (runnable) => feed.nameOf(runnable.file ?? ".", runnable.titlePath());
+/** @type {(runnable: Runnable) => string[]} */
+function titles(runnable) {
+  const { parent, file } = runnable;
+  const siblings = [...(parent?.tests ?? []), ...(parent?.suites ?? [])].filter((other) => other.file === file);
+  return parent ? [...titles(parent), feed.distinctTitle(runnable, siblings, (it) => it.title)] : [];
+}
+
+/** Kept, because leaving a test out would renumber its namesakes. @type {WeakMap<Runnable, string>} */
+const names = new WeakMap();
+
+/** @param {Runnable} attempt */
+function nameOf(attempt) {
+  const runnable = attempt.retriedTest?.() ?? attempt;
+  const name = names.get(runnable) ?? feed.nameOf(runnable.file ?? ".", titles(runnable));
+  names.set(runnable, name);
+  return name;
+}
+
+/** @type {(suite: Suite) => Runnable[]} */
+const testsOf = (suite) => [...suite.tests, ...suite.suites.flatMap(testsOf)];
 
 /** @param {Suite} suite */
 function deselect(suite) {
@@ -22,6 +40,8 @@ function deselect(suite) {
 function listen(runner) {
   /** A test lasts until its `afterEach` hooks have run. @type {{ test: string, result: { outcome: string } } | undefined} */
   let open;
+  /** @type {Runnable[]} */
+  let last = [];
   const close = () => {
     if (open) feed.send({ finish: open });
     open = undefined;
@@ -29,11 +49,20 @@ function listen(runner) {
   /** @param {Runnable} runnable */
   const begin = (runnable) => {
     close();
+    last = [runnable];
     feed.start(nameOf(runnable));
     return (open = { test: nameOf(runnable), result: { outcome: "passed" } });
   };
   /** @param {Runnable} runnable @param {Error} error */
   const fail = (runnable, error) => {
+    const group = runnable.type === "hook" && /^"(before|after) all"/.exec(runnable.title);
+    if (group && runnable.parent) {
+      close();
+      for (const test of group[1] === "before" ? testsOf(runnable.parent) : last) {
+        feed.send({ finish: { test: nameOf(test), result: feed.failure(test.file ?? ".", error) } });
+      }
+      return;
+    }
     const current = open ?? begin(runnable);
     if (current.result.outcome !== "failed") current.result = feed.failure(runnable.file ?? ".", error);
   };
@@ -48,6 +77,7 @@ function listen(runner) {
 function follow(prototype) {
   const { run } = prototype;
   prototype.run = function (...args) {
+    testsOf(this.suite).forEach(nameOf);
     deselect(this.suite);
     listen(this);
     feed.connected.then(() => run.apply(this, args));

@@ -11,13 +11,14 @@ const feed = require("./feed.cjs");
  * @property {string} mode
  * @property {Task} [suite]
  * @property {Task[]} [tasks]
- * @property {{ filepath: string }} file
+ * @property {{ filepath: string, tasks: Task[] }} file
  * @property {string} [filepath]
  * @property {{ state: string, errors?: Error[], retryCount?: number }} [result]
  */
 
 /** @type {(task: Task | undefined) => string[]} */
-const titles = (task) => (task && !task.filepath ? [...titles(task.suite), task.name] : []);
+const titles = (task) =>
+  task && !task.filepath ? [...titles(task.suite), feed.distinctTitle(task, task.suite?.tasks ?? task.file.tasks, (it) => it.name)] : [];
 /** @param {Task} task */
 const nameOf = (task) => feed.nameOf(task.file.filepath, titles(task));
 
@@ -36,10 +37,25 @@ function resultOf({ file, result }) {
   return { ...feed.failure(file.filepath, result?.errors?.[0]), was_retried: hasPassed };
 }
 
+/** @type {(task: Task) => Task[]} */
+const testsOf = (task) => task.tasks?.flatMap(testsOf) ?? [task];
+
+/** A suite has errors of its own when its `beforeAll` or `afterAll` fails. @param {Task} suite @param {Task[]} started */
+function blameHook(suite, started) {
+  const tests = testsOf(suite).filter((test) => feed.isWanted(nameOf(test)));
+  const last = started.findLast((test) => tests.includes(test));
+  const result = feed.failure(suite.file.filepath, suite.result?.errors?.[0]);
+  (last ? [last] : tests).forEach((test) => feed.send({ finish: { test: nameOf(test), result } }));
+}
+
 /** @param {object} state */
 function follow(state) {
   /** @type {Set<Task>} */
   const open = new Set();
+  /** @type {Set<Task>} */
+  const suites = new Set();
+  /** @type {Task[]} */
+  const started = [];
   /** @type {Task | undefined} */
   let current;
   /** @param {Task | undefined} task */
@@ -52,8 +68,13 @@ function follow(state) {
       open.delete(test);
       feed.send({ finish: { test: nameOf(test), result: resultOf(test) } });
     }
+    if (task?.tasks && !task.result?.errors?.length) suites.add(task);
+    for (const suite of suites) {
+      if (suite.result?.errors?.length && suites.delete(suite)) blameHook(suite, started);
+    }
     if (task && !task.tasks && !open.has(task)) {
       open.add(task);
+      started.push(task);
       feed.start(nameOf(task));
     }
   }

@@ -11,6 +11,7 @@ pub fn without_values(sql: &str) -> String {
         match token.kind {
             TokenKind::Literal { kind: LiteralKind::Int { .. } } if text.len() <= 4 => text,
             TokenKind::Literal { .. } => "'…'",
+            TokenKind::LineComment | TokenKind::BlockComment { .. } => "/*…*/",
             _ => text,
         }
     });
@@ -24,5 +25,6 @@ mod tests {
         let shown = super::without_values(r#"SELECT "a'b", 'it''s', E'\'x', $t$y$t$, 123456, 1.5, $1 LIMIT 20 'cut"#);
         assert_eq!(shown, r#"SELECT "a'b", '…', '…', '…', '…', '…', $1 LIMIT 20 '…'"#);
         assert_eq!(super::without_values(&shown), shown);
+        assert_eq!(super::without_values("SELECT /* user=ann */ 1 -- token"), "SELECT /*…*/ 1 /*…*/");
     }
 }

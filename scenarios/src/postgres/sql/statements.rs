@@ -63,6 +63,11 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
             analysis.is_opaque = true;
             analysis.needs_solitude |= command.text().to_string().to_lowercase().contains("alter table");
         }
+        // With ANALYZE it runs its statement, and the reply does not say to what effect.
+        K::EXPLAIN => {
+            let writes = [K::INSERT, K::UPDATE, K::DELETE, K::MERGE, K::EXECUTE];
+            analysis.is_opaque |= command.descendants().any(|node| writes.contains(&node.kind()));
+        }
         K::CREATE_SCHEMA => analysis.creates_schema = true,
         K::CREATE_DATABASE => {
             analysis.creates_database = child(command, K::DATABASE).map(|name| identifier(&name));
@@ -148,7 +153,7 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
             ));
         }
         analysis.is_opaque |= node.kind() == K::MERGE;
-        if node.kind() == K::DELETE && child(&node, K::WHERE_CLAUSE).is_none() {
+        if node.kind() == K::DELETE && child(&node, K::WHERE_CLAUSE).is_none_or(|filter| is_always_true(&filter)) {
             analysis.wipes.push(relation.clone());
         }
         analysis.writes.extend(kind.map(|kind| Write { relation, kind }));
@@ -182,6 +187,12 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
         analysis.joins.extend(pairs.filter(|[left, right]| left.0 != right.0).take(room));
     }
     analysis.filter_words.extend(filters.words);
+}
+
+/// As query builders write a filter with no conditions.
+fn is_always_true(filter: &SyntaxNode) -> bool {
+    let text = filter.text().to_string().to_lowercase().replace(|c: char| c.is_whitespace() || "()".contains(c), "");
+    matches!(&*text, "wheretrue" | "where1=1")
 }
 
 /// Whether `node` is inside the non-recursive WITH query called `name`.

@@ -185,3 +185,15 @@ fn a_column_given_as_default_is_not_given() {
     assert_eq!(given("INSERT INTO t DEFAULT VALUES"), Some(vec![]));
     assert_eq!(given("INSERT INTO t VALUES (1, 2)"), None);
 }
+
+#[test]
+fn a_delete_whose_filter_says_nothing_is_a_wipe() {
+    let wipes = |filter: &str| Analysis::of(&format!("DELETE FROM a {filter}")).wipes.len();
+    assert_eq!(["", "WHERE 1=1", "where (TRUE)", "WHERE 1=1 AND id = 2"].map(wipes), [1, 1, 1, 0]);
+}
+
+#[test]
+fn an_explained_write_may_have_done_anything() {
+    assert!(Analysis::of("EXPLAIN ANALYZE INSERT INTO a VALUES (1)").is_opaque);
+    assert!(!Analysis::of("EXPLAIN ANALYZE SELECT * FROM a").is_opaque);
+}

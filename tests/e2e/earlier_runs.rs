@@ -1,0 +1,84 @@
+//! `history`, `twin` and leaks: the suite's own other runs as its neighbour.
+
+use cotenant_tests::{Cotenant, Database, Kafka, suite};
+
+use crate::ephemeral::SETUP;
+use crate::{NOTES, pytest, pytest_on};
+
+fn on_kafka() -> Cotenant {
+    Cotenant::on_kafka(Kafka::shared()).within(suite("python"))
+}
+
+#[test]
+fn a_test_that_rereads_its_topic_is_caught_and_its_leaked_group_is_named() {
+    let cotenant = on_kafka();
+    let check =
+        cotenant.run("check --scenario history", &["pytest", "test_history.py"]).judges_rightly("leftovers", 2, 2);
+    let is_reader =
+        |leak: &str| leak.starts_with("leak test_history.py::test_flawed_rereads group:") && leak.contains("reader-");
+    assert!(matches!(&check.leaks()[..], [leak] if is_reader(leak)), "{}", check.output);
+    assert_eq!(check.report["foreign_records"]["written"], 0);
+}
+
+#[test]
+fn a_twin_takes_constant_groups_and_topics_and_leaves_minted_ones() {
+    on_kafka().run("check --scenario twin", &["pytest", "test_twin.py"]).judges_rightly("shared-name", 2, 2);
+}
+
+#[test]
+fn a_twin_takes_a_constant_key_and_leaves_a_minted_one() {
+    let tests = r#"
+import uuid
+def register(name):
+    sql("INSERT INTO members (id, role) VALUES (%s, 'admin')", [name])
+    assert sql("DELETE FROM members WHERE id = %s", [name]).rowcount == 1
+def test_flawed(): register("fixture-user")
+def test_sound(): register(f"user-{uuid.uuid4()}")
+"#;
+    let database = Database::new("CREATE TABLE members (id text PRIMARY KEY, role text NOT NULL)");
+    let check =
+        pytest_on(&database, tests).run("check --scenario twin", &["pytest"]).judges_rightly("shared-name", 1, 1);
+    assert_eq!(check.finding("test_flawed")["resource"], "table:public.members");
+    assert_eq!(database.sql("SELECT count(*) FROM members"), "0");
+}
+
+#[test]
+fn many_old_rows_fail_a_test_that_scans_for_its_own() {
+    let tests = r#"
+import uuid
+def finds_its_own(query):
+    author = str(uuid.uuid4())
+    sql("INSERT INTO notes (author_id) VALUES (%s)", [author])
+    try: assert (author,) in sql(query, {"author": author}).fetchmany(100)
+    finally: sql("DELETE FROM notes WHERE author_id = %s", [author])
+def test_flawed(): finds_its_own("SELECT author_id FROM notes")
+def test_sound(): finds_its_own("SELECT author_id FROM notes WHERE author_id = %(author)s")
+"#;
+    let database = Database::new(NOTES);
+    pytest_on(&database, tests).run("check --scenario history", &["pytest"]).judges_rightly("leftovers", 1, 1);
+    assert_eq!(database.sql("SELECT count(*) FROM notes"), "0");
+}
+
+#[test]
+fn what_each_run_leaves_on_postgres_is_a_warning_with_its_growth() {
+    let tests = r#"
+import uuid
+kept, tag = [], uuid.uuid4().hex
+def test_connections(): kept.extend(sql("SELECT 1") for _ in range(3))
+def test_rows(): sql("INSERT INTO notes (author_id) VALUES (%s), (%s)", [tag, tag])
+def test_names(): sql(f"CREATE TABLE t_{tag} (); CREATE SCHEMA s_{tag}; CREATE TABLE IF NOT EXISTS constant ()")
+def test_database(): sql(f"CREATE DATABASE d_{tag}")
+def test_tidy(): sql(f"CREATE TABLE u_{tag} (); DROP TABLE u_{tag}")
+"#;
+    let cotenant = pytest(tests).file("schema.sql", NOTES).file("cotenant.toml", SETUP);
+    let check = cotenant.run("check --postgres ephemeral", &["pytest"]).exits(0);
+    let leaks = check.list("findings").iter().filter(|finding| finding["kind"] == "leak");
+    let mut leaks: Vec<_> =
+        leaks.map(|leak| (leak["resource"].as_str().unwrap(), leak["growth"].as_u64().unwrap())).collect();
+    leaks.sort();
+    let expected =
+        [("connections:", 3), ("database:d_", 1), ("schema:s_", 1), ("table:public.notes", 2), ("table:public.t_", 1)];
+    let is_same =
+        |(found, expected): (&(&str, u64), (&str, u64))| found.0.starts_with(expected.0) && found.1 == expected.1;
+    assert!(leaks.len() == expected.len() && leaks.iter().zip(expected).all(is_same), "{leaks:?}\n{}", check.output);
+}
