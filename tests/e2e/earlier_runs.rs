@@ -2,7 +2,6 @@
 
 use cotenant_tests::{Cotenant, Database, Kafka, suite};
 
-use crate::ephemeral::SETUP;
 use crate::{NOTES, pytest, pytest_on};
 
 fn on_kafka() -> Cotenant {
@@ -70,8 +69,8 @@ def test_names(): sql(f"CREATE TABLE t_{tag} (); CREATE SCHEMA s_{tag}; CREATE T
 def test_database(): sql(f"CREATE DATABASE d_{tag}")
 def test_tidy(): sql(f"CREATE TABLE u_{tag} (); DROP TABLE u_{tag}")
 "#;
-    let cotenant = pytest(tests).file("schema.sql", NOTES).file("cotenant.toml", SETUP);
-    let check = cotenant.run("check --postgres ephemeral", &["pytest"]).exits(0);
+    let cotenant = pytest(tests);
+    let check = cotenant.run("check", &["pytest"]).exits(0);
     let leaks = check.list("findings").iter().filter(|finding| finding["kind"] == "leak");
     let mut leaks: Vec<_> =
         leaks.map(|leak| (leak["resource"].as_str().unwrap(), leak["growth"].as_u64().unwrap())).collect();

@@ -10,7 +10,7 @@ use crate::clean_up::is_running;
 use crate::{COUNTS_ALL_NOTES, NOTES};
 
 const NOBODY: u32 = 65534;
-pub const SETUP: &str = r#"setup = 'psql "$DATABASE_URL" -Xq -v ON_ERROR_STOP=1 -f schema.sql'"#;
+const SETUP: &str = r#"setup = 'psql "$DATABASE_URL" -Xq -v ON_ERROR_STOP=1 -f schema.sql'"#;
 /// Writes down the server's data directory and process id.
 const NOTE_THE_SERVER: &str =
     r#"sql "SHOW data_directory" "SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)" >new; mv new server"#;
@@ -55,7 +55,9 @@ fn clean_removes_the_directories_that_outlive_a_crash_of_the_machine() {
     running.finish();
     wait_until("the server has gone", || is_gone(&cotenant));
     let data = cotenant.read("server").lines().next().unwrap().to_string();
-    std::fs::create_dir_all(data).unwrap();
+    // A directory is removed only if it still has cotenant's mark.
+    std::fs::create_dir_all(&data).unwrap();
+    std::fs::write(Path::new(&data).with_file_name(".cotenant-temporary"), "").unwrap();
     cotenant.run("clean", &[]).exits(0).says("temporary directories");
     assert!(is_gone(&cotenant));
 }
