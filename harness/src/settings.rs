@@ -209,7 +209,7 @@ impl Settings {
             .iter()
             .filter_map(Source::real)
             .flat_map(|address| &address.0)
-            .filter(|_| floods && self.rules.writes_through);
+            .filter(|_| (floods && self.rules.writes_through) || self.scenarios.contains(&Scenario::Twin));
         if let Some(server) =
             postgres.chain(kafka).find(|server| !self.allows_remote && !address::is_this_machine(server))
         {

@@ -43,6 +43,8 @@ pub struct Case {
     pub quoted_foreign: bool,
     /// The application rejected a value that cotenant had made up, which is not the test's fault.
     pub rejected: Option<Guess>,
+    /// It failed a run in which cotenant stopped a client at one of its limits.
+    pub was_stopped: bool,
     /// One for each failure under a timing scenario.
     pub readings: Vec<Reading>,
     pub unkeyed_wait: Option<(Resource, Injections)>,
@@ -79,6 +81,7 @@ impl Case {
         self.trials += 1;
         if result.has_failed() {
             self.failures += 1;
+            self.was_stopped |= trial.journal.stopped_a_client;
             self.failure = Some(result.clone());
             self.timeline = Moment::all_of(trial, test);
             let mut reading = trial.journal.timeline.read(test);
@@ -114,7 +117,7 @@ impl Case {
         match self.failures {
             0 if self.injections > 0 => Verdict::Survived,
             0 => Verdict::NotExercised,
-            _ if self.rejected.is_some() => Verdict::Unstable,
+            _ if self.rejected.is_some() || self.was_stopped => Verdict::Unstable,
             _ if self.second_quiet_failure.is_none()
                 && self.reading().is_some_and(|reading| !reading.conduct.is_sleep()) =>
             {
@@ -137,6 +140,13 @@ mod tests {
             Case { trials: 3, failures: 3, passed_control: true, ..Case::default() }.verdict(false),
             Verdict::Unstable
         );
+    }
+
+    #[test]
+    fn a_test_whose_application_was_stopped_is_not_accused() {
+        let case =
+            Case { trials: 3, failures: 3, second_quiet_failure: Some(TestResult::default()), ..Case::default() };
+        assert_eq!(Case { was_stopped: true, ..case }.verdict(false), Verdict::Unstable);
     }
 
     #[test]

@@ -111,6 +111,7 @@ impl SessionTap for Session {
                 let now = pass.journal.lock().records.derived;
                 if now > derived.max(MOST_DERIVED_PER_PASS) {
                     pass.journal.lock().records.derived = derived;
+                    pass.journal.lock().stopped_a_client = true;
                     pass.journal.lock().note(format!("The application was kept from republishing more than {MOST_DERIVED_PER_PASS} records of a backlog."));
                     std::future::pending::<()>().await;
                 }

@@ -89,6 +89,8 @@ pub struct Journal {
     pub faults: BTreeSet<String>,
     /// How long clients were kept waiting. It is not counted against a timeout.
     pub held: Duration,
+    /// A client was stopped for good, so a failure may be cotenant's doing.
+    pub stopped_a_client: bool,
     pub receipt: Receipt,
     pub records: Records,
     pub minted: Minted,

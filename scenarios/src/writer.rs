@@ -9,7 +9,7 @@ use cotenant_proxy::postgres::{Aside, Client, Hold, Transaction};
 use parking_lot::Mutex;
 
 use crate::postgres::neighbour::{Neighbour, Occasion, Order};
-use crate::postgres::sql::{Relation, WriteKind};
+use crate::postgres::sql::{Datum, Relation, WriteKind};
 use crate::postgres::tap::{PostgresScenario, Seen};
 use crate::postgres::want::{Want, Wants};
 use crate::postgres::{Connection, DatabaseModel, without_values};
@@ -85,7 +85,12 @@ impl Targets<'_> {
     fn add(&mut self, bare_name: &str, spelled: Option<&Relation>, mut occasion: Occasion, want: Want) {
         let Seen { client, tests, sql, .. } = self.seen;
         match self.writer.neighbour.scenario {
-            Scenario::History => occasion = Occasion::Backlog,
+            Scenario::History => {
+                if let Some(reason) = self.writer.has_no_past(&client.database, bare_name) {
+                    return self.writer.neighbour.pass.journal.lock().spare(Resource::table(bare_name), reason);
+                }
+                occasion = Occasion::Backlog;
+            }
             Scenario::Twin if !matches!(occasion, Occasion::Twin(..)) => return,
             _ => {}
         }
@@ -151,7 +156,10 @@ impl State {
                 (self.neighbour.scenario, &write.kind)
                 && let Some(row) = rows.first().filter(|_| !seen.sql.to_lowercase().contains("on conflict"))
             {
-                let values = row.iter().map(|value| value.bind(&seen.arguments)).collect();
+                // A sequence that is reset gives the same numbers in each run, but never to two runs at once.
+                let is_drawn = |value: &Datum| rehearsed.called.contains("nextval") && is_whole_number(value);
+                let values = row.iter().map(|value| value.bind(&seen.arguments));
+                let values = values.map(|value| if is_drawn(&value) { Datum::Unknown } else { value }).collect();
                 targets.add(
                     &write.relation.name,
                     Some(&write.relation),
@@ -190,6 +198,14 @@ impl State {
         let tables = read.chain(routines.filter_map(|name| rehearsed.reach.get(name)).flatten());
         let names = tables.flat_map(|table| self.neighbour.standing(&client.database, table));
         names.filter(|name| self.neighbour.pass.rules.pins(name)).cloned().collect()
+    }
+
+    /// Why the suite would never meet an earlier run's rows in the table.
+    fn has_no_past(&self, database: &str, bare_name: &str) -> Option<&'static str> {
+        let usage = self.neighbour.rehearsed(database)?.usage.get(bare_name)?;
+        let is_bounded = usage.columns.values().any(|column| !column.bounds.is_empty());
+        (usage.wiped.then_some("the suite empties it, so it has no history"))
+            .or(is_bounded.then_some("the suite reads it by ranges, which may leave its history out"))
     }
 
     fn spare(&self, relation: &Relation, reason: &str) {
@@ -333,4 +349,13 @@ impl PostgresScenario for Writer {
 
 async fn resolve(aside: &Aside, relation: Relation) -> Option<u32> {
     aside.ask(RESOLVE, vec![relation.name, relation.schema.unwrap_or_default()]).await?.first()?.parse().ok()
+}
+
+fn is_whole_number(value: &Datum) -> bool {
+    const INTEGER_TYPES: [u32; 3] = [20, 21, 23];
+    match value {
+        Datum::Text(text) => text.parse::<i64>().is_ok(),
+        Datum::Binary { type_oid, .. } => INTEGER_TYPES.contains(type_oid),
+        _ => false,
+    }
 }

@@ -124,3 +124,10 @@ fn a_failure_that_follows_nothing_measured_is_unknown() {
     let run = has_causes(run, &[("unknown", 1)]);
     assert_eq!(run.report["diagnosis"]["tests"]["test_it.py::test_dice"]["failures"], 1);
 }
+
+#[test]
+fn a_run_in_which_nothing_ran_is_not_counted_as_green() {
+    diagnose(&suite("@pytest.mark.skipif(RUN == 1, reason='down')\ndef test_it(): assert count() >= 0\n"))
+        .exits(4)
+        .says("In run 2");
+}

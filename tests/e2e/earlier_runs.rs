@@ -33,10 +33,17 @@ def register(name):
     assert sql("DELETE FROM members WHERE id = %s", [name]).rowcount == 1
 def test_flawed(): register("fixture-user")
 def test_sound(): register(f"user-{uuid.uuid4()}")
+def test_sound_rolled_back():
+    with psycopg.connect(os.environ["DATABASE_URL"]) as db:
+        assert db.execute("INSERT INTO members (id, role) VALUES ('unseen', 'admin')").rowcount == 1
+        db.rollback()
+def test_sound_drawn(): register(str(sql("SELECT nextval('ids')").fetchone()[0]))
 "#;
-    let database = Database::new("CREATE TABLE members (id text PRIMARY KEY, role text NOT NULL)");
-    let check =
-        pytest_on(&database, tests).run("check --scenario twin", &["pytest"]).judges_rightly("shared-name", 1, 1);
+    let database = Database::new("CREATE TABLE members (id text PRIMARY KEY, role text NOT NULL); CREATE SEQUENCE ids");
+    let check = pytest_on(&database, tests)
+        .file("cotenant.toml", r#"reset = 'psql "$DATABASE_URL" -Xc "ALTER SEQUENCE ids RESTART"'"#)
+        .run("check --scenario twin", &["pytest"])
+        .judges_rightly("shared-name", 1, 3);
     assert_eq!(check.finding("test_flawed")["resource"], "table:public.members");
     assert_eq!(database.sql("SELECT count(*) FROM members"), "0");
 }
@@ -80,4 +87,21 @@ def test_tidy(): sql(f"CREATE TABLE u_{tag} (); DROP TABLE u_{tag}")
     let is_same =
         |(found, expected): (&(&str, u64), (&str, u64))| found.0.starts_with(expected.0) && found.1 == expected.1;
     assert!(leaks.len() == expected.len() && leaks.iter().zip(expected).all(is_same), "{leaks:?}\n{}", check.output);
+}
+
+#[test]
+fn a_table_that_the_suite_empties_or_reads_from_its_own_start_has_no_history() {
+    let wipes = r#"sql("TRUNCATE notes"); sql("INSERT INTO notes (author_id) VALUES ('me')"); assert count() == 1"#;
+    let ranges = r#"start = sql("SELECT nextval('notes_id_seq')").fetchone(); assert not sql("SELECT FROM notes WHERE id > %s", start).rowcount"#;
+    for test in [wipes, ranges] {
+        let check = pytest(&format!("def test_sound(): {test}")).run("check --scenario history", &["pytest"]);
+        check.exits(4).says("history");
+    }
+}
+
+#[test]
+fn a_twin_needs_leave_to_delete_its_topic_on_another_machine() {
+    // The command is missing too, so even a wrong decision would connect to nothing.
+    let check = Cotenant::default().run("check --scenario twin --kafka broker.invalid:9092", &["no-such-runner"]);
+    check.exits(2).says("--allow-remote");
 }

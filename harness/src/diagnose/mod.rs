@@ -109,10 +109,13 @@ pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<Judgement, Failure> {
     let mut trials = vec![];
     for _ in 0..runs {
         let trial = lab.run(Plan { samples: true, ..Plan::new("quiet", &[]) }).await?;
+        if let Some(reason) = inconclusive::about_run(lab, &trial) {
+            return Ok(Judgement::without_tests(
+                Overall::Inconclusive,
+                format!("In run {}: {reason}", trials.len() + 1),
+            ));
+        }
         if trials.is_empty() {
-            if let Some(reason) = inconclusive::about_run(lab, &trial) {
-                return Ok(Judgement::without_tests(Overall::Inconclusive, reason));
-            }
             lab.adopt(&trial)?;
         }
         trials.push(trial);
@@ -125,7 +128,10 @@ pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<Judgement, Failure> {
 
     let open =
         evidence.suite.iter().flatten().map(|seen| seen.test.clone()).filter(|test| is_open(test, &causes)).collect();
-    let findings = try_scenarios(lab, &trials, &alone, open).await?;
+    let Judgement { findings, tests: checked, .. } = try_scenarios(lab, &trials, &alone, open).await?;
+    if !checked.is_empty() && checked.iter().all(|test| test.injections == 0) {
+        lab.place.account.warnings.insert("Nothing could be injected, so tenancy and sleeps are not ruled out.".into());
+    }
     causes.extend(forced(&findings, lab.place.settings.replay_options().as_deref().unwrap_or_default()));
     let rest: Vec<_> = rates.keys().filter(|test| is_open(test, &causes)).cloned().collect();
     let (after_others, unknown): (Vec<_>, Vec<_>) =
@@ -135,7 +141,7 @@ pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<Judgement, Failure> {
     }
 
     let names: BTreeSet<_> = evidence.suite.iter().flatten().map(|seen| &seen.test).collect();
-    let tests = names.into_iter().map(|name| report_of(name, &trials, rates.get(name), &findings)).collect();
+    let tests = names.into_iter().map(|name| report_of(name, &trials, rates.get(name), &checked)).collect();
     let failures = evidence.suite.iter().filter(|run| run.iter().any(|seen| seen.has_failed)).count();
     Ok(Judgement {
         verdict: if causes.is_empty() { Overall::Clean } else { Overall::Findings },
@@ -175,17 +181,19 @@ async fn try_scenarios(
     trials: &[Trial],
     alone: &BTreeMap<String, Trial>,
     mut open: BTreeSet<String>,
-) -> Result<Vec<Finding>, Failure> {
-    let mut findings = vec![];
+) -> Result<Judgement, Failure> {
+    let mut all = Judgement::default();
     for rehearsal in trials.iter().chain(alone.values()) {
         let tests: BTreeSet<_> = open.extract_if(.., |test| rehearsal.outcome(test) == Some(Outcome::Passed)).collect();
         if !tests.is_empty() {
             lab.adopt(if rehearsal.results.len() > 1 { rehearsal } else { &trials[0] })?;
             lab.rehearsal.schedule = crate::rehearsal::Rehearsal::of(rehearsal, None).schedule;
-            findings.extend(check::judge_tests(lab, rehearsal, Some(tests)).await?.findings);
+            let judgement = check::judge_tests(lab, rehearsal, Some(tests.clone())).await?;
+            all.findings.extend(judgement.findings);
+            all.tests.extend(judgement.tests.into_iter().filter(|test| tests.contains(&test.name)));
         }
     }
-    Ok(findings)
+    Ok(all)
 }
 
 fn forced(findings: &[Finding], replay_options: &str) -> Vec<Explanation> {
@@ -213,14 +221,13 @@ fn forced(findings: &[Finding], replay_options: &str) -> Vec<Explanation> {
     [Cause::Tenancy, Cause::Sleep, Cause::Order].into_iter().filter_map(explain).collect()
 }
 
-fn report_of(name: &str, trials: &[Trial], rate: Option<&Rate>, findings: &[Finding]) -> TestReport {
+fn report_of(name: &str, trials: &[Trial], rate: Option<&Rate>, checked: &[TestReport]) -> TestReport {
+    let checked = checked.iter().find(|test| test.name == name).map_or(Verdict::NotExercised, |test| test.verdict);
     let verdict = match rate {
-        _ if findings.iter().any(|finding| finding.test == name && finding.severity == Severity::Error) => {
-            Verdict::Caught
-        }
+        _ if checked == Verdict::Caught => checked,
         Some(rate) if rate.failures == rate.runs => Verdict::AlreadyFailing,
         Some(_) => Verdict::Unstable,
-        None => Verdict::Survived,
+        None => checked,
     };
     let failure =
         trials.iter().filter_map(|trial| trial.results.get(name)).rfind(|result| result.has_failed()).cloned();

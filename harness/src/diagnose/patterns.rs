@@ -124,10 +124,7 @@ impl Evidence {
             self.of(&seen.test).chain(self.alone(&seen.test)).all(|seen| seen.has_failed)
                 && self.of(&seen.test).count() > 1
         };
-        Some((
-            failures.iter().copied().filter(is_sure).collect(),
-            "It fails every time, whatever runs beside it.".into(),
-        ))
+        Some((failures.iter().copied().filter(is_sure).collect(), "It failed every run that it was in.".into()))
     }
 
     fn slow_for_being_first<'a>(&'a self, failures: &Failures<'a>) -> Found<'a> {

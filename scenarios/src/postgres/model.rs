@@ -71,6 +71,9 @@ pub(crate) struct Usage {
     pub filter_words: BTreeSet<String>,
     /// Hashes of the values that were inserted, by which a later run's constants are known.
     pub inserted: BTreeSet<u64>,
+    /// Those of them that another client could have seen.
+    pub committed: BTreeSet<u64>,
+    pub wiped: bool,
     /// By other table, its own columns and those of the other that a read required to be equal.
     pub joins: BTreeMap<String, BTreeSet<(String, String)>>,
     /// See [`Analysis::changes_data`].
@@ -206,6 +209,7 @@ impl DatabaseModel {
         }
         self.record_joins(analysis);
         analysis.calls.iter().for_each(|name| add(&mut self.called, name));
+        analysis.wipes.iter().for_each(|table| entry(&mut self.usage, &table.name).wiped = true);
 
         for write in &analysis.writes {
             let usage = entry(&mut self.usage, &write.relation.name);
@@ -345,6 +349,8 @@ impl Usage {
         seeded_by_script: false,
         updated: false,
         upserted: false,
+        committed: BTreeSet::new(),
+        wiped: false,
     };
 
     fn inserted(&mut self, columns: &[String], values: Vec<Datum>) {

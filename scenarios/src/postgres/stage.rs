@@ -90,6 +90,7 @@ impl Stage {
         contention.tell(&mut model, &self.census);
         model.settle(&self.census, &after);
         let (tracks, Server { database, .. }) = (std::mem::take(&mut *self.recorder.tracks.lock()), &self.site.server);
+        tracks.add_commits(&mut model);
         if let (Some(then), Some(before), Some(now)) = (&self.headcount, self.census.of(database), after.of(database))
             && let Some(headcount) = Headcount::take(&self.site.server, &self.pass.rules, Some(before.next_xid)).await
         {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::census::{Census, DatabaseCensus, Definition};
-use super::model::{Activity, Model};
+use super::model::{Activity, Model, fingerprint};
 use super::outsider::{Bound, Comparison};
 use super::roles::is_named_like_a_category;
 use super::sharing::is_bookkeeping;
@@ -13,6 +13,8 @@ use super::sql::{Analysis, Condition, Datum, Operand, Relation, Rollback, Test, 
 use super::tap::Seen;
 use crate::footprint::{Footprint, Tell, User, Visits};
 use crate::{FindingKind, Resource, Tests};
+
+const MOST_VALUES: usize = 50_000;
 
 /// By database.
 #[derive(Default)]
@@ -26,6 +28,8 @@ struct DatabaseTracks {
     /// By bare name. `None` where the wire does not tell.
     bounds: BTreeMap<String, Option<Bound>>,
     has_no_bounds: bool,
+    /// A bare name and the fingerprint of a value that was inserted there.
+    committed: BTreeSet<(String, u64)>,
     /// Where a bare name may mean a table of the test's own: this one, or with a schema of its own, any.
     shadows: BTreeSet<(Tests, Option<String>)>,
 }
@@ -42,6 +46,7 @@ pub struct Pending {
     /// By bare name.
     changes: Vec<(String, Change)>,
     wipes: Vec<(Tests, Target, Arc<str>)>,
+    inserted: Vec<(String, u64)>,
     undone: Option<Rollback>,
 }
 
@@ -61,6 +66,14 @@ impl Tracks {
         if rows.is_none() {
             pending.undone = Some(Rollback::Part);
             return;
+        }
+        for write in analysis.writes.iter().filter(|_| tracks.committed.len() < MOST_VALUES) {
+            if let WriteKind::Insert { columns, rows, .. } = &write.kind {
+                let values = rows.iter().flat_map(|row| row.iter().enumerate());
+                let prints = values.map(|(at, value)| fingerprint(columns, at, &value.bind(&seen.arguments)));
+                let room = MOST_VALUES.saturating_sub(pending.inserted.len());
+                pending.inserted.extend(prints.take(room).map(|print| (write.relation.name.clone(), print)));
+            }
         }
         // A script may have committed something before it rolled back.
         let rollback = analysis.rolls_back.map(|extent| if analysis.commands > 1 { Rollback::Part } else { extent });
@@ -86,7 +99,7 @@ impl Tracks {
     }
 
     /// The connection's transaction has ended.
-    pub fn settle(&mut self, database: &str, Pending { changes, wipes, undone }: Pending) {
+    pub fn settle(&mut self, database: &str, Pending { changes, wipes, inserted, undone }: Pending) {
         let Some(tracks) = self.0.get_mut(database) else { return };
         for (name, change) in changes {
             let Some(Some(bound)) = tracks.bounds.get_mut(&name) else { continue };
@@ -98,8 +111,19 @@ impl Tracks {
                 _ => {}
             }
         }
+        tracks.committed.extend(inserted.into_iter().filter(|_| undone.is_none()));
         for (tests, target, sql) in wipes.into_iter().filter(|_| undone.is_none()) {
             tracks.tells.entry((FindingKind::Wipe, tests, target)).or_insert(sql);
+        }
+    }
+
+    pub fn add_commits(&self, model: &mut Model) {
+        for (database, tracks) in &self.0 {
+            for (table, print) in &tracks.committed {
+                if let Some(usage) = model.databases.get_mut(database).and_then(|it| it.usage.get_mut(table)) {
+                    usage.committed.extend(usage.inserted.get(print));
+                }
+            }
         }
     }
 

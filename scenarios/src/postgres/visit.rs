@@ -163,13 +163,13 @@ impl<'a> Visit<'a> {
         })
     }
 
-    /// The keys in an INSERT that had the same values in the rehearsal, and so would in any other run.
+    /// The keys in an INSERT that the rehearsal committed with the same values, as any other run would.
     async fn constants(&mut self, table: &Table, columns: &[String], values: &[Datum]) -> BTreeMap<String, String> {
         let (roles, mut constants) = (self.lore.roles(table), BTreeMap::new());
         for (at, value) in values
             .iter()
             .enumerate()
-            .filter(|(at, value)| roles.usage.inserted.contains(&fingerprint(columns, *at, value)))
+            .filter(|(at, value)| roles.usage.committed.contains(&fingerprint(columns, *at, value)))
         {
             let Some(column) = columns.get(at).map_or(table.columns.get(at), |name| table.column(name)) else {
                 continue;

@@ -4,9 +4,8 @@ import time
 import uuid
 
 import confluent_kafka as kafka
-from confluent_kafka.admin import AdminClient
-
 import topics
+from confluent_kafka.admin import AdminClient
 
 BUDGET = 4
 

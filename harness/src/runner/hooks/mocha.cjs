@@ -58,7 +58,9 @@ function listen(runner) {
     const group = runnable.type === "hook" && /^"(before|after) all"/.exec(runnable.title);
     if (group && runnable.parent) {
       close();
-      for (const test of group[1] === "before" ? testsOf(runnable.parent) : last) {
+      const tests = testsOf(runnable.parent);
+      const own = last.filter((test) => tests.some((it) => nameOf(it) === nameOf(test)));
+      for (const test of group[1] === "after" && own.length ? own : tests) {
         feed.send({ finish: { test: nameOf(test), result: feed.failure(test.file ?? ".", error) } });
       }
       return;
