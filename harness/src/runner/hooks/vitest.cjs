@@ -43,7 +43,7 @@ const testsOf = (task) => task.tasks?.flatMap(testsOf) ?? [task];
 /** A suite has errors of its own when its `beforeAll` or `afterAll` fails. @param {Task} suite @param {Task[]} started */
 function blameHook(suite, started) {
   const tests = testsOf(suite).filter((test) => feed.isWanted(nameOf(test)));
-  const last = started.findLast((test) => tests.includes(test));
+  const last = started.filter((test) => tests.includes(test)).pop();
   const result = feed.failure(suite.file.filepath, suite.result?.errors?.[0]);
   (last ? [last] : tests).forEach((test) => feed.send({ finish: { test: nameOf(test), result } }));
 }
