@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::reach::Reach;
 use crate::shard::Shard;
 
 const EXAMPLES: &str = "\
@@ -86,6 +87,17 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Keep the proxies standing, for services that are up before the tests
+    #[command(
+        after_help = "Examples:\n  cotenant serve --listen postgres=6432 --listen kafka=19092\n  cotenant check --attach localhost:7683 -- pytest"
+    )]
+    Serve {
+        /// Where the HTTP API listens. Off loopback, it needs a token in COTENANT_TOKEN
+        #[arg(long, value_name = "[HOST:]PORT", default_value = "7683")]
+        api: String,
+        #[command(flatten)]
+        options: Options,
+    },
     /// Remove the foreign rows that a killed cotenant left
     #[command(after_help = "Examples:\n  cotenant clean --out cotenant.out")]
     Clean(Options),
@@ -121,6 +133,12 @@ pub enum Command {
     /// The same for `cargo test` and nextest
     #[command(hide = true, disable_help_flag = true)]
     RustExec(TestBinary),
+    /// Runs a command with its connections diverted. A file of routes comes ahead of it
+    #[command(hide = true, disable_help_flag = true)]
+    CaptureExec(TestBinary),
+    /// Connects once, to show where that leads
+    #[command(hide = true)]
+    CaptureProbe { address: std::net::SocketAddr },
 }
 
 #[derive(Subcommand)]
@@ -213,4 +231,6 @@ pub struct Options {
     /// The settings file [default: cotenant.toml, if there is one]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Reaching the suite")]
+    pub reach: Reach,
 }

@@ -9,6 +9,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
 use crate::exit::Failure;
+use crate::reach::Reach;
 use crate::settings;
 
 const DEFAULT_PATH: &str = "cotenant.toml";
@@ -47,6 +48,18 @@ pub struct Config {
     pub write_through: bool,
     #[serde(alias = "show_values")]
     pub show_values: bool,
+    capture: bool,
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
+    listen: Vec<String>,
+    advertise: Option<String>,
+    attach: Option<String>,
+    #[serde(alias = "kafka_config")]
+    kafka_config: Option<PathBuf>,
+    #[serde(alias = "tls_cert")]
+    tls_cert: Option<PathBuf>,
+    #[serde(alias = "tls_key")]
+    tls_key: Option<PathBuf>,
     /// The file of accepted findings.
     pub accepted: Option<PathBuf>,
     /// Overrides, by kind, whether a finding fails the check.
@@ -77,6 +90,18 @@ impl Config {
             return Ok(Self::default());
         };
         Self::parse(&read_text(path)?).map_err(Failure::usage(path.display()))
+    }
+
+    pub fn reach(&self) -> Reach {
+        Reach {
+            capture: self.capture,
+            listen: self.listen.clone(),
+            advertise: self.advertise.clone(),
+            attach: self.attach.clone(),
+            kafka_config: self.kafka_config.clone(),
+            tls_cert: self.tls_cert.clone(),
+            tls_key: self.tls_key.clone(),
+        }
     }
 
     fn parse(text: &str) -> Result<Self, String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cotenant_scenarios::{Footprint, Journal, Pass, Progress, Span, Witness};
+use cotenant_scenarios::{Journal, Pass, Progress, Span, Witness};
 
 use crate::exit::Failure;
 use crate::interrupt::Interrupt;
@@ -20,6 +20,7 @@ use crate::services::{Services, Way};
 use crate::settings::Settings;
 use crate::supervise::{Ending, Supervisor};
 use crate::trial::{Bench, Plan, Trial};
+use crate::venue::Venue;
 use crate::watchdog::Watchdog;
 
 /// What a command has before any server is touched, and still has to report with if that fails.
@@ -33,7 +34,7 @@ pub struct Workplace {
 
 pub struct Lab<'a> {
     pub place: &'a mut Workplace,
-    services: Services,
+    pub venue: Venue,
     /// The variables that named a server and now name its proxy.
     pub rewritten: Vec<String>,
     pub rehearsal: Rehearsal,
@@ -42,6 +43,7 @@ pub struct Lab<'a> {
 
 impl Workplace {
     pub fn open(settings: Settings) -> Result<Self, Failure> {
+        allow_many_descriptors();
         let secrets = Secrets::of(&settings);
         Ok(Self {
             interrupt: Interrupt::listen()?,
@@ -68,27 +70,33 @@ impl Workplace {
 impl<'a> Lab<'a> {
     /// The preflight. No test starts unless it passes.
     pub async fn open(place: &'a mut Workplace) -> Result<Self, Failure> {
-        let Workplace { settings, out, secrets, account, interrupt } = &mut *place;
         let started = Instant::now();
-        find_program(settings)?;
-        out.remove_directories();
+        find_program(&place.settings)?;
+        place.out.remove_directories();
         let watchdog = Watchdog::start("KILL")?;
-        let services = interrupt.guard(Services::start(settings, out.ledger()?, watchdog.directory(), secrets)).await?;
-        out.note_directories(services.daemons().map(|(_, daemon)| daemon.directory()).chain([watchdog.directory()]));
-        account.servers = services.describe();
-        let (_, rewritten) = services.environment(&settings.environment, Way::ThroughProxy);
-        if !rewritten.is_empty() {
+        let venue = place.interrupt.clone().guard(Venue::open(place, watchdog.directory())).await?;
+        let Workplace { settings, out, account, .. } = &mut *place;
+        let daemons = venue.own().into_iter().flat_map(Services::daemons);
+        out.note_directories(daemons.map(|(_, daemon)| daemon.directory()).chain([watchdog.directory()]));
+        account.servers.clone_from(&venue.layout.servers);
+        let (_, rewritten) = venue.environment(&settings.environment, Way::ThroughProxy);
+        if !rewritten.is_empty() && !settings.command.is_empty() {
             progress::line("rewrote", &rewritten.join(", "));
         }
-        let leftovers = services.sweep().await;
-        if leftovers.inserted + leftovers.derived > 0 && !settings.command.is_empty() {
-            progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&leftovers)));
+        if let Some(services) = venue.own() {
+            account.receipt = services.sweep().await;
         }
-        account.receipt = leftovers;
-        let lab = Self { place, services, rewritten, rehearsal: Rehearsal::default(), watchdog };
+        if account.receipt.inserted + account.receipt.derived > 0
+            && (settings.is_standing || !settings.command.is_empty())
+        {
+            progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&account.receipt)));
+        }
+        let lab = Self { place, venue, rewritten, rehearsal: Rehearsal::default(), watchdog };
         if let Some(script) = &lab.place.settings.setup {
             lab.script("setup", script, 0).await?;
-            if let Some(server) = lab.services.first_postgres() {
+            if let Some(server) =
+                lab.venue.own().and_then(Services::first_postgres).filter(|_| !lab.place.settings.is_standing)
+            {
                 server.snapshot().await?;
             }
         }
@@ -134,13 +142,15 @@ impl<'a> Lab<'a> {
             release: env!("CARGO_PKG_VERSION").into(),
             command: masked(&self.place.settings.command),
             directory: std::env::current_dir().ok()?,
-            servers: masked(&self.services.identity()?),
+            servers: masked(self.venue.layout.identity.as_ref()?),
         })
     }
 
     async fn reset(&self, number: usize) -> Result<(), Failure> {
         let settings = &self.place.settings;
-        if let Some(server) = self.services.first_postgres().filter(|_| settings.setup.is_some() && number > 1) {
+        if let Some(server) =
+            self.venue.own().and_then(Services::first_postgres).filter(|_| settings.setup.is_some() && number > 1)
+        {
             server.restore().await?;
         }
         match &settings.reset {
@@ -152,8 +162,9 @@ impl<'a> Lab<'a> {
     /// Runs the shell command of the option `name`, on the real servers.
     async fn script(&self, name: &str, script: &str, number: usize) -> Result<(), Failure> {
         let Workplace { settings, out, secrets, interrupt, .. } = &*self.place;
-        let (command, log) = (["/bin/sh".into(), "-c".into(), script.into()], out.log(number, name));
-        let (environment, _) = self.services.environment(&settings.environment, Way::Direct);
+        let (command, log) =
+            (self.venue.captured(&["/bin/sh".into(), "-c".into(), script.into()], Way::Direct), out.log(number, name));
+        let (environment, _) = self.venue.environment(&settings.environment, Way::Direct);
         let _step = Step::start(name, "", true);
         let mut process = Launch {
             command: &command,
@@ -179,7 +190,7 @@ impl<'a> Lab<'a> {
 /// What throwaway servers logged is saved before they go.
 impl Drop for Lab<'_> {
     fn drop(&mut self) {
-        for (kind, daemon) in self.services.daemons() {
+        for (kind, daemon) in self.venue.own().into_iter().flat_map(Services::daemons) {
             let _ = std::fs::write(self.place.out.log(0, kind), self.place.secrets.mask(&daemon.log()));
         }
     }
@@ -194,7 +205,7 @@ impl Bench for Lab<'_> {
 
         let Workplace { settings, out, secrets, account, interrupt } = &mut *self.place;
         let (mut command, mut environment) =
-            (settings.command.clone(), self.services.environment(&settings.environment, Way::ThroughProxy).0);
+            (settings.command.clone(), self.venue.environment(&settings.environment, Way::ThroughProxy).0);
         let feed = runner::hook(&mut command, &mut environment, self.watchdog.directory(), plan.selection.as_deref())?;
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
         let (scenarios, focus, rules) = (plan.scenarios.clone(), plan.focus.clone(), settings.rules.clone());
@@ -210,7 +221,8 @@ impl Bench for Lab<'_> {
             witness: feed.clone(),
             journal: Default::default(),
         });
-        let stages = self.services.begin(&pass, &self.rehearsal.models).await?;
+        let command = self.venue.captured(&command, Way::ThroughProxy);
+        let mut performance = self.venue.begin(&pass, &self.rehearsal.models).await?;
 
         let (log, started) = (out.log(number, &plan.label), Instant::now());
         let launch = Launch {
@@ -231,7 +243,7 @@ impl Bench for Lab<'_> {
         };
         let ending = supervisor.see_through(launch).await;
         let duration = started.elapsed();
-        stages.end().await;
+        performance.end().await;
 
         let mut journal = std::mem::take(&mut *pass.journal.lock());
         journal.timeline.close(|test| feed.progress(test).ended.unwrap_or(started + duration));
@@ -249,8 +261,7 @@ impl Bench for Lab<'_> {
         if let Some(fault) = journal.faults.first() {
             return Err(Failure::Blocked(format!("{fault}. The results of this run mean nothing")));
         }
-        let mut footprint = Footprint::default();
-        let models = stages.models(&mut footprint).await?;
+        let (models, footprint) = performance.lessons().await?;
         if number == 2 {
             account.later_leaks = Some(footprint.leaks.clone());
         }
@@ -292,6 +303,16 @@ impl Bench for Lab<'_> {
         account.warnings.extend(runner::masking::of_results(&trial).filter(|_| plan.selection.is_none()));
         progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
         Ok(trial)
+    }
+}
+
+/// Each connection takes two, and a usual limit is 1,024 or 256.
+fn allow_many_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let (limit, wanted) = (getrlimit(Resource::Nofile), 2 * cotenant_proxy::MOST_CONNECTIONS as u64 + 1024);
+    if limit.current.is_some_and(|current| current < wanted) {
+        let _ =
+            setrlimit(Resource::Nofile, Rlimit { current: Some(wanted.min(limit.maximum.unwrap_or(wanted))), ..limit });
     }
 }
 

@@ -2,12 +2,13 @@
 //!
 //! ```text
 //! cli + config ─▶ settings ─▶ commands ─▶ lab ─▶ trial ─▶ verdict ─▶ report
-//!                                          ├─ services   the servers, and the proxies before them
+//!                                          ├─ venue      the proxies: its own services, or those of `serve`
 //!                                          └─ runner     the suite's process and its results
 //! ```
 
 mod accepted;
 mod address;
+mod capture;
 mod claims;
 mod cli;
 mod commands;
@@ -22,11 +23,13 @@ mod lab;
 mod out_dir;
 mod process;
 mod progress;
+mod reach;
 mod rehearsal;
 mod report;
 mod review;
 mod runner;
 mod secrets;
+mod serve;
 mod services;
 mod settings;
 mod shard;
@@ -34,6 +37,7 @@ mod supervise;
 mod tells;
 mod tolerance;
 mod trial;
+mod venue;
 mod verdict;
 mod watchdog;
 

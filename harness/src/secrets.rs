@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 
 use crate::address::{self, percent_encoded};
 use crate::exit::Failure;
+use crate::serve::TOKEN_VARIABLE;
 use crate::settings::Settings;
 
 const MASK: &str = "***";
@@ -31,7 +32,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// The Postgres passwords in the servers' addresses, the environment and the commands.
+    /// The passwords in the servers' addresses, the environment and the commands.
     pub fn of(settings: &Settings) -> Self {
         let mut secrets = Self::default();
         let mut public = vec![];
@@ -47,6 +48,8 @@ impl Secrets {
         }
         public.extend(settings.environment.get("PGUSER"));
         settings.environment.get("PGPASSWORD").into_iter().for_each(|password| secrets.add(password, &public));
+        settings.kafka_security.login().inspect(|login| secrets.add(&login.password, &[&login.user]));
+        settings.environment.get(TOKEN_VARIABLE).inspect(|token| secrets.add(token, &[]));
         secrets
     }
 

@@ -8,11 +8,12 @@ use std::time::Duration;
 use cotenant_scenarios::{FindingKind, Rules, Scenario};
 
 use crate::accepted;
-use crate::address::{self, KafkaAddress, PostgresAddress};
+use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, PostgresAddress};
 use crate::cli::Options;
 use crate::config::{self, Config, Gravity};
 use crate::environment::Environment;
 use crate::exit::Failure;
+use crate::reach::Reach;
 use crate::shard::Shard;
 
 pub const EPHEMERAL: &str = "ephemeral";
@@ -24,6 +25,11 @@ pub struct Settings {
     pub command: Vec<String>,
     pub postgres: Vec<Source<PostgresAddress>>,
     pub kafka: Vec<Source<KafkaAddress>>,
+    pub kafka_security: KafkaSecurity,
+    pub reach: Reach,
+    pub listens: Listens,
+    /// The proxies outlast their passes, as under `serve`.
+    pub is_standing: bool,
     pub scenarios: Vec<Scenario>,
     /// As the user gave them.
     pub named_scenarios: Vec<String>,
@@ -106,8 +112,14 @@ impl Settings {
     }
 
     pub fn check(&mut self) -> Result<(), Failure> {
-        self.fit_scenarios_to_servers()?;
-        self.check_servers()
+        // The servers are those of the standing proxy, and it has the say over them.
+        if self.reach.attach.is_some() {
+            return Ok(());
+        }
+        self.fit_scenarios_to(!self.postgres.is_empty(), !self.kafka.is_empty())?;
+        self.listens = Listens::parse(&self.reach.listen, self.postgres.len(), self.kafka.len())
+            .map_err(Failure::usage("--listen"))?;
+        self.permits(&self.scenarios, self.rules.writes_through)
     }
 
     fn combine(
@@ -117,6 +129,10 @@ impl Settings {
         mut environment: Environment,
     ) -> Result<Self, Failure> {
         let either = |flags: Vec<String>, configured| if flags.is_empty() { configured } else { flags };
+        let reach = options.reach.or(config.reach());
+        if reach.tls_cert.is_some() != reach.tls_key.is_some() {
+            return Err(Failure::Usage("--tls-cert and --tls-key go together".into()));
+        }
         let env_file = options.env_file.or(config.env_file);
         if let Some(path) = &env_file {
             environment.add_file(path)?;
@@ -131,8 +147,16 @@ impl Settings {
         }
         let named = either(options.scenario, config.scenario);
         let (postgres, kafka) = (either(options.postgres, config.postgres), either(options.kafka, config.kafka));
+        let properties = reach.kafka_config.as_deref().map(config::read_text).transpose()?;
+        let origin = reach.kafka_config.as_deref().unwrap_or(Path::new("KAFKA_SECURITY_PROTOCOL")).display();
+        let kafka_security =
+            KafkaSecurity::of(&properties.unwrap_or_default(), &environment).map_err(Failure::usage(origin))?;
         Ok(Self {
             command,
+            kafka_security,
+            reach,
+            listens: Listens::default(),
+            is_standing: false,
             postgres: Source::all("--postgres", &postgres, PostgresAddress::discover(&environment), |text| {
                 PostgresAddress::parse(text, &environment)
             })?,
@@ -179,37 +203,38 @@ impl Settings {
     }
 
     /// Drops the scenarios that have no server. It is an error if that leaves none of those named.
-    fn fit_scenarios_to_servers(&mut self) -> Result<(), Failure> {
-        if self.postgres.is_empty() && self.kafka.is_empty() {
+    pub fn fit_scenarios_to(&mut self, has_postgres: bool, has_kafka: bool) -> Result<(), Failure> {
+        if !has_postgres && !has_kafka {
             return Err(Failure::Usage(
                 "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, or use --postgres ephemeral".into(),
             ));
         }
-        for (scenario, flag, is_missing) in [
-            (Scenario::Writer, "--postgres", self.postgres.is_empty()),
-            (Scenario::Flood, "--kafka", self.kafka.is_empty()),
-        ] {
+        for (scenario, flag, is_missing) in
+            [(Scenario::Writer, "--postgres", !has_postgres), (Scenario::Flood, "--kafka", !has_kafka)]
+        {
             self.scenarios.retain(|kept| !is_missing || *kept != scenario);
             if self.scenarios.is_empty() && self.named_scenarios.iter().any(|list| list.contains(scenario.name())) {
                 return Err(Failure::Usage(format!("scenario `{scenario}` needs a server; name one with {flag}")));
             }
         }
-        if self.rules.writes_through && self.kafka.is_empty() {
+        if self.rules.writes_through && !has_kafka {
             return Err(Failure::Usage("--write-through is for `flood`, which needs --kafka".into()));
         }
         Ok(())
     }
 
-    fn check_servers(&self) -> Result<(), Failure> {
-        let floods = self.scenarios.contains(&Scenario::Flood);
+    /// Whether the servers may be written to as these scenarios would.
+    pub fn permits(&self, scenarios: &[Scenario], writes_through: bool) -> Result<(), Failure> {
+        let (floods, adds_rows) =
+            (scenarios.contains(&Scenario::Flood), scenarios.iter().any(|scenario| scenario.adds_rows()));
         // Under `flood`, rows that the application derives are deleted.
-        let postgres = self.real_postgres().map(|address| &address.endpoint).filter(|_| floods || self.adds_rows());
+        let postgres = self.real_postgres().map(|address| &address.endpoint).filter(|_| floods || adds_rows);
         let kafka = self
             .kafka
             .iter()
             .filter_map(Source::real)
-            .flat_map(|address| &address.0)
-            .filter(|_| (floods && self.rules.writes_through) || self.scenarios.contains(&Scenario::Twin));
+            .flat_map(|address| &address.brokers)
+            .filter(|_| (floods && writes_through) || scenarios.contains(&Scenario::Twin));
         if let Some(server) =
             postgres.chain(kafka).find(|server| !self.allows_remote && !address::is_this_machine(server))
         {
@@ -217,12 +242,7 @@ impl Settings {
                 "{server} is not on this machine, and the neighbour would write to it. If it is a test server, pass --allow-remote"
             )));
         }
-        match self.real_postgres().find(|address| address.needs_tls) {
-            Some(PostgresAddress { endpoint, .. }) => Err(Failure::Usage(format!(
-                "the sslmode for {endpoint} requires TLS, which cotenant does not speak. If the server takes plain connections, use sslmode=disable"
-            ))),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }
 

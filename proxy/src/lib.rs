@@ -7,9 +7,12 @@
 pub mod kafka;
 mod net;
 pub mod postgres;
+mod standing;
 mod switchboard;
+pub mod tls;
 
-pub use net::{Endpoint, Origin, Peer};
+pub use net::{Endpoint, Front, Origin, Peer, Stream, Upstream};
+pub use switchboard::MOST_CONNECTIONS;
 
 /// A future that a tap hands to the proxy.
 pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -11,12 +11,21 @@ use crate::net::{Listener, Peer, Socket};
 
 /// How long servers get to finish with clients that have gone. Postgres releases a session's
 /// locks and publishes its statistics before it closes the socket.
-const DRAIN: Duration = Duration::from_millis(500);
+pub(crate) const DRAIN: Duration = Duration::from_millis(500);
+/// For each proxy. Later clients are refused.
+pub const MOST_CONNECTIONS: usize = 4096;
 /// The pause after a failed accept, which is usually a lack of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
 pub(crate) struct Switchboard<T: ?Sized> {
     attached: Mutex<Option<Attachment<T>>>,
+}
+
+pub(crate) struct Arrival<T: ?Sized> {
+    pub socket: Socket,
+    pub peer: Peer,
+    pub tap: Arc<T>,
+    pub is_one_too_many: bool,
 }
 
 struct Attachment<T: ?Sized> {
@@ -37,6 +46,10 @@ impl<T: ?Sized + Send + Sync + 'static> Switchboard<T> {
         }
     }
 
+    pub fn connections(&self) -> usize {
+        self.attached.lock().as_ref().map_or(0, |attachment| attachment.connections.len())
+    }
+
     pub async fn detach(&self) {
         let Some(Attachment { connections, hang_up, .. }) = self.attached.lock().take() else {
             return;
@@ -51,7 +64,7 @@ impl<T: ?Sized + Send + Sync + 'static> Switchboard<T> {
     pub fn listen<F>(
         self: &Arc<Self>,
         listener: Listener,
-        serve: impl Fn(Socket, Peer, Arc<T>) -> F + Send + 'static,
+        serve: impl Fn(Arrival<T>) -> F + Send + 'static,
     ) -> AbortOnDropHandle<()>
     where
         F: Future<Output = ()> + Send + 'static,
@@ -64,7 +77,8 @@ impl<T: ?Sized + Send + Sync + 'static> Switchboard<T> {
                     continue;
                 };
                 if let Some(Attachment { tap, connections, hang_up }) = &*board.attached.lock() {
-                    let connection = serve(socket, peer, tap.clone());
+                    let is_one_too_many = connections.len() >= MOST_CONNECTIONS;
+                    let connection = serve(Arrival { socket, peer, tap: tap.clone(), is_one_too_many });
                     connections.spawn(hang_up.clone().run_until_cancelled_owned(connection));
                 }
             }

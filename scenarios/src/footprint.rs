@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{FindingKind, Resource, Tests, mint};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Footprint {
     pub visits: BTreeMap<Resource, Visits>,
     pub tells: Vec<Tell>,
@@ -17,7 +19,7 @@ pub struct Footprint {
     pub leaks: BTreeMap<Resource, Leak>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Leak {
     pub count: u64,
     /// The count is of rows, and not of things with that name.
@@ -27,7 +29,7 @@ pub struct Leak {
     pub tests: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct User {
     pub tests: Tests,
     /// The name of its process, if that is known to be no part of any test. It is looked up only
@@ -36,17 +38,19 @@ pub struct User {
 }
 
 /// When each user first and last used one resource.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Visits(pub BTreeMap<User, Span>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Span {
+    #[serde(with = "crate::epoch")]
     pub start: Instant,
+    #[serde(with = "crate::epoch")]
     pub end: Instant,
 }
 
 /// A sign of a flaw that needs no neighbour to be seen.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Tell {
     pub kind: FindingKind,
     pub tests: Tests,

@@ -75,7 +75,7 @@ impl fmt::Display for Resource {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     /// Statements and requests that went through the proxy.
     pub traffic: u64,
@@ -101,7 +101,7 @@ pub struct Journal {
 }
 
 /// All that was injected into one resource on behalf of one test.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Injections {
     pub scenario: Scenario,
     pub count: u64,
@@ -120,7 +120,7 @@ pub struct Injections {
 }
 
 /// How likely an operation is to notice what was injected ahead of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Relevance {
     /// It asks for a key of its own, or reads nothing.
     Keyed,
@@ -129,7 +129,7 @@ pub enum Relevance {
 }
 
 /// Text that was made up for a column in which the application may know only a few values.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Guess {
     pub value: String,
     pub table: String,
@@ -137,7 +137,7 @@ pub struct Guess {
 }
 
 /// An injection that was due and did not happen.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Skip {
     pub resource: Resource,
     pub reason: String,

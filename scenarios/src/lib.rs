@@ -4,6 +4,7 @@
 //! suite writes and reads. In the others a [`Scenario`] uses that model to interfere, and writes
 //! what it did in the pass's [`Journal`].
 
+pub mod epoch;
 mod flood;
 mod footprint;
 mod history;
@@ -24,7 +25,7 @@ mod writer;
 pub use footprint::{Footprint, Leak, Span, Tell, User};
 pub use journal::{Guess, Injections, Journal, Receipt, Records, Relevance, Resource, Skip};
 pub use minted::Minted;
-pub use pass::{Pass, Progress, Tests, Witness};
+pub use pass::{Nobody, Pass, Progress, Tests, Witness};
 pub use rules::{Claim, ColumnRule, Rules, TableRule, TopicRule};
 pub use scenario::{FindingKind, Scenario};
 pub use trace::{Beat, BeatKind, Latencies};

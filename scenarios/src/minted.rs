@@ -3,13 +3,15 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 /// Identities are indexed by this many bytes, so that one scan looks for them all.
 const PREFIX: usize = 4;
 /// A shorter value could turn up by chance.
 const SHORTEST_TEXT: usize = 8;
 const SHORTEST_BINARY: usize = 5;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Minted(HashMap<[u8; PREFIX], Vec<Vec<u8>>>);
 
 impl Minted {

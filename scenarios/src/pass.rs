@@ -10,6 +10,8 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
+use serde::{Deserialize, Serialize};
+
 use crate::timing::{Gate, Kind, Schedule, Step, Values};
 use crate::{Journal, Resource, Rules, Scenario, User};
 
@@ -36,17 +38,47 @@ pub trait Witness: Send + Sync {
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>>;
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+/// For traffic that no runner accounts for.
+pub struct Nobody;
+
+impl Nobody {
+    pub fn witness() -> Arc<dyn Witness> {
+        Arc::new(Self)
+    }
+}
+
+impl Witness for Nobody {
+    fn tests(&self, _: &Peer) -> Tests {
+        Tests::default()
+    }
+
+    fn progress(&self, _: &str) -> Progress {
+        Progress::default()
+    }
+
+    fn is_running(&self, _: &str) -> bool {
+        false
+    }
+
+    fn stranger(&self, _: &Peer) -> Option<Arc<str>> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     /// When it began, or last resumed.
+    #[serde(with = "crate::epoch::optional")]
     pub started: Option<Instant>,
     /// Its set-up is over, where the runner tells set-up apart.
     pub in_body: bool,
     /// When it came to its result, which may be before its teardown.
+    #[serde(with = "crate::epoch::optional")]
     pub ended: Option<Instant>,
 }
 
 /// One run of the suite.
+#[derive(Serialize, Deserialize)]
 pub struct Pass {
     pub seed: u64,
     /// Empty in a quiet run.
@@ -61,7 +93,9 @@ pub struct Pass {
     pub delay: Option<Duration>,
     pub schedule: Arc<Schedule>,
     pub rules: Arc<Rules>,
+    #[serde(skip, default = "Nobody::witness")]
     pub witness: Arc<dyn Witness>,
+    #[serde(skip)]
     pub journal: Mutex<Journal>,
 }
 

@@ -13,21 +13,25 @@ use crate::Tests;
 const MOST_BEATS: usize = 20_000;
 const LONGEST_TEXT: usize = 400;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Trace {
     beats: VecDeque<Beat>,
+    /// How many beats have made room for later ones.
+    pub dropped: u64,
     pub latencies: Latencies,
     /// How many of the suite's connections are open, each time that changes.
+    #[serde(with = "crate::epoch::series")]
     pub connections: Vec<(Instant, u32)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Beat {
     pub kind: BeatKind,
     pub tests: Tests,
     /// `None` for the neighbour.
     pub connection: Option<u64>,
     pub text: Arc<str>,
+    #[serde(with = "crate::epoch")]
     pub start: Instant,
     pub duration: Duration,
 }
@@ -44,8 +48,12 @@ pub enum BeatKind {
 }
 
 /// In microseconds.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Counts", into = "Counts")]
 pub struct Latencies(pub BTreeMap<BeatKind, Histogram<u64>>);
+
+/// How often each latency occurred.
+type Counts = Vec<(BeatKind, u64, u64)>;
 
 impl Beat {
     /// Something that began at `start` and has just ended.
@@ -71,6 +79,7 @@ impl Trace {
     pub(crate) fn mark(&mut self, beat: Beat) {
         if self.beats.len() == MOST_BEATS {
             self.beats.pop_front();
+            self.dropped += 1;
         }
         self.beats.push_back(beat);
     }
@@ -100,5 +109,23 @@ impl Latencies {
         for (kind, histogram) in &other.0 {
             self.of(*kind).map(|own| own.add(histogram));
         }
+    }
+}
+
+impl From<Latencies> for Counts {
+    fn from(latencies: Latencies) -> Self {
+        let steps =
+            latencies.0.iter().flat_map(|(kind, histogram)| histogram.iter_recorded().map(move |step| (kind, step)));
+        steps.map(|(kind, step)| (*kind, step.value_iterated_to(), step.count_at_value())).collect()
+    }
+}
+
+impl From<Counts> for Latencies {
+    fn from(counts: Counts) -> Self {
+        let mut latencies = Self::default();
+        for (kind, value, count) in counts {
+            latencies.of(kind).map(|histogram| histogram.record_n(value, count));
+        }
+        latencies
     }
 }

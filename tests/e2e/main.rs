@@ -1,6 +1,7 @@
 //! The real binary, with real servers and real clients.
 
 mod accept;
+mod capture;
 mod claims;
 mod clean_up;
 mod clients;
@@ -17,11 +18,13 @@ mod recipes;
 mod reports;
 mod runners;
 mod schemas;
+mod serve;
 mod settings;
 mod shards;
 mod sharing;
 mod shuffle;
 mod tells;
+mod tls;
 mod writer;
 
 use cotenant_tests::{Cotenant, Database};

@@ -40,6 +40,8 @@ pub struct Cotenant {
     pub scratch: TempDir,
     directory: PathBuf,
     environment: BTreeMap<String, String>,
+    /// What the binary is started through.
+    launcher: Vec<String>,
 }
 
 pub struct Running<'a> {
@@ -59,7 +61,12 @@ pub struct Finished {
 impl Default for Cotenant {
     fn default() -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        Self { directory: scratch.path().into(), scratch, environment: BTreeMap::new() }
+        Self {
+            directory: scratch.path().into(),
+            scratch,
+            environment: BTreeMap::new(),
+            launcher: vec![binary().display().to_string()],
+        }
     }
 }
 
@@ -86,14 +93,28 @@ impl Cotenant {
         self.scratch.path().file_name().unwrap().to_string_lossy().replace('.', "")
     }
 
-    /// Runs a program with the same environment, and no cotenant.
+    /// A program with the same environment, and no cotenant.
+    pub fn beside(&self, command: &[&str]) -> Command {
+        let mut program = tool(command[0]);
+        program.args(&command[1..]).current_dir(&self.directory).envs(&self.environment);
+        program
+    }
+
     #[track_caller]
     pub fn directly(&self, command: &[&str]) -> String {
-        output_of(tool(command[0]).args(&command[1..]).current_dir(&self.directory).envs(&self.environment))
+        output_of(&mut self.beside(command))
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.environment.insert(name.into(), value.into());
+        self
+    }
+
+    /// Root keeps its id, for the sake of the tools in its home, and loses every capability.
+    pub fn without_privileges(mut self) -> Self {
+        if output_of(Command::new("id").arg("-u")) == "0" {
+            self.launcher.splice(..0, ["setpriv", "--bounding-set=-all", "--inh-caps=-all"].map(String::from));
+        }
         self
     }
 
@@ -125,8 +146,9 @@ impl Cotenant {
     pub fn start(&self, line: &str, command: &[&str]) -> Running<'_> {
         let output = tempfile::NamedTempFile::new().unwrap();
         let file = || File::options().append(true).open(output.path()).unwrap();
-        let mut cotenant = tool(binary());
+        let mut cotenant = tool(&self.launcher[0]);
         cotenant
+            .args(&self.launcher[1..])
             .args(line.split_whitespace())
             .current_dir(&self.directory)
             .envs(&self.environment)
@@ -161,11 +183,15 @@ impl Running<'_> {
         output_of(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.child.id())]));
     }
 
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into()
+    }
+
     pub fn finish(mut self) -> Finished {
         let code = self.child.wait().unwrap().code();
         let report = fs::read(self.cotenant.path("cotenant.out/report.json"))
             .map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
-        Finished { code, output: String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into(), report }
+        Finished { code, output: self.output(), report }
     }
 }
 

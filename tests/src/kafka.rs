@@ -3,21 +3,23 @@
 use std::sync::LazyLock;
 
 use crate::keeper::Keeper;
-use crate::{free_port, installed, output_of, tool};
+use crate::{certificate, free_port, installed, output_of, tool};
 
 pub struct Kafka {
     /// The first broker only, so that clients must learn of the others.
     pub brokers: String,
     /// The same broker's listener for SASL, where the login is `tester` and `sesame`.
     pub sasl_brokers: String,
+    /// And for SASL_SSL, with SCRAM-SHA-256.
+    pub tls_brokers: String,
     _keeper: Keeper,
 }
 
 impl Kafka {
     pub fn start(brokers: usize) -> Self {
-        let ports: Vec<_> = (0..brokers).map(|_| (free_port(), free_port())).collect();
-        let mut arguments = vec![installed("kafka") + "/libs", free_port().to_string()];
-        arguments.extend(ports.iter().map(|(plain, sasl)| format!("{plain}:{sasl}")));
+        let ports: Vec<_> = (0..brokers).map(|_| (free_port(), free_port(), free_port())).collect();
+        let mut arguments = vec![installed("kafka") + "/libs", certificate(""), free_port().to_string()];
+        arguments.extend(ports.iter().map(|(plain, sasl, tls)| format!("{plain}:{sasl}:{tls}")));
         let (keeper, _) = Keeper::start(include_str!("kafka.sh"), &arguments);
         // The first group would otherwise wait for the offsets topic to be made.
         let first_group = "import sys, confluent_kafka as k; k.Consumer({'bootstrap.servers': sys.argv[1], 'group.id': 'first'}).committed([k.TopicPartition('none', 0)], 120)";
@@ -25,6 +27,7 @@ impl Kafka {
         Self {
             brokers: format!("127.0.0.1:{}", ports[0].0),
             sasl_brokers: format!("127.0.0.1:{}", ports[0].1),
+            tls_brokers: format!("localhost:{}", ports[0].2),
             _keeper: keeper,
         }
     }

@@ -1,10 +1,12 @@
 # Runs a Kafka cluster for the tests until standard input ends. Arguments: the directory of its
-# jars, a port for the controller, then PLAINTEXT_PORT:SASL_PORT for each broker.
+# jars, that of the certificates, a port for the controller, then for each broker its ports for
+# PLAINTEXT, SASL_PLAINTEXT and SASL_SSL, joined by colons.
 set -eu
-jars=$1 controller=$2
-shift 2
+jars=$1 certificates=$2 controller=$3
+shift 3
 directory=$(mktemp -d /tmp/cotenant-tests-XXXXXX)
 cd "$directory"
+cat "$certificates/server.key" "$certificates/server.pem" >keystore.pem
 pids=
 trap 'kill -s KILL $pids 2>/dev/null || true; wait; rm -rf "$directory"' EXIT
 java="java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Djava.io.tmpdir=."
@@ -12,7 +14,8 @@ java="java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -D
 id=0
 for ports; do
   id=$((id + 1))
-  listeners=PLAINTEXT://127.0.0.1:${ports%:*},SASL_PLAINTEXT://127.0.0.1:${ports#*:}
+  sasl=${ports#*:}
+  listeners=PLAINTEXT://127.0.0.1:${ports%%:*},SASL_PLAINTEXT://127.0.0.1:${sasl%:*},SASL_SSL://localhost:${sasl#*:}
   roles=broker own=$listeners
   [ $id != 1 ] || roles=broker,controller own=$listeners,CONTROLLER://127.0.0.1:$controller
   cat >$id.properties <<END
@@ -22,10 +25,14 @@ listeners=$own
 advertised.listeners=$listeners
 controller.quorum.voters=1@127.0.0.1:$controller
 controller.listener.names=CONTROLLER
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256
 listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_tester="sesame";
 listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.sasl_ssl.sasl.enabled.mechanisms=SCRAM-SHA-256
+listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+ssl.keystore.type=PEM
+ssl.keystore.location=keystore.pem
 log.dirs=data$id
 log.cleaner.dedupe.buffer.size=4194304
 offsets.topic.replication.factor=1

@@ -1,18 +1,22 @@
 //! Real servers, real suites and the real binary, for the end-to-end tests and the benchmarks.
 
+mod certificates;
 mod cotenant;
 mod kafka;
 mod keeper;
 mod postgres;
+mod serve;
 mod tools;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub use certificates::certificate;
 pub use cotenant::{Cotenant, Finished, Running, binary};
 pub use kafka::Kafka;
 pub use postgres::{Database, PASSWORD, Postgres};
+pub use serve::Serve;
 pub use tools::{installed, output_of, tool};
 
 pub fn suite(path: &str) -> PathBuf {

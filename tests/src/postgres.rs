@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::keeper::Keeper;
-use crate::{free_port, output_of, suite, tool};
+use crate::{certificate, free_port, output_of, suite, tool};
 
 pub const PASSWORD: &str = "tr0ub4dor@3";
 const ENCODED_PASSWORD: &str = "tr0ub4dor%403";
@@ -22,9 +22,18 @@ pub struct Database<'a> {
 
 impl Postgres {
     pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    /// It takes only TLS, and knows the user `certified` by a certificate.
+    pub fn with_tls() -> Self {
+        Self::with(&[certificate("")])
+    }
+
+    fn with(more: &[String]) -> Self {
         let port = free_port();
         let (keeper, socket_directory) =
-            Keeper::start(include_str!("postgres.sh"), &[port.to_string(), PASSWORD.into()]);
+            Keeper::start(include_str!("postgres.sh"), &[&[port.to_string(), PASSWORD.into()], more].concat());
         Self { port, socket_directory, _keeper: keeper }
     }
 

@@ -10,7 +10,7 @@ use super::{percent_decoded, percent_encoded, split_host};
 #[expect(clippy::unwrap_used, reason = "the patterns are constants")]
 static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let url = r"(?is)^((?:jdbc:|r2dbc:)?(?:postgres(?:ql)?|postgis|pgsql|pgx\d?|ecto)(?:\+\w+)?://)([^/?]*@)?([^/?]*)([^?]*)(?:\?(.*))?$";
-    let pair = r"(?i)(user id|ssl mode|\w+)\s*=\s*('(?:[^'\\]|\\.)*'|[^\s;]*)";
+    let pair = r"(?i)(user id|ssl mode|root certificate|channel binding|\w+)\s*=\s*('(?:[^'\\]|\\.)*'|[^\s;]*)";
     [url, pair].map(|pattern| Regex::new(pattern).unwrap())
 });
 
@@ -86,12 +86,23 @@ impl ConnectionString {
             return;
         }
         self.replace("hostaddr", host);
-        for (key, value) in [("host", host), ("port", &port)] {
-            if let (false, Self::Keywords(text)) = (self.replace(key, value), &mut *self) {
+        self.set("host", host);
+        self.set("port", &port);
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) {
+        match (self.replace(key, value), self) {
+            (true, _) => {}
+            (false, Self::Url { query, .. }) => query.push(format!("{key}={}", percent_encoded(value))),
+            (false, Self::Keywords(text)) => {
                 let separator = if text.contains(';') { ';' } else { ' ' };
                 *text = format!("{}{separator}{key}={}", text.trim_end_matches(';'), quoted(value));
             }
         }
+    }
+
+    pub fn is_jdbc(&self) -> bool {
+        matches!(self, Self::Url { scheme, .. } if scheme.starts_with("jdbc:"))
     }
 
     /// Changes a setting if it is there, and says whether it was.
@@ -138,6 +149,8 @@ fn means(name: &str, key: &str) -> bool {
         "database" => key == "dbname",
         "username" | "user id" => key == "user",
         "ssl mode" => key == "sslmode",
+        "root certificate" => key == "sslrootcert",
+        "channel binding" | "channelbinding" => key == "channel_binding",
         name => key == name,
     }
 }

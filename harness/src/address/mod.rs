@@ -2,18 +2,24 @@
 
 mod connection_string;
 mod kafka;
+mod kafka_security;
+mod listen;
 mod pgpass;
 mod postgres;
 mod rewrite;
+mod sslmode;
 
 use std::net::IpAddr;
 
 use cotenant_proxy::Endpoint;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
-pub use kafka::KafkaAddress;
-pub use postgres::{PostgresAddress, passwords};
-pub use rewrite::{Route, rewrite};
+pub use kafka::{KafkaAddress, Protocol};
+pub use kafka_security::KafkaSecurity;
+pub use listen::{Listens, bindable};
+pub use postgres::{DEFAULT_PORT, PostgresAddress, passwords};
+pub use rewrite::{Offer, Route, rewrite};
+pub use sslmode::{PostgresTls, SslMode};
 
 /// Decided from the name alone, without DNS, so that nothing is sent anywhere.
 pub fn is_this_machine(endpoint: &Endpoint) -> bool {
@@ -28,6 +34,13 @@ pub fn is_this_machine(endpoint: &Endpoint) -> bool {
             own.as_sockaddr_in().is_some_and(|own| own.ip() == address)
                 || own.as_sockaddr_in6().is_some_and(|own| own.ip() == address)
         })
+}
+
+/// Whether only this machine can reach a listener there.
+pub fn is_loopback(endpoint: &Endpoint) -> bool {
+    endpoint.host().is_none_or(|host| {
+        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    })
 }
 
 fn is_localhost(host: &str) -> bool {
@@ -48,7 +61,7 @@ pub fn is_same_server(a: &Endpoint, b: &Endpoint) -> bool {
 }
 
 /// Splits `host`, `host:port`, `[::1]` or `[::1]:port`.
-fn split_host(text: &str) -> (&str, Option<&str>) {
+pub fn split_host(text: &str) -> (&str, Option<&str>) {
     match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((host, rest)) => (host, rest.strip_prefix(':')),
         None => text.rsplit_once(':').map_or((text, None), |(host, port)| (host, Some(port))),

@@ -4,23 +4,25 @@ use std::path::{Path, PathBuf};
 
 use cotenant_proxy::Endpoint;
 use cotenant_scenarios::postgres::Server;
+use serde::{Deserialize, Serialize};
 
 use super::connection_string::ConnectionString;
-use super::{identity, is_same_server, percent_encoded, pgpass};
+use super::{PostgresTls, SslMode, identity, is_same_server, percent_encoded, pgpass};
 use crate::environment::Environment;
 
 pub const DEFAULT_PORT: u16 = 5432;
 const SOCKET_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 const EXAMPLE: &str = "postgres://user:password@localhost:5432/database";
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PostgresAddress {
     pub endpoint: Endpoint,
     pub user: String,
+    #[serde(skip)]
     pub password: Option<String>,
     pub database: String,
     pub options: Option<String>,
-    pub needs_tls: bool,
+    pub tls: PostgresTls,
 }
 
 impl PostgresAddress {
@@ -70,11 +72,11 @@ impl PostgresAddress {
             database: get("dbname", "PGDATABASE").unwrap_or_else(|| user.clone()),
             user,
             options: get("options", "PGOPTIONS"),
-            needs_tls: get("sslmode", "PGSSLMODE").is_some_and(|mode| requires_tls(&mode)),
+            tls: PostgresTls::resolve(get, environment)?,
         })
     }
 
-    fn find_password(&self, environment: &Environment) -> Option<String> {
+    pub fn find_password(&self, environment: &Environment) -> Option<String> {
         let others = environment
             .iter()
             .filter_map(|(_, value)| Self::resolve(&ConnectionString::recognise(value)?, environment).ok());
@@ -87,22 +89,27 @@ impl PostgresAddress {
             .or_else(|| pgpass::look_up(environment, [host, &port.to_string(), &self.database, &self.user]))
     }
 
-    /// For cotenant's own connections.
+    /// For cotenant's own connections, as yet without TLS.
     pub fn server(&self) -> Server {
         let Self { endpoint, user, password, database, options, .. } = self.clone();
-        Server { id: identity(&endpoint), endpoint, user, password, database, options }
+        Server { id: identity(&endpoint), endpoint, tls: None, user, password, database, options }
     }
 
     pub fn url(&self) -> String {
         let password =
             self.password.as_deref().map(|password| format!(":{}", percent_encoded(password))).unwrap_or_default();
         let login = format!("{}{password}@", percent_encoded(&self.user));
-        let query = self.options.iter().map(|options| format!("options={}", percent_encoded(options))).collect();
+        let settings = self.options.iter().map(|options| ("options", options.clone())).chain(self.tls.settings());
+        let query = settings.map(|(key, value)| format!("{key}={}", percent_encoded(&value))).collect();
         let path = format!("/{}", percent_encoded(&self.database));
         let mut url =
             ConnectionString::Url { scheme: "postgresql://".into(), login, hosts: String::new(), path, query };
         let (host, port) = host_and_port(&self.endpoint);
         url.set_server(&if host.contains(':') && !host.starts_with('/') { format!("[{host}]") } else { host }, port);
+        if let (Some(name), Some(address)) = (&self.tls.name, self.endpoint.host()) {
+            url.set("host", name);
+            url.set("hostaddr", address);
+        }
         url.to_string()
     }
 
@@ -113,9 +120,10 @@ impl PostgresAddress {
     /// Sets the standard variables that are unset. The `PG*` ones go together, so they are left
     /// alone if they name another server.
     pub fn fill_in(&self, environment: &mut Environment) {
-        let url = self.url();
-        environment
-            .set_if_unset("DATABASE_URL", format!("{url}{}sslmode=disable", if url.contains('?') { '&' } else { '?' }));
+        // Some drivers take no sslmode to mean `require`.
+        let plain = PostgresTls { mode: SslMode::Disable, ..PostgresTls::default() };
+        let tls = if self.tls.is_required() { self.tls.clone() } else { plain };
+        environment.set_if_unset("DATABASE_URL", Self { tls, ..self.clone() }.url());
         let (host, port) = host_and_port(&self.endpoint);
         let port = port.to_string();
         let standard = [("PGHOST", &host), ("PGPORT", &port), ("PGUSER", &self.user), ("PGDATABASE", &self.database)];
@@ -123,6 +131,9 @@ impl PostgresAddress {
             standard.into_iter().for_each(|(name, value)| environment.set_if_unset(name, value));
             if let Some(password) = self.password.as_ref().filter(|_| environment.get("PGUSER") == Some(&self.user)) {
                 environment.set_if_unset("PGPASSWORD", password);
+            }
+            for (key, value) in self.tls.settings().into_iter().filter(|_| self.tls.is_required()) {
+                environment.set_if_unset(&format!("PG{}", key.to_uppercase()), value);
             }
         }
     }
@@ -134,11 +145,6 @@ pub fn passwords(text: &str) -> Vec<(String, [String; 2])> {
     let public = ["user", "dbname"].map(|key| string.get(key).unwrap_or_default());
     let spellings = string.get("password").into_iter().chain(string.written_password().map(String::from));
     spellings.map(|password| (password, public.clone())).collect()
-}
-
-pub(super) fn requires_tls(sslmode: &str) -> bool {
-    let mode = sslmode.to_ascii_lowercase();
-    mode == "require" || mode.starts_with("verify")
 }
 
 /// Without a host, clients look for a socket in the usual places.

@@ -1,12 +1,14 @@
 //! Points every variable that names a real server at the proxy in front of it.
 
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use cotenant_proxy::Endpoint;
+use cotenant_proxy::tls::Verify;
 use regex_lite::{Captures, Regex};
 
 use super::connection_string::ConnectionString;
-use super::postgres::{DEFAULT_PORT, endpoint, host_and_port, requires_tls};
+use super::postgres::{DEFAULT_PORT, endpoint, host_and_port};
 use super::{PostgresAddress, is_same_server, split_host};
 use crate::environment::Environment;
 
@@ -16,6 +18,17 @@ static HOST_AND_PORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\[[0-9a-f
 pub struct Route {
     pub from: Endpoint,
     pub to: Endpoint,
+    pub tls: Offer,
+}
+
+/// The TLS that a client meets at the end of a route.
+#[derive(Clone, PartialEq)]
+pub enum Offer {
+    /// What it expected.
+    Unchanged,
+    None,
+    /// The proxy's own, which is vouched for by the roots in this file.
+    Proxys(PathBuf),
 }
 
 struct Routes<'a>(&'a [Route]);
@@ -32,9 +45,7 @@ pub fn rewrite(original: &Environment, routes: &[Route]) -> (Environment, Vec<St
     for (name, _) in original.iter() {
         routes.rewrite_pair(name, original, &mut rewritten);
     }
-    if rewritten != *original && original.get("PGSSLMODE").is_some_and(requires_tls) {
-        rewritten.set("PGSSLMODE", "disable");
-    }
+    routes.adapt_libpq_variables(original, &mut rewritten);
     let changed = rewritten
         .iter()
         .filter(|(name, value)| original.get(name).unwrap_or_default() != *value)
@@ -44,19 +55,50 @@ pub fn rewrite(original: &Environment, routes: &[Route]) -> (Environment, Vec<St
 }
 
 impl Routes<'_> {
+    fn route(&self, server: &Endpoint) -> Option<&Route> {
+        self.0.iter().find(|route| is_same_server(&route.from, server))
+    }
+
     fn find(&self, server: &Endpoint) -> Option<&Endpoint> {
-        self.0.iter().find(|route| is_same_server(&route.from, server)).map(|route| &route.to)
+        self.route(server).map(|route| &route.to)
+    }
+
+    /// They apply to every connection that does not say otherwise.
+    fn adapt_libpq_variables(&self, original: &Environment, rewritten: &mut Environment) -> Option<()> {
+        let tls = PostgresAddress::parse("postgres://", original).ok()?.tls;
+        let offer = self.0.iter().map(|route| &route.tls).find(|offer| **offer != Offer::Unchanged)?;
+        match offer {
+            Offer::None if tls.is_required() => rewritten.set("PGSSLMODE", "disable"),
+            Offer::Proxys(roots) if tls.verify() != Verify::Nothing || tls.roots.is_some() => {
+                rewritten.set("PGSSLROOTCERT", roots.to_string_lossy())
+            }
+            _ => {}
+        }
+        original.get("PGCHANNELBINDING").map(|_| rewritten.set("PGCHANNELBINDING", "disable"))
     }
 
     fn rewrite_value(&self, value: &str, environment: &Environment) -> Option<String> {
         if let Some(mut string) = ConnectionString::recognise(value)
             && let Ok(address) = PostgresAddress::resolve(&string, environment)
         {
-            let (host, port) = host_and_port(self.find(&address.endpoint)?);
+            let route = self.route(&address.endpoint)?;
+            let (host, port) = host_and_port(&route.to);
             string.set_server(&host, port);
-            // The way to the proxy never leaves this machine.
-            if address.needs_tls {
-                string.replace("sslmode", "disable");
+            match &route.tls {
+                Offer::None if address.tls.is_required() => {
+                    string.replace("sslmode", "disable");
+                    string.replace("ssl", "false");
+                }
+                // JDBC reads no variable for it.
+                Offer::Proxys(roots)
+                    if address.tls.verify() != Verify::Nothing
+                        && (string.is_jdbc() || string.get("sslrootcert").is_some()) =>
+                {
+                    string.set("sslrootcert", &roots.to_string_lossy());
+                }
+                _ => {}
+            }
+            if route.tls != Offer::Unchanged {
                 string.replace("channel_binding", "disable");
             }
             return Some(string.to_string());
@@ -108,8 +150,13 @@ mod tests {
 
     fn rewritten(variables: &[(&str, &str)]) -> Vec<String> {
         let routes = [
-            Route { from: endpoint(Some("localhost"), 5432), to: endpoint(Some("127.0.0.1"), 9) },
-            Route { from: endpoint(Some("/run/pg"), 5433), to: endpoint(Some("/proxy"), 5433) },
+            Route { from: endpoint(Some("localhost"), 5432), to: endpoint(Some("127.0.0.1"), 9), tls: Offer::None },
+            Route { from: endpoint(Some("/run/pg"), 5433), to: endpoint(Some("/proxy"), 5433), tls: Offer::None },
+            Route {
+                from: endpoint(Some("secure"), 5432),
+                to: endpoint(Some("127.0.0.1"), 8),
+                tls: Offer::Proxys("ours".into()),
+            },
         ];
         rewrite(&variables.iter().copied().collect(), &routes).0.iter().map(|(_, value)| value.into()).collect()
     }
@@ -123,6 +170,12 @@ mod tests {
             ("postgres:///db?host=/run/pg&port=5433", "postgres:///db?host=%2Fproxy&port=5433"),
             ("host=localhost dbname=db password='a b'", "host=127.0.0.1 dbname=db password='a b' port=9"),
             ("Host=localhost;Database=db;", "Host=127.0.0.1;Database=db;port=9"),
+            (
+                "postgres://secure/db?sslmode=verify-full&sslrootcert=ca.pem&channel_binding=require",
+                "postgres://127.0.0.1:8/db?sslmode=verify-full&sslrootcert=ours&channel_binding=disable",
+            ),
+            ("jdbc:postgresql://secure/db?ssl=true", "jdbc:postgresql://127.0.0.1:8/db?ssl=true&sslrootcert=ours"),
+            ("postgres://secure/db?sslmode=require", "postgres://127.0.0.1:8/db?sslmode=require"),
             ("other:1, LOCALHOST:5432", "other:1, 127.0.0.1:9"),
             ("-Durl=jdbc:postgresql://localhost:5432/db -Xmx1g", "-Durl=jdbc:postgresql://127.0.0.1:9/db -Xmx1g"),
         ] {

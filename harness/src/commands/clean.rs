@@ -29,6 +29,8 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
     let mut place = Workplace::open(Settings {
         kafka: vec![],
         setup: None,
+        reach: Default::default(),
+        listens: Default::default(),
         ..Settings::merge(options, config, vec![], Environment::current())?
     })?;
     let opened = Lab::open(&mut place).await.map(drop);

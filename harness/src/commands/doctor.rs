@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::show;
 use crate::accepted::Accepted;
+use crate::capture::Capture;
 use crate::cli::Options;
 use crate::exit::{Exit, Failure};
 use crate::lab::find_program;
@@ -15,6 +16,8 @@ use crate::progress::count;
 use crate::report::printable_lines;
 use crate::runner;
 use crate::secrets::Secrets;
+use crate::serve::Attachment;
+use crate::services::Fronts;
 use crate::services::kafka::Kafka;
 use crate::services::postgres::Postgres;
 use crate::settings::{EPHEMERAL, Settings};
@@ -53,19 +56,33 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
     let unused =
         Ledger::open(&scratch.directory().join("ledger")).map_err(Failure::blocked("cannot write a temporary file"))?;
     let unused = Arc::new(Mutex::new(unused));
+    if let Some(api) = &settings.reach.attach {
+        let attached = Attachment::open(api, &settings.environment).await;
+        chart.note(
+            "attach",
+            attached.map(|(_, layout)| format!("{} behind {api}", count(layout.servers.len(), "server"))),
+        );
+    }
+    if settings.reach.capture {
+        chart.note("capture", Capture::start(scratch.directory()).await.map(|_| "connections can be diverted".into()));
+    }
+    let (fronts, may_connect) =
+        (Fronts::new(&settings, scratch.directory(), None)?, may_connect && settings.reach.attach.is_none());
     for (number, source) in settings.postgres.iter().enumerate().filter(|_| may_connect) {
-        match Postgres::start(source, &settings, &unused, &scratch.directory().join(number.to_string())).await {
+        match Postgres::start(source, number, &fronts, &unused).await {
             Ok(server) => {
-                chart.note("postgres", Ok(format!("{} at {}", server.version, server.address.endpoint)));
+                chart.note("postgres", Ok(format!("{} at {}", server.version, server.sign.address.endpoint)));
                 chart.note("neighbour", rights(&server).await);
             }
             Err(failure) => chart.note("postgres", Err(failure)),
         }
     }
-    for source in settings.kafka.iter().filter(|_| may_connect) {
+    for (number, source) in settings.kafka.iter().enumerate().filter(|_| may_connect) {
         chart.note(
             "kafka",
-            Kafka::start(source, &settings).await.map(|kafka| format!("{} at {}", kafka.version, kafka.address)),
+            Kafka::start(source, number, &fronts)
+                .await
+                .map(|kafka| format!("{} at {}", kafka.version, kafka.sign.address)),
         );
     }
     if !settings.command.is_empty() {
@@ -76,13 +93,13 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
 }
 
 async fn rights(server: &Postgres) -> Result<String, Failure> {
-    let survey = async { server.site.server.connect(&server.address.database).await?.rows(RIGHTS, &[]).await };
+    let survey = async { server.site.server.connect(&server.sign.address.database).await?.rows(RIGHTS, &[]).await };
     let answers: Vec<_> =
         survey.await.map_err(|error| server.failure(&error))?.into_iter().flatten().flatten().collect();
     match &answers[..] {
         [tables, closed, example] => Err(Failure::Blocked(format!(
             "user {} may not write {closed} of {tables} tables, such as {example}. Grant it SELECT, INSERT and DELETE on them",
-            server.address.user
+            server.sign.address.user
         ))),
         [tables, ..] if tables != "0" => Ok(format!("may write all {tables} tables")),
         _ => Ok("there are no tables yet; the suite or --setup has to create them".into()),

@@ -1,5 +1,6 @@
 //! The reasons why a run proves nothing, each with what to try.
 
+use super::bypass;
 use crate::lab::Lab;
 use crate::report::last_lines;
 use crate::runner::Outcome;
@@ -17,11 +18,9 @@ pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
     }
     (trial.journal.traffic == 0).then(|| {
         let rewritten = if lab.rewritten.is_empty() { String::new() } else { format!("{} rewritten, and ", lab.rewritten.join(", ")) };
+        let remedies: String = bypass::remedies(lab, &trial.tail).iter().map(|remedy| format!("\n  - {remedy}")).collect();
         format!(
-            "Nothing reached the proxy. The command got {rewritten}the standard variables, such as DATABASE_URL or KAFKA_BROKERS, set where they were unset. Try this:\n\
-             \x20 - If it loads a .env file over its environment, have the environment win, and pass --env-file.\n\
-             \x20 - If its address is in code, a config file or an argument, read it from a variable instead.\n\
-             \x20 - If it starts a server of its own, as Testcontainers does, have it use those variables when they are set."
+            "Nothing reached the proxy. The command got {rewritten}the standard variables, such as DATABASE_URL or KAFKA_BROKERS, set where they were unset. Try this:{remedies}"
         )
     })
 }

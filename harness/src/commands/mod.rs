@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod bypass;
 pub mod check;
 mod clean;
 mod doctor;
@@ -18,7 +19,7 @@ use crate::exit::{Exit, Failure};
 use crate::lab::{Lab, Workplace};
 use crate::report::{self, Judgement, Overall, Report};
 use crate::settings::Settings;
-use crate::{demo, diagnose, progress, review, runner};
+use crate::{capture, demo, diagnose, progress, review, runner, serve};
 
 pub async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
@@ -39,6 +40,7 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Doctor { options, command } => doctor::doctor(options, command).await,
         Command::Review { base, suite } => review::review(&base, suite).await,
         Command::Replay { finding_id, options } => replay::replay(&finding_id, options).await,
+        Command::Serve { api, options } => serve::serve(&api, options).await,
         Command::Clean(options) => clean::clean(options).await,
         Command::Report { action, out, config } => saved::execute(action, out, config.as_deref()),
         Command::Completions { shell } => manual::completions(shell),
@@ -46,6 +48,8 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Demo => demo::demo().await,
         Command::DemoSuite => demo::suite::run().await,
         Command::GoExec(TestBinary { mut words }) => Err(runner::go::exec(&words.remove(0), words)),
+        Command::CaptureExec(TestBinary { words }) => Err(capture::exec(&words)),
+        Command::CaptureProbe { address } => capture::probe(address),
         Command::RustExec(TestBinary { mut words }) => Err(runner::rust::exec(&words.remove(0), words)),
     }
 }

@@ -49,6 +49,7 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         backlog: options.backlog.or(Some(invocation.backlog)),
         reset: options.reset.or(invocation.reset),
         env_file: options.env_file.or(invocation.env_file),
+        reach: options.reach.or(invocation.reach),
         ..options
     };
     let mut place = Workplace::open(Settings::merge(options, config, invocation.command, Environment::current())?)?;

@@ -22,7 +22,8 @@ pub async fn demo() -> Result<Exit, Failure> {
     // The user's own servers and settings have no part in it.
     let inherited = Environment::current();
     let names_a_server = |name: &str| {
-        name.starts_with("PG") || matches!(name, "DATABASE_URL" | "KAFKA_BROKERS" | "KAFKA_BOOTSTRAP_SERVERS")
+        name.starts_with("PG")
+            || matches!(name, "DATABASE_URL" | "KAFKA_BROKERS" | "KAFKA_BOOTSTRAP_SERVERS" | "KAFKA_SECURITY_PROTOCOL")
     };
     let environment: Environment =
         inherited.iter().map(|(name, value)| (name, if names_a_server(name) { "" } else { value })).collect();

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use cotenant_proxy::Upstream;
 use cotenant_proxy::kafka::{Connection, Partition, Real, Record};
 
 use super::suite::{Fallible, Pair, expect};
@@ -49,7 +50,8 @@ struct DeadLetters {
 
 impl DeadLetters {
     async fn with_one_parked() -> Fallible<Self> {
-        let mut broker = Connection::open(&KafkaAddress::parse(&std::env::var("KAFKA_BROKERS")?)?.0[0]).await?;
+        let endpoint = KafkaAddress::parse(&std::env::var("KAFKA_BROKERS")?)?.brokers.remove(0);
+        let mut broker = Connection::open(&Upstream { endpoint, tls: None }).await?;
         let started = Instant::now();
         while !(broker.want_topic("orders").await? && broker.want_topic("orders.dlq").await?)
             && started.elapsed() < PATIENCE

@@ -30,12 +30,13 @@ pub use timeline::Moment;
 pub use wording::receipt;
 
 use crate::accepted::Acceptance;
-use crate::address::PostgresAddress;
+use crate::address::{KafkaAddress, PostgresAddress};
 use crate::claims::ClaimReport;
 use crate::diagnose::Diagnosis;
 use crate::exit::{Exit, Failure};
 use crate::lab::Workplace;
 use crate::out_dir::{self, OutDir};
+use crate::reach::Reach;
 use crate::review::SleepReport;
 use crate::runner::TestResult;
 use crate::settings::EPHEMERAL;
@@ -110,6 +111,8 @@ pub struct Invocation {
     pub reset: Option<String>,
     pub backlog: usize,
     pub env_file: Option<PathBuf>,
+    #[serde(flatten)]
+    pub reach: Reach,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -256,7 +259,7 @@ impl Report {
                 kafka: settings
                     .kafka
                     .iter()
-                    .map(|source| or_ephemeral(source.real().map(ToString::to_string)))
+                    .map(|source| or_ephemeral(source.real().map(KafkaAddress::with_scheme)))
                     .collect(),
                 write_through: settings.rules.writes_through,
                 junit: settings.junit.clone(),
@@ -264,6 +267,7 @@ impl Report {
                 backlog: settings.rules.backlog,
                 reset: settings.reset.clone(),
                 env_file: settings.env_file.clone(),
+                reach: settings.reach.clone(),
             },
             tests,
             findings,

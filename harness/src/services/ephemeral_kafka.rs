@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use base64::Engine;
-use cotenant_proxy::Endpoint;
+use cotenant_proxy::{Endpoint, Upstream};
 use nix::sys::signal::Signal;
 
 use super::cache::{self, output_of};
@@ -44,9 +44,9 @@ pub async fn start(environment: &Environment) -> Result<(KafkaAddress, Daemon), 
             &format!("--cluster-id={cluster_id}"),
         ]))
         .await?;
-    let broker = Endpoint::Tcp { host: "127.0.0.1".into(), port };
-    daemon.serve(class("kafka.Kafka").arg("server.properties"), async || greet(&broker).await.is_ok()).await?;
-    Ok((KafkaAddress(vec![broker]), daemon))
+    let broker = Upstream { endpoint: Endpoint::Tcp { host: "127.0.0.1".into(), port }, tls: None };
+    daemon.serve(class("kafka.Kafka").arg("server.properties"), async || greet(&broker, None).await.is_ok()).await?;
+    Ok((KafkaAddress::of(vec![broker.endpoint]), daemon))
 }
 
 pub struct Tools {

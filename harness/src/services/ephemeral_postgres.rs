@@ -42,7 +42,7 @@ pub async fn start(
         password: Some(password.clone()),
         database: replaces.map_or(MAINTENANCE, |old| &old.database).into(),
         options: None,
-        needs_tls: false,
+        tls: Default::default(),
     };
 
     let mut daemon = Daemon::new(&parent_directory(&binaries), Signal::SIGQUIT)?;

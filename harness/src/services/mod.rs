@@ -4,13 +4,16 @@ mod cache;
 mod daemon;
 pub mod ephemeral_kafka;
 mod ephemeral_postgres;
+mod fronts;
 pub mod kafka;
+mod layout;
 pub mod postgres;
 mod postgres_binaries;
+mod trust;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cotenant_proxy::kafka::Tap as _;
 use cotenant_scenarios::postgres::Ledger;
@@ -18,28 +21,29 @@ use cotenant_scenarios::{self as scenarios, Footprint, Pass, Receipt, Scenario};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::address::{self, PostgresAddress, Route};
-use crate::environment::Environment;
+use crate::address::{self, PostgresAddress};
 use crate::exit::Failure;
 use crate::report::ServerReport;
 use crate::secrets::Secrets;
-use crate::settings::{EPHEMERAL, Settings};
+use crate::settings::EPHEMERAL;
 use daemon::Daemon;
 use kafka::Kafka;
 use postgres::Postgres;
+
+pub use fronts::Fronts;
+pub use layout::{Layout, Way};
+pub use trust::Trust;
+
+/// A service that stays connected has this long a silence, or all the tries, to finish with its last foreign record.
+const LULL: Duration = Duration::from_millis(250);
+const LULL_TRIES: usize = 12;
 
 pub struct Services {
     postgres: Vec<Postgres>,
     kafka: Vec<Kafka>,
     ledger: Arc<Mutex<Ledger>>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Way {
-    /// For the suite.
-    ThroughProxy,
-    /// For the reset command.
-    Direct,
+    authority: Option<Vec<u8>>,
+    is_standing: bool,
 }
 
 /// What a rehearsal showed, by server.
@@ -51,60 +55,50 @@ pub struct Models {
 
 /// The services during one pass.
 pub struct Stages<'a> {
+    pass: Arc<Pass>,
+    is_standing: bool,
     postgres: Vec<(&'a Postgres, scenarios::postgres::Stage)>,
     kafka: Vec<(&'a Kafka, scenarios::kafka::Stage)>,
 }
 
 impl Services {
     /// Starts what is ephemeral, makes sure that every server can be used, and opens the proxies.
-    /// Sockets go in `scratch`.
-    pub async fn start(
-        settings: &Settings,
-        mut ledger: Ledger,
-        scratch: &Path,
-        secrets: &mut Secrets,
-    ) -> Result<Self, Failure> {
+    pub async fn start(fronts: &Fronts<'_>, mut ledger: Ledger, secrets: &mut Secrets) -> Result<Self, Failure> {
         ledger.strike(|entry| entry.server == EPHEMERAL).map_err(Failure::blocked("cannot write the ledger"))?;
-        let mut services = Self { postgres: vec![], kafka: vec![], ledger: Arc::new(Mutex::new(ledger)) };
-        for (number, source) in settings.postgres.iter().enumerate() {
-            let server = Postgres::start(source, settings, &services.ledger, &scratch.join(number.to_string())).await?;
-            server
-                .address
-                .password
-                .iter()
-                .for_each(|password| secrets.add(password, &[&server.address.user, &server.address.database]));
-            if services
-                .postgres
-                .iter()
-                .all(|other| !address::is_same_server(&other.address.endpoint, &server.address.endpoint))
-            {
-                services.postgres.push(server);
+        let ledger = Arc::new(Mutex::new(ledger));
+        let (mut postgres, mut kafka) = (Vec::<Postgres>::new(), vec![]);
+        for (number, source) in fronts.settings.postgres.iter().enumerate() {
+            let server = Postgres::start(source, number, fronts, &ledger).await?;
+            let PostgresAddress { endpoint, user, password, database, .. } = &server.sign.address;
+            password.iter().for_each(|password| secrets.add(password, &[user, database]));
+            if postgres.iter().all(|other| !address::is_same_server(&other.sign.address.endpoint, endpoint)) {
+                postgres.push(server);
             }
         }
-        for source in &settings.kafka {
-            services.kafka.push(Kafka::start(source, settings).await?);
+        for (number, source) in fronts.settings.kafka.iter().enumerate() {
+            kafka.push(Kafka::start(source, number, fronts).await?);
         }
-        Ok(services)
+        let offers_tls = postgres.iter().any(|it| it.sign.offers_tls) || kafka.iter().any(|it| it.sign.offers_tls);
+        let authority = fronts.authority.certificate().filter(|_| offers_tls).map(Vec::from);
+        Ok(Self { postgres, kafka, ledger, authority, is_standing: fronts.settings.is_standing })
     }
 
-    /// The environment that leads to the servers, and the variables that were rewritten to make it.
-    pub fn environment(&self, original: &Environment, way: Way) -> (Environment, Vec<String>) {
-        let is_direct = way == Way::Direct;
-        let postgres = |server: &Postgres| {
-            if is_direct { server.address.endpoint.clone() } else { server.proxy.address().clone() }
-        };
-        let kafka = |cluster: &Kafka| if is_direct { cluster.address.clone() } else { cluster.proxied.clone() };
-        let routes = self.postgres.iter().map(|server| Route { from: server.known_as.clone(), to: postgres(server) });
-        let routes: Vec<_> =
-            routes.chain(self.kafka.iter().flat_map(|cluster| cluster.routes(&kafka(cluster)))).collect();
-        let (mut environment, rewritten) = address::rewrite(original, &routes);
-        if let Some(first) = self.postgres.first() {
-            PostgresAddress { endpoint: postgres(first), ..first.address.clone() }.fill_in(&mut environment);
+    pub fn layout(&self) -> Layout {
+        Layout {
+            postgres: self.postgres.iter().map(|server| server.sign.clone()).collect(),
+            kafka: self.kafka.iter().map(|cluster| cluster.sign.clone()).collect(),
+            authority: self.authority.clone(),
+            servers: self.describe(),
+            identity: self.identity(),
         }
-        if let Some(first) = self.kafka.first() {
-            kafka(first).fill_in(&mut environment);
-        }
-        (environment, rewritten)
+    }
+
+    pub fn connections(&self) -> usize {
+        self.postgres
+            .iter()
+            .map(|it| it.proxy.connections())
+            .chain(self.kafka.iter().map(|it| it.proxy.connections()))
+            .sum()
     }
 
     /// Removes every foreign row in the ledger, and names those that are on other servers.
@@ -131,7 +125,7 @@ impl Services {
         receipt
     }
 
-    pub fn describe(&self) -> Vec<ServerReport> {
+    fn describe(&self) -> Vec<ServerReport> {
         let report = |kind: &str, version: &str, address: String, ephemeral: &Option<Daemon>| ServerReport {
             kind: kind.into(),
             version: version.into(),
@@ -141,9 +135,9 @@ impl Services {
         let postgres = self
             .postgres
             .iter()
-            .map(|it| report("postgres", &it.version, it.address.endpoint.to_string(), &it.ephemeral));
+            .map(|it| report("postgres", &it.version, it.sign.address.endpoint.to_string(), &it.ephemeral));
         postgres
-            .chain(self.kafka.iter().map(|it| report("kafka", it.version, it.address.to_string(), &it.ephemeral)))
+            .chain(self.kafka.iter().map(|it| report("kafka", it.version, it.sign.address.to_string(), &it.ephemeral)))
             .collect()
     }
 
@@ -158,23 +152,24 @@ impl Services {
         self.postgres.first()
     }
 
-    /// Identifies the servers, unless one is new each time.
-    pub fn identity(&self) -> Option<Vec<String>> {
+    fn identity(&self) -> Option<Vec<String>> {
         let postgres = self
             .postgres
             .iter()
-            .map(|server| (server.site.server.id != EPHEMERAL).then(|| server.address.url_without_password()));
+            .map(|server| (server.site.server.id != EPHEMERAL).then(|| server.sign.address.url_without_password()));
         postgres.chain(self.kafka.iter().map(|cluster| Some(cluster.id.clone()).filter(|id| id != EPHEMERAL))).collect()
     }
 
     pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<Stages<'_>, Failure> {
-        let mut stages = Stages { postgres: vec![], kafka: vec![] };
+        let mut stages = Stages { pass: pass.clone(), is_standing: self.is_standing, postgres: vec![], kafka: vec![] };
         for server in &self.postgres {
             let model = rehearsed.postgres.get(&server.site.server.id).cloned().unwrap_or_default();
-            let stage = server.site.begin(pass, &model).await.map_err(|error| server.failure(&error))?;
-            server.proxy.attach(stage.tap());
-            stages.postgres.push((server, stage));
+            stages
+                .postgres
+                .push((server, server.site.begin(pass, &model).await.map_err(|error| server.failure(&error))?));
         }
+        // Only now, so that a failure leaves no neighbour at work.
+        stages.postgres.iter().for_each(|(server, stage)| server.proxy.attach(stage.tap()));
         for cluster in &self.kafka {
             let stage =
                 scenarios::kafka::Stage::begin(pass, &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default());
@@ -197,24 +192,38 @@ impl Stages<'_> {
                 }
             }
         }
+        if self.is_standing && !self.postgres.is_empty() && self.pass.journal.lock().records.spliced > 0 {
+            self.wait_for_a_lull().await;
+        }
         for (server, stage) in &self.postgres {
             server.proxy.detach().await;
             stage.end().await;
         }
     }
 
+    /// So that the rows which a service derives are still seen, and removed.
+    async fn wait_for_a_lull(&self) {
+        for _ in 0..LULL_TRIES {
+            let before = self.pass.journal.lock().traffic;
+            tokio::time::sleep(LULL).await;
+            if self.pass.journal.lock().traffic == before {
+                return;
+            }
+        }
+    }
+
     /// What the pass showed. It also proves that the servers are still there.
-    pub async fn models(&self, footprint: &mut Footprint) -> Result<Models, Failure> {
-        let mut models = Models::default();
+    pub async fn lessons(&self) -> Result<(Models, Footprint), Failure> {
+        let (mut models, mut footprint) = (Models::default(), Footprint::default());
         for (server, stage) in &self.postgres {
-            let model = stage.model(footprint).await.map_err(|error| server.failure(&error))?;
+            let model = stage.model(&mut footprint).await.map_err(|error| server.failure(&error))?;
             models.postgres.insert(server.site.server.id.clone(), Arc::new(model));
         }
         for (cluster, stage) in &self.kafka {
             cluster.preflight().await?;
-            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model(footprint)));
+            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model(&mut footprint)));
         }
-        Ok(models)
+        Ok((models, footprint))
     }
 }
 

@@ -1,19 +1,20 @@
 //! One Postgres server: its preflight, and its proxy.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use cotenant_proxy::Endpoint;
 use cotenant_proxy::postgres::Proxy;
-use cotenant_scenarios::postgres::{Cause, DbError, Ledger, Server, Site, quote};
+use cotenant_scenarios::postgres::{Cause, Connection, DbError, Ledger, Server, Site, quote};
 use parking_lot::Mutex;
 
 use super::daemon::Daemon;
 use super::ephemeral_postgres;
-use crate::address::PostgresAddress;
+use super::fronts::Fronts;
+use super::layout::PostgresSign;
+use crate::address::{DEFAULT_PORT, PostgresAddress};
 use crate::exit::Failure;
 use crate::progress;
-use crate::settings::{EPHEMERAL, Settings, Source};
+use crate::settings::{EPHEMERAL, Source};
 
 const OLDEST_VERSION: u32 = 12;
 const SNAPSHOT: &str = "cotenant_snapshot";
@@ -24,9 +25,7 @@ const SURVEY: &str =
     "SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('transaction_read_only')";
 
 pub struct Postgres {
-    pub address: PostgresAddress,
-    /// The address that the suite's variables have for it.
-    pub known_as: Endpoint,
+    pub sign: PostgresSign,
     pub site: Arc<Site>,
     pub proxy: Proxy,
     pub version: String,
@@ -34,47 +33,63 @@ pub struct Postgres {
 }
 
 impl Postgres {
+    /// `number` is its place among the Postgres servers.
     pub async fn start(
         source: &Source<PostgresAddress>,
-        settings: &Settings,
+        number: usize,
+        fronts: &Fronts<'_>,
         ledger: &Arc<Mutex<Ledger>>,
-        socket_directory: &Path,
     ) -> Result<Self, Failure> {
+        let settings = fronts.settings;
         let (address, known_as, ephemeral) = match source {
-            Source::Real(address) => (address.clone(), address.endpoint.clone(), None),
+            Source::Real(address) => (address.clone(), address.clone(), None),
             Source::Ephemeral { replaces } => {
                 let (address, daemon) = ephemeral_postgres::start(replaces.as_ref(), &settings.environment).await?;
-                let known_as = replaces.as_ref().unwrap_or(&address).endpoint.clone();
+                let usual = Endpoint::Tcp { host: "localhost".into(), port: DEFAULT_PORT };
+                let endpoint = if settings.reach.capture { usual } else { address.endpoint.clone() };
+                let known_as = replaces.clone().unwrap_or_else(|| PostgresAddress { endpoint, ..address.clone() });
                 (address, known_as, Some(daemon))
             }
         };
-        let server =
-            if ephemeral.is_some() { Server { id: EPHEMERAL.into(), ..address.server() } } else { address.server() };
-        let version = preflight(&server, settings.adds_rows()).await?;
-        progress::line(
-            "postgres",
-            &format!("{version} at {}{}", address.endpoint, if ephemeral.is_some() { " (ephemeral)" } else { "" }),
-        );
+        let (mut server, version) = negotiate(&address, settings.adds_rows()).await?;
+        if ephemeral.is_some() {
+            server.id = EPHEMERAL.into();
+        }
+        let remark = if ephemeral.is_some() {
+            " (ephemeral)"
+        } else if server.tls.is_some() {
+            " (TLS)"
+        } else {
+            ""
+        };
+        progress::line("postgres", &format!("{version} at {}{remark}", address.endpoint));
 
         // A socket's permissions may be all that guards the server, so its proxy is as private.
-        let listen = match &address.endpoint {
-            Endpoint::Tcp { .. } => Ok(Endpoint::loopback()),
-            Endpoint::Unix(path) => std::fs::create_dir_all(socket_directory)
-                .map(|()| Endpoint::Unix(socket_directory.join(path.file_name().unwrap_or_default()))),
+        let directory = fronts.directory.join(number.to_string());
+        let listen = match (settings.listens.postgres.get(number), &address.endpoint) {
+            (Some(pinned), _) => pinned.clone(),
+            (None, Endpoint::Tcp { .. }) => Endpoint::loopback(),
+            (None, Endpoint::Unix(path)) => {
+                std::fs::create_dir_all(&directory).map_err(Failure::blocked("cannot open the proxy"))?;
+                Endpoint::Unix(directory.join(path.file_name().unwrap_or_default()))
+            }
         };
-        let proxy = listen
-            .and_then(|listen| Proxy::start(&listen, address.endpoint.clone()))
-            .map_err(Failure::blocked("cannot open the proxy"))?;
-        Ok(Self { address, known_as, site: Site::new(server, ledger.clone()), proxy, version, ephemeral })
+        let aliases = known_as.endpoint.host().into_iter().chain(known_as.tls.name.as_deref());
+        let front = fronts.front(listen, server.tls.is_some() || known_as.tls.is_required(), aliases);
+        let proxy = Proxy::start(&front, server.upstream())
+            .map_err(Failure::blocked(format!("cannot open the proxy at {}", front.listen)))?;
+        let sign =
+            PostgresSign { address, known_as, proxy: proxy.address().clone(), offers_tls: front.authority.is_some() };
+        Ok(Self { sign, site: Site::new(server, ledger.clone()), proxy, version, ephemeral })
     }
 
     /// Copies a throwaway server's database, for [`Self::restore`].
     pub async fn snapshot(&self) -> Result<(), Failure> {
-        self.copy(&self.address.database, SNAPSHOT).await
+        self.copy(&self.sign.address.database, SNAPSHOT).await
     }
 
     pub async fn restore(&self) -> Result<(), Failure> {
-        self.copy(SNAPSHOT, &self.address.database).await
+        self.copy(SNAPSHOT, &self.sign.address.database).await
     }
 
     async fn copy(&self, from: &str, to: &str) -> Result<(), Failure> {
@@ -98,9 +113,33 @@ impl Postgres {
     }
 }
 
-/// Returns the server's version.
-async fn preflight(server: &Server, will_write: bool) -> Result<String, Failure> {
-    let survey = async { server.connect(&server.database).await?.rows(SURVEY, &[]).await };
+/// Settles whether TLS is used, as `sslmode` has it. Also returns the server's version.
+async fn negotiate(address: &PostgresAddress, will_write: bool) -> Result<(Server, String), Failure> {
+    let attempts = match address.endpoint {
+        Endpoint::Tcp { .. } => {
+            address.tls.attempts().map_err(Failure::usage(format!("TLS for {}", address.endpoint)))?
+        }
+        Endpoint::Unix(_) => vec![None],
+    };
+    let mut refusal: Option<DbError> = None;
+    for tls in attempts {
+        let server = Server { tls, ..address.server() };
+        match server.connect(&server.database).await {
+            Ok(connection) => {
+                return preflight(&server, &connection, will_write).await.map(|version| (server, version));
+            }
+            // That TLS was not to be had says least.
+            Err(error) => refusal = refusal.filter(|earlier| earlier.cause != Cause::Tls).or(Some(error)),
+        }
+    }
+    Err(refusal.map_or_else(
+        || Failure::Internal("no way to connect was tried".into()),
+        |error| failure(&address.server(), &error),
+    ))
+}
+
+async fn preflight(server: &Server, connection: &Connection, will_write: bool) -> Result<String, Failure> {
+    let survey = connection.rows(SURVEY, &[]);
     let mut answers = survey.await.map_err(|error| failure(server, &error))?.into_iter().flatten().flatten();
     let (version, read_only) = (answers.next().unwrap_or_default(), answers.next().unwrap_or_default());
     let major = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse().ok());
@@ -126,6 +165,7 @@ fn failure(server: &Server, error: &DbError) -> Failure {
             "Postgres at {at} refused user {}: {error}. Check the password in the URL, PGPASSWORD or ~/.pgpass",
             server.user
         ),
+        Cause::Tls => format!("Postgres at {at}: {error}. Check sslmode and sslrootcert"),
         Cause::NoDatabase => format!("Postgres at {at}: {error}. Create it, or name one that exists"),
         Cause::Lost => format!("cannot reach Postgres at {at}: {error}. Start it, or use --postgres ephemeral"),
         _ => format!("Postgres at {at}: {error}"),

@@ -1,7 +1,9 @@
 //! One listener for each broker, so that no reply leads a client past the proxy.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use kafka_protocol::protocol::StrBytes;
@@ -9,47 +11,120 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::log::Log;
-use super::{Tap, relay};
-use crate::Endpoint;
+use super::{Tap, WireError, relay};
 use crate::net::Listener;
 use crate::switchboard::Switchboard;
+use crate::tls::{Acceptor, Connector};
+use crate::{Endpoint, Front, Upstream};
+
+/// Is told a broker's address, and where connections to it are to be diverted.
+pub type Divert = Box<dyn Fn(&Endpoint, &Endpoint) -> io::Result<()> + Send + Sync>;
 
 pub(super) struct Brokers {
     pub board: Arc<Switchboard<dyn Tap>>,
     pub log: Mutex<Log>,
-    /// By the broker's address, the proxy's.
-    listeners: Mutex<HashMap<Endpoint, (Endpoint, AbortOnDropHandle<()>)>>,
+    front: Front,
+    tls: Option<Connector>,
+    divert: Option<Divert>,
+    /// By the broker's address, the one that the proxy has bound.
+    listeners: Mutex<HashMap<(Endpoint, Way), (Endpoint, AbortOnDropHandle<()>)>>,
+}
+
+/// How a listener's clients come to it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Way {
+    /// They were given its address.
+    Told,
+    /// They dial the broker and are diverted, so they can be left to see its real address.
+    Diverted,
+}
+
+/// What the connections of one listener share.
+pub(super) struct Door {
+    pub brokers: Arc<Brokers>,
+    pub broker: Upstream,
+    pub acceptor: Option<Acceptor>,
+    pub way: Way,
+}
+
+/// Points one client to the other brokers.
+pub(super) struct Signpost {
+    pub door: Arc<Door>,
+    pub reached_at: Option<IpAddr>,
 }
 
 impl Brokers {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { board: Switchboard::new(), log: Mutex::default(), listeners: Mutex::default() })
+    pub fn new(front: Front, tls: Option<Connector>, divert: Option<Divert>) -> Arc<Self> {
+        Arc::new(Self {
+            board: Switchboard::new(),
+            log: Mutex::default(),
+            front,
+            tls,
+            divert,
+            listeners: Mutex::default(),
+        })
     }
 
-    pub fn proxy_for(self: &Arc<Self>, broker: &Endpoint) -> io::Result<Endpoint> {
+    /// The address of the broker's listener, which is opened when it is first asked for.
+    pub fn listener(self: &Arc<Self>, broker: &Endpoint, way: Way, reached_at: Option<IpAddr>) -> io::Result<Endpoint> {
         let mut listeners = self.listeners.lock();
-        if let Some((proxy, _)) = listeners.get(broker) {
-            return Ok(proxy.clone());
+        let told = listeners.keys().filter(|(_, way)| *way == Way::Told).count();
+        let bound = match listeners.entry((canonical(broker), way)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(self.open(broker, way, told)?),
+        };
+        Ok(if way == Way::Told { self.front.address(&bound.0, reached_at) } else { bound.0.clone() })
+    }
+
+    /// A pinned port is the first broker's, and the others count up from it.
+    fn open(
+        self: &Arc<Self>,
+        broker: &Endpoint,
+        way: Way,
+        earlier: usize,
+    ) -> io::Result<(Endpoint, AbortOnDropHandle<()>)> {
+        let listen = match (&self.front.listen, way) {
+            (Endpoint::Tcp { host, port: first @ 1.. }, Way::Told) => Endpoint::Tcp {
+                host: host.clone(),
+                port: u16::try_from(usize::from(*first) + earlier).map_err(io::Error::other)?,
+            },
+            (any, Way::Told) => any.clone(),
+            (_, Way::Diverted) => Endpoint::loopback(),
+        };
+        let (listener, bound) =
+            Listener::bind(&listen).map_err(|error| io::Error::other(format!("{listen}: {error}")))?;
+        if let (Some(divert), Way::Diverted) = (&self.divert, way) {
+            divert(broker, &bound)?;
         }
-        let (listener, proxy) = Listener::bind(&Endpoint::loopback())?;
-        let (brokers, upstream) = (self.clone(), broker.clone());
-        let accepting = self.board.listen(listener, move |socket, peer, tap| {
-            relay::serve(socket, peer, tap, brokers.clone(), upstream.clone())
-        });
-        listeners.insert(broker.clone(), (proxy.clone(), accepting));
-        Ok(proxy)
+        let broker = Upstream { endpoint: broker.clone(), tls: self.tls.clone() };
+        let door = Arc::new(Door { brokers: self.clone(), acceptor: self.front.acceptor(&broker, None)?, broker, way });
+        Ok((bound, self.board.listen(listener, move |arrival| relay::serve(arrival, door.clone()))))
     }
 
     pub fn stop_listening(&self) {
         self.listeners.lock().clear();
     }
+}
 
+/// A broker that is known by two of its names gets one listener.
+fn canonical(broker: &Endpoint) -> Endpoint {
+    match broker {
+        Endpoint::Tcp { host, port } if host == "127.0.0.1" => Endpoint::Tcp { host: "localhost".into(), port: *port },
+        Endpoint::Tcp { host, port } => Endpoint::Tcp { host: host.to_lowercase(), port: *port },
+        Endpoint::Unix(_) => broker.clone(),
+    }
+}
+
+impl Signpost {
     /// Replaces an address in a reply. An error leaves its address empty, and that stays.
-    pub fn rewrite(self: &Arc<Self>, host: &mut StrBytes, port: &mut i32) -> io::Result<()> {
-        if let Ok(real_port @ 1..) = u16::try_from(*port)
-            && let Endpoint::Tcp { host: own_host, port: own_port } =
-                self.proxy_for(&Endpoint::Tcp { host: host.to_string(), port: real_port })?
-        {
+    pub fn rewrite(&self, host: &mut StrBytes, port: &mut i32) -> Result<(), WireError> {
+        let (Door { brokers, way, .. }, Ok(real_port @ 1..)) = (&*self.door, u16::try_from(*port)) else {
+            return Ok(());
+        };
+        let own = brokers.listener(&Endpoint::Tcp { host: host.to_string(), port: real_port }, *way, self.reached_at);
+        let own =
+            own.map_err(|error| WireError::Malformed(format!("it could not listen for another broker ({error})")))?;
+        if let (Endpoint::Tcp { host: own_host, port: own_port }, Way::Told) = (own, way) {
             (*host, *port) = (StrBytes::from_string(own_host), own_port.into());
         }
         Ok(())
@@ -57,15 +132,16 @@ impl Brokers {
 
     /// Replaces the addresses of known brokers in a setting such as `A://host:1,B://host:2`.
     pub fn rewrite_listeners(&self, setting: &mut StrBytes) {
-        let listeners = self.listeners.lock();
+        let Door { brokers, way: Way::Told, .. } = &*self.door else { return };
         let rewrite = |entry: &str| {
-            let mut known = listeners.iter();
-            known
-                .find_map(|(broker, (proxy, _))| {
-                    Some(format!("{}://{proxy}", entry.strip_suffix(&format!("://{broker}"))?))
-                })
-                .unwrap_or_else(|| entry.into())
+            let (name, address) = entry.split_once("://")?;
+            let (host, port) = address.rsplit_once(':')?;
+            let broker = Endpoint::Tcp { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? };
+            let listeners = brokers.listeners.lock();
+            let (bound, _) = listeners.get(&(canonical(&broker), Way::Told))?;
+            Some(format!("{name}://{}", brokers.front.address(bound, self.reached_at)))
         };
-        *setting = StrBytes::from_string(setting.split(',').map(rewrite).collect::<Vec<_>>().join(","));
+        let entries = setting.split(',').map(|entry| rewrite(entry).unwrap_or_else(|| entry.into()));
+        *setting = StrBytes::from_string(entries.collect::<Vec<_>>().join(","));
     }
 }

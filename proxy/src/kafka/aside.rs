@@ -5,7 +5,10 @@ use parking_lot::Mutex;
 
 use super::batch::Batch;
 use super::log::Log;
-use super::{Connection, Partition, Record, WireError};
+use super::{Connection, Partition, Record, Virtual, WireError};
+
+/// For each partition. Only a standing proxy, which cannot forget them, gets that far.
+const MOST_FOREIGN: usize = 6_000_000;
 
 pub struct Aside<'a> {
     pub(super) broker: &'a mut Connection,
@@ -33,7 +36,15 @@ impl Aside<'_> {
             self.log.lock().map(topic, *index).saw_end(end);
         }
         let (batches, mut log): (Vec<_>, _) = (records.iter().map(Batch::of).collect(), self.log.lock());
+        if log.is_between_runs {
+            return Err(std::io::Error::other("the pass is over").into());
+        }
         let map = log.map(topic, *index);
+        if map.foreign_from(Virtual(0)).len() + count > MOST_FOREIGN {
+            return Err(WireError::Malformed(format!(
+                "the partition has had {MOST_FOREIGN} foreign records; start `serve` anew"
+            )));
+        }
         let appended = batches.into_iter().cycle().take(count).try_for_each(|batch| map.append(batch).map(drop));
         appended.ok_or_else(|| WireError::Malformed("a client holds an offset past the end of the log".into()))
     }

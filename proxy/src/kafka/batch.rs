@@ -55,13 +55,6 @@ impl Batch {
 
     /// One record that belongs to no producer or transaction, stamped with the present.
     pub fn of(record: &Record) -> Self {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
-        let mut header = vec![0; FIRST_TIMESTAMP];
-        header[LEADER_EPOCH..CHECKSUM].copy_from_slice(&[0xff, 0xff, 0xff, 0xff, 2]);
-        header.put_i64(now);
-        header.put_i64(now);
-        header.resize(RECORDS, 0xff);
-
         let mut contents = vec![];
         put_bytes(&mut contents, record.key.as_deref());
         put_bytes(&mut contents, record.value.as_deref());
@@ -71,9 +64,16 @@ impl Batch {
             put_bytes(&mut contents, value.as_deref());
         }
         Self::assemble(
-            header,
+            new_header(),
             &[Stored { head: Bytes::from_static(&[0, 0]), offset_delta: 0, contents: contents.into() }],
         )
+    }
+
+    /// No records, over `span` offsets. Compaction leaves such batches, and they move a consumer on.
+    pub fn gap(span: usize) -> Self {
+        let mut header = new_header();
+        set(&mut header, LAST_OFFSET_DELTA, &(span as i32 - 1).to_be_bytes());
+        Self::assemble(header, &[])
     }
 
     fn assemble(mut batch: Vec<u8>, records: &[Stored]) -> Self {
@@ -170,6 +170,16 @@ impl Batch {
         set(&mut header, LAST_OFFSET_DELTA, &((self.span() - 1 - hidden.len() as i64) as i32).to_be_bytes());
         Some(Self::assemble(header, &records))
     }
+}
+
+fn new_header() -> Vec<u8> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
+    let mut header = vec![0; FIRST_TIMESTAMP];
+    header[LEADER_EPOCH..CHECKSUM].copy_from_slice(&[0xff, 0xff, 0xff, 0xff, 2]);
+    header.put_i64(now);
+    header.put_i64(now);
+    header.resize(RECORDS, 0xff);
+    header
 }
 
 fn decode_record(contents: &Bytes) -> Option<Record> {

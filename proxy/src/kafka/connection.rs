@@ -1,5 +1,7 @@
 //! A connection to one broker, and the few requests that cotenant makes for itself.
 
+use std::io;
+
 use bytes::Bytes;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -11,13 +13,13 @@ use kafka_protocol::messages::{
     MetadataResponse, ProduceRequest, RequestHeader, TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::batch::Batch;
 use super::wire::{Frame, LONGEST_REPLY, WireError};
 use super::{Partition, Real, Record};
-use crate::Endpoint;
-use crate::net::{Reader, Writer};
+use crate::Upstream;
+use crate::net::{CONNECT_TIMEOUT, Reader, Writer, send};
 
 pub(super) const LATEST: i64 = -1;
 pub(super) const METADATA_WITH_IDS: i16 = 10;
@@ -31,13 +33,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(broker: &Endpoint) -> Result<Self, WireError> {
-        let socket = broker.connect().await?;
+    pub async fn open(Upstream { endpoint, tls }: &Upstream) -> Result<Self, WireError> {
+        let mut socket = endpoint.connect().await?;
+        if let Some((tls, host)) = tls.as_ref().zip(endpoint.host()) {
+            socket =
+                tokio::time::timeout(CONNECT_TIMEOUT, tls.connect(socket, host)).await.map_err(io::Error::from)??;
+        }
         Ok(Self { reader: BufReader::new(socket.reader), writer: socket.writer })
     }
 
     pub(super) async fn send(&mut self, request: &Frame) -> Result<(), WireError> {
-        Ok(self.writer.write_all(&request.0).await?)
+        Ok(send(&mut self.writer, &request.0).await?)
     }
 
     pub(super) async fn exchange(&mut self, request: &Frame) -> Result<Frame, WireError> {
@@ -50,7 +56,7 @@ impl Connection {
         let _ = self.reader.fill_buf().await;
     }
 
-    async fn ask<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response, WireError> {
+    pub(super) async fn ask<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response, WireError> {
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)

@@ -127,7 +127,7 @@ impl Relay {
         reply
             .node_endpoints
             .iter_mut()
-            .try_for_each(|broker| self.brokers.rewrite(&mut broker.host, &mut broker.port))?;
+            .try_for_each(|broker| self.signpost.rewrite(&mut broker.host, &mut broker.port))?;
         Ok(match (has_news, is_withheld) {
             (true, _) => Found::News,
             (_, true) => Found::Withheld,

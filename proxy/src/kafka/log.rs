@@ -19,6 +19,8 @@ pub(super) struct Log {
     names: HashMap<Uuid, Arc<str>>,
     /// Whether the brokers are new enough to give topics ids.
     pub has_topic_ids: bool,
+    /// Nothing may be spliced in.
+    pub is_between_runs: bool,
 }
 
 #[derive(Default)]
@@ -50,6 +52,20 @@ impl Log {
                 .map(|(index, hidden)| (*index, OffsetMap::hiding(hidden.iter().copied().collect())));
             topic.run = Run { maps: maps.collect(), ..Run::default() };
         }
+    }
+
+    /// Ends a run whose offsets have to stay as they are.
+    pub fn retire(&mut self) {
+        self.is_between_runs = true;
+        for topic in self.topics.values_mut() {
+            topic.to_hide.clear();
+            topic.run.is_identified = false;
+            topic.run.maps.values_mut().for_each(OffsetMap::retire);
+        }
+    }
+
+    pub fn resume(&mut self) {
+        self.is_between_runs = false;
     }
 
     fn topic(&mut self, name: &str) -> &mut Topic {

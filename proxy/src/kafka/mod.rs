@@ -18,11 +18,13 @@ mod connection;
 mod fetch;
 mod guard;
 mod log;
+mod login;
 mod names;
 mod offsets;
 mod produce;
 mod relay;
 mod splice;
+mod standing;
 mod tap;
 mod translate;
 pub mod varint;
@@ -32,46 +34,80 @@ mod wire;
 use std::io;
 use std::sync::Arc;
 
-use crate::Endpoint;
-use addresses::Brokers;
+use crate::standing::Rota;
+use crate::tls::Connector;
+use crate::{Endpoint, Front};
+use addresses::{Brokers, Way};
 
+pub use addresses::Divert;
 pub use aside::Aside;
 pub use batch::Record;
 pub use connection::Connection;
 pub use log::Partition;
+pub use login::Login;
 pub use offsets::{Real, Virtual};
 pub use tap::{Event, Idle, Name, Produced, Request, SessionTap, Tap};
 pub use wire::WireError;
 
 /// Stands in front of one cluster, with a listener for each broker, for as long as it lives.
-pub struct Proxy(Arc<Brokers>);
-
-impl Default for Proxy {
-    fn default() -> Self {
-        Self(Brokers::new())
-    }
+pub struct Proxy {
+    brokers: Arc<Brokers>,
+    rota: Option<Arc<Rota<dyn Tap>>>,
 }
 
 impl Proxy {
+    pub fn new(front: Front, tls: Option<Connector>, divert: Option<Divert>) -> Self {
+        let rota = front.is_standing.then(Arc::<Rota<dyn Tap>>::default);
+        let brokers = Brokers::new(front, tls, divert);
+        rota.iter().for_each(|rota| brokers.board.attach(rota.clone()));
+        Self { brokers, rota }
+    }
+
     /// The address that leads to `broker`. Brokers that replies name get theirs unasked.
     pub fn address_of(&self, broker: &Endpoint) -> io::Result<Endpoint> {
-        self.0.proxy_for(broker)
+        self.brokers.listener(broker, Way::Told, None)
+    }
+
+    /// The same, for connections that are diverted from the broker.
+    pub fn diversion_of(&self, broker: &Endpoint) -> io::Result<Endpoint> {
+        self.brokers.listener(broker, Way::Diverted, None)
+    }
+
+    pub fn connections(&self) -> usize {
+        self.brokers.board.connections()
     }
 
     /// Shows every connection from now on to `tap`, on a log without foreign records.
     pub fn attach(&self, tap: Arc<dyn Tap>) {
-        self.0.log.lock().begin_run();
-        self.0.board.attach(tap);
+        match &self.rota {
+            Some(rota) => {
+                self.brokers.log.lock().resume();
+                rota.begin(tap);
+            }
+            None => {
+                self.brokers.log.lock().begin_run();
+                self.brokers.board.attach(tap);
+            }
+        }
     }
 
     /// Ends every connection, and refuses new ones until the next [`attach`](Self::attach).
+    ///
+    /// A standing proxy keeps them instead. Their clients hold offsets, so no offset may change: foreign
+    /// records leave gaps behind, as if they had been compacted away.
     pub async fn detach(&self) {
-        self.0.board.detach().await;
+        match &self.rota {
+            Some(rota) => {
+                self.brokers.log.lock().retire();
+                rota.end().await;
+            }
+            None => self.brokers.board.detach().await,
+        }
     }
 }
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.0.stop_listening();
+        self.brokers.stop_listening();
     }
 }

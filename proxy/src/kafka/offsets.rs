@@ -23,7 +23,8 @@ impl Real {
 pub(super) struct Foreign {
     pub anchor: Real,
     pub offset: Virtual,
-    pub batch: Batch,
+    /// `None` once it is retired, and only its offset is left.
+    pub batch: Option<Batch>,
 }
 
 #[derive(Default)]
@@ -146,8 +147,16 @@ impl OffsetMap {
     pub fn append(&mut self, batch: Batch) -> Option<Virtual> {
         let anchor = self.anchor()?;
         let offset = self.up(anchor);
-        self.foreign.push(Foreign { anchor, offset, batch });
+        self.foreign.push(Foreign { anchor, offset, batch: Some(batch) });
         Some(offset)
+    }
+
+    pub fn retire(&mut self) {
+        self.foreign
+            .iter_mut()
+            .rev()
+            .take_while(|foreign| foreign.batch.is_some())
+            .for_each(|foreign| foreign.batch = None);
     }
 
     /// An anchor inside a batch shows that the log was truncated and written again. What was

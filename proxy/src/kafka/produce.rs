@@ -52,10 +52,10 @@ impl Relay {
                         (map.up(base).0, map.start(Real(answer.log_start_offset)).0);
                 }
             }
-            Ok(reply
+            reply
                 .node_endpoints
                 .iter_mut()
-                .try_for_each(|broker| self.brokers.rewrite(&mut broker.host, &mut broker.port))?)
+                .try_for_each(|broker| self.signpost.rewrite(&mut broker.host, &mut broker.port))
         });
         reply.map(Some)
     }

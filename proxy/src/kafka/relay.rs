@@ -4,31 +4,45 @@ use std::sync::Arc;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::addresses::Brokers;
+use super::addresses::{Brokers, Door, Signpost};
 use super::connection::METADATA_WITH_IDS;
 use super::wire::{Frame, LONGEST_REQUEST, WireError};
 use super::{Connection, Event, SessionTap, Tap, versions};
-use crate::net::{Reader, Socket, Writer};
-use crate::{Endpoint, Peer};
+use crate::net::{Reader, Writer, send};
+use crate::switchboard::Arrival;
+use crate::tls::TlsError;
+use crate::{MOST_CONNECTIONS, Origin};
 
 pub(super) struct Relay {
     client: BufReader<Reader>,
     pub broker: Connection,
     pub brokers: Arc<Brokers>,
+    pub signpost: Signpost,
     pub tap: Box<dyn SessionTap>,
     /// After a version 0 SASL handshake, this many frames are tokens without a header.
     bare_tokens: u8,
 }
 
-pub(super) async fn serve(client: Socket, peer: Peer, tap: Arc<dyn Tap>, brokers: Arc<Brokers>, upstream: Endpoint) {
-    let broker = match Connection::open(&upstream).await {
+pub(super) async fn serve(Arrival { socket, peer, tap, is_one_too_many }: Arrival<dyn Tap>, door: Arc<Door>) {
+    let upstream = door.broker.endpoint.clone();
+    if is_one_too_many {
+        return tap.closed(format!("The proxy refused a connection, having reached its limit of {MOST_CONNECTIONS}."));
+    }
+    let client = match socket.secured_if_asked(door.acceptor.as_ref()).await {
+        Ok(client) => client,
+        Err(error) if TlsError::is_cause_of(&error) => return tap.closed(error.to_string()),
+        Err(_) => return,
+    };
+    let broker = match Connection::open(&door.broker.on_behalf_of(&client)).await {
         Ok(broker) => broker,
         Err(error) => return tap.closed(format!("The proxy could not reach the broker at {upstream}: {error}.")),
     };
+    let reached_at = if let Origin::Tcp { proxy, .. } = peer.origin { Some(proxy.ip()) } else { None };
+    let (brokers, signpost) = (door.brokers.clone(), Signpost { door, reached_at });
     let mut relay =
-        Relay { client: BufReader::new(client.reader), broker, brokers, tap: tap.open(peer), bare_tokens: 0 };
+        Relay { client: BufReader::new(client.reader), broker, brokers, signpost, tap: tap.open(peer), bare_tokens: 0 };
     if let Err(WireError::Malformed(reason)) = relay.run(client.writer).await {
         tap.closed(format!("The proxy closed a connection to {upstream} because {reason}."));
     }
@@ -53,7 +67,7 @@ impl Relay {
             }
             let request = Frame::read(&mut self.client, LONGEST_REQUEST).await?;
             if let Some(reply) = self.answer(&request).await? {
-                writer.write_all(&reply.0).await?;
+                send(&mut writer, &reply.0).await?;
             }
         }
     }
@@ -126,7 +140,7 @@ impl Relay {
     async fn metadata(&mut self, request: &Frame) -> Result<Frame, WireError> {
         let version = request.request::<MetadataRequest>()?.0.request_api_version;
         let (header, mut reply) = self.broker.exchange(request).await?.reply::<MetadataRequest>(version)?;
-        reply.brokers.iter_mut().try_for_each(|broker| self.brokers.rewrite(&mut broker.host, &mut broker.port))?;
+        reply.brokers.iter_mut().try_for_each(|broker| self.signpost.rewrite(&mut broker.host, &mut broker.port))?;
         // Only its id tells a topic from an earlier one of the same name, and old clients do not ask for it.
         let unidentified = self.learn(&reply);
         if !unidentified.is_empty() {

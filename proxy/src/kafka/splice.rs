@@ -49,9 +49,10 @@ pub(super) fn splice(map: &mut OffsetMap, asked: Asked, data: &mut PartitionData
     };
     if data.error_code == 0 && !map.is_identity() {
         let (records, foreign) = merge(map, asked, &batches, limit);
-        spliced.foreign = foreign.first().and_then(|foreign| foreign.batch.records()?.pop());
+        let first = foreign.iter().find_map(|foreign| foreign.batch.as_ref());
+        spliced.foreign = first.and_then(|batch| batch.records()?.pop());
         spliced.has_batches = !records.is_empty();
-        spliced.has_records |= !foreign.is_empty();
+        spliced.has_records |= first.is_some();
         data.records = Some(records);
     }
     spliced.is_at_end = data.error_code == 0
@@ -75,13 +76,15 @@ fn merge<'a>(map: &'a OffsetMap, asked: Asked, batches: &[Batch], limit: Real) -
     let mut room = MOST_FOREIGN_BYTES;
     // Returns false if some had to be left for the next reply, and with them all that comes after.
     let mut serve_before = |out: &mut Vec<u8>, offset: Virtual, leader_epoch| {
-        for foreign in foreign[served..].iter().take_while(|foreign| foreign.offset < offset) {
+        let due = &foreign[served..foreign.partition_point(|foreign| foreign.offset < offset).max(served)];
+        for run in due.chunk_by(|a, b| a.batch.is_none() && b.batch.is_none() && a.anchor == b.anchor) {
             if room == 0 {
                 return false;
             }
-            foreign.batch.write(out, foreign.offset, leader_epoch);
-            room = room.saturating_sub(foreign.batch.bytes().len());
-            served += 1;
+            let batch = run[0].batch.clone().unwrap_or_else(|| Batch::gap(run.len()));
+            batch.write(out, run[0].offset, leader_epoch);
+            room = room.saturating_sub(batch.bytes().len());
+            served += run.len();
         }
         true
     };
@@ -106,7 +109,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::super::batch::tests::{read, real_batch, record};
-    use super::super::offsets::tests::{histories, seeded};
+    use super::super::offsets::tests::{History, histories, seeded};
     use super::*;
 
     fn asked(offset: i64, reads_committed: bool) -> Asked {
@@ -140,6 +143,18 @@ mod tests {
             let expected = (0..).zip(&log).skip(start).map(|(offset, real)| (offset, real.map_or("foreign".into(), |real| real.to_string())));
             prop_assert_eq!(seen, expected.collect::<Vec<_>>());
         }
+    }
+
+    #[test]
+    fn retired_records_leave_one_gap_and_the_offsets_as_they_were() {
+        let (mut map, _) = History { steps: vec![(2, 0), (1, 3)], hidden: vec![] }.play();
+        map.retire();
+        let mut data =
+            PartitionData::default().with_high_watermark(3).with_records(Some(real_batch(2, 1).bytes().clone()));
+        assert!(splice(&mut map, asked(2, false), &mut data).foreign.is_none());
+        let records = data.records.unwrap();
+        assert_eq!(Batch::split(&records).map(|batch| batch.end().0).collect::<Vec<_>>(), [5, 6]);
+        assert_eq!(read(&records), [(5, "2".into())]);
     }
 
     #[test]

@@ -190,17 +190,14 @@ impl Translate for DescribeProducersRequest {
 
 impl Translate for FindCoordinatorRequest {
     fn reply(&self, reply: &mut FindCoordinatorResponse, relay: &mut Relay) -> Result<(), WireError> {
-        relay.brokers.rewrite(&mut reply.host, &mut reply.port)?;
-        Ok(reply
-            .coordinators
-            .iter_mut()
-            .try_for_each(|broker| relay.brokers.rewrite(&mut broker.host, &mut broker.port))?)
+        relay.signpost.rewrite(&mut reply.host, &mut reply.port)?;
+        reply.coordinators.iter_mut().try_for_each(|broker| relay.signpost.rewrite(&mut broker.host, &mut broker.port))
     }
 }
 
 impl Translate for DescribeClusterRequest {
     fn reply(&self, reply: &mut DescribeClusterResponse, relay: &mut Relay) -> Result<(), WireError> {
-        Ok(reply.brokers.iter_mut().try_for_each(|broker| relay.brokers.rewrite(&mut broker.host, &mut broker.port))?)
+        reply.brokers.iter_mut().try_for_each(|broker| relay.signpost.rewrite(&mut broker.host, &mut broker.port))
     }
 }
 
@@ -214,7 +211,7 @@ impl Translate for DescribeConfigsRequest {
         {
             let values =
                 config.value.iter_mut().chain(config.synonyms.iter_mut().filter_map(|synonym| synonym.value.as_mut()));
-            values.for_each(|value| relay.brokers.rewrite_listeners(value));
+            values.for_each(|value| relay.signpost.rewrite_listeners(value));
         }
         Ok(())
     }

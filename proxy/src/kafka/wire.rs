@@ -24,6 +24,8 @@ pub enum WireError {
     Malformed(String),
     #[error("the broker answered with error code {0}")]
     Refused(i16),
+    #[error("{0}")]
+    Login(String),
 }
 
 /// A request or a reply, with its length.
@@ -34,7 +36,12 @@ impl Frame {
     pub async fn read(source: &mut (impl AsyncRead + Unpin), longest: usize) -> Result<Self, WireError> {
         let length = source.read_u32().await?;
         if length >> 16 == 0x1603 {
-            return Err(WireError::Malformed("it speaks TLS, which cotenant does not".into()));
+            return Err(WireError::Malformed(
+                "the client began TLS, and the broker was named without SSL:// or SASL_SSL://".into(),
+            ));
+        }
+        if length >> 16 == 0x1503 {
+            return Err(WireError::Malformed("the broker wants TLS; name it with SSL:// or SASL_SSL://".into()));
         }
         if length as usize > longest {
             return Err(WireError::Malformed(format!("a frame claims {length} bytes, and the limit is {longest}")));

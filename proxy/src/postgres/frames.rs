@@ -111,6 +111,10 @@ impl Frames {
     }
 }
 
+pub(super) fn message(tag: u8, body: &[u8]) -> Vec<u8> {
+    [&[tag][..], &(body.len() as u32 + 4).to_be_bytes(), body].concat()
+}
+
 /// Takes a NUL-terminated string off the front of `body`.
 pub(super) fn take_string<'a>(body: &mut &'a [u8]) -> Option<&'a [u8]> {
     let end = body.iter().position(|&byte| byte == 0)?;
@@ -118,14 +122,10 @@ pub(super) fn take_string<'a>(body: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    pub fn frame(tag: u8, body: &[u8]) -> Vec<u8> {
-        [&[tag][..], &(body.len() as u32 + 4).to_be_bytes(), body].concat()
-    }
 
     type Seen = (u8, Vec<u8>);
 
@@ -152,7 +152,7 @@ pub(super) mod tests {
             chunk in 1..64usize,
             wanted in 0..50usize,
         ) {
-            let stream: Vec<u8> = messages.iter().flat_map(|(tag, body)| frame(*tag, body)).collect();
+            let stream: Vec<u8> = messages.iter().flat_map(|(tag, body)| message(*tag, body)).collect();
             let expected: Vec<_> = messages.iter().map(|(tag, body)| (*tag, body[..body.len().min(wanted)].to_vec())).collect();
             let (seen, out, _) = scan(&stream, chunk, wanted);
             prop_assert_eq!(seen, expected);
@@ -167,19 +167,19 @@ pub(super) mod tests {
 
     #[test]
     fn a_huge_row_is_never_held_whole() {
-        let (seen, _, most) = scan(&frame(b'D', &vec![7; 4 << 20]), 1000, 0);
+        let (seen, _, most) = scan(&message(b'D', &vec![7; 4 << 20]), 1000, 0);
         assert_eq!((seen.len(), most), (1, 1000));
     }
 
     #[test]
     fn a_frame_can_be_cut_out() {
         let mut frames = Frames::default();
-        frames.space().extend([frame(b'a', b"1"), frame(b'b', b"22"), frame(b'c', b"")].concat());
+        frames.space().extend([message(b'a', b"1"), message(b'b', b"22"), message(b'c', b"")].concat());
         while let Some(frame) = frames.next(|_| 9) {
             if frame.tag == b'b' {
                 frames.cut_latest();
             }
         }
-        assert_eq!(frames.scanned(), [frame(b'a', b"1"), frame(b'c', b"")].concat());
+        assert_eq!(frames.scanned(), [message(b'a', b"1"), message(b'c', b"")].concat());
     }
 }

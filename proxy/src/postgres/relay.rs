@@ -14,46 +14,72 @@ use super::aside::{Answer, Heard};
 use super::cancel::{Latch, Registry};
 use super::frames::{Frame, Frames};
 use super::session::{Request, Session};
-use super::startup::{Startup, refusal};
-use super::{Aside, Client, Hold, Tap};
-use crate::net::{Reader, Socket, Writer};
-use crate::{BoxFuture, Endpoint, Peer};
+use super::startup::{Startup, dial, refusal};
+use super::{Aside, Client, Hold, Tap, binding};
+use crate::net::{Reader, Socket, Writer, send};
+use crate::switchboard::Arrival;
+use crate::tls::{Acceptor, TlsError};
+use crate::{BoxFuture, MOST_CONNECTIONS, Upstream};
 
 const FLUSH: &[u8] = b"H\0\0\0\x04";
 const LARGEST_REORDERED: usize = 8 << 20;
 
-pub(super) struct Upstream {
-    pub server: Endpoint,
+/// What the connections of one proxy share.
+pub(super) struct Junction {
+    pub server: Upstream,
+    pub acceptor: Option<Acceptor>,
     pub cancels: Registry,
 }
 
-pub(super) async fn serve(mut client: Socket, peer: Peer, tap: Arc<dyn Tap>, upstream: Arc<Upstream>) {
-    let Ok(startup) = Startup::read(&mut client).await else { return };
-    if let Some(key) = startup.cancel_key() {
-        upstream.cancels.release(key).await;
+pub(super) async fn serve(arrival: Arrival<dyn Tap>, junction: Arc<Junction>) {
+    let tap = arrival.tap.clone();
+    if let Err(error) = connect(arrival, junction).await
+        && TlsError::is_cause_of(&error)
+    {
+        tap.note(error.to_string());
     }
-    let mut server = match upstream.server.connect().await {
+}
+
+async fn connect(
+    Arrival { socket, peer, tap, is_one_too_many }: Arrival<dyn Tap>,
+    junction: Arc<Junction>,
+) -> io::Result<()> {
+    let (startup, mut client) = Startup::read(socket, junction.acceptor.as_ref()).await?;
+    if let Some(key) = startup.cancel_key() {
+        junction.cancels.release(key).await;
+    }
+    let dialled = if is_one_too_many {
+        Err(format!("the proxy has reached its limit of {MOST_CONNECTIONS} connections"))
+    } else {
+        let dialled = dial(&junction.server.on_behalf_of(&client)).await;
+        dialled.map_err(|error| format!("cannot reach Postgres at {}: {error}", junction.server.endpoint))
+    };
+    let mut server = match dialled {
         Ok(server) => server,
-        Err(error) => {
-            let reason = format!("cannot reach Postgres at {}: {error}", upstream.server);
-            let _ = client.writer.write_all(&refusal(&reason)).await;
-            return tap.fault(reason);
+        Err(reason) => {
+            tap.fault(reason.clone());
+            return send(&mut client.writer, &refusal(&reason)).await;
         }
     };
-    if server.writer.write_all(&startup.0).await.is_err() {
-        return;
+    send(&mut server.writer, &startup.0).await?;
+    let is_bound_alike =
+        client.is_encrypted && junction.acceptor.as_ref().is_some_and(|own| own.shows(server.certificate.as_ref()));
+    if server.is_encrypted && !is_bound_alike && startup.cancel_key().is_none() {
+        binding::bridge(&mut client, &mut server).await?;
     }
     if startup.cancel_key().is_some() || startup.is_replication() {
-        let mut client = tokio::io::join(client.reader, client.writer);
-        let _ = tokio::io::copy_bidirectional(&mut client, &mut tokio::io::join(server.reader, server.writer)).await;
-        return;
+        return tokio::io::copy_bidirectional(&mut client.into_stream(), &mut server.into_stream()).await.map(drop);
     }
     let session = Session::new(tap.open(Client { peer, database: startup.database() }));
+    relay(client, server, session, junction).await
+}
+
+async fn relay(mut client: Socket, mut server: Socket, session: Session, junction: Arc<Junction>) -> io::Result<()> {
     let relay = Relay {
         state: Mutex::new(State { session, answer: None, in_rows: false }),
         settled: Notify::new(),
         latch: Arc::default(),
-        upstream,
+        junction,
     };
     let requests = async {
         let _ = relay.requests(&mut client.reader, &mut server.writer).await;
@@ -66,6 +92,7 @@ pub(super) async fn serve(mut client: Socket, peer: Peer, tap: Arc<dyn Tap>, ups
         _ = relay.replies(&mut server.reader, &mut client.writer) => {}
         () = requests => {}
     }
+    client.writer.shutdown().await
 }
 
 struct Relay {
@@ -73,7 +100,7 @@ struct Relay {
     /// Woken when the server owes no more replies.
     settled: Notify,
     latch: Arc<Latch>,
-    upstream: Arc<Upstream>,
+    junction: Arc<Junction>,
 }
 
 struct State {
@@ -96,19 +123,19 @@ impl Relay {
         while client.read_buf(frames.space()).await? > 0 {
             let mut held = false;
             while let Some((request, hold)) = self.scan_to_hold(&mut frames) {
-                server.write_all(frames.before_latest()).await?;
+                send(server, frames.before_latest()).await?;
                 frames.forwarded(frames.before_latest().len());
                 self.wait_for(hold, server).await?;
                 self.state.lock().session.send(request);
                 held = true;
             }
-            server.write_all(frames.scanned()).await?;
+            send(server, frames.scanned()).await?;
             frames.forwarded(frames.scanned().len());
             if held {
                 self.latch.flow();
             }
         }
-        server.write_all(frames.all()).await
+        send(server, frames.all()).await
     }
 
     fn scan_to_hold(&self, frames: &mut Frames) -> Option<(Request, Hold)> {
@@ -129,7 +156,7 @@ impl Relay {
             session.in_batch() && !session.is_drained()
         };
         if unflushed {
-            server.write_all(FLUSH).await?;
+            send(server, FLUSH).await?;
         }
         self.settle().await;
 
@@ -148,7 +175,7 @@ impl Relay {
                 state.answer = Some(answer);
                 messages
             };
-            server.write_all(&messages).await?;
+            send(server, &messages).await?;
             self.settle().await;
         }
     }
@@ -167,14 +194,14 @@ impl Relay {
         let mut frames = Frames::default();
         while server.read_buf(frames.space()).await? > 0 {
             while let Some(delay) = self.scan_replies(&mut frames) {
-                client.write_all(frames.before_latest()).await?;
+                send(client, frames.before_latest()).await?;
                 frames.forwarded(frames.before_latest().len());
                 delay.await;
             }
-            client.write_all(frames.scanned()).await?;
+            send(client, frames.scanned()).await?;
             frames.forwarded(frames.scanned().len());
         }
-        client.write_all(frames.all()).await
+        send(client, frames.all()).await
     }
 
     /// Stops at a notification that is to be held.
@@ -196,7 +223,7 @@ impl Relay {
             }
             let frame = Frame { tag, truncated, body: frames.latest_body() };
             match state.answer.as_mut().map(|answer| answer.hear(frame)) {
-                None if frame.tag == b'K' => self.upstream.cancels.register(frame.body, &self.latch),
+                None if frame.tag == b'K' => self.junction.cancels.register(frame.body, &self.latch),
                 None if frame.tag == b'A'
                     && let Some(delay) = state.session.notification(frame) =>
                 {

@@ -49,13 +49,13 @@ pub(super) fn column_names(body: &[u8]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::frames::tests::frame;
+    use super::super::frames::message;
     use super::*;
 
     #[test]
     fn rows_of_different_sizes_change_places() {
         let (short, long) =
-            (frame(b'D', b"\0\x02\xff\xff\xff\xff\0\0\0\x01a"), frame(b'D', b"\0\x02\0\0\0\x02xy\0\0\0\x01a"));
+            (message(b'D', b"\0\x02\xff\xff\xff\xff\0\0\0\x01a"), message(b'D', b"\0\x02\0\0\0\x02xy\0\0\0\x01a"));
         let mut messages = [&short[..], &long].concat();
         rearrange(&mut messages, |rows| {
             assert_ne!(rows[0].field(0), rows[1].field(0));

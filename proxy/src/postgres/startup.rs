@@ -2,10 +2,12 @@
 
 use std::io;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 
-use super::frames::take_string;
-use crate::net::Socket;
+use super::frames::{message, take_string};
+use crate::net::{CONNECT_TIMEOUT, Socket, send};
+use crate::tls::{Acceptor, TlsError, end_point};
+use crate::{Stream, Upstream};
 
 const CANCEL: u32 = 80877102;
 const SSL: u32 = 80877103;
@@ -17,8 +19,9 @@ const LONGEST_PACKET: usize = 10_000;
 pub(super) struct Startup(pub Vec<u8>);
 
 impl Startup {
-    /// Declines offers of encryption, and returns the packet that follows them.
-    pub async fn read(client: &mut Socket) -> io::Result<Self> {
+    /// Answers offers of encryption, and returns the packet that follows them.
+    pub async fn read(client: Socket, acceptor: Option<&Acceptor>) -> io::Result<(Self, Socket)> {
+        let mut client = client.secured_if_asked(acceptor).await?;
         loop {
             let length = client.reader.read_u32().await?;
             if !(8..=LONGEST_PACKET).contains(&(length as usize)) {
@@ -28,10 +31,15 @@ impl Startup {
             packet.resize(length as usize, 0);
             client.reader.read_exact(&mut packet[4..]).await?;
             let startup = Self(packet);
-            if !startup.has_code(SSL) && !startup.has_code(GSS) {
-                return Ok(startup);
+            match acceptor {
+                // Nothing is read ahead, so no plain byte can pass for an encrypted one.
+                Some(acceptor) if startup.has_code(SSL) && !client.is_encrypted => {
+                    send(&mut client.writer, b"S").await?;
+                    client = acceptor.accept(client).await?;
+                }
+                _ if startup.has_code(SSL) || startup.has_code(GSS) => send(&mut client.writer, b"N").await?,
+                _ => return Ok((startup, client)),
             }
-            client.writer.write_all(b"N").await?;
         }
     }
 
@@ -65,6 +73,25 @@ impl Startup {
 
 /// An ErrorResponse that says why the proxy is closing the connection.
 pub(super) fn refusal(reason: &str) -> Vec<u8> {
-    let body = format!("SFATAL\0VFATAL\0C08006\0Mcotenant: {reason}\0\0");
-    [&b"E"[..], &(body.len() as u32 + 4).to_be_bytes(), body.as_bytes()].concat()
+    message(b'E', format!("SFATAL\0VFATAL\0C08006\0Mcotenant: {reason}\0\0").as_bytes())
+}
+
+/// A connection that is ready for its start-up packet, and what SCRAM can bind a login on it to.
+pub async fn connect(server: &Upstream) -> io::Result<(Stream, Option<Vec<u8>>)> {
+    let socket = dial(server).await?;
+    let binding = socket.certificate.as_ref().and_then(end_point);
+    Ok((socket.into_stream(), binding))
+}
+
+pub(super) async fn dial(Upstream { endpoint, tls }: &Upstream) -> io::Result<Socket> {
+    let mut server = endpoint.connect().await?;
+    let Some((tls, host)) = tls.as_ref().zip(endpoint.host()) else { return Ok(server) };
+    let secured = async {
+        send(&mut server.writer, &[8, SSL].map(u32::to_be_bytes).concat()).await?;
+        match server.reader.read_u8().await? {
+            b'S' => tls.connect(server, host).await,
+            _ => Err(TlsError("it does not offer TLS".into()).into()),
+        }
+    };
+    tokio::time::timeout(CONNECT_TIMEOUT, secured).await?
 }

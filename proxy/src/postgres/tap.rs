@@ -9,6 +9,9 @@ pub trait Tap: Send + Sync {
 
     /// The proxy could not serve a client, so a failure in this run may not be the test's fault.
     fn fault(&self, reason: String);
+
+    /// A client gave up on the proxy, which may be just what its test wanted.
+    fn note(&self, sentence: String);
 }
 
 /// Watches one connection. It is dropped when the connection ends.

@@ -38,6 +38,7 @@ mod sweep;
 mod table;
 pub(crate) mod tap;
 mod tracks;
+mod transport;
 mod values;
 mod visit;
 pub(crate) mod want;

@@ -6,13 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use cotenant_proxy::Endpoint;
+use cotenant_proxy::tls::{Connector, TlsError};
+use cotenant_proxy::{Endpoint, Upstream};
+use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Client, Config, NoTls, Row};
+use tokio_postgres::{Client, Config, Row};
+
+use super::transport::Dialled;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const DEFAULT_PORT: u16 = 5432;
 
 /// Every setting is local to its transaction: behind a pooler, the next one may be a test's. The
 /// wait for the disk is skipped, since visibility does not need it.
@@ -34,6 +37,7 @@ pub struct Server {
     /// Names the server in the ledger and the rehearsal. It holds no secret.
     pub id: String,
     pub endpoint: Endpoint,
+    pub tls: Option<Connector>,
     pub user: String,
     pub password: Option<String>,
     pub database: String,
@@ -41,23 +45,26 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn upstream(&self) -> Upstream {
+        Upstream { endpoint: self.endpoint.clone(), tls: self.tls.clone() }
+    }
+
     pub async fn connect(&self, database: &str) -> Result<Connection, DbError> {
         let mut config = Config::new();
         config.user(&self.user).dbname(database).application_name("cotenant");
-        match &self.endpoint {
-            Endpoint::Tcp { host, port } => config.host(host).port(*port),
-            Endpoint::Unix(path) => {
-                let port = path.extension().and_then(|port| port.to_str()?.parse().ok());
-                config.host_path(path.parent().unwrap_or(path)).port(port.unwrap_or(DEFAULT_PORT))
-            }
-        };
         if let Some(password) = &self.password {
             config.password(password);
         }
         if let Some(options) = &self.options {
             config.options(options);
         }
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, config.connect(NoTls)).await;
+        // The socket is ready as it is. This pair has the driver take it so, and still bind its login to it.
+        config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, async {
+            let (stream, binding) = cotenant_proxy::postgres::connect(&self.upstream()).await?;
+            Ok::<_, DbError>(config.connect_raw(stream, Dialled { binding }).await?)
+        })
+        .await;
         let (client, connection) =
             connecting.map_err(|_| DbError::lost(format!("no answer within {CONNECT_TIMEOUT:?}")))??;
         tokio::spawn(connection);
@@ -215,6 +222,7 @@ pub struct DbError {
 pub enum Cause {
     /// The server cannot be reached or has gone.
     Lost,
+    Tls,
     Credentials,
     NoDatabase,
     Locked,
@@ -233,6 +241,12 @@ impl DbError {
 
     pub(crate) fn refused(message: impl Into<String>) -> Self {
         Self { cause: Cause::Refused, message: message.into() }
+    }
+}
+
+impl From<std::io::Error> for DbError {
+    fn from(error: std::io::Error) -> Self {
+        Self { cause: if TlsError::is_cause_of(&error) { Cause::Tls } else { Cause::Lost }, message: error.to_string() }
     }
 }
 

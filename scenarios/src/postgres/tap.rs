@@ -133,6 +133,10 @@ impl Tap for RecorderTap {
     fn fault(&self, reason: String) {
         self.0.pass.journal.lock().faults.insert(reason);
     }
+
+    fn note(&self, sentence: String) {
+        self.0.pass.journal.lock().note(sentence);
+    }
 }
 
 struct Session {

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::Wait;
 use super::timeline::{Gate, Kind, Moment, OFFSETS, Step, Values};
+use serde::{Deserialize, Serialize};
+
 use crate::{Beat, BeatKind, Injections, Pass, Relevance, Resource};
 
 /// A hold lasts at most twice the rehearsed slack plus this. A test that really waits gets by.
@@ -12,13 +14,15 @@ const MARGIN: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(2);
 
 /// The record of a stall.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Stalled {
     pub wait: Wait,
     pub resource: Resource,
     pub connection: u64,
     pub values: Values,
+    #[serde(with = "crate::epoch")]
     pub since: Instant,
+    #[serde(with = "crate::epoch::optional")]
     pub until: Option<Instant>,
 }
 

@@ -40,7 +40,7 @@ pub enum Kind {
     OffsetLookUp,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
     /// Something took effect, or for a join, was asked for.
     Passed {
@@ -64,24 +64,26 @@ pub enum Step {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Moment {
+    #[serde(with = "crate::epoch")]
     pub at: Instant,
     pub connection: u64,
     pub step: Step,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
     pub(super) tests: BTreeMap<String, Track>,
     counts: HashMap<Gate, u32>,
     moments: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Track {
     pub moments: Vec<Moment>,
     pub stalls: Vec<Stalled>,
+    #[serde(with = "crate::epoch::optional")]
     pub ended: Option<Instant>,
 }
 

@@ -13,6 +13,8 @@ PATIENCE = 30
 
 
 def settings(**extra):
+    if "CA_FILE" in os.environ:
+        extra["ssl.ca.location"] = os.environ["CA_FILE"]
     return {"bootstrap.servers": os.environ["KAFKA_BROKERS"], **json.loads(os.environ.get("LOGIN", "{}")), **extra}
 
 

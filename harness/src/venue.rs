@@ -1,0 +1,133 @@
+//! The proxies that a lab works with: its own, or those of a `cotenant serve`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use cotenant_scenarios::{Footprint, Pass};
+
+use crate::address::is_this_machine;
+use crate::capture::Capture;
+use crate::environment::Environment;
+use crate::exit::Failure;
+use crate::lab::Workplace;
+use crate::serve::{Attachment, RemotePass};
+use crate::services::{Fronts, Layout, Models, Services, Stages, Trust, Way};
+use crate::{progress, report};
+
+pub struct Venue {
+    proxies: Proxies,
+    pub layout: Layout,
+    pub trust: Option<Trust>,
+    capture: Option<Capture>,
+}
+
+enum Proxies {
+    Own(Services),
+    Attached(Attachment),
+}
+
+/// A pass that is under way.
+pub enum Performance<'a> {
+    Own(Stages<'a>),
+    Attached(RemotePass),
+}
+
+impl Venue {
+    /// Its files go in `scratch`.
+    pub async fn open(place: &mut Workplace, scratch: &Path) -> Result<Self, Failure> {
+        let capture = if place.settings.reach.capture { Some(Capture::start(scratch).await?) } else { None };
+        let (proxies, layout) = match place.settings.reach.attach.clone() {
+            Some(api) => Self::attach(place, &api).await?,
+            None => {
+                let fronts = Fronts::new(
+                    &place.settings,
+                    scratch,
+                    capture.as_ref().map(|capture| capture.diversions(Way::ThroughProxy)),
+                )?;
+                let services = Services::start(&fronts, place.out.ledger()?, &mut place.secrets).await?;
+                let layout = services.layout();
+                (Proxies::Own(services), layout)
+            }
+        };
+        let trust = Trust::of(&layout, &place.settings.environment, scratch)
+            .map_err(Failure::blocked("cannot write the proxies' certificate"))?;
+        if let Some(capture) = &capture {
+            for way in [Way::ThroughProxy, Way::Direct] {
+                let (diversions, routes) = (capture.diversions(way), layout.routes(way, None));
+                routes
+                    .iter()
+                    .try_for_each(|route| diversions.add(&route.from, &route.to))
+                    .map_err(Failure::blocked("cannot prepare --capture"))?;
+            }
+            let captured: Vec<_> =
+                layout.routes(Way::Direct, None).iter().map(|route| route.from.to_string()).collect();
+            progress::line("capturing", &captured.join(", "));
+        }
+        Ok(Self { proxies, layout, trust, capture })
+    }
+
+    async fn attach(place: &mut Workplace, api: &str) -> Result<(Proxies, Layout), Failure> {
+        let Workplace { settings, secrets, .. } = place;
+        let (attachment, mut layout) = Attachment::open(api, &settings.environment).await?;
+        if let Some(host) = attachment.api.host().filter(|_| !is_this_machine(&attachment.api)) {
+            layout.seen_from_afar(host);
+        }
+        settings.fit_scenarios_to(!layout.postgres.is_empty(), !layout.kafka.is_empty())?;
+        // A standing proxy tells no password.
+        for server in &mut layout.postgres {
+            let (known, proxied) = (
+                &server.known_as,
+                crate::address::PostgresAddress { endpoint: server.proxy.clone(), ..server.known_as.clone() },
+            );
+            server.address.password =
+                [known, &proxied].iter().find_map(|address| address.find_password(&settings.environment));
+            server.address.password.iter().for_each(|password| secrets.add(password, &[&known.user, &known.database]));
+        }
+        for report::ServerReport { kind, version, address, .. } in &layout.servers {
+            progress::line(kind, &format!("{version} at {address}, through {}", attachment.api));
+        }
+        Ok((Proxies::Attached(attachment), layout))
+    }
+
+    pub fn own(&self) -> Option<&Services> {
+        if let Proxies::Own(services) = &self.proxies { Some(services) } else { None }
+    }
+
+    /// Also returns the variables that were rewritten.
+    pub fn environment(&self, original: &Environment, way: Way) -> (Environment, Vec<String>) {
+        self.layout.environment(original, self.feasible(way), self.trust.as_ref())
+    }
+
+    pub fn captured(&self, command: &[String], way: Way) -> Vec<String> {
+        self.capture.as_ref().map_or_else(|| command.into(), |capture| capture.wrap(command, self.feasible(way)))
+    }
+
+    /// The servers behind a standing proxy may be out of this machine's reach.
+    fn feasible(&self, way: Way) -> Way {
+        if self.own().is_some() { way } else { Way::ThroughProxy }
+    }
+
+    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<Performance<'_>, Failure> {
+        match &self.proxies {
+            Proxies::Own(services) => services.begin(pass, rehearsed).await.map(Performance::Own),
+            Proxies::Attached(attachment) => attachment.begin(pass, rehearsed).await.map(Performance::Attached),
+        }
+    }
+}
+
+impl Performance<'_> {
+    /// Takes back what was put in, and completes the pass's journal.
+    pub async fn end(&mut self) {
+        match self {
+            Self::Own(stages) => stages.end().await,
+            Self::Attached(pass) => pass.end().await,
+        }
+    }
+
+    pub async fn lessons(self) -> Result<(Models, Footprint), Failure> {
+        match self {
+            Self::Own(stages) => stages.lessons().await,
+            Self::Attached(pass) => pass.lessons(),
+        }
+    }
+}
