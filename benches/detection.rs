@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
+use cotenant_benches::is_wanted;
 use cotenant_tests::{Cotenant, Database, Kafka, is_flawed, suite, with_every_core_busy};
 
 struct Subject {
@@ -41,9 +42,8 @@ const SUBJECTS: &[Subject] = &[
 ];
 
 fn main() -> ExitCode {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let mut is_perfect = true;
-    for subject in SUBJECTS.iter().filter(|subject| wanted.is_empty() || wanted.iter().any(|name| name == subject.name))
+    for subject in SUBJECTS.iter().filter(|subject| is_wanted(subject.name))
     {
         let (idle, busy) = (failures(subject), with_every_core_busy(|| failures(subject)));
         println!(

@@ -1,6 +1,6 @@
 # Runs a Kafka cluster for the tests until standard input ends. Arguments: the directory of its
 # jars, that of the certificates, a port for the controller, then for each broker its ports for
-# PLAINTEXT, SASL_PLAINTEXT and SASL_SSL, joined by colons.
+# PLAINTEXT, PLAINTEXT as advertised, SASL_PLAINTEXT and SASL_SSL, joined by colons.
 set -eu
 jars=$1 certificates=$2 controller=$3
 shift 3
@@ -14,15 +14,17 @@ java="java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -D
 id=0
 for ports; do
   id=$((id + 1))
-  sasl=${ports#*:}
-  listeners=PLAINTEXT://127.0.0.1:${ports%%:*},SASL_PLAINTEXT://127.0.0.1:${sasl%:*},SASL_SSL://localhost:${sasl#*:}
-  roles=broker own=$listeners
-  [ $id != 1 ] || roles=broker,controller own=$listeners,CONTROLLER://127.0.0.1:$controller
+  IFS=: read -r plain advertised sasl tls <<END
+$ports
+END
+  others=SASL_PLAINTEXT://127.0.0.1:$sasl,SASL_SSL://localhost:$tls
+  roles=broker own=PLAINTEXT://127.0.0.1:$plain,$others
+  [ $id != 1 ] || roles=broker,controller own=$own,CONTROLLER://127.0.0.1:$controller
   cat >$id.properties <<END
 node.id=$id
 process.roles=$roles
 listeners=$own
-advertised.listeners=$listeners
+advertised.listeners=PLAINTEXT://127.0.0.1:$advertised,$others
 controller.quorum.voters=1@127.0.0.1:$controller
 controller.listener.names=CONTROLLER
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use certificates::certificate;
 pub use cotenant::{Cotenant, Finished, Running, binary};
 pub use kafka::Kafka;
+pub use keeper::Keeper;
 pub use postgres::{Database, PASSWORD, Postgres};
 pub use serve::Serve;
 pub use tools::{installed, output_of, tool};
