@@ -43,8 +43,7 @@ const SUBJECTS: &[Subject] = &[
 
 fn main() -> ExitCode {
     let mut is_perfect = true;
-    for subject in SUBJECTS.iter().filter(|subject| is_wanted(subject.name))
-    {
+    for subject in SUBJECTS.iter().filter(|subject| is_wanted(subject.name)) {
         let (idle, busy) = (failures(subject), with_every_core_busy(|| failures(subject)));
         println!(
             "\n{:<72} {:>7} {:>7}",

@@ -32,16 +32,21 @@ fn postgres() {
     let database = Database::new("CREATE UNLOGGED TABLE copied (line text)");
     let (url, port) = (format!("{}?sslmode=disable", database.url()), database.server.port);
     output_of(tool("pgbench").args(["--initialize", "--quiet", &url]));
-    let (toxiproxy, haproxy, (_pooler, pooled)) = (Peer::toxiproxy(port), Peer::haproxy(port), database.behind_pooler(20));
+    let (toxiproxy, haproxy, (_pooler, pooled)) =
+        (Peer::toxiproxy(port), Peer::haproxy(port), database.behind_pooler(20));
     let via = |peer: &Peer| url.replace(&format!(":{port}/"), &format!(":{}/", peer.port));
     let routes = Routes("DATABASE_URL", vec![url.clone(), url.clone(), via(&toxiproxy), via(&haproxy), pooled]);
     let seconds = setting("SECONDS_EACH", 3);
     for (protocol, clients) in [("prepared", 1), ("prepared", 8), ("simple", 1), ("simple", 8)] {
-        let load = format!(r#"pgbench -n -S -M {protocol} -c {clients} -T {seconds} "$DATABASE_URL" | sed -n 's/^tps/rate/p' >rate"#);
+        let load = format!(
+            r#"pgbench -n -S -M {protocol} -c {clients} -T {seconds} "$DATABASE_URL" | sed -n 's/^tps/rate/p' >rate"#
+        );
         measure(&routes, &[&format!("postgres select, {protocol}, {clients} clients")], |_| load.clone());
     }
     let copy = |direction: &str| {
-        format!(r#"psql -X "$DATABASE_URL" -c '\timing' -c "{direction}" | tail -1 | awk '{{print "rate =", {COPIED_ROWS}000 / $2}}' >>rate"#)
+        format!(
+            r#"psql -X "$DATABASE_URL" -c '\timing' -c "{direction}" | tail -1 | awk '{{print "rate =", {COPIED_ROWS}000 / $2}}' >>rate"#
+        )
     };
     let load = format!(
         r#"psql -X "$DATABASE_URL" -c 'TRUNCATE copied'; yes {} | head -{COPIED_ROWS} | {}; {}"#,
@@ -59,9 +64,12 @@ fn kafka() {
     let port = cluster.brokers.rsplit(':').next().unwrap().parse().unwrap();
     let peers = [Peer::toxiproxy(port), Peer::haproxy(port)];
     let via = peers.iter().map(|peer| format!("127.0.0.1:{}", peer.port));
-    let routes = Routes("KAFKA_BROKERS", [cluster.brokers.clone(), cluster.brokers.clone()].into_iter().chain(via).collect());
+    let routes =
+        Routes("KAFKA_BROKERS", [cluster.brokers.clone(), cluster.brokers.clone()].into_iter().chain(via).collect());
     for (size, count, label) in [(100, 1_000_000, "100 B"), (10_000, 30_000, "10 KB")] {
-        let load = |run| format!("for role in produce consume; do {program} $role load.{size}.{run} {count} {size} >>rate; done");
+        let load = |run| {
+            format!("for role in produce consume; do {program} $role load.{size}.{run} {count} {size} >>rate; done")
+        };
         measure(&routes, &[&format!("kafka produce, {label}"), &format!("kafka consume, {label}")], load);
     }
 }
@@ -73,7 +81,10 @@ fn measure(Routes(variable, addresses): &Routes, workloads: &[&str], load: impl 
     }
     let mut runs = 0..;
     let mut once = |route: usize| -> Vec<f64> {
-        let place = Cotenant::default().env(variable, &addresses[route]).file("test_load.py", AS_A_TEST).file("load.sh", &load(runs.next().unwrap()));
+        let place = Cotenant::default()
+            .env(variable, &addresses[route])
+            .file("test_load.py", AS_A_TEST)
+            .file("load.sh", &load(runs.next().unwrap()));
         match ROUTES[route] {
             "cotenant" => drop(place.run("run --scenario none", &["pytest"]).exits(0)),
             _ => drop(place.directly(&["sh", "-e", "load.sh"])),
@@ -83,10 +94,14 @@ fn measure(Routes(variable, addresses): &Routes, workloads: &[&str], load: impl 
     // It warms the server up.
     once(0);
     let order = |round: usize| (round..round + addresses.len()).map(|turn| turn % addresses.len());
-    let rounds: Vec<BTreeMap<_, _>> = (0..setting("ROUNDS", 7)).map(|round| order(round).map(|route| (route, once(route))).collect()).collect();
+    let rounds: Vec<BTreeMap<_, _>> =
+        (0..setting("ROUNDS", 7)).map(|round| order(round).map(|route| (route, once(route))).collect()).collect();
     for (at, workload) in workloads.iter().enumerate() {
         let direct = Sample::from_iter(rounds.iter().map(|round| round[&0][at])).median();
-        let ratios = |route| Sample::from_iter(rounds.iter().filter_map(|round| Some(round.get(&route)?[at] / round[&0][at]))).to_string();
+        let ratios = |route| {
+            Sample::from_iter(rounds.iter().filter_map(|round| Some(round.get(&route)?[at] / round[&0][at])))
+                .to_string()
+        };
         println!("| {workload} | {direct:.0} | {} |", (1..ROUTES.len()).map(ratios).collect::<Vec<_>>().join(" | "));
     }
 }

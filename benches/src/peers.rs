@@ -13,7 +13,9 @@ const KEEP: &str = r#"FILE=$(mktemp); printf %s "$1" >"$FILE"; eval "exec $2" >/
 /// It must come before any other use of the installed tools.
 pub fn install() {
     static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| drop(output_of(Command::new("bash").arg(suite("../install")).arg("--peers").stderr(Stdio::inherit()))));
+    INSTALLED.call_once(|| {
+        drop(output_of(Command::new("bash").arg(suite("../install")).arg("--peers").stderr(Stdio::inherit())))
+    });
 }
 
 pub struct Peer {
@@ -25,19 +27,25 @@ pub struct Peer {
 impl Peer {
     pub fn haproxy(server: u16) -> Self {
         let port = free_port();
-        let config = format!("listen relay\n mode tcp\n timeout client 1h\n timeout server 1h\n timeout connect 9s\n bind 127.0.0.1:{port}\n server one 127.0.0.1:{server}\n");
+        let config = format!(
+            "listen relay\n mode tcp\n timeout client 1h\n timeout server 1h\n timeout connect 9s\n bind 127.0.0.1:{port}\n server one 127.0.0.1:{server}\n"
+        );
         Self::start(port, None, config, r#"haproxy -db -f "$FILE""#.into())
     }
 
     pub fn toxiproxy(server: u16) -> Self {
         let (port, api) = (free_port(), free_port());
-        let config = format!(r#"[{{"name": "relay", "listen": "127.0.0.1:{port}", "upstream": "127.0.0.1:{server}", "enabled": true}}]"#);
+        let config = format!(
+            r#"[{{"name": "relay", "listen": "127.0.0.1:{port}", "upstream": "127.0.0.1:{server}", "enabled": true}}]"#
+        );
         Self::start(port, Some(api), config, format!(r#"toxiproxy-server -host 127.0.0.1 -port {api} -config "$FILE""#))
     }
 
     fn start(port: u16, api: Option<u16>, config: String, command: String) -> Self {
         let (keeper, _) = Keeper::start(KEEP, &[config, command]);
-        wait_until("the peer listens", || [port].iter().chain(&api).all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok()));
+        wait_until("the peer listens", || {
+            [port].iter().chain(&api).all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok())
+        });
         Self { port, api, _keeper: keeper }
     }
 

@@ -23,7 +23,7 @@ impl Environment {
 
     /// As with other dotenv loaders, a variable that is really set wins.
     pub fn add_file(&mut self, path: &Path) -> Result<(), Failure> {
-let from_file = parse_dotenv(&read_text(path)?).map_err(Failure::usage(path.display()))?;
+        let from_file = parse_dotenv(&read_text(path)?).map_err(Failure::usage(path.display()))?;
         from_file.iter().for_each(|(name, value)| self.set_if_unset(name, value));
         Ok(())
     }
@@ -78,7 +78,9 @@ fn with_spaces_quoted(text: &str) -> Cow<'_, str> {
         Regex::new(r#"(?m)^([ \t]*(?:export[ \t]+)?[\w.]+[ \t]*=[ \t]*)(?:"(?:[^"\\]|\\.)*"|'[^']*'|([^\s"'\#](?:[ \t]*[^\s\#]|\#)*))"#).unwrap()
     });
     ENTRY.replace_all(text, |entry: &Captures<'_>| match entry.get(2).map(|bare| bare.as_str()) {
-        Some(bare) if bare.contains([' ', '\t']) => format!("{}\"{}\"", &entry[1], bare.replace('\\', r"\\").replace('"', "\\\"")),
+        Some(bare) if bare.contains([' ', '\t']) => {
+            format!("{}\"{}\"", &entry[1], bare.replace('\\', r"\\").replace('"', "\\\""))
+        }
         _ => entry[0].into(),
     })
 }

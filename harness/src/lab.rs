@@ -262,6 +262,12 @@ impl Bench for Lab<'_> {
             return Err(Failure::Blocked(format!("{fault}. The results of this run mean nothing")));
         }
         let (models, footprint) = performance.lessons().await?;
+        // A suite that passes may well have restarted the server itself.
+        if let Some(outage) = footprint.outage.as_ref().filter(|_| failure.is_some()) {
+            return Err(Failure::Blocked(format!(
+                "{outage} while the tests ran. The results of this run mean nothing"
+            )));
+        }
         if number == 2 {
             account.later_leaks = Some(footprint.leaks.clone());
         }

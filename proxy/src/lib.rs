@@ -4,6 +4,8 @@
 //! the client is doing. What to make of them is up to the tap attached to it; this crate knows no
 //! scenario.
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 pub mod kafka;
 mod net;
 pub mod postgres;

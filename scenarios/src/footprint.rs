@@ -17,6 +17,8 @@ pub struct Footprint {
     /// What the run left that was not there before, with `*` for the made-up parts of a name. Runs with a
     /// neighbour have these too.
     pub leaks: BTreeMap<Resource, Leak>,
+    /// A server went away during the run, whether or not it came back.
+    pub outage: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -7,9 +7,12 @@
 pub mod epoch;
 mod flood;
 mod footprint;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod history;
 mod journal;
 pub mod kafka;
+mod maps;
 mod mint;
 mod minted;
 mod pass;

@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use crate::timing::{Gate, Kind, Schedule, Step, Values};
 use crate::{Journal, Resource, Rules, Scenario, User};
 
+const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
+
 /// The tests that may have caused an event: one where that is known, several where they run side
 /// by side, and none between tests or where the runner does not tell.
 pub type Tests = Arc<[String]>;
@@ -151,17 +153,17 @@ impl Pass {
     /// A join goes on the timeline when it is asked for.
     pub(crate) fn join(&self, tests: &Tests, kind: Kind, connection: u64) -> Option<Gate> {
         let gate = self.gate(tests, kind)?;
-        self.mark(tests, connection, Step::Passed { gate: gate.clone(), values: Values::new() });
+        self.mark(tests, connection, Step::Passed { gate: gate.clone(), values: Values::default() });
         Some(gate)
     }
 
     pub(crate) fn mark(&self, tests: &Tests, connection: u64, step: Step) {
         let Some((test, _)) = self.track(tests) else { return };
         let mut journal = self.journal.lock();
-        if !journal.timeline.add(test, connection, step, Instant::now()) {
-            journal.note(
-                "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.".into(),
-            );
+        if journal.timeline.has_room(test) {
+            journal.timeline.add(test, connection, step, Instant::now());
+        } else if !journal.notes.contains(OVERFLOW) {
+            journal.note(OVERFLOW.into());
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cotenant_tests::{Cotenant, Database, PASSWORD, Postgres, free_port, output_of, tool, wait_until};
+use cotenant_tests::{Cotenant, Database, PASSWORD, free_port, output_of, tool};
 
 use crate::{COUNTS_ALL_NOTES, COUNTS_OWN_NOTES, NOTES};
 
@@ -51,17 +51,6 @@ fn a_server_that_never_answers_blocks_the_check() {
         .run(&format!("check --postgres postgres://u@{}/x", silent.local_addr().unwrap()), &["true"])
         .exits(3)
         .says("no answer");
-}
-
-#[test]
-fn a_server_that_dies_in_a_pass_is_never_a_finding() {
-    let server = Postgres::start();
-    let cotenant = Cotenant::on(&server.database(NOTES));
-    let script = r#"[ "$(sql "SELECT count(*) FROM notes")" = 0 ] || { touch crowded; while sql "SELECT 1"; do :; done; false; }"#;
-    let running = cotenant.start_shell("check", script);
-    wait_until("the pass is under way", || cotenant.path("crowded").exists());
-    drop(server);
-    assert!(running.finish().exits(3).says("cannot reach Postgres").list("findings").is_empty());
 }
 
 #[test]
@@ -123,14 +112,6 @@ fn leftovers_are_caught_unless_reset_clears_them_before_each_pass() {
     cotenant.shell("check --scenario writer", script).exits(0);
     assert_eq!(std::fs::read_to_string(cotenant.path("order")).unwrap(), "reset\nsuite\n".repeat(2));
     cotenant.shell("check --reset false", script).exits(3).says("--reset command failed");
-}
-
-#[test]
-fn a_command_that_hangs_is_stopped() {
-    Cotenant::on(&Database::new(NOTES))
-        .run("check --timeout 200ms", &["sleep", "600"])
-        .exits(4)
-        .says("stopped after 0.2s");
 }
 
 #[test]

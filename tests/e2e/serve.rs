@@ -17,10 +17,6 @@ impl Drop for Service {
     }
 }
 
-fn url_through(serve: &Serve<'_>, database: &Database<'_>) -> String {
-    database.url().replace(&format!("localhost:{}", database.server.port), &serve.proxy("postgres"))
-}
-
 #[test]
 fn a_standing_service_has_a_sleep_caught_and_carries_on() {
     let database = Database::for_suites();
@@ -28,7 +24,7 @@ fn a_standing_service_has_a_sleep_caught_and_carries_on() {
     let serve = Serve::start(&host, "");
     let tests = Cotenant::on_kafka(Kafka::shared()).env("DATABASE_URL", &database.url()).within(suite("python"));
     let mut projector = tests.beside(&["python3", "projector.py"]);
-    projector.env("DATABASE_URL", url_through(&serve, &database)).env("KAFKA_BROKERS", serve.proxy("kafka"));
+    projector.env("DATABASE_URL", serve.url_of(&database)).env("KAFKA_BROKERS", serve.proxy("kafka"));
     let mut service = Service(projector.stdout(Stdio::piped()).spawn().unwrap());
     let mut said = BufReader::new(service.0.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(said.next().unwrap(), "ready");
@@ -40,8 +36,7 @@ fn a_standing_service_has_a_sleep_caught_and_carries_on() {
 
     tests.directly(&["python3", "-c", "from topics import *; produce(named('orders'), b'last')"]);
     let key_of = |record: &Value| record["value"].as_str().unwrap().split('"').nth(3).unwrap().to_string();
-let real: Vec<_> =
-        records(&audit(&tests, "orders")).iter().map(key_of).collect();
+    let real: Vec<_> = records(&audit(&tests, "orders")).iter().map(key_of).collect();
     let handled: Vec<_> = said.take_while(|key| key != "last").chain(["last".into()]).collect();
     assert!(handled.len() > real.len() && !handled.contains(&"ready".into()), "{handled:?}");
     assert_eq!(handled.into_iter().filter(|key| real.contains(key)).collect::<Vec<_>>(), real);
@@ -56,11 +51,7 @@ fn the_api_switches_modes_under_one_connection() {
     let serve = Serve::start(&host, "");
     let mut psql = tool("psql");
     let mut session = Service(
-        psql.args([&url_through(&serve, &database), "-XAtq"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap(),
+        psql.args([&serve.url_of(&database), "-XAtq"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap(),
     );
     let (mut input, mut output) =
         (session.0.stdin.take().unwrap(), BufReader::new(session.0.stdout.take().unwrap()).lines());

@@ -17,17 +17,17 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn start(brokers: usize) -> Self {
-Self::on((0..brokers).map(|_| [free_port(); 2]))
-}
+        Self::on((0..brokers).map(|_| [free_port(); 2]))
+    }
 
-/// One broker that tells clients to use the port of a TCP proxy, which must be up.
-pub fn behind(own: u16, proxy: u16) -> Self {
-Self::on([[own, proxy]].into_iter())
-}
+    /// One broker that tells clients to use the port of a TCP proxy, which must be up.
+    pub fn behind(own: u16, proxy: u16) -> Self {
+        Self::on([[own, proxy]].into_iter())
+    }
 
-/// For each broker, its plain port and the one that it advertises for that.
-fn on(plain: impl Iterator<Item = [u16; 2]>) -> Self {
-let ports: Vec<_> = plain.map(|[own, advertised]| (advertised, free_port(), free_port(), own)).collect();
+    /// For each broker, its plain port and the one that it advertises for that.
+    fn on(plain: impl Iterator<Item = [u16; 2]>) -> Self {
+        let ports: Vec<_> = plain.map(|[own, advertised]| (advertised, free_port(), free_port(), own)).collect();
         let mut arguments = vec![installed("kafka") + "/libs", certificate(""), free_port().to_string()];
         arguments.extend(ports.iter().map(|(plain, sasl, tls, own)| format!("{own}:{plain}:{sasl}:{tls}")));
         let (keeper, _) = Keeper::start(include_str!("kafka.sh"), &arguments);

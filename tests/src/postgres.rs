@@ -22,12 +22,34 @@ pub struct Database<'a> {
 
 impl Postgres {
     pub fn start() -> Self {
-        Self::with(&[])
+        Self::tuned("")
     }
 
     /// It takes only TLS, and knows the user `certified` by a certificate.
     pub fn with_tls() -> Self {
-        Self::with(&[certificate("")])
+        Self::with(&[String::new(), certificate("")])
+    }
+
+    /// `options` are those of the `postgres` program.
+    pub fn tuned(options: &str) -> Self {
+        Self::with(&[options.into()])
+    }
+
+    /// As after a crash.
+    pub fn restart(&self) {
+        let directory = &self.socket_directory;
+        output_of(
+            tool("sh").args([
+                "-c",
+                "kill -s KILL $0",
+                &Database { server: self, name: "postgres".into() }
+                    .sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'"),
+            ]),
+        );
+        crate::wait_until("Postgres has recovered", || {
+            let log = std::fs::read_to_string(format!("{directory}/log")).unwrap();
+            log.rsplit_once("reinitializing").is_some_and(|(_, since)| since.contains("ready to accept"))
+        });
     }
 
     fn with(more: &[String]) -> Self {

@@ -1,5 +1,5 @@
-# Runs a Postgres for the tests until standard input ends. Arguments: a port, a password, and for a
-# server that takes only TLS, the directory of the certificates.
+# Runs a Postgres for the tests until standard input ends. Arguments: a port, a password, further
+# options, and for a server that takes only TLS, the directory of the certificates.
 # It prints its socket directory once it is ready.
 set -eu
 directory=$(mktemp -d /tmp/cotenant-tests-XXXXXX)
@@ -13,12 +13,12 @@ cd "$directory"
 trap '$as_owner "$bin/pg_ctl" -D data -m immediate stop >/dev/null 2>&1 || true; rm -rf "$directory"' EXIT
 echo "$2" >password
 $as_owner "$bin/initdb" -D data -U tester --pwfile=password -A scram-sha-256 -E UTF8 --no-locale --no-sync >/dev/null
-if [ $# = 3 ]; then
-  cp "$3/ca.pem" "$3/server.pem" "$3/server.key" data
+if [ $# = 4 ]; then
+  cp "$4/ca.pem" "$4/server.pem" "$4/server.key" data
   [ -z "$as_owner" ] || chown nobody data/*.pem data/*.key
   printf '%s\n' ssl=on "ssl_ca_file='ca.pem'" "ssl_cert_file='server.pem'" >>data/postgresql.conf
   printf '%s\n' 'hostssl all certified all cert' 'hostssl all all all scram-sha-256' >data/pg_hba.conf
 fi
-$as_owner "$bin/pg_ctl" -D data -l log -w -o "-p $1 -k $directory -h 127.0.0.1 -c fsync=off" start >/dev/null </dev/null
+$as_owner "$bin/pg_ctl" -D data -l log -w -o "-p $1 -k $directory -h 127.0.0.1 -c fsync=off $3" start >/dev/null </dev/null
 echo "$directory"
 read -r _ || true

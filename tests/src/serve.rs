@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use crate::{Cotenant, Finished, Running, wait_until};
+use crate::{Cotenant, Database, Finished, Running, wait_until};
 
 pub struct Serve<'a> {
     pub api: String,
@@ -62,6 +62,10 @@ impl<'a> Serve<'a> {
             .as_str()
             .unwrap()
             .into()
+    }
+
+    pub fn url_of(&self, database: &Database<'_>) -> String {
+        database.url().replace(&format!("localhost:{}", database.server.port), &self.proxy("postgres"))
     }
 
     pub fn stop(mut self) -> Finished {

@@ -2,7 +2,7 @@
 
 mod change;
 mod language;
-mod scan;
+pub mod scan;
 #[cfg(test)]
 mod tests;
 

@@ -29,7 +29,7 @@ const LONGEST_PATTERN: usize = 100_000;
 #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
 static LOGGED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\s+([^\s:]+\.go:\d+): ?(.*)").unwrap());
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Package {
     /// Relative to the root, and empty for the root itself.
     directory: String,

@@ -47,7 +47,7 @@ fn list(pattern: &str) -> BTreeMap<PathBuf, SystemTime> {
     paths.filter_map(|path| Some((path.clone(), path.metadata().ok()?.modified().ok()?))).collect()
 }
 
-fn parse(bytes: &[u8], results: &mut Results) -> Result<(), String> {
+pub fn parse(bytes: &[u8], results: &mut Results) -> Result<(), String> {
     let text = crate::config::decode(bytes).unwrap_or_else(|| bytes.iter().map(|&latin1| char::from(latin1)).collect());
     // Runners copy their tests' output in, with colour codes that XML forbids.
     let text = text.replace(|c: char| c < ' ' && c != '\n' && c != '\t', "").replace("&#27;", "").replace("&#x1B;", "");

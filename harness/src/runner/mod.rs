@@ -5,15 +5,15 @@
 
 mod feed;
 pub mod go;
-mod junit;
+pub mod junit;
 mod jvm;
-mod libtest;
+pub mod libtest;
 pub mod masking;
 pub mod message;
 mod node;
 pub mod owner;
 mod pytest;
-mod roster;
+pub mod roster;
 pub mod rust;
 
 use std::collections::BTreeMap;

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
@@ -45,6 +46,8 @@ pub(super) struct Door {
     pub broker: Upstream,
     pub acceptor: Option<Acceptor>,
     pub way: Way,
+    /// At the latest attempt.
+    pub was_reached: AtomicBool,
 }
 
 /// Points one client to the other brokers.
@@ -97,7 +100,13 @@ impl Brokers {
             divert(broker, &bound)?;
         }
         let broker = Upstream { endpoint: broker.clone(), tls: self.tls.clone() };
-        let door = Arc::new(Door { brokers: self.clone(), acceptor: self.front.acceptor(&broker, None)?, broker, way });
+        let door = Arc::new(Door {
+            brokers: self.clone(),
+            acceptor: self.front.acceptor(&broker, None)?,
+            broker,
+            way,
+            was_reached: false.into(),
+        });
         Ok((bound, self.board.listen(listener, move |arrival| relay::serve(arrival, door.clone()))))
     }
 

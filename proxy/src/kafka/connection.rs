@@ -19,7 +19,7 @@ use super::batch::Batch;
 use super::wire::{Frame, LONGEST_REPLY, WireError};
 use super::{Partition, Real, Record};
 use crate::Upstream;
-use crate::net::{CONNECT_TIMEOUT, Reader, Writer, send};
+use crate::net::{CONNECT_TIMEOUT, Reader, Socket, Writer, send};
 
 pub(super) const LATEST: i64 = -1;
 pub(super) const METADATA_WITH_IDS: i16 = 10;
@@ -39,7 +39,11 @@ impl Connection {
             socket =
                 tokio::time::timeout(CONNECT_TIMEOUT, tls.connect(socket, host)).await.map_err(io::Error::from)??;
         }
-        Ok(Self { reader: BufReader::new(socket.reader), writer: socket.writer })
+        Ok(Self::over(socket))
+    }
+
+    pub(super) fn over(socket: Socket) -> Self {
+        Self { reader: BufReader::new(socket.reader), writer: socket.writer }
     }
 
     pub(super) async fn send(&mut self, request: &Frame) -> Result<(), WireError> {

@@ -16,6 +16,8 @@ mod batch;
 mod compression;
 mod connection;
 mod fetch;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod guard;
 mod log;
 mod login;

@@ -173,14 +173,10 @@ impl OffsetMap {
 #[cfg(test)]
 pub(super) mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::super::batch::tests::record;
     use super::*;
-
-    pub fn seeded() -> ProptestConfig {
-        ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(500) }
-    }
+    use crate::fuzzing::seeded;
 
     #[derive(Clone, Debug)]
     pub struct History {

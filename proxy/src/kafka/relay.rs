@@ -1,6 +1,7 @@
 //! Serves one connection: each request is translated, sent on, and its reply translated back.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
@@ -35,20 +36,33 @@ pub(super) async fn serve(Arrival { socket, peer, tap, is_one_too_many }: Arriva
         Err(error) if TlsError::is_cause_of(&error) => return tap.closed(error.to_string()),
         Err(_) => return,
     };
-    let broker = match Connection::open(&door.broker.on_behalf_of(&client)).await {
+    let opened = Connection::open(&door.broker.on_behalf_of(&client)).await;
+    if door.was_reached.swap(opened.is_ok(), Ordering::Relaxed) && opened.is_err() {
+        tap.lost(&upstream);
+    }
+    let broker = match opened {
         Ok(broker) => broker,
         Err(error) => return tap.closed(format!("The proxy could not reach the broker at {upstream}: {error}.")),
     };
     let reached_at = if let Origin::Tcp { proxy, .. } = peer.origin { Some(proxy.ip()) } else { None };
-    let (brokers, signpost) = (door.brokers.clone(), Signpost { door, reached_at });
-    let mut relay =
-        Relay { client: BufReader::new(client.reader), broker, brokers, signpost, tap: tap.open(peer), bare_tokens: 0 };
+    let mut relay = Relay::new(client.reader, broker, Signpost { door, reached_at }, tap.open(peer));
     if let Err(WireError::Malformed(reason)) = relay.run(client.writer).await {
         tap.closed(format!("The proxy closed a connection to {upstream} because {reason}."));
     }
 }
 
 impl Relay {
+    pub fn new(client: Reader, broker: Connection, signpost: Signpost, tap: Box<dyn SessionTap>) -> Self {
+        Self {
+            client: BufReader::new(client),
+            broker,
+            brokers: signpost.door.brokers.clone(),
+            signpost,
+            tap,
+            bare_tokens: 0,
+        }
+    }
+
     /// Does not wait.
     pub async fn has_client_left(&mut self) -> bool {
         tokio::select! {
@@ -58,7 +72,7 @@ impl Relay {
         }
     }
 
-    async fn run(&mut self, mut writer: Writer) -> Result<(), WireError> {
+    pub async fn run(&mut self, mut writer: Writer) -> Result<(), WireError> {
         loop {
             tokio::select! {
                 biased;

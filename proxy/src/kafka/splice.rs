@@ -109,8 +109,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::super::batch::tests::{read, real_batch, record};
-    use super::super::offsets::tests::{History, histories, seeded};
+    use super::super::offsets::tests::{History, histories};
     use super::*;
+    use crate::fuzzing::seeded;
 
     fn asked(offset: i64, reads_committed: bool) -> Asked {
         Asked { offset: Virtual(offset), leader_epoch: 0, reads_committed }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Aside, Event, Idle, Name, Partition, Produced, Request, SessionTap, Tap};
 use crate::standing::{Rota, Seat};
-use crate::{BoxFuture, Peer};
+use crate::{BoxFuture, Endpoint, Peer};
 
 struct Session {
     seat: Seat<dyn Tap, dyn SessionTap>,
@@ -14,6 +14,10 @@ struct Session {
 impl Tap for Rota<dyn Tap> {
     fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
         Box::new(Session { seat: self.seat(), peer })
+    }
+
+    fn lost(&self, broker: &Endpoint) {
+        self.tap().inspect(|tap| tap.lost(broker));
     }
 
     fn closed(&self, reason: String) {

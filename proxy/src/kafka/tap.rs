@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::batch::Batch;
 use super::{Aside, Partition, Real, Record};
-use crate::{BoxFuture, Peer};
+use crate::{BoxFuture, Endpoint, Peer};
 
 /// Watches the connections of one run.
 pub trait Tap: Send + Sync {
@@ -14,6 +14,9 @@ pub trait Tap: Send + Sync {
 
     /// The proxy closed a connection, or could not make one.
     fn closed(&self, reason: String);
+
+    /// A broker that the proxy had reached can no longer be.
+    fn lost(&self, broker: &Endpoint);
 }
 
 /// Watches one connection. Its requests are served one at a time, as a broker serves them.

@@ -13,8 +13,8 @@ use super::guard;
 pub(super) const LONGEST_REQUEST: usize = 128 << 20;
 pub(super) const LONGEST_REPLY: usize = 1 << 30;
 const LENGTH: usize = 4;
-/// Memory is taken as bytes arrive, never on the word of a length.
-const READ_AHEAD: usize = 64 << 10;
+/// Past this, memory is taken as bytes arrive, and not on the word of a length.
+const READ_AHEAD: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WireError {

@@ -9,6 +9,8 @@ mod aside;
 mod binding;
 mod cancel;
 mod frames;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod relay;
 mod rows;
 mod session;

@@ -74,7 +74,12 @@ async fn connect(
     relay(client, server, session, junction).await
 }
 
-async fn relay(mut client: Socket, mut server: Socket, session: Session, junction: Arc<Junction>) -> io::Result<()> {
+pub(super) async fn relay(
+    mut client: Socket,
+    mut server: Socket,
+    session: Session,
+    junction: Arc<Junction>,
+) -> io::Result<()> {
     let relay = Relay {
         state: Mutex::new(State { session, answer: None, in_rows: false }),
         settled: Notify::new(),

@@ -51,7 +51,7 @@ impl Clock {
                 Resource::topic(topic),
                 &format!("the records on {topic}"),
                 self.peer.id,
-                Values::new(),
+                Values::default(),
             )
             .map(Box::new),
             Some(Curtain::Drawn(stall)) => Some(stall),
@@ -78,7 +78,7 @@ impl Clock {
                     Resource::group(group),
                     "an offset commit",
                     self.peer.id,
-                    Values::new(),
+                    Values::default(),
                 );
             }
         };
@@ -92,7 +92,7 @@ impl Clock {
             resource,
             what,
             self.peer.id,
-            Values::new(),
+            Values::default(),
         )
     }
 
@@ -100,8 +100,10 @@ impl Clock {
         let step = match event {
             Event::Acknowledged => Step::Acknowledged,
             Event::Delivered { partition, .. } => Step::Delivered { topic: partition.topic.to_string() },
-            Event::CommitsRead => Step::Look { shape: 0, tables: vec![OFFSETS.into()], values: [self.peer.id].into() },
-            Event::Committed if let Some(gate) = self.commit.take() => Step::Passed { gate, values: Values::new() },
+            Event::CommitsRead => {
+                Step::Look { shape: 0, tables: [OFFSETS.into()].into(), values: Values::from_iter([self.peer.id]) }
+            }
+            Event::Committed if let Some(gate) = self.commit.take() => Step::Passed { gate, values: Values::default() },
             _ => return,
         };
         self.pass.mark(&self.pass.witness.tests(&self.peer), self.peer.id, step);

@@ -10,7 +10,7 @@ mod clock;
 pub(crate) mod forge;
 mod model;
 mod partitioner;
-mod remint;
+pub(crate) mod remint;
 mod tap;
 mod tracks;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::kafka::{Aside, Event, Idle, Name, Partition, Produced, Request, SessionTap, Tap};
-use cotenant_proxy::{BoxFuture, Peer};
+use cotenant_proxy::{BoxFuture, Endpoint, Peer};
 use parking_lot::Mutex;
 
 use super::Model;
@@ -30,6 +30,7 @@ pub struct Stage {
     curtains: Arc<Curtains>,
     tracks: Arc<Mutex<Tracks>>,
     twin_topics: Arc<Mutex<BTreeSet<String>>>,
+    outage: Arc<Mutex<Option<String>>>,
     scenario: Option<Arc<dyn KafkaScenario>>,
 }
 
@@ -52,6 +53,7 @@ impl Stage {
             model: Arc::default(),
             curtains: Arc::default(),
             tracks: Arc::default(),
+            outage: Arc::default(),
             scenario: pass.scenarios.iter().find_map(play),
             twin_topics,
         }
@@ -69,6 +71,7 @@ impl Stage {
 
     /// What this pass, once ended, showed about the suite.
     pub fn model(&self, footprint: &mut Footprint) -> Model {
+        footprint.outage = footprint.outage.take().or(self.outage.lock().take());
         let model = std::mem::take(&mut *self.model.lock());
         std::mem::take(&mut *self.tracks.lock()).tell(&self.pass, &model, &self.rehearsed, footprint);
         model
@@ -87,6 +90,10 @@ impl Tap for Stage {
             produce: None,
             scenario: self.scenario.clone().map(|scenario| scenario.open(peer)),
         })
+    }
+
+    fn lost(&self, broker: &Endpoint) {
+        *self.outage.lock() = Some(format!("the Kafka broker at {broker} went away"));
     }
 
     fn closed(&self, reason: String) {

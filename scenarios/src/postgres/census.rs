@@ -7,8 +7,14 @@ use serde::Deserialize;
 
 use super::server::{Cause, Connection, DbError, Server};
 
+/// A crash replaces the checkpointer. A user who may not see that one has only the time of the start to go by.
+const DATABASES: &str = "SELECT datname::text, concat(extract(epoch FROM pg_postmaster_start_time()), \
+    (SELECT min(pid) FROM pg_stat_get_activity(NULL) WHERE backend_type = 'checkpointer')) FROM pg_database";
+
 #[derive(Debug, Default)]
 pub struct Census {
+    /// It changes when the server restarts, or recovers from a crash.
+    pub incarnation: Option<String>,
     /// Every database, with the details of those that were asked for and could be entered.
     pub databases: BTreeMap<String, Option<DatabaseCensus>>,
 }
@@ -53,8 +59,9 @@ impl Census {
             Err(error) if error.cause == Cause::NoDatabase => (server.connect("postgres").await?, false),
             other => (other?, true),
         };
-        let mut census = Self::default();
-        for name in any.rows("SELECT datname::text FROM pg_database", &[]).await?.into_iter().flatten().flatten() {
+        let rows = any.rows(DATABASES, &[]).await?;
+        let mut census = Self { incarnation: rows.first().and_then(|row| row.last()?.clone()), ..Self::default() };
+        for name in rows.into_iter().filter_map(|row| row.into_iter().next()?) {
             let details = if is_home && name == server.database {
                 survey(&mut any).await?
             } else if of_interest(&name) {

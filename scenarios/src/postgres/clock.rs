@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cotenant_proxy::postgres::Transaction;
 
 use super::Model;
-use super::sql::{Datum, Operand, Test, WriteKind};
+use super::sql::{Analysis, Datum, Operand, Test, WriteKind};
 use super::tap::Seen;
 use crate::timing::{Gate, Kind, NOTIFY, Stall, Step, Values};
 use crate::{Pass, Resource, Tests};
@@ -22,9 +22,17 @@ pub struct Clock {
     in_transaction: bool,
     /// What has been written and not yet committed.
     tables: BTreeSet<String>,
-    values: Values,
+    values: Vec<u64>,
+    /// The latest kind of read, since a client mostly repeats it.
+    look: Option<Look>,
     /// By statement number, the commits that have been sent.
     commits: HashMap<u64, (Gate, Values)>,
+}
+
+struct Look {
+    analysis: Arc<Analysis>,
+    shape: u64,
+    tables: Arc<[String]>,
 }
 
 impl Clock {
@@ -35,7 +43,8 @@ impl Clock {
             connection,
             in_transaction: false,
             tables: BTreeSet::new(),
-            values: Values::new(),
+            values: vec![],
+            look: None,
             commits: HashMap::new(),
         }
     }
@@ -51,7 +60,7 @@ impl Clock {
                 Resource::channel(channel),
                 &seen.sql,
                 self.connection,
-                Values::new(),
+                Values::default(),
             );
         }
         self.tables.extend(
@@ -68,8 +77,8 @@ impl Clock {
         if self.in_transaction || self.tables.is_empty() {
             return None;
         }
-        let (tables, values): (Vec<_>, _) =
-            (std::mem::take(&mut self.tables).into_iter().collect(), std::mem::take(&mut self.values));
+        let (tables, values): (Vec<_>, Values) =
+            (std::mem::take(&mut self.tables).into_iter().collect(), self.values.drain(..).collect());
         let table = tables.iter().find(|table| *table != NOTIFY).cloned();
         let gate = self.pass.gate(&seen.tests, Kind::Commit(tables))?;
         self.commits.insert(number, (gate.clone(), values.clone()));
@@ -83,18 +92,25 @@ impl Clock {
         if let Some((gate, values)) = self.commits.remove(&number) {
             self.pass.mark(&seen.tests, self.connection, Step::Passed { gate, values });
         } else if analysis.writes.is_empty() && !analysis.reads.is_empty() {
-            let reach = |name: &String| self.rehearsed.databases.get(&seen.client.database)?.reach.get(name);
-            let names = analysis.reads.iter().map(|read| &read.relation.name);
-            let tables = names.clone().chain(names.filter_map(reach).flatten()).cloned().collect();
-            let shape = analysis.reads.iter().map(|read| {
-                (&read.relation.name, read.conditions.iter().map(|condition| &condition.column).collect::<Vec<_>>())
-            });
-            self.pass.mark(
-                &seen.tests,
-                self.connection,
-                Step::Look { shape: hash(&shape.collect::<Vec<_>>()), tables, values: values(seen) },
-            );
+            let look = self
+                .look
+                .take()
+                .filter(|look| Arc::ptr_eq(&look.analysis, analysis))
+                .unwrap_or_else(|| self.look_of(seen));
+            let step = Step::Look { shape: look.shape, tables: look.tables.clone(), values: values(seen).collect() };
+            self.pass.mark(&seen.tests, self.connection, step);
+            self.look = Some(look);
         }
+    }
+
+    fn look_of(&self, Seen { analysis, client, .. }: &Seen) -> Look {
+        let reach = |name: &String| self.rehearsed.databases.get(&client.database)?.reach.get(name);
+        let names = analysis.reads.iter().map(|read| &read.relation.name);
+        let tables = names.clone().chain(names.filter_map(reach).flatten()).cloned().collect();
+        let shape = analysis.reads.iter().map(|read| {
+            (&read.relation.name, read.conditions.iter().map(|condition| &condition.column).collect::<Vec<_>>())
+        });
+        Look { analysis: analysis.clone(), shape: hash(&shape.collect::<Vec<_>>()), tables }
     }
 
     pub fn failed(&mut self, number: u64) {
@@ -112,35 +128,33 @@ impl Clock {
     /// A delivery is held even when its send was awaited.
     pub fn notification(&self, tests: &Tests, channel: &str) -> Option<Stall> {
         let gate = self.pass.gate(tests, Kind::Notification)?;
-        self.pass.mark(tests, self.connection, Step::Passed { gate: gate.clone(), values: Values::new() });
+        self.pass.mark(tests, self.connection, Step::Passed { gate: gate.clone(), values: Values::default() });
         Stall::begin(
             &self.pass,
             &gate,
             Resource::channel(channel),
             &format!("a notification on {channel}"),
             self.connection,
-            Values::new(),
+            Values::default(),
         )
     }
 }
 
 /// What a statement writes, and what it selects by.
-fn values(seen: &Seen) -> Values {
+fn values(seen: &Seen) -> impl Iterator<Item = u64> {
     let conditions =
         seen.analysis.reads.iter().flat_map(|read| &read.conditions).filter(|condition| condition.test == Test::OneOf);
     let written = seen.analysis.writes.iter().flat_map(|write| match &write.kind {
-        WriteKind::Insert { rows, .. } => rows.concat(),
-        WriteKind::Update { sets } => sets.iter().map(|(_, value)| value.clone()).collect(),
+        WriteKind::Insert { rows, .. } => rows.iter().flatten().collect(),
+        WriteKind::Update { sets } => sets.iter().map(|(_, value)| value).collect(),
         WriteKind::Copy { .. } | WriteKind::Other => vec![],
     });
-    let operands: Vec<_> =
-        conditions.flat_map(|condition| condition.operands.clone()).chain(written).take(MOST_VALUES).collect();
-    let bytes = |datum: &Datum| match datum {
+    let operands = conditions.flat_map(|condition| &condition.operands).chain(written).take(MOST_VALUES);
+    Operand::bind_all(operands, &seen.arguments).into_iter().filter_map(|datum| match datum {
         Datum::Text(text) => Some(hash(text.as_bytes())),
         Datum::Binary { bytes, .. } => Some(hash(&bytes[..])),
         _ => None,
-    };
-    Operand::bind_all(&operands, &seen.arguments).iter().filter_map(bytes).collect()
+    })
 }
 
 /// The same in every process of one build. After an upgrade, a saved rehearsal is not used.

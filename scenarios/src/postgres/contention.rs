@@ -4,15 +4,16 @@
 //! A quiet run knows tables by their bare names. Where a name may have meant several tables, as with a
 //! schema for each worker, nothing counts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::census::Census;
 use super::model::Model;
 use super::tap::Seen;
 use crate::Witness;
+use crate::maps::entry;
 
 #[derive(Default)]
-pub struct Contention(HashMap<String, Database>);
+pub struct Contention(BTreeMap<String, Database>);
 
 #[derive(Default)]
 struct Database {
@@ -35,7 +36,7 @@ impl Contention {
         if let Some(name) = &seen.analysis.creates_database {
             self.0.entry(name.clone()).or_default().times_created += 1;
         }
-        let database = self.0.entry(seen.client.database.clone()).or_default();
+        let database = entry(&mut self.0, &seen.client.database);
         database.schemas_created += u32::from(seen.analysis.creates_schema);
         let [test] = &*seen.tests else { return };
         for relation in seen.analysis.relations() {

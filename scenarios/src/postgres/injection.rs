@@ -63,7 +63,7 @@ impl Injection<'_> {
         let (entries, guesses) = self.write(rows, attempt, rng).await?;
         let recorded = self.ledger.lock().record(&entries);
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
-        self.database.connection.commit().await?;
+        self.database.connection.commit_lightly().await?;
         Ok(Injected { rows, receipt: Receipt::of(&entries), guesses })
     }
 

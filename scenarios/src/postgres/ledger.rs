@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -75,8 +75,12 @@ impl Ledger {
         if entries.is_empty() {
             return Ok(());
         }
-        self.file.write_all(&lines(entries)?)?;
-        self.file.sync_data()?;
+        let end = self.file.stream_position()?;
+        if let Err(error) = self.file.write_all(&lines(entries)?).and_then(|()| self.file.sync_data()) {
+            // Half a line, as a full disk leaves, would spoil the next one.
+            self.file.set_len(end).and(self.file.seek(SeekFrom::Start(end)))?;
+            return Err(error);
+        }
         self.entries.extend_from_slice(entries);
         Ok(())
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::census::{Census, DatabaseCensus, Definition, TableCensus};
 use super::sql::{Analysis, Datum, Operand, Test, WriteKind};
 use super::want::{Want, Wants};
+use crate::maps::entry;
 use crate::pass::names;
 
 /// Per table: a few of each shape of insert, up to a total.
@@ -393,10 +394,6 @@ fn add(names: &mut BTreeSet<String>, name: &str) {
     if !names.contains(name) {
         names.insert(name.into());
     }
-}
-
-fn entry<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str) -> &'a mut T {
-    map.entry(key.into()).or_default()
 }
 
 #[cfg(test)]

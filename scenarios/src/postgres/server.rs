@@ -17,10 +17,8 @@ use super::transport::Dialled;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Every setting is local to its transaction: behind a pooler, the next one may be a test's. The
-/// wait for the disk is skipped, since visibility does not need it.
-const SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL synchronous_commit = off; \
-    SET LOCAL DateStyle = ISO; SET LOCAL jit = off";
+/// Every setting is local to its transaction: behind a pooler, the next one may be a test's.
+const SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL DateStyle = ISO; SET LOCAL jit = off";
 /// The neighbour waits for a test's lock only briefly: the proxy is holding that test, which is a
 /// deadlock that Postgres cannot see. So is a wait for a pooler's last connection.
 const BRIEF: Waits = Waits { lock: "30ms", pool: Duration::from_secs(5) };
@@ -117,6 +115,13 @@ impl Connection {
     pub(crate) async fn commit(&self) -> Result<(), DbError> {
         self.in_transaction.store(false, Relaxed);
         self.run("COMMIT").await
+    }
+
+    /// Does not wait for the disk. That will do for a foreign row, and not for its removal, which a crash
+    /// would undo after the ledger had forgotten it.
+    pub(crate) async fn commit_lightly(&self) -> Result<(), DbError> {
+        self.in_transaction.store(false, Relaxed);
+        self.run("SET LOCAL synchronous_commit = off; COMMIT").await
     }
 
     pub(crate) async fn roll_back(&self) -> Result<(), DbError> {

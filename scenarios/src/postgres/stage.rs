@@ -13,8 +13,9 @@ use super::model::Model;
 use super::neighbour::Neighbour;
 use super::outsider::{Comparison, Headcount};
 use super::server::{DbError, Server};
+use super::sql::Analyses;
 use super::sweep::{Patience, sweep};
-use super::tap::{Analyses, PostgresScenario, Recorder, RecorderTap};
+use super::tap::{PostgresScenario, Recorder, RecorderTap};
 use crate::shuffle::Rows;
 use crate::writer::Writer;
 use crate::{Footprint, Pass, Receipt, Scenario};
@@ -23,7 +24,7 @@ use crate::{Footprint, Pass, Receipt, Scenario};
 pub struct Site {
     pub server: Server,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
-    pub(crate) analyses: Analyses,
+    pub(crate) analyses: Mutex<Analyses>,
     /// By database, the bare names of the tables that the suite has written under a scenario.
     pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
 }
@@ -39,7 +40,7 @@ pub struct Stage {
 
 impl Site {
     pub fn new(server: Server, ledger: Arc<Mutex<Ledger>>) -> Arc<Self> {
-        Arc::new(Self { server, ledger, analyses: Analyses::default(), written_since: Mutex::default() })
+        Arc::new(Self { server, ledger, analyses: Mutex::default(), written_since: Mutex::default() })
     }
 
     /// Removes the foreign rows that the ledger lists for this server.
@@ -85,6 +86,9 @@ impl Stage {
     pub async fn model(&self, footprint: &mut Footprint) -> Result<Model, DbError> {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
         let after = Census::take(&self.site.server, |database| model.databases.contains_key(database)).await?;
+        if after.incarnation != self.census.incarnation {
+            footprint.outage = Some(format!("Postgres at {} restarted", self.site.server.endpoint));
+        }
         let contention = std::mem::take(&mut *self.recorder.contention.lock());
         leaks::of_names(&self.census, &after, |database| contention.saw_created(database), footprint);
         contention.tell(&mut model, &self.census);

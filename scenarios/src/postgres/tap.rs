@@ -19,8 +19,6 @@ use super::tracks::{Pending, Tracks};
 use crate::trace::{Beat, BeatKind};
 use crate::{Pass, Scenario, Tests};
 
-/// Clients that inline their values make every statement distinct.
-const CACHED_SQL_BYTES: usize = 2 << 20;
 /// Statements further down a pipeline are not timed.
 const LONGEST_PIPELINE: usize = 10_000;
 
@@ -52,31 +50,6 @@ pub struct Seen {
     pub sql: Arc<str>,
     pub analysis: Arc<Analysis>,
     pub arguments: Vec<Datum>,
-}
-
-#[derive(Default)]
-pub struct Analyses(Mutex<Cache>);
-
-#[derive(Default)]
-struct Cache {
-    by_sql: HashMap<Arc<str>, Arc<Analysis>>,
-    bytes: usize,
-}
-
-impl Analyses {
-    fn of(&self, sql: &Arc<str>) -> Arc<Analysis> {
-        let mut cache = self.0.lock();
-        if let Some(known) = cache.by_sql.get(sql) {
-            return known.clone();
-        }
-        if cache.bytes > CACHED_SQL_BYTES {
-            *cache = Cache::default();
-        }
-        let analysis = Arc::new(Analysis::of(sql));
-        cache.bytes += sql.len();
-        cache.by_sql.insert(sql.clone(), analysis.clone());
-        analysis
-    }
 }
 
 pub struct Recorder {
@@ -159,8 +132,8 @@ impl Session {
             Source::Sql(sql) => sql.clone(),
             Source::Prepared(name) => format!("EXECUTE {}", super::server::quote(name)).into(),
         };
-        let mut analysis = self.recorder.site.analyses.of(&sql);
-        let mut arguments: Vec<Datum> = statement.parameters().into_iter().map(Datum::from).collect();
+        let (mut analysis, literals) = self.recorder.site.analyses.lock().of(&sql);
+        let mut arguments = literals.unwrap_or_else(|| statement.parameters().into_iter().map(Datum::from).collect());
         if let Some((name, operands)) = &analysis.executes
             && let Some(prepared) = self.prepared.get(name).cloned()
         {

@@ -12,6 +12,7 @@ use super::sharing::is_bookkeeping;
 use super::sql::{Analysis, Condition, Datum, Operand, Relation, Rollback, Test, WriteKind};
 use super::tap::Seen;
 use crate::footprint::{Footprint, Tell, User, Visits};
+use crate::maps::entry;
 use crate::{FindingKind, Resource, Tests};
 
 const MOST_VALUES: usize = 50_000;
@@ -45,7 +46,7 @@ enum Target {
 pub struct Pending {
     /// By bare name.
     changes: Vec<(String, Change)>,
-    wipes: Vec<(Tests, Target, Arc<str>)>,
+    wipes: BTreeMap<(Tests, Target), Arc<str>>,
     inserted: Vec<(String, u64)>,
     undone: Option<Rollback>,
 }
@@ -57,11 +58,27 @@ enum Change {
     Truncated(i64),
 }
 
+impl Pending {
+    /// Like changes are summed, so that a long transaction takes no more room than a short one.
+    fn note(&mut self, table: &str, change: Change) {
+        for (_, earlier) in self.changes.iter_mut().rev().filter(|(name, _)| name == table) {
+            match (earlier, &change) {
+                (Change::Inserted(sum), Change::Inserted(rows)) | (Change::Deleted(sum), Change::Deleted(rows)) => {
+                    return *sum += rows;
+                }
+                (Change::Truncated(_), _) | (_, Change::Truncated(_)) => break,
+                _ => {}
+            }
+        }
+        self.changes.push((table.into(), change));
+    }
+}
+
 impl Tracks {
     /// `rows` is `None` if the statement failed.
     pub fn record(&mut self, pending: &mut Pending, seen: &Seen, user: &User, rows: Option<u64>) {
         let Seen { analysis, tests, sql, .. } = seen;
-        let tracks = self.0.entry(seen.client.database.clone()).or_default();
+        let tracks = entry(&mut self.0, &seen.client.database);
         tracks.count(pending, seen, rows);
         if rows.is_none() {
             pending.undone = Some(Rollback::Part);
@@ -81,7 +98,7 @@ impl Tracks {
         let own = analysis.temporary_tables.iter().cloned().map(Some).chain(analysis.creates_schema.then_some(None));
         tracks.shadows.extend(own.map(|name| (tests.clone(), name)));
         for relation in analysis.relations().chain(&analysis.wipes).filter(|relation| !relation.is_system()) {
-            tracks.visits.entry(relation.clone()).or_default().add(user);
+            entry(&mut tracks.visits, relation).add(user);
         }
         let wiped = analysis
             .wipes
@@ -89,7 +106,9 @@ impl Tracks {
             .cloned()
             .map(Target::Table)
             .chain(analysis.drops_schemas.iter().cloned().map(Target::Schema));
-        pending.wipes.extend(wiped.map(|target| (tests.clone(), target, sql.clone())));
+        for target in wiped {
+            pending.wipes.entry((tests.clone(), target)).or_insert_with(|| sql.clone());
+        }
         if analysis.writes.is_empty() && !analysis.reads.iter().flat_map(|read| &read.conditions).any(is_key) {
             for read in analysis.reads.iter().filter(|read| !read.relation.is_system()) {
                 let key = (FindingKind::UnkeyedRead, tests.clone(), Target::Table(read.relation.clone()));
@@ -112,7 +131,7 @@ impl Tracks {
             }
         }
         tracks.committed.extend(inserted.into_iter().filter(|_| undone.is_none()));
-        for (tests, target, sql) in wipes.into_iter().filter(|_| undone.is_none()) {
+        for ((tests, target), sql) in wipes.into_iter().filter(|_| undone.is_none()) {
             tracks.tells.entry((FindingKind::Wipe, tests, target)).or_insert(sql);
         }
     }
@@ -271,7 +290,7 @@ impl DatabaseTracks {
                     continue;
                 }
             };
-            pending.changes.push((name.clone(), change));
+            pending.note(name, change);
         }
     }
 }

@@ -14,10 +14,12 @@ mod stall;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod values;
 
 pub use reading::{Conduct, Reading};
 pub use schedule::Schedule;
 pub(crate) use schedule::Wait;
 pub(crate) use stall::Stall;
 pub use timeline::{Gate, Timeline};
-pub(crate) use timeline::{Kind, NOTIFY, OFFSETS, Step, Values};
+pub(crate) use timeline::{Kind, NOTIFY, OFFSETS, Step};
+pub(crate) use values::Values;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Wait;
-use super::timeline::{Gate, Kind, Moment, OFFSETS, Step, Values};
+use super::timeline::{Gate, Kind, Moment, OFFSETS, Step};
+use super::{Values, Wait};
 use serde::{Deserialize, Serialize};
 
 use crate::{Beat, BeatKind, Injections, Pass, Relevance, Resource};

@@ -18,7 +18,7 @@ fn timeline(start: Instant, script: &[(u64, u64, &str)], ends: u64) -> Timeline 
         let mut gate = |kind| timeline.gate("t", true, kind);
         let step = match verb {
             "write" => Step::Passed { gate: gate(Kind::Commit(vec!["orders".into()])), values },
-            "look" => Step::Look { shape: 7, tables: vec!["orders".into()], values },
+            "look" => Step::Look { shape: 7, tables: ["orders".into()].into(), values },
             "produce" => Step::Produced { gate: gate(Kind::Produce), topic: "x".into() },
             "deliver" => Step::Delivered { topic: "x".into() },
             "join" => Step::Passed { gate: gate(Kind::GroupJoin), values },
@@ -55,7 +55,7 @@ fn conduct(schedule: &Schedule, gate: &Gate, script: &[(u64, u64, &str)], ends: 
         wait,
         resource: Resource::table("orders"),
         connection: WORKER,
-        values: [1].into(),
+        values: [1].into_iter().collect(),
         since,
         until: None,
     });

@@ -1,11 +1,14 @@
 //! What each test did on the wire, and when.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::Values;
 use super::stall::Stalled;
+use crate::maps::entry;
 
 /// Stand-ins for a table's name, for the other things that are written and then looked at.
 pub const NOTIFY: &str = "(notify)";
@@ -13,9 +16,6 @@ pub const OFFSETS: &str = "(offsets)";
 /// A test with more is not waiting for any one of them. A command that counts as one test has more room.
 const MOST_MOMENTS_PER_TEST: usize = 20_000;
 const MOST_MOMENTS: usize = 200_000;
-
-/// Hashes of the values in a statement.
-pub type Values = BTreeSet<u64>;
 
 /// A point at which something can be held, named so that it is found again in the next run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub enum Step {
     /// A read finished. Reads of one `shape` differ only in their values.
     Look {
         shape: u64,
-        tables: Vec<String>,
+        tables: Arc<[String]>,
         values: Values,
     },
     /// The records of the produce at this gate went to this topic.
@@ -105,15 +105,14 @@ impl Timeline {
         Gate { ordinal: *count, ..gate }
     }
 
-    /// Returns false if there is no room for it.
-    pub(crate) fn add(&mut self, test: &str, connection: u64, step: Step, at: Instant) -> bool {
-        let moments = &mut self.tests.entry(test.into()).or_default().moments;
-        let has_room = self.moments < MOST_MOMENTS && (test.is_empty() || moments.len() < MOST_MOMENTS_PER_TEST);
-        if has_room {
-            self.moments += 1;
-            moments.push(Moment { at, connection, step });
-        }
-        has_room
+    pub(crate) fn has_room(&self, test: &str) -> bool {
+        let is_short = |track: &Track| track.moments.len() < MOST_MOMENTS_PER_TEST;
+        self.moments < MOST_MOMENTS && (test.is_empty() || self.tests.get(test).is_none_or(is_short))
+    }
+
+    pub(crate) fn add(&mut self, test: &str, connection: u64, step: Step, at: Instant) {
+        self.moments += 1;
+        entry(&mut self.tests, test).moments.push(Moment { at, connection, step });
     }
 
     /// Notes when each test ended.

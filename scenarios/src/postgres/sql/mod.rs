@@ -1,5 +1,6 @@
 //! What a piece of SQL reads and writes, as far as its text tells.
 
+mod cache;
 mod conditions;
 mod copy;
 mod operand;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use squawk_syntax::SourceFile;
 
+pub use cache::Analyses;
 pub use copy::CopyFormat;
 pub use operand::{Datum, Operand};
 pub use ordering::{OpenOrder, Page, Sort};

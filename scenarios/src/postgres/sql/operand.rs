@@ -127,12 +127,17 @@ impl Operand {
         }
     }
 
-    pub fn bind_all(operands: &[Self], arguments: &[Datum]) -> Vec<Datum> {
-        let members = |operand: &Self| match operand {
-            Self::Elements(array) => array.bind(arguments).elements().unwrap_or_else(|| vec![Datum::Unknown]),
-            _ => vec![operand.bind(arguments)],
-        };
-        operands.iter().flat_map(members).collect()
+    pub fn bind_all<'a>(operands: impl IntoIterator<Item = &'a Self>, arguments: &[Datum]) -> Vec<Datum> {
+        let mut all = vec![];
+        for operand in operands {
+            match operand {
+                Self::Elements(array) => {
+                    all.extend(array.bind(arguments).elements().unwrap_or_else(|| vec![Datum::Unknown]))
+                }
+                _ => all.push(operand.bind(arguments)),
+            }
+        }
+        all
     }
 }
 

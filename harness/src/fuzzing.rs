@@ -1,0 +1,39 @@
+//! The fuzz targets for what users and test runners write.
+
+use cotenant_proxy::Endpoint;
+
+use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, Offer, PostgresAddress, Route};
+use crate::environment::{Environment, parse_dotenv};
+use crate::runner::message::Dialect;
+use crate::runner::roster::Roster;
+use crate::runner::{Results, junit, libtest};
+
+pub fn addresses(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let _ = (KafkaAddress::parse(&text), Listens::parse(&[text.to_string()], 1, 1), address::passwords(&text));
+    let _ = KafkaSecurity::of(&text, &Environment::default()).map(|security| security.login());
+    let mut environment: Environment = parse_dotenv(&text).into_iter().flatten().collect();
+    environment.set("ANY", &*text);
+    let Ok(server) = PostgresAddress::parse(&text, &environment) else { return };
+    let _ = server.url();
+    address::rewrite(
+        &environment,
+        &[Route { from: server.endpoint, to: Endpoint::loopback(), tls: Offer::Proxys("roots".into()) }],
+    );
+}
+
+pub fn runner_output(input: &[u8]) {
+    let (mut results, lines) = (Results::new(), input.split_inclusive(|&byte| byte == b'\n'));
+    for dialect in [Dialect::Go(Default::default()), Dialect::Libtest(libtest::Binary::at("suite-0".as_ref()))] {
+        let (mut transcript, mut roster) = (dialect.transcript(), Roster::default());
+        for line in lines.clone() {
+            let messages = transcript.line(line, &mut vec![]).into_iter().chain(serde_json::from_slice(line).ok());
+            messages.for_each(|message| roster.hear(message, &mut results));
+        }
+        roster.close(&mut results);
+    }
+    let _ = junit::parse(input, &mut results);
+    for file in ["a.go", "a.py", "a.js"] {
+        crate::review::scan::sleeps_in(file, &String::from_utf8_lossy(input));
+    }
+}

@@ -1,0 +1,133 @@
+//! The relay between two streams in memory, for fuzzers and property tests.
+
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::addresses::{Brokers, Door, Signpost, Way};
+use super::batch::Batch;
+use super::relay::Relay;
+use super::{Aside, Connection, Event, Idle, Name, Partition, Produced, Real, Request, SessionTap};
+use crate::fuzzing::{block_on, pieces, socket_pair};
+use crate::{BoxFuture, Endpoint, Front, Upstream};
+
+/// Looks at everything, and changes nothing.
+struct Onlooker;
+
+impl SessionTap for Onlooker {
+    fn event(&mut self, _: Event<'_>) {}
+
+    fn gate(&mut self, _: Request<'_>) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
+    fn withholds(&mut self, _: &Partition) -> bool {
+        false
+    }
+
+    fn is_taken(&mut self, _: Name<'_>) -> bool {
+        false
+    }
+
+    fn before_read<'a>(&'a mut self, _: Aside<'a>, _: &'a [Partition]) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
+    fn before_produce<'a>(&'a mut self, _: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
+        std::hint::black_box(batches.iter().map(|batch| (batch.records(), batch.span())).collect::<Vec<_>>());
+        Box::pin(async {})
+    }
+
+    fn patience(&mut self, _: &[Partition]) -> Duration {
+        Duration::MAX
+    }
+
+    fn idle<'a>(&'a mut self, _: Aside<'a>, _: &'a [Partition]) -> BoxFuture<'a, Idle> {
+        Box::pin(async { Idle::Reply })
+    }
+}
+
+/// Sends the pieces from the client's side and the broker's, and returns what came out for each.
+fn converse<'a>(pieces: impl Iterator<Item = (usize, &'a [u8])>) -> [Vec<u8>; 2] {
+    block_on(async {
+        let ((client, near), (broker, far)) = (socket_pair(), socket_pair());
+        let brokers = Brokers::new(Front::default(), None, None);
+        let door = Door {
+            brokers: brokers.clone(),
+            broker: Upstream { endpoint: Endpoint::loopback(), tls: None },
+            acceptor: None,
+            way: Way::Told,
+            was_reached: true.into(),
+        };
+        let mut relay = Relay::new(
+            client.reader,
+            Connection::over(broker),
+            Signpost { door: door.into(), reached_at: None },
+            Box::new(Onlooker),
+        );
+        tokio::spawn(async move { relay.run(client.writer).await });
+        let (mut ends, mut arrived) = ([near, far], [vec![], vec![]]);
+        for (side, piece) in pieces {
+            let _ = ends[side].write_all(piece).await;
+            tokio::task::yield_now().await;
+        }
+        for end in &mut ends {
+            let _ = end.shutdown().await;
+        }
+        for (end, arrived) in ends.iter_mut().zip(&mut arrived) {
+            let _ = end.read_to_end(arrived).await;
+        }
+        brokers.stop_listening();
+        arrived
+    })
+}
+
+/// Each piece is made a frame, since few inputs would get past the length otherwise.
+pub fn kafka_wire(input: &[u8]) {
+    let frames: Vec<_> =
+        pieces(input).map(|(side, body)| (side, [&(body.len() as u32).to_be_bytes(), body].concat())).collect();
+    converse(frames.iter().map(|(side, frame)| (*side, &frame[..])));
+    converse(pieces(input));
+    for batch in Batch::split(&input.to_vec().into()) {
+        std::hint::black_box((batch.records(), batch.without(&[Real(0)])));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+    use kafka_protocol::messages::{ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader};
+    use proptest::prelude::*;
+
+    use super::super::wire::Frame;
+    use crate::fuzzing::seeded;
+
+    fn exchange(records: Vec<u8>) -> [Frame; 2] {
+        let data = PartitionProduceData::default().with_records(Some(records.into()));
+        let request = ProduceRequest::default()
+            .with_acks(1)
+            .with_topic_data(vec![TopicProduceData::default().with_partition_data(vec![data])]);
+        let header = RequestHeader::default().with_request_api_version(9);
+        [Frame::of(&header, &request, 9), Frame::of(&ResponseHeader::default(), &ProduceResponse::default(), 9)]
+            .map(Result::unwrap)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_split_comes_out_identical(all in prop::collection::vec((any::<Vec<u8>>(), 1..40usize), 0..6)) {
+            let exchanges: Vec<_> = all.into_iter().map(|(records, size)| (exchange(records), size)).collect();
+            let pieces = exchanges.iter().flat_map(|(frames, size)| (0..2).flat_map(move |side| frames[side].0.chunks(*size).map(move |piece| (side, piece))));
+            let sent = [1, 0].map(|side| exchanges.iter().flat_map(|(frames, _)| frames[side].0.to_vec()).collect::<Vec<_>>());
+            prop_assert_eq!(super::converse(pieces), sent);
+        }
+
+        #[test]
+        fn noise_from_the_broker_never_reaches_the_client_as_more_than_it_was(noise: Vec<u8>) {
+            let [request, _] = exchange(vec![]);
+            let [to_client, _] = super::converse([(0, &request.0[..]), (1, &noise[..])].into_iter());
+            prop_assert!(noise.starts_with(&to_client));
+        }
+    }
+}

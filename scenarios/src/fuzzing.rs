@@ -1,0 +1,90 @@
+//! The fuzz targets for SQL and for records.
+
+use bytes::Bytes;
+use cotenant_proxy::kafka::Record;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use crate::kafka::remint::remint;
+use crate::postgres::sql::{Analyses, Analysis, WriteKind, without_values};
+
+/// The cache must tell what a parse would, whichever like statement it saw first. What follows a NUL is COPY data.
+pub fn sql(input: &[u8]) {
+    let (text, data) = input.split_at(input.iter().position(|&byte| byte == 0).unwrap_or(input.len()));
+    let (text, mut cache) = (String::from_utf8_lossy(text), Analyses::default());
+    for sql in [text.replace('1', "2"), text.into()] {
+        let (analysis, literals) = cache.of(&sql.as_str().into());
+        let analysis = literals.map_or((*analysis).clone(), |literals| (*analysis).clone().bound(&literals));
+        assert_eq!(analysis.relations().count() == 0, Analysis::of(&sql).relations().count() == 0, "{sql}");
+        assert_eq!(analysis.writes, Analysis::of(&sql).writes, "{sql}");
+        for write in &analysis.writes {
+            if let WriteKind::Copy { format, .. } = write.kind {
+                format.first_row(data.get(1..).unwrap_or_default());
+            }
+        }
+        without_values(&sql);
+    }
+}
+
+/// A foreign record must differ from its template, and JSON must stay JSON. The first byte is the key's length.
+pub fn records(input: &[u8]) {
+    let Some((key, value)) = input.split_first().and_then(|(length, rest)| rest.split_at_checked(usize::from(*length)))
+    else {
+        return;
+    };
+    let [key, value] = [key, value].map(Bytes::copy_from_slice);
+    let template = Record { key: Some(key.clone()), value: Some(value), headers: vec![("id".into(), Some(key))] };
+    if let Some(minted) = remint(&template, &["1".into(), "a".into()], &mut ChaCha8Rng::seed_from_u64(1)) {
+        let is_json = |record: &Record| {
+            serde_json::from_slice::<serde_json::Value>(record.value.as_deref().unwrap_or_default()).is_ok()
+        };
+        assert!(minted.record != template && (is_json(&minted.record) || !is_json(&template)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    const WORDS: [&str; 24] = [
+        "SELECT",
+        "FROM t",
+        "WHERE",
+        "a",
+        "=",
+        "1",
+        "'x1'",
+        "(",
+        ")",
+        ",",
+        "AND",
+        "IN",
+        "INSERT INTO t",
+        "VALUES",
+        "UPDATE t SET",
+        "DELETE",
+        "ORDER BY",
+        "LIMIT",
+        ";",
+        "-",
+        "::",
+        "'",
+        "now()",
+        ">",
+    ];
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), ..Config::default() })]
+
+        #[test]
+        fn the_cache_tells_what_a_parse_would(words in prop::collection::vec(prop::sample::select(&WORDS[..]), 0..16)) {
+            super::sql(words.join(" ").as_bytes());
+        }
+
+        #[test]
+        fn a_reminted_record_is_new(key in 0..8u8, bytes: Vec<u8>) {
+            super::records(&[&[key], &bytes[..]].concat());
+        }
+    }
+}

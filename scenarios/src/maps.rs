@@ -1,0 +1,17 @@
+//! Maps whose keys are looked up for every statement, and are seldom new.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+
+/// Copies the key only if it is new.
+pub(crate) fn entry<'a, Q, V>(map: &'a mut BTreeMap<Q::Owned, V>, key: &Q) -> &'a mut V
+where
+    Q: ToOwned<Owned: Ord + Borrow<Q>> + Ord + ?Sized,
+    V: Default,
+{
+    if !map.contains_key(key) {
+        return map.entry(key.to_owned()).or_default();
+    }
+    #[expect(clippy::unwrap_used, reason = "it has just been found")]
+    map.get_mut(key).unwrap()
+}
