@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use cotenant_benches::{Sample, is_wanted, number_after};
-use cotenant_tests::{Cotenant, Database, Kafka, Postgres, output_of, suite, tool};
+use cotenant_tests::{Cotenant, Kafka, Postgres, output_of, suite, tool};
 
 const NOTES: &str = "CREATE TABLE notes (author text PRIMARY KEY, body text)";
 const MANY_TESTS: &str = r#"

@@ -148,6 +148,9 @@ impl<'a> Lab<'a> {
 
     async fn reset(&self, number: usize) -> Result<(), Failure> {
         let settings = &self.place.settings;
+        if settings.setup.is_some() || settings.reset.is_some() {
+            self.venue.own().inspect(|services| services.disconnect());
+        }
         if let Some(server) =
             self.venue.own().and_then(Services::first_postgres).filter(|_| settings.setup.is_some() && number > 1)
         {
@@ -215,6 +218,8 @@ impl Bench for Lab<'_> {
             focus,
             only_statement: plan.only_statement.clone(),
             only_gate: plan.only_gate.clone(),
+            // The second run shows which of the first one's leaks recur.
+            counts_rows: number <= 2 || (plan.scenarios.is_empty() && plan.selection.is_none()),
             delay: plan.delay.or(settings.delay),
             schedule: self.rehearsal.schedule.clone(),
             rules,

@@ -93,6 +93,8 @@ pub struct Pass {
     pub only_gate: Option<Gate>,
     /// If given, a hold lasts this long whatever the test does.
     pub delay: Option<Duration>,
+    /// Whether tables are counted before and after, which shows leaks and outside writers.
+    pub counts_rows: bool,
     pub schedule: Arc<Schedule>,
     pub rules: Arc<Rules>,
     #[serde(skip, default = "Nobody::witness")]

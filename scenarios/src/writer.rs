@@ -12,7 +12,7 @@ use crate::postgres::neighbour::{Neighbour, Occasion, Order};
 use crate::postgres::sql::{Datum, Relation, WriteKind};
 use crate::postgres::tap::{PostgresScenario, Seen};
 use crate::postgres::want::{Want, Wants};
-use crate::postgres::{Connection, DatabaseModel, without_values};
+use crate::postgres::{Connection, DatabaseModel, quote, without_values};
 use crate::{Resource, Scenario, Tests};
 
 /// A loop that pages or drains until it finds nothing is correct, and must be able to end. So one
@@ -21,9 +21,10 @@ const READS_IN_A_ROW: u32 = 8;
 /// Bulk set-up is not doubled: after this many inserts, the rest pass until the table is read.
 const INSERTS_IN_A_ROW: u32 = 3;
 
-/// It cannot fail, as `to_regclass` can on a schema that the client may not use.
-const RESOLVE: &str = "SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
-    WHERE c.relname = $1 AND CASE $2 WHEN '' THEN pg_catalog.pg_table_is_visible(c.oid) ELSE n.nspname = $2 END";
+const RESOLVE: &str = "SELECT pg_catalog.to_regclass($1)::pg_catalog.oid";
+/// It is slower, but cannot fail as `to_regclass` can on a schema that the client may not use.
+const RESOLVE_QUALIFIED: &str = "SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
+    WHERE c.relname = $1 AND n.nspname = $2";
 
 const DEFAULT_ISOLATION: &str = "SHOW default_transaction_isolation";
 
@@ -348,7 +349,11 @@ impl PostgresScenario for Writer {
 }
 
 async fn resolve(aside: &Aside, relation: Relation) -> Option<u32> {
-    aside.ask(RESOLVE, vec![relation.name, relation.schema.unwrap_or_default()]).await?.first()?.parse().ok()
+    let answer = match relation.schema {
+        Some(schema) => aside.ask(RESOLVE_QUALIFIED, vec![relation.name, schema]).await,
+        None => aside.ask(RESOLVE, vec![quote(&relation.name)]).await,
+    };
+    answer?.first()?.parse().ok()
 }
 
 fn is_whole_number(value: &Datum) -> bool {

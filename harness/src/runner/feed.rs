@@ -25,6 +25,9 @@ use super::{Results, owner};
 /// Output without line ends is passed on in pieces of this size.
 const LONGEST_LINE: usize = 1 << 20;
 
+/// A test's progress may be this old. Which tests are running is always read anew.
+const FRESH: Duration = Duration::from_millis(1);
+
 pub struct Feed(Mutex<State>);
 
 struct State {
@@ -40,6 +43,7 @@ struct State {
     /// The highest id of a connection that has been asked about.
     newest_peer: u64,
     buffer: Box<[u8]>,
+    read_at: Instant,
 }
 
 struct Source {
@@ -73,6 +77,7 @@ impl Feed {
             was_heard: false,
             newest_peer: 0,
             buffer,
+            read_at: Instant::now(),
         }))))
     }
 
@@ -111,7 +116,9 @@ impl Feed {
 impl Witness for Feed {
     fn progress(&self, test: &str) -> Progress {
         let state = &mut *self.0.lock();
-        state.read();
+        if state.read_at.elapsed() > FRESH {
+            state.read();
+        }
         state.progress.get(test).copied().unwrap_or_default()
     }
 
@@ -169,6 +176,7 @@ impl State {
     }
 
     fn read(&mut self) {
+        self.read_at = Instant::now();
         self.sources.retain_mut(|source| {
             let is_open = source.read(&mut self.buffer, &mut self.results, &mut self.progress);
             if !is_open {

@@ -127,6 +127,7 @@ impl<'a> Desk<'a> {
                 focus: None,
                 only_statement: None,
                 only_gate: None,
+                counts_rows: false,
                 delay: delay.or(settings.delay),
                 schedule: programme.schedule.clone(),
                 rules: settings.rules.clone(),

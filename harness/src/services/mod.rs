@@ -93,6 +93,11 @@ impl Services {
         }
     }
 
+    /// Closes cotenant's own connections.
+    pub fn disconnect(&self) {
+        self.postgres.iter().for_each(|server| server.site.disconnect());
+    }
+
     pub fn connections(&self) -> usize {
         self.postgres
             .iter()
@@ -218,6 +223,10 @@ impl Stages<'_> {
         for (server, stage) in &self.postgres {
             let model = stage.model(&mut footprint).await.map_err(|error| server.failure(&error))?;
             models.postgres.insert(server.site.server.id.clone(), Arc::new(model));
+            // A standing proxy's next pass may be far off.
+            if self.is_standing {
+                server.site.disconnect();
+            }
         }
         for (cluster, stage) in &self.kafka {
             cluster.preflight().await?;

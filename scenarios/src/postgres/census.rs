@@ -51,19 +51,37 @@ pub struct Definition {
     pub trigger: bool,
 }
 
+/// A connection for taking stock of a server.
+pub struct Surveyor {
+    pub connection: Connection,
+    /// It is to the server's own database.
+    pub is_home: bool,
+}
+
+impl Surveyor {
+    pub async fn connect(server: &Server) -> Result<Self, DbError> {
+        match server.connect(&server.database).await {
+            // The suite may drop its own database, and create it again when it next runs.
+            Err(error) if error.cause == Cause::NoDatabase => {
+                Ok(Self { connection: server.connect("postgres").await?, is_home: false })
+            }
+            other => Ok(Self { connection: other?, is_home: true }),
+        }
+    }
+}
+
 impl Census {
     /// Its connections are closed again: an open one would block `DROP DATABASE`.
-    pub async fn take(server: &Server, of_interest: impl Fn(&str) -> bool) -> Result<Self, DbError> {
-        let (mut any, is_home) = match server.connect(&server.database).await {
-            // The suite may drop its own database, and create it again when it next runs.
-            Err(error) if error.cause == Cause::NoDatabase => (server.connect("postgres").await?, false),
-            other => (other?, true),
-        };
+    pub async fn take(
+        server: &Server,
+        Surveyor { connection: any, is_home }: &mut Surveyor,
+        of_interest: impl Fn(&str) -> bool,
+    ) -> Result<Self, DbError> {
         let rows = any.rows(DATABASES, &[]).await?;
         let mut census = Self { incarnation: rows.first().and_then(|row| row.last()?.clone()), ..Self::default() };
         for name in rows.into_iter().filter_map(|row| row.into_iter().next()?) {
-            let details = if is_home && name == server.database {
-                survey(&mut any).await?
+            let details = if *is_home && name == server.database {
+                survey(any).await?
             } else if of_interest(&name) {
                 match server.connect(&name).await {
                     Ok(mut other) => survey(&mut other).await?,
@@ -85,7 +103,9 @@ impl Census {
 
 async fn survey(connection: &mut Connection) -> Result<Option<DatabaseCensus>, DbError> {
     connection.be_patient();
-    connection.document(include_str!("census.sql"), &[]).await
+    let census = connection.document(include_str!("census.sql"), &[]).await;
+    connection.be_brief();
+    census
 }
 
 impl DatabaseCensus {

@@ -74,6 +74,7 @@ impl Injection<'_> {
         attempt: Attempt,
         rng: &mut ChaCha8Rng,
     ) -> Result<(Vec<Entry>, Vec<Guess>), DbError> {
+        // It is awaited, since an INSERT sent behind a BEGIN that failed would commit with no ledger entry.
         self.database.connection.begin().await?;
         let counters = if self.recipe.reacts() { Some(Counters::read(self.database).await?) } else { None };
         let mut cook = Cook::new(self.database, self.lore, attempt, rng);

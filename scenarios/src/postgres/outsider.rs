@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::census::DatabaseCensus;
-use super::server::{Connection, DbError, Server};
+use super::census::{DatabaseCensus, Surveyor};
+use super::server::{Connection, DbError};
 use super::sql::Analysis;
 use crate::{Resource, Rules};
 
@@ -60,15 +60,15 @@ pub struct Bound {
 
 impl Headcount {
     /// `None` if it cannot be had, as behind a lock. That only costs a warning.
-    pub async fn take(server: &Server, rules: &Rules, since_xid: Option<u32>) -> Option<Self> {
-        let connection = server.connect(&server.database).await.ok()?;
+    pub async fn take(surveyor: &Surveyor, rules: &Rules, since_xid: Option<u32>) -> Option<Self> {
+        let connection = surveyor.is_home.then_some(&surveyor.connection)?;
         let mut headcount: Self = connection.document(include_str!("headcount.sql"), &[]).await.ok()??;
         let is_wanted = |(name, table): &(&String, &mut Counted)| {
             table.bytes <= LARGEST_COUNTED || rules.claim(&Resource::table(name), &[]).is_some()
         };
         let mut wanted: Vec<_> = headcount.tables.iter_mut().filter(is_wanted).collect();
         for tables in wanted.chunks_mut(TABLES_PER_QUERY) {
-            let counts = count(&connection, tables.iter().map(|(name, _)| *name), since_xid).await.unwrap_or_default();
+            let counts = count(connection, tables.iter().map(|(name, _)| *name), since_xid).await.unwrap_or_default();
             tables.iter_mut().zip(counts).for_each(|((_, table), rows)| table.rows = Some(rows));
         }
         Some(headcount)

@@ -95,6 +95,10 @@ impl Connection {
         self.waits = PATIENT;
     }
 
+    pub(crate) fn be_brief(&mut self) {
+        self.waits = BRIEF;
+    }
+
     /// Whatever the database's default, it stays out of serializable transactions' conflicts.
     pub(crate) async fn begin(&self) -> Result<(), DbError> {
         self.begin_at("READ COMMITTED").await

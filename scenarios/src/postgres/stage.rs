@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cotenant_proxy::postgres::Tap;
 use parking_lot::Mutex;
 
-use super::census::Census;
+use super::census::{Census, Surveyor};
 use super::leaks;
 use super::ledger::Ledger;
 use super::model::Model;
@@ -23,6 +23,8 @@ use crate::{Footprint, Pass, Receipt, Scenario};
 /// What lasts from pass to pass.
 pub struct Site {
     pub server: Server,
+    /// Kept from the end of one pass to the start of the next, since a new backend is slow to read the catalog.
+    surveyor: Mutex<Option<Surveyor>>,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
     pub(crate) analyses: Mutex<Analyses>,
     /// By database, the bare names of the tables that the suite has written under a scenario.
@@ -40,7 +42,18 @@ pub struct Stage {
 
 impl Site {
     pub fn new(server: Server, ledger: Arc<Mutex<Ledger>>) -> Arc<Self> {
-        Arc::new(Self { server, ledger, analyses: Mutex::default(), written_since: Mutex::default() })
+        Arc::new(Self {
+            server,
+            ledger,
+            surveyor: Mutex::default(),
+            analyses: Mutex::default(),
+            written_since: Mutex::default(),
+        })
+    }
+
+    /// Closes its connection, which would keep others from dropping or copying the database.
+    pub fn disconnect(&self) {
+        self.surveyor.lock().take();
     }
 
     /// Removes the foreign rows that the ledger lists for this server.
@@ -49,9 +62,16 @@ impl Site {
     }
 
     pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<Stage, DbError> {
+        let kept = self.surveyor.lock().take().filter(|kept| kept.is_home && !kept.connection.is_closed());
+        let mut surveyor = match kept {
+            Some(kept) => kept,
+            None => Surveyor::connect(&self.server).await?,
+        };
         // It goes first, so that a session which it misses has published its statistics.
-        let headcount = Headcount::take(&self.server, &pass.rules, None).await;
-        let census = Arc::new(Census::take(&self.server, |database| rehearsed.databases.contains_key(database)).await?);
+        let headcount = if pass.counts_rows { Headcount::take(&surveyor, &pass.rules, None).await } else { None };
+        let census = Arc::new(
+            Census::take(&self.server, &mut surveyor, |database| rehearsed.databases.contains_key(database)).await?,
+        );
         let neighbour = pass
             .row_scenario()
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), census.clone()));
@@ -85,7 +105,9 @@ impl Stage {
     /// What this pass, once ended, showed about the suite.
     pub async fn model(&self, footprint: &mut Footprint) -> Result<Model, DbError> {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
-        let after = Census::take(&self.site.server, |database| model.databases.contains_key(database)).await?;
+        let mut surveyor = Surveyor::connect(&self.site.server).await?;
+        let after =
+            Census::take(&self.site.server, &mut surveyor, |database| model.databases.contains_key(database)).await?;
         if after.incarnation != self.census.incarnation {
             footprint.outage = Some(format!("Postgres at {} restarted", self.site.server.endpoint));
         }
@@ -96,7 +118,7 @@ impl Stage {
         let (tracks, Server { database, .. }) = (std::mem::take(&mut *self.recorder.tracks.lock()), &self.site.server);
         tracks.add_commits(&mut model);
         if let (Some(then), Some(before), Some(now)) = (&self.headcount, self.census.of(database), after.of(database))
-            && let Some(headcount) = Headcount::take(&self.site.server, &self.pass.rules, Some(before.next_xid)).await
+            && let Some(headcount) = Headcount::take(&surveyor, &self.pass.rules, Some(before.next_xid)).await
         {
             let comparison = Comparison { headcounts: [then, &headcount], censuses: [before, now] };
             if self.pass.scenarios.is_empty() {
@@ -106,6 +128,7 @@ impl Stage {
         }
         tracks.tell(&model, [&self.census, &after], footprint);
         std::mem::take(&mut *self.recorder.connections.lock()).tell(footprint);
+        *self.site.surveyor.lock() = Some(surveyor);
         Ok(model)
     }
 }

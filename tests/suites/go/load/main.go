@@ -40,7 +40,12 @@ func main() {
 	if os.Args[1] == "produce" {
 		admin, value := kadm.NewClient(client), make([]byte, size)
 		must(admin.CreateTopic(ctx, 1, 1, nil, topic))
-		must(client.ProduceSync(ctx, kgo.SliceRecord(value)).First())
+		// A new topic is unknown for a moment.
+		for attempt := 1; client.ProduceSync(ctx, kgo.SliceRecord(value)).FirstErr() != nil; attempt++ {
+			if attempt == 1000 {
+				log.Fatal("the topic takes no record")
+			}
+		}
 		started = time.Now()
 		for range count {
 			client.Produce(ctx, kgo.SliceRecord(value), func(record *kgo.Record, err error) { must(record, err) })
