@@ -36,12 +36,12 @@ fn postgres() {
         (Peer::toxiproxy(port), Peer::haproxy(port), database.behind_pooler(20));
     let via = |peer: &Peer| url.replace(&format!(":{port}/"), &format!(":{}/", peer.port));
     let routes = Routes("DATABASE_URL", vec![url.clone(), url.clone(), via(&toxiproxy), via(&haproxy), pooled]);
-    let seconds = setting("SECONDS_EACH", 3);
+    let seconds = setting("SECONDS_EACH", 2);
     for (protocol, clients) in [("prepared", 1), ("prepared", 8), ("simple", 1), ("simple", 8)] {
         let load = format!(
             r#"pgbench -n -S -M {protocol} -c {clients} -T {seconds} "$DATABASE_URL" | sed -n 's/^tps/rate/p' >rate"#
         );
-        measure(&routes, &[&format!("postgres select, {protocol}, {clients} clients")], |_| load.clone());
+        measure(&routes, &[&format!("postgres select, {protocol}, clients: {clients}")], |_| load.clone());
     }
     let copy = |direction: &str| {
         format!(

@@ -108,13 +108,13 @@ fn injection(fsync: &str, server: &Postgres) {
 fn own_time(server: &Postgres) {
     let database = server.database(&std::fs::read_to_string(suite("schema.sql")).unwrap());
     let cotenant = Cotenant::on_kafka(Kafka::shared()).env("DATABASE_URL", &database.url()).within(suite("python"));
-    for (tests, code) in [("sound", 0), ("blanket", 1)] {
+    for (tests, code) in [("sound and blanket", 0), ("sound", 0), ("blanket", 1)] {
         let own = |_| {
             let started = Instant::now();
             let check = cotenant.run("check", &["pytest", "test_tenancy.py", "-k", tests]).exits(code);
             let (whole, runs) = (started.elapsed().as_secs_f64(), check.list("runs"));
             (whole - runs.iter().map(|run| run["seconds"].as_f64().unwrap()).sum::<f64>()) * 1000.0
         };
-        println!("| A check that exits {code} | {} ms |", Sample::from_iter((0..7).map(own)));
+        println!("| The tests named {tests}: exit code {code} | {} ms |", Sample::from_iter((0..7).map(own)));
     }
 }

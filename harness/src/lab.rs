@@ -8,12 +8,11 @@ use std::time::Instant;
 use cotenant_scenarios::{Journal, Pass, Progress, Span, Witness};
 
 use crate::exit::Failure;
-use crate::interrupt::Interrupt;
-use crate::out_dir::{self, OutDir};
+use crate::out_dir;
 use crate::process::Launch;
 use crate::progress::{self, Step, count};
 use crate::rehearsal::{Rehearsal, Subject};
-use crate::report::{self, Account, RunRecord, Time};
+use crate::report::{self, RunRecord};
 use crate::runner::{self, JunitFiles, Outcome};
 use crate::secrets::Secrets;
 use crate::services::{Services, Way};
@@ -22,15 +21,7 @@ use crate::supervise::{Ending, Supervisor};
 use crate::trial::{Bench, Plan, Trial};
 use crate::venue::Venue;
 use crate::watchdog::Watchdog;
-
-/// What a command has before any server is touched, and still has to report with if that fails.
-pub struct Workplace {
-    pub settings: Settings,
-    pub out: OutDir,
-    pub secrets: Secrets,
-    pub account: Account,
-    pub interrupt: Interrupt,
-}
+use crate::workplace::Workplace;
 
 pub struct Lab<'a> {
     pub place: &'a mut Workplace,
@@ -39,32 +30,6 @@ pub struct Lab<'a> {
     pub rewritten: Vec<String>,
     pub rehearsal: Rehearsal,
     watchdog: Watchdog,
-}
-
-impl Workplace {
-    pub fn open(settings: Settings) -> Result<Self, Failure> {
-        allow_many_descriptors();
-        let secrets = Secrets::of(&settings);
-        Ok(Self {
-            interrupt: Interrupt::listen()?,
-            out: OutDir::open(&settings.out)?,
-            secrets,
-            account: Account::default(),
-            settings,
-        })
-    }
-
-    /// Makes way for a new report.
-    pub fn begin(&self) {
-        self.out.clear_results();
-        progress::line("seed", &self.settings.seed.to_string());
-        if self.settings.rules.writes_through {
-            progress::line(
-                "warning",
-                "with --write-through, foreign records stay on their topics, marked with the header cotenant-foreign",
-            );
-        }
-    }
 }
 
 impl<'a> Lab<'a> {
@@ -211,21 +176,7 @@ impl Bench for Lab<'_> {
             (settings.command.clone(), self.venue.environment(&settings.environment, Way::ThroughProxy).0);
         let feed = runner::hook(&mut command, &mut environment, self.watchdog.directory(), plan.selection.as_deref())?;
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
-        let (scenarios, focus, rules) = (plan.scenarios.clone(), plan.focus.clone(), settings.rules.clone());
-        let pass = Arc::new(Pass {
-            seed: settings.seed,
-            scenarios,
-            focus,
-            only_statement: plan.only_statement.clone(),
-            only_gate: plan.only_gate.clone(),
-            // The second run shows which of the first one's leaks recur.
-            counts_rows: number <= 2 || (plan.scenarios.is_empty() && plan.selection.is_none()),
-            delay: plan.delay.or(settings.delay),
-            schedule: self.rehearsal.schedule.clone(),
-            rules,
-            witness: feed.clone(),
-            journal: Default::default(),
-        });
+        let pass = Arc::new(pass_of(&plan, number, settings, &self.rehearsal, feed.clone()));
         let command = self.venue.captured(&command, Way::ThroughProxy);
         let mut performance = self.venue.begin(&pass, &self.rehearsal.models).await?;
 
@@ -257,11 +208,7 @@ impl Bench for Lab<'_> {
             !plan.scenarios.is_empty(),
             RunRecord { label: plan.label.clone(), seconds: duration.as_secs_f64(), log },
         );
-        let Time { startup_s, tests_s, injection_s, cleanup_s } = &mut account.time;
-        *startup_s += (started - preparing).as_secs_f64();
-        *injection_s += journal.held.min(duration).as_secs_f64();
-        *tests_s += duration.saturating_sub(journal.held).as_secs_f64();
-        *cleanup_s += (started.elapsed() - duration).as_secs_f64();
+        account.time.add_run(started - preparing, duration, journal.held, started.elapsed() - duration);
         let Ending { mut results, failure, tail, samples } = ending?;
         if let Some(fault) = journal.faults.first() {
             return Err(Failure::Blocked(format!("{fault}. The results of this run mean nothing")));
@@ -317,16 +264,6 @@ impl Bench for Lab<'_> {
     }
 }
 
-/// Each connection takes two, and a usual limit is 1,024 or 256.
-fn allow_many_descriptors() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let (limit, wanted) = (getrlimit(Resource::Nofile), 2 * cotenant_proxy::MOST_CONNECTIONS as u64 + 1024);
-    if limit.current.is_some_and(|current| current < wanted) {
-        let _ =
-            setrlimit(Resource::Nofile, Rlimit { current: Some(wanted.min(limit.maximum.unwrap_or(wanted))), ..limit });
-    }
-}
-
 pub fn find_program(settings: &Settings) -> Result<(), Failure> {
     if let Some(program) = settings.command.first() {
         let found =
@@ -342,6 +279,24 @@ pub fn find_program(settings: &Settings) -> Result<(), Failure> {
 
 pub fn name_of_command(settings: &Settings, secrets: &Secrets) -> String {
     secrets.mask(&runner::name_of(&settings.command))
+}
+
+/// `number` counts the runs of this command.
+fn pass_of(plan: &Plan, number: usize, settings: &Settings, rehearsal: &Rehearsal, witness: Arc<dyn Witness>) -> Pass {
+    Pass {
+        seed: settings.seed,
+        scenarios: plan.scenarios.clone(),
+        focus: plan.focus.clone(),
+        only_statement: plan.only_statement.clone(),
+        only_gate: plan.only_gate.clone(),
+        // The second run shows which of the first one's leaks recur.
+        counts_rows: number <= 2 || (plan.scenarios.is_empty() && plan.selection.is_none()),
+        delay: plan.delay.or(settings.delay),
+        schedule: rehearsal.schedule.clone(),
+        rules: settings.rules.clone(),
+        witness,
+        journal: Default::default(),
+    }
 }
 
 fn cut_short(journal: &Journal, rehearsal: &Rehearsal) -> Vec<(String, Vec<String>)> {

@@ -42,6 +42,7 @@ mod trial;
 mod venue;
 mod verdict;
 mod watchdog;
+mod workplace;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::{FindingKind, Leak, Resource, Scenario, Tell};
 
-use crate::lab::{Workplace, name_of_command};
+use crate::lab::name_of_command;
 use crate::progress::count;
 use crate::report::{Company, Finding, Moment, TestReport};
 use crate::trial::{Trial, is_within};
 use crate::verdict::Verdict;
+use crate::workplace::Workplace;
 
 const MOST_NAMED: usize = 3;
 

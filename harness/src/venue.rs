@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use cotenant_scenarios::{Footprint, Pass};
 
-use crate::address::is_this_machine;
+use crate::address::{PostgresAddress, is_this_machine};
 use crate::capture::Capture;
 use crate::environment::Environment;
 use crate::exit::Failure;
-use crate::lab::Workplace;
 use crate::serve::{Attachment, RemotePass};
 use crate::services::{Fronts, Layout, Models, Services, Stages, Trust, Way};
+use crate::workplace::Workplace;
 use crate::{progress, report};
 
 pub struct Venue {
@@ -75,10 +75,8 @@ impl Venue {
         settings.fit_scenarios_to(!layout.postgres.is_empty(), !layout.kafka.is_empty())?;
         // A standing proxy tells no password.
         for server in &mut layout.postgres {
-            let (known, proxied) = (
-                &server.known_as,
-                crate::address::PostgresAddress { endpoint: server.proxy.clone(), ..server.known_as.clone() },
-            );
+            let (known, proxied) =
+                (&server.known_as, PostgresAddress { endpoint: server.proxy.clone(), ..server.known_as.clone() });
             server.address.password =
                 [known, &proxied].iter().find_map(|address| address.find_password(&settings.environment));
             server.address.password.iter().for_each(|password| secrets.add(password, &[&known.user, &known.database]));

@@ -1,29 +1,30 @@
 //! Suites that take no address from cotenant. Arguments are never rewritten, so `env` hard-codes one.
 
-use std::io::Read;
-use std::net::TcpListener;
-
-use cotenant_tests::{Cotenant, Database, Kafka, binary, free_port, suite};
+use cotenant_tests::{Cotenant, Database, free_port};
 
 use crate::{COUNTS_ALL_NOTES, NOTES};
 
-#[track_caller]
-#[cfg(target_os = "linux")]
-fn judged(directory: &str, command: &str, (flawed, sound): (usize, usize)) {
-    let database = Database::for_suites();
-    let line =
-        format!("env DATABASE_URL={} PGHOST=localhost PGPORT={} {command}", database.url(), database.server.port);
-    let cotenant = Cotenant::on(&database).within(suite(directory)).without_privileges();
-    cotenant.run("check --capture --scenario writer", &line.split(' ').collect::<Vec<_>>()).judges_rightly(
-        "owns-table",
-        flawed,
-        sound,
-    );
-}
-
 #[cfg(target_os = "linux")]
 mod on_linux {
+    use std::io::Read;
+    use std::net::TcpListener;
+
+    use cotenant_tests::{Kafka, binary, suite};
+
     use super::*;
+
+    #[track_caller]
+    fn judged(directory: &str, command: &str, (flawed, sound): (usize, usize)) {
+        let database = Database::for_suites();
+        let line =
+            format!("env DATABASE_URL={} PGHOST=localhost PGPORT={} {command}", database.url(), database.server.port);
+        let cotenant = Cotenant::on(&database).within(suite(directory)).without_privileges();
+        cotenant.run("check --capture --scenario writer", &line.split(' ').collect::<Vec<_>>()).judges_rightly(
+            "owns-table",
+            flawed,
+            sound,
+        );
+    }
 
     #[test]
     fn go() {

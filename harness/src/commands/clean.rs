@@ -7,10 +7,11 @@ use crate::cli::Options;
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::exit::{Exit, Failure};
-use crate::lab::{Lab, Workplace};
+use crate::lab::Lab;
 use crate::out_dir::OutDir;
 use crate::progress;
 use crate::settings::{DEFAULT_OUT, EPHEMERAL, Settings};
+use crate::workplace::Workplace;
 
 pub async fn clean(options: Options) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;

@@ -16,9 +16,10 @@ use std::path::PathBuf;
 use crate::accepted::Accepted;
 use crate::cli::{Command, Suite, TestBinary};
 use crate::exit::{Exit, Failure};
-use crate::lab::{Lab, Workplace};
+use crate::lab::Lab;
 use crate::report::{self, Judgement, Overall, Report};
 use crate::settings::Settings;
+use crate::workplace::Workplace;
 use crate::{capture, demo, diagnose, progress, review, runner, serve};
 
 pub async fn execute(command: Command) -> Result<Exit, Failure> {

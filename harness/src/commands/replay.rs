@@ -8,11 +8,12 @@ use crate::cli::Options;
 use crate::config::Config;
 use crate::environment::Environment;
 use crate::exit::{Exit, Failure};
-use crate::lab::{Lab, Workplace};
+use crate::lab::Lab;
 use crate::report::{Finding, Report, printable};
 use crate::runner::Outcome;
 use crate::settings::{DEFAULT_OUT, Settings};
 use crate::trial::{Bench, Plan};
+use crate::workplace::Workplace;
 use crate::{out_dir, progress};
 
 pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use cotenant_scenarios::{BeatKind, Journal, Latencies, Leak, Receipt, Records, Resource, Skip};
 use schemars::JsonSchema;
@@ -64,6 +65,14 @@ pub struct Time {
 }
 
 impl Time {
+    /// `held` is the part of `running` for which clients were kept waiting.
+    pub fn add_run(&mut self, preparing: Duration, running: Duration, held: Duration, cleaning: Duration) {
+        self.startup_s += preparing.as_secs_f64();
+        self.injection_s += held.min(running).as_secs_f64();
+        self.tests_s += running.saturating_sub(held).as_secs_f64();
+        self.cleanup_s += cleaning.as_secs_f64();
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.startup_s += other.startup_s;
         self.tests_s += other.tests_s;

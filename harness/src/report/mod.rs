@@ -34,7 +34,6 @@ use crate::address::{KafkaAddress, PostgresAddress};
 use crate::claims::ClaimReport;
 use crate::diagnose::Diagnosis;
 use crate::exit::{Exit, Failure};
-use crate::lab::Workplace;
 use crate::out_dir::{self, OutDir};
 use crate::reach::Reach;
 use crate::review::SleepReport;
@@ -42,6 +41,7 @@ use crate::runner::TestResult;
 use crate::settings::EPHEMERAL;
 use crate::shard::Shard;
 use crate::verdict::{Case, Verdict};
+use crate::workplace::Workplace;
 
 type Format = (&'static str, fn(&Report) -> String);
 

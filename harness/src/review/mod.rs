@@ -15,10 +15,11 @@ use serde::{Deserialize, Serialize};
 use crate::cli::Suite;
 use crate::commands::{check, conclude};
 use crate::exit::{Exit, Failure};
-use crate::lab::{Lab, Workplace};
+use crate::lab::Lab;
 use crate::report::{Finding, Judgement, Overall, Severity};
 use crate::settings::Settings;
 use crate::verdict::Verdict;
+use crate::workplace::Workplace;
 use scan::Sleep;
 
 /// A sleep that the change adds or lengthens, and what came of it.

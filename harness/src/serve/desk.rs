@@ -17,8 +17,8 @@ use super::api::{Refusal, bad};
 use super::link::{Brief, Caller, Greeting, Link, Word};
 use super::status::{Claim, Mode, View};
 use crate::exit::Failure;
-use crate::lab::Workplace;
 use crate::services::{Models, Services, Stages};
+use crate::workplace::Workplace;
 use crate::{progress, settings};
 
 const TICK: Duration = Duration::from_millis(20);

@@ -22,9 +22,10 @@ use crate::address::bindable;
 use crate::cli::Options;
 use crate::commands::show;
 use crate::exit::{Exit, Failure};
-use crate::lab::{Lab, Workplace};
+use crate::lab::Lab;
 use crate::progress::{self, count};
 use crate::settings::{Settings, Source};
+use crate::workplace::Workplace;
 use desk::Desk;
 use door::Door;
 

@@ -27,9 +27,12 @@ pub(super) struct Brokers {
     front: Front,
     tls: Option<Connector>,
     divert: Option<Divert>,
-    /// By the broker's address, the one that the proxy has bound.
-    listeners: Mutex<HashMap<(Endpoint, Way), (Endpoint, AbortOnDropHandle<()>)>>,
+    /// By the broker's address.
+    listeners: Mutex<HashMap<(Endpoint, Way), Listening>>,
 }
+
+/// The address that the proxy has bound, for as long as the task is kept.
+type Listening = (Endpoint, AbortOnDropHandle<()>);
 
 /// How a listener's clients come to it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -80,12 +83,7 @@ impl Brokers {
     }
 
     /// A pinned port is the first broker's, and the others count up from it.
-    fn open(
-        self: &Arc<Self>,
-        broker: &Endpoint,
-        way: Way,
-        earlier: usize,
-    ) -> io::Result<(Endpoint, AbortOnDropHandle<()>)> {
+    fn open(self: &Arc<Self>, broker: &Endpoint, way: Way, earlier: usize) -> io::Result<Listening> {
         let listen = match (&self.front.listen, way) {
             (Endpoint::Tcp { host, port: first @ 1.. }, Way::Told) => Endpoint::Tcp {
                 host: host.clone(),
