@@ -74,6 +74,11 @@ mod tests {
         ">",
     ];
 
+    #[test]
+    fn a_template_that_the_same_seed_minted_is_not_passed_off_as_new() {
+        super::records(b" [t[ ]]]]]]]ORDeR B[5491FPKFVHXSMLSDBWESAMYPVCZG");
+    }
+
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), ..Config::default() })]
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::keeper::Keeper;
-use crate::{certificate, free_port, installed, output_of, tool};
+use crate::{certificate, free_port, installed, tool, wait_until};
 
 pub struct Kafka {
     /// The first broker only, so that clients must learn of the others.
@@ -33,7 +33,9 @@ impl Kafka {
         let (keeper, _) = Keeper::start(include_str!("kafka.sh"), &arguments);
         // The first group would otherwise wait for the offsets topic to be made.
         let first_group = "import sys, confluent_kafka as k; k.Consumer({'bootstrap.servers': sys.argv[1], 'group.id': 'first'}).committed([k.TopicPartition('none', 0)], 120)";
-        output_of(tool("python3").args(["-c", first_group, &format!("127.0.0.1:{}", ports[0].0)]));
+        let mut join = tool("python3");
+        join.args(["-c", first_group, &format!("127.0.0.1:{}", ports[0].0)]);
+        wait_until("groups have a coordinator", || join.output().unwrap().status.success());
         Self {
             brokers: format!("127.0.0.1:{}", ports[0].0),
             sasl_brokers: format!("127.0.0.1:{}", ports[0].1),

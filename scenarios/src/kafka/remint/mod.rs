@@ -49,7 +49,9 @@ pub fn remint(template: &Record, named: &[String], rng: &mut ChaCha8Rng) -> Opti
         new != old && named.iter().any(|field| field.as_bytes() == name)
     };
     let has_new_identity = has_new_identity || headers.iter().zip(&template.headers).any(is_named);
-    has_new_identity.then(|| Reminted { record: Record { key, value, headers }, identities: identities.into_minted() })
+    let record = Record { key, value, headers };
+    // A template that was itself minted from this seed can come out as it went in.
+    (has_new_identity && record != *template).then(|| Reminted { record, identities: identities.into_minted() })
 }
 
 /// A record from the user's template, in which `{{uuid}}`, `{{id}}` and `{{number}}` are minted.
