@@ -14,13 +14,12 @@ use cotenant_tests::{Cotenant, Database, Kafka, free_port, is_flawed, suite, wit
 
 const DEFAULT: &str = "writer,flood,slow,late-join";
 /// A directory, a command, and the scenarios that its flaws are for.
-const SUITES: [(&str, &str, &str); 21] = [
+const SUITES: [(&str, &str, &str); 20] = [
     ("python", "pytest test_sleeps.py", DEFAULT),
     ("go", "go test ./sleeps", DEFAULT),
     ("node", "node --test sleeps.test.js", DEFAULT),
     ("python", "pytest test_more_waits.py -k offset", DEFAULT),
     ("python", "pytest test_topics.py", DEFAULT),
-    ("python", "pytest test_redrive.py", DEFAULT),
     ("go", "go test ./kafka -run TestFranz", DEFAULT),
     ("node", "node --test topics.test.js", DEFAULT),
     ("java", "mvn --offline --quiet surefire:test -Dtest=TopicsTest", DEFAULT),
