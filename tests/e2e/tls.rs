@@ -65,7 +65,7 @@ fn a_wrong_certificate_is_refused_with_its_cause() {
         .run("check", &["true"])
         .exits(2)
         .says("cannot read none.pem");
-    with(&secure, "sslmode=disable").run("check", &["true"]).exits(3).says("no encryption");
+    with(&secure, "sslmode=disable").run("check", &["true"]).exits(3).says("no pg_hba.conf entry");
     with(&Database::new(""), "sslmode=require").run("check", &["true"]).exits(3).says("it does not offer TLS");
 }
 
