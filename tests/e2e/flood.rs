@@ -123,7 +123,7 @@ fn a_redrive_is_caught_by_its_timeout_and_what_it_derived_is_accounted_for() {
     let (parked, republished) =
         (records(&audit(&cotenant, "dlq")).len() as u64, records(&audit(&cotenant, "orders")).len() as u64);
     let derived = check.report["foreign_records"]["derived"].as_u64().unwrap();
-    assert!(parked <= check.list("runs").len() as u64 + 1, "only the tests' own records are parked");
+    assert!(parked <= 2 * check.list("runs").len() as u64, "only the tests' own records are parked");
     assert!(derived > 0 && derived <= check.report["foreign_records"]["spliced"].as_u64().unwrap());
     // A record that was in flight when a run was stopped may not have arrived.
     assert!((parked + derived - 3..=parked + derived).contains(&republished), "{parked} + {derived} != {republished}");

@@ -122,6 +122,10 @@ impl Session {
             Event::Acknowledged if let Some((topic, since)) = self.produce.take() => {
                 pass.journal.lock().trace.add(beat(BeatKind::Produce, format!("produced to {topic}"), since));
             }
+            // A closed consumer's last fetch can be answered with the next test's record.
+            Event::Delivered { .. } if matches!(&*self.user.tests, [test] if pass.witness.progress(test).ended.is_some()) => {
+                return;
+            }
             Event::Delivered { partition, foreign } => {
                 let what = if foreign.is_none() { "records" } else { "foreign records" };
                 let text = format!("got {what} from {}, partition {}", partition.topic, partition.index);
