@@ -117,15 +117,14 @@ impl Session {
         let pass = &self.stage.pass;
         let beat =
             |kind, text: String, since| Beat::new(kind, &self.user.tests, Some(self.peer.id), text.into(), since);
+        let has_ended = |tests: &[String]| matches!(tests, [test] if pass.witness.progress(test).ended.is_some());
         match event {
             Event::Request => self.user = pass.user(&self.peer, &pass.witness.tests(&self.peer)),
             Event::Acknowledged if let Some((topic, since)) = self.produce.take() => {
                 pass.journal.lock().trace.add(beat(BeatKind::Produce, format!("produced to {topic}"), since));
             }
             // A closed consumer's last fetch can be answered with the next test's record.
-            Event::Delivered { .. } if matches!(&*self.user.tests, [test] if pass.witness.progress(test).ended.is_some()) => {
-                return;
-            }
+            Event::Delivered { .. } if has_ended(&self.user.tests) => return,
             Event::Delivered { partition, foreign } => {
                 let what = if foreign.is_none() { "records" } else { "foreign records" };
                 let text = format!("got {what} from {}, partition {}", partition.topic, partition.index);
