@@ -12,6 +12,7 @@ mod ephemeral;
 mod flood;
 mod interleavings;
 mod kafka_wire;
+mod ledger;
 mod mishaps;
 mod outcomes;
 mod postgres_wire;

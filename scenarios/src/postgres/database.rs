@@ -11,12 +11,19 @@ use super::sql::Datum;
 use super::table::{Catalog, Column, Kind, Table};
 use super::values;
 
-/// See [`Entry::history`].
-pub const HISTORY: &str = "pg_relation_filenode(this.tableoid) || ' ' || pg_stat_get_tuples_updated(this.tableoid)";
+/// The start of a [`History`](super::ledger::History).
+pub const HISTORY: &str =
+    "pg_relation_filenode(this.tableoid) || ' ' || pg_stat_get_tuples_updated(this.tableoid) || ' ' || this.ctid";
+/// A crash keeps the time of the start, and resets the statistics.
+const IDENTITY: &str = "SELECT oid::text, concat(extract(epoch FROM pg_postmaster_start_time()), '/', \
+    extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())) FROM pg_database WHERE datname = current_database()";
+const TABLE_NAMED: &str = "SELECT oid::text FROM pg_class \
+    WHERE relkind IN ('r', 'p') AND format('%s.%I', relnamespace::regnamespace, relname) = $1";
 
 pub struct Database {
     pub connection: Connection,
     pub oid: u32,
+    incarnation: String,
     server: String,
     name: String,
     catalog: Catalog,
@@ -29,10 +36,11 @@ pub type Returned = BTreeMap<String, Option<String>>;
 impl Database {
     pub async fn open(server: &Server, name: &str) -> Result<Self, DbError> {
         let connection = server.connect(name).await?;
-        let oid = connection.value("SELECT oid::text FROM pg_database WHERE datname = current_database()", &[]).await?;
+        let mut identity = connection.rows(IDENTITY, &[]).await?.into_iter().flatten().flatten();
         Ok(Self {
             connection,
-            oid: oid.and_then(|oid| oid.parse().ok()).unwrap_or(0),
+            oid: identity.next().and_then(|oid| oid.parse().ok()).unwrap_or(0),
+            incarnation: identity.next().unwrap_or_default(),
             server: server.id.clone(),
             name: name.into(),
             catalog: Catalog::default(),
@@ -42,6 +50,24 @@ impl Database {
 
     pub async fn table(&mut self, oid: u32) -> Result<Option<Arc<Table>>, DbError> {
         self.catalog.table(&self.connection, oid).await
+    }
+
+    /// The table that an entry's row is in by now. A rename keeps the oid, and a restore keeps the name.
+    pub async fn table_of(&mut self, entry: &Entry) -> Result<Option<Arc<Table>>, DbError> {
+        if let Some(table) = self.table(entry.table_oid).await?
+            && (table.name == entry.table || self.has_run_since(entry) == Some(true))
+        {
+            return Ok(Some(table));
+        }
+        match self.connection.value(TABLE_NAMED, std::slice::from_ref(&entry.table)).await? {
+            Some(oid) => self.table(oid.parse().unwrap_or(0)).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Whether the server has been up ever since the row was written. An older ledger does not tell.
+    pub fn has_run_since(&self, entry: &Entry) -> Option<bool> {
+        Some(entry.history()?.incarnation? == self.incarnation)
     }
 
     pub async fn table_named(&mut self, bare_name: &str, near: &Table) -> Result<Option<Arc<Table>>, DbError> {
@@ -198,6 +224,7 @@ impl Database {
     ) -> (Entry, Returned) {
         let mut next = || row.next().flatten();
         let (xmin, digest, history) = (next().unwrap_or_default(), next().unwrap_or_default(), next());
+        let history = history.map(|start| format!("{start} {}", self.incarnation));
         let returned: Returned = columns.iter().cloned().zip(row).collect();
         let key = table.key.iter().filter_map(|name| Some((name.clone(), returned.get(name)?.clone()?))).collect();
         let (server, database) = (self.server.clone(), self.name.clone());

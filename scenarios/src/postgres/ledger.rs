@@ -30,8 +30,7 @@ pub struct Entry {
     /// The transaction that wrote it and a hash of its contents. They last until it is updated.
     pub xmin: String,
     pub digest: String,
-    /// The table's file, which TRUNCATE replaces, and its count of updates. They tell whether a row
-    /// that cannot be found has gone or may have changed.
+    /// The state of its table and its server when it was written, as words with spaces between.
     pub history: Option<String>,
     /// A trigger or the application made it, in answer to something foreign.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -44,7 +43,31 @@ pub struct Entry {
     pub settings: BTreeMap<String, String>,
 }
 
+/// The words of [`Entry::history`].
+pub(crate) struct History<'a> {
+    /// The table's file, which TRUNCATE replaces, and its count of updates. They tell whether a row
+    /// that cannot be found has gone or may have changed.
+    pub file: &'a str,
+    pub updates: &'a str,
+    /// Where the row was put. It spares a scan of a table that has no key.
+    pub ctid: Option<&'a str>,
+    /// Changes when the server restarts, crashes or is replaced. Transaction ids can then be given out again.
+    pub incarnation: Option<&'a str>,
+}
+
+impl<'a> History<'a> {
+    /// An older ledger has only the first two words.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let mut words = text.split(' ');
+        Some(Self { file: words.next()?, updates: words.next()?, ctid: words.next(), incarnation: words.next() })
+    }
+}
+
 impl Entry {
+    pub(crate) fn history(&self) -> Option<History<'_>> {
+        History::parse(self.history.as_deref()?)
+    }
+
     pub(crate) fn is_same_row(&self, other: &Self) -> bool {
         (self.table_oid, &self.xmin, &self.digest) == (other.table_oid, &other.xmin, &other.digest)
     }

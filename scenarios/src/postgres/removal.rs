@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::database::{Database, HISTORY};
-use super::ledger::Entry;
+use super::ledger::{Entry, History};
 use super::server::{DbError, Parameters, quote};
 use super::table::{ForeignKey, Kind, Table};
 
@@ -32,30 +32,45 @@ struct Search {
 }
 
 impl Search {
-    fn of(table: &Table, entry: &Entry) -> Self {
+    /// A row is ours if it holds a minted value, or has both the transaction id and the contents that we gave it.
+    fn of(database: &Database, table: &Table, entry: &Entry) -> Self {
         let mut parameters = Parameters::default();
-        let mut equalities = |values: &BTreeMap<String, String>| -> Vec<String> {
-            let equals = |(name, value): (&String, &String)| match table.column(name) {
-                Some(_) => format!("this.{} = {}", quote(name), parameters.add(value)),
-                None => "false".into(),
-            };
-            values.iter().map(equals).collect()
-        };
-        let (key, marks) = (equalities(&entry.key), equalities(&entry.marks));
-        let untouched = format!("this.xmin::text = {}", parameters.add(&entry.xmin));
+        let key = equalities(table, &entry.key, &mut parameters);
+        let marks = equalities(table, &entry.marks, &mut parameters);
+        let untouched = untouched(database, entry, &mut parameters);
         let is_marked = marks.iter().map(String::as_str).chain(["false"]).collect::<Vec<_>>().join(" OR ");
         let is_ours = if key.is_empty() {
             // A copy has the marks too, and no key tells the two apart.
             let is_sole = format!("(SELECT count(*) FROM {} this WHERE {is_marked}) = 1", table.alone());
-            let digest = parameters.add(&entry.digest);
-            format!("({untouched} AND md5(this.*::text) = {digest} OR ({is_marked}) AND {is_sole})")
+            format!("({untouched} OR ({is_marked}) AND {is_sole})")
         } else {
             format!("({untouched} OR {is_marked})")
         };
         let has_key = if key.is_empty() && !marks.is_empty() { vec![format!("({is_marked})")] } else { key };
-        let has_key = has_key.iter().map(String::as_str).chain(["true"]).collect::<Vec<_>>().join(" AND ");
-        Self { from: format!("FROM {} this WHERE {has_key}", table.alone()), is_ours, parameters: parameters.0 }
+        Self { from: from(table, &has_key), is_ours, parameters: parameters.0 }
     }
+}
+
+fn from(table: &Table, conditions: &[String]) -> String {
+    let conditions: Vec<_> = conditions.iter().map(String::as_str).chain(["true"]).collect();
+    format!("FROM {} this WHERE {}", table.alone(), conditions.join(" AND "))
+}
+
+fn equalities(table: &Table, values: &BTreeMap<String, String>, parameters: &mut Parameters) -> Vec<String> {
+    let equals = |(name, value): (&String, &String)| match table.column(name) {
+        Some(_) => format!("this.{} = {}", quote(name), parameters.add(value)),
+        None => "false".into(),
+    };
+    values.iter().map(equals).collect()
+}
+
+/// After a crash, or on a new server, the transaction id may be that of a row of the user's.
+fn untouched(database: &Database, entry: &Entry, parameters: &mut Parameters) -> String {
+    if database.has_run_since(entry) == Some(false) {
+        return "false".into();
+    }
+    let (xmin, digest) = (parameters.add(&entry.xmin), parameters.add(&entry.digest));
+    format!("(this.xmin::text = {xmin} AND md5(this.*::text) = {digest})")
 }
 
 /// The rows, as `child`, that point at `this` through one key.
@@ -74,7 +89,8 @@ fn unreferenced(table: &Table) -> String {
 pub async fn remove_all(database: &Database, table: &Table, entries: &[Entry]) -> Result<Vec<Removal>, DbError> {
     let mut untouched: BTreeMap<String, usize> = BTreeMap::new();
     let fingerprint = |entry: &Entry| format!("{} {}", entry.xmin, entry.digest);
-    if entries.len() >= BULK && table.policies.is_empty() {
+    let has_restarted = entries.iter().any(|entry| database.has_run_since(entry) == Some(false));
+    if entries.len() >= BULK && table.policies.is_empty() && !has_restarted {
         let list = |texts: HashSet<String>| format!("{{\"{}\"}}", Vec::from_iter(texts).join("\",\""));
         let lists = [
             list(entries.iter().map(|entry| entry.xmin.clone()).collect()),
@@ -92,9 +108,12 @@ pub async fn remove_all(database: &Database, table: &Table, entries: &[Entry]) -
     }
     let mut removals = vec![];
     for entry in entries {
-        removals.push(match untouched.remove(&fingerprint(entry)) {
-            Some(count) => Removal::Removed(count),
-            None => remove(database, table, entry).await?,
+        removals.push(match untouched.get_mut(&fingerprint(entry)) {
+            Some(count @ 1..) => {
+                *count -= 1;
+                Removal::Removed(1)
+            }
+            _ => remove(database, table, entry).await?,
         });
     }
     Ok(removals)
@@ -102,7 +121,7 @@ pub async fn remove_all(database: &Database, table: &Table, entries: &[Entry]) -
 
 pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result<Removal, DbError> {
     database.apply(&entry.settings).await?;
-    let (connection, Search { from, is_ours, parameters }) = (&database.connection, Search::of(table, entry));
+    let (connection, Search { from, is_ours, parameters }) = (&database.connection, Search::of(database, table, entry));
     let delete = format!("DELETE {from} AND {is_ours}{} RETURNING ''", unreferenced(table));
     if let count @ 1.. = connection.rows(&delete, &parameters).await?.len() {
         return Ok(Removal::Removed(count));
@@ -124,7 +143,8 @@ pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result
         if (1..entry.key.len()).contains(&ids.len()) {
             return Box::pin(remove(database, table, &Entry { key: ids, ..minted })).await;
         }
-        let Search { from, is_ours, parameters } = Search::of(table, &Entry { key: BTreeMap::new(), ..minted });
+        let Search { from, is_ours, parameters } =
+            Search::of(database, table, &Entry { key: BTreeMap::new(), ..minted });
         if connection.value(&format!("SELECT ({is_ours} IS TRUE)::text {from} LIMIT 1"), &parameters).await?.is_some() {
             return Ok(Removal::Unrecognised);
         }
@@ -132,15 +152,35 @@ pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result
             return Ok(Removal::Vanished);
         }
     }
-    Ok(match [&entry.history, &now].map(|history| history.as_deref()?.split_once(' ')) {
-        [Some((file, updates)), Some(now)] if now.0 == file && now.1 != updates => Removal::Unrecognised,
-        _ => Removal::Vanished,
-    })
+    let was_updated = match (entry.history(), now.as_deref().and_then(History::parse)) {
+        (Some(then), Some(now)) => now.file == then.file && now.updates != then.updates,
+        _ => false,
+    };
+    if was_updated || has_lookalike(database, table, entry).await? {
+        return Ok(Removal::Unrecognised);
+    }
+    Ok(Removal::Vanished)
+}
+
+/// Whether a row has one half of the proof, where the other half can no longer be had: a restore or a restart
+/// takes the meaning from a transaction id, and a new column changes the contents.
+async fn has_lookalike(database: &Database, table: &Table, entry: &Entry) -> Result<bool, DbError> {
+    let mut parameters = Parameters::default();
+    let mut conditions = equalities(table, &entry.key, &mut parameters);
+    match database.has_run_since(entry) {
+        Some(true) if table.oid == entry.table_oid && entry.key.is_empty() => return Ok(false),
+        Some(true) if table.oid == entry.table_oid => {
+            conditions.push(format!("this.xmin::text = {}", parameters.add(&entry.xmin)));
+        }
+        _ => conditions.push(format!("md5(this.*::text) = {}", parameters.add(&entry.digest))),
+    }
+    let sql = format!("SELECT '' {} LIMIT 1", from(table, &conditions));
+    Ok(database.connection.value(&sql, &parameters.0).await?.is_some())
 }
 
 /// The rows that the triggers of a foreign row added while the suite worked on it.
 pub async fn offspring(database: &mut Database, table: &Table, entry: &Entry) -> Result<Vec<Entry>, DbError> {
-    let (Search { from, is_ours, parameters }, mut found) = (Search::of(table, entry), vec![]);
+    let (Search { from, is_ours, parameters }, mut found) = (Search::of(database, table, entry), vec![]);
     for key in table.children.iter().filter(|key| entry.feeds.contains(&key.child_oid)) {
         let Some(child) = database.table(key.child_oid).await? else { continue };
         let column = |name: &String| format!("this.{}", quote(name));
@@ -165,9 +205,9 @@ struct Tied<'a> {
 pub async fn untie<'a>(database: &mut Database, entries: &'a [Entry]) -> Result<Vec<&'a Entry>, DbError> {
     let mut tied = vec![];
     for entry in entries {
-        let Some(table) = database.table(entry.table_oid).await? else { continue };
+        let Some(table) = database.table_of(entry).await? else { continue };
         database.apply(&entry.settings).await?;
-        let Search { from, is_ours, parameters } = Search::of(&table, entry);
+        let Search { from, is_ours, parameters } = Search::of(database, &table, entry);
         let others = table.children.iter().map(|key| {
             format!(" || ARRAY(SELECT child.tableoid::text || child.ctid::text {})", referrers(&table, key))
         });

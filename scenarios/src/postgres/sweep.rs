@@ -109,17 +109,10 @@ impl Sweep<'_> {
             let (settled, known) = (self.settled.len(), entries.len());
             // Children were inserted after their parents.
             entries.reverse();
-            let mut tables: Vec<u32> = vec![];
-            for entry in &entries {
-                if !tables.contains(&entry.table_oid) {
-                    tables.push(entry.table_oid);
-                }
-            }
-            for oid in tables {
-                let mut groups =
-                    vec![entries.iter().filter(|entry| entry.table_oid == oid).cloned().collect::<Vec<_>>()];
+            for of_one_table in by_table(&entries) {
+                let mut groups = vec![of_one_table];
                 while let Some(group) = groups.pop() {
-                    match self.table(database, oid, &group, &entries).await {
+                    match self.table(database, &group, &entries).await {
                         Ok(derived) => entries.extend(derived),
                         Err(error) => {
                             let _ = database.connection.roll_back().await;
@@ -153,11 +146,11 @@ impl Sweep<'_> {
     async fn table(
         &mut self,
         database: &mut Database,
-        oid: u32,
         entries: &[Entry],
         all: &[Entry],
     ) -> Result<Vec<Entry>, DbError> {
-        let Some(table) = database.table(oid).await? else {
+        let Some(first) = entries.first() else { return Ok(vec![]) };
+        let Some(table) = database.table_of(first).await? else {
             self.vanished(entries.to_vec());
             return Ok(vec![]);
         };
@@ -187,7 +180,7 @@ impl Sweep<'_> {
                 Removal::Unrecognised => {
                     // No later sweep could do better, so it is reported once.
                     let reason = format!(
-                        "the row with key {:?} may have been updated or copied, and cannot be told from the user's own",
+                        "the row with key {:?} may have been updated, copied or restored, and cannot be told from the user's own",
                         entry.key
                     );
                     *self.lost.entry((entry.table.clone(), reason)).or_default() += 1;
@@ -247,6 +240,19 @@ impl Sweep<'_> {
     fn leave(&mut self, entry: &Entry, reason: &str) {
         *self.stuck.entry((entry.table.clone(), reason.into())).or_default() += 1;
     }
+}
+
+/// In the order of each table's first entry.
+fn by_table(entries: &[Entry]) -> Vec<Vec<Entry>> {
+    let (mut positions, mut groups) = (BTreeMap::new(), Vec::<Vec<Entry>>::new());
+    for entry in entries {
+        let position = *positions.entry((entry.table_oid, &entry.table)).or_insert(groups.len());
+        if position == groups.len() {
+            groups.push(vec![]);
+        }
+        groups[position].push(entry.clone());
+    }
+    groups
 }
 
 /// At this level a cascade onto a child that was committed meanwhile is an error.
