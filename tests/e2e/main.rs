@@ -14,6 +14,7 @@ mod interleavings;
 mod kafka_wire;
 mod ledger;
 mod mishaps;
+mod older_rows;
 mod outcomes;
 mod postgres_wire;
 mod recipes;

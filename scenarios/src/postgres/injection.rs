@@ -1,5 +1,7 @@
 //! The transaction that puts foreign rows in, with their parents.
 
+use std::collections::BTreeSet;
+
 use parking_lot::Mutex;
 use rand_chacha::ChaCha8Rng;
 
@@ -35,6 +37,8 @@ pub struct Injected {
     pub rows: u32,
     pub receipt: Receipt,
     pub guesses: Vec<Guess>,
+    /// See [`Entry::feeds`].
+    pub feeds: BTreeSet<u32>,
 }
 
 impl Injection<'_> {
@@ -64,7 +68,8 @@ impl Injection<'_> {
         let recorded = self.ledger.lock().record(&entries);
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
         self.database.connection.commit_lightly().await?;
-        Ok(Injected { rows, receipt: Receipt::of(&entries), guesses })
+        let feeds = entries.iter().flat_map(|entry| &entry.feeds).copied().collect();
+        Ok(Injected { rows, receipt: Receipt::of(&entries), guesses, feeds })
     }
 
     /// Leaves the transaction open.

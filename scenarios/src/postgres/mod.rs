@@ -24,6 +24,7 @@ mod leaks;
 mod ledger;
 mod model;
 pub(crate) mod neighbour;
+mod new_rows;
 mod outsider;
 mod recipe;
 mod removal;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::database::{Database, HISTORY};
 use super::ledger::{Entry, History};
+use super::new_rows::NewRows;
 use super::server::{DbError, Parameters, quote};
 use super::table::{ForeignKey, Kind, Table};
 
@@ -178,16 +179,26 @@ async fn has_lookalike(database: &Database, table: &Table, entry: &Entry) -> Res
     Ok(database.connection.value(&sql, &parameters.0).await?.is_some())
 }
 
-/// The rows that the triggers of a foreign row added while the suite worked on it.
-pub async fn offspring(database: &mut Database, table: &Table, entry: &Entry) -> Result<Vec<Entry>, DbError> {
-    let (Search { from, is_ours, parameters }, mut found) = (Search::of(database, table, entry), vec![]);
+/// The rows that the triggers of a foreign row added while the suite worked on it. `new_rows` is by the oid of
+/// the table that they are in.
+pub async fn offspring(
+    database: &mut Database,
+    table: &Table,
+    entry: &Entry,
+    new_rows: &BTreeMap<u32, Option<NewRows>>,
+) -> Result<Vec<Entry>, DbError> {
+    let mut found = vec![];
     for key in table.children.iter().filter(|key| entry.feeds.contains(&key.child_oid)) {
+        let Some(Some(new_rows)) = new_rows.get(&key.child_oid) else { continue };
         let Some(child) = database.table(key.child_oid).await? else { continue };
+        let Search { from, is_ours, parameters } = Search::of(database, table, entry);
+        let mut parameters = Parameters(parameters);
         let column = |name: &String| format!("this.{}", quote(name));
         let (own, theirs): (Vec<_>, Vec<_>) =
             key.columns.iter().map(|(own, theirs)| (column(own), column(theirs))).unzip();
         let points_at_it = format!("({}) IN (SELECT {} {from} AND {is_ours})", own.join(", "), theirs.join(", "));
-        let rows = database.select(&child, &points_at_it, &parameters, &child.key.iter().cloned().collect()).await?;
+        let condition = format!("{points_at_it} AND {}", new_rows.condition(&child, &mut parameters));
+        let rows = database.select(&child, &condition, &parameters.0, &child.key.iter().cloned().collect()).await?;
         found.extend(rows.into_iter().map(|(row, _)| Entry { derived: true, ..row }));
     }
     Ok(found)

@@ -11,6 +11,7 @@ use super::leaks;
 use super::ledger::Ledger;
 use super::model::Model;
 use super::neighbour::Neighbour;
+use super::new_rows::NewRows;
 use super::outsider::{Comparison, Headcount};
 use super::server::{DbError, Server};
 use super::sql::Analyses;
@@ -29,6 +30,8 @@ pub struct Site {
     pub(crate) analyses: Mutex<Analyses>,
     /// By database, the bare names of the tables that the suite has written under a scenario.
     pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    /// By database and table oid, what the tables that triggers feed held when this pass first fed them.
+    pub(crate) new_rows: Mutex<BTreeMap<String, BTreeMap<u32, Option<NewRows>>>>,
 }
 
 pub struct Stage {
@@ -48,6 +51,7 @@ impl Site {
             surveyor: Mutex::default(),
             analyses: Mutex::default(),
             written_since: Mutex::default(),
+            new_rows: Mutex::default(),
         })
     }
 
@@ -58,7 +62,7 @@ impl Site {
 
     /// Removes the foreign rows that the ledger lists for this server.
     pub async fn sweep(&self) -> Receipt {
-        sweep(&self.server, &self.ledger, Patience::Final).await
+        sweep(self, Patience::Final).await
     }
 
     pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<Stage, DbError> {
@@ -99,6 +103,7 @@ impl Stage {
             derived.enter(&self.site, &self.census, &self.pass.journal).await;
             let receipt = self.site.sweep().await;
             self.pass.journal.lock().receipt.merge(receipt);
+            self.site.new_rows.lock().clear();
         }
     }
 

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::Site;
 use super::database::Database;
 use super::effects::{Counters, Intended};
 use super::ledger::{Entry, Ledger, transactions};
+use super::new_rows::NewRows;
 use super::removal::{Removal, offspring, remove_all, untie};
-use super::server::{Cause, DbError, Server};
+use super::server::{Cause, DbError};
 use crate::Receipt;
 
 /// Each round frees the parents of the rows that the last one removed.
@@ -27,8 +29,9 @@ pub enum Patience {
     Final,
 }
 
-/// Removes every row that `ledger` lists for `server`, and says what is left.
-pub async fn sweep(server: &Server, ledger: &Mutex<Ledger>, patience: Patience) -> Receipt {
+/// Removes every row that the ledger lists for the server, and says what is left.
+pub async fn sweep(site: &Site, patience: Patience) -> Receipt {
+    let (server, ledger) = (&site.server, &*site.ledger);
     let mut by_database: BTreeMap<String, Vec<Entry>> = BTreeMap::new();
     for entry in ledger.lock().entries().iter().filter(|entry| entry.server == server.id) {
         by_database.entry(entry.database.clone()).or_default().push(entry.clone());
@@ -36,6 +39,7 @@ pub async fn sweep(server: &Server, ledger: &Mutex<Ledger>, patience: Patience) 
     let mut sweep = Sweep {
         ledger,
         patience,
+        new_rows: BTreeMap::new(),
         receipt: Receipt::default(),
         settled: HashSet::new(),
         stuck: BTreeMap::new(),
@@ -43,6 +47,7 @@ pub async fn sweep(server: &Server, ledger: &Mutex<Ledger>, patience: Patience) 
         lost: BTreeMap::new(),
     };
     for (name, entries) in by_database {
+        sweep.new_rows = site.new_rows.lock().get(&name).cloned().unwrap_or_default();
         match Database::open(server, &name).await {
             Ok(mut database) => {
                 if patience == Patience::Final {
@@ -72,6 +77,8 @@ type Tally = BTreeMap<(String, String), usize>;
 struct Sweep<'a> {
     ledger: &'a Mutex<Ledger>,
     patience: Patience,
+    /// Of the database that is being swept.
+    new_rows: BTreeMap<u32, Option<NewRows>>,
     receipt: Receipt,
     settled: HashSet<Entry>,
     /// What the current round could not remove.
@@ -160,7 +167,7 @@ impl Sweep<'_> {
             removals.iter().map(|removal| if let Removal::Removed(count) = removal { *count } else { 0 }).sum();
         let mut derived = self.commit(database, counters, removed, all).await?;
         for (entry, _) in entries.iter().zip(&removals).filter(|(_, removal)| **removal == Removal::Referenced) {
-            let mut rows = offspring(database, &table, entry).await?;
+            let mut rows = offspring(database, &table, entry, &self.new_rows).await?;
             rows.retain(|row| !all.iter().any(|known| known.is_same_row(row)));
             self.enter(&rows)?;
             self.receipt.derived += rows.len() as u64;

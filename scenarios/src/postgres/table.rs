@@ -141,6 +141,12 @@ impl Table {
         if self.kind == 'p' { self.name.clone() } else { format!("ONLY {}", self.name) }
     }
 
+    /// Its primary key, if that is one column and is drawn from a sequence.
+    pub fn serial_key(&self) -> Option<&Column> {
+        let [name] = &self.key[..] else { return None };
+        self.column(name).filter(|column| column.serial && column.type_category == 'N')
+    }
+
     /// Whether no two rows can share a value of this column.
     pub fn is_unique(&self, column: &str) -> bool {
         self.uniques.iter().any(|unique| unique.columns == [column] && unique.predicate.is_none())

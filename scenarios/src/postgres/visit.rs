@@ -10,6 +10,7 @@ use super::injection::Injection;
 use super::ledger::transactions;
 use super::model::fingerprint;
 use super::neighbour::{Neighbour, Occasion, Order};
+use super::new_rows::NewRows;
 use super::recipe::{Lore, Recipe};
 use super::server::{Cause, DbError};
 use super::sharing::{Evidence, Sharing};
@@ -92,6 +93,9 @@ impl<'a> Visit<'a> {
                 self.database.forget_catalog();
             }
         })?;
+        for oid in injected.feeds {
+            self.note_earlier_rows(oid).await;
+        }
 
         let mut journal = pass.journal.lock();
         let what =
@@ -103,6 +107,19 @@ impl<'a> Visit<'a> {
         let one = Injections::one(self.neighbour.scenario, &order.trigger, dose.relevance);
         journal.injected(&order.tests, resource, Injections { count: injected.rows.into(), scope_by, ..one });
         Ok(())
+    }
+
+    /// Of a table that triggers feed. Without the note, what they add there is left and reported.
+    async fn note_earlier_rows(&mut self, oid: u32) {
+        let (noted, database) = (&self.neighbour.site.new_rows, &self.order.database);
+        if noted.lock().get(database).is_some_and(|tables| tables.contains_key(&oid)) {
+            return;
+        }
+        let new_rows = match self.database.table(oid).await {
+            Ok(Some(table)) => NewRows::from_now(self.database, &table).await.ok().flatten(),
+            _ => None,
+        };
+        noted.lock().entry(database.clone()).or_default().insert(oid, new_rows);
     }
 
     async fn dose(&mut self, table: &Table, purpose: &str) -> Result<Option<Dose<'a>>, DbError> {
