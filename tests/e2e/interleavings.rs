@@ -69,7 +69,9 @@ fn play(seed: u64) -> usize {
     let script = format!(
         "sql{early}; [ ! -e rehearsed ] || touch midway; sql{late}; [ ! -e rehearsed ] || sleep 600; touch rehearsed"
     );
-    let cotenant = Cotenant::on(&database);
+    // Tables that begin a run with rows would be spared most of this.
+    let reset = format!("reset = 'psql $DATABASE_URL -qc \"TRUNCATE {}\"'", TABLES.join(", "));
+    let cotenant = Cotenant::on(&database).file("cotenant.toml", &reset);
     let running = cotenant.start_shell(&format!("run --scenario writer --seed {seed}"), &script);
     wait_until("the pass is under way", || cotenant.path("midway").exists());
     kill_soon(running, &mut rng);

@@ -35,3 +35,70 @@ fn new_rows_that_a_trigger_adds_beside_old_ones_are_removed() {
     Cotenant::on(&database).shell("run", r#"sql "UPDATE orders SET paid = true""#).says("none left");
     assert_eq!(database.sql("SELECT what FROM payments"), "old");
 }
+
+/// Any run adds one row of its own and takes it away again.
+fn around(statements: &str) -> String {
+    format!(r#"sql "INSERT INTO logs (ref) VALUES ('own')" {statements} "DELETE FROM logs WHERE ref = 'own'""#)
+}
+
+const LOGS: &str = "CREATE TABLE logs (id serial PRIMARY KEY, ref text NOT NULL, amount int NOT NULL DEFAULT 1);
+    INSERT INTO logs (ref) SELECT 'old-' || n FROM generate_series(1, 9) n";
+const KEEP_TEN: &str = "DELETE FROM logs WHERE id NOT IN (SELECT id FROM logs ORDER BY id DESC LIMIT 10)";
+
+#[test]
+fn a_table_gets_no_row_that_retention_or_a_total_would_act_on() {
+    let routine = |kind| {
+        format!("CREATE FUNCTION prune() RETURNS {kind} LANGUAGE plpgsql AS $$ BEGIN {KEEP_TEN}; RETURN NULL; END $$")
+    };
+    let trigger = format!(
+        "CREATE TABLE ticks (n int); {}; CREATE TRIGGER prune AFTER UPDATE ON ticks EXECUTE FUNCTION prune()",
+        routine("trigger")
+    );
+    for (schema, statement) in [
+        ("", KEEP_TEN),
+        (&routine("int"), "SELECT prune()"),
+        (&trigger, "UPDATE ticks SET n = 1"),
+        ("", &format!("DO 'BEGIN {KEEP_TEN}; END'")),
+        (
+            "CREATE TABLE totals AS SELECT 1 AS id, 10::int8 AS total",
+            "UPDATE totals SET total = (SELECT sum(amount) FROM logs) WHERE id = 1",
+        ),
+    ] {
+        let database = Database::new(&format!("{LOGS}; {schema}"));
+        let before = database.dump();
+        let script = around(&format!(r#""SELECT count(*) FROM logs" "{statement}""#));
+        Cotenant::on(&database).shell("run", &script).says("could harm the older rows");
+        assert_eq!(database.dump(), before, "{statement}");
+    }
+}
+
+#[test]
+fn rows_are_withdrawn_ahead_of_retention_that_the_rehearsal_did_not_show() {
+    let database = Database::new(LOGS);
+    let before = database.dump();
+    let script = format!(
+        r#"sql "INSERT INTO logs (ref) VALUES ('own')"
+        [ "$(sql "SELECT count(*) FROM logs")" -le 10 ] || sql "{KEEP_TEN}"
+        sql "DELETE FROM logs WHERE ref = 'own'""#
+    );
+    Cotenant::on(&database).shell("run", &script).exits(0).says("foreign rows put in");
+    assert_eq!(database.dump(), before);
+}
+
+#[test]
+fn a_table_with_older_rows_gets_no_page_and_still_shows_a_blanket_count() {
+    let database = Database::new(LOGS);
+    let script = format!(
+        r#"[ "$({} | tail -1)" = 10 ]"#,
+        around(r#""SELECT FROM logs ORDER BY id DESC LIMIT 500" "SELECT count(*) FROM logs""#)
+    );
+    let check = Cotenant::on(&database).shell("check --scenario writer", &script).exits(1).says("no pages");
+    assert!(check.report["foreign_rows"]["inserted"].as_u64().unwrap() < 50);
+}
+
+#[test]
+fn a_table_that_takes_an_insert_and_refuses_a_delete_gets_no_row() {
+    let database = Database::new("CREATE TABLE events (ref text NOT NULL); CREATE PUBLICATION feed FOR TABLE events");
+    Cotenant::on(&database).shell("run", r#"sql "SELECT * FROM events""#).exits(4).says("could not be taken back");
+    assert_eq!(database.dump(), [""; 0]);
+}

@@ -6,10 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use super::server::{Cause, Connection, DbError, Server};
+use super::sql::routine;
 
 /// A crash replaces the checkpointer. A user who may not see that one has only the time of the start to go by.
 const DATABASES: &str = "SELECT datname::text, concat(extract(epoch FROM pg_postmaster_start_time()), \
     (SELECT min(pid) FROM pg_stat_get_activity(NULL) WHERE backend_type = 'checkpointer')) FROM pg_database";
+
+/// Each relation that may have rows, and whether it can be asked.
+const MAYBE_OCCUPIED: &str = "SELECT relname::text, CASE WHEN relispopulated AND has_table_privilege(oid, 'SELECT') \
+        AND has_schema_privilege(relnamespace, 'USAGE') AND NOT row_security_active(oid) THEN oid::regclass::text END \
+    FROM pg_class WHERE relkind IN ('r', 'p', 'm') AND relpersistence <> 't' \
+        AND relnamespace::regnamespace::text !~ '^(pg_|information_schema$)' AND (relhassubclass OR pg_relation_size(oid) > 0)";
+const TABLES_PER_QUERY: usize = 200;
 
 #[derive(Debug, Default)]
 pub struct Census {
@@ -29,6 +37,9 @@ pub struct DatabaseCensus {
     pub schemas: BTreeMap<u32, String>,
     pub tables: BTreeMap<String, TableCensus>,
     pub definitions: Vec<Definition>,
+    /// The bare names of the tables and materialized views that have rows, or may have, if that was asked.
+    #[serde(skip)]
+    pub occupied: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -76,15 +87,16 @@ impl Census {
         server: &Server,
         Surveyor { connection: any, is_home }: &mut Surveyor,
         of_interest: impl Fn(&str) -> bool,
+        looks_for_rows: impl Fn(&str) -> bool,
     ) -> Result<Self, DbError> {
         let rows = any.rows(DATABASES, &[]).await?;
         let mut census = Self { incarnation: rows.first().and_then(|row| row.last()?.clone()), ..Self::default() };
         for name in rows.into_iter().filter_map(|row| row.into_iter().next()?) {
             let details = if *is_home && name == server.database {
-                survey(any).await?
+                survey(any, looks_for_rows(&name)).await?
             } else if of_interest(&name) {
                 match server.connect(&name).await {
-                    Ok(mut other) => survey(&mut other).await?,
+                    Ok(mut other) => survey(&mut other, looks_for_rows(&name)).await?,
                     Err(error) if error.cause == Cause::Lost => return Err(error),
                     Err(_) => None,
                 }
@@ -101,11 +113,37 @@ impl Census {
     }
 }
 
-async fn survey(connection: &mut Connection) -> Result<Option<DatabaseCensus>, DbError> {
+async fn survey(connection: &mut Connection, looks_for_rows: bool) -> Result<Option<DatabaseCensus>, DbError> {
     connection.be_patient();
-    let census = connection.document(include_str!("census.sql"), &[]).await;
+    let census: Result<Option<DatabaseCensus>, _> = connection.document(include_str!("census.sql"), &[]).await;
     connection.be_brief();
-    census
+    let mut census = census?;
+    if let Some(census) = census.as_mut().filter(|_| looks_for_rows) {
+        // Behind a lock there is no telling, so any may have rows.
+        let every_name = census.tables.values().map(|table| &table.bare_name);
+        let every_name = every_name.chain(census.definitions.iter().map(|view| &view.name)).cloned();
+        census.occupied = occupied(connection).await.unwrap_or_else(|_| every_name.collect());
+    }
+    Ok(census)
+}
+
+async fn occupied(connection: &Connection) -> Result<BTreeSet<String>, DbError> {
+    let (mut occupied, mut readable) = (BTreeSet::new(), vec![]);
+    for row in connection.rows(MAYBE_OCCUPIED, &[]).await? {
+        match &row[..] {
+            [Some(bare_name), Some(name)] => readable.push((bare_name.clone(), name.clone())),
+            [Some(bare_name), None] => drop(occupied.insert(bare_name.clone())),
+            _ => {}
+        }
+    }
+    for tables in readable.chunks(TABLES_PER_QUERY) {
+        let questions: Vec<_> = tables.iter().map(|(_, name)| format!("EXISTS (SELECT FROM {name})")).collect();
+        let sql = format!("SELECT to_json(ARRAY[{}])::text", questions.join(", "));
+        let answers: Vec<bool> = connection.document(&sql, &[]).await?.unwrap_or_default();
+        occupied
+            .extend(tables.iter().zip(answers).filter(|(_, has_rows)| *has_rows).map(|((name, _), _)| name.clone()));
+    }
+    Ok(occupied)
 }
 
 impl DatabaseCensus {
@@ -131,17 +169,13 @@ impl DatabaseCensus {
     /// The bare names of the tables that triggers insert into.
     pub fn filled_by_triggers(&self) -> BTreeSet<String> {
         let triggers = self.definitions.iter().filter(|definition| definition.trigger);
-        triggers.flat_map(|trigger| names_after(&trigger.words(), &["into"])).collect()
+        triggers.flat_map(|trigger| routine::names_after(&trigger.words(), &["into"])).collect()
     }
 }
 
 impl Definition {
-    /// The names in its source, folded as Postgres folds them. A routine may be in any language, so
-    /// this is all the parsing that it gets.
     pub fn words(&self) -> Vec<String> {
-        let is_part = |c: char| c.is_alphanumeric() || c == '_' || c == '"';
-        let fold = |word: &str| if word.contains('"') { word.replace('"', "") } else { word.to_ascii_lowercase() };
-        self.source.split(|c| !is_part(c)).filter(|word| !word.is_empty()).map(fold).collect()
+        routine::words(&self.source)
     }
 
     /// The columns that it may select on, given those of its own that reads select on.
@@ -149,12 +183,9 @@ impl Definition {
         let words = self.words();
         let renamed =
             words.windows(3).filter(|run| run[1] == "as" && selected_on.contains(&run[2])).map(|run| run[0].clone());
-        renamed.chain(selected_on.iter().cloned()).chain(names_after(&words, &["where", "and", "or", "on"])).collect()
+        renamed
+            .chain(selected_on.iter().cloned())
+            .chain(routine::names_after(&words, &["where", "and", "or", "on"]))
+            .collect()
     }
-}
-
-/// The two words after each of `keywords`, since the first may be only a qualifier.
-fn names_after(words: &[String], keywords: &[&str]) -> Vec<String> {
-    let positions = (0..words.len()).filter(|at| keywords.contains(&&*words[*at]));
-    positions.flat_map(|at| words[at + 1..].iter().take(2).cloned()).collect()
 }

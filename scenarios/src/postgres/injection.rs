@@ -1,6 +1,6 @@
 //! The transaction that puts foreign rows in, with their parents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use parking_lot::Mutex;
 use rand_chacha::ChaCha8Rng;
@@ -9,6 +9,7 @@ use super::cook::{Attempt, Cook};
 use super::database::Database;
 use super::effects::{Counters, Intended};
 use super::ledger::{Entry, Ledger};
+use super::older_rows::OlderRows;
 use super::recipe::{Lore, Recipe};
 use super::removal::{Removal, remove, untie};
 use super::row::Boldness;
@@ -30,6 +31,9 @@ pub struct Injection<'a> {
     pub ledger: &'a Mutex<Ledger>,
     pub lore: Lore<'a>,
     pub recipe: &'a Recipe,
+    pub older_rows: Option<&'a OlderRows>,
+    /// By database and table oid, the tables that have had their trial deletion.
+    pub removable: &'a mut HashSet<(u32, u32)>,
 }
 
 pub struct Injected {
@@ -58,18 +62,34 @@ impl Injection<'_> {
     }
 
     async fn attempt(&mut self, rows: u32, attempt: Attempt, rng: &mut ChaCha8Rng) -> Result<Injected, DbError> {
-        if self.recipe.reacts() {
+        let tables: Vec<_> = self.recipe.tables().into_iter().map(|table| (self.database.oid, table.oid)).collect();
+        // A trigger may keep some rows and not others, so there each is tried.
+        if self.recipe.reacts() || !tables.iter().all(|table| self.removable.contains(table)) {
             // A second row shows whether triggers keep a total that the suite's rows would come to share.
-            let (entries, _) = self.write(rows.max(2), attempt, &mut rng.clone()).await?;
+            let (entries, _) =
+                self.write(if self.recipe.reacts() { rows.max(2) } else { 1 }, attempt, &mut rng.clone()).await?;
             self.prove_removable(&entries).await?;
             self.database.connection.roll_back().await?;
+            self.removable.extend(tables);
         }
         let (entries, guesses) = self.write(rows, attempt, rng).await?;
+        self.check_older_rows(&entries).await?;
         let recorded = self.ledger.lock().record(&entries);
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
         self.database.connection.commit_lightly().await?;
         let feeds = entries.iter().flat_map(|entry| &entry.feeds).copied().collect();
         Ok(Injected { rows, receipt: Receipt::of(&entries), guesses, feeds })
+    }
+
+    /// Parents, and the rows that triggers add, can do as much harm as the row itself.
+    async fn check_older_rows(&mut self, entries: &[Entry]) -> Result<(), DbError> {
+        let Some(older_rows) = self.older_rows else { return Ok(()) };
+        for oid in entries.iter().map(|entry| entry.table_oid).collect::<BTreeSet<_>>() {
+            if let Some(table) = self.database.table(oid).await? {
+                older_rows.check(self.database, self.lore, &table).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Leaves the transaction open.
@@ -102,10 +122,10 @@ impl Injection<'_> {
         Ok((entries, guesses))
     }
 
-    /// Deletes the rows again, to learn before any is committed whether a trigger, rule or policy
-    /// would keep it in the user's table.
+    /// Deletes the rows again, to learn before any is committed whether a trigger, rule, policy, publication or
+    /// missing right would keep it in the user's table.
     async fn prove_removable(&mut self, entries: &[Entry]) -> Result<(), DbError> {
-        let counters = Counters::read(self.database).await?;
+        let counters = if self.recipe.reacts() { Some(Counters::read(self.database).await?) } else { None };
         let refusal = |table: &str, error: DbError| match error.cause {
             Cause::Refused | Cause::BadValue => {
                 DbError::refused(format!("a foreign row could not be taken back from {table}: {error}"))
@@ -127,6 +147,7 @@ impl Injection<'_> {
         if untie(self.database, &tied).await.map_err(|error| refusal(name, error))?.len() < tied.len() {
             return Err(refusal(name, stays()));
         }
+        let Some(counters) = counters else { return Ok(()) };
         let intended = Intended { inserted: &[], removed: entries.len(), foreign: entries };
         counters.derived_since(self.database, intended).await.map(drop)
     }

@@ -25,6 +25,7 @@ mod ledger;
 mod model;
 pub(crate) mod neighbour;
 mod new_rows;
+pub(crate) mod older_rows;
 mod outsider;
 mod recipe;
 mod removal;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::census::{Census, DatabaseCensus, Definition, TableCensus};
-use super::sql::{Analysis, Datum, Operand, Test, WriteKind};
+use super::sql::{Analysis, Datum, Flow, Operand, Test, WriteKind};
 use super::want::{Want, Wants};
 use crate::maps::entry;
 use crate::pass::names;
@@ -44,6 +44,7 @@ pub(crate) struct DatabaseModel {
     /// Those of them that use SKIP LOCKED.
     pub skip_locked: BTreeSet<String>,
     pub called: BTreeSet<String>,
+    pub flows: BTreeSet<Flow>,
     /// The tables that the run left standing, by qualified name.
     pub standing: BTreeMap<String, Standing>,
     /// See [`DatabaseCensus::reach`].
@@ -209,6 +210,11 @@ impl DatabaseModel {
             }
         }
         self.record_joins(analysis);
+        for flow in &analysis.flows {
+            if !self.flows.contains(flow) {
+                self.flows.insert(flow.clone());
+            }
+        }
         analysis.calls.iter().for_each(|name| add(&mut self.called, name));
         analysis.wipes.iter().for_each(|table| entry(&mut self.usage, &table.name).wiped = true);
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::Site;
@@ -10,9 +11,10 @@ use super::census::Census;
 use super::database::Database;
 use super::ledger::{Entry, transactions};
 use super::model::{DatabaseModel, Model};
+use super::older_rows::OlderRows;
 use super::recipe::Lore;
 use super::server::{Cause, Connection, DbError};
-use super::sql::Datum;
+use super::sql::{Datum, Flow};
 use super::sweep::{Patience, sweep};
 use super::visit::{Memory, Visit};
 use super::want::{Want, Wants};
@@ -27,6 +29,8 @@ pub struct Neighbour {
     pub site: Arc<Site>,
     rehearsed: Arc<Model>,
     census: Arc<Census>,
+    /// By database, the flows that the rehearsal did not show.
+    unrehearsed_flows: Mutex<HashMap<String, BTreeSet<Flow>>>,
     /// Held for a whole injection, so that they happen one at a time.
     visits: tokio::sync::Mutex<Visits>,
     /// An injection runs to its end even if the statement that waits for it is cancelled.
@@ -36,6 +40,7 @@ pub struct Neighbour {
 #[derive(Default)]
 struct Visits {
     databases: HashMap<String, Database>,
+    older_rows: HashMap<String, OlderRows>,
     memory: Memory,
 }
 
@@ -86,6 +91,7 @@ impl Neighbour {
             site,
             rehearsed,
             census,
+            unrehearsed_flows: Mutex::default(),
             visits: Default::default(),
             tasks: TaskTracker::new(),
         })
@@ -115,6 +121,17 @@ impl Neighbour {
             rehearsed.chain(at_start).filter(|(_, bare)| *bare == bare_name).map(|(name, _)| name).collect();
         let contended = self.rehearsed(database).and_then(|model| model.contended.get(bare_name));
         if names.is_empty() { contended.into_iter().collect() } else { names }
+    }
+
+    /// Takes note of a statement's flows, and returns whether any is news. The rows that are in by then were
+    /// not checked against it.
+    pub fn learns_of(&self, database: &str, flows: &[Flow]) -> bool {
+        let Some(model) = self.rehearsed(database) else { return false };
+        let mut is_news = false;
+        for flow in flows.iter().filter(|flow| !model.flows.contains(flow)) {
+            is_news |= self.unrehearsed_flows.lock().entry(database.into()).or_default().insert(flow.clone());
+        }
+        is_news
     }
 
     /// Commits foreign rows or notes why not. Returns false if a lock was in the way.
@@ -205,6 +222,13 @@ impl Neighbour {
             return Ok(());
         }
         let (at_start, lore) = (self.census.of(&order.database), Lore { model, rules: &self.pass.rules });
-        Visit { neighbour: self, order, at_start, lore, database, memory: &mut visits.memory }.crowd(table).await
+        let older_rows = at_start.map(|census| {
+            let known = visits.older_rows.entry(order.database.clone()).or_insert_with(|| OlderRows::of(model, census));
+            known.learn(self.unrehearsed_flows.lock().get(&order.database).into_iter().flatten().cloned());
+            &*known
+        });
+        Visit { neighbour: self, order, at_start, lore, database, older_rows, memory: &mut visits.memory }
+            .crowd(table)
+            .await
     }
 }

@@ -199,9 +199,19 @@ impl Recipe {
             .ok_or_else(|| DbError::refused(format!("it needs a row of {}, which is empty and spared", parent.name)))
     }
 
+    /// Its own table, and those of the parents that it inserts.
+    pub fn tables(&self) -> Vec<&Table> {
+        let mut tables = vec![&*self.table];
+        for link in &self.parents {
+            if let Parent::Own(recipe) = &link.parent {
+                tables.extend(recipe.tables());
+            }
+        }
+        tables
+    }
+
     pub fn reacts(&self) -> bool {
-        self.table.reacts
-            || self.parents.iter().any(|link| matches!(&link.parent, Parent::Own(recipe) if recipe.reacts()))
+        self.tables().iter().any(|table| table.reacts)
     }
 }
 

@@ -73,9 +73,9 @@ impl Site {
         };
         // It goes first, so that a session which it misses has published its statistics.
         let headcount = if pass.counts_rows { Headcount::take(&surveyor, &pass.rules, None).await } else { None };
-        let census = Arc::new(
-            Census::take(&self.server, &mut surveyor, |database| rehearsed.databases.contains_key(database)).await?,
-        );
+        let is_used = |database: &str| rehearsed.databases.contains_key(database);
+        let census = Census::take(&self.server, &mut surveyor, is_used, |_| pass.row_scenario().is_some()).await?;
+        let census = Arc::new(census);
         let neighbour = pass
             .row_scenario()
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), census.clone()));
@@ -111,8 +111,13 @@ impl Stage {
     pub async fn model(&self, footprint: &mut Footprint) -> Result<Model, DbError> {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
         let mut surveyor = Surveyor::connect(&self.site.server).await?;
-        let after =
-            Census::take(&self.site.server, &mut surveyor, |database| model.databases.contains_key(database)).await?;
+        let after = Census::take(
+            &self.site.server,
+            &mut surveyor,
+            |database| model.databases.contains_key(database),
+            |_| false,
+        )
+        .await?;
         if after.incarnation != self.census.incarnation {
             footprint.outage = Some(format!("Postgres at {} restarted", self.site.server.endpoint));
         }

@@ -18,6 +18,8 @@ pub struct Table {
     pub schema_oid: u32,
     /// The table that it is a partition of, or else its own oid.
     pub root: u32,
+    /// The bare names under which its rows can be read: its own, its ancestors' and its partitions'.
+    pub family: Vec<String>,
     /// As in `pg_class.relkind`.
     pub kind: char,
     pub temporary: bool,

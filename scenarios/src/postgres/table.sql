@@ -53,6 +53,8 @@ WITH RECURSIVE columns AS (
     FROM (SELECT oid FROM pg_class WHERE oid IN (TABLE partitions) AND relispartition AND relkind = 'r' ORDER BY oid DESC LIMIT 64) leaves
 ), family AS (
     SELECT $1::oid AS member UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
+), ancestors AS (
+    SELECT $1::oid AS member UNION SELECT inhparent FROM pg_inherits JOIN ancestors ON inhrelid = member
 )
 SELECT json_build_object(
     'oid', r.oid::int8,
@@ -60,6 +62,7 @@ SELECT json_build_object(
     'bare_name', r.relname,
     'schema_oid', r.relnamespace::int8,
     'root', coalesce(pg_partition_root(r.oid), r.oid)::oid::int8,
+    'family', ARRAY(SELECT relname FROM pg_class WHERE oid = ANY (ARRAY(TABLE family UNION TABLE ancestors))),
     'kind', r.relkind,
     'temporary', r.relpersistence = 't',
     'reacts', r.relrowsecurity OR r.relhasrules OR EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = member WHERE NOT tgisinternal)

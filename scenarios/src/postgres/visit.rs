@@ -11,6 +11,7 @@ use super::ledger::transactions;
 use super::model::fingerprint;
 use super::neighbour::{Neighbour, Occasion, Order};
 use super::new_rows::NewRows;
+use super::older_rows::OlderRows;
 use super::recipe::{Lore, Recipe};
 use super::server::{Cause, DbError};
 use super::sharing::{Evidence, Sharing};
@@ -34,6 +35,8 @@ pub struct Memory {
     had_rows: HashMap<(u32, u32), bool>,
     /// The same, of the tables that have their backlog.
     backlogs: HashSet<(u32, u32)>,
+    /// The same, of the tables that a foreign row was deleted from on trial.
+    removable: HashSet<(u32, u32)>,
     /// By table and test.
     visits: HashMap<String, Tally>,
 }
@@ -52,6 +55,8 @@ pub struct Visit<'a> {
     pub at_start: Option<&'a DatabaseCensus>,
     pub lore: Lore<'a>,
     pub database: &'a mut Database,
+    /// `None` where no row is older than the run.
+    pub older_rows: Option<&'a OlderRows>,
     pub memory: &'a mut Memory,
 }
 
@@ -73,6 +78,9 @@ impl<'a> Visit<'a> {
             return Ok(());
         }
         self.check_way_is_clear().await?;
+        if let Some(older_rows) = self.older_rows {
+            older_rows.check(self.database, self.lore, &table).await?;
+        }
         let since = Instant::now();
 
         let tally = self.memory.visits.entry(purpose.clone()).or_default();
@@ -84,9 +92,18 @@ impl<'a> Visit<'a> {
             constants: dose.constants,
             ..self.recipe(table.clone(), want, beside, &mut vec![], &mut rng).await?
         };
-        let rows = self.afford(dose.rows, &purpose);
+        let rows = self.afford(&table, dose.rows, &purpose);
         let (database, ledger) = (&mut *self.database, &self.neighbour.site.ledger);
-        let committed = Injection { database, ledger, lore: self.lore, recipe: &recipe }.commit(rows, &mut rng).await;
+        let committed = Injection {
+            database,
+            ledger,
+            lore: self.lore,
+            recipe: &recipe,
+            older_rows: self.older_rows,
+            removable: &mut self.memory.removable,
+        }
+        .commit(rows, &mut rng)
+        .await;
         // The schema may have changed past the proxy.
         let injected = committed.inspect_err(|error| {
             if error.cause == Cause::Refused {
@@ -202,10 +219,15 @@ impl<'a> Visit<'a> {
     }
 
     /// As many of `rows` as the limits allow. Part of a page would push nothing out.
-    fn afford(&mut self, rows: u32, purpose: &str) -> u32 {
+    fn afford(&mut self, table: &Table, rows: u32, purpose: &str) -> u32 {
         let pages = &mut self.memory.visits.entry(purpose.into()).or_default().pages;
         let mut journal = self.neighbour.pass.journal.lock();
-        if rows > LARGEST_PAGE {
+        if rows > 1 && self.older_rows.is_some_and(|older| older.are_in(table)) {
+            journal.note(format!(
+                "{} got single foreign rows and no pages of them, which in place could push its older rows out.",
+                table.name
+            ));
+        } else if rows > LARGEST_PAGE {
             journal.note(format!("A LIMIT over {LARGEST_PAGE} was not filled."));
         } else if rows > 1 && journal.receipt.inserted >= MOST_PAGE_ROWS_PER_PASS {
             journal

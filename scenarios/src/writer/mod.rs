@@ -114,11 +114,12 @@ impl PostgresScenario for Writer {
         let (writer, analysis) = (self.0.clone(), &seen.analysis);
         let is_left_out =
             writer.neighbour.pass.only_statement.as_ref().is_some_and(|only| *only != without_values(&seen.sql));
-        if is_left_out && !analysis.needs_solitude && !analysis.takes_advisory_lock() {
+        let has_new_flow = writer.neighbour.learns_of(&seen.client.database, &analysis.flows);
+        if is_left_out && !analysis.needs_solitude && !has_new_flow && !analysis.takes_advisory_lock() {
             return None;
         }
-        let withdraws = writer.meets_an_owner(&seen.tests) || analysis.needs_solitude;
-        let targets = if analysis.needs_solitude { vec![] } else { writer.targets(seen) };
+        let withdraws = writer.meets_an_owner(&seen.tests) || analysis.needs_solitude || has_new_flow;
+        let targets = if analysis.needs_solitude || is_left_out { vec![] } else { writer.targets(seen) };
         writer.uses_advisory_locks.fetch_or(analysis.takes_advisory_lock(), Ordering::Relaxed);
         let takes_snapshots = writer.session(&seen.client, |session| {
             session.takes_snapshots = session.takes_snapshots.filter(|_| !analysis.changes_settings);

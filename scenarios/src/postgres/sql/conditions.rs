@@ -24,16 +24,21 @@ pub(super) struct Column {
 
 impl Filters {
     pub fn of(query: &SyntaxNode) -> Self {
-        let mut filters = Self::default();
-        for clause in query.descendants().filter(|node| FILTERS.contains(&node.kind())) {
-            for expression in clause.children() {
-                filters.add(&expression, clause.kind() != K::FILTER_CLAUSE);
-            }
-        }
+        let mut filters = Self::of_clauses(query.descendants().filter(|node| FILTERS.contains(&node.kind())));
         for clause in query.descendants().filter(|node| node.kind() == K::JOIN_USING_CLAUSE) {
             for name in clause.descendants().filter(|node| node.kind() == K::COLUMN_NAME_REF) {
                 let column = Column { qualifier: None, name: identifier(&name) };
                 filters.join([column.clone(), column], true);
+            }
+        }
+        filters
+    }
+
+    pub fn of_clauses(clauses: impl Iterator<Item = SyntaxNode>) -> Self {
+        let mut filters = Self::default();
+        for clause in clauses {
+            for expression in clause.children() {
+                filters.add(&expression, clause.kind() != K::FILTER_CLAUSE);
             }
         }
         filters

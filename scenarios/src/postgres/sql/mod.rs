@@ -3,9 +3,11 @@
 mod cache;
 mod conditions;
 mod copy;
+mod flows;
 mod operand;
 mod ordering;
 mod redact;
+pub mod routine;
 mod statements;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,7 @@ use squawk_syntax::SourceFile;
 
 pub use cache::Analyses;
 pub use copy::CopyFormat;
+pub use flows::{Flow, FlowKey};
 pub use operand::{Datum, Operand};
 pub use ordering::{OpenOrder, Page, Sort};
 pub use redact::without_values;
@@ -34,6 +37,7 @@ pub struct Analysis {
     pub commands: usize,
     pub reads: Vec<Read>,
     pub writes: Vec<Write>,
+    pub flows: Vec<Flow>,
     /// Pairs of columns that it requires to be equal, each with the bare name of its relation.
     pub joins: Vec<[(String, String); 2]>,
     /// If it is one plain query, what it leaves open about the order of its rows.
@@ -186,15 +190,26 @@ impl Test {
 impl Analysis {
     /// Never fails: SQL that cannot be parsed reads and writes nothing.
     pub fn of(sql: &str) -> Self {
+        let (mut analysis, blocks) = Self::parse(sql);
+        analysis.flows.extend(blocks.iter().flat_map(|body| routine::flows_in(body)));
+        analysis
+    }
+
+    /// It does not look inside DO blocks, and returns their bodies.
+    fn parse(sql: &str) -> (Self, Vec<String>) {
         let start = if is_within_limits(sql) { sql } else { &sql[..sql.floor_char_boundary(START)] };
         let stack = (start.len() + 64) * STACK_PER_BYTE;
-        let analyse = || statements::analyse(&SourceFile::parse(start).syntax_node());
-        let mut analysis = stacker::maybe_grow(stack, stack, || std::panic::catch_unwind(analyse)).unwrap_or_default();
+        let analyse = || {
+            let file = SourceFile::parse(start).syntax_node();
+            (statements::analyse(&file), statements::blocks(&file))
+        };
+        let (mut analysis, blocks) =
+            stacker::maybe_grow(stack, stack, || std::panic::catch_unwind(analyse)).unwrap_or_default();
         if start.len() < sql.len() {
             (analysis.reads, analysis.open_order) = (vec![], None);
             analysis.too_long = true;
         }
-        analysis
+        (analysis, blocks)
     }
 
     /// The conditions of a boolean expression, such as a CHECK constraint.

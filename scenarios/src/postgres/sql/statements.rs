@@ -2,13 +2,24 @@
 
 use std::sync::Arc;
 
+use squawk_syntax::ast::{self, AstNode};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::conditions::Filters;
-use super::{Analysis, CopyFormat, Datum, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind};
+use super::flows;
+use super::{Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind};
 
 const ROWS_PER_INSERT: usize = 4;
 const MOST_JOINS: usize = 64;
+
+/// A relation where a statement reads it.
+pub(super) struct Source {
+    pub alias: String,
+    pub relation: Relation,
+    pub node: SyntaxNode,
+    /// It is the target of a DELETE with no condition.
+    pub is_wiped: bool,
+}
 
 pub(super) fn analyse(file: &SyntaxNode) -> Analysis {
     let mut analysis = Analysis::default();
@@ -20,6 +31,12 @@ pub(super) fn analyse(file: &SyntaxNode) -> Analysis {
         analysis.open_order = file.first_child().and_then(|query| OpenOrder::of(&query));
     }
     analysis
+}
+
+/// The bodies of the DO blocks in a text.
+pub(super) fn blocks(file: &SyntaxNode) -> Vec<String> {
+    let parts = file.children().filter(|command| command.kind() == K::DO).flat_map(|command| command.descendants());
+    parts.filter_map(ast::Literal::cast).filter_map(|body| body.string_value()).collect()
 }
 
 fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
@@ -78,21 +95,22 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
             analysis.takes_snapshot |=
                 command.descendants().any(|mode| matches!(mode.kind(), K::REPEATABLE_READ | K::SERIALIZABLE));
         }
-        K::CREATE_TABLE | K::CREATE_TABLE_AS => {
+        K::CREATE_TABLE | K::CREATE_TABLE_AS | K::CREATE_MATERIALIZED_VIEW => {
             let is_temporary = child(command, K::TEMP).is_some();
-            analysis.creates_table |= !is_temporary;
+            analysis.creates_table |= !is_temporary && command.kind() != K::CREATE_MATERIALIZED_VIEW;
             let name = child(command, K::TABLE_NAME).and_then(|name| name.descendants().last());
             analysis.temporary_tables.extend(name.filter(|_| is_temporary).map(|name| identifier(&name)));
             command
                 .children()
-                .filter(|part| matches!(part.kind(), K::SELECT | K::COMPOUND_SELECT))
+                .filter(|part| matches!(part.kind(), K::SELECT | K::COMPOUND_SELECT | K::PAREN_SELECT | K::TABLE))
                 .for_each(|query| add_query(analysis, &query));
         }
-        K::REFRESH => analysis.reads.extend(relation(command).map(|relation| Read {
-            relation,
-            conditions: vec![],
-            page: Page::default(),
-        })),
+        K::REFRESH => {
+            if let Some(relation) = relation(command) {
+                analysis.flows.push(Flow::unkeyed(&relation.name, [relation.name.clone()].into()));
+                analysis.reads.push(Read { relation, conditions: vec![], page: Page::default() });
+            }
+        }
         K::CREATE_INDEX => {
             analysis.needs_solitude |= command.children_with_tokens().any(|word| word.kind() == K::UNIQUE_KW)
         }
@@ -109,7 +127,7 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
 fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
     let with_names: Vec<_> =
         query.descendants().filter(|node| node.kind() == K::CTE_NAME).map(|name| identifier(&name)).collect();
-    let mut sources = vec![];
+    let (mut sources, earlier_writes) = (vec![], analysis.writes.len());
     for node in query.descendants() {
         let (reads, kind) = match node.kind() {
             K::CALL_EXPR | K::PROCEDURE_NAME_REF => {
@@ -142,30 +160,35 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
             && relation.schema.is_none()
             && with_names.contains(&relation.name)
             && !defines(&node, &relation.name);
+        let is_wiped =
+            node.kind() == K::DELETE && child(&node, K::WHERE_CLAUSE).is_none_or(|filter| is_always_true(&filter));
         if reads && !names_with_query {
             let alias = node
                 .children()
                 .find_map(|part| child(&part, K::TABLE_ALIAS).filter(|_| part.kind() != K::RELATION_FROM_ITEM));
-            sources.push((
-                alias.map_or_else(|| relation.name.clone(), |alias| identifier(&alias)),
-                relation.clone(),
-                node.clone(),
-            ));
+            let alias = alias.map_or_else(|| relation.name.clone(), |alias| identifier(&alias));
+            sources.push(Source { alias, relation: relation.clone(), node: node.clone(), is_wiped });
         }
         analysis.is_opaque |= node.kind() == K::MERGE;
-        if node.kind() == K::DELETE && child(&node, K::WHERE_CLAUSE).is_none_or(|filter| is_always_true(&filter)) {
+        if is_wiped {
             analysis.wipes.push(relation.clone());
         }
         analysis.writes.extend(kind.map(|kind| Write { relation, kind }));
+    }
+
+    let writes = &analysis.writes[earlier_writes..];
+    let creators = [K::SELECT_INTO, K::CREATE_TABLE_AS, K::CREATE_MATERIALIZED_VIEW];
+    if !writes.is_empty() || query.ancestors().any(|node| creators.contains(&node.kind())) {
+        analysis.flows.extend(flows::of(query, &sources, writes));
     }
 
     let filters = Filters::of(query);
     let may_mean = |qualifier: &Option<String>, alias: &String| {
         qualifier
             .as_ref()
-            .is_none_or(|qualifier| qualifier == alias || sources.iter().all(|(other, ..)| other != qualifier))
+            .is_none_or(|qualifier| qualifier == alias || sources.iter().all(|other| other.alias != *qualifier))
     };
-    for (alias, relation, node) in &sources {
+    for Source { alias, relation, node, .. } in &sources {
         let conditions = filters
             .conditions
             .iter()
@@ -179,8 +202,8 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
     }
     for pair in &filters.joins {
         let [left, right] = pair.each_ref().map(|column| {
-            let owners = sources.iter().filter(|(alias, ..)| column.qualifier.as_ref().is_none_or(|own| own == alias));
-            owners.map(|(_, relation, _)| (relation.name.clone(), column.name.clone())).collect::<Vec<_>>()
+            let owners = sources.iter().filter(|it| column.qualifier.as_ref().is_none_or(|own| *own == it.alias));
+            owners.map(|it| (it.relation.name.clone(), column.name.clone())).collect::<Vec<_>>()
         });
         let pairs = left.iter().flat_map(|left| right.iter().map(|right| [left.clone(), right.clone()]));
         let room = MOST_JOINS.saturating_sub(analysis.joins.len());
@@ -272,10 +295,9 @@ pub(super) fn identifier(node: &SyntaxNode) -> String {
 
 /// The expression inside any parentheses and casts.
 pub(super) fn unwrapped(node: &SyntaxNode) -> SyntaxNode {
-    use squawk_syntax::ast::{AstNode, Expr};
     let mut node = node.clone();
     while matches!(node.kind(), K::PAREN_EXPR | K::CAST_EXPR | K::ARG | K::TARGET | K::SET_EXPR)
-        && let Some(inner) = node.children().find(|inner| Expr::can_cast(inner.kind()))
+        && let Some(inner) = node.children().find(|inner| ast::Expr::can_cast(inner.kind()))
     {
         node = inner;
     }

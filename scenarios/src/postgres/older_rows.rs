@@ -1,0 +1,99 @@
+//! In place, keeps foreign rows out of the tables where they could harm the rows that were there before.
+//!
+//! A foreign row can be taken back, and what the application did in answer to it cannot. Retention that keeps
+//! the newest 1,000 rows deletes an old one for each foreign one, and a total keeps the foreign amount.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::census::{DatabaseCensus, Definition};
+use super::database::Database;
+use super::model::DatabaseModel;
+use super::recipe::Lore;
+use super::server::DbError;
+use super::sql::{Flow, FlowKey, routine};
+use super::table::{Kind, Table};
+
+/// What is known, in one pass, of how foreign rows could harm the older rows of one database.
+pub struct OlderRows {
+    /// By the bare name of a table.
+    flows: BTreeMap<String, BTreeSet<Flow>>,
+    /// See [`DatabaseCensus::reach`].
+    reach: BTreeMap<String, BTreeSet<String>>,
+    occupied: BTreeSet<String>,
+}
+
+impl OlderRows {
+    pub fn of(model: &DatabaseModel, census: &DatabaseCensus) -> Self {
+        let mut this = Self { flows: BTreeMap::new(), reach: census.reach(), occupied: census.occupied.clone() };
+        let in_routines = used_routines(model, census).into_iter().flat_map(|used| routine::flows_in(&used.source));
+        this.learn(model.flows.iter().cloned().chain(in_routines));
+        this
+    }
+
+    /// Takes in more flows. Those from a view are from each of its tables.
+    pub fn learn(&mut self, flows: impl IntoIterator<Item = Flow>) {
+        for flow in flows {
+            for table in self.reach.get(&flow.from).into_iter().flatten().chain([&flow.from]) {
+                let in_table = |key: &FlowKey| {
+                    let relation = if key.relation == flow.from { table } else { &key.relation };
+                    FlowKey { relation: relation.clone(), ..key.clone() }
+                };
+                let keys = flow.keys.iter().map(in_table).collect();
+                let of_table = Flow { from: table.clone(), keys, to: flow.to.clone() };
+                self.flows.entry(table.clone()).or_default().insert(of_table);
+            }
+        }
+    }
+
+    /// Whether the table had rows when the pass began.
+    pub fn are_in(&self, table: &Table) -> bool {
+        self.occupied.contains(&table.bare_name)
+    }
+
+    /// Fails, with the reason, if a foreign row in the table could harm older rows.
+    pub async fn check(&self, database: &mut Database, lore: Lore<'_>, table: &Table) -> Result<(), DbError> {
+        for name in &table.family {
+            for flow in self.flows.get(name).into_iter().flatten() {
+                let Some(at_risk) = flow.to.iter().chain([name]).find(|name| self.occupied.contains(*name)) else {
+                    continue;
+                };
+                if !is_keyed(database, lore, table, flow).await? {
+                    return Err(DbError::refused(format!(
+                        "the suite deletes, copies or sums rows of {} by more than its own keys, so in place a foreign \
+                         row could harm the older rows of {at_risk}",
+                        table.name
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn is_keyed(database: &mut Database, lore: Lore<'_>, near: &Table, flow: &Flow) -> Result<bool, DbError> {
+    for key in &flow.keys {
+        let Some(table) = database.table_named(&key.relation, near).await? else { continue };
+        let (roles, Some(column)) = (lore.roles(&table), table.column(&key.column)) else { continue };
+        // Arithmetic on a number or a time picks out nobody's own rows.
+        let can_identify = !key.is_pattern || matches!(column.kind(), Kind::Text | Kind::Uuid | Kind::Json);
+        let is_time = matches!(column.kind(), Kind::Date | Kind::Timestamp);
+        if can_identify && !is_time && !roles.is_category(column) && !roles.is_lookup(&column.name) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Every trigger, the routines that the suite called, and those that these name.
+fn used_routines<'a>(model: &DatabaseModel, census: &'a DatabaseCensus) -> Vec<&'a Definition> {
+    let mut unused: Vec<_> = census.definitions.iter().collect();
+    let (mut used, mut named) = (vec![], model.called.clone());
+    loop {
+        let next: Vec<_> = unused.extract_if(.., |it| it.trigger || named.contains(&it.name)).collect();
+        if next.is_empty() {
+            return used;
+        }
+        named.extend(next.iter().flat_map(|routine| routine.words()));
+        used.extend(next);
+    }
+}

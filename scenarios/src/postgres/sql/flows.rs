@@ -1,0 +1,132 @@
+//! Which tables a statement deletes from, or copies or sums into others, and by which keys.
+//!
+//! Each query is read with its own filter alone. In `UPDATE totals SET n = (SELECT count(*) FROM t) WHERE id = 1`
+//! the `id` says nothing about which rows of `t` are counted.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use squawk_syntax::{SyntaxKind as K, SyntaxNode};
+
+use super::conditions::Filters;
+use super::statements::Source;
+use super::{Test, Write, WriteKind};
+
+const QUERIES: [K; 7] = [K::SELECT, K::SELECT_INTO, K::TABLE, K::UPDATE, K::DELETE, K::MERGE, K::COPY];
+
+/// The rows of one relation decide what a statement deletes or writes. All names are bare.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Flow {
+    pub from: String,
+    /// The columns by which its query picks rows out. Any one that identifies rows keeps foreign ones out.
+    pub keys: BTreeSet<FlowKey>,
+    pub to: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FlowKey {
+    /// The flow's own, or one that is joined to it.
+    pub relation: String,
+    pub column: String,
+    /// It is matched in some other way than by equality, such as LIKE.
+    pub is_pattern: bool,
+}
+
+impl Flow {
+    pub fn unkeyed(from: &str, to: BTreeSet<String>) -> Self {
+        Self { from: from.into(), keys: BTreeSet::new(), to }
+    }
+}
+
+/// `writes` are those of `statement`, which may be none if it fills a new table.
+pub(super) fn of(statement: &SyntaxNode, sources: &[Source], writes: &[Write]) -> Vec<Flow> {
+    let to: BTreeSet<_> = writes.iter().map(|write| write.relation.name.clone()).collect();
+    let is_plain_update = statement.kind() == K::UPDATE && writes.len() == 1;
+    let mut flows = vec![];
+    for source in sources {
+        // A worker that takes the next job changes the rows that it picks, and no others.
+        let picks_rows_to_update = is_plain_update
+            && to.contains(&source.relation.name)
+            && source.node.ancestors().all(|node| node.kind() != K::SET_CLAUSE);
+        // It takes the older rows whatever else is there.
+        let is_wipe = source.is_wiped && matches!(writes, [Write { kind: WriteKind::Other, .. }]);
+        if !picks_rows_to_update && !is_wipe {
+            flows.push(Flow { from: source.relation.name.clone(), keys: keys(source, sources), to: to.clone() });
+        }
+    }
+    flows
+}
+
+fn query_of(node: &SyntaxNode) -> Option<SyntaxNode> {
+    node.ancestors().find(|node| QUERIES.contains(&node.kind()))
+}
+
+fn keys(source: &Source, sources: &[Source]) -> BTreeSet<FlowKey> {
+    let Some(query) = query_of(&source.node) else { return BTreeSet::new() };
+    let is_own = |node: &SyntaxNode| query_of(node).as_ref() == Some(&query);
+    let beside: Vec<_> = sources.iter().filter(|other| is_own(&other.node)).collect();
+    let filters = Filters::of_clauses(
+        query.descendants().filter(|node| matches!(node.kind(), K::WHERE_CLAUSE | K::ON_CLAUSE) && is_own(node)),
+    );
+    let is_joined = !filters.joins.is_empty() || query.descendants().any(|node| node.kind() == K::JOIN_USING_CLAUSE);
+    let mut keys = BTreeSet::new();
+    for (qualifier, condition) in filters.conditions.iter().filter(|(_, condition)| condition.required) {
+        let is_key = match condition.test {
+            Test::OneOf | Test::Other => true,
+            // The other side is then a variable, an outer query's column, or a subquery with a flow of its own.
+            Test::Joins => beside.len() == 1,
+            _ => false,
+        };
+        let may_own = |other: &&&Source| {
+            qualifier.as_ref().is_none_or(|qualifier| *qualifier == other.alias)
+                && (is_joined || other.node == source.node)
+        };
+        for owner in beside.iter().filter(may_own).filter(|_| is_key) {
+            keys.insert(FlowKey {
+                relation: owner.relation.name.clone(),
+                column: condition.column.clone(),
+                is_pattern: condition.test == Test::Other,
+            });
+        }
+    }
+    keys
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Analysis;
+
+    /// Each flow as `from(keys)>to`.
+    fn flows(sql: &str) -> String {
+        let flows = Analysis::of(sql).flows.into_iter().map(|flow| {
+            let keys: Vec<_> = flow.keys.iter().map(|key| format!("{}.{}", key.relation, key.column)).collect();
+            format!("{}({})>{}", flow.from, keys.join(","), Vec::from_iter(flow.to).join(","))
+        });
+        flows.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn each_query_is_keyed_by_its_own_filter_alone() {
+        for (sql, expected) in [
+            ("SELECT count(*) FROM t", ""),
+            ("INSERT INTO t VALUES (1)", ""),
+            ("DELETE FROM t", ""),
+            ("UPDATE t SET s = 1 WHERE id IN (SELECT id FROM t LIMIT 1 FOR UPDATE SKIP LOCKED)", ""),
+            ("DELETE FROM t WHERE ref = $1", "t(t.ref)>t"),
+            ("DELETE FROM t WHERE ref = $1 OR at < now()", "t()>t"),
+            ("DELETE FROM t WHERE id NOT IN (SELECT id FROM t ORDER BY id DESC LIMIT 9)", "t(t.id)>t t()>t"),
+            ("DELETE FROM c USING p WHERE p.id = c.p AND p.ref = $1", "c(p.ref)>c p(p.ref)>c"),
+            ("UPDATE totals SET n = (SELECT count(*) FROM t) WHERE id = 1", "t()>totals"),
+            ("UPDATE t SET n = (SELECT count(*) FROM t) WHERE id = 1", "t()>t"),
+            ("UPDATE p SET n = (SELECT count(*) FROM c WHERE c.p = p.id)", "c(c.p)>p"),
+            ("WITH gone AS (DELETE FROM t RETURNING *) INSERT INTO old SELECT * FROM gone", "t()>old,t"),
+            ("MERGE INTO old USING t ON old.id = t.id WHEN NOT MATCHED THEN INSERT VALUES (t.id)", "old()>old t()>old"),
+            ("CREATE TABLE next AS SELECT * FROM t LIMIT 9", "t()>"),
+            ("SELECT * INTO next FROM t", "t()>"),
+            ("CREATE MATERIALIZED VIEW v AS SELECT * FROM t", "t()>"),
+            ("REFRESH MATERIALIZED VIEW v", "v()>v"),
+        ] {
+            assert_eq!(flows(sql), expected, "{sql}");
+        }
+    }
+}
