@@ -1,11 +1,11 @@
 //! The proxies that a lab works with: its own, or those of a `cotenant serve`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cotenant_scenarios::{Footprint, Pass};
 
-use crate::address::{PostgresAddress, is_this_machine};
+use crate::address::{PostgresAddress, is_this_machine, rewrite_services};
 use crate::capture::Capture;
 use crate::environment::Environment;
 use crate::exit::Failure;
@@ -19,6 +19,8 @@ pub struct Venue {
     pub layout: Layout,
     pub trust: Option<Trust>,
     capture: Option<Capture>,
+    /// Copies of libpq's service file, each with the way that it leads.
+    service_files: Vec<(Way, PathBuf)>,
 }
 
 enum Proxies {
@@ -52,7 +54,7 @@ impl Venue {
         let trust = Trust::of(&layout, &place.settings.environment, scratch)
             .map_err(Failure::blocked("cannot write the proxies' certificate"))?;
         if let Some(capture) = &capture {
-            for way in [Way::ThroughProxy, Way::Direct] {
+            for way in Way::ALL {
                 let (diversions, routes) = (capture.diversions(way), layout.routes(way, None));
                 routes
                     .iter()
@@ -63,7 +65,15 @@ impl Venue {
                 layout.routes(Way::Direct, None).iter().map(|route| route.from.to_string()).collect();
             progress::line("capturing", &captured.join(", "));
         }
-        Ok(Self { proxies, layout, trust, capture })
+        let mut service_files = vec![];
+        for (number, way) in Way::ALL.into_iter().enumerate() {
+            if let Some(text) = rewrite_services(&place.settings.environment, &layout.routes(way, trust.as_ref())) {
+                let path = scratch.join(format!("services-{number}.conf"));
+                std::fs::write(&path, text).map_err(Failure::blocked("cannot write a service file"))?;
+                service_files.push((way, path));
+            }
+        }
+        Ok(Self { proxies, layout, trust, capture, service_files })
     }
 
     async fn attach(place: &mut Workplace, api: &str) -> Result<(Proxies, Layout), Failure> {
@@ -93,7 +103,13 @@ impl Venue {
 
     /// Also returns the variables that were rewritten.
     pub fn environment(&self, original: &Environment, way: Way) -> (Environment, Vec<String>) {
-        self.layout.environment(original, self.feasible(way), self.trust.as_ref())
+        let way = self.feasible(way);
+        let (mut environment, mut rewritten) = self.layout.environment(original, way, self.trust.as_ref());
+        if let Some((_, path)) = self.service_files.iter().find(|(leads, _)| *leads == way) {
+            environment.set("PGSERVICEFILE", path.to_string_lossy());
+            rewritten.push("PGSERVICEFILE".into());
+        }
+        (environment, rewritten)
     }
 
     pub fn captured(&self, command: &[String], way: Way) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! How servers are named, and how the suite is led to their proxies.
 
-use cotenant_tests::{Cotenant, Database, PASSWORD};
+use cotenant_tests::{Cotenant, Database, PASSWORD, Postgres};
 
 use crate::{COUNTS_ALL_NOTES, NOTES};
 
@@ -64,4 +64,29 @@ fn a_rule_for_a_misspelt_table_is_pointed_out() {
     let rules = "[[table]]\nname = 'notez'\nshared = false\n[[table]]\nname = 'notes'\npin = true";
     let check = Cotenant::on(&Database::new(NOTES)).file("cotenant.toml", rules).shell("check", COUNTS_ALL_NOTES);
     assert_eq!(check.says("named notez matches no table").output.matches("matches no table").count(), 1);
+}
+
+#[test]
+fn a_service_wins_over_the_pg_variables() {
+    let other = Postgres::start();
+    let (precious, tested) = (other.database(NOTES), Database::new(NOTES));
+    precious.sql("INSERT INTO notes (author_id) VALUES ('precious')");
+    let service = format!(
+        "[test]\nhostaddr=127.0.0.1\nport={}\nuser=tester\npassword={PASSWORD}\ndbname={}\n",
+        tested.server.port, tested.name
+    );
+    let script = format!(r#"sql "TRUNCATE notes"; {COUNTS_ALL_NOTES}"#);
+    for (name, value, prelude) in [
+        ("DATABASE_URL", "postgresql:///?service=test", ""),
+        ("DATABASE_URL", "service=test", ""),
+        ("PGSERVICE", "test", "DATABASE_URL=;"),
+    ] {
+        let cotenant = Cotenant::default().file("services", &service).env("PGSERVICEFILE", "services").env(name, value);
+        let cotenant = cotenant.env("PGHOST", "127.0.0.1").env("PGPORT", &other.port.to_string());
+        let cotenant = cotenant.env("PGUSER", "tester").env("PGPASSWORD", PASSWORD).env("PGDATABASE", &precious.name);
+        cotenant.shell("check --scenario writer", &format!("{prelude} {script}")).exits(1);
+        assert_eq!(precious.sql("SELECT author_id FROM notes"), "precious");
+    }
+    let unknown = Cotenant::default().env("DATABASE_URL", "service=none");
+    unknown.run("check", &["true"]).exits(2).says("no service file defines the service `none`");
 }

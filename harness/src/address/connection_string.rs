@@ -37,7 +37,7 @@ impl ConnectionString {
         let keywords = Self::Keywords(text.into());
         let starts_with_pair =
             PATTERNS[1].find(text.trim_start_matches("pgsql:")).is_some_and(|pair| pair.start() == 0);
-        (starts_with_pair && ["host", "hostaddr", "dbname"].iter().any(|key| keywords.get(key).is_some()))
+        (starts_with_pair && ["host", "hostaddr", "dbname", "service"].iter().any(|key| keywords.get(key).is_some()))
             .then_some(keywords)
     }
 

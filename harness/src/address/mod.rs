@@ -7,6 +7,7 @@ mod listen;
 mod pgpass;
 mod postgres;
 mod rewrite;
+mod service;
 mod sslmode;
 
 use std::net::IpAddr;
@@ -18,7 +19,7 @@ pub use kafka::{KafkaAddress, Protocol};
 pub use kafka_security::KafkaSecurity;
 pub use listen::{Listens, bindable};
 pub use postgres::{DEFAULT_PORT, PostgresAddress, passwords};
-pub use rewrite::{Offer, Route, rewrite};
+pub use rewrite::{Offer, Route, rewrite, rewrite_services};
 pub use sslmode::{PostgresTls, SslMode};
 
 /// Decided from the name alone, without DNS, so that nothing is sent anywhere.

@@ -7,7 +7,8 @@ use cotenant_scenarios::postgres::Server;
 use serde::{Deserialize, Serialize};
 
 use super::connection_string::ConnectionString;
-use super::{PostgresTls, SslMode, identity, is_same_server, percent_encoded, pgpass};
+use super::service::Service;
+use super::{PostgresTls, SslMode, identity, is_same_server, percent_encoded, pgpass, service};
 use crate::environment::Environment;
 
 pub const DEFAULT_PORT: u16 = 5432;
@@ -42,6 +43,7 @@ impl PostgresAddress {
         let is_set = |name: &&str| environment.get(name).is_some();
         let found = match environment.get("DATABASE_URL").filter(|url| ConnectionString::recognise(url).is_some()) {
             Some(url) => Some(("DATABASE_URL", url)),
+            None if is_set(&"PGSERVICE") => Some(("PGSERVICE", "postgres://")),
             None => ["PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE"]
                 .iter()
                 .any(is_set)
@@ -53,12 +55,21 @@ impl PostgresAddress {
     }
 
     pub(super) fn resolve(string: &ConnectionString, environment: &Environment) -> Result<Self, String> {
-        let get = |key: &str, variable: &str| string.get(key).or_else(|| environment.get(variable).map(String::from));
-        let host = string
-            .get("hostaddr")
-            .or_else(|| string.get("host"))
-            .or_else(|| get("", "PGHOSTADDR"))
-            .or_else(|| get("", "PGHOST"));
+        let name = string.get("service").or_else(|| environment.get("PGSERVICE").map(String::from));
+        let service = name.map(|name| service::look_up(&name, environment)).transpose()?.unwrap_or_default();
+        Self::of_settings(|key| string.get(key).or_else(|| service.get(key).cloned()), environment)
+    }
+
+    pub(super) fn of_service(service: &Service, environment: &Environment) -> Result<Self, String> {
+        Self::of_settings(|key| service.get(key).cloned(), environment)
+    }
+
+    /// What `given` gives wins over the variables.
+    fn of_settings(given: impl Fn(&str) -> Option<String>, environment: &Environment) -> Result<Self, String> {
+        let given = |key: &str| given(key).filter(|value| !value.is_empty());
+        let get = |key: &str, variable: &str| given(key).or_else(|| environment.get(variable).map(String::from));
+        let host =
+            given("hostaddr").or_else(|| given("host")).or_else(|| get("", "PGHOSTADDR")).or_else(|| get("", "PGHOST"));
         if host.as_ref().is_some_and(|host| host.contains(',')) {
             return Err("it lists several hosts; name the one that takes writes".into());
         }
@@ -68,7 +79,7 @@ impl PostgresAddress {
         let user = get("user", "PGUSER").unwrap_or_else(|| own_user_name(environment));
         Ok(Self {
             endpoint: endpoint(host.as_deref(), port),
-            password: string.get("password"),
+            password: given("password"),
             database: get("dbname", "PGDATABASE").unwrap_or_else(|| user.clone()),
             user,
             options: get("options", "PGOPTIONS"),

@@ -9,7 +9,7 @@ use regex_lite::{Captures, Regex};
 
 use super::connection_string::ConnectionString;
 use super::postgres::{DEFAULT_PORT, endpoint, host_and_port};
-use super::{PostgresAddress, is_same_server, split_host};
+use super::{PostgresAddress, is_same_server, service, split_host};
 use crate::environment::Environment;
 
 #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
@@ -54,8 +54,38 @@ pub fn rewrite(original: &Environment, routes: &[Route]) -> (Environment, Vec<St
     (rewritten, changed)
 }
 
-impl Routes<'_> {
-    fn route(&self, server: &Endpoint) -> Option<&Route> {
+/// The text of a service file that leads to the proxies, if any service names one of their servers.
+pub fn rewrite_services(environment: &Environment, routes: &[Route]) -> Option<String> {
+    let (mut services, mut is_changed) = (service::all(environment).ok()?, false);
+    for service in services.values_mut() {
+        let Ok(address) = PostgresAddress::of_service(service, environment) else { continue };
+        let route = Routes(routes).route(&address.endpoint);
+        // A service for another server must not fall back on the variables, which now lead to a proxy.
+        let (host, port) = host_and_port(route.map_or(&address.endpoint, |route| &route.to));
+        service.insert("port".into(), port.to_string());
+        let Some(route) = route else {
+            service.entry("host".into()).or_insert(host);
+            continue;
+        };
+        is_changed = true;
+        service.remove("hostaddr");
+        service.insert("host".into(), host);
+        match &route.tls {
+            Offer::None => drop(service.insert("sslmode".into(), "disable".into())),
+            Offer::Proxys(roots) if address.tls.verify() != Verify::Nothing => {
+                service.insert("sslrootcert".into(), roots.to_string_lossy().into());
+            }
+            _ => {}
+        }
+        if route.tls != Offer::Unchanged {
+            service.remove("channel_binding");
+        }
+    }
+    is_changed.then(|| service::to_text(&services))
+}
+
+impl<'a> Routes<'a> {
+    fn route(&self, server: &Endpoint) -> Option<&'a Route> {
         self.0.iter().find(|route| is_same_server(&route.from, server))
     }
 
@@ -81,6 +111,11 @@ impl Routes<'_> {
         if let Some(mut string) = ConnectionString::recognise(value)
             && let Ok(address) = PostgresAddress::resolve(&string, environment)
         {
+            // Not every driver reads services, so such a string is led to the proxy by its service alone.
+            let has_service = string.get("service").is_some() || environment.get("PGSERVICE").is_some();
+            if has_service && ["host", "hostaddr", "port"].iter().all(|key| string.get(key).is_none()) {
+                return None;
+            }
             let route = self.route(&address.endpoint)?;
             let (host, port) = host_and_port(&route.to);
             string.set_server(&host, port);

@@ -50,6 +50,10 @@ pub enum Way {
     Direct,
 }
 
+impl Way {
+    pub const ALL: [Self; 2] = [Self::ThroughProxy, Self::Direct];
+}
+
 impl PostgresSign {
     fn route(&self, way: Way, trust: Option<&Trust>) -> Route {
         let is_replaced = self.known_as.endpoint != self.address.endpoint;
