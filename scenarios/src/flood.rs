@@ -58,17 +58,19 @@ impl Flood {
         static UNUSED: TopicUsage =
             TopicUsage { templates: vec![], is_read: true, is_deleted: false, has_stored_offsets: false, latest: None };
         let (rules, usage) = (&self.pass.rules, self.rehearsed.topics.get(topic));
+        // `history` splices its backlog in any case.
+        let writes_through = rules.writes_through && self.pass.plays(Scenario::Flood);
         match (rules.topic(topic).shared, usage) {
             _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),
             (Some(false), _) => Err("cotenant.toml says that it is not shared"),
-            (_, Some(usage)) if usage.has_stored_offsets && !rules.writes_through => Err(
-                "a consumer keeps its offsets outside Kafka, where they cannot be translated; --write-through avoids that",
+            (_, Some(usage)) if usage.has_stored_offsets && !writes_through => Err(
+                "a consumer keeps its offsets outside Kafka, where they cannot be translated; --write-through avoids that for `flood`",
             ),
             (Some(true), _) => Ok(usage.unwrap_or(&UNUSED)),
             _ if topic.starts_with('_') || topic.ends_with("-changelog") || topic.ends_with("-repartition") => {
                 Err("it is internal")
             }
-            (None, Some(usage)) if !usage.is_deleted && !usage.is_read && !rules.writes_through => {
+            (None, Some(usage)) if !usage.is_deleted && !usage.is_read && !writes_through => {
                 Err("nothing reads it through the proxy")
             }
             (None, Some(usage)) if !usage.is_deleted => Ok(usage),

@@ -92,6 +92,9 @@ pub struct Journal {
     /// A client was stopped for good, so a failure may be cotenant's doing.
     pub stopped_a_client: bool,
     pub receipt: Receipt,
+    /// The lines of the receipt's `left_behind` that no later sweep will repeat, since the ledger does not list
+    /// their rows.
+    pub left_for_good: Vec<String>,
     pub records: Records,
     pub minted: Minted,
     guesses: Vec<Guess>,
@@ -204,6 +207,12 @@ impl Journal {
         self.injected_so_far += latest.count;
         let latest = Injections { moment: self.injected_so_far, ..latest };
         self.injections.entry((tests.clone(), resource)).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
+    }
+
+    /// Foreign rows stay, and nothing will ever prove which they are.
+    pub(crate) fn leave_for_good(&mut self, line: String) {
+        self.receipt.left_behind.push(line.clone());
+        self.left_for_good.push(line);
     }
 
     pub(crate) fn skipped(&mut self, resource: Resource, reason: String) {

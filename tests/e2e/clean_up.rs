@@ -238,3 +238,31 @@ fn rows_that_triggers_derive_while_the_suite_works_on_a_foreign_row_are_removed(
     Cotenant::on(&database).shell("run", r#"sql "UPDATE notes SET body = 'read'""#).exits(0).says("none left");
     assert_eq!(database.sql("SELECT array_agg(note) FROM history"), "{1,1,1}");
 }
+
+/// Rows that were read are counted, and not seconds, so that a busy machine changes nothing.
+#[test]
+fn a_large_table_that_a_trigger_feeds_is_not_read_for_each_row() {
+    for key in ["id bigserial PRIMARY KEY,", "id uuid PRIMARY KEY DEFAULT gen_random_uuid(),", ""] {
+        let database = Database::new(&format!(
+            "{NOTES}; CREATE TABLE audit ({key} action text) WITH (autovacuum_enabled = off);
+            INSERT INTO audit (action) SELECT 'old' FROM generate_series(1, 50000); ANALYZE audit;
+            CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO audit (action) VALUES (TG_OP); RETURN NULL;
+            END $$;
+            CREATE TRIGGER log AFTER INSERT ON notes FOR EACH ROW EXECUTE FUNCTION log()"
+        ));
+        let script = format!("sql{}", r#" "SELECT FROM notes""#.repeat(8));
+        Cotenant::on(&database).shell("run", &script).says("8 foreign rows put in, none left");
+        let read = "SELECT seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables WHERE relname = 'audit'";
+        // Taking stock of the table reads it a few times in a command, however many rows go in.
+        assert!(database.sql(read).parse::<u32>().unwrap() < 8 * 50_000, "{key}: {}", database.sql(read));
+    }
+}
+
+#[test]
+fn rows_are_removed_from_a_table_that_hundreds_of_others_refer_to() {
+    let children: String = (0..400).map(|n| format!("; CREATE TABLE child{n} (note int REFERENCES notes)")).collect();
+    let database = Database::new(&format!("{NOTES}{children}"));
+    Cotenant::on(&database).shell("run", r#"sql "SELECT FROM notes" "SELECT FROM notes""#).says("none left");
+    assert_eq!(database.sql("SELECT count(*) FROM notes"), "0");
+}

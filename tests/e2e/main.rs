@@ -5,6 +5,7 @@ mod capture;
 mod claims;
 mod clean_up;
 mod clients;
+mod derived_rows;
 mod diagnose;
 mod doctor;
 mod earlier_runs;

@@ -15,6 +15,8 @@ pub struct Account {
     pub skips: BTreeMap<Skip, u64>,
     pub warnings: BTreeSet<String>,
     pub receipt: Receipt,
+    /// The lines of its `left_behind` that no later sweep repeats.
+    left_for_good: Vec<String>,
     pub records: Records,
     /// Some run left foreign rows, even if a later sweep removed them, or real records on a topic.
     pub has_left_data: bool,
@@ -117,8 +119,11 @@ impl Account {
         self.records.merge(&journal.records);
         if had_neighbour {
             // Each sweep tries again what the last one left.
-            self.receipt.left_behind.clear();
+            self.receipt.left_behind.clone_from(&self.left_for_good);
             self.receipt.merge(journal.receipt.clone());
+            self.left_for_good.extend(journal.left_for_good.iter().cloned());
+            let mut told = BTreeSet::new();
+            self.receipt.left_behind.retain(|line| told.insert(line.clone()));
         }
         self.has_left_data |= !self.receipt.left_behind.is_empty() || self.records.written + self.records.derived > 0;
     }

@@ -271,7 +271,11 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
 
     let (rows, Records { spliced, written, derived }) = (&report.foreign_rows, &report.foreign_records);
     let left = if rows.left_behind.is_empty() { "none left" } else { "SOME LEFT" };
-    facts.extend((rows.inserted > 0).then(|| format!("{} put in, {left}", count(rows.inserted, "foreign row"))));
+    if rows.inserted > 0 {
+        facts.push(format!("{} put in, {left}", count(rows.inserted, "foreign row")));
+    } else if rows.derived > 0 || !rows.left_behind.is_empty() {
+        facts.push(format!("rows derived from foreign records, {left}"));
+    }
     facts.extend((*spliced > 0).then(|| format!("{} shown, none written", count(*spliced, "foreign record"))));
     facts.extend(
         (*written > 0).then(|| format!("{} written, which STAY on their topics", count(*written, "foreign record"))),

@@ -125,7 +125,7 @@ impl Session {
 
     /// Reads a frame from the client. It counts as sent only once [`Self::send`] has had it.
     pub fn request(&mut self, frame: Frame<'_>) -> (Request, Option<Hold>) {
-        let mut body = frame.body;
+        let body = frame.body;
         let pending = match frame.tag {
             b'S' if self.copying_in => None,
             b'S' => Some(Pending::Sync),
@@ -138,7 +138,7 @@ impl Session {
             b'F' => Some(Pending::Query { statement: None, outcome: Outcome::Done { rows: 0 } }),
             b'P' => Some(self.parse(body)),
             b'B' => Some(Pending::Bind(self.bind(frame))),
-            b'E' => Some(Pending::Execute(take_string(&mut body).and_then(|portal| self.portals.remove(portal)))),
+            b'E' => Some(Pending::Execute(self.execute(body))),
             b'D' => Some(self.describe(body)),
             b'C' => {
                 statement_name(body).and_then(|name| self.prepared.remove(name));
@@ -180,7 +180,14 @@ impl Session {
 
     fn statement(&mut self, source: Source, bind: &[u8], types: Arc<[u32]>) -> Statement {
         self.statements += 1;
-        Statement { number: self.statements, source, bind: Bytes::copy_from_slice(bind), types }
+        Statement {
+            number: self.statements,
+            source,
+            bind: Bytes::copy_from_slice(bind),
+            types,
+            row_limit: 0,
+            is_suspended: false,
+        }
     }
 
     fn query(&mut self, mut body: &[u8]) -> Pending {
@@ -224,6 +231,11 @@ impl Session {
         Some(statement)
     }
 
+    fn execute(&mut self, mut body: &[u8]) -> Option<Statement> {
+        let statement = self.portals.remove(take_string(&mut body)?)?;
+        Some(Statement { row_limit: body.try_get_u32().unwrap_or(0), ..statement })
+    }
+
     pub fn notification(&mut self, frame: Frame<'_>) -> Option<BoxFuture<'static, ()>> {
         self.tap.notification(&String::from_utf8_lossy(take_string(&mut frame.body.get(4..)?)?))
     }
@@ -265,6 +277,11 @@ impl Session {
             (b'G', _) => self.copy_in_began(),
             (b'E', _) => self.error(),
             (b'C', _) => self.command_complete(frame.body),
+            (b's', Some(Pending::Execute(Some(statement)))) => {
+                statement.is_suspended = true;
+                let rows = statement.row_limit.into();
+                self.answered(Outcome::Done { rows });
+            }
             (b'I' | b's', Some(Pending::Execute(_))) => self.answered(Outcome::Done { rows: 0 }),
             (b't', Some(Pending::Describe { statement: Some(name), .. })) => {
                 if let Some(prepared) = self.prepared.get_mut(name) {

@@ -14,6 +14,9 @@ pub struct Statement {
     /// The Bind message from its format codes on. Empty for a simple query.
     pub(super) bind: Bytes,
     pub(super) types: Arc<[u32]>,
+    /// The most rows that its Execute asked for, or 0 for all.
+    pub(super) row_limit: u32,
+    pub(super) is_suspended: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +40,11 @@ pub enum Parameter<'a> {
 impl Statement {
     pub(super) fn sql(&self) -> Option<&Arc<str>> {
         if let Source::Sql(sql) = &self.source { Some(sql) } else { None }
+    }
+
+    /// It stopped at the client's limit on rows, so its outcome has the least that it can have changed.
+    pub fn is_suspended(&self) -> bool {
+        self.is_suspended
     }
 
     /// The values of `$1`, `$2` and so on. A malformed Bind has none.
@@ -95,7 +103,14 @@ mod tests {
     use super::*;
 
     fn bound(bind: &'static [u8]) -> Statement {
-        Statement { number: 1, source: Source::Sql("".into()), bind: Bytes::from_static(bind), types: Arc::new([23]) }
+        Statement {
+            number: 1,
+            source: Source::Sql("".into()),
+            bind: Bytes::from_static(bind),
+            types: Arc::new([23]),
+            row_limit: 0,
+            is_suspended: false,
+        }
     }
 
     #[test]

@@ -68,7 +68,8 @@ pub enum Event<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// `rows` were returned or changed, summed over the commands of a simple query.
+    /// `rows` were returned or changed, summed over the commands of a simple query. See also
+    /// [`Statement::is_suspended`].
     Done {
         rows: u64,
     },

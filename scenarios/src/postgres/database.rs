@@ -180,12 +180,22 @@ impl Database {
         Ok(inserted.collect())
     }
 
-    /// The rows of `table` that the current transaction inserted or updated.
-    pub async fn touched(&self, table: &Table) -> Result<Vec<Entry>, DbError> {
-        let key = table.key.iter().cloned().collect();
+    /// The rows of `table` that the current transaction inserted or updated. If it is known how many there are,
+    /// they are first looked for where new rows usually go, so that a large table is not read.
+    pub async fn touched(&self, table: &Table, count: Option<usize>) -> Result<Vec<Entry>, DbError> {
         // A visible row whose writer is still in progress is ours, from a subtransaction too.
-        let is_ours = "CASE WHEN age(this.xmin) BETWEEN -1000000 AND 0 THEN txid_status(txid_current() - age(this.xmin)) = 'in progress' END";
-        Ok(self.select(table, is_ours, &[], &key).await?.into_iter().map(|(entry, _)| entry).collect())
+        const IS_OURS: &str = "CASE WHEN age(this.xmin) BETWEEN -1000000 AND 0 \
+            THEN txid_status(txid_current() - age(this.xmin)) = 'in progress' END";
+        let key = table.key.iter().cloned().collect();
+        let places = count.map(|count| newest_rows(table, count)).unwrap_or_default();
+        let mut rows = vec![];
+        for place in places.iter().map(String::as_str).chain(["true"]) {
+            rows = self.select(table, &format!("{place} AND {IS_OURS}"), &[], &key).await?;
+            if Some(rows.len()) == count {
+                break;
+            }
+        }
+        Ok(rows.into_iter().map(|(entry, _)| entry).collect())
     }
 
     /// The rows of `table` that were inserted or updated since a transaction, with some of their values.
@@ -243,6 +253,23 @@ impl Database {
             returned,
         )
     }
+}
+
+/// Conditions that an index or a range of pages answers, and that the latest `count` rows are likely to meet.
+fn newest_rows(table: &Table, count: usize) -> Vec<String> {
+    /// For the rows that others have added meanwhile.
+    const MARGIN: usize = 16;
+    let (name, most) = (table.alone(), count + MARGIN);
+    let mut conditions = vec![];
+    if let Some(key) = table.key.first().and_then(|name| table.column(name)).filter(|column| column.serial) {
+        let key = quote(&key.name);
+        conditions.push(format!("this.{key} = ANY (ARRAY(SELECT {key} FROM {name} ORDER BY 1 DESC LIMIT {most}))"));
+    }
+    if table.kind == 'r' {
+        let pages = format!("pg_relation_size({}) / current_setting('block_size')::int", table.oid);
+        conditions.push(format!("this.ctid >= (SELECT format('(%s,0)', greatest({pages} - {most}, 0))::tid)"));
+    }
+    conditions
 }
 
 /// The select list that [`Database::entry`] reads.

@@ -86,11 +86,7 @@ impl Derived {
             // A database that the run made for itself is the suite's to drop.
             let Some(census) = at_start.of(&database) else { continue };
             if let Err(error) = sightings.enter(site, &database, &table, census.oldest_xid, journal).await {
-                journal
-                    .lock()
-                    .receipt
-                    .left_behind
-                    .push(format!("some in {table}, derived from foreign records: {error}"));
+                journal.lock().leave_for_good(format!("some in {table}, derived from foreign records: {error}"));
             }
         }
     }

@@ -71,7 +71,13 @@ impl Counters {
                 };
                 intended.inserted.iter().chain(intended.foreign).any(same)
             };
-            let touched = database.touched(&table).await?;
+            let has_known_rows = roots.values().any(|root| *root == oid);
+            let touched = match updated {
+                0 => database.touched(&table, Some(inserted)).await?,
+                _ if has_known_rows => database.touched(&table, None).await?,
+                // None of its rows is ours, so there is nothing to look for.
+                _ => vec![],
+            };
             // Row security can hide what was written.
             let unaccounted = touched.is_empty();
             let new: Vec<_> = touched.into_iter().filter(|row| !is_known(row)).collect();

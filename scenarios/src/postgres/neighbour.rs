@@ -186,7 +186,7 @@ impl Neighbour {
         let task = self.tasks.spawn(async move {
             let mut visits = this.visits.lock().await;
             visits.databases.clear();
-            let mut receipt = sweep(&this.site, Patience::Brief).await;
+            let mut receipt = sweep(&this.site, Patience::Brief).await.receipt;
             receipt.left_behind.clear();
             this.pass.journal.lock().receipt.merge(receipt);
         });

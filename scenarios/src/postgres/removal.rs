@@ -82,8 +82,10 @@ fn referrers(table: &Table, key: &ForeignKey) -> String {
     format!("FROM {} child WHERE {}{itself}", key.child, pairs.collect::<Vec<_>>().join(" AND "))
 }
 
+/// As anti-joins, hundreds of these would take the planner seconds. Under OR each is planned alone.
 fn unreferenced(table: &Table) -> String {
-    table.children.iter().map(|key| format!(" AND NOT EXISTS (SELECT {})", referrers(table, key))).collect()
+    let referred = table.children.iter().map(|key| format!(" OR EXISTS (SELECT {})", referrers(table, key)));
+    format!(" AND (false{}) IS NOT TRUE", referred.collect::<String>())
 }
 
 /// What became of each entry. All are of `table`.
@@ -122,6 +124,14 @@ pub async fn remove_all(database: &Database, table: &Table, entries: &[Entry]) -
 
 pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result<Removal, DbError> {
     database.apply(&entry.settings).await?;
+    if let Some(ctid) = entry.history().and_then(|history| history.ctid).filter(|_| entry.key.is_empty()) {
+        let mut parameters = Parameters::default();
+        let conditions = [format!("this.ctid = {}", parameters.add(ctid)), untouched(database, entry, &mut parameters)];
+        let delete = format!("DELETE {}{} RETURNING ''", from(table, &conditions), unreferenced(table));
+        if let count @ 1.. = database.connection.rows(&delete, &parameters.0).await?.len() {
+            return Ok(Removal::Removed(count));
+        }
+    }
     let (connection, Search { from, is_ours, parameters }) = (&database.connection, Search::of(database, table, entry));
     let delete = format!("DELETE {from} AND {is_ours}{} RETURNING ''", unreferenced(table));
     if let count @ 1.. = connection.rows(&delete, &parameters).await?.len() {

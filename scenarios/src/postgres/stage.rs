@@ -15,7 +15,7 @@ use super::new_rows::NewRows;
 use super::outsider::{Comparison, Headcount};
 use super::server::{DbError, Server};
 use super::sql::Analyses;
-use super::sweep::{Patience, sweep};
+use super::sweep::{Patience, Swept, sweep};
 use super::tap::{PostgresScenario, Recorder, RecorderTap};
 use crate::shuffle::Rows;
 use crate::writer::Writer;
@@ -62,7 +62,9 @@ impl Site {
 
     /// Removes the foreign rows that the ledger lists for this server.
     pub async fn sweep(&self) -> Receipt {
-        sweep(self, Patience::Final).await
+        let Swept { mut receipt, unrecognised } = sweep(self, Patience::Final).await;
+        receipt.left_behind.extend(unrecognised);
+        receipt
     }
 
     pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<Stage, DbError> {
@@ -101,8 +103,10 @@ impl Stage {
         if !self.pass.scenarios.is_empty() {
             let derived = std::mem::take(&mut *self.recorder.derived.lock());
             derived.enter(&self.site, &self.census, &self.pass.journal).await;
-            let receipt = self.site.sweep().await;
-            self.pass.journal.lock().receipt.merge(receipt);
+            let Swept { receipt, unrecognised } = sweep(&self.site, Patience::Final).await;
+            let mut journal = self.pass.journal.lock();
+            journal.receipt.merge(receipt);
+            unrecognised.into_iter().for_each(|line| journal.leave_for_good(line));
             self.site.new_rows.lock().clear();
         }
     }

@@ -29,8 +29,15 @@ pub enum Patience {
     Final,
 }
 
+pub struct Swept {
+    /// What it has left behind is still in the ledger.
+    pub receipt: Receipt,
+    /// One line for each row that was struck out though it may be there.
+    pub unrecognised: Vec<String>,
+}
+
 /// Removes every row that the ledger lists for the server, and says what is left.
-pub async fn sweep(site: &Site, patience: Patience) -> Receipt {
+pub async fn sweep(site: &Site, patience: Patience) -> Swept {
     let (server, ledger) = (&site.server, &*site.ledger);
     let mut by_database: BTreeMap<String, Vec<Entry>> = BTreeMap::new();
     for entry in ledger.lock().entries().iter().filter(|entry| entry.server == server.id) {
@@ -45,6 +52,7 @@ pub async fn sweep(site: &Site, patience: Patience) -> Receipt {
         stuck: BTreeMap::new(),
         referenced: vec![],
         lost: BTreeMap::new(),
+        unrecognised: BTreeMap::new(),
     };
     for (name, entries) in by_database {
         sweep.new_rows = site.new_rows.lock().get(&name).cloned().unwrap_or_default();
@@ -61,14 +69,14 @@ pub async fn sweep(site: &Site, patience: Patience) -> Receipt {
                 .for_each(|entry| *sweep.lost.entry((entry.table.clone(), error.to_string())).or_default() += 1),
         }
     }
-    let Sweep { mut receipt, settled, lost, .. } = sweep;
+    let Sweep { mut receipt, settled, lost, unrecognised, .. } = sweep;
     if !settled.is_empty() {
         // An entry that stays although its row is gone does no harm.
         let _ = ledger.lock().strike(|entry| settled.contains(entry));
     }
     let line = |((table, reason), count)| format!("{count} in {table}: {reason}");
     receipt.left_behind = lost.into_iter().map(line).collect();
-    receipt
+    Swept { receipt, unrecognised: unrecognised.into_iter().map(line).collect() }
 }
 
 /// How many rows, by table and reason.
@@ -86,6 +94,7 @@ struct Sweep<'a> {
     referenced: Vec<Entry>,
     /// What no round could.
     lost: Tally,
+    unrecognised: Tally,
 }
 
 impl Sweep<'_> {
@@ -190,7 +199,7 @@ impl Sweep<'_> {
                         "the row with key {:?} may have been updated, copied or restored, and cannot be told from the user's own",
                         entry.key
                     );
-                    *self.lost.entry((entry.table.clone(), reason)).or_default() += 1;
+                    *self.unrecognised.entry((entry.table.clone(), reason)).or_default() += 1;
                     self.settled.insert(entry.clone());
                 }
             }

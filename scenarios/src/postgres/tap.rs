@@ -259,7 +259,8 @@ impl SessionTap for Session {
                 let latest = self.latest.take_if(|(number, _)| *number == statement.number);
                 let seen = latest.map_or_else(|| self.see(statement), |(_, seen)| seen);
                 let rows = if let Outcome::Done { rows } = outcome { Some(rows) } else { None };
-                self.answered(&seen, statement.number, rows);
+                // Counts of writes have to be exact, and none is known of a reply that was cut short.
+                self.answered(&seen, statement.number, if statement.is_suspended() { Some(0) } else { rows });
                 if let Some(rows) = rows {
                     self.finished(&seen, rows);
                     self.clock.finished(&seen, statement.number);

@@ -136,3 +136,9 @@ proptest! {
         prop_assert!(session.is_drained());
     }
 }
+
+#[test]
+fn a_suspended_portal_has_changed_the_rows_that_it_returned() {
+    let (_, log) = play(&[b">P\0a\0\0\0", BIND, b">E\0\0\0\0\x01", b">S", b"<1", b"<2", b"<s", b"<ZI"]);
+    assert_eq!(log, ["gate a", "a Done { rows: 1 }"]);
+}
