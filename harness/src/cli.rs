@@ -98,7 +98,7 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// Remove the foreign rows that a killed cotenant left
+    /// Remove the copies and foreign rows that a killed cotenant left
     #[command(after_help = "Examples:\n  cotenant clean --out cotenant.out")]
     Clean(Options),
     /// Show the last report again, merge those of shards, or print a schema
@@ -222,6 +222,9 @@ pub struct Options {
     /// Really produce flood's records, for services that do not connect through the proxy
     #[arg(long)]
     pub write_through: bool,
+    /// Put foreign rows in the real database, and make no copy of it
+    #[arg(long)]
+    pub in_place: bool,
     /// Keep the values in statements, records and failure messages in the saved reports
     #[arg(long)]
     pub show_values: bool,

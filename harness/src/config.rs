@@ -46,6 +46,8 @@ pub struct Config {
     pub allow_remote: bool,
     #[serde(alias = "write_through")]
     pub write_through: bool,
+    #[serde(alias = "in_place")]
+    pub in_place: bool,
     #[serde(alias = "show_values")]
     pub show_values: bool,
     capture: bool,

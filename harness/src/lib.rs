@@ -3,6 +3,7 @@
 //! ```text
 //! cli + config ─▶ settings ─▶ commands ─▶ lab ─▶ trial ─▶ verdict ─▶ report
 //!                                          ├─ venue      the proxies: its own services, or those of `serve`
+//!                                          ├─ isolation  the copies of the databases that runs get
 //!                                          └─ runner     the suite's process and its results
 //! ```
 
@@ -21,6 +22,7 @@ mod exit;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod interrupt;
+mod isolation;
 mod lab;
 mod out_dir;
 mod process;
@@ -57,8 +59,9 @@ use crate::exit::{Exit, Failure};
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let result = std::panic::catch_unwind(|| dispatch(command));
-    let result = result
-        .unwrap_or_else(|_| Err(Failure::Internal("it crashed; `cotenant clean` removes any foreign rows".into())));
+    let result = result.unwrap_or_else(|_| {
+        Err(Failure::Internal("it crashed; `cotenant clean` removes any copies and foreign rows".into()))
+    });
     let exit = result.unwrap_or_else(|failure| {
         let _ = writeln!(std::io::stderr(), "cotenant: {}", report::printable_lines(&failure.to_string()));
         failure.exit()

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::exit::Failure;
+use crate::isolation::CopyList;
 use crate::report::FORMATS;
 use crate::secrets::Secrets;
 use crate::watchdog::is_temporary;
@@ -15,6 +16,7 @@ use crate::watchdog::is_temporary;
 pub const REPORT: &str = "report.json";
 pub const REHEARSAL: &str = "rehearsal.json";
 const LEDGER: &str = "ledger.jsonl";
+const COPIES: &str = "copies.json";
 const DIRECTORIES: &str = ".directories";
 const LOGS: &str = "logs";
 
@@ -85,6 +87,10 @@ impl OutDir {
     pub fn ledger(&self) -> Result<Ledger, Failure> {
         let path = self.file(LEDGER);
         Ledger::open(&path).map_err(Failure::blocked(format!("cannot use the ledger {}", path.display())))
+    }
+
+    pub fn copy_list(&self) -> Result<CopyList, Failure> {
+        CopyList::open(&self.file(COPIES))
     }
 
     pub fn save(&self, name: &str, value: &impl Serialize, secrets: &Secrets) -> Result<(), Failure> {

@@ -1,7 +1,7 @@
 //! What is kept of the quiet run: the model that guides the neighbour, and the times that set the
 //! timeouts. It is saved, so that `run` need not rehearse again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,8 @@ use cotenant_scenarios::Scenario;
 use cotenant_scenarios::timing::Schedule;
 use serde::{Deserialize, Serialize};
 
+use crate::isolation::Copyable;
+use crate::runner::Outcome;
 use crate::services::Models;
 use crate::trial::Trial;
 
@@ -28,6 +30,9 @@ pub struct Rehearsal {
     tests: BTreeMap<String, Duration>,
     /// Shared set-up falls on whichever test runs first, so any test may need this much more.
     longest_test: Duration,
+    passed: BTreeSet<String>,
+    /// By server.
+    pub copyable: BTreeMap<String, Copyable>,
     pub models: Models,
     pub schedule: Arc<Schedule>,
 }
@@ -38,6 +43,7 @@ pub struct Subject {
     /// cotenant's own version.
     pub release: String,
     pub command: Vec<String>,
+    pub reset: Option<String>,
     pub directory: PathBuf,
     pub servers: Vec<String>,
 }
@@ -52,6 +58,8 @@ impl Rehearsal {
             duration: Some(trial.duration),
             longest_test: tests.values().max().copied().unwrap_or_default(),
             tests,
+            passed: trial.results.keys().filter(|test| trial.outcome(test) == Some(Outcome::Passed)).cloned().collect(),
+            copyable: BTreeMap::new(),
             schedule: Arc::new(Schedule::of(&trial.journal.timeline)),
             models: trial.models.clone(),
         }
@@ -59,6 +67,10 @@ impl Rehearsal {
 
     pub fn is_of(&self, subject: &Subject) -> bool {
         self.version == VERSION && self.subject.as_ref() == Some(subject)
+    }
+
+    pub fn has_passed(&self, test: &str) -> bool {
+        self.passed.contains(test)
     }
 
     /// Known for the tests that the runner can run alone.

@@ -34,6 +34,7 @@ pub struct Settings {
     /// As the user gave them.
     pub named_scenarios: Vec<String>,
     pub allows_remote: bool,
+    pub in_place: bool,
     pub delay: Option<Duration>,
     pub seed: u64,
     pub out: PathBuf,
@@ -164,6 +165,7 @@ impl Settings {
             scenarios: scenarios(&named)?,
             named_scenarios: named,
             allows_remote: options.allow_remote || config.allow_remote,
+            in_place: options.in_place || config.in_place,
             delay: options.delay.or(config.delay).map(|text| duration("delay", &text)).transpose()?,
             // Short enough to type, and exact in any JSON reader.
             seed: options.seed.or(config.seed).unwrap_or_else(|| rand::random_range(1..1_000_000)),

@@ -25,6 +25,8 @@ pub struct Plan {
     /// If given, the only thing to hold, and for how long.
     pub only_gate: Option<Gate>,
     pub delay: Option<Duration>,
+    /// It is on the real databases, as a run without cotenant would be. Only the first runs of a command can be.
+    pub is_plain: bool,
     /// Keep watch on the machine and on the command's memory.
     pub samples: bool,
     /// Show the command's output as it comes.
@@ -62,6 +64,10 @@ pub trait Bench {
 impl Plan {
     pub fn new(label: &str, scenarios: &[Scenario]) -> Self {
         Self { label: label.into(), scenarios: scenarios.into(), ..Self::default() }
+    }
+
+    pub fn plain(label: &str) -> Self {
+        Self { is_plain: true, ..Self::new(label, &[]) }
     }
 
     pub fn only(self, tests: &[String]) -> Self {

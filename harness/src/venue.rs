@@ -1,5 +1,6 @@
 //! The proxies that a lab works with: its own, or those of a `cotenant serve`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,10 +10,15 @@ use crate::address::{PostgresAddress, is_this_machine, rewrite_services};
 use crate::capture::Capture;
 use crate::environment::Environment;
 use crate::exit::Failure;
+use crate::isolation::fingerprint::{Fingerprint, Scope};
 use crate::serve::{Attachment, RemotePass};
 use crate::services::{Fronts, Layout, Models, Services, Stages, Trust, Way};
 use crate::workplace::Workplace;
 use crate::{progress, report};
+
+/// Both are by server.
+pub type Scopes = BTreeMap<String, Scope>;
+pub type Fingerprints = BTreeMap<String, Fingerprint>;
 
 pub struct Venue {
     proxies: Proxies,
@@ -66,9 +72,9 @@ impl Venue {
             progress::line("capturing", &captured.join(", "));
         }
         let mut service_files = vec![];
-        for (number, way) in Way::ALL.into_iter().enumerate() {
+        for way in Way::ALL {
             if let Some(text) = rewrite_services(&place.settings.environment, &layout.routes(way, trust.as_ref())) {
-                let path = scratch.join(format!("services-{number}.conf"));
+                let path = scratch.join(format!("services-{way:?}.conf"));
                 std::fs::write(&path, text).map_err(Failure::blocked("cannot write a service file"))?;
                 service_files.push((way, path));
             }
@@ -119,6 +125,14 @@ impl Venue {
     /// The servers behind a standing proxy may be out of this machine's reach.
     fn feasible(&self, way: Way) -> Way {
         if self.own().is_some() { way } else { Way::ThroughProxy }
+    }
+
+    /// Of the real databases. Those of a throwaway server are nobody's data.
+    pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
+        match &self.proxies {
+            Proxies::Own(services) => services.fingerprints(scopes).await,
+            Proxies::Attached(attachment) => attachment.fingerprints(scopes).await,
+        }
     }
 
     pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<Performance<'_>, Failure> {

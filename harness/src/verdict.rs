@@ -43,7 +43,7 @@ pub struct Case {
     pub quoted_foreign: bool,
     /// The application rejected a value that cotenant had made up, which is not the test's fault.
     pub rejected: Option<Guess>,
-    /// It failed a run in which cotenant stopped a client at one of its limits.
+    /// It failed a run in which cotenant stopped a client at one of its limits, or got in this test's way.
     pub was_stopped: bool,
     /// One for each failure under a timing scenario.
     pub readings: Vec<Reading>,
@@ -81,7 +81,8 @@ impl Case {
         self.trials += 1;
         if result.has_failed() {
             self.failures += 1;
-            self.was_stopped |= trial.journal.stopped_a_client;
+            self.was_stopped |= trial.journal.stopped_a_client
+                || trial.journal.hindered.iter().any(|tests| trial.concerns(test, tests));
             self.failure = Some(result.clone());
             self.timeline = Moment::all_of(trial, test);
             let mut reading = trial.journal.timeline.read(test);

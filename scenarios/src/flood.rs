@@ -127,7 +127,10 @@ impl Flood {
         };
         let mut journal = self.pass.journal.lock();
         match &added {
-            Ok(()) if writes_through => journal.records.written += 1,
+            Ok(()) if writes_through => {
+                journal.records.written += 1;
+                journal.changed_topics.insert(resource);
+            }
             Ok(()) => journal.records.spliced += 1,
             // The client's own request is about to meet the same end.
             Err(WireError::Io(_)) => {}
@@ -179,6 +182,7 @@ impl Flood {
                 .any(|part| journal.minted.occurs_in(part))
             {
                 journal.records.derived += 1;
+                journal.changed_topics.insert(Resource::topic(&produced.partition.topic));
                 produced.hide_later.extend(may_hide.then_some(position));
                 continue;
             }

@@ -91,11 +91,18 @@ pub struct Journal {
     pub held: Duration,
     /// A client was stopped for good, so a failure may be cotenant's doing.
     pub stopped_a_client: bool,
+    /// The tests whose failure may be cotenant's doing: it refused a statement of theirs, or could not take its
+    /// rows out of their way.
+    pub hindered: BTreeSet<Tests>,
+    /// In place, foreign rows went into a table that the suite copies to another.
+    pub may_have_copied_rows: bool,
     pub receipt: Receipt,
     /// The lines of the receipt's `left_behind` that no later sweep will repeat, since the ledger does not list
     /// their rows.
     pub left_for_good: Vec<String>,
     pub records: Records,
+    /// The topics that have kept a foreign record, or one derived from it.
+    pub changed_topics: BTreeSet<Resource>,
     pub minted: Minted,
     guesses: Vec<Guess>,
     pub timeline: Timeline,

@@ -1,4 +1,4 @@
-//! Foreign rows go, and nothing else does.
+//! In place, foreign rows go, and nothing else does.
 
 use cotenant_tests::{Cotenant, Database, wait_until};
 
@@ -17,7 +17,7 @@ pub fn is_running(pid: &str) -> bool {
 fn a_signal_stops_the_suite_and_takes_the_rows_back() {
     for (signal, code) in [("INT", 130), ("TERM", 143)] {
         let database = Database::new(NOTES);
-        let cotenant = Cotenant::on(&database);
+        let cotenant = Cotenant::on(&database).in_place();
         let running = cotenant.start_shell("check", HANGS_WHEN_CROWDED);
         wait_until("the suite hangs", || cotenant.path("pid").exists());
         assert_eq!(database.dump().len(), 1);
@@ -33,7 +33,7 @@ fn a_signal_stops_the_suite_and_takes_the_rows_back() {
 #[test]
 fn after_kill_9_the_ledger_lets_clean_finish_the_job() {
     let database = Database::new(NOTES);
-    let cotenant = Cotenant::on(&database);
+    let cotenant = Cotenant::on(&database).in_place();
     let running = cotenant.start_shell("check", HANGS_WHEN_CROWDED);
     wait_until("the suite hangs", || cotenant.path("pid").exists());
     cotenant.run("clean", &[]).exits(3).says("another cotenant is using");
@@ -61,7 +61,7 @@ fn a_users_row_that_took_a_foreign_rows_key_is_kept() {
             let script = format!(
                 r#"sql {emptying} "SELECT * FROM t" {emptying} "EXPLAIN ANALYZE INSERT INTO t DEFAULT VALUES""#
             );
-            let run = Cotenant::on(&database).shell("run", &script).exits(0);
+            let run = Cotenant::on(&database).in_place().shell("run", &script).exits(0);
             assert_ne!(run.report["foreign_rows"]["inserted"], 0);
             assert_eq!(database.sql("SELECT id FROM t"), "1");
         }
@@ -75,6 +75,7 @@ fn a_foreign_row_that_the_suite_updated_is_still_removed() {
             "CREATE TABLE t (id serial {key}, hits int NOT NULL DEFAULT 0); INSERT INTO t DEFAULT VALUES"
         ));
         Cotenant::on(&database)
+            .in_place()
             .shell("run", r#"sql "UPDATE t SET hits = hits + 1""#)
             .exits(0)
             .says("1 foreign row put in, none left");
@@ -86,7 +87,7 @@ fn a_foreign_row_that_the_suite_updated_is_still_removed() {
 fn a_foreign_row_with_someone_elses_child_is_left_and_reported() {
     let database =
         Database::new(&format!("{NOTES}; CREATE TABLE replies (note int REFERENCES notes ON DELETE CASCADE)"));
-    let cotenant = Cotenant::on(&database);
+    let cotenant = Cotenant::on(&database).in_place();
     cotenant
         .shell("run", r#"sql "INSERT INTO replies SELECT id FROM notes""#)
         .says("1 in public.notes: other rows now refer to them");
@@ -113,7 +114,7 @@ fn rows_that_triggers_derive_are_removed_too() {
     ] {
         let database = with_trigger(body);
         let before = database.dump();
-        let run = Cotenant::on(&database).shell("run", r#"sql "SELECT * FROM notes""#).exits(0);
+        let run = Cotenant::on(&database).in_place().shell("run", r#"sql "SELECT * FROM notes""#).exits(0);
         assert_eq!(run.report["foreign_rows"]["derived"], 2);
         assert_eq!(database.dump(), before);
     }
@@ -139,7 +140,7 @@ fn a_table_is_skipped_if_its_triggers_would_touch_the_users_rows_or_keep_ours() 
     ] {
         let database = with_trigger(body);
         let before = database.dump();
-        Cotenant::on(&database).shell("check", r#"sql "SELECT * FROM notes""#).exits(4).says(reason);
+        Cotenant::on(&database).in_place().shell("check", r#"sql "SELECT * FROM notes""#).exits(4).says(reason);
         assert_eq!(database.dump(), before);
     }
 }
@@ -152,6 +153,7 @@ fn a_neighbour_that_may_not_delete_does_not_insert() {
     let url = format!("postgres://{role}:clerk-pw@localhost:{}/{}", database.server.port, database.name);
     Cotenant::default()
         .env("DATABASE_URL", &url)
+        .in_place()
         .shell("check", r#"sql "SELECT * FROM notes""#)
         .exits(4)
         .says("needs INSERT, SELECT and DELETE");
@@ -171,6 +173,7 @@ fn an_update_that_refreshes_a_timestamp_does_not_hide_a_foreign_row() {
         "CREATE TABLE t (id serial PRIMARY KEY, done bool NOT NULL DEFAULT false, at timestamptz NOT NULL DEFAULT now())",
     );
     Cotenant::on(&database)
+        .in_place()
         .shell("run", r#"sql "UPDATE t SET done = true, at = now()""#)
         .exits(0)
         .says("1 foreign row put in");
@@ -181,6 +184,7 @@ fn an_update_that_refreshes_a_timestamp_does_not_hide_a_foreign_row() {
 fn a_table_whose_updates_would_erase_every_mark_is_skipped() {
     let database = Database::new("CREATE TABLE t (hits int NOT NULL)");
     Cotenant::on(&database)
+        .in_place()
         .shell("run", r#"sql "UPDATE t SET hits = hits + 1""#)
         .exits(4)
         .says("no column would still identify");
@@ -195,6 +199,7 @@ fn each_row_is_tried_against_a_trigger_that_keeps_only_some() {
         CREATE TRIGGER keep BEFORE DELETE ON t FOR EACH ROW WHEN (old.status = 'posted') EXECUTE FUNCTION keep()",
     );
     Cotenant::on(&database)
+        .in_place()
         .shell("run", r#"sql "SELECT * FROM t" "SELECT * FROM t WHERE status = 'posted'""#)
         .exits(0)
         .says("posted for ever");
@@ -208,7 +213,7 @@ fn a_default_that_updates_the_users_rows_is_noticed() {
         CREATE FUNCTION next() RETURNS int LANGUAGE sql AS 'UPDATE counter SET n = n + 1 RETURNING n';
         CREATE TABLE t (number int NOT NULL DEFAULT next())",
     );
-    Cotenant::on(&database).shell("run", r#"sql "SELECT * FROM t""#).exits(4).says("change public.counter");
+    Cotenant::on(&database).in_place().shell("run", r#"sql "SELECT * FROM t""#).exits(4).says("change public.counter");
     assert_eq!(database.sql("TABLE counter"), "0");
 }
 
@@ -222,7 +227,11 @@ fn a_foreign_row_whose_key_or_mark_was_changed_is_removed_or_reported() {
         let database = Database::new(&format!(
             "CREATE TABLE t (id serial, email text NOT NULL, status text DEFAULT 'new', PRIMARY KEY ({key}))"
         ));
-        Cotenant::on(&database).shell("run", &format!(r#"sql "SELECT * FROM t" "{change}""#)).exits(0).says(outcome);
+        Cotenant::on(&database)
+            .in_place()
+            .shell("run", &format!(r#"sql "SELECT * FROM t" "{change}""#))
+            .exits(0)
+            .says(outcome);
         assert_eq!(database.dump().is_empty(), outcome == "none left");
     }
 }
@@ -235,7 +244,11 @@ fn rows_that_triggers_derive_while_the_suite_works_on_a_foreign_row_are_removed(
         CREATE TRIGGER log AFTER INSERT OR UPDATE ON notes FOR EACH ROW EXECUTE FUNCTION log();
         INSERT INTO notes (author_id) VALUES ('me')"
     ));
-    Cotenant::on(&database).shell("run", r#"sql "UPDATE notes SET body = 'read'""#).exits(0).says("none left");
+    Cotenant::on(&database)
+        .in_place()
+        .shell("run", r#"sql "UPDATE notes SET body = 'read'""#)
+        .exits(0)
+        .says("none left");
     assert_eq!(database.sql("SELECT array_agg(note) FROM history"), "{1,1,1}");
 }
 
@@ -252,7 +265,7 @@ fn a_large_table_that_a_trigger_feeds_is_not_read_for_each_row() {
             CREATE TRIGGER log AFTER INSERT ON notes FOR EACH ROW EXECUTE FUNCTION log()"
         ));
         let script = format!("sql{}", r#" "SELECT FROM notes""#.repeat(8));
-        Cotenant::on(&database).shell("run", &script).says("8 foreign rows put in, none left");
+        Cotenant::on(&database).in_place().shell("run", &script).says("8 foreign rows put in, none left");
         let read = "SELECT seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables WHERE relname = 'audit'";
         // Taking stock of the table reads it a few times in a command, however many rows go in.
         assert!(database.sql(read).parse::<u32>().unwrap() < 8 * 50_000, "{key}: {}", database.sql(read));
@@ -263,6 +276,6 @@ fn a_large_table_that_a_trigger_feeds_is_not_read_for_each_row() {
 fn rows_are_removed_from_a_table_that_hundreds_of_others_refer_to() {
     let children: String = (0..400).map(|n| format!("; CREATE TABLE child{n} (note int REFERENCES notes)")).collect();
     let database = Database::new(&format!("{NOTES}{children}"));
-    Cotenant::on(&database).shell("run", r#"sql "SELECT FROM notes" "SELECT FROM notes""#).says("none left");
+    Cotenant::on(&database).in_place().shell("run", r#"sql "SELECT FROM notes" "SELECT FROM notes""#).says("none left");
     assert_eq!(database.sql("SELECT count(*) FROM notes"), "0");
 }

@@ -21,7 +21,7 @@ asyncio.run(main())
     );
     let database = Database::new(schema);
     let cotenant = Cotenant::on_kafka(Kafka::shared()).env("DATABASE_URL", &database.url()).within(suite("python"));
-    let check = cotenant.run(&format!("check {options}"), &["python3", "-c", &script]).exits(0);
+    let check = cotenant.run(&format!("check --in-place {options}"), &["python3", "-c", &script]).exits(0);
     (database, check)
 }
 

@@ -71,7 +71,7 @@ fn play(seed: u64) -> usize {
     );
     // Tables that begin a run with rows would be spared most of this.
     let reset = format!("reset = 'psql $DATABASE_URL -qc \"TRUNCATE {}\"'", TABLES.join(", "));
-    let cotenant = Cotenant::on(&database).file("cotenant.toml", &reset);
+    let cotenant = Cotenant::on(&database).in_place().file("cotenant.toml", &reset);
     let running = cotenant.start_shell(&format!("run --scenario writer --seed {seed}"), &script);
     wait_until("the pass is under way", || cotenant.path("midway").exists());
     kill_soon(running, &mut rng);

@@ -7,7 +7,7 @@ use crate::NOTES;
 
 /// Leaves one foreign row in `table`, and its line in the ledger.
 fn killed_in_a_pass(database: &Database<'_>, table: &str) -> Cotenant {
-    let cotenant = Cotenant::on(database);
+    let cotenant = Cotenant::on(database).in_place();
     let script = format!(r#"[ "$(sql "SELECT count(*) FROM {table}")" = 0 ] || {{ touch crowded; sleep 600; }}"#);
     let running = cotenant.start_shell("check", &script);
     wait_until("the pass is under way", || cotenant.path("crowded").exists());

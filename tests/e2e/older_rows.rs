@@ -16,7 +16,7 @@ fn an_old_row_that_a_trigger_points_at_a_foreign_one_is_kept() {
             END $$;
             CREATE TRIGGER note AFTER UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION note()"
         ));
-        Cotenant::on(&database).shell("run", r#"sql "UPDATE orders SET paid = true""#).says("SOME LEFT");
+        Cotenant::on(&database).in_place().shell("run", r#"sql "UPDATE orders SET paid = true""#).says("SOME LEFT");
         assert_eq!(database.sql("SELECT total FROM summary"), "1000");
     }
 }
@@ -32,7 +32,7 @@ fn new_rows_that_a_trigger_adds_beside_old_ones_are_removed() {
         END $$;
         CREATE TRIGGER note AFTER UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION note()",
     );
-    Cotenant::on(&database).shell("run", r#"sql "UPDATE orders SET paid = true""#).says("none left");
+    Cotenant::on(&database).in_place().shell("run", r#"sql "UPDATE orders SET paid = true""#).says("none left");
     assert_eq!(database.sql("SELECT what FROM payments"), "old");
 }
 
@@ -67,7 +67,7 @@ fn a_table_gets_no_row_that_retention_or_a_total_would_act_on() {
         let database = Database::new(&format!("{LOGS}; {schema}"));
         let before = database.dump();
         let script = around(&format!(r#""SELECT count(*) FROM logs" "{statement}""#));
-        Cotenant::on(&database).shell("run", &script).says("could harm the older rows");
+        Cotenant::on(&database).in_place().shell("run", &script).says("could harm the older rows");
         assert_eq!(database.dump(), before, "{statement}");
     }
 }
@@ -81,7 +81,7 @@ fn rows_are_withdrawn_ahead_of_retention_that_the_rehearsal_did_not_show() {
         [ "$(sql "SELECT count(*) FROM logs")" -le 10 ] || sql "{KEEP_TEN}"
         sql "DELETE FROM logs WHERE ref = 'own'""#
     );
-    Cotenant::on(&database).shell("run", &script).exits(0).says("foreign rows put in");
+    Cotenant::on(&database).in_place().shell("run", &script).exits(0).says("foreign rows put in");
     assert_eq!(database.dump(), before);
 }
 
@@ -92,13 +92,17 @@ fn a_table_with_older_rows_gets_no_page_and_still_shows_a_blanket_count() {
         r#"[ "$({} | tail -1)" = 10 ]"#,
         around(r#""SELECT FROM logs ORDER BY id DESC LIMIT 500" "SELECT count(*) FROM logs""#)
     );
-    let check = Cotenant::on(&database).shell("check --scenario writer", &script).exits(1).says("no pages");
+    let check = Cotenant::on(&database).in_place().shell("check --scenario writer", &script).exits(1).says("no pages");
     assert!(check.report["foreign_rows"]["inserted"].as_u64().unwrap() < 50);
 }
 
 #[test]
 fn a_table_that_takes_an_insert_and_refuses_a_delete_gets_no_row() {
     let database = Database::new("CREATE TABLE events (ref text NOT NULL); CREATE PUBLICATION feed FOR TABLE events");
-    Cotenant::on(&database).shell("run", r#"sql "SELECT * FROM events""#).exits(4).says("could not be taken back");
+    Cotenant::on(&database)
+        .in_place()
+        .shell("run", r#"sql "SELECT * FROM events""#)
+        .exits(4)
+        .says("could not be taken back");
     assert_eq!(database.dump(), [""; 0]);
 }

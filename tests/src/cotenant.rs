@@ -42,6 +42,7 @@ pub struct Cotenant {
     environment: BTreeMap<String, String>,
     /// What the binary is started through.
     launcher: Vec<String>,
+    is_in_place: bool,
 }
 
 pub struct Running<'a> {
@@ -66,6 +67,7 @@ impl Default for Cotenant {
             scratch,
             environment: BTreeMap::new(),
             launcher: vec![binary().display().to_string()],
+            is_in_place: false,
         }
     }
 }
@@ -118,6 +120,11 @@ impl Cotenant {
         self
     }
 
+    /// Every command gets `--in-place`.
+    pub fn in_place(self) -> Self {
+        Self { is_in_place: true, ..self }
+    }
+
     pub fn within(self, directory: PathBuf) -> Self {
         Self { directory, ..self }
     }
@@ -150,6 +157,7 @@ impl Cotenant {
         cotenant
             .args(&self.launcher[1..])
             .args(line.split_whitespace())
+            .args(self.is_in_place.then_some("--in-place"))
             .current_dir(&self.directory)
             .envs(&self.environment)
             .stdout(file())

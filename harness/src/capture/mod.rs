@@ -74,7 +74,7 @@ impl Capture {
     }
 
     pub fn diversions(&self, way: Way) -> Diversions {
-        Diversions(self.directory.join(if way == Way::Direct { "direct-routes" } else { "routes" }))
+        Diversions(self.directory.join(format!("routes-{way:?}")))
     }
 
     pub fn wrap(&self, command: &[String], way: Way) -> Vec<String> {

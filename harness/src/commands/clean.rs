@@ -1,6 +1,6 @@
-//! `cotenant clean`: removes what a killed cotenant left, by its ledger.
+//! `cotenant clean`: removes what a killed cotenant left, by its ledger and its list of copies.
 
-use cotenant_scenarios::Receipt;
+use std::path::Path;
 
 use super::show;
 use crate::cli::Options;
@@ -10,6 +10,8 @@ use crate::exit::{Exit, Failure};
 use crate::lab::Lab;
 use crate::out_dir::OutDir;
 use crate::progress;
+use crate::report::Account;
+use crate::secrets::Secrets;
 use crate::settings::{DEFAULT_OUT, EPHEMERAL, Settings};
 use crate::workplace::Workplace;
 
@@ -21,8 +23,8 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
     {
         show(&format!("Removed {directories} of its temporary directories.\n"));
     }
-    if !out.exists() || OutDir::open(&out)?.ledger()?.entries().iter().all(|entry| entry.server == EPHEMERAL) {
-        show(&format!("{} lists no foreign rows.\n", crate::report::printable(&out.to_string_lossy())));
+    if leftovers(&out)? == (0, 0) {
+        show(&format!("{} lists no foreign rows, and no copies.\n", crate::report::printable(&out.to_string_lossy())));
         return Ok(Exit::Clean);
     }
     // Taking rows back needs no permission that putting them in did not have.
@@ -34,14 +36,28 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
         listens: Default::default(),
         ..Settings::merge(options, config, vec![], Environment::current())?
     })?;
-    let opened = Lab::open(&mut place).await.map(drop);
+    let opened = Lab::with(&mut place, async |_| Ok(())).await;
     opened.map_err(|failure| failure.masked(&place.secrets))?;
     let receipt = &place.account.receipt;
     show(&format!("Foreign rows: {}.\n", crate::report::receipt(receipt)));
-    warn_of(receipt);
+    warn_of(&place.account, &place.secrets);
     Ok(if receipt.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
 }
 
-pub fn warn_of(receipt: &Receipt) {
-    receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
+/// How many foreign rows, and how many copies, the output directory lists.
+pub fn leftovers(out: &Path) -> Result<(usize, usize), Failure> {
+    if !out.exists() {
+        return Ok((0, 0));
+    }
+    let out = OutDir::open(out)?;
+    let rows = out.ledger()?.entries().iter().filter(|entry| entry.server != EPHEMERAL).count();
+    Ok((rows, out.copy_list()?.listed().len()))
+}
+
+/// For a command that shows no report.
+pub fn warn_of(account: &Account, secrets: &Secrets) {
+    account.receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
+    for (resource, how) in &account.changed {
+        progress::line("changed", &secrets.mask(&format!("{resource} {how}")));
+    }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use cotenant_scenarios::postgres::Ledger;
 use parking_lot::Mutex;
 
-use super::show;
+use super::{clean, show};
 use crate::accepted::Accepted;
 use crate::capture::Capture;
 use crate::cli::Options;
 use crate::exit::{Exit, Failure};
+use crate::isolation::{Obstacle, ServerCopies};
 use crate::lab::find_program;
-use crate::out_dir::OutDir;
 use crate::progress::count;
 use crate::report::printable_lines;
 use crate::runner;
@@ -20,7 +20,7 @@ use crate::serve::Attachment;
 use crate::services::Fronts;
 use crate::services::kafka::Kafka;
 use crate::services::postgres::Postgres;
-use crate::settings::{EPHEMERAL, Settings};
+use crate::settings::Settings;
 use crate::watchdog::Watchdog;
 
 const RIGHTS: &str = "SELECT count(*)::text, count(*) FILTER (WHERE NOT may)::text, min(name) FILTER (WHERE NOT may) FROM ( \
@@ -62,6 +62,7 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
             "attach",
             attached.map(|(_, layout)| format!("{} behind {api}", count(layout.servers.len(), "server"))),
         );
+        chart.note("isolation", Ok(format!("in place: {}", Obstacle::StandingProxy)));
     }
     if settings.reach.capture {
         chart.note("capture", Capture::start(scratch.directory()).await.map(|_| "connections can be diverted".into()));
@@ -72,6 +73,7 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
         match Postgres::start(source, number, &fronts, &unused).await {
             Ok(server) => {
                 chart.note("postgres", Ok(format!("{} at {}", server.version, server.sign.address.endpoint)));
+                chart.note("isolation", isolation(&server, &settings).await);
                 chart.note("neighbour", rights(&server).await);
             }
             Err(failure) => chart.note("postgres", Err(failure)),
@@ -90,6 +92,15 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
     }
     chart.note("leftovers", leftovers(&settings));
     Ok(if chart.problems == 0 { Exit::Clean } else { Exit::Blocked })
+}
+
+async fn isolation(server: &Postgres, settings: &Settings) -> Result<String, Failure> {
+    Ok(match ServerCopies::new(server, settings).forecast().await? {
+        Some(obstacle) => format!("in place: {obstacle}"),
+        None => {
+            format!("on a copy of {}, unless the rehearsal shows a reason against it", server.sign.address.database)
+        }
+    })
 }
 
 async fn rights(server: &Postgres) -> Result<String, Failure> {
@@ -115,13 +126,11 @@ fn runner_of(settings: &Settings) -> String {
 }
 
 fn leftovers(settings: &Settings) -> Result<String, Failure> {
-    let entries =
-        if settings.out.exists() { OutDir::open(&settings.out)?.ledger()?.entries().to_vec() } else { vec![] };
-    match entries.iter().filter(|entry| entry.server != EPHEMERAL).count() {
-        0 => Ok("none".into()),
-        rows => Err(Failure::Blocked(format!(
-            "an earlier cotenant may have left {}. Run `cotenant clean`",
-            count(rows, "foreign row")
-        ))),
-    }
+    let left = match clean::leftovers(&settings.out)? {
+        (0, 0) => return Ok("none".into()),
+        (rows, 0) => count(rows, "foreign row"),
+        (0, copies) => count(copies, "database"),
+        (rows, copies) => format!("{} and {}", count(rows, "foreign row"), count(copies, "database")),
+    };
+    Err(Failure::Blocked(format!("an earlier cotenant may have left {left}. Run `cotenant clean`")))
 }

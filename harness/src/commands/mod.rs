@@ -79,7 +79,7 @@ pub async fn conduct(
 ) -> Result<Report, Failure> {
     let mut place = Workplace::open(settings)?;
     place.begin();
-    let judged = async { judge(&mut Lab::open(&mut place).await?).await }.await;
+    let judged = Lab::with(&mut place, judge).await;
     conclude(&place, judged, amend)
 }
 
@@ -108,7 +108,7 @@ pub fn conclude(
         report::tell_github(&stored);
     }
     if let Some(failure) = failure {
-        clean::warn_of(&report.foreign_rows);
+        clean::warn_of(&place.account, &place.secrets);
         return Err(failure);
     }
     saved.and(amended).map(|()| report)

@@ -43,6 +43,7 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         },
         kafka: if options.kafka.is_empty() && config.kafka.is_empty() { invocation.kafka } else { options.kafka },
         write_through: options.write_through || invocation.write_through,
+        in_place: options.in_place || invocation.in_place,
         scenario: scenarios.iter().map(ToString::to_string).collect(),
         seed: options.seed.or(Some(seed)),
         junit: options.junit.or(invocation.junit),
@@ -54,8 +55,8 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         ..options
     };
     let mut place = Workplace::open(Settings::merge(options, config, invocation.command, Environment::current())?)?;
-    let outcome = async { force(&mut Lab::open(&mut place).await?, &finding).await }.await;
-    clean::warn_of(&place.account.receipt);
+    let outcome = Lab::with(&mut place, async |lab| force(lab, &finding).await).await;
+    clean::warn_of(&place.account, &place.secrets);
     let (words, exit) = match outcome.map_err(|failure| failure.masked(&place.secrets))? {
         Some(Outcome::Failed) => ("It recurred: {}.", Exit::Findings),
         Some(Outcome::Passed) => ("It did not recur: {}.", Exit::Clean),
@@ -71,7 +72,9 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         if finding.kind == FindingKind::Leak {
             lab.recall_or_rehearse().await?;
         }
-        let rehearsal = lab.run(Plan { live: true, ..Plan::new("replay", &[]) }).await?;
+        let rehearsal = lab
+            .run(Plan { live: true, is_plain: finding.kind != FindingKind::Leak, ..Plan::new("replay", &[]) })
+            .await?;
         lab.place.settings.scenarios.clear();
         lab.place.account.later_leaks = Some(rehearsal.footprint.leaks.clone());
         let recurs = check::from_rehearsal(lab, &rehearsal, &[]).await?.iter().any(|found| found.id == finding.id);

@@ -21,7 +21,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
             .warnings
             .insert(format!("`run` makes one pass. For `{left_out}`, use --scenario {left_out}, or `check`."));
     }
-    let trial = lab.run(Plan { live: true, ..Plan::new("run", &scenarios) }).await?;
+    let trial = lab.run(Plan { live: true, is_plain: is_quiet, ..Plan::new("run", &scenarios) }).await?;
     if is_quiet {
         lab.adopt(&trial)?;
     }

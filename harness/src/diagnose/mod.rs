@@ -108,7 +108,7 @@ impl Diagnosis {
 pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<Judgement, Failure> {
     let mut trials = vec![];
     for _ in 0..runs {
-        let trial = lab.run(Plan { samples: true, ..Plan::new("quiet", &[]) }).await?;
+        let trial = lab.run(Plan { samples: true, ..Plan::plain("quiet") }).await?;
         if let Some(reason) = inconclusive::about_run(lab, &trial) {
             return Ok(Judgement::without_tests(
                 Overall::Inconclusive,

@@ -18,7 +18,9 @@ pub struct Account {
     /// The lines of its `left_behind` that no later sweep repeats.
     left_for_good: Vec<String>,
     pub records: Records,
-    /// Some run left foreign rows, even if a later sweep removed them, or real records on a topic.
+    /// What is not as the plain run left it, and how.
+    pub changed: BTreeSet<(Resource, String)>,
+    /// Some run left foreign rows, even if a later sweep removed them, or copies of them, or real records on a topic.
     pub has_left_data: bool,
     /// What foreign rows or records went into.
     pub crowded: BTreeSet<Resource>,
@@ -53,6 +55,19 @@ pub struct ServerReport {
     pub version: String,
     pub address: String,
     pub ephemeral: bool,
+    /// Where the runs after the rehearsal went. It is null for Kafka, which is never copied.
+    #[serde(default)]
+    pub isolation: Option<Isolation>,
+    /// Which databases were copied, or why none was and how to get a copy.
+    #[serde(default)]
+    pub isolation_reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Isolation {
+    Copy,
+    InPlace,
 }
 
 /// Seconds spent, over all runs.
@@ -117,6 +132,8 @@ impl Account {
         }
         self.warnings.extend(journal.notes.iter().cloned());
         self.records.merge(&journal.records);
+        let kept = "has foreign records, or records that the application derived from them";
+        self.changed.extend(journal.changed_topics.iter().map(|topic| (topic.clone(), kept.into())));
         if had_neighbour {
             // Each sweep tries again what the last one left.
             self.receipt.left_behind.clone_from(&self.left_for_good);
@@ -125,6 +142,8 @@ impl Account {
             let mut told = BTreeSet::new();
             self.receipt.left_behind.retain(|line| told.insert(line.clone()));
         }
-        self.has_left_data |= !self.receipt.left_behind.is_empty() || self.records.written + self.records.derived > 0;
+        self.has_left_data |= journal.may_have_copied_rows
+            || !self.receipt.left_behind.is_empty()
+            || self.records.written + self.records.derived > 0;
     }
 }

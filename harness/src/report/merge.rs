@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Overall, Report, SCHEMA};
+use cotenant_scenarios::Receipt;
+
+use super::{Isolation, Overall, Report, SCHEMA};
 use crate::commands::inconclusive::about_no_injection;
 
 /// Fails, with the reason, if they are not shards of one check.
@@ -43,6 +45,8 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
     reports.for_each(|report| absorb(&mut merged, labelled(report)));
     merged.tests.sort_by(|a, b| a.name.cmp(&b.name));
     merged.findings.sort_by(|a, b| (!a.fails_the_check(), &a.test).cmp(&(!b.fails_the_check(), &b.test)));
+    merged.changed = Vec::from_iter(BTreeSet::from_iter(merged.changed));
+    merged.changes = Vec::from_iter(BTreeSet::from_iter(merged.changes));
     merged.warnings = Vec::from_iter(BTreeSet::from_iter(merged.warnings));
     let is_idle = !merged.scenarios.is_empty() && merged.tests.iter().all(|test| test.injections == 0);
     merged.reason = merged.reason.or_else(|| is_idle.then(about_no_injection));
@@ -93,6 +97,17 @@ fn absorb(merged: &mut Report, report: Report) {
     merged.findings.extend(report.findings);
     merged.fixed.extend(report.fixed);
     merged.warnings.extend(report.warnings);
+    merged.changed.extend(report.changed);
+    merged.changes.extend(report.changes);
+    // One shard that put foreign rows in place is enough to take the promise of a copy back.
+    for (known, server) in merged.servers.iter_mut().zip(report.servers) {
+        let has_rows = |rows: &Receipt| rows.inserted > 0;
+        if (has_rows(&report.foreign_rows) && server.isolation == Some(Isolation::InPlace))
+            || !has_rows(&merged.foreign_rows)
+        {
+            (known.isolation, known.isolation_reason) = (server.isolation, server.isolation_reason);
+        }
+    }
     merged.foreign_rows.merge(report.foreign_rows);
     merged.foreign_records.merge(&report.foreign_records);
     merged.time.add(&report.time);

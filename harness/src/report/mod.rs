@@ -14,13 +14,14 @@ mod terminal;
 mod timeline;
 mod wording;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cotenant_scenarios::{Receipt, Records, Resource, Scenario};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use account::{Account, Latency, RunRecord, ServerReport, Time};
+pub use account::{Account, Isolation, Latency, RunRecord, ServerReport, Time};
 pub use finding::{Company, Finding, Pattern, Severity};
 pub use github::tell_github;
 pub use locate::locate;
@@ -83,6 +84,11 @@ pub struct Report {
     pub spared: Vec<Spared>,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
+    /// The resources that are not as one plain run leaves them. `changes` tells how.
+    #[serde(default)]
+    pub changed: Vec<Resource>,
+    #[serde(default)]
+    pub changes: Vec<String>,
     pub foreign_rows: Receipt,
     pub foreign_records: Records,
     pub runs: Vec<RunRecord>,
@@ -106,6 +112,8 @@ pub struct Invocation {
     pub postgres: Vec<String>,
     pub kafka: Vec<String>,
     pub write_through: bool,
+    #[serde(default)]
+    pub in_place: bool,
     pub junit: Option<String>,
     pub setup: Option<String>,
     pub reset: Option<String>,
@@ -262,6 +270,7 @@ impl Report {
                     .map(|source| or_ephemeral(source.real().map(KafkaAddress::with_scheme)))
                     .collect(),
                 write_through: settings.rules.writes_through,
+                in_place: settings.in_place,
                 junit: settings.junit.clone(),
                 setup: settings.setup.clone(),
                 backlog: settings.rules.backlog,
@@ -295,6 +304,8 @@ impl Report {
                 .collect(),
             warnings: account.warnings.iter().cloned().chain(claims.iter().filter_map(ClaimReport::warning)).collect(),
             claims,
+            changed: Vec::from_iter(BTreeSet::from_iter(account.changed.iter().map(|(resource, _)| resource.clone()))),
+            changes: account.changed.iter().map(|(resource, how)| format!("{resource} {how}")).collect(),
             foreign_rows: account.receipt.clone(),
             foreign_records: account.records.clone(),
             runs: account.runs.clone(),

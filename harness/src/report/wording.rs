@@ -3,7 +3,7 @@
 use cotenant_scenarios::{FindingKind, Receipt, Records, Resource};
 
 use super::terminal::quote;
-use super::{Company, Finding, Overall, Pattern, Report, Severity, Skipped, TestReport};
+use super::{Company, Finding, Isolation, Overall, Pattern, Report, Severity, Skipped, TestReport};
 use crate::accepted::Acceptance;
 use crate::diagnose::Diagnosis;
 use crate::progress::count;
@@ -217,6 +217,7 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
         ("Spared", report.spared.iter().map(|spared| format!("{}: {}", spared.resource, spared.reason)).collect()),
         ("Skipped", report.skipped.iter().map(skipped).collect()),
         ("Note", report.warnings.clone()),
+        ("Changed", report.changes.clone()),
         ("Left", report.foreign_rows.left_behind.iter().map(|rows| format!("foreign rows, {rows}")).collect()),
     ];
     lists.retain(|(_, items): &(_, Vec<String>)| !items.is_empty());
@@ -269,18 +270,7 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
     facts.extend(findings(|it| it.accepted).map(|n| format!("{} accepted", count(n, "finding"))));
     facts.extend(report.shard.map(|shard| format!("shard {shard}")));
 
-    let (rows, Records { spliced, written, derived }) = (&report.foreign_rows, &report.foreign_records);
-    let left = if rows.left_behind.is_empty() { "none left" } else { "SOME LEFT" };
-    if rows.inserted > 0 {
-        facts.push(format!("{} put in, {left}", count(rows.inserted, "foreign row")));
-    } else if rows.derived > 0 || !rows.left_behind.is_empty() {
-        facts.push(format!("rows derived from foreign records, {left}"));
-    }
-    facts.extend((*spliced > 0).then(|| format!("{} shown, none written", count(*spliced, "foreign record"))));
-    facts.extend(
-        (*written > 0).then(|| format!("{} written, which STAY on their topics", count(*written, "foreign record"))),
-    );
-    facts.extend((*derived > 0).then(|| format!("{derived} republished by the application, which stay on its topics")));
+    facts.extend(what_is_left(report));
     let heading = match report.verdict {
         Overall::Clean => "Clean",
         Overall::Findings => "Findings",
@@ -288,4 +278,45 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
         Overall::Inconclusive => "Inconclusive",
     };
     (heading, format!("{}. Seed {}.", facts.join("; "), report.seed))
+}
+
+/// What became of the foreign data, and whether the user's is as one plain run leaves it.
+fn what_is_left(report: &Report) -> Vec<String> {
+    let (rows, Records { spliced, written, derived }) = (&report.foreign_rows, &report.foreign_records);
+    let changed = |kind| report.changed.iter().filter(|resource| resource.kind() == kind).count();
+    let ran = |isolation| report.servers.iter().any(|server| server.isolation == Some(isolation));
+    let left = if !rows.left_behind.is_empty() {
+        "SOME LEFT"
+    } else if ran(Isolation::InPlace) && changed("table") + changed("database") > 0 {
+        // The application may have copied them, or added them to a total.
+        "and taken out again"
+    } else {
+        "none left"
+    };
+    let mut facts = vec![];
+    if rows.inserted > 0 {
+        facts.push(format!("{} put in, {left}", count(rows.inserted, "foreign row")));
+    } else if rows.derived > 0 {
+        facts.push(format!("{} derived from foreign records, {left}", count(rows.derived, "row")));
+    } else if !rows.left_behind.is_empty() {
+        facts.push(format!("foreign rows: {left}"));
+    }
+    match (ran(Isolation::Copy), ran(Isolation::InPlace)) {
+        (true, false) => facts.push("ran on copies".into()),
+        (_, true) if rows.inserted + rows.derived > 0 => facts.push("ran in place".into()),
+        _ => {}
+    }
+    for kind in ["table", "database"].into_iter().filter(|kind| changed(kind) > 0) {
+        facts.push(format!("{} CHANGED from what one plain run leaves", count(changed(kind), kind)));
+    }
+    if *spliced > 0 {
+        facts.push(format!("{} shown, none written", count(*spliced, "foreign record")));
+    }
+    if *written > 0 {
+        facts.push(format!("{} written, which STAY on their topics", count(*written, "foreign record")));
+    }
+    if *derived > 0 {
+        facts.push(format!("{derived} republished by the application, which stay on its topics"));
+    }
+    facts
 }

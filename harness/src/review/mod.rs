@@ -54,7 +54,7 @@ pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exi
     let mut place = Workplace::open(settings)?;
     place.begin();
     let judged = if needs_run {
-        async { judge(&mut Lab::open(&mut place).await?, &sleeps).await }.await
+        Lab::with(&mut place, async |lab| judge(lab, &sleeps).await).await
     } else {
         Ok(with_sleeps(Judgement::default(), &sleeps))
     };

@@ -12,11 +12,12 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::TOKEN_VARIABLE;
-use super::link::{Ending, Greeting, Link, PROTOCOL, Word};
+use super::link::{Ending, Greeting, Link, PROTOCOL, Request, Word};
 use crate::address::{KafkaAddress, bindable};
 use crate::environment::Environment;
 use crate::exit::Failure;
 use crate::services::{Layout, Models};
+use crate::venue::{Fingerprints, Scopes};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than any clean-up should take.
@@ -52,11 +53,27 @@ impl Attachment {
         Ok((Self { api, link: Arc::new(Mutex::new(link)) }, layout))
     }
 
+    pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
+        let (link, request) = (self.link.clone(), Request::Fingerprints(scopes.clone()));
+        let answer = in_a_thread(move || {
+            let mut link = link.lock();
+            link.send(&request).and_then(|()| link.receive::<Result<Fingerprints, String>>())
+        });
+        match answer.await {
+            Ok(Ok(answer)) => answer.map_err(Failure::Blocked),
+            _ => Err(Failure::Blocked(self.has_gone())),
+        }
+    }
+
+    fn has_gone(&self) -> String {
+        format!("`cotenant serve` at {} has gone", self.api)
+    }
+
     pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<RemotePass, Failure> {
         let brief = Link::encode(&(&**pass, rehearsed)).map_err(|error| Failure::Internal(error.to_string()))?;
         let ((begun, has_begun), is_over) = (oneshot::channel(), Arc::new(AtomicBool::new(false)));
         let (link, own, over) = (self.link.clone(), pass.clone(), is_over.clone());
-        let lost = format!("`cotenant serve` at {} has gone", self.api);
+        let lost = self.has_gone();
         let ending = in_a_thread(move || {
             converse(&mut link.lock(), &brief, &own, &over, begun).map_err(|_| Failure::Blocked(lost))?
         });
@@ -129,6 +146,7 @@ fn converse(
     begun: oneshot::Sender<()>,
 ) -> io::Result<Result<Ending, Failure>> {
     let (witness, mut begun) = (&pass.witness, Some(begun));
+    link.send(&Request::Pass)?;
     link.send_encoded(brief)?;
     loop {
         match link.receive()? {

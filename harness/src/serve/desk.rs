@@ -11,10 +11,11 @@ use cotenant_scenarios::{Nobody, Pass, epoch};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 use super::api::{Refusal, bad};
-use super::link::{Brief, Caller, Greeting, Link, Word};
+use super::link::{Brief, Caller, Greeting, Link, Request, Word};
 use super::status::{Claim, Mode, View};
 use crate::exit::Failure;
 use crate::services::{Models, Services, Stages};
@@ -174,11 +175,25 @@ impl<'a> Desk<'a> {
         link.send(&Greeting { age: epoch::age(), layout: self.view.layout.clone() })?;
         loop {
             link.wait_at_most(None)?;
-            let waiting = tokio::task::spawn_blocking(move || link.receive::<Brief>().map(|brief| (link, brief)));
-            let (idle, brief) =
-                self.place.interrupt.guard(async { Ok(waiting.await) }).await.map_err(io::Error::other)???;
-            link = self.perform(idle, brief).await?;
+            link = match self.receive(link).await? {
+                (link, Request::Pass) => {
+                    let (link, brief) = self.receive(link).await?;
+                    self.perform(link, brief).await?
+                }
+                (mut link, Request::Fingerprints(scopes)) => {
+                    let prints = self.services.fingerprints(&scopes).await;
+                    link.wait_at_most(Some(DELIVERY_TIMEOUT))?;
+                    let answer = prints.map_err(|failure| self.place.secrets.mask(&failure.to_string()));
+                    tokio::task::spawn_blocking(move || link.send(&answer).map(|()| link)).await??
+                }
+            };
         }
+    }
+
+    /// The proxies go on meanwhile.
+    async fn receive<T: DeserializeOwned + Send + 'static>(&self, mut link: Link) -> io::Result<(Link, T)> {
+        let waiting = tokio::task::spawn_blocking(move || link.receive().map(|message| (link, message)));
+        self.place.interrupt.guard(async { Ok(waiting.await) }).await.map_err(io::Error::other)??
     }
 
     async fn perform(&self, mut link: Link, (pass, models): Brief) -> io::Result<Link> {

@@ -1,6 +1,6 @@
 //! The conversation between `serve` and an attached check: MessagePack on an upgraded HTTP connection.
 //!
-//! The check sends a [`Brief`] for each pass. From then on it only answers, so `serve` can ask which test
+//! The check sends a [`Brief`] for each pass. Until that ends it only answers, so `serve` can ask which test
 //! is running in the middle of handling a statement.
 
 use std::io::{self, BufReader, Read, Write};
@@ -15,15 +15,25 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::services::{Layout, Models};
+use crate::venue::Scopes;
 
 /// The messages change from release to release.
-pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"));
+pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+2");
 const LONGEST_MESSAGE: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
 pub struct Greeting {
     pub age: Duration,
     pub layout: Layout,
+}
+
+/// What the check says between passes.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// A [`Brief`] follows.
+    Pass,
+    /// The answer is the fingerprints, or why there are none.
+    Fingerprints(Scopes),
 }
 
 pub type Brief = (Pass, Models);

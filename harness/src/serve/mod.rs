@@ -43,7 +43,7 @@ pub async fn serve(api: &str, options: Options) -> Result<Exit, Failure> {
         .await
         .map_err(Failure::blocked(format!("cannot listen on {address}")))?;
     let mut place = Workplace::open(settings)?;
-    let outcome = async { stand(&Lab::open(&mut place).await?, listener, door).await }.await;
+    let outcome = Lab::with(&mut place, async |lab| stand(lab, listener, door).await).await;
     outcome.map_err(|failure| failure.masked(&place.secrets))
 }
 

@@ -42,16 +42,18 @@ pub struct KafkaSign {
     pub roots: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Way {
     /// For the suite.
     ThroughProxy,
-    /// For `--setup` and `--reset`.
+    /// For `--setup`, and for `--reset` in place.
     Direct,
+    /// For `--reset` where there may be copies. Kafka is reached directly.
+    ThroughPostgresProxy,
 }
 
 impl Way {
-    pub const ALL: [Self; 2] = [Self::ThroughProxy, Self::Direct];
+    pub const ALL: [Self; 3] = [Self::ThroughProxy, Self::Direct, Self::ThroughPostgresProxy];
 }
 
 impl PostgresSign {
@@ -79,7 +81,7 @@ impl PostgresSign {
 
 impl KafkaSign {
     fn address_by(&self, way: Way) -> &KafkaAddress {
-        if way == Way::Direct { &self.address } else { &self.proxied }
+        if way == Way::ThroughProxy { &self.proxied } else { &self.address }
     }
 }
 
@@ -102,7 +104,7 @@ impl Layout {
         if let Some(first) = self.kafka.first() {
             first.address_by(way).fill_in(&mut environment);
         }
-        if let Some(trust) = trust.filter(|_| way == Way::ThroughProxy) {
+        if let Some(trust) = trust.filter(|_| way != Way::Direct) {
             rewritten.extend(trust.hand_to(&mut environment));
         }
         (environment, rewritten)

@@ -17,15 +17,18 @@ use std::time::Duration;
 
 use cotenant_proxy::kafka::Tap as _;
 use cotenant_scenarios::postgres::Ledger;
+use cotenant_scenarios::postgres::routing::RoutingTap;
 use cotenant_scenarios::{self as scenarios, Footprint, Pass, Receipt, Scenario};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::address::{self, PostgresAddress};
 use crate::exit::Failure;
+use crate::isolation::fingerprint::Fingerprint;
 use crate::report::ServerReport;
 use crate::secrets::Secrets;
 use crate::settings::EPHEMERAL;
+use crate::venue::{Fingerprints, Scopes};
 use daemon::Daemon;
 use kafka::Kafka;
 use postgres::Postgres;
@@ -136,6 +139,8 @@ impl Services {
             version: version.into(),
             address,
             ephemeral: ephemeral.is_some(),
+            isolation: None,
+            isolation_reason: None,
         };
         let postgres = self
             .postgres
@@ -152,9 +157,28 @@ impl Services {
         postgres.chain(self.kafka.iter().filter_map(|cluster| Some(("kafka", cluster.ephemeral.as_ref()?))))
     }
 
-    /// There is at most one throwaway Postgres, and it comes first.
-    pub fn first_postgres(&self) -> Option<&Postgres> {
-        self.postgres.first()
+    pub fn postgres(&self) -> &[Postgres] {
+        &self.postgres
+    }
+
+    /// Has the Postgres proxies lead to the copies while `work` goes on, and do nothing else.
+    pub async fn routing_only<T>(&self, work: impl Future<Output = T>) -> T {
+        self.postgres.iter().for_each(|server| server.proxy.attach(Arc::new(RoutingTap(server.site.clone()))));
+        let result = work.await;
+        for server in &self.postgres {
+            server.proxy.detach().await;
+        }
+        result
+    }
+
+    pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
+        let mut prints = Fingerprints::new();
+        for server in self.postgres.iter().filter(|server| server.ephemeral.is_none()) {
+            let Some((id, scope)) = scopes.get_key_value(&server.site.server.id) else { continue };
+            let print = Fingerprint::take(&server.site, scope).await;
+            prints.insert(id.clone(), print.map_err(|error| server.failure(&error))?);
+        }
+        Ok(prints)
     }
 
     fn identity(&self) -> Option<Vec<String>> {

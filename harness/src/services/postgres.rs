@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cotenant_proxy::Endpoint;
 use cotenant_proxy::postgres::Proxy;
-use cotenant_scenarios::postgres::{Cause, Connection, DbError, Ledger, Server, Site, quote};
+use cotenant_scenarios::postgres::{Cause, Connection, DbError, Ledger, Server, Site};
 use parking_lot::Mutex;
 
 use super::daemon::Daemon;
@@ -17,10 +17,6 @@ use crate::progress;
 use crate::settings::{EPHEMERAL, Source};
 
 const OLDEST_VERSION: u32 = 12;
-const SNAPSHOT: &str = "cotenant_snapshot";
-/// What `ALTER DATABASE … SET` has stored is not copied with the rest.
-const COPY_SETTINGS: &str = "INSERT INTO pg_db_role_setting SELECT target.oid, setrole, setconfig FROM pg_db_role_setting \
-    JOIN pg_database source ON source.oid = setdatabase, pg_database target WHERE source.datname = $1 AND target.datname = $2";
 const SURVEY: &str =
     "SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('transaction_read_only')";
 
@@ -83,29 +79,8 @@ impl Postgres {
         Ok(Self { sign, site: Site::new(server, ledger.clone()), proxy, version, ephemeral })
     }
 
-    /// Copies a throwaway server's database, for [`Self::restore`].
-    pub async fn snapshot(&self) -> Result<(), Failure> {
-        self.copy(&self.sign.address.database, SNAPSHOT).await
-    }
-
-    pub async fn restore(&self) -> Result<(), Failure> {
-        self.copy(SNAPSHOT, &self.sign.address.database).await
-    }
-
-    async fn copy(&self, from: &str, to: &str) -> Result<(), Failure> {
-        const DISCONNECT: &str =
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname <> current_database()";
-        if self.ephemeral.is_none() {
-            return Ok(());
-        }
-        let copied = async {
-            let connection = self.site.server.connect("template1").await?;
-            connection.run(DISCONNECT).await?;
-            connection.run(&format!("DROP DATABASE IF EXISTS {}", quote(to))).await?;
-            connection.run(&format!("CREATE DATABASE {} TEMPLATE {}", quote(to), quote(from))).await?;
-            connection.rows(COPY_SETTINGS, &[from.into(), to.into()]).await.map(drop)
-        };
-        copied.await.map_err(|error| self.failure(&error))
+    pub fn major_version(&self) -> u32 {
+        major_version(&self.version).unwrap_or(u32::MAX)
     }
 
     pub fn failure(&self, error: &DbError) -> Failure {
@@ -142,9 +117,8 @@ async fn preflight(server: &Server, connection: &Connection, will_write: bool) -
     let survey = connection.rows(SURVEY, &[]);
     let mut answers = survey.await.map_err(|error| failure(server, &error))?.into_iter().flatten().flatten();
     let (version, read_only) = (answers.next().unwrap_or_default(), answers.next().unwrap_or_default());
-    let major = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse().ok());
     let at = &server.endpoint;
-    if major.is_some_and(|major: u32| major < OLDEST_VERSION) {
+    if major_version(&version).is_some_and(|major| major < OLDEST_VERSION) {
         return Err(Failure::Blocked(format!(
             "Postgres at {at} is version {version}, and cotenant needs {OLDEST_VERSION} or later"
         )));
@@ -158,7 +132,11 @@ async fn preflight(server: &Server, connection: &Connection, will_write: bool) -
     Ok(version)
 }
 
-fn failure(server: &Server, error: &DbError) -> Failure {
+fn major_version(version: &str) -> Option<u32> {
+    version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+pub fn failure(server: &Server, error: &DbError) -> Failure {
     let at = &server.endpoint;
     Failure::Blocked(match error.cause {
         Cause::Credentials => format!(

@@ -33,7 +33,7 @@ pub use aside::Aside;
 pub use rows::Row;
 pub use startup::connect;
 pub use statement::{Parameter, Source, Statement};
-pub use tap::{Client, Event, Hold, Outcome, SessionTap, Tap, Transaction};
+pub use tap::{Client, Event, Hold, Outcome, Route, SessionTap, Tap, Transaction};
 
 /// Listens on one address and relays to one server, for as long as it lives.
 pub struct Proxy {

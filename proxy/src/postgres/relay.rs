@@ -15,7 +15,7 @@ use super::cancel::{Latch, Registry};
 use super::frames::{Frame, Frames};
 use super::session::{Request, Session};
 use super::startup::{Startup, dial, refusal};
-use super::{Aside, Client, Hold, Tap, binding};
+use super::{Aside, Client, Hold, Route, Tap, binding};
 use crate::net::{Reader, Socket, Writer, send};
 use crate::switchboard::Arrival;
 use crate::tls::{Acceptor, TlsError};
@@ -44,9 +44,16 @@ async fn connect(
     Arrival { socket, peer, tap, is_one_too_many }: Arrival<dyn Tap>,
     junction: Arc<Junction>,
 ) -> io::Result<()> {
-    let (startup, mut client) = Startup::read(socket, junction.acceptor.as_ref()).await?;
+    let (mut startup, mut client) = Startup::read(socket, junction.acceptor.as_ref()).await?;
+    let database = startup.database();
     if let Some(key) = startup.cancel_key() {
         junction.cancels.release(key).await;
+    } else {
+        match tap.route(&database, startup.is_replication()) {
+            Route::AsAsked => {}
+            Route::To(other) => startup = startup.for_database(&other),
+            Route::Refused(reason) => return send(&mut client.writer, &refusal(&reason)).await,
+        }
     }
     let dialled = if is_one_too_many {
         Err(format!("the proxy has reached its limit of {MOST_CONNECTIONS} connections"))
@@ -70,7 +77,7 @@ async fn connect(
     if startup.cancel_key().is_some() || startup.is_replication() {
         return tokio::io::copy_bidirectional(&mut client.into_stream(), &mut server.into_stream()).await.map(drop);
     }
-    let session = Session::new(tap.open(Client { peer, database: startup.database() }));
+    let session = Session::new(tap.open(Client { peer, database }));
     relay(client, server, session, junction).await
 }
 
@@ -81,7 +88,7 @@ pub(super) async fn relay(
     junction: Arc<Junction>,
 ) -> io::Result<()> {
     let relay = Relay {
-        state: Mutex::new(State { session, answer: None, in_rows: false }),
+        state: Mutex::new(State { session, answer: None, in_rows: false, refusal: None }),
         settled: Notify::new(),
         latch: Arc::default(),
         junction,
@@ -96,6 +103,10 @@ pub(super) async fn relay(
         biased;
         _ = relay.replies(&mut server.reader, &mut client.writer) => {}
         () = requests => {}
+    }
+    let reason = relay.state.lock().refusal.take();
+    if let Some(reason) = reason {
+        send(&mut client.writer, &refusal(&reason)).await?;
     }
     client.writer.shutdown().await
 }
@@ -114,6 +125,8 @@ struct State {
     answer: Option<Answer>,
     /// The latest reply was a row for the client.
     in_rows: bool,
+    /// Why the client's latest request was not sent, and no more are.
+    refusal: Option<String>,
 }
 
 impl State {
@@ -134,6 +147,10 @@ impl Relay {
                 self.state.lock().session.send(request);
                 held = true;
             }
+            if self.state.lock().refusal.is_some() {
+                // The server then answers what it has, and closes.
+                return send(server, &[frames.before_latest(), FLUSH].concat()).await;
+            }
             send(server, frames.scanned()).await?;
             frames.forwarded(frames.scanned().len());
             if held {
@@ -143,10 +160,14 @@ impl Relay {
         send(server, frames.all()).await
     }
 
+    /// It also stops at a request that is refused.
     fn scan_to_hold(&self, frames: &mut Frames) -> Option<(Request, Hold)> {
-        let session = &mut self.state.lock().session;
+        let State { session, refusal, .. } = &mut *self.state.lock();
         while let Some(frame) = frames.next(|tag| session.wanted_of_request(tag)) {
-            match session.request(frame) {
+            let read = session.request(frame);
+            *refusal = session.refusal();
+            match read {
+                _ if refusal.is_some() => break,
                 (request, Some(hold)) => return Some((request, hold)),
                 (request, None) => session.send(request),
             }

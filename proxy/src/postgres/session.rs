@@ -165,6 +165,11 @@ impl Session {
         (Request(pending), hold)
     }
 
+    /// Why the frame last read must not be sent.
+    pub fn refusal(&mut self) -> Option<String> {
+        self.tap.refusal()
+    }
+
     pub fn send(&mut self, Request(pending): Request) {
         let Some(pending) = pending else { return };
         match pending {
@@ -192,8 +197,10 @@ impl Session {
 
     fn query(&mut self, mut body: &[u8]) -> Pending {
         self.prepared.remove(&b""[..]);
+        let text = body;
         let statement = take_sql(&mut body).map(|sql| self.statement(Source::Sql(sql), &[], Arc::default()));
         if statement.is_none() {
+            self.tap.unread(up_to_nul(text));
             self.tap.event(UNREADABLE);
         }
         Pending::Query { statement, outcome: Outcome::Done { rows: 0 } }
@@ -201,7 +208,11 @@ impl Session {
 
     fn parse(&mut self, mut body: &[u8]) -> Pending {
         let name = Name::from(take_string(&mut body).unwrap_or_default());
-        let replaced = self.prepared.insert(name.clone(), Prepared::decode(body));
+        let prepared = Prepared::decode(body);
+        if prepared.sql.is_none() {
+            self.tap.unread(up_to_nul(body));
+        }
+        let replaced = self.prepared.insert(name.clone(), prepared);
         Pending::Parse { name, replaced }
     }
 
@@ -395,6 +406,10 @@ impl Session {
 
 /// A frame from the client that has been read but not yet sent on.
 pub(super) struct Request(Option<Pending>);
+
+fn up_to_nul(text: &[u8]) -> &[u8] {
+    text.split(|&byte| byte == 0).next().unwrap_or_default()
+}
 
 /// The name in a Describe or Close, if it names a statement rather than a portal.
 fn statement_name(body: &[u8]) -> Option<&[u8]> {

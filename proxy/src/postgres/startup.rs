@@ -14,6 +14,8 @@ const SSL: u32 = 80877103;
 const GSS: u32 = 80877104;
 /// The server's own limit.
 const LONGEST_PACKET: usize = 10_000;
+/// The server cuts a longer name short.
+const LONGEST_NAME: usize = 63;
 
 /// A start-up packet, length included, to be forwarded as it is whatever version it asks for.
 pub(super) struct Startup(pub Vec<u8>);
@@ -51,23 +53,41 @@ impl Startup {
         self.has_code(CANCEL).then(|| &self.0[8..])
     }
 
+    /// As the server takes it.
     pub fn database(&self) -> String {
-        String::from_utf8_lossy(self.parameter("database").or_else(|| self.parameter("user")).unwrap_or_default())
-            .into()
+        let name = self.parameter("database").or_else(|| self.parameter("user")).unwrap_or_default();
+        String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]).into()
+    }
+
+    /// The same packet, for another database.
+    pub fn for_database(&self, database: &str) -> Self {
+        let mut packet = self.0[..8].to_vec();
+        let others = self.parameters().filter(|(name, _)| *name != b"database");
+        for (name, value) in others.chain([(&b"database"[..], database.as_bytes())]) {
+            packet.extend([name, b"\0", value, b"\0"].concat());
+        }
+        packet.push(0);
+        let length = packet.len() as u32;
+        packet[..4].copy_from_slice(&length.to_be_bytes());
+        Self(packet)
     }
 
     pub fn is_replication(&self) -> bool {
         self.parameter("replication").is_some_and(|value| !matches!(value, b"false" | b"off" | b"no" | b"0"))
     }
 
+    /// The last of a name counts, and an empty one is as none.
     fn parameter(&self, wanted: &str) -> Option<&[u8]> {
+        let (_, value) = self.parameters().filter(|(name, _)| *name == wanted.as_bytes()).last()?;
+        Some(value).filter(|value| !value.is_empty())
+    }
+
+    fn parameters(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut body = &self.0[8..];
-        loop {
-            let (name, value) = (take_string(&mut body)?, take_string(&mut body)?);
-            if name == wanted.as_bytes() && !value.is_empty() {
-                return Some(value);
-            }
-        }
+        std::iter::from_fn(move || {
+            let name = take_string(&mut body).filter(|name| !name.is_empty())?;
+            Some((name, take_string(&mut body)?))
+        })
     }
 }
 
@@ -94,4 +114,28 @@ pub(super) async fn dial(Upstream { endpoint, tls }: &Upstream) -> io::Result<So
         }
     };
     tokio::time::timeout(CONNECT_TIMEOUT, secured).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Startup;
+
+    fn startup(parameters: &str) -> Startup {
+        let length = parameters.len() as u32 + 9;
+        Startup([&length.to_be_bytes()[..], &[0, 3, 0, 0], parameters.as_bytes(), &[0]].concat())
+    }
+
+    #[test]
+    fn the_database_is_read_as_the_server_reads_it_and_only_it_is_replaced() {
+        let long = format!("user\0me\0database\0{}\0", "a".repeat(70));
+        for (parameters, database) in [
+            ("user\0me\0", "me"),
+            ("database\0first\0user\0me\0database\0last\0", "last"),
+            ("user\0me\0database\0\0", "me"),
+            (&long, &"a".repeat(63)),
+        ] {
+            assert_eq!(startup(parameters).database(), database);
+            assert_eq!(startup(parameters).for_database("copy").0, startup("user\0me\0database\0copy\0").0);
+        }
+    }
 }

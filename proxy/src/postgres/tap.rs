@@ -5,6 +5,11 @@ use crate::{BoxFuture, Peer};
 
 /// Watches the connections of one run.
 pub trait Tap: Send + Sync {
+    /// Asked first, for each connection. A replication connection is then relayed unread, and never opened.
+    fn route(&self, _database: &str, _is_replication: bool) -> Route {
+        Route::AsAsked
+    }
+
     fn open(&self, client: Client) -> Box<dyn SessionTap>;
 
     /// The proxy could not serve a client, so a failure in this run may not be the test's fault.
@@ -19,6 +24,15 @@ pub trait SessionTap: Send {
     /// The client is about to run `statement`: a simple query, or the Bind that fixes a prepared
     /// statement's snapshot.
     fn gate(&mut self, statement: &Statement) -> Option<Hold>;
+
+    /// As much as has arrived of a statement that is too long for the gate, or is not UTF-8.
+    fn unread(&mut self, _sql: &[u8]) {}
+
+    /// Asked after each message of the client's. With a reason, that message is not sent: the client gets the
+    /// replies that it is owed, then the reason as an error, and the connection ends.
+    fn refusal(&mut self) -> Option<String> {
+        None
+    }
 
     /// A notification is about to be delivered. It, and all behind it, waits for the future.
     fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>>;
@@ -44,9 +58,20 @@ pub trait SessionTap: Send {
 /// client sent before, and it is dropped unfinished if the client cancels the statement.
 pub type Hold = Box<dyn FnOnce(Aside) -> BoxFuture<'static, ()> + Send>;
 
+/// Which database a client is connected to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route {
+    AsAsked,
+    To(String),
+    /// None, for this reason.
+    Refused(String),
+}
+
 #[derive(Clone, Debug)]
 pub struct Client {
     pub peer: Peer,
+    /// The one that it asked for, whatever its [`Route`].
     pub database: String,
 }
 

@@ -26,7 +26,8 @@ impl Visit<'_> {
         descendants: &mut Vec<u32>,
         rng: &mut ChaCha8Rng,
     ) -> Result<Recipe, DbError> {
-        if !table.permitted {
+        // On a copy the server's refusal is reason enough, and DELETE is not needed.
+        if !table.permitted && !self.database.is_copy {
             return Err(DbError::refused(format!("the neighbour needs INSERT, SELECT and DELETE on {}", table.name)));
         }
         let mut recipe = Recipe::gather(self.database, self.lore, table.clone(), want, rng).await?;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::server::{Cause, Connection, DbError, Server};
+use super::Site;
+use super::server::{Cause, Connection, DbError};
 use super::sql::routine;
 
 /// A crash replaces the checkpointer. A user who may not see that one has only the time of the start to go by.
@@ -70,11 +71,11 @@ pub struct Surveyor {
 }
 
 impl Surveyor {
-    pub async fn connect(server: &Server) -> Result<Self, DbError> {
-        match server.connect(&server.database).await {
+    pub async fn connect(site: &Site) -> Result<Self, DbError> {
+        match site.connect(&site.server.database).await {
             // The suite may drop its own database, and create it again when it next runs.
             Err(error) if error.cause == Cause::NoDatabase => {
-                Ok(Self { connection: server.connect("postgres").await?, is_home: false })
+                Ok(Self { connection: site.connect("postgres").await?, is_home: false })
             }
             other => Ok(Self { connection: other?, is_home: true }),
         }
@@ -84,7 +85,7 @@ impl Surveyor {
 impl Census {
     /// Its connections are closed again: an open one would block `DROP DATABASE`.
     pub async fn take(
-        server: &Server,
+        site: &Site,
         Surveyor { connection: any, is_home }: &mut Surveyor,
         of_interest: impl Fn(&str) -> bool,
         looks_for_rows: impl Fn(&str) -> bool,
@@ -92,10 +93,10 @@ impl Census {
         let rows = any.rows(DATABASES, &[]).await?;
         let mut census = Self { incarnation: rows.first().and_then(|row| row.last()?.clone()), ..Self::default() };
         for name in rows.into_iter().filter_map(|row| row.into_iter().next()?) {
-            let details = if *is_home && name == server.database {
+            let details = if *is_home && name == site.server.database {
                 survey(any, looks_for_rows(&name)).await?
             } else if of_interest(&name) {
-                match server.connect(&name).await {
+                match site.connect(&name).await {
                     Ok(mut other) => survey(&mut other, looks_for_rows(&name)).await?,
                     Err(error) if error.cause == Cause::Lost => return Err(error),
                     Err(_) => None,

@@ -162,6 +162,7 @@ impl<'a> Cook<'a> {
             links,
             boldness: self.attempt.boldness,
             is_repaired: self.attempt.repairs,
+            needs_lasting_mark: !self.database.is_copy,
         };
         let mut row = blueprint.build(self.rng).map_err(DbError::refused)?;
         if self.attempt.repairs || !row.avoids.is_empty() {
@@ -187,8 +188,8 @@ impl<'a> Cook<'a> {
         };
         let (entries, mut returned): (Vec<_>, Vec<_>) = self.database.insert(&rows, joined).await?.into_iter().unzip();
         for (entry, (table, _)) in entries.into_iter().zip(&rows) {
-            let fed =
-                table.children.iter().filter(|key| table.reacts && self.lore.model.only_triggers_write(&key.child));
+            let may_feed = table.reacts && !self.database.is_copy;
+            let fed = table.children.iter().filter(|key| may_feed && self.lore.model.only_triggers_write(&key.child));
             self.entries.push(Entry { feeds: fed.map(|key| key.child_oid).collect(), ..entry });
         }
         self.made.extend(rows.iter().map(|(table, _)| table.oid).zip(returned.iter().cloned()));

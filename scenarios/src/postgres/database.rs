@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::Site;
 use super::cell::Cell;
 use super::ledger::Entry;
 use super::row::Row;
-use super::server::{Connection, DbError, Parameters, Server, quote};
+use super::server::{Connection, DbError, Parameters, quote};
 use super::sql::Datum;
 use super::table::{Catalog, Column, Kind, Table};
 use super::values;
@@ -23,6 +24,8 @@ const TABLE_NAMED: &str = "SELECT oid::text FROM pg_class \
 pub struct Database {
     pub connection: Connection,
     pub oid: u32,
+    /// It is thrown away after the pass, so nothing in it has to be taken back.
+    pub is_copy: bool,
     incarnation: String,
     server: String,
     name: String,
@@ -34,14 +37,16 @@ pub struct Database {
 pub type Returned = BTreeMap<String, Option<String>>;
 
 impl Database {
-    pub async fn open(server: &Server, name: &str) -> Result<Self, DbError> {
-        let connection = server.connect(name).await?;
+    /// The real database, or else the copy that stands in for it.
+    pub async fn open(site: &Site, name: &str, is_copy: bool) -> Result<Self, DbError> {
+        let connection = if is_copy { site.connect(name).await? } else { site.connect_exactly(name).await? };
         let mut identity = connection.rows(IDENTITY, &[]).await?.into_iter().flatten().flatten();
         Ok(Self {
             connection,
             oid: identity.next().and_then(|oid| oid.parse().ok()).unwrap_or(0),
             incarnation: identity.next().unwrap_or_default(),
-            server: server.id.clone(),
+            is_copy,
+            server: site.server.id.clone(),
             name: name.into(),
             catalog: Catalog::default(),
             spelled: HashMap::new(),

@@ -83,8 +83,8 @@ impl Derived {
     /// Puts the rows in the ledger, for the sweep to remove.
     pub async fn enter(self, site: &Site, at_start: &Census, journal: &Mutex<Journal>) {
         for ((database, table), sightings) in self.0.into_iter().filter(|(_, sightings)| sightings.rows_inserted > 0) {
-            // A database that the run made for itself is the suite's to drop.
-            let Some(census) = at_start.of(&database) else { continue };
+            // A database that the run made for itself is the suite's to drop, and a copy goes anyway.
+            let Some(census) = at_start.of(&database).filter(|_| !site.is_copied(&database)) else { continue };
             if let Err(error) = sightings.enter(site, &database, &table, census.oldest_xid, journal).await {
                 journal.lock().leave_for_good(format!("some in {table}, derived from foreign records: {error}"));
             }
@@ -101,7 +101,7 @@ impl Sightings {
         since_xid: u32,
         journal: &Mutex<Journal>,
     ) -> Result<(), DbError> {
-        let mut database = Database::open(&site.server, database).await?;
+        let mut database = Database::open(site, database, false).await?;
         database.connection.be_patient();
         let mut entries = vec![];
         for oid in database.connection.rows(TABLES_NAMED, &[name.into()]).await?.into_iter().flatten().flatten() {

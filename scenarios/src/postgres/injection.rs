@@ -43,6 +43,8 @@ pub struct Injected {
     pub guesses: Vec<Guess>,
     /// See [`Entry::feeds`].
     pub feeds: BTreeSet<u32>,
+    /// The suite may copy them to where nothing tells them from its own.
+    pub may_be_copied: bool,
 }
 
 impl Injection<'_> {
@@ -64,7 +66,8 @@ impl Injection<'_> {
     async fn attempt(&mut self, rows: u32, attempt: Attempt, rng: &mut ChaCha8Rng) -> Result<Injected, DbError> {
         let tables: Vec<_> = self.recipe.tables().into_iter().map(|table| (self.database.oid, table.oid)).collect();
         // A trigger may keep some rows and not others, so there each is tried.
-        if self.recipe.reacts() || !tables.iter().all(|table| self.removable.contains(table)) {
+        let needs_trial = self.recipe.reacts() || !tables.iter().all(|table| self.removable.contains(table));
+        if needs_trial && !self.database.is_copy {
             // A second row shows whether triggers keep a total that the suite's rows would come to share.
             let (entries, _) =
                 self.write(if self.recipe.reacts() { rows.max(2) } else { 1 }, attempt, &mut rng.clone()).await?;
@@ -73,23 +76,25 @@ impl Injection<'_> {
             self.removable.extend(tables);
         }
         let (entries, guesses) = self.write(rows, attempt, rng).await?;
-        self.check_older_rows(&entries).await?;
+        let may_be_copied = self.check_older_rows(&entries).await?;
         let recorded = self.ledger.lock().record(&entries);
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
         self.database.connection.commit_lightly().await?;
         let feeds = entries.iter().flat_map(|entry| &entry.feeds).copied().collect();
-        Ok(Injected { rows, receipt: Receipt::of(&entries), guesses, feeds })
+        Ok(Injected { rows, receipt: Receipt::of(&entries), guesses, feeds, may_be_copied })
     }
 
-    /// Parents, and the rows that triggers add, can do as much harm as the row itself.
-    async fn check_older_rows(&mut self, entries: &[Entry]) -> Result<(), DbError> {
-        let Some(older_rows) = self.older_rows else { return Ok(()) };
+    /// Parents, and the rows that triggers add, can do as much harm as the row itself. Returns whether the
+    /// suite may copy any of them.
+    async fn check_older_rows(&mut self, entries: &[Entry]) -> Result<bool, DbError> {
+        let Some(older_rows) = self.older_rows else { return Ok(false) };
+        let mut may_be_copied = false;
         for oid in entries.iter().map(|entry| entry.table_oid).collect::<BTreeSet<_>>() {
             if let Some(table) = self.database.table(oid).await? {
-                older_rows.check(self.database, self.lore, &table).await?;
+                may_be_copied |= older_rows.check(self.database, self.lore, &table).await?;
             }
         }
-        Ok(())
+        Ok(may_be_copied)
     }
 
     /// Leaves the transaction open.
@@ -101,7 +106,8 @@ impl Injection<'_> {
     ) -> Result<(Vec<Entry>, Vec<Guess>), DbError> {
         // It is awaited, since an INSERT sent behind a BEGIN that failed would commit with no ledger entry.
         self.database.connection.begin().await?;
-        let counters = if self.recipe.reacts() { Some(Counters::read(self.database).await?) } else { None };
+        let counts_effects = self.recipe.reacts() && !self.database.is_copy;
+        let counters = if counts_effects { Some(Counters::read(self.database).await?) } else { None };
         let mut cook = Cook::new(self.database, self.lore, attempt, rng);
         for _ in 0..rows {
             cook.serve(self.recipe).await?;

@@ -74,8 +74,8 @@ impl Entry {
 }
 
 pub struct Ledger {
-    path: PathBuf,
-    file: File,
+    /// `None` for the rows of a copy, which need no removal after a crash.
+    file: Option<(PathBuf, File)>,
     entries: Vec<Entry>,
 }
 
@@ -87,7 +87,11 @@ impl Ledger {
             Err(error) if error.kind() == io::ErrorKind::NotFound => vec![],
             Err(error) => return Err(error),
         };
-        Ok(Self { path: path.into(), file: rewrite(path, &entries)?, entries })
+        Ok(Self { file: Some((path.into(), rewrite(path, &entries)?)), entries })
+    }
+
+    pub(crate) fn in_memory() -> Self {
+        Self { file: None, entries: vec![] }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -95,14 +99,13 @@ impl Ledger {
     }
 
     pub(crate) fn record(&mut self, entries: &[Entry]) -> io::Result<()> {
-        if entries.is_empty() {
-            return Ok(());
-        }
-        let end = self.file.stream_position()?;
-        if let Err(error) = self.file.write_all(&lines(entries)?).and_then(|()| self.file.sync_data()) {
-            // Half a line, as a full disk leaves, would spoil the next one.
-            self.file.set_len(end).and(self.file.seek(SeekFrom::Start(end)))?;
-            return Err(error);
+        if let Some((_, file)) = self.file.as_mut().filter(|_| !entries.is_empty()) {
+            let end = file.stream_position()?;
+            if let Err(error) = file.write_all(&lines(entries)?).and_then(|()| file.sync_data()) {
+                // Half a line, as a full disk leaves, would spoil the next one.
+                file.set_len(end).and(file.seek(SeekFrom::Start(end)))?;
+                return Err(error);
+            }
         }
         self.entries.extend_from_slice(entries);
         Ok(())
@@ -111,7 +114,9 @@ impl Ledger {
     /// Strikes out the entries that `is_settled` accepts.
     pub fn strike(&mut self, is_settled: impl Fn(&Entry) -> bool) -> io::Result<()> {
         self.entries.retain(|entry| !is_settled(entry));
-        self.file = rewrite(&self.path, &self.entries)?;
+        if let Some((path, file)) = &mut self.file {
+            *file = rewrite(path, &self.entries)?;
+        }
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::census::{Census, DatabaseCensus, Definition, TableCensus};
-use super::sql::{Analysis, Datum, Flow, Operand, Test, WriteKind};
+use super::sql::{Analysis, ClusterUse, Datum, Flow, Operand, Test, WriteKind};
 use super::want::{Want, Wants};
 use crate::maps::entry;
 use crate::pass::names;
@@ -45,6 +45,8 @@ pub(crate) struct DatabaseModel {
     pub skip_locked: BTreeSet<String>,
     pub called: BTreeSet<String>,
     pub flows: BTreeSet<Flow>,
+    /// One of its views or routines could tell a copy from its source.
+    pub inspects_itself: bool,
     /// The tables that the run left standing, by qualified name.
     pub standing: BTreeMap<String, Standing>,
     /// See [`DatabaseCensus::reach`].
@@ -126,6 +128,29 @@ impl Model {
     /// The tables that outlive a run.
     pub fn standing_tables(&self) -> impl Iterator<Item = &String> {
         self.databases.values().flat_map(|database| database.standing.keys())
+    }
+
+    /// Each database that the suite connected to, with the tables there that the run wrote.
+    #[doc(hidden)]
+    pub fn written_tables(&self) -> BTreeMap<String, BTreeSet<String>> {
+        let written = |database: &DatabaseModel| {
+            let tables = database.standing.iter().filter(|(name, table)| database.is_written(name, &table.bare_name));
+            tables.map(|(name, _)| name.clone()).collect()
+        };
+        self.databases.iter().map(|(name, database)| (name.clone(), written(database))).collect()
+    }
+
+    /// The databases in which the suite called a routine that reaches a table.
+    #[doc(hidden)]
+    pub fn used_through_routines(&self) -> impl Iterator<Item = &String> {
+        let calls_one = |database: &DatabaseModel| database.called.iter().any(|name| database.reach.contains_key(name));
+        self.databases.iter().filter(move |(_, database)| calls_one(database)).map(|(name, _)| name)
+    }
+
+    /// Whether a view or routine could tell a copy of a database from its source.
+    #[doc(hidden)]
+    pub fn inspects_itself(&self) -> bool {
+        self.databases.values().any(|database| database.inspects_itself)
     }
 
     /// Whether the suite used any table that outlives a run.
@@ -319,6 +344,7 @@ impl DatabaseModel {
             self.standing.insert(name.clone(), Standing { bare_name: now.bare_name.clone(), activity });
         }
         self.reach = after.reach();
+        self.inspects_itself = after.definitions.iter().any(|it| ClusterUse::of_body(&it.source).inspects_database);
         self.look_inside(&after.definitions);
         // What a view or routine selects on, or a read of a view does, is selected on in its tables.
         for definition in after.definitions.iter().filter(|definition| !definition.trigger) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
@@ -15,7 +16,7 @@ use super::older_rows::OlderRows;
 use super::recipe::Lore;
 use super::server::{Cause, Connection, DbError};
 use super::sql::{Datum, Flow};
-use super::sweep::{Patience, sweep};
+use super::sweep::{Patience, Rows, sweep};
 use super::visit::{Memory, Visit};
 use super::want::{Want, Wants};
 use crate::{Pass, Resource, Scenario, Tests};
@@ -31,6 +32,7 @@ pub struct Neighbour {
     census: Arc<Census>,
     /// By database, the flows that the rehearsal did not show.
     unrehearsed_flows: Mutex<HashMap<String, BTreeSet<Flow>>>,
+    pub(super) has_untracked_rows: AtomicBool,
     /// Held for a whole injection, so that they happen one at a time.
     visits: tokio::sync::Mutex<Visits>,
     /// An injection runs to its end even if the statement that waits for it is cancelled.
@@ -92,6 +94,7 @@ impl Neighbour {
             rehearsed,
             census,
             unrehearsed_flows: Mutex::default(),
+            has_untracked_rows: AtomicBool::new(false),
             visits: Default::default(),
             tasks: TaskTracker::new(),
         })
@@ -126,7 +129,8 @@ impl Neighbour {
     /// Takes note of a statement's flows, and returns whether any is news. The rows that are in by then were
     /// not checked against it.
     pub fn learns_of(&self, database: &str, flows: &[Flow]) -> bool {
-        let Some(model) = self.rehearsed(database) else { return false };
+        let is_at_stake = !flows.is_empty() && !self.site.is_copied(database);
+        let Some(model) = self.rehearsed(database).filter(|_| is_at_stake) else { return false };
         let mut is_news = false;
         for flow in flows.iter().filter(|flow| !model.flows.contains(flow)) {
             is_news |= self.unrehearsed_flows.lock().entry(database.into()).or_default().insert(flow.clone());
@@ -164,12 +168,12 @@ impl Neighbour {
 
     /// Locks the foreign rows of these tables against workers, for as long as the result is kept.
     pub async fn pin(&self, database: &str, tables: &[String]) -> Result<Connection, DbError> {
-        let connection = self.site.server.connect(database).await?;
+        let connection = self.site.connect(database).await?;
         connection.begin().await?;
         connection.run(PIN).await?;
         for table in tables {
             let is_there = |entry: &&Entry| entry.database == database && entry.table == *table;
-            let writers = transactions(self.site.ledger.lock().entries().iter().filter(is_there));
+            let writers = transactions(self.site.ledger_of(database).lock().entries().iter().filter(is_there));
             if !writers.is_empty() {
                 let sql = format!(
                     "SELECT FROM {table} WHERE xmin::text = ANY (string_to_array($1, ' ')) FOR KEY SHARE SKIP LOCKED"
@@ -186,11 +190,25 @@ impl Neighbour {
         let task = self.tasks.spawn(async move {
             let mut visits = this.visits.lock().await;
             visits.databases.clear();
-            let mut receipt = sweep(&this.site, Patience::Brief).await.receipt;
-            receipt.left_behind.clear();
-            this.pass.journal.lock().receipt.merge(receipt);
+            for rows in [Rows::InPlace, Rows::InCopies] {
+                let mut receipt = sweep(&this.site, rows, Patience::Brief).await.receipt;
+                receipt.left_behind.clear();
+                this.pass.journal.lock().receipt.merge(receipt);
+            }
         });
         let _ = task.await;
+    }
+
+    /// The tables of a database that have foreign rows.
+    pub fn crowded_tables(&self, database: &str) -> BTreeSet<String> {
+        let ledger = self.site.ledger_of(database).lock();
+        let there = ledger.entries().iter().filter(|entry| entry.database == database);
+        there.map(|entry| entry.table.clone()).collect()
+    }
+
+    /// Whether a withdrawal may have missed rows. On a copy, those that triggers add are in no ledger.
+    pub fn may_have_rows_in(&self, database: &str) -> bool {
+        self.has_untracked_rows.load(Ordering::Relaxed) || !self.crowded_tables(database).is_empty()
     }
 
     /// Finishes what is under way and disconnects.
@@ -204,7 +222,8 @@ impl Neighbour {
     async fn fill(&self, visits: &mut Visits, order: &Order, name: &mut String) -> Result<(), DbError> {
         let Some(model) = self.rehearsed(&order.database) else { return Ok(()) };
         if visits.databases.get(&order.database).is_none_or(|database| database.connection.is_closed()) {
-            visits.databases.insert(order.database.clone(), Database::open(&self.site.server, &order.database).await?);
+            let database = Database::open(&self.site, &order.database, self.site.is_copied(&order.database)).await?;
+            visits.databases.insert(order.database.clone(), database);
         }
         let Some(database) = visits.databases.get_mut(&order.database) else { return Ok(()) };
         let oid = match order.oid {
@@ -222,7 +241,7 @@ impl Neighbour {
             return Ok(());
         }
         let (at_start, lore) = (self.census.of(&order.database), Lore { model, rules: &self.pass.rules });
-        let older_rows = at_start.map(|census| {
+        let older_rows = at_start.filter(|_| !database.is_copy).map(|census| {
             let known = visits.older_rows.entry(order.database.clone()).or_insert_with(|| OlderRows::of(model, census));
             known.learn(self.unrehearsed_flows.lock().get(&order.database).into_iter().flatten().cloned());
             &*known

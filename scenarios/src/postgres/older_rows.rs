@@ -50,23 +50,25 @@ impl OlderRows {
         self.occupied.contains(&table.bare_name)
     }
 
-    /// Fails, with the reason, if a foreign row in the table could harm older rows.
-    pub async fn check(&self, database: &mut Database, lore: Lore<'_>, table: &Table) -> Result<(), DbError> {
-        for name in &table.family {
-            for flow in self.flows.get(name).into_iter().flatten() {
-                let Some(at_risk) = flow.to.iter().chain([name]).find(|name| self.occupied.contains(*name)) else {
-                    continue;
-                };
-                if !is_keyed(database, lore, table, flow).await? {
-                    return Err(DbError::refused(format!(
-                        "the suite deletes, copies or sums rows of {} by more than its own keys, so in place a foreign \
-                         row could harm the older rows of {at_risk}",
-                        table.name
-                    )));
-                }
+    /// Fails, with the reason, if a foreign row in the table could harm older rows. Otherwise returns whether the
+    /// suite may copy it to another table.
+    pub async fn check(&self, database: &mut Database, lore: Lore<'_>, table: &Table) -> Result<bool, DbError> {
+        let mut may_be_copied = false;
+        let flows: Vec<_> = table.family.iter().filter_map(|name| self.flows.get(name)).flatten().collect();
+        for flow in flows {
+            if is_keyed(database, lore, table, flow).await? {
+                continue;
             }
+            if let Some(at_risk) = flow.to.iter().chain([&flow.from]).find(|name| self.occupied.contains(*name)) {
+                return Err(DbError::refused(format!(
+                    "the suite deletes, copies or sums rows of {} by more than its own keys, so in place a foreign row \
+                     could harm the older rows of {at_risk}",
+                    table.name
+                )));
+            }
+            may_be_copied |= flow.to.is_empty() || flow.to.iter().any(|name| *name != flow.from);
         }
-        Ok(())
+        Ok(may_be_copied)
     }
 }
 

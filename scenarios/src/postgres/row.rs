@@ -73,6 +73,8 @@ pub struct Blueprint<'a> {
     pub boldness: Boldness,
     /// The values that CHECK constraints reject are going to be replaced.
     pub is_repaired: bool,
+    /// The row has to be found again after the suite's updates, to be removed.
+    pub needs_lasting_mark: bool,
 }
 
 impl Blueprint<'_> {
@@ -105,7 +107,9 @@ impl Blueprint<'_> {
                 .filter(is_text)
                 .chain(table.columns.iter().filter(|column| column.serial))
                 .filter(lasts);
-            if !is_marked(&row) && !candidates.any(|column| self.mint(&mut row, column, rng) && is_marked(&row)) {
+            let is_marked =
+                is_marked(&row) || candidates.any(|column| self.mint(&mut row, column, rng) && is_marked(&row));
+            if !is_marked && self.needs_lasting_mark {
                 return Err("the suite updates it, and no column would still identify a foreign row afterwards".into());
             }
         }

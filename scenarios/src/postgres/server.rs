@@ -91,7 +91,8 @@ impl Connection {
     }
 
     /// For when no test is being held, so that waiting cannot deadlock.
-    pub(crate) fn be_patient(&mut self) {
+    #[doc(hidden)]
+    pub fn be_patient(&mut self) {
         self.waits = PATIENT;
     }
 
@@ -155,7 +156,8 @@ impl Connection {
     }
 
     /// The result of a query that builds one JSON document, or none.
-    pub(crate) async fn document<T: serde::de::DeserializeOwned>(
+    #[doc(hidden)]
+    pub async fn document<T: serde::de::DeserializeOwned>(
         &self,
         sql: &str,
         parameters: &[String],

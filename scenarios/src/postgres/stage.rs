@@ -1,38 +1,22 @@
-//! One server over a whole check, and over one pass.
+//! One server over one pass.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cotenant_proxy::postgres::Tap;
-use parking_lot::Mutex;
 
+use super::Site;
 use super::census::{Census, Surveyor};
 use super::leaks;
 use super::ledger::Ledger;
 use super::model::Model;
 use super::neighbour::Neighbour;
-use super::new_rows::NewRows;
 use super::outsider::{Comparison, Headcount};
 use super::server::{DbError, Server};
-use super::sql::Analyses;
-use super::sweep::{Patience, Swept, sweep};
+use super::sweep::{self, Patience, Swept, sweep};
 use super::tap::{PostgresScenario, Recorder, RecorderTap};
 use crate::shuffle::Rows;
 use crate::writer::Writer;
-use crate::{Footprint, Pass, Receipt, Scenario};
-
-/// What lasts from pass to pass.
-pub struct Site {
-    pub server: Server,
-    /// Kept from the end of one pass to the start of the next, since a new backend is slow to read the catalog.
-    surveyor: Mutex<Option<Surveyor>>,
-    pub(crate) ledger: Arc<Mutex<Ledger>>,
-    pub(crate) analyses: Mutex<Analyses>,
-    /// By database, the bare names of the tables that the suite has written under a scenario.
-    pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
-    /// By database and table oid, what the tables that triggers feed held when this pass first fed them.
-    pub(crate) new_rows: Mutex<BTreeMap<String, BTreeMap<u32, Option<NewRows>>>>,
-}
+use crate::{Footprint, Pass, Scenario};
 
 pub struct Stage {
     site: Arc<Site>,
@@ -44,39 +28,17 @@ pub struct Stage {
 }
 
 impl Site {
-    pub fn new(server: Server, ledger: Arc<Mutex<Ledger>>) -> Arc<Self> {
-        Arc::new(Self {
-            server,
-            ledger,
-            surveyor: Mutex::default(),
-            analyses: Mutex::default(),
-            written_since: Mutex::default(),
-            new_rows: Mutex::default(),
-        })
-    }
-
-    /// Closes its connection, which would keep others from dropping or copying the database.
-    pub fn disconnect(&self) {
-        self.surveyor.lock().take();
-    }
-
-    /// Removes the foreign rows that the ledger lists for this server.
-    pub async fn sweep(&self) -> Receipt {
-        let Swept { mut receipt, unrecognised } = sweep(self, Patience::Final).await;
-        receipt.left_behind.extend(unrecognised);
-        receipt
-    }
-
     pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<Stage, DbError> {
         let kept = self.surveyor.lock().take().filter(|kept| kept.is_home && !kept.connection.is_closed());
         let mut surveyor = match kept {
             Some(kept) => kept,
-            None => Surveyor::connect(&self.server).await?,
+            None => Surveyor::connect(self).await?,
         };
         // It goes first, so that a session which it misses has published its statistics.
         let headcount = if pass.counts_rows { Headcount::take(&surveyor, &pass.rules, None).await } else { None };
         let is_used = |database: &str| rehearsed.databases.contains_key(database);
-        let census = Census::take(&self.server, &mut surveyor, is_used, |_| pass.row_scenario().is_some()).await?;
+        let looks_for_rows = |database: &str| pass.row_scenario().is_some() && !self.is_copied(database);
+        let census = Census::take(self, &mut surveyor, is_used, looks_for_rows).await?;
         let census = Arc::new(census);
         let neighbour = pass
             .row_scenario()
@@ -103,25 +65,23 @@ impl Stage {
         if !self.pass.scenarios.is_empty() {
             let derived = std::mem::take(&mut *self.recorder.derived.lock());
             derived.enter(&self.site, &self.census, &self.pass.journal).await;
-            let Swept { receipt, unrecognised } = sweep(&self.site, Patience::Final).await;
+            let Swept { receipt, unrecognised } = sweep(&self.site, sweep::Rows::InPlace, Patience::Final).await;
             let mut journal = self.pass.journal.lock();
             journal.receipt.merge(receipt);
             unrecognised.into_iter().for_each(|line| journal.leave_for_good(line));
             self.site.new_rows.lock().clear();
+            let in_copies = std::mem::replace(&mut *self.site.ledger_of_copies.lock(), Ledger::in_memory());
+            journal.receipt.removed += in_copies.entries().len() as u64;
         }
     }
 
     /// What this pass, once ended, showed about the suite.
     pub async fn model(&self, footprint: &mut Footprint) -> Result<Model, DbError> {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
-        let mut surveyor = Surveyor::connect(&self.site.server).await?;
-        let after = Census::take(
-            &self.site.server,
-            &mut surveyor,
-            |database| model.databases.contains_key(database),
-            |_| false,
-        )
-        .await?;
+        let mut surveyor = Surveyor::connect(&self.site).await?;
+        let after =
+            Census::take(&self.site, &mut surveyor, |database| model.databases.contains_key(database), |_| false)
+                .await?;
         if after.incarnation != self.census.incarnation {
             footprint.outage = Some(format!("Postgres at {} restarted", self.site.server.endpoint));
         }

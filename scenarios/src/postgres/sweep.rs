@@ -29,6 +29,13 @@ pub enum Patience {
     Final,
 }
 
+/// Which foreign rows to sweep.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rows {
+    InPlace,
+    InCopies,
+}
+
 pub struct Swept {
     /// What it has left behind is still in the ledger.
     pub receipt: Receipt,
@@ -37,10 +44,10 @@ pub struct Swept {
 }
 
 /// Removes every row that the ledger lists for the server, and says what is left.
-pub async fn sweep(site: &Site, patience: Patience) -> Swept {
-    let (server, ledger) = (&site.server, &*site.ledger);
+pub async fn sweep(site: &Site, rows: Rows, patience: Patience) -> Swept {
+    let ledger = if rows == Rows::InCopies { &site.ledger_of_copies } else { &site.ledger };
     let mut by_database: BTreeMap<String, Vec<Entry>> = BTreeMap::new();
-    for entry in ledger.lock().entries().iter().filter(|entry| entry.server == server.id) {
+    for entry in ledger.lock().entries().iter().filter(|entry| entry.server == site.server.id) {
         by_database.entry(entry.database.clone()).or_default().push(entry.clone());
     }
     let mut sweep = Sweep {
@@ -56,7 +63,7 @@ pub async fn sweep(site: &Site, patience: Patience) -> Swept {
     };
     for (name, entries) in by_database {
         sweep.new_rows = site.new_rows.lock().get(&name).cloned().unwrap_or_default();
-        match Database::open(server, &name).await {
+        match Database::open(site, &name, rows == Rows::InCopies).await {
             Ok(mut database) => {
                 if patience == Patience::Final {
                     database.connection.be_patient();
@@ -274,5 +281,5 @@ fn by_table(entries: &[Entry]) -> Vec<Vec<Entry>> {
 /// At this level a cascade onto a child that was committed meanwhile is an error.
 async fn begin(database: &Database, counts_effects: bool) -> Result<Option<Counters>, DbError> {
     database.connection.begin_at("REPEATABLE READ").await?;
-    Ok(if counts_effects { Some(Counters::read(database).await?) } else { None })
+    Ok(if counts_effects && !database.is_copy { Some(Counters::read(database).await?) } else { None })
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cotenant_proxy::BoxFuture;
-use cotenant_proxy::postgres::{Client, Event, Hold, Outcome, Row, SessionTap, Source, Statement, Tap, Transaction};
+use cotenant_proxy::postgres::{
+    Client, Event, Hold, Outcome, Route, Row, SessionTap, Source, Statement, Tap, Transaction,
+};
 use parking_lot::Mutex;
 
 use super::Site;
@@ -14,6 +16,7 @@ use super::contention::Contention;
 use super::derived::Derived;
 use super::leaks::Connections;
 use super::model::Model;
+use super::routing::RoutedSession;
 use super::sql::{Analysis, Datum, Read, WriteKind};
 use super::tracks::{Pending, Tracks};
 use crate::trace::{Beat, BeatKind};
@@ -28,6 +31,8 @@ pub trait PostgresScenario: Send + Sync {
 
     /// A statement has been answered.
     fn finished(&self, _client: &Client) {}
+
+    fn failed(&self, _seen: &Seen) {}
 
     /// The connection is outside any transaction, or has closed.
     fn idle(&self, _client: &Client) {}
@@ -88,11 +93,16 @@ impl Recorder {
 pub struct RecorderTap(pub Arc<Recorder>);
 
 impl Tap for RecorderTap {
+    fn route(&self, database: &str, is_replication: bool) -> Route {
+        self.0.site.routing().route(database, is_replication)
+    }
+
     fn open(&self, client: Client) -> Box<dyn SessionTap> {
         self.0.pass.journal.lock().trace.connected(1);
         let clock = Clock::new(self.0.pass.clone(), self.0.rehearsed.clone(), client.peer.id);
         Box::new(Session {
             clock,
+            routed: RoutedSession::new(self.0.site.clone(), &client),
             recorder: self.0.clone(),
             client: Arc::new(client),
             prepared: HashMap::new(),
@@ -114,6 +124,7 @@ impl Tap for RecorderTap {
 
 struct Session {
     clock: Clock,
+    routed: RoutedSession,
     recorder: Arc<Recorder>,
     client: Arc<Client>,
     /// Made by the SQL command `PREPARE`.
@@ -211,6 +222,10 @@ impl SessionTap for Session {
         let seen = self.see(statement);
         let pass = &self.recorder.pass;
         pass.journal.lock().traffic += 1;
+        self.routed.screen(&seen.sql, &seen.analysis, &seen.arguments);
+        if self.routed.refusal.is_some() {
+            return None;
+        }
         if seen.analysis.too_long
             && !matches!(seen.analysis.writes.first().map(|write| &write.kind), Some(WriteKind::Insert { .. }))
         {
@@ -233,6 +248,23 @@ impl SessionTap for Session {
                 pass.journal.lock().held += since.elapsed();
             })
         }))
+    }
+
+    fn unread(&mut self, sql: &[u8]) {
+        self.routed.screen_unread(sql);
+    }
+
+    fn refusal(&mut self) -> Option<String> {
+        let (reason, pass) = (self.routed.refusal.take()?, &self.recorder.pass);
+        let tests = pass.witness.tests(&self.client.peer);
+        // A teardown cannot change a result that has already come.
+        let is_too_late = !tests.is_empty() && tests.iter().all(|test| pass.witness.progress(test).ended.is_some());
+        let mut journal = pass.journal.lock();
+        if !is_too_late {
+            journal.hindered.insert(tests);
+        }
+        journal.note(format!("In one run {reason}."));
+        Some(reason)
     }
 
     fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>> {
@@ -266,6 +298,7 @@ impl SessionTap for Session {
                     self.clock.finished(&seen, statement.number);
                 } else {
                     self.clock.failed(statement.number);
+                    self.recorder.scenarios.iter().for_each(|scenario| scenario.failed(&seen));
                 }
                 self.copied.clear();
                 self.recorder.scenarios.iter().for_each(|scenario| scenario.finished(&self.client));
@@ -273,6 +306,7 @@ impl SessionTap for Session {
             Event::Goodbye => self.closed(true),
             Event::CopyData(data) => self.copied.extend_from_slice(data),
             Event::Ready(transaction) => {
+                self.routed.ready();
                 self.clock.ready(transaction);
                 if transaction == Transaction::Idle {
                     self.recorder.tracks.lock().settle(&self.client.database, std::mem::take(&mut self.pending));

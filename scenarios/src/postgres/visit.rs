@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::census::DatabaseCensus;
@@ -93,7 +94,7 @@ impl<'a> Visit<'a> {
             ..self.recipe(table.clone(), want, beside, &mut vec![], &mut rng).await?
         };
         let rows = self.afford(&table, dose.rows, &purpose);
-        let (database, ledger) = (&mut *self.database, &self.neighbour.site.ledger);
+        let (database, ledger) = (&mut *self.database, self.neighbour.site.ledger_of(&order.database));
         let committed = Injection {
             database,
             ledger,
@@ -110,6 +111,9 @@ impl<'a> Visit<'a> {
                 self.database.forget_catalog();
             }
         })?;
+        if self.database.is_copy {
+            self.neighbour.has_untracked_rows.fetch_or(recipe.reacts(), Ordering::Relaxed);
+        }
         for oid in injected.feeds {
             self.note_earlier_rows(oid).await;
         }
@@ -119,6 +123,7 @@ impl<'a> Visit<'a> {
             format!("{} foreign row{} into {}", injected.rows, if injected.rows == 1 { "" } else { "s" }, table.name);
         journal.trace.add(Beat::new(BeatKind::Injection, &order.tests, None, what.into(), since));
         journal.receipt.merge(injected.receipt);
+        journal.may_have_copied_rows |= injected.may_be_copied;
         journal.guessed(injected.guesses);
         let scope_by = self.lore.roles(&table).scoping_column().map(String::from);
         let one = Injections::one(self.neighbour.scenario, &order.trigger, dose.relevance);
@@ -282,7 +287,7 @@ impl<'a> Visit<'a> {
                     "SELECT '' FROM {} WHERE xmin::text NOT IN (SELECT unnest(string_to_array($1, ' '))) LIMIT 1",
                     table.name
                 );
-                let writers = transactions(self.neighbour.site.ledger.lock().entries());
+                let writers = transactions(self.neighbour.site.ledger_of(&self.order.database).lock().entries());
                 self.database.connection.value(&sql, &[writers]).await?.is_some()
             }
         };

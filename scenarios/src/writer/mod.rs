@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cotenant_proxy::postgres::{Aside, Client, Hold, Transaction};
 use parking_lot::Mutex;
 
-use crate::Tests;
 use crate::postgres::neighbour::Neighbour;
 use crate::postgres::sql::Relation;
 use crate::postgres::tap::{PostgresScenario, Seen};
 use crate::postgres::{Connection, quote, without_values};
+use crate::{Resource, Tests};
 use targets::{Streaks, Target};
 
 const RESOLVE: &str = "SELECT pg_catalog.to_regclass($1)::pg_catalog.oid";
@@ -63,6 +63,24 @@ impl State {
     fn meets_an_owner(&self, tests: &Tests) -> bool {
         self.neighbour.pass.rules.claims.iter().any(|claim| claim.is_owned_by(tests))
             && self.owners_met.lock().insert(tests.clone())
+    }
+
+    async fn withdraw_for(&self, Seen { client, tests, .. }: &Seen) {
+        self.neighbour.withdraw().await;
+        let rules = &self.neighbour.pass.rules;
+        let mut crowded = self.neighbour.crowded_tables(&client.database).into_iter();
+        if let Some(table) = crowded.find(|table| rules.claim(&Resource::table(table), tests).is_some()) {
+            self.hindered(
+                tests,
+                format!("Foreign rows could not be taken out of {table} for the test that claims it."),
+            );
+        }
+    }
+
+    fn hindered(&self, tests: &Tests, note: String) {
+        let mut journal = self.neighbour.pass.journal.lock();
+        journal.hindered.insert(tests.clone());
+        journal.note(note);
     }
 
     fn session<T>(&self, client: &Client, with: impl FnOnce(&mut Session) -> T) -> T {
@@ -141,7 +159,7 @@ impl PostgresScenario for Writer {
         Some(Box::new(move |aside| {
             Box::pin(async move {
                 if withdraws {
-                    writer.neighbour.withdraw().await;
+                    writer.withdraw_for(&seen).await;
                 }
                 writer.crowd(&aside, &seen, targets).await;
                 if may_take_snapshot
@@ -158,6 +176,16 @@ impl PostgresScenario for Writer {
 
     fn finished(&self, client: &Client) {
         self.0.session(client, |session| session.pin = None);
+    }
+
+    fn failed(&self, Seen { analysis, client, tests, .. }: &Seen) {
+        let changes_schema = analysis.needs_solitude && analysis.creates_database.is_none();
+        if changes_schema && self.0.neighbour.may_have_rows_in(&client.database) {
+            self.0.hindered(
+                tests,
+                "A change of schema failed, maybe over foreign rows that could not be taken out.".into(),
+            );
+        }
     }
 
     fn idle(&self, client: &Client) {

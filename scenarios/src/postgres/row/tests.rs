@@ -43,6 +43,7 @@ fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) 
         sort: &[],
         boldness: Boldness::Full,
         is_repaired: false,
+        needs_lasting_mark: true,
     }
     .build(&mut ChaCha8Rng::seed_from_u64(1))
 }

@@ -1,6 +1,7 @@
 //! What a piece of SQL reads and writes, as far as its text tells.
 
 mod cache;
+mod cluster;
 mod conditions;
 mod copy;
 mod flows;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use squawk_syntax::SourceFile;
 
 pub use cache::Analyses;
+pub use cluster::ClusterUse;
 pub use copy::CopyFormat;
 pub use flows::{Flow, FlowKey};
 pub use operand::{Datum, Operand};
@@ -68,6 +70,7 @@ pub struct Analysis {
     pub creates_table: bool,
     pub creates_schema: bool,
     pub creates_database: Option<String>,
+    pub cluster: ClusterUse,
     /// Foreign rows, or the neighbour's connection, could make it fail; or it changes what it takes
     /// to remove them.
     pub needs_solitude: bool,
@@ -192,6 +195,7 @@ impl Analysis {
     pub fn of(sql: &str) -> Self {
         let (mut analysis, blocks) = Self::parse(sql);
         analysis.flows.extend(blocks.iter().flat_map(|body| routine::flows_in(body)));
+        analysis.cluster = ClusterUse::of(sql);
         analysis
     }
 
@@ -230,6 +234,13 @@ impl Analysis {
 
     pub fn relations(&self) -> impl Iterator<Item = &Relation> {
         self.reads.iter().map(|read| &read.relation).chain(self.writes.iter().map(|write| &write.relation))
+    }
+
+    /// Whether it works with more than the catalogs, and the databases and roles of the server.
+    pub fn touches_user_objects(&self) -> bool {
+        let defines = self.creates_table || self.creates_schema || !self.drops_schemas.is_empty();
+        let is_unknown = self.is_opaque || self.too_long;
+        defines || is_unknown || self.relations().chain(&self.wipes).any(|relation| !relation.is_system())
     }
 
     pub fn notifies(&self) -> bool {

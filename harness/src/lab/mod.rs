@@ -1,6 +1,8 @@
 //! Where runs happen. It owns the servers and the output directory, and sees each run through from
 //! the reset command to the removal of the last foreign row.
 
+mod isolation;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,11 +10,12 @@ use std::time::Instant;
 use cotenant_scenarios::{Journal, Pass, Progress, Span, Witness};
 
 use crate::exit::Failure;
+use crate::isolation::{Copies, Obstacle};
 use crate::out_dir;
 use crate::process::Launch;
 use crate::progress::{self, Step, count};
 use crate::rehearsal::{Rehearsal, Subject};
-use crate::report::{self, RunRecord};
+use crate::report::{self, Isolation, RunRecord};
 use crate::runner::{self, JunitFiles, Outcome};
 use crate::secrets::Secrets;
 use crate::services::{Services, Way};
@@ -22,6 +25,7 @@ use crate::trial::{Bench, Plan, Trial};
 use crate::venue::Venue;
 use crate::watchdog::Watchdog;
 use crate::workplace::Workplace;
+use isolation::IsolationState;
 
 pub struct Lab<'a> {
     pub place: &'a mut Workplace,
@@ -29,12 +33,27 @@ pub struct Lab<'a> {
     /// The variables that named a server and now name its proxy.
     pub rewritten: Vec<String>,
     pub rehearsal: Rehearsal,
+    copies: Copies,
+    isolation: IsolationState,
     watchdog: Watchdog,
 }
 
 impl<'a> Lab<'a> {
+    /// Opens a lab for `work`, and drops its copies however that ends.
+    pub async fn with<T>(
+        place: &'a mut Workplace,
+        work: impl AsyncFnOnce(&mut Lab<'a>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut lab = Self::open(place).await?;
+        let result = work(&mut lab).await;
+        let closing = Instant::now();
+        lab.end_isolation().await;
+        lab.place.account.time.cleanup_s += closing.elapsed().as_secs_f64();
+        result
+    }
+
     /// The preflight. No test starts unless it passes.
-    pub async fn open(place: &'a mut Workplace) -> Result<Self, Failure> {
+    async fn open(place: &'a mut Workplace) -> Result<Self, Failure> {
         let started = Instant::now();
         find_program(&place.settings)?;
         place.out.remove_directories();
@@ -44,6 +63,10 @@ impl<'a> Lab<'a> {
         let daemons = venue.own().into_iter().flat_map(Services::daemons);
         out.note_directories(daemons.map(|(_, daemon)| daemon.directory()).chain([watchdog.directory()]));
         account.servers.clone_from(&venue.layout.servers);
+        for server in account.servers.iter_mut().take(venue.layout.postgres.len()) {
+            let reason = if settings.in_place { Obstacle::Asked } else { Obstacle::NoLaterRun };
+            (server.isolation, server.isolation_reason) = (Some(Isolation::InPlace), Some(reason.to_string()));
+        }
         let (_, rewritten) = venue.environment(&settings.environment, Way::ThroughProxy);
         if !rewritten.is_empty() && !settings.command.is_empty() {
             progress::line("rewrote", &rewritten.join(", "));
@@ -56,13 +79,18 @@ impl<'a> Lab<'a> {
         {
             progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&account.receipt)));
         }
-        let lab = Self { place, venue, rewritten, rehearsal: Rehearsal::default(), watchdog };
+        let mut copies = Copies::new(venue.own(), settings, out.copy_list()?);
+        let (dropped, left) = copies.drop_all().await;
+        account.receipt.left_behind.extend(left);
+        if dropped > 0 {
+            progress::line("dropped", &format!("{} that an earlier cotenant had left", count(dropped, "database")));
+        }
+        let (rehearsal, isolation) = (Rehearsal::default(), IsolationState::default());
+        let mut lab = Self { place, venue, rewritten, rehearsal, copies, isolation, watchdog };
         if let Some(script) = &lab.place.settings.setup {
-            lab.script("setup", script, 0).await?;
-            if let Some(server) =
-                lab.venue.own().and_then(Services::first_postgres).filter(|_| !lab.place.settings.is_standing)
-            {
-                server.snapshot().await?;
+            lab.script("setup", script, 0, Way::Direct).await?;
+            if !lab.place.settings.is_standing {
+                lab.copies.keep_as_set_up().await?;
             }
         }
         lab.place.account.time.startup_s += started.elapsed().as_secs_f64();
@@ -70,7 +98,7 @@ impl<'a> Lab<'a> {
     }
 
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
-        let trial = self.run(Plan::new("rehearsal", &[])).await?;
+        let trial = self.run(Plan::plain("rehearsal")).await?;
         self.adopt(&trial)?;
         let Workplace { settings, account, .. } = &mut *self.place;
         account.warnings.extend(runner::masking::of_flags(&settings.command, &settings.environment, &trial));
@@ -86,6 +114,7 @@ impl<'a> Lab<'a> {
     /// Takes a quiet run of the whole suite as the rehearsal.
     pub fn adopt(&mut self, trial: &Trial) -> Result<(), Failure> {
         self.rehearsal = Rehearsal::of(trial, self.subject());
+        self.rehearsal.copyable = self.copies.copyable();
         self.place.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.place.secrets)
     }
 
@@ -94,7 +123,8 @@ impl<'a> Lab<'a> {
         let path = self.place.out.file(out_dir::REHEARSAL);
         let saved = out_dir::load::<Rehearsal>(&path)
             .ok()
-            .filter(|saved| self.subject().is_some_and(|subject| saved.is_of(&subject)));
+            .filter(|saved| self.subject().is_some_and(|subject| saved.is_of(&subject)))
+            .filter(|saved| self.copies.recall(&saved.copyable));
         let Some(saved) = saved else { return self.rehearse().await.map(Some) };
         progress::line("rehearsal", &format!("from {}; delete that file to rehearse anew", path.display()));
         self.rehearsal = saved;
@@ -106,33 +136,29 @@ impl<'a> Lab<'a> {
         Some(Subject {
             release: env!("CARGO_PKG_VERSION").into(),
             command: masked(&self.place.settings.command),
+            reset: self.place.settings.reset.as_deref().map(|script| self.place.secrets.mask(script)),
             directory: std::env::current_dir().ok()?,
             servers: masked(self.venue.layout.identity.as_ref()?),
         })
     }
 
+    /// Where the run may be on a copy, the command has to be led there, and watched as the suite is.
     async fn reset(&self, number: usize) -> Result<(), Failure> {
-        let settings = &self.place.settings;
-        if settings.setup.is_some() || settings.reset.is_some() {
-            self.venue.own().inspect(|services| services.disconnect());
-        }
-        if let Some(server) =
-            self.venue.own().and_then(Services::first_postgres).filter(|_| settings.setup.is_some() && number > 1)
-        {
-            server.restore().await?;
-        }
-        match &settings.reset {
-            Some(script) => self.script("reset", script, number).await,
-            None => Ok(()),
-        }
+        let Some(script) = &self.place.settings.reset else { return Ok(()) };
+        let is_led = if self.isolation.is_settled { self.copies.redirects() } else { self.copies.may_redirect() };
+        self.venue.own().inspect(|services| services.disconnect());
+        let Some(services) = self.venue.own().filter(|_| is_led) else {
+            return self.script("reset", script, number, Way::Direct).await;
+        };
+        services.routing_only(self.script("reset", script, number, Way::ThroughPostgresProxy)).await
     }
 
-    /// Runs the shell command of the option `name`, on the real servers.
-    async fn script(&self, name: &str, script: &str, number: usize) -> Result<(), Failure> {
+    /// Runs the shell command of the option `name`.
+    async fn script(&self, name: &str, script: &str, number: usize, way: Way) -> Result<(), Failure> {
         let Workplace { settings, out, secrets, interrupt, .. } = &*self.place;
         let (command, log) =
-            (self.venue.captured(&["/bin/sh".into(), "-c".into(), script.into()], Way::Direct), out.log(number, name));
-        let (environment, _) = self.venue.environment(&settings.environment, Way::Direct);
+            (self.venue.captured(&["/bin/sh".into(), "-c".into(), script.into()], way), out.log(number, name));
+        let (environment, _) = self.venue.environment(&settings.environment, way);
         let _step = Step::start(name, "", true);
         let mut process = Launch {
             command: &command,
@@ -166,6 +192,32 @@ impl Drop for Lab<'_> {
 
 impl Bench for Lab<'_> {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        let (interrupt, preparing) = (self.place.interrupt.clone(), Instant::now());
+        let is_plain = plan.is_plain && !self.isolation.is_settled;
+        let prepared = async {
+            if is_plain {
+                self.copies.before_plain_run().await?
+            } else {
+                self.isolate().await?
+            }
+            self.copies.prepare_run().await
+        };
+        interrupt.guard(prepared).await?;
+        self.place.account.time.startup_s += preparing.elapsed().as_secs_f64();
+        let trial = self.run_once(plan.clone()).await?;
+        if is_plain {
+            self.copies.after_plain_run(&trial.models).await?;
+        } else if self.gives_up_copies(&plan, &trial).await? {
+            self.copies.prepare_run().await?;
+            return self.run_once(plan).await;
+        }
+        Ok(trial)
+    }
+}
+
+impl Lab<'_> {
+    /// On whichever databases the proxies lead to.
+    async fn run_once(&mut self, plan: Plan) -> Result<Trial, Failure> {
         self.place.interrupt.check()?;
         let number = self.place.account.runs.len() + 1;
         let preparing = Instant::now();

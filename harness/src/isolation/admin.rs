@@ -1,0 +1,72 @@
+//! A connection for looking at a server's databases, and for making and dropping copies of them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cotenant_scenarios::postgres::{Connection, DbError, Site};
+
+use super::stock::Stock;
+
+pub const RECHECK: Duration = Duration::from_millis(20);
+/// How long a session that holds a database gets to turn out to be closing.
+const GRACE: Duration = Duration::from_millis(500);
+const GRACE_OF_OWN: Duration = Duration::from_secs(3);
+/// Before Postgres 15 a collector process keeps the statistics, and readers may get them this much late.
+const LAG_OF_COLLECTOR: Duration = Duration::from_millis(600);
+
+pub struct Admin {
+    pub site: Arc<Site>,
+    pub connection: Connection,
+    /// The one that it is connected to.
+    pub database: String,
+    pub major_version: u32,
+}
+
+impl Admin {
+    /// It stays out of the databases in `avoided` if it can, since a session keeps its database from being dropped.
+    pub async fn connect(site: &Arc<Site>, major_version: u32, avoided: &[&str]) -> Result<Self, DbError> {
+        let mut result = None;
+        for database in ["postgres", "template1"].into_iter().filter(|name| !avoided.contains(name)) {
+            if let Ok(connection) = site.connect_exactly(database).await {
+                result = Some((connection, database));
+                break;
+            }
+        }
+        let (mut connection, database) = match result {
+            Some(found) => found,
+            None => (site.connect_exactly(&site.server.database).await?, &*site.server.database),
+        };
+        connection.be_patient();
+        Ok(Self { site: site.clone(), connection, database: database.into(), major_version })
+    }
+
+    /// With the sizes of the databases in `measured`.
+    pub async fn stock(&self, measured: &[&str]) -> Result<Stock, DbError> {
+        let names = serde_json::json!(measured).to_string();
+        let mut stock: Stock = self.connection.document(include_str!("stock.sql"), &[names]).await?.unwrap_or_default();
+        let routing = self.site.routing();
+        for (name, database) in &mut stock.databases {
+            let own = routing.sessions.get(name).copied().unwrap_or(0);
+            database.sessions = database.sessions.map(|all| all.saturating_sub_unsigned(own));
+        }
+        Ok(stock)
+    }
+
+    /// Like [`Self::stock`], once the counts of sessions are up to date, and those that were closing have left
+    /// the databases in `wanted`.
+    pub async fn settled_stock(&self, wanted: &[&str]) -> Result<Stock, DbError> {
+        if self.major_version == 14 {
+            tokio::time::sleep(LAG_OF_COLLECTOR).await;
+        }
+        let since = Instant::now();
+        loop {
+            let stock = self.stock(wanted).await?;
+            let holders = wanted.iter().filter_map(|name| stock.databases.get(*name)).flat_map(|it| &it.holders);
+            let grace = holders.map(|holder| if holder.is_own == Some(true) { GRACE_OF_OWN } else { GRACE }).min();
+            if grace.is_none_or(|grace| since.elapsed() > grace) {
+                return Ok(stock);
+            }
+            tokio::time::sleep(RECHECK).await;
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The databases of a server at one moment, and what two such moments say about copying them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use cotenant_scenarios::postgres::routing::Sightings;
+use serde::{Deserialize, Serialize};
+
+use super::Obstacle;
+
+const MEGABYTE: u64 = 1 << 20;
+/// For the write-ahead log, and for what the runs add. A server whose log has no room stops.
+const SPARE_BYTES: u64 = 128 * MEGABYTE;
+
+#[derive(Clone, Default, Deserialize)]
+pub struct Stock {
+    /// The database of the connection that asked.
+    pub reached: String,
+    /// `None` if the login may not know.
+    pub data_directory: Option<PathBuf>,
+    pub databases: BTreeMap<String, DatabaseStock>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct DatabaseStock {
+    pub oid: u32,
+    pub owner: String,
+    may_copy: bool,
+    pub bytes: u64,
+    tablespace: Option<PathBuf>,
+    /// Changes with its owner, rights and settings.
+    definition: String,
+    /// The sessions that it has had, less those of cotenant and the proxy.
+    pub sessions: Option<i64>,
+    counted_since: String,
+    pub holders: Vec<Holder>,
+}
+
+/// A session or a prepared transaction, either of which keeps a database from being copied.
+#[derive(Clone, Deserialize)]
+pub struct Holder {
+    /// One of cotenant's, which is closing unless a pooler keeps it.
+    pub is_own: Option<bool>,
+    name: String,
+}
+
+/// The databases to copy, or why there is to be no copy.
+pub type Copyable = Result<BTreeMap<String, Origin>, Obstacle>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    Older,
+    /// The rehearsal created it, as Django does the first time with `--keepdb`.
+    Suite,
+}
+
+impl Stock {
+    /// What stands in the way of copying these databases now, whatever the suite does.
+    pub fn obstacle<'a>(&self, databases: impl IntoIterator<Item = &'a String>, user: &str) -> Result<(), Obstacle> {
+        for (name, stock) in databases.into_iter().filter_map(|name| self.databases.get_key_value(name)) {
+            let database = name.clone();
+            if !stock.may_copy {
+                return Err(Obstacle::Rights { user: user.into(), database });
+            }
+            if let Some(holder) = stock.holders.iter().min_by_key(|holder| holder.is_own) {
+                return Err(Obstacle::InUse { database, holder: holder.name.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    /// For a server on this machine. Where its disk cannot be seen, only an attempt will tell.
+    pub fn check_disk(&self, database: &str) -> Result<(), Obstacle> {
+        let Some(stock) = self.databases.get(database) else { return Ok(()) };
+        let directory = stock.tablespace.as_ref().or(self.data_directory.as_ref());
+        let Some(disk) = directory.and_then(|directory| rustix::fs::statvfs(directory).ok()) else { return Ok(()) };
+        let (needed_mb, free_mb) = (stock.needed_mb(), disk.f_bavail.saturating_mul(disk.f_frsize) / MEGABYTE);
+        if free_mb < needed_mb {
+            return Err(Obstacle::Disk { database: database.into(), needed_mb, free_mb });
+        }
+        Ok(())
+    }
+
+    /// Whether anything but cotenant and the proxy has connected to the database since `earlier`.
+    pub fn check_sessions(&self, earlier: &Self, database: &str) -> Result<(), Obstacle> {
+        let Some(now) = self.databases.get(database) else { return Ok(()) };
+        let then = earlier.databases.get(database);
+        let others = now.sessions.ok_or(Obstacle::OldServer)? - then.and_then(|then| then.sessions).unwrap_or(0);
+        let database = database.into();
+        if others < 0 || then.is_some_and(|then| then.counted_since != now.counted_since) {
+            Err(Obstacle::Uncounted { database })
+        } else if others > 0 {
+            Err(Obstacle::ReachedPastProxy { database })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Which databases to copy, given a run that led from `earlier` to this and used those in `used`.
+    pub fn copyable(&self, earlier: &Self, used: &BTreeSet<String>, sightings: &Sightings, user: &str) -> Copyable {
+        let mut copyable = BTreeMap::new();
+        let mut recreated = None;
+        for (name, now) in used.iter().filter_map(|name| self.databases.get_key_value(name)) {
+            let then = earlier.databases.get(name);
+            let named = Obstacle::Named { database: name.clone() };
+            // One that each run makes anew needs no copy, and the others can still have one.
+            if then.is_some_and(|then| then.oid != now.oid) {
+                recreated = Some(named);
+                continue;
+            }
+            // A routine can alter it with nothing to show on the wire.
+            if sightings.named.contains(name) || then.is_some_and(|then| then.definition != now.definition) {
+                return Err(named);
+            }
+            self.obstacle([name], user)?;
+            self.check_sessions(earlier, name)?;
+            copyable.insert(name.clone(), if then.is_some() { Origin::Older } else { Origin::Suite });
+        }
+        if copyable.is_empty() {
+            return Err(recreated.unwrap_or(Obstacle::NothingToCopy));
+        }
+        if sightings.replicates {
+            return Err(Obstacle::Replicates);
+        }
+        if sightings.drops_roles { Err(Obstacle::DropsRoles) } else { Ok(copyable) }
+    }
+}
+
+impl DatabaseStock {
+    /// For a template and one copy of it.
+    pub fn needed_mb(&self) -> u64 {
+        (2 * self.bytes + SPARE_BYTES).div_ceil(MEGABYTE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stock(databases: &[(&str, u32, i64)]) -> Stock {
+        let database = |&(name, oid, sessions): &(&str, u32, i64)| {
+            (name.into(), DatabaseStock { oid, may_copy: true, sessions: Some(sessions), ..DatabaseStock::default() })
+        };
+        Stock { databases: databases.iter().map(database).collect(), ..Stock::default() }
+    }
+
+    fn copyable(before: &[(&str, u32, i64)], after: &[(&str, u32, i64)]) -> Result<Vec<(String, Origin)>, Obstacle> {
+        let used = ["app", "test_app"].map(String::from).into();
+        stock(after).copyable(&stock(before), &used, &Sightings::default(), "me").map(Vec::from_iter)
+    }
+
+    #[test]
+    fn what_a_run_used_and_left_standing_is_copied() {
+        let (app, database) = (("app", 1, 5), String::from("app"));
+        let older = (database.clone(), Origin::Older);
+        assert_eq!(
+            copyable(&[app], &[app, ("test_app", 2, 0)]),
+            Ok(vec![older.clone(), ("test_app".into(), Origin::Suite)])
+        );
+        assert_eq!(copyable(&[app, ("test_app", 2, 0)], &[app, ("test_app", 3, 0)]), Ok(vec![older]));
+        assert_eq!(copyable(&[app], &[("app", 2, 0)]), Err(Obstacle::Named { database: database.clone() }));
+        assert_eq!(copyable(&[("other", 1, 0)], &[("other", 1, 9)]), Err(Obstacle::NothingToCopy));
+        assert_eq!(copyable(&[app], &[("app", 1, 6)]), Err(Obstacle::ReachedPastProxy { database: database.clone() }));
+        assert_eq!(copyable(&[app], &[("app", 1, 4)]), Err(Obstacle::Uncounted { database }));
+    }
+
+    #[test]
+    fn a_database_that_would_not_fit_twice_is_not_copied() {
+        let mut stock = Stock { data_directory: Some(std::env::temp_dir()), ..stock(&[("app", 1, 0)]) };
+        stock.databases.get_mut("app").unwrap().bytes = 1 << 60;
+        assert!(stock.check_disk("app").unwrap_err().to_string().starts_with("there is too little disk"));
+    }
+}

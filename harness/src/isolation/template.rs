@@ -1,0 +1,100 @@
+//! A closed copy of a database, from which each run gets one of its own.
+
+use std::collections::BTreeMap;
+
+use cotenant_scenarios::postgres::{Cause, Connection, DbError};
+
+use super::admin::Admin;
+use super::create::{CopyError, NewDatabase, name_of_copy};
+use super::list::{CopyList, Listed};
+use super::removal::drop_copy;
+use super::stock::DatabaseStock;
+
+const SEQUENCES: &str = "SELECT coalesce(json_object_agg(format('%I.%I', schemaname, sequencename), last_value), '{}')::text \
+    FROM pg_sequences WHERE last_value IS NOT NULL";
+const ADVANCE_SEQUENCES: &str = "SELECT count(setval(name, reached::int8))::text \
+    FROM pg_sequences, format('%I.%I', schemaname, sequencename) name JOIN json_each_text($1::json) known(key, reached) ON key = name \
+    WHERE CASE WHEN has_schema_privilege(schemaname, 'USAGE') THEN has_sequence_privilege(name, 'UPDATE') END \
+      AND reached::int8 BETWEEN min_value AND max_value \
+      AND sign(increment_by) * sign(reached::numeric - coalesce(last_value, start_value)) >= 0";
+
+pub struct Template {
+    name: String,
+    original: DatabaseStock,
+    usage: Use,
+    /// Of each run's copy. On a throwaway server it is the source's own, so that nothing is redirected.
+    pub copy: String,
+    /// Of the database that has that name now.
+    copy_oid: Option<u32>,
+    /// How far the runs so far have drawn each sequence. Kafka, caches and files remember the ids of earlier
+    /// runs, so a run must not draw them again.
+    sequences: BTreeMap<String, i64>,
+}
+
+/// What kind of copies a template gives.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Use {
+    /// They stand beside their source, and the proxy leads to them.
+    Redirect,
+    /// They take the place of their source, which is on a throwaway server.
+    Replace,
+    /// The same, and sequences go back too.
+    ReplaceExactly,
+}
+
+impl Template {
+    pub async fn of(
+        admin: &Admin,
+        list: &mut CopyList,
+        (source, original): (&str, &DatabaseStock),
+        usage: Use,
+    ) -> Result<Self, CopyError> {
+        let name = name_of_copy(source);
+        NewDatabase { name: &name, from: source, original, is_template: true }.create(admin, list).await?;
+        let copy = if usage == Use::Redirect { name_of_copy(source) } else { source.into() };
+        Ok(Self { name, original: original.clone(), usage, copy, copy_oid: None, sequences: BTreeMap::new() })
+    }
+
+    pub fn needed_mb(&self) -> u64 {
+        self.original.needed_mb()
+    }
+
+    /// Drops the last run's copy and makes the next one's. Returns the database that its name leads to.
+    pub async fn renew(&mut self, admin: &Admin, list: &mut CopyList) -> Result<String, CopyError> {
+        let is_redirected = self.usage == Use::Redirect;
+        if self.copy_oid.is_some() && self.usage != Use::ReplaceExactly {
+            self.note_sequences(admin).await?;
+        }
+        // On a throwaway server the suite may have made it anew.
+        let oid = self.copy_oid.take().filter(|_| is_redirected);
+        if oid.is_some() || !is_redirected {
+            let last = Listed { server: admin.site.server.id.clone(), name: self.copy.clone(), oid };
+            drop_copy(admin, list, &last).await?;
+        }
+        let next = NewDatabase { name: &self.copy, from: &self.name, original: &self.original, is_template: false };
+        self.copy_oid = Some(next.create(admin, list).await?);
+
+        let inside = self.enter(admin).await?;
+        let reached = inside.value("SELECT current_database()::text", &[]).await?.unwrap_or_default();
+        if !self.sequences.is_empty() && reached == self.copy {
+            inside.value(ADVANCE_SEQUENCES, &[serde_json::json!(self.sequences).to_string()]).await?;
+        }
+        Ok(reached)
+    }
+
+    async fn note_sequences(&mut self, admin: &Admin) -> Result<(), DbError> {
+        let drawn: Option<BTreeMap<String, i64>> = match self.enter(admin).await {
+            Ok(inside) => inside.document(SEQUENCES, &[]).await?,
+            Err(error) if error.cause == Cause::Lost => return Err(error),
+            Err(_) => None,
+        };
+        self.sequences.extend(drawn.unwrap_or_default());
+        Ok(())
+    }
+
+    async fn enter(&self, admin: &Admin) -> Result<Connection, DbError> {
+        let mut connection = admin.site.connect_exactly(&self.copy).await?;
+        connection.be_patient();
+        Ok(connection)
+    }
+}

@@ -1,0 +1,185 @@
+//! What a statement does with the things that a copy of a database does not have to itself: the names of
+//! databases, and roles.
+//!
+//! It is read from tokens and not from a syntax tree, so that SQL which the parser does not know is no way round it.
+
+use squawk_lexer::{TokenKind, tokenize};
+
+use super::{Datum, routine};
+
+/// Postgres cuts a longer name short.
+const LONGEST_NAME: usize = 63;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClusterUse {
+    /// The databases that it drops, alters, grants on or copies. To create one does no harm to one that exists.
+    databases: Vec<String>,
+    /// It acts on databases that it picks by a value, as `pg_terminate_backend` or dynamic SQL can.
+    picks_by_value: bool,
+    pub drops_roles: bool,
+    /// It asks for something in which a copy differs from its source, such as its name or its statistics.
+    pub inspects_database: bool,
+    /// The first part of each name that has three, which may be a database's.
+    pub qualifiers: Vec<String>,
+}
+
+impl ClusterUse {
+    pub fn of(sql: &str) -> Self {
+        let mut found = Self::default();
+        let (mut command, mut literals, mut rest) = (vec![], vec![], sql);
+        for token in tokenize(sql) {
+            let Some((text, after)) = rest.split_at_checked(token.len as usize) else { break };
+            rest = after;
+            match token.kind {
+                TokenKind::Semi => found.add(&std::mem::take(&mut command), &std::mem::take(&mut literals)),
+                TokenKind::Ident | TokenKind::Dot | TokenKind::Comma => command.push(text.to_ascii_lowercase()),
+                TokenKind::QuotedIdent { .. } => command.push(unquoted(text, '"')),
+                // As in `TEMPLATE = 'app'`.
+                TokenKind::Literal { .. } if command.last().is_some_and(|word| word == "template") => {
+                    command.push(unquoted(text, '\''));
+                }
+                TokenKind::Literal { .. } if command.first().is_some_and(|word| word == "do") => literals.push(text),
+                _ => {}
+            }
+        }
+        found.add(&command, &literals);
+        found
+    }
+
+    /// Of the body of a routine, in which any string may be SQL.
+    pub fn of_body(source: &str) -> Self {
+        let mut found = Self::default();
+        found.add_body(source);
+        found
+    }
+
+    /// The names of the databases that it acts on, and if it picks them by value, whatever else may be one.
+    pub fn names(&self, sql: &str, arguments: &[Datum]) -> Vec<String> {
+        let mut names = self.databases.clone();
+        if self.picks_by_value {
+            let values = arguments.iter().filter_map(|argument| match argument {
+                Datum::Text(text) => Some(text.clone()),
+                Datum::Binary { bytes, .. } => Some(String::from_utf8_lossy(bytes).into()),
+                _ => None,
+            });
+            for text in values.chain([sql.into()]) {
+                names.extend(text.split(['\'', '"']).map(String::from));
+                names.extend(routine::words(&text));
+            }
+        }
+        names.iter_mut().for_each(|name| name.truncate(name.floor_char_boundary(LONGEST_NAME)));
+        names
+    }
+
+    fn add(&mut self, words: &[String], bodies: &[&str]) {
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
+        match words[..] {
+            ["drop", "database", "if", "exists", name, ..] | ["drop" | "alter", "database", name, ..] => {
+                self.databases.push(name.into());
+            }
+            ["create", "database", _, ref options @ ..] => self.add_list_after(options, &["template"]),
+            ["grant" | "revoke" | "comment" | "security", ..] => self.add_list_after(&words, &["on", "database"]),
+            ["alter", "role" | "user", ..] => self.add_list_after(&words, &["in", "database"]),
+            ["drop", "role" | "user" | "group", name, ..] => self.drops_roles |= name != "mapping",
+            // These reach the rights on every database, and its owner.
+            ["drop" | "reassign", "owned", ..] => self.drops_roles = true,
+            _ => {}
+        }
+        let has = |word| words.contains(&word);
+        let signals = has("pg_terminate_backend") || has("pg_cancel_backend");
+        self.picks_by_value |= (signals && has("datname")) || (has("update") && has("pg_database"));
+        self.inspects_database |= words.iter().any(|word| tells_of_database(word));
+        for name in words.windows(4).filter(|name| name[1] == "." && name[3] == ".") {
+            if self.qualifiers.iter().all(|known| known != name[0]) {
+                self.qualifiers.push(name[0].into());
+            }
+        }
+        bodies.iter().for_each(|body| self.add_body(body));
+    }
+
+    fn add_list_after(&mut self, words: &[&str], phrase: &[&str]) {
+        let Some(at) = words.windows(phrase.len()).position(|run| run == phrase) else { return };
+        for pair in words[at + phrase.len()..].chunks(2) {
+            self.databases.push(pair[0].into());
+            if pair.get(1) != Some(&",") {
+                break;
+            }
+        }
+    }
+
+    fn add_body(&mut self, source: &str) {
+        let words = routine::words(source);
+        let drops = |pair: &[String]| pair[0] == "drop" && matches!(&*pair[1], "role" | "user" | "owned");
+        self.picks_by_value |= words.iter().any(|word| word == "database" || word == "datname");
+        self.drops_roles |= words.windows(2).any(drops);
+        self.inspects_database |= words.iter().any(|word| tells_of_database(word));
+    }
+}
+
+/// A wrong yes costs only an experiment.
+fn tells_of_database(word: &str) -> bool {
+    let is_of_catalog = (word.ends_with("_catalog") && word != "pg_catalog") || word == "catalog_name";
+    let is_of_server = word.starts_with("pg_") && ["stat", "lock", "slot"].iter().any(|part| word.contains(part));
+    is_of_catalog || is_of_server || word.contains("database") || word == "datname"
+}
+
+fn unquoted(text: &str, quote: char) -> String {
+    let inner = text.split_once(quote).and_then(|(_, rest)| rest.strip_suffix(quote)).unwrap_or(text);
+    inner.replace(&format!("{quote}{quote}"), &quote.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(sql: &str, database: &str) -> bool {
+        ClusterUse::of(sql).names(sql, &[Datum::Text("bound".into())]).iter().any(|name| name == database)
+    }
+
+    #[test]
+    fn a_database_is_named_by_whatever_would_act_on_it() {
+        for (sql, database) in [
+            ("DROP DATABASE App", "app"),
+            ("/* tidy */ drop database if exists \"My \"\"App\"\"\" with (force)", "My \"App\""),
+            ("SELECT 1; ALTER DATABASE app SET timezone = 'UTC'", "app"),
+            ("GRANT ALL ON DATABASE other, app TO me", "app"),
+            ("COMMENT ON DATABASE app IS 'ours'", "app"),
+            ("ALTER ROLE me IN DATABASE app SET jit = off", "app"),
+            ("CREATE DATABASE t TEMPLATE = app", "app"),
+            ("CREATE DATABASE t WITH TEMPLATE 'my-app'", "my-app"),
+            ("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'my-app'", "my-app"),
+            ("SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", "bound"),
+            ("UPDATE pg_database SET datallowconn = false WHERE datname = 'app'", "app"),
+            ("DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET jit = off', 'app'); END $$", "app"),
+        ] {
+            assert!(names(sql, database), "{sql}");
+        }
+        for sql in [
+            "CREATE DATABASE app",
+            "DROP DATABASE app_2",
+            "DROP TABLE app",
+            "INSERT INTO notes VALUES ('drop database app') -- DROP DATABASE app",
+            "SELECT FROM pg_database WHERE datname = 'app'",
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'app'",
+        ] {
+            assert!(!names(sql, "app"), "{sql}");
+        }
+    }
+
+    #[test]
+    fn roles_and_questions_about_the_database_are_seen() {
+        for (sql, drops_roles, inspects) in [
+            ("DROP ROLE IF EXISTS me", true, false),
+            ("DO 'BEGIN DROP OWNED BY me; END'", true, false),
+            ("DROP USER MAPPING FOR me SERVER s", false, false),
+            ("SELECT current_database()", false, true),
+            ("SELECT FROM information_schema.tables WHERE table_catalog = $1", false, true),
+            ("SELECT n_tup_ins FROM pg_stat_user_tables", false, true),
+            ("SELECT 'database' FROM pg_catalog.pg_class", false, false),
+        ] {
+            let found = ClusterUse::of(sql);
+            assert_eq!((found.drops_roles, found.inspects_database), (drops_roles, inspects), "{sql}");
+        }
+        assert_eq!(ClusterUse::of("SELECT t.a FROM app.public.t").qualifiers, ["app"]);
+    }
+}
