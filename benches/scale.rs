@@ -1,6 +1,6 @@
-//! cotenant's own costs: its memory, its time, and the price of one foreign row.
+//! cotenant's own costs: its memory, its time, and the prices of one foreign row and of one copy.
 //!
-//! `cargo bench --bench scale [-- memory|injection|time]`. Memory is read from /proc, so it needs Linux.
+//! `cargo bench --bench scale [-- memory|injection|growth|copy|time]`. Memory is read from /proc, so it needs Linux.
 
 use std::time::Instant;
 
@@ -39,6 +39,13 @@ fn main() {
     if is_wanted("injection") {
         injection("on", &Postgres::tuned("-c fsync=on"));
         injection("off", &server);
+    }
+    if is_wanted("growth") {
+        growth(&server);
+    }
+    if is_wanted("copy") {
+        copy("on", &Postgres::tuned("-c fsync=on"));
+        copy("off", &server);
     }
     if is_wanted("time") {
         own_time(&server);
@@ -102,6 +109,56 @@ fn injection(fsync: &str, server: &Postgres) {
     let [commit, row] = [0, 1].map(|at| Sample::from_iter(rounds.iter().map(|round| round[at])).median());
     let ratio = Sample::from_iter(rounds.iter().map(|[commit, row]| row / commit));
     println!("| fsync={fsync} | a commit {commit:.0} µs | a foreign row {row:.0} µs | {ratio} |");
+}
+
+/// What copies add to each run of a check, against the same check in place.
+fn copy(fsync: &str, server: &Postgres) {
+    let schema = std::fs::read_to_string(suite("schema.sql")).unwrap();
+    let round = |_| {
+        ["", "--in-place"].map(|option| {
+            let (cotenant, started) = (Cotenant::on(&server.database(&schema)), Instant::now());
+            let script = r#"[ "$(sql "SELECT count(*) FROM tickets")" = 0 ]"#;
+            let check = cotenant.shell(&format!("check --scenario writer {option}"), script).exits(1);
+            assert_eq!(check.report["servers"][0]["isolation"] == "copy", option.is_empty());
+            started.elapsed().as_secs_f64() / (check.list("runs").len() - 1) as f64
+        })
+    };
+    let rounds: Vec<_> = (0..7).map(round).collect();
+    let added = Sample::from_iter(rounds.iter().map(|[on_copy, in_place]| on_copy - in_place));
+    let ratio = Sample::from_iter(rounds.iter().map(|[on_copy, in_place]| on_copy / in_place));
+    println!("| fsync={fsync} | a copy adds {added} s to a run | {ratio} times the check in place |");
+}
+
+/// Removal in place against the number of tables that refer to the row's, and an injection against the size of a
+/// table that a trigger feeds. Each ratio is of the larger case to the smaller.
+fn growth(server: &Postgres) {
+    let seconds = |schema: &str, field: &str| {
+        let cotenant = Cotenant::on(&server.database(&format!("{NOTES}; {schema}"))).in_place();
+        let reads: String = (1..=20)
+            .map(|n| format!(r#" "SELECT FROM notes WHERE {}""#, vec!["body <> ''"; n].join(" AND ")))
+            .collect();
+        let run = cotenant.shell("run --scenario writer", &format!("sql{reads}")).exits(0).says("20 foreign rows");
+        run.report["time"][field].as_f64().unwrap()
+    };
+    let referring =
+        |count| (0..count).map(|n| format!("CREATE TABLE c{n} (author text REFERENCES notes);")).collect::<String>();
+    let [few, many] = [100, 400].map(|count| seconds(&referring(count), "cleanup_s"));
+    println!("| Removing 20 rows beside 100 and 400 referring tables | {few:.2} and {many:.2} s | {:.1} |", many / few);
+    let audited = |rows| {
+        format!(
+            "CREATE TABLE audit (id bigserial PRIMARY KEY, action text);
+            INSERT INTO audit (action) SELECT 'old' FROM generate_series(1, {rows}); ANALYZE audit;
+            CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO audit (action) VALUES (TG_OP); RETURN NULL;
+            END $$;
+            CREATE TRIGGER log AFTER INSERT OR DELETE ON notes FOR EACH ROW EXECUTE FUNCTION log()"
+        )
+    };
+    let [small, large] = [2_000, 2_000_000].map(|rows| seconds(&audited(rows), "injection_s"));
+    println!(
+        "| 20 injections beside 2,000 and 2,000,000 audit rows | {small:.2} and {large:.2} s | {:.1} |",
+        large / small
+    );
 }
 
 /// What is left of a check's time without the runs of its command.

@@ -78,7 +78,7 @@ fn a_foreign_row_that_the_suite_updated_is_still_removed() {
             .in_place()
             .shell("run", r#"sql "UPDATE t SET hits = hits + 1""#)
             .exits(0)
-            .says("1 foreign row put in, none left");
+            .says("1 foreign row put in, and taken out again");
         assert_eq!(database.sql("SELECT id FROM t"), "1");
     }
 }
@@ -248,7 +248,7 @@ fn rows_that_triggers_derive_while_the_suite_works_on_a_foreign_row_are_removed(
         .in_place()
         .shell("run", r#"sql "UPDATE notes SET body = 'read'""#)
         .exits(0)
-        .says("none left");
+        .says("and taken out again");
     assert_eq!(database.sql("SELECT array_agg(note) FROM history"), "{1,1,1}");
 }
 

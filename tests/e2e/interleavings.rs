@@ -40,7 +40,7 @@ const STEPS: [&str; 20] = [
     "SELECT count(*) FROM log",
     "SELECT FROM parents ORDER BY id DESC LIMIT 40",
 ];
-const ALONE: &str =
+pub const ALONE: &str =
     "SELECT count(*) = 1 FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'";
 
 fn rows_where(condition: &str) -> String {
@@ -48,9 +48,9 @@ fn rows_where(condition: &str) -> String {
     format!("{} ORDER BY 1", tables.join(" UNION ALL "))
 }
 
-/// Kills the process after a random number of microseconds. This picks a moment, and waits for nothing.
-fn kill_soon(mut running: cotenant_tests::Running<'_>, rng: &mut ChaCha8Rng) {
-    let (since, micros) = (Instant::now(), rng.random_range(0..80_000));
+/// Kills the process within `most_micros`. This picks a moment, and waits for nothing.
+pub fn kill_soon(mut running: cotenant_tests::Running<'_>, most_micros: u128, rng: &mut ChaCha8Rng) {
+    let (since, micros) = (Instant::now(), rng.random_range(0..most_micros));
     while since.elapsed().as_micros() < micros {
         std::thread::yield_now();
     }
@@ -74,12 +74,12 @@ fn play(seed: u64) -> usize {
     let cotenant = Cotenant::on(&database).in_place().file("cotenant.toml", &reset);
     let running = cotenant.start_shell(&format!("run --scenario writer --seed {seed}"), &script);
     wait_until("the pass is under way", || cotenant.path("midway").exists());
-    kill_soon(running, &mut rng);
+    kill_soon(running, 80_000, &mut rng);
     wait_until("its connections have gone", || database.sql(ALONE) == "t");
     database.sql(&afterwards[..rng.random_range(1..=4)].join("; "));
 
     let (mine, foreign) = (database.sql(&rows_where("mine")), database.sql(&rows_where("NOT mine")));
-    kill_soon(cotenant.start("clean", &[]), &mut rng);
+    kill_soon(cotenant.start("clean", &[]), 80_000, &mut rng);
     let clean = cotenant.run("clean", &[]);
     assert_eq!(database.sql(&rows_where("mine")), mine, "seed {seed}:\n{}", clean.output);
 
@@ -96,8 +96,11 @@ fn play(seed: u64) -> usize {
 }
 
 /// `COTENANT_SEEDS` asks for more.
+pub fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("COTENANT_SEEDS").map_or(10, |seeds| seeds.parse().unwrap())
+}
+
 #[test]
 fn clean_up_never_removes_or_changes_a_users_row() {
-    let seeds = std::env::var("COTENANT_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
-    assert!((0..seeds).map(play).sum::<usize>() > 100);
+    assert!(seeds().map(play).sum::<usize>() > 100);
 }

@@ -18,12 +18,12 @@ fn killed_in_a_pass(database: &Database<'_>, table: &str) -> Cotenant {
 
 /// Puts a row of the user's in the foreign row's place, and has the ledger name its transaction. That is what
 /// `clean` meets when a server gives an id out twice.
-fn give_out_its_ids_again(cotenant: Cotenant, database: &Database<'_>, table: &str, values: &str) -> Cotenant {
-    database.sql(&format!("DELETE FROM {table}; INSERT INTO {table} VALUES ({values})"));
+fn give_out_its_ids_again(cotenant: Cotenant, database: &Database<'_>, table: &str, more: &str) -> Cotenant {
     let ledger = cotenant.read("cotenant.out/ledger.jsonl");
     let (header, entry) = ledger.split_once('\n').unwrap();
     let mut entry: Value = serde_json::from_str(entry).unwrap();
-    assert_eq!(entry["key"]["id"], "1");
+    let id = entry["key"]["id"].as_str().unwrap();
+    database.sql(&format!("DELETE FROM {table}; INSERT INTO {table} VALUES ({id}{more})"));
     entry["xmin"] = database.sql(&format!("SELECT xmin FROM {table}")).into();
     cotenant.file("cotenant.out/ledger.jsonl", &format!("{header}\n{entry}\n"))
 }
@@ -31,7 +31,7 @@ fn give_out_its_ids_again(cotenant: Cotenant, database: &Database<'_>, table: &s
 #[test]
 fn a_key_and_a_transaction_id_prove_nothing_without_the_contents() {
     let database = Database::new(NOTES);
-    let cotenant = give_out_its_ids_again(killed_in_a_pass(&database, "notes"), &database, "notes", "1, 'mine'");
+    let cotenant = give_out_its_ids_again(killed_in_a_pass(&database, "notes"), &database, "notes", ", 'mine'");
     cotenant.run("clean", &[]).says("0 removed");
     assert_eq!(database.sql("SELECT author_id FROM notes"), "mine");
 }
@@ -42,8 +42,8 @@ fn after_a_crash_a_row_with_no_minted_value_is_reported_and_kept() {
     let database = server.database("CREATE TABLE ids (id serial PRIMARY KEY)");
     let cotenant = killed_in_a_pass(&database, "ids");
     server.restart();
-    give_out_its_ids_again(cotenant, &database, "ids", "1").run("clean", &[]).exits(3).says("cannot be told");
-    assert_eq!(database.sql("TABLE ids"), "1");
+    give_out_its_ids_again(cotenant, &database, "ids", "").run("clean", &[]).exits(3).says("cannot be told");
+    assert_eq!(database.dump().len(), 1);
 }
 
 #[test]

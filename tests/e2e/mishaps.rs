@@ -87,7 +87,7 @@ fn the_output_disk_fills_up() {
     let script = r#"seq 200 | sed "s/.*/INSERT INTO notes (author_id) VALUES ('me'); SELECT FROM notes;/" | psql -Xq "$DATABASE_URL" >/dev/null
         psql -Xq "$DATABASE_URL" -c "DELETE FROM notes WHERE author_id = 'me'""#;
     let limited = format!(
-        "trap '' XFSZ; ulimit -f 80; exec {} check --scenario writer -- sh suite.sh",
+        "trap '' XFSZ; ulimit -f 80; exec {} check --in-place --scenario writer -- sh suite.sh",
         cotenant_tests::binary().display()
     );
     let cotenant = cotenant.file("suite.sh", script);

@@ -106,3 +106,25 @@ fn a_table_that_takes_an_insert_and_refuses_a_delete_gets_no_row() {
         .says("could not be taken back");
     assert_eq!(database.dump(), [""; 0]);
 }
+
+#[test]
+fn a_filter_that_foreign_rows_meet_too_is_no_key() {
+    let all_but_ten = |filter| format!("id IN (SELECT id FROM logs WHERE {filter} ORDER BY id DESC OFFSET 10)");
+    for statement in [
+        format!("DELETE FROM logs WHERE {}", all_but_ten("user_id = 1")),
+        format!("DELETE FROM logs WHERE {}", all_but_ten("ref NOT LIKE 'pinned%'")),
+        format!("DELETE FROM logs WHERE {}", all_but_ten("length(ref) > 0")),
+        format!("UPDATE logs SET amount = 0 WHERE {}", all_but_ten("true")),
+        "DELETE FROM logs WHERE id IN (SELECT overflow())".into(),
+    ] {
+        let database = Database::new(&format!(
+            "{LOGS}; CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1);
+            ALTER TABLE logs ADD user_id int NOT NULL DEFAULT 1 REFERENCES users;
+            CREATE FUNCTION overflow() RETURNS SETOF int LANGUAGE sql AS 'SELECT id FROM logs ORDER BY id DESC OFFSET 10'"
+        ));
+        let before = database.dump();
+        let script = around(&format!(r#""SELECT count(*) FROM logs" "{statement}""#));
+        Cotenant::on(&database).in_place().shell("run", &script).says("could harm the older rows");
+        assert_eq!(database.dump(), before, "{statement}");
+    }
+}

@@ -216,6 +216,21 @@ impl Finished {
         self
     }
 
+    #[track_caller]
+    pub fn on_copies(self) -> Self {
+        assert_eq!(self.report["servers"][0]["isolation"], "copy", "\n{}", self.output);
+        self
+    }
+
+    /// The report and the terminal both give `why` as the reason.
+    #[track_caller]
+    pub fn in_place(self, why: &str) -> Self {
+        let server = &self.report["servers"][0];
+        let is_why = server["isolation_reason"].as_str().is_some_and(|reason| reason.contains(why));
+        assert!(server["isolation"] == "in-place" && is_why, "not in place for `{why}`:\n{}", self.output);
+        self.says(why)
+    }
+
     pub fn list(&self, field: &str) -> &[Value] {
         self.report[field].as_array().unwrap_or_else(|| panic!("no {field} in the report:\n{}", self.output))
     }

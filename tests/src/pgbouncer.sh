@@ -1,12 +1,12 @@
 # Runs PgBouncer in transaction mode until standard input ends. Arguments: its port, the server's
-# port, the password, and how many server connections it may hold.
+# port, the password, how many server connections it may hold, and more settings for the databases.
 set -eu
 directory=$(mktemp -d /tmp/cotenant-tests-XXXXXX)
 cd "$directory"
 echo "\"tester\" \"$3\"" >users
 cat >ini <<END
 [databases]
-* = host=127.0.0.1 port=$2
+* = host=127.0.0.1 port=$2 $5
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = $1

@@ -87,14 +87,35 @@ impl Database<'_> {
 
     /// A PgBouncer in transaction mode, for as long as the first result is kept, and the URL that leads through it.
     pub fn behind_pooler(&self, connections: u32) -> (impl Sized + use<>, String) {
+        self.behind_pooler_with(connections, "")
+    }
+
+    /// `settings` are added to its line for every database.
+    pub fn behind_pooler_with(&self, connections: u32, settings: &str) -> (impl Sized + use<>, String) {
         let (own, server) = (free_port().to_string(), self.server.port.to_string());
         let url = self.url().replace(&format!(":{server}/"), &format!(":{own}/"));
-        (Keeper::start(include_str!("pgbouncer.sh"), &[own, server, PASSWORD.into(), connections.to_string()]), url)
+        let arguments = [own, server, PASSWORD.into(), connections.to_string(), settings.into()];
+        (Keeper::start(include_str!("pgbouncer.sh"), &arguments), url)
     }
 
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
         output_of(tool("psql").args([&self.url(), "-XAtq", "-v", "ON_ERROR_STOP=1", "-c", sql]))
+    }
+
+    /// The names of the databases that look like cotenant's copies of it.
+    pub fn copies(&self) -> Vec<String> {
+        let names = format!(
+            "SELECT datname FROM pg_database WHERE datname ~ '_cotenant_[0-9a-f]+_{}_?$' ORDER BY 1",
+            self.name
+        );
+        self.sql(&names).lines().map(String::from).collect()
+    }
+
+    /// Its schema, rows and sequences.
+    pub fn whole_dump(&self) -> Vec<String> {
+        let dump = output_of(tool("pg_dump").arg(self.url()));
+        dump.lines().filter(|line| !line.contains("restrict ")).map(String::from).collect()
     }
 
     /// Every row, without the sequences.

@@ -1,5 +1,6 @@
 //! Makes one database a copy of another.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use cotenant_scenarios::postgres::{DbError, quote};
@@ -14,6 +15,7 @@ const LONGEST_NAME: usize = 63;
 const LARGEST_LOGGED_BYTES: u64 = 64 << 20;
 /// A small copy is done before anyone is on the watch.
 const WATCH_AFTER: Duration = Duration::from_millis(50);
+const LONGEST_ANSWER: Duration = Duration::from_secs(1);
 const OID: &str = "SELECT oid::text FROM pg_database WHERE datname = $1";
 /// Cancels the copy if a session is on its source, or waits to be. `$1` is the source's oid.
 const GIVE_WAY: &str = "SELECT pg_cancel_backend(pid)::text FROM pg_stat_activity WHERE query = $2 AND state = 'active' AND ( \
@@ -43,10 +45,21 @@ pub struct NewDatabase<'a> {
 
 /// It begins and ends as the source's name does, for suites that insist on a prefix or a suffix.
 pub fn name_of_copy(source: &str) -> String {
-    let middle = format!("{MARKER}{}_", hex::encode(rand::random::<[u8; 5]>()));
+    let middle = random_middle();
     let room = (LONGEST_NAME - middle.len()) / 2;
     let (start, end) = (source.floor_char_boundary(room), source.ceil_char_boundary(source.len().saturating_sub(room)));
     format!("{}{middle}{}", &source[..start], &source[end..])
+}
+
+/// It does not, so that a suite which drops every database with its own prefix leaves it.
+pub fn name_of_template(source: &str) -> String {
+    let mut name = format!("template{}{source}", random_middle());
+    name.truncate(name.floor_char_boundary(LONGEST_NAME - 1));
+    name + "_"
+}
+
+fn random_middle() -> String {
+    format!("{MARKER}{}_", hex::encode(rand::random::<[u8; 5]>()))
 }
 
 impl NewDatabase<'_> {
@@ -63,22 +76,35 @@ impl NewDatabase<'_> {
             !self.is_template,
             if is_large { " STRATEGY FILE_COPY" } else { "" }
         );
-        let (mut creating, mut gave_way) = (Box::pin(admin.connection.run(&sql)), false);
-        let created = tokio::select! {
-            created = &mut creating => created,
-            Ok(()) = self.give_way(admin, &sql), if self.is_template && admin.database != self.from => {
-                gave_way = true;
-                creating.await
-            }
-        };
-        created.map_err(|error| if gave_way { CopyError::GaveWay } else { error.into() })?;
+        if self.is_template && admin.database != self.from {
+            self.create_unless_in_the_way(admin, &sql).await?;
+        } else {
+            admin.connection.run(&sql).await?;
+        }
         let oid = admin.connection.value(OID, &[self.name.into()]).await?.and_then(|oid| oid.parse().ok());
         list.add(Listed { oid, ..listed })?;
         self.repeat_attributes(admin).await?;
         Ok(oid.unwrap_or(0))
     }
 
-    /// Nobody can connect to a database while it is being copied. Returns once that has ended the copy.
+    /// Nobody can connect to a database while it is being copied.
+    async fn create_unless_in_the_way(&self, admin: &Admin, sql: &str) -> Result<(), CopyError> {
+        let (mut creating, mut watching) = (pin!(admin.connection.run(sql)), pin!(self.give_way(admin, sql)));
+        let (error, gave_way) = tokio::select! {
+            created = &mut creating => match created {
+                Ok(()) => return Ok(()),
+                // The watch may hear of its success a moment after this hears of its end.
+                Err(error) => (error, matches!(tokio::time::timeout(LONGEST_ANSWER, watching).await, Ok(Ok(())))),
+            },
+            watched = &mut watching => match creating.await {
+                Ok(()) => return Ok(()),
+                Err(error) => (error, watched.is_ok()),
+            },
+        };
+        Err(if gave_way { CopyError::GaveWay } else { error.into() })
+    }
+
+    /// Returns once it has cancelled the copy.
     async fn give_way(&self, admin: &Admin, sql: &str) -> Result<(), DbError> {
         tokio::time::sleep(WATCH_AFTER).await;
         let watch = admin.site.connect_exactly(&admin.database).await?;

@@ -64,4 +64,6 @@ pub enum Obstacle {
          database's name or statistics"
     )]
     Noticed { test: String },
+    #[error("the --reset command fails on a copy. For a copy, keep it from depending on the database's name")]
+    ResetFails,
 }

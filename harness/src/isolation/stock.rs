@@ -104,7 +104,7 @@ impl Stock {
             let then = earlier.databases.get(name);
             let named = Obstacle::Named { database: name.clone() };
             // One that each run makes anew needs no copy, and the others can still have one.
-            if then.is_some_and(|then| then.oid != now.oid) {
+            if then.map_or(sightings.dropped.contains(name), |then| then.oid != now.oid) {
                 recreated = Some(named);
                 continue;
             }

@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 use cotenant_scenarios::postgres::{Cause, Connection, DbError};
 
 use super::admin::Admin;
-use super::create::{CopyError, NewDatabase, name_of_copy};
+use super::create::{CopyError, NewDatabase, name_of_copy, name_of_template};
 use super::list::{CopyList, Listed};
 use super::removal::drop_copy;
 use super::stock::DatabaseStock;
 
 const SEQUENCES: &str = "SELECT coalesce(json_object_agg(format('%I.%I', schemaname, sequencename), last_value), '{}')::text \
     FROM pg_sequences WHERE last_value IS NOT NULL";
+/// A sequence that the rehearsal left unused is one that the suite restarts, or never draws from.
 const ADVANCE_SEQUENCES: &str = "SELECT count(setval(name, reached::int8))::text \
     FROM pg_sequences, format('%I.%I', schemaname, sequencename) name JOIN json_each_text($1::json) known(key, reached) ON key = name \
     WHERE CASE WHEN has_schema_privilege(schemaname, 'USAGE') THEN has_sequence_privilege(name, 'UPDATE') END \
-      AND reached::int8 BETWEEN min_value AND max_value \
-      AND sign(increment_by) * sign(reached::numeric - coalesce(last_value, start_value)) >= 0";
+      AND last_value IS NOT NULL AND reached::int8 BETWEEN min_value AND max_value \
+      AND sign(increment_by) * sign(reached::numeric - last_value) >= 0";
 
 pub struct Template {
     name: String,
@@ -49,7 +50,7 @@ impl Template {
         (source, original): (&str, &DatabaseStock),
         usage: Use,
     ) -> Result<Self, CopyError> {
-        let name = name_of_copy(source);
+        let name = name_of_template(source);
         NewDatabase { name: &name, from: source, original, is_template: true }.create(admin, list).await?;
         let copy = if usage == Use::Redirect { name_of_copy(source) } else { source.into() };
         Ok(Self { name, original: original.clone(), usage, copy, copy_oid: None, sequences: BTreeMap::new() })

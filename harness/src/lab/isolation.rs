@@ -112,13 +112,15 @@ impl Lab<'_> {
         else {
             return Ok(false);
         };
-        let obstacle = Obstacle::Noticed { test };
+        self.go_on_in_place(Obstacle::Noticed { test }).await.map(|()| true)
+    }
+
+    pub(super) async fn go_on_in_place(&mut self, obstacle: Obstacle) -> Result<(), Failure> {
         for position in self.copies.give_up(&obstacle).await {
             self.announce(position, Err(obstacle.clone()));
         }
         self.rehearsal.copyable = self.copies.copyable();
-        self.place.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.place.secrets)?;
-        Ok(true)
+        self.place.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.place.secrets)
     }
 
     /// The tests that passed the rehearsal, and that failed or were skipped in `trial`.

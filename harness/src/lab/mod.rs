@@ -143,14 +143,19 @@ impl<'a> Lab<'a> {
     }
 
     /// Where the run may be on a copy, the command has to be led there, and watched as the suite is.
-    async fn reset(&self, number: usize) -> Result<(), Failure> {
-        let Some(script) = &self.place.settings.reset else { return Ok(()) };
+    async fn reset(&mut self, number: usize) -> Result<(), Failure> {
+        let Some(script) = self.place.settings.reset.clone() else { return Ok(()) };
         let is_led = if self.isolation.is_settled { self.copies.redirects() } else { self.copies.may_redirect() };
         self.venue.own().inspect(|services| services.disconnect());
-        let Some(services) = self.venue.own().filter(|_| is_led) else {
-            return self.script("reset", script, number, Way::Direct).await;
-        };
-        services.routing_only(self.script("reset", script, number, Way::ThroughPostgresProxy)).await
+        if let Some(services) = self.venue.own().filter(|_| is_led) {
+            match services.routing_only(self.script("reset", &script, number, Way::ThroughPostgresProxy)).await {
+                Err(Failure::Blocked(_)) if self.copies.redirects() => {
+                    self.go_on_in_place(Obstacle::ResetFails).await?
+                }
+                result => return result,
+            }
+        }
+        self.script("reset", &script, number, Way::Direct).await
     }
 
     /// Runs the shell command of the option `name`.

@@ -16,6 +16,8 @@ const LONGEST_STATEMENT: usize = 8 << 20;
 /// Enough of a `COPY FROM STDIN` to learn what its rows look like.
 const COPY_SAMPLE: usize = 64 << 10;
 const LONGEST_REPLY: usize = 256 << 10;
+/// The server puts the code ahead of the message.
+const START_OF_ERROR: usize = 256;
 const MOST_DESCRIPTIONS: usize = 4096;
 const UNREADABLE: Event<'_> = Event::Unread { reason: "it is over 8 MiB or not UTF-8" };
 
@@ -100,6 +102,7 @@ impl Session {
     pub fn wanted_of_reply(&self, tag: u8) -> usize {
         match tag {
             b'T' if self.columns.is_some() => LONGEST_REPLY,
+            b'E' => START_OF_ERROR,
             b'A' | b'C' | b'K' | b'Z' | b't' => LONGEST_REPLY,
             _ => 0,
         }
@@ -192,6 +195,7 @@ impl Session {
             types,
             row_limit: 0,
             is_suspended: false,
+            sqlstate: None,
         }
     }
 
@@ -286,7 +290,7 @@ impl Session {
         match (frame.tag, self.pending.front_mut()) {
             (b'Z', _) => self.ready(frame.body),
             (b'G', _) => self.copy_in_began(),
-            (b'E', _) => self.error(),
+            (b'E', _) => self.error(frame.body),
             (b'C', _) => self.command_complete(frame.body),
             (b's', Some(Pending::Execute(Some(statement)))) => {
                 statement.is_suspended = true;
@@ -350,8 +354,14 @@ impl Session {
         self.in_batch |= copying && matches!(self.pending.front(), Some(Pending::Execute(_)));
     }
 
-    fn error(&mut self) {
+    fn error(&mut self, body: &[u8]) {
         self.copying_in = false;
+        if let Some(Pending::Execute(Some(statement)) | Pending::Query { statement: Some(statement), .. }) =
+            self.pending.front_mut()
+        {
+            let code = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"C"));
+            statement.sqlstate = code.and_then(|code| code.try_into().ok());
+        }
         match self.pending.front_mut() {
             None | Some(Pending::Sync) => {}
             Some(Pending::Query { outcome, .. }) => *outcome = Outcome::Failed,

@@ -17,6 +17,7 @@ pub struct Statement {
     /// The most rows that its Execute asked for, or 0 for all.
     pub(super) row_limit: u32,
     pub(super) is_suspended: bool,
+    pub(super) sqlstate: Option<[u8; 5]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +46,11 @@ impl Statement {
     /// It stopped at the client's limit on rows, so its outcome has the least that it can have changed.
     pub fn is_suspended(&self) -> bool {
         self.is_suspended
+    }
+
+    /// The code of its error, once it has failed by itself and not for being in a batch that did.
+    pub fn sqlstate(&self) -> Option<&str> {
+        str::from_utf8(self.sqlstate.as_ref()?).ok()
     }
 
     /// The values of `$1`, `$2` and so on. A malformed Bind has none.
@@ -110,6 +116,7 @@ mod tests {
             types: Arc::new([23]),
             row_limit: 0,
             is_suspended: false,
+            sqlstate: None,
         }
     }
 

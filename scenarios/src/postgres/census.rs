@@ -14,7 +14,7 @@ const DATABASES: &str = "SELECT datname::text, concat(extract(epoch FROM pg_post
     (SELECT min(pid) FROM pg_stat_get_activity(NULL) WHERE backend_type = 'checkpointer')) FROM pg_database";
 
 /// Each relation that may have rows, and whether it can be asked.
-const MAYBE_OCCUPIED: &str = "SELECT relname::text, CASE WHEN relispopulated AND has_table_privilege(oid, 'SELECT') \
+const MAYBE_OCCUPIED: &str = "SELECT oid::text, relname::text, CASE WHEN relispopulated AND has_table_privilege(oid, 'SELECT') \
         AND has_schema_privilege(relnamespace, 'USAGE') AND NOT row_security_active(oid) THEN oid::regclass::text END \
     FROM pg_class WHERE relkind IN ('r', 'p', 'm') AND relpersistence <> 't' \
         AND relnamespace::regnamespace::text !~ '^(pg_|information_schema$)' AND (relhassubclass OR pg_relation_size(oid) > 0)";
@@ -41,6 +41,9 @@ pub struct DatabaseCensus {
     /// The bare names of the tables and materialized views that have rows, or may have, if that was asked.
     #[serde(skip)]
     pub occupied: BTreeSet<String>,
+    /// The oids of those that surely have.
+    #[serde(skip)]
+    pub with_rows: BTreeSet<u32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -88,16 +91,16 @@ impl Census {
         site: &Site,
         Surveyor { connection: any, is_home }: &mut Surveyor,
         of_interest: impl Fn(&str) -> bool,
-        looks_for_rows: impl Fn(&str) -> bool,
+        looks_for_rows: bool,
     ) -> Result<Self, DbError> {
         let rows = any.rows(DATABASES, &[]).await?;
         let mut census = Self { incarnation: rows.first().and_then(|row| row.last()?.clone()), ..Self::default() };
         for name in rows.into_iter().filter_map(|row| row.into_iter().next()?) {
             let details = if *is_home && name == site.server.database {
-                survey(any, looks_for_rows(&name)).await?
+                survey(any, looks_for_rows).await?
             } else if of_interest(&name) {
                 match site.connect(&name).await {
-                    Ok(mut other) => survey(&mut other, looks_for_rows(&name)).await?,
+                    Ok(mut other) => survey(&mut other, looks_for_rows).await?,
                     Err(error) if error.cause == Cause::Lost => return Err(error),
                     Err(_) => None,
                 }
@@ -119,32 +122,35 @@ async fn survey(connection: &mut Connection, looks_for_rows: bool) -> Result<Opt
     let census: Result<Option<DatabaseCensus>, _> = connection.document(include_str!("census.sql"), &[]).await;
     connection.be_brief();
     let mut census = census?;
-    if let Some(census) = census.as_mut().filter(|_| looks_for_rows) {
+    if let Some(census) = census.as_mut().filter(|_| looks_for_rows)
+        && look_for_rows(connection, census).await.is_err()
+    {
         // Behind a lock there is no telling, so any may have rows.
-        let every_name = census.tables.values().map(|table| &table.bare_name);
-        let every_name = every_name.chain(census.definitions.iter().map(|view| &view.name)).cloned();
-        census.occupied = occupied(connection).await.unwrap_or_else(|_| every_name.collect());
+        let tables = census.tables.values().map(|table| &table.bare_name);
+        census.occupied = tables.chain(census.definitions.iter().map(|view| &view.name)).cloned().collect();
     }
     Ok(census)
 }
 
-async fn occupied(connection: &Connection) -> Result<BTreeSet<String>, DbError> {
-    let (mut occupied, mut readable) = (BTreeSet::new(), vec![]);
+async fn look_for_rows(connection: &Connection, census: &mut DatabaseCensus) -> Result<(), DbError> {
+    let mut readable = vec![];
     for row in connection.rows(MAYBE_OCCUPIED, &[]).await? {
         match &row[..] {
-            [Some(bare_name), Some(name)] => readable.push((bare_name.clone(), name.clone())),
-            [Some(bare_name), None] => drop(occupied.insert(bare_name.clone())),
+            [Some(oid), Some(bare_name), Some(name)] => readable.push((oid.clone(), bare_name.clone(), name.clone())),
+            [_, Some(bare_name), None] => drop(census.occupied.insert(bare_name.clone())),
             _ => {}
         }
     }
     for tables in readable.chunks(TABLES_PER_QUERY) {
-        let questions: Vec<_> = tables.iter().map(|(_, name)| format!("EXISTS (SELECT FROM {name})")).collect();
+        let questions: Vec<_> = tables.iter().map(|(.., name)| format!("EXISTS (SELECT FROM {name})")).collect();
         let sql = format!("SELECT to_json(ARRAY[{}])::text", questions.join(", "));
         let answers: Vec<bool> = connection.document(&sql, &[]).await?.unwrap_or_default();
-        occupied
-            .extend(tables.iter().zip(answers).filter(|(_, has_rows)| *has_rows).map(|((name, _), _)| name.clone()));
+        for ((oid, bare_name, _), _) in tables.iter().zip(answers).filter(|(_, has_rows)| *has_rows) {
+            census.occupied.insert(bare_name.clone());
+            census.with_rows.extend(oid.parse::<u32>());
+        }
     }
-    Ok(occupied)
+    Ok(())
 }
 
 impl DatabaseCensus {

@@ -3,19 +3,20 @@
 //! Rows whose keys form a cycle have no first. Their keys are settled beforehand and they go in with
 //! one statement, at whose end Postgres checks them all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand_chacha::ChaCha8Rng;
 
 use super::cell::Cell;
 use super::database::{Database, Returned};
 use super::ledger::Entry;
+use super::older_rows::FreshColumns;
 use super::recipe::{Link, Lore, Parent, Recipe};
 use super::repair::repair;
 use super::row::{Blueprint, Boldness, Row};
 use super::server::DbError;
 use super::table::Table;
-use crate::Guess;
+use crate::{ColumnRule, Guess};
 
 /// The values of foreign keys, and whether each points at a foreign row.
 type Links = BTreeMap<String, (Option<String>, bool)>;
@@ -33,6 +34,7 @@ pub struct Cook<'a> {
     rng: &'a mut ChaCha8Rng,
     pub entries: Vec<Entry>,
     pub guesses: Vec<Guess>,
+    pub fresh: FreshColumns,
     /// The keys of the rows of a cycle that are waiting for their parents, by table.
     waiting: Vec<(u32, Returned)>,
     /// Rows of a cycle that are complete.
@@ -50,6 +52,7 @@ impl<'a> Cook<'a> {
             rng,
             entries: vec![],
             guesses: vec![],
+            fresh: FreshColumns::new(),
             waiting: vec![],
             knot: vec![],
             made: vec![],
@@ -168,6 +171,13 @@ impl<'a> Cook<'a> {
         if self.attempt.repairs || !row.avoids.is_empty() {
             repair(&self.database.connection, &blueprint, &mut row, self.rng).await?;
         }
+        let is_chosen = |name: &str| {
+            recipe.constants.contains_key(name)
+                || matches!(self.lore.rules.column(&recipe.table.name, name), Some(ColumnRule::Value(_)))
+        };
+        let nulls = row.cells.iter().filter(|(_, cell)| **cell == Cell::Null).map(|(name, _)| name);
+        let fresh: BTreeSet<_> = row.fresh.iter().chain(nulls).filter(|name| !is_chosen(name)).cloned().collect();
+        self.fresh.entry(recipe.table.root).or_insert_with(|| fresh.clone()).retain(|name| fresh.contains(name));
         for name in &row.guesses {
             if let Some(Cell::Text(value)) = row.cells.get(name) {
                 self.guesses.push(Guess {

@@ -9,7 +9,7 @@ use super::cook::{Attempt, Cook};
 use super::database::Database;
 use super::effects::{Counters, Intended};
 use super::ledger::{Entry, Ledger};
-use super::older_rows::OlderRows;
+use super::older_rows::{FreshColumns, OlderRows};
 use super::recipe::{Lore, Recipe};
 use super::removal::{Removal, remove, untie};
 use super::row::Boldness;
@@ -47,6 +47,13 @@ pub struct Injected {
     pub may_be_copied: bool,
 }
 
+/// What an open transaction has inserted.
+struct Written {
+    entries: Vec<Entry>,
+    guesses: Vec<Guess>,
+    fresh: FreshColumns,
+}
+
 impl Injection<'_> {
     /// Settles for one row if the table does not take as many as were asked for.
     pub async fn commit(&mut self, rows: u32, rng: &mut ChaCha8Rng) -> Result<Injected, DbError> {
@@ -69,14 +76,14 @@ impl Injection<'_> {
         let needs_trial = self.recipe.reacts() || !tables.iter().all(|table| self.removable.contains(table));
         if needs_trial && !self.database.is_copy {
             // A second row shows whether triggers keep a total that the suite's rows would come to share.
-            let (entries, _) =
+            let Written { entries, .. } =
                 self.write(if self.recipe.reacts() { rows.max(2) } else { 1 }, attempt, &mut rng.clone()).await?;
             self.prove_removable(&entries).await?;
             self.database.connection.roll_back().await?;
             self.removable.extend(tables);
         }
-        let (entries, guesses) = self.write(rows, attempt, rng).await?;
-        let may_be_copied = self.check_older_rows(&entries).await?;
+        let Written { entries, guesses, fresh } = self.write(rows, attempt, rng).await?;
+        let may_be_copied = self.check_older_rows(&entries, &fresh).await?;
         let recorded = self.ledger.lock().record(&entries);
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
         self.database.connection.commit_lightly().await?;
@@ -86,24 +93,19 @@ impl Injection<'_> {
 
     /// Parents, and the rows that triggers add, can do as much harm as the row itself. Returns whether the
     /// suite may copy any of them.
-    async fn check_older_rows(&mut self, entries: &[Entry]) -> Result<bool, DbError> {
+    async fn check_older_rows(&mut self, entries: &[Entry], fresh: &FreshColumns) -> Result<bool, DbError> {
         let Some(older_rows) = self.older_rows else { return Ok(false) };
         let mut may_be_copied = false;
         for oid in entries.iter().map(|entry| entry.table_oid).collect::<BTreeSet<_>>() {
             if let Some(table) = self.database.table(oid).await? {
-                may_be_copied |= older_rows.check(self.database, self.lore, &table).await?;
+                may_be_copied |= older_rows.check(self.database, self.lore, &table, fresh).await?;
             }
         }
         Ok(may_be_copied)
     }
 
     /// Leaves the transaction open.
-    async fn write(
-        &mut self,
-        rows: u32,
-        attempt: Attempt,
-        rng: &mut ChaCha8Rng,
-    ) -> Result<(Vec<Entry>, Vec<Guess>), DbError> {
+    async fn write(&mut self, rows: u32, attempt: Attempt, rng: &mut ChaCha8Rng) -> Result<Written, DbError> {
         // It is awaited, since an INSERT sent behind a BEGIN that failed would commit with no ledger entry.
         self.database.connection.begin().await?;
         let counts_effects = self.recipe.reacts() && !self.database.is_copy;
@@ -112,7 +114,7 @@ impl Injection<'_> {
         for _ in 0..rows {
             cook.serve(self.recipe).await?;
         }
-        let Cook { mut entries, guesses, .. } = cook;
+        let Cook { mut entries, guesses, fresh, .. } = cook;
         if let Some(counters) = counters {
             let intended = Intended { inserted: &entries, removed: 0, foreign: &[] };
             let derived = counters.derived_since(self.database, intended).await?;
@@ -125,7 +127,7 @@ impl Injection<'_> {
             }
             entries.extend(derived);
         }
-        Ok((entries, guesses))
+        Ok(Written { entries, guesses, fresh })
     }
 
     /// Deletes the rows again, to learn before any is committed whether a trigger, rule, policy, publication or

@@ -241,6 +241,11 @@ impl Neighbour {
             return Ok(());
         }
         let (at_start, lore) = (self.census.of(&order.database), Lore { model, rules: &self.pass.rules });
+        let is_users = !database.is_copy && at_start.is_some_and(|census| census.oid == database.oid);
+        if is_users && self.site.routing().redirects() {
+            let reason = "its database has no copy, since the rehearsal showed no lasting use of it";
+            return Err(DbError::refused(reason));
+        }
         let older_rows = at_start.filter(|_| !database.is_copy).map(|census| {
             let known = visits.older_rows.entry(order.database.clone()).or_insert_with(|| OlderRows::of(model, census));
             known.learn(self.unrehearsed_flows.lock().get(&order.database).into_iter().flatten().cloned());

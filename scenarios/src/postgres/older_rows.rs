@@ -13,6 +13,10 @@ use super::server::DbError;
 use super::sql::{Flow, FlowKey, routine};
 use super::table::{Kind, Table};
 
+/// By the oid of a table or of its partitions' root, the columns in which every foreign row of one injection has
+/// a value that the suite never asks for.
+pub type FreshColumns = BTreeMap<u32, BTreeSet<String>>;
+
 /// What is known, in one pass, of how foreign rows could harm the older rows of one database.
 pub struct OlderRows {
     /// By the bare name of a table.
@@ -39,7 +43,7 @@ impl OlderRows {
                     FlowKey { relation: relation.clone(), ..key.clone() }
                 };
                 let keys = flow.keys.iter().map(in_table).collect();
-                let of_table = Flow { from: table.clone(), keys, to: flow.to.clone() };
+                let of_table = Flow { from: table.clone(), keys, ..flow.clone() };
                 self.flows.entry(table.clone()).or_default().insert(of_table);
             }
         }
@@ -51,12 +55,18 @@ impl OlderRows {
     }
 
     /// Fails, with the reason, if a foreign row in the table could harm older rows. Otherwise returns whether the
-    /// suite may copy it to another table.
-    pub async fn check(&self, database: &mut Database, lore: Lore<'_>, table: &Table) -> Result<bool, DbError> {
+    /// suite may copy it to another table. Before the rows are made, `fresh` is empty, and the best is assumed.
+    pub async fn check(
+        &self,
+        database: &mut Database,
+        lore: Lore<'_>,
+        table: &Table,
+        fresh: &FreshColumns,
+    ) -> Result<bool, DbError> {
         let mut may_be_copied = false;
         let flows: Vec<_> = table.family.iter().filter_map(|name| self.flows.get(name)).flatten().collect();
         for flow in flows {
-            if is_keyed(database, lore, table, flow).await? {
+            if is_keyed(database, lore, table, flow, fresh).await? {
                 continue;
             }
             if let Some(at_risk) = flow.to.iter().chain([&flow.from]).find(|name| self.occupied.contains(*name)) {
@@ -72,14 +82,31 @@ impl OlderRows {
     }
 }
 
-async fn is_keyed(database: &mut Database, lore: Lore<'_>, near: &Table, flow: &Flow) -> Result<bool, DbError> {
+/// Whether the flow passes the foreign rows by.
+async fn is_keyed(
+    database: &mut Database,
+    lore: Lore<'_>,
+    near: &Table,
+    flow: &Flow,
+    fresh: &FreshColumns,
+) -> Result<bool, DbError> {
     for key in &flow.keys {
         let Some(table) = database.table_named(&key.relation, near).await? else { continue };
         let (roles, Some(column)) = (lore.roles(&table), table.column(&key.column)) else { continue };
-        // Arithmetic on a number or a time picks out nobody's own rows.
-        let can_identify = !key.is_pattern || matches!(column.kind(), Kind::Text | Kind::Uuid | Kind::Json);
         let is_time = matches!(column.kind(), Kind::Date | Kind::Timestamp);
-        if can_identify && !is_time && !roles.is_category(column) && !roles.is_lookup(&column.name) {
+        let is_identity = !is_time && !roles.is_category(column) && !roles.is_lookup(&column.name);
+        let is_keyed = if flow.is_row_by_row {
+            // Arithmetic on a number picks out nobody's own rows.
+            is_identity && (!key.is_pattern || matches!(column.kind(), Kind::Text | Kind::Uuid | Kind::Json))
+        } else if key.is_pattern {
+            false
+        } else if fresh.is_empty() {
+            is_identity
+        } else {
+            // Nothing is known of a row that a trigger added, or of a parent that was there before.
+            fresh.get(&table.root).is_some_and(|columns| columns.contains(&column.name))
+        };
+        if is_keyed {
             return Ok(true);
         }
     }

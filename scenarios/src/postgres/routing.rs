@@ -33,6 +33,7 @@ pub struct Sightings {
     pub used: BTreeSet<String>,
     /// See [`ClusterUse::names`].
     pub named: BTreeSet<String>,
+    pub dropped: BTreeSet<String>,
     pub drops_roles: bool,
     pub replicates: bool,
     /// The suite could have told a copy from its source.
@@ -43,13 +44,19 @@ pub struct Sightings {
 
 /// Whether a database's name looks made up for one run, so that no later run would use a copy of it.
 pub fn is_new_in_each_run(database: &str) -> bool {
-    crate::mint::looks_generated(database)
+    let is_random = |word: &str| word.len() >= 8 && word.bytes().filter(u8::is_ascii_digit).count() >= 3;
+    database.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
 }
 
 impl Routing {
     /// The database that a connection to `database` really goes to.
     pub fn target<'a>(&'a self, database: &'a str) -> &'a str {
         self.copies.get(database).map_or(database, String::as_str)
+    }
+
+    /// Whether the runs are on copies beside the real databases.
+    pub(crate) fn redirects(&self) -> bool {
+        self.copies.iter().any(|(source, copy)| source != copy)
     }
 
     pub(crate) fn count_session(&mut self, target: &str) {
@@ -60,7 +67,7 @@ impl Routing {
         self.sightings.replicates |= is_replication;
         match self.target(database) {
             // The proxy does not read such a connection, which can run any SQL.
-            _ if is_replication && self.copies.iter().any(|(source, copy)| source != copy) => {
+            _ if is_replication && self.redirects() => {
                 self.sightings.may_have_noticed = true;
                 Route::Refused("replication does not work on a copy of the database; use --in-place".into())
             }
@@ -72,6 +79,7 @@ impl Routing {
     /// Returns the reason if the statement must not reach the server.
     fn screen(&mut self, cluster: &ClusterUse, sql: &str, arguments: &[Datum]) -> Option<String> {
         let Self { sightings, guarded, .. } = self;
+        sightings.dropped.extend(cluster.dropped.iter().cloned());
         sightings.drops_roles |= cluster.drops_roles;
         sightings.may_have_noticed |=
             cluster.inspects_database || cluster.qualifiers.iter().any(|name| guarded.contains(name));

@@ -37,8 +37,7 @@ impl Site {
         // It goes first, so that a session which it misses has published its statistics.
         let headcount = if pass.counts_rows { Headcount::take(&surveyor, &pass.rules, None).await } else { None };
         let is_used = |database: &str| rehearsed.databases.contains_key(database);
-        let looks_for_rows = |database: &str| pass.row_scenario().is_some() && !self.is_copied(database);
-        let census = Census::take(self, &mut surveyor, is_used, looks_for_rows).await?;
+        let census = Census::take(self, &mut surveyor, is_used, pass.row_scenario().is_some()).await?;
         let census = Arc::new(census);
         let neighbour = pass
             .row_scenario()
@@ -80,8 +79,7 @@ impl Stage {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
         let mut surveyor = Surveyor::connect(&self.site).await?;
         let after =
-            Census::take(&self.site, &mut surveyor, |database| model.databases.contains_key(database), |_| false)
-                .await?;
+            Census::take(&self.site, &mut surveyor, |database| model.databases.contains_key(database), false).await?;
         if after.incarnation != self.census.incarnation {
             footprint.outage = Some(format!("Postgres at {} restarted", self.site.server.endpoint));
         }

@@ -32,7 +32,7 @@ pub trait PostgresScenario: Send + Sync {
     /// A statement has been answered.
     fn finished(&self, _client: &Client) {}
 
-    fn failed(&self, _seen: &Seen) {}
+    fn failed(&self, _seen: &Seen, _sqlstate: &str) {}
 
     /// The connection is outside any transaction, or has closed.
     fn idle(&self, _client: &Client) {}
@@ -298,7 +298,8 @@ impl SessionTap for Session {
                     self.clock.finished(&seen, statement.number);
                 } else {
                     self.clock.failed(statement.number);
-                    self.recorder.scenarios.iter().for_each(|scenario| scenario.failed(&seen));
+                    let sqlstate = statement.sqlstate().unwrap_or_default();
+                    self.recorder.scenarios.iter().for_each(|scenario| scenario.failed(&seen, sqlstate));
                 }
                 self.copied.clear();
                 self.recorder.scenarios.iter().for_each(|scenario| scenario.finished(&self.client));

@@ -12,7 +12,7 @@ use super::ledger::transactions;
 use super::model::fingerprint;
 use super::neighbour::{Neighbour, Occasion, Order};
 use super::new_rows::NewRows;
-use super::older_rows::OlderRows;
+use super::older_rows::{FreshColumns, OlderRows};
 use super::recipe::{Lore, Recipe};
 use super::server::{Cause, DbError};
 use super::sharing::{Evidence, Sharing};
@@ -80,7 +80,7 @@ impl<'a> Visit<'a> {
         }
         self.check_way_is_clear().await?;
         if let Some(older_rows) = self.older_rows {
-            older_rows.check(self.database, self.lore, &table).await?;
+            older_rows.check(self.database, self.lore, &table, &FreshColumns::new()).await?;
         }
         let since = Instant::now();
 
@@ -281,6 +281,8 @@ impl<'a> Visit<'a> {
         let key = (self.database.oid, table.oid);
         let has_rows = match self.memory.had_rows.get(&key) {
             Some(known) => *known,
+            // The trigger of a foreign row may have updated them all since.
+            None if self.at_start.is_some_and(|census| census.with_rows.contains(&table.oid)) => true,
             // Foreign rows may have come in already, by way of a partition or a trigger.
             None => {
                 let sql = format!(

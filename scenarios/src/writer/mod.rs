@@ -178,9 +178,10 @@ impl PostgresScenario for Writer {
         self.0.session(client, |session| session.pin = None);
     }
 
-    fn failed(&self, Seen { analysis, client, tests, .. }: &Seen) {
-        let changes_schema = analysis.needs_solitude && analysis.creates_database.is_none();
-        if changes_schema && self.0.neighbour.may_have_rows_in(&client.database) {
+    fn failed(&self, Seen { analysis, client, tests, .. }: &Seen, sqlstate: &str) {
+        // These are the classes of a bad value and of a broken constraint.
+        let is_over_rows = sqlstate.starts_with("22") || sqlstate.starts_with("23");
+        if analysis.needs_solitude && is_over_rows && self.0.neighbour.may_have_rows_in(&client.database) {
             self.0.hindered(
                 tests,
                 "A change of schema failed, maybe over foreign rows that could not be taken out.".into(),

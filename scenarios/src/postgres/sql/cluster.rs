@@ -14,6 +14,8 @@ const LONGEST_NAME: usize = 63;
 pub struct ClusterUse {
     /// The databases that it drops, alters, grants on or copies. To create one does no harm to one that exists.
     databases: Vec<String>,
+    /// Those of them that it drops.
+    pub dropped: Vec<String>,
     /// It acts on databases that it picks by a value, as `pg_terminate_backend` or dynamic SQL can.
     picks_by_value: bool,
     pub drops_roles: bool,
@@ -74,9 +76,11 @@ impl ClusterUse {
     fn add(&mut self, words: &[String], bodies: &[&str]) {
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
         match words[..] {
-            ["drop", "database", "if", "exists", name, ..] | ["drop" | "alter", "database", name, ..] => {
+            ["drop", "database", "if", "exists", name, ..] | ["drop", "database", name, ..] => {
                 self.databases.push(name.into());
+                self.dropped.push(name.into());
             }
+            ["alter", "database", name, ..] => self.databases.push(name.into()),
             ["create", "database", _, ref options @ ..] => self.add_list_after(options, &["template"]),
             ["grant" | "revoke" | "comment" | "security", ..] => self.add_list_after(&words, &["on", "database"]),
             ["alter", "role" | "user", ..] => self.add_list_after(&words, &["in", "database"]),
@@ -119,7 +123,7 @@ impl ClusterUse {
 /// A wrong yes costs only an experiment.
 fn tells_of_database(word: &str) -> bool {
     let is_of_catalog = (word.ends_with("_catalog") && word != "pg_catalog") || word == "catalog_name";
-    let is_of_server = word.starts_with("pg_") && ["stat", "lock", "slot"].iter().any(|part| word.contains(part));
+    let is_of_server = word.starts_with("pg_") && ["stat", "pg_locks", "slot"].iter().any(|part| word.contains(part));
     is_of_catalog || is_of_server || word.contains("database") || word == "datname"
 }
 
@@ -175,6 +179,7 @@ mod tests {
             ("SELECT current_database()", false, true),
             ("SELECT FROM information_schema.tables WHERE table_catalog = $1", false, true),
             ("SELECT n_tup_ins FROM pg_stat_user_tables", false, true),
+            ("SELECT pg_advisory_lock(1)", false, false),
             ("SELECT 'database' FROM pg_catalog.pg_class", false, false),
         ] {
             let found = ClusterUse::of(sql);

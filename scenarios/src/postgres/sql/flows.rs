@@ -10,7 +10,7 @@ use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::conditions::Filters;
 use super::statements::Source;
-use super::{Test, Write, WriteKind};
+use super::{Datum, Operand, Test, Write, WriteKind};
 
 const QUERIES: [K; 7] = [K::SELECT, K::SELECT_INTO, K::TABLE, K::UPDATE, K::DELETE, K::MERGE, K::COPY];
 
@@ -21,6 +21,8 @@ pub struct Flow {
     /// The columns by which its query picks rows out. Any one that identifies rows keeps foreign ones out.
     pub keys: BTreeSet<FlowKey>,
     pub to: BTreeSet<String>,
+    /// It deletes each row by that row's own values, so a foreign row changes the fate of no other.
+    pub is_row_by_row: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,24 +36,39 @@ pub struct FlowKey {
 
 impl Flow {
     pub fn unkeyed(from: &str, to: BTreeSet<String>) -> Self {
-        Self { from: from.into(), keys: BTreeSet::new(), to }
+        Self { from: from.into(), keys: BTreeSet::new(), to, is_row_by_row: false }
     }
 }
 
 /// `writes` are those of `statement`, which may be none if it fills a new table.
-pub(super) fn of(statement: &SyntaxNode, sources: &[Source], writes: &[Write]) -> Vec<Flow> {
+pub(super) fn of(statement: &SyntaxNode, sources: &[Source], writes: &[Write], calls: &[String]) -> Vec<Flow> {
     let to: BTreeSet<_> = writes.iter().map(|write| write.relation.name.clone()).collect();
     let is_plain_update = statement.kind() == K::UPDATE && writes.len() == 1;
-    let mut flows = vec![];
+    let is_row_by_row = statement.kind() == K::DELETE && sources.len() == 1;
+    // Beside foreign rows, these can pick older rows that they would otherwise leave.
+    let picks_the_rest = || {
+        let kinds = [K::OFFSET_CLAUSE, K::OVER_CLAUSE, K::NOT_IN, K::NOT_KW, K::HAVING_CLAUSE];
+        statement.descendants_with_tokens().any(|part| kinds.contains(&part.kind()))
+    };
+    // A routine may read any table that it reaches.
+    let mut flows: Vec<_> = calls.iter().map(|routine| Flow::unkeyed(routine, to.clone())).collect();
     for source in sources {
         // A worker that takes the next job changes the rows that it picks, and no others.
-        let picks_rows_to_update = is_plain_update
-            && to.contains(&source.relation.name)
-            && source.node.ancestors().all(|node| node.kind() != K::SET_CLAUSE);
+        let takes_the_next = || {
+            let is_limited = |query: SyntaxNode| {
+                query.children().any(|it| matches!(it.kind(), K::LIMIT_CLAUSE | K::FETCH_CLAUSE | K::LOCKING_CLAUSE))
+            };
+            to.contains(&source.relation.name)
+                && query_of(&source.node).is_some_and(is_limited)
+                && source.node.ancestors().all(|node| node.kind() != K::SET_CLAUSE)
+                && !picks_the_rest()
+        };
+        let picks_rows_to_update = is_plain_update && (source.node == *statement || takes_the_next());
         // It takes the older rows whatever else is there.
         let is_wipe = source.is_wiped && matches!(writes, [Write { kind: WriteKind::Other, .. }]);
         if !picks_rows_to_update && !is_wipe {
-            flows.push(Flow { from: source.relation.name.clone(), keys: keys(source, sources), to: to.clone() });
+            let (from, keys) = (source.relation.name.clone(), keys(source, sources));
+            flows.push(Flow { from, keys, to: to.clone(), is_row_by_row });
         }
     }
     flows
@@ -72,7 +89,9 @@ fn keys(source: &Source, sources: &[Source]) -> BTreeSet<FlowKey> {
     let mut keys = BTreeSet::new();
     for (qualifier, condition) in filters.conditions.iter().filter(|(_, condition)| condition.required) {
         let is_key = match condition.test {
-            Test::OneOf | Test::Other => true,
+            // What is worked out, as in `id = new.id - 1000`, may be any row's.
+            Test::OneOf => !condition.operands.contains(&Operand::Value(Datum::Unknown)),
+            Test::Other => true,
             // The other side is then a variable, an outer query's column, or a subquery with a flow of its own.
             Test::Joins => beside.len() == 1,
             _ => false,
@@ -98,7 +117,7 @@ mod tests {
 
     /// Each flow as `from(keys)>to`.
     fn flows(sql: &str) -> String {
-        let flows = Analysis::of(sql).flows.into_iter().map(|flow| {
+        let flows = Analysis::of(sql).flows.into_iter().filter(|flow| flow.from != "count").map(|flow| {
             let keys: Vec<_> = flow.keys.iter().map(|key| format!("{}.{}", key.relation, key.column)).collect();
             format!("{}({})>{}", flow.from, keys.join(","), Vec::from_iter(flow.to).join(","))
         });
@@ -113,7 +132,11 @@ mod tests {
             ("DELETE FROM t", ""),
             ("UPDATE t SET s = 1 WHERE id IN (SELECT id FROM t LIMIT 1 FOR UPDATE SKIP LOCKED)", ""),
             ("DELETE FROM t WHERE ref = $1", "t(t.ref)>t"),
-            ("DELETE FROM t WHERE ref = $1 OR at < now()", "t()>t"),
+            ("DELETE FROM t WHERE ref = $1 OR at < $2", "t()>t"),
+            ("DELETE FROM t WHERE id = $1 - 1000", "t()>t"),
+            ("DELETE FROM t WHERE id IN (SELECT overflow())", "overflow()>t t(t.id)>t"),
+            ("UPDATE t SET s = 1 WHERE id IN (SELECT id FROM t ORDER BY id DESC LIMIT 9 OFFSET 9)", "t()>t"),
+            ("UPDATE t SET s = 1 WHERE id NOT IN (SELECT id FROM t ORDER BY id DESC LIMIT 9)", "t()>t"),
             ("DELETE FROM t WHERE id NOT IN (SELECT id FROM t ORDER BY id DESC LIMIT 9)", "t(t.id)>t t()>t"),
             ("DELETE FROM c USING p WHERE p.id = c.p AND p.ref = $1", "c(p.ref)>c p(p.ref)>c"),
             ("UPDATE totals SET n = (SELECT count(*) FROM t) WHERE id = 1", "t()>totals"),

@@ -127,7 +127,7 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
 fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
     let with_names: Vec<_> =
         query.descendants().filter(|node| node.kind() == K::CTE_NAME).map(|name| identifier(&name)).collect();
-    let (mut sources, earlier_writes) = (vec![], analysis.writes.len());
+    let (mut sources, earlier_writes, earlier_calls) = (vec![], analysis.writes.len(), analysis.calls.len());
     for node in query.descendants() {
         let (reads, kind) = match node.kind() {
             K::CALL_EXPR | K::PROCEDURE_NAME_REF => {
@@ -179,7 +179,7 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
     let writes = &analysis.writes[earlier_writes..];
     let creators = [K::SELECT_INTO, K::CREATE_TABLE_AS, K::CREATE_MATERIALIZED_VIEW];
     if !writes.is_empty() || query.ancestors().any(|node| creators.contains(&node.kind())) {
-        analysis.flows.extend(flows::of(query, &sources, writes));
+        analysis.flows.extend(flows::of(query, &sources, writes, &analysis.calls[earlier_calls..]));
     }
 
     let filters = Filters::of(query);
