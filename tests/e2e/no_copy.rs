@@ -224,8 +224,10 @@ fn pgbouncer_whether_or_not_it_leads_every_name_to_one_database() {
 #[test]
 fn a_server_that_has_no_room_for_a_copy() {
     let server = Postgres::start();
-    let ballast = "CREATE UNLOGGED TABLE ballast AS SELECT repeat('x', 1900) FROM generate_series(1, 36000)";
+    let ballast = "CREATE TABLE ballast AS SELECT repeat('x', 1900) FROM generate_series(1, 36000)";
     let database = server.database(&format!("{NOTES}; {ballast}"));
+    // Nothing is left to write to the large file itself.
+    database.sql("VACUUM FREEZE");
     database.sql("CHECKPOINT");
     let pid = std::fs::read_to_string(format!("{}/data/postmaster.pid", server.socket_directory)).unwrap();
     // The server's own user may lower its limits.
