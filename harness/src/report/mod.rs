@@ -11,6 +11,8 @@ mod merge;
 mod privacy;
 mod sarif;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod wording;
 
