@@ -3,10 +3,10 @@
 use cotenant_proxy::Endpoint;
 
 use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, Offer, PostgresAddress, Route};
-use crate::environment::{Environment, parse_dotenv};
 use crate::runner::message::Dialect;
-use crate::runner::roster::Roster;
-use crate::runner::{Results, junit, libtest};
+use crate::runner::running_tests::Roster;
+use crate::runner::{Results, junit_xml, libtest};
+use crate::support::environment::{Environment, parse_dotenv};
 
 pub fn addresses(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
@@ -32,8 +32,8 @@ pub fn runner_output(input: &[u8]) {
         }
         roster.close(&mut results);
     }
-    let _ = junit::parse(input, &mut results);
+    let _ = junit_xml::parse(input, &mut results);
     for file in ["a.go", "a.py", "a.js"] {
-        crate::review::scan::sleeps_in(file, &String::from_utf8_lossy(input));
+        crate::judge::sleeps::scan::sleeps_in(file, &String::from_utf8_lossy(input));
     }
 }

@@ -1,58 +1,38 @@
 //! The `cotenant` command.
 //!
-//! ```text
-//! cli + config ─▶ settings ─▶ commands ─▶ lab ─▶ trial ─▶ verdict ─▶ report
-//!                                          ├─ venue      the proxies: its own services, or those of `serve`
-//!                                          ├─ isolation  the copies of the databases that runs get
-//!                                          └─ runner     the suite's process and its results
-//! ```
+//! Each module imports only from those above it in this list:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `support` | Errors, text, files and processes |
+//! | `address` | Server addresses, and their rewriting |
+//! | `settings` | Flags, cotenant.toml and the environment, merged |
+//! | `report` | The result of a command, and its formats |
+//! | `runner` | Results per test, from each test runner |
+//! | `servers` | The real servers, their proxies and their copies |
+//! | `trial` | One run of the suite |
+//! | `judge` | From runs to verdicts and findings |
+//! | `commands` | The command line |
 
-mod accepted;
 mod address;
-mod capture;
-mod claims;
-mod cli;
 mod commands;
-mod config;
-mod confirm;
-mod demo;
-mod diagnose;
-mod environment;
-mod exit;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod interrupt;
-mod isolation;
-mod lab;
-mod out_dir;
-mod process;
-mod progress;
-mod reach;
-mod rehearsal;
+mod judge;
 mod report;
-mod review;
 mod runner;
-mod secrets;
-mod serve;
-mod services;
+mod servers;
 mod settings;
-mod shard;
-mod supervise;
-mod tells;
-mod tolerance;
+mod support;
 mod trial;
-mod venue;
-mod verdict;
-mod watchdog;
-mod workplace;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{Cli, Command};
-use crate::exit::{Exit, Failure};
+use crate::commands::cli::{Cli, Command};
+use crate::support::error::{Exit, Failure};
 
 /// The whole program. It is a library only so that fuzzers can link to it.
 #[doc(hidden)]
@@ -63,7 +43,8 @@ pub fn main() -> ExitCode {
         Err(Failure::Internal("it crashed; `cotenant clean` removes any copies and foreign rows".into()))
     });
     let exit = result.unwrap_or_else(|failure| {
-        let _ = writeln!(std::io::stderr(), "cotenant: {}", report::printable_lines(&failure.to_string()));
+        let _ =
+            writeln!(std::io::stderr(), "cotenant: {}", crate::support::text::printable_lines(&failure.to_string()));
         failure.exit()
     });
     exit.code().into()

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::{percent_decoded, percent_encoded, split_host};
+use super::split_host;
+use crate::support::text::{percent_decoded, percent_encoded};
 
 #[expect(clippy::unwrap_used, reason = "the patterns are constants")]
 static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {

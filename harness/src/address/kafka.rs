@@ -6,7 +6,7 @@ use cotenant_proxy::Endpoint;
 use serde::{Deserialize, Serialize};
 
 use super::split_host;
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 const VARIABLES: [&str; 2] = ["KAFKA_BOOTSTRAP_SERVERS", "KAFKA_BROKERS"];
 

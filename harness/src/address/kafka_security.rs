@@ -8,7 +8,7 @@ use cotenant_proxy::tls::{Connector, Identity, TlsError, Verify};
 use regex_lite::Regex;
 
 use super::{KafkaAddress, Protocol};
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 #[derive(Default)]
 pub struct KafkaSecurity(BTreeMap<String, String>);

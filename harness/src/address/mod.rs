@@ -13,7 +13,6 @@ mod sslmode;
 use std::net::IpAddr;
 
 use cotenant_proxy::Endpoint;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub use kafka::{KafkaAddress, Protocol};
 pub use kafka_security::KafkaSecurity;
@@ -67,13 +66,4 @@ pub fn split_host(text: &str) -> (&str, Option<&str>) {
         Some((host, rest)) => (host, rest.strip_prefix(':')),
         None => text.rsplit_once(':').map_or((text, None), |(host, port)| (host, Some(port))),
     }
-}
-
-pub fn percent_encoded(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    percent_encoding::utf8_percent_encode(text, RESERVED).to_string()
-}
-
-fn percent_decoded(text: &str) -> String {
-    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into()
 }

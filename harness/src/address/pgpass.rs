@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 /// `wanted` is the host, port, database and user.
 pub fn look_up(environment: &Environment, wanted: [&str; 4]) -> Option<String> {

@@ -7,9 +7,10 @@ use cotenant_scenarios::postgres::Server;
 use serde::{Deserialize, Serialize};
 
 use super::connection_string::ConnectionString;
-use super::service::Service;
-use super::{PostgresTls, SslMode, identity, is_same_server, percent_encoded, pgpass, service};
-use crate::environment::Environment;
+use super::service::{self, Service};
+use super::{PostgresTls, SslMode, identity, is_same_server, pgpass};
+use crate::support::environment::Environment;
+use crate::support::text::percent_encoded;
 
 pub const DEFAULT_PORT: u16 = 5432;
 const SOCKET_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];

@@ -10,7 +10,7 @@ use regex_lite::{Captures, Regex};
 use super::connection_string::ConnectionString;
 use super::postgres::{DEFAULT_PORT, endpoint, host_and_port};
 use super::{PostgresAddress, is_same_server, service, split_host};
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
 static HOST_AND_PORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d+\b").unwrap());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 /// Where builds of libpq look for the system's file, if `PGSYSCONFDIR` does not say.
 const SYSTEM_DIRECTORIES: [&str; 4] =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cotenant_proxy::tls::{Connector, Identity, TlsError, Verify};
 use serde::{Deserialize, Serialize};
 
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 /// As `sslrootcert`, it means the authorities that the system trusts.
 const SYSTEM: &str = "system";
@@ -128,8 +128,8 @@ impl PostgresTls {
 
 #[cfg(test)]
 mod tests {
-    use super::super::PostgresAddress;
     use super::*;
+    use crate::address::PostgresAddress;
 
     #[test]
     fn each_mode_verifies_what_libpq_would() {

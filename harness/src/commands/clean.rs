@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
-use super::show;
-use crate::cli::Options;
-use crate::config::Config;
-use crate::environment::Environment;
-use crate::exit::{Exit, Failure};
-use crate::lab::Lab;
-use crate::out_dir::OutDir;
-use crate::progress;
-use crate::report::Account;
-use crate::secrets::Secrets;
+use crate::settings::file::Config;
+use crate::settings::options::Options;
 use crate::settings::{DEFAULT_OUT, EPHEMERAL, Settings};
-use crate::workplace::Workplace;
+use crate::support::environment::Environment;
+use crate::support::error::{Exit, Failure};
+use crate::support::progress;
+use crate::support::secrets::Secrets;
+use crate::support::text::show;
+use crate::trial::context::Workplace;
+use crate::trial::lab::Lab;
+use crate::trial::out_dir::OutDir;
+use crate::trial::totals::Account;
 
 pub async fn clean(options: Options) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
@@ -24,7 +24,10 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
         show(&format!("Removed {directories} of its temporary directories.\n"));
     }
     if leftovers(&out)? == (0, 0) {
-        show(&format!("{} lists no foreign rows, and no copies.\n", crate::report::printable(&out.to_string_lossy())));
+        show(&format!(
+            "{} lists no foreign rows, and no copies.\n",
+            crate::support::text::printable(&out.to_string_lossy())
+        ));
         return Ok(Exit::Clean);
     }
     // Taking rows back needs no permission that putting them in did not have.

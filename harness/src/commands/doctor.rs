@@ -5,23 +5,22 @@ use std::sync::Arc;
 use cotenant_scenarios::postgres::Ledger;
 use parking_lot::Mutex;
 
-use super::{clean, show};
-use crate::accepted::Accepted;
-use crate::capture::Capture;
-use crate::cli::Options;
-use crate::exit::{Exit, Failure};
-use crate::isolation::{Obstacle, ServerCopies};
-use crate::lab::find_program;
-use crate::progress::count;
-use crate::report::printable_lines;
+use super::clean;
+use crate::report::accepted::Accepted;
 use crate::runner;
-use crate::secrets::Secrets;
-use crate::serve::Attachment;
-use crate::services::Fronts;
-use crate::services::kafka::Kafka;
-use crate::services::postgres::Postgres;
+use crate::servers::Fronts;
+use crate::servers::attach::Attachment;
+use crate::servers::capture::Capture;
+use crate::servers::isolation::{Obstacle, ServerCopies};
+use crate::servers::kafka::Kafka;
+use crate::servers::postgres::Postgres;
 use crate::settings::Settings;
-use crate::watchdog::Watchdog;
+use crate::settings::options::Options;
+use crate::support::error::{Exit, Failure};
+use crate::support::scratch_dir::Watchdog;
+use crate::support::secrets::Secrets;
+use crate::support::text::{count, printable_lines, show};
+use crate::trial::lab::find_program;
 
 const RIGHTS: &str = "SELECT count(*)::text, count(*) FILTER (WHERE NOT may)::text, min(name) FILTER (WHERE NOT may) FROM ( \
     SELECT oid::regclass::text AS name, has_table_privilege(oid, 'INSERT') AND has_table_privilege(oid, 'SELECT') \

@@ -3,18 +3,20 @@
 use cotenant_scenarios::postgres::without_values;
 use cotenant_scenarios::{FindingKind, Scenario};
 
-use super::{check, clean, show};
-use crate::cli::Options;
-use crate::config::Config;
-use crate::environment::Environment;
-use crate::exit::{Exit, Failure};
-use crate::lab::Lab;
-use crate::report::{Finding, Report, printable};
+use super::clean;
+use crate::judge::check;
+use crate::report::{Finding, REPORT_FILE, Report};
 use crate::runner::Outcome;
+use crate::settings::file::Config;
+use crate::settings::options::Options;
 use crate::settings::{DEFAULT_OUT, Settings};
+use crate::support::environment::Environment;
+use crate::support::error::{Exit, Failure};
+use crate::support::progress;
+use crate::support::text::{printable, show};
+use crate::trial::context::Workplace;
+use crate::trial::lab::Lab;
 use crate::trial::{Bench, Plan};
-use crate::workplace::Workplace;
-use crate::{out_dir, progress};
 
 pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
@@ -23,7 +25,7 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         .as_ref()
         .or(config.out.as_ref())
         .map_or(DEFAULT_OUT.as_ref(), |out| out.as_path())
-        .join(out_dir::REPORT);
+        .join(REPORT_FILE);
     let Report { seed, scenarios, invocation, findings, .. } = Report::load(&path)?;
     let finding = match &findings.iter().filter(|finding| finding.id.starts_with(id)).collect::<Vec<_>>()[..] {
         [finding] => (*finding).clone(),

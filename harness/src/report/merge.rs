@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use cotenant_scenarios::Receipt;
 
-use super::{Isolation, Overall, Report, SCHEMA};
-use crate::commands::inconclusive::about_no_injection;
+use super::{Isolation, NO_INJECTION, Overall, Report, SCHEMA};
 
 /// Fails, with the reason, if they are not shards of one check.
 pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
@@ -49,7 +48,7 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
     merged.changes = Vec::from_iter(BTreeSet::from_iter(merged.changes));
     merged.warnings = Vec::from_iter(BTreeSet::from_iter(merged.warnings));
     let is_idle = !merged.scenarios.is_empty() && merged.tests.iter().all(|test| test.injections == 0);
-    merged.reason = merged.reason.or_else(|| is_idle.then(about_no_injection));
+    merged.reason = merged.reason.or_else(|| is_idle.then(|| NO_INJECTION.into()));
     merged.verdict = Overall::of(&merged.findings, &merged.reason);
     if let Some((verdict, reason)) = flaw {
         (merged.verdict, merged.reason) = (verdict, Some(reason));
@@ -62,7 +61,7 @@ fn labelled(mut report: Report) -> Report {
     let shard = report.shard.take().map(|shard| format!(", shard {shard}")).unwrap_or_default();
     report.runs.iter_mut().for_each(|run| run.label += &shard);
     report.latencies.iter_mut().for_each(|latency| latency.what += &shard);
-    report.reason.take_if(|reason| *reason == about_no_injection());
+    report.reason.take_if(|reason| *reason == NO_INJECTION);
     report
 }
 
@@ -70,7 +69,7 @@ fn absorb(merged: &mut Report, report: Report) {
     // Every shard lists the tests that failed its rehearsal.
     for test in report.tests {
         match merged.tests.iter_mut().find(|known| known.name == test.name) {
-            Some(known) if test.verdict == crate::verdict::Verdict::AlreadyFailing && known.failures == 0 => {
+            Some(known) if test.verdict == crate::report::Verdict::AlreadyFailing && known.failures == 0 => {
                 *known = test
             }
             Some(_) => {}

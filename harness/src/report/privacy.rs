@@ -7,6 +7,7 @@ use cotenant_scenarios::{BeatKind, Resource, Scenario};
 use regex_lite::{Captures, Regex};
 
 use super::Report;
+use crate::support::text::QUOTED;
 
 /// A failure message can quote a value in any form, so only the words of assertion libraries stay.
 const VOCABULARY: &str = "a actual after an and are assert assertion be before but contain contains count did does \
@@ -44,7 +45,7 @@ impl Report {
         for skipped in &mut report.skipped {
             skipped.reason.truncate(skipped.reason.find(": \"").unwrap_or(usize::MAX));
         }
-        let is_own = |line: &&str| !line.starts_with(super::terminal::QUOTED);
+        let is_own = |line: &&str| !line.starts_with(QUOTED);
         report.reason = report.reason.map(|reason| reason.lines().filter(is_own).collect::<Vec<_>>().join("\n"));
         report
     }

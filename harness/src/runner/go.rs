@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use super::message::{self, Dialect, Message, Transcript};
 use super::{FEED_VARIABLE, Outcome, ROOT_VARIABLE, TestResult};
-use crate::environment::Environment;
-use crate::exit::Failure;
+use crate::support::environment::Environment;
+use crate::support::error::Failure;
 
 /// With `-test.v=test2json`, this byte starts each line that the testing package itself prints.
 const FRAME: u8 = 0x16;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 const MAVEN: Tool =
     Tool { programs: &["mvn", "mvnw", "mvnd"], files: &["pom.xml"], reports: "**/target/*-reports/TEST-*.xml" };

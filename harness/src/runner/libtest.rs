@@ -93,7 +93,7 @@ impl Transcript for Output {
                 ("FAILED", failure(&printed))
             }
             ("suite", "started") => {
-                shown.extend(format!("\nrunning {}\n", crate::progress::count(event.test_count, "test")).bytes());
+                shown.extend(format!("\nrunning {}\n", crate::support::text::count(event.test_count, "test")).bytes());
                 return None;
             }
             ("suite", _) => {

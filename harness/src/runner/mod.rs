@@ -3,17 +3,15 @@
 //! The runners that cotenant knows are hooked through the environment, and report to the [`Feed`] as
 //! they go. Others leave JUnit XML. A command that does neither counts as one test.
 
-mod feed;
+mod events;
 pub mod go;
-pub mod junit;
+pub mod junit_xml;
 mod jvm;
 pub mod libtest;
-pub mod masking;
 pub mod message;
 mod node;
-pub mod owner;
 mod pytest;
-pub mod roster;
+pub mod running_tests;
 pub mod rust;
 
 use std::collections::BTreeMap;
@@ -23,11 +21,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use feed::Feed;
-pub use junit::JunitFiles;
+pub use events::Feed;
+pub use junit_xml::JunitFiles;
 
-use crate::environment::Environment;
-use crate::exit::Failure;
+use crate::support::environment::Environment;
+use crate::support::error::Failure;
 
 /// The socket that hooked runners report to.
 pub const FEED_VARIABLE: &str = "COTENANT_FEED";
@@ -132,18 +130,7 @@ pub fn recognise(command: &[String]) -> Option<&'static str> {
     RUNNERS.into_iter().find(|runner| line.contains(&format!(" {runner} ")))
 }
 
-/// What a command is called where it counts as a test.
-pub fn name_of(command: &[String]) -> String {
-    let is_plain =
-        |word: &str| !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || "'\"$;&|<>*".contains(c));
-    command
-        .iter()
-        .map(|word| if is_plain(word) { word.into() } else { shlex::try_quote(word).unwrap_or_default() })
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
 /// The tests that this process has been asked to run, if not all.
 pub fn selection() -> Option<Vec<String>> {
-    crate::out_dir::load(Path::new(&std::env::var_os(SELECTION_VARIABLE)?)).ok()
+    crate::support::files::load(Path::new(&std::env::var_os(SELECTION_VARIABLE)?)).ok()
 }

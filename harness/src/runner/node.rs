@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 const HOOKS: [(&str, &str); 6] = [
     ("preload.cjs", include_str!("hooks/preload.cjs")),

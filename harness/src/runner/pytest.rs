@@ -7,7 +7,7 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use crate::environment::Environment;
+use crate::support::environment::Environment;
 
 const MODULE: &str = "cotenant_pytest";
 

@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 use super::libtest::{Binary, failure};
 use super::message::{self, Dialect, Message};
 use super::{FEED_VARIABLE, SELECTION_VARIABLE, TestResult};
-use crate::environment::Environment;
-use crate::exit::Failure;
+use crate::support::environment::Environment;
+use crate::support::error::Failure;
 
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 const TARGETS: [&str; 3] = ["UNKNOWN_LINUX_GNU", "UNKNOWN_LINUX_MUSL", "APPLE_DARWIN"];

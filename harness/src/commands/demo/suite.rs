@@ -1,0 +1,50 @@
+//! The demo's suite. It is a process like any other suite's: it finds its servers in the
+//! environment, and reports on the feed as the pytest plugin does.
+
+use std::error::Error;
+use std::panic::Location;
+use std::pin::Pin;
+
+use super::{ingest, projection, redrive};
+use crate::runner::message::{self, Message};
+use crate::runner::{self, TestResult};
+use crate::support::error::{Exit, Failure};
+
+pub type Fallible<T> = Result<T, Box<dyn Error>>;
+type Test = fn() -> Pin<Box<dyn Future<Output = Fallible<TestResult>>>>;
+
+/// A flawed test and its fix.
+pub struct Pair {
+    pub needs_kafka: bool,
+    pub story: &'static str,
+    pub flawed: (&'static str, Test),
+    pub sound: (&'static str, Test),
+}
+
+pub const PAIRS: [Pair; 3] = [ingest::PAIR, redrive::PAIR, projection::PAIR];
+
+/// Passes if `holds`, and otherwise fails with `message` at the caller's line.
+#[track_caller]
+pub fn expect(holds: bool, message: String) -> TestResult {
+    let caller = Location::caller();
+    let location = Some(format!("demo/{}:{}", caller.file().rsplit('/').next().unwrap_or_default(), caller.line()));
+    if holds { TestResult::default() } else { TestResult { location, ..TestResult::failed(message) } }
+}
+
+pub async fn run() -> Result<Exit, Failure> {
+    let mut feed = message::connect(None, &[]).map_err(Failure::usage("this is for `cotenant demo` to start"))?;
+    let mut tell = |message: Message| message.send(&mut feed).map_err(Failure::blocked("cannot report"));
+    let (selection, mut exit) = (runner::selection(), Exit::Clean);
+    let has_kafka = std::env::var("KAFKA_BROKERS").is_ok_and(|brokers| !brokers.is_empty());
+    let tests = PAIRS.iter().filter(|pair| has_kafka || !pair.needs_kafka).flat_map(|pair| [pair.flawed, pair.sound]);
+    for (name, test) in tests.filter(|(name, _)| selection.iter().all(|only| only.iter().any(|wanted| wanted == name)))
+    {
+        tell(Message::Start { test: name.into(), parent: None })?;
+        let result = test().await.unwrap_or_else(|error| TestResult::failed(error.to_string()));
+        if result.has_failed() {
+            exit = Exit::Findings;
+        }
+        tell(Message::Finish { test: name.into(), result })?;
+    }
+    Ok(exit)
+}

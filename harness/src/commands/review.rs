@@ -1,0 +1,31 @@
+//! `cotenant review`: runs only the tests that a change's sleeps are in, and none if it adds no sleep.
+
+use cotenant_scenarios::Scenario;
+
+use super::cli::Suite;
+use super::finish::conclude;
+use crate::judge::result::Judgement;
+use crate::judge::sleeps::scan::Sleep;
+use crate::judge::sleeps::{change, judge, with_sleeps};
+use crate::settings::Settings;
+use crate::support::error::{Exit, Failure};
+use crate::trial::context::Workplace;
+use crate::trial::lab::Lab;
+
+pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exit, Failure> {
+    let sleeps = change::added_sleeps(base)?;
+    let mut settings = Settings::unchecked(options, command)?;
+    settings.scenarios.retain(|scenario| Scenario::is_timing(*scenario));
+    let needs_run = sleeps.iter().any(Sleep::is_suspect);
+    if needs_run {
+        settings.check()?;
+    }
+    let mut place = Workplace::open(settings)?;
+    place.begin();
+    let judged = if needs_run {
+        Lab::with(&mut place, async |lab| judge(lab, &sleeps).await).await
+    } else {
+        Ok(with_sleeps(Judgement::default(), &sleeps))
+    };
+    Ok(conclude(&place, judged, |_| Ok(()))?.verdict.exit())
+}

@@ -1,0 +1,139 @@
+//! What the API shows: the mode, and what has fired in the latest pass.
+
+use std::sync::Arc;
+
+use cotenant_scenarios::postgres::without_values;
+use cotenant_scenarios::{BeatKind, Pass};
+use hyper::StatusCode;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::api::Refusal;
+use crate::servers::Layout;
+use crate::support::secrets::Secrets;
+
+const EVENTS_PER_REPLY: usize = 1000;
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Idle,
+    Rehearsal,
+    Scenarios,
+}
+
+pub struct View {
+    pub layout: Layout,
+    pub secrets: Secrets,
+    pub shows_values: bool,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub mode: Mode,
+    pub is_rehearsed: bool,
+    is_attached: bool,
+    /// It stays once it has ended, so that its counts can be read.
+    pass: Option<Arc<Pass>>,
+    /// Of the passes before it.
+    earlier_events: u64,
+}
+
+/// The right to be the attached check.
+pub struct Claim(Arc<View>);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.state.lock().is_attached = false;
+    }
+}
+
+impl View {
+    pub fn check_is_free(&self) -> Result<(), Refusal> {
+        if self.state.lock().is_attached {
+            Err(Refusal(StatusCode::CONFLICT, "a check is attached; wait for it to end".into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn claim(self: &Arc<Self>) -> Result<Claim, Refusal> {
+        self.check_is_free()?;
+        self.state.lock().is_attached = true;
+        Ok(Claim(self.clone()))
+    }
+
+    pub fn show(&self, pass: &Arc<Pass>) {
+        let mut state = self.state.lock();
+        state.mode = if pass.scenarios.is_empty() { Mode::Rehearsal } else { Mode::Scenarios };
+        if let Some(earlier) = state.pass.replace(pass.clone()) {
+            let trace = &earlier.journal.lock().trace;
+            state.earlier_events += trace.dropped + trace.beats().count() as u64;
+        }
+    }
+
+    pub fn status(&self) -> Value {
+        let state = self.state.lock();
+        let postgres = self.layout.postgres.iter().map(|server| server.proxy.to_string());
+        let proxies = postgres.chain(self.layout.kafka.iter().map(|cluster| cluster.proxied.to_string()));
+        let servers: Vec<_> = self.layout.servers.iter().zip(proxies).map(|(server, proxy)| {
+            json!({ "kind": server.kind, "version": server.version, "address": server.address, "proxy": proxy })
+        }).collect();
+        self.masked(json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "mode": state.mode,
+            "is_rehearsed": state.is_rehearsed,
+            "is_attached": state.is_attached,
+            "servers": servers,
+            "pass": state.pass.as_deref().map(counts),
+        }))
+    }
+
+    pub fn events(&self, after: u64) -> Value {
+        let state = self.state.lock();
+        let Some(pass) = &state.pass else { return json!({ "events": [] }) };
+        let trace = &pass.journal.lock().trace;
+        let numbered = (state.earlier_events + trace.dropped + 1..).zip(trace.beats());
+        let events = numbered.filter(|(id, _)| *id > after).take(EVENTS_PER_REPLY).map(|(id, beat)| {
+            let is_private = beat.kind == BeatKind::Statement && !self.shows_values;
+            json!({
+                "id": id,
+                "kind": beat.kind,
+                "text": if is_private { without_values(&beat.text) } else { beat.text.to_string() },
+                "connection": beat.connection,
+                "tests": beat.tests,
+                "age_ms": beat.start.elapsed().as_millis() as u64,
+                "duration_ms": beat.duration.as_secs_f64() * 1000.0,
+            })
+        });
+        self.masked(json!({ "events": events.collect::<Vec<_>>() }))
+    }
+
+    fn masked(&self, value: Value) -> Value {
+        self.secrets.mask_all(&value).unwrap_or_default()
+    }
+}
+
+fn counts(pass: &Pass) -> Value {
+    let journal = pass.journal.lock();
+    let injections = journal
+        .injections
+        .iter()
+        .map(|((_, resource), it)| json!({ "resource": resource, "scenario": it.scenario, "count": it.count }));
+    // The server quotes a value that it rejects after a colon.
+    let skipped = journal.skips.iter().map(|(skip, count)| json!({ "resource": skip.resource, "reason": skip.reason.split(": \"").next(), "count": count }));
+    json!({
+        "scenarios": pass.scenarios,
+        "seed": pass.seed,
+        "traffic": journal.traffic,
+        "injections": injections.collect::<Vec<_>>(),
+        "skipped": skipped.collect::<Vec<_>>(),
+        "spared": journal.spared,
+        "foreign_rows": journal.receipt,
+        "foreign_records": journal.records,
+        "warnings": journal.notes.iter().chain(&journal.faults).collect::<Vec<_>>(),
+    })
+}

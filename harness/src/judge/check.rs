@@ -1,0 +1,171 @@
+//! A check: a verdict for every test.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::{Guess, Resource, Scenario};
+use sha2::{Digest, Sha256};
+
+use super::confirm::investigate;
+use super::result::Judgement;
+use super::verdict::Case;
+use super::{claims, inconclusive, rehearsal_warnings, tolerance};
+use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
+use crate::runner::Outcome;
+use crate::settings::file::Gravity;
+use crate::support::error::Failure;
+use crate::support::text::count;
+use crate::trial::lab::Lab;
+use crate::trial::{Plan, Trial};
+
+pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
+    let rehearsal = lab.rehearse().await?;
+    let shard = lab.place.settings.shard;
+    let share = shard.map(|shard| rehearsal.results.keys().filter(|test| shard.has(test)).cloned().collect());
+    let mut judgement = judge_tests(lab, &rehearsal, share).await?;
+    let told = from_rehearsal(lab, &rehearsal, &judgement.tests).await?;
+    judgement.findings.extend(told.into_iter().filter(|finding| shard.is_none_or(|shard| shard.has(&finding.test))));
+
+    let settings = &lab.place.settings;
+    judgement.findings.retain(|finding| settings.severities.get(&finding.kind) != Some(&Gravity::Off));
+    for finding in &mut judgement.findings {
+        if let Some(gravity) = settings.severities.get(&finding.kind) {
+            finding.severity = if *gravity == Gravity::Error { Severity::Error } else { Severity::Warning };
+        }
+        let resource = finding.resource.as_ref().filter(|_| finding.is_about_tenancy());
+        finding.company = resource.map(|resource| rehearsal_warnings::company(&rehearsal, &finding.test, resource));
+    }
+    Ok(Judgement {
+        verdict: Overall::of(&judgement.findings, &judgement.reason),
+        claims: settings.rules.claims.iter().map(|claim| ClaimReport::of(claim, &rehearsal)).collect(),
+        suite: Some(fingerprint(&rehearsal)),
+        ..judgement
+    })
+}
+
+/// The findings that need no neighbour.
+pub async fn from_rehearsal(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    judged: &[TestReport],
+) -> Result<Vec<Finding>, Failure> {
+    let rules = lab.place.settings.rules.clone();
+    let mut findings = claims::collisions(lab, &rules.claims, rehearsal).await?;
+    findings.extend(rehearsal_warnings::findings(lab.place, rehearsal, judged));
+    findings.extend(rehearsal_warnings::leaks(lab.place, rehearsal));
+    Ok(findings)
+}
+
+/// The command is left out, since it may name its shard.
+fn fingerprint(rehearsal: &Trial) -> String {
+    let tests = rehearsal.results.iter().filter(|(_, result)| !result.is_container && rehearsal.results.len() > 1);
+    hex::encode(&Sha256::digest(tests.map(|(name, _)| &**name).collect::<Vec<_>>().join("\0"))[..8])
+}
+
+/// Judges the tests in `only`, or all.
+pub async fn judge_tests(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    only: Option<BTreeSet<String>>,
+) -> Result<Judgement, Failure> {
+    let unusable = inconclusive::about_run(lab, rehearsal);
+    let (mut tests, mut findings) = (BTreeMap::new(), vec![]);
+    for (name, result) in rehearsal
+        .results
+        .iter()
+        .filter(|(name, result)| result.has_failed() || only.iter().all(|only| only.contains(*name)))
+    {
+        let verdict = match result.outcome {
+            Outcome::Failed if result.was_retried => Verdict::Unstable,
+            Outcome::Failed => Verdict::AlreadyFailing,
+            _ => Verdict::NotExercised,
+        };
+        tests.insert(name.clone(), TestReport::new(name, verdict, &Case::default(), result));
+    }
+    for scenarios in lab.rehearsal.passes(&lab.place.settings.scenarios).into_iter().filter(|_| unusable.is_none()) {
+        let is_open = |test: &&TestReport| {
+            rehearsal.outcome(&test.name) == Some(Outcome::Passed) && test.verdict != Verdict::Caught
+        };
+        let open: Vec<_> = tests.values().filter(is_open).map(|test| test.name.clone()).collect();
+        if open.iter().all(|test| rehearsal.results[test].is_container) {
+            break;
+        }
+        let cases = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
+        for (name, case) in &cases {
+            let verdict = case.verdict(others_left_data(lab, name, &cases));
+            lab.place.account.warnings.extend(case.rejected.as_ref().map(|Guess { table, column, .. }| {
+                format!(
+                    "The application rejected a value that cotenant made up for {table}.{column}. If that column has a fixed set of values, \
+                     say  columns.{column} = \"category\"  under a [[table]] in cotenant.toml."
+                )
+            }));
+            let found = finding(lab, rehearsal, &scenarios, name, case, verdict).await?;
+            // Both timing scenarios may meet the same tight timeout.
+            findings.extend(found.filter(|found| findings.iter().all(|known: &Finding| known.id != found.id)));
+            tests.entry(name.clone()).and_modify(|test| test.add(verdict, case));
+        }
+        let never_ran =
+            cases.iter().filter(|(test, case)| case.trials == 0 && !rehearsal.results[*test].is_container).count();
+        if never_ran > 0 {
+            lab.place.account.warnings.insert(format!(
+                "{} of the rehearsal did not run, or were skipped, with a neighbour.",
+                count(never_ran, "test")
+            ));
+        }
+    }
+    tests.retain(|name, test| {
+        !rehearsal.results[name].is_container || !matches!(test.verdict, Verdict::Survived | Verdict::NotExercised)
+    });
+
+    let was_exercised = lab.place.settings.scenarios.is_empty() || tests.values().any(|test| test.injections > 0);
+    let reason = match (inconclusive::about_red(lab, rehearsal), unusable) {
+        (Some(red), Some(unusable)) => Some(format!("{unusable}\n{red}")),
+        (red, unusable) => red.or(unusable).or_else(|| (!was_exercised).then(|| NO_INJECTION.into())),
+    };
+    let verdict = Overall::of(&findings, &reason);
+    Ok(Judgement { verdict, reason, tests: tests.into_values().collect(), findings, ..Judgement::default() })
+}
+
+async fn finding(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    scenarios: &[Scenario],
+    test: &str,
+    case: &Case,
+    verdict: Verdict,
+) -> Result<Option<Finding>, Failure> {
+    let cause = case.cause.as_ref().filter(|_| case.passed_control);
+    Ok(match (verdict, cause, case.reading()) {
+        (Verdict::Caught, None, _) => {
+            Some(Finding::leftovers(test, case, tables_of(lab, test).pop_first().map(Resource::table)))
+        }
+        (Verdict::Caught, Some(cause), Some(reading)) => {
+            let plan = Plan::new("tolerance", scenarios);
+            let plan = if rehearsal.followed.contains(test) { plan.only(&[test.into()]) } else { plan };
+            Some(
+                Finding::timed(test, case, reading)
+                    .with_tolerance(tolerance::measure(lab, plan, test, reading).await?, cause.is_own),
+            )
+        }
+        (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, case, cause)),
+        (Verdict::Survived, _, Some(reading)) => Some(Finding::timed(test, case, reading)),
+        _ => case
+            .unkeyed_wait
+            .as_ref()
+            .map(|(resource, injections)| Finding::unkeyed_wait(test, case, resource, injections)),
+    })
+}
+
+fn tables_of<'a>(lab: &'a Lab<'_>, test: &str) -> BTreeSet<&'a str> {
+    lab.rehearsal.models.postgres.values().flat_map(|model| model.tables_of(test)).collect()
+}
+
+/// A test that fails may skip its own clean-up, and what it leaves is not the next one's fault.
+fn others_left_data(lab: &Lab<'_>, test: &str, cases: &BTreeMap<String, Case>) -> bool {
+    let case = &cases[test];
+    let is_earlier_mess = |(other, earlier): (&String, &Case)| {
+        earlier.second_quiet_failure.is_some()
+            && earlier.position < case.position
+            && !tables_of(lab, other).is_disjoint(&tables_of(lab, test))
+    };
+    lab.place.account.has_left_data || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess))
+}

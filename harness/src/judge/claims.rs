@@ -1,0 +1,113 @@
+//! Checks what the user has declared about ownership against what the rehearsal showed.
+
+use std::collections::BTreeSet;
+
+use cotenant_scenarios::{Claim, Resource, Span, User};
+
+use crate::report::{ClaimReport, Finding};
+use crate::support::error::Failure;
+use crate::support::text::count;
+use crate::trial::{Bench, Plan, Trial, is_within};
+
+impl ClaimReport {
+    pub fn of(claim: &Claim, rehearsal: &Trial) -> Self {
+        let Claim { resource, owner, reason } = claim.clone();
+        let (resource_found, owner_found) =
+            (resources(claim, rehearsal).next().is_some(), !owners(claim, rehearsal).is_empty());
+        Self { resource, owner, reason, resource_found, owner_found }
+    }
+}
+
+fn resources<'a>(claim: &Claim, rehearsal: &'a Trial) -> impl Iterator<Item = &'a Resource> {
+    let used: BTreeSet<_> = rehearsal.footprint.visits.keys().chain(rehearsal.footprint.outside.keys()).collect();
+    used.into_iter().filter(|resource| claim.covers(resource.as_str()))
+}
+
+fn owners<'a>(claim: &Claim, rehearsal: &'a Trial) -> BTreeSet<&'a String> {
+    rehearsal.results.keys().filter(|test| claim.is_owned_by(std::slice::from_ref(test))).collect()
+}
+
+/// It runs tests again only where tests side by side in one process leave a doubt.
+pub async fn collisions(bench: &mut impl Bench, claims: &[Claim], rehearsal: &Trial) -> Result<Vec<Finding>, Failure> {
+    let mut findings = vec![];
+    for (at, claim) in claims.iter().enumerate() {
+        findings.extend(claims[..at].iter().filter_map(|earlier| rivalry(earlier, claim, rehearsal)));
+        for resource in resources(claim, rehearsal) {
+            if let Some(writes) = rehearsal.footprint.outside.get(resource) {
+                let evidence = format!(
+                    "Something outside the proxy made {} or more to it during the rehearsal.",
+                    count(*writes, "write")
+                );
+                findings.push(Finding::collision(&claim.owner, resource.clone(), evidence));
+            }
+            findings.extend(trespass(bench, claim, resource, rehearsal).await?);
+        }
+    }
+    let mut ids = BTreeSet::new();
+    findings.retain(|finding| ids.insert(finding.id.clone()));
+    Ok(findings)
+}
+
+/// Two globs that merely could match one name are no collision.
+fn rivalry(first: &Claim, second: &Claim, rehearsal: &Trial) -> Option<Finding> {
+    let tests = owners(first, rehearsal);
+    let names = |a: &Claim, b: &Claim| a.is_owned_by(std::slice::from_ref(&b.owner));
+    let may_be_one = !tests.is_empty() || names(first, second) || names(second, first);
+    if first.owner == second.owner || (may_be_one && tests == owners(second, rehearsal)) {
+        return None;
+    }
+    let named = [first, second].map(|claim| Resource::parse(&claim.resource));
+    let resource =
+        resources(first, rehearsal).chain(&named).find(|it| first.covers(it.as_str()) && second.covers(it.as_str()))?;
+    let evidence = format!("So does {}, with the claim on {}.", first.owner, first.resource);
+    Some(Finding::collision(&second.owner, resource.clone(), evidence))
+}
+
+async fn trespass(
+    bench: &mut impl Bench,
+    claim: &Claim,
+    resource: &Resource,
+    rehearsal: &Trial,
+) -> Result<Option<Finding>, Failure> {
+    let Some(visits) = rehearsal.footprint.visits.get(resource).filter(|_| claim.owner != "*") else { return Ok(None) };
+    let is_owner = |test: &&String| claim.is_owned_by(std::slice::from_ref(test));
+    let own_visits = visits.0.iter().filter(|(user, _)| user.stranger.is_none());
+    let tenancies =
+        own_visits.flat_map(|(user, span)| user.tests.iter().filter(is_owner).map(move |owner| (owner, span)));
+    let mut suspects = BTreeSet::new();
+    let mut doubted = None;
+    for (owner, span) in tenancies {
+        let tenancy = rehearsal.spans.get(owner).map_or(*span, |test| test.with(*span));
+        let is_meanwhile = |(_, span): &(&User, &Span)| span.overlaps(tenancy);
+        for (User { tests, stranger }, _) in visits.0.iter().filter(is_meanwhile) {
+            let others: Vec<_> = tests.iter().filter(|test| !is_owner(test) && !is_within(owner, test)).collect();
+            let evidence = match (stranger, &others[..]) {
+                (Some(process), _) => {
+                    format!("A process that belongs to no test ({process}) used it at the same time.")
+                }
+                (_, [other, ..]) if others.len() == tests.len() && others.len() == 1 => {
+                    format!("{other} used it at the same time.")
+                }
+                (_, []) => continue,
+                _ => {
+                    suspects.extend(others.into_iter().cloned());
+                    doubted.get_or_insert(owner);
+                    continue;
+                }
+            };
+            return Ok(Some(Finding::collision(owner, resource.clone(), evidence)));
+        }
+    }
+    let Some(owner) = doubted else { return Ok(None) };
+    let without_owner = bench.run(Plan::new("claims", &[]).only(&Vec::from_iter(suspects))).await?;
+    let users = without_owner.footprint.visits.get(resource).into_iter().flat_map(|visits| visits.0.keys());
+    let user =
+        users.filter(|user| user.stranger.is_none() && !user.tests.is_empty()).min_by_key(|user| user.tests.len());
+    Ok(user.map(|user| {
+        Finding::collision(
+            owner,
+            resource.clone(),
+            format!("{} ran beside it, and uses it too.", user.tests.join(" or ")),
+        )
+    }))
+}

@@ -1,0 +1,244 @@
+//! From one pass to evidence: which runs it takes to be sure of each failure, and of its cause.
+//!
+//! A test that the runner can run alone gets its last trial and its control alone, with one
+//! resource crowded. That rules out a sibling's failure, and a guess at the resource. Any other
+//! test is confirmed by runs of the whole suite.
+
+use std::collections::BTreeMap;
+
+use cotenant_scenarios::{Injections, Relevance, Resource, Scenario};
+
+use super::verdict::{Case, Cause, TRIALS};
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::trial::{Bench, Plan, Trial};
+
+/// How many resources are tried, one at a time, as the cause of a failure.
+const MOST_SUSPECTED_RESOURCES: usize = 4;
+/// How many runs in a row may fail to reach any of the tests that they were for.
+const MOST_FRUITLESS_RUNS: usize = 3;
+
+pub struct Inquiry<'a, B> {
+    bench: &'a mut B,
+    rehearsal: &'a Trial,
+    scenarios: &'a [Scenario],
+    cases: BTreeMap<String, Case>,
+    /// For each test that failed the pass, what was injected into it, likeliest cause first.
+    suspected: BTreeMap<String, Vec<(Resource, Injections)>>,
+}
+
+/// Runs the pass and all that follows from it, and returns a case for each of `tests`. The pass runs the
+/// whole suite unless `selects` and the runner can.
+pub async fn investigate(
+    bench: &mut impl Bench,
+    rehearsal: &Trial,
+    scenarios: &[Scenario],
+    tests: &[String],
+    selects: bool,
+) -> Result<BTreeMap<String, Case>, Failure> {
+    let cases = tests.iter().map(|test| (test.clone(), Case::default())).collect();
+    let mut inquiry = Inquiry { bench, rehearsal, scenarios, cases, suspected: BTreeMap::new() };
+    let failed = inquiry.pass(selects).await?;
+    let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
+        failed.into_iter().partition(|test| rehearsal.followed.contains(test));
+    let failing_alone = inquiry.confirm_alone(selectable).await?;
+    // The selection may have left out the tests that these build on.
+    let (dependent, failing_alone) = if selects { (failing_alone, vec![]) } else { (vec![], failing_alone) };
+    in_whole.extend(inquiry.sort_out_leftovers(failing_alone).await?);
+    inquiry.confirm_in_whole(in_whole).await?;
+    let mut cases = inquiry.cases;
+    if !dependent.is_empty() {
+        cases.extend(Box::pin(investigate(bench, rehearsal, scenarios, &dependent, false)).await?);
+    }
+    Ok(cases)
+}
+
+impl<B: Bench> Inquiry<'_, B> {
+    fn case(&mut self, test: &str) -> &mut Case {
+        self.cases.entry(test.into()).or_default()
+    }
+
+    /// Counts a trial for each of `tests` that ran in it, and returns those that failed.
+    fn count(&mut self, trial: &Trial, tests: &[String]) -> Vec<String> {
+        let mut has_failed = |test: &&String| {
+            let rehearsed = self.rehearsal.results.get(*test).map(|result| result.duration).unwrap_or_default();
+            self.case(test).count(trial, test, rehearsed)
+        };
+        tests.iter().filter(&mut has_failed).cloned().collect()
+    }
+
+    /// Runs `first`, then whichever of `expected` a crash, a timeout or fail-fast kept from running.
+    async fn run_to_the_end(&mut self, first: Plan, expected: &[String]) -> Result<Vec<Trial>, Failure> {
+        let again = Plan::new("rerun", &first.scenarios);
+        let mut trials = vec![self.bench.run(first).await?];
+        let (mut missing, mut fruitless) = (expected.to_vec(), 0);
+        missing.retain(|test| trials.iter().all(|trial| trial.outcome(test).is_none()));
+        while !missing.is_empty() && fruitless < MOST_FRUITLESS_RUNS {
+            // If running them together gets nowhere, one of them is taking the others down.
+            let batch = if fruitless == 0 && trials.len() <= expected.len() {
+                missing.clone()
+            } else {
+                vec![missing.remove(0)]
+            };
+            let trial = self.bench.run(again.clone().only(&batch)).await?;
+            fruitless =
+                if batch.iter().any(|test| trial.outcome(test).is_some()) { fruitless.min(1) } else { fruitless + 1 };
+            missing.retain(|test| trial.outcome(test).is_none());
+            trials.push(trial);
+        }
+        Ok(trials)
+    }
+
+    /// Counts each test's first result among `trials`, and returns those that failed.
+    fn count_first(&mut self, trials: &[Trial], tests: &[String]) -> Vec<String> {
+        let first_of = |test: &String| trials.iter().find(|trial| trial.outcome(test).is_some());
+        let mut failed = vec![];
+        for (test, trial) in tests.iter().filter_map(|test| Some((test, first_of(test)?))) {
+            if !self.count(trial, std::slice::from_ref(test)).is_empty() {
+                self.suspected.entry(test.clone()).or_insert_with(|| trial.injected_into(test));
+                failed.push(test.clone());
+            }
+        }
+        failed
+    }
+
+    async fn pass(&mut self, selects: bool) -> Result<Vec<String>, Failure> {
+        let tests: Vec<_> = self.cases.keys().cloned().collect();
+        let selectable: Vec<_> = self
+            .rehearsal
+            .tests(Outcome::Passed)
+            .filter(|test| self.rehearsal.followed.contains(*test) && tests.contains(test))
+            .cloned()
+            .collect();
+        let label = self.scenarios.iter().map(|scenario| scenario.name()).collect::<Vec<_>>().join("+");
+        let plan = Plan {
+            selection: Some(selectable.clone()).filter(|tests| selects && !tests.is_empty()),
+            ..Plan::new(&label, self.scenarios)
+        };
+        let trials = self.run_to_the_end(plan, &selectable).await?;
+        Ok(self.count_first(&trials, &tests))
+    }
+
+    /// Returns the tests that fail alone even without a neighbour.
+    async fn confirm_alone(&mut self, tests: Vec<String>) -> Result<Vec<String>, Failure> {
+        if tests.is_empty() {
+            return Ok(vec![]);
+        }
+        let confirm = Plan::new("confirm", self.scenarios);
+        let trials = self.run_to_the_end(confirm.clone().only(&tests), &tests).await?;
+        let mut failing_alone = vec![];
+        for test in self.count_first(&trials, &tests) {
+            let alone = [test.clone()];
+            let (trial, is_narrowed) = self.narrow(confirm.clone().only(&alone), &test).await?;
+            if self.count(&trial, &alone).is_empty() {
+                continue;
+            }
+            let injected = trial.injected_anywhere();
+            let is_certain = is_narrowed || injected.len() == 1;
+            self.case(&test).cause = injected.into_iter().next().map(|(resource, injections)| Cause {
+                resource,
+                injections,
+                is_certain,
+                is_own: true,
+            });
+            match self.bench.run(Plan::new("control", &[]).only(&alone)).await?.outcome(&test) {
+                Some(Outcome::Passed) => self.case(&test).passed_control = true,
+                _ => failing_alone.push(test),
+            }
+        }
+        Ok(failing_alone)
+    }
+
+    /// A trial with one resource crowded, if one is enough to fail `test`, or else with all.
+    async fn narrow(&mut self, plan: Plan, test: &str) -> Result<(Trial, bool), Failure> {
+        let suspected = self.suspected.get(test).filter(|suspected| suspected.len() > 1).cloned().unwrap_or_default();
+        for (resource, _) in suspected.iter().take(MOST_SUSPECTED_RESOURCES) {
+            let trial = self.bench.run(plan.clone().focused_on(resource)).await?;
+            if trial.outcome(test) == Some(Outcome::Failed) {
+                return Ok((trial, true));
+            }
+        }
+        Ok((self.bench.run(plan).await?, false))
+    }
+
+    /// A test that fails alone either trips over what earlier runs left, or needs the tests before
+    /// it. Returns those of the second kind that a neighbour could be to blame for.
+    async fn sort_out_leftovers(&mut self, tests: Vec<String>) -> Result<Vec<String>, Failure> {
+        let mut passed = self.control_in_whole(tests).await?;
+        for test in &passed {
+            let case = self.case(test);
+            (case.trials, case.failures, case.cause, case.passed_control) = (1, 1, None, false);
+        }
+        passed.retain(|test| {
+            self.suspected
+                .get(test)
+                .into_iter()
+                .flatten()
+                .any(|(_, injections)| injections.relevance > Relevance::Keyed)
+        });
+        Ok(passed)
+    }
+
+    /// Returns those of `tests` that pass a quiet run of the whole suite.
+    async fn control_in_whole(&mut self, mut tests: Vec<String>) -> Result<Vec<String>, Failure> {
+        if !tests.is_empty() {
+            let control = self.bench.run(Plan::new("control", &[])).await?;
+            for test in &tests {
+                self.case(test).passed_control = control.outcome(test) == Some(Outcome::Passed);
+                self.case(test).second_quiet_failure =
+                    control.results.get(test).filter(|result| result.has_failed()).cloned();
+            }
+            tests.retain(|test| control.outcome(test) == Some(Outcome::Passed));
+        }
+        Ok(tests)
+    }
+
+    async fn confirm_in_whole(&mut self, mut tests: Vec<String>) -> Result<(), Failure> {
+        let confirm = Plan::new("confirm", self.scenarios);
+        for _ in 1..TRIALS {
+            if !tests.is_empty() {
+                let trial = self.bench.run(confirm.clone()).await?;
+                tests = self.count(&trial, &tests);
+            }
+        }
+        let mut unplaced = self.control_in_whole(tests).await?;
+        let is_single = self.rehearsal.tests(Outcome::Passed).count() == 1;
+        let mut resources: Vec<Resource> = vec![];
+        for test in &unplaced {
+            let suspected = self.suspected.get(test).cloned().unwrap_or_default();
+            let (is_certain, is_own) = (suspected.len() == 1, is_single || self.case(test).injections_are_own);
+            let untried: Vec<_> = suspected
+                .iter()
+                .map(|(resource, _)| resource.clone())
+                .filter(|resource| !resources.contains(resource))
+                .collect();
+            resources.extend(untried);
+            self.case(test).cause = suspected.into_iter().next().map(|(resource, injections)| Cause {
+                resource,
+                injections,
+                is_certain,
+                is_own,
+            });
+        }
+        for resource in resources.iter().take(MOST_SUSPECTED_RESOURCES * 2) {
+            unplaced.retain(|test| {
+                self.cases.get(test).and_then(|case| case.cause.as_ref()).is_some_and(|cause| !cause.is_certain)
+            });
+            if unplaced.is_empty() {
+                break;
+            }
+            let trial = self.bench.run(Plan::new("narrow", self.scenarios).focused_on(resource)).await?;
+            for test in unplaced.iter().filter(|test| trial.outcome(test) == Some(Outcome::Failed)) {
+                if let (Some(cause), Some((resource, injections))) =
+                    (&mut self.case(test).cause, trial.injected_into(test).into_iter().next())
+                {
+                    *cause = Cause { resource, injections, is_certain: true, is_own: cause.is_own };
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

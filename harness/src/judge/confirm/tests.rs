@@ -1,0 +1,127 @@
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::report::Verdict::{self, *};
+use crate::runner::TestResult;
+
+/// What a make-believe test can tell about the run it is in.
+struct Moment<'a> {
+    crowded: &'a BTreeSet<&'static str>,
+    earlier: &'a Trial,
+    run: usize,
+}
+
+/// Returns whether the test passes.
+type Behaviour = fn(&Moment<'_>) -> bool;
+
+/// Every test reads tables `a` and `b`, in that order.
+struct Suite {
+    tests: Vec<(&'static str, Behaviour)>,
+    is_followed: bool,
+    fails_fast: bool,
+    runs: usize,
+}
+
+impl Bench for Suite {
+    async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        self.runs += 1;
+        let in_focus = |table: &&str| {
+            !plan.scenarios.is_empty()
+                && plan.focus.as_ref().is_none_or(|focus| focus.contains(&Resource::table(table)))
+        };
+        let crowded: BTreeSet<_> = ["a", "b"].into_iter().filter(in_focus).collect();
+        let mut trial = Trial::default();
+        for (name, behaviour) in
+            self.tests.iter().filter(|(name, _)| plan.selection.iter().all(|only| only.contains(&name.to_string())))
+        {
+            let tests = self.is_followed.then(|| name.to_string()).into_iter().collect();
+            for table in &crowded {
+                trial.journal.injected(
+                    &tests,
+                    Resource::table(table),
+                    Injections::one(Scenario::Writer, "", Relevance::UnkeyedRead),
+                );
+            }
+            let passes = behaviour(&Moment { crowded: &crowded, earlier: &trial, run: self.runs });
+            trial.results.insert(
+                name.to_string(),
+                if passes { TestResult::default() } else { TestResult::failed(String::new()) },
+            );
+            trial.followed.extend(tests.iter().cloned());
+            if !passes && self.fails_fast {
+                break;
+            }
+        }
+        Ok(trial)
+    }
+}
+
+const SOUND: (&str, Behaviour) = ("sound", |_| true);
+const OWNS_A: (&str, Behaviour) = ("owns a", |now| !now.crowded.contains("a"));
+
+fn suite(tests: &[(&'static str, Behaviour)]) -> Suite {
+    Suite { tests: tests.into(), is_followed: true, fails_fast: false, runs: 0 }
+}
+
+/// Each test's verdict and, if it is certain, the table to blame.
+async fn judge(suite: &mut Suite) -> Vec<(Verdict, Option<String>)> {
+    let rehearsal = suite.run(Plan::default()).await.unwrap();
+    let tests: Vec<_> = rehearsal.results.keys().cloned().collect();
+    let cases = investigate(suite, &rehearsal, &[Scenario::Writer], &tests, false).await.unwrap();
+    let blamed = |case: &Case| {
+        case.cause
+            .as_ref()
+            .filter(|cause| cause.is_certain && case.passed_control)
+            .map(|cause| cause.resource.name().into())
+    };
+    suite.tests.iter().map(|(name, _)| (cases[*name].verdict(false), blamed(&cases[*name]))).collect()
+}
+
+fn caught_on_a() -> (Verdict, Option<String>) {
+    (Caught, Some("a".into()))
+}
+
+#[tokio::test]
+async fn a_clean_suite_costs_one_pass() {
+    let mut suite = suite(&[SOUND]);
+    assert_eq!(judge(&mut suite).await, [(Survived, None)]);
+    assert_eq!(suite.runs, 2);
+}
+
+#[tokio::test]
+async fn the_table_to_blame_is_found_by_experiment_with_or_without_selection() {
+    for is_followed in [true, false] {
+        assert_eq!(
+            judge(&mut Suite { is_followed, ..suite(&[OWNS_A, SOUND]) }).await,
+            [caught_on_a(), (Survived, None)]
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_victim_of_another_failure_is_not_accused() {
+    let victim: Behaviour = |now| now.earlier.tests(Outcome::Failed).count() == 0;
+    assert_eq!(judge(&mut suite(&[OWNS_A, ("victim", victim)])).await, [caught_on_a(), (Unstable, None)]);
+}
+
+#[tokio::test]
+async fn a_test_that_flakes_on_its_own_is_unstable() {
+    assert_eq!(judge(&mut suite(&[("flaky", |now| now.run != 2)])).await, [(Unstable, None)]);
+}
+
+#[tokio::test]
+async fn tests_that_fail_fast_kept_from_running_are_run() {
+    let mut suite = Suite { fails_fast: true, ..suite(&[OWNS_A, ("owns a too", OWNS_A.1), SOUND]) };
+    assert_eq!(judge(&mut suite).await, [caught_on_a(), caught_on_a(), (Survived, None)]);
+}
+
+#[tokio::test]
+async fn a_test_that_needs_its_predecessor_is_confirmed_in_whole_runs() {
+    let follower: Behaviour = |now| now.earlier.outcome("sound").is_some() && !now.crowded.contains("a");
+    assert_eq!(judge(&mut suite(&[SOUND, ("then", follower)])).await, [(Survived, None), caught_on_a()]);
+}
+
+#[tokio::test]
+async fn a_test_that_passes_only_once_is_caught_with_no_neighbour_to_blame() {
+    assert_eq!(judge(&mut suite(&[("once", |now| now.run == 1)])).await, [(Caught, None)]);
+}

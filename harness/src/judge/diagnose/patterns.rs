@@ -1,0 +1,236 @@
+//! What failures have in common that passes lack. Each pattern asks for a contrast, so that none is a guess.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::observation::{Observation, median, quantile};
+use crate::report::{Cause, Explanation, Rate};
+
+/// Fewer failures than this can agree on anything by chance.
+const FEWEST_FOR_A_PATTERN: usize = 3;
+const MOST_RECORDS: usize = 5;
+
+#[derive(Default)]
+pub struct Evidence {
+    /// Each quiet run of the whole suite.
+    pub suite: Vec<Vec<Observation>>,
+    pub alone: Vec<Observation>,
+}
+
+type Failures<'a> = [&'a Observation];
+/// The failures that a pattern explains, and why.
+type Found<'a> = Option<(Vec<&'a Observation>, String)>;
+/// A name, how to read it, and how much of it matters.
+type Measure = (&'static str, fn(&Observation) -> f64, f64);
+
+const CEILINGS: [Measure; 3] = [
+    ("the share of time that the cgroup was throttled", |seen| seen.throttled, 0.2),
+    ("the number of times that the cgroup hit its memory limit", |seen| seen.memory_events, 1.0),
+    ("the share of time that tasks waited for CPU, memory or a disk", |seen| seen.pressure, 0.6),
+];
+const LOADS: [Measure; 3] = [
+    ("The number of open connections", |seen| seen.connections, 4.0),
+    ("The command's memory, in MB,", |seen| seen.memory_mb, 32.0),
+    ("The median statement, in ms,", |seen| seen.latency_ms, 5.0),
+];
+
+impl Evidence {
+    fn all(&self) -> impl Iterator<Item = &Observation> + Clone {
+        self.suite.iter().flatten()
+    }
+
+    fn of<'a>(&'a self, test: &'a str) -> impl Iterator<Item = &'a Observation> + Clone {
+        self.all().filter(move |seen| seen.test == test)
+    }
+
+    fn alone<'a>(&'a self, test: &'a str) -> impl Iterator<Item = &'a Observation> + Clone {
+        self.alone.iter().filter(move |seen| seen.test == test)
+    }
+
+    /// Of the tests that failed at all.
+    pub fn rates(&self) -> BTreeMap<String, Rate> {
+        let failing: BTreeSet<_> = self.all().filter(|seen| seen.has_failed).map(|seen| &seen.test).collect();
+        failing
+            .into_iter()
+            .map(|test| {
+                (test.clone(), Rate::of(self.of(test).filter(|seen| seen.has_failed).count(), self.of(test).count()))
+            })
+            .collect()
+    }
+
+    /// Run alone, it shows whether the first test fails for being the first.
+    pub fn successor_of_a_failing_first(&self) -> Option<String> {
+        let run = self.suite.iter().find(|run| run.first().is_some_and(|first| first.has_failed))?;
+        run.iter()
+            .find(|seen| self.of(&seen.test).all(|seen| !seen.has_failed) && !seen.statements.is_empty())
+            .map(|seen| seen.test.clone())
+    }
+
+    pub fn fails_only_after_others(&self, test: &str) -> bool {
+        self.of(test).all(|seen| seen.has_failed && seen.position > 0)
+            && self.alone(test).next().is_some()
+            && self.alone(test).all(|seen| !seen.has_failed)
+    }
+
+    /// How the first few of the tests fared.
+    pub fn records_of(&self, tests: &[String]) -> Vec<String> {
+        let rates = self.rates();
+        let record = |test: &String| {
+            let alone = match self.alone(test).count() {
+                0 => "It was not run alone.".into(),
+                runs => {
+                    format!("Alone it failed {} of {runs}.", self.alone(test).filter(|seen| seen.has_failed).count())
+                }
+            };
+            Some(format!("{test} {}. {alone}", rates.get(test)?))
+        };
+        tests.iter().take(MOST_RECORDS).filter_map(record).collect()
+    }
+
+    /// The causes that need no neighbour. A test is explained once all its failures are.
+    pub fn explain(&self) -> Vec<Explanation> {
+        type Pattern = for<'a> fn(&'a Evidence, &Failures<'a>) -> Found<'a>;
+        let patterns: [(Cause, Pattern); 6] = [
+            // A first test that always fails is a plain bug only if others do not fail in its place.
+            (Cause::ColdStart, Self::slow_for_being_first),
+            (Cause::Deterministic, Self::always),
+            (Cause::ColdStart, Self::at_a_first_use),
+            (Cause::HostCeiling, Self::at_a_ceiling),
+            (Cause::Accumulation, Self::under_a_growing_load),
+            (Cause::Positional, Self::at_one_place),
+        ];
+        let (mut open, mut causes): (Vec<_>, Vec<Explanation>) =
+            (self.all().filter(|seen| seen.has_failed).collect(), vec![]);
+        for (cause, pattern) in patterns {
+            let Some((explained, why)) = pattern(self, &open).filter(|(explained, _)| !explained.is_empty()) else {
+                continue;
+            };
+            open.retain(|seen| !explained.iter().any(|it| std::ptr::eq(*it, *seen)));
+            let tests = Vec::from_iter(explained.iter().map(|seen| seen.test.clone()).collect::<BTreeSet<_>>());
+            let evidence: Vec<_> = [why].into_iter().chain(self.records_of(&tests)).collect();
+            match causes.iter_mut().find(|known| known.cause == cause) {
+                Some(known) => {
+                    known.tests.extend(tests);
+                    known.evidence.extend(evidence);
+                }
+                None => causes.push(cause.explains(tests, evidence)),
+            }
+        }
+        causes
+    }
+
+    fn always<'a>(&'a self, failures: &Failures<'a>) -> Found<'a> {
+        let is_sure = |seen: &&Observation| {
+            self.of(&seen.test).chain(self.alone(&seen.test)).all(|seen| seen.has_failed)
+                && self.of(&seen.test).count() > 1
+        };
+        Some((failures.iter().copied().filter(is_sure).collect(), "It failed every run that it was in.".into()))
+    }
+
+    fn slow_for_being_first<'a>(&'a self, failures: &Failures<'a>) -> Found<'a> {
+        let successor = self.successor_of_a_failing_first()?;
+        let (warm, cold) = (
+            median(self.of(&successor).map(|seen| seen.duration_ms)),
+            median(self.alone(&successor).map(|seen| seen.duration_ms)),
+        );
+        let fails_too = self.alone(&successor).any(|seen| seen.has_failed);
+        let is_first = |seen: &&Observation| seen.position == 0 && is_much_slower(seen.duration_ms, warm);
+        let why = format!(
+            "It fails as the first test. {successor} takes {warm:.0} ms after it, but as the first it takes {cold:.0} ms and fails too."
+        );
+        (fails_too && is_much_slower(cold, warm)).then(|| (failures.iter().copied().filter(is_first).collect(), why))
+    }
+
+    fn at_a_first_use<'a>(&'a self, failures: &Failures<'a>) -> Found<'a> {
+        let is_cold = |seen: &Observation, statement: &String| seen.statements.get(statement) == Some(&true);
+        let cold_statement = |failure: &'a Observation| {
+            let passes = self.of(&failure.test).filter(|seen| !seen.has_failed);
+            let is_slow = is_much_slower(failure.duration_ms, median(passes.clone().map(|seen| seen.duration_ms)));
+            let tells_apart = |statement: &&String| {
+                is_cold(failure, statement)
+                    && passes.clone().any(|seen| seen.statements.contains_key(*statement))
+                    && !passes.clone().any(|seen| is_cold(seen, statement))
+            };
+            failure.statements.keys().find(tells_apart).filter(|_| is_slow)
+        };
+        let explained: Vec<_> = failures.iter().copied().filter(|failure| cold_statement(failure).is_some()).collect();
+        let statement = cold_statement(explained.first().filter(|_| explained.len() > 1)?)?;
+        Some((
+            explained,
+            format!("A test is slow and fails when it is the first to send  {statement}  and passes when it is not."),
+        ))
+    }
+
+    fn at_a_ceiling<'a>(&'a self, failures: &Failures<'a>) -> Found<'a> {
+        CEILINGS.iter().find_map(|(name, read, enough)| {
+            let passes = || self.all().filter(|seen| !seen.has_failed);
+            let usual = quantile(passes().map(read), 0.75);
+            let explained: Vec<_> = failures.iter().copied().filter(|seen| read(seen) >= usual + enough).collect();
+            // The tests that it explains must fail no more under it than not.
+            let others = failures.iter().filter(|seen| explained.iter().any(|it| it.test == seen.test)).count()
+                - explained.len();
+            let during = median(explained.iter().map(|seen| read(seen)));
+            let why = format!(
+                "During these failures {name} was {during:.2}, against at most {usual:.2} for three passes in four."
+            );
+            (explained.len() >= FEWEST_FOR_A_PATTERN && others * 4 <= explained.len() && passes().next().is_some())
+                .then_some((explained, why))
+        })
+    }
+
+    fn under_a_growing_load<'a>(&'a self, failures: &Failures<'a>) -> Found<'a> {
+        LOADS.iter().find_map(|(name, read, enough)| {
+            let passes = || self.all().filter(|seen| !seen.has_failed && read(seen) > 0.0 || seen.position == 0);
+            let (early, usual) = (quantile(passes().map(read), 0.1), quantile(passes().map(read), 0.75));
+            let is_loaded = |seen: &&Observation| {
+                read(seen) > usual && read(seen) >= (early * 1.5).max(early + enough) && self.passes_alone(&seen.test)
+            };
+            let explained: Vec<_> = failures.iter().copied().filter(is_loaded).collect();
+            let grows = self.suite.iter().filter(|run| grows_steadily(run, *read)).count() * 2 > self.suite.len();
+            // Tests that run under as much load and pass show that it is not the load.
+            let least = quantile(explained.iter().map(|seen| read(seen)), 0.0);
+            let unharmed = self.all().filter(|seen| !seen.has_failed && read(seen) > least).count();
+            let why = format!(
+                "{name} grows steadily through a run, from {early:.0}, and tests fail once it reaches {least:.0}."
+            );
+            (grows
+                && explained.len() >= FEWEST_FOR_A_PATTERN
+                && unharmed <= explained.len()
+                && self.fail_at_the_load(&explained))
+            .then_some((explained, why))
+        })
+    }
+
+    /// One test that fails at the end of a growing run may do so for any reason of its own.
+    fn fail_at_the_load(&self, explained: &Failures<'_>) -> bool {
+        explained.iter().any(|seen| seen.test != explained[0].test)
+            || explained.first().is_some_and(|seen| self.fails_only_after_others(&seen.test))
+    }
+
+    fn at_one_place<'a>(&'a self, failures: &Failures<'a>) -> Found<'a> {
+        let at = |position: usize| {
+            failures.iter().copied().filter(move |seen| seen.position == position && self.passes_alone(&seen.test))
+        };
+        let position = failures.iter().map(|seen| seen.position).max_by_key(|position| at(*position).count())?;
+        let explained: Vec<_> = at(position).collect();
+        let tests = explained.iter().map(|seen| &seen.test).collect::<BTreeSet<_>>();
+        let fails_elsewhere = failures.iter().any(|seen| tests.contains(&seen.test) && seen.position != position);
+        let why = format!("{} different tests failed, each only as number {} of its run.", tests.len(), position + 1);
+        (explained.len() >= FEWEST_FOR_A_PATTERN && tests.len() > 1 && !fails_elsewhere).then_some((explained, why))
+    }
+
+    /// Also true of a test that could not be run alone.
+    fn passes_alone(&self, test: &str) -> bool {
+        self.alone(test).all(|seen| !seen.has_failed)
+    }
+}
+
+fn is_much_slower(milliseconds: f64, usual: f64) -> bool {
+    milliseconds >= usual * 2.0 + 50.0
+}
+
+/// Whether it is higher in each of a run's thirds than in the one before, and hardly ever falls by much.
+fn grows_steadily(run: &[Observation], read: fn(&Observation) -> f64) -> bool {
+    let thirds: Vec<_> = run.chunks(run.len().div_ceil(3).max(1)).map(|third| median(third.iter().map(read))).collect();
+    let falls = run.array_windows().filter(|[before, after]| read(after) < read(before) * 0.7).count();
+    thirds.len() == 3 && thirds.array_windows().all(|[before, after]| *after > before * 1.05) && falls * 5 <= run.len()
+}

@@ -1,0 +1,180 @@
+//! Makes each kind of finding from its evidence.
+
+use std::time::Duration;
+
+use cotenant_scenarios::timing::{Conduct, Reading};
+use cotenant_scenarios::{FindingKind, Injections, Resource, Scenario};
+use sha2::{Digest, Sha256};
+
+use super::verdict::{Case, Cause};
+use crate::report::{Finding, Pattern, Severity};
+use crate::runner::TestResult;
+
+const LONGEST_TEXT: usize = 2000;
+
+impl Pattern {
+    fn of(case: &Case, injections: &Injections) -> Self {
+        const A_STEADY_STREAM: u64 = 5;
+        if case.ran_long && injections.while_idle >= A_STEADY_STREAM {
+            Self::NeverWentIdle
+        } else if case.quoted_foreign || injections.own_records < 2 {
+            Self::FirstRecordTaken
+        } else {
+            Self::CountedEverything
+        }
+    }
+}
+
+impl Finding {
+    pub fn caused_by(test: &str, case: &Case, cause: &Cause) -> Self {
+        Self {
+            scenario: Some(cause.injections.scenario),
+            resource_is_certain: cause.is_certain,
+            trigger: Some(clipped(&cause.injections.trigger)),
+            trigger_is_own: cause.is_own,
+            scope_by: cause.injections.scope_by.clone(),
+            pattern: (cause.injections.scenario == Scenario::Flood).then(|| Pattern::of(case, &cause.injections)),
+            injections: cause.injections.count,
+            timeline: case.timeline.clone(),
+            ..Self::new(
+                cause.injections.scenario.finds(),
+                test,
+                Some(cause.resource.clone()),
+                case.failure.as_ref(),
+                case.trials,
+            )
+        }
+    }
+
+    /// A `sleep`, or a `tight-timeout` warning.
+    pub fn timed(test: &str, case: &Case, reading: &Reading) -> Self {
+        let (name, after, slack) = (reading.resource.name(), reading.after.as_millis(), reading.slack.as_millis());
+        let evidence = match reading.conduct {
+            Conduct::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
+            Conduct::KeptItsSchedule => {
+                format!("With {name} held back it gave up after {after} ms, as it takes {slack} ms to pass.")
+            }
+            Conduct::WentAhead => format!(
+                "It published {after} ms after its subscriber had asked to join {name}, with no sign that it had."
+            ),
+            Conduct::KeptLooking => format!("It kept looking, but ran out of time while {name} was slow."),
+            Conduct::HeldOn => format!("It gave up {after} ms after {name} was due."),
+        };
+        let (kind, severity) = if reading.conduct.is_sleep() {
+            (FindingKind::Sleep, Severity::Error)
+        } else {
+            (FindingKind::TightTimeout, Severity::Warning)
+        };
+        // A name that is new in each run would give the finding a new id.
+        let id = Self::new(kind, test, None, None, 0).id;
+        let base = Self::new(kind, test, Some(reading.resource.clone()), case.failure.as_ref(), case.trials);
+        Self {
+            id,
+            severity,
+            scenario: Some(reading.gate.scenario()),
+            evidence: Some(evidence),
+            resource_is_certain: true,
+            injections: case.injections,
+            timeline: case.timeline.clone(),
+            gate: serde_json::to_value(&reading.gate).ok(),
+            ..base
+        }
+    }
+
+    pub fn with_tolerance(self, tolerance: Duration, is_own: bool) -> Self {
+        Self { tolerance_ms: tolerance.as_millis().try_into().ok(), trigger_is_own: is_own, ..self }
+    }
+
+    pub fn unkeyed_wait(test: &str, case: &Case, resource: &Resource, injections: &Injections) -> Self {
+        Self {
+            severity: Severity::Warning,
+            scenario: Some(injections.scenario),
+            resource_is_certain: true,
+            trigger: Some(clipped(&injections.trigger)),
+            trigger_is_own: true,
+            scope_by: injections.scope_by.clone(),
+            injections: injections.count,
+            ..Self::new(FindingKind::UnkeyedWait, test, Some(resource.clone()), None, case.trials)
+        }
+    }
+
+    pub fn leftovers(test: &str, case: &Case, resource: Option<Resource>) -> Self {
+        let failure = case.second_quiet_failure.as_ref();
+        Self {
+            timeline: case.timeline.clone(),
+            ..Self::new(FindingKind::Leftovers, test, resource, failure, case.trials)
+        }
+    }
+
+    /// `owner` is a test, or where no one test is concerned, the claim's glob.
+    pub fn collision(owner: &str, resource: Resource, evidence: String) -> Self {
+        Self {
+            evidence: Some(evidence),
+            resource_is_certain: true,
+            ..Self::new(FindingKind::ClaimCollision, owner, Some(resource), None, 0)
+        }
+    }
+
+    /// `failure` is the test's, if it failed the rehearsal.
+    pub fn tell(kind: FindingKind, test: &str, resource: &Resource, seen: &str, failure: Option<&TestResult>) -> Self {
+        let seen = Some(clipped(seen));
+        let (trigger, evidence) = if kind == FindingKind::Drain { (None, seen) } else { (seen, None) };
+        let base = Self::new(kind, test, Some(resource.clone()), failure, 0);
+        Self { severity: Severity::Warning, resource_is_certain: true, trigger, evidence, ..base }
+    }
+
+    pub fn leak(test: &str, resource: &Resource, evidence: String, growth: u64) -> Self {
+        let base = Self::new(FindingKind::Leak, test, Some(resource.clone()), None, 0);
+        Self {
+            severity: Severity::Warning,
+            resource_is_certain: true,
+            evidence: Some(evidence),
+            growth: Some(growth),
+            ..base
+        }
+    }
+
+    fn new(
+        kind: FindingKind,
+        test: &str,
+        resource: Option<Resource>,
+        failure: Option<&TestResult>,
+        trials: u32,
+    ) -> Self {
+        let hash = Sha256::digest([kind.name(), test, resource.as_ref().map_or("", Resource::as_str)].join("\0"));
+        Self {
+            id: hex::encode(&hash[..4]),
+            kind,
+            scenario: None,
+            test: test.into(),
+            resource,
+            severity: Severity::Error,
+            tolerance_ms: None,
+            growth: None,
+            resource_is_certain: false,
+            location: failure.and_then(|failure| failure.location.clone()),
+            trigger: None,
+            trigger_is_own: false,
+            scope_by: None,
+            pattern: None,
+            evidence: None,
+            injections: 0,
+            message: failure.and_then(|failure| failure.message.as_deref()).map(clipped),
+            trials,
+            accepted: false,
+            file: None,
+            line: None,
+            company: None,
+            timeline: vec![],
+            gate: None,
+        }
+    }
+}
+
+/// Cut between words, so that no password is cut in two and escapes its mask.
+fn clipped(text: &str) -> String {
+    match text.get(..text.floor_char_boundary(LONGEST_TEXT)).filter(|start| start.len() < text.len()) {
+        Some(start) => format!("{} …", start.rsplit_once(char::is_whitespace).map_or("", |(words, _)| words)),
+        None => text.into(),
+    }
+}

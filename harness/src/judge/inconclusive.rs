@@ -1,0 +1,37 @@
+//! The reasons why a run proves nothing, each with what to try.
+
+use super::no_traffic;
+use crate::runner::Outcome;
+use crate::support::text::last_lines;
+use crate::trial::Trial;
+use crate::trial::lab::Lab;
+
+/// No results, no tests or no traffic.
+pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
+    if let Some(problem) = &trial.problem {
+        return Some(format!("There are no results to judge: {problem}."));
+    }
+    if trial.tests(Outcome::Passed).chain(trial.tests(Outcome::Failed)).next().is_none() {
+        return Some(
+            "No test ran, or all were skipped. Check the command's filters, and what its tests skip on.".into(),
+        );
+    }
+    (trial.journal.traffic == 0).then(|| {
+        let rewritten = if lab.rewritten.is_empty() { String::new() } else { format!("{} rewritten, and ", lab.rewritten.join(", ")) };
+        let remedies: String = no_traffic::remedies(lab, &trial.tail).iter().map(|remedy| format!("\n  - {remedy}")).collect();
+        format!(
+            "Nothing reached the proxy. The command got {rewritten}the standard variables, such as DATABASE_URL or KAFKA_BROKERS, set where they were unset. Try this:{remedies}"
+        )
+    })
+}
+
+/// A suite that is red by itself stays red.
+pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
+    let is_red =
+        !rehearsal.succeeded || rehearsal.results.values().any(|result| result.has_failed() && !result.was_retried);
+    let log = lab.place.account.runs.first().filter(|_| is_red)?.log.display();
+    Some(format!(
+        "The suite fails without a neighbour, so fix that first. The end of {log}:\n{}",
+        last_lines(&rehearsal.tail, 8)
+    ))
+}

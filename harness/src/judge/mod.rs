@@ -1,0 +1,16 @@
+//! From runs to verdicts: which runs it takes to judge a test, and what they prove.
+
+pub mod check;
+mod claims;
+mod confirm;
+pub mod diagnose;
+mod findings;
+mod inconclusive;
+mod no_traffic;
+mod rehearsal_warnings;
+pub mod result;
+pub mod single_pass;
+pub mod sleeps;
+mod timeline;
+mod tolerance;
+mod verdict;

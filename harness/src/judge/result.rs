@@ -1,0 +1,140 @@
+//! What a command concluded, and the report that is made of it.
+
+use std::collections::BTreeSet;
+
+use super::verdict::Case;
+use crate::address::{KafkaAddress, PostgresAddress};
+use crate::report::{
+    ClaimReport, Diagnosis, Finding, Invocation, Overall, Report, SCHEMA, Skipped, SleepReport, Spared, TestReport,
+    Verdict,
+};
+use crate::runner::TestResult;
+use crate::settings::EPHEMERAL;
+use crate::trial::context::Workplace;
+
+/// What a command concluded.
+#[derive(Default)]
+pub struct Judgement {
+    pub verdict: Overall,
+    pub reason: Option<String>,
+    pub tests: Vec<TestReport>,
+    pub findings: Vec<Finding>,
+    pub sleeps: Option<Vec<SleepReport>>,
+    pub claims: Vec<ClaimReport>,
+    pub suite: Option<String>,
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl Judgement {
+    pub fn without_tests(verdict: Overall, reason: String) -> Self {
+        Self { verdict, reason: Some(reason), ..Self::default() }
+    }
+}
+
+impl TestReport {
+    pub fn new(name: &str, verdict: Verdict, case: &Case, baseline: &TestResult) -> Self {
+        let message = case.failure.as_ref().unwrap_or(baseline).message.clone();
+        Self {
+            name: name.into(),
+            verdict,
+            injections: case.injections,
+            injections_are_own: case.injections_are_own || case.injections == 0,
+            trials: case.trials,
+            failures: case.failures,
+            was_skipped: baseline.outcome == crate::runner::Outcome::Skipped,
+            message,
+        }
+    }
+
+    /// Takes in one more pass. The gravest verdict stands.
+    pub fn add(&mut self, verdict: Verdict, case: &Case) {
+        let gravity = |verdict| {
+            [Verdict::NotExercised, Verdict::Survived, Verdict::Unstable, Verdict::Caught]
+                .iter()
+                .position(|known| *known == verdict)
+        };
+        self.injections += case.injections;
+        self.injections_are_own &= case.injections_are_own || case.injections == 0;
+        if gravity(verdict) >= gravity(self.verdict) {
+            (self.verdict, self.trials, self.failures) = (verdict, case.trials, case.failures);
+            self.message = case.failure.as_ref().and_then(|failure| failure.message.clone());
+        }
+    }
+}
+
+impl Report {
+    pub fn new(
+        Workplace { settings, account, .. }: &Workplace,
+        Judgement { verdict, reason, tests, findings, sleeps, claims, suite, diagnosis }: Judgement,
+    ) -> Self {
+        let or_ephemeral = |address: Option<String>| address.unwrap_or_else(|| EPHEMERAL.into());
+        Self {
+            schema: SCHEMA,
+            verdict,
+            reason,
+            seed: settings.seed,
+            scenarios: settings.scenarios.clone(),
+            invocation: Invocation {
+                command: settings.command.clone(),
+                postgres: settings
+                    .postgres
+                    .iter()
+                    .map(|source| or_ephemeral(source.real().map(PostgresAddress::url_without_password)))
+                    .collect(),
+                kafka: settings
+                    .kafka
+                    .iter()
+                    .map(|source| or_ephemeral(source.real().map(KafkaAddress::with_scheme)))
+                    .collect(),
+                write_through: settings.rules.writes_through,
+                in_place: settings.in_place,
+                junit: settings.junit.clone(),
+                setup: settings.setup.clone(),
+                backlog: settings.rules.backlog,
+                reset: settings.reset.clone(),
+                env_file: settings.env_file.clone(),
+                reach: settings.reach.clone(),
+            },
+            tests,
+            findings,
+            sleeps,
+            fixed: vec![],
+            shard: settings.shard,
+            suite,
+            diagnosis,
+            revision: revision(),
+            servers: account.servers.clone(),
+            time: account.time.clone(),
+            spared: account
+                .spared
+                .iter()
+                .map(|(resource, reason)| Spared { resource: resource.clone(), reason: reason.clone() })
+                .collect(),
+            skipped: account
+                .skips
+                .iter()
+                .map(|(skip, count)| Skipped {
+                    resource: skip.resource.clone(),
+                    reason: skip.reason.clone(),
+                    count: *count,
+                })
+                .collect(),
+            warnings: account.warnings.iter().cloned().chain(claims.iter().filter_map(ClaimReport::warning)).collect(),
+            claims,
+            changed: Vec::from_iter(BTreeSet::from_iter(account.changed.iter().map(|(resource, _)| resource.clone()))),
+            changes: account.changed.iter().map(|(resource, how)| format!("{resource} {how}")).collect(),
+            foreign_rows: account.receipt.clone(),
+            foreign_records: account.records.clone(),
+            runs: account.runs.clone(),
+            latencies: account.latencies(),
+        }
+    }
+}
+
+fn revision() -> Option<String> {
+    let described = std::process::Command::new("git")
+        .args(["describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"])
+        .output()
+        .ok()?;
+    described.status.success().then(|| String::from_utf8_lossy(&described.stdout).trim().into())
+}

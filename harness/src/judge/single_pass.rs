@@ -1,0 +1,73 @@
+//! What `cotenant run` does: one pass, with the command's own output.
+
+use super::inconclusive;
+use super::result::Judgement;
+use super::verdict::{Case, Cause};
+use crate::report::{Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
+use crate::support::error::Failure;
+use crate::trial::lab::Lab;
+use crate::trial::rehearsal::Rehearsal;
+use crate::trial::{Bench, Plan, Trial};
+
+pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
+    let scenarios = lab.place.settings.scenarios.clone();
+    let is_quiet = scenarios.is_empty();
+    let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
+    let mut passes = lab.rehearsal.passes(&scenarios).into_iter();
+    let scenarios =
+        passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| scenario.is_tenancy()).collect());
+    if let Some(left_out) = passes.flatten().next() {
+        lab.place
+            .account
+            .warnings
+            .insert(format!("`run` makes one pass. For `{left_out}`, use --scenario {left_out}, or `check`."));
+    }
+    let trial = lab.run(Plan { live: true, is_plain: is_quiet, ..Plan::new("run", &scenarios) }).await?;
+    if is_quiet {
+        lab.adopt(&trial)?;
+    }
+
+    // In a quiet run, whatever fails does so without a neighbour.
+    let baseline = if is_quiet { Some(&trial) } else { rehearsal.as_ref() };
+    let (tests, findings) = unconfirmed_verdicts(&trial, baseline, &lab.rehearsal);
+    let reason = inconclusive::about_run(lab, &trial)
+        .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?))
+        .or_else(|| (!is_quiet && trial.journal.injection_count() == 0).then(|| NO_INJECTION.into()));
+    let verdict = match reason {
+        _ if !trial.succeeded => Overall::Findings,
+        Some(_) => Overall::Inconclusive,
+        None if !findings.is_empty() => Overall::Findings,
+        None => Overall::Clean,
+    };
+    Ok(Judgement { verdict, reason, tests, findings, ..Judgement::default() })
+}
+
+/// One trial catches nothing: a failure is `unstable`, with a finding that is only a warning.
+fn unconfirmed_verdicts(
+    trial: &Trial,
+    baseline: Option<&Trial>,
+    rehearsed: &Rehearsal,
+) -> (Vec<TestReport>, Vec<Finding>) {
+    let (mut tests, mut findings) = (vec![], vec![]);
+    for (name, result) in trial.results.iter().filter(|(_, result)| !result.is_container || result.has_failed()) {
+        let injected = trial.injected_into(name);
+        let mut case = Case::default();
+        case.count(trial, name, rehearsed.duration_of(name).unwrap_or(result.duration));
+        let was_failing =
+            baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed());
+        let verdict = if was_failing { Verdict::AlreadyFailing } else { case.verdict(false) };
+        let (is_certain, is_own) = (injected.len() == 1, trial.is_sure_of(name));
+        if let Some(reading) = case.reading().filter(|_| !was_failing) {
+            findings.push(Finding { severity: Severity::Warning, ..Finding::timed(name, &case, reading) });
+        } else if let Some((resource, injections)) =
+            injected.into_iter().next().filter(|_| verdict == Verdict::Unstable)
+        {
+            findings.push(Finding {
+                severity: Severity::Warning,
+                ..Finding::caused_by(name, &case, &Cause { resource, injections, is_certain, is_own })
+            });
+        }
+        tests.push(TestReport::new(name, verdict, &case, result));
+    }
+    (tests, findings)
+}

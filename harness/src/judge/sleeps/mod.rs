@@ -1,0 +1,79 @@
+//! Judges the sleeps that a change adds.
+
+pub mod change;
+mod language;
+pub mod scan;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use cotenant_scenarios::FindingKind;
+
+use super::check;
+use super::result::Judgement;
+use crate::report::{Finding, Overall, Severity, SleepReport, SleepVerdict, Verdict};
+use crate::support::error::Failure;
+use crate::trial::lab::Lab;
+use scan::Sleep;
+
+pub async fn judge(lab: &mut Lab<'_>, sleeps: &[Sleep]) -> Result<Judgement, Failure> {
+    let rehearsal = lab.rehearse().await?;
+    let names: Vec<_> = rehearsal.results.keys().map(String::as_str).collect();
+    let affected: BTreeSet<_> = sleeps
+        .iter()
+        .filter(|sleep| sleep.is_suspect())
+        .flat_map(|sleep| sleep.tests_among(&names))
+        .map(String::from)
+        .collect();
+    let judgement = check::judge_tests(lab, &rehearsal, Some(affected)).await?;
+    Ok(with_sleeps(judgement, sleeps))
+}
+
+/// Only what the change adds can fail the review. Other findings stay as warnings.
+pub fn with_sleeps(mut judgement: Judgement, sleeps: &[Sleep]) -> Judgement {
+    let names: Vec<_> = judgement.tests.iter().map(|test| &*test.name).collect();
+    let mut blamed = BTreeSet::new();
+    let mut report = |sleep: &Sleep| {
+        let tests = sleep.tests_among(&names);
+        let is_its_fault = |finding: &&Finding| {
+            finding.kind == FindingKind::Sleep
+                && tests.contains(&&*finding.test)
+                && sleep.could_explain(finding.tolerance_ms)
+        };
+        let bets: Vec<_> = judgement.findings.iter().filter(is_its_fault).collect();
+        let was_tried = judgement
+            .tests
+            .iter()
+            .any(|test| tests.contains(&&*test.name) && matches!(test.verdict, Verdict::Survived | Verdict::Caught));
+        let (verdict, reason) = match bets.first() {
+            _ if !sleep.is_in_test_code => {
+                (SleepVerdict::OutsideTests, "It is outside test code, so it will also sleep in production.".into())
+            }
+            _ if sleep.is_in_poll => (SleepVerdict::Harmless, "It is the interval of a poll or a retry.".into()),
+            Some(bet) => (
+                SleepVerdict::Bet,
+                format!(
+                    "{} fails once what it waits for is {} ms late.",
+                    bet.test,
+                    bet.tolerance_ms.unwrap_or_default()
+                ),
+            ),
+            None if was_tried => (SleepVerdict::Harmless, "No test relies on it to be long enough.".into()),
+            None => (
+                SleepVerdict::NotExercised,
+                "Nothing that went through the proxy was waited for there, or its test did not run.".into(),
+            ),
+        };
+        blamed.extend(bets.iter().filter(|_| verdict == SleepVerdict::Bet).map(|bet| bet.id.clone()));
+        let advice = (verdict == SleepVerdict::Bet).then(|| sleep.language.advice.into());
+        SleepReport { file: sleep.file.clone(), line: sleep.line, code: sleep.code.clone(), verdict, reason, advice }
+    };
+    let reports: Vec<_> = sleeps.iter().map(&mut report).collect();
+    judgement
+        .findings
+        .iter_mut()
+        .filter(|finding| !blamed.contains(&finding.id))
+        .for_each(|finding| finding.severity = Severity::Warning);
+    Judgement { verdict: Overall::of(&judgement.findings, &judgement.reason), sleeps: Some(reports), ..judgement }
+}

@@ -1,0 +1,32 @@
+//! How late the thing that a sleeping test waits for can be before the test fails.
+
+use std::time::Duration;
+
+use cotenant_scenarios::timing::Reading;
+
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::trial::{Bench, Plan};
+
+const MOST_RUNS: usize = 8;
+
+/// The time for which the test was seen to sleep is nearly the answer, so the search starts on
+/// either side of it. `plan` runs the test, alone if that can be done.
+pub async fn measure(bench: &mut impl Bench, plan: Plan, test: &str, reading: &Reading) -> Result<Duration, Failure> {
+    let precision = (reading.after / 6).max(Duration::from_millis(24));
+    let (mut passes, mut fails): (Option<Duration>, Option<Duration>) = (None, None);
+    for stride in (0..MOST_RUNS).map(|run| precision * (1 << run.saturating_sub(1))) {
+        let delay = match (passes, fails) {
+            (None, None) => reading.after.saturating_sub(precision / 2),
+            (Some(passes), None) => passes + stride,
+            (None, Some(fails)) if fails <= precision => break,
+            (None, Some(fails)) => fails.saturating_sub(stride).max(fails / 2),
+            (Some(passes), Some(fails)) if fails - passes <= precision => break,
+            (Some(passes), Some(fails)) => (passes + fails) / 2,
+        };
+        let trial =
+            bench.run(Plan { delay: Some(delay), only_gate: Some(reading.gate.clone()), ..plan.clone() }).await?;
+        *if trial.outcome(test) == Some(Outcome::Failed) { &mut fails } else { &mut passes } = Some(delay);
+    }
+    Ok(fails.map_or(reading.after, |fails| (passes.unwrap_or_default() + fails) / 2))
+}

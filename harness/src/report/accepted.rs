@@ -1,0 +1,121 @@
+//! The findings that a team has decided to live with for now, in a file that it commits.
+
+use std::path::Path;
+
+use cotenant_scenarios::{FindingKind, Scenario};
+use serde::{Deserialize, Serialize};
+
+use super::{Acceptance, Finding, Overall, Report, TestReport, Verdict};
+use crate::settings::file::parse_toml;
+use crate::support::error::Failure;
+use crate::support::files::{self, read_text};
+use crate::support::text::command_line;
+
+const VERSION: u32 = 1;
+const HEADER: &str = "# Findings that do not fail the check. `cotenant check --accept` rewrites this file.\n";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Accepted {
+    version: Option<u32>,
+    #[serde(default)]
+    finding: Vec<Acceptance>,
+}
+
+impl Acceptance {
+    fn of(finding: &Finding) -> Self {
+        // What a timing finding waits for may have a new name in each run.
+        let is_stable = finding.resource_is_certain && !finding.scenario.is_some_and(Scenario::is_timing);
+        Self {
+            test: finding.test.clone(),
+            kind: finding.kind,
+            resource: finding.resource.clone().filter(|_| is_stable),
+            note: None,
+        }
+    }
+
+    fn covers(&self, finding: &Finding) -> bool {
+        let is_same = self.resource.is_none() || self.resource == finding.resource || !finding.resource_is_certain;
+        (self.kind, &self.test) == (finding.kind, &finding.test) && is_same
+    }
+
+    /// Whether the run would have found it again. A test that did not run proves nothing.
+    fn was_looked_for(&self, report: &Report) -> bool {
+        let scenario = match self.kind {
+            FindingKind::ClaimCollision
+                if report.shard.is_none() && report.claims.iter().any(|claim| claim.owner == self.test) =>
+            {
+                return true;
+            }
+            FindingKind::Leak if report.shard.is_none() && self.test == command_line(&report.invocation.command) => {
+                return true;
+            }
+            FindingKind::TightTimeout => Some(Scenario::Slow),
+            FindingKind::UnkeyedWait => Some(Scenario::Writer),
+            kind => Scenario::ALL.iter().copied().find(|scenario| scenario.finds() == kind),
+        };
+        let has_passed = |verdict| matches!(verdict, Verdict::Survived | Verdict::NotExercised);
+        let is_judged = |verdict| has_passed(verdict) || (verdict == Verdict::Caught && self.kind.is_from_rehearsal());
+        let has_run = |test: &TestReport| !test.was_skipped;
+        scenario.is_none_or(|scenario| report.scenarios.contains(&scenario))
+            && report.tests.iter().any(|test| test.name == self.test && has_run(test) && is_judged(test.verdict))
+    }
+}
+
+impl Accepted {
+    /// A file that is missing accepts nothing.
+    pub fn load(path: &Path) -> Result<Self, Failure> {
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        Self::parse(&read_text(path)?).map_err(Failure::usage(path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        parse_toml(text, VERSION)
+    }
+
+    /// Marks the accepted findings, lists those that are fixed, and judges the report anew.
+    pub fn apply(&self, report: &mut Report) {
+        for finding in &mut report.findings {
+            finding.accepted = self.finding.iter().any(|accepted| accepted.covers(finding));
+        }
+        let is_fixed = |accepted: &&Acceptance| {
+            accepted.was_looked_for(report) && !report.findings.iter().any(|it| accepted.covers(it))
+        };
+        report.fixed = self.finding.iter().filter(is_fixed).filter(|_| report.reason.is_none()).cloned().collect();
+        if report.verdict == Overall::Findings {
+            report.verdict = Overall::of(&report.findings, &report.reason);
+        }
+    }
+
+    /// Takes in the report's findings, drops those that it shows to be fixed, and saves. Returns how many the file holds.
+    pub fn update(&mut self, report: &mut Report, path: &Path) -> Result<usize, Failure> {
+        self.apply(report);
+        self.finding.retain(|accepted| !report.fixed.contains(accepted));
+        self.finding.extend(report.findings.iter().filter(|finding| !finding.accepted).map(Acceptance::of));
+        self.finding.sort();
+        self.finding.dedup();
+        self.version = Some(VERSION);
+        let text = toml::to_string(self).map_err(|error| Failure::Internal(error.to_string()))?;
+        files::replace(path, &format!("{HEADER}{text}"))?;
+        self.apply(report);
+        Ok(self.finding.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_opens_and_a_later_one_is_refused_by_name() {
+        let stored = "version = 1\n\n[[finding]]\ntest = 'a::b'\nkind = 'owns-table'\nresource = 'table:public.t'\nnote = 'later'\n";
+        let accepted = Accepted::parse(stored).unwrap();
+        assert_eq!(
+            (accepted.finding[0].kind, accepted.finding[0].note.as_deref()),
+            (FindingKind::OwnsTable, Some("later"))
+        );
+        assert!(Accepted::parse("version = 2\nnew = 1").err().unwrap().contains("version 2"));
+    }
+}

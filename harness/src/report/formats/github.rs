@@ -1,0 +1,50 @@
+//! Annotations and the step summary, when cotenant runs in GitHub Actions.
+
+use std::io::Write;
+
+use super::markdown;
+use super::wording::{Wording, conclusion};
+use crate::report::{Finding, Report};
+use crate::support::text::{printable, show};
+
+/// GitHub shows no more for one job.
+const MOST_ANNOTATIONS: usize = 50;
+
+pub fn tell_github(report: &Report) {
+    if std::env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
+        return;
+    }
+    let mut findings: Vec<_> = report.findings.iter().filter(|finding| !finding.accepted).collect();
+    findings.sort_by_key(|finding| !finding.fails_the_check());
+    show(&findings.into_iter().take(MOST_ANNOTATIONS).map(annotation).collect::<String>());
+    if let Some(reason) = &report.reason {
+        let level = if report.shard.is_some() { "warning" } else { "error" };
+        show(&format!(
+            "::{level} title={}::{}\n",
+            property(&format!("cotenant: {}", conclusion(report).0)),
+            data(reason)
+        ));
+    }
+    let summary = std::env::var_os("GITHUB_STEP_SUMMARY")
+        .map(|path| std::fs::File::options().create(true).append(true).open(path));
+    if let Some(Err(error)) = summary.map(|file| file?.write_all(markdown::render(report).as_bytes())) {
+        crate::support::progress::line("warning", &format!("cannot write the step summary: {error}"));
+    }
+}
+
+fn annotation(finding: &Finding) -> String {
+    let wording = Wording::of(finding);
+    let place =
+        finding.file.as_ref().zip(finding.line).map(|(file, line)| format!("file={},line={line},", property(file)));
+    let level = if finding.fails_the_check() { "error" } else { "warning" };
+    let title = property(&format!("{} {}", finding.test, wording.claim));
+    format!("::{level} {}title={title}::{}\n", place.unwrap_or_default(), data(&wording.details(finding)))
+}
+
+fn data(text: &str) -> String {
+    text.lines().map(|line| printable(line).replace('%', "%25")).collect::<Vec<_>>().join("%0A")
+}
+
+fn property(text: &str) -> String {
+    data(&printable(text)).replace(':', "%3A").replace(',', "%2C")
+}

@@ -1,0 +1,125 @@
+//! The report as a person reads it.
+
+use console::style;
+
+use super::wording::{Wording, conclusion, label, notes, sleep_label};
+use crate::report::{Explanation, Finding, Overall, Report, Severity, SleepReport, SleepVerdict};
+use crate::support::text::{QUOTED, printable, printable_lines};
+
+const WIDTH: usize = 84;
+const LONGEST_QUOTE: usize = 240;
+/// Longer lists are in report.json.
+const LONGEST_LIST: usize = 10;
+const WARNINGS_TOLD_PER_KIND: usize = 3;
+
+/// Without `replay_options`, no replay is offered.
+pub fn render(report: &Report, replay_options: Option<&str>) -> String {
+    let (mut told, mut brief): (Vec<&Finding>, Vec<_>) = (vec![], vec![]);
+    for finding in report.findings.iter().filter(|finding| !finding.accepted) {
+        let is_one_of_many = told.iter().filter(|it| it.kind == finding.kind).count() >= WARNINGS_TOLD_PER_KIND;
+        if finding.fails_the_check() || !is_one_of_many {
+            told.push(finding);
+        } else {
+            brief.push(format!("{} {}", finding.test, Wording::of(finding).claim));
+        }
+    }
+    // The errors come last, where a log's reader looks first.
+    told.sort_by_key(|finding| finding.fails_the_check());
+    let mut blocks: Vec<Vec<String>> = told.into_iter().map(|finding| tell(finding, replay_options)).collect();
+    blocks.push(
+        [("Warned", brief)].into_iter().chain(notes(report)).flat_map(|(label, items)| list(label, items)).collect(),
+    );
+    blocks.extend(report.sleeps.iter().flatten().map(tell_sleep));
+    blocks.extend(report.diagnosis.iter().flat_map(|diagnosis| &diagnosis.causes).map(tell_cause));
+    blocks.push(conclude(report));
+    blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("\n{}\n", block.join("\n"))).collect()
+}
+
+fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
+    let Wording { claim, story, fix, company } = Wording::of(finding);
+    let [claim, story, fix] = [claim, story, fix].map(|text| printable(&text));
+    let label = style(label(finding).to_uppercase());
+    let label = if finding.fails_the_check() { label.red() } else { label.yellow() };
+    let is_proven = finding.severity == Severity::Error && finding.trials > 0;
+    let (test, trials) = (
+        printable(&finding.test),
+        if is_proven { format!("{0}/{0} trials", finding.trials) } else { finding.kind.name().into() },
+    );
+    let gap = WIDTH.saturating_sub(console::measure_text_width(&format!("CAUGHT  {test}  {claim}{trials}"))).max(2);
+    let mut lines =
+        vec![format!("{}  {}  {claim}{}{}", label.bold(), style(&test).bold(), " ".repeat(gap), style(trials).dim())];
+
+    let place: Vec<_> = [&finding.location, &finding.trigger].into_iter().flatten().map(|text| quote(text)).collect();
+    lines.extend((!place.is_empty()).then(|| format!("  {}", place.join("   "))));
+    let said =
+        finding.message.as_deref().map(|message| format!(" The test said: {}", quote(message))).unwrap_or_default();
+    lines.push(format!("  {story}{said}"));
+    lines.extend(company.map(|company| format!("  {}", printable(&company))));
+    if finding.trigger.is_some() && !finding.resource_is_certain {
+        lines.push("  Several resources were crowded, and this one is only the likeliest.".into());
+    }
+    if finding.trigger.is_some() && !finding.trigger_is_own {
+        lines.push("  Which test sent this is a guess: tests ran side by side, or the runner does not tell.".into());
+    }
+    lines.push(format!("  {}      {fix}", style("Fix").bold()));
+    lines.extend(replay_options.map(|options| {
+        format!("  {}   cotenant replay {}{}", style("Replay").bold(), printable(&finding.id), printable(options))
+    }));
+    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.is_about_tenancy()) {
+        lines.push(format!(
+            "  Or own it: add a [[claim]] for {} to cotenant.toml",
+            printable(&format!("{:?}", resource.as_str()))
+        ));
+    }
+    // A CI system takes a line that starts like this for a command.
+    lines
+        .into_iter()
+        .map(|line| if line.trim_start().starts_with("::") { format!("{QUOTED}{}", line.trim_start()) } else { line })
+        .collect()
+}
+
+fn list(label: &str, mut items: Vec<String>) -> Vec<String> {
+    if items.len() > LONGEST_LIST {
+        let rest = items.split_off(LONGEST_LIST - 1);
+        items.push(format!("and {} more, in report.json", rest.len()));
+    }
+    items.iter().map(|item| format!("{} {}", style(format!("{label:<8}")).yellow(), printable(item))).collect()
+}
+
+fn tell_cause(cause: &Explanation) -> Vec<String> {
+    let mut lines = vec![format!("{}  {}", style("CAUSE").red().bold(), style(cause.cause.name()).bold())];
+    lines.extend(list("  Test", cause.tests.clone()));
+    lines.extend(cause.evidence.iter().map(|evidence| format!("  - {}", printable(evidence))));
+    lines.push(format!("  {}   {}", style("Remedy").bold(), printable(&cause.remedy)));
+    lines
+}
+
+fn tell_sleep(sleep: &SleepReport) -> Vec<String> {
+    let label = style(sleep_label(sleep.verdict).to_uppercase()).bold();
+    let label = if sleep.verdict == SleepVerdict::Bet { label.red() } else { label };
+    let mut lines = vec![
+        format!("{label}  {}:{}   {}", printable(&sleep.file), sleep.line, quote(&sleep.code)),
+        format!("  {}", printable(&sleep.reason)),
+    ];
+    if let Some(advice) = &sleep.advice {
+        lines.push("  Wait for the test's own key instead:".into());
+        lines.extend(advice.lines().map(|line| format!("    {line}")));
+    }
+    lines
+}
+
+fn conclude(report: &Report) -> Vec<String> {
+    let (heading, facts) = conclusion(report);
+    let heading = match report.verdict {
+        Overall::Clean => style(heading).green(),
+        Overall::Findings | Overall::Blocked => style(heading).red(),
+        Overall::Inconclusive => style(heading).yellow(),
+    };
+    [format!("{}: {facts}", heading.bold())].into_iter().chain(report.reason.as_deref().map(printable_lines)).collect()
+}
+
+/// The first paragraph of a text, on one line.
+pub(super) fn quote(text: &str) -> String {
+    let words: Vec<_> = text.trim().split("\n\n").next().unwrap_or_default().split_whitespace().collect();
+    console::truncate_str(&printable(&words.join(" ")), LONGEST_QUOTE, "…").into()
+}

@@ -1,0 +1,321 @@
+//! The sentences of a report, whatever it is rendered as.
+
+use cotenant_scenarios::{FindingKind, Receipt, Records, Resource};
+
+use super::terminal::quote;
+use crate::report::{
+    Acceptance, Company, Diagnosis, Finding, Isolation, Overall, Pattern, Report, Severity, Skipped, SleepVerdict,
+    TestReport, Verdict,
+};
+use crate::support::text::count;
+
+pub struct Wording {
+    /// Follows the test's name.
+    pub claim: String,
+    pub story: String,
+    pub fix: String,
+    /// Who else uses the resource.
+    pub company: Option<String>,
+}
+
+impl Wording {
+    pub fn of(finding: &Finding) -> Self {
+        let name = finding.resource.as_ref().map_or("the database", |resource| resource.name());
+        let unit = if finding.resource.as_ref().is_some_and(Resource::is_topic) { "record" } else { "row" };
+        let evidence = finding.evidence.as_deref().unwrap_or_default();
+        let (claim, story, fix): (String, &str, &str) = match (finding.kind, finding.pattern) {
+            (FindingKind::OwnsTable, _) => (
+                format!("assumes it owns {name}"),
+                "A neighbour committed a row just before this statement.",
+                &format!(
+                    "scope the read to what the test created, such as  WHERE {} = $1",
+                    finding.scope_by.as_deref().unwrap_or("id")
+                ),
+            ),
+            (FindingKind::OwnsTopic, Some(Pattern::NeverWentIdle)) => (
+                format!("assumes it owns topic {name}"),
+                "A neighbour kept producing records like this, and the topic never went idle.",
+                "stop at the test's own record, found by its key, or at an end offset taken beforehand",
+            ),
+            (FindingKind::OwnsTopic, Some(Pattern::CountedEverything)) => (
+                format!("assumes it owns topic {name}"),
+                "A neighbour produced records like this, and the test counted everything.",
+                "count only the records that have the test's own keys",
+            ),
+            (FindingKind::OwnsTopic, _) => (
+                format!("assumes it owns topic {name}"),
+                "A neighbour's record came just ahead of the test's, and the first record was taken.",
+                "skip records until the test's own key, or seek to the offset that its produce returned",
+            ),
+            (FindingKind::Unordered, _) if finding.resource.as_ref().is_some_and(Resource::is_topic) => (
+                format!("assumes an order across the partitions of {name}"),
+                "One partition was late, as Kafka allows.",
+                "give records whose order matters the same key, or compare them without regard to order",
+            ),
+            (FindingKind::Unordered, _) => (
+                format!("assumes an order of {name} that its query leaves open"),
+                "The rows came back in another order that this statement allows.",
+                "end the ORDER BY with a unique column, or compare the rows without regard to order",
+            ),
+            (FindingKind::Leftovers, _) if finding.scenario.is_some() => (
+                format!("fails once earlier runs have filled {name}"),
+                &format!("It found {} there, as from many earlier runs.", count(finding.injections, unit)),
+                "start from the test's own offset or key, so that the time it takes does not grow with what is there",
+            ),
+            (FindingKind::SharedName, _) => (
+                format!("clashes with another copy of the suite over {name}"),
+                "A twin, with the same constant names, got there first.",
+                "make the key, topic or group new in each run, with a random suffix",
+            ),
+            (FindingKind::Leak, _) => (
+                format!("leaks {}", finding.resource.as_ref().map_or("", Resource::as_str)),
+                evidence,
+                "remove or close it in a teardown that also runs on failure",
+            ),
+            (FindingKind::Leftovers, _) => (
+                format!("trips over what an earlier run left in {name}"),
+                "It passed the rehearsal, and failed a later run that had no neighbour either.",
+                "give its data a new key in each run, or remove it in a teardown that also runs on failure",
+            ),
+            (FindingKind::Sleep, _) => (
+                format!("sleeps instead of waiting for {name}"),
+                &finding.tolerance_ms.map_or_else(
+                    || evidence.into(),
+                    |lag| format!("{evidence} It starts to fail at a lag of {lag} ms."),
+                ),
+                "poll for the test's own key up to a generous deadline, or wait on a signal that it has happened",
+            ),
+            (FindingKind::TightTimeout, _) => (
+                format!("waits for {name}, but not for long"),
+                evidence,
+                "give the wait a budget of several seconds; it costs nothing when all is well",
+            ),
+            (FindingKind::UnkeyedWait, _) => (
+                format!("waits for any row of {name}"),
+                "A foreign row ended this poll before the test's own write had arrived.",
+                &format!(
+                    "poll for the test's own key, such as  WHERE {} = $1",
+                    finding.scope_by.as_deref().unwrap_or("id")
+                ),
+            ),
+            (FindingKind::ClaimCollision, _) => (
+                format!("claims {name}, but does not have it to itself"),
+                evidence,
+                "keep the other away from it, give both the same claim, or scope the test and drop the claim",
+            ),
+            (FindingKind::UnkeyedRead, _) => (
+                format!("reads {name} with no key of its own"),
+                if finding.message.is_some() {
+                    "It fails without a neighbour, and this read sees the rows of anyone who writes there."
+                } else {
+                    "This read would see a neighbour's rows. No injection has shown whether the test minds."
+                },
+                "scope the read to what the test created",
+            ),
+            (FindingKind::Drain, _) => (
+                format!("drains topic {name} until it is idle"),
+                evidence,
+                "stop at the test's own record, found by its key, or at an end offset taken beforehand",
+            ),
+            (FindingKind::Wipe, _) => (
+                format!("wipes {name}"),
+                "This takes away the rows of any test that runs beside it, and it is that test which fails.",
+                "delete only what the test created, or roll its transaction back",
+            ),
+        };
+        Self { claim, story: story.into(), fix: fix.into(), company: finding.company.as_ref().and_then(company) }
+    }
+
+    /// All but the claim, as lines of plain text.
+    pub fn details(&self, finding: &Finding) -> String {
+        let said = finding.message.as_ref().map(|message| format!("The test said: {message}"));
+        let ending = [format!("Fix: {}", self.fix), format!("Replay: cotenant replay {}", finding.id)];
+        let lines = [finding.trigger.clone(), Some(self.story.clone()), self.company.clone(), said];
+        lines.into_iter().flatten().chain(ending).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn company(Company { other_tests, such_as, outside_writer }: &Company) -> Option<String> {
+    let tests = other_tests.map(|others| match (others, such_as.first()) {
+        (1, Some(other)) => format!("{other} uses it too."),
+        (_, Some(other)) => format!("{others} other tests use it too, such as {other}."),
+        _ => "No other test uses it today.".into(),
+    });
+    let outsider = outside_writer.then(|| "Something outside the proxy writes to it.".to_string());
+    Some(tests.into_iter().chain(outsider).collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty())
+}
+
+pub fn meaning(kind: FindingKind) -> &'static str {
+    match kind {
+        FindingKind::OwnsTable => "The test fails when another client adds rows to a table",
+        FindingKind::OwnsTopic => "The test fails when another client produces to a topic",
+        FindingKind::Unordered => "The test expects an order that nothing promises",
+        FindingKind::Leftovers => "The test fails on what an earlier run left",
+        FindingKind::SharedName => "The test uses a constant name that another copy of the suite uses too",
+        FindingKind::Leak => "Each run leaves something behind",
+        FindingKind::Sleep => "The test sleeps instead of waiting",
+        FindingKind::TightTimeout => "The test waits, but not for long",
+        FindingKind::UnkeyedWait => "The test waits for any row, and not for its own",
+        FindingKind::ClaimCollision => "A claimed resource is not its owner's alone",
+        FindingKind::UnkeyedRead => "The test reads a shared table with no key of its own",
+        FindingKind::Drain => "The test reads a shared topic until it is idle",
+        FindingKind::Wipe => "The test empties or drops something shared",
+    }
+}
+
+pub fn label(finding: &Finding) -> &'static str {
+    match finding.severity {
+        _ if finding.accepted => "Accepted",
+        Severity::Error if finding.kind.is_from_rehearsal() => "Failed",
+        Severity::Error => "Caught",
+        Severity::Warning => "Warned",
+    }
+}
+
+pub fn verdict_label(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Caught => "caught",
+        Verdict::Survived => "survived",
+        Verdict::NotExercised => "not exercised",
+        Verdict::AlreadyFailing => "already failing",
+        Verdict::Unstable => "unstable",
+    }
+}
+
+/// Everything that is worth a line and is no finding, in labelled lists.
+pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
+    let tests = |verdict| report.tests.iter().filter(move |test| test.verdict == verdict);
+    let said =
+        |test: &TestReport| test.message.as_deref().map(|message| format!(": {}", quote(message))).unwrap_or_default();
+    let is_untold =
+        |test: &&TestReport| !report.findings.iter().any(|it| it.test == test.name && !it.kind.is_from_rehearsal());
+    let unstable = |test: &TestReport| match test.trials {
+        0 => format!("{} passed the rehearsal only on a retry, and cannot be judged{}", test.name, said(test)),
+        trials => format!(
+            "{} failed {} of {}, and cannot be judged{}",
+            test.name,
+            test.failures,
+            count(trials, "trial"),
+            said(test)
+        ),
+    };
+    let fixed = |it: &Acceptance| {
+        format!("{} is no longer found to have {}; `check --accept` takes it off the list", it.test, it.kind.name())
+    };
+    let skipped =
+        |skip: &Skipped| format!("{} into {}: {}", count(skip.count, "injection"), skip.resource, skip.reason);
+    let mut lists = vec![
+        (
+            "Failing",
+            tests(Verdict::AlreadyFailing)
+                .map(|test| format!("{} fails without a neighbour{}", test.name, said(test)))
+                .collect(),
+        ),
+        ("Unstable", tests(Verdict::Unstable).filter(is_untold).map(unstable).collect()),
+        ("Fixed", report.fixed.iter().map(fixed).collect()),
+        ("Spared", report.spared.iter().map(|spared| format!("{}: {}", spared.resource, spared.reason)).collect()),
+        ("Skipped", report.skipped.iter().map(skipped).collect()),
+        ("Note", report.warnings.clone()),
+        ("Changed", report.changes.clone()),
+        ("Left", report.foreign_rows.left_behind.iter().map(|rows| format!("foreign rows, {rows}")).collect()),
+    ];
+    lists.retain(|(_, items): &(_, Vec<String>)| !items.is_empty());
+    lists
+}
+
+pub fn receipt(Receipt { inserted, derived, removed, vanished, left_behind }: &Receipt) -> String {
+    let left: u64 =
+        left_behind.iter().map(|line| line.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(1)).sum();
+    format!(
+        "{inserted} inserted, {derived} derived by triggers, {removed} removed, {vanished} already gone, {left} left behind"
+    )
+}
+
+pub fn sleep_label(verdict: SleepVerdict) -> &'static str {
+    match verdict {
+        SleepVerdict::Bet => "A bet",
+        SleepVerdict::Harmless => "Harmless",
+        SleepVerdict::NotExercised => "Not exercised",
+        SleepVerdict::OutsideTests => "Outside tests",
+    }
+}
+
+/// The overall verdict in a word, and the facts behind it.
+pub fn conclusion(report: &Report) -> (&'static str, String) {
+    let verdicts =
+        [Verdict::Caught, Verdict::Survived, Verdict::NotExercised, Verdict::AlreadyFailing, Verdict::Unstable];
+    let tally = verdicts
+        .map(|verdict| (report.tests.iter().filter(|test| test.verdict == verdict).count(), verdict_label(verdict)));
+    let tally: Vec<_> =
+        tally.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")).collect();
+    let mut facts: Vec<_> =
+        report.sleeps.iter().map(|sleeps| format!("the change adds {}", count(sleeps.len(), "sleep"))).collect();
+    facts.extend(report.diagnosis.as_ref().map(Diagnosis::summary));
+    facts.extend((!tally.is_empty()).then(|| tally.join(", ")));
+    facts.extend(facts.is_empty().then(|| "no test was judged".into()));
+
+    let findings = |is_counted: fn(&Finding) -> bool| {
+        Some(report.findings.iter().filter(|it| is_counted(it)).count()).filter(|n| *n > 0)
+    };
+    facts.extend(
+        findings(|it| it.fails_the_check() && it.kind == FindingKind::ClaimCollision)
+            .map(|n| count(n, "claim collision")),
+    );
+    facts.extend(
+        findings(|it| it.fails_the_check() && it.kind != FindingKind::ClaimCollision && it.kind.is_from_rehearsal())
+            .map(|n| format!("{} raised to an error", count(n, "warning"))),
+    );
+    facts.extend(findings(|it| it.severity == Severity::Warning && !it.accepted).map(|n| count(n, "warning")));
+    facts.extend(findings(|it| it.accepted).map(|n| format!("{} accepted", count(n, "finding"))));
+    facts.extend(report.shard.map(|shard| format!("shard {shard}")));
+
+    facts.extend(what_is_left(report));
+    let heading = match report.verdict {
+        Overall::Clean => "Clean",
+        Overall::Findings => "Findings",
+        Overall::Blocked => "Blocked",
+        Overall::Inconclusive => "Inconclusive",
+    };
+    (heading, format!("{}. Seed {}.", facts.join("; "), report.seed))
+}
+
+/// What became of the foreign data, and whether the user's is as one plain run leaves it.
+fn what_is_left(report: &Report) -> Vec<String> {
+    let (rows, Records { spliced, written, derived }) = (&report.foreign_rows, &report.foreign_records);
+    let changed = |kind| report.changed.iter().filter(|resource| resource.kind() == kind).count();
+    let ran = |isolation| report.servers.iter().any(|server| server.isolation == Some(isolation));
+    let left = if !rows.left_behind.is_empty() {
+        "SOME LEFT"
+    } else if ran(Isolation::InPlace) && changed("table") + changed("database") > 0 {
+        // The application may have copied them, or added them to a total.
+        "and taken out again"
+    } else {
+        "none left"
+    };
+    let mut facts = vec![];
+    if rows.inserted > 0 {
+        facts.push(format!("{} put in, {left}", count(rows.inserted, "foreign row")));
+    } else if rows.derived > 0 {
+        facts.push(format!("{} derived from foreign records, {left}", count(rows.derived, "row")));
+    } else if !rows.left_behind.is_empty() {
+        facts.push(format!("foreign rows: {left}"));
+    }
+    match (ran(Isolation::Copy), ran(Isolation::InPlace)) {
+        (true, false) => facts.push("ran on copies".into()),
+        (_, true) if rows.inserted + rows.derived > 0 => facts.push("ran in place".into()),
+        _ => {}
+    }
+    for kind in ["table", "database"].into_iter().filter(|kind| changed(kind) > 0) {
+        facts.push(format!("{} CHANGED from what one plain run leaves", count(changed(kind), kind)));
+    }
+    if *spliced > 0 {
+        facts.push(format!("{} shown, none written", count(*spliced, "foreign record")));
+    }
+    if *written > 0 {
+        facts.push(format!("{} written, which STAY on their topics", count(*written, "foreign record")));
+    }
+    if *derived > 0 {
+        facts.push(format!("{derived} republished by the application, which stay on its topics"));
+    }
+    facts
+}

@@ -1,0 +1,94 @@
+//! One flaw in one test, with its evidence.
+
+use cotenant_scenarios::{BeatKind, FindingKind, Resource, Scenario};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// Depends on the kind, the test and the resource alone, so it is the same in every run.
+    pub id: String,
+    pub kind: FindingKind,
+    /// The one that forces it, if any is needed.
+    pub scenario: Option<Scenario>,
+    pub test: String,
+    pub resource: Option<Resource>,
+    pub severity: Severity,
+    pub tolerance_ms: Option<u64>,
+    /// For a leak, how many more there are after each run.
+    pub growth: Option<u64>,
+    /// False where `resource` is only the likeliest of several.
+    pub resource_is_certain: bool,
+    /// `file:line` of the failure.
+    pub location: Option<String>,
+    /// The statement that most likely noticed the neighbour, or the foreign record that was noticed.
+    pub trigger: Option<String>,
+    /// False where the runner does not tell which test sent it.
+    pub trigger_is_own: bool,
+    pub scope_by: Option<String>,
+    pub pattern: Option<Pattern>,
+    /// What the wire showed of a test's waiting.
+    pub evidence: Option<String>,
+    pub injections: u64,
+    pub message: Option<String>,
+    pub trials: u32,
+    /// It is in the file of accepted findings, and does not fail the check.
+    pub accepted: bool,
+    /// From the root of the repository: where it failed, or else the statement, or else the test.
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    pub company: Option<Company>,
+    /// What led up to it.
+    pub timeline: Vec<Moment>,
+    /// Names, for a replay, the one thing to hold.
+    pub gate: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Moment {
+    /// `connection 1` and so on, `neighbour` or `test`.
+    pub lane: String,
+    pub kind: BeatKind,
+    /// From the first moment.
+    pub at_ms: f64,
+    pub duration_ms: f64,
+    pub text: String,
+}
+
+/// Who else used the resource in the rehearsal.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Company {
+    /// Null where the runner does not tell.
+    pub other_tests: Option<usize>,
+    pub such_as: Vec<String>,
+    pub outside_writer: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// How a test that assumes it owns a topic came to fail. The wire shows what a consumer was sent
+/// and not what it did with it, so this is the likeliest reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pattern {
+    NeverWentIdle,
+    FirstRecordTaken,
+    CountedEverything,
+}
+
+impl Finding {
+    pub fn fails_the_check(&self) -> bool {
+        self.severity == Severity::Error && !self.accepted
+    }
+
+    /// Whether a claim would settle it.
+    pub fn is_about_tenancy(&self) -> bool {
+        use FindingKind::*;
+        self.scenario.is_some_and(Scenario::is_tenancy) || matches!(self.kind, SharedName | UnkeyedRead | Drain | Wipe)
+    }
+}

@@ -1,0 +1,172 @@
+//! The one value that every output renders. Saved as it is, it is report.json.
+
+mod declarations;
+mod diagnosis;
+mod finding;
+mod rate;
+mod runs;
+mod sleep;
+
+use std::path::{Path, PathBuf};
+
+use cotenant_scenarios::{Receipt, Records, Resource, Scenario};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use declarations::{Acceptance, ClaimReport};
+pub use diagnosis::{Cause, Diagnosis, Explanation};
+pub use finding::{Company, Finding, Moment, Pattern, Severity};
+pub use rate::Rate;
+pub use runs::{Isolation, Latency, RunRecord, ServerReport, Time};
+pub use sleep::{SleepReport, SleepVerdict};
+
+use crate::settings::network::Reach;
+use crate::settings::shard::Shard;
+use crate::support::error::{Exit, Failure};
+use crate::support::files;
+
+pub const SCHEMA: u32 = 1;
+pub const REPORT_FILE: &str = "report.json";
+/// The reason of a run that had nothing to inject.
+pub const NO_INJECTION: &str = "Nothing was injected, so this run proves nothing. Either the tests use no shared table or topic and wait \
+    for nothing, or each was spared or skipped for a reason given above. A [[table]] or [[topic]] with shared = true in \
+    cotenant.toml overrides the decision.";
+
+/// What a run of cotenant found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    pub schema: u32,
+    pub verdict: Overall,
+    /// Why it is blocked or inconclusive, and what to try.
+    pub reason: Option<String>,
+    pub seed: u64,
+    pub scenarios: Vec<Scenario>,
+    pub invocation: Invocation,
+    /// The git commit that was tested, with `-dirty` if tracked files differed from it.
+    pub revision: Option<String>,
+    pub servers: Vec<ServerReport>,
+    pub time: Time,
+    pub tests: Vec<TestReport>,
+    pub findings: Vec<Finding>,
+    /// Accepted findings that are no longer found.
+    pub fixed: Vec<Acceptance>,
+    pub claims: Vec<ClaimReport>,
+    pub shard: Option<Shard>,
+    /// A hash of the names of all the suite's tests, by which shards know each other.
+    pub suite: Option<String>,
+    /// From `review` only.
+    pub sleeps: Option<Vec<SleepReport>>,
+    pub diagnosis: Option<Diagnosis>,
+    pub spared: Vec<Spared>,
+    pub skipped: Vec<Skipped>,
+    pub warnings: Vec<String>,
+    /// The resources that are not as one plain run leaves them. `changes` tells how.
+    #[serde(default)]
+    pub changed: Vec<Resource>,
+    #[serde(default)]
+    pub changes: Vec<String>,
+    pub foreign_rows: Receipt,
+    pub foreign_records: Records,
+    pub runs: Vec<RunRecord>,
+    pub latencies: Vec<Latency>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Overall {
+    #[default]
+    Clean,
+    Findings,
+    Blocked,
+    Inconclusive,
+}
+
+/// Enough to run the suite again, passwords aside.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Invocation {
+    pub command: Vec<String>,
+    pub postgres: Vec<String>,
+    pub kafka: Vec<String>,
+    pub write_through: bool,
+    #[serde(default)]
+    pub in_place: bool,
+    pub junit: Option<String>,
+    pub setup: Option<String>,
+    pub reset: Option<String>,
+    pub backlog: usize,
+    pub env_file: Option<PathBuf>,
+    #[serde(flatten)]
+    pub reach: Reach,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TestReport {
+    pub name: String,
+    pub verdict: Verdict,
+    pub injections: u64,
+    /// False where some may have been meant for another test.
+    pub injections_are_own: bool,
+    pub trials: u32,
+    pub failures: u32,
+    /// By the runner, in the rehearsal.
+    pub was_skipped: bool,
+    /// What it said when it last failed.
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Caught,
+    Survived,
+    NotExercised,
+    AlreadyFailing,
+    Unstable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Spared {
+    pub resource: Resource,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Skipped {
+    pub resource: Resource,
+    pub reason: String,
+    pub count: u64,
+}
+
+impl Overall {
+    /// `reason` is why the run proves nothing, if there is one.
+    pub fn of(findings: &[Finding], reason: &Option<String>) -> Self {
+        match reason {
+            _ if findings.iter().any(Finding::fails_the_check) => Self::Findings,
+            Some(_) => Self::Inconclusive,
+            None => Self::Clean,
+        }
+    }
+
+    pub fn exit(self) -> Exit {
+        match self {
+            Self::Clean => Exit::Clean,
+            Self::Findings => Exit::Findings,
+            Self::Blocked => Exit::Blocked,
+            Self::Inconclusive => Exit::Inconclusive,
+        }
+    }
+}
+
+impl Report {
+    pub fn load(path: &Path) -> Result<Self, Failure> {
+        let unreadable = || Failure::usage(format!("cannot read {}, which `cotenant check` writes", path.display()));
+        let document: serde_json::Value = files::load(path).map_err(unreadable())?;
+        if let Some(schema) = document["schema"].as_u64().filter(|schema| *schema != u64::from(SCHEMA)) {
+            return Err(Failure::Usage(format!(
+                "{} has schema {schema}, and this cotenant reads schema {SCHEMA}",
+                path.display()
+            )));
+        }
+        serde_json::from_value(document).map_err(|error| unreadable()(error.to_string()))
+    }
+}

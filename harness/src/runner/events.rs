@@ -1,0 +1,267 @@
+//! Follows test processes as they run, so that traffic can be tied to tests.
+//!
+//! A process says that a test has begun before the test sends anything. So by reading all that is
+//! waiting each time it is asked, the feed is exact without ever making a test wait.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use cotenant_proxy::Peer;
+use cotenant_scenarios::{Progress, Tests, Witness};
+use parking_lot::Mutex;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+
+use super::Results;
+use super::message::{Hello, Message, Transcript};
+use super::running_tests::Roster;
+use crate::support::procfs;
+
+/// Output without line ends is passed on in pieces of this size.
+const LONGEST_LINE: usize = 1 << 20;
+
+/// A test's progress may be this old. Which tests are running is always read anew.
+const FRESH: Duration = Duration::from_millis(1);
+
+pub struct Feed(Mutex<State>);
+
+struct State {
+    listener: UnixListener,
+    greeting: Vec<UnixStream>,
+    sources: Vec<Source>,
+    /// By connection, the test process that made it.
+    owners: HashMap<u64, Option<i32>>,
+    strangers: HashMap<u64, Option<Arc<str>>>,
+    results: Results,
+    progress: HashMap<String, Progress>,
+    was_heard: bool,
+    /// The highest id of a connection that has been asked about.
+    newest_peer: u64,
+    buffer: Box<[u8]>,
+    read_at: Instant,
+}
+
+struct Source {
+    pid: i32,
+    input: File,
+    unread: Vec<u8>,
+    transcript: Option<Relayed>,
+    roster: Roster,
+}
+
+struct Relayed {
+    transcript: Box<dyn Transcript>,
+    /// A thread does the writing, because the reader may itself be waiting for cotenant.
+    onward: mpsc::Sender<Vec<u8>>,
+}
+
+impl Feed {
+    pub(super) fn open(socket: &Path) -> io::Result<Arc<Self>> {
+        let _ = std::fs::remove_file(socket);
+        let listener = UnixListener::bind(socket)?;
+        listener.set_nonblocking(true)?;
+        let buffer = vec![0; 64 << 10].into();
+        Ok(Arc::new(Self(Mutex::new(State {
+            listener,
+            greeting: vec![],
+            sources: vec![],
+            owners: HashMap::new(),
+            strangers: HashMap::new(),
+            results: Results::new(),
+            progress: HashMap::new(),
+            was_heard: false,
+            newest_peer: 0,
+            buffer,
+            read_at: Instant::now(),
+        }))))
+    }
+
+    /// Admits new processes and reads from all. It must be called often while the command runs.
+    pub fn poll(&self) {
+        let state = &mut *self.0.lock();
+        state.admit();
+        state.read();
+    }
+
+    /// The tests that are running, and for how long.
+    pub fn running(&self) -> Vec<(String, Duration)> {
+        self.0
+            .lock()
+            .sources
+            .iter()
+            .flat_map(|source| source.roster.running())
+            .map(|(test, time)| (test.into(), time))
+            .collect()
+    }
+
+    /// Whether any runner has reported, even that it had no tests.
+    pub fn was_heard(&self) -> bool {
+        self.0.lock().was_heard
+    }
+
+    pub fn finished(&self) -> usize {
+        self.0.lock().results.len()
+    }
+
+    pub fn results(&self) -> Results {
+        self.0.lock().results.clone()
+    }
+}
+
+impl Witness for Feed {
+    fn progress(&self, test: &str) -> Progress {
+        let state = &mut *self.0.lock();
+        if state.read_at.elapsed() > FRESH {
+            state.read();
+        }
+        state.progress.get(test).copied().unwrap_or_default()
+    }
+
+    fn is_running(&self, test: &str) -> bool {
+        self.0.lock().sources.iter().any(|source| source.roster.active.iter().any(|active| active == test))
+    }
+
+    fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
+        let state = &mut *self.0.lock();
+        // Until a runner has called in, any process may turn out to be one.
+        state.sources.first()?;
+        let runners = || state.sources.iter().map(|source| source.pid).collect::<Vec<_>>();
+        state
+            .strangers
+            .entry(peer.id)
+            .or_insert_with(|| procfs::stranger(peer.origin, &runners()).map(Arc::from))
+            .clone()
+    }
+
+    fn tests(&self, peer: &Peer) -> Tests {
+        let state = &mut *self.0.lock();
+        // A process calls in before its tests connect to anything.
+        if peer.id > state.newest_peer || !state.greeting.is_empty() {
+            state.newest_peer = state.newest_peer.max(peer.id);
+            state.admit();
+        }
+        state.read();
+        if let [only] = &state.sources[..] {
+            return only.roster.active.clone();
+        }
+        if state.sources.is_empty() {
+            return Tests::default();
+        }
+        // The newest first: a worker is also a descendant of the process that started it.
+        let pids = || state.sources.iter().rev().map(|source| source.pid).collect::<Vec<_>>();
+        let owner = *state.owners.entry(peer.id).or_insert_with(|| procfs::among(peer.origin, &pids()));
+        let suspects = state.sources.iter().filter(|source| owner.is_none_or(|pid| pid == source.pid));
+        suspects.flat_map(|source| source.roster.active.iter().cloned()).collect()
+    }
+}
+
+impl State {
+    fn admit(&mut self) {
+        while let Ok((stream, _)) = self.listener.accept() {
+            self.greeting.push(stream);
+        }
+        self.greeting.retain(|stream| match Source::greet(stream) {
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+            Ok(source) => {
+                self.sources.push(source);
+                self.was_heard = true;
+                false
+            }
+        });
+    }
+
+    fn read(&mut self) {
+        self.read_at = Instant::now();
+        self.sources.retain_mut(|source| {
+            let is_open = source.read(&mut self.buffer, &mut self.results, &mut self.progress);
+            if !is_open {
+                source.roster.close(&mut self.results);
+            }
+            is_open
+        });
+    }
+}
+
+impl Source {
+    fn greet(stream: &UnixStream) -> io::Result<Self> {
+        let mut line = [0; 8 << 10];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        let received = recvmsg(stream, &mut [IoSliceMut::new(&mut line)], &mut ancillary, RecvFlags::DONTWAIT)?;
+        let line = &line[..received.bytes];
+        let (hello, unread) = line.split_at(memchr::memchr(b'\n', line).map_or(0, |end| end + 1));
+        let hello: Hello = serde_json::from_slice(hello).map_err(io::Error::other)?;
+        let passed = ancillary.drain().filter_map(|message| {
+            if let RecvAncillaryMessage::ScmRights(rights) = message { Some(rights) } else { None }
+        });
+        // Copies are closed on exec, and the descriptors as they arrive are not.
+        let mut passed = passed.flatten().map(|descriptor| descriptor.try_clone());
+        let (input, transcript) = match (hello.dialect, passed.next(), passed.next()) {
+            (Some(dialect), Some(input), Some(output)) => {
+                let ((onward, pieces), mut output) = (mpsc::channel::<Vec<u8>>(), File::from(output?));
+                let caller = stream.try_clone()?;
+                std::thread::spawn(move || {
+                    let _ = pieces.iter().try_for_each(|piece| output.write_all(&piece));
+                    drop(caller);
+                });
+                (input?, Some(Relayed { transcript: dialect.transcript(), onward }))
+            }
+            _ => (OwnedFd::from(stream.try_clone()?), None),
+        };
+        rustix::io::ioctl_fionbio(&input, true)?;
+        Ok(Self { pid: hello.pid, input: input.into(), unread: unread.into(), transcript, roster: Roster::default() })
+    }
+
+    /// Returns whether there may be more.
+    fn read(&mut self, buffer: &mut [u8], results: &mut Results, progress: &mut HashMap<String, Progress>) -> bool {
+        loop {
+            let count = match self.input.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                other => Some(other.unwrap_or(0)),
+            };
+            self.unread.extend(&buffer[..count.unwrap_or(0)]);
+            let whole_lines = memchr::memrchr(b'\n', &self.unread).map_or(0, |end| end + 1);
+            let ready =
+                if count == Some(0) || self.unread.len() > LONGEST_LINE { self.unread.len() } else { whole_lines };
+            for line in self.unread[..ready].split_inclusive(|&byte| byte == b'\n') {
+                let message = match &mut self.transcript {
+                    Some(Relayed { transcript, onward }) => {
+                        let mut shown = vec![];
+                        let message = transcript.line(line, &mut shown);
+                        let _ = onward.send(shown);
+                        message
+                    }
+                    None => serde_json::from_slice(line).ok(),
+                };
+                let Some(message) = message else { continue };
+                match &message {
+                    Message::Start { test, .. } | Message::Resume { test } => {
+                        progress
+                            .insert(test.clone(), Progress { started: Some(Instant::now()), ..Progress::default() });
+                    }
+                    Message::Body { test } => progress.entry(test.clone()).or_default().in_body = true,
+                    Message::Teardown { test, ago_ms } => {
+                        progress.entry(test.clone()).or_default().ended =
+                            Instant::now().checked_sub(Duration::from_millis((*ago_ms).into()));
+                    }
+                    Message::Finish { test, .. } => {
+                        progress.entry(test.clone()).or_default().ended.get_or_insert_with(Instant::now);
+                    }
+                    Message::Pause { .. } => {}
+                }
+                self.roster.hear(message, results);
+            }
+            self.unread.drain(..ready);
+            if count.is_none_or(|count| count == 0) {
+                return count.is_none();
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! A check's side of `--attach`.
+
+pub mod rpc;
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use cotenant_proxy::Endpoint;
+use cotenant_scenarios::{Footprint, Pass, epoch};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::proxies::{Fingerprints, Scopes};
+use super::{Layout, Models};
+use crate::address::{KafkaAddress, bindable};
+use crate::settings::TOKEN_VARIABLE;
+use crate::support::environment::Environment;
+use crate::support::error::Failure;
+use rpc::{Ending, Greeting, Link, PROTOCOL, Request, Word};
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+/// Longer than any clean-up should take.
+const SILENCE: Duration = Duration::from_secs(300);
+const LONGEST_REFUSAL: u64 = 4 << 10;
+
+pub struct Attachment {
+    pub api: Endpoint,
+    link: Arc<Mutex<Link>>,
+}
+
+/// A pass that `serve` is running. A thread answers its questions meanwhile.
+pub struct RemotePass {
+    pass: Arc<Pass>,
+    is_over: Arc<AtomicBool>,
+    ending: oneshot::Receiver<Result<Ending, Failure>>,
+    lessons: Result<(Models, Footprint), String>,
+}
+
+impl Attachment {
+    pub async fn open(api: &str, environment: &Environment) -> Result<(Self, Layout), Failure> {
+        let named = KafkaAddress::parse(api)
+            .ok()
+            .filter(|_| !api.starts_with("https:"))
+            .and_then(|mut list| list.brokers.pop());
+        let api = named
+            .or_else(|| bindable(api).ok())
+            .ok_or_else(|| Failure::Usage("--attach takes HOST:PORT, such as localhost:7683".into()))?;
+        let token = environment.get(TOKEN_VARIABLE).unwrap_or_default().replace(char::is_whitespace, "");
+        let (address, context) = (api.to_string(), format!("cannot attach to `cotenant serve` at {api}"));
+        let greeted = in_a_thread(move || greet(&address, &token)).await.map_err(Failure::blocked(&context))?;
+        let (link, layout) = greeted.map_err(Failure::blocked(&context))?;
+        Ok((Self { api, link: Arc::new(Mutex::new(link)) }, layout))
+    }
+
+    pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
+        let (link, request) = (self.link.clone(), Request::Fingerprints(scopes.clone()));
+        let answer = in_a_thread(move || {
+            let mut link = link.lock();
+            link.send(&request).and_then(|()| link.receive::<Result<Fingerprints, String>>())
+        });
+        match answer.await {
+            Ok(Ok(answer)) => answer.map_err(Failure::Blocked),
+            _ => Err(Failure::Blocked(self.has_gone())),
+        }
+    }
+
+    fn has_gone(&self) -> String {
+        format!("`cotenant serve` at {} has gone", self.api)
+    }
+
+    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<RemotePass, Failure> {
+        let brief = Link::encode(&(&**pass, rehearsed)).map_err(|error| Failure::Internal(error.to_string()))?;
+        let ((begun, has_begun), is_over) = (oneshot::channel(), Arc::new(AtomicBool::new(false)));
+        let (link, own, over) = (self.link.clone(), pass.clone(), is_over.clone());
+        let lost = self.has_gone();
+        let ending = in_a_thread(move || {
+            converse(&mut link.lock(), &brief, &own, &over, begun).map_err(|_| Failure::Blocked(lost))?
+        });
+        match has_begun.await {
+            Ok(()) => {
+                Ok(RemotePass { pass: pass.clone(), is_over, ending, lessons: Err("the pass has not ended".into()) })
+            }
+            Err(_) => Err(ending
+                .await
+                .ok()
+                .and_then(Result::err)
+                .unwrap_or_else(|| Failure::Internal("a pass ended before it began".into()))),
+        }
+    }
+}
+
+impl RemotePass {
+    pub async fn end(&mut self) {
+        self.is_over.store(true, Ordering::Relaxed);
+        match (&mut self.ending).await {
+            Ok(Ok(ending)) => (*self.pass.journal.lock(), self.lessons) = ending,
+            Ok(Err(failure)) => drop(self.pass.journal.lock().faults.insert(failure.to_string())),
+            Err(_) => {}
+        }
+    }
+
+    pub fn lessons(self) -> Result<(Models, Footprint), Failure> {
+        self.lessons.map_err(Failure::Blocked)
+    }
+}
+
+/// Unlike the runtime's own threads, it does not hold up an exit.
+fn in_a_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
+    let (done, result) = oneshot::channel();
+    std::thread::spawn(move || done.send(work()).is_ok());
+    result
+}
+
+fn greet(api: &str, token: &str) -> io::Result<(Link, Layout)> {
+    let mut stream = TcpStream::connect(api)?;
+    stream.set_read_timeout(Some(GREETING_TIMEOUT))?;
+    let request = format!(
+        "GET /v1/attach HTTP/1.1\r\nHost: {api}\r\nAuthorization: Bearer {token}\r\nConnection: upgrade\r\nUpgrade: {PROTOCOL}\r\n\r\n"
+    );
+    stream.write_all(request.as_bytes())?;
+    let mut reply = BufReader::new(stream);
+    let head: Vec<_> =
+        (&mut reply).take(LONGEST_REFUSAL).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    if head.first().is_none_or(|status| !status.starts_with("HTTP/1.1 101")) {
+        let body = serde_json::Deserializer::from_reader(reply.take(LONGEST_REFUSAL))
+            .into_iter::<serde_json::Value>()
+            .flatten()
+            .next();
+        return Err(io::Error::other(
+            body.as_ref().and_then(|body| body["error"].as_str()).unwrap_or("something else answers there"),
+        ));
+    }
+    let mut link = Link::new(reply)?;
+    let Greeting { age, layout } = link.receive()?;
+    epoch::align(age);
+    link.wait_at_most(Some(SILENCE))?;
+    Ok((link, layout))
+}
+
+fn converse(
+    link: &mut Link,
+    brief: &[u8],
+    pass: &Pass,
+    is_over: &AtomicBool,
+    begun: oneshot::Sender<()>,
+) -> io::Result<Result<Ending, Failure>> {
+    let (witness, mut begun) = (&pass.witness, Some(begun));
+    link.send(&Request::Pass)?;
+    link.send_encoded(brief)?;
+    loop {
+        match link.receive()? {
+            Word::Begun => drop(begun.take().map(|begun| begun.send(()))),
+            Word::Refused { reason, is_usage: true } => {
+                return Ok(Err(Failure::Usage(format!("{reason} to `cotenant serve`"))));
+            }
+            Word::Refused { reason, .. } => return Ok(Err(Failure::Blocked(reason))),
+            Word::Tests(peer) => link.send(&witness.tests(&peer))?,
+            Word::Progress(test) => link.send(&witness.progress(&test))?,
+            Word::IsRunning(test) => link.send(&witness.is_running(&test))?,
+            Word::Stranger(peer) => link.send(&witness.stranger(&peer))?,
+            Word::IsOver(held) => {
+                pass.journal.lock().held = held;
+                link.send(&is_over.load(Ordering::Relaxed))?;
+            }
+            Word::Ended => return link.receive().map(Ok),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What the real databases hold, in brief. One fingerprint is taken after the plain run and one at the end, and
+//! every difference between them is reported.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::Resource;
+use cotenant_scenarios::postgres::{Cause, Connection, DbError, Site};
+use serde::{Deserialize, Serialize};
+
+use crate::support::text::count;
+
+/// A larger table is read only where it is at stake. Otherwise the server's statistics tell whether it was written.
+const LARGEST_ALWAYS_READ: u64 = 8 << 20;
+const TABLES_PER_QUERY: usize = 100;
+
+/// By database, the tables that are read whatever their size.
+pub type Scope = BTreeMap<String, BTreeSet<String>>;
+
+/// Of one server.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// By database and table.
+    tables: BTreeMap<String, BTreeMap<String, TablePrint>>,
+    /// The databases that the suite has created, and that are there.
+    created: BTreeSet<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct TablePrint {
+    bytes: u64,
+    statistics: String,
+    /// How many rows it has, and the sum of their hashes.
+    #[serde(default)]
+    contents: Option<(u64, String)>,
+}
+
+impl Fingerprint {
+    pub async fn take(site: &Site, scope: &Scope) -> Result<Self, DbError> {
+        let mut print = Self::default();
+        let created = site.routing().created.clone();
+        for (database, at_stake) in scope {
+            let mut connection = match site.connect_exactly(database).await {
+                Err(error) if error.cause == Cause::Lost => return Err(error),
+                // It is gone, or only the suite's own login may enter it.
+                Err(_) => continue,
+                Ok(connection) => connection,
+            };
+            connection.be_patient();
+            print.tables.insert(database.clone(), tables(&connection, at_stake).await?);
+            let names = connection.rows("SELECT datname::text FROM pg_database", &[]).await?;
+            print.created = names.into_iter().flatten().flatten().filter(|name| created.contains(name)).collect();
+        }
+        Ok(print)
+    }
+
+    /// Each resource that is not as in `earlier`, and how it differs.
+    pub fn differences(&self, earlier: &Self) -> Vec<(Resource, String)> {
+        let new = self.created.difference(&earlier.created);
+        let mut found: Vec<_> = new.map(|name| (Resource::database(name), "is new".to_string())).collect();
+        for (database, then) in &earlier.tables {
+            let Some(now) = self.tables.get(database) else {
+                found.push((Resource::database(database), "is gone".into()));
+                continue;
+            };
+            for name in then.keys().chain(now.keys()).collect::<BTreeSet<_>>() {
+                found.extend(difference(then.get(name), now.get(name)).map(|how| (Resource::table(name), how)));
+            }
+        }
+        found
+    }
+}
+
+fn difference(then: Option<&TablePrint>, now: Option<&TablePrint>) -> Option<String> {
+    let (then, now) = match (then, now) {
+        (Some(then), Some(now)) => (then, now),
+        (None, _) => return Some("is new".into()),
+        (_, None) => return Some("is gone".into()),
+    };
+    match (&then.contents, &now.contents) {
+        (Some(then), Some(now)) if then == now => None,
+        (Some((then, _)), Some((now, _))) if then == now => Some("has as many rows, with other values".into()),
+        (Some((then, _)), Some((now, _))) => Some(format!("has {}, and had {then}", count(*now, "row"))),
+        _ if then.statistics == now.statistics => None,
+        _ => Some("was written, and its rows were not compared".into()),
+    }
+}
+
+async fn tables(connection: &Connection, at_stake: &BTreeSet<String>) -> Result<BTreeMap<String, TablePrint>, DbError> {
+    let mut tables: BTreeMap<String, TablePrint> =
+        connection.document(include_str!("fingerprint.sql"), &[]).await?.unwrap_or_default();
+    let (mut small, mut large) = (vec![], vec![]);
+    for (name, table) in &mut tables {
+        match table.bytes {
+            0 => table.contents = Some((0, "0".into())),
+            1..=LARGEST_ALWAYS_READ => small.push((name, table)),
+            _ if at_stake.contains(name) => large.push((name, table)),
+            _ => {}
+        }
+    }
+    for group in small.chunks_mut(TABLES_PER_QUERY).chain(large.chunks_mut(1)) {
+        let sum = "coalesce(sum(hashtextextended(this.*::text, 0)), 0)::text";
+        let queries: Vec<_> = group
+            .iter()
+            .map(|(name, _)| format!("(SELECT json_build_array(count(*), {sum}) FROM ONLY {name} this)"))
+            .collect();
+        let sql = format!("SELECT to_json(ARRAY[{}])::text", queries.join(", "));
+        let contents: Vec<(u64, String)> = match connection.document(&sql, &[]).await {
+            Err(error) if error.cause == Cause::Lost => return Err(error),
+            // Behind a lock, or past the time limit, the statistics have to do.
+            result => result.ok().flatten().unwrap_or_default(),
+        };
+        group.iter_mut().zip(contents).for_each(|((_, table), contents)| table.contents = Some(contents));
+    }
+    Ok(tables)
+}

@@ -1,0 +1,181 @@
+//! Keeps the runs that follow the rehearsal off the user's data, by giving each a copy of the databases.
+//!
+//! ```text
+//! real database ──rehearsal──▶ real database ──▶ template ──▶ a copy for each run ──▶ dropped
+//!       └───── stock ──────────────┘ │                            ▲
+//!        decides whether to copy     └─ fingerprint               └─ the proxy leads the suite here
+//! ```
+//!
+//! Where there is an [`Obstacle`], the runs are in place.
+
+mod admin;
+mod create;
+pub mod fingerprint;
+mod list;
+mod obstacle;
+mod removal;
+mod server;
+mod stock;
+mod template;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use list::CopyList;
+pub use obstacle::Obstacle;
+pub use server::ServerCopies;
+pub use stock::Copyable;
+
+use super::{Models, Services};
+use crate::settings::Settings;
+use crate::support::error::Failure;
+use crate::support::progress::Step;
+
+/// The copies on all the Postgres servers of one command, in the servers' order.
+pub struct Copies {
+    servers: Vec<ServerCopies>,
+    list: CopyList,
+    /// The next run's copies have been made, and no run has had them.
+    are_fresh: bool,
+}
+
+/// What a run on copies did that could make them a poor stand-in.
+#[derive(Default)]
+pub struct Doubts {
+    pub may_have_noticed: bool,
+    /// The databases, older than the rehearsal, that it tried to act on by name.
+    pub refused: BTreeSet<String>,
+}
+
+impl Copies {
+    /// There are none behind a standing proxy, which has no `services` here.
+    pub fn new(services: Option<&Services>, settings: &Settings, list: CopyList) -> Self {
+        let servers = services.into_iter().flat_map(Services::postgres);
+        Self { servers: servers.map(|server| ServerCopies::new(server, settings)).collect(), list, are_fresh: true }
+    }
+
+    pub fn may_redirect(&self) -> bool {
+        self.servers.iter().any(ServerCopies::may_redirect)
+    }
+
+    pub fn redirects(&self) -> bool {
+        self.servers.iter().any(ServerCopies::redirects)
+    }
+
+    /// By server, what the plain runs showed.
+    pub fn copyable(&self) -> BTreeMap<String, Copyable> {
+        let known = |server: &ServerCopies| Some((server.site.server.id.clone(), server.copyable.clone()?));
+        self.servers.iter().filter_map(known).collect()
+    }
+
+    /// Takes that from a saved rehearsal. Returns false if it is missing for a server that could have copies.
+    pub fn recall(&mut self, copyable: &BTreeMap<String, Copyable>) -> bool {
+        self.servers.iter_mut().for_each(|server| server.copyable = copyable.get(&server.site.server.id).cloned());
+        self.servers.iter().all(|server| server.copyable.is_some() || !server.may_redirect())
+    }
+
+    pub async fn keep_as_set_up(&mut self) -> Result<(), Failure> {
+        for server in self.servers.iter_mut().filter(|server| server.is_throwaway) {
+            server.keep_as_set_up(&mut self.list).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn before_plain_run(&mut self) -> Result<(), Failure> {
+        for server in &mut self.servers {
+            server.before_plain_run().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn after_plain_run(&mut self, models: &Models) -> Result<(), Failure> {
+        for server in &mut self.servers {
+            server.after_plain_run(&models.postgres.get(&server.site.server.id).cloned().unwrap_or_default()).await?;
+        }
+        Ok(())
+    }
+
+    /// Copies what can be copied. For each server it returns the databases that were, or why none was.
+    pub async fn make(&mut self) -> Result<Vec<Result<Vec<String>, Obstacle>>, Failure> {
+        let _step = Step::start("copying", "", true);
+        let mut outcomes = vec![];
+        for server in &mut self.servers {
+            let made = server.make(&mut self.list).await?;
+            if made.is_err() {
+                // A throwaway server still starts each run as `--setup` left it.
+                server.renew(&mut self.list).await?.map_err(server::cannot_go_on)?;
+            }
+            let copied: Vec<_> = server.copied().map(String::from).collect();
+            outcomes.push(made.or_else(|why| if copied.is_empty() { Err(why) } else { Ok(()) }).map(|()| copied));
+        }
+        self.are_fresh = true;
+        self.take_doubts();
+        Ok(outcomes)
+    }
+
+    /// Sees that the next run has copies that no run has had, wherever there are any.
+    pub async fn prepare_run(&mut self) -> Result<(), Failure> {
+        if !std::mem::take(&mut self.are_fresh) {
+            for server in &mut self.servers {
+                server.renew(&mut self.list).await?.map_err(server::cannot_go_on)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For an experiment. The run after it is on copies again.
+    pub fn lead_to_originals(&self) {
+        self.servers.iter().filter(|server| server.redirects()).for_each(ServerCopies::lead_to_originals);
+    }
+
+    /// Of the runs since this was last called.
+    pub fn take_doubts(&mut self) -> Doubts {
+        let mut doubts = Doubts::default();
+        for server in &self.servers {
+            let sightings = std::mem::take(&mut server.site.routing().sightings);
+            if server.redirects() {
+                doubts.may_have_noticed |= sightings.may_have_noticed;
+                doubts.refused.extend(sightings.refused.into_iter().filter(|name| !server.is_suites_own(name)));
+            }
+        }
+        doubts
+    }
+
+    pub async fn are_bypassed(&self) -> Result<bool, Failure> {
+        for server in &self.servers {
+            if server.is_bypassed().await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Goes on in place wherever runs were redirected, and returns the positions of those servers.
+    pub async fn give_up(&mut self, obstacle: &Obstacle) -> Vec<usize> {
+        let mut positions = vec![];
+        for (position, server) in self.servers.iter_mut().enumerate().filter(|(_, server)| server.redirects()) {
+            server.copyable = Some(Err(obstacle.clone()));
+            server.give_up(&mut self.list).await;
+            positions.push(position);
+        }
+        positions
+    }
+
+    /// Drops every copy in the list, an earlier cotenant's too. Returns how many, and a line for each that stays.
+    pub async fn drop_all(&mut self) -> (usize, Vec<String>) {
+        let (mut dropped, mut errors) = (0, BTreeMap::new());
+        for server in &self.servers {
+            match server.drop_listed(&mut self.list).await {
+                Ok(count) => dropped += count,
+                Err(error) => drop(errors.insert(&server.site.server.id, error)),
+            }
+        }
+        let left = self.list.listed().iter().map(|copy| {
+            let why = errors.get(&copy.server).map_or("it is on another server".into(), ToString::to_string);
+            format!(
+                "some in the copy {} at {}: {why}. `cotenant clean` with that server drops it",
+                copy.name, copy.server
+            )
+        });
+        (dropped, left.collect())
+    }
+}

@@ -1,0 +1,298 @@
+//! The copies on one Postgres server, over one command.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use cotenant_scenarios::postgres::routing::is_new_in_each_run;
+use cotenant_scenarios::postgres::{Cause, DbError, Model, Site};
+
+use super::Obstacle;
+use super::admin::Admin;
+use super::create::CopyError;
+use super::list::{CopyList, Listed};
+use super::removal::drop_copy;
+use super::stock::{Copyable, Origin, Stock};
+use super::template::{Template, Use};
+use crate::address::is_this_machine;
+use crate::servers::postgres::{Postgres, failure};
+use crate::settings::Settings;
+use crate::support::error::Failure;
+
+/// A copy gives way to a client that connects meanwhile, and that may have been only autovacuum.
+const ATTEMPTS: usize = 3;
+
+pub struct ServerCopies {
+    pub site: Arc<Site>,
+    major_version: u32,
+    pub is_throwaway: bool,
+    /// What rules copies out before any run.
+    ruled_out: Option<Obstacle>,
+    /// From before the first plain run, and later from when the copies were made.
+    stock: Option<Stock>,
+    /// What the plain runs showed.
+    pub copyable: Option<Copyable>,
+    /// By the name of the source.
+    templates: BTreeMap<String, Template>,
+}
+
+impl ServerCopies {
+    pub fn new(server: &Postgres, settings: &Settings) -> Self {
+        let is_throwaway = server.ephemeral.is_some();
+        let ruled_out = if settings.in_place {
+            Some(Obstacle::Asked)
+        } else if is_throwaway {
+            None
+        } else if !settings.allows_remote && !is_this_machine(&server.site.server.endpoint) {
+            Some(Obstacle::Remote)
+        } else {
+            (server.major_version() < 14).then_some(Obstacle::OldServer)
+        };
+        Self {
+            site: server.site.clone(),
+            major_version: server.major_version(),
+            is_throwaway,
+            ruled_out,
+            stock: None,
+            copyable: None,
+            templates: BTreeMap::new(),
+        }
+    }
+
+    /// Whether the suite may come to be led to copies, so that all its connections must pass the proxy.
+    pub fn may_redirect(&self) -> bool {
+        self.ruled_out.is_none() && !self.is_throwaway
+    }
+
+    pub fn redirects(&self) -> bool {
+        !self.is_throwaway && !self.templates.is_empty()
+    }
+
+    pub fn copied(&self) -> impl Iterator<Item = &str> {
+        self.templates.keys().map(String::as_str)
+    }
+
+    async fn admin(&self, avoided: &[&str]) -> Result<Admin, Failure> {
+        self.site.disconnect();
+        Admin::connect(&self.site, self.major_version, avoided).await.map_err(|error| self.failure(&error))
+    }
+
+    fn failure(&self, error: &DbError) -> Failure {
+        failure(&self.site.server, error)
+    }
+
+    /// What stands in the way of a copy of the server's own database, as far as is known without a run.
+    pub async fn forecast(&self) -> Result<Option<Obstacle>, Failure> {
+        if self.ruled_out.is_some() || self.is_throwaway {
+            return Ok(self.ruled_out.clone());
+        }
+        let database = &self.site.server.database;
+        let admin = self.admin(&[database]).await?;
+        let stock = admin.settled_stock(&[database]).await.map_err(|error| self.failure(&error))?;
+        Ok(self.check_now(&admin, &stock, database).err())
+    }
+
+    pub async fn before_plain_run(&mut self) -> Result<(), Failure> {
+        if self.ruled_out.is_none() && self.stock.is_none() {
+            let stock = self.admin(&[]).await?.settled_stock(&[]).await;
+            self.stock = Some(stock.map_err(|error| self.failure(&error))?);
+        }
+        Ok(())
+    }
+
+    /// Decides from all the plain runs so far. `model` is of the last.
+    pub async fn after_plain_run(&mut self, model: &Model) -> Result<(), Failure> {
+        let Some(before) = &self.stock else { return Ok(()) };
+        let mut used: BTreeSet<_> = self.site.routing().sightings.used.clone();
+        used.extend(model.used_through_routines().cloned());
+        used.retain(|name| before.databases.contains_key(name) || !is_new_in_each_run(name));
+        let names: Vec<_> = used.iter().map(String::as_str).collect();
+        let admin = self.admin(&names).await?;
+        let wanted = if self.is_throwaway { &[][..] } else { &names };
+        let after = admin.settled_stock(wanted).await.map_err(|error| self.failure(&error))?;
+        let routing = self.site.routing();
+        let standing = used.iter().filter(|name| after.databases.contains_key(*name));
+        self.copyable = Some(if !self.is_throwaway {
+            check_route(&admin, &after)
+                .and_then(|()| after.copyable(before, &used, &routing.sightings, &self.site.server.user))
+        } else if routing.sightings.drops_roles {
+            Err(Obstacle::DropsRoles)
+        } else if routing.sightings.replicates {
+            Err(Obstacle::Replicates)
+        } else {
+            // Its copies take the real names, so nothing else that the suite does can miss them.
+            Ok(standing.map(|name| (name.clone(), Origin::Suite)).collect())
+        });
+        Ok(())
+    }
+
+    /// Keeps a throwaway server's database as `--setup` left it, for every run to start from.
+    pub async fn keep_as_set_up(&mut self, list: &mut CopyList) -> Result<(), Failure> {
+        let database = self.site.server.database.clone();
+        self.make_templates(list, &[&database], Use::ReplaceExactly).await?.map_err(cannot_go_on)?;
+        self.lead_to_copies();
+        Ok(())
+    }
+
+    /// Makes the templates, and the first run's copies. Without them it returns why, and has left nothing.
+    pub async fn make(&mut self, list: &mut CopyList) -> Result<Result<(), Obstacle>, Failure> {
+        let copyable =
+            self.ruled_out.clone().map(Err).or(self.copyable.clone()).unwrap_or(Err(Obstacle::NothingToCopy));
+        let databases = match copyable {
+            Ok(databases) => databases,
+            Err(obstacle) => return Ok(Err(obstacle)),
+        };
+        let names: Vec<_> =
+            databases.keys().filter(|name| !self.templates.contains_key(*name)).map(|it| &**it).collect();
+        let usage = if self.is_throwaway { Use::Replace } else { Use::Redirect };
+        let mut made = self.make_templates(list, &names, usage).await?;
+        if made.is_ok() {
+            made = if self.templates.is_empty() { Err(Obstacle::NothingToCopy) } else { self.renew(list).await? };
+        }
+        match made {
+            Err(obstacle) if self.is_throwaway && !self.templates.is_empty() => Err(cannot_go_on(obstacle)),
+            Err(obstacle) => {
+                self.give_up(list).await;
+                Ok(Err(obstacle))
+            }
+            Ok(()) => Ok(Ok(())),
+        }
+    }
+
+    async fn make_templates(
+        &mut self,
+        list: &mut CopyList,
+        names: &[&str],
+        usage: Use,
+    ) -> Result<Result<(), Obstacle>, Failure> {
+        let admin = self.admin(names).await?;
+        for name in names {
+            match self.make_template(&admin, list, name, usage).await.map_err(|error| self.failure(&error))? {
+                Ok(template) => self.templates.extend(template.map(|template| (name.to_string(), template))),
+                Err(obstacle) => return Ok(Err(obstacle)),
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// `None` if there is no such database, as when a saved rehearsal is older than its removal.
+    async fn make_template(
+        &mut self,
+        admin: &Admin,
+        list: &mut CopyList,
+        name: &str,
+        usage: Use,
+    ) -> Result<Result<Option<Template>, Obstacle>, DbError> {
+        let mut attempt = 1;
+        loop {
+            if self.is_throwaway {
+                let disconnect = "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE datname = $1";
+                admin.connection.rows(disconnect, &[name.into()]).await?;
+            }
+            let stock = self.stock.insert(admin.settled_stock(&[name]).await?).clone();
+            let Some(original) = stock.databases.get(name) else { return Ok(Ok(None)) };
+            if let Err(obstacle) = self.check_now(admin, &stock, name) {
+                return Ok(Err(obstacle));
+            }
+            match Template::of(admin, list, (name, original), usage).await {
+                Ok(template) => return Ok(Ok(Some(template))),
+                Err(CopyError::GaveWay) if attempt < ATTEMPTS => attempt += 1,
+                Err(error) => return Ok(Err(failed(name, &error, original.needed_mb()))),
+            }
+        }
+    }
+
+    fn check_now(&self, admin: &Admin, stock: &Stock, database: &str) -> Result<(), Obstacle> {
+        check_route(admin, stock)?;
+        stock.obstacle([&database.to_string()], &self.site.server.user)?;
+        if is_this_machine(&self.site.server.endpoint) { stock.check_disk(database) } else { Ok(()) }
+    }
+
+    /// Gives the next run fresh copies, and leads it there.
+    pub async fn renew(&mut self, list: &mut CopyList) -> Result<Result<(), Obstacle>, Failure> {
+        if self.templates.is_empty() {
+            return Ok(Ok(()));
+        }
+        let admin = self.admin(&Vec::from_iter(self.copied())).await?;
+        for (source, template) in &mut self.templates {
+            match template.renew(&admin, list).await {
+                Ok(reached) if reached == template.copy => {}
+                Ok(reached) => return Ok(Err(Obstacle::Misrouted { asked: template.copy.clone(), reached })),
+                Err(error) => return Ok(Err(failed(source, &error, template.needed_mb()))),
+            }
+        }
+        self.lead_to_copies();
+        Ok(Ok(()))
+    }
+
+    fn lead_to_copies(&self) {
+        let mut routing = self.site.routing();
+        routing.copies = self.templates.iter().map(|(source, it)| (source.clone(), it.copy.clone())).collect();
+        routing.guarded = self.templates.keys().filter(|_| !self.is_throwaway).cloned().collect();
+    }
+
+    /// Leads the next run to the real databases. Those that are older than the rehearsal stay guarded.
+    pub fn lead_to_originals(&self) {
+        self.site.disconnect();
+        let mut routing = self.site.routing();
+        routing.copies.clear();
+        routing.guarded.retain(|name| !self.is_suites_own(name));
+    }
+
+    pub fn is_suites_own(&self, database: &str) -> bool {
+        matches!(&self.copyable, Some(Ok(databases)) if databases.get(database) == Some(&Origin::Suite))
+    }
+
+    /// Whether anything has connected to a real database past the proxy since it was copied.
+    pub async fn is_bypassed(&self) -> Result<bool, Failure> {
+        let Some(earlier) = self.stock.as_ref().filter(|_| self.redirects()) else { return Ok(false) };
+        let admin = self.admin(&Vec::from_iter(self.copied())).await?;
+        let now = admin.settled_stock(&[]).await.map_err(|error| self.failure(&error))?;
+        Ok(self
+            .copied()
+            .any(|name| matches!(now.check_sessions(earlier, name), Err(Obstacle::ReachedPastProxy { .. }))))
+    }
+
+    /// Goes on in place. Copies that cannot be dropped stay in the list.
+    pub async fn give_up(&mut self, list: &mut CopyList) {
+        self.templates.clear();
+        self.lead_to_copies();
+        let _ = self.drop_listed(list).await;
+    }
+
+    /// Drops every copy that the list has for this server. Returns how many there were, or else the last error.
+    pub async fn drop_listed(&self, list: &mut CopyList) -> Result<usize, DbError> {
+        let own: Vec<Listed> =
+            list.listed().iter().filter(|copy| copy.server == self.site.server.id).cloned().collect();
+        if own.is_empty() {
+            return Ok(0);
+        }
+        self.site.disconnect();
+        let admin = Admin::connect(&self.site, self.major_version, &[]).await?;
+        let (mut dropped, mut last_error) = (0, None);
+        for copy in &own {
+            match drop_copy(&admin, list, copy).await {
+                Ok(was_there) => dropped += usize::from(was_there),
+                Err(error) if error.cause == Cause::Lost => return Err(error),
+                Err(error) => last_error = Some(error),
+            }
+        }
+        last_error.map_or(Ok(dropped), Err)
+    }
+}
+
+/// A pooler may lead every name to one database.
+fn check_route(admin: &Admin, stock: &Stock) -> Result<(), Obstacle> {
+    if stock.reached == admin.database {
+        return Ok(());
+    }
+    Err(Obstacle::Misrouted { asked: admin.database.clone(), reached: stock.reached.clone() })
+}
+
+fn failed(database: &str, error: &CopyError, needed_mb: u64) -> Obstacle {
+    Obstacle::Failed { database: database.into(), error: error.to_string(), needed_mb }
+}
+
+/// For when it is too late to go on in place.
+pub fn cannot_go_on(obstacle: Obstacle) -> Failure {
+    Failure::Blocked(format!("the next run has no copy: {obstacle}"))
+}

@@ -1,0 +1,148 @@
+//! One Kafka cluster: its preflight, and its proxy.
+
+use std::time::Duration;
+
+use cotenant_proxy::kafka::{Connection, Divert, Login, Proxy, WireError};
+use cotenant_proxy::tls::{Connector, TlsError};
+use cotenant_proxy::{Endpoint, Upstream};
+
+use super::ephemeral;
+use super::ephemeral::daemon::Daemon;
+use super::listeners::Fronts;
+use super::topology::KafkaSign;
+use crate::address::{self, KafkaAddress, Protocol};
+use crate::settings::{EPHEMERAL, Source};
+use crate::support::error::Failure;
+use crate::support::progress;
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const USUAL_PORT: u16 = 9092;
+
+pub struct Kafka {
+    /// Names the cluster in the rehearsal.
+    pub id: String,
+    pub sign: KafkaSign,
+    pub proxy: Proxy,
+    pub version: &'static str,
+    pub ephemeral: Option<Daemon>,
+    tls: Option<Connector>,
+    login: Option<Login>,
+}
+
+impl Kafka {
+    /// `number` is its place among the clusters.
+    pub async fn start(source: &Source<KafkaAddress>, number: usize, fronts: &Fronts<'_>) -> Result<Self, Failure> {
+        let (settings, security) = (fronts.settings, &fronts.settings.kafka_security);
+        let (id, address, known_as, ephemeral) = match source {
+            Source::Real(address) => (
+                address.brokers.iter().map(address::identity).collect::<Vec<_>>().join(","),
+                address.clone(),
+                address.clone(),
+                None,
+            ),
+            Source::Ephemeral { replaces } => {
+                let (address, daemon) = ephemeral::kafka::start(&settings.environment).await?;
+                let usual = KafkaAddress::of(vec![Endpoint::Tcp { host: "localhost".into(), port: USUAL_PORT }]);
+                let known_as =
+                    replaces.clone().or(settings.reach.capture.then_some(usual)).unwrap_or_else(|| address.clone());
+                (EPHEMERAL.into(), address, known_as, Some(daemon))
+            }
+        };
+        let expected = security.protocol(&known_as);
+        let protocol = if ephemeral.is_some() { Protocol::default() } else { expected };
+        let tls = protocol
+            .has_tls
+            .then(|| security.connector())
+            .transpose()
+            .map_err(Failure::usage(format!("TLS for {address}")))?;
+
+        let listen = settings.listens.kafka.get(number).cloned().unwrap_or_else(Endpoint::loopback);
+        let front = fronts.front(listen, expected.has_tls, known_as.brokers.iter().filter_map(Endpoint::host));
+        let divert = fronts
+            .diversions
+            .clone()
+            .map(|diversions| Box::new(move |from: &_, to: &_| diversions.add(from, to)) as Divert);
+        let proxy = Proxy::new(front, tls.clone(), divert);
+        let proxied = address.brokers.iter().map(|broker| proxy.address_of(broker)).collect::<Result<_, _>>();
+        let proxied = KafkaAddress::of(proxied.map_err(Failure::blocked("cannot open the proxy"))?);
+        if let Some(diversions) = &fronts.diversions {
+            let divert = |(known, real)| diversions.add(known, &proxy.diversion_of(real)?);
+            known_as
+                .brokers
+                .iter()
+                .zip(address.brokers.iter().cycle())
+                .try_for_each(divert)
+                .map_err(Failure::blocked("cannot open the proxy"))?;
+        }
+
+        let sign = KafkaSign { address, known_as, proxied, offers_tls: expected.has_tls, roots: security.roots() };
+        let mut kafka = Self {
+            id,
+            sign,
+            proxy,
+            version: "",
+            ephemeral,
+            tls,
+            login: security.login().filter(|_| protocol.has_sasl),
+        };
+        kafka.version = kafka.preflight().await?;
+        let remark = match protocol {
+            _ if kafka.id == EPHEMERAL => " (ephemeral)".into(),
+            Protocol { has_tls: false, has_sasl: false } => String::new(),
+            _ => format!(" ({})", protocol.name()),
+        };
+        progress::line("kafka", &format!("{} at {}{remark}", kafka.version, kafka.sign.address));
+        Ok(kafka)
+    }
+
+    fn brokers(&self) -> impl Iterator<Item = Upstream> {
+        self.sign.address.brokers.iter().map(|broker| Upstream { endpoint: broker.clone(), tls: self.tls.clone() })
+    }
+
+    /// One broker that answers is enough, as it is for a client.
+    pub async fn preflight(&self) -> Result<&'static str, Failure> {
+        let mut problems = vec![];
+        for broker in self.brokers() {
+            let at = &broker.endpoint;
+            match greet(&broker, self.login.as_ref()).await {
+                Ok(version) => return Ok(version),
+                Err(WireError::Login(reason)) => return Err(Failure::Blocked(format!("Kafka at {at}: {reason}"))),
+                Err(WireError::Io(error)) if TlsError::is_cause_of(&error) => {
+                    return Err(Failure::Blocked(format!(
+                        "Kafka at {at}: {error}. Check security.protocol and ssl.ca.location"
+                    )));
+                }
+                Err(problem) => problems.push(format!("{at}: {problem}")),
+            }
+        }
+        Err(Failure::Blocked(format!(
+            "cannot reach Kafka at {}. Start it, or use --kafka ephemeral",
+            problems.join("; ")
+        )))
+    }
+
+    pub async fn delete_topic(&self, topic: &str) -> bool {
+        for broker in self.brokers() {
+            let deleting = async { open(&broker, self.login.as_ref()).await?.0.delete_topic(topic).await };
+            if let Ok(Ok(())) = tokio::time::timeout(GREETING_TIMEOUT * 3, deleting).await {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// Also returns the broker's release.
+async fn open(broker: &Upstream, login: Option<&Login>) -> Result<(Connection, &'static str), WireError> {
+    let mut connection = Connection::open(broker).await?;
+    let version = connection.greet().await?;
+    if let Some(login) = login {
+        connection.log_in(login).await?;
+    }
+    Ok((connection, version))
+}
+
+pub async fn greet(broker: &Upstream, login: Option<&Login>) -> Result<&'static str, WireError> {
+    let opened = tokio::time::timeout(GREETING_TIMEOUT, open(broker, login)).await;
+    Ok(opened.map_err(|_| std::io::Error::other(format!("no answer within {GREETING_TIMEOUT:?}")))??.1)
+}

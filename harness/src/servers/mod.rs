@@ -1,0 +1,280 @@
+//! The real servers, the proxies in front of them, and the environment that leads a suite there.
+
+pub mod attach;
+pub mod capture;
+pub mod ephemeral;
+pub mod isolation;
+pub mod kafka;
+mod listeners;
+pub mod postgres;
+pub mod proxies;
+mod topology;
+mod trust;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cotenant_proxy::kafka::Tap as _;
+use cotenant_scenarios::postgres::Ledger;
+use cotenant_scenarios::postgres::routing::RoutingTap;
+use cotenant_scenarios::{self as scenarios, Footprint, Pass, Receipt, Scenario};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::address::{self, PostgresAddress};
+use crate::report::ServerReport;
+use crate::settings::EPHEMERAL;
+use crate::support::error::Failure;
+use crate::support::secrets::Secrets;
+use ephemeral::daemon::Daemon;
+use isolation::fingerprint::Fingerprint;
+use kafka::Kafka;
+use postgres::Postgres;
+use proxies::{Fingerprints, Scopes};
+
+pub use listeners::Fronts;
+pub use topology::{Layout, Way};
+pub use trust::Trust;
+
+/// A service that stays connected has this long a silence, or all the tries, to finish with its last foreign record.
+const LULL: Duration = Duration::from_millis(250);
+const LULL_TRIES: usize = 12;
+
+pub struct Services {
+    postgres: Vec<Postgres>,
+    kafka: Vec<Kafka>,
+    ledger: Arc<Mutex<Ledger>>,
+    authority: Option<Vec<u8>>,
+    is_standing: bool,
+}
+
+/// What a rehearsal showed, by server.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Models {
+    pub postgres: BTreeMap<String, Arc<scenarios::postgres::Model>>,
+    pub kafka: BTreeMap<String, Arc<scenarios::kafka::Model>>,
+}
+
+/// The services during one pass.
+pub struct Stages<'a> {
+    pass: Arc<Pass>,
+    is_standing: bool,
+    postgres: Vec<(&'a Postgres, scenarios::postgres::Stage)>,
+    kafka: Vec<(&'a Kafka, scenarios::kafka::Stage)>,
+}
+
+impl Services {
+    /// Starts what is ephemeral, makes sure that every server can be used, and opens the proxies.
+    pub async fn start(fronts: &Fronts<'_>, mut ledger: Ledger, secrets: &mut Secrets) -> Result<Self, Failure> {
+        ledger.strike(|entry| entry.server == EPHEMERAL).map_err(Failure::blocked("cannot write the ledger"))?;
+        let ledger = Arc::new(Mutex::new(ledger));
+        let (mut postgres, mut kafka) = (Vec::<Postgres>::new(), vec![]);
+        for (number, source) in fronts.settings.postgres.iter().enumerate() {
+            let server = Postgres::start(source, number, fronts, &ledger).await?;
+            let PostgresAddress { endpoint, user, password, database, .. } = &server.sign.address;
+            password.iter().for_each(|password| secrets.add(password, &[user, database]));
+            if postgres.iter().all(|other| !address::is_same_server(&other.sign.address.endpoint, endpoint)) {
+                postgres.push(server);
+            }
+        }
+        for (number, source) in fronts.settings.kafka.iter().enumerate() {
+            kafka.push(Kafka::start(source, number, fronts).await?);
+        }
+        let offers_tls = postgres.iter().any(|it| it.sign.offers_tls) || kafka.iter().any(|it| it.sign.offers_tls);
+        let authority = fronts.authority.certificate().filter(|_| offers_tls).map(Vec::from);
+        Ok(Self { postgres, kafka, ledger, authority, is_standing: fronts.settings.is_standing })
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout {
+            postgres: self.postgres.iter().map(|server| server.sign.clone()).collect(),
+            kafka: self.kafka.iter().map(|cluster| cluster.sign.clone()).collect(),
+            authority: self.authority.clone(),
+            servers: self.describe(),
+            identity: self.identity(),
+        }
+    }
+
+    /// Closes cotenant's own connections.
+    pub fn disconnect(&self) {
+        self.postgres.iter().for_each(|server| server.site.disconnect());
+    }
+
+    pub fn connections(&self) -> usize {
+        self.postgres
+            .iter()
+            .map(|it| it.proxy.connections())
+            .chain(self.kafka.iter().map(|it| it.proxy.connections()))
+            .sum()
+    }
+
+    /// Removes every foreign row in the ledger, and names those that are on other servers.
+    pub async fn sweep(&self) -> Receipt {
+        let mut receipt = Receipt::of(self.ledger.lock().entries());
+        for server in &self.postgres {
+            receipt.merge(server.site.sweep().await);
+        }
+        let mut elsewhere: BTreeMap<String, usize> = BTreeMap::new();
+        for entry in self
+            .ledger
+            .lock()
+            .entries()
+            .iter()
+            .filter(|entry| self.postgres.iter().all(|server| server.site.server.id != entry.server))
+        {
+            *elsewhere.entry(entry.server.clone()).or_default() += 1;
+        }
+        receipt.left_behind.extend(
+            elsewhere.iter().map(|(server, count)| {
+                format!("{count} on {server}: run `cotenant clean --postgres` with that server")
+            }),
+        );
+        receipt
+    }
+
+    fn describe(&self) -> Vec<ServerReport> {
+        let report = |kind: &str, version: &str, address: String, ephemeral: &Option<Daemon>| ServerReport {
+            kind: kind.into(),
+            version: version.into(),
+            address,
+            ephemeral: ephemeral.is_some(),
+            isolation: None,
+            isolation_reason: None,
+        };
+        let postgres = self
+            .postgres
+            .iter()
+            .map(|it| report("postgres", &it.version, it.sign.address.endpoint.to_string(), &it.ephemeral));
+        postgres
+            .chain(self.kafka.iter().map(|it| report("kafka", it.version, it.sign.address.to_string(), &it.ephemeral)))
+            .collect()
+    }
+
+    /// The throwaway servers, by kind.
+    pub fn daemons(&self) -> impl Iterator<Item = (&str, &Daemon)> {
+        let postgres = self.postgres.iter().filter_map(|server| Some(("postgres", server.ephemeral.as_ref()?)));
+        postgres.chain(self.kafka.iter().filter_map(|cluster| Some(("kafka", cluster.ephemeral.as_ref()?))))
+    }
+
+    pub fn postgres(&self) -> &[Postgres] {
+        &self.postgres
+    }
+
+    /// Has the Postgres proxies lead to the copies while `work` goes on, and do nothing else.
+    pub async fn routing_only<T>(&self, work: impl Future<Output = T>) -> T {
+        self.postgres.iter().for_each(|server| server.proxy.attach(Arc::new(RoutingTap(server.site.clone()))));
+        let result = work.await;
+        for server in &self.postgres {
+            server.proxy.detach().await;
+        }
+        result
+    }
+
+    pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
+        let mut prints = Fingerprints::new();
+        for server in self.postgres.iter().filter(|server| server.ephemeral.is_none()) {
+            let Some((id, scope)) = scopes.get_key_value(&server.site.server.id) else { continue };
+            let print = Fingerprint::take(&server.site, scope).await;
+            prints.insert(id.clone(), print.map_err(|error| server.failure(&error))?);
+        }
+        Ok(prints)
+    }
+
+    fn identity(&self) -> Option<Vec<String>> {
+        let postgres = self
+            .postgres
+            .iter()
+            .map(|server| (server.site.server.id != EPHEMERAL).then(|| server.sign.address.url_without_password()));
+        postgres.chain(self.kafka.iter().map(|cluster| Some(cluster.id.clone()).filter(|id| id != EPHEMERAL))).collect()
+    }
+
+    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<Stages<'_>, Failure> {
+        let mut stages = Stages { pass: pass.clone(), is_standing: self.is_standing, postgres: vec![], kafka: vec![] };
+        for server in &self.postgres {
+            let model = rehearsed.postgres.get(&server.site.server.id).cloned().unwrap_or_default();
+            stages
+                .postgres
+                .push((server, server.site.begin(pass, &model).await.map_err(|error| server.failure(&error))?));
+        }
+        // Only now, so that a failure leaves no neighbour at work.
+        stages.postgres.iter().for_each(|(server, stage)| server.proxy.attach(stage.tap()));
+        for cluster in &self.kafka {
+            let stage =
+                scenarios::kafka::Stage::begin(pass, &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default());
+            cluster.proxy.attach(Arc::new(stage.clone()));
+            stages.kafka.push((cluster, stage));
+        }
+        Ok(stages)
+    }
+}
+
+impl Stages<'_> {
+    /// Cuts the suite off and takes back what was put in.
+    pub async fn end(&self) {
+        for (cluster, stage) in &self.kafka {
+            cluster.proxy.detach().await;
+            stage.end();
+            for topic in stage.twin_topics() {
+                if !cluster.delete_topic(&topic).await {
+                    stage.closed(format!("The topic {topic}, which stood for a twin's, could not be deleted."));
+                }
+            }
+        }
+        if self.is_standing && !self.postgres.is_empty() && self.pass.journal.lock().records.spliced > 0 {
+            self.wait_for_a_lull().await;
+        }
+        for (server, stage) in &self.postgres {
+            server.proxy.detach().await;
+            stage.end().await;
+        }
+    }
+
+    /// So that the rows which a service derives are still seen, and removed.
+    async fn wait_for_a_lull(&self) {
+        for _ in 0..LULL_TRIES {
+            let before = self.pass.journal.lock().traffic;
+            tokio::time::sleep(LULL).await;
+            if self.pass.journal.lock().traffic == before {
+                return;
+            }
+        }
+    }
+
+    /// What the pass showed. It also proves that the servers are still there.
+    pub async fn lessons(&self) -> Result<(Models, Footprint), Failure> {
+        let (mut models, mut footprint) = (Models::default(), Footprint::default());
+        for (server, stage) in &self.postgres {
+            let model = stage.model(&mut footprint).await.map_err(|error| server.failure(&error))?;
+            models.postgres.insert(server.site.server.id.clone(), Arc::new(model));
+            // A standing proxy's next pass may be far off.
+            if self.is_standing {
+                server.site.disconnect();
+            }
+        }
+        for (cluster, stage) in &self.kafka {
+            cluster.preflight().await?;
+            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model(&mut footprint)));
+        }
+        Ok((models, footprint))
+    }
+}
+
+impl Models {
+    /// Whether the suite uses anything that a scenario could crowd or reorder.
+    pub fn have_work_for(&self, scenario: Scenario) -> bool {
+        match scenario {
+            Scenario::Writer => self.postgres.values().any(|model| model.uses_a_standing_table()),
+            Scenario::Flood => self.kafka.values().any(|model| model.uses_a_standing_topic()),
+            Scenario::Shuffle => {
+                self.postgres.values().any(|model| model.has_open_order())
+                    || self.kafka.values().any(|model| model.uses_several_partitions())
+            }
+            Scenario::History => self.have_work_for(Scenario::Writer) || self.have_work_for(Scenario::Flood),
+            Scenario::Twin => {
+                self.have_work_for(Scenario::Writer) || self.kafka.values().any(|model| model.takes_names())
+            }
+            Scenario::Slow | Scenario::LateJoin => false,
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! One Postgres server: its preflight, and its proxy.
+
+use std::sync::Arc;
+
+use cotenant_proxy::Endpoint;
+use cotenant_proxy::postgres::Proxy;
+use cotenant_scenarios::postgres::{Cause, Connection, DbError, Ledger, Server, Site};
+use parking_lot::Mutex;
+
+use super::ephemeral;
+use super::ephemeral::daemon::Daemon;
+use super::listeners::Fronts;
+use super::topology::PostgresSign;
+use crate::address::{DEFAULT_PORT, PostgresAddress};
+use crate::settings::{EPHEMERAL, Source};
+use crate::support::error::Failure;
+use crate::support::progress;
+
+const OLDEST_VERSION: u32 = 12;
+const SURVEY: &str =
+    "SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('transaction_read_only')";
+
+pub struct Postgres {
+    pub sign: PostgresSign,
+    pub site: Arc<Site>,
+    pub proxy: Proxy,
+    pub version: String,
+    pub ephemeral: Option<Daemon>,
+}
+
+impl Postgres {
+    /// `number` is its place among the Postgres servers.
+    pub async fn start(
+        source: &Source<PostgresAddress>,
+        number: usize,
+        fronts: &Fronts<'_>,
+        ledger: &Arc<Mutex<Ledger>>,
+    ) -> Result<Self, Failure> {
+        let settings = fronts.settings;
+        let (address, known_as, ephemeral) = match source {
+            Source::Real(address) => (address.clone(), address.clone(), None),
+            Source::Ephemeral { replaces } => {
+                let (address, daemon) = ephemeral::postgres::start(replaces.as_ref(), &settings.environment).await?;
+                let usual = Endpoint::Tcp { host: "localhost".into(), port: DEFAULT_PORT };
+                let endpoint = if settings.reach.capture { usual } else { address.endpoint.clone() };
+                let known_as = replaces.clone().unwrap_or_else(|| PostgresAddress { endpoint, ..address.clone() });
+                (address, known_as, Some(daemon))
+            }
+        };
+        let (mut server, version) = negotiate(&address, settings.adds_rows()).await?;
+        if ephemeral.is_some() {
+            server.id = EPHEMERAL.into();
+        }
+        let remark = if ephemeral.is_some() {
+            " (ephemeral)"
+        } else if server.tls.is_some() {
+            " (TLS)"
+        } else {
+            ""
+        };
+        progress::line("postgres", &format!("{version} at {}{remark}", address.endpoint));
+
+        // A socket's permissions may be all that guards the server, so its proxy is as private.
+        let directory = fronts.directory.join(number.to_string());
+        let listen = match (settings.listens.postgres.get(number), &address.endpoint) {
+            (Some(pinned), _) => pinned.clone(),
+            (None, Endpoint::Tcp { .. }) => Endpoint::loopback(),
+            (None, Endpoint::Unix(path)) => {
+                std::fs::create_dir_all(&directory).map_err(Failure::blocked("cannot open the proxy"))?;
+                Endpoint::Unix(directory.join(path.file_name().unwrap_or_default()))
+            }
+        };
+        let aliases = known_as.endpoint.host().into_iter().chain(known_as.tls.name.as_deref());
+        let front = fronts.front(listen, server.tls.is_some() || known_as.tls.is_required(), aliases);
+        let proxy = Proxy::start(&front, server.upstream())
+            .map_err(Failure::blocked(format!("cannot open the proxy at {}", front.listen)))?;
+        let sign =
+            PostgresSign { address, known_as, proxy: proxy.address().clone(), offers_tls: front.authority.is_some() };
+        Ok(Self { sign, site: Site::new(server, ledger.clone()), proxy, version, ephemeral })
+    }
+
+    pub fn major_version(&self) -> u32 {
+        major_version(&self.version).unwrap_or(u32::MAX)
+    }
+
+    pub fn failure(&self, error: &DbError) -> Failure {
+        failure(&self.site.server, error)
+    }
+}
+
+/// Settles whether TLS is used, as `sslmode` has it. Also returns the server's version.
+async fn negotiate(address: &PostgresAddress, will_write: bool) -> Result<(Server, String), Failure> {
+    let attempts = match address.endpoint {
+        Endpoint::Tcp { .. } => {
+            address.tls.attempts().map_err(Failure::usage(format!("TLS for {}", address.endpoint)))?
+        }
+        Endpoint::Unix(_) => vec![None],
+    };
+    let mut refusal: Option<DbError> = None;
+    for tls in attempts {
+        let server = Server { tls, ..address.server() };
+        match server.connect(&server.database).await {
+            Ok(connection) => {
+                return preflight(&server, &connection, will_write).await.map(|version| (server, version));
+            }
+            // That TLS was not to be had says least.
+            Err(error) => refusal = refusal.filter(|earlier| earlier.cause != Cause::Tls).or(Some(error)),
+        }
+    }
+    Err(refusal.map_or_else(
+        || Failure::Internal("no way to connect was tried".into()),
+        |error| failure(&address.server(), &error),
+    ))
+}
+
+async fn preflight(server: &Server, connection: &Connection, will_write: bool) -> Result<String, Failure> {
+    let survey = connection.rows(SURVEY, &[]);
+    let mut answers = survey.await.map_err(|error| failure(server, &error))?.into_iter().flatten().flatten();
+    let (version, read_only) = (answers.next().unwrap_or_default(), answers.next().unwrap_or_default());
+    let at = &server.endpoint;
+    if major_version(&version).is_some_and(|major| major < OLDEST_VERSION) {
+        return Err(Failure::Blocked(format!(
+            "Postgres at {at} is version {version}, and cotenant needs {OLDEST_VERSION} or later"
+        )));
+    }
+    if will_write && read_only == "on" {
+        return Err(Failure::Blocked(format!(
+            "Postgres at {at} is read-only for user {}, so no neighbour can write. Name the primary",
+            server.user
+        )));
+    }
+    Ok(version)
+}
+
+fn major_version(version: &str) -> Option<u32> {
+    version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+pub fn failure(server: &Server, error: &DbError) -> Failure {
+    let at = &server.endpoint;
+    Failure::Blocked(match error.cause {
+        Cause::Credentials => format!(
+            "Postgres at {at} refused user {}: {error}. Check the password in the URL, PGPASSWORD or ~/.pgpass",
+            server.user
+        ),
+        Cause::Tls => format!("Postgres at {at}: {error}. Check sslmode and sslrootcert"),
+        Cause::NoDatabase => format!("Postgres at {at}: {error}. Create it, or name one that exists"),
+        Cause::Lost => format!("cannot reach Postgres at {at}: {error}. Start it, or use --postgres ephemeral"),
+        _ => format!("Postgres at {at}: {error}"),
+    })
+}

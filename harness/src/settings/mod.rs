@@ -1,0 +1,297 @@
+//! Flags, config and environment, merged and checked. Nothing here connects to anything.
+
+pub mod file;
+pub mod network;
+pub mod options;
+mod passwords;
+pub mod shard;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cotenant_scenarios::{FindingKind, Rules, Scenario};
+
+use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, PostgresAddress};
+use crate::support::environment::Environment;
+use crate::support::error::Failure;
+use crate::support::files;
+use file::{Config, Gravity};
+use network::Reach;
+use options::Options;
+use shard::Shard;
+
+pub const EPHEMERAL: &str = "ephemeral";
+pub const DEFAULT_OUT: &str = "cotenant.out";
+pub const DEFAULT_ACCEPTED: &str = "cotenant.accepted.toml";
+/// Holds the token of `serve`'s API.
+pub const TOKEN_VARIABLE: &str = "COTENANT_TOKEN";
+const DEFAULT_BACKLOG: usize = 250_000;
+const LARGEST_BACKLOG: usize = 5_000_000;
+
+pub struct Settings {
+    pub command: Vec<String>,
+    pub postgres: Vec<Source<PostgresAddress>>,
+    pub kafka: Vec<Source<KafkaAddress>>,
+    pub kafka_security: KafkaSecurity,
+    pub reach: Reach,
+    pub listens: Listens,
+    /// The proxies outlast their passes, as under `serve`.
+    pub is_standing: bool,
+    pub scenarios: Vec<Scenario>,
+    /// As the user gave them.
+    pub named_scenarios: Vec<String>,
+    pub allows_remote: bool,
+    pub in_place: bool,
+    pub delay: Option<Duration>,
+    pub seed: u64,
+    pub out: PathBuf,
+    pub junit: Option<String>,
+    pub env_file: Option<PathBuf>,
+    pub setup: Option<String>,
+    pub reset: Option<String>,
+    pub timeout: Option<Duration>,
+    pub rules: Arc<Rules>,
+    pub shows_values: bool,
+    pub severities: BTreeMap<FindingKind, Gravity>,
+    pub accepted: PathBuf,
+    pub shard: Option<Shard>,
+    /// Whether `out` outlives the command, as a replay needs it to.
+    pub can_replay: bool,
+    /// cotenant's own, with the env file's variables added.
+    pub environment: Environment,
+}
+
+pub enum Source<Address> {
+    Real(Address),
+    /// It takes the place of the server that the environment names.
+    Ephemeral {
+        replaces: Option<Address>,
+    },
+}
+
+impl<Address> Source<Address> {
+    pub fn real(&self) -> Option<&Address> {
+        if let Self::Real(address) = self { Some(address) } else { None }
+    }
+
+    /// The servers that `flag` was given, or else the one that was `discovered`.
+    fn all(
+        flag: &str,
+        given: &[String],
+        discovered: Result<Option<Address>, String>,
+        parse: impl Fn(&str) -> Result<Address, String>,
+    ) -> Result<Vec<Self>, Failure> {
+        let real = |text: &String| match text.trim() {
+            EPHEMERAL => Err(Failure::Usage(format!("{flag} ephemeral must come first, and only once"))),
+            text => parse(text).map(Self::Real).map_err(Failure::usage(flag)),
+        };
+        match given.split_first() {
+            None => Ok(discovered.map_err(Failure::Usage)?.into_iter().map(Self::Real).collect()),
+            Some((first, rest)) if first.trim() == EPHEMERAL => {
+                std::iter::once(Ok(Self::Ephemeral { replaces: discovered.ok().flatten() }))
+                    .chain(rest.iter().map(real))
+                    .collect()
+            }
+            Some(_) => given.iter().map(real).collect(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn load(options: Options, command: Vec<String>) -> Result<Self, Failure> {
+        let mut settings = Self::unchecked(options, command)?;
+        settings.check().map(|()| settings)
+    }
+
+    /// For a command that may turn out to need no server.
+    pub fn unchecked(options: Options, command: Vec<String>) -> Result<Self, Failure> {
+        let config = Config::load(options.config.as_deref())?;
+        Self::combine(options, config, command, Environment::current())
+    }
+
+    pub fn merge(
+        options: Options,
+        config: Config,
+        command: Vec<String>,
+        environment: Environment,
+    ) -> Result<Self, Failure> {
+        let mut settings = Self::combine(options, config, command, environment)?;
+        settings.check().map(|()| settings)
+    }
+
+    pub fn check(&mut self) -> Result<(), Failure> {
+        // The servers are those of the standing proxy, and it has the say over them.
+        if self.reach.attach.is_some() {
+            return Ok(());
+        }
+        self.fit_scenarios_to(!self.postgres.is_empty(), !self.kafka.is_empty())?;
+        self.listens = Listens::parse(&self.reach.listen, self.postgres.len(), self.kafka.len())
+            .map_err(Failure::usage("--listen"))?;
+        self.permits(&self.scenarios, self.rules.writes_through)
+    }
+
+    fn combine(
+        options: Options,
+        config: Config,
+        command: Vec<String>,
+        mut environment: Environment,
+    ) -> Result<Self, Failure> {
+        let either = |flags: Vec<String>, configured| if flags.is_empty() { configured } else { flags };
+        let reach = options.reach.or(config.reach());
+        if reach.tls_cert.is_some() != reach.tls_key.is_some() {
+            return Err(Failure::Usage("--tls-cert and --tls-key go together".into()));
+        }
+        let env_file = options.env_file.or(config.env_file);
+        if let Some(path) = &env_file {
+            environment.add_file(path)?;
+        }
+        let junit = options.junit.or(config.junit);
+        if let Some(pattern) = &junit {
+            glob::Pattern::new(pattern).map_err(Failure::usage(format!("--junit `{pattern}`")))?;
+        }
+        let backlog = options.backlog.or(config.backlog).unwrap_or(DEFAULT_BACKLOG);
+        if !(1..=LARGEST_BACKLOG).contains(&backlog) {
+            return Err(Failure::Usage(format!("a backlog has from 1 to {LARGEST_BACKLOG} records")));
+        }
+        let named = either(options.scenario, config.scenario);
+        let (postgres, kafka) = (either(options.postgres, config.postgres), either(options.kafka, config.kafka));
+        let properties = reach.kafka_config.as_deref().map(files::read_text).transpose()?;
+        let origin = reach.kafka_config.as_deref().unwrap_or(Path::new("KAFKA_SECURITY_PROTOCOL")).display();
+        let kafka_security =
+            KafkaSecurity::of(&properties.unwrap_or_default(), &environment).map_err(Failure::usage(origin))?;
+        Ok(Self {
+            command,
+            kafka_security,
+            reach,
+            listens: Listens::default(),
+            is_standing: false,
+            postgres: Source::all("--postgres", &postgres, PostgresAddress::discover(&environment), |text| {
+                PostgresAddress::parse(text, &environment)
+            })?,
+            kafka: Source::all("--kafka", &kafka, KafkaAddress::discover(&environment), KafkaAddress::parse)?,
+            scenarios: scenarios(&named)?,
+            named_scenarios: named,
+            allows_remote: options.allow_remote || config.allow_remote,
+            in_place: options.in_place || config.in_place,
+            delay: options.delay.or(config.delay).map(|text| duration("delay", &text)).transpose()?,
+            // Short enough to type, and exact in any JSON reader.
+            seed: options.seed.or(config.seed).unwrap_or_else(|| rand::random_range(1..1_000_000)),
+            out: options.out.or(config.out).unwrap_or_else(|| DEFAULT_OUT.into()),
+            junit,
+            env_file,
+            setup: options.setup.or(config.setup),
+            reset: options.reset.or(config.reset),
+            timeout: options.timeout.or(config.timeout).map(|text| duration("timeout", &text)).transpose()?,
+            rules: Arc::new(Rules {
+                backlog,
+                claims: config.claim,
+                tables: config.table,
+                topics: config.topic,
+                writes_through: options.write_through || config.write_through,
+            }),
+            shows_values: options.show_values || config.show_values,
+            severities: config.severity,
+            accepted: config.accepted.unwrap_or_else(|| DEFAULT_ACCEPTED.into()),
+            shard: None,
+            can_replay: true,
+            environment,
+        })
+    }
+
+    pub fn adds_rows(&self) -> bool {
+        self.scenarios.iter().any(|scenario| scenario.adds_rows())
+    }
+
+    pub fn real_postgres(&self) -> impl Iterator<Item = &PostgresAddress> {
+        self.postgres.iter().filter_map(Source::real)
+    }
+
+    /// What `cotenant replay ID` needs after it to find this run's report.
+    pub fn replay_options(&self) -> Option<String> {
+        self.can_replay.then(|| replay_options(&self.out))
+    }
+
+    /// Drops the scenarios that have no server. It is an error if that leaves none of those named.
+    pub fn fit_scenarios_to(&mut self, has_postgres: bool, has_kafka: bool) -> Result<(), Failure> {
+        if !has_postgres && !has_kafka {
+            return Err(Failure::Usage(
+                "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, or use --postgres ephemeral".into(),
+            ));
+        }
+        for (scenario, flag, is_missing) in
+            [(Scenario::Writer, "--postgres", !has_postgres), (Scenario::Flood, "--kafka", !has_kafka)]
+        {
+            self.scenarios.retain(|kept| !is_missing || *kept != scenario);
+            if self.scenarios.is_empty() && self.named_scenarios.iter().any(|list| list.contains(scenario.name())) {
+                return Err(Failure::Usage(format!("scenario `{scenario}` needs a server; name one with {flag}")));
+            }
+        }
+        if self.rules.writes_through && !has_kafka {
+            return Err(Failure::Usage("--write-through is for `flood`, which needs --kafka".into()));
+        }
+        Ok(())
+    }
+
+    /// Whether the servers may be written to as these scenarios would.
+    pub fn permits(&self, scenarios: &[Scenario], writes_through: bool) -> Result<(), Failure> {
+        let (floods, adds_rows) =
+            (scenarios.contains(&Scenario::Flood), scenarios.iter().any(|scenario| scenario.adds_rows()));
+        // Under `flood`, rows that the application derives are deleted.
+        let postgres = self.real_postgres().map(|address| &address.endpoint).filter(|_| floods || adds_rows);
+        let kafka = self
+            .kafka
+            .iter()
+            .filter_map(Source::real)
+            .flat_map(|address| &address.brokers)
+            .filter(|_| (floods && writes_through) || scenarios.contains(&Scenario::Twin));
+        if let Some(server) =
+            postgres.chain(kafka).find(|server| !self.allows_remote && !address::is_this_machine(server))
+        {
+            return Err(Failure::Usage(format!(
+                "{server} is not on this machine, and the neighbour would write to it. If it is a test server, pass --allow-remote"
+            )));
+        }
+        Ok(())
+    }
+}
+
+pub fn replay_options(out: &Path) -> String {
+    let out = out.to_string_lossy();
+    if out == DEFAULT_OUT { String::new() } else { format!(" --out {}", shlex::try_quote(&out).unwrap_or_default()) }
+}
+
+pub fn scenarios(given: &[String]) -> Result<Vec<Scenario>, Failure> {
+    let names: Vec<_> = given.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
+    let mut chosen = vec![];
+    for name in &names {
+        match (*name, Scenario::ALL.iter().find(|scenario| scenario.name() == *name)) {
+            (_, Some(scenario)) => chosen.push(*scenario),
+            ("all", _) => chosen.extend(Scenario::ALL),
+            ("none", _) if names.len() == 1 => {}
+            ("none", _) => return Err(Failure::Usage("scenario `none` cannot be combined with others".into())),
+            _ => {
+                let known: Vec<_> =
+                    Scenario::ALL.iter().map(|scenario| scenario.name()).chain(["all", "none"]).collect();
+                return Err(Failure::Usage(file::unknown("scenario", name, &known)));
+            }
+        }
+    }
+    chosen.sort();
+    chosen.dedup();
+    Ok(if names.is_empty() { Scenario::DEFAULT.into() } else { chosen })
+}
+
+pub fn duration(setting: &str, text: &str) -> Result<Duration, Failure> {
+    const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+    let parsed = humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero() && *duration <= LONGEST);
+    parsed.ok_or_else(|| {
+        Failure::Usage(format!(
+            "{setting} `{text}` is not a duration between 1ms and a week, such as 500ms, 0.5s or 2m"
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests;

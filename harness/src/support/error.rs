@@ -1,0 +1,74 @@
+//! The ways in which cotenant ends.
+
+use std::fmt::Display;
+
+use super::secrets::Secrets;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Clean,
+    Findings,
+    Usage,
+    Blocked,
+    Inconclusive,
+    Internal,
+    Signal(u8),
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Clean => 0,
+            Self::Findings => 1,
+            Self::Usage => 2,
+            Self::Blocked => 3,
+            Self::Inconclusive => 4,
+            Self::Internal => 70,
+            Self::Signal(number) => 128 + number,
+        }
+    }
+}
+
+/// Why a command could not reach a verdict. Each message says what happened and what to do.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// A flag or the config is wrong.
+    #[error("{0}")]
+    Usage(String),
+    /// The machine or a server is not as it needs to be.
+    #[error("{0}")]
+    Blocked(String),
+    #[error("interrupted")]
+    Interrupted(u8),
+    #[error("this is a bug in cotenant: {0}")]
+    Internal(String),
+}
+
+impl Failure {
+    pub fn exit(&self) -> Exit {
+        match self {
+            Self::Usage(_) => Exit::Usage,
+            Self::Blocked(_) => Exit::Blocked,
+            Self::Interrupted(signal) => Exit::Signal(*signal),
+            Self::Internal(_) => Exit::Internal,
+        }
+    }
+
+    pub fn masked(self, secrets: &Secrets) -> Self {
+        match self {
+            Self::Usage(message) => Self::Usage(secrets.mask(&message)),
+            Self::Blocked(message) => Self::Blocked(secrets.mask(&message)),
+            Self::Internal(message) => Self::Internal(secrets.mask(&message)),
+            Self::Interrupted(_) => self,
+        }
+    }
+
+    /// For `map_err`: puts what was being done ahead of the error.
+    pub fn blocked<E: Display>(context: impl Display) -> impl FnOnce(E) -> Self {
+        move |error| Self::Blocked(format!("{context}: {error}"))
+    }
+
+    pub fn usage<E: Display>(context: impl Display) -> impl FnOnce(E) -> Self {
+        move |error| Self::Usage(format!("{context}: {error}"))
+    }
+}

@@ -1,0 +1,13 @@
+//! Plumbing that knows nothing of tests or servers.
+
+pub mod environment;
+pub mod error;
+pub mod files;
+pub mod host_sampler;
+pub mod interrupt;
+pub mod process;
+pub mod procfs;
+pub mod progress;
+pub mod scratch_dir;
+pub mod secrets;
+pub mod text;

@@ -1,0 +1,53 @@
+//! What a command has before any server is touched, and still has to report with if that fails.
+
+use super::out_dir::OutDir;
+use super::totals::Account;
+use crate::settings::Settings;
+use crate::support::error::Failure;
+use crate::support::interrupt::Interrupt;
+use crate::support::progress;
+use crate::support::secrets::Secrets;
+
+pub struct Workplace {
+    pub settings: Settings,
+    pub out: OutDir,
+    pub secrets: Secrets,
+    pub account: Account,
+    pub interrupt: Interrupt,
+}
+
+impl Workplace {
+    pub fn open(settings: Settings) -> Result<Self, Failure> {
+        allow_many_descriptors();
+        let secrets = Secrets::of(&settings);
+        Ok(Self {
+            interrupt: Interrupt::listen()?,
+            out: OutDir::open(&settings.out)?,
+            secrets,
+            account: Account::default(),
+            settings,
+        })
+    }
+
+    /// Makes way for a new report.
+    pub fn begin(&self) {
+        self.out.clear_results();
+        progress::line("seed", &self.settings.seed.to_string());
+        if self.settings.rules.writes_through {
+            progress::line(
+                "warning",
+                "with --write-through, foreign records stay on their topics, marked with the header cotenant-foreign",
+            );
+        }
+    }
+}
+
+/// Each connection takes two, and a usual limit is 1,024 or 256.
+fn allow_many_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let (limit, wanted) = (getrlimit(Resource::Nofile), 2 * cotenant_proxy::MOST_CONNECTIONS as u64 + 1024);
+    if limit.current.is_some_and(|current| current < wanted) {
+        let _ =
+            setrlimit(Resource::Nofile, Rlimit { current: Some(wanted.min(limit.maximum.unwrap_or(wanted))), ..limit });
+    }
+}

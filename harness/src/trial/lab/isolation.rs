@@ -1,0 +1,154 @@
+//! The lab's part in keeping runs off the user's data: when copies are made, whether the suite can tell, and what
+//! the real databases look like in the end.
+
+use std::collections::BTreeSet;
+
+use cotenant_scenarios::Resource;
+
+use super::Lab;
+use crate::report::Isolation;
+use crate::runner::Outcome;
+use crate::servers::isolation::Obstacle;
+use crate::servers::isolation::fingerprint::Scope;
+use crate::servers::proxies::{Fingerprints, Scopes};
+use crate::support::error::Failure;
+use crate::support::progress;
+use crate::trial::{Plan, Trial, out_dir};
+
+/// How far a command has come with its copies.
+#[derive(Default)]
+pub(super) struct IsolationState {
+    /// It has been decided where the runs after the plain ones go.
+    pub is_settled: bool,
+    /// The real databases at that moment.
+    baseline: Option<Fingerprints>,
+    /// A run has failed, and it was looked into whether something goes past the proxy.
+    has_looked_for_bypass: bool,
+    /// A quiet run has shown what copies do to the suite.
+    are_copies_tested: bool,
+}
+
+impl Lab<'_> {
+    /// Ahead of the first run that is not plain.
+    pub(super) async fn isolate(&mut self) -> Result<(), Failure> {
+        if std::mem::replace(&mut self.isolation.is_settled, true) {
+            return Ok(());
+        }
+        let mut outcomes = self.copies.make().await?;
+        outcomes.resize(self.venue.layout.postgres.len(), Err(Obstacle::StandingProxy));
+        outcomes.into_iter().enumerate().for_each(|(position, outcome)| self.announce(position, outcome));
+        self.isolation.baseline = Some(self.venue.fingerprints(&self.scopes()).await?);
+        Ok(())
+    }
+
+    /// Large tables are at stake only in place.
+    fn scopes(&self) -> Scopes {
+        let is_in_place = self.place.account.servers.iter().any(|it| it.isolation == Some(Isolation::InPlace));
+        let scope = |mut scope: Scope| {
+            scope.values_mut().for_each(|tables| tables.retain(|_| is_in_place));
+            scope
+        };
+        let models = self.rehearsal.models.postgres.iter();
+        models.map(|(server, model)| (server.clone(), scope(model.written_tables()))).collect()
+    }
+
+    fn announce(&mut self, position: usize, outcome: Result<Vec<String>, Obstacle>) {
+        let has_several = self.venue.layout.postgres.len() > 1;
+        // The Postgres servers come first.
+        let Some(server) = self.place.account.servers.get_mut(position) else { return };
+        let (isolation, label, reason) = match outcome {
+            Ok(databases) => {
+                (Isolation::Copy, "copy", format!("each run gets a fresh copy of {}", databases.join(", ")))
+            }
+            Err(obstacle) => (Isolation::InPlace, "in place", obstacle.to_string()),
+        };
+        let place = if has_several { format!("at {}, ", server.address) } else { String::new() };
+        progress::line(label, &self.place.secrets.mask(&format!("{place}{reason}")));
+        (server.isolation, server.isolation_reason) = (Some(isolation), Some(reason));
+    }
+
+    /// Finds out whether a run failed for being on copies. If so, the runs from now on are in place.
+    ///
+    /// A test that fails a quiet run on a copy either trips over what the rehearsal left, or has noticed the copy.
+    /// Only a run on the real database tells which. That adds to the user's data, so it is kept for suites that
+    /// could have noticed.
+    pub(super) async fn gives_up_copies(&mut self, plan: &Plan, trial: &Trial) -> Result<bool, Failure> {
+        let mut doubts = self.copies.take_doubts();
+        let went_well = trial.succeeded && self.not_passing(trial).is_empty();
+        if went_well || self.isolation.are_copies_tested || !self.copies.redirects() {
+            return Ok(false);
+        }
+        let is_quiet = plan.scenarios.is_empty();
+        let looks_for_bypass = is_quiet || !std::mem::replace(&mut self.isolation.has_looked_for_bypass, true);
+        let could_notice = doubts.may_have_noticed
+            || self.rehearsal.models.postgres.values().any(|model| model.inspects_itself())
+            || (looks_for_bypass && self.copies.are_bypassed().await?);
+        if !could_notice {
+            return Ok(false);
+        }
+        self.isolation.are_copies_tested = true;
+
+        // It takes two failures, so that a flake does not cost the copies.
+        let mut failing: Option<BTreeSet<String>> = None;
+        for _ in 0..2 {
+            self.copies.prepare_run().await?;
+            let control = self.run_once(Plan::new("control", &[])).await?;
+            doubts = self.copies.take_doubts();
+            let mut now = self.not_passing(&control);
+            now.retain(|test| failing.as_ref().is_none_or(|earlier| earlier.contains(test)));
+            if failing.insert(now).is_empty() {
+                return Ok(false);
+            }
+        }
+        if let Some(database) = doubts.refused.first() {
+            return Err(Failure::Blocked(format!(
+                "the suite acts on the real database {database} by name, which the rehearsal did not show. That was \
+                 refused, since the suite ran on a copy, and the suite then failed. To allow it, use --in-place"
+            )));
+        }
+        self.copies.lead_to_originals();
+        let on_original = self.run_once(Plan::new("no-copy", &[])).await?;
+        let Some(test) = failing.into_iter().flatten().find(|test| on_original.outcome(test) == Some(Outcome::Passed))
+        else {
+            return Ok(false);
+        };
+        self.go_on_in_place(Obstacle::Noticed { test }).await.map(|()| true)
+    }
+
+    pub(super) async fn go_on_in_place(&mut self, obstacle: Obstacle) -> Result<(), Failure> {
+        for position in self.copies.give_up(&obstacle).await {
+            self.announce(position, Err(obstacle.clone()));
+        }
+        self.rehearsal.copyable = self.copies.copyable();
+        self.place.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.place.secrets)
+    }
+
+    /// The tests that passed the rehearsal, and that failed or were skipped in `trial`.
+    fn not_passing(&self, trial: &Trial) -> BTreeSet<String> {
+        let others = trial.results.iter().filter(|(_, result)| result.outcome != Outcome::Passed);
+        others.map(|(name, _)| name).filter(|name| self.rehearsal.has_passed(name)).cloned().collect()
+    }
+
+    /// Drops the copies, and notes whatever is not as the plain run left it.
+    pub(super) async fn end_isolation(&mut self) {
+        if !self.isolation.is_settled {
+            return;
+        }
+        let (_, left) = self.copies.drop_all().await;
+        let known = &mut self.place.account.receipt.left_behind;
+        known.retain(|line| !left.contains(line));
+        known.extend(left);
+        let Some(baseline) = self.isolation.baseline.take() else { return };
+        let scopes = self.scopes();
+        match self.venue.fingerprints(&scopes).await {
+            Ok(now) => {
+                let both = now.iter().filter_map(|(server, now)| Some((now, baseline.get(server)?)));
+                self.place.account.changed.extend(both.flat_map(|(now, then)| now.differences(then)));
+            }
+            Err(failure) => {
+                let unknown = |name: &String| (Resource::database(name), format!("could not be compared: {failure}"));
+                self.place.account.changed.extend(scopes.values().flat_map(Scope::keys).map(unknown));
+            }
+        }
+    }
+}

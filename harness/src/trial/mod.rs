@@ -1,0 +1,162 @@
+//! One run of the suite: what was asked for, and what came of it.
+
+pub mod context;
+pub mod lab;
+pub mod out_dir;
+pub mod rehearsal;
+mod retry_flags;
+mod supervise;
+pub mod totals;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use cotenant_scenarios::timing::Gate;
+use cotenant_scenarios::{Footprint, Injections, Journal, Relevance, Resource, Scenario, Span, Tests};
+
+use crate::runner::{Outcome, Results};
+use crate::servers::Models;
+use crate::support::error::Failure;
+use crate::support::host_sampler::Sample;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub label: String,
+    /// Empty for a quiet run.
+    pub scenarios: Vec<Scenario>,
+    /// If given, the only tests to run.
+    pub selection: Option<Vec<String>>,
+    /// If given, the only resources to inject into.
+    pub focus: Option<BTreeSet<Resource>>,
+    /// If given, the only statement to put rows ahead of.
+    pub only_statement: Option<String>,
+    /// If given, the only thing to hold, and for how long.
+    pub only_gate: Option<Gate>,
+    pub delay: Option<Duration>,
+    /// It is on the real databases, as a run without cotenant would be. Only the first runs of a command can be.
+    pub is_plain: bool,
+    /// Keep watch on the machine and on the command's memory.
+    pub samples: bool,
+    /// Show the command's output as it comes.
+    pub live: bool,
+}
+
+#[derive(Default)]
+pub struct Trial {
+    /// Besides the tests, it has the command itself, which fails if it does so with no test to blame.
+    pub results: Results,
+    /// The tests that the runner can run alone, and whose traffic is known.
+    pub followed: BTreeSet<String>,
+    pub succeeded: bool,
+    /// Why some results are missing.
+    pub problem: Option<String>,
+    pub duration: Duration,
+    /// The tests with a poll that ended before its write came, each with the tables of that write.
+    pub cut_short: Vec<(String, Vec<String>)>,
+    /// When each followed test ran, and under `""` the whole command.
+    pub spans: BTreeMap<String, Span>,
+    pub samples: Vec<Sample>,
+    pub journal: Journal,
+    /// Only its leaks mean anything unless the run was quiet.
+    pub footprint: Footprint,
+    pub models: Models,
+    /// The end of the command's output.
+    pub tail: String,
+}
+
+/// Whatever can run the suite.
+pub trait Bench {
+    async fn run(&mut self, plan: Plan) -> Result<Trial, Failure>;
+}
+
+impl Plan {
+    pub fn new(label: &str, scenarios: &[Scenario]) -> Self {
+        Self { label: label.into(), scenarios: scenarios.into(), ..Self::default() }
+    }
+
+    pub fn plain(label: &str) -> Self {
+        Self { is_plain: true, ..Self::new(label, &[]) }
+    }
+
+    pub fn only(self, tests: &[String]) -> Self {
+        Self { selection: Some(tests.into()), ..self }
+    }
+
+    pub fn focused_on(self, resource: &Resource) -> Self {
+        Self { focus: Some([resource.clone()].into()), ..self }
+    }
+}
+
+impl Trial {
+    /// The tests with this outcome, without the containers that merely stand for others.
+    pub fn tests(&self, outcome: Outcome) -> impl Iterator<Item = &String> {
+        self.results
+            .iter()
+            .filter(move |(_, result)| result.outcome == outcome && (!result.is_container || result.has_failed()))
+            .map(|(name, _)| name)
+    }
+
+    pub fn outcome(&self, test: &str) -> Option<Outcome> {
+        self.results.get(test).map(|result| result.outcome)
+    }
+
+    /// What was injected while `test`, or a test that it is part of, was running; or everything,
+    /// where that is not known. The likeliest cause of a failure comes first.
+    pub fn injected_into(&self, test: &str) -> Vec<(Resource, Injections)> {
+        self.injected_where(|tests| self.concerns(test, tests))
+    }
+
+    /// Whether an event that happened while `tests` ran may have been part of `test`.
+    pub fn concerns(&self, test: &str, tests: &[String]) -> bool {
+        !self.followed.contains(test) || tests.iter().any(|other| is_within(test, other))
+    }
+
+    /// Whether what [`Self::injected_into`] gives was done to `test` and to no other.
+    pub fn is_sure_of(&self, test: &str) -> bool {
+        let is_shared = |tests: &Tests| tests.len() > 1 && tests.iter().any(|other| other == test);
+        self.results.len() == 1
+            || (self.followed.contains(test) && !self.journal.injections.keys().any(|(tests, _)| is_shared(tests)))
+    }
+
+    /// The injection that ended a poll of `test` early, if one did.
+    pub fn unkeyed_wait(&self, test: &str) -> Option<(Resource, Injections)> {
+        let is_whole_run = |polling: &str| polling.is_empty() && self.results.len() == 1;
+        let tables: Vec<_> = self
+            .cut_short
+            .iter()
+            .filter(|(polling, _)| polling == test || is_whole_run(polling))
+            .flat_map(|(_, tables)| tables)
+            .collect();
+        let is_polled = |resource: &Resource| {
+            tables.iter().any(|table| resource.name().trim_end_matches('"').ends_with(table.as_str()))
+        };
+        let mut injected = if tables.is_empty() { vec![] } else { self.injected_into(test) }.into_iter();
+        injected.find(|(resource, injections)| {
+            injections.scenario == Scenario::Writer
+                && injections.relevance == Relevance::UnkeyedRead
+                && is_polled(resource)
+        })
+    }
+
+    pub fn injected_anywhere(&self) -> Vec<(Resource, Injections)> {
+        self.injected_where(|_| true)
+    }
+
+    fn injected_where(&self, is_wanted: impl Fn(&[String]) -> bool) -> Vec<(Resource, Injections)> {
+        let mut merged: BTreeMap<Resource, Injections> = BTreeMap::new();
+        for ((_, resource), injections) in self.journal.injections.iter().filter(|((tests, _), _)| is_wanted(tests)) {
+            merged
+                .entry(resource.clone())
+                .and_modify(|earlier| earlier.merge(injections))
+                .or_insert_with(|| injections.clone());
+        }
+        let mut ranked: Vec<_> = merged.into_iter().collect();
+        ranked.sort_by_key(|(_, injections)| std::cmp::Reverse(injections.rank()));
+        ranked
+    }
+}
+
+/// Whether `test` is `other`, or one of its subtests.
+pub fn is_within(test: &str, other: &str) -> bool {
+    test.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}

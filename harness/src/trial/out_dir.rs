@@ -1,0 +1,108 @@
+//! The directory for reports, logs, the rehearsal and the ledger.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use cotenant_scenarios::postgres::Ledger;
+use serde::Serialize;
+
+use crate::report::{FORMATS, Report};
+use crate::servers::isolation::CopyList;
+use crate::support::error::Failure;
+use crate::support::files::{load, replace};
+use crate::support::scratch_dir::is_temporary;
+use crate::support::secrets::Secrets;
+
+pub const REHEARSAL: &str = "rehearsal.json";
+const LEDGER: &str = "ledger.jsonl";
+const COPIES: &str = "copies.json";
+const DIRECTORIES: &str = ".directories";
+const LOGS: &str = "logs";
+
+/// Locked while it lives: a second cotenant would sweep away this one's rows.
+pub struct OutDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl OutDir {
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        let unwritable = || Failure::blocked(format!("cannot write to {}", path.display()));
+        if !path.exists() {
+            fs::create_dir_all(path).and_then(|()| fs::write(path.join(".gitignore"), "*\n")).map_err(unwritable())?;
+        }
+        fs::create_dir_all(path.join(LOGS)).map_err(unwritable())?;
+        let lock = File::create(path.join(".lock")).map_err(unwritable())?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Failure::Blocked(format!(
+                "another cotenant is using {}. Wait for it, or give this one its own --out",
+                path.display()
+            )));
+        }
+        Ok(Self { path: path.into(), _lock: lock })
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn log(&self, number: usize, label: &str) -> PathBuf {
+        self.path.join(LOGS).join(format!("{number:03}-{label}.log"))
+    }
+
+    /// Removes the report and logs of an earlier command, and nothing that cotenant did not write.
+    pub fn clear_results(&self) {
+        let is_log = |name: &str| {
+            name.ends_with(".log")
+                && name.split_once('-').is_some_and(|(number, _)| number.len() == 3 && number.parse::<u16>().is_ok())
+        };
+        let logs = fs::read_dir(self.path.join(LOGS)).into_iter().flatten().flatten();
+        for path in logs
+            .filter(|log| is_log(&log.file_name().to_string_lossy()))
+            .map(|log| log.path())
+            .chain(FORMATS.map(|(name, _)| self.file(name)))
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    /// Notes the temporary directories in use, in case nothing is left alive to remove them.
+    pub fn note_directories<'a>(&self, directories: impl Iterator<Item = &'a Path>) {
+        let _ = fs::write(
+            self.file(DIRECTORIES),
+            serde_json::json!(directories.filter_map(Path::to_str).collect::<Vec<_>>()).to_string(),
+        );
+    }
+
+    /// Removes those that an earlier cotenant noted and left, and returns how many there were.
+    pub fn remove_directories(&self) -> usize {
+        let noted: Vec<PathBuf> = load(&self.file(DIRECTORIES)).unwrap_or_default();
+        let removed =
+            noted.iter().filter(|directory| is_temporary(directory) && fs::remove_dir_all(directory).is_ok()).count();
+        let _ = fs::remove_file(self.file(DIRECTORIES));
+        removed
+    }
+
+    pub fn ledger(&self) -> Result<Ledger, Failure> {
+        let path = self.file(LEDGER);
+        Ledger::open(&path).map_err(Failure::blocked(format!("cannot use the ledger {}", path.display())))
+    }
+
+    pub fn copy_list(&self) -> Result<CopyList, Failure> {
+        CopyList::open(&self.file(COPIES))
+    }
+
+    pub fn save(&self, name: &str, value: &impl Serialize, secrets: &Secrets) -> Result<(), Failure> {
+        let document: serde_json::Value = secrets.mask_all(value)?;
+        self.write(name, &format!("{document:#}\n"))
+    }
+
+    /// In every format.
+    pub fn save_report(&self, report: &Report) -> Result<(), Failure> {
+        FORMATS.iter().try_for_each(|(name, render)| self.write(name, &render(report)))
+    }
+
+    pub fn write(&self, name: &str, contents: &str) -> Result<(), Failure> {
+        replace(&self.file(name), contents)
+    }
+}

@@ -1,0 +1,106 @@
+//! What is kept of the quiet run: the model that guides the neighbour, and the times that set the
+//! timeouts. It is saved, so that `run` need not rehearse again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cotenant_scenarios::Scenario;
+use cotenant_scenarios::timing::Schedule;
+use serde::{Deserialize, Serialize};
+
+use super::Trial;
+use crate::runner::Outcome;
+use crate::servers::Models;
+use crate::servers::isolation::Copyable;
+
+const VERSION: u32 = 1;
+/// A timeout is this many times the rehearsed time, plus a margin for short runs and busy machines.
+const SLOWDOWN: u32 = 5;
+const RUN_MARGIN: Duration = Duration::from_secs(20);
+const TEST_MARGIN: Duration = Duration::from_secs(10);
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rehearsal {
+    version: u32,
+    /// `None` if it must not be used again: it was red, or its server was ephemeral.
+    subject: Option<Subject>,
+    duration: Option<Duration>,
+    tests: BTreeMap<String, Duration>,
+    /// Shared set-up falls on whichever test runs first, so any test may need this much more.
+    longest_test: Duration,
+    passed: BTreeSet<String>,
+    /// By server.
+    pub copyable: BTreeMap<String, Copyable>,
+    pub models: Models,
+    pub schedule: Arc<Schedule>,
+}
+
+/// What was rehearsed.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    /// cotenant's own version.
+    pub release: String,
+    pub command: Vec<String>,
+    pub reset: Option<String>,
+    pub directory: PathBuf,
+    pub servers: Vec<String>,
+}
+
+impl Rehearsal {
+    pub fn of(trial: &Trial, subject: Option<Subject>) -> Self {
+        let tests: BTreeMap<_, _> =
+            trial.followed.iter().filter_map(|test| Some((test.clone(), trial.results.get(test)?.duration))).collect();
+        Self {
+            version: VERSION,
+            subject: subject.filter(|_| trial.succeeded && trial.journal.traffic > 0),
+            duration: Some(trial.duration),
+            longest_test: tests.values().max().copied().unwrap_or_default(),
+            tests,
+            passed: trial.results.keys().filter(|test| trial.outcome(test) == Some(Outcome::Passed)).cloned().collect(),
+            copyable: BTreeMap::new(),
+            schedule: Arc::new(Schedule::of(&trial.journal.timeline)),
+            models: trial.models.clone(),
+        }
+    }
+
+    pub fn is_of(&self, subject: &Subject) -> bool {
+        self.version == VERSION && self.subject.as_ref() == Some(subject)
+    }
+
+    pub fn has_passed(&self, test: &str) -> bool {
+        self.passed.contains(test)
+    }
+
+    /// Known for the tests that the runner can run alone.
+    pub fn duration_of(&self, test: &str) -> Option<Duration> {
+        self.tests.get(test).copied()
+    }
+
+    /// The scenarios of each pass that would have something to inject.
+    pub fn passes(&self, scenarios: &[Scenario]) -> Vec<Vec<Scenario>> {
+        let (tenancy, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_tenancy());
+        let has_work =
+            |scenario: &Scenario| self.models.have_work_for(*scenario) || self.schedule.has_work_for(*scenario);
+        [tenancy]
+            .into_iter()
+            .chain(others.into_iter().map(|scenario| vec![scenario]))
+            .filter(|pass| pass.iter().any(has_work))
+            .collect()
+    }
+
+    pub fn run_timeout(&self) -> Option<Duration> {
+        Some(self.duration?.saturating_mul(SLOWDOWN).saturating_add(RUN_MARGIN))
+    }
+
+    pub fn test_timeout(&self, test: &str) -> Option<Duration> {
+        Some(
+            self.tests
+                .get(test)?
+                .saturating_mul(SLOWDOWN)
+                .saturating_add(self.longest_test)
+                .saturating_add(TEST_MARGIN),
+        )
+    }
+}

@@ -1,0 +1,142 @@
+//! Watches the suite's command until it ends, runs out of time or is interrupted.
+
+use std::time::{Duration, Instant};
+
+use cotenant_scenarios::Pass;
+use nix::sys::signal::Signal;
+
+use super::Plan;
+use super::rehearsal::Rehearsal;
+use crate::runner::{Feed, Results, TestResult};
+use crate::support::error::Failure;
+use crate::support::host_sampler::{Sample, Sampler};
+use crate::support::interrupt::Interrupt;
+use crate::support::process::{Launch, Process};
+use crate::support::progress::{self, Step};
+use crate::support::text::count;
+
+const TICK: Duration = Duration::from_millis(10);
+/// CI systems end a job that prints nothing for long.
+const HEARTBEAT: Duration = Duration::from_secs(60);
+
+pub struct Supervisor<'a> {
+    pub plan: &'a Plan,
+    pub feed: &'a Feed,
+    pub pass: &'a Pass,
+    pub rehearsal: &'a Rehearsal,
+    /// The user's, which replaces those from the rehearsal.
+    pub timeout: Option<Duration>,
+    pub interrupt: &'a Interrupt,
+}
+
+pub struct Ending {
+    pub results: Results,
+    /// How the command failed, if it did.
+    pub failure: Option<String>,
+    pub tail: String,
+    pub samples: Vec<Sample>,
+}
+
+struct Overdue {
+    tests: Vec<String>,
+    limit: Duration,
+}
+
+impl Supervisor<'_> {
+    pub async fn see_through(&self, launch: Launch<'_>) -> Result<Ending, Failure> {
+        let mut sampler = self.plan.samples.then(|| Sampler::start(launch.environment));
+        let mut process = launch.start()?;
+        let pid = process.id();
+        let ended = tokio::select! {
+            biased;
+            signal = self.interrupt.arrived() => {
+                progress::line("stopping", "the tests, then taking back any foreign rows");
+                self.stop(&mut process, signal).await;
+                process.finish().await?;
+                return Err(Failure::Interrupted(signal as u8));
+            }
+            status = process.exited() => Ok(status?),
+            overdue = self.watch(&mut sampler, pid) => Err(overdue),
+        };
+        let samples = sampler.map(Sampler::finish).unwrap_or_default();
+        match ended {
+            Ok(status) => {
+                // The feed may be holding the command's output open.
+                self.feed.poll();
+                let tail = process.finish().await?;
+                self.feed.poll();
+                let failure = (!status.success()).then(|| {
+                    format!("{} ({status})", crate::support::text::last_lines(&tail, 1).trim_start_matches([' ', '|']))
+                        .trim()
+                        .into()
+                });
+                Ok(Ending { results: self.feed.results(), failure, tail, samples })
+            }
+            Err(Overdue { tests, limit }) => {
+                // What the runner says from here on is about being stopped.
+                let mut results = self.feed.results();
+                self.stop(&mut process, Signal::SIGINT).await;
+                let message = format!("it was stopped after {:.1}s without finishing", limit.as_secs_f64());
+                results.extend(
+                    tests
+                        .into_iter()
+                        .map(|test| (test, TestResult { duration: limit, ..TestResult::failed(message.clone()) })),
+                );
+                Ok(Ending { results, failure: Some(message), tail: process.finish().await?, samples })
+            }
+        }
+    }
+
+    async fn stop(&self, process: &mut Process<'_>, signal: Signal) {
+        let listen = async {
+            loop {
+                self.feed.poll();
+                tokio::time::sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            () = process.stop(signal) => {}
+            () = listen => {}
+        }
+    }
+
+    /// Keeps the feed flowing and the progress shown. Returns only when time is up.
+    async fn watch(&self, sampler: &mut Option<Sampler>, pid: i32) -> Overdue {
+        let step = Step::start(&self.plan.label, "", !self.plan.live);
+        let (started, mut beats) = (Instant::now(), 1);
+        loop {
+            self.feed.poll();
+            sampler.iter_mut().for_each(|sampler| sampler.tick(pid));
+            let running = self.feed.running();
+            let state = || {
+                format!(
+                    "{} done  {}",
+                    count(self.feed.finished(), "test"),
+                    running.first().map_or("", |(test, _)| test)
+                )
+            };
+            step.update(state);
+            if !step.is_live() && !self.plan.live && started.elapsed() > HEARTBEAT * beats {
+                progress::line(&self.plan.label, &format!("{beats} min, {}", state()));
+                beats += 1;
+            }
+            if let Some(overdue) = self.overdue(started.elapsed(), running) {
+                return overdue;
+            }
+            tokio::time::sleep(TICK).await;
+        }
+    }
+
+    fn overdue(&self, elapsed: Duration, running: Vec<(String, Duration)>) -> Option<Overdue> {
+        let held = self.pass.journal.lock().held;
+        let exceeded =
+            |limit: Option<Duration>, spent: Duration| limit.filter(|limit| spent.saturating_sub(held) > *limit);
+        if let Some(limit) = exceeded(self.timeout.or(self.rehearsal.run_timeout()), elapsed) {
+            return Some(Overdue { tests: running.into_iter().map(|(test, _)| test).collect(), limit });
+        }
+        let mut running = running.into_iter().filter(|_| self.timeout.is_none());
+        running.find_map(|(test, spent)| {
+            Some(Overdue { limit: exceeded(self.rehearsal.test_timeout(&test), spent)?, tests: vec![test] })
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! What cotenant did, summed over the runs of one command.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::{BeatKind, Journal, Latencies, Leak, Receipt, Records, Resource, Skip};
+
+use crate::report::{Latency, RunRecord, ServerReport, Time};
+
+#[derive(Default)]
+pub struct Account {
+    pub runs: Vec<RunRecord>,
+    pub spared: BTreeMap<Resource, String>,
+    pub skips: BTreeMap<Skip, u64>,
+    pub warnings: BTreeSet<String>,
+    pub receipt: Receipt,
+    /// The lines of its `left_behind` that no later sweep repeats.
+    left_for_good: Vec<String>,
+    pub records: Records,
+    /// What is not as the plain run left it, and how.
+    pub changed: BTreeSet<(Resource, String)>,
+    /// Some run left foreign rows, even if a later sweep removed them, or copies of them, or real records on a topic.
+    pub has_left_data: bool,
+    /// What foreign rows or records went into.
+    pub crowded: BTreeSet<Resource>,
+    /// What the second run left, if there was one.
+    pub later_leaks: Option<BTreeMap<Resource, Leak>>,
+    pub servers: Vec<ServerReport>,
+    pub time: Time,
+    /// Of quiet runs, and of the others.
+    latencies: [Latencies; 2],
+}
+
+impl Account {
+    pub fn latencies(&self) -> Vec<Latency> {
+        let runs = self.latencies.iter().zip(["in quiet runs", "beside the neighbour"]);
+        let all =
+            runs.flat_map(|(latencies, when)| latencies.0.iter().map(move |(kind, histogram)| (kind, histogram, when)));
+        all.map(|(kind, histogram, when)| {
+            let [p50_ms, p90_ms, p99_ms, max_ms] =
+                [0.5, 0.9, 0.99, 1.0].map(|at| histogram.value_at_quantile(at) as f64 / 1000.0);
+            let what = match kind {
+                BeatKind::Statement => format!("Statements {when}"),
+                BeatKind::Produce => format!("Produces {when}"),
+                BeatKind::Hold => "Holds".into(),
+                _ => "Injections of rows".into(),
+            };
+            Latency { what, count: histogram.len(), p50_ms, p90_ms, p99_ms, max_ms }
+        })
+        .collect()
+    }
+
+    pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
+        self.runs.push(run);
+        let crowding = journal
+            .injections
+            .iter()
+            .filter(|(_, injections)| injections.scenario.adds_rows() || injections.scenario.adds_records());
+        self.crowded.extend(crowding.map(|((_, resource), _)| resource.clone()));
+        self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);
+        self.spared.extend(journal.spared.clone());
+        self.spared.retain(|resource, _| !self.crowded.contains(resource));
+        for (skip, count) in &journal.skips {
+            *self.skips.entry(skip.clone()).or_default() += count;
+        }
+        self.warnings.extend(journal.notes.iter().cloned());
+        self.records.merge(&journal.records);
+        let kept = "has foreign records, or records that the application derived from them";
+        self.changed.extend(journal.changed_topics.iter().map(|topic| (topic.clone(), kept.into())));
+        if had_neighbour {
+            // Each sweep tries again what the last one left.
+            self.receipt.left_behind.clone_from(&self.left_for_good);
+            self.receipt.merge(journal.receipt.clone());
+            self.left_for_good.extend(journal.left_for_good.iter().cloned());
+            let mut told = BTreeSet::new();
+            self.receipt.left_behind.retain(|line| told.insert(line.clone()));
+        }
+        self.has_left_data |= journal.may_have_copied_rows
+            || !self.receipt.left_behind.is_empty()
+            || self.records.written + self.records.derived > 0;
+    }
+}
