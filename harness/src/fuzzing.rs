@@ -2,9 +2,9 @@
 
 use cotenant_proxy::Endpoint;
 
-use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, Offer, PostgresAddress, Route};
+use crate::address::{self, ClientTls, KafkaAddress, KafkaSecurity, Listens, PostgresAddress, Route};
 use crate::runner::message::Dialect;
-use crate::runner::running_tests::Roster;
+use crate::runner::running_tests::RunningTests;
 use crate::runner::{Results, junit_xml, libtest};
 use crate::support::environment::{Environment, parse_dotenv};
 
@@ -18,19 +18,19 @@ pub fn addresses(input: &[u8]) {
     let _ = server.url();
     address::rewrite(
         &environment,
-        &[Route { from: server.endpoint, to: Endpoint::loopback(), tls: Offer::Proxys("roots".into()) }],
+        &[Route { from: server.endpoint, to: Endpoint::loopback(), tls: ClientTls::ProxyCa("roots".into()) }],
     );
 }
 
 pub fn runner_output(input: &[u8]) {
     let (mut results, lines) = (Results::new(), input.split_inclusive(|&byte| byte == b'\n'));
     for dialect in [Dialect::Go(Default::default()), Dialect::Libtest(libtest::Binary::at("suite-0".as_ref()))] {
-        let (mut transcript, mut roster) = (dialect.transcript(), Roster::default());
+        let (mut transcript, mut running) = (dialect.transcript(), RunningTests::default());
         for line in lines.clone() {
             let messages = transcript.line(line, &mut vec![]).into_iter().chain(serde_json::from_slice(line).ok());
-            messages.for_each(|message| roster.hear(message, &mut results));
+            messages.for_each(|message| running.hear(message, &mut results));
         }
-        roster.close(&mut results);
+        running.close(&mut results);
     }
     let _ = junit_xml::parse(input, &mut results);
     for file in ["a.go", "a.py", "a.js"] {

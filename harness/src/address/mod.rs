@@ -18,7 +18,7 @@ pub use kafka::{KafkaAddress, Protocol};
 pub use kafka_security::KafkaSecurity;
 pub use listen::{Listens, bindable};
 pub use postgres::{DEFAULT_PORT, PostgresAddress, passwords};
-pub use rewrite::{Offer, Route, rewrite, rewrite_services};
+pub use rewrite::{ClientTls, Route, rewrite, rewrite_services};
 pub use sslmode::{PostgresTls, SslMode};
 
 /// Decided from the name alone, without DNS, so that nothing is sent anywhere.

@@ -18,17 +18,17 @@ static HOST_AND_PORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\[[0-9a-f
 pub struct Route {
     pub from: Endpoint,
     pub to: Endpoint,
-    pub tls: Offer,
+    pub tls: ClientTls,
 }
 
 /// The TLS that a client meets at the end of a route.
 #[derive(Clone, PartialEq)]
-pub enum Offer {
+pub enum ClientTls {
     /// What it expected.
     Unchanged,
     None,
     /// The proxy's own, which is vouched for by the roots in this file.
-    Proxys(PathBuf),
+    ProxyCa(PathBuf),
 }
 
 struct Routes<'a>(&'a [Route]);
@@ -71,13 +71,13 @@ pub fn rewrite_services(environment: &Environment, routes: &[Route]) -> Option<S
         service.remove("hostaddr");
         service.insert("host".into(), host);
         match &route.tls {
-            Offer::None => drop(service.insert("sslmode".into(), "disable".into())),
-            Offer::Proxys(roots) if address.tls.verify() != Verify::Nothing => {
+            ClientTls::None => drop(service.insert("sslmode".into(), "disable".into())),
+            ClientTls::ProxyCa(roots) if address.tls.verify() != Verify::Nothing => {
                 service.insert("sslrootcert".into(), roots.to_string_lossy().into());
             }
             _ => {}
         }
-        if route.tls != Offer::Unchanged {
+        if route.tls != ClientTls::Unchanged {
             service.remove("channel_binding");
         }
     }
@@ -96,10 +96,10 @@ impl<'a> Routes<'a> {
     /// They apply to every connection that does not say otherwise.
     fn adapt_libpq_variables(&self, original: &Environment, rewritten: &mut Environment) -> Option<()> {
         let tls = PostgresAddress::parse("postgres://", original).ok()?.tls;
-        let offer = self.0.iter().map(|route| &route.tls).find(|offer| **offer != Offer::Unchanged)?;
+        let offer = self.0.iter().map(|route| &route.tls).find(|offer| **offer != ClientTls::Unchanged)?;
         match offer {
-            Offer::None if tls.is_required() => rewritten.set("PGSSLMODE", "disable"),
-            Offer::Proxys(roots) if tls.verify() != Verify::Nothing || tls.roots.is_some() => {
+            ClientTls::None if tls.is_required() => rewritten.set("PGSSLMODE", "disable"),
+            ClientTls::ProxyCa(roots) if tls.verify() != Verify::Nothing || tls.roots.is_some() => {
                 rewritten.set("PGSSLROOTCERT", roots.to_string_lossy())
             }
             _ => {}
@@ -120,12 +120,12 @@ impl<'a> Routes<'a> {
             let (host, port) = host_and_port(&route.to);
             string.set_server(&host, port);
             match &route.tls {
-                Offer::None if address.tls.is_required() => {
+                ClientTls::None if address.tls.is_required() => {
                     string.replace("sslmode", "disable");
                     string.replace("ssl", "false");
                 }
                 // JDBC reads no variable for it.
-                Offer::Proxys(roots)
+                ClientTls::ProxyCa(roots)
                     if address.tls.verify() != Verify::Nothing
                         && (string.is_jdbc() || string.get("sslrootcert").is_some()) =>
                 {
@@ -133,7 +133,7 @@ impl<'a> Routes<'a> {
                 }
                 _ => {}
             }
-            if route.tls != Offer::Unchanged {
+            if route.tls != ClientTls::Unchanged {
                 string.replace("channel_binding", "disable");
             }
             return Some(string.to_string());
@@ -185,12 +185,12 @@ mod tests {
 
     fn rewritten(variables: &[(&str, &str)]) -> Vec<String> {
         let routes = [
-            Route { from: endpoint(Some("localhost"), 5432), to: endpoint(Some("127.0.0.1"), 9), tls: Offer::None },
-            Route { from: endpoint(Some("/run/pg"), 5433), to: endpoint(Some("/proxy"), 5433), tls: Offer::None },
+            Route { from: endpoint(Some("localhost"), 5432), to: endpoint(Some("127.0.0.1"), 9), tls: ClientTls::None },
+            Route { from: endpoint(Some("/run/pg"), 5433), to: endpoint(Some("/proxy"), 5433), tls: ClientTls::None },
             Route {
                 from: endpoint(Some("secure"), 5432),
                 to: endpoint(Some("127.0.0.1"), 8),
-                tls: Offer::Proxys("ours".into()),
+                tls: ClientTls::ProxyCa("ours".into()),
             },
         ];
         rewrite(&variables.iter().copied().collect(), &routes).0.iter().map(|(_, value)| value.into()).collect()

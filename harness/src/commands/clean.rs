@@ -10,10 +10,10 @@ use crate::support::error::{Exit, Failure};
 use crate::support::progress;
 use crate::support::secrets::Secrets;
 use crate::support::text::show;
-use crate::trial::context::Workplace;
+use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 use crate::trial::out_dir::OutDir;
-use crate::trial::totals::Account;
+use crate::trial::totals::RunTotals;
 
 pub async fn clean(options: Options) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
@@ -32,18 +32,18 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
     }
     // Taking rows back needs no permission that putting them in did not have.
     let options = Options { scenario: vec!["none".into()], ..options };
-    let mut place = Workplace::open(Settings {
+    let mut context = Context::open(Settings {
         kafka: vec![],
         setup: None,
-        reach: Default::default(),
+        network: Default::default(),
         listens: Default::default(),
         ..Settings::merge(options, config, vec![], Environment::current())?
     })?;
-    let opened = Lab::with(&mut place, async |_| Ok(())).await;
-    opened.map_err(|failure| failure.masked(&place.secrets))?;
-    let receipt = &place.account.receipt;
+    let opened = Lab::with(&mut context, async |_| Ok(())).await;
+    opened.map_err(|failure| failure.masked(&context.secrets))?;
+    let receipt = &context.totals.receipt;
     show(&format!("Foreign rows: {}.\n", crate::report::receipt(receipt)));
-    warn_of(&place.account, &place.secrets);
+    warn_of(&context.totals, &context.secrets);
     Ok(if receipt.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
 }
 
@@ -58,9 +58,9 @@ pub fn leftovers(out: &Path) -> Result<(usize, usize), Failure> {
 }
 
 /// For a command that shows no report.
-pub fn warn_of(account: &Account, secrets: &Secrets) {
-    account.receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
-    for (resource, how) in &account.changed {
+pub fn warn_of(totals: &RunTotals, secrets: &Secrets) {
+    totals.receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
+    for (resource, how) in &totals.changed {
         progress::line("changed", &secrets.mask(&format!("{resource} {how}")));
     }
 }

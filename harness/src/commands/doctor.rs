@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::clean;
 use crate::report::accepted::Accepted;
 use crate::runner;
-use crate::servers::Fronts;
+use crate::servers::ListenerFactory;
 use crate::servers::attach::Attachment;
 use crate::servers::capture::Capture;
 use crate::servers::isolation::{Obstacle, ServerCopies};
@@ -17,7 +17,7 @@ use crate::servers::postgres::Postgres;
 use crate::settings::Settings;
 use crate::settings::options::Options;
 use crate::support::error::{Exit, Failure};
-use crate::support::scratch_dir::Watchdog;
+use crate::support::scratch_dir::ScratchDir;
 use crate::support::secrets::Secrets;
 use crate::support::text::{count, printable_lines, show};
 use crate::trial::lab::find_program;
@@ -27,12 +27,12 @@ const RIGHTS: &str = "SELECT count(*)::text, count(*) FILTER (WHERE NOT may)::te
         AND has_table_privilege(oid, 'DELETE') AS may \
     FROM pg_class WHERE relkind IN ('r', 'p') AND relnamespace::regnamespace::text !~ '^(pg_|information_schema$)') tables";
 
-struct Chart {
+struct Checklist {
     secrets: Secrets,
     problems: usize,
 }
 
-impl Chart {
+impl Checklist {
     fn note(&mut self, what: &str, result: Result<String, Failure>) {
         self.problems += usize::from(result.is_err());
         let (mark, text) = result.map_or_else(|failure| ("FAILED", failure.to_string()), |text| ("ok", text));
@@ -42,74 +42,75 @@ impl Chart {
 
 pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Failure> {
     let mut settings = Settings::unchecked(options, command)?;
-    let mut chart = Chart { secrets: Secrets::of(&settings), problems: 0 };
+    let mut checklist = Checklist { secrets: Secrets::of(&settings), problems: 0 };
     let allowed = settings.check().and_then(|()| Accepted::load(&settings.accepted).map(drop));
     // A server that the settings forbid writing to is not connected to either.
     let may_connect = allowed.is_ok();
-    chart.note(
+    checklist.note(
         "settings",
         allowed.map(|()| settings.scenarios.iter().map(|scenario| scenario.name()).collect::<Vec<_>>().join(", ")),
     );
 
-    let scratch = Watchdog::start("KILL")?;
+    let scratch = ScratchDir::start("KILL")?;
     let unused =
         Ledger::open(&scratch.directory().join("ledger")).map_err(Failure::blocked("cannot write a temporary file"))?;
     let unused = Arc::new(Mutex::new(unused));
-    if let Some(api) = &settings.reach.attach {
+    if let Some(api) = &settings.network.attach {
         let attached = Attachment::open(api, &settings.environment).await;
-        chart.note(
+        checklist.note(
             "attach",
-            attached.map(|(_, layout)| format!("{} behind {api}", count(layout.servers.len(), "server"))),
+            attached.map(|(_, topology)| format!("{} behind {api}", count(topology.servers.len(), "server"))),
         );
-        chart.note("isolation", Ok(format!("in place: {}", Obstacle::StandingProxy)));
+        checklist.note("isolation", Ok(format!("in place: {}", Obstacle::StandingProxy)));
     }
-    if settings.reach.capture {
-        chart.note("capture", Capture::start(scratch.directory()).await.map(|_| "connections can be diverted".into()));
+    if settings.network.capture {
+        checklist
+            .note("capture", Capture::start(scratch.directory()).await.map(|_| "connections can be diverted".into()));
     }
-    let (fronts, may_connect) =
-        (Fronts::new(&settings, scratch.directory(), None)?, may_connect && settings.reach.attach.is_none());
+    let (listeners, may_connect) =
+        (ListenerFactory::new(&settings, scratch.directory(), None)?, may_connect && settings.network.attach.is_none());
     for (number, source) in settings.postgres.iter().enumerate().filter(|_| may_connect) {
-        match Postgres::start(source, number, &fronts, &unused).await {
+        match Postgres::start(source, number, &listeners, &unused).await {
             Ok(server) => {
-                chart.note("postgres", Ok(format!("{} at {}", server.version, server.sign.address.endpoint)));
-                chart.note("isolation", isolation(&server, &settings).await);
-                chart.note("neighbour", rights(&server).await);
+                checklist.note("postgres", Ok(format!("{} at {}", server.version, server.route.address.endpoint)));
+                checklist.note("isolation", isolation(&server, &settings).await);
+                checklist.note("neighbour", rights(&server).await);
             }
-            Err(failure) => chart.note("postgres", Err(failure)),
+            Err(failure) => checklist.note("postgres", Err(failure)),
         }
     }
     for (number, source) in settings.kafka.iter().enumerate().filter(|_| may_connect) {
-        chart.note(
+        checklist.note(
             "kafka",
-            Kafka::start(source, number, &fronts)
+            Kafka::start(source, number, &listeners)
                 .await
-                .map(|kafka| format!("{} at {}", kafka.version, kafka.sign.address)),
+                .map(|kafka| format!("{} at {}", kafka.version, kafka.route.address)),
         );
     }
     if !settings.command.is_empty() {
-        chart.note("runner", find_program(&settings).map(|()| runner_of(&settings)));
+        checklist.note("runner", find_program(&settings).map(|()| runner_of(&settings)));
     }
-    chart.note("leftovers", leftovers(&settings));
-    Ok(if chart.problems == 0 { Exit::Clean } else { Exit::Blocked })
+    checklist.note("leftovers", leftovers(&settings));
+    Ok(if checklist.problems == 0 { Exit::Clean } else { Exit::Blocked })
 }
 
 async fn isolation(server: &Postgres, settings: &Settings) -> Result<String, Failure> {
     Ok(match ServerCopies::new(server, settings).forecast().await? {
         Some(obstacle) => format!("in place: {obstacle}"),
         None => {
-            format!("on a copy of {}, unless the rehearsal shows a reason against it", server.sign.address.database)
+            format!("on a copy of {}, unless the rehearsal shows a reason against it", server.route.address.database)
         }
     })
 }
 
 async fn rights(server: &Postgres) -> Result<String, Failure> {
-    let survey = async { server.site.server.connect(&server.sign.address.database).await?.rows(RIGHTS, &[]).await };
+    let survey = async { server.site.server.connect(&server.route.address.database).await?.rows(RIGHTS, &[]).await };
     let answers: Vec<_> =
         survey.await.map_err(|error| server.failure(&error))?.into_iter().flatten().flatten().collect();
     match &answers[..] {
         [tables, closed, example] => Err(Failure::Blocked(format!(
             "user {} may not write {closed} of {tables} tables, such as {example}. Grant it SELECT, INSERT and DELETE on them",
-            server.sign.address.user
+            server.route.address.user
         ))),
         [tables, ..] if tables != "0" => Ok(format!("may write all {tables} tables")),
         _ => Ok("there are no tables yet; the suite or --setup has to create them".into()),

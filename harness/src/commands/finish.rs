@@ -3,18 +3,18 @@
 use std::path::PathBuf;
 
 use super::clean;
-use crate::judge::result::Judgement;
+use crate::judge::result::CommandResult;
 use crate::report::accepted::Accepted;
 use crate::report::{self, Overall, Report};
 use crate::settings::Settings;
 use crate::support::error::Failure;
 use crate::support::progress;
 use crate::support::text::{count, show};
-use crate::trial::context::Workplace;
+use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 
 /// Sets the accepted findings aside. With a path, all of today's are accepted there.
-pub fn weigh(report: &mut Report, accepted: &mut Accepted, path: Option<&PathBuf>) -> Result<(), Failure> {
+pub fn apply_accepted(report: &mut Report, accepted: &mut Accepted, path: Option<&PathBuf>) -> Result<(), Failure> {
     accepted.apply(report);
     match path {
         Some(_) if report.reason.is_some() => {
@@ -30,43 +30,43 @@ pub fn weigh(report: &mut Report, accepted: &mut Accepted, path: Option<&PathBuf
 }
 
 /// Opens a lab for `judge`, and reports.
-pub async fn conduct(
+pub async fn run_and_report(
     settings: Settings,
-    judge: impl AsyncFnOnce(&mut Lab<'_>) -> Result<Judgement, Failure>,
+    judge: impl AsyncFnOnce(&mut Lab<'_>) -> Result<CommandResult, Failure>,
     amend: impl FnOnce(&mut Report) -> Result<(), Failure>,
 ) -> Result<Report, Failure> {
-    let mut place = Workplace::open(settings)?;
-    place.begin();
-    let judged = Lab::with(&mut place, judge).await;
-    conclude(&place, judged, amend)
+    let mut context = Context::open(settings)?;
+    context.begin();
+    let judged = Lab::with(&mut context, judge).await;
+    conclude(&context, judged, amend)
 }
 
 /// Saves and shows the report, however the command went.
 pub fn conclude(
-    place: &Workplace,
-    judged: Result<Judgement, Failure>,
+    context: &Context,
+    judged: Result<CommandResult, Failure>,
     amend: impl FnOnce(&mut Report) -> Result<(), Failure>,
 ) -> Result<Report, Failure> {
-    let (mut judgement, failure) = match judged.map_err(|failure| failure.masked(&place.secrets)) {
-        Ok(judgement) => (judgement, None),
+    let (mut command_result, failure) = match judged.map_err(|failure| failure.masked(&context.secrets)) {
+        Ok(command_result) => (command_result, None),
         Err(failure @ Failure::Interrupted(_)) => {
-            (Judgement::without_tests(Overall::Inconclusive, failure.to_string()), Some(failure))
+            (CommandResult::without_tests(Overall::Inconclusive, failure.to_string()), Some(failure))
         }
-        Err(failure) => (Judgement::without_tests(Overall::Blocked, failure.to_string()), Some(failure)),
+        Err(failure) => (CommandResult::without_tests(Overall::Blocked, failure.to_string()), Some(failure)),
     };
-    report::locate(&mut judgement.findings);
-    let mut report: Report = place.secrets.mask_all(&Report::new(place, judgement))?;
+    report::locate(&mut command_result.findings);
+    let mut report: Report = context.secrets.mask_all(&Report::new(context, command_result))?;
     let amended = amend(&mut report);
-    let stored = if place.settings.shows_values { report.clone() } else { report.without_values() };
-    let saved = place.out.save_report(&stored);
+    let stored = if context.settings.shows_values { report.clone() } else { report.without_values() };
+    let saved = context.out.save_report(&stored);
     if failure.is_none() {
-        show(&report::render(&report, place.settings.replay_options().as_deref()));
+        show(&report::render(&report, context.settings.replay_options().as_deref()));
     }
-    if place.settings.can_replay {
+    if context.settings.can_replay {
         report::tell_github(&stored);
     }
     if let Some(failure) = failure {
-        clean::warn_of(&place.account, &place.secrets);
+        clean::warn_of(&context.totals, &context.secrets);
         return Err(failure);
     }
     saved.and(amended).map(|()| report)

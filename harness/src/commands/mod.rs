@@ -19,23 +19,25 @@ use crate::settings::Settings;
 use crate::support::error::{Exit, Failure};
 use crate::trial::lab::Lab;
 use cli::{Command, Suite, TestBinary};
-use finish::{conduct, weigh};
+use finish::{apply_accepted, run_and_report};
 
 pub async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Check { accept, shard, suite: Suite { options, command } } => {
             let settings = Settings { shard, ..Settings::load(options, command)? };
             let (path, mut accepted) = (settings.accepted.clone(), Accepted::load(&settings.accepted)?);
-            let report =
-                conduct(settings, check::judge, |report| weigh(report, &mut accepted, accept.then_some(&path))).await?;
+            let report = run_and_report(settings, check::judge, |report| {
+                apply_accepted(report, &mut accepted, accept.then_some(&path))
+            })
+            .await?;
             Ok(report.verdict.exit())
         }
         Command::Run(Suite { options, command }) => {
-            Ok(conduct(Settings::load(options, command)?, single_pass::judge, |_| Ok(())).await?.verdict.exit())
+            Ok(run_and_report(Settings::load(options, command)?, single_pass::judge, |_| Ok(())).await?.verdict.exit())
         }
         Command::Diagnose { runs, suite: Suite { options, command } } => {
             let judge = async |lab: &mut Lab<'_>| diagnose::judge(lab, runs).await;
-            Ok(conduct(Settings::load(options, command)?, judge, |_| Ok(())).await?.verdict.exit())
+            Ok(run_and_report(Settings::load(options, command)?, judge, |_| Ok(())).await?.verdict.exit())
         }
         Command::Doctor { options, command } => doctor::doctor(options, command).await,
         Command::Review { base, suite } => review::review(&base, suite).await,

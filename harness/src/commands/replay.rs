@@ -14,9 +14,9 @@ use crate::support::environment::Environment;
 use crate::support::error::{Exit, Failure};
 use crate::support::progress;
 use crate::support::text::{printable, show};
-use crate::trial::context::Workplace;
+use crate::trial::context::Context;
 use crate::trial::lab::Lab;
-use crate::trial::{Bench, Plan};
+use crate::trial::{Plan, TrialRunner};
 
 pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
@@ -53,13 +53,13 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         backlog: options.backlog.or(Some(invocation.backlog)),
         reset: options.reset.or(invocation.reset),
         env_file: options.env_file.or(invocation.env_file),
-        reach: options.reach.or(invocation.reach),
+        network: options.network.or(invocation.network),
         ..options
     };
-    let mut place = Workplace::open(Settings::merge(options, config, invocation.command, Environment::current())?)?;
-    let outcome = Lab::with(&mut place, async |lab| force(lab, &finding).await).await;
-    clean::warn_of(&place.account, &place.secrets);
-    let (words, exit) = match outcome.map_err(|failure| failure.masked(&place.secrets))? {
+    let mut context = Context::open(Settings::merge(options, config, invocation.command, Environment::current())?)?;
+    let outcome = Lab::with(&mut context, async |lab| force(lab, &finding).await).await;
+    clean::warn_of(&context.totals, &context.secrets);
+    let (words, exit) = match outcome.map_err(|failure| failure.masked(&context.secrets))? {
         Some(Outcome::Failed) => ("It recurred: {}.", Exit::Findings),
         Some(Outcome::Passed) => ("It did not recur: {}.", Exit::Clean),
         _ => ("Inconclusive: {} did not run, or nothing was injected into it.", Exit::Inconclusive),
@@ -77,14 +77,14 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         let rehearsal = lab
             .run(Plan { live: true, is_plain: finding.kind != FindingKind::Leak, ..Plan::new("replay", &[]) })
             .await?;
-        lab.place.settings.scenarios.clear();
-        lab.place.account.later_leaks = Some(rehearsal.footprint.leaks.clone());
+        lab.context.settings.scenarios.clear();
+        lab.context.totals.later_leaks = Some(rehearsal.footprint.leaks.clone());
         let recurs = check::from_rehearsal(lab, &rehearsal, &[]).await?.iter().any(|found| found.id == finding.id);
         return Ok((rehearsal.journal.traffic > 0).then_some(if recurs { Outcome::Failed } else { Outcome::Passed }));
     }
     lab.recall_or_rehearse().await?;
     let mut outcome = None;
-    for (what, mut plan) in doses(finding) {
+    for (what, mut plan) in replay_plans(finding) {
         if finding.scenario.is_some() && lab.rehearsal.duration_of(&finding.test).is_some() {
             plan = plan.only(std::slice::from_ref(&finding.test));
         }
@@ -101,23 +101,23 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
 }
 
 /// What to try, from the least to the most.
-fn doses(finding: &Finding) -> Vec<(String, Plan)> {
+fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
     let all = Plan { live: true, ..Plan::new("replay", &Vec::from_iter(finding.scenario)) };
     // Leftovers need no neighbour: an earlier run is enough.
     let Some(scenario) = finding.scenario else { return vec![("a quiet run".into(), all)] };
-    let mut doses = vec![];
+    let mut replay_plans = vec![];
     if let Some(gate) = finding.gate.clone().and_then(|gate| serde_json::from_value(gate).ok()) {
-        doses.push(("one hold".into(), Plan { only_gate: Some(gate), ..all.clone() }));
+        replay_plans.push(("one hold".into(), Plan { only_gate: Some(gate), ..all.clone() }));
     } else if let Some(resource) = &finding.resource {
         let focused = all.clone().focused_on(resource);
         if let Some(sql) = finding.trigger.as_deref().filter(|_| scenario == Scenario::Writer).map(without_values) {
-            doses.push((
+            replay_plans.push((
                 format!("rows in {resource}, only ahead of  {sql}"),
                 Plan { only_statement: Some(sql), ..focused.clone() },
             ));
         }
-        doses.push((format!("`{scenario}` on {resource} alone"), focused));
+        replay_plans.push((format!("`{scenario}` on {resource} alone"), focused));
     }
-    doses.push((format!("`{scenario}` on everything"), all));
-    doses
+    replay_plans.push((format!("`{scenario}` on everything"), all));
+    replay_plans
 }

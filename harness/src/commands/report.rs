@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::cli::{Document, ReportAction};
-use super::finish::weigh;
+use super::finish::apply_accepted;
 use crate::report::accepted::Accepted;
 use crate::report::{self, REPORT_FILE, Report};
 use crate::settings::file::Config;
@@ -30,7 +30,7 @@ pub fn execute(action: Option<ReportAction>, out: Option<PathBuf>, config: Optio
             let mut report = report::merge(shards(&reports)?).map_err(Failure::Usage)?;
             // The shards have marked what was accepted, in case this job has no checkout.
             if accept || path.exists() {
-                weigh(&mut report, &mut Accepted::load(&path)?, accept.then_some(&path))?;
+                apply_accepted(&mut report, &mut Accepted::load(&path)?, accept.then_some(&path))?;
             }
             OutDir::open(&out)?.save_report(&report)?;
             report::tell_github(&report);

@@ -4,12 +4,12 @@ use cotenant_scenarios::Scenario;
 
 use super::cli::Suite;
 use super::finish::conclude;
-use crate::judge::result::Judgement;
+use crate::judge::result::CommandResult;
 use crate::judge::sleeps::scan::Sleep;
 use crate::judge::sleeps::{change, judge, with_sleeps};
 use crate::settings::Settings;
 use crate::support::error::{Exit, Failure};
-use crate::trial::context::Workplace;
+use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 
 pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exit, Failure> {
@@ -20,12 +20,12 @@ pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exi
     if needs_run {
         settings.check()?;
     }
-    let mut place = Workplace::open(settings)?;
-    place.begin();
+    let mut context = Context::open(settings)?;
+    context.begin();
     let judged = if needs_run {
-        Lab::with(&mut place, async |lab| judge(lab, &sleeps).await).await
+        Lab::with(&mut context, async |lab| judge(lab, &sleeps).await).await
     } else {
-        Ok(with_sleeps(Judgement::default(), &sleeps))
+        Ok(with_sleeps(CommandResult::default(), &sleeps))
     };
-    Ok(conclude(&place, judged, |_| Ok(()))?.verdict.exit())
+    Ok(conclude(&context, judged, |_| Ok(()))?.verdict.exit())
 }

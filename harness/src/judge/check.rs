@@ -6,39 +6,41 @@ use cotenant_scenarios::{Guess, Resource, Scenario};
 use sha2::{Digest, Sha256};
 
 use super::confirm::investigate;
-use super::result::Judgement;
-use super::verdict::Case;
+use super::result::CommandResult;
+use super::verdict::TestEvidence;
 use super::{claims, inconclusive, rehearsal_warnings, tolerance};
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
 use crate::runner::Outcome;
-use crate::settings::file::Gravity;
+use crate::settings::file::SeverityOverride;
 use crate::support::error::Failure;
 use crate::support::text::count;
 use crate::trial::lab::Lab;
 use crate::trial::{Plan, Trial};
 
-pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
+pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let rehearsal = lab.rehearse().await?;
-    let shard = lab.place.settings.shard;
+    let shard = lab.context.settings.shard;
     let share = shard.map(|shard| rehearsal.results.keys().filter(|test| shard.has(test)).cloned().collect());
-    let mut judgement = judge_tests(lab, &rehearsal, share).await?;
-    let told = from_rehearsal(lab, &rehearsal, &judgement.tests).await?;
-    judgement.findings.extend(told.into_iter().filter(|finding| shard.is_none_or(|shard| shard.has(&finding.test))));
+    let mut command_result = judge_tests(lab, &rehearsal, share).await?;
+    let told = from_rehearsal(lab, &rehearsal, &command_result.tests).await?;
+    command_result
+        .findings
+        .extend(told.into_iter().filter(|finding| shard.is_none_or(|shard| shard.has(&finding.test))));
 
-    let settings = &lab.place.settings;
-    judgement.findings.retain(|finding| settings.severities.get(&finding.kind) != Some(&Gravity::Off));
-    for finding in &mut judgement.findings {
+    let settings = &lab.context.settings;
+    command_result.findings.retain(|finding| settings.severities.get(&finding.kind) != Some(&SeverityOverride::Off));
+    for finding in &mut command_result.findings {
         if let Some(gravity) = settings.severities.get(&finding.kind) {
-            finding.severity = if *gravity == Gravity::Error { Severity::Error } else { Severity::Warning };
+            finding.severity = if *gravity == SeverityOverride::Error { Severity::Error } else { Severity::Warning };
         }
         let resource = finding.resource.as_ref().filter(|_| finding.is_about_tenancy());
-        finding.company = resource.map(|resource| rehearsal_warnings::company(&rehearsal, &finding.test, resource));
+        finding.company = resource.map(|resource| rehearsal_warnings::other_users(&rehearsal, &finding.test, resource));
     }
-    Ok(Judgement {
-        verdict: Overall::of(&judgement.findings, &judgement.reason),
+    Ok(CommandResult {
+        verdict: Overall::of(&command_result.findings, &command_result.reason),
         claims: settings.rules.claims.iter().map(|claim| ClaimReport::of(claim, &rehearsal)).collect(),
         suite: Some(fingerprint(&rehearsal)),
-        ..judgement
+        ..command_result
     })
 }
 
@@ -48,10 +50,10 @@ pub async fn from_rehearsal(
     rehearsal: &Trial,
     judged: &[TestReport],
 ) -> Result<Vec<Finding>, Failure> {
-    let rules = lab.place.settings.rules.clone();
+    let rules = lab.context.settings.rules.clone();
     let mut findings = claims::collisions(lab, &rules.claims, rehearsal).await?;
-    findings.extend(rehearsal_warnings::findings(lab.place, rehearsal, judged));
-    findings.extend(rehearsal_warnings::leaks(lab.place, rehearsal));
+    findings.extend(rehearsal_warnings::findings(lab.context, rehearsal, judged));
+    findings.extend(rehearsal_warnings::leaks(lab.context, rehearsal));
     Ok(findings)
 }
 
@@ -66,7 +68,7 @@ pub async fn judge_tests(
     lab: &mut Lab<'_>,
     rehearsal: &Trial,
     only: Option<BTreeSet<String>>,
-) -> Result<Judgement, Failure> {
+) -> Result<CommandResult, Failure> {
     let unusable = inconclusive::about_run(lab, rehearsal);
     let (mut tests, mut findings) = (BTreeMap::new(), vec![]);
     for (name, result) in rehearsal
@@ -79,9 +81,9 @@ pub async fn judge_tests(
             Outcome::Failed => Verdict::AlreadyFailing,
             _ => Verdict::NotExercised,
         };
-        tests.insert(name.clone(), TestReport::new(name, verdict, &Case::default(), result));
+        tests.insert(name.clone(), TestReport::new(name, verdict, &TestEvidence::default(), result));
     }
-    for scenarios in lab.rehearsal.passes(&lab.place.settings.scenarios).into_iter().filter(|_| unusable.is_none()) {
+    for scenarios in lab.rehearsal.passes(&lab.context.settings.scenarios).into_iter().filter(|_| unusable.is_none()) {
         let is_open = |test: &&TestReport| {
             rehearsal.outcome(&test.name) == Some(Outcome::Passed) && test.verdict != Verdict::Caught
         };
@@ -92,7 +94,7 @@ pub async fn judge_tests(
         let cases = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
         for (name, case) in &cases {
             let verdict = case.verdict(others_left_data(lab, name, &cases));
-            lab.place.account.warnings.extend(case.rejected.as_ref().map(|Guess { table, column, .. }| {
+            lab.context.totals.warnings.extend(case.rejected.as_ref().map(|Guess { table, column, .. }| {
                 format!(
                     "The application rejected a value that cotenant made up for {table}.{column}. If that column has a fixed set of values, \
                      say  columns.{column} = \"category\"  under a [[table]] in cotenant.toml."
@@ -106,7 +108,7 @@ pub async fn judge_tests(
         let never_ran =
             cases.iter().filter(|(test, case)| case.trials == 0 && !rehearsal.results[*test].is_container).count();
         if never_ran > 0 {
-            lab.place.account.warnings.insert(format!(
+            lab.context.totals.warnings.insert(format!(
                 "{} of the rehearsal did not run, or were skipped, with a neighbour.",
                 count(never_ran, "test")
             ));
@@ -116,13 +118,13 @@ pub async fn judge_tests(
         !rehearsal.results[name].is_container || !matches!(test.verdict, Verdict::Survived | Verdict::NotExercised)
     });
 
-    let was_exercised = lab.place.settings.scenarios.is_empty() || tests.values().any(|test| test.injections > 0);
+    let was_exercised = lab.context.settings.scenarios.is_empty() || tests.values().any(|test| test.injections > 0);
     let reason = match (inconclusive::about_red(lab, rehearsal), unusable) {
         (Some(red), Some(unusable)) => Some(format!("{unusable}\n{red}")),
         (red, unusable) => red.or(unusable).or_else(|| (!was_exercised).then(|| NO_INJECTION.into())),
     };
     let verdict = Overall::of(&findings, &reason);
-    Ok(Judgement { verdict, reason, tests: tests.into_values().collect(), findings, ..Judgement::default() })
+    Ok(CommandResult { verdict, reason, tests: tests.into_values().collect(), findings, ..CommandResult::default() })
 }
 
 async fn finding(
@@ -130,7 +132,7 @@ async fn finding(
     rehearsal: &Trial,
     scenarios: &[Scenario],
     test: &str,
-    case: &Case,
+    case: &TestEvidence,
     verdict: Verdict,
 ) -> Result<Option<Finding>, Failure> {
     let cause = case.cause.as_ref().filter(|_| case.passed_control);
@@ -160,12 +162,12 @@ fn tables_of<'a>(lab: &'a Lab<'_>, test: &str) -> BTreeSet<&'a str> {
 }
 
 /// A test that fails may skip its own clean-up, and what it leaves is not the next one's fault.
-fn others_left_data(lab: &Lab<'_>, test: &str, cases: &BTreeMap<String, Case>) -> bool {
+fn others_left_data(lab: &Lab<'_>, test: &str, cases: &BTreeMap<String, TestEvidence>) -> bool {
     let case = &cases[test];
-    let is_earlier_mess = |(other, earlier): (&String, &Case)| {
+    let is_earlier_mess = |(other, earlier): (&String, &TestEvidence)| {
         earlier.second_quiet_failure.is_some()
             && earlier.position < case.position
             && !tables_of(lab, other).is_disjoint(&tables_of(lab, test))
     };
-    lab.place.account.has_left_data || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess))
+    lab.context.totals.has_left_data || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess))
 }

@@ -7,7 +7,7 @@ use cotenant_scenarios::{Claim, Resource, Span, User};
 use crate::report::{ClaimReport, Finding};
 use crate::support::error::Failure;
 use crate::support::text::count;
-use crate::trial::{Bench, Plan, Trial, is_within};
+use crate::trial::{Plan, Trial, TrialRunner, is_within};
 
 impl ClaimReport {
     pub fn of(claim: &Claim, rehearsal: &Trial) -> Self {
@@ -28,7 +28,11 @@ fn owners<'a>(claim: &Claim, rehearsal: &'a Trial) -> BTreeSet<&'a String> {
 }
 
 /// It runs tests again only where tests side by side in one process leave a doubt.
-pub async fn collisions(bench: &mut impl Bench, claims: &[Claim], rehearsal: &Trial) -> Result<Vec<Finding>, Failure> {
+pub async fn collisions(
+    trial_runner: &mut impl TrialRunner,
+    claims: &[Claim],
+    rehearsal: &Trial,
+) -> Result<Vec<Finding>, Failure> {
     let mut findings = vec![];
     for (at, claim) in claims.iter().enumerate() {
         findings.extend(claims[..at].iter().filter_map(|earlier| rivalry(earlier, claim, rehearsal)));
@@ -40,7 +44,7 @@ pub async fn collisions(bench: &mut impl Bench, claims: &[Claim], rehearsal: &Tr
                 );
                 findings.push(Finding::collision(&claim.owner, resource.clone(), evidence));
             }
-            findings.extend(trespass(bench, claim, resource, rehearsal).await?);
+            findings.extend(trespass(trial_runner, claim, resource, rehearsal).await?);
         }
     }
     let mut ids = BTreeSet::new();
@@ -64,7 +68,7 @@ fn rivalry(first: &Claim, second: &Claim, rehearsal: &Trial) -> Option<Finding> 
 }
 
 async fn trespass(
-    bench: &mut impl Bench,
+    trial_runner: &mut impl TrialRunner,
     claim: &Claim,
     resource: &Resource,
     rehearsal: &Trial,
@@ -99,7 +103,7 @@ async fn trespass(
         }
     }
     let Some(owner) = doubted else { return Ok(None) };
-    let without_owner = bench.run(Plan::new("claims", &[]).only(&Vec::from_iter(suspects))).await?;
+    let without_owner = trial_runner.run(Plan::new("claims", &[]).only(&Vec::from_iter(suspects))).await?;
     let users = without_owner.footprint.visits.get(resource).into_iter().flat_map(|visits| visits.0.keys());
     let user =
         users.filter(|user| user.stranger.is_none() && !user.tests.is_empty()).min_by_key(|user| user.tests.len());

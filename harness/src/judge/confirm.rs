@@ -8,21 +8,21 @@ use std::collections::BTreeMap;
 
 use cotenant_scenarios::{Injections, Relevance, Resource, Scenario};
 
-use super::verdict::{Case, Cause, TRIALS};
+use super::verdict::{Cause, TRIALS, TestEvidence};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
-use crate::trial::{Bench, Plan, Trial};
+use crate::trial::{Plan, Trial, TrialRunner};
 
 /// How many resources are tried, one at a time, as the cause of a failure.
 const MOST_SUSPECTED_RESOURCES: usize = 4;
 /// How many runs in a row may fail to reach any of the tests that they were for.
 const MOST_FRUITLESS_RUNS: usize = 3;
 
-pub struct Inquiry<'a, B> {
-    bench: &'a mut B,
+pub struct Confirmation<'a, B> {
+    trial_runner: &'a mut B,
     rehearsal: &'a Trial,
     scenarios: &'a [Scenario],
-    cases: BTreeMap<String, Case>,
+    cases: BTreeMap<String, TestEvidence>,
     /// For each test that failed the pass, what was injected into it, likeliest cause first.
     suspected: BTreeMap<String, Vec<(Resource, Injections)>>,
 }
@@ -30,31 +30,31 @@ pub struct Inquiry<'a, B> {
 /// Runs the pass and all that follows from it, and returns a case for each of `tests`. The pass runs the
 /// whole suite unless `selects` and the runner can.
 pub async fn investigate(
-    bench: &mut impl Bench,
+    trial_runner: &mut impl TrialRunner,
     rehearsal: &Trial,
     scenarios: &[Scenario],
     tests: &[String],
     selects: bool,
-) -> Result<BTreeMap<String, Case>, Failure> {
-    let cases = tests.iter().map(|test| (test.clone(), Case::default())).collect();
-    let mut inquiry = Inquiry { bench, rehearsal, scenarios, cases, suspected: BTreeMap::new() };
-    let failed = inquiry.pass(selects).await?;
+) -> Result<BTreeMap<String, TestEvidence>, Failure> {
+    let cases = tests.iter().map(|test| (test.clone(), TestEvidence::default())).collect();
+    let mut confirmation = Confirmation { trial_runner, rehearsal, scenarios, cases, suspected: BTreeMap::new() };
+    let failed = confirmation.pass(selects).await?;
     let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
         failed.into_iter().partition(|test| rehearsal.followed.contains(test));
-    let failing_alone = inquiry.confirm_alone(selectable).await?;
+    let failing_alone = confirmation.confirm_alone(selectable).await?;
     // The selection may have left out the tests that these build on.
     let (dependent, failing_alone) = if selects { (failing_alone, vec![]) } else { (vec![], failing_alone) };
-    in_whole.extend(inquiry.sort_out_leftovers(failing_alone).await?);
-    inquiry.confirm_in_whole(in_whole).await?;
-    let mut cases = inquiry.cases;
+    in_whole.extend(confirmation.sort_out_leftovers(failing_alone).await?);
+    confirmation.confirm_in_whole(in_whole).await?;
+    let mut cases = confirmation.cases;
     if !dependent.is_empty() {
-        cases.extend(Box::pin(investigate(bench, rehearsal, scenarios, &dependent, false)).await?);
+        cases.extend(Box::pin(investigate(trial_runner, rehearsal, scenarios, &dependent, false)).await?);
     }
     Ok(cases)
 }
 
-impl<B: Bench> Inquiry<'_, B> {
-    fn case(&mut self, test: &str) -> &mut Case {
+impl<B: TrialRunner> Confirmation<'_, B> {
+    fn case(&mut self, test: &str) -> &mut TestEvidence {
         self.cases.entry(test.into()).or_default()
     }
 
@@ -70,7 +70,7 @@ impl<B: Bench> Inquiry<'_, B> {
     /// Runs `first`, then whichever of `expected` a crash, a timeout or fail-fast kept from running.
     async fn run_to_the_end(&mut self, first: Plan, expected: &[String]) -> Result<Vec<Trial>, Failure> {
         let again = Plan::new("rerun", &first.scenarios);
-        let mut trials = vec![self.bench.run(first).await?];
+        let mut trials = vec![self.trial_runner.run(first).await?];
         let (mut missing, mut fruitless) = (expected.to_vec(), 0);
         missing.retain(|test| trials.iter().all(|trial| trial.outcome(test).is_none()));
         while !missing.is_empty() && fruitless < MOST_FRUITLESS_RUNS {
@@ -80,7 +80,7 @@ impl<B: Bench> Inquiry<'_, B> {
             } else {
                 vec![missing.remove(0)]
             };
-            let trial = self.bench.run(again.clone().only(&batch)).await?;
+            let trial = self.trial_runner.run(again.clone().only(&batch)).await?;
             fruitless =
                 if batch.iter().any(|test| trial.outcome(test).is_some()) { fruitless.min(1) } else { fruitless + 1 };
             missing.retain(|test| trial.outcome(test).is_none());
@@ -141,7 +141,7 @@ impl<B: Bench> Inquiry<'_, B> {
                 is_certain,
                 is_own: true,
             });
-            match self.bench.run(Plan::new("control", &[]).only(&alone)).await?.outcome(&test) {
+            match self.trial_runner.run(Plan::new("control", &[]).only(&alone)).await?.outcome(&test) {
                 Some(Outcome::Passed) => self.case(&test).passed_control = true,
                 _ => failing_alone.push(test),
             }
@@ -153,12 +153,12 @@ impl<B: Bench> Inquiry<'_, B> {
     async fn narrow(&mut self, plan: Plan, test: &str) -> Result<(Trial, bool), Failure> {
         let suspected = self.suspected.get(test).filter(|suspected| suspected.len() > 1).cloned().unwrap_or_default();
         for (resource, _) in suspected.iter().take(MOST_SUSPECTED_RESOURCES) {
-            let trial = self.bench.run(plan.clone().focused_on(resource)).await?;
+            let trial = self.trial_runner.run(plan.clone().focused_on(resource)).await?;
             if trial.outcome(test) == Some(Outcome::Failed) {
                 return Ok((trial, true));
             }
         }
-        Ok((self.bench.run(plan).await?, false))
+        Ok((self.trial_runner.run(plan).await?, false))
     }
 
     /// A test that fails alone either trips over what earlier runs left, or needs the tests before
@@ -182,7 +182,7 @@ impl<B: Bench> Inquiry<'_, B> {
     /// Returns those of `tests` that pass a quiet run of the whole suite.
     async fn control_in_whole(&mut self, mut tests: Vec<String>) -> Result<Vec<String>, Failure> {
         if !tests.is_empty() {
-            let control = self.bench.run(Plan::new("control", &[])).await?;
+            let control = self.trial_runner.run(Plan::new("control", &[])).await?;
             for test in &tests {
                 self.case(test).passed_control = control.outcome(test) == Some(Outcome::Passed);
                 self.case(test).second_quiet_failure =
@@ -197,7 +197,7 @@ impl<B: Bench> Inquiry<'_, B> {
         let confirm = Plan::new("confirm", self.scenarios);
         for _ in 1..TRIALS {
             if !tests.is_empty() {
-                let trial = self.bench.run(confirm.clone()).await?;
+                let trial = self.trial_runner.run(confirm.clone()).await?;
                 tests = self.count(&trial, &tests);
             }
         }
@@ -227,7 +227,7 @@ impl<B: Bench> Inquiry<'_, B> {
             if unplaced.is_empty() {
                 break;
             }
-            let trial = self.bench.run(Plan::new("narrow", self.scenarios).focused_on(resource)).await?;
+            let trial = self.trial_runner.run(Plan::new("narrow", self.scenarios).focused_on(resource)).await?;
             for test in unplaced.iter().filter(|test| trial.outcome(test) == Some(Outcome::Failed)) {
                 if let (Some(cause), Some((resource, injections))) =
                     (&mut self.case(test).cause, trial.injected_into(test).into_iter().next())

@@ -6,14 +6,14 @@ use cotenant_scenarios::timing::{Conduct, Reading};
 use cotenant_scenarios::{FindingKind, Injections, Resource, Scenario};
 use sha2::{Digest, Sha256};
 
-use super::verdict::{Case, Cause};
+use super::verdict::{Cause, TestEvidence};
 use crate::report::{Finding, Pattern, Severity};
 use crate::runner::TestResult;
 
 const LONGEST_TEXT: usize = 2000;
 
 impl Pattern {
-    fn of(case: &Case, injections: &Injections) -> Self {
+    fn of(case: &TestEvidence, injections: &Injections) -> Self {
         const A_STEADY_STREAM: u64 = 5;
         if case.ran_long && injections.while_idle >= A_STEADY_STREAM {
             Self::NeverWentIdle
@@ -26,7 +26,7 @@ impl Pattern {
 }
 
 impl Finding {
-    pub fn caused_by(test: &str, case: &Case, cause: &Cause) -> Self {
+    pub fn caused_by(test: &str, case: &TestEvidence, cause: &Cause) -> Self {
         Self {
             scenario: Some(cause.injections.scenario),
             resource_is_certain: cause.is_certain,
@@ -47,7 +47,7 @@ impl Finding {
     }
 
     /// A `sleep`, or a `tight-timeout` warning.
-    pub fn timed(test: &str, case: &Case, reading: &Reading) -> Self {
+    pub fn timed(test: &str, case: &TestEvidence, reading: &Reading) -> Self {
         let (name, after, slack) = (reading.resource.name(), reading.after.as_millis(), reading.slack.as_millis());
         let evidence = match reading.conduct {
             Conduct::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
@@ -85,7 +85,7 @@ impl Finding {
         Self { tolerance_ms: tolerance.as_millis().try_into().ok(), trigger_is_own: is_own, ..self }
     }
 
-    pub fn unkeyed_wait(test: &str, case: &Case, resource: &Resource, injections: &Injections) -> Self {
+    pub fn unkeyed_wait(test: &str, case: &TestEvidence, resource: &Resource, injections: &Injections) -> Self {
         Self {
             severity: Severity::Warning,
             scenario: Some(injections.scenario),
@@ -98,7 +98,7 @@ impl Finding {
         }
     }
 
-    pub fn leftovers(test: &str, case: &Case, resource: Option<Resource>) -> Self {
+    pub fn leftovers(test: &str, case: &TestEvidence, resource: Option<Resource>) -> Self {
         let failure = case.second_quiet_failure.as_ref();
         Self {
             timeline: case.timeline.clone(),

@@ -29,7 +29,7 @@ pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
 pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
     let is_red =
         !rehearsal.succeeded || rehearsal.results.values().any(|result| result.has_failed() && !result.was_retried);
-    let log = lab.place.account.runs.first().filter(|_| is_red)?.log.display();
+    let log = lab.context.totals.runs.first().filter(|_| is_red)?.log.display();
     Some(format!(
         "The suite fails without a neighbour, so fix that first. The end of {log}:\n{}",
         last_lines(&rehearsal.tail, 8)

@@ -6,7 +6,7 @@ use std::path::Path;
 use cotenant_proxy::Endpoint;
 
 use crate::address::{self, Route};
-use crate::servers::Way;
+use crate::servers::Routing;
 use crate::trial::lab::Lab;
 
 const MOST_FILES: usize = 5000;
@@ -34,34 +34,36 @@ const COMPOSE: &str = "If it runs in a compose file that it starts, add `cotenan
 
 /// A line for each thing to try: those that there is a sign of, or else all.
 pub fn remedies(lab: &Lab<'_>, output: &str) -> Vec<String> {
-    let settings = &lab.place.settings;
-    let routes = lab.venue.layout.routes(Way::ThroughProxy, None);
+    let settings = &lab.context.settings;
+    let routes = lab.proxies.topology.routes(Routing::ThroughProxy, None);
     let command = settings.command.join(" ");
     let manifests = MANIFESTS.iter().filter_map(|name| Some((*name, fs::read_to_string(name).ok()?)));
     let texts: Vec<_> =
         [("the command", command.clone()), ("its output", output.into())].into_iter().chain(manifests).collect();
     let mentions = |words: &[&str]| {
         let has_word = |text: &str| words.iter().any(|word| text.to_lowercase().contains(word));
-        texts.iter().find(|(_, text)| has_word(text)).map(|(place, _)| format!("{place} mentions {}", words[0]))
+        texts.iter().find(|(_, text)| has_word(text)).map(|(context, _)| format!("{context} mentions {}", words[0]))
     };
-    let (dotenv, source) = if settings.reach.capture { (None, None) } else { search(&routes, &settings.out) };
+    let (dotenv, source) = if settings.network.capture { (None, None) } else { search(&routes, &settings.out) };
     let in_command =
-        names_a_server(&command, &routes).then(|| "the command".into()).filter(|_| !settings.reach.capture);
-    let named = |place: Option<String>| place.map(|place| format!("{place} names the server"));
+        names_a_server(&command, &routes).then(|| "the command".into()).filter(|_| !settings.network.capture);
+    let named = |context: Option<String>| context.map(|context| format!("{context} names the server"));
     let signs = [
         (named(dotenv), DOTENV),
         (named(in_command.or(source)), HARD_CODED),
         (mentions(&["testcontainers"]), CONTAINERS),
         (mentions(&["docker compose", "docker-compose"]), COMPOSE),
     ];
-    let likely: Vec<_> =
-        signs.iter().filter_map(|(sign, remedy)| Some(format!("Likely, since {}. {remedy}", sign.as_ref()?))).collect();
+    let likely: Vec<_> = signs
+        .iter()
+        .filter_map(|(route, remedy)| Some(format!("Likely, since {}. {remedy}", route.as_ref()?)))
+        .collect();
     if likely.is_empty() { signs.map(|(_, remedy)| remedy.into()).into() } else { likely }
 }
 
 /// The first place that names a server in a dotenv file, and in any other.
 fn search(routes: &[Route], out: &Path) -> (Option<String>, Option<String>) {
-    let place = |path: &Path| {
+    let context = |path: &Path| {
         let text = fs::metadata(path)
             .is_ok_and(|file| file.is_file() && file.len() <= LARGEST_FILE)
             .then(|| fs::read_to_string(path).ok())??;
@@ -83,8 +85,8 @@ fn search(routes: &[Route], out: &Path) -> (Option<String>, Option<String>) {
     };
     let mut files = ignore::WalkBuilder::new(".").sort_by_file_name(Ord::cmp).build().flatten().take(MOST_FILES);
     (
-        dotenvs.iter().find_map(|path| place(path)),
-        files.find_map(|file| is_source(file.path()).then(|| place(file.path()))?),
+        dotenvs.iter().find_map(|path| context(path)),
+        files.find_map(|file| is_source(file.path()).then(|| context(file.path()))?),
     )
 }
 

@@ -4,29 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::{FindingKind, Leak, Resource, Scenario, Tell};
 
-use crate::report::{Company, Finding, Moment, TestReport, Verdict};
+use crate::report::{Finding, Moment, OtherUsers, TestReport, Verdict};
 use crate::support::text::count;
-use crate::trial::context::Workplace;
+use crate::trial::context::Context;
 use crate::trial::lab::name_of_command;
 use crate::trial::{Trial, is_within};
 
 const MOST_NAMED: usize = 3;
 
 /// A tell that a neighbour has put to the test is left out, whichever way that went.
-pub fn findings(place: &Workplace, rehearsal: &Trial, judged: &[TestReport]) -> Vec<Finding> {
-    let Workplace { settings, account, secrets, .. } = place;
+pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> Vec<Finding> {
+    let Context { settings, totals, secrets, .. } = context;
     let (command, mut ids) = (name_of_command(settings, secrets), BTreeSet::new());
     let finding = |Tell { kind, tests, resource, trigger }: &Tell| {
         let is_certain = tests.len() == 1 || (tests.is_empty() && rehearsal.followed.is_empty());
         let test = tests.first().unwrap_or(&command);
         let verdict = judged.binary_search_by(|judged| judged.name.cmp(test)).ok().map(|at| judged[at].verdict);
         let was_tried =
-            account.crowded.contains(resource) && matches!(verdict, None | Some(Verdict::Survived | Verdict::Caught));
+            totals.crowded.contains(resource) && matches!(verdict, None | Some(Verdict::Survived | Verdict::Caught));
         // Only a second run shows that a topic's name is new in each.
         let is_private = *kind == FindingKind::Drain
             && settings.scenarios.contains(&Scenario::Flood)
-            && !account.skips.keys().any(|skip| skip.resource == *resource);
-        let is_settled = !is_certain || was_tried || is_private || account.spared.contains_key(resource);
+            && !totals.skips.keys().any(|skip| skip.resource == *resource);
+        let is_settled = !is_certain || was_tried || is_private || totals.spared.contains_key(resource);
         let is_told = !settings.rules.reserves(resource, tests) && (*kind == FindingKind::Wipe || !is_settled);
         let failure = rehearsal.results.get(test).filter(|result| result.has_failed());
         is_told.then(|| Finding {
@@ -39,8 +39,8 @@ pub fn findings(place: &Workplace, rehearsal: &Trial, judged: &[TestReport]) -> 
 }
 
 /// A leak counts if every run is sure to repeat it, or if the second run did too.
-pub fn leaks(place: &Workplace, rehearsal: &Trial) -> Vec<Finding> {
-    let (first, later) = (&rehearsal.footprint.leaks, place.account.later_leaks.as_ref());
+pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
+    let (first, later) = (&rehearsal.footprint.leaks, context.totals.later_leaks.as_ref());
     let is_on_kafka = |resource: &Resource| matches!(resource.kind(), "topic" | "group");
     let is_repeated = |(resource, leak): &(&Resource, &Leak)| match later {
         Some(later) => later.contains_key(*resource) || (leak.recurs && !is_on_kafka(resource)),
@@ -57,17 +57,17 @@ pub fn leaks(place: &Workplace, rehearsal: &Trial) -> Vec<Finding> {
             "connections" => format!("opens {} that it never closes", count(leak.count, "connection")),
             kind => format!("leaves {}", count(leak.count, &format!("more {kind}"))),
         };
-        let test = test.unwrap_or_else(|| name_of_command(&place.settings, &place.secrets));
+        let test = test.unwrap_or_else(|| name_of_command(&context.settings, &context.secrets));
         Finding::leak(&test, resource, format!("Each run {what}."), leak.count)
     };
     leaks.into_iter().map(finding).collect()
 }
 
-pub fn company(rehearsal: &Trial, test: &str, resource: &Resource) -> Company {
+pub fn other_users(rehearsal: &Trial, test: &str, resource: &Resource) -> OtherUsers {
     let users = rehearsal.footprint.visits.get(resource).into_iter().flat_map(|visits| visits.0.keys());
     let others = users.filter(|user| user.tests.len() == 1).flat_map(|user| user.tests.iter());
     let others: BTreeSet<_> = others.filter(|other| !is_within(test, other) && !is_within(other, test)).collect();
-    Company {
+    OtherUsers {
         other_tests: rehearsal.followed.contains(test).then_some(others.len()),
         such_as: others.into_iter().take(MOST_NAMED).cloned().collect(),
         outside_writer: rehearsal.footprint.outside.contains_key(resource),

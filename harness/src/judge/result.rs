@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::verdict::Case;
+use super::verdict::TestEvidence;
 use crate::address::{KafkaAddress, PostgresAddress};
 use crate::report::{
     ClaimReport, Diagnosis, Finding, Invocation, Overall, Report, SCHEMA, Skipped, SleepReport, Spared, TestReport,
@@ -10,11 +10,11 @@ use crate::report::{
 };
 use crate::runner::TestResult;
 use crate::settings::EPHEMERAL;
-use crate::trial::context::Workplace;
+use crate::trial::context::Context;
 
 /// What a command concluded.
 #[derive(Default)]
-pub struct Judgement {
+pub struct CommandResult {
     pub verdict: Overall,
     pub reason: Option<String>,
     pub tests: Vec<TestReport>,
@@ -25,14 +25,14 @@ pub struct Judgement {
     pub diagnosis: Option<Diagnosis>,
 }
 
-impl Judgement {
+impl CommandResult {
     pub fn without_tests(verdict: Overall, reason: String) -> Self {
         Self { verdict, reason: Some(reason), ..Self::default() }
     }
 }
 
 impl TestReport {
-    pub fn new(name: &str, verdict: Verdict, case: &Case, baseline: &TestResult) -> Self {
+    pub fn new(name: &str, verdict: Verdict, case: &TestEvidence, baseline: &TestResult) -> Self {
         let message = case.failure.as_ref().unwrap_or(baseline).message.clone();
         Self {
             name: name.into(),
@@ -47,7 +47,7 @@ impl TestReport {
     }
 
     /// Takes in one more pass. The gravest verdict stands.
-    pub fn add(&mut self, verdict: Verdict, case: &Case) {
+    pub fn add(&mut self, verdict: Verdict, case: &TestEvidence) {
         let gravity = |verdict| {
             [Verdict::NotExercised, Verdict::Survived, Verdict::Unstable, Verdict::Caught]
                 .iter()
@@ -64,8 +64,8 @@ impl TestReport {
 
 impl Report {
     pub fn new(
-        Workplace { settings, account, .. }: &Workplace,
-        Judgement { verdict, reason, tests, findings, sleeps, claims, suite, diagnosis }: Judgement,
+        Context { settings, totals, .. }: &Context,
+        CommandResult { verdict, reason, tests, findings, sleeps, claims, suite, diagnosis }: CommandResult,
     ) -> Self {
         let or_ephemeral = |address: Option<String>| address.unwrap_or_else(|| EPHEMERAL.into());
         Self {
@@ -93,7 +93,7 @@ impl Report {
                 backlog: settings.rules.backlog,
                 reset: settings.reset.clone(),
                 env_file: settings.env_file.clone(),
-                reach: settings.reach.clone(),
+                network: settings.network.clone(),
             },
             tests,
             findings,
@@ -103,14 +103,14 @@ impl Report {
             suite,
             diagnosis,
             revision: revision(),
-            servers: account.servers.clone(),
-            time: account.time.clone(),
-            spared: account
+            servers: totals.servers.clone(),
+            time: totals.time.clone(),
+            spared: totals
                 .spared
                 .iter()
                 .map(|(resource, reason)| Spared { resource: resource.clone(), reason: reason.clone() })
                 .collect(),
-            skipped: account
+            skipped: totals
                 .skips
                 .iter()
                 .map(|(skip, count)| Skipped {
@@ -119,14 +119,14 @@ impl Report {
                     count: *count,
                 })
                 .collect(),
-            warnings: account.warnings.iter().cloned().chain(claims.iter().filter_map(ClaimReport::warning)).collect(),
+            warnings: totals.warnings.iter().cloned().chain(claims.iter().filter_map(ClaimReport::warning)).collect(),
             claims,
-            changed: Vec::from_iter(BTreeSet::from_iter(account.changed.iter().map(|(resource, _)| resource.clone()))),
-            changes: account.changed.iter().map(|(resource, how)| format!("{resource} {how}")).collect(),
-            foreign_rows: account.receipt.clone(),
-            foreign_records: account.records.clone(),
-            runs: account.runs.clone(),
-            latencies: account.latencies(),
+            changed: Vec::from_iter(BTreeSet::from_iter(totals.changed.iter().map(|(resource, _)| resource.clone()))),
+            changes: totals.changed.iter().map(|(resource, how)| format!("{resource} {how}")).collect(),
+            foreign_rows: totals.receipt.clone(),
+            foreign_records: totals.records.clone(),
+            runs: totals.runs.clone(),
+            latencies: totals.latencies(),
         }
     }
 }

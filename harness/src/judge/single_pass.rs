@@ -1,24 +1,24 @@
 //! What `cotenant run` does: one pass, with the command's own output.
 
 use super::inconclusive;
-use super::result::Judgement;
-use super::verdict::{Case, Cause};
+use super::result::CommandResult;
+use super::verdict::{Cause, TestEvidence};
 use crate::report::{Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
 use crate::trial::rehearsal::Rehearsal;
-use crate::trial::{Bench, Plan, Trial};
+use crate::trial::{Plan, Trial, TrialRunner};
 
-pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
-    let scenarios = lab.place.settings.scenarios.clone();
+pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
+    let scenarios = lab.context.settings.scenarios.clone();
     let is_quiet = scenarios.is_empty();
     let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
     let mut passes = lab.rehearsal.passes(&scenarios).into_iter();
     let scenarios =
         passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| scenario.is_tenancy()).collect());
     if let Some(left_out) = passes.flatten().next() {
-        lab.place
-            .account
+        lab.context
+            .totals
             .warnings
             .insert(format!("`run` makes one pass. For `{left_out}`, use --scenario {left_out}, or `check`."));
     }
@@ -39,7 +39,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<Judgement, Failure> {
         None if !findings.is_empty() => Overall::Findings,
         None => Overall::Clean,
     };
-    Ok(Judgement { verdict, reason, tests, findings, ..Judgement::default() })
+    Ok(CommandResult { verdict, reason, tests, findings, ..CommandResult::default() })
 }
 
 /// One trial catches nothing: a failure is `unstable`, with a finding that is only a warning.
@@ -51,7 +51,7 @@ fn unconfirmed_verdicts(
     let (mut tests, mut findings) = (vec![], vec![]);
     for (name, result) in trial.results.iter().filter(|(_, result)| !result.is_container || result.has_failed()) {
         let injected = trial.injected_into(name);
-        let mut case = Case::default();
+        let mut case = TestEvidence::default();
         case.count(trial, name, rehearsed.duration_of(name).unwrap_or(result.duration));
         let was_failing =
             baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed());

@@ -6,13 +6,18 @@ use cotenant_scenarios::timing::Reading;
 
 use crate::runner::Outcome;
 use crate::support::error::Failure;
-use crate::trial::{Bench, Plan};
+use crate::trial::{Plan, TrialRunner};
 
 const MOST_RUNS: usize = 8;
 
 /// The time for which the test was seen to sleep is nearly the answer, so the search starts on
 /// either side of it. `plan` runs the test, alone if that can be done.
-pub async fn measure(bench: &mut impl Bench, plan: Plan, test: &str, reading: &Reading) -> Result<Duration, Failure> {
+pub async fn measure(
+    trial_runner: &mut impl TrialRunner,
+    plan: Plan,
+    test: &str,
+    reading: &Reading,
+) -> Result<Duration, Failure> {
     let precision = (reading.after / 6).max(Duration::from_millis(24));
     let (mut passes, mut fails): (Option<Duration>, Option<Duration>) = (None, None);
     for stride in (0..MOST_RUNS).map(|run| precision * (1 << run.saturating_sub(1))) {
@@ -24,8 +29,9 @@ pub async fn measure(bench: &mut impl Bench, plan: Plan, test: &str, reading: &R
             (Some(passes), Some(fails)) if fails - passes <= precision => break,
             (Some(passes), Some(fails)) => (passes + fails) / 2,
         };
-        let trial =
-            bench.run(Plan { delay: Some(delay), only_gate: Some(reading.gate.clone()), ..plan.clone() }).await?;
+        let trial = trial_runner
+            .run(Plan { delay: Some(delay), only_gate: Some(reading.gate.clone()), ..plan.clone() })
+            .await?;
         *if trial.outcome(test) == Some(Outcome::Failed) { &mut fails } else { &mut passes } = Some(delay);
     }
     Ok(fails.map_or(reading.after, |fails| (passes.unwrap_or_default() + fails) / 2))

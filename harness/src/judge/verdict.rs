@@ -13,7 +13,7 @@ pub const TRIALS: u32 = 3;
 
 /// The evidence about a test that passed the rehearsal.
 #[derive(Clone, Debug, Default)]
-pub struct Case {
+pub struct TestEvidence {
     /// Its place in the order of the pass.
     pub position: usize,
     pub injections: u64,
@@ -52,7 +52,7 @@ pub struct Cause {
     pub is_own: bool,
 }
 
-impl Case {
+impl TestEvidence {
     /// Counts `trial`, if `test` ran in it, and returns whether it failed.
     pub fn count(&mut self, trial: &Trial, test: &str, rehearsed: Duration) -> bool {
         let Some(result) = trial.results.get(test).filter(|result| result.outcome != Outcome::Skipped) else {
@@ -126,22 +126,30 @@ mod tests {
     #[test]
     fn a_failure_with_nothing_injected_is_no_finding() {
         assert_eq!(
-            Case { trials: 3, failures: 3, passed_control: true, ..Case::default() }.verdict(false),
+            TestEvidence { trials: 3, failures: 3, passed_control: true, ..TestEvidence::default() }.verdict(false),
             Verdict::Unstable
         );
     }
 
     #[test]
     fn a_test_whose_application_was_stopped_is_not_accused() {
-        let case =
-            Case { trials: 3, failures: 3, second_quiet_failure: Some(TestResult::default()), ..Case::default() };
-        assert_eq!(Case { was_stopped: true, ..case }.verdict(false), Verdict::Unstable);
+        let case = TestEvidence {
+            trials: 3,
+            failures: 3,
+            second_quiet_failure: Some(TestResult::default()),
+            ..TestEvidence::default()
+        };
+        assert_eq!(TestEvidence { was_stopped: true, ..case }.verdict(false), Verdict::Unstable);
     }
 
     #[test]
     fn leftovers_are_not_blamed_on_a_test_when_they_may_be_ours() {
-        let case =
-            Case { trials: 3, failures: 3, second_quiet_failure: Some(TestResult::default()), ..Case::default() };
+        let case = TestEvidence {
+            trials: 3,
+            failures: 3,
+            second_quiet_failure: Some(TestResult::default()),
+            ..TestEvidence::default()
+        };
         assert_eq!((case.verdict(false), case.verdict(true)), (Verdict::Caught, Verdict::Unstable));
     }
 }

@@ -20,7 +20,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 
 use super::Results;
 use super::message::{Hello, Message, Transcript};
-use super::running_tests::Roster;
+use super::running_tests::RunningTests;
 use crate::support::procfs;
 
 /// Output without line ends is passed on in pieces of this size.
@@ -29,7 +29,7 @@ const LONGEST_LINE: usize = 1 << 20;
 /// A test's progress may be this old. Which tests are running is always read anew.
 const FRESH: Duration = Duration::from_millis(1);
 
-pub struct Feed(Mutex<State>);
+pub struct TestEvents(Mutex<State>);
 
 struct State {
     listener: UnixListener,
@@ -52,7 +52,7 @@ struct Source {
     input: File,
     unread: Vec<u8>,
     transcript: Option<Relayed>,
-    roster: Roster,
+    running: RunningTests,
 }
 
 struct Relayed {
@@ -61,7 +61,7 @@ struct Relayed {
     onward: mpsc::Sender<Vec<u8>>,
 }
 
-impl Feed {
+impl TestEvents {
     pub(super) fn open(socket: &Path) -> io::Result<Arc<Self>> {
         let _ = std::fs::remove_file(socket);
         let listener = UnixListener::bind(socket)?;
@@ -95,7 +95,7 @@ impl Feed {
             .lock()
             .sources
             .iter()
-            .flat_map(|source| source.roster.running())
+            .flat_map(|source| source.running.running())
             .map(|(test, time)| (test.into(), time))
             .collect()
     }
@@ -114,7 +114,7 @@ impl Feed {
     }
 }
 
-impl Witness for Feed {
+impl Witness for TestEvents {
     fn progress(&self, test: &str) -> Progress {
         let state = &mut *self.0.lock();
         if state.read_at.elapsed() > FRESH {
@@ -124,7 +124,7 @@ impl Witness for Feed {
     }
 
     fn is_running(&self, test: &str) -> bool {
-        self.0.lock().sources.iter().any(|source| source.roster.active.iter().any(|active| active == test))
+        self.0.lock().sources.iter().any(|source| source.running.active.iter().any(|active| active == test))
     }
 
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
@@ -148,7 +148,7 @@ impl Witness for Feed {
         }
         state.read();
         if let [only] = &state.sources[..] {
-            return only.roster.active.clone();
+            return only.running.active.clone();
         }
         if state.sources.is_empty() {
             return Tests::default();
@@ -157,7 +157,7 @@ impl Witness for Feed {
         let pids = || state.sources.iter().rev().map(|source| source.pid).collect::<Vec<_>>();
         let owner = *state.owners.entry(peer.id).or_insert_with(|| procfs::among(peer.origin, &pids()));
         let suspects = state.sources.iter().filter(|source| owner.is_none_or(|pid| pid == source.pid));
-        suspects.flat_map(|source| source.roster.active.iter().cloned()).collect()
+        suspects.flat_map(|source| source.running.active.iter().cloned()).collect()
     }
 }
 
@@ -181,7 +181,7 @@ impl State {
         self.sources.retain_mut(|source| {
             let is_open = source.read(&mut self.buffer, &mut self.results, &mut self.progress);
             if !is_open {
-                source.roster.close(&mut self.results);
+                source.running.close(&mut self.results);
             }
             is_open
         });
@@ -215,7 +215,13 @@ impl Source {
             _ => (OwnedFd::from(stream.try_clone()?), None),
         };
         rustix::io::ioctl_fionbio(&input, true)?;
-        Ok(Self { pid: hello.pid, input: input.into(), unread: unread.into(), transcript, roster: Roster::default() })
+        Ok(Self {
+            pid: hello.pid,
+            input: input.into(),
+            unread: unread.into(),
+            transcript,
+            running: RunningTests::default(),
+        })
     }
 
     /// Returns whether there may be more.
@@ -256,7 +262,7 @@ impl Source {
                     }
                     Message::Pause { .. } => {}
                 }
-                self.roster.hear(message, results);
+                self.running.hear(message, results);
             }
             self.unread.drain(..ready);
             if count.is_none_or(|count| count == 0) {

@@ -17,7 +17,7 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::message::{self, Dialect, Message, Transcript};
-use super::{FEED_VARIABLE, Outcome, ROOT_VARIABLE, TestResult};
+use super::{EVENTS_VARIABLE, Outcome, ROOT_VARIABLE, TestResult};
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 
@@ -81,7 +81,7 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
             .arg("-test.v=test2json")
             .args(&pattern)
             .args(arguments.iter().filter(|argument| !is_replaced(&argument.to_string_lossy())));
-        command.stdout(output).stderr(errors).env_remove(FEED_VARIABLE).env_remove(super::SELECTION_VARIABLE);
+        command.stdout(output).stderr(errors).env_remove(EVENTS_VARIABLE).env_remove(super::SELECTION_VARIABLE);
     } else {
         command.args(&arguments);
     }

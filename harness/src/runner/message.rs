@@ -70,13 +70,13 @@ pub enum Message {
 }
 
 impl Message {
-    pub fn send(&self, feed: &mut UnixStream) -> io::Result<()> {
-        feed.write_all((serde_json::to_string(self)? + "\n").as_bytes())
+    pub fn send(&self, events: &mut UnixStream) -> io::Result<()> {
+        events.write_all((serde_json::to_string(self)? + "\n").as_bytes())
     }
 }
 
 pub fn connect(dialect: Option<Dialect>, descriptors: &[BorrowedFd<'_>]) -> io::Result<UnixStream> {
-    let path = std::env::var_os(super::FEED_VARIABLE).ok_or(io::ErrorKind::NotFound)?;
+    let path = std::env::var_os(super::EVENTS_VARIABLE).ok_or(io::ErrorKind::NotFound)?;
     let stream = UnixStream::connect(path)?;
     let hello = serde_json::to_string(&Hello { pid: nix::unistd::getpid().as_raw(), dialect })? + "\n";
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];

@@ -1,6 +1,6 @@
 //! Getting results per test out of an unmodified command.
 //!
-//! The runners that cotenant knows are hooked through the environment, and report to the [`Feed`] as
+//! The runners that cotenant knows are hooked through the environment, and report to the [`TestEvents`] as
 //! they go. Others leave JUnit XML. A command that does neither counts as one test.
 
 mod events;
@@ -21,14 +21,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use events::Feed;
+pub use events::TestEvents;
 pub use junit_xml::JunitFiles;
 
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 
 /// The socket that hooked runners report to.
-pub const FEED_VARIABLE: &str = "COTENANT_FEED";
+pub const EVENTS_VARIABLE: &str = "COTENANT_FEED";
 /// If set, a file with a JSON list of the only tests to run.
 pub const SELECTION_VARIABLE: &str = "COTENANT_SELECTION";
 /// Where cotenant was started, which test names are relative to.
@@ -88,10 +88,10 @@ pub fn hook(
     environment: &mut Environment,
     directory: &Path,
     selection: Option<&[String]>,
-) -> Result<Arc<Feed>, Failure> {
+) -> Result<Arc<TestEvents>, Failure> {
     let (socket, selected) = (directory.join("feed"), directory.join("selection.json"));
     let prepare = |command: &mut Vec<String>, environment: &mut Environment| {
-        environment.set(FEED_VARIABLE, socket.to_string_lossy());
+        environment.set(EVENTS_VARIABLE, socket.to_string_lossy());
         environment.set(SELECTION_VARIABLE, selection.map(|_| selected.to_string_lossy()).unwrap_or_default());
         std::fs::write(&selected, serde_json::to_vec(&selection)?)?;
         environment.set(ROOT_VARIABLE, std::env::current_dir()?.to_string_lossy());
@@ -100,7 +100,7 @@ pub fn hook(
         node::hook(environment, directory)?;
         rust::hook(environment)?;
         jvm::hook(command, environment, directory)?;
-        Feed::open(&socket)
+        TestEvents::open(&socket)
     };
     // A cached result would be a green that proves nothing. The hooks see to Go's and Gradle's.
     environment.set("TURBO_FORCE", "true");

@@ -8,7 +8,7 @@ use super::message::Message;
 use super::{Outcome, Results, TestResult};
 
 #[derive(Default)]
-pub struct Roster {
+pub struct RunningTests {
     open: Vec<Open>,
     /// The open tests that are neither paused nor waiting for a subtest.
     pub active: Tests,
@@ -24,7 +24,7 @@ struct Open {
     child_failed: bool,
 }
 
-impl Roster {
+impl RunningTests {
     pub fn hear(&mut self, message: Message, results: &mut Results) {
         let now = Instant::now();
         match message {
@@ -95,8 +95,8 @@ impl Roster {
 mod tests {
     use super::*;
 
-    fn play(script: &str) -> (Roster, Results) {
-        let (mut roster, mut results) = (Roster::default(), Results::new());
+    fn play(script: &str) -> (RunningTests, Results) {
+        let (mut running, mut results) = (RunningTests::default(), Results::new());
         for (verb, test) in script.split(' ').map(|step| (&step[..1], step[1..].to_string())) {
             let message = match verb {
                 "+" => Message::Start { parent: test.rsplit_once('/').map(|(parent, _)| parent.into()), test },
@@ -105,9 +105,9 @@ mod tests {
                 "-" => Message::Finish { test, result: TestResult::default() },
                 _ => Message::Finish { test, result: TestResult::failed(String::new()) },
             };
-            roster.hear(message, &mut results);
+            running.hear(message, &mut results);
         }
-        (roster, results)
+        (running, results)
     }
 
     #[test]
@@ -126,8 +126,8 @@ mod tests {
     #[test]
     fn a_crash_fails_a_test_only_if_it_ran_alone() {
         for (script, failed) in [("+a", 1), ("+a +b", 0)] {
-            let (mut roster, mut results) = play(script);
-            roster.close(&mut results);
+            let (mut running, mut results) = play(script);
+            running.close(&mut results);
             assert_eq!(results.values().filter(|result| result.has_failed()).count(), failed);
         }
     }

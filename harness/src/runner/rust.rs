@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use super::libtest::{Binary, failure};
 use super::message::{self, Dialect, Message};
-use super::{FEED_VARIABLE, SELECTION_VARIABLE, TestResult};
+use super::{EVENTS_VARIABLE, SELECTION_VARIABLE, TestResult};
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 
@@ -47,9 +47,9 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
     let has = |flag: &str| words.iter().any(|word| word.starts_with(flag));
     let (tests, selection) = (Binary::at(Path::new(binary)), super::selection());
-    let is_test =
-        std::env::var_os(FEED_VARIABLE).is_some() && Path::new(binary).parent().is_some_and(|it| it.ends_with("deps"));
-    command.env_remove(FEED_VARIABLE).env_remove(SELECTION_VARIABLE);
+    let is_test = std::env::var_os(EVENTS_VARIABLE).is_some()
+        && Path::new(binary).parent().is_some_and(|it| it.ends_with("deps"));
+    command.env_remove(EVENTS_VARIABLE).env_remove(SELECTION_VARIABLE);
     let error = match (is_test, &selection) {
         (true, Some(selection)) if has("--list") => list(command.args(&arguments), &tests.own(selection)),
         (true, _) if has("--exact") && !has("--list") && std::env::var_os("NEXTEST_EXECUTION_MODE").is_some() => {
@@ -96,12 +96,12 @@ fn is_libtest(binary: &OsStr) -> bool {
 
 fn transcribe(mut command: Command, binary: Binary) -> io::Result<ExitStatus> {
     let (reader, writer) = io::pipe()?;
-    let mut feed = message::connect(Some(Dialect::Libtest(binary)), &[reader.as_fd(), io::stdout().as_fd()])?;
+    let mut events = message::connect(Some(Dialect::Libtest(binary)), &[reader.as_fd(), io::stdout().as_fd()])?;
     let status = command.stdout(writer).status()?;
     drop(command);
     // The feed hangs up when it has passed everything on, unless a daemon has kept the pipe.
-    feed.set_read_timeout(Some(LAST_OUTPUT))?;
-    let _ = feed.read(&mut [0]);
+    events.set_read_timeout(Some(LAST_OUTPUT))?;
+    let _ = events.read(&mut [0]);
     Ok(status)
 }
 
@@ -117,8 +117,8 @@ fn list(command: &mut Command, wanted: &[&str]) -> io::Error {
 
 fn watch(command: &mut Command, test: String) -> io::Error {
     let watched = (|| {
-        let mut feed = message::connect(None, &[])?;
-        Message::Start { test: test.clone(), parent: None }.send(&mut feed)?;
+        let mut events = message::connect(None, &[])?;
+        Message::Start { test: test.clone(), parent: None }.send(&mut events)?;
         let mut child = command.stderr(Stdio::piped()).spawn()?;
         let ((copied, pieces), errors) = (mpsc::channel(), child.stderr.take());
         std::thread::spawn(move || {
@@ -134,7 +134,7 @@ fn watch(command: &mut Command, test: String) -> io::Error {
         let said = std::iter::from_fn(|| pieces.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok());
         let said = said.collect::<Vec<_>>().join(&b'\n');
         let result = if status.success() { TestResult::default() } else { failure(&String::from_utf8_lossy(&said)) };
-        Message::Finish { test, result }.send(&mut feed).map(|()| status)
+        Message::Finish { test, result }.send(&mut events).map(|()| status)
     })();
     watched.map_or_else(|error| error, end_like)
 }

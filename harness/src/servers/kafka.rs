@@ -8,8 +8,8 @@ use cotenant_proxy::{Endpoint, Upstream};
 
 use super::ephemeral;
 use super::ephemeral::daemon::Daemon;
-use super::listeners::Fronts;
-use super::topology::KafkaSign;
+use super::listeners::ListenerFactory;
+use super::topology::KafkaRoute;
 use crate::address::{self, KafkaAddress, Protocol};
 use crate::settings::{EPHEMERAL, Source};
 use crate::support::error::Failure;
@@ -21,7 +21,7 @@ const USUAL_PORT: u16 = 9092;
 pub struct Kafka {
     /// Names the cluster in the rehearsal.
     pub id: String,
-    pub sign: KafkaSign,
+    pub route: KafkaRoute,
     pub proxy: Proxy,
     pub version: &'static str,
     pub ephemeral: Option<Daemon>,
@@ -31,8 +31,12 @@ pub struct Kafka {
 
 impl Kafka {
     /// `number` is its place among the clusters.
-    pub async fn start(source: &Source<KafkaAddress>, number: usize, fronts: &Fronts<'_>) -> Result<Self, Failure> {
-        let (settings, security) = (fronts.settings, &fronts.settings.kafka_security);
+    pub async fn start(
+        source: &Source<KafkaAddress>,
+        number: usize,
+        listeners: &ListenerFactory<'_>,
+    ) -> Result<Self, Failure> {
+        let (settings, security) = (listeners.settings, &listeners.settings.kafka_security);
         let (id, address, known_as, ephemeral) = match source {
             Source::Real(address) => (
                 address.brokers.iter().map(address::identity).collect::<Vec<_>>().join(","),
@@ -44,7 +48,7 @@ impl Kafka {
                 let (address, daemon) = ephemeral::kafka::start(&settings.environment).await?;
                 let usual = KafkaAddress::of(vec![Endpoint::Tcp { host: "localhost".into(), port: USUAL_PORT }]);
                 let known_as =
-                    replaces.clone().or(settings.reach.capture.then_some(usual)).unwrap_or_else(|| address.clone());
+                    replaces.clone().or(settings.network.capture.then_some(usual)).unwrap_or_else(|| address.clone());
                 (EPHEMERAL.into(), address, known_as, Some(daemon))
             }
         };
@@ -57,15 +61,15 @@ impl Kafka {
             .map_err(Failure::usage(format!("TLS for {address}")))?;
 
         let listen = settings.listens.kafka.get(number).cloned().unwrap_or_else(Endpoint::loopback);
-        let front = fronts.front(listen, expected.has_tls, known_as.brokers.iter().filter_map(Endpoint::host));
-        let divert = fronts
+        let front = listeners.front(listen, expected.has_tls, known_as.brokers.iter().filter_map(Endpoint::host));
+        let divert = listeners
             .diversions
             .clone()
             .map(|diversions| Box::new(move |from: &_, to: &_| diversions.add(from, to)) as Divert);
         let proxy = Proxy::new(front, tls.clone(), divert);
         let proxied = address.brokers.iter().map(|broker| proxy.address_of(broker)).collect::<Result<_, _>>();
         let proxied = KafkaAddress::of(proxied.map_err(Failure::blocked("cannot open the proxy"))?);
-        if let Some(diversions) = &fronts.diversions {
+        if let Some(diversions) = &listeners.diversions {
             let divert = |(known, real)| diversions.add(known, &proxy.diversion_of(real)?);
             known_as
                 .brokers
@@ -75,10 +79,10 @@ impl Kafka {
                 .map_err(Failure::blocked("cannot open the proxy"))?;
         }
 
-        let sign = KafkaSign { address, known_as, proxied, offers_tls: expected.has_tls, roots: security.roots() };
+        let route = KafkaRoute { address, known_as, proxied, offers_tls: expected.has_tls, roots: security.roots() };
         let mut kafka = Self {
             id,
-            sign,
+            route,
             proxy,
             version: "",
             ephemeral,
@@ -91,12 +95,12 @@ impl Kafka {
             Protocol { has_tls: false, has_sasl: false } => String::new(),
             _ => format!(" ({})", protocol.name()),
         };
-        progress::line("kafka", &format!("{} at {}{remark}", kafka.version, kafka.sign.address));
+        progress::line("kafka", &format!("{} at {}{remark}", kafka.version, kafka.route.address));
         Ok(kafka)
     }
 
     fn brokers(&self) -> impl Iterator<Item = Upstream> {
-        self.sign.address.brokers.iter().map(|broker| Upstream { endpoint: broker.clone(), tls: self.tls.clone() })
+        self.route.address.brokers.iter().map(|broker| Upstream { endpoint: broker.clone(), tls: self.tls.clone() })
     }
 
     /// One broker that answers is enough, as it is for a client.

@@ -12,7 +12,7 @@ use crate::settings::Settings;
 use crate::support::error::Failure;
 use crate::support::progress;
 
-pub struct Fronts<'a> {
+pub struct ListenerFactory<'a> {
     pub settings: &'a Settings,
     pub authority: Arc<Authority>,
     pub diversions: Option<Diversions>,
@@ -20,9 +20,9 @@ pub struct Fronts<'a> {
     pub directory: PathBuf,
 }
 
-impl<'a> Fronts<'a> {
+impl<'a> ListenerFactory<'a> {
     pub fn new(settings: &'a Settings, directory: &Path, diversions: Option<Diversions>) -> Result<Self, Failure> {
-        let authority = match settings.reach.tls_cert.as_deref().zip(settings.reach.tls_key.as_deref()) {
+        let authority = match settings.network.tls_cert.as_deref().zip(settings.network.tls_key.as_deref()) {
             Some((certificate, key)) => {
                 Authority::given(Identity::read(certificate, key).map_err(Failure::usage("--tls-cert"))?)
             }
@@ -38,8 +38,8 @@ impl<'a> Fronts<'a> {
         }
         Front {
             listen,
-            advertised_host: self.settings.reach.advertise.clone(),
-            authority: (has_tls || self.settings.reach.tls_cert.is_some()).then(|| self.authority.clone()),
+            advertised_host: self.settings.network.advertise.clone(),
+            authority: (has_tls || self.settings.network.tls_cert.is_some()).then(|| self.authority.clone()),
             aliases: aliases.map(String::from).collect(),
             is_standing: self.settings.is_standing,
         }

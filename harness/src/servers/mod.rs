@@ -33,15 +33,15 @@ use kafka::Kafka;
 use postgres::Postgres;
 use proxies::{Fingerprints, Scopes};
 
-pub use listeners::Fronts;
-pub use topology::{Layout, Way};
+pub use listeners::ListenerFactory;
+pub use topology::{Routing, Topology};
 pub use trust::Trust;
 
 /// A service that stays connected has this long a silence, or all the tries, to finish with its last foreign record.
 const LULL: Duration = Duration::from_millis(250);
 const LULL_TRIES: usize = 12;
 
-pub struct Services {
+pub struct Servers {
     postgres: Vec<Postgres>,
     kafka: Vec<Kafka>,
     ledger: Arc<Mutex<Ledger>>,
@@ -57,39 +57,43 @@ pub struct Models {
 }
 
 /// The services during one pass.
-pub struct Stages<'a> {
+pub struct LocalPass<'a> {
     pass: Arc<Pass>,
     is_standing: bool,
     postgres: Vec<(&'a Postgres, scenarios::postgres::Stage)>,
     kafka: Vec<(&'a Kafka, scenarios::kafka::Stage)>,
 }
 
-impl Services {
+impl Servers {
     /// Starts what is ephemeral, makes sure that every server can be used, and opens the proxies.
-    pub async fn start(fronts: &Fronts<'_>, mut ledger: Ledger, secrets: &mut Secrets) -> Result<Self, Failure> {
+    pub async fn start(
+        listeners: &ListenerFactory<'_>,
+        mut ledger: Ledger,
+        secrets: &mut Secrets,
+    ) -> Result<Self, Failure> {
         ledger.strike(|entry| entry.server == EPHEMERAL).map_err(Failure::blocked("cannot write the ledger"))?;
         let ledger = Arc::new(Mutex::new(ledger));
         let (mut postgres, mut kafka) = (Vec::<Postgres>::new(), vec![]);
-        for (number, source) in fronts.settings.postgres.iter().enumerate() {
-            let server = Postgres::start(source, number, fronts, &ledger).await?;
-            let PostgresAddress { endpoint, user, password, database, .. } = &server.sign.address;
+        for (number, source) in listeners.settings.postgres.iter().enumerate() {
+            let server = Postgres::start(source, number, listeners, &ledger).await?;
+            let PostgresAddress { endpoint, user, password, database, .. } = &server.route.address;
             password.iter().for_each(|password| secrets.add(password, &[user, database]));
-            if postgres.iter().all(|other| !address::is_same_server(&other.sign.address.endpoint, endpoint)) {
+            if postgres.iter().all(|other| !address::is_same_server(&other.route.address.endpoint, endpoint)) {
                 postgres.push(server);
             }
         }
-        for (number, source) in fronts.settings.kafka.iter().enumerate() {
-            kafka.push(Kafka::start(source, number, fronts).await?);
+        for (number, source) in listeners.settings.kafka.iter().enumerate() {
+            kafka.push(Kafka::start(source, number, listeners).await?);
         }
-        let offers_tls = postgres.iter().any(|it| it.sign.offers_tls) || kafka.iter().any(|it| it.sign.offers_tls);
-        let authority = fronts.authority.certificate().filter(|_| offers_tls).map(Vec::from);
-        Ok(Self { postgres, kafka, ledger, authority, is_standing: fronts.settings.is_standing })
+        let offers_tls = postgres.iter().any(|it| it.route.offers_tls) || kafka.iter().any(|it| it.route.offers_tls);
+        let authority = listeners.authority.certificate().filter(|_| offers_tls).map(Vec::from);
+        Ok(Self { postgres, kafka, ledger, authority, is_standing: listeners.settings.is_standing })
     }
 
-    pub fn layout(&self) -> Layout {
-        Layout {
-            postgres: self.postgres.iter().map(|server| server.sign.clone()).collect(),
-            kafka: self.kafka.iter().map(|cluster| cluster.sign.clone()).collect(),
+    pub fn topology(&self) -> Topology {
+        Topology {
+            postgres: self.postgres.iter().map(|server| server.route.clone()).collect(),
+            kafka: self.kafka.iter().map(|cluster| cluster.route.clone()).collect(),
             authority: self.authority.clone(),
             servers: self.describe(),
             identity: self.identity(),
@@ -145,9 +149,9 @@ impl Services {
         let postgres = self
             .postgres
             .iter()
-            .map(|it| report("postgres", &it.version, it.sign.address.endpoint.to_string(), &it.ephemeral));
+            .map(|it| report("postgres", &it.version, it.route.address.endpoint.to_string(), &it.ephemeral));
         postgres
-            .chain(self.kafka.iter().map(|it| report("kafka", it.version, it.sign.address.to_string(), &it.ephemeral)))
+            .chain(self.kafka.iter().map(|it| report("kafka", it.version, it.route.address.to_string(), &it.ephemeral)))
             .collect()
     }
 
@@ -185,31 +189,32 @@ impl Services {
         let postgres = self
             .postgres
             .iter()
-            .map(|server| (server.site.server.id != EPHEMERAL).then(|| server.sign.address.url_without_password()));
+            .map(|server| (server.site.server.id != EPHEMERAL).then(|| server.route.address.url_without_password()));
         postgres.chain(self.kafka.iter().map(|cluster| Some(cluster.id.clone()).filter(|id| id != EPHEMERAL))).collect()
     }
 
-    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<Stages<'_>, Failure> {
-        let mut stages = Stages { pass: pass.clone(), is_standing: self.is_standing, postgres: vec![], kafka: vec![] };
+    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<LocalPass<'_>, Failure> {
+        let mut local_pass =
+            LocalPass { pass: pass.clone(), is_standing: self.is_standing, postgres: vec![], kafka: vec![] };
         for server in &self.postgres {
             let model = rehearsed.postgres.get(&server.site.server.id).cloned().unwrap_or_default();
-            stages
+            local_pass
                 .postgres
                 .push((server, server.site.begin(pass, &model).await.map_err(|error| server.failure(&error))?));
         }
         // Only now, so that a failure leaves no neighbour at work.
-        stages.postgres.iter().for_each(|(server, stage)| server.proxy.attach(stage.tap()));
+        local_pass.postgres.iter().for_each(|(server, stage)| server.proxy.attach(stage.tap()));
         for cluster in &self.kafka {
             let stage =
                 scenarios::kafka::Stage::begin(pass, &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default());
             cluster.proxy.attach(Arc::new(stage.clone()));
-            stages.kafka.push((cluster, stage));
+            local_pass.kafka.push((cluster, stage));
         }
-        Ok(stages)
+        Ok(local_pass)
     }
 }
 
-impl Stages<'_> {
+impl LocalPass<'_> {
     /// Cuts the suite off and takes back what was put in.
     pub async fn end(&self) {
         for (cluster, stage) in &self.kafka {
@@ -242,7 +247,7 @@ impl Stages<'_> {
     }
 
     /// What the pass showed. It also proves that the servers are still there.
-    pub async fn lessons(&self) -> Result<(Models, Footprint), Failure> {
+    pub async fn observations(&self) -> Result<(Models, Footprint), Failure> {
         let (mut models, mut footprint) = (Models::default(), Footprint::default());
         for (server, stage) in &self.postgres {
             let model = stage.model(&mut footprint).await.map_err(|error| server.failure(&error))?;

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::ephemeral;
 use super::ephemeral::daemon::Daemon;
-use super::listeners::Fronts;
-use super::topology::PostgresSign;
+use super::listeners::ListenerFactory;
+use super::topology::PostgresRoute;
 use crate::address::{DEFAULT_PORT, PostgresAddress};
 use crate::settings::{EPHEMERAL, Source};
 use crate::support::error::Failure;
@@ -21,7 +21,7 @@ const SURVEY: &str =
     "SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('transaction_read_only')";
 
 pub struct Postgres {
-    pub sign: PostgresSign,
+    pub route: PostgresRoute,
     pub site: Arc<Site>,
     pub proxy: Proxy,
     pub version: String,
@@ -33,16 +33,16 @@ impl Postgres {
     pub async fn start(
         source: &Source<PostgresAddress>,
         number: usize,
-        fronts: &Fronts<'_>,
+        listeners: &ListenerFactory<'_>,
         ledger: &Arc<Mutex<Ledger>>,
     ) -> Result<Self, Failure> {
-        let settings = fronts.settings;
+        let settings = listeners.settings;
         let (address, known_as, ephemeral) = match source {
             Source::Real(address) => (address.clone(), address.clone(), None),
             Source::Ephemeral { replaces } => {
                 let (address, daemon) = ephemeral::postgres::start(replaces.as_ref(), &settings.environment).await?;
                 let usual = Endpoint::Tcp { host: "localhost".into(), port: DEFAULT_PORT };
-                let endpoint = if settings.reach.capture { usual } else { address.endpoint.clone() };
+                let endpoint = if settings.network.capture { usual } else { address.endpoint.clone() };
                 let known_as = replaces.clone().unwrap_or_else(|| PostgresAddress { endpoint, ..address.clone() });
                 (address, known_as, Some(daemon))
             }
@@ -61,7 +61,7 @@ impl Postgres {
         progress::line("postgres", &format!("{version} at {}{remark}", address.endpoint));
 
         // A socket's permissions may be all that guards the server, so its proxy is as private.
-        let directory = fronts.directory.join(number.to_string());
+        let directory = listeners.directory.join(number.to_string());
         let listen = match (settings.listens.postgres.get(number), &address.endpoint) {
             (Some(pinned), _) => pinned.clone(),
             (None, Endpoint::Tcp { .. }) => Endpoint::loopback(),
@@ -71,12 +71,12 @@ impl Postgres {
             }
         };
         let aliases = known_as.endpoint.host().into_iter().chain(known_as.tls.name.as_deref());
-        let front = fronts.front(listen, server.tls.is_some() || known_as.tls.is_required(), aliases);
+        let front = listeners.front(listen, server.tls.is_some() || known_as.tls.is_required(), aliases);
         let proxy = Proxy::start(&front, server.upstream())
             .map_err(Failure::blocked(format!("cannot open the proxy at {}", front.listen)))?;
-        let sign =
-            PostgresSign { address, known_as, proxy: proxy.address().clone(), offers_tls: front.authority.is_some() };
-        Ok(Self { sign, site: Site::new(server, ledger.clone()), proxy, version, ephemeral })
+        let route =
+            PostgresRoute { address, known_as, proxy: proxy.address().clone(), offers_tls: front.authority.is_some() };
+        Ok(Self { route, site: Site::new(server, ledger.clone()), proxy, version, ephemeral })
     }
 
     pub fn major_version(&self) -> u32 {

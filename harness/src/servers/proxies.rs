@@ -10,7 +10,7 @@ use cotenant_scenarios::{Footprint, Pass};
 use super::attach::{Attachment, RemotePass};
 use super::capture::Capture;
 use super::isolation::fingerprint::{Fingerprint, Scope};
-use super::{Fronts, Layout, Models, Services, Stages, Trust, Way};
+use super::{ListenerFactory, LocalPass, Models, Routing, Servers, Topology, Trust};
 use crate::address::{PostgresAddress, is_this_machine, rewrite_services};
 use crate::report;
 use crate::settings::Settings;
@@ -23,27 +23,27 @@ use crate::support::secrets::Secrets;
 pub type Scopes = BTreeMap<String, Scope>;
 pub type Fingerprints = BTreeMap<String, Fingerprint>;
 
-pub struct Venue {
-    proxies: Proxies,
-    pub layout: Layout,
+pub struct Proxies {
+    host: Host,
+    pub topology: Topology,
     pub trust: Option<Trust>,
     capture: Option<Capture>,
     /// Copies of libpq's service file, each with the way that it leads.
-    service_files: Vec<(Way, PathBuf)>,
+    service_files: Vec<(Routing, PathBuf)>,
 }
 
-enum Proxies {
-    Own(Services),
+enum Host {
+    Own(Servers),
     Attached(Attachment),
 }
 
 /// A pass that is under way.
-pub enum Performance<'a> {
-    Own(Stages<'a>),
+pub enum ActivePass<'a> {
+    Own(LocalPass<'a>),
     Attached(RemotePass),
 }
 
-impl Venue {
+impl Proxies {
     /// Its files go in `scratch`.
     pub async fn open(
         settings: &mut Settings,
@@ -51,118 +51,118 @@ impl Venue {
         ledger: Ledger,
         scratch: &Path,
     ) -> Result<Self, Failure> {
-        let capture = if settings.reach.capture { Some(Capture::start(scratch).await?) } else { None };
-        let (proxies, layout) = match settings.reach.attach.clone() {
+        let capture = if settings.network.capture { Some(Capture::start(scratch).await?) } else { None };
+        let (host, topology) = match settings.network.attach.clone() {
             Some(api) => Self::attach(settings, secrets, &api).await?,
             None => {
-                let fronts = Fronts::new(
+                let listeners = ListenerFactory::new(
                     settings,
                     scratch,
-                    capture.as_ref().map(|capture| capture.diversions(Way::ThroughProxy)),
+                    capture.as_ref().map(|capture| capture.diversions(Routing::ThroughProxy)),
                 )?;
-                let services = Services::start(&fronts, ledger, secrets).await?;
-                let layout = services.layout();
-                (Proxies::Own(services), layout)
+                let servers = Servers::start(&listeners, ledger, secrets).await?;
+                let topology = servers.topology();
+                (Host::Own(servers), topology)
             }
         };
-        let trust = Trust::of(&layout, &settings.environment, scratch)
+        let trust = Trust::of(&topology, &settings.environment, scratch)
             .map_err(Failure::blocked("cannot write the proxies' certificate"))?;
         if let Some(capture) = &capture {
-            for way in Way::ALL {
-                let (diversions, routes) = (capture.diversions(way), layout.routes(way, None));
+            for routing in Routing::ALL {
+                let (diversions, routes) = (capture.diversions(routing), topology.routes(routing, None));
                 routes
                     .iter()
                     .try_for_each(|route| diversions.add(&route.from, &route.to))
                     .map_err(Failure::blocked("cannot prepare --capture"))?;
             }
             let captured: Vec<_> =
-                layout.routes(Way::Direct, None).iter().map(|route| route.from.to_string()).collect();
+                topology.routes(Routing::Direct, None).iter().map(|route| route.from.to_string()).collect();
             progress::line("capturing", &captured.join(", "));
         }
         let mut service_files = vec![];
-        for way in Way::ALL {
-            if let Some(text) = rewrite_services(&settings.environment, &layout.routes(way, trust.as_ref())) {
-                let path = scratch.join(format!("services-{way:?}.conf"));
+        for routing in Routing::ALL {
+            if let Some(text) = rewrite_services(&settings.environment, &topology.routes(routing, trust.as_ref())) {
+                let path = scratch.join(format!("services-{routing:?}.conf"));
                 std::fs::write(&path, text).map_err(Failure::blocked("cannot write a service file"))?;
-                service_files.push((way, path));
+                service_files.push((routing, path));
             }
         }
-        Ok(Self { proxies, layout, trust, capture, service_files })
+        Ok(Self { host, topology, trust, capture, service_files })
     }
 
-    async fn attach(settings: &mut Settings, secrets: &mut Secrets, api: &str) -> Result<(Proxies, Layout), Failure> {
-        let (attachment, mut layout) = Attachment::open(api, &settings.environment).await?;
-        if let Some(host) = attachment.api.host().filter(|_| !is_this_machine(&attachment.api)) {
-            layout.seen_from_afar(host);
+    async fn attach(settings: &mut Settings, secrets: &mut Secrets, api: &str) -> Result<(Host, Topology), Failure> {
+        let (attachment, mut topology) = Attachment::open(api, &settings.environment).await?;
+        if let Some(api_host) = attachment.api.host().filter(|_| !is_this_machine(&attachment.api)) {
+            topology.seen_from_afar(api_host);
         }
-        settings.fit_scenarios_to(!layout.postgres.is_empty(), !layout.kafka.is_empty())?;
+        settings.fit_scenarios_to(!topology.postgres.is_empty(), !topology.kafka.is_empty())?;
         // A standing proxy tells no password.
-        for server in &mut layout.postgres {
+        for server in &mut topology.postgres {
             let (known, proxied) =
                 (&server.known_as, PostgresAddress { endpoint: server.proxy.clone(), ..server.known_as.clone() });
             server.address.password =
                 [known, &proxied].iter().find_map(|address| address.find_password(&settings.environment));
             server.address.password.iter().for_each(|password| secrets.add(password, &[&known.user, &known.database]));
         }
-        for report::ServerReport { kind, version, address, .. } in &layout.servers {
+        for report::ServerReport { kind, version, address, .. } in &topology.servers {
             progress::line(kind, &format!("{version} at {address}, through {}", attachment.api));
         }
-        Ok((Proxies::Attached(attachment), layout))
+        Ok((Host::Attached(attachment), topology))
     }
 
-    pub fn own(&self) -> Option<&Services> {
-        if let Proxies::Own(services) = &self.proxies { Some(services) } else { None }
+    pub fn own(&self) -> Option<&Servers> {
+        if let Host::Own(servers) = &self.host { Some(servers) } else { None }
     }
 
     /// Also returns the variables that were rewritten.
-    pub fn environment(&self, original: &Environment, way: Way) -> (Environment, Vec<String>) {
-        let way = self.feasible(way);
-        let (mut environment, mut rewritten) = self.layout.environment(original, way, self.trust.as_ref());
-        if let Some((_, path)) = self.service_files.iter().find(|(leads, _)| *leads == way) {
+    pub fn environment(&self, original: &Environment, routing: Routing) -> (Environment, Vec<String>) {
+        let routing = self.feasible(routing);
+        let (mut environment, mut rewritten) = self.topology.environment(original, routing, self.trust.as_ref());
+        if let Some((_, path)) = self.service_files.iter().find(|(leads, _)| *leads == routing) {
             environment.set("PGSERVICEFILE", path.to_string_lossy());
             rewritten.push("PGSERVICEFILE".into());
         }
         (environment, rewritten)
     }
 
-    pub fn captured(&self, command: &[String], way: Way) -> Vec<String> {
-        self.capture.as_ref().map_or_else(|| command.into(), |capture| capture.wrap(command, self.feasible(way)))
+    pub fn captured(&self, command: &[String], routing: Routing) -> Vec<String> {
+        self.capture.as_ref().map_or_else(|| command.into(), |capture| capture.wrap(command, self.feasible(routing)))
     }
 
     /// The servers behind a standing proxy may be out of this machine's reach.
-    fn feasible(&self, way: Way) -> Way {
-        if self.own().is_some() { way } else { Way::ThroughProxy }
+    fn feasible(&self, routing: Routing) -> Routing {
+        if self.own().is_some() { routing } else { Routing::ThroughProxy }
     }
 
     /// Of the real databases. Those of a throwaway server are nobody's data.
     pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
-        match &self.proxies {
-            Proxies::Own(services) => services.fingerprints(scopes).await,
-            Proxies::Attached(attachment) => attachment.fingerprints(scopes).await,
+        match &self.host {
+            Host::Own(servers) => servers.fingerprints(scopes).await,
+            Host::Attached(attachment) => attachment.fingerprints(scopes).await,
         }
     }
 
-    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<Performance<'_>, Failure> {
-        match &self.proxies {
-            Proxies::Own(services) => services.begin(pass, rehearsed).await.map(Performance::Own),
-            Proxies::Attached(attachment) => attachment.begin(pass, rehearsed).await.map(Performance::Attached),
+    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<ActivePass<'_>, Failure> {
+        match &self.host {
+            Host::Own(servers) => servers.begin(pass, rehearsed).await.map(ActivePass::Own),
+            Host::Attached(attachment) => attachment.begin(pass, rehearsed).await.map(ActivePass::Attached),
         }
     }
 }
 
-impl Performance<'_> {
+impl ActivePass<'_> {
     /// Takes back what was put in, and completes the pass's journal.
     pub async fn end(&mut self) {
         match self {
-            Self::Own(stages) => stages.end().await,
+            Self::Own(local_pass) => local_pass.end().await,
             Self::Attached(pass) => pass.end().await,
         }
     }
 
-    pub async fn lessons(self) -> Result<(Models, Footprint), Failure> {
+    pub async fn observations(self) -> Result<(Models, Footprint), Failure> {
         match self {
-            Self::Own(stages) => stages.lessons().await,
-            Self::Attached(pass) => pass.lessons(),
+            Self::Own(local_pass) => local_pass.observations().await,
+            Self::Attached(pass) => pass.observations(),
         }
     }
 }

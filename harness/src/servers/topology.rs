@@ -7,14 +7,14 @@ use cotenant_proxy::Endpoint;
 use serde::{Deserialize, Serialize};
 
 use super::trust::Trust;
-use crate::address::{self, KafkaAddress, Offer, PostgresAddress, PostgresTls, Route};
+use crate::address::{self, ClientTls, KafkaAddress, PostgresAddress, PostgresTls, Route};
 use crate::report::ServerReport;
 use crate::support::environment::Environment;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Layout {
-    pub postgres: Vec<PostgresSign>,
-    pub kafka: Vec<KafkaSign>,
+pub struct Topology {
+    pub postgres: Vec<PostgresRoute>,
+    pub kafka: Vec<KafkaRoute>,
     /// The certificate that vouches for the proxies, if it is cotenant's own and one of them offers TLS.
     pub authority: Option<Vec<u8>>,
     pub servers: Vec<ServerReport>,
@@ -23,7 +23,7 @@ pub struct Layout {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct PostgresSign {
+pub struct PostgresRoute {
     pub address: PostgresAddress,
     /// The address that the suite has for it.
     pub known_as: PostgresAddress,
@@ -32,7 +32,7 @@ pub struct PostgresSign {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct KafkaSign {
+pub struct KafkaRoute {
     pub address: KafkaAddress,
     /// The addresses that the suite has for it.
     pub known_as: KafkaAddress,
@@ -43,7 +43,7 @@ pub struct KafkaSign {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Way {
+pub enum Routing {
     /// For the suite.
     ThroughProxy,
     /// For `--setup`, and for `--reset` in place.
@@ -52,18 +52,20 @@ pub enum Way {
     ThroughPostgresProxy,
 }
 
-impl Way {
+impl Routing {
     pub const ALL: [Self; 3] = [Self::ThroughProxy, Self::Direct, Self::ThroughPostgresProxy];
 }
 
-impl PostgresSign {
-    fn route(&self, way: Way, trust: Option<&Trust>) -> Route {
+impl PostgresRoute {
+    fn route(&self, routing: Routing, trust: Option<&Trust>) -> Route {
         let is_replaced = self.known_as.endpoint != self.address.endpoint;
-        let (to, tls) = match (way, trust) {
-            (Way::Direct, _) => (&self.address.endpoint, if is_replaced { Offer::None } else { Offer::Unchanged }),
-            _ if !self.offers_tls => (&self.proxy, Offer::None),
-            (_, Some(trust)) => (&self.proxy, Offer::Proxys(trust.bundle.clone())),
-            (_, None) => (&self.proxy, Offer::Unchanged),
+        let (to, tls) = match (routing, trust) {
+            (Routing::Direct, _) => {
+                (&self.address.endpoint, if is_replaced { ClientTls::None } else { ClientTls::Unchanged })
+            }
+            _ if !self.offers_tls => (&self.proxy, ClientTls::None),
+            (_, Some(trust)) => (&self.proxy, ClientTls::ProxyCa(trust.bundle.clone())),
+            (_, None) => (&self.proxy, ClientTls::Unchanged),
         };
         Route { from: self.known_as.endpoint.clone(), to: to.clone(), tls }
     }
@@ -71,40 +73,44 @@ impl PostgresSign {
     fn address_by(&self, route: Route) -> PostgresAddress {
         let wanted = PostgresTls { name: None, ..self.known_as.tls.clone() };
         let tls = match route.tls {
-            Offer::Unchanged => wanted,
-            Offer::None => PostgresTls::default(),
-            Offer::Proxys(roots) => PostgresTls { roots: Some(roots), ..wanted },
+            ClientTls::Unchanged => wanted,
+            ClientTls::None => PostgresTls::default(),
+            ClientTls::ProxyCa(roots) => PostgresTls { roots: Some(roots), ..wanted },
         };
         PostgresAddress { endpoint: route.to, tls, ..self.address.clone() }
     }
 }
 
-impl KafkaSign {
-    fn address_by(&self, way: Way) -> &KafkaAddress {
-        if way == Way::ThroughProxy { &self.proxied } else { &self.address }
+impl KafkaRoute {
+    fn address_by(&self, routing: Routing) -> &KafkaAddress {
+        if routing == Routing::ThroughProxy { &self.proxied } else { &self.address }
     }
 }
 
-impl Layout {
-    pub fn routes(&self, way: Way, trust: Option<&Trust>) -> Vec<Route> {
-        let brokers = self
-            .kafka
-            .iter()
-            .flat_map(|cluster| cluster.known_as.brokers.iter().zip(cluster.address_by(way).brokers.iter().cycle()));
-        let kafka = brokers.map(|(from, to)| Route { from: from.clone(), to: to.clone(), tls: Offer::Unchanged });
-        self.postgres.iter().map(|server| server.route(way, trust)).chain(kafka).collect()
+impl Topology {
+    pub fn routes(&self, routing: Routing, trust: Option<&Trust>) -> Vec<Route> {
+        let brokers = self.kafka.iter().flat_map(|cluster| {
+            cluster.known_as.brokers.iter().zip(cluster.address_by(routing).brokers.iter().cycle())
+        });
+        let kafka = brokers.map(|(from, to)| Route { from: from.clone(), to: to.clone(), tls: ClientTls::Unchanged });
+        self.postgres.iter().map(|server| server.route(routing, trust)).chain(kafka).collect()
     }
 
     /// The environment that leads to the servers, and the variables that were rewritten to make it.
-    pub fn environment(&self, original: &Environment, way: Way, trust: Option<&Trust>) -> (Environment, Vec<String>) {
-        let (mut environment, mut rewritten) = address::rewrite(original, &self.routes(way, trust));
+    pub fn environment(
+        &self,
+        original: &Environment,
+        routing: Routing,
+        trust: Option<&Trust>,
+    ) -> (Environment, Vec<String>) {
+        let (mut environment, mut rewritten) = address::rewrite(original, &self.routes(routing, trust));
         if let Some(first) = self.postgres.first() {
-            first.address_by(first.route(way, trust)).fill_in(&mut environment);
+            first.address_by(first.route(routing, trust)).fill_in(&mut environment);
         }
         if let Some(first) = self.kafka.first() {
-            first.address_by(way).fill_in(&mut environment);
+            first.address_by(routing).fill_in(&mut environment);
         }
-        if let Some(trust) = trust.filter(|_| way != Way::Direct) {
+        if let Some(trust) = trust.filter(|_| routing != Routing::Direct) {
             rewritten.extend(trust.hand_to(&mut environment));
         }
         (environment, rewritten)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use cotenant_proxy::tls::{read_certificates, system_roots};
 
-use super::Layout;
+use super::Topology;
 use crate::support::environment::Environment;
 
 /// Python, Go, Ruby, Rust and librdkafka read the first, and Node the second.
@@ -25,20 +25,20 @@ pub struct Trust {
 
 impl Trust {
     /// Writes its files to `directory`.
-    pub fn of(layout: &Layout, environment: &Environment, directory: &Path) -> io::Result<Option<Self>> {
-        let Some(authority) = &layout.authority else { return Ok(None) };
-        let named = layout
+    pub fn of(topology: &Topology, environment: &Environment, directory: &Path) -> io::Result<Option<Self>> {
+        let Some(authority) = &topology.authority else { return Ok(None) };
+        let named = topology
             .postgres
             .iter()
             .map(|server| &server.known_as.tls.roots)
-            .chain(layout.kafka.iter().map(|cluster| &cluster.roots));
+            .chain(topology.kafka.iter().map(|cluster| &cluster.roots));
         let trust = Self {
             own: directory.join("ca.pem"),
             bundle: directory.join("roots.pem"),
             java_store: directory.join("roots.jks"),
             originals: named.flatten().filter_map(|path| path.canonicalize().ok()).collect(),
-            is_needed: layout.postgres.iter().any(|server| server.known_as.tls.is_required())
-                || layout.kafka.iter().any(|cluster| cluster.offers_tls),
+            is_needed: topology.postgres.iter().any(|server| server.known_as.tls.is_required())
+                || topology.kafka.iter().any(|cluster| cluster.offers_tls),
         };
         let extra = environment.get("NODE_EXTRA_CA_CERTS").map(PathBuf::from);
         let others = trust.originals.iter().chain(&extra).flat_map(|path| read_certificates(path).unwrap_or_default());

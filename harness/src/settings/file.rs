@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
-use super::network::Reach;
+use super::network::NetworkOptions;
 use crate::settings;
 use crate::support::error::Failure;
 use crate::support::files::read_text;
@@ -66,7 +66,7 @@ pub struct Config {
     /// The file of accepted findings.
     pub accepted: Option<PathBuf>,
     /// Overrides, by kind, whether a finding fails the check.
-    pub severity: BTreeMap<FindingKind, Gravity>,
+    pub severity: BTreeMap<FindingKind, SeverityOverride>,
     pub claim: Vec<Claim>,
     pub table: Vec<TableRule>,
     pub topic: Vec<TopicRule>,
@@ -74,7 +74,8 @@ pub struct Config {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Gravity {
+#[schemars(rename = "Gravity")]
+pub enum SeverityOverride {
     Error,
     Warning,
     Off,
@@ -95,8 +96,8 @@ impl Config {
         Self::parse(&read_text(path)?).map_err(Failure::usage(path.display()))
     }
 
-    pub fn reach(&self) -> Reach {
-        Reach {
+    pub fn network(&self) -> NetworkOptions {
+        NetworkOptions {
             capture: self.capture,
             listen: self.listen.clone(),
             advertise: self.advertise.clone(),

@@ -17,8 +17,8 @@ use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, PostgresAddress
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 use crate::support::files;
-use file::{Config, Gravity};
-use network::Reach;
+use file::{Config, SeverityOverride};
+use network::NetworkOptions;
 use options::Options;
 use shard::Shard;
 
@@ -35,7 +35,7 @@ pub struct Settings {
     pub postgres: Vec<Source<PostgresAddress>>,
     pub kafka: Vec<Source<KafkaAddress>>,
     pub kafka_security: KafkaSecurity,
-    pub reach: Reach,
+    pub network: NetworkOptions,
     pub listens: Listens,
     /// The proxies outlast their passes, as under `serve`.
     pub is_standing: bool,
@@ -54,7 +54,7 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     pub rules: Arc<Rules>,
     pub shows_values: bool,
-    pub severities: BTreeMap<FindingKind, Gravity>,
+    pub severities: BTreeMap<FindingKind, SeverityOverride>,
     pub accepted: PathBuf,
     pub shard: Option<Shard>,
     /// Whether `out` outlives the command, as a replay needs it to.
@@ -123,11 +123,11 @@ impl Settings {
 
     pub fn check(&mut self) -> Result<(), Failure> {
         // The servers are those of the standing proxy, and it has the say over them.
-        if self.reach.attach.is_some() {
+        if self.network.attach.is_some() {
             return Ok(());
         }
         self.fit_scenarios_to(!self.postgres.is_empty(), !self.kafka.is_empty())?;
-        self.listens = Listens::parse(&self.reach.listen, self.postgres.len(), self.kafka.len())
+        self.listens = Listens::parse(&self.network.listen, self.postgres.len(), self.kafka.len())
             .map_err(Failure::usage("--listen"))?;
         self.permits(&self.scenarios, self.rules.writes_through)
     }
@@ -139,8 +139,8 @@ impl Settings {
         mut environment: Environment,
     ) -> Result<Self, Failure> {
         let either = |flags: Vec<String>, configured| if flags.is_empty() { configured } else { flags };
-        let reach = options.reach.or(config.reach());
-        if reach.tls_cert.is_some() != reach.tls_key.is_some() {
+        let network = options.network.or(config.network());
+        if network.tls_cert.is_some() != network.tls_key.is_some() {
             return Err(Failure::Usage("--tls-cert and --tls-key go together".into()));
         }
         let env_file = options.env_file.or(config.env_file);
@@ -157,14 +157,14 @@ impl Settings {
         }
         let named = either(options.scenario, config.scenario);
         let (postgres, kafka) = (either(options.postgres, config.postgres), either(options.kafka, config.kafka));
-        let properties = reach.kafka_config.as_deref().map(files::read_text).transpose()?;
-        let origin = reach.kafka_config.as_deref().unwrap_or(Path::new("KAFKA_SECURITY_PROTOCOL")).display();
+        let properties = network.kafka_config.as_deref().map(files::read_text).transpose()?;
+        let origin = network.kafka_config.as_deref().unwrap_or(Path::new("KAFKA_SECURITY_PROTOCOL")).display();
         let kafka_security =
             KafkaSecurity::of(&properties.unwrap_or_default(), &environment).map_err(Failure::usage(origin))?;
         Ok(Self {
             command,
             kafka_security,
-            reach,
+            network,
             listens: Listens::default(),
             is_standing: false,
             postgres: Source::all("--postgres", &postgres, PostgresAddress::discover(&environment), |text| {

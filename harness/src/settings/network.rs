@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Args, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Reach {
+pub struct NetworkOptions {
     /// Linux: also route hard-coded addresses through the proxy
     #[arg(long)]
     pub capture: bool,
@@ -32,7 +32,7 @@ pub struct Reach {
     pub tls_key: Option<PathBuf>,
 }
 
-impl Reach {
+impl NetworkOptions {
     pub fn or(self, other: Self) -> Self {
         Self {
             capture: self.capture || other.capture,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::network::Reach;
+use super::network::NetworkOptions;
 
 #[derive(Args, Default)]
 pub struct Options {
@@ -60,5 +60,5 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Reaching the suite")]
-    pub reach: Reach,
+    pub network: NetworkOptions,
 }

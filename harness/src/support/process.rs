@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::environment::Environment;
 use super::error::Failure;
-use super::scratch_dir::Watchdog;
+use super::scratch_dir::ScratchDir;
 use super::secrets::Secrets;
 
 /// How long a command that was told to stop gets for its teardown.
@@ -33,13 +33,13 @@ pub struct Launch<'a> {
     /// Also show the output as it comes.
     pub live: bool,
     pub secrets: &'a Secrets,
-    pub watchdog: &'a Watchdog,
+    pub scratch_dir: &'a ScratchDir,
 }
 
 pub struct Process<'a> {
     child: Child,
     group: Pid,
-    watchdog: &'a Watchdog,
+    scratch_dir: &'a ScratchDir,
     pumps: JoinSet<()>,
     log: Arc<Mutex<Log>>,
 }
@@ -72,7 +72,7 @@ impl<'a> Launch<'a> {
             .id()
             .and_then(|id| i32::try_from(id).ok())
             .ok_or_else(|| Failure::Internal("a new process has no id".into()))?;
-        self.watchdog.watch(Some(-id));
+        self.scratch_dir.watch(Some(-id));
 
         let log = Arc::new(Mutex::new(Log { file, tail: vec![], error: None, showing: 0 }));
         let mut pumps = JoinSet::new();
@@ -80,7 +80,7 @@ impl<'a> Launch<'a> {
             pumps.spawn(pump(stdout, self.live.then(tokio::io::stdout), log.clone(), self.secrets.clone()));
             pumps.spawn(pump(stderr, self.live.then(tokio::io::stderr), log.clone(), self.secrets.clone()));
         }
-        Ok(Process { child, group: Pid::from_raw(id), watchdog: self.watchdog, pumps, log })
+        Ok(Process { child, group: Pid::from_raw(id), scratch_dir: self.scratch_dir, pumps, log })
     }
 }
 
@@ -103,7 +103,7 @@ impl Process<'_> {
     pub async fn finish(mut self) -> Result<String, Failure> {
         let _ = killpg(self.group, Signal::SIGKILL);
         let _ = self.child.wait().await;
-        self.watchdog.watch(None);
+        self.scratch_dir.watch(None);
         loop {
             match timeout(LAST_OUTPUT, self.pumps.join_next()).await {
                 Ok(None) => break,

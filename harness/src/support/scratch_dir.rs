@@ -29,12 +29,12 @@ pub fn is_temporary(directory: &Path) -> bool {
         && directory.join(MARKER).exists()
 }
 
-pub struct Watchdog {
+pub struct ScratchDir {
     directory: PathBuf,
     shell: Child,
 }
 
-impl Watchdog {
+impl ScratchDir {
     /// `signal` is what the watched process is sent, without its `SIG`.
     pub fn start(signal: &str) -> Result<Self, Failure> {
         let parent = Some(std::env::temp_dir()).filter(|parent| parent.as_os_str().len() <= LONGEST_PARENT);
@@ -71,7 +71,7 @@ impl Watchdog {
     }
 }
 
-impl Drop for Watchdog {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         // Waiting closes the pipe first.
         let _ = self.shell.wait();

@@ -1,22 +1,22 @@
 //! What a command has before any server is touched, and still has to report with if that fails.
 
 use super::out_dir::OutDir;
-use super::totals::Account;
+use super::totals::RunTotals;
 use crate::settings::Settings;
 use crate::support::error::Failure;
 use crate::support::interrupt::Interrupt;
 use crate::support::progress;
 use crate::support::secrets::Secrets;
 
-pub struct Workplace {
+pub struct Context {
     pub settings: Settings,
     pub out: OutDir,
     pub secrets: Secrets,
-    pub account: Account,
+    pub totals: RunTotals,
     pub interrupt: Interrupt,
 }
 
-impl Workplace {
+impl Context {
     pub fn open(settings: Settings) -> Result<Self, Failure> {
         allow_many_descriptors();
         let secrets = Secrets::of(&settings);
@@ -24,7 +24,7 @@ impl Workplace {
             interrupt: Interrupt::listen()?,
             out: OutDir::open(&settings.out)?,
             secrets,
-            account: Account::default(),
+            totals: RunTotals::default(),
             settings,
         })
     }

@@ -65,7 +65,7 @@ pub struct Trial {
 }
 
 /// Whatever can run the suite.
-pub trait Bench {
+pub trait TrialRunner {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure>;
 }
 

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use super::Plan;
 use super::rehearsal::Rehearsal;
-use crate::runner::{Feed, Results, TestResult};
+use crate::runner::{Results, TestEvents, TestResult};
 use crate::support::error::Failure;
 use crate::support::host_sampler::{Sample, Sampler};
 use crate::support::interrupt::Interrupt;
@@ -21,7 +21,7 @@ const HEARTBEAT: Duration = Duration::from_secs(60);
 
 pub struct Supervisor<'a> {
     pub plan: &'a Plan,
-    pub feed: &'a Feed,
+    pub events: &'a TestEvents,
     pub pass: &'a Pass,
     pub rehearsal: &'a Rehearsal,
     /// The user's, which replaces those from the rehearsal.
@@ -62,19 +62,19 @@ impl Supervisor<'_> {
         match ended {
             Ok(status) => {
                 // The feed may be holding the command's output open.
-                self.feed.poll();
+                self.events.poll();
                 let tail = process.finish().await?;
-                self.feed.poll();
+                self.events.poll();
                 let failure = (!status.success()).then(|| {
                     format!("{} ({status})", crate::support::text::last_lines(&tail, 1).trim_start_matches([' ', '|']))
                         .trim()
                         .into()
                 });
-                Ok(Ending { results: self.feed.results(), failure, tail, samples })
+                Ok(Ending { results: self.events.results(), failure, tail, samples })
             }
             Err(Overdue { tests, limit }) => {
                 // What the runner says from here on is about being stopped.
-                let mut results = self.feed.results();
+                let mut results = self.events.results();
                 self.stop(&mut process, Signal::SIGINT).await;
                 let message = format!("it was stopped after {:.1}s without finishing", limit.as_secs_f64());
                 results.extend(
@@ -90,7 +90,7 @@ impl Supervisor<'_> {
     async fn stop(&self, process: &mut Process<'_>, signal: Signal) {
         let listen = async {
             loop {
-                self.feed.poll();
+                self.events.poll();
                 tokio::time::sleep(TICK).await;
             }
         };
@@ -105,13 +105,13 @@ impl Supervisor<'_> {
         let step = Step::start(&self.plan.label, "", !self.plan.live);
         let (started, mut beats) = (Instant::now(), 1);
         loop {
-            self.feed.poll();
+            self.events.poll();
             sampler.iter_mut().for_each(|sampler| sampler.tick(pid));
-            let running = self.feed.running();
+            let running = self.events.running();
             let state = || {
                 format!(
                     "{} done  {}",
-                    count(self.feed.finished(), "test"),
+                    count(self.events.finished(), "test"),
                     running.first().map_or("", |(test, _)| test)
                 )
             };

@@ -7,7 +7,7 @@ use cotenant_scenarios::{BeatKind, Journal, Latencies, Leak, Receipt, Records, R
 use crate::report::{Latency, RunRecord, ServerReport, Time};
 
 #[derive(Default)]
-pub struct Account {
+pub struct RunTotals {
     pub runs: Vec<RunRecord>,
     pub spared: BTreeMap<Resource, String>,
     pub skips: BTreeMap<Skip, u64>,
@@ -30,7 +30,7 @@ pub struct Account {
     latencies: [Latencies; 2],
 }
 
-impl Account {
+impl RunTotals {
     pub fn latencies(&self) -> Vec<Latency> {
         let runs = self.latencies.iter().zip(["in quiet runs", "beside the neighbour"]);
         let all =

@@ -7,7 +7,7 @@ pub mod suite;
 
 use std::collections::BTreeMap;
 
-use super::finish::conduct;
+use super::finish::run_and_report;
 use crate::judge::check;
 use crate::report::Verdict;
 use crate::servers::ephemeral::kafka;
@@ -16,7 +16,7 @@ use crate::settings::options::Options;
 use crate::settings::{EPHEMERAL, Settings};
 use crate::support::environment::Environment;
 use crate::support::error::{Exit, Failure};
-use crate::support::scratch_dir::Watchdog;
+use crate::support::scratch_dir::ScratchDir;
 use crate::support::text::{printable_lines, show};
 
 pub async fn demo() -> Result<Exit, Failure> {
@@ -31,7 +31,7 @@ pub async fn demo() -> Result<Exit, Failure> {
     let no_kafka = kafka::Tools::find(&environment).await.err();
     let pairs: Vec<_> = suite::PAIRS.iter().filter(|pair| no_kafka.is_none() || !pair.needs_kafka).collect();
 
-    let scratch = Watchdog::start("KILL")?;
+    let scratch = ScratchDir::start("KILL")?;
     let own_path = std::env::current_exe().map_err(Failure::blocked("cannot find cotenant's own binary"))?;
     let kafka = no_kafka.is_none().then(|| EPHEMERAL.into()).into_iter().collect();
     let options = Options {
@@ -48,7 +48,7 @@ pub async fn demo() -> Result<Exit, Failure> {
         show(&format!("The Kafka tests are left out: {}\n\n", printable_lines(&reason.to_string())));
     }
     show("All are green, and the first of each pair will flake one day. This is `cotenant check` on them:\n\n");
-    let report = conduct(settings, check::judge, |_| Ok(())).await?;
+    let report = run_and_report(settings, check::judge, |_| Ok(())).await?;
     let expected: BTreeMap<_, _> =
         pairs.iter().flat_map(|pair| [(pair.flawed.0, Verdict::Caught), (pair.sound.0, Verdict::Survived)]).collect();
     if !report.tests.iter().map(|test| (&*test.name, test.verdict)).eq(expected) {

@@ -32,8 +32,8 @@ pub fn expect(holds: bool, message: String) -> TestResult {
 }
 
 pub async fn run() -> Result<Exit, Failure> {
-    let mut feed = message::connect(None, &[]).map_err(Failure::usage("this is for `cotenant demo` to start"))?;
-    let mut tell = |message: Message| message.send(&mut feed).map_err(Failure::blocked("cannot report"));
+    let mut events = message::connect(None, &[]).map_err(Failure::usage("this is for `cotenant demo` to start"))?;
+    let mut tell = |message: Message| message.send(&mut events).map_err(Failure::blocked("cannot report"));
     let (selection, mut exit) = (runner::selection(), Exit::Clean);
     let has_kafka = std::env::var("KAFKA_BROKERS").is_ok_and(|brokers| !brokers.is_empty());
     let tests = PAIRS.iter().filter(|pair| has_kafka || !pair.needs_kafka).flat_map(|pair| [pair.flawed, pair.sound]);

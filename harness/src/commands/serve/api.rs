@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 
-use super::auth::Door;
-use super::controller::{Order, Switch};
-use super::status::View;
+use super::auth::Auth;
+use super::controller::{ControlRequest, Switch};
+use super::status::Status;
 use crate::servers::attach::rpc::PROTOCOL;
 
 const LONGEST_BODY: usize = 64 << 10;
@@ -26,15 +26,15 @@ pub struct Refusal(pub StatusCode, pub String);
 
 #[derive(Clone)]
 struct Api {
-    door: Door,
-    orders: mpsc::Sender<Order>,
-    view: Arc<View>,
+    auth: Auth,
+    requests: mpsc::Sender<ControlRequest>,
+    status: Arc<Status>,
 }
 
 type Reply = Response<Full<Bytes>>;
 
-pub async fn serve(listener: TcpListener, door: Door, orders: mpsc::Sender<Order>, view: Arc<View>) {
-    let api = Api { door, orders, view };
+pub async fn serve(listener: TcpListener, auth: Auth, requests: mpsc::Sender<ControlRequest>, status: Arc<Status>) {
+    let api = Api { auth, requests, status };
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Descriptors have run out.
@@ -63,10 +63,10 @@ pub async fn serve(listener: TcpListener, door: Door, orders: mpsc::Sender<Order
 
 impl Api {
     async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
-        self.door.admit(request.headers())?;
+        self.auth.admit(request.headers())?;
         let body = match (request.method(), request.uri().path()) {
-            (&Method::GET, "/v1/status") => self.view.status(),
-            (&Method::GET, "/v1/events") => self.view.events(after(request.uri().query())?),
+            (&Method::GET, "/v1/status") => self.status.status(),
+            (&Method::GET, "/v1/events") => self.status.events(after(request.uri().query())?),
             (&Method::PUT, "/v1/mode") => self.switch(request.into_body()).await?,
             (&Method::GET, "/v1/attach") => return self.attach(request),
             (method, path) => {
@@ -90,21 +90,21 @@ impl Api {
             .map_err(bad)?
             .map_err(bad)?;
         let switch: Switch = serde_json::from_slice(&body.to_bytes()).map_err(bad)?;
-        self.view.check_is_free()?;
+        self.status.check_is_free()?;
         let (done, outcome) = oneshot::channel();
-        let _ = self.orders.send(Order::Switch(switch, done)).await;
+        let _ = self.requests.send(ControlRequest::Switch(switch, done)).await;
         outcome.await.map_err(|_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "cotenant is stopping".into()))??;
-        Ok(self.view.status())
+        Ok(self.status.status())
     }
 
     fn attach(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
         if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
             return Err(bad(format!("only a check of the same release can attach, which is {PROTOCOL}")));
         }
-        let (claim, orders) = (self.view.claim()?, self.orders.clone());
+        let (claim, requests) = (self.status.claim()?, self.requests.clone());
         tokio::spawn(async move {
             let upgraded = hyper::upgrade::on(request).await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
-            orders.send(Order::Attach(upgraded.io.into_inner().into_std().ok()?, claim)).await.ok()
+            requests.send(ControlRequest::Attach(upgraded.io.into_inner().into_std().ok()?, claim)).await.ok()
         });
         let mut reply = Reply::default();
         *reply.status_mut() = StatusCode::SWITCHING_PROTOCOLS;

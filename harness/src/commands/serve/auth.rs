@@ -15,11 +15,11 @@ const SHORTEST_TOKEN: usize = 16;
 const BROWSER_HEADERS: [&str; 4] = ["origin", "referer", "sec-fetch-site", "upgrade-insecure-requests"];
 
 #[derive(Clone)]
-pub struct Door {
+pub struct Auth {
     token: Option<String>,
 }
 
-impl Door {
+impl Auth {
     pub fn new(address: &Endpoint, token: Option<&str>) -> Result<Self, Failure> {
         match token.map(str::trim) {
             None if is_loopback(address) => Ok(Self { token: None }),

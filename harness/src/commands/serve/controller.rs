@@ -15,22 +15,22 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 use super::api::{Refusal, bad};
-use super::status::{Claim, Mode, View};
-use crate::servers::attach::rpc::{Brief, Caller, Greeting, Link, Request, Word};
-use crate::servers::{Models, Services, Stages};
+use super::status::{AttachGuard, Mode, Status};
+use crate::servers::attach::rpc::{Channel, Greeting, PassSpec, RemoteTracker, Request, ServeMessage};
+use crate::servers::{LocalPass, Models, Servers};
 use crate::settings;
 use crate::support::error::Failure;
 use crate::support::progress;
-use crate::trial::context::Workplace;
+use crate::trial::context::Context;
 
 const TICK: Duration = Duration::from_millis(20);
 /// All traffic waits for a check's answers, so one that is silent for this long is dropped.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub enum Order {
+pub enum ControlRequest {
     Switch(Switch, oneshot::Sender<Result<(), Refusal>>),
-    Attach(TcpStream, Claim),
+    Attach(TcpStream, AttachGuard),
 }
 
 #[derive(Deserialize)]
@@ -43,35 +43,35 @@ pub struct Switch {
     delay: Option<String>,
 }
 
-pub struct Desk<'a> {
-    place: &'a Workplace,
-    services: &'a Services,
-    view: Arc<View>,
+pub struct Controller<'a> {
+    context: &'a Context,
+    servers: &'a Servers,
+    status: Arc<Status>,
     has_spliced: Cell<bool>,
 }
 
 /// What the API has switched on, and what its last rehearsal taught.
 #[derive(Default)]
-struct Programme<'a> {
-    current: Option<(Arc<Pass>, Stages<'a>)>,
+struct ModeState<'a> {
+    current: Option<(Arc<Pass>, LocalPass<'a>)>,
     models: Models,
     schedule: Arc<Schedule>,
 }
 
-impl<'a> Desk<'a> {
-    pub fn new(place: &'a Workplace, services: &'a Services) -> Self {
+impl<'a> Controller<'a> {
+    pub fn new(context: &'a Context, servers: &'a Servers) -> Self {
         epoch::age();
-        let view = View {
-            layout: services.layout(),
-            secrets: place.secrets.clone(),
-            shows_values: place.settings.shows_values,
+        let status = Status {
+            topology: servers.topology(),
+            secrets: context.secrets.clone(),
+            shows_values: context.settings.shows_values,
             state: Mutex::default(),
         };
-        Self { place, services, view: Arc::new(view), has_spliced: Cell::new(false) }
+        Self { context, servers, status: Arc::new(status), has_spliced: Cell::new(false) }
     }
 
-    pub fn view(&self) -> Arc<View> {
-        self.view.clone()
+    pub fn status(&self) -> Arc<Status> {
+        self.status.clone()
     }
 
     pub fn has_spliced(&self) -> bool {
@@ -79,13 +79,13 @@ impl<'a> Desk<'a> {
     }
 
     /// Returns once a signal has come, and the last pass has been taken back.
-    pub async fn work(&self, mut orders: mpsc::Receiver<Order>) {
-        let mut programme = Programme::default();
-        while let Ok(Some(order)) = self.place.interrupt.guard(async { Ok(orders.recv().await) }).await {
-            match order {
-                Order::Switch(switch, done) => drop(done.send(self.switch(&mut programme, switch).await)),
-                Order::Attach(stream, _claim) => {
-                    let _ = self.rest(&mut programme).await;
+    pub async fn work(&self, mut requests: mpsc::Receiver<ControlRequest>) {
+        let mut state = ModeState::default();
+        while let Ok(Some(control)) = self.context.interrupt.guard(async { Ok(requests.recv().await) }).await {
+            match control {
+                ControlRequest::Switch(switch, done) => drop(done.send(self.switch(&mut state, switch).await)),
+                ControlRequest::Attach(stream, _guard) => {
+                    let _ = self.rest(&mut state).await;
                     progress::line(
                         "attached",
                         &stream.peer_addr().map(|peer| format!("a check from {}", peer.ip())).unwrap_or_default(),
@@ -96,11 +96,11 @@ impl<'a> Desk<'a> {
                 }
             }
         }
-        let _ = self.rest(&mut programme).await;
+        let _ = self.rest(&mut state).await;
     }
 
-    async fn switch(&self, programme: &mut Programme<'a>, switch: Switch) -> Result<(), Refusal> {
-        let settings = &self.place.settings;
+    async fn switch(&self, state: &mut ModeState<'a>, switch: Switch) -> Result<(), Refusal> {
+        let settings = &self.context.settings;
         let scenarios = match (switch.mode, &switch.scenarios[..]) {
             (Mode::Scenarios, names @ [_, ..]) => settings::scenarios(names).map_err(bad)?,
             (Mode::Idle | Mode::Rehearsal, []) => vec![],
@@ -113,10 +113,11 @@ impl<'a> Desk<'a> {
         settings
             .permits(&scenarios, settings.rules.writes_through)
             .map_err(|failure| Refusal(StatusCode::FORBIDDEN, failure.to_string()))?;
-        let unavailable =
-            |failure: Failure| Refusal(StatusCode::SERVICE_UNAVAILABLE, self.place.secrets.mask(&failure.to_string()));
-        self.rest(programme).await.map_err(unavailable)?;
-        if !scenarios.is_empty() && !self.view.state.lock().is_rehearsed {
+        let unavailable = |failure: Failure| {
+            Refusal(StatusCode::SERVICE_UNAVAILABLE, self.context.secrets.mask(&failure.to_string()))
+        };
+        self.rest(state).await.map_err(unavailable)?;
+        if !scenarios.is_empty() && !self.status.state.lock().is_rehearsed {
             return Err(Refusal(
                 StatusCode::CONFLICT,
                 "the neighbour has nothing to go by. Send traffic in the mode `rehearsal` first".into(),
@@ -131,98 +132,99 @@ impl<'a> Desk<'a> {
                 only_gate: None,
                 counts_rows: false,
                 delay: delay.or(settings.delay),
-                schedule: programme.schedule.clone(),
+                schedule: state.schedule.clone(),
                 rules: settings.rules.clone(),
                 witness: Nobody::witness(),
                 journal: Mutex::default(),
             });
-            programme.current = Some((pass.clone(), self.begin(&pass, &programme.models).await.map_err(unavailable)?));
+            state.current = Some((pass.clone(), self.begin(&pass, &state.models).await.map_err(unavailable)?));
         }
         Ok(())
     }
 
     /// Ends the API's pass, and learns from it if it was a rehearsal.
-    async fn rest(&self, programme: &mut Programme<'a>) -> Result<(), Failure> {
-        let Some((pass, stages)) = programme.current.take() else { return Ok(()) };
-        self.end(&pass, &stages).await;
+    async fn rest(&self, state: &mut ModeState<'a>) -> Result<(), Failure> {
+        let Some((pass, local_pass)) = state.current.take() else { return Ok(()) };
+        self.end(&pass, &local_pass).await;
         if pass.scenarios.is_empty() && pass.journal.lock().traffic > 0 {
-            programme.models = stages.lessons().await?.0;
+            state.models = local_pass.observations().await?.0;
             let timeline = &mut pass.journal.lock().timeline;
             timeline.close(|_| Instant::now());
-            programme.schedule = Arc::new(Schedule::of(timeline));
-            self.view.state.lock().is_rehearsed = true;
+            state.schedule = Arc::new(Schedule::of(timeline));
+            self.status.state.lock().is_rehearsed = true;
         }
         Ok(())
     }
 
-    async fn begin(&self, pass: &Arc<Pass>, models: &Models) -> Result<Stages<'a>, Failure> {
-        self.place.settings.permits(&pass.scenarios, pass.rules.writes_through)?;
-        let stages = self.services.begin(pass, models).await?;
-        self.view.show(pass);
+    async fn begin(&self, pass: &Arc<Pass>, models: &Models) -> Result<LocalPass<'a>, Failure> {
+        self.context.settings.permits(&pass.scenarios, pass.rules.writes_through)?;
+        let local_pass = self.servers.begin(pass, models).await?;
+        self.status.show(pass);
         let names: Vec<_> = pass.scenarios.iter().map(|scenario| scenario.name()).collect();
         progress::line("mode", &if names.is_empty() { "rehearsal".into() } else { names.join(", ") });
-        Ok(stages)
+        Ok(local_pass)
     }
 
-    async fn end(&self, pass: &Pass, stages: &Stages<'_>) {
-        stages.end().await;
+    async fn end(&self, pass: &Pass, local_pass: &LocalPass<'_>) {
+        local_pass.end().await;
         self.has_spliced.update(|has| has || pass.journal.lock().records.spliced > 0);
-        self.view.state.lock().mode = Mode::Idle;
+        self.status.state.lock().mode = Mode::Idle;
     }
 
     /// Runs an attached check's passes until it goes.
     async fn host(&self, stream: &TcpStream) -> io::Result<()> {
-        let mut link = Link::new(BufReader::new(stream.try_clone()?))?;
-        link.send(&Greeting { age: epoch::age(), layout: self.view.layout.clone() })?;
+        let mut channel = Channel::new(BufReader::new(stream.try_clone()?))?;
+        channel.send(&Greeting { age: epoch::age(), topology: self.status.topology.clone() })?;
         loop {
-            link.wait_at_most(None)?;
-            link = match self.receive(link).await? {
-                (link, Request::Pass) => {
-                    let (link, brief) = self.receive(link).await?;
-                    self.perform(link, brief).await?
+            channel.wait_at_most(None)?;
+            channel = match self.receive(channel).await? {
+                (channel, Request::Pass) => {
+                    let (channel, spec) = self.receive(channel).await?;
+                    self.perform(channel, spec).await?
                 }
-                (mut link, Request::Fingerprints(scopes)) => {
-                    let prints = self.services.fingerprints(&scopes).await;
-                    link.wait_at_most(Some(DELIVERY_TIMEOUT))?;
-                    let answer = prints.map_err(|failure| self.place.secrets.mask(&failure.to_string()));
-                    tokio::task::spawn_blocking(move || link.send(&answer).map(|()| link)).await??
+                (mut channel, Request::Fingerprints(scopes)) => {
+                    let prints = self.servers.fingerprints(&scopes).await;
+                    channel.wait_at_most(Some(DELIVERY_TIMEOUT))?;
+                    let answer = prints.map_err(|failure| self.context.secrets.mask(&failure.to_string()));
+                    tokio::task::spawn_blocking(move || channel.send(&answer).map(|()| channel)).await??
                 }
             };
         }
     }
 
     /// The proxies go on meanwhile.
-    async fn receive<T: DeserializeOwned + Send + 'static>(&self, mut link: Link) -> io::Result<(Link, T)> {
-        let waiting = tokio::task::spawn_blocking(move || link.receive().map(|message| (link, message)));
-        self.place.interrupt.guard(async { Ok(waiting.await) }).await.map_err(io::Error::other)??
+    async fn receive<T: DeserializeOwned + Send + 'static>(&self, mut channel: Channel) -> io::Result<(Channel, T)> {
+        let waiting = tokio::task::spawn_blocking(move || channel.receive().map(|message| (channel, message)));
+        self.context.interrupt.guard(async { Ok(waiting.await) }).await.map_err(io::Error::other)??
     }
 
-    async fn perform(&self, mut link: Link, (pass, models): Brief) -> io::Result<Link> {
-        link.wait_at_most(Some(ANSWER_TIMEOUT))?;
-        let caller = Arc::new(Caller(Mutex::default()));
-        let pass = Arc::new(Pass { witness: caller.clone(), ..pass });
-        let stages = match self.begin(&pass, &models).await {
-            Ok(stages) => stages,
+    async fn perform(&self, mut channel: Channel, (pass, models): PassSpec) -> io::Result<Channel> {
+        channel.wait_at_most(Some(ANSWER_TIMEOUT))?;
+        let tracker = Arc::new(RemoteTracker(Mutex::default()));
+        let pass = Arc::new(Pass { witness: tracker.clone(), ..pass });
+        let local_pass = match self.begin(&pass, &models).await {
+            Ok(local_pass) => local_pass,
             Err(failure) => {
                 let (reason, is_usage) =
-                    (self.place.secrets.mask(&failure.to_string()), matches!(failure, Failure::Usage(_)));
-                return link.send(&Word::Refused { reason, is_usage }).map(|()| link);
+                    (self.context.secrets.mask(&failure.to_string()), matches!(failure, Failure::Usage(_)));
+                return channel.send(&ServeMessage::Refused { reason, is_usage }).map(|()| channel);
             }
         };
-        *caller.0.lock() = link.send(&Word::Begun).ok().map(|()| link);
+        *tracker.0.lock() = channel.send(&ServeMessage::Begun).ok().map(|()| channel);
         let held = || pass.journal.lock().held;
-        while self.place.interrupt.check().is_ok() && caller.ask(&Word::IsOver(held())) == Some(false) {
+        while self.context.interrupt.check().is_ok() && tracker.ask(&ServeMessage::IsOver(held())) == Some(false) {
             tokio::time::sleep(TICK).await;
         }
-        self.end(&pass, &stages).await;
+        self.end(&pass, &local_pass).await;
         // A check must not take a pass that was cut short for a whole one.
-        self.place.interrupt.check().map_err(io::Error::other)?;
-        let lessons = stages.lessons().await.map_err(|failure| self.place.secrets.mask(&failure.to_string()));
-        let mut link = caller.0.lock().take().ok_or(io::ErrorKind::BrokenPipe)?;
-        let ending = Link::encode(&(&*pass.journal.lock(), lessons))?;
-        link.wait_at_most(Some(DELIVERY_TIMEOUT))?;
+        self.context.interrupt.check().map_err(io::Error::other)?;
+        let observations =
+            local_pass.observations().await.map_err(|failure| self.context.secrets.mask(&failure.to_string()));
+        let mut channel = tracker.0.lock().take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let ending = Channel::encode(&(&*pass.journal.lock(), observations))?;
+        channel.wait_at_most(Some(DELIVERY_TIMEOUT))?;
         tokio::task::spawn_blocking(move || {
-            link.send(&Word::Ended).and_then(|()| link.send_encoded(&ending)).map(|()| link)
+            channel.send(&ServeMessage::Ended).and_then(|()| channel.send_encoded(&ending)).map(|()| channel)
         })
         .await?
     }

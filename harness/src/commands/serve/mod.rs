@@ -22,10 +22,10 @@ use crate::settings::{Settings, Source, TOKEN_VARIABLE};
 use crate::support::error::{Exit, Failure};
 use crate::support::progress;
 use crate::support::text::{count, show};
-use crate::trial::context::Workplace;
+use crate::trial::context::Context;
 use crate::trial::lab::Lab;
-use auth::Door;
-use controller::Desk;
+use auth::Auth;
+use controller::Controller;
 
 /// Not a check's default, since one may attach from the same directory.
 const DEFAULT_OUT: &str = "cotenant.serve";
@@ -33,23 +33,23 @@ const DEFAULT_OUT: &str = "cotenant.serve";
 pub async fn serve(api: &str, options: Options) -> Result<Exit, Failure> {
     let settings = settings(options)?;
     let address = bindable(api).map_err(Failure::usage("--api"))?;
-    let door = Door::new(&address, settings.environment.get(TOKEN_VARIABLE))?;
+    let auth = Auth::new(&address, settings.environment.get(TOKEN_VARIABLE))?;
     let listener = TcpListener::bind(address.to_string())
         .await
         .map_err(Failure::blocked(format!("cannot listen on {address}")))?;
-    let mut place = Workplace::open(settings)?;
-    let outcome = Lab::with(&mut place, async |lab| stand(lab, listener, door).await).await;
-    outcome.map_err(|failure| failure.masked(&place.secrets))
+    let mut context = Context::open(settings)?;
+    let outcome = Lab::with(&mut context, async |lab| stand(lab, listener, auth).await).await;
+    outcome.map_err(|failure| failure.masked(&context.secrets))
 }
 
 fn settings(options: Options) -> Result<Settings, Failure> {
-    if !options.scenario.is_empty() || options.reach.capture || options.reach.attach.is_some() {
+    if !options.scenario.is_empty() || options.network.capture || options.network.attach.is_some() {
         return Err(Failure::Usage("`serve` takes no --scenario, --capture or --attach. Its API and the checks that attach choose the scenarios".into()));
     }
     let out = options.out.clone().or(Some(PathBuf::from(DEFAULT_OUT)));
     let mut settings = Settings::unchecked(Options { out, scenario: vec!["none".into()], ..options }, vec![])?;
     // The config file may be the one that the checks use.
-    (settings.is_standing, settings.reach.attach, settings.reach.capture) = (true, None, false);
+    (settings.is_standing, settings.network.attach, settings.network.capture) = (true, None, false);
     if let Some(Source::Ephemeral { replaces }) = settings.postgres.first()
         && replaces.as_ref().is_none_or(|address| address.password.is_none())
         && settings.environment.get("PGPASSWORD").is_none()
@@ -61,12 +61,15 @@ fn settings(options: Options) -> Result<Settings, Failure> {
     settings.check().map(|()| settings)
 }
 
-async fn stand(lab: &Lab<'_>, listener: TcpListener, door: Door) -> Result<Exit, Failure> {
-    let services = lab.venue.own().ok_or_else(|| Failure::Internal("`serve` is attached".into()))?;
-    let (layout, out) = (&lab.venue.layout, &lab.place.out);
-    layout.postgres.iter().for_each(|server| progress::line("listening", &format!("for Postgres at {}", server.proxy)));
-    layout.kafka.iter().for_each(|cluster| progress::line("listening", &format!("for Kafka at {}", cluster.proxied)));
-    if let Some(trust) = &lab.venue.trust {
+async fn stand(lab: &Lab<'_>, listener: TcpListener, auth: Auth) -> Result<Exit, Failure> {
+    let servers = lab.proxies.own().ok_or_else(|| Failure::Internal("`serve` is attached".into()))?;
+    let (topology, out) = (&lab.proxies.topology, &lab.context.out);
+    topology
+        .postgres
+        .iter()
+        .for_each(|server| progress::line("listening", &format!("for Postgres at {}", server.proxy)));
+    topology.kafka.iter().for_each(|cluster| progress::line("listening", &format!("for Kafka at {}", cluster.proxied)));
+    if let Some(trust) = &lab.proxies.trust {
         out.write(
             "ca.pem",
             &std::fs::read_to_string(&trust.own).map_err(Failure::blocked("cannot read the certificate"))?,
@@ -74,18 +77,18 @@ async fn stand(lab: &Lab<'_>, listener: TcpListener, door: Door) -> Result<Exit,
         progress::line("authority", &format!("in {}, for clients that verify", out.file("ca.pem").display()));
     }
     let api = listener.local_addr().map_err(Failure::blocked("cannot listen"))?;
-    let (orders, received) = mpsc::channel(16);
-    let desk = Desk::new(lab.place, services);
-    let view = desk.view();
+    let (requests, received) = mpsc::channel(16);
+    let controller = Controller::new(lab.context, servers);
+    let status = controller.status();
     show(&format!("Ready. The API is at http://{api}\n"));
     tokio::select! {
-        () = api::serve(listener, door, orders, view) => {}
-        () = desk.work(received) => {}
+        () = api::serve(listener, auth, requests, status) => {}
+        () = controller.work(received) => {}
     }
-    let receipt = services.sweep().await;
+    let receipt = servers.sweep().await;
     receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
-    if desk.has_spliced() && services.connections() > 0 {
-        let open = count(services.connections(), "connection");
+    if controller.has_spliced() && servers.connections() > 0 {
+        let open = count(servers.connections(), "connection");
         progress::line(
             "warning",
             &format!("{open} still open. Restart the consumers: the offsets that they hold count foreign records"),

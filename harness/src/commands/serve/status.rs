@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::api::Refusal;
-use crate::servers::Layout;
+use crate::servers::Topology;
 use crate::support::secrets::Secrets;
 
 const EVENTS_PER_REPLY: usize = 1000;
@@ -24,8 +24,8 @@ pub enum Mode {
     Scenarios,
 }
 
-pub struct View {
-    pub layout: Layout,
+pub struct Status {
+    pub topology: Topology,
     pub secrets: Secrets,
     pub shows_values: bool,
     pub state: Mutex<State>,
@@ -43,15 +43,15 @@ pub struct State {
 }
 
 /// The right to be the attached check.
-pub struct Claim(Arc<View>);
+pub struct AttachGuard(Arc<Status>);
 
-impl Drop for Claim {
+impl Drop for AttachGuard {
     fn drop(&mut self) {
         self.0.state.lock().is_attached = false;
     }
 }
 
-impl View {
+impl Status {
     pub fn check_is_free(&self) -> Result<(), Refusal> {
         if self.state.lock().is_attached {
             Err(Refusal(StatusCode::CONFLICT, "a check is attached; wait for it to end".into()))
@@ -60,10 +60,10 @@ impl View {
         }
     }
 
-    pub fn claim(self: &Arc<Self>) -> Result<Claim, Refusal> {
+    pub fn claim(self: &Arc<Self>) -> Result<AttachGuard, Refusal> {
         self.check_is_free()?;
         self.state.lock().is_attached = true;
-        Ok(Claim(self.clone()))
+        Ok(AttachGuard(self.clone()))
     }
 
     pub fn show(&self, pass: &Arc<Pass>) {
@@ -77,9 +77,9 @@ impl View {
 
     pub fn status(&self) -> Value {
         let state = self.state.lock();
-        let postgres = self.layout.postgres.iter().map(|server| server.proxy.to_string());
-        let proxies = postgres.chain(self.layout.kafka.iter().map(|cluster| cluster.proxied.to_string()));
-        let servers: Vec<_> = self.layout.servers.iter().zip(proxies).map(|(server, proxy)| {
+        let postgres = self.topology.postgres.iter().map(|server| server.proxy.to_string());
+        let proxies = postgres.chain(self.topology.kafka.iter().map(|cluster| cluster.proxied.to_string()));
+        let servers: Vec<_> = self.topology.servers.iter().zip(proxies).map(|(server, proxy)| {
             json!({ "kind": server.kind, "version": server.version, "address": server.address, "proxy": proxy })
         }).collect();
         self.masked(json!({

@@ -22,7 +22,7 @@ struct Suite {
     runs: usize,
 }
 
-impl Bench for Suite {
+impl TrialRunner for Suite {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
         self.runs += 1;
         let in_focus = |table: &&str| {
@@ -68,7 +68,7 @@ async fn judge(suite: &mut Suite) -> Vec<(Verdict, Option<String>)> {
     let rehearsal = suite.run(Plan::default()).await.unwrap();
     let tests: Vec<_> = rehearsal.results.keys().cloned().collect();
     let cases = investigate(suite, &rehearsal, &[Scenario::Writer], &tests, false).await.unwrap();
-    let blamed = |case: &Case| {
+    let blamed = |case: &TestEvidence| {
         case.cause
             .as_ref()
             .filter(|cause| cause.is_certain && case.passed_control)

@@ -14,27 +14,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::FindingKind;
 
-use super::result::Judgement;
-use super::verdict::{Case, TRIALS};
+use super::result::CommandResult;
+use super::verdict::{TRIALS, TestEvidence};
 use super::{check, inconclusive};
 use crate::report::{Cause, Diagnosis, Explanation, Finding, Overall, Rate, Severity, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::support::text::count;
 use crate::trial::lab::Lab;
-use crate::trial::{Bench, Plan, Trial};
+use crate::trial::{Plan, Trial, TrialRunner};
 use observation::Observation;
 use patterns::Evidence;
 
 /// More failing tests than this are not each run alone.
 const MOST_SUSPECTS: usize = 20;
 
-pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<Judgement, Failure> {
+pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<CommandResult, Failure> {
     let mut trials = vec![];
     for _ in 0..runs {
         let trial = lab.run(Plan { samples: true, ..Plan::plain("quiet") }).await?;
         if let Some(reason) = inconclusive::about_run(lab, &trial) {
-            return Ok(Judgement::without_tests(
+            return Ok(CommandResult::without_tests(
                 Overall::Inconclusive,
                 format!("In run {}: {reason}", trials.len() + 1),
             ));
@@ -52,11 +52,14 @@ pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<Judgement, Failure> {
 
     let open =
         evidence.suite.iter().flatten().map(|seen| seen.test.clone()).filter(|test| is_open(test, &causes)).collect();
-    let Judgement { findings, tests: checked, .. } = try_scenarios(lab, &trials, &alone, open).await?;
+    let CommandResult { findings, tests: checked, .. } = try_scenarios(lab, &trials, &alone, open).await?;
     if !checked.is_empty() && checked.iter().all(|test| test.injections == 0) {
-        lab.place.account.warnings.insert("Nothing could be injected, so tenancy and sleeps are not ruled out.".into());
+        lab.context
+            .totals
+            .warnings
+            .insert("Nothing could be injected, so tenancy and sleeps are not ruled out.".into());
     }
-    causes.extend(forced(&findings, lab.place.settings.replay_options().as_deref().unwrap_or_default()));
+    causes.extend(forced(&findings, lab.context.settings.replay_options().as_deref().unwrap_or_default()));
     let rest: Vec<_> = rates.keys().filter(|test| is_open(test, &causes)).cloned().collect();
     let (after_others, unknown): (Vec<_>, Vec<_>) =
         rest.into_iter().partition(|test| evidence.fails_only_after_others(test));
@@ -67,12 +70,12 @@ pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<Judgement, Failure> {
     let names: BTreeSet<_> = evidence.suite.iter().flatten().map(|seen| &seen.test).collect();
     let tests = names.into_iter().map(|name| report_of(name, &trials, rates.get(name), &checked)).collect();
     let failures = evidence.suite.iter().filter(|run| run.iter().any(|seen| seen.has_failed)).count();
-    Ok(Judgement {
+    Ok(CommandResult {
         verdict: if causes.is_empty() { Overall::Clean } else { Overall::Findings },
         tests,
         findings,
         diagnosis: Some(Diagnosis { rate: Rate::of(failures, trials.len()), tests: rates, causes }),
-        ..Judgement::default()
+        ..CommandResult::default()
     })
 }
 
@@ -105,16 +108,16 @@ async fn try_scenarios(
     trials: &[Trial],
     alone: &BTreeMap<String, Trial>,
     mut open: BTreeSet<String>,
-) -> Result<Judgement, Failure> {
-    let mut all = Judgement::default();
+) -> Result<CommandResult, Failure> {
+    let mut all = CommandResult::default();
     for rehearsal in trials.iter().chain(alone.values()) {
         let tests: BTreeSet<_> = open.extract_if(.., |test| rehearsal.outcome(test) == Some(Outcome::Passed)).collect();
         if !tests.is_empty() {
             lab.adopt(if rehearsal.results.len() > 1 { rehearsal } else { &trials[0] })?;
             lab.rehearsal.schedule = crate::trial::rehearsal::Rehearsal::of(rehearsal, None).schedule;
-            let judgement = check::judge_tests(lab, rehearsal, Some(tests.clone())).await?;
-            all.findings.extend(judgement.findings);
-            all.tests.extend(judgement.tests.into_iter().filter(|test| tests.contains(&test.name)));
+            let command_result = check::judge_tests(lab, rehearsal, Some(tests.clone())).await?;
+            all.findings.extend(command_result.findings);
+            all.tests.extend(command_result.tests.into_iter().filter(|test| tests.contains(&test.name)));
         }
     }
     Ok(all)
@@ -159,7 +162,7 @@ fn report_of(name: &str, trials: &[Trial], rate: Option<&Rate>, checked: &[TestR
     TestReport::new(
         name,
         verdict,
-        &Case { trials: trials as u32, failures: failures as u32, failure, ..Case::default() },
+        &TestEvidence { trials: trials as u32, failures: failures as u32, failure, ..TestEvidence::default() },
         &Default::default(),
     )
 }

@@ -11,13 +11,13 @@ use std::collections::BTreeSet;
 use cotenant_scenarios::FindingKind;
 
 use super::check;
-use super::result::Judgement;
+use super::result::CommandResult;
 use crate::report::{Finding, Overall, Severity, SleepReport, SleepVerdict, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
 use scan::Sleep;
 
-pub async fn judge(lab: &mut Lab<'_>, sleeps: &[Sleep]) -> Result<Judgement, Failure> {
+pub async fn judge(lab: &mut Lab<'_>, sleeps: &[Sleep]) -> Result<CommandResult, Failure> {
     let rehearsal = lab.rehearse().await?;
     let names: Vec<_> = rehearsal.results.keys().map(String::as_str).collect();
     let affected: BTreeSet<_> = sleeps
@@ -26,13 +26,13 @@ pub async fn judge(lab: &mut Lab<'_>, sleeps: &[Sleep]) -> Result<Judgement, Fai
         .flat_map(|sleep| sleep.tests_among(&names))
         .map(String::from)
         .collect();
-    let judgement = check::judge_tests(lab, &rehearsal, Some(affected)).await?;
-    Ok(with_sleeps(judgement, sleeps))
+    let command_result = check::judge_tests(lab, &rehearsal, Some(affected)).await?;
+    Ok(with_sleeps(command_result, sleeps))
 }
 
 /// Only what the change adds can fail the review. Other findings stay as warnings.
-pub fn with_sleeps(mut judgement: Judgement, sleeps: &[Sleep]) -> Judgement {
-    let names: Vec<_> = judgement.tests.iter().map(|test| &*test.name).collect();
+pub fn with_sleeps(mut command_result: CommandResult, sleeps: &[Sleep]) -> CommandResult {
+    let names: Vec<_> = command_result.tests.iter().map(|test| &*test.name).collect();
     let mut blamed = BTreeSet::new();
     let mut report = |sleep: &Sleep| {
         let tests = sleep.tests_among(&names);
@@ -41,8 +41,8 @@ pub fn with_sleeps(mut judgement: Judgement, sleeps: &[Sleep]) -> Judgement {
                 && tests.contains(&&*finding.test)
                 && sleep.could_explain(finding.tolerance_ms)
         };
-        let bets: Vec<_> = judgement.findings.iter().filter(is_its_fault).collect();
-        let was_tried = judgement
+        let bets: Vec<_> = command_result.findings.iter().filter(is_its_fault).collect();
+        let was_tried = command_result
             .tests
             .iter()
             .any(|test| tests.contains(&&*test.name) && matches!(test.verdict, Verdict::Survived | Verdict::Caught));
@@ -70,10 +70,14 @@ pub fn with_sleeps(mut judgement: Judgement, sleeps: &[Sleep]) -> Judgement {
         SleepReport { file: sleep.file.clone(), line: sleep.line, code: sleep.code.clone(), verdict, reason, advice }
     };
     let reports: Vec<_> = sleeps.iter().map(&mut report).collect();
-    judgement
+    command_result
         .findings
         .iter_mut()
         .filter(|finding| !blamed.contains(&finding.id))
         .for_each(|finding| finding.severity = Severity::Warning);
-    Judgement { verdict: Overall::of(&judgement.findings, &judgement.reason), sleeps: Some(reports), ..judgement }
+    CommandResult {
+        verdict: Overall::of(&command_result.findings, &command_result.reason),
+        sleeps: Some(reports),
+        ..command_result
+    }
 }

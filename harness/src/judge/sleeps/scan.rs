@@ -86,7 +86,7 @@ pub fn sleeps_in(file: &str, source: &str) -> Vec<Sleep> {
                     .to_string(),
             )
         };
-        let is_closure = |at: &usize| ["func(", "=> {", "-> {"].iter().any(|sign| lines[*at].contains(sign));
+        let is_closure = |at: &usize| ["func(", "=> {", "-> {"].iter().any(|route| lines[*at].contains(route));
         let mut in_function =
             [at].into_iter().chain(around.iter().copied().take_while(|at| name(at).is_none() && !is_closure(at)));
         sleeps.push(Sleep {

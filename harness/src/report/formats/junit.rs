@@ -10,7 +10,7 @@ use super::wording::{Wording, conclusion};
 use crate::report::{Finding, Report, TestReport, Verdict};
 use crate::support::text::{printable, printable_lines};
 
-struct Case<'a> {
+struct TestEvidence<'a> {
     name: &'a str,
     /// The element that says how it ended, with its message. `None` if it passed.
     ending: Option<(&'static str, String)>,
@@ -24,7 +24,7 @@ pub fn render(report: &Report) -> String {
         report.findings.iter().map(|finding| &finding.test).filter(|name| !judged.contains(name)).collect();
     cases.extend(others.into_iter().map(|name| case(report, name, None)));
     // A run that proved nothing must not show as green.
-    let unproven = |reason: &String| Case {
+    let unproven = |reason: &String| TestEvidence {
         name: "cotenant",
         ending: Some(("error", conclusion(report).0.into())),
         details: reason.clone(),
@@ -37,7 +37,7 @@ pub fn render(report: &Report) -> String {
     String::from_utf8_lossy(&xml.into_inner()).into_owned() + "\n"
 }
 
-fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> Case<'a> {
+fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> TestEvidence<'a> {
     let findings: Vec<&Finding> = report.findings.iter().filter(|finding| finding.test == name).collect();
     let ending = match (findings.iter().find(|finding| finding.fails_the_check()), test.map(|test| test.verdict)) {
         (Some(finding), _) => Some(("failure", Wording::of(finding).claim)),
@@ -55,10 +55,10 @@ fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> Case<'
         format!("{}: {}\n{}", finding.kind.name(), wording.claim, wording.details(finding))
     });
     let said = test.and_then(|test| test.message.clone()).filter(|_| findings.is_empty());
-    Case { name, ending, details: told.chain(said).collect::<Vec<_>>().join("\n\n") }
+    TestEvidence { name, ending, details: told.chain(said).collect::<Vec<_>>().join("\n\n") }
 }
 
-fn write(xml: &mut Writer<Vec<u8>>, cases: &[Case<'_>]) -> io::Result<()> {
+fn write(xml: &mut Writer<Vec<u8>>, cases: &[TestEvidence<'_>]) -> io::Result<()> {
     let count = |element| {
         cases.iter().filter(|case| case.ending.as_ref().is_some_and(|ending| ending.0 == element)).count().to_string()
     };
@@ -72,7 +72,7 @@ fn write(xml: &mut Writer<Vec<u8>>, cases: &[Case<'_>]) -> io::Result<()> {
     Ok(())
 }
 
-fn write_case(xml: &mut Writer<Vec<u8>>, Case { name, ending, details }: &Case<'_>) -> io::Result<()> {
+fn write_case(xml: &mut Writer<Vec<u8>>, TestEvidence { name, ending, details }: &TestEvidence<'_>) -> io::Result<()> {
     let (name, details) = (printable(name), printable_lines(details));
     let (class, name) = name.split_once("::").unwrap_or(("cotenant", &name));
     let case = xml.create_element("testcase").with_attributes([("classname", class), ("name", name)]);

@@ -4,7 +4,7 @@ use cotenant_scenarios::{FindingKind, Receipt, Records, Resource};
 
 use super::terminal::quote;
 use crate::report::{
-    Acceptance, Company, Diagnosis, Finding, Isolation, Overall, Pattern, Report, Severity, Skipped, SleepVerdict,
+    Acceptance, Diagnosis, Finding, Isolation, OtherUsers, Overall, Pattern, Report, Severity, Skipped, SleepVerdict,
     TestReport, Verdict,
 };
 use crate::support::text::count;
@@ -135,7 +135,7 @@ impl Wording {
     }
 }
 
-fn company(Company { other_tests, such_as, outside_writer }: &Company) -> Option<String> {
+fn company(OtherUsers { other_tests, such_as, outside_writer }: &OtherUsers) -> Option<String> {
     let tests = other_tests.map(|others| match (others, such_as.first()) {
         (1, Some(other)) => format!("{other} uses it too."),
         (_, Some(other)) => format!("{others} other tests use it too, such as {other}."),

@@ -37,7 +37,7 @@ pub struct Finding {
     /// From the root of the repository: where it failed, or else the statement, or else the test.
     pub file: Option<String>,
     pub line: Option<usize>,
-    pub company: Option<Company>,
+    pub company: Option<OtherUsers>,
     /// What led up to it.
     pub timeline: Vec<Moment>,
     /// Names, for a replay, the one thing to hold.
@@ -57,7 +57,8 @@ pub struct Moment {
 
 /// Who else used the resource in the rehearsal.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Company {
+#[schemars(rename = "Company")]
+pub struct OtherUsers {
     /// Null where the runner does not tell.
     pub other_tests: Option<usize>,
     pub such_as: Vec<String>,

@@ -15,12 +15,12 @@ use serde::{Deserialize, Serialize};
 
 pub use declarations::{Acceptance, ClaimReport};
 pub use diagnosis::{Cause, Diagnosis, Explanation};
-pub use finding::{Company, Finding, Moment, Pattern, Severity};
+pub use finding::{Finding, Moment, OtherUsers, Pattern, Severity};
 pub use rate::Rate;
 pub use runs::{Isolation, Latency, RunRecord, ServerReport, Time};
 pub use sleep::{SleepReport, SleepVerdict};
 
-use crate::settings::network::Reach;
+use crate::settings::network::NetworkOptions;
 use crate::settings::shard::Shard;
 use crate::support::error::{Exit, Failure};
 use crate::support::files;
@@ -96,7 +96,7 @@ pub struct Invocation {
     pub backlog: usize,
     pub env_file: Option<PathBuf>,
     #[serde(flatten)]
-    pub reach: Reach,
+    pub network: NetworkOptions,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::proxies::{Fingerprints, Scopes};
-use super::{Layout, Models};
+use super::{Models, Topology};
 use crate::address::{KafkaAddress, bindable};
 use crate::settings::TOKEN_VARIABLE;
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
-use rpc::{Ending, Greeting, Link, PROTOCOL, Request, Word};
+use rpc::{Channel, Ending, Greeting, PROTOCOL, Request, ServeMessage};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than any clean-up should take.
@@ -28,7 +28,7 @@ const LONGEST_REFUSAL: u64 = 4 << 10;
 
 pub struct Attachment {
     pub api: Endpoint,
-    link: Arc<Mutex<Link>>,
+    channel: Arc<Mutex<Channel>>,
 }
 
 /// A pass that `serve` is running. A thread answers its questions meanwhile.
@@ -36,11 +36,11 @@ pub struct RemotePass {
     pass: Arc<Pass>,
     is_over: Arc<AtomicBool>,
     ending: oneshot::Receiver<Result<Ending, Failure>>,
-    lessons: Result<(Models, Footprint), String>,
+    observations: Result<(Models, Footprint), String>,
 }
 
 impl Attachment {
-    pub async fn open(api: &str, environment: &Environment) -> Result<(Self, Layout), Failure> {
+    pub async fn open(api: &str, environment: &Environment) -> Result<(Self, Topology), Failure> {
         let named = KafkaAddress::parse(api)
             .ok()
             .filter(|_| !api.starts_with("https:"))
@@ -51,15 +51,15 @@ impl Attachment {
         let token = environment.get(TOKEN_VARIABLE).unwrap_or_default().replace(char::is_whitespace, "");
         let (address, context) = (api.to_string(), format!("cannot attach to `cotenant serve` at {api}"));
         let greeted = in_a_thread(move || greet(&address, &token)).await.map_err(Failure::blocked(&context))?;
-        let (link, layout) = greeted.map_err(Failure::blocked(&context))?;
-        Ok((Self { api, link: Arc::new(Mutex::new(link)) }, layout))
+        let (channel, topology) = greeted.map_err(Failure::blocked(&context))?;
+        Ok((Self { api, channel: Arc::new(Mutex::new(channel)) }, topology))
     }
 
     pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
-        let (link, request) = (self.link.clone(), Request::Fingerprints(scopes.clone()));
+        let (channel, request) = (self.channel.clone(), Request::Fingerprints(scopes.clone()));
         let answer = in_a_thread(move || {
-            let mut link = link.lock();
-            link.send(&request).and_then(|()| link.receive::<Result<Fingerprints, String>>())
+            let mut channel = channel.lock();
+            channel.send(&request).and_then(|()| channel.receive::<Result<Fingerprints, String>>())
         });
         match answer.await {
             Ok(Ok(answer)) => answer.map_err(Failure::Blocked),
@@ -72,17 +72,20 @@ impl Attachment {
     }
 
     pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<RemotePass, Failure> {
-        let brief = Link::encode(&(&**pass, rehearsed)).map_err(|error| Failure::Internal(error.to_string()))?;
+        let spec = Channel::encode(&(&**pass, rehearsed)).map_err(|error| Failure::Internal(error.to_string()))?;
         let ((begun, has_begun), is_over) = (oneshot::channel(), Arc::new(AtomicBool::new(false)));
-        let (link, own, over) = (self.link.clone(), pass.clone(), is_over.clone());
+        let (channel, own, over) = (self.channel.clone(), pass.clone(), is_over.clone());
         let lost = self.has_gone();
         let ending = in_a_thread(move || {
-            converse(&mut link.lock(), &brief, &own, &over, begun).map_err(|_| Failure::Blocked(lost))?
+            converse(&mut channel.lock(), &spec, &own, &over, begun).map_err(|_| Failure::Blocked(lost))?
         });
         match has_begun.await {
-            Ok(()) => {
-                Ok(RemotePass { pass: pass.clone(), is_over, ending, lessons: Err("the pass has not ended".into()) })
-            }
+            Ok(()) => Ok(RemotePass {
+                pass: pass.clone(),
+                is_over,
+                ending,
+                observations: Err("the pass has not ended".into()),
+            }),
             Err(_) => Err(ending
                 .await
                 .ok()
@@ -96,14 +99,14 @@ impl RemotePass {
     pub async fn end(&mut self) {
         self.is_over.store(true, Ordering::Relaxed);
         match (&mut self.ending).await {
-            Ok(Ok(ending)) => (*self.pass.journal.lock(), self.lessons) = ending,
+            Ok(Ok(ending)) => (*self.pass.journal.lock(), self.observations) = ending,
             Ok(Err(failure)) => drop(self.pass.journal.lock().faults.insert(failure.to_string())),
             Err(_) => {}
         }
     }
 
-    pub fn lessons(self) -> Result<(Models, Footprint), Failure> {
-        self.lessons.map_err(Failure::Blocked)
+    pub fn observations(self) -> Result<(Models, Footprint), Failure> {
+        self.observations.map_err(Failure::Blocked)
     }
 }
 
@@ -114,7 +117,7 @@ fn in_a_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
     result
 }
 
-fn greet(api: &str, token: &str) -> io::Result<(Link, Layout)> {
+fn greet(api: &str, token: &str) -> io::Result<(Channel, Topology)> {
     let mut stream = TcpStream::connect(api)?;
     stream.set_read_timeout(Some(GREETING_TIMEOUT))?;
     let request = format!(
@@ -133,39 +136,39 @@ fn greet(api: &str, token: &str) -> io::Result<(Link, Layout)> {
             body.as_ref().and_then(|body| body["error"].as_str()).unwrap_or("something else answers there"),
         ));
     }
-    let mut link = Link::new(reply)?;
-    let Greeting { age, layout } = link.receive()?;
+    let mut channel = Channel::new(reply)?;
+    let Greeting { age, topology } = channel.receive()?;
     epoch::align(age);
-    link.wait_at_most(Some(SILENCE))?;
-    Ok((link, layout))
+    channel.wait_at_most(Some(SILENCE))?;
+    Ok((channel, topology))
 }
 
 fn converse(
-    link: &mut Link,
-    brief: &[u8],
+    channel: &mut Channel,
+    spec: &[u8],
     pass: &Pass,
     is_over: &AtomicBool,
     begun: oneshot::Sender<()>,
 ) -> io::Result<Result<Ending, Failure>> {
     let (witness, mut begun) = (&pass.witness, Some(begun));
-    link.send(&Request::Pass)?;
-    link.send_encoded(brief)?;
+    channel.send(&Request::Pass)?;
+    channel.send_encoded(spec)?;
     loop {
-        match link.receive()? {
-            Word::Begun => drop(begun.take().map(|begun| begun.send(()))),
-            Word::Refused { reason, is_usage: true } => {
+        match channel.receive()? {
+            ServeMessage::Begun => drop(begun.take().map(|begun| begun.send(()))),
+            ServeMessage::Refused { reason, is_usage: true } => {
                 return Ok(Err(Failure::Usage(format!("{reason} to `cotenant serve`"))));
             }
-            Word::Refused { reason, .. } => return Ok(Err(Failure::Blocked(reason))),
-            Word::Tests(peer) => link.send(&witness.tests(&peer))?,
-            Word::Progress(test) => link.send(&witness.progress(&test))?,
-            Word::IsRunning(test) => link.send(&witness.is_running(&test))?,
-            Word::Stranger(peer) => link.send(&witness.stranger(&peer))?,
-            Word::IsOver(held) => {
+            ServeMessage::Refused { reason, .. } => return Ok(Err(Failure::Blocked(reason))),
+            ServeMessage::Tests(peer) => channel.send(&witness.tests(&peer))?,
+            ServeMessage::Progress(test) => channel.send(&witness.progress(&test))?,
+            ServeMessage::IsRunning(test) => channel.send(&witness.is_running(&test))?,
+            ServeMessage::Stranger(peer) => channel.send(&witness.stranger(&peer))?,
+            ServeMessage::IsOver(held) => {
                 pass.journal.lock().held = held;
-                link.send(&is_over.load(Ordering::Relaxed))?;
+                channel.send(&is_over.load(Ordering::Relaxed))?;
             }
-            Word::Ended => return link.receive().map(Ok),
+            ServeMessage::Ended => return channel.receive().map(Ok),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The conversation between `serve` and an attached check: MessagePack on an upgraded HTTP connection.
 //!
-//! The check sends a [`Brief`] for each pass. Until that ends it only answers, so `serve` can ask which test
+//! The check sends a [`PassSpec`] for each pass. Until that ends it only answers, so `serve` can ask which test
 //! is running in the middle of handling a statement.
 
 use std::io::{self, BufReader, Read, Write};
@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::servers::proxies::Scopes;
-use crate::servers::{Layout, Models};
+use crate::servers::{Models, Topology};
 
 /// The messages change from release to release.
 pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+2");
@@ -24,23 +24,23 @@ const LONGEST_MESSAGE: u64 = 1 << 30;
 #[derive(Serialize, Deserialize)]
 pub struct Greeting {
     pub age: Duration,
-    pub layout: Layout,
+    pub topology: Topology,
 }
 
 /// What the check says between passes.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// A [`Brief`] follows.
+    /// A [`PassSpec`] follows.
     Pass,
     /// The answer is the fingerprints, or why there are none.
     Fingerprints(Scopes),
 }
 
-pub type Brief = (Pass, Models);
+pub type PassSpec = (Pass, Models);
 
 /// What `serve` says during a pass.
 #[derive(Serialize, Deserialize)]
-pub enum Word {
+pub enum ServeMessage {
     Begun,
     Refused {
         reason: String,
@@ -58,9 +58,9 @@ pub enum Word {
 
 pub type Ending = (Journal, Result<(Models, Footprint), String>);
 
-pub struct Link(BufReader<TcpStream>);
+pub struct Channel(BufReader<TcpStream>);
 
-impl Link {
+impl Channel {
     pub fn new(stream: BufReader<TcpStream>) -> io::Result<Self> {
         stream.get_ref().set_nonblocking(false)?;
         stream.get_ref().set_nodelay(true)?;
@@ -90,31 +90,31 @@ impl Link {
 }
 
 /// The attached check, as `serve` sees it. After one failure it is taken to have gone.
-pub struct Caller(pub Mutex<Option<Link>>);
+pub struct RemoteTracker(pub Mutex<Option<Channel>>);
 
-impl Caller {
-    pub fn ask<T: DeserializeOwned>(&self, word: &Word) -> Option<T> {
-        let mut link = self.0.lock();
-        let answer = link.as_mut().and_then(|link| link.send(word).and_then(|()| link.receive()).ok());
-        link.take_if(|_| answer.is_none());
+impl RemoteTracker {
+    pub fn ask<T: DeserializeOwned>(&self, message: &ServeMessage) -> Option<T> {
+        let mut channel = self.0.lock();
+        let answer = channel.as_mut().and_then(|channel| channel.send(message).and_then(|()| channel.receive()).ok());
+        channel.take_if(|_| answer.is_none());
         answer
     }
 }
 
-impl Witness for Caller {
+impl Witness for RemoteTracker {
     fn tests(&self, peer: &Peer) -> Tests {
-        self.ask(&Word::Tests(*peer)).unwrap_or_default()
+        self.ask(&ServeMessage::Tests(*peer)).unwrap_or_default()
     }
 
     fn progress(&self, test: &str) -> Progress {
-        self.ask(&Word::Progress(test.into())).unwrap_or_default()
+        self.ask(&ServeMessage::Progress(test.into())).unwrap_or_default()
     }
 
     fn is_running(&self, test: &str) -> bool {
-        self.ask(&Word::IsRunning(test.into())).unwrap_or_default()
+        self.ask(&ServeMessage::IsRunning(test.into())).unwrap_or_default()
     }
 
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
-        self.ask(&Word::Stranger(*peer)).flatten()
+        self.ask(&ServeMessage::Stranger(*peer)).flatten()
     }
 }

@@ -18,7 +18,7 @@ use std::process::Stdio;
 use cotenant_proxy::Endpoint;
 use serde::{Deserialize, Serialize};
 
-use super::Way;
+use super::Routing;
 use crate::support::error::{Exit, Failure};
 
 pub struct Capture {
@@ -73,12 +73,12 @@ impl Capture {
         })
     }
 
-    pub fn diversions(&self, way: Way) -> Diversions {
-        Diversions(self.directory.join(format!("routes-{way:?}")))
+    pub fn diversions(&self, routing: Routing) -> Diversions {
+        Diversions(self.directory.join(format!("routes-{routing:?}")))
     }
 
-    pub fn wrap(&self, command: &[String], way: Way) -> Vec<String> {
-        [&[self.own_path.clone(), "capture-exec".into(), self.diversions(way).0.to_string_lossy().into()], command]
+    pub fn wrap(&self, command: &[String], routing: Routing) -> Vec<String> {
+        [&[self.own_path.clone(), "capture-exec".into(), self.diversions(routing).0.to_string_lossy().into()], command]
             .concat()
     }
 }

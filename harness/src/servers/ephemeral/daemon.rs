@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::support::error::Failure;
-use crate::support::scratch_dir::Watchdog;
+use crate::support::scratch_dir::ScratchDir;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(10);
@@ -20,16 +20,20 @@ pub struct Daemon {
     child: Option<Child>,
     /// It must end the server and all its children at once.
     stop: Signal,
-    watchdog: Watchdog,
+    scratch_dir: ScratchDir,
 }
 
 impl Daemon {
     pub fn new(parent: &Path, stop: Signal) -> Result<Self, Failure> {
-        Ok(Self { child: None, stop, watchdog: Watchdog::start_in(parent, stop.as_str().trim_start_matches("SIG"))? })
+        Ok(Self {
+            child: None,
+            stop,
+            scratch_dir: ScratchDir::start_in(parent, stop.as_str().trim_start_matches("SIG"))?,
+        })
     }
 
     pub fn directory(&self) -> &Path {
-        self.watchdog.directory()
+        self.scratch_dir.directory()
     }
 
     pub fn log(&self) -> String {
@@ -60,7 +64,7 @@ impl Daemon {
         command.current_dir(self.directory()).stdin(Stdio::null()).stdout(output).stderr(errors).process_group(0);
         let child =
             command.spawn().map_err(Failure::blocked(format!("cannot start {}", command.get_program().display())))?;
-        self.watchdog.watch(i32::try_from(child.id()).ok());
+        self.scratch_dir.watch(i32::try_from(child.id()).ok());
         let (child, started) = (self.child.insert(child), Instant::now());
         while started.elapsed() < START_TIMEOUT {
             if let Ok(Some(status)) = child.try_wait() {
@@ -89,7 +93,7 @@ impl Daemon {
             let _ = kill(Pid::from_raw(id), self.stop);
             let _ = child.wait();
         }
-        self.watchdog.watch(None);
+        self.scratch_dir.watch(None);
     }
 }
 

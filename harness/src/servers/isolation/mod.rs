@@ -25,7 +25,7 @@ pub use obstacle::Obstacle;
 pub use server::ServerCopies;
 pub use stock::Copyable;
 
-use super::{Models, Services};
+use super::{Models, Servers};
 use crate::settings::Settings;
 use crate::support::error::Failure;
 use crate::support::progress::Step;
@@ -48,8 +48,8 @@ pub struct Doubts {
 
 impl Copies {
     /// There are none behind a standing proxy, which has no `services` here.
-    pub fn new(services: Option<&Services>, settings: &Settings, list: CopyList) -> Self {
-        let servers = services.into_iter().flat_map(Services::postgres);
+    pub fn new(servers: Option<&Servers>, settings: &Settings, list: CopyList) -> Self {
+        let servers = servers.into_iter().flat_map(Servers::postgres);
         Self { servers: servers.map(|server| ServerCopies::new(server, settings)).collect(), list, are_fresh: true }
     }
 

@@ -35,15 +35,15 @@ impl Lab<'_> {
             return Ok(());
         }
         let mut outcomes = self.copies.make().await?;
-        outcomes.resize(self.venue.layout.postgres.len(), Err(Obstacle::StandingProxy));
+        outcomes.resize(self.proxies.topology.postgres.len(), Err(Obstacle::StandingProxy));
         outcomes.into_iter().enumerate().for_each(|(position, outcome)| self.announce(position, outcome));
-        self.isolation.baseline = Some(self.venue.fingerprints(&self.scopes()).await?);
+        self.isolation.baseline = Some(self.proxies.fingerprints(&self.scopes()).await?);
         Ok(())
     }
 
     /// Large tables are at stake only in place.
     fn scopes(&self) -> Scopes {
-        let is_in_place = self.place.account.servers.iter().any(|it| it.isolation == Some(Isolation::InPlace));
+        let is_in_place = self.context.totals.servers.iter().any(|it| it.isolation == Some(Isolation::InPlace));
         let scope = |mut scope: Scope| {
             scope.values_mut().for_each(|tables| tables.retain(|_| is_in_place));
             scope
@@ -53,17 +53,17 @@ impl Lab<'_> {
     }
 
     fn announce(&mut self, position: usize, outcome: Result<Vec<String>, Obstacle>) {
-        let has_several = self.venue.layout.postgres.len() > 1;
+        let has_several = self.proxies.topology.postgres.len() > 1;
         // The Postgres servers come first.
-        let Some(server) = self.place.account.servers.get_mut(position) else { return };
+        let Some(server) = self.context.totals.servers.get_mut(position) else { return };
         let (isolation, label, reason) = match outcome {
             Ok(databases) => {
                 (Isolation::Copy, "copy", format!("each run gets a fresh copy of {}", databases.join(", ")))
             }
             Err(obstacle) => (Isolation::InPlace, "in place", obstacle.to_string()),
         };
-        let place = if has_several { format!("at {}, ", server.address) } else { String::new() };
-        progress::line(label, &self.place.secrets.mask(&format!("{place}{reason}")));
+        let at = if has_several { format!("at {}, ", server.address) } else { String::new() };
+        progress::line(label, &self.context.secrets.mask(&format!("{at}{reason}")));
         (server.isolation, server.isolation_reason) = (Some(isolation), Some(reason));
     }
 
@@ -120,7 +120,7 @@ impl Lab<'_> {
             self.announce(position, Err(obstacle.clone()));
         }
         self.rehearsal.copyable = self.copies.copyable();
-        self.place.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.place.secrets)
+        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
     }
 
     /// The tests that passed the rehearsal, and that failed or were skipped in `trial`.
@@ -135,19 +135,19 @@ impl Lab<'_> {
             return;
         }
         let (_, left) = self.copies.drop_all().await;
-        let known = &mut self.place.account.receipt.left_behind;
+        let known = &mut self.context.totals.receipt.left_behind;
         known.retain(|line| !left.contains(line));
         known.extend(left);
         let Some(baseline) = self.isolation.baseline.take() else { return };
         let scopes = self.scopes();
-        match self.venue.fingerprints(&scopes).await {
+        match self.proxies.fingerprints(&scopes).await {
             Ok(now) => {
                 let both = now.iter().filter_map(|(server, now)| Some((now, baseline.get(server)?)));
-                self.place.account.changed.extend(both.flat_map(|(now, then)| now.differences(then)));
+                self.context.totals.changed.extend(both.flat_map(|(now, then)| now.differences(then)));
             }
             Err(failure) => {
                 let unknown = |name: &String| (Resource::database(name), format!("could not be compared: {failure}"));
-                self.place.account.changed.extend(scopes.values().flat_map(Scope::keys).map(unknown));
+                self.context.totals.changed.extend(scopes.values().flat_map(Scope::keys).map(unknown));
             }
         }
     }

@@ -9,103 +9,103 @@ use std::time::Instant;
 
 use cotenant_scenarios::{Journal, Pass, Progress, Span, Witness};
 
-use super::context::Workplace;
+use super::context::Context;
 use super::rehearsal::{Rehearsal, Subject};
 use super::supervise::{Ending, Supervisor};
-use super::{Bench, Plan, Trial, out_dir, retry_flags};
+use super::{Plan, Trial, TrialRunner, out_dir, retry_flags};
 use crate::report::{self, Isolation, RunRecord};
 use crate::runner::{self, JunitFiles, Outcome};
 use crate::servers::isolation::{Copies, Obstacle};
-use crate::servers::proxies::Venue;
-use crate::servers::{Services, Way};
+use crate::servers::proxies::Proxies;
+use crate::servers::{Routing, Servers};
 use crate::settings::Settings;
 use crate::support::error::Failure;
 use crate::support::process::Launch;
 use crate::support::progress::{self, Step};
-use crate::support::scratch_dir::Watchdog;
+use crate::support::scratch_dir::ScratchDir;
 use crate::support::secrets::Secrets;
 use crate::support::text::count;
 use isolation::IsolationState;
 
 pub struct Lab<'a> {
-    pub place: &'a mut Workplace,
-    pub venue: Venue,
+    pub context: &'a mut Context,
+    pub proxies: Proxies,
     /// The variables that named a server and now name its proxy.
     pub rewritten: Vec<String>,
     pub rehearsal: Rehearsal,
     copies: Copies,
     isolation: IsolationState,
-    watchdog: Watchdog,
+    scratch_dir: ScratchDir,
 }
 
 impl<'a> Lab<'a> {
     /// Opens a lab for `work`, and drops its copies however that ends.
     pub async fn with<T>(
-        place: &'a mut Workplace,
+        context: &'a mut Context,
         work: impl AsyncFnOnce(&mut Lab<'a>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let mut lab = Self::open(place).await?;
+        let mut lab = Self::open(context).await?;
         let result = work(&mut lab).await;
         let closing = Instant::now();
         lab.end_isolation().await;
-        lab.place.account.time.cleanup_s += closing.elapsed().as_secs_f64();
+        lab.context.totals.time.cleanup_s += closing.elapsed().as_secs_f64();
         result
     }
 
     /// The preflight. No test starts unless it passes.
-    async fn open(place: &'a mut Workplace) -> Result<Self, Failure> {
+    async fn open(context: &'a mut Context) -> Result<Self, Failure> {
         let started = Instant::now();
-        find_program(&place.settings)?;
-        place.out.remove_directories();
-        let watchdog = Watchdog::start("KILL")?;
-        let Workplace { settings, out, secrets, account, interrupt } = &mut *place;
-        let venue = interrupt.guard(Venue::open(settings, secrets, out.ledger()?, watchdog.directory())).await?;
-        let daemons = venue.own().into_iter().flat_map(Services::daemons);
-        out.note_directories(daemons.map(|(_, daemon)| daemon.directory()).chain([watchdog.directory()]));
-        account.servers.clone_from(&venue.layout.servers);
-        for server in account.servers.iter_mut().take(venue.layout.postgres.len()) {
+        find_program(&context.settings)?;
+        context.out.remove_directories();
+        let scratch_dir = ScratchDir::start("KILL")?;
+        let Context { settings, out, secrets, totals, interrupt } = &mut *context;
+        let proxies = interrupt.guard(Proxies::open(settings, secrets, out.ledger()?, scratch_dir.directory())).await?;
+        let daemons = proxies.own().into_iter().flat_map(Servers::daemons);
+        out.note_directories(daemons.map(|(_, daemon)| daemon.directory()).chain([scratch_dir.directory()]));
+        totals.servers.clone_from(&proxies.topology.servers);
+        for server in totals.servers.iter_mut().take(proxies.topology.postgres.len()) {
             let reason = if settings.in_place { Obstacle::Asked } else { Obstacle::NoLaterRun };
             (server.isolation, server.isolation_reason) = (Some(Isolation::InPlace), Some(reason.to_string()));
         }
-        let (_, rewritten) = venue.environment(&settings.environment, Way::ThroughProxy);
+        let (_, rewritten) = proxies.environment(&settings.environment, Routing::ThroughProxy);
         if !rewritten.is_empty() && !settings.command.is_empty() {
             progress::line("rewrote", &rewritten.join(", "));
         }
-        if let Some(services) = venue.own() {
-            account.receipt = services.sweep().await;
+        if let Some(servers) = proxies.own() {
+            totals.receipt = servers.sweep().await;
         }
-        if account.receipt.inserted + account.receipt.derived > 0
+        if totals.receipt.inserted + totals.receipt.derived > 0
             && (settings.is_standing || !settings.command.is_empty())
         {
-            progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&account.receipt)));
+            progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&totals.receipt)));
         }
-        let mut copies = Copies::new(venue.own(), settings, out.copy_list()?);
+        let mut copies = Copies::new(proxies.own(), settings, out.copy_list()?);
         let (dropped, left) = copies.drop_all().await;
-        account.receipt.left_behind.extend(left);
+        totals.receipt.left_behind.extend(left);
         if dropped > 0 {
             progress::line("dropped", &format!("{} that an earlier cotenant had left", count(dropped, "database")));
         }
         let (rehearsal, isolation) = (Rehearsal::default(), IsolationState::default());
-        let mut lab = Self { place, venue, rewritten, rehearsal, copies, isolation, watchdog };
-        if let Some(script) = &lab.place.settings.setup {
-            lab.script("setup", script, 0, Way::Direct).await?;
-            if !lab.place.settings.is_standing {
+        let mut lab = Self { context, proxies, rewritten, rehearsal, copies, isolation, scratch_dir };
+        if let Some(script) = &lab.context.settings.setup {
+            lab.script("setup", script, 0, Routing::Direct).await?;
+            if !lab.context.settings.is_standing {
                 lab.copies.keep_as_set_up().await?;
             }
         }
-        lab.place.account.time.startup_s += started.elapsed().as_secs_f64();
+        lab.context.totals.time.startup_s += started.elapsed().as_secs_f64();
         Ok(lab)
     }
 
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
         let trial = self.run(Plan::plain("rehearsal")).await?;
         self.adopt(&trial)?;
-        let Workplace { settings, account, .. } = &mut *self.place;
-        account.warnings.extend(retry_flags::of_flags(&settings.command, &settings.environment, &trial));
+        let Context { settings, totals, .. } = &mut *self.context;
+        totals.warnings.extend(retry_flags::of_flags(&settings.command, &settings.environment, &trial));
         let tables: Vec<_> =
             self.rehearsal.models.postgres.values().flat_map(|model| model.standing_tables()).collect();
         let unused = settings.rules.tables.iter().filter(|rule| !tables.iter().any(|table| rule.covers(table)));
-        account.warnings.extend(
+        totals.warnings.extend(
             unused.map(|rule| format!("The [[table]] named {} matches no table that outlives a run.", rule.name)),
         );
         Ok(trial)
@@ -115,12 +115,12 @@ impl<'a> Lab<'a> {
     pub fn adopt(&mut self, trial: &Trial) -> Result<(), Failure> {
         self.rehearsal = Rehearsal::of(trial, self.subject());
         self.rehearsal.copyable = self.copies.copyable();
-        self.place.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.place.secrets)
+        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
     }
 
     /// Uses the saved rehearsal if it is of this command and these servers, or else rehearses.
     pub async fn recall_or_rehearse(&mut self) -> Result<Option<Trial>, Failure> {
-        let path = self.place.out.file(out_dir::REHEARSAL);
+        let path = self.context.out.file(out_dir::REHEARSAL);
         let saved = crate::support::files::load::<Rehearsal>(&path)
             .ok()
             .filter(|saved| self.subject().is_some_and(|subject| saved.is_of(&subject)))
@@ -132,38 +132,38 @@ impl<'a> Lab<'a> {
     }
 
     fn subject(&self) -> Option<Subject> {
-        let masked = |texts: &[String]| texts.iter().map(|text| self.place.secrets.mask(text)).collect();
+        let masked = |texts: &[String]| texts.iter().map(|text| self.context.secrets.mask(text)).collect();
         Some(Subject {
             release: env!("CARGO_PKG_VERSION").into(),
-            command: masked(&self.place.settings.command),
-            reset: self.place.settings.reset.as_deref().map(|script| self.place.secrets.mask(script)),
+            command: masked(&self.context.settings.command),
+            reset: self.context.settings.reset.as_deref().map(|script| self.context.secrets.mask(script)),
             directory: std::env::current_dir().ok()?,
-            servers: masked(self.venue.layout.identity.as_ref()?),
+            servers: masked(self.proxies.topology.identity.as_ref()?),
         })
     }
 
     /// Where the run may be on a copy, the command has to be led there, and watched as the suite is.
     async fn reset(&mut self, number: usize) -> Result<(), Failure> {
-        let Some(script) = self.place.settings.reset.clone() else { return Ok(()) };
+        let Some(script) = self.context.settings.reset.clone() else { return Ok(()) };
         let is_led = if self.isolation.is_settled { self.copies.redirects() } else { self.copies.may_redirect() };
-        self.venue.own().inspect(|services| services.disconnect());
-        if let Some(services) = self.venue.own().filter(|_| is_led) {
-            match services.routing_only(self.script("reset", &script, number, Way::ThroughPostgresProxy)).await {
+        self.proxies.own().inspect(|servers| servers.disconnect());
+        if let Some(servers) = self.proxies.own().filter(|_| is_led) {
+            match servers.routing_only(self.script("reset", &script, number, Routing::ThroughPostgresProxy)).await {
                 Err(Failure::Blocked(_)) if self.copies.redirects() => {
                     self.go_on_in_place(Obstacle::ResetFails).await?
                 }
                 result => return result,
             }
         }
-        self.script("reset", &script, number, Way::Direct).await
+        self.script("reset", &script, number, Routing::Direct).await
     }
 
     /// Runs the shell command of the option `name`.
-    async fn script(&self, name: &str, script: &str, number: usize, way: Way) -> Result<(), Failure> {
-        let Workplace { settings, out, secrets, interrupt, .. } = &*self.place;
+    async fn script(&self, name: &str, script: &str, number: usize, routing: Routing) -> Result<(), Failure> {
+        let Context { settings, out, secrets, interrupt, .. } = &*self.context;
         let (command, log) =
-            (self.venue.captured(&["/bin/sh".into(), "-c".into(), script.into()], way), out.log(number, name));
-        let (environment, _) = self.venue.environment(&settings.environment, way);
+            (self.proxies.captured(&["/bin/sh".into(), "-c".into(), script.into()], routing), out.log(number, name));
+        let (environment, _) = self.proxies.environment(&settings.environment, routing);
         let _step = Step::start(name, "", true);
         let mut process = Launch {
             command: &command,
@@ -171,7 +171,7 @@ impl<'a> Lab<'a> {
             log: &log,
             live: false,
             secrets,
-            watchdog: &self.watchdog,
+            scratch_dir: &self.scratch_dir,
         }
         .start()?;
         let status = interrupt.guard(process.exited()).await;
@@ -189,15 +189,15 @@ impl<'a> Lab<'a> {
 /// What throwaway servers logged is saved before they go.
 impl Drop for Lab<'_> {
     fn drop(&mut self) {
-        for (kind, daemon) in self.venue.own().into_iter().flat_map(Services::daemons) {
-            let _ = std::fs::write(self.place.out.log(0, kind), self.place.secrets.mask(&daemon.log()));
+        for (kind, daemon) in self.proxies.own().into_iter().flat_map(Servers::daemons) {
+            let _ = std::fs::write(self.context.out.log(0, kind), self.context.secrets.mask(&daemon.log()));
         }
     }
 }
 
-impl Bench for Lab<'_> {
+impl TrialRunner for Lab<'_> {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
-        let (interrupt, preparing) = (self.place.interrupt.clone(), Instant::now());
+        let (interrupt, preparing) = (self.context.interrupt.clone(), Instant::now());
         let is_plain = plan.is_plain && !self.isolation.is_settled;
         let prepared = async {
             if is_plain {
@@ -208,7 +208,7 @@ impl Bench for Lab<'_> {
             self.copies.prepare_run().await
         };
         interrupt.guard(prepared).await?;
-        self.place.account.time.startup_s += preparing.elapsed().as_secs_f64();
+        self.context.totals.time.startup_s += preparing.elapsed().as_secs_f64();
         let trial = self.run_once(plan.clone()).await?;
         if is_plain {
             self.copies.after_plain_run(&trial.models).await?;
@@ -223,19 +223,20 @@ impl Bench for Lab<'_> {
 impl Lab<'_> {
     /// On whichever databases the proxies lead to.
     async fn run_once(&mut self, plan: Plan) -> Result<Trial, Failure> {
-        self.place.interrupt.check()?;
-        let number = self.place.account.runs.len() + 1;
+        self.context.interrupt.check()?;
+        let number = self.context.totals.runs.len() + 1;
         let preparing = Instant::now();
         self.reset(number).await?;
 
-        let Workplace { settings, out, secrets, account, interrupt } = &mut *self.place;
+        let Context { settings, out, secrets, totals, interrupt } = &mut *self.context;
         let (mut command, mut environment) =
-            (settings.command.clone(), self.venue.environment(&settings.environment, Way::ThroughProxy).0);
-        let feed = runner::hook(&mut command, &mut environment, self.watchdog.directory(), plan.selection.as_deref())?;
+            (settings.command.clone(), self.proxies.environment(&settings.environment, Routing::ThroughProxy).0);
+        let events =
+            runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), plan.selection.as_deref())?;
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
-        let pass = Arc::new(pass_of(&plan, number, settings, &self.rehearsal, feed.clone()));
-        let command = self.venue.captured(&command, Way::ThroughProxy);
-        let mut performance = self.venue.begin(&pass, &self.rehearsal.models).await?;
+        let pass = Arc::new(pass_of(&plan, number, settings, &self.rehearsal, events.clone()));
+        let command = self.proxies.captured(&command, Routing::ThroughProxy);
+        let mut active_pass = self.proxies.begin(&pass, &self.rehearsal.models).await?;
 
         let (log, started) = (out.log(number, &plan.label), Instant::now());
         let launch = Launch {
@@ -244,11 +245,11 @@ impl Lab<'_> {
             log: &log,
             live: plan.live,
             secrets,
-            watchdog: &self.watchdog,
+            scratch_dir: &self.scratch_dir,
         };
         let supervisor = Supervisor {
             plan: &plan,
-            feed: &feed,
+            events: &events,
             pass: &pass,
             rehearsal: &self.rehearsal,
             timeout: settings.timeout,
@@ -256,21 +257,21 @@ impl Lab<'_> {
         };
         let ending = supervisor.see_through(launch).await;
         let duration = started.elapsed();
-        performance.end().await;
+        active_pass.end().await;
 
         let mut journal = std::mem::take(&mut *pass.journal.lock());
-        journal.timeline.close(|test| feed.progress(test).ended.unwrap_or(started + duration));
-        account.add(
+        journal.timeline.close(|test| events.progress(test).ended.unwrap_or(started + duration));
+        totals.add(
             &journal,
             !plan.scenarios.is_empty(),
             RunRecord { label: plan.label.clone(), seconds: duration.as_secs_f64(), log },
         );
-        account.time.add_run(started - preparing, duration, journal.held, started.elapsed() - duration);
+        totals.time.add_run(started - preparing, duration, journal.held, started.elapsed() - duration);
         let Ending { mut results, failure, tail, samples } = ending?;
         if let Some(fault) = journal.faults.first() {
             return Err(Failure::Blocked(format!("{fault}. The results of this run mean nothing")));
         }
-        let (models, footprint) = performance.lessons().await?;
+        let (models, footprint) = active_pass.observations().await?;
         // A suite that passes may well have restarted the server itself.
         if let Some(outage) = footprint.outage.as_ref().filter(|_| failure.is_some()) {
             return Err(Failure::Blocked(format!(
@@ -278,10 +279,10 @@ impl Lab<'_> {
             )));
         }
         if number == 2 {
-            account.later_leaks = Some(footprint.leaks.clone());
+            totals.later_leaks = Some(footprint.leaks.clone());
         }
         let span = |test: &str| {
-            let Progress { started: start, ended, .. } = feed.progress(test);
+            let Progress { started: start, ended, .. } = events.progress(test);
             (test.to_string(), Span { start: start.unwrap_or(started), end: ended.unwrap_or(started + duration) })
         };
         let spans = results.keys().map(String::as_str).chain([""]).map(span).collect();
@@ -296,7 +297,7 @@ impl Lab<'_> {
         }
         let succeeded = failure.is_none();
         if plan.selection.is_none() {
-            let is_container = !results.is_empty() || feed.was_heard();
+            let is_container = !results.is_empty() || events.was_heard();
             let unexplained = failure.filter(|_| !results.values().any(runner::TestResult::has_failed));
             let whole = unexplained.map(runner::TestResult::failed).unwrap_or_default();
             results.insert(name_of_command(settings, secrets), runner::TestResult { is_container, duration, ..whole });
@@ -315,7 +316,7 @@ impl Lab<'_> {
             models,
             tail,
         };
-        account.warnings.extend(retry_flags::of_results(&trial).filter(|_| plan.selection.is_none()));
+        totals.warnings.extend(retry_flags::of_results(&trial).filter(|_| plan.selection.is_none()));
         progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
         Ok(trial)
     }
