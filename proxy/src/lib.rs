@@ -3,18 +3,31 @@
 //! A proxy forwards the bytes it was given and decodes copies of the few messages that say what
 //! the client is doing. What to make of them is up to the tap attached to it; this crate knows no
 //! scenario.
+//!
+//! Each module imports only from those above it in this list:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `socket` | TCP and Unix sockets |
+//! | `tls` | TLS on both sides |
+//! | `net` | Listeners, and the tap that watches their connections |
+//! | `postgres`, `kafka` | The two protocols |
 
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzz_support;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 pub mod kafka;
+mod legacy;
 mod net;
 pub mod postgres;
-mod standing;
-mod switchboard;
+mod socket;
 pub mod tls;
 
-pub use net::{Endpoint, Front, Origin, Peer, Stream, Upstream};
-pub use switchboard::MOST_CONNECTIONS;
+pub use legacy::root::*;
+pub use net::listeners::MOST_CONNECTIONS;
+pub use net::{ListenConfig, Upstream};
+pub use socket::{Endpoint, Origin, Peer, Stream};
 
 /// A future that a tap hands to the proxy.
 pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

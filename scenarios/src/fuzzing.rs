@@ -5,7 +5,7 @@ use cotenant_proxy::kafka::Record;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::kafka::remint::remint;
+use crate::kafka::records::remint::remint;
 use crate::postgres::sql::{Analyses, Analysis, WriteKind, without_values};
 
 /// The cache must tell what a parse would, whichever like statement it saw first. What follows a NUL is COPY data.

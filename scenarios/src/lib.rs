@@ -3,32 +3,35 @@
 //! Every run of a suite is a [`Pass`]. A quiet one, the rehearsal, teaches a model of what the
 //! suite writes and reads. In the others a [`Scenario`] uses that model to interfere, and writes
 //! what it did in the pass's [`Journal`].
+//!
+//! Each module imports only from those above it in this list:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `heuristics` | The guesses that can affect a verdict |
+//! | `pass` | One run of the suite, and its journal |
+//! | `mint` | New identities |
+//! | `timing` | Holds, and what a test does under one |
+//! | `postgres`, `kafka` | The model of the suite, and the neighbour's means |
+//! | `catalog` | The scenarios, and their table |
+//! | `stage` | One server over one pass |
 
-pub mod epoch;
-mod flood;
-mod footprint;
+mod catalog;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
-mod history;
-mod journal;
+mod heuristics;
+pub mod internal;
 pub mod kafka;
-mod maps;
+mod legacy;
 mod mint;
-mod minted;
 mod pass;
 pub mod postgres;
-mod rules;
-mod scenario;
-mod shuffle;
+mod stage;
 pub mod timing;
-mod trace;
-mod twin;
-mod writer;
 
-pub use footprint::{Footprint, Leak, Span, Tell, User};
-pub use journal::{Guess, Injections, Journal, Receipt, Records, Relevance, Resource, Skip};
-pub use minted::Minted;
-pub use pass::{Nobody, Pass, Progress, Tests, Witness};
-pub use rules::{Claim, ColumnRule, Rules, TableRule, TopicRule};
-pub use scenario::{FindingKind, Scenario};
-pub use trace::{Beat, BeatKind, Latencies};
+pub use legacy::root::*;
+pub use pass::{
+    Actor, Claim, ColumnRule, FindingKind, Guess, Injections, Journal, Latencies, Leak, Minted, NoTracker, Pass,
+    Progress, Records, Relevance, Resource, RowCleanup, Rules, Scenario, Skip, Span, Symptom, TableRule, TestTracker,
+    Tests, TopicRule, TraceEvent, TraceEventKind, UsageReport, epoch,
+};

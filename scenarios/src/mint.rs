@@ -1,10 +1,9 @@
 //! New identities that look like the suite's own and equal none of them.
 
-use std::sync::LazyLock;
-
 use rand::{Rng, RngExt};
-use regex_lite::{Captures, Regex};
 use serde_json::Value;
+
+use crate::heuristics::names::{looks_generated, looks_like_date, names_a_status, names_an_id, names_an_identity};
 
 /// With this many random characters, a value cannot be anyone else's.
 pub const UNMISTAKABLE: usize = 10;
@@ -14,53 +13,6 @@ const UPPER: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 const DIGITS: &[u8] = b"123456789";
 const LOWER_HEX: &[u8] = b"0123456789abcdef";
 const UPPER_HEX: &[u8] = b"0123456789ABCDEF";
-
-/// The last word of a field's name, so that `orderId`, `order_id` and `Order-ID` all give `id`.
-pub fn last_word(name: &str) -> String {
-    let name = name.trim_end_matches(|c: char| !c.is_ascii_alphabetic());
-    let bytes = name.as_bytes();
-    let starts_word = |at: &usize| {
-        !bytes[at - 1].is_ascii_alphabetic() || (bytes[at - 1].is_ascii_lowercase() && bytes[*at].is_ascii_uppercase())
-    };
-    name[(1..bytes.len()).rfind(starts_word).unwrap_or(0)..].to_ascii_lowercase()
-}
-
-pub fn names_an_id(name: &str) -> bool {
-    matches!(&*last_word(name), "id" | "ids" | "uuid" | "guid" | "key" | "ref" | "reference" | "token" | "nonce")
-}
-
-/// Ids, and the labels by which a test commonly picks out its own data.
-pub fn names_an_identity(name: &str) -> bool {
-    names_an_id(name)
-        || matches!(&*last_word(name), "email" | "slug" | "sku" | "username" | "tenant" | "owner" | "batch" | "marker")
-        || matches!(&*name.to_ascii_lowercase(), "name" | "title" | "label" | "tag" | "customer" | "user" | "account")
-}
-
-pub fn names_a_status(name: &str) -> bool {
-    matches!(&*last_word(name), "status" | "state" | "stage" | "phase")
-}
-
-/// Whether `text` holds something that a program made up, such as a UUID or a random suffix.
-pub fn looks_generated(text: &str) -> bool {
-    let is_random = |word: &str| word.len() >= 8 && word.bytes().any(|byte| byte.is_ascii_digit());
-    // The digits of a time are no identity.
-    !looks_like_date(text) && text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
-}
-
-/// `name` with a `*` for each stretch that a program seems to have made up.
-pub fn pattern_of(name: &str) -> String {
-    #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-    static MADE_UP: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?i)[0-9a-f]{8}([-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[a-z0-9]+").unwrap());
-    let is_made_up = |word: &str| word.len() >= 4 && word.bytes().any(|byte| byte.is_ascii_digit());
-    MADE_UP
-        .replace_all(name, |word: &Captures<'_>| if is_made_up(&word[0]) { "*".into() } else { word[0].to_string() })
-        .into()
-}
-
-fn looks_like_date(text: &str) -> bool {
-    text.get(..10).is_some_and(|start| start.parse::<jiff::civil::Date>().is_ok() && start.contains('-'))
-}
 
 pub fn is_uuid(text: &str) -> bool {
     let fits =
@@ -198,12 +150,6 @@ mod tests {
     fn tail_keeps_the_prefix() {
         let minted = tail(&mut rng(), "INV-0001");
         assert!(minted.starts_with("INV-") && minted.len() == 8 && minted != "INV-0001");
-    }
-
-    #[test]
-    fn names_are_read_in_any_convention() {
-        assert!(["id", "order_id", "orderId", "Order-ID", "id2"].into_iter().all(names_an_id));
-        assert!(!["paid", "valid", "", "é"].into_iter().any(names_an_id));
     }
 
     #[test]

@@ -104,7 +104,7 @@ async fn isolation(server: &Postgres, settings: &Settings) -> Result<String, Fai
 }
 
 async fn rights(server: &Postgres) -> Result<String, Failure> {
-    let survey = async { server.site.server.connect(&server.route.address.database).await?.rows(RIGHTS, &[]).await };
+    let survey = async { server.state.server.connect(&server.route.address.database).await?.rows(RIGHTS, &[]).await };
     let answers: Vec<_> =
         survey.await.map_err(|error| server.failure(&error))?.into_iter().flatten().flatten().collect();
     match &answers[..] {

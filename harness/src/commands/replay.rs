@@ -78,7 +78,7 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
             .run(Plan { live: true, is_plain: finding.kind != FindingKind::Leak, ..Plan::new("replay", &[]) })
             .await?;
         lab.context.settings.scenarios.clear();
-        lab.context.totals.later_leaks = Some(rehearsal.footprint.leaks.clone());
+        lab.context.totals.later_leaks = Some(rehearsal.usage_report.leaks.clone());
         let recurs = check::from_rehearsal(lab, &rehearsal, &[]).await?.iter().any(|found| found.id == finding.id);
         return Ok((rehearsal.journal.traffic > 0).then_some(if recurs { Outcome::Failed } else { Outcome::Passed }));
     }

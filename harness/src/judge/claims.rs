@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::{Claim, Resource, Span, User};
+use cotenant_scenarios::{Actor, Claim, Resource, Span};
 
 use crate::report::{ClaimReport, Finding};
 use crate::support::error::Failure;
@@ -19,7 +19,7 @@ impl ClaimReport {
 }
 
 fn resources<'a>(claim: &Claim, rehearsal: &'a Trial) -> impl Iterator<Item = &'a Resource> {
-    let used: BTreeSet<_> = rehearsal.footprint.visits.keys().chain(rehearsal.footprint.outside.keys()).collect();
+    let used: BTreeSet<_> = rehearsal.usage_report.visits.keys().chain(rehearsal.usage_report.outside.keys()).collect();
     used.into_iter().filter(|resource| claim.covers(resource.as_str()))
 }
 
@@ -37,7 +37,7 @@ pub async fn collisions(
     for (at, claim) in claims.iter().enumerate() {
         findings.extend(claims[..at].iter().filter_map(|earlier| rivalry(earlier, claim, rehearsal)));
         for resource in resources(claim, rehearsal) {
-            if let Some(writes) = rehearsal.footprint.outside.get(resource) {
+            if let Some(writes) = rehearsal.usage_report.outside.get(resource) {
                 let evidence = format!(
                     "Something outside the proxy made {} or more to it during the rehearsal.",
                     count(*writes, "write")
@@ -73,7 +73,9 @@ async fn trespass(
     resource: &Resource,
     rehearsal: &Trial,
 ) -> Result<Option<Finding>, Failure> {
-    let Some(visits) = rehearsal.footprint.visits.get(resource).filter(|_| claim.owner != "*") else { return Ok(None) };
+    let Some(visits) = rehearsal.usage_report.visits.get(resource).filter(|_| claim.owner != "*") else {
+        return Ok(None);
+    };
     let is_owner = |test: &&String| claim.is_owned_by(std::slice::from_ref(test));
     let own_visits = visits.0.iter().filter(|(user, _)| user.stranger.is_none());
     let tenancies =
@@ -82,8 +84,8 @@ async fn trespass(
     let mut doubted = None;
     for (owner, span) in tenancies {
         let tenancy = rehearsal.spans.get(owner).map_or(*span, |test| test.with(*span));
-        let is_meanwhile = |(_, span): &(&User, &Span)| span.overlaps(tenancy);
-        for (User { tests, stranger }, _) in visits.0.iter().filter(is_meanwhile) {
+        let is_meanwhile = |(_, span): &(&Actor, &Span)| span.overlaps(tenancy);
+        for (Actor { tests, stranger }, _) in visits.0.iter().filter(is_meanwhile) {
             let others: Vec<_> = tests.iter().filter(|test| !is_owner(test) && !is_within(owner, test)).collect();
             let evidence = match (stranger, &others[..]) {
                 (Some(process), _) => {
@@ -104,7 +106,7 @@ async fn trespass(
     }
     let Some(owner) = doubted else { return Ok(None) };
     let without_owner = trial_runner.run(Plan::new("claims", &[]).only(&Vec::from_iter(suspects))).await?;
-    let users = without_owner.footprint.visits.get(resource).into_iter().flat_map(|visits| visits.0.keys());
+    let users = without_owner.usage_report.visits.get(resource).into_iter().flat_map(|visits| visits.0.keys());
     let user =
         users.filter(|user| user.stranger.is_none() && !user.tests.is_empty()).min_by_key(|user| user.tests.len());
     Ok(user.map(|user| {

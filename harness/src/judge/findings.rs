@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cotenant_scenarios::timing::{Conduct, Reading};
+use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
 use cotenant_scenarios::{FindingKind, Injections, Resource, Scenario};
 use sha2::{Digest, Sha256};
 
@@ -47,18 +47,18 @@ impl Finding {
     }
 
     /// A `sleep`, or a `tight-timeout` warning.
-    pub fn timed(test: &str, case: &TestEvidence, reading: &Reading) -> Self {
+    pub fn timed(test: &str, case: &TestEvidence, reading: &WaitAnalysis) -> Self {
         let (name, after, slack) = (reading.resource.name(), reading.after.as_millis(), reading.slack.as_millis());
         let evidence = match reading.conduct {
-            Conduct::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
-            Conduct::KeptItsSchedule => {
+            WaitBehaviour::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
+            WaitBehaviour::KeptItsSchedule => {
                 format!("With {name} held back it gave up after {after} ms, as it takes {slack} ms to pass.")
             }
-            Conduct::WentAhead => format!(
+            WaitBehaviour::WentAhead => format!(
                 "It published {after} ms after its subscriber had asked to join {name}, with no sign that it had."
             ),
-            Conduct::KeptLooking => format!("It kept looking, but ran out of time while {name} was slow."),
-            Conduct::HeldOn => format!("It gave up {after} ms after {name} was due."),
+            WaitBehaviour::KeptLooking => format!("It kept looking, but ran out of time while {name} was slow."),
+            WaitBehaviour::HeldOn => format!("It gave up {after} ms after {name} was due."),
         };
         let (kind, severity) = if reading.conduct.is_sleep() {
             (FindingKind::Sleep, Severity::Error)

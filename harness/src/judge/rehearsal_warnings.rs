@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::{FindingKind, Leak, Resource, Scenario, Tell};
+use cotenant_scenarios::{FindingKind, Leak, Resource, Scenario, Symptom};
 
 use crate::report::{Finding, Moment, OtherUsers, TestReport, Verdict};
 use crate::support::text::count;
@@ -16,7 +16,7 @@ const MOST_NAMED: usize = 3;
 pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> Vec<Finding> {
     let Context { settings, totals, secrets, .. } = context;
     let (command, mut ids) = (name_of_command(settings, secrets), BTreeSet::new());
-    let finding = |Tell { kind, tests, resource, trigger }: &Tell| {
+    let finding = |Symptom { kind, tests, resource, trigger }: &Symptom| {
         let is_certain = tests.len() == 1 || (tests.is_empty() && rehearsal.followed.is_empty());
         let test = tests.first().unwrap_or(&command);
         let verdict = judged.binary_search_by(|judged| judged.name.cmp(test)).ok().map(|at| judged[at].verdict);
@@ -35,12 +35,12 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
             ..Finding::tell(*kind, test, resource, trigger, failure)
         })
     };
-    rehearsal.footprint.tells.iter().filter_map(finding).filter(|finding| ids.insert(finding.id.clone())).collect()
+    rehearsal.usage_report.tells.iter().filter_map(finding).filter(|finding| ids.insert(finding.id.clone())).collect()
 }
 
 /// A leak counts if every run is sure to repeat it, or if the second run did too.
 pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
-    let (first, later) = (&rehearsal.footprint.leaks, context.totals.later_leaks.as_ref());
+    let (first, later) = (&rehearsal.usage_report.leaks, context.totals.later_leaks.as_ref());
     let is_on_kafka = |resource: &Resource| matches!(resource.kind(), "topic" | "group");
     let is_repeated = |(resource, leak): &(&Resource, &Leak)| match later {
         Some(later) => later.contains_key(*resource) || (leak.recurs && !is_on_kafka(resource)),
@@ -64,12 +64,12 @@ pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
 }
 
 pub fn other_users(rehearsal: &Trial, test: &str, resource: &Resource) -> OtherUsers {
-    let users = rehearsal.footprint.visits.get(resource).into_iter().flat_map(|visits| visits.0.keys());
+    let users = rehearsal.usage_report.visits.get(resource).into_iter().flat_map(|visits| visits.0.keys());
     let others = users.filter(|user| user.tests.len() == 1).flat_map(|user| user.tests.iter());
     let others: BTreeSet<_> = others.filter(|other| !is_within(test, other) && !is_within(other, test)).collect();
     OtherUsers {
         other_tests: rehearsal.followed.contains(test).then_some(others.len()),
         such_as: others.into_iter().take(MOST_NAMED).cloned().collect(),
-        outside_writer: rehearsal.footprint.outside.contains_key(resource),
+        outside_writer: rehearsal.usage_report.outside.contains_key(resource),
     }
 }

@@ -1,6 +1,6 @@
 //! What happened on the wire just before a test came to its result.
 
-use cotenant_scenarios::{Beat, BeatKind};
+use cotenant_scenarios::{TraceEvent, TraceEventKind};
 
 use crate::report::Moment;
 use crate::trial::Trial;
@@ -10,28 +10,28 @@ const MOST_MOMENTS: usize = 30;
 impl Moment {
     pub fn all_of(trial: &Trial, test: &str) -> Vec<Self> {
         let Some(span) = trial.spans.get(test).or(trial.spans.get("")) else { return vec![] };
-        let is_part = |beat: &&Beat| beat.start <= span.end && trial.concerns(test, &beat.tests);
+        let is_part = |event: &&TraceEvent| event.start <= span.end && trial.concerns(test, &event.tests);
         let mut beats: Vec<_> = trial.journal.trace.beats().rev().filter(is_part).take(MOST_MOMENTS).collect();
         // By their ends, so that an injection comes before the statement that waited for it.
         beats.reverse();
-        let Some(start) = beats.iter().map(|beat| beat.start).min() else { return vec![] };
+        let Some(start) = beats.iter().map(|event| event.start).min() else { return vec![] };
         let millis = |duration: std::time::Duration| duration.as_micros() as f64 / 1000.0;
         let mut connections = vec![];
-        let moment = |beat: &Beat| {
-            connections.extend(beat.connection.filter(|id| !connections.contains(id)));
-            let number = connections.iter().position(|id| Some(*id) == beat.connection);
+        let moment = |event: &TraceEvent| {
+            connections.extend(event.connection.filter(|id| !connections.contains(id)));
+            let number = connections.iter().position(|id| Some(*id) == event.connection);
             let lane = number.map_or("neighbour".into(), |number| format!("connection {}", number + 1));
             Self {
                 lane,
-                kind: beat.kind,
-                at_ms: millis(beat.start - start),
-                duration_ms: millis(beat.duration),
-                text: beat.text.to_string(),
+                kind: event.kind,
+                at_ms: millis(event.start - start),
+                duration_ms: millis(event.duration),
+                text: event.text.to_string(),
             }
         };
         let failure = trial.results.get(test).filter(|result| result.has_failed()).map(|_| Self {
             lane: "test".into(),
-            kind: BeatKind::Failure,
+            kind: TraceEventKind::Failure,
             at_ms: millis(span.end - start),
             duration_ms: 0.0,
             text: "failed".into(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cotenant_scenarios::timing::Reading;
+use cotenant_scenarios::timing::WaitAnalysis;
 
 use crate::runner::Outcome;
 use crate::support::error::Failure;
@@ -16,7 +16,7 @@ pub async fn measure(
     trial_runner: &mut impl TrialRunner,
     plan: Plan,
     test: &str,
-    reading: &Reading,
+    reading: &WaitAnalysis,
 ) -> Result<Duration, Failure> {
     let precision = (reading.after / 6).max(Duration::from_millis(24));
     let (mut passes, mut fails): (Option<Duration>, Option<Duration>) = (None, None);

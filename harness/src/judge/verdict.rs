@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cotenant_scenarios::timing::{Conduct, Reading};
+use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
 use cotenant_scenarios::{Guess, Injections, Resource};
 
 use crate::report::{Moment, Verdict};
@@ -34,7 +34,7 @@ pub struct TestEvidence {
     /// It failed a run in which cotenant stopped a client at one of its limits, or got in this test's way.
     pub was_stopped: bool,
     /// One for each failure under a timing scenario.
-    pub readings: Vec<Reading>,
+    pub readings: Vec<WaitAnalysis>,
     pub unkeyed_wait: Option<(Resource, Injections)>,
     pub cause: Option<Cause>,
     pub passed_control: bool,
@@ -81,7 +81,7 @@ impl TestEvidence {
                 .as_mut()
                 .filter(|_| is_shared && result.duration > rehearsed + rehearsed / 8 + Duration::from_millis(60))
             {
-                reading.conduct = Conduct::HeldOn;
+                reading.conduct = WaitBehaviour::HeldOn;
             }
             self.readings.extend(reading);
             let rejected = result.message.as_ref().and_then(|message| trial.journal.rejected_guess(message));
@@ -94,9 +94,12 @@ impl TestEvidence {
 
     /// How it behaved when something was held. Noise can make a sleeper look late once, but a test
     /// that ever looked again is no sleeper.
-    pub fn reading(&self) -> Option<&Reading> {
-        let find = |is_wanted: fn(Conduct) -> bool| self.readings.iter().rfind(|reading| is_wanted(reading.conduct));
-        find(|conduct| conduct == Conduct::KeptLooking).or_else(|| find(Conduct::is_sleep)).or(self.readings.last())
+    pub fn reading(&self) -> Option<&WaitAnalysis> {
+        let find =
+            |is_wanted: fn(WaitBehaviour) -> bool| self.readings.iter().rfind(|reading| is_wanted(reading.conduct));
+        find(|conduct| conduct == WaitBehaviour::KeptLooking)
+            .or_else(|| find(WaitBehaviour::is_sleep))
+            .or(self.readings.last())
     }
 
     /// `others_left_data` says that cotenant, or a test that it made fail, may be the reason why a

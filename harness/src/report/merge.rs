@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::Receipt;
+use cotenant_scenarios::RowCleanup;
 
 use super::{Isolation, NO_INJECTION, Overall, Report, SCHEMA};
 
@@ -100,7 +100,7 @@ fn absorb(merged: &mut Report, report: Report) {
     merged.changes.extend(report.changes);
     // One shard that put foreign rows in place is enough to take the promise of a copy back.
     for (known, server) in merged.servers.iter_mut().zip(report.servers) {
-        let has_rows = |rows: &Receipt| rows.inserted > 0;
+        let has_rows = |rows: &RowCleanup| rows.inserted > 0;
         if (has_rows(&report.foreign_rows) && server.isolation == Some(Isolation::InPlace))
             || !has_rows(&merged.foreign_rows)
         {

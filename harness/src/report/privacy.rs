@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::{BeatKind, Resource, Scenario};
+use cotenant_scenarios::{Resource, Scenario, TraceEventKind};
 use regex_lite::{Captures, Regex};
 
 use super::Report;
@@ -37,7 +37,7 @@ impl Report {
                 }
                 _ => without_values(&trigger),
             });
-            for moment in finding.timeline.iter_mut().filter(|moment| moment.kind == BeatKind::Statement) {
+            for moment in finding.timeline.iter_mut().filter(|moment| moment.kind == TraceEventKind::Statement) {
                 moment.text = without_values(&moment.text);
             }
         }

@@ -14,7 +14,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
-use cotenant_scenarios::{Progress, Tests, Witness};
+use cotenant_scenarios::{Progress, TestTracker, Tests};
 use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
@@ -114,7 +114,7 @@ impl TestEvents {
     }
 }
 
-impl Witness for TestEvents {
+impl TestTracker for TestEvents {
     fn progress(&self, test: &str) -> Progress {
         let state = &mut *self.0.lock();
         if state.read_at.elapsed() > FRESH {

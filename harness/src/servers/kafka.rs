@@ -61,12 +61,13 @@ impl Kafka {
             .map_err(Failure::usage(format!("TLS for {address}")))?;
 
         let listen = settings.listens.kafka.get(number).cloned().unwrap_or_else(Endpoint::loopback);
-        let front = listeners.front(listen, expected.has_tls, known_as.brokers.iter().filter_map(Endpoint::host));
+        let listen_config =
+            listeners.listen_config(listen, expected.has_tls, known_as.brokers.iter().filter_map(Endpoint::host));
         let divert = listeners
             .diversions
             .clone()
             .map(|diversions| Box::new(move |from: &_, to: &_| diversions.add(from, to)) as Divert);
-        let proxy = Proxy::new(front, tls.clone(), divert);
+        let proxy = Proxy::new(listen_config, tls.clone(), divert);
         let proxied = address.brokers.iter().map(|broker| proxy.address_of(broker)).collect::<Result<_, _>>();
         let proxied = KafkaAddress::of(proxied.map_err(Failure::blocked("cannot open the proxy"))?);
         if let Some(diversions) = &listeners.diversions {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cotenant_proxy::tls::{Authority, Identity};
-use cotenant_proxy::{Endpoint, Front};
+use cotenant_proxy::{Endpoint, ListenConfig};
 
 use super::capture::Diversions;
 use crate::address;
@@ -32,11 +32,16 @@ impl<'a> ListenerFactory<'a> {
     }
 
     /// `aliases` are the hosts that the suite knows the server by.
-    pub fn front<'h>(&self, listen: Endpoint, has_tls: bool, aliases: impl Iterator<Item = &'h str>) -> Front {
+    pub fn listen_config<'h>(
+        &self,
+        listen: Endpoint,
+        has_tls: bool,
+        aliases: impl Iterator<Item = &'h str>,
+    ) -> ListenConfig {
         if !address::is_loopback(&listen) {
             progress::line("warning", &format!("whoever reaches {listen} reaches the server, as if from this machine"));
         }
-        Front {
+        ListenConfig {
             listen,
             advertised_host: self.settings.network.advertise.clone(),
             authority: (has_tls || self.settings.network.tls_cert.is_some()).then(|| self.authority.clone()),

@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_proxy::kafka::Tap as _;
+use cotenant_scenarios::internal::RoutingTap;
 use cotenant_scenarios::postgres::Ledger;
-use cotenant_scenarios::postgres::routing::RoutingTap;
-use cotenant_scenarios::{self as scenarios, Footprint, Pass, Receipt, Scenario};
+use cotenant_scenarios::{self as scenarios, Pass, RowCleanup, Scenario, UsageReport};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -60,8 +60,8 @@ pub struct Models {
 pub struct LocalPass<'a> {
     pass: Arc<Pass>,
     is_standing: bool,
-    postgres: Vec<(&'a Postgres, scenarios::postgres::Stage)>,
-    kafka: Vec<(&'a Kafka, scenarios::kafka::Stage)>,
+    postgres: Vec<(&'a Postgres, scenarios::internal::PostgresPass)>,
+    kafka: Vec<(&'a Kafka, scenarios::internal::KafkaPass)>,
 }
 
 impl Servers {
@@ -102,7 +102,7 @@ impl Servers {
 
     /// Closes cotenant's own connections.
     pub fn disconnect(&self) {
-        self.postgres.iter().for_each(|server| server.site.disconnect());
+        self.postgres.iter().for_each(|server| server.state.disconnect());
     }
 
     pub fn connections(&self) -> usize {
@@ -114,10 +114,10 @@ impl Servers {
     }
 
     /// Removes every foreign row in the ledger, and names those that are on other servers.
-    pub async fn sweep(&self) -> Receipt {
-        let mut receipt = Receipt::of(self.ledger.lock().entries());
+    pub async fn sweep(&self) -> RowCleanup {
+        let mut receipt = RowCleanup::of(self.ledger.lock().entries());
         for server in &self.postgres {
-            receipt.merge(server.site.sweep().await);
+            receipt.merge(server.state.sweep().await);
         }
         let mut elsewhere: BTreeMap<String, usize> = BTreeMap::new();
         for entry in self
@@ -125,7 +125,7 @@ impl Servers {
             .lock()
             .entries()
             .iter()
-            .filter(|entry| self.postgres.iter().all(|server| server.site.server.id != entry.server))
+            .filter(|entry| self.postgres.iter().all(|server| server.state.server.id != entry.server))
         {
             *elsewhere.entry(entry.server.clone()).or_default() += 1;
         }
@@ -167,7 +167,7 @@ impl Servers {
 
     /// Has the Postgres proxies lead to the copies while `work` goes on, and do nothing else.
     pub async fn routing_only<T>(&self, work: impl Future<Output = T>) -> T {
-        self.postgres.iter().for_each(|server| server.proxy.attach(Arc::new(RoutingTap(server.site.clone()))));
+        self.postgres.iter().for_each(|server| server.proxy.attach(Arc::new(RoutingTap(server.state.clone()))));
         let result = work.await;
         for server in &self.postgres {
             server.proxy.detach().await;
@@ -178,8 +178,8 @@ impl Servers {
     pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
         let mut prints = Fingerprints::new();
         for server in self.postgres.iter().filter(|server| server.ephemeral.is_none()) {
-            let Some((id, scope)) = scopes.get_key_value(&server.site.server.id) else { continue };
-            let print = Fingerprint::take(&server.site, scope).await;
+            let Some((id, scope)) = scopes.get_key_value(&server.state.server.id) else { continue };
+            let print = Fingerprint::take(&server.state, scope).await;
             prints.insert(id.clone(), print.map_err(|error| server.failure(&error))?);
         }
         Ok(prints)
@@ -189,7 +189,7 @@ impl Servers {
         let postgres = self
             .postgres
             .iter()
-            .map(|server| (server.site.server.id != EPHEMERAL).then(|| server.route.address.url_without_password()));
+            .map(|server| (server.state.server.id != EPHEMERAL).then(|| server.route.address.url_without_password()));
         postgres.chain(self.kafka.iter().map(|cluster| Some(cluster.id.clone()).filter(|id| id != EPHEMERAL))).collect()
     }
 
@@ -197,16 +197,18 @@ impl Servers {
         let mut local_pass =
             LocalPass { pass: pass.clone(), is_standing: self.is_standing, postgres: vec![], kafka: vec![] };
         for server in &self.postgres {
-            let model = rehearsed.postgres.get(&server.site.server.id).cloned().unwrap_or_default();
+            let model = rehearsed.postgres.get(&server.state.server.id).cloned().unwrap_or_default();
             local_pass
                 .postgres
-                .push((server, server.site.begin(pass, &model).await.map_err(|error| server.failure(&error))?));
+                .push((server, server.state.begin(pass, &model).await.map_err(|error| server.failure(&error))?));
         }
         // Only now, so that a failure leaves no neighbour at work.
         local_pass.postgres.iter().for_each(|(server, stage)| server.proxy.attach(stage.tap()));
         for cluster in &self.kafka {
-            let stage =
-                scenarios::kafka::Stage::begin(pass, &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default());
+            let stage = scenarios::internal::KafkaPass::begin(
+                pass,
+                &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default(),
+            );
             cluster.proxy.attach(Arc::new(stage.clone()));
             local_pass.kafka.push((cluster, stage));
         }
@@ -247,21 +249,21 @@ impl LocalPass<'_> {
     }
 
     /// What the pass showed. It also proves that the servers are still there.
-    pub async fn observations(&self) -> Result<(Models, Footprint), Failure> {
-        let (mut models, mut footprint) = (Models::default(), Footprint::default());
+    pub async fn observations(&self) -> Result<(Models, UsageReport), Failure> {
+        let (mut models, mut usage_report) = (Models::default(), UsageReport::default());
         for (server, stage) in &self.postgres {
-            let model = stage.model(&mut footprint).await.map_err(|error| server.failure(&error))?;
-            models.postgres.insert(server.site.server.id.clone(), Arc::new(model));
+            let model = stage.model(&mut usage_report).await.map_err(|error| server.failure(&error))?;
+            models.postgres.insert(server.state.server.id.clone(), Arc::new(model));
             // A standing proxy's next pass may be far off.
             if self.is_standing {
-                server.site.disconnect();
+                server.state.disconnect();
             }
         }
         for (cluster, stage) in &self.kafka {
             cluster.preflight().await?;
-            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model(&mut footprint)));
+            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model(&mut usage_report)));
         }
-        Ok((models, footprint))
+        Ok((models, usage_report))
     }
 }
 

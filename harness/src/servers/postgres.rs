@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cotenant_proxy::Endpoint;
 use cotenant_proxy::postgres::Proxy;
-use cotenant_scenarios::postgres::{Cause, Connection, DbError, Ledger, Server, Site};
+use cotenant_scenarios::postgres::{Cause, Connection, DbError, Ledger, Server, ServerState};
 use parking_lot::Mutex;
 
 use super::ephemeral;
@@ -22,7 +22,7 @@ const SURVEY: &str =
 
 pub struct Postgres {
     pub route: PostgresRoute,
-    pub site: Arc<Site>,
+    pub state: Arc<ServerState>,
     pub proxy: Proxy,
     pub version: String,
     pub ephemeral: Option<Daemon>,
@@ -71,12 +71,17 @@ impl Postgres {
             }
         };
         let aliases = known_as.endpoint.host().into_iter().chain(known_as.tls.name.as_deref());
-        let front = listeners.front(listen, server.tls.is_some() || known_as.tls.is_required(), aliases);
-        let proxy = Proxy::start(&front, server.upstream())
-            .map_err(Failure::blocked(format!("cannot open the proxy at {}", front.listen)))?;
-        let route =
-            PostgresRoute { address, known_as, proxy: proxy.address().clone(), offers_tls: front.authority.is_some() };
-        Ok(Self { route, site: Site::new(server, ledger.clone()), proxy, version, ephemeral })
+        let listen_config =
+            listeners.listen_config(listen, server.tls.is_some() || known_as.tls.is_required(), aliases);
+        let proxy = Proxy::start(&listen_config, server.upstream())
+            .map_err(Failure::blocked(format!("cannot open the proxy at {}", listen_config.listen)))?;
+        let route = PostgresRoute {
+            address,
+            known_as,
+            proxy: proxy.address().clone(),
+            offers_tls: listen_config.authority.is_some(),
+        };
+        Ok(Self { route, state: ServerState::new(server, ledger.clone()), proxy, version, ephemeral })
     }
 
     pub fn major_version(&self) -> u32 {
@@ -84,7 +89,7 @@ impl Postgres {
     }
 
     pub fn failure(&self, error: &DbError) -> Failure {
-        failure(&self.site.server, error)
+        failure(&self.state.server, error)
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cotenant_scenarios::postgres::Ledger;
-use cotenant_scenarios::{Footprint, Pass};
+use cotenant_scenarios::{Pass, UsageReport};
 
 use super::attach::{Attachment, RemotePass};
 use super::capture::Capture;
@@ -159,7 +159,7 @@ impl ActivePass<'_> {
         }
     }
 
-    pub async fn observations(self) -> Result<(Models, Footprint), Failure> {
+    pub async fn observations(self) -> Result<(Models, UsageReport), Failure> {
         match self {
             Self::Own(local_pass) => local_pass.observations().await,
             Self::Attached(pass) => pass.observations(),

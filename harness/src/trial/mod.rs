@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cotenant_scenarios::timing::Gate;
-use cotenant_scenarios::{Footprint, Injections, Journal, Relevance, Resource, Scenario, Span, Tests};
+use cotenant_scenarios::{Injections, Journal, Relevance, Resource, Scenario, Span, Tests, UsageReport};
 
 use crate::runner::{Outcome, Results};
 use crate::servers::Models;
@@ -58,7 +58,7 @@ pub struct Trial {
     pub samples: Vec<Sample>,
     pub journal: Journal,
     /// Only its leaks mean anything unless the run was quiet.
-    pub footprint: Footprint,
+    pub usage_report: UsageReport,
     pub models: Models,
     /// The end of the command's output.
     pub tail: String,

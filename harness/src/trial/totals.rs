@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::{BeatKind, Journal, Latencies, Leak, Receipt, Records, Resource, Skip};
+use cotenant_scenarios::{Journal, Latencies, Leak, Records, Resource, RowCleanup, Skip, TraceEventKind};
 
 use crate::report::{Latency, RunRecord, ServerReport, Time};
 
@@ -12,7 +12,7 @@ pub struct RunTotals {
     pub spared: BTreeMap<Resource, String>,
     pub skips: BTreeMap<Skip, u64>,
     pub warnings: BTreeSet<String>,
-    pub receipt: Receipt,
+    pub receipt: RowCleanup,
     /// The lines of its `left_behind` that no later sweep repeats.
     left_for_good: Vec<String>,
     pub records: Records,
@@ -39,9 +39,9 @@ impl RunTotals {
             let [p50_ms, p90_ms, p99_ms, max_ms] =
                 [0.5, 0.9, 0.99, 1.0].map(|at| histogram.value_at_quantile(at) as f64 / 1000.0);
             let what = match kind {
-                BeatKind::Statement => format!("Statements {when}"),
-                BeatKind::Produce => format!("Produces {when}"),
-                BeatKind::Hold => "Holds".into(),
+                TraceEventKind::Statement => format!("Statements {when}"),
+                TraceEventKind::Produce => format!("Produces {when}"),
+                TraceEventKind::Hold => "Holds".into(),
                 _ => "Injections of rows".into(),
             };
             Latency { what, count: histogram.len(), p50_ms, p90_ms, p99_ms, max_ms }

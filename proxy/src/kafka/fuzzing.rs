@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::addresses::{Brokers, Door, Signpost, Way};
-use super::batch::Batch;
 use super::relay::Relay;
-use super::{Aside, Connection, Event, Idle, Name, Partition, Produced, Real, Request, SessionTap};
-use crate::fuzzing::{block_on, pieces, socket_pair};
-use crate::{BoxFuture, Endpoint, Front, Upstream};
+use super::relay::addresses::{AddressRewriter, BrokerListener, Brokers, Way};
+use super::wire::batch::Batch;
+use super::{Connection, Event, Idle, Name, Partition, Produced, Real, Request, SessionTap, SideChannel};
+use crate::BoxFuture;
+use crate::fuzz_support::{block_on, pieces, socket_pair};
+use crate::net::{ListenConfig, Upstream};
+use crate::socket::Endpoint;
 
 /// Looks at everything, and changes nothing.
 struct Onlooker;
@@ -29,11 +31,11 @@ impl SessionTap for Onlooker {
         false
     }
 
-    fn before_read<'a>(&'a mut self, _: Aside<'a>, _: &'a [Partition]) -> BoxFuture<'a, ()> {
+    fn before_read<'a>(&'a mut self, _: SideChannel<'a>, _: &'a [Partition]) -> BoxFuture<'a, ()> {
         Box::pin(async {})
     }
 
-    fn before_produce<'a>(&'a mut self, _: Aside<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
+    fn before_produce<'a>(&'a mut self, _: SideChannel<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
         std::hint::black_box(batches.iter().map(|batch| (batch.records(), batch.span())).collect::<Vec<_>>());
         Box::pin(async {})
     }
@@ -42,7 +44,7 @@ impl SessionTap for Onlooker {
         Duration::MAX
     }
 
-    fn idle<'a>(&'a mut self, _: Aside<'a>, _: &'a [Partition]) -> BoxFuture<'a, Idle> {
+    fn idle<'a>(&'a mut self, _: SideChannel<'a>, _: &'a [Partition]) -> BoxFuture<'a, Idle> {
         Box::pin(async { Idle::Reply })
     }
 }
@@ -51,8 +53,8 @@ impl SessionTap for Onlooker {
 fn converse<'a>(pieces: impl Iterator<Item = (usize, &'a [u8])>) -> [Vec<u8>; 2] {
     block_on(async {
         let ((client, near), (broker, far)) = (socket_pair(), socket_pair());
-        let brokers = Brokers::new(Front::default(), None, None);
-        let door = Door {
+        let brokers = Brokers::new(ListenConfig::default(), None, None);
+        let broker_listener = BrokerListener {
             brokers: brokers.clone(),
             broker: Upstream { endpoint: Endpoint::loopback(), tls: None },
             acceptor: None,
@@ -62,7 +64,7 @@ fn converse<'a>(pieces: impl Iterator<Item = (usize, &'a [u8])>) -> [Vec<u8>; 2]
         let mut relay = Relay::new(
             client.reader,
             Connection::over(broker),
-            Signpost { door: door.into(), reached_at: None },
+            AddressRewriter { broker_listener: broker_listener.into(), reached_at: None },
             Box::new(Onlooker),
         );
         tokio::spawn(async move { relay.run(client.writer).await });
@@ -99,8 +101,8 @@ mod tests {
     use kafka_protocol::messages::{ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader};
     use proptest::prelude::*;
 
-    use super::super::wire::Frame;
-    use crate::fuzzing::seeded;
+    use crate::fuzz_support::seeded;
+    use crate::kafka::wire::Frame;
 
     fn exchange(records: Vec<u8>) -> [Frame; 2] {
         let data = PartitionProduceData::default().with_records(Some(records.into()));

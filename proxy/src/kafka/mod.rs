@@ -10,59 +10,49 @@
 //!           0  1     2  3  4
 //! ```
 
-mod addresses;
-mod aside;
-mod batch;
-mod compression;
-mod connection;
-mod fetch;
+mod client;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
-mod guard;
 mod log;
-mod login;
-mod names;
-mod offsets;
-mod produce;
+mod persistent;
 mod relay;
-mod splice;
-mod standing;
+mod side_channel;
 mod tap;
-mod translate;
-pub mod varint;
-mod versions;
 mod wire;
 
 use std::io;
 use std::sync::Arc;
 
-use crate::standing::Rota;
+use crate::net::ListenConfig;
+use crate::net::tap_slot::TapSlot;
+use crate::socket::Endpoint;
 use crate::tls::Connector;
-use crate::{Endpoint, Front};
-use addresses::{Brokers, Way};
+use relay::addresses::{Brokers, Way};
 
-pub use addresses::Divert;
-pub use aside::Aside;
-pub use batch::Record;
-pub use connection::Connection;
+pub use client::Connection;
+pub use client::login::Login;
 pub use log::Partition;
-pub use login::Login;
-pub use offsets::{Real, Virtual};
+pub use log::offsets::{Real, Virtual};
+pub use relay::addresses::Divert;
+pub use side_channel::SideChannel;
 pub use tap::{Event, Idle, Name, Produced, Request, SessionTap, Tap};
-pub use wire::WireError;
+pub use wire::batch::Record;
+pub use wire::{WireError, varint};
+
+pub use crate::legacy::kafka::*;
 
 /// Stands in front of one cluster, with a listener for each broker, for as long as it lives.
 pub struct Proxy {
     brokers: Arc<Brokers>,
-    rota: Option<Arc<Rota<dyn Tap>>>,
+    tap_slot: Option<Arc<TapSlot<dyn Tap>>>,
 }
 
 impl Proxy {
-    pub fn new(front: Front, tls: Option<Connector>, divert: Option<Divert>) -> Self {
-        let rota = front.is_standing.then(Arc::<Rota<dyn Tap>>::default);
+    pub fn new(front: ListenConfig, tls: Option<Connector>, divert: Option<Divert>) -> Self {
+        let tap_slot = front.is_standing.then(Arc::<TapSlot<dyn Tap>>::default);
         let brokers = Brokers::new(front, tls, divert);
-        rota.iter().for_each(|rota| brokers.board.attach(rota.clone()));
-        Self { brokers, rota }
+        tap_slot.iter().for_each(|tap_slot| brokers.listeners.attach(tap_slot.clone()));
+        Self { brokers, tap_slot }
     }
 
     /// The address that leads to `broker`. Brokers that replies name get theirs unasked.
@@ -76,19 +66,19 @@ impl Proxy {
     }
 
     pub fn connections(&self) -> usize {
-        self.brokers.board.connections()
+        self.brokers.listeners.connections()
     }
 
     /// Shows every connection from now on to `tap`, on a log without foreign records.
     pub fn attach(&self, tap: Arc<dyn Tap>) {
-        match &self.rota {
-            Some(rota) => {
+        match &self.tap_slot {
+            Some(tap_slot) => {
                 self.brokers.log.lock().resume();
-                rota.begin(tap);
+                tap_slot.begin(tap);
             }
             None => {
                 self.brokers.log.lock().begin_run();
-                self.brokers.board.attach(tap);
+                self.brokers.listeners.attach(tap);
             }
         }
     }
@@ -98,12 +88,12 @@ impl Proxy {
     /// A standing proxy keeps them instead. Their clients hold offsets, so no offset may change: foreign
     /// records leave gaps behind, as if they had been compacted away.
     pub async fn detach(&self) {
-        match &self.rota {
-            Some(rota) => {
+        match &self.tap_slot {
+            Some(tap_slot) => {
                 self.brokers.log.lock().retire();
-                rota.end().await;
+                tap_slot.end().await;
             }
-            None => self.brokers.board.detach().await,
+            None => self.brokers.listeners.detach().await,
         }
     }
 }

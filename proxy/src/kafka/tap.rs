@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::batch::Batch;
-use super::{Aside, Partition, Real, Record};
-use crate::{BoxFuture, Endpoint, Peer};
+use super::wire::batch::Batch;
+use super::{Partition, Real, Record, SideChannel};
+use crate::BoxFuture;
+use crate::socket::{Endpoint, Peer};
 
 /// Watches the connections of one run.
 pub trait Tap: Send + Sync {
@@ -40,12 +41,12 @@ pub trait SessionTap: Send {
     }
 
     /// A request that reads these partitions or their offsets is sent on when this ends.
-    fn before_read<'a>(&'a mut self, _aside: Aside<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, ()> {
+    fn before_read<'a>(&'a mut self, _aside: SideChannel<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, ()> {
         Box::pin(async {})
     }
 
     /// The batches are sent on when this ends.
-    fn before_produce<'a>(&'a mut self, _aside: Aside<'a>, _batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
+    fn before_produce<'a>(&'a mut self, _aside: SideChannel<'a>, _batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
         Box::pin(async {})
     }
 
@@ -55,7 +56,7 @@ pub trait SessionTap: Send {
     }
 
     /// A fetch has found nothing, and is at the end of these partitions.
-    fn idle<'a>(&'a mut self, _aside: Aside<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
+    fn idle<'a>(&'a mut self, _aside: SideChannel<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
         Box::pin(async { Idle::Reply })
     }
 }

@@ -11,7 +11,7 @@ use postgres_protocol::message::frontend;
 use tokio::io::AsyncReadExt;
 
 use super::frames::message;
-use crate::net::{Socket, send};
+use crate::socket::{Socket, send};
 use crate::tls::{TlsError, end_point};
 
 const CLEARTEXT: [u8; 4] = 3u32.to_be_bytes();

@@ -146,7 +146,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::fuzzing::seeded())]
+        #![proptest_config(crate::fuzz_support::seeded())]
 
         #[test]
         fn any_split_gives_the_same_frames(

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::relay::{Junction, relay};
+use super::relay::{Shared, relay};
 use super::session::Session;
 use super::{Event, Hold, Row, SessionTap, Statement};
-use crate::fuzzing::{block_on, pieces, socket_pair};
-use crate::{BoxFuture, Endpoint, Upstream};
+use crate::BoxFuture;
+use crate::fuzz_support::{block_on, pieces, socket_pair};
+use crate::net::Upstream;
+use crate::socket::Endpoint;
 
 /// Looks at everything, and changes nothing.
 struct Onlooker;
@@ -42,12 +44,12 @@ impl SessionTap for Onlooker {
 pub fn postgres_wire(input: &[u8]) {
     block_on(async {
         let ((client, near), (server, far)) = (socket_pair(), socket_pair());
-        let junction = Junction {
+        let shared = Shared {
             server: Upstream { endpoint: Endpoint::loopback(), tls: None },
             acceptor: None,
             cancels: Default::default(),
         };
-        tokio::spawn(relay(client, server, Session::new(Box::new(Onlooker)), Arc::new(junction)));
+        tokio::spawn(relay(client, server, Session::new(Box::new(Onlooker)), Arc::new(shared)));
         let (mut ends, mut sent) = ([near, far], [vec![], vec![]]);
         for (side, piece) in pieces(input) {
             sent[side].extend(piece);
@@ -66,8 +68,8 @@ pub fn postgres_wire(input: &[u8]) {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::frames::message;
-    use crate::fuzzing::{script, seeded};
+    use crate::fuzz_support::{script, seeded};
+    use crate::postgres::frames::message;
 
     fn stream(tags: &'static [u8]) -> impl Strategy<Value = Vec<u8>> {
         let body = prop::collection::vec(prop::sample::select(b"\0\0\0\x01SIa".as_slice()), 0..24);

@@ -5,16 +5,16 @@
 //! client ◀────────── session ◀─frames─ server      and sees each outcome as an event
 //! ```
 
-mod aside;
 mod binding;
 mod cancel;
 mod frames;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
+mod persistent;
 mod relay;
 mod rows;
 mod session;
-mod standing;
+mod side_channel;
 mod startup;
 mod statement;
 mod tap;
@@ -24,34 +24,37 @@ use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::net::Listener;
-use crate::standing::Rota;
-use crate::switchboard::Switchboard;
-use crate::{Endpoint, Front, Upstream};
+use crate::net::listeners::Listeners;
+use crate::net::tap_slot::TapSlot;
+use crate::net::{ListenConfig, Upstream};
+use crate::socket::{Endpoint, Listener};
 
-pub use aside::Aside;
 pub use rows::Row;
+pub use side_channel::SideChannel;
 pub use startup::connect;
 pub use statement::{Parameter, Source, Statement};
-pub use tap::{Client, Event, Hold, Outcome, Route, SessionTap, Tap, Transaction};
+pub use tap::{Action, Client, Event, Hold, Outcome, Route, SessionTap, Tap, Transaction};
+
+pub use crate::legacy::postgres::*;
 
 /// Listens on one address and relays to one server, for as long as it lives.
 pub struct Proxy {
     address: Endpoint,
-    board: Arc<Switchboard<dyn Tap>>,
-    rota: Option<Arc<Rota<dyn Tap>>>,
+    listeners: Arc<Listeners<dyn Tap>>,
+    tap_slot: Option<Arc<TapSlot<dyn Tap>>>,
     _accepting: AbortOnDropHandle<()>,
 }
 
 impl Proxy {
-    pub fn start(front: &Front, server: Upstream) -> io::Result<Self> {
+    pub fn start(front: &ListenConfig, server: Upstream) -> io::Result<Self> {
         let (listener, bound) = Listener::bind(&front.listen)?;
-        let (board, rota) = (Switchboard::<dyn Tap>::new(), front.is_standing.then(Arc::<Rota<dyn Tap>>::default));
-        rota.iter().for_each(|rota| board.attach(rota.clone()));
+        let (listeners, tap_slot) =
+            (Listeners::<dyn Tap>::new(), front.is_standing.then(Arc::<TapSlot<dyn Tap>>::default));
+        tap_slot.iter().for_each(|tap_slot| listeners.attach(tap_slot.clone()));
         let acceptor = front.acceptor(&server, Some("postgresql"))?;
-        let junction = Arc::new(relay::Junction { server, acceptor, cancels: cancel::Registry::default() });
-        let accepting = board.listen(listener, move |arrival| relay::serve(arrival, junction.clone()));
-        Ok(Self { address: front.address(&bound, None), board, rota, _accepting: accepting })
+        let shared = Arc::new(relay::Shared { server, acceptor, cancels: cancel::Registry::default() });
+        let accepting = listeners.listen(listener, move |accepted| relay::serve(accepted, shared.clone()));
+        Ok(Self { address: front.address(&bound, None), listeners, tap_slot, _accepting: accepting })
     }
 
     pub fn address(&self) -> &Endpoint {
@@ -59,23 +62,23 @@ impl Proxy {
     }
 
     pub fn connections(&self) -> usize {
-        self.board.connections()
+        self.listeners.connections()
     }
 
     /// Shows every connection from now on to `tap`.
     pub fn attach(&self, tap: Arc<dyn Tap>) {
-        match &self.rota {
-            Some(rota) => rota.begin(tap),
-            None => self.board.attach(tap),
+        match &self.tap_slot {
+            Some(tap_slot) => tap_slot.begin(tap),
+            None => self.listeners.attach(tap),
         }
     }
 
     /// Ends every connection, and refuses new ones until the next [`attach`](Self::attach). A standing
     /// proxy keeps them instead, unwatched.
     pub async fn detach(&self) {
-        match &self.rota {
-            Some(rota) => rota.end().await,
-            None => self.board.detach().await,
+        match &self.tap_slot {
+            Some(tap_slot) => tap_slot.end().await,
+            None => self.listeners.detach().await,
         }
     }
 }

@@ -10,30 +10,31 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 
-use super::aside::{Answer, Heard};
 use super::cancel::{Latch, Registry};
 use super::frames::{Frame, Frames};
 use super::session::{Request, Session};
+use super::side_channel::{Answer, Heard};
 use super::startup::{Startup, dial, refusal};
-use super::{Aside, Client, Hold, Route, Tap, binding};
-use crate::net::{Reader, Socket, Writer, send};
-use crate::switchboard::Arrival;
+use super::{Action, Client, Hold, Route, SideChannel, Tap, binding};
+use crate::BoxFuture;
+use crate::net::Upstream;
+use crate::net::listeners::{Accepted, MOST_CONNECTIONS};
+use crate::socket::{Reader, Socket, Writer, send};
 use crate::tls::{Acceptor, TlsError};
-use crate::{BoxFuture, MOST_CONNECTIONS, Upstream};
 
 const FLUSH: &[u8] = b"H\0\0\0\x04";
 const LARGEST_REORDERED: usize = 8 << 20;
 
 /// What the connections of one proxy share.
-pub(super) struct Junction {
+pub(super) struct Shared {
     pub server: Upstream,
     pub acceptor: Option<Acceptor>,
     pub cancels: Registry,
 }
 
-pub(super) async fn serve(arrival: Arrival<dyn Tap>, junction: Arc<Junction>) {
-    let tap = arrival.tap.clone();
-    if let Err(error) = connect(arrival, junction).await
+pub(super) async fn serve(accepted: Accepted<dyn Tap>, shared: Arc<Shared>) {
+    let tap = accepted.tap.clone();
+    if let Err(error) = connect(accepted, shared).await
         && TlsError::is_cause_of(&error)
     {
         tap.note(error.to_string());
@@ -41,13 +42,13 @@ pub(super) async fn serve(arrival: Arrival<dyn Tap>, junction: Arc<Junction>) {
 }
 
 async fn connect(
-    Arrival { socket, peer, tap, is_one_too_many }: Arrival<dyn Tap>,
-    junction: Arc<Junction>,
+    Accepted { socket, peer, tap, is_one_too_many }: Accepted<dyn Tap>,
+    shared: Arc<Shared>,
 ) -> io::Result<()> {
-    let (mut startup, mut client) = Startup::read(socket, junction.acceptor.as_ref()).await?;
+    let (mut startup, mut client) = Startup::read(socket, shared.acceptor.as_ref()).await?;
     let database = startup.database();
     if let Some(key) = startup.cancel_key() {
-        junction.cancels.release(key).await;
+        shared.cancels.release(key).await;
     } else {
         match tap.route(&database, startup.is_replication()) {
             Route::AsAsked => {}
@@ -58,8 +59,8 @@ async fn connect(
     let dialled = if is_one_too_many {
         Err(format!("the proxy has reached its limit of {MOST_CONNECTIONS} connections"))
     } else {
-        let dialled = dial(&junction.server.on_behalf_of(&client)).await;
-        dialled.map_err(|error| format!("cannot reach Postgres at {}: {error}", junction.server.endpoint))
+        let dialled = dial(&shared.server.on_behalf_of(&client)).await;
+        dialled.map_err(|error| format!("cannot reach Postgres at {}: {error}", shared.server.endpoint))
     };
     let mut server = match dialled {
         Ok(server) => server,
@@ -70,7 +71,7 @@ async fn connect(
     };
     send(&mut server.writer, &startup.0).await?;
     let is_bound_alike =
-        client.is_encrypted && junction.acceptor.as_ref().is_some_and(|own| own.shows(server.certificate.as_ref()));
+        client.is_encrypted && shared.acceptor.as_ref().is_some_and(|own| own.shows(server.certificate.as_ref()));
     if server.is_encrypted && !is_bound_alike && startup.cancel_key().is_none() {
         binding::bridge(&mut client, &mut server).await?;
     }
@@ -78,20 +79,20 @@ async fn connect(
         return tokio::io::copy_bidirectional(&mut client.into_stream(), &mut server.into_stream()).await.map(drop);
     }
     let session = Session::new(tap.open(Client { peer, database }));
-    relay(client, server, session, junction).await
+    relay(client, server, session, shared).await
 }
 
 pub(super) async fn relay(
     mut client: Socket,
     mut server: Socket,
     session: Session,
-    junction: Arc<Junction>,
+    shared: Arc<Shared>,
 ) -> io::Result<()> {
     let relay = Relay {
         state: Mutex::new(State { session, answer: None, in_rows: false, refusal: None }),
         settled: Notify::new(),
         latch: Arc::default(),
-        junction,
+        shared,
     };
     let requests = async {
         let _ = relay.requests(&mut client.reader, &mut server.writer).await;
@@ -116,7 +117,7 @@ struct Relay {
     /// Woken when the server owes no more replies.
     settled: Notify,
     latch: Arc<Latch>,
-    junction: Arc<Junction>,
+    shared: Arc<Shared>,
 }
 
 struct State {
@@ -164,12 +165,13 @@ impl Relay {
     fn scan_to_hold(&self, frames: &mut Frames) -> Option<(Request, Hold)> {
         let State { session, refusal, .. } = &mut *self.state.lock();
         while let Some(frame) = frames.next(|tag| session.wanted_of_request(tag)) {
-            let read = session.request(frame);
-            *refusal = session.refusal();
-            match read {
-                _ if refusal.is_some() => break,
-                (request, Some(hold)) => return Some((request, hold)),
-                (request, None) => session.send(request),
+            match session.request(frame) {
+                (request, Action::Forward) => session.send(request),
+                (request, Action::Hold(hold)) => return Some((request, hold)),
+                (_, Action::Refuse(reason)) => {
+                    *refusal = Some(reason);
+                    break;
+                }
             }
         }
         None
@@ -188,7 +190,7 @@ impl Relay {
 
         let (questions, mut asked) = mpsc::channel(1);
         let transaction = self.state.lock().session.transaction();
-        let mut work = hold(Aside { questions, transaction });
+        let mut work = hold(SideChannel { questions, transaction });
         loop {
             let question = tokio::select! {
                 () = &mut work => return Ok(()),
@@ -249,7 +251,7 @@ impl Relay {
             }
             let frame = Frame { tag, truncated, body: frames.latest_body() };
             match state.answer.as_mut().map(|answer| answer.hear(frame)) {
-                None if frame.tag == b'K' => self.junction.cancels.register(frame.body, &self.latch),
+                None if frame.tag == b'K' => self.shared.cancels.register(frame.body, &self.latch),
                 None if frame.tag == b'A'
                     && let Some(delay) = state.session.notification(frame) =>
                 {

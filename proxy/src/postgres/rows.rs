@@ -49,8 +49,8 @@ pub(super) fn column_names(body: &[u8]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::frames::message;
     use super::*;
+    use crate::postgres::frames::message;
 
     #[test]
     fn rows_of_different_sizes_change_places() {

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use super::frames::{Frame, take_string};
 use super::rows::{column_names, rearrange};
 use super::statement::{Prepared, decode_types, take_sql};
-use super::{Event, Hold, Outcome, SessionTap, Source, Statement, Transaction};
+use super::{Action, Event, Outcome, SessionTap, Source, Statement, Transaction};
 use crate::BoxFuture;
 
 /// A longer Query, Parse or Bind is streamed through unread.
@@ -127,7 +127,7 @@ impl Session {
     }
 
     /// Reads a frame from the client. It counts as sent only once [`Self::send`] has had it.
-    pub fn request(&mut self, frame: Frame<'_>) -> (Request, Option<Hold>) {
+    pub fn request(&mut self, frame: Frame<'_>) -> (Request, Action) {
         let body = frame.body;
         let pending = match frame.tag {
             b'S' if self.copying_in => None,
@@ -159,18 +159,19 @@ impl Session {
             }
             _ => None,
         };
-        let hold = match &pending {
+        let action = match &pending {
             Some(Pending::Bind(Some(statement)) | Pending::Query { statement: Some(statement), .. }) => {
-                self.tap.gate(statement)
+                self.tap.decide(statement)
             }
-            _ => None,
+            Some(Pending::Query { statement: None, .. }) if frame.tag == b'Q' => {
+                self.tap.decide_unread(up_to_nul(body))
+            }
+            Some(Pending::Parse { name, .. }) if self.prepared.get(name).is_some_and(|it| it.sql.is_none()) => {
+                self.tap.decide_unread(up_to_nul(body.get(name.len() + 1..).unwrap_or_default()))
+            }
+            _ => Action::Forward,
         };
-        (Request(pending), hold)
-    }
-
-    /// Why the frame last read must not be sent.
-    pub fn refusal(&mut self) -> Option<String> {
-        self.tap.refusal()
+        (Request(pending), action)
     }
 
     pub fn send(&mut self, Request(pending): Request) {
@@ -201,10 +202,8 @@ impl Session {
 
     fn query(&mut self, mut body: &[u8]) -> Pending {
         self.prepared.remove(&b""[..]);
-        let text = body;
         let statement = take_sql(&mut body).map(|sql| self.statement(Source::Sql(sql), &[], Arc::default()));
         if statement.is_none() {
-            self.tap.unread(up_to_nul(text));
             self.tap.event(UNREADABLE);
         }
         Pending::Query { statement, outcome: Outcome::Done { rows: 0 } }
@@ -212,11 +211,7 @@ impl Session {
 
     fn parse(&mut self, mut body: &[u8]) -> Pending {
         let name = Name::from(take_string(&mut body).unwrap_or_default());
-        let prepared = Prepared::decode(body);
-        if prepared.sql.is_none() {
-            self.tap.unread(up_to_nul(body));
-        }
-        let replaced = self.prepared.insert(name.clone(), prepared);
+        let replaced = self.prepared.insert(name.clone(), Prepared::decode(body));
         Pending::Parse { name, replaced }
     }
 

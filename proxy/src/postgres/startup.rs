@@ -5,9 +5,9 @@ use std::io;
 use tokio::io::AsyncReadExt;
 
 use super::frames::{message, take_string};
-use crate::net::{CONNECT_TIMEOUT, Socket, send};
+use crate::net::Upstream;
+use crate::socket::{CONNECT_TIMEOUT, Socket, Stream, send};
 use crate::tls::{Acceptor, TlsError, end_point};
-use crate::{Stream, Upstream};
 
 const CANCEL: u32 = 80877102;
 const SSL: u32 = 80877103;

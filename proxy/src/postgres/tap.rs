@@ -1,7 +1,8 @@
 //! What the proxy shows to a tap, and what a tap may do about it.
 
-use super::{Aside, Row, Statement};
-use crate::{BoxFuture, Peer};
+use super::{Row, SideChannel, Statement};
+use crate::BoxFuture;
+use crate::socket::Peer;
 
 /// Watches the connections of one run.
 pub trait Tap: Send + Sync {
@@ -23,15 +24,18 @@ pub trait Tap: Send + Sync {
 pub trait SessionTap: Send {
     /// The client is about to run `statement`: a simple query, or the Bind that fixes a prepared
     /// statement's snapshot.
-    fn gate(&mut self, statement: &Statement) -> Option<Hold>;
+    fn decide(&mut self, statement: &Statement) -> Action {
+        self.gate(statement).into()
+    }
 
-    /// As much as has arrived of a statement that is too long for the gate, or is not UTF-8.
-    fn unread(&mut self, _sql: &[u8]) {}
-
-    /// Asked after each message of the client's. With a reason, that message is not sent: the client gets the
-    /// replies that it is owed, then the reason as an error, and the connection ends.
-    fn refusal(&mut self) -> Option<String> {
+    /// For a tap that only ever holds. It is called by [`Self::decide`], unless that is implemented.
+    fn gate(&mut self, _statement: &Statement) -> Option<Hold> {
         None
+    }
+
+    /// The same for as much as has arrived of a statement that is too long to read, or is not UTF-8.
+    fn decide_unread(&mut self, _sql: &[u8]) -> Action {
+        Action::Forward
     }
 
     /// A notification is about to be delivered. It, and all behind it, waits for the future.
@@ -54,9 +58,28 @@ pub trait SessionTap: Send {
     fn event(&mut self, event: Event<'_>);
 }
 
+/// What the proxy does with a statement.
+#[derive(Default)]
+#[non_exhaustive]
+pub enum Action {
+    #[default]
+    Forward,
+    /// It is forwarded once this is done.
+    Hold(Hold),
+    /// It is never sent. The client gets the replies that it is owed, then this reason as an error, and the
+    /// connection ends.
+    Refuse(String),
+}
+
+impl From<Option<Hold>> for Action {
+    fn from(hold: Option<Hold>) -> Self {
+        hold.map_or(Self::Forward, Self::Hold)
+    }
+}
+
 /// Work that a statement waits for. It starts once the server has answered everything that the
 /// client sent before, and it is dropped unfinished if the client cancels the statement.
-pub type Hold = Box<dyn FnOnce(Aside) -> BoxFuture<'static, ()> + Send>;
+pub type Hold = Box<dyn FnOnce(SideChannel) -> BoxFuture<'static, ()> + Send>;
 
 /// Which database a client is connected to.
 #[derive(Clone, Debug, PartialEq, Eq)]

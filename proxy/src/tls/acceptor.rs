@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::verifier::AnyClient;
 use super::{Identity, PROVIDER, TlsError};
-use crate::net::Socket;
+use crate::socket::Socket;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];

@@ -11,7 +11,7 @@ use tokio_rustls::TlsConnector;
 
 use super::verifier::Verifier;
 use super::{Identity, PROVIDER, TlsError, Verify, read_certificates, system_roots};
-use crate::net::Socket;
+use crate::socket::Socket;
 
 #[derive(Clone)]
 pub struct Connector {

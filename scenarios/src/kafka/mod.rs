@@ -1,20 +1,19 @@
 //! The neighbour on Kafka.
 //!
 //! ```text
-//! requests ─▶ tap ─▶ model                 every pass records what it sees
-//!              └───▶ scenario ─▶ forge     which picks a template, has remint give it a new
-//!                                          identity, and keeps its key on the right partition
+//! requests ─▶ model, usage, timing          every pass records what it sees
+//!     └─────▶ a scenario ─▶ records         picks a template, gives it a new identity, and keeps its key
+//!                                           on the right partition
 //! ```
 
-mod clock;
-pub(crate) mod forge;
+mod hooks;
 mod model;
-mod partitioner;
-pub(crate) mod remint;
-mod tap;
-mod tracks;
+pub(crate) mod records;
+pub(crate) mod timing;
+pub(crate) mod usage;
 
+pub(crate) use hooks::KafkaScenario;
 pub use model::Model;
 pub(crate) use model::TopicUsage;
-pub(crate) use tap::KafkaScenario;
-pub use tap::Stage;
+
+pub use crate::legacy::kafka::*;

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use cotenant_proxy::kafka::{Produced, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::Tests;
-use crate::pass::names;
+use crate::pass::Tests;
+use crate::pass::tracker::names;
 
 const TEMPLATES_PER_TEST: usize = 4;
 const TEMPLATES: usize = 32;

@@ -1,25 +1,21 @@
 //! What the timing scenarios share.
 //!
 //! ```text
-//! timeline ─▶ schedule ─▶ stall ─▶ reading
+//! timeline ─▶ schedule ─▶ stall ─▶ wait analysis
 //! ```
 //!
 //! Every pass keeps a timeline for each test. From the rehearsal's comes a schedule of what the
 //! tests wait for. A scenario stalls those things, and the timeline of a test that then fails is
 //! read for whether it slept or waited.
 
-mod reading;
-mod schedule;
 mod stall;
 #[cfg(test)]
 mod tests;
-mod timeline;
-mod values;
+mod wait_analysis;
 
-pub use reading::{Conduct, Reading};
-pub use schedule::Schedule;
-pub(crate) use schedule::Wait;
 pub(crate) use stall::Stall;
-pub use timeline::{Gate, Timeline};
-pub(crate) use timeline::{Kind, NOTIFY, OFFSETS, Step};
-pub(crate) use values::Values;
+pub use wait_analysis::{WaitAnalysis, WaitBehaviour};
+
+pub use crate::legacy::timing::*;
+pub use crate::pass::schedule::Schedule;
+pub use crate::pass::timeline::{Gate, Timeline};

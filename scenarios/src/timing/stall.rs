@@ -3,28 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::timeline::{Gate, Kind, Moment, OFFSETS, Step};
-use super::{Values, Wait};
-use serde::{Deserialize, Serialize};
-
-use crate::{Beat, BeatKind, Injections, Pass, Relevance, Resource};
+use crate::pass::stalled::Stalled;
+use crate::pass::timeline::{Gate, Kind, OFFSETS};
+use crate::pass::values::Values;
+use crate::pass::{Injections, Pass, Relevance, Resource, TraceEvent, TraceEventKind};
 
 /// A hold lasts at most twice the rehearsed slack plus this. A test that really waits gets by.
 const MARGIN: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(2);
-
-/// The record of a stall.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Stalled {
-    pub wait: Wait,
-    pub resource: Resource,
-    pub connection: u64,
-    pub values: Values,
-    #[serde(with = "crate::epoch")]
-    pub since: Instant,
-    #[serde(with = "crate::epoch::optional")]
-    pub until: Option<Instant>,
-}
 
 /// It counts as released when it is dropped.
 pub struct Stall {
@@ -35,19 +21,6 @@ pub struct Stall {
     /// How many of its test's moments it has been compared with.
     seen: usize,
     cap: Duration,
-}
-
-impl Stalled {
-    /// Whether `moment` is the test acting as though the held thing had happened.
-    pub fn is_missed_by(&self, moment: &Moment) -> bool {
-        let is_meant = match &moment.step {
-            Step::Look { shape, values, .. } => {
-                self.wait.looks.contains(shape) && !(self.wait.is_keyed && self.values.is_disjoint(values))
-            }
-            step => self.wait.is_overtaken_by(step),
-        };
-        is_meant && moment.connection != self.connection
-    }
 }
 
 impl Stall {
@@ -101,8 +74,8 @@ impl Drop for Stall {
         let mut journal = self.pass.journal.lock();
         journal.held += self.record.since.elapsed();
         let Stalled { wait, resource, since, .. } = &self.record;
-        journal.trace.add(Beat::new(
-            BeatKind::Hold,
+        journal.trace.add(TraceEvent::new(
+            TraceEventKind::Hold,
             &wait.gate.tests(),
             None,
             format!("held {resource}").into(),

@@ -1,8 +1,9 @@
 use std::time::{Duration, Instant};
 
-use super::stall::Stalled;
 use super::*;
-use crate::{Resource, Scenario};
+use crate::pass::stalled::Stalled;
+use crate::pass::timeline::{Kind, Step};
+use crate::pass::{Resource, Scenario};
 
 const TEST: u64 = 1;
 const WORKER: u64 = 2;
@@ -47,7 +48,7 @@ fn slack(schedule: &Schedule, gate: &Gate) -> Option<u128> {
 }
 
 /// What a test did in a run in which `gate` was held from 10 ms on.
-fn conduct(schedule: &Schedule, gate: &Gate, script: &[(u64, u64, &str)], ends: u64) -> Conduct {
+fn conduct(schedule: &Schedule, gate: &Gate, script: &[(u64, u64, &str)], ends: u64) -> WaitBehaviour {
     let start = Instant::now();
     let mut pass = timeline(start, &[&[(0, TEST, "acknowledged")], script].concat(), ends);
     let (wait, since) = (schedule.wait_at(gate).unwrap().clone(), start + Duration::from_millis(10));
@@ -81,25 +82,28 @@ fn a_poller_with_another_key_neither_sets_the_slack_nor_counts_as_a_look() {
     assert_eq!(slack(&schedule, &write(1)), Some(190));
     assert_eq!(
         conduct(&schedule, &write(1), &[(20, 3, "look2"), (200, TEST, "look1"), (210, 3, "look2")], 220),
-        Conduct::LookedOnce
+        WaitBehaviour::LookedOnce
     );
 }
 
 #[test]
 fn a_wait_that_runs_out_is_no_sleep() {
     let schedule = schedule(&[(10, WORKER, "write1"), (11, TEST, "look1")], 12);
-    assert_eq!(conduct(&schedule, &write(1), &[], 210), Conduct::HeldOn);
-    assert_eq!(conduct(&schedule, &write(1), &[(210, TEST, "look1")], 211), Conduct::HeldOn);
-    assert_eq!(conduct(&schedule, &write(1), &[(20, TEST, "look1"), (40, TEST, "look1")], 50), Conduct::KeptLooking);
+    assert_eq!(conduct(&schedule, &write(1), &[], 210), WaitBehaviour::HeldOn);
+    assert_eq!(conduct(&schedule, &write(1), &[(210, TEST, "look1")], 211), WaitBehaviour::HeldOn);
+    assert_eq!(
+        conduct(&schedule, &write(1), &[(20, TEST, "look1"), (40, TEST, "look1")], 50),
+        WaitBehaviour::KeptLooking
+    );
 }
 
 #[test]
 fn in_memory_a_sleeper_fails_when_it_would_have_passed() {
     let produce = gate(Kind::Produce, 1);
     let rehearsed = |ends| schedule(&[(1, TEST, "produce"), (2, TEST, "produce"), (10, WORKER, "deliver")], ends);
-    assert_eq!(conduct(&rehearsed(200), &produce, &[], 210), Conduct::KeptItsSchedule);
-    assert_eq!(conduct(&rehearsed(30), &produce, &[], 400), Conduct::HeldOn);
-    assert_eq!(conduct(&rehearsed(2000), &produce, &[], 400), Conduct::HeldOn);
+    assert_eq!(conduct(&rehearsed(200), &produce, &[], 210), WaitBehaviour::KeptItsSchedule);
+    assert_eq!(conduct(&rehearsed(30), &produce, &[], 400), WaitBehaviour::HeldOn);
+    assert_eq!(conduct(&rehearsed(2000), &produce, &[], 400), WaitBehaviour::HeldOn);
 }
 
 #[test]
@@ -107,10 +111,10 @@ fn a_join_is_held_only_if_something_is_published_after_it() {
     let join = gate(Kind::GroupJoin, 1);
     assert!(!schedule(&[(1, TEST, "acknowledged"), (10, WORKER, "join")], 500).has_work_for(Scenario::LateJoin));
     let schedule = schedule(&[(10, WORKER, "join"), (500, TEST, "acknowledged")], 600);
-    assert_eq!(conduct(&schedule, &join, &[(500, TEST, "acknowledged")], 2500), Conduct::WentAhead);
+    assert_eq!(conduct(&schedule, &join, &[(500, TEST, "acknowledged")], 2500), WaitBehaviour::WentAhead);
     assert_eq!(
         conduct(&schedule, &join, &[(500, TEST, "acknowledged"), (600, WORKER, "deliver")], 2500),
-        Conduct::HeldOn
+        WaitBehaviour::HeldOn
     );
-    assert_eq!(conduct(&schedule, &join, &[], 500), Conduct::HeldOn);
+    assert_eq!(conduct(&schedule, &join, &[], 500), WaitBehaviour::HeldOn);
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_scenarios::timing::Schedule;
-use cotenant_scenarios::{Nobody, Pass, epoch};
+use cotenant_scenarios::{NoTracker, Pass, epoch};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -134,7 +134,7 @@ impl<'a> Controller<'a> {
                 delay: delay.or(settings.delay),
                 schedule: state.schedule.clone(),
                 rules: settings.rules.clone(),
-                witness: Nobody::witness(),
+                witness: NoTracker::witness(),
                 journal: Mutex::default(),
             });
             state.current = Some((pass.clone(), self.begin(&pass, &state.models).await.map_err(unavailable)?));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::{BeatKind, Pass};
+use cotenant_scenarios::{Pass, TraceEventKind};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -97,16 +97,16 @@ impl Status {
         let Some(pass) = &state.pass else { return json!({ "events": [] }) };
         let trace = &pass.journal.lock().trace;
         let numbered = (state.earlier_events + trace.dropped + 1..).zip(trace.beats());
-        let events = numbered.filter(|(id, _)| *id > after).take(EVENTS_PER_REPLY).map(|(id, beat)| {
-            let is_private = beat.kind == BeatKind::Statement && !self.shows_values;
+        let events = numbered.filter(|(id, _)| *id > after).take(EVENTS_PER_REPLY).map(|(id, event)| {
+            let is_private = event.kind == TraceEventKind::Statement && !self.shows_values;
             json!({
                 "id": id,
-                "kind": beat.kind,
-                "text": if is_private { without_values(&beat.text) } else { beat.text.to_string() },
-                "connection": beat.connection,
-                "tests": beat.tests,
-                "age_ms": beat.start.elapsed().as_millis() as u64,
-                "duration_ms": beat.duration.as_secs_f64() * 1000.0,
+                "kind": event.kind,
+                "text": if is_private { without_values(&event.text) } else { event.text.to_string() },
+                "connection": event.connection,
+                "tests": event.tests,
+                "age_ms": event.start.elapsed().as_millis() as u64,
+                "duration_ms": event.duration.as_secs_f64() * 1000.0,
             })
         });
         self.masked(json!({ "events": events.collect::<Vec<_>>() }))

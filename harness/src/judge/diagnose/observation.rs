@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::{BeatKind, Span};
+use cotenant_scenarios::{Span, TraceEventKind};
 
 use crate::runner::Outcome;
 use crate::support::host_sampler::Counters;
@@ -34,14 +34,17 @@ impl Observation {
     pub fn all_of(trial: &Trial) -> Vec<Self> {
         let (mut used, mut statements, mut latencies) =
             (BTreeSet::new(), BTreeMap::<_, BTreeMap<_, _>>::new(), BTreeMap::<_, Vec<_>>::new());
-        for beat in
-            trial.journal.trace.beats().filter(|beat| matches!(beat.kind, BeatKind::Statement | BeatKind::Produce))
+        for event in trial
+            .journal
+            .trace
+            .beats()
+            .filter(|event| matches!(event.kind, TraceEventKind::Statement | TraceEventKind::Produce))
         {
-            let text = without_values(&beat.text);
+            let text = without_values(&event.text);
             let is_first = used.insert(text.clone());
-            if let [test] = &*beat.tests {
+            if let [test] = &*event.tests {
                 statements.entry(test).or_default().entry(text).or_insert(is_first);
-                latencies.entry(test).or_default().push(beat.duration.as_secs_f64() * 1000.0);
+                latencies.entry(test).or_default().push(event.duration.as_secs_f64() * 1000.0);
             }
         }
         let mut tests: Vec<_> = trial.tests(Outcome::Passed).chain(trial.tests(Outcome::Failed)).collect();

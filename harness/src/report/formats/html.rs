@@ -1,6 +1,6 @@
 //! report.html: one page that needs nothing else, and runs no script.
 
-use cotenant_scenarios::BeatKind;
+use cotenant_scenarios::TraceEventKind;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::wording::{Wording, conclusion, label, notes, sleep_label, verdict_label};
@@ -79,11 +79,11 @@ fn card(finding: &Finding) -> Markup {
     }
 }
 
-fn class(kind: BeatKind) -> &'static str {
+fn class(kind: TraceEventKind) -> &'static str {
     match kind {
-        BeatKind::Statement | BeatKind::Produce | BeatKind::Delivery => "own",
-        BeatKind::Injection | BeatKind::Hold => "foreign",
-        BeatKind::Failure => "failure",
+        TraceEventKind::Statement | TraceEventKind::Produce | TraceEventKind::Delivery => "own",
+        TraceEventKind::Injection | TraceEventKind::Hold => "foreign",
+        TraceEventKind::Failure => "failure",
     }
 }
 

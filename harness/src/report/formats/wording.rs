@@ -1,6 +1,6 @@
 //! The sentences of a report, whatever it is rendered as.
 
-use cotenant_scenarios::{FindingKind, Receipt, Records, Resource};
+use cotenant_scenarios::{FindingKind, Records, Resource, RowCleanup};
 
 use super::terminal::quote;
 use crate::report::{
@@ -223,7 +223,7 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
     lists
 }
 
-pub fn receipt(Receipt { inserted, derived, removed, vanished, left_behind }: &Receipt) -> String {
+pub fn receipt(RowCleanup { inserted, derived, removed, vanished, left_behind }: &RowCleanup) -> String {
     let left: u64 =
         left_behind.iter().map(|line| line.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(1)).sum();
     format!(

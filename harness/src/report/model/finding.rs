@@ -1,6 +1,6 @@
 //! One flaw in one test, with its evidence.
 
-use cotenant_scenarios::{BeatKind, FindingKind, Resource, Scenario};
+use cotenant_scenarios::{FindingKind, Resource, Scenario, TraceEventKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,7 @@ pub struct Finding {
 pub struct Moment {
     /// `connection 1` and so on, `neighbour` or `test`.
     pub lane: String,
-    pub kind: BeatKind,
+    pub kind: TraceEventKind,
     /// From the first moment.
     pub at_ms: f64,
     pub duration_ms: f64,

@@ -9,7 +9,7 @@ mod sleep;
 
 use std::path::{Path, PathBuf};
 
-use cotenant_scenarios::{Receipt, Records, Resource, Scenario};
+use cotenant_scenarios::{Records, Resource, RowCleanup, Scenario};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +65,7 @@ pub struct Report {
     pub changed: Vec<Resource>,
     #[serde(default)]
     pub changes: Vec<String>,
-    pub foreign_rows: Receipt,
+    pub foreign_rows: RowCleanup,
     pub foreign_records: Records,
     pub runs: Vec<RunRecord>,
     pub latencies: Vec<Latency>,

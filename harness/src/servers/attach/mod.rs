@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cotenant_proxy::Endpoint;
-use cotenant_scenarios::{Footprint, Pass, epoch};
+use cotenant_scenarios::{Pass, UsageReport, epoch};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -36,7 +36,7 @@ pub struct RemotePass {
     pass: Arc<Pass>,
     is_over: Arc<AtomicBool>,
     ending: oneshot::Receiver<Result<Ending, Failure>>,
-    observations: Result<(Models, Footprint), String>,
+    observations: Result<(Models, UsageReport), String>,
 }
 
 impl Attachment {
@@ -105,7 +105,7 @@ impl RemotePass {
         }
     }
 
-    pub fn observations(self) -> Result<(Models, Footprint), Failure> {
+    pub fn observations(self) -> Result<(Models, UsageReport), Failure> {
         self.observations.map_err(Failure::Blocked)
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_proxy::Peer;
-use cotenant_scenarios::{Footprint, Journal, Pass, Progress, Tests, Witness};
+use cotenant_scenarios::{Journal, Pass, Progress, TestTracker, Tests, UsageReport};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ pub enum ServeMessage {
     Ended,
 }
 
-pub type Ending = (Journal, Result<(Models, Footprint), String>);
+pub type Ending = (Journal, Result<(Models, UsageReport), String>);
 
 pub struct Channel(BufReader<TcpStream>);
 
@@ -101,7 +101,7 @@ impl RemoteTracker {
     }
 }
 
-impl Witness for RemoteTracker {
+impl TestTracker for RemoteTracker {
     fn tests(&self, peer: &Peer) -> Tests {
         self.ask(&ServeMessage::Tests(*peer)).unwrap_or_default()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_scenarios::postgres::{Connection, DbError, Site};
+use cotenant_scenarios::postgres::{Connection, DbError, ServerState};
 
 use super::stock::Stock;
 
@@ -15,7 +15,7 @@ const GRACE_OF_OWN: Duration = Duration::from_secs(3);
 const LAG_OF_COLLECTOR: Duration = Duration::from_millis(600);
 
 pub struct Admin {
-    pub site: Arc<Site>,
+    pub state: Arc<ServerState>,
     pub connection: Connection,
     /// The one that it is connected to.
     pub database: String,
@@ -24,27 +24,27 @@ pub struct Admin {
 
 impl Admin {
     /// It stays out of the databases in `avoided` if it can, since a session keeps its database from being dropped.
-    pub async fn connect(site: &Arc<Site>, major_version: u32, avoided: &[&str]) -> Result<Self, DbError> {
+    pub async fn connect(state: &Arc<ServerState>, major_version: u32, avoided: &[&str]) -> Result<Self, DbError> {
         let mut result = None;
         for database in ["postgres", "template1"].into_iter().filter(|name| !avoided.contains(name)) {
-            if let Ok(connection) = site.connect_exactly(database).await {
+            if let Ok(connection) = state.connect_exactly(database).await {
                 result = Some((connection, database));
                 break;
             }
         }
         let (mut connection, database) = match result {
             Some(found) => found,
-            None => (site.connect_exactly(&site.server.database).await?, &*site.server.database),
+            None => (state.connect_exactly(&state.server.database).await?, &*state.server.database),
         };
         connection.be_patient();
-        Ok(Self { site: site.clone(), connection, database: database.into(), major_version })
+        Ok(Self { state: state.clone(), connection, database: database.into(), major_version })
     }
 
     /// With the sizes of the databases in `measured`.
     pub async fn stock(&self, measured: &[&str]) -> Result<Stock, DbError> {
         let names = serde_json::json!(measured).to_string();
         let mut stock: Stock = self.connection.document(include_str!("stock.sql"), &[names]).await?.unwrap_or_default();
-        let routing = self.site.routing();
+        let routing = self.state.routing();
         for (name, database) in &mut stock.databases {
             let own = routing.sessions.get(name).copied().unwrap_or(0);
             database.sessions = database.sessions.map(|all| all.saturating_sub_unsigned(own));

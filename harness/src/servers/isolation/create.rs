@@ -65,7 +65,7 @@ fn random_middle() -> String {
 impl NewDatabase<'_> {
     /// Returns its oid. It is in the list before it exists.
     pub async fn create(&self, admin: &Admin, list: &mut CopyList) -> Result<u32, CopyError> {
-        let listed = Listed { server: admin.site.server.id.clone(), name: self.name.into(), oid: None };
+        let listed = Listed { server: admin.state.server.id.clone(), name: self.name.into(), oid: None };
         list.add(listed.clone())?;
         let is_large = self.original.bytes > LARGEST_LOGGED_BYTES && admin.major_version >= 15;
         let sql = format!(
@@ -107,7 +107,7 @@ impl NewDatabase<'_> {
     /// Returns once it has cancelled the copy.
     async fn give_way(&self, admin: &Admin, sql: &str) -> Result<(), DbError> {
         tokio::time::sleep(WATCH_AFTER).await;
-        let watch = admin.site.connect_exactly(&admin.database).await?;
+        let watch = admin.state.connect_exactly(&admin.database).await?;
         while watch.value(GIVE_WAY, &[self.original.oid.to_string(), sql.into()]).await?.is_none() {
             tokio::time::sleep(RECHECK).await;
         }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::Resource;
-use cotenant_scenarios::postgres::{Cause, Connection, DbError, Site};
+use cotenant_scenarios::postgres::{Cause, Connection, DbError, ServerState};
 use serde::{Deserialize, Serialize};
 
 use crate::support::text::count;
@@ -35,11 +35,11 @@ struct TablePrint {
 }
 
 impl Fingerprint {
-    pub async fn take(site: &Site, scope: &Scope) -> Result<Self, DbError> {
+    pub async fn take(state: &ServerState, scope: &Scope) -> Result<Self, DbError> {
         let mut print = Self::default();
-        let created = site.routing().created.clone();
+        let created = state.routing().created.clone();
         for (database, at_stake) in scope {
-            let mut connection = match site.connect_exactly(database).await {
+            let mut connection = match state.connect_exactly(database).await {
                 Err(error) if error.cause == Cause::Lost => return Err(error),
                 // It is gone, or only the suite's own login may enter it.
                 Err(_) => continue,

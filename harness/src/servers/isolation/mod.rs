@@ -63,13 +63,13 @@ impl Copies {
 
     /// By server, what the plain runs showed.
     pub fn copyable(&self) -> BTreeMap<String, Copyable> {
-        let known = |server: &ServerCopies| Some((server.site.server.id.clone(), server.copyable.clone()?));
+        let known = |server: &ServerCopies| Some((server.state.server.id.clone(), server.copyable.clone()?));
         self.servers.iter().filter_map(known).collect()
     }
 
     /// Takes that from a saved rehearsal. Returns false if it is missing for a server that could have copies.
     pub fn recall(&mut self, copyable: &BTreeMap<String, Copyable>) -> bool {
-        self.servers.iter_mut().for_each(|server| server.copyable = copyable.get(&server.site.server.id).cloned());
+        self.servers.iter_mut().for_each(|server| server.copyable = copyable.get(&server.state.server.id).cloned());
         self.servers.iter().all(|server| server.copyable.is_some() || !server.may_redirect())
     }
 
@@ -89,7 +89,7 @@ impl Copies {
 
     pub async fn after_plain_run(&mut self, models: &Models) -> Result<(), Failure> {
         for server in &mut self.servers {
-            server.after_plain_run(&models.postgres.get(&server.site.server.id).cloned().unwrap_or_default()).await?;
+            server.after_plain_run(&models.postgres.get(&server.state.server.id).cloned().unwrap_or_default()).await?;
         }
         Ok(())
     }
@@ -131,7 +131,7 @@ impl Copies {
     pub fn take_doubts(&mut self) -> Doubts {
         let mut doubts = Doubts::default();
         for server in &self.servers {
-            let sightings = std::mem::take(&mut server.site.routing().sightings);
+            let sightings = std::mem::take(&mut server.state.routing().sightings);
             if server.redirects() {
                 doubts.may_have_noticed |= sightings.may_have_noticed;
                 doubts.refused.extend(sightings.refused.into_iter().filter(|name| !server.is_suites_own(name)));
@@ -166,7 +166,7 @@ impl Copies {
         for server in &self.servers {
             match server.drop_listed(&mut self.list).await {
                 Ok(count) => dropped += count,
-                Err(error) => drop(errors.insert(&server.site.server.id, error)),
+                Err(error) => drop(errors.insert(&server.state.server.id, error)),
             }
         }
         let left = self.list.listed().iter().map(|copy| {

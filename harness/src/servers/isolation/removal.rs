@@ -47,7 +47,7 @@ pub async fn drop_copy(admin: &Admin, list: &mut CopyList, copy: &Listed) -> Res
     let found = found.filter(|found| copy.oid.is_none_or(|oid| oid == found.oid));
     if let Some(found) = &found {
         if found.is_pinned {
-            let inside = admin.site.connect_exactly(&copy.name).await?;
+            let inside = admin.state.connect_exactly(&copy.name).await?;
             for statement in inside.rows(UNPIN, &[]).await?.into_iter().flatten().flatten() {
                 inside.run(&statement).await?;
             }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cotenant_scenarios::postgres::routing::is_new_in_each_run;
-use cotenant_scenarios::postgres::{Cause, DbError, Model, Site};
+use cotenant_scenarios::internal::is_new_in_each_run;
+use cotenant_scenarios::postgres::{Cause, DbError, Model, ServerState};
 
 use super::Obstacle;
 use super::admin::Admin;
@@ -22,7 +22,7 @@ use crate::support::error::Failure;
 const ATTEMPTS: usize = 3;
 
 pub struct ServerCopies {
-    pub site: Arc<Site>,
+    pub state: Arc<ServerState>,
     major_version: u32,
     pub is_throwaway: bool,
     /// What rules copies out before any run.
@@ -42,13 +42,13 @@ impl ServerCopies {
             Some(Obstacle::Asked)
         } else if is_throwaway {
             None
-        } else if !settings.allows_remote && !is_this_machine(&server.site.server.endpoint) {
+        } else if !settings.allows_remote && !is_this_machine(&server.state.server.endpoint) {
             Some(Obstacle::Remote)
         } else {
             (server.major_version() < 14).then_some(Obstacle::OldServer)
         };
         Self {
-            site: server.site.clone(),
+            state: server.state.clone(),
             major_version: server.major_version(),
             is_throwaway,
             ruled_out,
@@ -72,12 +72,12 @@ impl ServerCopies {
     }
 
     async fn admin(&self, avoided: &[&str]) -> Result<Admin, Failure> {
-        self.site.disconnect();
-        Admin::connect(&self.site, self.major_version, avoided).await.map_err(|error| self.failure(&error))
+        self.state.disconnect();
+        Admin::connect(&self.state, self.major_version, avoided).await.map_err(|error| self.failure(&error))
     }
 
     fn failure(&self, error: &DbError) -> Failure {
-        failure(&self.site.server, error)
+        failure(&self.state.server, error)
     }
 
     /// What stands in the way of a copy of the server's own database, as far as is known without a run.
@@ -85,7 +85,7 @@ impl ServerCopies {
         if self.ruled_out.is_some() || self.is_throwaway {
             return Ok(self.ruled_out.clone());
         }
-        let database = &self.site.server.database;
+        let database = &self.state.server.database;
         let admin = self.admin(&[database]).await?;
         let stock = admin.settled_stock(&[database]).await.map_err(|error| self.failure(&error))?;
         Ok(self.check_now(&admin, &stock, database).err())
@@ -102,18 +102,18 @@ impl ServerCopies {
     /// Decides from all the plain runs so far. `model` is of the last.
     pub async fn after_plain_run(&mut self, model: &Model) -> Result<(), Failure> {
         let Some(before) = &self.stock else { return Ok(()) };
-        let mut used: BTreeSet<_> = self.site.routing().sightings.used.clone();
+        let mut used: BTreeSet<_> = self.state.routing().sightings.used.clone();
         used.extend(model.used_through_routines().cloned());
         used.retain(|name| before.databases.contains_key(name) || !is_new_in_each_run(name));
         let names: Vec<_> = used.iter().map(String::as_str).collect();
         let admin = self.admin(&names).await?;
         let wanted = if self.is_throwaway { &[][..] } else { &names };
         let after = admin.settled_stock(wanted).await.map_err(|error| self.failure(&error))?;
-        let routing = self.site.routing();
+        let routing = self.state.routing();
         let standing = used.iter().filter(|name| after.databases.contains_key(*name));
         self.copyable = Some(if !self.is_throwaway {
             check_route(&admin, &after)
-                .and_then(|()| after.copyable(before, &used, &routing.sightings, &self.site.server.user))
+                .and_then(|()| after.copyable(before, &used, &routing.sightings, &self.state.server.user))
         } else if routing.sightings.drops_roles {
             Err(Obstacle::DropsRoles)
         } else if routing.sightings.replicates {
@@ -127,7 +127,7 @@ impl ServerCopies {
 
     /// Keeps a throwaway server's database as `--setup` left it, for every run to start from.
     pub async fn keep_as_set_up(&mut self, list: &mut CopyList) -> Result<(), Failure> {
-        let database = self.site.server.database.clone();
+        let database = self.state.server.database.clone();
         self.make_templates(list, &[&database], Use::ReplaceExactly).await?.map_err(cannot_go_on)?;
         self.lead_to_copies();
         Ok(())
@@ -203,8 +203,8 @@ impl ServerCopies {
 
     fn check_now(&self, admin: &Admin, stock: &Stock, database: &str) -> Result<(), Obstacle> {
         check_route(admin, stock)?;
-        stock.obstacle([&database.to_string()], &self.site.server.user)?;
-        if is_this_machine(&self.site.server.endpoint) { stock.check_disk(database) } else { Ok(()) }
+        stock.obstacle([&database.to_string()], &self.state.server.user)?;
+        if is_this_machine(&self.state.server.endpoint) { stock.check_disk(database) } else { Ok(()) }
     }
 
     /// Gives the next run fresh copies, and leads it there.
@@ -225,15 +225,15 @@ impl ServerCopies {
     }
 
     fn lead_to_copies(&self) {
-        let mut routing = self.site.routing();
+        let mut routing = self.state.routing();
         routing.copies = self.templates.iter().map(|(source, it)| (source.clone(), it.copy.clone())).collect();
         routing.guarded = self.templates.keys().filter(|_| !self.is_throwaway).cloned().collect();
     }
 
     /// Leads the next run to the real databases. Those that are older than the rehearsal stay guarded.
     pub fn lead_to_originals(&self) {
-        self.site.disconnect();
-        let mut routing = self.site.routing();
+        self.state.disconnect();
+        let mut routing = self.state.routing();
         routing.copies.clear();
         routing.guarded.retain(|name| !self.is_suites_own(name));
     }
@@ -262,12 +262,12 @@ impl ServerCopies {
     /// Drops every copy that the list has for this server. Returns how many there were, or else the last error.
     pub async fn drop_listed(&self, list: &mut CopyList) -> Result<usize, DbError> {
         let own: Vec<Listed> =
-            list.listed().iter().filter(|copy| copy.server == self.site.server.id).cloned().collect();
+            list.listed().iter().filter(|copy| copy.server == self.state.server.id).cloned().collect();
         if own.is_empty() {
             return Ok(0);
         }
-        self.site.disconnect();
-        let admin = Admin::connect(&self.site, self.major_version, &[]).await?;
+        self.state.disconnect();
+        let admin = Admin::connect(&self.state, self.major_version, &[]).await?;
         let (mut dropped, mut last_error) = (0, None);
         for copy in &own {
             match drop_copy(&admin, list, copy).await {

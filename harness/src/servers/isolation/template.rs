@@ -69,7 +69,7 @@ impl Template {
         // On a throwaway server the suite may have made it anew.
         let oid = self.copy_oid.take().filter(|_| is_redirected);
         if oid.is_some() || !is_redirected {
-            let last = Listed { server: admin.site.server.id.clone(), name: self.copy.clone(), oid };
+            let last = Listed { server: admin.state.server.id.clone(), name: self.copy.clone(), oid };
             drop_copy(admin, list, &last).await?;
         }
         let next = NewDatabase { name: &self.copy, from: &self.name, original: &self.original, is_template: false };
@@ -94,7 +94,7 @@ impl Template {
     }
 
     async fn enter(&self, admin: &Admin) -> Result<Connection, DbError> {
-        let mut connection = admin.site.connect_exactly(&self.copy).await?;
+        let mut connection = admin.state.connect_exactly(&self.copy).await?;
         connection.be_patient();
         Ok(connection)
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cotenant_scenarios::{Journal, Pass, Progress, Span, Witness};
+use cotenant_scenarios::{Journal, Pass, Progress, Span, TestTracker};
 
 use super::context::Context;
 use super::rehearsal::{Rehearsal, Subject};
@@ -271,15 +271,15 @@ impl Lab<'_> {
         if let Some(fault) = journal.faults.first() {
             return Err(Failure::Blocked(format!("{fault}. The results of this run mean nothing")));
         }
-        let (models, footprint) = active_pass.observations().await?;
+        let (models, usage_report) = active_pass.observations().await?;
         // A suite that passes may well have restarted the server itself.
-        if let Some(outage) = footprint.outage.as_ref().filter(|_| failure.is_some()) {
+        if let Some(outage) = usage_report.outage.as_ref().filter(|_| failure.is_some()) {
             return Err(Failure::Blocked(format!(
                 "{outage} while the tests ran. The results of this run mean nothing"
             )));
         }
         if number == 2 {
-            totals.later_leaks = Some(footprint.leaks.clone());
+            totals.later_leaks = Some(usage_report.leaks.clone());
         }
         let span = |test: &str| {
             let Progress { started: start, ended, .. } = events.progress(test);
@@ -312,7 +312,7 @@ impl Lab<'_> {
             spans,
             samples,
             journal,
-            footprint,
+            usage_report,
             models,
             tail,
         };
@@ -340,7 +340,13 @@ pub fn name_of_command(settings: &Settings, secrets: &Secrets) -> String {
 }
 
 /// `number` counts the runs of this command.
-fn pass_of(plan: &Plan, number: usize, settings: &Settings, rehearsal: &Rehearsal, witness: Arc<dyn Witness>) -> Pass {
+fn pass_of(
+    plan: &Plan,
+    number: usize,
+    settings: &Settings,
+    rehearsal: &Rehearsal,
+    witness: Arc<dyn TestTracker>,
+) -> Pass {
     Pass {
         seed: settings.seed,
         scenarios: plan.scenarios.clone(),

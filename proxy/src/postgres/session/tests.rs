@@ -2,6 +2,7 @@ use parking_lot::Mutex;
 use proptest::prelude::*;
 
 use super::*;
+use crate::postgres::Hold;
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<String>>>);

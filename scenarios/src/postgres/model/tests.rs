@@ -2,21 +2,21 @@ use super::*;
 
 /// The activity of table `t` after `sql` changed `rows` rows, given its counters before and after.
 fn activity(sql: &str, rows: u64, before: Option<(u64, u64)>, after: (u64, u64)) -> Activity {
-    let census = |counters: Option<(u64, u64)>| DatabaseCensus {
+    let snapshot = |counters: Option<(u64, u64)>| DatabaseSnapshot {
         tables: counters
             .map(|(inserted, changed)| {
                 (
                     "public.t".into(),
-                    TableCensus { oid: 1, bare_name: "t".into(), inserted, changed, ..TableCensus::default() },
+                    TableSnapshot { oid: 1, bare_name: "t".into(), inserted, changed, ..TableSnapshot::default() },
                 )
             })
             .into_iter()
             .collect(),
-        ..DatabaseCensus::default()
+        ..DatabaseSnapshot::default()
     };
     let mut model = DatabaseModel::default();
     model.record(&Analysis::of(sql), &[], &[], rows, &[]);
-    model.settle(&census(before), &census(Some(after)));
+    model.settle(&snapshot(before), &snapshot(Some(after)));
     model.standing["public.t"].activity
 }
 

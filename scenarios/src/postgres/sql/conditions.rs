@@ -4,14 +4,14 @@ use squawk_syntax::ast::{self, AstNode, BinOp};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::statements::{child, identifier, unwrapped};
-use super::{Condition, Datum, Operand, Test};
+use super::{Datum, Operand, Operator, Predicate};
 
 const FILTERS: [K; 4] = [K::WHERE_CLAUSE, K::ON_CLAUSE, K::HAVING_CLAUSE, K::FILTER_CLAUSE];
 
 #[derive(Default)]
 pub(super) struct Filters {
     /// Each with the qualifier that its column was written with.
-    pub conditions: Vec<(Option<String>, Condition)>,
+    pub conditions: Vec<(Option<String>, Predicate)>,
     pub joins: Vec<[Column; 2]>,
     pub words: Vec<String>,
 }
@@ -45,7 +45,7 @@ impl Filters {
     }
 
     fn join(&mut self, pair: [Column; 2], required: bool) {
-        pair.iter().for_each(|column| self.push(column.clone(), Test::Joins, vec![], required));
+        pair.iter().for_each(|column| self.push(column.clone(), Operator::Joins, vec![], required));
         self.joins.push(pair);
     }
 
@@ -64,19 +64,21 @@ impl Filters {
         }
     }
 
-    fn push(&mut self, column: Column, test: Test, operands: Vec<Operand>, required: bool) {
-        self.conditions.push((column.qualifier, Condition { column: column.name, test, operands, required }));
+    fn push(&mut self, column: Column, test: Operator, operands: Vec<Operand>, required: bool) {
+        self.conditions.push((column.qualifier, Predicate { column: column.name, test, operands, required }));
     }
 
     fn add_flag(&mut self, node: &SyntaxNode, value: bool, required: bool) -> Option<()> {
-        self.push(column(node)?, Test::OneOf, vec![Operand::Value(Datum::Text(value.to_string()))], required);
+        self.push(column(node)?, Operator::OneOf, vec![Operand::Value(Datum::Text(value.to_string()))], required);
         Some(())
     }
 
     fn add_between(&mut self, node: &SyntaxNode, required: bool) -> Option<()> {
         let between = ast::BetweenExpr::cast(node.clone()).filter(|between| between.not_token().is_none())?;
-        let bounds =
-            [(Test::Above { strictly: false }, between.start()?), (Test::Below { strictly: false }, between.end()?)];
+        let bounds = [
+            (Operator::Above { strictly: false }, between.start()?),
+            (Operator::Below { strictly: false }, between.end()?),
+        ];
         for (test, bound) in bounds {
             self.push(column(between.target()?.syntax())?, test, vec![Operand::of(bound.syntax())], required);
         }
@@ -111,21 +113,21 @@ impl Filters {
             let target = subquery.descendants().find(|node| node.kind() == K::TARGET);
             match target.and_then(|target| self::column(&target)) {
                 Some(selected) => self.join([column, selected], required),
-                None => self.push(column, Test::Joins, vec![], required),
+                None => self.push(column, Operator::Joins, vec![], required),
             }
             return Some(());
         }
         let operands = Operand::list(array.as_ref().unwrap_or(&other), array.is_some());
         let is_null = operands == [Operand::Value(Datum::Null)];
         let above = |upward: bool, strictly| {
-            if upward != flipped { Test::Above { strictly } } else { Test::Below { strictly } }
+            if upward != flipped { Operator::Above { strictly } } else { Operator::Below { strictly } }
         };
         let test = match operator {
-            BinOp::Is(_) if is_null => Test::IsNull,
-            BinOp::IsNot(_) if is_null => Test::NotNull,
-            BinOp::Eq(_) | BinOp::In(_) | BinOp::Is(_) | BinOp::IsNotDistinctFrom(_) => Test::OneOf,
+            BinOp::Is(_) if is_null => Operator::IsNull,
+            BinOp::IsNot(_) if is_null => Operator::NotNull,
+            BinOp::Eq(_) | BinOp::In(_) | BinOp::Is(_) | BinOp::IsNotDistinctFrom(_) => Operator::OneOf,
             BinOp::Neq(_) | BinOp::Neqb(_) | BinOp::NotIn(_) | BinOp::IsNot(_) | BinOp::IsDistinctFrom(_) => {
-                Test::NoneOf
+                Operator::NoneOf
             }
             BinOp::RAngle(_) => above(true, true),
             BinOp::Gteq(_) => above(true, false),
@@ -142,7 +144,7 @@ impl Filters {
     /// Marks every column in `node` as tested in some way. Subqueries have filters of their own.
     fn add_opaque(&mut self, node: &SyntaxNode, required: bool) {
         if let Some(column) = column(node) {
-            return self.push(column, Test::Other, vec![], required);
+            return self.push(column, Operator::Other, vec![], required);
         }
         match node.kind() {
             K::SELECT => {}

@@ -10,7 +10,7 @@ use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::conditions::Filters;
 use super::statements::Source;
-use super::{Datum, Operand, Test, Write, WriteKind};
+use super::{Datum, Operand, Operator, Write, WriteKind};
 
 const QUERIES: [K; 7] = [K::SELECT, K::SELECT_INTO, K::TABLE, K::UPDATE, K::DELETE, K::MERGE, K::COPY];
 
@@ -90,10 +90,10 @@ fn keys(source: &Source, sources: &[Source]) -> BTreeSet<FlowKey> {
     for (qualifier, condition) in filters.conditions.iter().filter(|(_, condition)| condition.required) {
         let is_key = match condition.test {
             // What is worked out, as in `id = new.id - 1000`, may be any row's.
-            Test::OneOf => !condition.operands.contains(&Operand::Value(Datum::Unknown)),
-            Test::Other => true,
+            Operator::OneOf => !condition.operands.contains(&Operand::Value(Datum::Unknown)),
+            Operator::Other => true,
             // The other side is then a variable, an outer query's column, or a subquery with a flow of its own.
-            Test::Joins => beside.len() == 1,
+            Operator::Joins => beside.len() == 1,
             _ => false,
         };
         let may_own = |other: &&&Source| {
@@ -104,7 +104,7 @@ fn keys(source: &Source, sources: &[Source]) -> BTreeSet<FlowKey> {
             keys.insert(FlowKey {
                 relation: owner.relation.name.clone(),
                 column: condition.column.clone(),
-                is_pattern: condition.test == Test::Other,
+                is_pattern: condition.test == Operator::Other,
             });
         }
     }
@@ -113,7 +113,7 @@ fn keys(source: &Source, sources: &[Source]) -> BTreeSet<FlowKey> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Analysis;
+    use crate::postgres::sql::Analysis;
 
     /// Each flow as `from(keys)>to`.
     fn flows(sql: &str) -> String {

@@ -73,7 +73,7 @@ pub struct Analysis {
     pub cluster: ClusterUse,
     /// Foreign rows, or the neighbour's connection, could make it fail; or it changes what it takes
     /// to remove them.
-    pub needs_solitude: bool,
+    pub requires_withdrawal: bool,
     pub too_long: bool,
 }
 
@@ -95,14 +95,14 @@ pub struct Relation {
 pub struct Read {
     pub relation: Relation,
     /// An unqualified column is listed under every relation, since only the catalog knows its owner.
-    pub conditions: Vec<Condition>,
+    pub conditions: Vec<Predicate>,
     pub page: Page,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Condition {
+pub struct Predicate {
     pub column: String,
-    pub test: Test,
+    pub test: Operator,
     pub operands: Vec<Operand>,
     /// Not under an OR.
     pub required: bool,
@@ -110,7 +110,7 @@ pub struct Condition {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Test {
+pub enum Operator {
     /// Equals one of the operands.
     OneOf,
     NoneOf,
@@ -183,7 +183,7 @@ impl Write {
     }
 }
 
-impl Test {
+impl Operator {
     /// Whether the two bound a range from opposite sides.
     pub fn faces(self, other: Self) -> bool {
         matches!((self, other), (Self::Above { .. }, Self::Below { .. }) | (Self::Below { .. }, Self::Above { .. }))
@@ -217,7 +217,7 @@ impl Analysis {
     }
 
     /// The conditions of a boolean expression, such as a CHECK constraint.
-    pub fn conditions_of(expression: &str) -> Vec<Condition> {
+    pub fn conditions_of(expression: &str) -> Vec<Predicate> {
         Self::of(&format!("SELECT FROM t WHERE {expression}"))
             .reads
             .pop()

@@ -6,8 +6,9 @@ use squawk_syntax::ast::{self, AstNode};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::conditions::Filters;
-use super::flows;
-use super::{Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind};
+use super::{
+    Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind, flows,
+};
 
 const ROWS_PER_INSERT: usize = 4;
 const MOST_JOINS: usize = 64;
@@ -78,7 +79,7 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         K::SET_TRANSACTION if child(command, K::SESSION_CHARACTERISTICS).is_some() => analysis.changes_settings = true,
         K::DO => {
             analysis.is_opaque = true;
-            analysis.needs_solitude |= command.text().to_string().to_lowercase().contains("alter table");
+            analysis.requires_withdrawal |= command.text().to_string().to_lowercase().contains("alter table");
         }
         // With ANALYZE it runs its statement, and the reply does not say to what effect.
         K::EXPLAIN => {
@@ -88,7 +89,7 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         K::CREATE_SCHEMA => analysis.creates_schema = true,
         K::CREATE_DATABASE => {
             analysis.creates_database = child(command, K::DATABASE).map(|name| identifier(&name));
-            analysis.needs_solitude = true;
+            analysis.requires_withdrawal = true;
         }
         K::BEGIN | K::SET_TRANSACTION => {
             analysis.begins |= command.kind() == K::BEGIN;
@@ -112,14 +113,14 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
             }
         }
         K::CREATE_INDEX => {
-            analysis.needs_solitude |= command.children_with_tokens().any(|word| word.kind() == K::UNIQUE_KW)
+            analysis.requires_withdrawal |= command.children_with_tokens().any(|word| word.kind() == K::UNIQUE_KW)
         }
         K::ALTER_TABLE
         | K::CREATE_TRIGGER
         | K::CREATE_RULE
         | K::CREATE_POLICY
         | K::ALTER_DATABASE
-        | K::DROP_DATABASE => analysis.needs_solitude = true,
+        | K::DROP_DATABASE => analysis.requires_withdrawal = true,
         _ => {}
     }
 }

@@ -6,7 +6,7 @@ fn reads(sql: &str) -> Vec<String> {
     Analysis::of(sql).reads.iter().map(name).collect()
 }
 
-fn conditions(filter: &str) -> Vec<(String, Test, Vec<Datum>)> {
+fn conditions(filter: &str) -> Vec<(String, Operator, Vec<Datum>)> {
     let arguments = [text("first"), text("{a,\"b c\"}")];
     Analysis::conditions_of(filter)
         .into_iter()
@@ -46,7 +46,7 @@ fn finds_what_is_read() {
 
 #[test]
 fn understands_comparisons() {
-    use Test::*;
+    use Operator::*;
     let hour_ago = Datum::FromNow { ago: true, interval: Box::new(text("1 hour")) };
     for (filter, test, operands) in [
         ("c = $1::uuid", OneOf, vec![text("first")]),
@@ -106,8 +106,8 @@ fn notices_statements_that_need_special_care() {
     assert!(Analysis::of("START TRANSACTION ISOLATION LEVEL REPEATABLE READ").takes_snapshot);
     assert!(!Analysis::of("BEGIN").takes_snapshot);
     assert!(Analysis::of("SELECT pg_catalog.pg_try_advisory_xact_lock(1)").takes_advisory_lock());
-    assert!(Analysis::of("CREATE DATABASE b TEMPLATE a").needs_solitude);
-    assert!(!Analysis::of("CREATE INDEX ON t (a)").needs_solitude);
+    assert!(Analysis::of("CREATE DATABASE b TEMPLATE a").requires_withdrawal);
+    assert!(!Analysis::of("CREATE INDEX ON t (a)").requires_withdrawal);
 }
 
 #[test]

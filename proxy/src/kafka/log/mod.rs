@@ -1,0 +1,161 @@
+//! The virtual log of a whole cluster, shared by all connections.
+
+pub(super) mod offsets;
+pub(super) mod splice;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use offsets::{OffsetMap, Real, Virtual};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    pub index: i32,
+}
+
+#[derive(Default)]
+pub(super) struct Log {
+    topics: HashMap<Arc<str>, Topic>,
+    names: HashMap<Uuid, Arc<str>>,
+    /// Whether the brokers are new enough to give topics ids.
+    pub has_topic_ids: bool,
+    /// Nothing may be spliced in.
+    pub is_between_runs: bool,
+}
+
+#[derive(Default)]
+struct Topic {
+    id: Option<Uuid>,
+    /// By partition. It takes effect when the next run begins.
+    to_hide: HashMap<i32, BTreeSet<Real>>,
+    run: Run,
+}
+
+/// What starts afresh with each run.
+#[derive(Default)]
+struct Run {
+    /// The topic's id has been seen in this run, so it has not been deleted and made again unseen.
+    is_identified: bool,
+    partition_count: Option<usize>,
+    maps: HashMap<i32, OffsetMap>,
+    /// By group and partition. Many virtual offsets share a real one, so only this tells which was meant.
+    commits: HashMap<(String, i32), (Real, Virtual)>,
+}
+
+impl Log {
+    pub fn begin_run(&mut self) {
+        self.topics.retain(|_, topic| !topic.to_hide.is_empty());
+        for topic in self.topics.values_mut() {
+            let maps = topic
+                .to_hide
+                .iter()
+                .map(|(index, hidden)| (*index, OffsetMap::hiding(hidden.iter().copied().collect())));
+            topic.run = Run { maps: maps.collect(), ..Run::default() };
+        }
+    }
+
+    /// Ends a run whose offsets have to stay as they are.
+    pub fn retire(&mut self) {
+        self.is_between_runs = true;
+        for topic in self.topics.values_mut() {
+            topic.to_hide.clear();
+            topic.run.is_identified = false;
+            topic.run.maps.values_mut().for_each(OffsetMap::retire);
+        }
+    }
+
+    pub fn resume(&mut self) {
+        self.is_between_runs = false;
+    }
+
+    fn topic(&mut self, name: &str) -> &mut Topic {
+        let name = self.topics.get_key_value(name).map_or_else(|| name.into(), |(known, _)| known.clone());
+        self.topics.entry(name).or_default()
+    }
+
+    /// Newer requests name a topic by its id alone. A client can only have that from a Metadata reply.
+    pub fn partition(&self, name: &str, id: Uuid, index: i32) -> Partition {
+        let unknown = || if name.is_empty() { id.to_string().into() } else { name.into() };
+        Partition { topic: self.names.get(&id).cloned().unwrap_or_else(unknown), index }
+    }
+
+    pub fn map(&mut self, topic: &str, index: i32) -> &mut OffsetMap {
+        self.topic(topic).run.maps.entry(index).or_default()
+    }
+
+    pub fn learn(&mut self, name: &str, id: Uuid, partition_count: usize) {
+        if !id.is_nil() {
+            if self.topic(name).id.is_some_and(|known| known != id) {
+                self.forget(name);
+            }
+            self.names.insert(id, name.into());
+            let topic = self.topic(name);
+            (topic.id, topic.run.is_identified) = (Some(id), true);
+        }
+        self.topic(name).run.partition_count = Some(partition_count);
+    }
+
+    pub fn is_identified(&mut self, topic: &str) -> bool {
+        self.topic(topic).run.is_identified
+    }
+
+    pub fn partition_count(&mut self, topic: &str) -> Option<usize> {
+        self.topic(topic).run.partition_count
+    }
+
+    pub fn forget(&mut self, topic: &str) {
+        self.topics.remove(topic);
+    }
+
+    pub fn hide_later(&mut self, partition: &Partition, offset: Real) {
+        self.topic(&partition.topic).to_hide.entry(partition.index).or_default().insert(offset);
+    }
+
+    pub fn commit(&mut self, group: &str, topic: &str, index: i32, offset: Virtual) -> Real {
+        let real = self.map(topic, index).down(offset);
+        self.topic(topic).run.commits.insert((group.into(), index), (real, offset));
+        real
+    }
+
+    pub fn committed(&mut self, group: &str, topic: &str, index: i32, real: Real) -> Virtual {
+        let remembered = self.topic(topic).run.commits.get(&(group.into(), index)).copied();
+        let map = self.map(topic, index);
+        map.reveal(real);
+        remembered.filter(|(stored, _)| *stored == real).map_or_else(|| map.lo(real), |(_, offset)| offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::wire::batch::Batch;
+    use crate::kafka::wire::batch::tests::record;
+
+    #[test]
+    fn a_commit_among_foreign_records_comes_back_as_it_was_made() {
+        let mut log = Log::default();
+        log.map("t", 0).saw_end(Real(5));
+        for _ in 0..3 {
+            log.map("t", 0).append(Batch::of(&record("foreign")));
+        }
+        assert_eq!(log.commit("g", "t", 0, Virtual(7)), Real(5));
+        assert_eq!(log.committed("g", "t", 0, Real(5)), Virtual(7));
+        assert_eq!(log.committed("other", "t", 0, Real(5)), Virtual(5));
+        assert_eq!(log.committed("g", "t", 0, Real(4)), Virtual(4));
+    }
+
+    #[test]
+    fn hiding_starts_with_the_next_run_and_ends_when_the_topic_is_made_again() {
+        let mut log = Log::default();
+        log.learn("t", Uuid::from_u128(1), 1);
+        log.hide_later(&Partition { topic: "t".into(), index: 0 }, Real(0));
+        assert_eq!(log.map("t", 0).up(Real(3)), Virtual(3));
+        log.begin_run();
+        assert_eq!(log.map("t", 0).up(Real(3)), Virtual(2));
+        log.learn("t", Uuid::from_u128(2), 1);
+        assert_eq!(log.map("t", 0).up(Real(3)), Virtual(3));
+    }
+}

@@ -1,0 +1,76 @@
+//! A connection that outlasts its taps.
+
+use std::time::Duration;
+
+use super::{Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
+use crate::BoxFuture;
+use crate::net::tap_slot::{SessionSlot, TapSlot};
+use crate::socket::{Endpoint, Peer};
+
+struct Session {
+    session_slot: SessionSlot<dyn Tap, dyn SessionTap>,
+    peer: Peer,
+}
+
+impl Tap for TapSlot<dyn Tap> {
+    fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
+        Box::new(Session { session_slot: self.session_slot(), peer })
+    }
+
+    fn lost(&self, broker: &Endpoint) {
+        self.tap().inspect(|tap| tap.lost(broker));
+    }
+
+    fn closed(&self, reason: String) {
+        self.tap().inspect(|tap| tap.closed(reason));
+    }
+}
+
+impl Session {
+    fn tap(&mut self) -> Option<&mut (dyn SessionTap + 'static)> {
+        self.session_slot.session(|tap| tap.open(self.peer))
+    }
+}
+
+impl SessionTap for Session {
+    fn event(&mut self, event: Event<'_>) {
+        if let Some(tap) = self.tap() {
+            tap.event(event);
+        }
+    }
+
+    fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
+        let hold = self.tap()?.gate(request)?;
+        Some(self.session_slot.until_over()(hold))
+    }
+
+    fn withholds(&mut self, partition: &Partition) -> bool {
+        self.tap().is_some_and(|tap| tap.withholds(partition))
+    }
+
+    fn is_taken(&mut self, name: Name<'_>) -> bool {
+        // A member that is assigned nothing would stay idle long after the pass.
+        (self.session_slot.is_newcomer() || matches!(name, Name::Topic(_)))
+            && self.tap().is_some_and(|tap| tap.is_taken(name))
+    }
+
+    fn before_read<'a>(&'a mut self, side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, ()> {
+        self.tap().map_or_else(|| Box::pin(async {}) as _, |tap| tap.before_read(side_channel, partitions))
+    }
+
+    fn before_produce<'a>(
+        &'a mut self,
+        side_channel: SideChannel<'a>,
+        batches: &'a mut [Produced],
+    ) -> BoxFuture<'a, ()> {
+        self.tap().map_or_else(|| Box::pin(async {}) as _, |tap| tap.before_produce(side_channel, batches))
+    }
+
+    fn patience(&mut self, partitions: &[Partition]) -> Duration {
+        self.tap().map_or(Duration::MAX, |tap| tap.patience(partitions))
+    }
+
+    fn idle<'a>(&'a mut self, side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
+        self.tap().map_or_else(|| Box::pin(async { Idle::Reply }) as _, |tap| tap.idle(side_channel, partitions))
+    }
+}

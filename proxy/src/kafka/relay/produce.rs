@@ -1,0 +1,62 @@
+//! Produce: the tap goes first, the request is sent on untouched, and its offsets are translated.
+
+use kafka_protocol::messages::ProduceRequest;
+
+use super::{Relay, edited};
+use crate::kafka::wire::{Frame, WireError};
+use crate::kafka::{Event, Produced, Real, SideChannel};
+
+impl Relay {
+    /// With `acks=0` there is no reply.
+    pub async fn produce(&mut self, frame: &Frame) -> Result<Option<Frame>, WireError> {
+        let (header, request) = frame.request::<ProduceRequest>()?;
+        let log = &self.brokers.log;
+        let mut produced = vec![];
+        for topic in &request.topic_data {
+            produced.extend(topic.partition_data.iter().map(|data| Produced {
+                partition: log.lock().partition(&topic.name, topic.topic_id, data.index),
+                hide_later: vec![],
+                batches: data.records.clone().unwrap_or_default(),
+            }));
+        }
+        // By the time of the acknowledgement a consumer may have read the record, and nothing can go ahead of it.
+        self.tap.before_produce(SideChannel { broker: &mut self.broker, log }, &mut produced).await;
+        if request.acks == 0 {
+            self.tap.event(Event::Acknowledged);
+            return self.broker.send(frame).await.map(|()| None);
+        }
+
+        let reply = self.broker.exchange(frame).await?;
+        self.tap.event(Event::Acknowledged);
+        let reply = edited::<ProduceRequest>(reply, header.request_api_version, |reply| {
+            for topic in &mut reply.responses {
+                for answer in &mut topic.partition_responses {
+                    let mut log = log.lock();
+                    let (partition, base) =
+                        (log.partition(&topic.name, topic.topic_id, answer.index), Real(answer.base_offset));
+                    if let Some(sent) = produced.iter().find(|sent| sent.partition == partition).filter(|_| base.0 >= 0)
+                    {
+                        sent.hide_later
+                            .iter()
+                            .for_each(|position| log.hide_later(&partition, base.plus(*position as i64)));
+                        let end = base.plus(sent.span());
+                        [base, end]
+                            .into_iter()
+                            .for_each(|offset| self.tap.event(Event::End { partition: &partition, offset }));
+                        let map = log.map(&partition.topic, partition.index);
+                        map.reveal_range(base, end);
+                        map.saw_end(end);
+                    }
+                    let map = log.map(&partition.topic, partition.index);
+                    (answer.base_offset, answer.log_start_offset) =
+                        (map.up(base).0, map.start(Real(answer.log_start_offset)).0);
+                }
+            }
+            reply
+                .node_endpoints
+                .iter_mut()
+                .try_for_each(|broker| self.rewriter.rewrite(&mut broker.host, &mut broker.port))
+        });
+        reply.map(Some)
+    }
+}

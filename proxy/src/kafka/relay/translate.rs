@@ -1,0 +1,218 @@
+//! The offsets, addresses and gate points in each API other than Produce, Fetch and Metadata.
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+use super::{Relay, edited};
+use crate::kafka::client::LATEST;
+use crate::kafka::log::Log;
+use crate::kafka::wire::{Frame, WireError};
+use crate::kafka::{Event, Partition, Real, SideChannel, Virtual};
+
+const EARLIEST: [i64; 2] = [-2, -4];
+
+pub(crate) trait Translate: Request<Response: Clone + PartialEq> + Clone + PartialEq {
+    fn gate(&self) -> Option<crate::kafka::Request<'_>> {
+        None
+    }
+
+    /// The partitions whose offsets it reveals.
+    fn partitions(&self, _log: &Log) -> Vec<Partition> {
+        vec![]
+    }
+
+    fn request(&mut self, _log: &mut Log) {}
+
+    fn reply(&self, _reply: &mut Self::Response, _relay: &mut Relay) -> Result<(), WireError> {
+        Ok(())
+    }
+}
+
+impl Relay {
+    pub async fn translated<R: Translate>(&mut self, frame: &Frame) -> Result<Frame, WireError> {
+        let (header, original) = frame.request::<R>()?;
+        let (mut request, version) = (original.clone(), header.request_api_version);
+        if let Some(hold) = original.gate().and_then(|request| self.tap.gate(request)) {
+            hold.await;
+        }
+        let partitions = original.partitions(&self.brokers.log.lock());
+        self.tap.before_read(SideChannel { broker: &mut self.broker, log: &self.brokers.log }, &partitions).await;
+        request.request(&mut self.brokers.log.lock());
+        let outgoing = if request == original { frame.clone() } else { Frame::of(&header, &request, version)? };
+        let reply = self.broker.exchange(&outgoing).await?;
+        edited::<R>(reply, version, |reply| request.reply(reply, self))
+    }
+}
+
+impl Translate for ListOffsetsRequest {
+    fn partitions(&self, log: &Log) -> Vec<Partition> {
+        let asked = self.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (topic, asked)));
+        asked.map(|(topic, asked)| log.partition(&topic.name, Default::default(), asked.partition_index)).collect()
+    }
+
+    fn gate(&self) -> Option<crate::kafka::Request<'_>> {
+        let topic = self.topics.iter().find(|topic| topic.partitions.iter().any(|asked| asked.timestamp == LATEST))?;
+        Some(crate::kafka::Request::LatestOffset { topic: &topic.name })
+    }
+
+    fn reply(&self, reply: &mut ListOffsetsResponse, relay: &mut Relay) -> Result<(), WireError> {
+        for topic in &mut reply.topics {
+            relay.tap.event(Event::Read { topic: &topic.name });
+            for answer in topic.partitions.iter_mut().filter(|answer| answer.error_code == 0) {
+                let mut questions =
+                    self.topics.iter().filter(|asked| asked.name == topic.name).flat_map(|asked| &asked.partitions);
+                let timestamp = questions
+                    .find(|asked| asked.partition_index == answer.partition_index)
+                    .map_or(0, |asked| asked.timestamp);
+                let mut log = relay.brokers.log.lock();
+                let (map, real) = (log.map(&topic.name, answer.partition_index), Real(answer.offset));
+                if timestamp == LATEST {
+                    map.saw_end(real)
+                } else {
+                    map.reveal(real)
+                }
+                answer.offset = if EARLIEST.contains(&timestamp) { map.start(real) } else { map.up(real) }.0;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Translate for OffsetCommitRequest {
+    fn gate(&self) -> Option<crate::kafka::Request<'_>> {
+        Some(crate::kafka::Request::Commit { group: &self.group_id })
+    }
+
+    fn reply(&self, _: &mut OffsetCommitResponse, relay: &mut Relay) -> Result<(), WireError> {
+        relay.tap.event(Event::Committed);
+        Ok(())
+    }
+
+    fn request(&mut self, log: &mut Log) {
+        for topic in &mut self.topics {
+            for commit in &mut topic.partitions {
+                commit.committed_offset =
+                    log.commit(&self.group_id, &topic.name, commit.partition_index, Virtual(commit.committed_offset)).0;
+            }
+        }
+    }
+}
+
+impl Translate for TxnOffsetCommitRequest {
+    fn request(&mut self, log: &mut Log) {
+        for topic in &mut self.topics {
+            for commit in &mut topic.partitions {
+                commit.committed_offset =
+                    log.commit(&self.group_id, &topic.name, commit.partition_index, Virtual(commit.committed_offset)).0;
+            }
+        }
+    }
+}
+
+impl Translate for OffsetFetchRequest {
+    fn reply(&self, reply: &mut OffsetFetchResponse, relay: &mut Relay) -> Result<(), WireError> {
+        relay.tap.event(Event::CommitsRead);
+        let mut log = relay.brokers.log.lock();
+        let mut translate = |group: &str, topic: &str, index, offset: &mut i64| {
+            *offset = log.committed(group, topic, index, Real(*offset)).0
+        };
+        for topic in &mut reply.topics {
+            topic.partitions.iter_mut().for_each(|commit| {
+                translate(&self.group_id, &topic.name, commit.partition_index, &mut commit.committed_offset)
+            });
+        }
+        for group in &mut reply.groups {
+            for topic in &mut group.topics {
+                topic.partitions.iter_mut().for_each(|commit| {
+                    translate(&group.group_id, &topic.name, commit.partition_index, &mut commit.committed_offset)
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Translate for OffsetForLeaderEpochRequest {
+    fn reply(&self, reply: &mut OffsetForLeaderEpochResponse, relay: &mut Relay) -> Result<(), WireError> {
+        let mut log = relay.brokers.log.lock();
+        for topic in &mut reply.topics {
+            for epoch in &mut topic.partitions {
+                let map = log.map(&topic.topic, epoch.partition);
+                map.saw_end(Real(epoch.end_offset));
+                epoch.end_offset = map.up(Real(epoch.end_offset)).0;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Untranslated, it would destroy real records that the client meant to keep.
+impl Translate for DeleteRecordsRequest {
+    fn request(&mut self, log: &mut Log) {
+        for topic in &mut self.topics {
+            for partition in &mut topic.partitions {
+                partition.offset =
+                    log.map(&topic.name, partition.partition_index).delete_before(Virtual(partition.offset)).0;
+            }
+        }
+    }
+
+    fn reply(&self, reply: &mut DeleteRecordsResponse, relay: &mut Relay) -> Result<(), WireError> {
+        let mut log = relay.brokers.log.lock();
+        for topic in &mut reply.topics {
+            for partition in &mut topic.partitions {
+                let map = log.map(&topic.name, partition.partition_index);
+                map.reveal(Real(partition.low_watermark));
+                partition.low_watermark = map.start(Real(partition.low_watermark)).0;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Translate for DescribeProducersRequest {
+    fn reply(&self, reply: &mut DescribeProducersResponse, relay: &mut Relay) -> Result<(), WireError> {
+        let mut log = relay.brokers.log.lock();
+        for topic in &mut reply.topics {
+            for partition in &mut topic.partitions {
+                let map = log.map(&topic.name, partition.partition_index);
+                for start in
+                    partition.active_producers.iter_mut().map(|producer| &mut producer.current_txn_start_offset)
+                {
+                    map.reveal(Real(*start));
+                    *start = map.up(Real(*start)).0;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Translate for FindCoordinatorRequest {
+    fn reply(&self, reply: &mut FindCoordinatorResponse, relay: &mut Relay) -> Result<(), WireError> {
+        relay.rewriter.rewrite(&mut reply.host, &mut reply.port)?;
+        reply.coordinators.iter_mut().try_for_each(|broker| relay.rewriter.rewrite(&mut broker.host, &mut broker.port))
+    }
+}
+
+impl Translate for DescribeClusterRequest {
+    fn reply(&self, reply: &mut DescribeClusterResponse, relay: &mut Relay) -> Result<(), WireError> {
+        reply.brokers.iter_mut().try_for_each(|broker| relay.rewriter.rewrite(&mut broker.host, &mut broker.port))
+    }
+}
+
+impl Translate for DescribeConfigsRequest {
+    fn reply(&self, reply: &mut DescribeConfigsResponse, relay: &mut Relay) -> Result<(), WireError> {
+        for config in reply
+            .results
+            .iter_mut()
+            .flat_map(|result| &mut result.configs)
+            .filter(|config| config.name.ends_with("listeners"))
+        {
+            let values =
+                config.value.iter_mut().chain(config.synonyms.iter_mut().filter_map(|synonym| synonym.value.as_mut()));
+            values.for_each(|value| relay.rewriter.rewrite_listeners(value));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! What both proxies share above a socket: their two sides, their listeners, and the tap that watches them.
+
+pub(crate) mod listeners;
+mod sides;
+pub(crate) mod tap_slot;
+
+pub use sides::{ListenConfig, Upstream};

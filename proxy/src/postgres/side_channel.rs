@@ -1,0 +1,128 @@
+//! A question put to the server on the client's own connection, unseen by the client.
+//!
+//! Only that connection knows what a table name means to it: search paths, temporary tables and
+//! uncommitted schemas are all invisible from outside.
+
+use std::io;
+
+use bytes::{Buf, BytesMut};
+use postgres_protocol::message::frontend;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Transaction;
+use super::frames::Frame;
+
+/// Named, so that the client's unnamed statement and portal survive.
+const NAME: &str = "cotenant_aside";
+
+/// The held connection, as a [`Hold`](super::Hold) may use it.
+pub struct SideChannel {
+    pub(super) questions: mpsc::Sender<Question>,
+    pub(super) transaction: Transaction,
+}
+
+impl SideChannel {
+    pub fn transaction(&self) -> Transaction {
+        self.transaction
+    }
+
+    /// The first column of each row of `sql`, as text.
+    ///
+    /// `sql` must change nothing and be unable to fail: an error would abort the client's
+    /// transaction.
+    pub async fn ask(&self, sql: &'static str, parameters: Vec<String>) -> Option<Vec<String>> {
+        if self.transaction == Transaction::Failed {
+            return None;
+        }
+        let (answer, answered) = oneshot::channel();
+        self.questions.send(Question { sql, parameters, answer }).await.ok()?;
+        answered.await.ok()
+    }
+}
+
+pub(super) struct Question {
+    sql: &'static str,
+    parameters: Vec<String>,
+    answer: oneshot::Sender<Vec<String>>,
+}
+
+impl Question {
+    /// The messages to send, and the reader of their replies. Inside the client's batch a Sync
+    /// would commit its implicit transaction, so there they end with Flush.
+    pub fn encode(self, in_batch: bool) -> io::Result<(BytesMut, Answer)> {
+        let mut out = BytesMut::new();
+        // Closing first also clears what a cancelled question left behind.
+        frontend::close(b'S', NAME, &mut out)?;
+        frontend::parse(NAME, self.sql, [], &mut out)?;
+        let text = |value: &String, out: &mut BytesMut| {
+            out.extend_from_slice(value.as_bytes());
+            Ok(postgres_protocol::IsNull::No)
+        };
+        frontend::bind(NAME, NAME, [], &self.parameters, text, [], &mut out)
+            .map_err(|_| io::Error::other("parameters too long"))?;
+        frontend::execute(NAME, 0, &mut out)?;
+        frontend::close(b'P', NAME, &mut out)?;
+        frontend::close(b'S', NAME, &mut out)?;
+        if in_batch {
+            frontend::flush(&mut out)
+        } else {
+            frontend::sync(&mut out)
+        }
+        Ok((out, Answer { rows: Some(vec![]), closes_left: 3, in_batch, answer: self.answer }))
+    }
+}
+
+pub(super) struct Answer {
+    /// `None` after an error.
+    rows: Option<Vec<String>>,
+    closes_left: u8,
+    in_batch: bool,
+    answer: oneshot::Sender<Vec<String>>,
+}
+
+pub(super) enum Heard {
+    /// A notice, a notification or the like, which is for the client.
+    Unrelated,
+    Part,
+    End,
+    /// The server now discards the client's batch, so the client must be shown why.
+    BatchFailed,
+}
+
+impl Answer {
+    pub fn hear(&mut self, frame: Frame<'_>) -> Heard {
+        match frame.tag {
+            b'1' | b'2' | b'C' => {}
+            b'D' => {
+                let mut body = frame.body.get(2..).unwrap_or_default();
+                let value = body.try_get_i32().ok().and_then(|length| body.get(..usize::try_from(length).ok()?));
+                if let Some(rows) = &mut self.rows {
+                    rows.push(String::from_utf8_lossy(value.unwrap_or_default()).into());
+                }
+            }
+            b'3' => {
+                self.closes_left = self.closes_left.saturating_sub(1);
+                if self.in_batch && self.closes_left == 0 {
+                    return Heard::End;
+                }
+            }
+            b'E' if self.in_batch => return Heard::BatchFailed,
+            b'E' => {
+                self.rows = None;
+                // The last words of a server that is ending the session belong to the client.
+                if frame.body.split(|&byte| byte == 0).any(|field| field == b"VFATAL") {
+                    return Heard::Unrelated;
+                }
+            }
+            b'Z' => return Heard::End,
+            _ => return Heard::Unrelated,
+        }
+        Heard::Part
+    }
+
+    pub fn deliver(self) {
+        if let Some(rows) = self.rows {
+            let _ = self.answer.send(rows);
+        }
+    }
+}

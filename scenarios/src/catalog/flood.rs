@@ -1,0 +1,318 @@
+//! `flood`: foreign records appear on a shared topic, ahead of each produce and whenever a consumer
+//! would go idle.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cotenant_proxy::kafka::{Event, Idle, Partition, Produced, Record, SessionTap, SideChannel, WireError};
+use cotenant_proxy::{BoxFuture, Peer};
+use parking_lot::Mutex;
+
+use crate::kafka::records::builder::{RecordBuilder, describe};
+use crate::kafka::{KafkaScenario, Model, TopicUsage};
+use crate::pass::{Injections, Pass, Relevance, Resource, Scenario, Tests};
+
+/// The gap between records for an idle consumer. In each gap it is told once that it has caught up,
+/// or a test that reads to the end would never get there.
+const PACE: Duration = Duration::from_millis(100);
+const MOST_RECORDS_PER_TOPIC: u64 = 10_000;
+/// Derived records are real, and stay on the broker.
+pub(crate) const MOST_DERIVED_PER_PASS: u64 = 1_000;
+const OWN_RECORDS_KEPT: usize = 16;
+const FOREIGN_HEADER: &str = "cotenant-foreign";
+
+pub struct Flood {
+    pass: Arc<Pass>,
+    rehearsed: Arc<Model>,
+    topics: Mutex<HashMap<Arc<str>, Topic>>,
+}
+
+#[derive(Default)]
+struct Topic {
+    is_compacted: Option<bool>,
+    /// Nothing more will be added in this pass.
+    is_closed: bool,
+    own: Vec<Record>,
+    made: HashMap<Tests, u64>,
+    latest: HashMap<i32, Instant>,
+}
+
+struct Session {
+    flood: Arc<Flood>,
+    peer: Peer,
+    /// It has had records since it was last told that it had caught up.
+    is_owed_a_lull: bool,
+    /// The tests that sent the current request. A long poll can outlast them.
+    asked_by: Tests,
+    not_before: Instant,
+}
+
+impl Flood {
+    pub fn new(pass: Arc<Pass>, rehearsed: Arc<Model>) -> Self {
+        Self { pass, rehearsed, topics: Mutex::default() }
+    }
+
+    /// What the rehearsal showed of the topic, or why it is left alone.
+    fn shared(&self, topic: &str, tests: &Tests) -> Result<&TopicUsage, &'static str> {
+        static UNUSED: TopicUsage =
+            TopicUsage { templates: vec![], is_read: true, is_deleted: false, has_stored_offsets: false, latest: None };
+        let (rules, usage) = (&self.pass.rules, self.rehearsed.topics.get(topic));
+        // `history` splices its backlog in any case.
+        let writes_through = rules.writes_through && self.pass.plays(Scenario::Flood);
+        match (rules.topic(topic).shared, usage) {
+            _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),
+            (Some(false), _) => Err("cotenant.toml says that it is not shared"),
+            (_, Some(usage)) if usage.has_stored_offsets && !writes_through => Err(
+                "a consumer keeps its offsets outside Kafka, where they cannot be translated; --write-through avoids that for `flood`",
+            ),
+            (Some(true), _) => Ok(usage.unwrap_or(&UNUSED)),
+            _ if crate::heuristics::names::is_internal_topic(topic) => Err("it is internal"),
+            (None, Some(usage)) if !usage.is_deleted && !usage.is_read && !writes_through => {
+                Err("nothing reads it through the proxy")
+            }
+            (None, Some(usage)) if !usage.is_deleted => Ok(usage),
+            (None, _) => Err("its name does not outlive a run"),
+        }
+    }
+
+    pub(crate) fn is_open(&self, topic: &str, tests: &Tests) -> bool {
+        let resource = Resource::topic(topic);
+        if let Err(reason) = self.shared(topic, tests) {
+            self.pass.journal.lock().spare(resource, reason);
+            return false;
+        }
+        self.pass.is_in_focus(&resource) && !self.topics.lock().get(topic).is_some_and(|topic| topic.is_closed)
+    }
+
+    /// Makes one foreign record, or notes why not.
+    pub(crate) async fn make(
+        &self,
+        side_channel: &mut SideChannel<'_>,
+        partition: &Partition,
+        tests: &Tests,
+    ) -> Option<Record> {
+        let (name, resource) = (&partition.topic, Resource::topic(&partition.topic));
+        let known = self.topics.lock().entry(name.clone()).or_default().is_compacted;
+        let is_compacted = match known {
+            Some(known) => known,
+            None => side_channel.is_compacted(name).await.ok()?,
+        };
+
+        let mut topics = self.topics.lock();
+        let topic = topics.entry(name.clone()).or_default();
+        topic.is_compacted = Some(is_compacted);
+        if is_compacted && self.pass.rules.topic(name).shared.is_none() {
+            topic.is_closed = true;
+            self.pass.journal.lock().spare(resource, "it is compacted");
+            return None;
+        }
+        match self.build(topic, partition, side_channel.partition_count(name).unwrap_or(1), tests) {
+            Ok(record) => record,
+            Err(reason) => {
+                topic.is_closed = true;
+                self.pass.journal.lock().skipped(resource, reason);
+                None
+            }
+        }
+    }
+
+    /// Adds one foreign record and returns it.
+    async fn add(&self, mut side_channel: SideChannel<'_>, partition: &Partition, tests: &Tests) -> Option<Record> {
+        let (mut record, resource) =
+            (self.make(&mut side_channel, partition, tests).await?, Resource::topic(&partition.topic));
+        let writes_through = self.pass.rules.writes_through;
+        let added = if writes_through {
+            record.headers.push((FOREIGN_HEADER.into(), Some(self.pass.seed.to_string().into())));
+            side_channel.write(partition, &record).await
+        } else {
+            side_channel.splice(partition, std::slice::from_ref(&record), 1).await
+        };
+        let mut journal = self.pass.journal.lock();
+        match &added {
+            Ok(()) if writes_through => {
+                journal.records.written += 1;
+                journal.changed_topics.insert(resource);
+            }
+            Ok(()) => journal.records.spliced += 1,
+            // The client's own request is about to meet the same end.
+            Err(WireError::Io(_)) => {}
+            Err(error) => journal.skipped(resource, error.to_string()),
+        }
+        added.ok().map(|()| record)
+    }
+
+    fn build(
+        &self,
+        topic: &mut Topic,
+        partition: &Partition,
+        partition_count: usize,
+        tests: &Tests,
+    ) -> Result<Option<Record>, String> {
+        if topic.made.values().sum::<u64>() >= MOST_RECORDS_PER_TOPIC {
+            return Err(format!("it had reached the limit of {MOST_RECORDS_PER_TOPIC} foreign records in a pass"));
+        }
+        if self.pass.journal.lock().records.derived >= MOST_DERIVED_PER_PASS {
+            return Err(format!(
+                "the application had republished {MOST_DERIVED_PER_PASS} foreign records, which is the limit for a pass"
+            ));
+        }
+        let made = topic.made.entry(tests.clone()).or_default();
+        *made += 1;
+        let mut rng = self.pass.rng(&format!("{} {tests:?} {made}", partition.topic));
+        let (rehearsed, rule) = (self.shared(&partition.topic, tests)?, self.pass.rules.topic(&partition.topic));
+        let build =
+            RecordBuilder { rehearsed, own: &topic.own, rule, tests, partition: partition.index, partition_count };
+        let Some(reminted) = build.make(&mut rng)? else { return Ok(None) };
+        reminted.identities.into_iter().for_each(|identity| self.pass.journal.lock().minted.add(identity));
+        topic.latest.insert(partition.index, Instant::now());
+        Ok(Some(reminted.record))
+    }
+
+    /// Marks the records that carry a foreign identity, and returns how many are the suite's own.
+    /// Those are never cloned, and nothing goes ahead of them, so they cannot multiply.
+    pub(crate) fn sort_out(&self, produced: &mut Produced) -> u64 {
+        // Hiding shifts offsets too.
+        let may_hide =
+            !self.rehearsed.topics.get(&*produced.partition.topic).is_some_and(|topic| topic.has_stored_offsets);
+        let mut own = 0;
+        for (position, record) in produced.records().into_iter().enumerate() {
+            let mut journal = self.pass.journal.lock();
+            let headers = record.headers.iter().map(|(_, value)| value);
+            if [&record.key, &record.value]
+                .into_iter()
+                .chain(headers)
+                .flatten()
+                .any(|part| journal.minted.occurs_in(part))
+            {
+                journal.records.derived += 1;
+                journal.changed_topics.insert(Resource::topic(&produced.partition.topic));
+                produced.hide_later.extend(may_hide.then_some(position));
+                continue;
+            }
+            drop(journal);
+            own += 1;
+            let mut topics = self.topics.lock();
+            let kept = &mut topics.entry(produced.partition.topic.clone()).or_default().own;
+            if kept.len() < OWN_RECORDS_KEPT && record.value.is_some() {
+                kept.push(record);
+            }
+        }
+        own
+    }
+
+    fn note(&self, tests: &Tests, topic: &str, injections: Injections) {
+        self.pass.journal.lock().injected(tests, Resource::topic(topic), injections);
+    }
+}
+
+impl KafkaScenario for Flood {
+    fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap> {
+        Box::new(Session {
+            flood: self,
+            peer,
+            is_owed_a_lull: false,
+            asked_by: Tests::default(),
+            not_before: Instant::now(),
+        })
+    }
+}
+
+impl Session {
+    fn tests(&self) -> Tests {
+        self.flood.pass.witness.tests(&self.peer)
+    }
+
+    /// For each topic among `partitions` that can be flooded, when its next record is due and the
+    /// partition that has waited longest.
+    fn due<'a>(&self, partitions: &'a [Partition], tests: &Tests) -> Vec<(Instant, &'a Partition)> {
+        let of_topic = |partitions: &'a [Partition]| {
+            let name = &partitions.first().filter(|first| self.flood.is_open(&first.topic, tests))?.topic;
+            let topics = self.flood.topics.lock();
+            let latest =
+                |partition: &Partition| topics.get(name).and_then(|topic| topic.latest.get(&partition.index).copied());
+            let due = partitions
+                .iter()
+                .filter_map(latest)
+                .max()
+                .map_or(self.not_before, |latest| self.not_before.max(latest + PACE));
+            Some((due, partitions.iter().min_by_key(|partition| latest(partition))?))
+        };
+        partitions.chunk_by(|a, b| a.topic == b.topic).filter_map(of_topic).collect()
+    }
+}
+
+impl SessionTap for Session {
+    fn event(&mut self, event: Event<'_>) {
+        match event {
+            Event::Request => self.asked_by = self.tests(),
+            Event::Delivered { partition, foreign } => {
+                self.is_owed_a_lull = true;
+                if let Some(first) = foreign {
+                    let delivery = Injections::one(Scenario::Flood, &describe(first), Relevance::UnkeyedRead);
+                    self.flood.note(&self.asked_by, &partition.topic, Injections { count: 0, ..delivery });
+                }
+            }
+            Event::UnrevealedOffset { topic }
+                if self.flood.topics.lock().get(topic).is_some_and(|topic| !topic.latest.is_empty()) =>
+            {
+                let warning = format!(
+                    "A consumer of {topic} started at an offset from outside the proxy, and may have skipped or repeated records. --write-through avoids that."
+                );
+                self.flood.pass.journal.lock().note(warning);
+            }
+            _ => {}
+        }
+    }
+
+    fn before_produce<'a>(
+        &'a mut self,
+        mut side_channel: SideChannel<'a>,
+        batches: &'a mut [Produced],
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let tests = self.tests();
+            for produced in batches {
+                let own_records = self.flood.sort_out(produced);
+                if own_records > 0
+                    && self.flood.is_open(&produced.partition.topic, &tests)
+                    && let Some(record) = self.flood.add(side_channel.reborrow(), &produced.partition, &tests).await
+                {
+                    let injection = Injections::one(Scenario::Flood, &describe(&record), Relevance::UnkeyedWrite);
+                    self.flood.note(&tests, &produced.partition.topic, Injections { own_records, ..injection });
+                }
+            }
+        })
+    }
+
+    fn patience(&mut self, partitions: &[Partition]) -> Duration {
+        match self.due(partitions, &self.tests()).into_iter().map(|(due, _)| due).min() {
+            None => Duration::MAX,
+            Some(_) if self.is_owed_a_lull => Duration::ZERO,
+            Some(due) => due.saturating_duration_since(Instant::now()),
+        }
+    }
+
+    fn idle<'a>(&'a mut self, mut side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
+        Box::pin(async move {
+            if std::mem::take(&mut self.is_owed_a_lull) {
+                return Idle::Reply;
+            }
+            let (tests, mut outcome) = (self.tests(), Idle::Wait);
+            let due = self.due(partitions, &tests);
+            for (_, partition) in due.iter().filter(|(due, _)| *due <= Instant::now()) {
+                self.not_before = Instant::now() + PACE;
+                if let Some(record) = self.flood.add(side_channel.reborrow(), partition, &tests).await {
+                    let injection = Injections::one(Scenario::Flood, &describe(&record), Relevance::UnkeyedWrite);
+                    self.flood.note(&self.asked_by, &partition.topic, Injections { while_idle: 1, ..injection });
+                    outcome = Idle::Retry;
+                }
+            }
+            // Nothing can be added yet, as behind an open transaction. That must not become a busy loop.
+            if due.is_empty() {
+                self.not_before = Instant::now() + PACE;
+            }
+            outcome
+        })
+    }
+}

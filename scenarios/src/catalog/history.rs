@@ -1,0 +1,131 @@
+//! `history` on Kafka: the first time that a run touches a shared partition, it finds a backlog there,
+//! as many earlier runs would have left. On Postgres it is a dose of the `writer`'s rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use cotenant_proxy::kafka::{Event, Partition, Produced, SessionTap, SideChannel};
+use cotenant_proxy::{BoxFuture, Peer};
+use parking_lot::Mutex;
+
+use super::flood::{Flood, MOST_DERIVED_PER_PASS};
+use crate::kafka::records::builder::describe;
+use crate::kafka::{KafkaScenario, Model};
+use crate::pass::{Injections, Pass, Relevance, Resource, Scenario, Tests};
+
+/// A backlog goes round this many, so that a large one costs little.
+const DISTINCT_RECORDS: usize = 32;
+const MOST_RECORDS_PER_PASS: u64 = 5_000_000;
+
+pub struct History {
+    pass: Arc<Pass>,
+    /// It knows which topics are shared, and makes the records.
+    flood: Flood,
+    filled: Mutex<HashSet<Partition>>,
+    met: Mutex<HashSet<(Tests, Arc<str>)>>,
+}
+
+struct Session {
+    history: Arc<History>,
+    peer: Peer,
+}
+
+impl History {
+    pub fn new(pass: Arc<Pass>, rehearsed: Arc<Model>) -> Self {
+        Self { flood: Flood::new(pass.clone(), rehearsed), pass, filled: Mutex::default(), met: Mutex::default() }
+    }
+
+    async fn fill(&self, side_channel: &mut SideChannel<'_>, partition: &Partition, tests: &Tests) {
+        let (topic, resource) = (&partition.topic, Resource::topic(&partition.topic));
+        if !self.flood.is_open(topic, tests)
+            || (!self.filled.lock().contains(partition) && !self.splice(side_channel, partition, tests).await)
+        {
+            return;
+        }
+        if self.met.lock().insert((tests.clone(), topic.clone())) {
+            let backlog = self.pass.rules.backlog;
+            let injection =
+                Injections::one(Scenario::History, &format!("a backlog of {backlog} records"), Relevance::Keyed);
+            self.pass.journal.lock().injected(tests, resource, Injections { count: backlog as u64, ..injection });
+        }
+    }
+
+    async fn splice(&self, side_channel: &mut SideChannel<'_>, partition: &Partition, tests: &Tests) -> bool {
+        let count =
+            self.pass.rules.backlog.div_ceil(side_channel.partition_count(&partition.topic).unwrap_or(1).max(1));
+        if self.pass.journal.lock().records.spliced + count as u64 > MOST_RECORDS_PER_PASS {
+            let limit = format!("the pass had reached its limit of {MOST_RECORDS_PER_PASS} foreign records");
+            self.pass.journal.lock().skipped(Resource::topic(&partition.topic), limit);
+            return false;
+        }
+        let mut records = vec![];
+        while records.len() < DISTINCT_RECORDS.min(count) {
+            let Some(record) = self.flood.make(side_channel, partition, tests).await else { return false };
+            records.push(record);
+        }
+        // Another connection may have come first meanwhile. A partition with no leader yet is tried again.
+        if self.filled.lock().insert(partition.clone()) {
+            if side_channel.splice(partition, &records, count).await.is_err() {
+                self.filled.lock().remove(partition);
+                return false;
+            }
+            self.pass.journal.lock().records.spliced += count as u64;
+        }
+        true
+    }
+}
+
+impl KafkaScenario for History {
+    fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap> {
+        Box::new(Session { history: self, peer })
+    }
+}
+
+impl SessionTap for Session {
+    fn event(&mut self, event: Event<'_>) {
+        if let Event::Delivered { partition, foreign: Some(record) } = event {
+            let pass = &self.history.pass;
+            let delivery = Injections {
+                count: 0,
+                ..Injections::one(Scenario::History, &describe(record), Relevance::UnkeyedRead)
+            };
+            let tests = pass.witness.tests(&self.peer);
+            pass.journal.lock().injected(&tests, Resource::topic(&partition.topic), delivery);
+        }
+    }
+
+    fn before_read<'a>(
+        &'a mut self,
+        mut side_channel: SideChannel<'a>,
+        partitions: &'a [Partition],
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            for partition in partitions {
+                self.history.fill(&mut side_channel, partition, &self.history.pass.witness.tests(&self.peer)).await;
+            }
+        })
+    }
+
+    fn before_produce<'a>(
+        &'a mut self,
+        mut side_channel: SideChannel<'a>,
+        batches: &'a mut [Produced],
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let History { pass, flood, .. } = &*self.history;
+            for produced in batches {
+                let derived = pass.journal.lock().records.derived;
+                flood.sort_out(produced);
+                // The backlog cannot be taken back once it is shown, so what would be republished waits for ever.
+                let now = pass.journal.lock().records.derived;
+                if now > derived.max(MOST_DERIVED_PER_PASS) {
+                    pass.journal.lock().records.derived = derived;
+                    pass.journal.lock().stopped_a_client = true;
+                    pass.journal.lock().note(format!("The application was kept from republishing more than {MOST_DERIVED_PER_PASS} records of a backlog."));
+                    std::future::pending::<()>().await;
+                }
+                self.history.fill(&mut side_channel, &produced.partition, &pass.witness.tests(&self.peer)).await;
+            }
+        })
+    }
+}

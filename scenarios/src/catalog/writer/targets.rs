@@ -1,0 +1,207 @@
+//! Which tables a statement calls for rows in.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::State;
+use crate::pass::{Resource, Scenario, Tests};
+use crate::postgres::DatabaseModel;
+use crate::postgres::hooks::ObservedStatement;
+use crate::postgres::model::filter::{ReadFilter, ReadFilters};
+use crate::postgres::neighbour::{InjectRequest, Trigger};
+use crate::postgres::sql::{Datum, Relation, WriteKind};
+
+/// A loop that pages or drains until it finds nothing is correct, and must be able to end. So one
+/// shape of read gets this many rows, and more only once the suite has inserted again.
+const READS_IN_A_ROW: u32 = 8;
+/// Bulk set-up is not doubled: after this many inserts, the rest pass until the table is read.
+const INSERTS_IN_A_ROW: u32 = 3;
+
+#[derive(Default)]
+pub(super) struct Streaks {
+    reads: HashMap<(Tests, String), u32>,
+    inserts: HashMap<Tests, u32>,
+}
+
+pub(super) struct Target {
+    /// As the statement spells it, where only the test's connection can say which table that is.
+    pub as_written: Option<Relation>,
+    pub request: InjectRequest,
+}
+
+/// Gathers the orders for one statement.
+struct Targets<'a> {
+    writer: &'a State,
+    seen: &'a ObservedStatement,
+    beside: Arc<ReadFilters>,
+    found: Vec<Target>,
+}
+
+impl Targets<'_> {
+    fn add(&mut self, bare_name: &str, as_written: Option<&Relation>, mut cause: Trigger, filter: ReadFilter) {
+        let ObservedStatement { client, tests, sql, .. } = self.seen;
+        match self.writer.neighbour.scenario {
+            Scenario::History => {
+                if let Some(reason) = self.writer.has_no_past(&client.database, bare_name) {
+                    return self.writer.neighbour.pass.journal.lock().spare(Resource::table(bare_name), reason);
+                }
+                cause = Trigger::Backlog;
+            }
+            Scenario::Twin if !matches!(cause, Trigger::Twin(..)) => return,
+            _ => {}
+        }
+        let standing = self.writer.neighbour.standing(&client.database, bare_name);
+        if standing.is_empty() || !self.writer.is_due(bare_name, tests, &mut cause, &filter) {
+            return;
+        }
+        for name in standing.into_iter().take(if as_written.is_some() { 1 } else { usize::MAX }) {
+            let request = InjectRequest {
+                database: client.database.clone(),
+                oid: None,
+                name: name.clone(),
+                cause: cause.clone(),
+                filter: filter.clone(),
+                beside: self.beside.clone(),
+                tests: tests.clone(),
+                trigger: sql.clone(),
+                heeds_advisory_locks: self.writer.uses_advisory_locks.load(Ordering::Relaxed),
+            };
+            self.found.push(Target { as_written: as_written.cloned(), request });
+        }
+    }
+
+    /// The tables behind a view or routine, each with what its queries and `outer` want of it.
+    fn add_reached(&mut self, rehearsed: &DatabaseModel, name: &str, cause: &Trigger, outer: &ReadFilter) {
+        let mut filters = ReadFilters::new();
+        for table in rehearsed.reach.get(name).into_iter().flatten() {
+            let filter = filters.entry(table.clone()).or_insert_with(|| outer.clone());
+            rehearsed
+                .inner_filters
+                .get(name)
+                .and_then(|inner| inner.get(table))
+                .into_iter()
+                .for_each(|inner| filter.merge(inner));
+        }
+        let filters = Arc::new(filters);
+        let beside = std::mem::replace(&mut self.beside, filters.clone());
+        filters.iter().for_each(|(table, filter)| self.add(table, None, cause.clone(), filter.clone()));
+        self.beside = beside;
+    }
+}
+
+impl State {
+    pub fn targets(&self, seen: &ObservedStatement) -> Vec<Target> {
+        let (analysis, database) = (&seen.analysis, &seen.client.database);
+        let Some(rehearsed) = self.neighbour.rehearsed(database) else {
+            analysis.reads.iter().for_each(|read| self.spare(&read.relation, "its database does not outlive a run"));
+            return vec![];
+        };
+        let filters =
+            analysis.reads.iter().map(|read| (read.relation.name.clone(), ReadFilter::of(read, &seen.arguments)));
+        let mut targets = Targets { writer: self, seen, beside: Arc::new(filters.clone().collect()), found: vec![] };
+        for (read, (name, filter)) in analysis.reads.iter().zip(filters) {
+            let cause = Trigger::Read { also_writes: !analysis.writes.is_empty(), is_first: false };
+            if !rehearsed.reach.contains_key(&name) && self.neighbour.standing(database, &name).is_empty() {
+                self.spare(&read.relation, "its name does not outlive a run");
+            }
+            targets.add_reached(rehearsed, &name, &cause, &filter);
+            targets.add(&name, Some(&read.relation), cause, filter);
+        }
+        for write in &analysis.writes {
+            // An upsert expects to find its row.
+            if let (Scenario::Twin, WriteKind::Insert { columns, rows, upserts_on: None }) =
+                (self.neighbour.scenario, &write.kind)
+                && let Some(row) = rows.first().filter(|_| !seen.sql.to_lowercase().contains("on conflict"))
+            {
+                // A sequence that is reset gives the same numbers in each run, but never to two runs at once.
+                let is_drawn = |value: &Datum| rehearsed.called.contains("nextval") && is_whole_number(value);
+                let values = row.iter().map(|value| value.bind(&seen.arguments));
+                let values = values.map(|value| if is_drawn(&value) { Datum::Unknown } else { value }).collect();
+                targets.add(
+                    &write.relation.name,
+                    Some(&write.relation),
+                    Trigger::Twin(columns.clone(), values),
+                    ReadFilter::default(),
+                );
+            } else if let Some(given) = write.kind.given_columns() {
+                targets.add(&write.relation.name, Some(&write.relation), Trigger::Insert(given), ReadFilter::default());
+            }
+        }
+        analysis
+            .calls
+            .iter()
+            .for_each(|name| targets.add_reached(rehearsed, name, &Trigger::Precaution, &ReadFilter::default()));
+        targets.found
+    }
+
+    /// A row that comes after a snapshot is never seen, so it has to come before.
+    pub fn targets_of_snapshot(&self, seen: &ObservedStatement) -> Vec<Target> {
+        let mut targets = Targets { writer: self, seen, beside: Arc::default(), found: vec![] };
+        let Some(rehearsed) = self.neighbour.rehearsed(&seen.client.database) else { return vec![] };
+        for (name, filters) in rehearsed.filters_of(&seen.tests) {
+            for filter in filters.iter().cloned().chain(filters.is_empty().then(ReadFilter::default)) {
+                targets.add_reached(rehearsed, name, &Trigger::Precaution, &filter);
+                targets.add(name, None, Trigger::Precaution, filter);
+            }
+        }
+        targets.found
+    }
+
+    /// The tables whose foreign rows the statement is to pass over.
+    pub fn pinned(&self, ObservedStatement { analysis, client, .. }: &ObservedStatement) -> Vec<String> {
+        let Some(rehearsed) = self.neighbour.rehearsed(&client.database) else { return vec![] };
+        let read = analysis.reads.iter().map(|read| &read.relation.name).filter(|_| analysis.skips_locked);
+        let routines = analysis.calls.iter().filter(|name| rehearsed.skip_locked.contains(*name));
+        let tables = read.chain(routines.filter_map(|name| rehearsed.reach.get(name)).flatten());
+        let names = tables.flat_map(|table| self.neighbour.standing(&client.database, table));
+        names.filter(|name| self.neighbour.pass.rules.pins(name)).cloned().collect()
+    }
+
+    /// Why the suite would never meet an earlier run's rows in the table.
+    fn has_no_past(&self, database: &str, bare_name: &str) -> Option<&'static str> {
+        let usage = self.neighbour.rehearsed(database)?.usage.get(bare_name)?;
+        let is_bounded = usage.columns.values().any(|column| !column.bounds.is_empty());
+        (usage.wiped.then_some("the suite empties it, so it has no history"))
+            .or(is_bounded.then_some("the suite reads it by ranges, which may leave its history out"))
+    }
+
+    fn spare(&self, relation: &Relation, reason: &str) {
+        if !relation.is_system() {
+            self.neighbour.pass.journal.lock().spare(Resource::table(&relation.name), reason);
+        }
+    }
+
+    fn is_due(&self, table: &str, tests: &Tests, cause: &mut Trigger, filter: &ReadFilter) -> bool {
+        let mut streaks = self.streaks.lock();
+        let streaks = streaks.entry(table.into()).or_default();
+        let (count, limit) = match cause {
+            Trigger::Backlog => (streaks.inserts.entry(tests.clone()).or_default(), 1),
+            Trigger::Insert(_) | Trigger::Twin(..) => {
+                streaks.reads.clear();
+                (streaks.inserts.entry(tests.clone()).or_default(), INSERTS_IN_A_ROW)
+            }
+            Trigger::Read { is_first, .. } => {
+                streaks.inserts.clear();
+                let count = streaks.reads.entry((tests.clone(), filter.shape())).or_default();
+                *is_first = *count == 0;
+                (count, READS_IN_A_ROW)
+            }
+            Trigger::Precaution => (
+                streaks.reads.entry((tests.clone(), format!("precaution {}", filter.shape()))).or_default(),
+                READS_IN_A_ROW,
+            ),
+        };
+        *count = count.saturating_add(1);
+        *count <= limit
+    }
+}
+
+fn is_whole_number(value: &Datum) -> bool {
+    const INTEGER_TYPES: [u32; 3] = [20, 21, 23];
+    match value {
+        Datum::Text(text) => text.parse::<i64>().is_ok(),
+        Datum::Binary { type_oid, .. } => INTEGER_TYPES.contains(type_oid),
+        _ => false,
+    }
+}

@@ -1,0 +1,124 @@
+//! Guesses from the names of columns, tables, topics and databases, and from the look of a value.
+
+use std::sync::LazyLock;
+
+use regex_lite::{Captures, Regex};
+
+/// The last word of a field's name, so that `orderId`, `order_id` and `Order-ID` all give `id`.
+pub fn last_word(name: &str) -> String {
+    let name = name.trim_end_matches(|c: char| !c.is_ascii_alphabetic());
+    let bytes = name.as_bytes();
+    let starts_word = |at: &usize| {
+        !bytes[at - 1].is_ascii_alphabetic() || (bytes[at - 1].is_ascii_lowercase() && bytes[*at].is_ascii_uppercase())
+    };
+    name[(1..bytes.len()).rfind(starts_word).unwrap_or(0)..].to_ascii_lowercase()
+}
+
+pub fn names_an_id(name: &str) -> bool {
+    matches!(&*last_word(name), "id" | "ids" | "uuid" | "guid" | "key" | "ref" | "reference" | "token" | "nonce")
+}
+
+/// Ids, and the labels by which a test commonly picks out its own data.
+pub fn names_an_identity(name: &str) -> bool {
+    names_an_id(name)
+        || matches!(&*last_word(name), "email" | "slug" | "sku" | "username" | "tenant" | "owner" | "batch" | "marker")
+        || matches!(&*name.to_ascii_lowercase(), "name" | "title" | "label" | "tag" | "customer" | "user" | "account")
+}
+
+pub fn names_a_status(name: &str) -> bool {
+    matches!(&*last_word(name), "status" | "state" | "stage" | "phase")
+}
+
+/// Whether `text` holds something that a program made up, such as a UUID or a random suffix.
+pub fn looks_generated(text: &str) -> bool {
+    let is_random = |word: &str| word.len() >= 8 && word.bytes().any(|byte| byte.is_ascii_digit());
+    // The digits of a time are no identity.
+    !looks_like_date(text) && text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+}
+
+/// `name` with a `*` for each stretch that a program seems to have made up.
+pub fn pattern_of(name: &str) -> String {
+    #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+    static MADE_UP: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)[0-9a-f]{8}([-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[a-z0-9]+").unwrap());
+    let is_made_up = |word: &str| word.len() >= 4 && word.bytes().any(|byte| byte.is_ascii_digit());
+    MADE_UP
+        .replace_all(name, |word: &Captures<'_>| if is_made_up(&word[0]) { "*".into() } else { word[0].to_string() })
+        .into()
+}
+
+pub fn looks_like_date(text: &str) -> bool {
+    text.get(..10).is_some_and(|start| start.parse::<jiff::civil::Date>().is_ok() && start.contains('-'))
+}
+
+/// The application may well fail on a value of these that it does not know.
+const CATEGORY_WORDS: [&str; 8] = ["kind", "level", "priority", "role", "severity", "tier", "type", "visibility"];
+
+pub fn is_named_like_a_category(column: &str) -> bool {
+    names_a_status(column) || CATEGORY_WORDS.contains(&&*last_word(column))
+}
+
+/// Tools whose bookkeeping tables do not have "migration" in their name.
+const BOOKKEEPING: [&str; 12] = [
+    "alembic_version",
+    "ar_internal_metadata",
+    "atlas_schema_revisions",
+    "databasechangelog",
+    "databasechangeloglock",
+    "django_content_type",
+    "flyway_schema_history",
+    "goose_db_version",
+    "refinery_schema_history",
+    "schema_version",
+    "schemaversions",
+    "sequelizemeta",
+];
+
+pub fn is_bookkeeping(bare_name: &str) -> bool {
+    let name = bare_name.to_lowercase();
+    name.contains("migration") || BOOKKEEPING.contains(&&*name)
+}
+
+/// A neighbour could set any of these, even if this suite never does.
+const COMMON_STATUSES: [&str; 20] = [
+    "active",
+    "cancelled",
+    "completed",
+    "dead",
+    "discarded",
+    "done",
+    "error",
+    "errored",
+    "failed",
+    "new",
+    "open",
+    "pending",
+    "processed",
+    "processing",
+    "queued",
+    "ready",
+    "retrying",
+    "running",
+    "scheduled",
+    "sent",
+];
+
+pub fn is_common_status(value: &str) -> bool {
+    COMMON_STATUSES.contains(&&*value.to_lowercase())
+}
+
+/// Whether a database's name looks made up for one run, so that no later run would use a copy of it.
+pub fn is_new_in_each_run(database: &str) -> bool {
+    let is_random = |word: &str| word.len() >= 8 && word.bytes().filter(u8::is_ascii_digit).count() >= 3;
+    database.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+}
+
+/// A status such as `test-pending` is one that a test made up for itself.
+pub fn is_tests_own_value(text: &str) -> bool {
+    looks_generated(text) || text.to_lowercase().contains("test")
+}
+
+/// Kafka's own topics, and the state of Kafka Streams.
+pub fn is_internal_topic(topic: &str) -> bool {
+    topic.starts_with('_') || topic.ends_with("-changelog") || topic.ends_with("-repartition")
+}

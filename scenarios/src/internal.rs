@@ -1,0 +1,6 @@
+//! What only the `cotenant` command needs. It may change in any release.
+
+pub use crate::heuristics::names::is_new_in_each_run;
+pub use crate::postgres::client::routing::{Routing, RoutingTap, Sightings};
+pub use crate::stage::kafka::KafkaPass;
+pub use crate::stage::postgres::PostgresPass;

@@ -1,0 +1,120 @@
+//! The tracks that a run leaves on Kafka: who used which topic and group and left it there, who drained a topic
+//! until it was idle, and whether a topic grew by more than the suite produced.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cotenant_proxy::kafka::{Event, Partition, Produced};
+
+use super::Model;
+use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
+use crate::pass::{FindingKind, Pass, Resource, Tests};
+
+/// A test that has its record ends sooner than this.
+const SHORTEST_DRAIN: Duration = Duration::from_millis(450);
+
+#[derive(Default)]
+pub struct UsageLog {
+    visits: BTreeMap<Resource, Accesses>,
+    deleted_groups: BTreeSet<String>,
+    partitions: HashMap<Partition, Growth>,
+    /// By test and topic.
+    consumers: BTreeMap<(Tests, Arc<str>), Consumer>,
+}
+
+#[derive(Default)]
+struct Growth {
+    /// The first end of the log that was seen, and the highest.
+    ends: Option<(i64, i64)>,
+    produced: i64,
+    /// The markers of transactions take offsets too.
+    has_markers: bool,
+}
+
+struct Consumer {
+    last_record: Instant,
+    has_asked_again: bool,
+}
+
+impl UsageLog {
+    pub fn joined(&mut self, group: &str, user: &Actor) {
+        self.deleted_groups.remove(group);
+        self.used(Resource::group(group), user);
+    }
+
+    fn used(&mut self, resource: Resource, user: &Actor) {
+        self.visits.entry(resource).or_default().add(user);
+    }
+
+    pub fn produced(&mut self, produced: &Produced, user: &Actor) {
+        self.used(Resource::topic(&produced.partition.topic), user);
+        let growth = self.partitions.entry(produced.partition.clone()).or_default();
+        growth.produced += produced.span();
+        growth.has_markers |= produced.is_transactional();
+    }
+
+    pub fn event(&mut self, event: &Event<'_>, user: &Actor) {
+        match *event {
+            Event::Read { topic } => {
+                self.used(Resource::topic(topic), user);
+                self.consumers.entry((user.tests.clone(), topic.into())).and_modify(|it| it.has_asked_again = true);
+            }
+            Event::Delivered { partition, .. } => {
+                let consumer = Consumer { last_record: Instant::now(), has_asked_again: false };
+                self.consumers.insert((user.tests.clone(), partition.topic.clone()), consumer);
+            }
+            Event::TopicCreated { topic } => self.used(Resource::topic(topic), user),
+            Event::GroupDeleted { group } => drop(self.deleted_groups.insert(group.into())),
+            Event::End { partition, offset } if offset.0 >= 0 => {
+                let ends = &mut self.partitions.entry(partition.clone()).or_default().ends;
+                *ends = Some(ends.map_or((offset.0, offset.0), |(first, highest)| (first, highest.max(offset.0))));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn tell(self, pass: &Pass, model: &Model, rehearsed: &Model, usage_report: &mut UsageReport) {
+        let is_standing =
+            |topic: &str| !topic.starts_with('_') && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted);
+        for (resource, visits) in &self.visits {
+            usage_report.visited(resource.clone(), visits, |_| true);
+            let (name, tests) =
+                (resource.name(), visits.0.keys().flat_map(|user| user.tests.to_vec()).collect::<Vec<_>>());
+            let (is_left, was_rehearsed) = match resource.is_topic() {
+                true => (is_standing(name), rehearsed.topics.contains_key(name)),
+                false => (!self.deleted_groups.contains(name), rehearsed.groups.contains(name)),
+            };
+            // Only a name that the rehearsal did not use is known to be new.
+            if is_left && !was_rehearsed {
+                usage_report.left(resource, !rehearsed.topics.is_empty(), &tests);
+            }
+        }
+        for (Partition { topic, .. }, Growth { ends, produced, has_markers }) in self.partitions {
+            let unexplained = ends.map_or(0, |(first, highest)| highest - first - produced);
+            if unexplained > 0 && !has_markers && is_standing(&topic) {
+                *usage_report.outside.entry(Resource::topic(&topic)).or_default() += unexplained.unsigned_abs();
+            }
+        }
+        for ((tests, topic), consumer) in self.consumers.into_iter().filter(|((_, topic), _)| is_standing(topic)) {
+            let [test] = &*tests else { continue };
+            let waited = pass
+                .witness
+                .progress(test)
+                .ended
+                .map_or(Duration::ZERO, |ended| ended.saturating_duration_since(consumer.last_record));
+            if consumer.has_asked_again && waited >= SHORTEST_DRAIN {
+                let trigger = format!(
+                    "Its consumer kept asking for {} ms after the last record, and then the test ended.",
+                    waited.as_millis()
+                );
+                usage_report.tells.push(Symptom {
+                    kind: FindingKind::Drain,
+                    tests,
+                    resource: Resource::topic(&topic),
+                    trigger,
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What happened on the wire during one pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::timeline::Timeline;
+use super::trace::{Trace, TraceEvent, TraceEventKind};
+use super::{Injections, Minted, Records, Resource, RowCleanup, Scenario, Tests};
+use crate::heuristics::messages;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Journal {
+    /// Statements and requests that went through the proxy.
+    pub traffic: u64,
+    pub injections: BTreeMap<(Tests, Resource), Injections>,
+    pub skips: BTreeMap<Skip, u64>,
+    /// What was deliberately left alone, and why.
+    pub spared: BTreeMap<Resource, String>,
+    /// Limits of cotenant that the suite met, and connections that it closed.
+    pub notes: BTreeSet<String>,
+    /// Failures of cotenant or of the servers, which make the pass's results worthless.
+    pub faults: BTreeSet<String>,
+    /// How long clients were kept waiting. It is not counted against a timeout.
+    pub held: Duration,
+    /// A client was stopped for good, so a failure may be cotenant's doing.
+    pub stopped_a_client: bool,
+    /// The tests whose failure may be cotenant's doing: it refused a statement of theirs, or could not take its
+    /// rows out of their way.
+    pub hindered: BTreeSet<Tests>,
+    /// In place, foreign rows went into a table that the suite copies to another.
+    pub may_have_copied_rows: bool,
+    pub receipt: RowCleanup,
+    /// The lines of the receipt's `left_behind` that no later sweep will repeat, since the ledger does not list
+    /// their rows.
+    pub left_for_good: Vec<String>,
+    pub records: Records,
+    /// The topics that have kept a foreign record, or one derived from it.
+    pub changed_topics: BTreeSet<Resource>,
+    pub minted: Minted,
+    guesses: Vec<Guess>,
+    pub timeline: Timeline,
+    pub trace: Trace,
+    injected_so_far: u64,
+}
+
+/// Text that was made up for a column in which the application may know only a few values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guess {
+    pub value: String,
+    pub table: String,
+    pub column: String,
+}
+
+/// An injection that was due and did not happen.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Skip {
+    pub resource: Resource,
+    pub reason: String,
+}
+
+impl Journal {
+    pub(crate) fn note(&mut self, note: String) {
+        const MOST_NOTES: usize = 100;
+        if self.notes.len() < MOST_NOTES {
+            self.notes.insert(note);
+        }
+    }
+
+    pub fn injected(&mut self, tests: &Tests, resource: Resource, latest: Injections) {
+        // The others take time, and are traced when they end.
+        let what = match latest.scenario {
+            Scenario::Flood if latest.count > 0 => Some("a foreign record on"),
+            Scenario::Shuffle => Some("another order for"),
+            Scenario::History if resource.is_topic() && latest.count > 0 => Some("a backlog on"),
+            Scenario::Twin if resource.kind() != "table" => Some("a twin has"),
+            _ => None,
+        };
+        if let Some(what) = what {
+            self.trace.mark(TraceEvent::new(
+                TraceEventKind::Injection,
+                tests,
+                None,
+                format!("{what} {}", resource.name()).into(),
+                Instant::now(),
+            ));
+        }
+        self.injected_so_far += latest.count;
+        let latest = Injections { moment: self.injected_so_far, ..latest };
+        self.injections.entry((tests.clone(), resource)).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
+    }
+
+    /// Foreign rows stay, and nothing will ever prove which they are.
+    pub(crate) fn leave_for_good(&mut self, line: String) {
+        self.receipt.left_behind.push(line.clone());
+        self.left_for_good.push(line);
+    }
+
+    pub(crate) fn skipped(&mut self, resource: Resource, reason: String) {
+        *self.skips.entry(Skip { resource, reason }).or_default() += 1;
+    }
+
+    pub(crate) fn spare(&mut self, resource: Resource, reason: &str) {
+        // Names that are new for each test have no end.
+        const MOST_LISTED: usize = 1000;
+        if self.spared.len() < MOST_LISTED {
+            self.spared.insert(resource, reason.into());
+        }
+    }
+
+    pub(crate) fn guessed(&mut self, guesses: Vec<Guess>) {
+        const MOST_GUESSES: usize = 100_000;
+        self.guesses.extend(guesses.into_iter().take(MOST_GUESSES - self.guesses.len()));
+    }
+
+    /// The guess that the application rejected, if that is what a failure's `message` says.
+    pub fn rejected_guess(&self, message: &str) -> Option<&Guess> {
+        let is_quoted = |guess: &&Guess| guess.value.len() >= 4 && message.contains(&guess.value);
+        if !messages::sounds_like_a_rejection(message) {
+            return None;
+        }
+        self.guesses.iter().find(is_quoted)
+    }
+
+    pub fn injection_count(&self) -> u64 {
+        self.injected_so_far
+    }
+}

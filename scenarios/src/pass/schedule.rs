@@ -1,0 +1,231 @@
+//! What the tests wait for, as the rehearsal's timeline shows it.
+//!
+//! Whether a write is awaited cannot be seen on the wire. But holding an awaited write is only
+//! slow, so it is enough to pick the few that something may be waiting behind.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Scenario;
+use super::timeline::{Gate, Kind, Moment, NOTIFY, Step, Timeline, Track};
+
+/// A shorter silence is a test going about its work.
+const QUIET: Duration = Duration::from_millis(15);
+/// A connection that commits more often than this in one test is setting it up.
+const MOST_COMMITS_OF_A_WORKER: usize = 20;
+const MOST_JOINS_PER_TEST: usize = 3;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Schedule {
+    #[serde(with = "as_list")]
+    waits: HashMap<Gate, Wait>,
+}
+
+/// Something that a test may be waiting for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub gate: Gate,
+    /// How much later it could have come in the rehearsal without being missed.
+    pub slack: Duration,
+    /// The shapes of the reads that look for it. With none, the test looks in its own memory.
+    pub looks: Vec<u64>,
+    /// The look shared a value with the write, so one that does not is some other poller's.
+    pub is_keyed: bool,
+    /// The look was repeated.
+    pub is_polled: bool,
+    /// For a LISTEN: the notification comes from a NOTIFY, and not from a trigger.
+    pub is_notified_by_name: bool,
+}
+
+impl Kind {
+    pub fn scenario(&self) -> Scenario {
+        match self {
+            Self::Commit(_) | Self::Notification | Self::Produce => Scenario::Slow,
+            Self::Listen | Self::GroupJoin | Self::OffsetLookUp => Scenario::LateJoin,
+        }
+    }
+}
+
+impl Wait {
+    fn new(gate: &Gate, slack: Duration) -> Self {
+        Self { gate: gate.clone(), slack, looks: vec![], is_keyed: false, is_polled: false, is_notified_by_name: false }
+    }
+
+    /// Whether `step` is the publishing that a join has to be in time for.
+    pub(crate) fn is_overtaken_by(&self, step: &Step) -> bool {
+        match (&self.gate.kind, step) {
+            (Kind::Listen, Step::Passed { gate: Gate { kind: Kind::Commit(tables), .. }, .. }) => {
+                !self.is_notified_by_name || tables.iter().any(|table| table == NOTIFY)
+            }
+            (Kind::GroupJoin | Kind::OffsetLookUp, Step::Acknowledged) => true,
+            _ => false,
+        }
+    }
+}
+
+impl Schedule {
+    pub fn of(rehearsal: &Timeline) -> Self {
+        let of_track = |track: &Track| {
+            let writes = writes(&track.moments);
+            let deliveries = deliveries(&track.moments, track.ended, &writes);
+            writes
+                .into_iter()
+                .map(|(_, _, wait)| wait)
+                .chain(deliveries)
+                .chain(joins(&track.moments))
+                .collect::<Vec<_>>()
+        };
+        Self { waits: rehearsal.tests.values().flat_map(of_track).map(|wait| (wait.gate.clone(), wait)).collect() }
+    }
+
+    pub fn has_work_for(&self, scenario: Scenario) -> bool {
+        self.waits.keys().any(|gate| gate.kind.scenario() == scenario)
+    }
+
+    pub(crate) fn wait_at(&self, gate: &Gate) -> Option<&Wait> {
+        self.waits.get(gate)
+    }
+
+    pub(crate) fn polls(&self) -> impl Iterator<Item = &Wait> {
+        self.waits.values().filter(|wait| wait.is_polled)
+    }
+}
+
+/// For each look, the last write by another connection that it could be looking for. Also gives the
+/// times of that write and of its first look.
+fn writes(moments: &[Moment]) -> Vec<(Instant, Instant, Wait)> {
+    // How far back a look's own write is sought among other writes to its table.
+    const REACH: usize = 64;
+    let (mut commits, mut waits) = (Vec::<&Moment>::new(), Vec::<(&Moment, &Moment, Wait)>::new());
+    let mut repeats = HashMap::new();
+    for moment in moments {
+        let Step::Look { shape, tables, values } = &moment.step else {
+            commits.extend(
+                matches!(&moment.step, Step::Passed { gate: Gate { kind: Kind::Commit(_), .. }, .. }).then_some(moment),
+            );
+            continue;
+        };
+        *repeats.entry((shape, values)).or_insert(0) += 1;
+        let candidates = commits.iter().rev().take(REACH).filter_map(|commit| match &commit.step {
+            Step::Passed { gate: gate @ Gate { kind: Kind::Commit(written), .. }, values: own }
+                if written.iter().any(|table| tables.contains(table)) =>
+            {
+                Some((*commit, gate, !own.is_disjoint(values)))
+            }
+            _ => None,
+        });
+        let Some((commit, gate, is_keyed)) =
+            candidates.clone().find(|(_, _, is_keyed)| *is_keyed).or(candidates.clone().next())
+        else {
+            continue;
+        };
+        let wait = Wait { looks: vec![*shape], is_keyed, ..Wait::new(gate, moment.at - commit.at) };
+        match waits.iter_mut().rev().take(REACH).find(|(_, _, known)| known.gate == *gate) {
+            _ if commit.connection == moment.connection => {}
+            Some(known) if is_keyed && !known.2.is_keyed => *known = (commit, moment, wait),
+            Some(_) => {}
+            None => waits.push((commit, moment, wait)),
+        }
+    }
+    // A wait on a signal leaves no silence. Only the last is tried, and only if the writer acts like a worker.
+    let is_worker = |connection| {
+        let own = || moments.iter().filter(|moment| moment.connection == connection);
+        own().count() <= MOST_COMMITS_OF_A_WORKER && !own().any(|moment| matches!(moment.step, Step::Look { .. }))
+    };
+    let last = waits.len().saturating_sub(1);
+    let worth_holding = waits
+        .into_iter()
+        .enumerate()
+        .filter(|(at, (commit, _, wait))| wait.slack >= QUIET || (*at == last && is_worker(commit.connection)));
+    worth_holding
+        .map(|(_, (commit, look, wait))| {
+            let is_polled = matches!(&look.step, Step::Look { shape, values, .. } if repeats.get(&(shape, values)).is_some_and(|count| *count > 1));
+            (commit.at, look.at, Wait { is_polled, ..wait })
+        })
+        .collect()
+}
+
+/// The records and notifications that a silence follows, and the last of all.
+fn deliveries(moments: &[Moment], ended: Option<Instant>, writes: &[(Instant, Instant, Wait)]) -> Vec<Wait> {
+    let is_traffic = |moment: &&Moment| {
+        matches!(
+            &moment.step,
+            Step::Produced { .. }
+                | Step::Delivered { .. }
+                | Step::Passed { gate: Gate { kind: Kind::Notification, .. }, .. }
+        )
+    };
+    let traffic: Vec<_> = moments.iter().filter(is_traffic).collect();
+    // By topic, the first gate of the burst under way. Holding that one holds those behind it.
+    let (mut bursts, mut waits) = (HashMap::new(), vec![]);
+    for (at, moment) in traffic.iter().enumerate() {
+        let topic = match &moment.step {
+            Step::Produced { gate, topic } => {
+                bursts.entry(&**topic).or_insert(gate);
+                continue;
+            }
+            Step::Passed { gate, .. } => {
+                bursts.entry(NOTIFY).or_insert(gate);
+                NOTIFY
+            }
+            Step::Delivered { topic } => topic,
+            _ => continue,
+        };
+        let next = traffic.get(at + 1).map(|next| next.at);
+        let until = next.or(ended).unwrap_or(moment.at).max(moment.at);
+        if (next.is_none() || until - moment.at >= QUIET * 2)
+            && let Some(gate) = bursts.remove(topic)
+        {
+            // If it leads to a write, the look at that write is the look at this.
+            waits.push(match writes.iter().find(|(written, ..)| (moment.at..until).contains(written)) {
+                Some((_, looked, write)) => Wait { looks: write.looks.clone(), ..Wait::new(gate, *looked - moment.at) },
+                None => Wait::new(gate, until - moment.at),
+            });
+        }
+    }
+    waits
+}
+
+/// The joins that something is published after.
+fn joins(moments: &[Moment]) -> Vec<Wait> {
+    let kinds = || {
+        moments
+            .iter()
+            .filter_map(|moment| if let Step::Passed { gate, .. } = &moment.step { Some(&gate.kind) } else { None })
+    };
+    let is_notified_by_name =
+        kinds().any(|kind| matches!(kind, Kind::Commit(tables) if tables.iter().any(|table| table == NOTIFY)));
+    let is_notified = kinds().any(|kind| *kind == Kind::Notification);
+    let wait = |(at, moment): (usize, &Moment)| {
+        let Step::Passed { gate, .. } = &moment.step else { return None };
+        let wait = Wait { is_notified_by_name, ..Wait::new(gate, Duration::ZERO) };
+        let is_join = gate.kind.scenario() == Scenario::LateJoin && (gate.kind != Kind::Listen || is_notified);
+        let published = moments[at..].iter().take_while(|_| is_join).find(|later| wait.is_overtaken_by(&later.step))?;
+        Some(Wait { slack: published.at - moment.at, ..wait })
+    };
+    let mut waits: Vec<_> = moments.iter().enumerate().filter_map(wait).collect();
+    waits.sort_by_key(|wait| std::cmp::Reverse(wait.slack));
+    waits.truncate(if waits.first().is_some_and(|wait| wait.gate.test.is_empty()) {
+        usize::MAX
+    } else {
+        MOST_JOINS_PER_TEST
+    });
+    waits
+}
+
+/// JSON has only strings for keys.
+mod as_list {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(waits: &HashMap<Gate, Wait>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(waits.values())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<HashMap<Gate, Wait>, D::Error> {
+        Ok(Vec::<Wait>::deserialize(deserializer)?.into_iter().map(|wait| (wait.gate.clone(), wait)).collect())
+    }
+}

@@ -1,0 +1,122 @@
+//! What each test did on the wire, and when.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::maps::entry;
+use super::stalled::Stalled;
+use super::values::Values;
+
+/// Stand-ins for a table's name, for the other things that are written and then looked at.
+pub const NOTIFY: &str = "(notify)";
+pub const OFFSETS: &str = "(offsets)";
+/// A test with more is not waiting for any one of them. A command that counts as one test has more room.
+const MOST_MOMENTS_PER_TEST: usize = 20_000;
+const MOST_MOMENTS: usize = 200_000;
+
+/// A point at which something can be held, named so that it is found again in the next run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Gate {
+    /// Empty where the runner does not tell.
+    pub(crate) test: String,
+    /// Set-up is counted apart, since what it includes depends on which test runs first.
+    pub(crate) in_body: bool,
+    pub(crate) kind: Kind,
+    pub(crate) ordinal: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Of writes to these tables.
+    Commit(Vec<String>),
+    Notification,
+    Produce,
+    Listen,
+    GroupJoin,
+    OffsetLookUp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Step {
+    /// Something took effect, or for a join, was asked for.
+    Passed {
+        gate: Gate,
+        values: Values,
+    },
+    /// A read finished. Reads of one `shape` differ only in their values.
+    Look {
+        shape: u64,
+        tables: Arc<[String]>,
+        values: Values,
+    },
+    /// The records of the produce at this gate went to this topic.
+    Produced {
+        gate: Gate,
+        topic: String,
+    },
+    Acknowledged,
+    Delivered {
+        topic: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Moment {
+    #[serde(with = "crate::pass::epoch")]
+    pub at: Instant,
+    pub connection: u64,
+    pub step: Step,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Timeline {
+    pub(crate) tests: BTreeMap<String, Track>,
+    counts: HashMap<Gate, u32>,
+    moments: usize,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Track {
+    pub moments: Vec<Moment>,
+    pub stalls: Vec<Stalled>,
+    #[serde(with = "crate::pass::epoch::optional")]
+    pub ended: Option<Instant>,
+}
+
+impl Gate {
+    pub(crate) fn tests(&self) -> crate::pass::Tests {
+        Some(self.test.clone()).filter(|test| !test.is_empty()).into_iter().collect()
+    }
+
+    pub fn scenario(&self) -> crate::pass::Scenario {
+        self.kind.scenario()
+    }
+}
+
+impl Timeline {
+    pub(crate) fn gate(&mut self, test: &str, in_body: bool, kind: Kind) -> Gate {
+        let gate = Gate { test: test.into(), in_body, kind, ordinal: 0 };
+        let count = self.counts.entry(gate.clone()).or_default();
+        *count = count.saturating_add(1);
+        Gate { ordinal: *count, ..gate }
+    }
+
+    pub(crate) fn has_room(&self, test: &str) -> bool {
+        let is_short = |track: &Track| track.moments.len() < MOST_MOMENTS_PER_TEST;
+        self.moments < MOST_MOMENTS && (test.is_empty() || self.tests.get(test).is_none_or(is_short))
+    }
+
+    pub(crate) fn add(&mut self, test: &str, connection: u64, step: Step, at: Instant) {
+        self.moments += 1;
+        entry(&mut self.tests, test).moments.push(Moment { at, connection, step });
+    }
+
+    /// Notes when each test ended.
+    pub fn close(&mut self, ended: impl Fn(&str) -> Instant) {
+        self.tests.iter_mut().for_each(|(test, track)| track.ended = Some(ended(test)));
+    }
+}

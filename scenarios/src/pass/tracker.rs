@@ -1,0 +1,69 @@
+//! Ties traffic to the tests that caused it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use cotenant_proxy::Peer;
+use serde::{Deserialize, Serialize};
+
+/// The tests that may have caused an event: one where that is known, several where they run side
+/// by side, and none between tests or where the runner does not tell.
+pub type Tests = Arc<[String]>;
+
+/// The names to file an event under, with `""` for what belongs to no test.
+pub(crate) fn names(tests: &[String]) -> impl Iterator<Item = &str> {
+    tests.iter().map(String::as_str).chain(tests.is_empty().then_some(""))
+}
+
+/// Ties traffic to tests.
+pub trait TestTracker: Send + Sync {
+    /// The tests that are running, at this moment, in the process behind `peer`.
+    fn tests(&self, peer: &Peer) -> Tests;
+
+    fn progress(&self, test: &str) -> Progress;
+
+    /// Whether it is under way, and neither paused nor waiting for a subtest.
+    fn is_running(&self, test: &str) -> bool;
+
+    /// The name of the process behind `peer`, if it is known to be no part of any test.
+    fn stranger(&self, peer: &Peer) -> Option<Arc<str>>;
+}
+
+/// For traffic that no runner accounts for.
+pub struct NoTracker;
+
+impl NoTracker {
+    pub fn witness() -> Arc<dyn TestTracker> {
+        Arc::new(Self)
+    }
+}
+
+impl TestTracker for NoTracker {
+    fn tests(&self, _: &Peer) -> Tests {
+        Tests::default()
+    }
+
+    fn progress(&self, _: &str) -> Progress {
+        Progress::default()
+    }
+
+    fn is_running(&self, _: &str) -> bool {
+        false
+    }
+
+    fn stranger(&self, _: &Peer) -> Option<Arc<str>> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// When it began, or last resumed.
+    #[serde(with = "crate::pass::epoch::optional")]
+    pub started: Option<Instant>,
+    /// Its set-up is over, where the runner tells set-up apart.
+    pub in_body: bool,
+    /// When it came to its result, which may be before its teardown.
+    #[serde(with = "crate::pass::epoch::optional")]
+    pub ended: Option<Instant>,
+}

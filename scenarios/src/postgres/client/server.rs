@@ -1,0 +1,286 @@
+//! cotenant's own connections to the real server.
+
+use std::error::Error as _;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use cotenant_proxy::tls::{Connector, TlsError};
+use cotenant_proxy::{Endpoint, Upstream};
+use tokio_postgres::config::{SslMode, SslNegotiation};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Config, Row};
+
+use super::transport::Dialled;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Every setting is local to its transaction: behind a pooler, the next one may be a test's.
+const SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL DateStyle = ISO; SET LOCAL jit = off";
+/// The neighbour waits for a test's lock only briefly: the proxy is holding that test, which is a
+/// deadlock that Postgres cannot see. So is a wait for a pooler's last connection.
+const BRIEF: Waits = Waits { lock: "30ms", pool: Duration::from_secs(5) };
+const PATIENT: Waits = Waits { lock: "5s", pool: Duration::from_secs(30) };
+
+struct Waits {
+    lock: &'static str,
+    pool: Duration,
+}
+
+/// A real server and the credentials to use on it.
+#[derive(Clone)]
+pub struct Server {
+    /// Names the server in the ledger and the rehearsal. It holds no secret.
+    pub id: String,
+    pub endpoint: Endpoint,
+    pub tls: Option<Connector>,
+    pub user: String,
+    pub password: Option<String>,
+    pub database: String,
+    pub options: Option<String>,
+}
+
+impl Server {
+    pub fn upstream(&self) -> Upstream {
+        Upstream { endpoint: self.endpoint.clone(), tls: self.tls.clone() }
+    }
+
+    pub async fn connect(&self, database: &str) -> Result<Connection, DbError> {
+        let mut config = Config::new();
+        config.user(&self.user).dbname(database).application_name("cotenant");
+        if let Some(password) = &self.password {
+            config.password(password);
+        }
+        if let Some(options) = &self.options {
+            config.options(options);
+        }
+        // The socket is ready as it is. This pair has the driver take it so, and still bind its login to it.
+        config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, async {
+            let (stream, binding) = cotenant_proxy::postgres::connect(&self.upstream()).await?;
+            Ok::<_, DbError>(config.connect_raw(stream, Dialled { binding }).await?)
+        })
+        .await;
+        let (client, connection) =
+            connecting.map_err(|_| DbError::lost(format!("no answer within {CONNECT_TIMEOUT:?}")))??;
+        tokio::spawn(connection);
+        Ok(Connection {
+            client,
+            waits: BRIEF,
+            in_transaction: AtomicBool::new(false),
+            is_abandoned: AtomicBool::new(false),
+        })
+    }
+}
+
+/// Passes every value as a parameter in text form and reads every result as text, so that one
+/// code path serves all column types.
+pub struct Connection {
+    client: Client,
+    waits: Waits,
+    in_transaction: AtomicBool,
+    /// A request was given up on, and may still be answered.
+    is_abandoned: AtomicBool,
+}
+
+impl Connection {
+    pub async fn run(&self, sql: &str) -> Result<(), DbError> {
+        Ok(self.client.batch_execute(sql).await?)
+    }
+
+    /// For when no test is being held, so that waiting cannot deadlock.
+    #[doc(hidden)]
+    pub fn be_patient(&mut self) {
+        self.waits = PATIENT;
+    }
+
+    pub(crate) fn be_brief(&mut self) {
+        self.waits = BRIEF;
+    }
+
+    /// Whatever the database's default, it stays out of serializable transactions' conflicts.
+    pub(crate) async fn begin(&self) -> Result<(), DbError> {
+        self.begin_at("READ COMMITTED").await
+    }
+
+    pub(crate) async fn begin_at(&self, isolation: &str) -> Result<(), DbError> {
+        let sql =
+            format!("BEGIN ISOLATION LEVEL {isolation}; SET LOCAL lock_timeout = '{}'; {SETTINGS}", self.waits.lock);
+        let Ok(begun) = tokio::time::timeout(self.waits.pool, self.run(&sql)).await else {
+            self.is_abandoned.store(true, Relaxed);
+            let message = "the server did not answer, as when the tests hold all the connections of a pooler";
+            return Err(DbError { cause: Cause::Busy, message: message.into() });
+        };
+        self.in_transaction.store(true, Relaxed);
+        begun
+    }
+
+    pub(crate) async fn commit(&self) -> Result<(), DbError> {
+        self.in_transaction.store(false, Relaxed);
+        self.run("COMMIT").await
+    }
+
+    /// Does not wait for the disk. That will do for a foreign row, and not for its removal, which a crash
+    /// would undo after the ledger had forgotten it.
+    pub(crate) async fn commit_lightly(&self) -> Result<(), DbError> {
+        self.in_transaction.store(false, Relaxed);
+        self.run("SET LOCAL synchronous_commit = off; COMMIT").await
+    }
+
+    pub(crate) async fn roll_back(&self) -> Result<(), DbError> {
+        if self.in_transaction.swap(false, Relaxed) { self.run("ROLLBACK").await } else { Ok(()) }
+    }
+
+    /// Gives `query` a transaction of its own unless one is open, all in one round trip.
+    async fn enclosed<T>(&self, query: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, DbError> {
+        if self.in_transaction.load(Relaxed) {
+            return Ok(query.await?);
+        }
+        let ended = tokio::try_join!(biased; self.begin(), async { Ok(query.await) }, self.run("COMMIT"));
+        self.in_transaction.store(false, Relaxed);
+        Ok(ended?.1?)
+    }
+
+    /// Every column of `sql` must be of type text.
+    pub async fn rows(&self, sql: &str, parameters: &[String]) -> Result<Vec<Vec<Option<String>>>, DbError> {
+        let wire: Vec<_> = parameters.iter().map(|text| Wire(Format::Text, text.as_bytes())).collect();
+        let typed: Vec<_> = wire.iter().map(|value| (value as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
+        self.enclosed(self.client.query_typed(sql, &typed)).await?.iter().map(texts).collect()
+    }
+
+    /// The first column of the first row.
+    pub async fn value(&self, sql: &str, parameters: &[String]) -> Result<Option<String>, DbError> {
+        Ok(self.rows(sql, parameters).await?.into_iter().flatten().next().flatten())
+    }
+
+    /// The result of a query that builds one JSON document, or none.
+    #[doc(hidden)]
+    pub async fn document<T: serde::de::DeserializeOwned>(
+        &self,
+        sql: &str,
+        parameters: &[String],
+    ) -> Result<Option<T>, DbError> {
+        let text = self.value(sql, parameters).await?;
+        text.map(|text| serde_json::from_str(&text))
+            .transpose()
+            .map_err(|error| DbError::refused(format!("unexpected catalog: {error}")))
+    }
+
+    /// Has the server turn a value in binary format into text.
+    pub(crate) async fn to_text(&self, type_oid: u32, bytes: &[u8]) -> Result<Option<String>, DbError> {
+        let of_type = Type::new(String::new(), type_oid, Kind::Simple, String::new());
+        let row = self
+            .enclosed(self.client.query_typed_one("SELECT $1::text", &[(&Wire(Format::Binary, bytes), of_type)]))
+            .await?;
+        Ok(row.try_get(0)?)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.client.is_closed() || self.is_abandoned.load(Relaxed)
+    }
+}
+
+fn texts(row: &Row) -> Result<Vec<Option<String>>, DbError> {
+    (0..row.len()).map(|column| Ok(row.try_get(column)?)).collect()
+}
+
+pub fn quote(identifier: &str) -> String {
+    format!("\"{}\"", identifier.replace('"', "\"\""))
+}
+
+/// Collects a statement's parameters while its text is built.
+#[derive(Default)]
+pub(crate) struct Parameters(pub Vec<String>);
+
+impl Parameters {
+    /// Returns the placeholder for `value`.
+    pub fn add(&mut self, value: &str) -> String {
+        self.0.push(value.into());
+        format!("${}", self.0.len())
+    }
+}
+
+#[derive(Debug)]
+struct Wire<'a>(Format, &'a [u8]);
+
+impl ToSql for Wire<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        out.extend_from_slice(self.1);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        self.0
+    }
+
+    to_sql_checked!();
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct DbError {
+    pub cause: Cause,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The server cannot be reached or has gone.
+    Lost,
+    Tls,
+    Credentials,
+    NoDatabase,
+    Locked,
+    /// A pooler has no connection to spare.
+    Busy,
+    /// A value broke a constraint or did not fit its type. Another might do.
+    BadValue,
+    /// Anything else that the server, or cotenant's own caution, ruled out.
+    Refused,
+}
+
+impl DbError {
+    pub(crate) fn lost(message: String) -> Self {
+        Self { cause: Cause::Lost, message }
+    }
+
+    pub(crate) fn refused(message: impl Into<String>) -> Self {
+        Self { cause: Cause::Refused, message: message.into() }
+    }
+}
+
+impl From<std::io::Error> for DbError {
+    fn from(error: std::io::Error) -> Self {
+        Self { cause: if TlsError::is_cause_of(&error) { Cause::Tls } else { Cause::Lost }, message: error.to_string() }
+    }
+}
+
+impl From<tokio_postgres::Error> for DbError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(reply) = error.as_db_error() else {
+            let message = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+            return Self {
+                cause: if message.contains("password") { Cause::Credentials } else { Cause::Lost },
+                message,
+            };
+        };
+        let cause = match reply.code() {
+            &SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED => Cause::Locked,
+            &SqlState::INVALID_CATALOG_NAME => Cause::NoDatabase,
+            &SqlState::QUERY_CANCELED => Cause::Refused,
+            code => match code.code().get(..2) {
+                Some("22" | "23") => Cause::BadValue,
+                Some("28") => Cause::Credentials,
+                Some("08" | "53" | "57") => Cause::Lost,
+                _ => Cause::Refused,
+            },
+        };
+        Self { cause, message: reply.message().into() }
+    }
+}

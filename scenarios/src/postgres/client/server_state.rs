@@ -1,0 +1,86 @@
+//! One server over a whole check: what lasts from pass to pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::ledger::Ledger;
+use super::routing::Routing;
+use super::server::{Connection, DbError, Server};
+use super::snapshot::SnapshotConnection;
+use crate::pass::RowCleanup;
+use crate::postgres::cleanup::new_rows::NewRows;
+use crate::postgres::cleanup::sweep::{Patience, Rows, Swept, sweep};
+use crate::postgres::sql::Analyses;
+
+/// What lasts from pass to pass.
+pub struct ServerState {
+    pub server: Server,
+    /// Kept from the end of one pass to the start of the next, since a new backend is slow to read the catalog.
+    pub(crate) snapshot_connection: Mutex<Option<SnapshotConnection>>,
+    pub(crate) ledger: Arc<Mutex<Ledger>>,
+    /// The foreign rows in this pass's copies.
+    pub(crate) ledger_of_copies: Mutex<Ledger>,
+    routing: Mutex<Routing>,
+    pub(crate) analyses: Mutex<Analyses>,
+    /// By database, the bare names of the tables that the suite has written under a scenario.
+    pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    /// By database and table oid, what the tables that triggers feed held when this pass first fed them.
+    pub(crate) new_rows: Mutex<BTreeMap<String, BTreeMap<u32, Option<NewRows>>>>,
+}
+
+impl ServerState {
+    pub fn new(server: Server, ledger: Arc<Mutex<Ledger>>) -> Arc<Self> {
+        Arc::new(Self {
+            server,
+            ledger,
+            ledger_of_copies: Mutex::new(Ledger::in_memory()),
+            snapshot_connection: Mutex::default(),
+            routing: Mutex::default(),
+            analyses: Mutex::default(),
+            written_since: Mutex::default(),
+            new_rows: Mutex::default(),
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn routing(&self) -> MutexGuard<'_, Routing> {
+        self.routing.lock()
+    }
+
+    /// Connects to the database of that name, and never to a copy of it. The session is counted as cotenant's own.
+    #[doc(hidden)]
+    pub async fn connect_exactly(&self, database: &str) -> Result<Connection, DbError> {
+        let connection = self.server.connect(database).await?;
+        self.routing().count_session(database);
+        Ok(connection)
+    }
+
+    /// Connects to where the suite would be led.
+    pub(crate) async fn connect(&self, database: &str) -> Result<Connection, DbError> {
+        let target = self.routing().target(database).to_string();
+        self.connect_exactly(&target).await
+    }
+
+    /// Whether what is written to the database is thrown away after the pass.
+    pub(crate) fn is_copied(&self, database: &str) -> bool {
+        self.routing().copies.contains_key(database)
+    }
+
+    pub(crate) fn ledger_of(&self, database: &str) -> &Mutex<Ledger> {
+        if self.is_copied(database) { &self.ledger_of_copies } else { &self.ledger }
+    }
+
+    /// Closes its connection, which would keep others from dropping or copying the database.
+    pub fn disconnect(&self) {
+        self.snapshot_connection.lock().take();
+    }
+
+    /// Removes the foreign rows that the ledger lists for this server.
+    pub async fn sweep(&self) -> RowCleanup {
+        let Swept { mut receipt, unrecognised } = sweep(self, Rows::InPlace, Patience::Final).await;
+        receipt.left_behind.extend(unrecognised);
+        receipt
+    }
+}

@@ -1,0 +1,40 @@
+//! What a scenario is shown on Postgres, and what it can do about it.
+
+use std::sync::Arc;
+
+use cotenant_proxy::postgres::{Action, Client, Row};
+
+use super::sql::{Analysis, Datum};
+use crate::pass::Tests;
+
+/// A scenario's part on Postgres. It is shared by all the connections of a pass.
+pub trait PostgresScenario: Send + Sync {
+    fn decide(&self, seen: &ObservedStatement) -> Action;
+
+    /// A statement has been answered.
+    fn finished(&self, _client: &Client) {}
+
+    fn failed(&self, _seen: &ObservedStatement, _sqlstate: &str) {}
+
+    /// The connection is outside any transaction, or has closed.
+    fn idle(&self, _client: &Client) {}
+
+    fn closed(&self, _client: &Client) {}
+
+    /// Whether the statement's rows are to be gathered for [`Self::reorder`].
+    fn reorders(&self, _seen: &ObservedStatement) -> bool {
+        false
+    }
+
+    fn reorder(&self, _seen: &ObservedStatement, _columns: &[String], _rows: &mut [Row<'_>]) {}
+}
+
+/// A statement, understood.
+#[derive(Clone)]
+pub struct ObservedStatement {
+    pub client: Arc<Client>,
+    pub tests: Tests,
+    pub sql: Arc<str>,
+    pub analysis: Arc<Analysis>,
+    pub arguments: Vec<Datum>,
+}

@@ -1,0 +1,438 @@
+//! What a run shows about a suite's use of Postgres. The rehearsal's model is saved and guides the
+//! later passes.
+//!
+//! Usage is filed under bare table names, because a quiet run never asks the server what a name
+//! means.
+
+pub(crate) mod filter;
+pub(crate) mod roles;
+pub(crate) mod sharing;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition, TableSnapshot};
+use super::sql::{Analysis, ClusterUse, Datum, Flow, Operand, Operator, WriteKind};
+use crate::heuristics::names;
+use crate::pass::maps::entry;
+use crate::pass::tracker::names;
+use filter::{ReadFilter, ReadFilters};
+
+/// Per table: a few of each shape of insert, up to a total.
+const TEMPLATES_PER_SHAPE: usize = 6;
+const TEMPLATES: usize = 24;
+const FILTERS_PER_TEST_AND_TABLE: usize = 4;
+const JOINS_PER_TABLE: usize = 64;
+const HASHES_PER_TABLE: usize = 10_000;
+const VALUES_PER_COLUMN: usize = 16;
+/// Only short values can be categories.
+const LONGEST_KEPT_VALUE: usize = 64;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Model {
+    pub(crate) databases: BTreeMap<String, DatabaseModel>,
+    pub(crate) has_open_order: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct DatabaseModel {
+    pub usage: BTreeMap<String, Usage>,
+    /// The relations that each test read or wrote, with `""` for what belongs to no test, and what
+    /// its first few kinds of read wanted of each.
+    pub used_by: BTreeMap<String, BTreeMap<String, Vec<ReadFilter>>>,
+    /// The tables that two tests used at the same time, though the run may have created them.
+    pub contended: BTreeSet<String>,
+    /// What the queries inside each view and routine that the suite used want.
+    pub inner_filters: BTreeMap<String, ReadFilters>,
+    /// Those of them that use SKIP LOCKED.
+    pub skip_locked: BTreeSet<String>,
+    pub called: BTreeSet<String>,
+    pub flows: BTreeSet<Flow>,
+    /// One of its views or routines could tell a copy from its source.
+    pub inspects_itself: bool,
+    /// The tables that the run left standing, by qualified name.
+    pub standing: BTreeMap<String, Standing>,
+    /// See [`DatabaseSnapshot::reach`].
+    pub reach: BTreeMap<String, BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub bare_name: String,
+    pub activity: Activity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Activity {
+    /// Nobody wrote it, or the run only filled it for the first time, as a seed script does.
+    Still,
+    Written,
+    WrittenByTriggers,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub templates: Vec<Template>,
+    pub columns: BTreeMap<String, ColumnUsage>,
+    pub filter_words: BTreeSet<String>,
+    /// Hashes of the values that were inserted, by which a later run's constants are known.
+    pub inserted: BTreeSet<u64>,
+    /// Those of them that another client could have seen.
+    pub committed: BTreeSet<u64>,
+    pub wiped: bool,
+    /// By other table, its own columns and those of the other that a read required to be equal.
+    pub joins: BTreeMap<String, BTreeSet<(String, String)>>,
+    /// See [`Analysis::changes_data`].
+    pub written: bool,
+    pub seeded_by_script: bool,
+    pub updated: bool,
+    pub upserted: bool,
+}
+
+/// A row that the suite inserted, whether or not it went on to commit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Template {
+    /// Empty for the table's own order.
+    pub columns: Vec<String>,
+    pub values: Vec<Datum>,
+    pub captured: Timestamp,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ColumnUsage {
+    /// A filter selected on it, other than by range.
+    pub tested: bool,
+    /// It did so in some other way than by equality, such as LIKE.
+    pub matched: bool,
+    pub sought: BTreeSet<Datum>,
+    /// Of the ranges that it was compared with.
+    pub bounds: BTreeSet<Datum>,
+    pub written: BTreeSet<Datum>,
+    /// The values that UPDATE set it to, and how often it did.
+    pub moved_to: BTreeSet<Datum>,
+    pub moves: u32,
+}
+
+impl Model {
+    pub(crate) fn database(&mut self, name: &str) -> &mut DatabaseModel {
+        entry(&mut self.databases, name)
+    }
+
+    /// The name that reports use for a table, where there is only one by that name.
+    pub(crate) fn qualified(&self, database: &str, bare_name: &str) -> String {
+        let standing = self.databases.get(database).into_iter().flat_map(|database| &database.standing);
+        match standing.filter(|(_, table)| table.bare_name == bare_name).collect::<Vec<_>>()[..] {
+            [(name, _)] => name.clone(),
+            _ => bare_name.into(),
+        }
+    }
+
+    /// The tables that outlive a run.
+    pub fn standing_tables(&self) -> impl Iterator<Item = &String> {
+        self.databases.values().flat_map(|database| database.standing.keys())
+    }
+
+    /// Each database that the suite connected to, with the tables there that the run wrote.
+    #[doc(hidden)]
+    pub fn written_tables(&self) -> BTreeMap<String, BTreeSet<String>> {
+        let written = |database: &DatabaseModel| {
+            let tables = database.standing.iter().filter(|(name, table)| database.is_written(name, &table.bare_name));
+            tables.map(|(name, _)| name.clone()).collect()
+        };
+        self.databases.iter().map(|(name, database)| (name.clone(), written(database))).collect()
+    }
+
+    /// The databases in which the suite called a routine that reaches a table.
+    #[doc(hidden)]
+    pub fn used_through_routines(&self) -> impl Iterator<Item = &String> {
+        let calls_one = |database: &DatabaseModel| database.called.iter().any(|name| database.reach.contains_key(name));
+        self.databases.iter().filter(move |(_, database)| calls_one(database)).map(|(name, _)| name)
+    }
+
+    /// Whether a view or routine could tell a copy of a database from its source.
+    #[doc(hidden)]
+    pub fn inspects_itself(&self) -> bool {
+        self.databases.values().any(|database| database.inspects_itself)
+    }
+
+    /// Whether the suite used any table that outlives a run.
+    pub fn uses_a_standing_table(&self) -> bool {
+        self.databases.values().any(|database| {
+            let is_used = |table: &Standing| {
+                database.usage.contains_key(&table.bare_name) || database.is_read_indirectly(&table.bare_name)
+            };
+            database.standing.values().any(is_used) || !database.contended.is_empty()
+        })
+    }
+
+    /// Whether some query got several rows, in an order that it left open.
+    pub fn has_open_order(&self) -> bool {
+        self.has_open_order
+    }
+
+    /// The standing tables that `test` used and the suite wrote.
+    pub fn tables_of(&self, test: &str) -> BTreeSet<&str> {
+        let mut tables = BTreeSet::new();
+        for database in self.databases.values() {
+            let used = database.used_by.get(test).or_else(|| database.used_by.get(""));
+            let is_wanted = |name| {
+                used.is_some_and(|used| used.contains_key(name))
+                    && database.usage.get(name).is_some_and(|usage| usage.written)
+            };
+            tables.extend(
+                database.standing.iter().filter(|(_, table)| is_wanted(&table.bare_name)).map(|(name, _)| &**name),
+            );
+        }
+        tables
+    }
+
+    /// Adds what the run left standing, and forgets the databases that it dropped and did not share.
+    pub(crate) fn settle(&mut self, before: &CatalogSnapshot, after: &CatalogSnapshot) {
+        self.databases.retain(|name, database| {
+            let Some(now) = after.of(name) else { return !database.contended.is_empty() };
+            let empty = DatabaseSnapshot::default();
+            // Of a database that existed but was not looked into, only the wire tells.
+            let then = before.databases.get(name).map_or(&empty, |details| details.as_ref().unwrap_or(now));
+            database.settle(then, now);
+            true
+        });
+    }
+}
+
+impl DatabaseModel {
+    /// Learns from a statement that succeeded.
+    pub fn record(&mut self, analysis: &Analysis, arguments: &[Datum], copied: &[u8], rows: u64, tests: &[String]) {
+        for read in &analysis.reads {
+            let usage = entry(&mut self.usage, &read.relation.name);
+            usage.filter_words.extend(analysis.filter_words.iter().cloned());
+            for condition in &read.conditions {
+                let column = entry(&mut usage.columns, &condition.column);
+                let values = match condition.test {
+                    Operator::Above { .. } | Operator::Below { .. } => &mut column.bounds,
+                    Operator::OneOf | Operator::Joins | Operator::Other => {
+                        column.tested = true;
+                        column.matched |= condition.test == Operator::Other;
+                        &mut column.sought
+                    }
+                    Operator::NoneOf | Operator::IsNull | Operator::NotNull => continue,
+                };
+                if values.len() < VALUES_PER_COLUMN {
+                    Operand::bind_all(&condition.operands, arguments).iter().for_each(|value| keep(values, value));
+                }
+            }
+        }
+        for test in names(tests) {
+            for read in &analysis.reads {
+                let filters = entry(entry(&mut self.used_by, test), &read.relation.name);
+                let is_alike = |filter: &ReadFilter| {
+                    let columns = filter.predicates.iter().map(|predicate| &predicate.column);
+                    filter.sort == read.page.sort
+                        && columns.eq(read.conditions.iter().map(|condition| &condition.column))
+                };
+                if filters.len() < FILTERS_PER_TEST_AND_TABLE && !filters.iter().any(is_alike) {
+                    filters.push(ReadFilter::of(read, arguments));
+                }
+            }
+            for write in &analysis.writes {
+                entry(entry(&mut self.used_by, test), &write.relation.name);
+            }
+        }
+        self.record_joins(analysis);
+        for flow in &analysis.flows {
+            if !self.flows.contains(flow) {
+                self.flows.insert(flow.clone());
+            }
+        }
+        analysis.calls.iter().for_each(|name| add(&mut self.called, name));
+        analysis.wipes.iter().for_each(|table| entry(&mut self.usage, &table.name).wiped = true);
+
+        for write in &analysis.writes {
+            let usage = entry(&mut self.usage, &write.relation.name);
+            usage.written |= analysis.changes_data(rows);
+            usage.seeded_by_script |= analysis.creates_table;
+            match &write.kind {
+                WriteKind::Insert { columns, rows, upserts_on } => {
+                    usage.upserted |= upserts_on.is_some();
+                    rows.iter().for_each(|row| {
+                        usage.inserted(columns, row.iter().map(|value| value.bind(arguments)).collect())
+                    });
+                }
+                WriteKind::Copy { columns, format } => {
+                    format.first_row(copied).into_iter().for_each(|row| usage.inserted(columns, row))
+                }
+                WriteKind::Update { sets } => {
+                    usage.updated = true;
+                    for (name, value) in sets {
+                        let (column, value) = (entry(&mut usage.columns, name), value.bind(arguments));
+                        keep(&mut column.written, &value);
+                        keep(&mut column.moved_to, &value);
+                        column.moves = column.moves.saturating_add(1);
+                    }
+                }
+                WriteKind::Other => {}
+            }
+        }
+    }
+
+    fn record_joins(&mut self, analysis: &Analysis) {
+        for (own, other) in analysis.joins.iter().flat_map(|[left, right]| [(left, right), (right, left)]) {
+            let joins = &mut entry(&mut self.usage, &own.0).joins;
+            if joins.len() < JOINS_PER_TABLE {
+                entry(joins, &other.0).insert((own.1.clone(), other.1.clone()));
+            }
+        }
+    }
+
+    /// What the rehearsed reads of `tests` wanted, by relation.
+    pub fn filters_of<'a>(&'a self, tests: &'a [String]) -> impl Iterator<Item = (&'a String, &'a Vec<ReadFilter>)> {
+        names(tests).filter_map(|test| self.used_by.get(test)).flatten()
+    }
+
+    /// Whether the rehearsal saw any sign that rows are added to the table.
+    pub fn is_written(&self, name: &str, bare_name: &str) -> bool {
+        self.usage.get(bare_name).is_some_and(|usage| usage.written || usage.upserted || !usage.templates.is_empty())
+            || self.standing.get(name).is_some_and(|table| table.activity != Activity::Still)
+    }
+
+    pub fn only_triggers_write(&self, name: &str) -> bool {
+        let table = self.standing.get(name).filter(|table| table.activity == Activity::WrittenByTriggers);
+        table.is_some_and(|table| !self.is_read_indirectly(&table.bare_name))
+    }
+
+    /// Reads the queries of the views and routines that the suite used, and of those that they use.
+    fn look_inside(&mut self, definitions: &[Definition]) {
+        let mut analyses = BTreeMap::new();
+        let used = self.reach.keys().filter(|name| self.called.contains(*name) || self.usage.contains_key(*name));
+        for outer in used.cloned().collect::<Vec<_>>() {
+            let (mut filters, mut met, mut queue) = (ReadFilters::new(), BTreeSet::new(), vec![outer.clone()]);
+            while let Some(name) = queue.pop() {
+                let definition = definitions.iter().find(|definition| definition.name == name && !definition.trigger);
+                let Some(definition) = definition.filter(|_| met.insert(name.clone())) else { continue };
+                let analysis = analyses.entry(name).or_insert_with(|| Analysis::of(&definition.source));
+                self.record_joins(analysis);
+                self.skip_locked
+                    .extend(definition.source.to_lowercase().contains("skip locked").then(|| outer.clone()));
+                // A routine's later statements usually act on what its first one found.
+                for read in &analysis.reads {
+                    filters.entry(read.relation.name.clone()).or_insert_with(|| ReadFilter::of(read, &[]));
+                    queue.push(read.relation.name.clone());
+                }
+            }
+            self.inner_filters.insert(outer, filters);
+        }
+    }
+
+    fn settle(&mut self, before: &DatabaseSnapshot, after: &DatabaseSnapshot) {
+        let filled_by_triggers = after.filled_by_triggers();
+        for (name, now) in &after.tables {
+            let usage = self.usage.get(&now.bare_name);
+            let then =
+                before.tables.get(name).filter(|then| then.oid == now.oid).cloned().unwrap_or(TableSnapshot::default());
+            let mut values = usage.into_iter().flat_map(|usage| &usage.templates).flat_map(|template| &template.values);
+            let has_made_up_values = values.any(|value| value.as_text().is_some_and(names::looks_generated));
+            let first_fill = !has_made_up_values
+                && then.inserted == 0
+                && !then.analysed_with_rows
+                && now.inserted > 0
+                && now.changed == 0;
+            let activity = match usage {
+                Some(usage) if usage.written && !first_fill => Activity::Written,
+                _ if filled_by_triggers.contains(&now.bare_name) => Activity::WrittenByTriggers,
+                Some(usage) if usage.seeded_by_script || (usage.upserted && now.inserted == then.inserted) => {
+                    Activity::Still
+                }
+                _ if first_fill || (now.inserted, now.changed) == (then.inserted, then.changed) => Activity::Still,
+                _ => Activity::Written,
+            };
+            self.standing.insert(name.clone(), Standing { bare_name: now.bare_name.clone(), activity });
+        }
+        self.reach = after.reach();
+        self.inspects_itself = after.definitions.iter().any(|it| ClusterUse::of_body(&it.source).inspects_database);
+        self.look_inside(&after.definitions);
+        // What a view or routine selects on, or a read of a view does, is selected on in its tables.
+        for definition in after.definitions.iter().filter(|definition| !definition.trigger) {
+            let on_view = self
+                .usage
+                .get(&definition.name)
+                .into_iter()
+                .flat_map(|usage| &usage.columns)
+                .filter(|(_, column)| column.tested);
+            let keys = definition.keys(&on_view.map(|(name, _)| name.clone()).collect::<Vec<_>>());
+            let tables =
+                self.reach.get(&definition.name).into_iter().flatten().filter(|table| self.is_read_indirectly(table));
+            for table in tables.cloned().collect::<Vec<_>>() {
+                keys.iter().for_each(|key| entry(&mut entry(&mut self.usage, &table).columns, key).tested = true);
+            }
+        }
+    }
+
+    /// Whether the suite used a view or routine that reaches it.
+    fn is_read_indirectly(&self, table: &str) -> bool {
+        self.reach.iter().any(|(name, tables)| {
+            tables.contains(table) && (self.called.contains(name) || self.usage.contains_key(name))
+        })
+    }
+}
+
+impl Usage {
+    pub const NONE: Self = Self {
+        templates: vec![],
+        columns: BTreeMap::new(),
+        filter_words: BTreeSet::new(),
+        inserted: BTreeSet::new(),
+        joins: BTreeMap::new(),
+        written: false,
+        seeded_by_script: false,
+        updated: false,
+        upserted: false,
+        committed: BTreeSet::new(),
+        wiped: false,
+    };
+
+    fn inserted(&mut self, columns: &[String], values: Vec<Datum>) {
+        for (name, value) in columns.iter().zip(&values) {
+            keep(&mut entry(&mut self.columns, name).written, value);
+        }
+        if self.inserted.len() < HASHES_PER_TABLE {
+            self.inserted.extend(values.iter().enumerate().map(|(at, value)| fingerprint(columns, at, value)));
+        }
+        let alike = self.templates.iter().filter(|template| template.columns == columns).count();
+        if alike < TEMPLATES_PER_SHAPE && self.templates.len() < TEMPLATES {
+            self.templates.push(Template { columns: columns.into(), values, captured: Timestamp::now() });
+        }
+    }
+}
+
+impl ColumnUsage {
+    pub fn moves_among_few_values(&self) -> bool {
+        (1..=8).contains(&self.moved_to.len()) && self.moves as usize > self.moved_to.len()
+    }
+}
+
+/// Of the value at one place in an INSERT.
+pub(crate) fn fingerprint(columns: &[String], at: usize, value: &Datum) -> u64 {
+    crate::postgres::observe::timing::hash(&(columns.get(at).ok_or(at), value))
+}
+
+fn keep(values: &mut BTreeSet<Datum>, value: &Datum) {
+    let is_short = match value {
+        Datum::Text(text) => text.len() <= LONGEST_KEPT_VALUE,
+        Datum::Binary { bytes, .. } => bytes.len() <= LONGEST_KEPT_VALUE,
+        _ => false,
+    };
+    if is_short && values.len() < VALUES_PER_COLUMN && !values.contains(value) {
+        values.insert(value.clone());
+    }
+}
+
+fn add(names: &mut BTreeSet<String>, name: &str) {
+    if !names.contains(name) {
+        names.insert(name.into());
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,113 @@
+//! What each column is to the suite: an identity, which is minted, or a category, which is shared.
+
+use super::filter::{BoundPredicate, ReadFilter};
+use super::{ColumnUsage, Usage};
+use crate::heuristics::names::{self, is_named_like_a_category};
+use crate::pass::{ColumnRule, Rules};
+use crate::postgres::client::table::{Column, Kind, Table};
+use crate::postgres::sql::{Datum, Operator};
+
+#[derive(Clone, Copy)]
+pub struct Roles<'a> {
+    pub table: &'a Table,
+    pub usage: &'a Usage,
+    pub rules: &'a Rules,
+    /// The suite adds rows, and may need any value of a unique key.
+    pub is_written: bool,
+}
+
+impl<'a> Roles<'a> {
+    pub fn usage_of(&self, column: &Column) -> Option<&'a ColumnUsage> {
+        self.usage.columns.get(&column.name)
+    }
+
+    pub fn is_tested(&self, column: &Column) -> bool {
+        self.usage_of(column).is_some_and(|usage| usage.tested)
+    }
+
+    /// Whether it sorts rows into kinds that every run shares, rather than telling runs apart.
+    pub fn is_category(&self, column: &Column) -> bool {
+        if let Some(rule) = self.rules.column(&self.table.name, &column.name) {
+            return *rule == ColumnRule::Category;
+        }
+        if self.table.is_unique(&column.name) || column.kind() == Kind::Uuid || self.table.is_foreign_key(&column.name)
+        {
+            return false;
+        }
+        if !column.choices().is_empty() {
+            return true;
+        }
+        let usage = self.usage_of(column);
+        let is_made_up = |value: &Datum| value.as_text().is_some_and(names::is_tests_own_value);
+        let named = is_named_like_a_category(&column.name);
+        let moved = usage.is_some_and(ColumnUsage::moves_among_few_values) && !names::names_an_identity(&column.name);
+        matches!(column.kind(), Kind::Text | Kind::SmallInteger | Kind::Integer)
+            && (named || moved)
+            && !usage.is_some_and(|usage| usage.sought.iter().any(is_made_up))
+    }
+
+    pub fn is_identity(&self, column: &Column, template: Option<&str>) -> bool {
+        self.is_surely_identity(column, template) || self.is_tested(column)
+    }
+
+    /// It takes more than that reads select on it.
+    pub fn is_surely_identity(&self, column: &Column, template: Option<&str>) -> bool {
+        let by_nature = match column.kind() {
+            Kind::Uuid | Kind::Json => true,
+            Kind::Text => names::names_an_identity(&column.name) || template.is_some_and(names::looks_generated),
+            Kind::Integer | Kind::SmallInteger => names::names_an_id(&column.name),
+            _ => false,
+        };
+        by_nature
+            || self.is_tenant(column)
+            || self.rules.column(&self.table.name, &column.name) == Some(&ColumnRule::Identity)
+    }
+
+    /// Whether row security goes by it.
+    pub fn is_tenant(&self, column: &Column) -> bool {
+        self.table.settings().any(|(_, tenant)| tenant.name == column.name)
+    }
+
+    /// A foreign key that stands for a status, as `status_id` does.
+    pub fn is_lookup(&self, column: &str) -> bool {
+        self.table.is_foreign_key(column) && names::names_a_status(column.trim_end_matches("_id"))
+    }
+
+    /// Whether the read picks out rows by an identity, which no foreign row will have.
+    pub fn is_keyed(&self, filter: &ReadFilter) -> bool {
+        let is_identity = |predicate: &BoundPredicate| {
+            self.table
+                .column(&predicate.column)
+                .is_some_and(|column| !self.is_category(column) && !self.is_lookup(&column.name))
+        };
+        filter.predicates.iter().any(|predicate| {
+            predicate.required && matches!(predicate.test, Operator::OneOf | Operator::Other) && is_identity(predicate)
+        })
+    }
+
+    /// The column by which a test would best pick out its own rows.
+    pub fn scoping_column(&self) -> Option<&'a str> {
+        let is_own_id =
+            |column: &&Column| names::names_an_id(&column.name) && !column.serial && self.is_set_by_hand(column);
+        self.table
+            .columns
+            .iter()
+            .find(is_own_id)
+            .map(|column| &column.name)
+            .or(self.table.key.first())
+            .map(String::as_str)
+    }
+
+    /// A suite that picks its own ids could later pick one that the sequence gave to a foreign row.
+    pub fn is_set_by_hand(&self, column: &Column) -> bool {
+        let position = self.table.columns.iter().position(|other| other.name == column.name);
+        self.usage.templates.iter().any(|template| {
+            let at = if template.columns.is_empty() {
+                position
+            } else {
+                template.columns.iter().position(|name| *name == column.name)
+            };
+            at.and_then(|at| template.values.get(at)).is_some_and(|value| *value != Datum::Default)
+        })
+    }
+}

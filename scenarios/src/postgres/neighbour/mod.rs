@@ -1,0 +1,273 @@
+//! The second client: it finds out whether a table may be crowded, and crowds it.
+
+mod parents;
+mod planner;
+mod transaction;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use super::ServerState;
+use super::cleanup::older_rows::OlderRows;
+use super::cleanup::sweep::{Patience, Rows, sweep};
+use super::client::database::Database;
+use super::client::ledger::{Entry, transactions};
+use super::client::server::{Cause, Connection, DbError};
+use super::client::snapshot::CatalogSnapshot;
+use super::model::filter::{ReadFilter, ReadFilters};
+use super::model::{DatabaseModel, Model};
+use super::rows::plan::Knowledge;
+use super::sql::{Datum, Flow};
+use crate::pass::{Pass, Resource, Scenario, Tests};
+use planner::{Memory, Planner};
+
+/// A pin ends by itself, in case its statement goes on to wait for the pinned rows.
+const PIN: &str = "SET LOCAL idle_in_transaction_session_timeout = '5s'";
+
+pub struct Neighbour {
+    pub scenario: Scenario,
+    pub pass: Arc<Pass>,
+    pub state: Arc<ServerState>,
+    rehearsed: Arc<Model>,
+    snapshot: Arc<CatalogSnapshot>,
+    /// By database, the flows that the rehearsal did not show.
+    unrehearsed_flows: Mutex<HashMap<String, BTreeSet<Flow>>>,
+    pub(crate) has_untracked_rows: AtomicBool,
+    /// Held for a whole injection, so that they happen one at a time.
+    connections: tokio::sync::Mutex<Connections>,
+    /// An injection runs to its end even if the statement that waits for it is cancelled.
+    tasks: TaskTracker,
+}
+
+#[derive(Default)]
+struct Connections {
+    databases: HashMap<String, Database>,
+    older_rows: HashMap<String, OlderRows>,
+    memory: Memory,
+}
+
+/// A request to crowd one table.
+pub struct InjectRequest {
+    pub database: String,
+    /// The table's oid if the test's connection gave one. Otherwise `name` is qualified.
+    pub oid: Option<u32>,
+    pub name: String,
+    pub cause: Trigger,
+    pub filter: ReadFilter,
+    /// What the statement wants of its other tables.
+    pub beside: Arc<ReadFilters>,
+    pub tests: Tests,
+    pub trigger: Arc<str>,
+    /// The suite takes advisory locks, and may be using one to keep neighbours out.
+    pub heeds_advisory_locks: bool,
+}
+
+#[derive(Clone)]
+pub enum Trigger {
+    Read {
+        also_writes: bool,
+        /// The first of its shape since the suite last inserted.
+        is_first: bool,
+    },
+    /// An INSERT into these columns or all, which may draw an id for another.
+    Insert(Option<Vec<String>>),
+    /// A snapshot or a routine, which may or may not go on to read the table.
+    Precaution,
+    /// A test's first use of a table that earlier runs have filled.
+    Backlog,
+    /// An INSERT of these values, into these columns or all, that a twin has made first.
+    Twin(Vec<String>, Vec<Datum>),
+}
+
+impl Neighbour {
+    pub fn new(
+        scenario: Scenario,
+        state: Arc<ServerState>,
+        pass: Arc<Pass>,
+        rehearsed: Arc<Model>,
+        snapshot: Arc<CatalogSnapshot>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            scenario,
+            pass,
+            state,
+            rehearsed,
+            snapshot,
+            unrehearsed_flows: Mutex::default(),
+            has_untracked_rows: AtomicBool::new(false),
+            connections: Default::default(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    /// What the rehearsal showed of a database, if that outlives a run or tests share it.
+    pub fn rehearsed(&self, database: &str) -> Option<&DatabaseModel> {
+        let model = self.rehearsed.databases.get(database);
+        model.filter(|model| self.snapshot.of(database).is_some() || !model.contended.is_empty())
+    }
+
+    /// The qualified names of the tables with this bare name that outlive a run. A table that
+    /// does not, but that tests use at the same time, is known only by its bare name.
+    pub fn standing(&self, database: &str, bare_name: &str) -> BTreeSet<&String> {
+        let rehearsed = self
+            .rehearsed(database)
+            .into_iter()
+            .flat_map(|model| &model.standing)
+            .map(|(name, table)| (name, &table.bare_name));
+        let at_start = self
+            .snapshot
+            .of(database)
+            .into_iter()
+            .flat_map(|snapshot| &snapshot.tables)
+            .map(|(name, table)| (name, &table.bare_name));
+        let names: BTreeSet<_> =
+            rehearsed.chain(at_start).filter(|(_, bare)| *bare == bare_name).map(|(name, _)| name).collect();
+        let contended = self.rehearsed(database).and_then(|model| model.contended.get(bare_name));
+        if names.is_empty() { contended.into_iter().collect() } else { names }
+    }
+
+    /// Takes note of a statement's flows, and returns whether any is news. The rows that are in by then were
+    /// not checked against it.
+    pub fn learns_of(&self, database: &str, flows: &[Flow]) -> bool {
+        let is_at_stake = !flows.is_empty() && !self.state.is_copied(database);
+        let Some(model) = self.rehearsed(database).filter(|_| is_at_stake) else { return false };
+        let mut is_news = false;
+        for flow in flows.iter().filter(|flow| !model.flows.contains(flow)) {
+            is_news |= self.unrehearsed_flows.lock().entry(database.into()).or_default().insert(flow.clone());
+        }
+        is_news
+    }
+
+    /// Commits foreign rows or notes why not. Returns false if a lock was in the way.
+    pub async fn inject(self: &Arc<Self>, request: InjectRequest) -> bool {
+        let this = self.clone();
+        let task = self.tasks.spawn(async move {
+            let mut connections = this.connections.lock().await;
+            let mut name = request.name.clone();
+            let Err(error) = this.fill(&mut connections, &request, &mut name).await else { return true };
+            let mut journal = this.pass.journal.lock();
+            match error.cause {
+                Cause::Lost => drop(
+                    journal
+                        .faults
+                        .insert(format!("the neighbour could not go on at {}: {error}", this.state.server.id)),
+                ),
+                Cause::Locked => {
+                    journal.skipped(Resource::table(&name), "a test held a lock that keeps neighbours out".into())
+                }
+                Cause::BadValue => {
+                    journal.skipped(Resource::table(&name), format!("no valid row could be made: {error}"))
+                }
+                _ => journal.skipped(Resource::table(&name), error.to_string()),
+            }
+            !matches!(error.cause, Cause::Locked | Cause::Busy)
+        });
+        task.await.unwrap_or_else(|panic| {
+            self.pass.journal.lock().faults.insert(format!("the neighbour crashed: {panic}"));
+            true
+        })
+    }
+
+    /// Locks the foreign rows of these tables against workers, for as long as the result is kept.
+    pub async fn pin(&self, database: &str, tables: &[String]) -> Result<Connection, DbError> {
+        let connection = self.state.connect(database).await?;
+        connection.begin().await?;
+        connection.run(PIN).await?;
+        for table in tables {
+            let is_there = |entry: &&Entry| entry.database == database && entry.table == *table;
+            let writers = transactions(self.state.ledger_of(database).lock().entries().iter().filter(is_there));
+            if !writers.is_empty() {
+                let sql = format!(
+                    "SELECT FROM {table} WHERE xmin::text = ANY (string_to_array($1, ' ')) FOR KEY SHARE SKIP LOCKED"
+                );
+                connection.rows(&sql, &[writers]).await?;
+            }
+        }
+        Ok(connection)
+    }
+
+    /// Takes its rows back and disconnects, until the next order.
+    pub async fn withdraw(self: &Arc<Self>) {
+        let this = self.clone();
+        let task = self.tasks.spawn(async move {
+            let mut connections = this.connections.lock().await;
+            connections.databases.clear();
+            for rows in [Rows::InPlace, Rows::InCopies] {
+                let mut receipt = sweep(&this.state, rows, Patience::Brief).await.receipt;
+                receipt.left_behind.clear();
+                this.pass.journal.lock().receipt.merge(receipt);
+            }
+        });
+        let _ = task.await;
+    }
+
+    /// The tables of a database that have foreign rows.
+    pub fn tables_with_foreign_rows(&self, database: &str) -> BTreeSet<String> {
+        let ledger = self.state.ledger_of(database).lock();
+        let there = ledger.entries().iter().filter(|entry| entry.database == database);
+        there.map(|entry| entry.table.clone()).collect()
+    }
+
+    /// Whether a withdrawal may have missed rows. On a copy, those that triggers add are in no ledger.
+    pub fn may_have_rows_in(&self, database: &str) -> bool {
+        self.has_untracked_rows.load(Ordering::Relaxed) || !self.tables_with_foreign_rows(database).is_empty()
+    }
+
+    /// Finishes what is under way and disconnects.
+    pub async fn leave(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.connections.lock().await.databases.clear();
+    }
+
+    /// Qualifies `name` as soon as the table is known.
+    async fn fill(
+        &self,
+        connections: &mut Connections,
+        request: &InjectRequest,
+        name: &mut String,
+    ) -> Result<(), DbError> {
+        let Some(model) = self.rehearsed(&request.database) else { return Ok(()) };
+        if connections.databases.get(&request.database).is_none_or(|database| database.connection.is_closed()) {
+            let database =
+                Database::open(&self.state, &request.database, self.state.is_copied(&request.database)).await?;
+            connections.databases.insert(request.database.clone(), database);
+        }
+        let Some(database) = connections.databases.get_mut(&request.database) else { return Ok(()) };
+        let oid = match request.oid {
+            Some(oid) => Some(oid),
+            None => database
+                .connection
+                .value("SELECT to_regclass($1)::oid::text", std::slice::from_ref(name))
+                .await?
+                .and_then(|oid| oid.parse().ok()),
+        };
+        let Some(oid) = oid else { return Ok(()) };
+        let table = database.table(oid).await?.ok_or_else(|| DbError::refused("the table was not yet committed"))?;
+        name.clone_from(&table.name);
+        if !table.holds_rows() || !self.pass.is_in_focus(&Resource::table(name)) {
+            return Ok(());
+        }
+        let (at_start, knowledge) = (self.snapshot.of(&request.database), Knowledge { model, rules: &self.pass.rules });
+        let is_users = !database.is_copy && at_start.is_some_and(|snapshot| snapshot.oid == database.oid);
+        if is_users && self.state.routing().redirects() {
+            let reason = "its database has no copy, since the rehearsal showed no lasting use of it";
+            return Err(DbError::refused(reason));
+        }
+        let older_rows = at_start.filter(|_| !database.is_copy).map(|snapshot| {
+            let known = connections
+                .older_rows
+                .entry(request.database.clone())
+                .or_insert_with(|| OlderRows::of(model, snapshot));
+            known.learn(self.unrehearsed_flows.lock().get(&request.database).into_iter().flatten().cloned());
+            &*known
+        });
+        Planner { neighbour: self, request, at_start, knowledge, database, older_rows, memory: &mut connections.memory }
+            .inject(table)
+            .await
+    }
+}

@@ -1,0 +1,127 @@
+//! Which parents a foreign row needs, and where each comes from.
+
+use std::sync::Arc;
+
+use rand_chacha::ChaCha8Rng;
+
+use super::planner::Planner;
+use crate::postgres::client::server::{Cause, DbError};
+use crate::postgres::client::table::{ForeignKey, Table};
+use crate::postgres::model::filter::{BoundPredicate, ReadFilter, ReadFilters};
+use crate::postgres::model::sharing::Sharing;
+use crate::postgres::rows::plan::{Link, Parent, RowPlan};
+use crate::postgres::sql::Operator;
+
+const DEEPEST_ANCESTRY: usize = 16;
+/// Joins that no constraint backs are followed only this far, since a suite may join anything to anything.
+const DEEPEST_IMPLIED: usize = 2;
+
+impl Planner<'_> {
+    /// `descendants` are the tables whose recipes are waiting for this one.
+    pub async fn plan(
+        &mut self,
+        table: Arc<Table>,
+        filter: &ReadFilter,
+        beside: &ReadFilters,
+        descendants: &mut Vec<u32>,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<RowPlan, DbError> {
+        // On a copy the server's refusal is reason enough, and DELETE is not needed.
+        if !table.permitted && !self.database.is_copy {
+            return Err(DbError::refused(format!("the neighbour needs INSERT, SELECT and DELETE on {}", table.name)));
+        }
+        let mut plan = RowPlan::gather(self.database, self.knowledge, table.clone(), filter, rng).await?;
+        let depth = descendants.len();
+        descendants.push(table.oid);
+        let implied = if depth < DEEPEST_IMPLIED { self.implied_keys(&table).await? } else { vec![] };
+        let keys =
+            table.parents.iter().map(|key| (key.clone(), false)).chain(implied.into_iter().map(|key| (key, true)));
+        for (key, is_implied) in keys {
+            // Each partition may repeat a key.
+            let is_repeat =
+                plan.parents.iter().any(|link| (link.key.parent, &link.key.columns) == (key.parent, &key.columns));
+            if is_repeat || (is_implied && descendants.contains(&key.parent)) {
+                continue;
+            }
+            match self.parent(&plan, &key, beside, descendants, rng).await {
+                Ok(Parent::None) if is_implied => {}
+                Ok(parent) => plan.parents.push(Link { key, parent, is_implied }),
+                Err(error) if is_implied && error.cause == Cause::Refused => descendants.truncate(depth + 1),
+                Err(error) => return Err(error),
+            }
+        }
+        descendants.pop();
+        Ok(plan)
+    }
+
+    async fn parent(
+        &mut self,
+        child: &RowPlan,
+        key: &ForeignKey,
+        beside: &ReadFilters,
+        descendants: &mut Vec<u32>,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<Parent, DbError> {
+        let is_optional =
+            key.columns.iter().any(|(name, _)| child.table.column(name).is_some_and(|column| column.nullable));
+        let (is_circular, is_too_deep) = (descendants.contains(&key.parent), descendants.len() > DEEPEST_ANCESTRY);
+        if child.omits(key) || (is_optional && (is_circular || is_too_deep)) {
+            return Ok(Parent::None);
+        }
+        if is_circular {
+            return Ok(Parent::Descendant);
+        }
+        let parent = self.database.table(key.parent).await?.filter(|_| !is_too_deep);
+        let parent = parent
+            .ok_or_else(|| DbError::refused(format!("it needs over {DEEPEST_ANCESTRY} generations of parents")))?;
+        match self.sharing(&parent).await? {
+            Sharing::Spared(_) => child.existing_parent(self.database, self.knowledge, key, &parent).await,
+            Sharing::Private(_) if is_optional => Ok(Parent::None),
+            Sharing::Private(_) => {
+                Err(DbError::refused(format!("it needs a row of {}, which is private", parent.name)))
+            }
+            _ => {
+                let mut filter = beside.get(&parent.bare_name).cloned().unwrap_or_default();
+                let is_set = |name: &String| BoundPredicate {
+                    column: name.clone(),
+                    test: Operator::NotNull,
+                    values: vec![],
+                    required: true,
+                };
+                filter.predicates.extend(key.columns.iter().map(|(_, name)| is_set(name)));
+                Ok(Parent::Own(Box::pin(self.plan(parent, &filter, beside, descendants, rng)).await?))
+            }
+        }
+    }
+
+    /// The keys that the suite's joins take for granted. Without them a foreign row would drop out of a
+    /// join, or count as an orphan.
+    async fn implied_keys(&mut self, table: &Table) -> Result<Vec<ForeignKey>, DbError> {
+        let mut keys = vec![];
+        for (name, pairs) in &self.knowledge.roles(table).usage.joins {
+            let Some(other) = self.database.table_named(name, table).await? else { continue };
+            let is_open = |(own, theirs): &&(String, String)| {
+                let is_alike = table
+                    .column(own)
+                    .zip(other.column(theirs))
+                    .is_some_and(|(own, theirs)| !own.generated && own.type_category == theirs.type_category);
+                let is_declared = other
+                    .parents
+                    .iter()
+                    .any(|key| key.parent == table.oid && key.columns.iter().any(|pair| pair.0 == *theirs));
+                is_alike && !is_declared && !table.is_foreign_key(own)
+            };
+            let columns: Vec<_> = pairs.iter().filter(is_open).cloned().collect();
+            let own = columns.iter().map(|(own, _)| standing(table, own)).max();
+            if own < columns.iter().map(|(_, theirs)| standing(&other, theirs)).max() {
+                keys.push(ForeignKey { child: table.name.clone(), child_oid: table.oid, parent: other.oid, columns });
+            }
+        }
+        Ok(keys)
+    }
+}
+
+/// Of two joined columns, the greater is taken for the parent's.
+fn standing<'a>(table: &'a Table, name: &str) -> (bool, bool, bool, &'a str) {
+    (table.column(name).is_some_and(|column| column.serial), name == "id", table.is_unique(name), &table.name)
+}

@@ -1,0 +1,319 @@
+//! One order being filled: whether the table may be crowded, with how many rows, and what like.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use super::transaction::Injection;
+use super::{InjectRequest, Neighbour, Trigger};
+use crate::pass::trace::{TraceEvent, TraceEventKind};
+use crate::pass::{Injections, Relevance, Resource};
+use crate::postgres::cleanup::new_rows::NewRows;
+use crate::postgres::cleanup::older_rows::{FreshColumns, OlderRows};
+use crate::postgres::client::database::Database;
+use crate::postgres::client::ledger::transactions;
+use crate::postgres::client::server::{Cause, DbError};
+use crate::postgres::client::snapshot::DatabaseSnapshot;
+use crate::postgres::client::table::Table;
+use crate::postgres::model::filter::{LARGEST_PAGE, ReadFilter, ReadFilters};
+use crate::postgres::model::fingerprint;
+use crate::postgres::model::sharing::{Evidence, Sharing};
+use crate::postgres::rows::plan::{Knowledge, RowPlan};
+use crate::postgres::sql::{Datum, Operator, Sort};
+
+const MOST_ROWS_PER_PASS: u64 = 100_000;
+/// Pages stop well short of that, so that later tests still get their single rows.
+const MOST_PAGE_ROWS_PER_PASS: u64 = 50_000;
+const PAGES_PER_TEST_AND_TABLE: u32 = 3;
+const ANY_ADVISORY_LOCK: &str =
+    "SELECT '' FROM pg_locks WHERE locktype = 'advisory' AND granted AND database = $1::oid LIMIT 1";
+
+/// What lasts from one visit to the next.
+#[derive(Default)]
+pub struct Memory {
+    /// By database and table oid, whether it had rows before any foreign one.
+    had_rows: HashMap<(u32, u32), bool>,
+    /// The same, of the tables that have their backlog.
+    backlogs: HashSet<(u32, u32)>,
+    /// The same, of the tables that a foreign row was deleted from on trial.
+    removable: HashSet<(u32, u32)>,
+    /// By table and test.
+    visits: HashMap<String, Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    injections: u64,
+    pages: u32,
+    has_preceded_inserts: bool,
+}
+
+pub struct Planner<'a> {
+    pub neighbour: &'a Neighbour,
+    pub request: &'a InjectRequest,
+    /// `None` if the database did not exist when the pass began.
+    pub at_start: Option<&'a DatabaseSnapshot>,
+    pub knowledge: Knowledge<'a>,
+    pub database: &'a mut Database,
+    /// `None` where no row is older than the run.
+    pub older_rows: Option<&'a OlderRows>,
+    pub memory: &'a mut Memory,
+}
+
+/// How many rows to add, and for which read.
+struct RowQuota<'a> {
+    filter: Option<&'a ReadFilter>,
+    rows: u32,
+    relevance: Relevance,
+    constants: BTreeMap<String, String>,
+}
+
+impl<'a> Planner<'a> {
+    pub async fn inject(&mut self, table: Arc<Table>) -> Result<(), DbError> {
+        let (pass, request, resource) = (&self.neighbour.pass, self.request, Resource::table(&table.name));
+        let purpose = format!("{} {:?}", table.name, request.tests);
+        let Some(quota) = self.quota(&table, &purpose).await? else { return Ok(()) };
+        if let Sharing::Spared(reason) | Sharing::Private(reason) = self.sharing(&table).await? {
+            pass.journal.lock().spare(resource, reason);
+            return Ok(());
+        }
+        self.check_way_is_clear().await?;
+        if let Some(older_rows) = self.older_rows {
+            older_rows.check(self.database, self.knowledge, &table, &FreshColumns::new()).await?;
+        }
+        let since = Instant::now();
+
+        let tally = self.memory.visits.entry(purpose.clone()).or_default();
+        tally.injections += 1;
+        let mut rng = pass.rng(&format!("{purpose} {}", tally.injections));
+        let (no_want, no_wants) = (ReadFilter::default(), ReadFilters::new());
+        let (filter, beside) = quota.filter.map_or((&no_want, &no_wants), |filter| (filter, &request.beside));
+        let plan = RowPlan {
+            constants: quota.constants,
+            ..self.plan(table.clone(), filter, beside, &mut vec![], &mut rng).await?
+        };
+        let rows = self.afford(&table, quota.rows, &purpose);
+        let (database, ledger) = (&mut *self.database, self.neighbour.state.ledger_of(&request.database));
+        let committed = Injection {
+            database,
+            ledger,
+            knowledge: self.knowledge,
+            plan: &plan,
+            older_rows: self.older_rows,
+            removable: &mut self.memory.removable,
+        }
+        .commit(rows, &mut rng)
+        .await;
+        // The schema may have changed past the proxy.
+        let injected = committed.inspect_err(|error| {
+            if error.cause == Cause::Refused {
+                self.database.forget_catalog();
+            }
+        })?;
+        if self.database.is_copy {
+            self.neighbour.has_untracked_rows.fetch_or(plan.reacts(), Ordering::Relaxed);
+        }
+        for oid in injected.feeds {
+            self.note_earlier_rows(oid).await;
+        }
+
+        let mut journal = pass.journal.lock();
+        let what =
+            format!("{} foreign row{} into {}", injected.rows, if injected.rows == 1 { "" } else { "s" }, table.name);
+        journal.trace.add(TraceEvent::new(TraceEventKind::Injection, &request.tests, None, what.into(), since));
+        journal.receipt.merge(injected.receipt);
+        journal.may_have_copied_rows |= injected.may_be_copied;
+        journal.guessed(injected.guesses);
+        let scope_by = self.knowledge.roles(&table).scoping_column().map(String::from);
+        let one = Injections::one(self.neighbour.scenario, &request.trigger, quota.relevance);
+        journal.injected(&request.tests, resource, Injections { count: injected.rows.into(), scope_by, ..one });
+        Ok(())
+    }
+
+    /// Of a table that triggers feed. Without the note, what they add there is left and reported.
+    async fn note_earlier_rows(&mut self, oid: u32) {
+        let (noted, database) = (&self.neighbour.state.new_rows, &self.request.database);
+        if noted.lock().get(database).is_some_and(|tables| tables.contains_key(&oid)) {
+            return;
+        }
+        let new_rows = match self.database.table(oid).await {
+            Ok(Some(table)) => NewRows::from_now(self.database, &table).await.ok().flatten(),
+            _ => None,
+        };
+        noted.lock().entry(database.clone()).or_default().insert(oid, new_rows);
+    }
+
+    async fn quota(&mut self, table: &Table, purpose: &str) -> Result<Option<RowQuota<'a>>, DbError> {
+        let InjectRequest { filter, cause, tests, .. } = self.request;
+        let one = RowQuota { filter: None, rows: 1, relevance: Relevance::Keyed, constants: BTreeMap::new() };
+        // Only a row that is inserted earlier sorts ahead by its sequence, or in no order at all.
+        let is_by_age = |key: &Sort| !key.descending && table.column(&key.column).is_some_and(|column| column.serial);
+        Ok(match cause {
+            Trigger::Insert(given) => {
+                let roles = self.knowledge.roles(table);
+                let later = self
+                    .knowledge
+                    .model
+                    .filters_of(tests)
+                    .filter(|(name, _)| **name == table.bare_name)
+                    .flat_map(|(_, filters)| filters);
+                let page = later
+                    .filter(|filter| {
+                        filter.page > 0
+                            && !roles.is_keyed(filter)
+                            && (filter.sort.is_empty() || filter.sort.iter().any(is_by_age))
+                    })
+                    .max_by_key(|filter| filter.page);
+                let tally = self.memory.visits.entry(purpose.into()).or_default();
+                let page = page.filter(|_| !std::mem::replace(&mut tally.has_preceded_inserts, true));
+                let draws_id =
+                    given.iter().any(|given| table.columns.iter().any(|it| it.serial && !given.contains(&it.name)));
+                match page {
+                    Some(filter) => Some(RowQuota { filter: Some(filter), rows: filter.page, ..one }),
+                    None => draws_id.then_some(one),
+                }
+            }
+            Trigger::Twin(columns, values) => {
+                let constants = self.constants(table, columns, values).await;
+                (!constants.is_empty()).then_some(RowQuota { constants, relevance: Relevance::UnkeyedWrite, ..one })
+            }
+            Trigger::Backlog => {
+                let rows = if self.memory.backlogs.insert((self.database.oid, table.oid)) { LARGEST_PAGE } else { 1 };
+                Some(RowQuota {
+                    filter: (!self.is_keyed(table).await?).then_some(filter),
+                    rows,
+                    relevance: Relevance::UnkeyedRead,
+                    ..one
+                })
+            }
+            _ if self.is_keyed(table).await? => Some(one),
+            Trigger::Precaution => Some(RowQuota { filter: Some(filter), ..one }),
+            Trigger::Read { also_writes, is_first } => Some(RowQuota {
+                filter: Some(filter),
+                rows: if *is_first && filter.sort.first().is_some_and(|key| !is_by_age(key)) {
+                    filter.page.max(1)
+                } else {
+                    1
+                },
+                relevance: if *also_writes { Relevance::UnkeyedWrite } else { Relevance::UnkeyedRead },
+                ..one
+            }),
+        })
+    }
+
+    /// The keys in an INSERT that the rehearsal committed with the same values, as any other run would.
+    async fn constants(&mut self, table: &Table, columns: &[String], values: &[Datum]) -> BTreeMap<String, String> {
+        let (roles, mut constants) = (self.knowledge.roles(table), BTreeMap::new());
+        for (at, value) in values
+            .iter()
+            .enumerate()
+            .filter(|(at, value)| roles.usage.committed.contains(&fingerprint(columns, *at, value)))
+        {
+            let Some(column) = columns.get(at).map_or(table.columns.get(at), |name| table.column(name)) else {
+                continue;
+            };
+            let is_key =
+                roles.is_tested(column) || table.uniques.iter().any(|unique| unique.columns.contains(&column.name));
+            let is_own = !roles.is_category(column) && !table.is_foreign_key(&column.name);
+            if is_key && is_own && !matches!(value, Datum::Now | Datum::FromNow { .. }) {
+                constants.extend(self.database.to_text(value, column).await.map(|text| (column.name.clone(), text)));
+            }
+        }
+        constants
+    }
+
+    /// As many of `rows` as the limits allow. Part of a page would push nothing out.
+    fn afford(&mut self, table: &Table, rows: u32, purpose: &str) -> u32 {
+        let pages = &mut self.memory.visits.entry(purpose.into()).or_default().pages;
+        let mut journal = self.neighbour.pass.journal.lock();
+        if rows > 1 && self.older_rows.is_some_and(|older| older.are_in(table)) {
+            journal.note(format!(
+                "{} got single foreign rows and no pages of them, which in place could push its older rows out.",
+                table.name
+            ));
+        } else if rows > LARGEST_PAGE {
+            journal.note(format!("A LIMIT over {LARGEST_PAGE} was not filled."));
+        } else if rows > 1 && journal.receipt.inserted >= MOST_PAGE_ROWS_PER_PASS {
+            journal
+                .note(format!("LIMITs were no longer filled once a pass had {MOST_PAGE_ROWS_PER_PASS} foreign rows."));
+        } else if rows > 1 && *pages < PAGES_PER_TEST_AND_TABLE {
+            *pages += 1;
+            return rows;
+        }
+        1
+    }
+
+    /// Whether the read selects by an identity, in this table or in one that it is joined to.
+    async fn is_keyed(&mut self, table: &Table) -> Result<bool, DbError> {
+        let joins = |filter: &ReadFilter| filter.predicates.iter().any(|predicate| predicate.test == Operator::Joins);
+        let mut is_keyed = self.knowledge.roles(table).is_keyed(&self.request.filter);
+        for (name, filter) in
+            self.request.beside.iter().filter(|(name, filter)| **name != table.bare_name && joins(filter))
+        {
+            if !is_keyed
+                && joins(&self.request.filter)
+                && let Some(other) = self.database.table_named(name, table).await?
+            {
+                is_keyed = self.knowledge.roles(&other).is_keyed(filter);
+            }
+        }
+        Ok(is_keyed)
+    }
+
+    /// Never `SharedIfEmpty`.
+    pub async fn sharing(&mut self, table: &Table) -> Result<Sharing, DbError> {
+        let rules = self.knowledge.rules;
+        if rules.claim(&Resource::table(&table.name), &self.request.tests).is_some() {
+            return Ok(Sharing::Spared("it is claimed"));
+        }
+        let sharing = match rules.is_shared(&table.name) {
+            Some(false) => Sharing::Spared("cotenant.toml says that it is not shared"),
+            Some(true) if !table.temporary => Sharing::Shared,
+            _ => {
+                let mut written_since = self.neighbour.state.written_since.lock();
+                let written_since = written_since.entry(self.request.database.clone()).or_default();
+                let at_start = self.at_start.filter(|snapshot| snapshot.oid == self.database.oid);
+                Evidence { at_start, rehearsed: self.knowledge.model, written_since }.sharing(table)
+            }
+        };
+        if sharing != Sharing::SharedIfEmpty {
+            return Ok(sharing);
+        }
+        let key = (self.database.oid, table.oid);
+        let has_rows = match self.memory.had_rows.get(&key) {
+            Some(known) => *known,
+            // The trigger of a foreign row may have updated them all since.
+            None if self.at_start.is_some_and(|snapshot| snapshot.with_rows.contains(&table.oid)) => true,
+            // Foreign rows may have come in already, by way of a partition or a trigger.
+            None => {
+                let sql = format!(
+                    "SELECT '' FROM {} WHERE xmin::text NOT IN (SELECT unnest(string_to_array($1, ' '))) LIMIT 1",
+                    table.name
+                );
+                let writers = transactions(self.neighbour.state.ledger_of(&self.request.database).lock().entries());
+                self.database.connection.value(&sql, &[writers]).await?.is_some()
+            }
+        };
+        self.memory.had_rows.insert(key, has_rows);
+        Ok(if has_rows {
+            Sharing::Spared("it is reference data: it has rows, and nobody writes it")
+        } else {
+            Sharing::Shared
+        })
+    }
+
+    async fn check_way_is_clear(&self) -> Result<(), DbError> {
+        if self.neighbour.pass.journal.lock().receipt.inserted >= MOST_ROWS_PER_PASS {
+            return Err(DbError::refused(format!(
+                "the pass had reached its limit of {MOST_ROWS_PER_PASS} foreign rows"
+            )));
+        }
+        if self.request.heeds_advisory_locks
+            && self.database.connection.value(ANY_ADVISORY_LOCK, &[self.database.oid.to_string()]).await?.is_some()
+        {
+            return Err(DbError::refused("a test held an advisory lock, which a neighbour would respect"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! What a run left on Postgres: rows, tables, schemas and databases, and connections that it never closed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::outside_writes::Comparison;
+use crate::heuristics::names::{self, is_bookkeeping};
+use crate::pass::{Leak, Resource, TestTracker, Tests, UsageReport};
+use crate::postgres::client::snapshot::CatalogSnapshot;
+
+/// One connection that lasts for the whole run harms nothing.
+const FEWEST_LEAKED_CONNECTIONS: u64 = 2;
+
+pub fn of_rows(comparison: &Comparison<'_>, usage_report: &mut UsageReport) {
+    for (name, count) in comparison.growth() {
+        let resource = Resource::table(name);
+        if !usage_report.outside.contains_key(&resource) && !is_bookkeeping(name.rsplit('.').next().unwrap_or(name)) {
+            usage_report.leaks.insert(resource, Leak { count, is_rows: true, ..Leak::default() });
+        }
+    }
+}
+
+/// What is inside a new database or schema is not listed again. Others may share the server, so a database
+/// counts only if the suite was seen to create it.
+pub fn of_names(
+    before: &CatalogSnapshot,
+    after: &CatalogSnapshot,
+    is_own: impl Fn(&str) -> bool,
+    usage_report: &mut UsageReport,
+) {
+    for (database, now) in &after.databases {
+        match (before.databases.get(database), now) {
+            (None, _) if is_own(database) => usage_report.left(&Resource::database(database), false, &[]),
+            (Some(Some(then)), Some(now)) => {
+                let is_known = |schema: &String| then.schemas.values().any(|known| known == schema);
+                let schemas =
+                    now.schemas.values().filter(|schema| !is_known(schema)).map(|schema| Resource::schema(schema));
+                let tables = now
+                    .tables
+                    .iter()
+                    .filter(|(name, table)| is_known(&table.schema) && !then.tables.contains_key(*name));
+                schemas
+                    .chain(tables.map(|(name, _)| Resource::table(name)))
+                    .for_each(|resource| usage_report.left(&resource, false, &[]));
+            }
+            _ => {}
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Connections {
+    /// Those that have been used and not yet closed.
+    open: HashMap<u64, Open>,
+    latest: Tests,
+    /// How often the tests on the wire have changed.
+    turns: u64,
+    /// By database.
+    leaked: BTreeMap<String, Leak>,
+}
+
+struct Open {
+    database: String,
+    /// Empty once several tests have used it, as they do a pool's.
+    user: Tests,
+    turn: u64,
+}
+
+impl Connections {
+    pub fn used(&mut self, connection: u64, database: &str, tests: &Tests) {
+        self.turns += u64::from(self.latest != *tests);
+        self.latest = tests.clone();
+        let open = self.open.entry(connection).or_insert_with(|| Open {
+            database: database.into(),
+            user: tests.clone(),
+            turn: 0,
+        });
+        open.turn = self.turns;
+        if open.user != *tests {
+            open.user = Tests::default();
+        }
+    }
+
+    /// An interpreter says goodbye for what is left when it exits, so a connection that outlasted its
+    /// only test by two more has leaked too.
+    pub fn closed(&mut self, connection: u64, said_goodbye: bool, witness: &dyn TestTracker) {
+        let Some(Open { database, user, turn }) = self.open.remove(&connection) else { return };
+        let was_forgotten = matches!(&*user, [test] if self.turns >= turn + 2 && !witness.is_running(test));
+        if was_forgotten || !said_goodbye {
+            let leak = self.leaked.entry(database).or_default();
+            leak.count += 1;
+            leak.tests.extend(user.iter().cloned());
+        }
+    }
+
+    pub fn tell(self, usage_report: &mut UsageReport) {
+        let leaked = self.leaked.into_iter().filter(|(_, leak)| leak.count >= FEWEST_LEAKED_CONNECTIONS);
+        let named = |database: &str| Resource::connections(&names::pattern_of(database));
+        usage_report.leaks.extend(leaked.map(|(database, leak)| (named(&database), Leak { recurs: true, ..leak })));
+    }
+}

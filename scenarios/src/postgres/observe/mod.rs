@@ -1,0 +1,8 @@
+//! What is learned by watching a run's statements.
+
+pub(crate) mod contention;
+pub(crate) mod derived;
+pub(crate) mod leaks;
+pub(crate) mod outside_writes;
+pub(crate) mod timing;
+pub(crate) mod usage;

@@ -1,0 +1,337 @@
+//! The tracks that a quiet run leaves on Postgres: who used which table, what it wiped or read without
+//! a key, and how much it can have written.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::outside_writes::{Bound, Comparison};
+use crate::heuristics::names::{is_bookkeeping, is_named_like_a_category};
+use crate::pass::maps::entry;
+use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
+use crate::pass::{FindingKind, Resource, Tests};
+use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition};
+use crate::postgres::hooks::ObservedStatement;
+use crate::postgres::model::{Activity, Model, fingerprint};
+use crate::postgres::sql::{Analysis, Datum, Operand, Operator, Predicate, Relation, Rollback, WriteKind};
+
+const MOST_VALUES: usize = 50_000;
+
+/// By database.
+#[derive(Default)]
+pub struct UsageLog(BTreeMap<String, DatabaseLog>);
+
+#[derive(Default)]
+struct DatabaseLog {
+    visits: BTreeMap<Relation, Accesses>,
+    /// The first statement of each.
+    tells: BTreeMap<(FindingKind, Tests, Target), Arc<str>>,
+    /// By bare name. `None` where the wire does not tell.
+    bounds: BTreeMap<String, Option<Bound>>,
+    has_no_bounds: bool,
+    /// A bare name and the fingerprint of a value that was inserted there.
+    committed: BTreeSet<(String, u64)>,
+    /// Where a bare name may mean a table of the test's own: this one, or with a schema of its own, any.
+    shadows: BTreeSet<(Tests, Option<String>)>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Target {
+    Table(Relation),
+    Schema(String),
+}
+
+/// What one connection has done that its transaction may yet undo.
+#[derive(Default)]
+pub struct Pending {
+    /// By bare name.
+    changes: Vec<(String, Change)>,
+    wipes: BTreeMap<(Tests, Target), Arc<str>>,
+    inserted: Vec<(String, u64)>,
+    undone: Option<Rollback>,
+}
+
+enum Change {
+    Inserted(i64),
+    Deleted(i64),
+    /// When this many versions had been written.
+    Truncated(i64),
+}
+
+impl Pending {
+    /// Like changes are summed, so that a long transaction takes no more room than a short one.
+    fn note(&mut self, table: &str, change: Change) {
+        for (_, earlier) in self.changes.iter_mut().rev().filter(|(name, _)| name == table) {
+            match (earlier, &change) {
+                (Change::Inserted(sum), Change::Inserted(rows)) | (Change::Deleted(sum), Change::Deleted(rows)) => {
+                    return *sum += rows;
+                }
+                (Change::Truncated(_), _) | (_, Change::Truncated(_)) => break,
+                _ => {}
+            }
+        }
+        self.changes.push((table.into(), change));
+    }
+}
+
+impl UsageLog {
+    /// `rows` is `None` if the statement failed.
+    pub fn record(&mut self, pending: &mut Pending, seen: &ObservedStatement, user: &Actor, rows: Option<u64>) {
+        let ObservedStatement { analysis, tests, sql, .. } = seen;
+        let log = entry(&mut self.0, &seen.client.database);
+        log.count(pending, seen, rows);
+        if rows.is_none() {
+            pending.undone = Some(Rollback::Part);
+            return;
+        }
+        for write in analysis.writes.iter().filter(|_| log.committed.len() < MOST_VALUES) {
+            if let WriteKind::Insert { columns, rows, .. } = &write.kind {
+                let values = rows.iter().flat_map(|row| row.iter().enumerate());
+                let prints = values.map(|(at, value)| fingerprint(columns, at, &value.bind(&seen.arguments)));
+                let room = MOST_VALUES.saturating_sub(pending.inserted.len());
+                pending.inserted.extend(prints.take(room).map(|print| (write.relation.name.clone(), print)));
+            }
+        }
+        // A script may have committed something before it rolled back.
+        let rollback = analysis.rolls_back.map(|extent| if analysis.commands > 1 { Rollback::Part } else { extent });
+        pending.undone = rollback.or(pending.undone);
+        let own = analysis.temporary_tables.iter().cloned().map(Some).chain(analysis.creates_schema.then_some(None));
+        log.shadows.extend(own.map(|name| (tests.clone(), name)));
+        for relation in analysis.relations().chain(&analysis.wipes).filter(|relation| !relation.is_system()) {
+            entry(&mut log.visits, relation).add(user);
+        }
+        let wiped = analysis
+            .wipes
+            .iter()
+            .cloned()
+            .map(Target::Table)
+            .chain(analysis.drops_schemas.iter().cloned().map(Target::Schema));
+        for target in wiped {
+            pending.wipes.entry((tests.clone(), target)).or_insert_with(|| sql.clone());
+        }
+        if analysis.writes.is_empty() && !analysis.reads.iter().flat_map(|read| &read.conditions).any(is_key) {
+            for read in analysis.reads.iter().filter(|read| !read.relation.is_system()) {
+                let key = (FindingKind::UnkeyedRead, tests.clone(), Target::Table(read.relation.clone()));
+                log.tells.entry(key).or_insert_with(|| sql.clone());
+            }
+        }
+    }
+
+    /// The connection's transaction has ended.
+    pub fn settle(&mut self, database: &str, Pending { changes, wipes, inserted, undone }: Pending) {
+        let Some(log) = self.0.get_mut(database) else { return };
+        for (name, change) in changes {
+            let Some(Some(bound)) = log.bounds.get_mut(&name) else { continue };
+            match (change, undone) {
+                (Change::Inserted(rows), Some(Rollback::Whole)) | (Change::Deleted(rows), None) => bound.growth -= rows,
+                (Change::Truncated(earlier), None) => {
+                    (bound.growth, bound.was_emptied) = (bound.versions - earlier, true);
+                }
+                _ => {}
+            }
+        }
+        log.committed.extend(inserted.into_iter().filter(|_| undone.is_none()));
+        for ((tests, target), sql) in wipes.into_iter().filter(|_| undone.is_none()) {
+            log.tells.entry((FindingKind::Wipe, tests, target)).or_insert(sql);
+        }
+    }
+
+    pub fn add_commits(&self, model: &mut Model) {
+        for (database, log) in &self.0 {
+            for (table, print) in &log.committed {
+                if let Some(usage) = model.databases.get_mut(database).and_then(|it| it.usage.get_mut(table)) {
+                    usage.committed.extend(usage.inserted.get(print));
+                }
+            }
+        }
+    }
+
+    /// A statement went by that could not be read.
+    pub fn lose_count(&mut self, database: &str) {
+        self.0.entry(database.into()).or_default().has_no_bounds = true;
+    }
+
+    /// Adds the tables of `database` that were written more than the suite explains.
+    pub fn find_outside_writes(
+        &self,
+        database: &str,
+        model: &Model,
+        comparison: &Comparison<'_>,
+        usage_report: &mut UsageReport,
+    ) {
+        let (Some(log), Some(model), [_, snapshot]) =
+            (self.0.get(database), model.databases.get(database), comparison.snapshots)
+        else {
+            return;
+        };
+        // Whatever a trigger, a routine or a view that is written names may have been changed unseen.
+        let is_in_use = |name: &String| model.called.contains(name) || log.bounds.contains_key(name);
+        let mut named: BTreeSet<String> = BTreeSet::new();
+        for _ in 0..2 {
+            let used: Vec<_> = snapshot
+                .definitions
+                .iter()
+                .filter(|it| it.trigger || is_in_use(&it.name) || named.contains(&it.name))
+                .collect();
+            named.extend(used.into_iter().flat_map(Definition::words));
+        }
+        named.extend(
+            model
+                .reach
+                .iter()
+                .filter(|(name, _)| is_in_use(name) || named.contains(*name))
+                .flat_map(|(_, tables)| tables.clone())
+                .collect::<Vec<_>>(),
+        );
+        let is_dynamic = snapshot.definitions.iter().any(|it| {
+            (it.trigger || is_in_use(&it.name) || named.contains(&it.name))
+                && it.words().iter().any(|word| word == "execute")
+        });
+        if log.has_no_bounds || is_dynamic {
+            return;
+        }
+        for (name, table) in snapshot.tables.iter().filter(|(_, table)| !named.contains(&table.bare_name)) {
+            let has_namesake =
+                snapshot.tables.values().any(|other| other.bare_name == table.bare_name && other.oid != table.oid)
+                    || log
+                        .shadows
+                        .iter()
+                        .any(|(_, shadow)| shadow.as_ref().is_none_or(|shadow| *shadow == table.bare_name));
+            let bound = log
+                .bounds
+                .get(&table.bare_name)
+                .map_or(Some(Bound::default()), |bound| bound.clone().filter(|_| !has_namesake));
+            if let Some(writes) = bound.and_then(|bound| comparison.unexplained(name, &bound)) {
+                usage_report.outside.insert(Resource::table(name), writes.unsigned_abs());
+            }
+        }
+    }
+
+    /// Adds what concerns the tables that outlive a run.
+    pub fn tell(self, model: &Model, snapshots: [&CatalogSnapshot; 2], usage_report: &mut UsageReport) {
+        for (database, log) in self.0 {
+            let (Some(model), Some(after)) = (model.databases.get(&database), snapshots[1].of(&database)) else {
+                continue;
+            };
+            // Of a database that existed but was not looked into, only its state afterwards is known.
+            let before = snapshots[0].databases.get(&database).map(|details| details.as_ref().unwrap_or(after));
+            let Some(before) = before.filter(|before| before.oid == after.oid) else { continue };
+            let is_shadowed = |relation: &Relation, tests: &Tests| {
+                let mut names = [None, Some(relation.name.clone())].into_iter();
+                relation.schema.is_none()
+                    && names.any(|name| {
+                        [tests.clone(), Tests::default()]
+                            .into_iter()
+                            .any(|by| log.shadows.contains(&(by, name.clone())))
+                    })
+            };
+            for (relation, visits) in &log.visits {
+                if let Some(name) = shared_name(relation, before, after) {
+                    usage_report.visited(Resource::table(name), visits, |user| !is_shadowed(relation, &user.tests));
+                }
+            }
+            for ((kind, tests, target), sql) in &log.tells {
+                let resource = match target {
+                    Target::Schema(name) => {
+                        before.tables.values().any(|table| table.schema == *name).then(|| Resource::schema(name))
+                    }
+                    Target::Table(relation) if is_shadowed(relation, tests) => None,
+                    Target::Table(relation) => {
+                        let is_written = |name: &&str| {
+                            model.standing.get(*name).is_some_and(|table| table.activity != Activity::Still)
+                        };
+                        let name = shared_name(relation, before, after);
+                        name.filter(|name| {
+                            *kind == FindingKind::Wipe
+                                || is_written(name)
+                                || usage_report.outside.contains_key(&Resource::table(name))
+                        })
+                        .map(Resource::table)
+                    }
+                };
+                usage_report.tells.extend(resource.map(|resource| Symptom {
+                    kind: *kind,
+                    tests: tests.clone(),
+                    resource,
+                    trigger: sql.to_string(),
+                }));
+            }
+        }
+    }
+}
+
+impl DatabaseLog {
+    fn count(
+        &mut self,
+        pending: &mut Pending,
+        ObservedStatement { analysis, sql, .. }: &ObservedStatement,
+        rows: Option<u64>,
+    ) {
+        // DDL can write every row anew.
+        self.has_no_bounds |= analysis.is_opaque
+            || analysis.too_long
+            || (analysis.requires_withdrawal && analysis.creates_database.is_none());
+        for write in &analysis.writes {
+            let name = &write.relation.name;
+            let entry = self.bounds.entry(name.clone()).or_insert_with(|| Some(Bound::default()));
+            let is_truncate = write.kind == WriteKind::Other && analysis.reads.is_empty();
+            let Some((bound, rows)) =
+                entry.as_mut().zip(if is_truncate { Some(0) } else { affected(analysis, sql, rows) })
+            else {
+                *entry = None;
+                continue;
+            };
+            let change = match write.kind {
+                WriteKind::Other if is_truncate => Change::Truncated(bound.versions),
+                WriteKind::Other => {
+                    bound.deletions += rows;
+                    Change::Deleted(rows)
+                }
+                WriteKind::Insert { .. } | WriteKind::Copy { .. } => {
+                    (bound.growth, bound.versions) = (bound.growth + rows, bound.versions + rows);
+                    Change::Inserted(rows)
+                }
+                WriteKind::Update { .. } => {
+                    bound.versions += rows;
+                    continue;
+                }
+            };
+            pending.note(name, change);
+        }
+    }
+}
+
+/// How many rows a statement's one write touched, where its reply tells.
+fn affected(analysis: &Analysis, sql: &str, rows: Option<u64>) -> Option<i64> {
+    let [write] = &analysis.writes[..] else { return None };
+    let is_plain =
+        analysis.commands == 1 && !sql.trim_start().get(..4).is_some_and(|start| start.eq_ignore_ascii_case("with"));
+    // A reply that is cut short after the first row has no count, and neither has an error.
+    let is_counted = rows.is_some_and(|rows| rows > 0 || !sql.to_lowercase().contains("returning"));
+    match &write.kind {
+        _ if !is_plain => None,
+        _ if is_counted => rows?.try_into().ok(),
+        WriteKind::Insert { rows, .. } if rows.len() == 1 && !sql.to_lowercase().contains("select") => Some(1),
+        _ => None,
+    }
+}
+
+/// Without the catalog, a condition counts as a key unless it looks like a category.
+fn is_key(condition: &Predicate) -> bool {
+    let is_flag =
+        |operand: &Operand| matches!(operand, Operand::Value(Datum::Text(text)) if text == "true" || text == "false");
+    condition.required
+        && matches!(condition.test, Operator::OneOf | Operator::Other)
+        && !is_named_like_a_category(&condition.column)
+        && !condition.operands.iter().any(is_flag)
+}
+
+/// The qualified name of the one table that `relation` can mean, if its name outlives a run.
+fn shared_name<'a>(relation: &Relation, before: &'a DatabaseSnapshot, after: &'a DatabaseSnapshot) -> Option<&'a str> {
+    let tables = before.tables.iter().chain(after.tables.iter().filter(|(name, _)| !before.tables.contains_key(*name)));
+    let mut namesakes = tables.filter(|(_, table)| {
+        table.bare_name == relation.name && relation.schema.iter().all(|schema| *schema == table.schema)
+    });
+    let (name, table) = namesakes.next().filter(|_| namesakes.next().is_none())?;
+    let is_in_new_schema = !before.schemas.contains_key(&after.tables.get(name).unwrap_or(table).schema_oid);
+    (!is_in_new_schema && !is_bookkeeping(&relation.name)).then_some(name)
+}

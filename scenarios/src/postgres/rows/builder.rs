@@ -1,0 +1,271 @@
+//! Decides each value of a foreign row: what is replayed from the template, what is minted, and
+//! what is bent to satisfy the read that it is meant for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::Rng;
+
+use super::cell::Cell;
+use super::values::{self, Minted, Strength};
+use crate::heuristics::names;
+use crate::pass::ColumnRule;
+use crate::postgres::client::table::{Column, Kind, TextPredicate, Unique};
+use crate::postgres::model::roles::Roles;
+use crate::postgres::sql::{Operator, Sort};
+
+/// How far a row departs from its template. Each step is tried when the server rejects the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Deviation {
+    Full,
+    /// Minted text keeps its prefix and its length.
+    Gentle,
+    /// Also ignores what the read asks for.
+    Plain,
+}
+
+#[derive(Debug, Default)]
+pub struct Row {
+    pub cells: BTreeMap<String, Cell>,
+    /// The columns by which the row can be told from any of the user's, even after an update.
+    pub marks: BTreeSet<String>,
+    /// The columns whose value the suite will never write.
+    pub fresh: BTreeSet<String>,
+    /// The columns with made-up text, where the application may know only a few values.
+    pub guesses: BTreeSet<String>,
+    /// The predicates of the partial indexes that it has to stay out of.
+    pub avoids: Vec<String>,
+}
+
+pub struct RowBuilder<'a> {
+    pub roles: Roles<'a>,
+    /// `None` is NULL. A column that is missing was left to its default.
+    pub template: &'a BTreeMap<String, Option<String>>,
+    /// What the read asks of each column.
+    pub predicates: &'a BTreeMap<String, Vec<TextPredicate>>,
+    pub sort: &'a [Sort],
+    /// For each category, the values that the suite wrote.
+    pub written: &'a BTreeMap<String, Vec<String>>,
+    /// The values of foreign keys, and whether each points at a foreign row.
+    pub links: &'a BTreeMap<String, (Option<String>, bool)>,
+    pub deviation: Deviation,
+    /// The values that CHECK constraints reject are going to be replaced.
+    pub is_repaired: bool,
+    /// The row has to be found again after the suite's updates, to be removed.
+    pub needs_lasting_mark: bool,
+}
+
+impl RowBuilder<'_> {
+    /// Fails, with the reason, if the row could take a unique value that the suite needs.
+    pub fn build(&self, rng: &mut impl Rng) -> Result<Row, String> {
+        let table = self.roles.table;
+        let mut row = Row::default();
+        for column in table.columns.iter().filter(|column| !column.generated) {
+            self.fill(&mut row, column, rng);
+        }
+        for unique in &table.uniques {
+            if self.steer_clear(&mut row, unique, rng) || !self.roles.is_written {
+                continue;
+            }
+            let refusal = || format!("no value of its unique key ({}) is safely foreign", unique.columns.join(", "));
+            row.avoids.push(unique.predicate.clone().ok_or_else(refusal)?);
+        }
+        if self.roles.usage.updated {
+            let lasts = |column: &&Column| {
+                column.kind() != Kind::Timestamp
+                    && self.roles.usage_of(column).is_none_or(|usage| usage.moves == 0)
+                    && (!self.is_repaired || column.checks.is_empty() || column.serial)
+            };
+            let is_marked =
+                |row: &Row| table.columns.iter().filter(lasts).any(|column| row.marks.contains(&column.name));
+            let is_text = |column: &&Column| column.kind() == Kind::Text && self.is_free(column);
+            let mut candidates = table
+                .columns
+                .iter()
+                .filter(is_text)
+                .chain(table.columns.iter().filter(|column| column.serial))
+                .filter(lasts);
+            let is_marked =
+                is_marked(&row) || candidates.any(|column| self.mint(&mut row, column, rng) && is_marked(&row));
+            if !is_marked && self.needs_lasting_mark {
+                return Err("the suite updates it, and no column would still identify a foreign row afterwards".into());
+            }
+        }
+        Ok(row)
+    }
+
+    /// Returns whether the row now conflicts with none that the suite would write.
+    fn steer_clear(&self, row: &mut Row, unique: &Unique, rng: &mut impl Rng) -> bool {
+        let is_null = |name: &String| row.cells.get(name) == Some(&Cell::Null);
+        let is_time = |column: &Column| unique.is_coarse && matches!(column.kind(), Kind::Timestamp | Kind::Date);
+        let is_fresh = |name: &String| row.fresh.contains(name) && !self.roles.table.column(name).is_some_and(is_time);
+        if unique.columns.iter().any(|name| if is_null(name) { !unique.nulls_collide } else { is_fresh(name) }) {
+            return true;
+        }
+        let free = unique
+            .columns
+            .iter()
+            .filter_map(|name| self.roles.table.column(name))
+            .filter(|column| self.is_free(column));
+        // A time around the present would share a period with the suite's.
+        let (times, others): (Vec<_>, Vec<_>) = free.partition(|column| is_time(column));
+        if others.into_iter().any(|column| self.mint(row, column, rng) && row.fresh.contains(&column.name)) {
+            return true;
+        }
+        for (column, day) in times.iter().zip(values::remote_days(rng)) {
+            row.marks.remove(&column.name);
+            row.fresh.insert(column.name.clone());
+            row.cells.insert(column.name.clone(), Cell::Text(day));
+        }
+        !times.is_empty()
+    }
+
+    fn sorts_descending(&self, column: &Column) -> Option<bool> {
+        self.sort
+            .iter()
+            .find(|key| key.column == column.name && self.deviation == Deviation::Full)
+            .map(|key| key.descending)
+    }
+
+    fn is_free(&self, column: &Column) -> bool {
+        let fixed = matches!(self.roles.rules.column(&self.roles.table.name, &column.name), Some(ColumnRule::Value(_)));
+        !column.generated && !fixed && !self.links.contains_key(&column.name) && !self.roles.is_category(column)
+    }
+
+    fn fill(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) {
+        let name = &column.name;
+        let predicates =
+            self.predicates.get(name).filter(|_| self.deviation < Deviation::Plain).map_or(&[][..], Vec::as_slice);
+        let is_asked = |test| predicates.iter().any(|predicate| predicate.test == test);
+        let ranges: Vec<_> = predicates.iter().filter(|predicate| predicate.is_range()).cloned().collect();
+        let template = self.template.get(name);
+        let stays_null = template.map_or(!column.has_default, Option::is_none)
+            && column.nullable
+            && ranges.is_empty()
+            && !is_asked(Operator::NotNull)
+            && !self.roles.is_tenant(column);
+        let template = template.and_then(Option::as_deref);
+        let is_sorted_text = column.kind() == Kind::Text && self.sorts_descending(column).is_some();
+
+        let cell = if let Some(ColumnRule::Value(value)) = self.roles.rules.column(&self.roles.table.name, name) {
+            row.fresh.insert(name.clone());
+            Cell::Text(value.clone())
+        } else if let Some((value, is_foreign)) = self.links.get(name) {
+            row.fresh.extend(is_foreign.then(|| name.clone()));
+            value.clone().map_or(Cell::Null, Cell::Text)
+        } else if column.nullable && is_asked(Operator::IsNull) {
+            Cell::Null
+        } else if self.roles.is_category(column)
+            && let Some(value) = self.category(column, template, predicates)
+        {
+            Cell::Text(value)
+        } else if column.serial && !self.roles.is_set_by_hand(column) {
+            row.fresh.insert(name.clone());
+            Cell::Default
+        } else if stays_null {
+            Cell::Null
+        } else if self.is_free(column)
+            && (column.serial || is_sorted_text || self.roles.is_identity(column, template))
+            && self.mint(row, column, rng)
+        {
+            return;
+        } else {
+            self.replay(row, column, template, ranges, rng)
+        };
+        row.cells.insert(name.clone(), cell);
+    }
+
+    fn replay(
+        &self,
+        row: &mut Row,
+        column: &Column,
+        template: Option<&str>,
+        mut ranges: Vec<TextPredicate>,
+        rng: &mut impl Rng,
+    ) -> Cell {
+        // The server's clock, to the microsecond, is as good as a minted value.
+        if column.kind() == Kind::Timestamp && ranges.is_empty() && template.is_none_or(|value| value == values::NOW) {
+            row.marks.insert(column.name.clone());
+        }
+        let value = match template {
+            None if column.has_default && ranges.is_empty() => return Cell::Default,
+            None => values::invent(column, rng),
+            Some(value) => value.into(),
+        };
+        row.guesses.extend((template.is_none() && column.kind() == Kind::Text).then(|| column.name.clone()));
+        if template.is_none() || !ranges.is_empty() {
+            ranges.extend(column.constraints().iter().filter(|predicate| predicate.is_range()).cloned());
+        }
+        if ranges.is_empty() { Cell::Text(value) } else { Cell::Within(value, ranges) }
+    }
+
+    /// The value that the read asks for, if a run of this suite could have written it. A test that
+    /// filters on a status that does not exist is right to expect nothing.
+    fn category(&self, column: &Column, template: Option<&str>, predicates: &[TextPredicate]) -> Option<String> {
+        let choices = column.choices();
+        let known =
+            if choices.is_empty() { self.written.get(&column.name).cloned().unwrap_or_default() } else { choices };
+        let values_of = |test| {
+            predicates
+                .iter()
+                .filter(move |predicate| predicate.test == test)
+                .flat_map(|predicate| &predicate.values)
+                .map(|value| values::normal(column, value))
+        };
+        let is_possible =
+            |value: &String| known.contains(value) || (column.choices().is_empty() && names::is_common_status(value));
+        let refused: Vec<_> = values_of(Operator::NoneOf).collect();
+        let is_usual = refused.is_empty() && (column.has_default || column.nullable);
+        let fallbacks = template
+            .map(|value| values::normal(column, value))
+            .into_iter()
+            .chain(known.iter().filter(|_| !is_usual).cloned());
+        let mut ahead = self.sorts_descending(column).map_or(vec![], |_| known.clone());
+        if column.labels.is_empty() {
+            ahead.sort_by_key(|value| (value.parse::<i64>().ok(), value.clone()));
+        }
+        if self.sorts_descending(column) == Some(true) {
+            ahead.reverse();
+        }
+        values_of(Operator::OneOf)
+            .filter(is_possible)
+            .chain(ahead)
+            .chain(fallbacks)
+            .find(|value| !refused.contains(value))
+    }
+
+    /// Returns whether the column's type can take a value that no test would use.
+    fn mint(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) -> bool {
+        let template = self.template.get(&column.name).and_then(Option::as_deref);
+        let usage = self.roles.usage_of(column);
+        let is_taken = |minted: &Minted| {
+            usage.is_some_and(|usage| {
+                usage.sought.iter().chain(&usage.written).any(|value| value.as_text() == Some(&minted.text))
+            })
+        };
+        let words = &self.roles.usage.filter_words;
+        let is_sought = |key: &str| self.roles.is_tested(column) && (words.is_empty() || words.contains(key));
+        // The prefix that gentle minting keeps may be just what a test matches its own rows by.
+        let is_matched = column.kind() == Kind::Text && usage.is_some_and(|usage| usage.matched);
+        let deviation = if is_matched { Deviation::Full } else { self.deviation };
+        let attempts = std::iter::repeat_with(|| values::mint(column, template, deviation, &is_sought, rng));
+        let Some(mut minted) =
+            attempts.take(8).flatten().find(|minted| minted.strength == Strength::Partial || !is_taken(minted))
+        else {
+            return false;
+        };
+        if let Some(descending) = self.sorts_descending(column) {
+            values::put_ahead(column, &mut minted.text, descending);
+        }
+        let name = &column.name;
+        let is_guess = column.kind() == Kind::Text && !self.roles.is_surely_identity(column, template);
+        row.guesses.extend(is_guess.then(|| name.clone()));
+        row.fresh.extend((minted.strength != Strength::Partial).then(|| name.clone()));
+        row.marks.remove(name);
+        row.marks.extend((minted.strength == Strength::Unmistakable).then(|| name.clone()));
+        row.cells.insert(name.clone(), Cell::Text(minted.text));
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests;

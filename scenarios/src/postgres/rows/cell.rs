@@ -1,0 +1,50 @@
+//! One value of a foreign row, and the SQL that gives it.
+
+use crate::postgres::client::server::Parameters;
+use crate::postgres::client::table::{Column, Kind, TextPredicate};
+use crate::postgres::sql::Operator;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell {
+    Default,
+    Null,
+    Text(String),
+    /// The nearest value to this one that meets the range demands. The server does the comparing.
+    Within(String, Vec<TextPredicate>),
+}
+
+impl Cell {
+    pub fn sql(&self, column: &Column, parameters: &mut Parameters) -> String {
+        match self {
+            Self::Default => column.default_sql.as_deref().unwrap_or("NULL").into(),
+            Self::Null => "NULL".into(),
+            Self::Text(text) => parameters.add(text),
+            Self::Within(text, constraints) => within(column, text, constraints, parameters),
+        }
+    }
+}
+
+/// An expression for the value nearest to `text` that meets every demand.
+fn within(column: &Column, text: &str, constraints: &[TextPredicate], parameters: &mut Parameters) -> String {
+    let step = match column.kind() {
+        Kind::SmallInteger | Kind::Integer | Kind::Decimal | Kind::Date => Some("1"),
+        Kind::Timestamp => Some(match column.modifier {
+            0..=2 => "interval '1 second'",
+            3..=5 => "interval '1 millisecond'",
+            _ => "interval '1 microsecond'",
+        }),
+        _ => None,
+    };
+    let mut typed = |value: &str| format!("{}::{}", parameters.add(value), column.type_sql);
+    let mut expression = typed(text);
+    for (predicate, bound) in constraints.iter().filter_map(|predicate| Some((predicate, predicate.values.first()?))) {
+        let (function, sign, strictly) = match predicate.test {
+            Operator::Above { strictly } => ("greatest", '+', strictly),
+            Operator::Below { strictly } => ("least", '-', strictly),
+            _ => continue,
+        };
+        let past = step.filter(|_| strictly).map(|step| format!(" {sign} {step}")).unwrap_or_default();
+        expression = format!("{function}({expression}, {}{past})", typed(bound));
+    }
+    expression
+}

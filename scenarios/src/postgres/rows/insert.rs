@@ -1,0 +1,206 @@
+//! Turns a recipe into rows, parents first, within one transaction.
+//!
+//! Rows whose keys form a cycle have no first. Their keys are settled beforehand and they go in with
+//! one statement, at whose end Postgres checks them all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand_chacha::ChaCha8Rng;
+
+use super::builder::{Deviation, Row, RowBuilder};
+use super::cell::Cell;
+use super::plan::{Knowledge, Link, Parent, RowPlan};
+use super::repair::repair;
+use crate::pass::{ColumnRule, Guess};
+use crate::postgres::cleanup::older_rows::FreshColumns;
+use crate::postgres::client::database::{Database, Returned};
+use crate::postgres::client::ledger::Entry;
+use crate::postgres::client::server::DbError;
+use crate::postgres::client::table::Table;
+
+/// The values of foreign keys, and whether each points at a foreign row.
+type Links = BTreeMap<String, (Option<String>, bool)>;
+
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    pub deviation: Deviation,
+    pub repairs: bool,
+}
+
+pub struct Inserter<'a> {
+    database: &'a Database,
+    knowledge: Knowledge<'a>,
+    attempt: Attempt,
+    rng: &'a mut ChaCha8Rng,
+    pub entries: Vec<Entry>,
+    pub guesses: Vec<Guess>,
+    pub fresh: FreshColumns,
+    /// The keys of the rows of a cycle that are waiting for their parents, by table.
+    waiting: Vec<(u32, Returned)>,
+    /// Rows of a cycle that are complete.
+    cycle: Vec<(&'a Table, Row)>,
+    /// The keys of the current row's ancestors, by table.
+    made: Vec<(u32, Returned)>,
+}
+
+impl<'a> Inserter<'a> {
+    pub fn new(database: &'a Database, knowledge: Knowledge<'a>, attempt: Attempt, rng: &'a mut ChaCha8Rng) -> Self {
+        Self {
+            database,
+            knowledge,
+            attempt,
+            rng,
+            entries: vec![],
+            guesses: vec![],
+            fresh: FreshColumns::new(),
+            waiting: vec![],
+            cycle: vec![],
+            made: vec![],
+        }
+    }
+
+    /// Inserts one row with its parents.
+    pub async fn insert_row(&mut self, plan: &'a RowPlan) -> Result<(), DbError> {
+        self.made.clear();
+        let constants = plan.constants.iter().map(|(name, value)| (name.clone(), (Some(value.clone()), true)));
+        self.insert(plan, constants.collect()).await.map(drop)
+    }
+
+    /// `links` holds the columns that a child has already settled, as a tenant id shared by several
+    /// keys is.
+    async fn insert(&mut self, plan: &'a RowPlan, mut links: Links) -> Result<Returned, DbError> {
+        let table = &*plan.table;
+        let is_wanted = |link: &&Link| !link.is_implied || self.attempt.deviation < Deviation::Plain;
+        let (circular, plain): (Vec<_>, Vec<_>) =
+            plan.parents.iter().filter(is_wanted).partition(|link| !link.leads_back_to().is_empty());
+        for link in plain {
+            self.follow(table, link, &mut links).await?;
+        }
+        let mut row = self.build(plan, &links).await?;
+        if circular.is_empty() {
+            return self.write(vec![(table, row)]).await;
+        }
+
+        // A column of a circular key that is also part of the row's own key keeps the value that it has.
+        let mut keys = self.database.settle_keys(table, &mut row).await?;
+        let is_shared = |name: &String| {
+            let mut pairs =
+                circular.iter().filter(|link| link.key.columns.len() > 1).flat_map(|link| &link.key.columns);
+            pairs.any(|(child, parent)| child == name && parent == name)
+        };
+        for (name, value) in keys.iter().filter(|(name, _)| is_shared(name)) {
+            links.entry(name.clone()).or_insert((value.clone(), true));
+        }
+        keys.extend(links.iter().map(|(name, (value, _))| (name.clone(), value.clone())));
+        self.waiting.push((table.oid, keys));
+        let (start, is_closed) =
+            (self.cycle.len(), circular.iter().flat_map(|link| link.leads_back_to()).all(|oid| oid == table.oid));
+        for link in circular {
+            self.follow(table, link, &mut links).await?;
+        }
+        let mut keys = self.waiting.pop().unwrap_or_default().1;
+        for (name, (value, _)) in links {
+            row.cells.insert(name.clone(), value.clone().map_or(Cell::Null, Cell::Text));
+            keys.insert(name, value);
+        }
+        self.cycle.push((table, row));
+        if is_closed {
+            let cycle = self.cycle.split_off(start);
+            return self.write(cycle).await;
+        }
+        self.made.push((table.oid, keys.clone()));
+        Ok(keys)
+    }
+
+    /// Finds or makes the parent, and adds its key to `links`.
+    async fn follow(
+        &mut self,
+        table: &Table,
+        Link { key, parent, .. }: &'a Link,
+        links: &mut Links,
+    ) -> Result<(), DbError> {
+        let key_of = |row: &Returned| -> Vec<_> {
+            key.columns.iter().map(|(_, name)| row.get(name).cloned().flatten()).collect()
+        };
+        if let Some(settled) = key.columns.iter().map(|(name, _)| links.get(name).cloned()).collect::<Option<Vec<_>>>()
+        {
+            let is_foreign = settled.iter().all(|(value, is_foreign)| value.is_some() && *is_foreign);
+            let values: Vec<_> = settled.into_iter().map(|(value, _)| value).collect();
+            if !is_foreign || self.made.iter().any(|(oid, row)| *oid == key.parent && key_of(row) == values) {
+                return Ok(());
+            }
+        }
+        let values: Vec<_> = match parent {
+            Parent::None => {
+                let optional = key.columns.iter().filter(|(name, _)| table.column(name).is_some_and(|it| it.nullable));
+                for (name, _) in optional {
+                    links.entry(name.clone()).or_insert((None, true));
+                }
+                return Ok(());
+            }
+            Parent::Existing(values) => values.clone(),
+            Parent::Descendant => {
+                let waiting = self.waiting.iter().rfind(|(oid, _)| *oid == key.parent);
+                key_of(&waiting.ok_or_else(|| DbError::refused("its foreign keys form a cycle"))?.1)
+            }
+            Parent::Own(plan) => {
+                let settled =
+                    key.columns.iter().filter_map(|(child, name)| Some((name.clone(), links.get(child)?.clone())));
+                key_of(&Box::pin(self.insert(plan, settled.collect())).await?)
+            }
+        };
+        for ((name, _), value) in key.columns.iter().zip(values) {
+            links.entry(name.clone()).or_insert((value, !matches!(parent, Parent::Existing(_))));
+        }
+        Ok(())
+    }
+
+    async fn build(&mut self, plan: &RowPlan, links: &Links) -> Result<Row, DbError> {
+        let builder = RowBuilder {
+            roles: self.knowledge.roles(&plan.table),
+            template: &plan.template,
+            predicates: &plan.predicates,
+            sort: &plan.sort,
+            written: &plan.written,
+            links,
+            deviation: self.attempt.deviation,
+            is_repaired: self.attempt.repairs,
+            needs_lasting_mark: !self.database.is_copy,
+        };
+        let mut row = builder.build(self.rng).map_err(DbError::refused)?;
+        if self.attempt.repairs || !row.avoids.is_empty() {
+            repair(&self.database.connection, &builder, &mut row, self.rng).await?;
+        }
+        let is_chosen = |name: &str| {
+            plan.constants.contains_key(name)
+                || matches!(self.knowledge.rules.column(&plan.table.name, name), Some(ColumnRule::Value(_)))
+        };
+        let nulls = row.cells.iter().filter(|(_, cell)| **cell == Cell::Null).map(|(name, _)| name);
+        let fresh: BTreeSet<_> = row.fresh.iter().chain(nulls).filter(|name| !is_chosen(name)).cloned().collect();
+        self.fresh.entry(plan.table.root).or_insert_with(|| fresh.clone()).retain(|name| fresh.contains(name));
+        for name in &row.guesses {
+            if let Some(Cell::Text(value)) = row.cells.get(name) {
+                self.guesses.push(Guess { value: value.clone(), table: plan.table.name.clone(), column: name.clone() });
+            }
+        }
+        Ok(row)
+    }
+
+    /// Returns the keys of the last row.
+    async fn write(&mut self, rows: Vec<(&Table, Row)>) -> Result<Returned, DbError> {
+        let joined = |table: &Table| {
+            let pairs =
+                self.knowledge.model.usage.get(&table.bare_name).into_iter().flat_map(|usage| usage.joins.values());
+            pairs.flatten().map(|(own, _)| own.clone()).filter(|name| table.column(name).is_some()).collect()
+        };
+        let (entries, mut returned): (Vec<_>, Vec<_>) = self.database.insert(&rows, joined).await?.into_iter().unzip();
+        for (entry, (table, _)) in entries.into_iter().zip(&rows) {
+            let may_feed = table.reacts && !self.database.is_copy;
+            let fed =
+                table.children.iter().filter(|key| may_feed && self.knowledge.model.only_triggers_write(&key.child));
+            self.entries.push(Entry { feeds: fed.map(|key| key.child_oid).collect(), ..entry });
+        }
+        self.made.extend(rows.iter().map(|(table, _)| table.oid).zip(returned.iter().cloned()));
+        Ok(returned.pop().unwrap_or_default())
+    }
+}

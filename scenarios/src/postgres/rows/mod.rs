@@ -1,0 +1,9 @@
+//! Making a valid foreign row, and inserting it with its parents.
+
+pub(crate) mod builder;
+mod candidates;
+pub(crate) mod cell;
+pub(crate) mod insert;
+pub(crate) mod plan;
+mod repair;
+pub(crate) mod values;

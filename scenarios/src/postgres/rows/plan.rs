@@ -1,0 +1,264 @@
+//! Everything that one foreign row needs, gathered before its transaction begins: a template, the
+//! read's wishes, and a recipe for each parent.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
+use super::values;
+use crate::pass::Rules;
+use crate::postgres::client::database::Database;
+use crate::postgres::client::server::{DbError, quote};
+use crate::postgres::client::table::{Column, ForeignKey, Kind, Table, TextPredicate};
+use crate::postgres::model::filter::ReadFilter;
+use crate::postgres::model::roles::Roles;
+use crate::postgres::model::{DatabaseModel, Usage};
+use crate::postgres::sql::{Datum, Operator, Sort};
+
+pub struct RowPlan {
+    pub table: Arc<Table>,
+    /// `None` is NULL. A column that is missing was left to its default.
+    pub template: BTreeMap<String, Option<String>>,
+    pub predicates: BTreeMap<String, Vec<TextPredicate>>,
+    pub sort: Vec<Sort>,
+    /// For each category, the values that the suite wrote.
+    pub written: BTreeMap<String, Vec<String>>,
+    /// Values that are kept as they are, though they identify a row.
+    pub constants: BTreeMap<String, String>,
+    pub parents: Vec<Link>,
+}
+
+pub struct Link {
+    pub key: ForeignKey,
+    pub parent: Parent,
+    /// No constraint asks for it, but the suite joins on it.
+    pub is_implied: bool,
+}
+
+pub enum Parent {
+    None,
+    /// A row of reference data, by the values of the key.
+    Existing(Vec<Option<String>>),
+    /// A foreign child of the test's own row would break its teardown.
+    Own(RowPlan),
+    /// The row, of the parent's table, that is waiting for this one: the keys form a cycle.
+    Descendant,
+}
+
+/// What the suite has shown, and the user has said, about the tables of one database.
+#[derive(Clone, Copy)]
+pub struct Knowledge<'a> {
+    pub model: &'a DatabaseModel,
+    pub rules: &'a Rules,
+}
+
+impl<'a> Knowledge<'a> {
+    pub fn roles(self, table: &'a Table) -> Roles<'a> {
+        static UNUSED: Usage = Usage::NONE;
+        let usage = self.model.usage.get(&table.bare_name).unwrap_or(&UNUSED);
+        Roles { table, usage, rules: self.rules, is_written: self.model.is_written(&table.name, &table.bare_name) }
+    }
+}
+
+impl RowPlan {
+    /// A recipe without parents.
+    pub async fn gather(
+        database: &mut Database,
+        knowledge: Knowledge<'_>,
+        table: Arc<Table>,
+        ReadFilter { predicates, sort, .. }: &ReadFilter,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<Self, DbError> {
+        let mut plan = Self {
+            table: table.clone(),
+            template: BTreeMap::new(),
+            predicates: BTreeMap::new(),
+            sort: sort.clone(),
+            written: BTreeMap::new(),
+            constants: BTreeMap::new(),
+            parents: vec![],
+        };
+        let roles = knowledge.roles(&table);
+
+        let fitting = roles
+            .usage
+            .templates
+            .iter()
+            .filter(|template| template.columns.iter().all(|name| table.column(name).is_some()));
+        if let Some(template) = fitting.collect::<Vec<_>>().choose(rng) {
+            for (at, datum) in template.values.iter().enumerate() {
+                let column = if template.columns.is_empty() {
+                    table.columns.get(at)
+                } else {
+                    template.columns.get(at).and_then(|name| table.column(name))
+                };
+                let Some(column) = column else { continue };
+                let mut text = database.to_text(datum, column).await;
+                if column.kind() == Kind::Timestamp && !matches!(datum, Datum::FromNow { .. }) {
+                    text = text.map(|text| {
+                        values::moved_to_present(&text, template.captured, Timestamp::now()).unwrap_or(text)
+                    });
+                }
+                if text.is_some() || *datum == Datum::Null {
+                    plan.template.insert(column.name.clone(), text);
+                }
+            }
+        }
+
+        for key in sort {
+            let is_counted = |column: &&Column| {
+                use Kind::*;
+                matches!(column.kind(), SmallInteger | Integer | Decimal | Date | Timestamp)
+                    && !column.serial
+                    && !roles.is_category(column)
+            };
+            let Some(column) = table.column(&key.column).filter(is_counted) else { continue };
+            plan.predicates.insert(column.name.clone(), ahead(database, roles, column, key.descending).await?);
+        }
+        for predicate in predicates {
+            let Some(column) = table.column(&predicate.column) else { continue };
+            let mut values = vec![];
+            for datum in &predicate.values {
+                values.extend(database.to_text(datum, column).await);
+            }
+            let as_text = TextPredicate { test: predicate.test, values };
+            let is_window =
+                predicates.iter().any(|other| other.column == predicate.column && other.test.faces(predicate.test));
+            let was_rehearsed =
+                |datum| roles.usage.columns.get(&predicate.column).is_some_and(|usage| usage.bounds.contains(datum));
+            let is_present = |value: &String| {
+                value == values::NOW || values::moved_to_present(value, Timestamp::now(), Timestamp::now()).is_some()
+            };
+            // A window that is new in each run and far from the present is a key of the test's own.
+            if is_window && !predicate.values.iter().all(was_rehearsed) && !as_text.values.iter().all(is_present) {
+                continue;
+            }
+            plan.predicates.entry(column.name.clone()).or_default().push(as_text);
+        }
+
+        for column in table.columns.iter().filter(|column| roles.is_category(column)) {
+            for datum in roles.usage.columns.get(&column.name).into_iter().flat_map(|usage| &usage.written) {
+                let text = database.to_text(datum, column).await;
+                plan.written.entry(column.name.clone()).or_default().extend(text);
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Whether the row can and should leave this foreign key NULL.
+    pub fn omits(&self, key: &ForeignKey) -> bool {
+        key.columns.iter().any(|(name, _)| {
+            let is_asked = |test| {
+                self.predicates
+                    .get(name)
+                    .is_some_and(|predicates| predicates.iter().any(|predicate| predicate.test == test))
+            };
+            // A CHECK may want one of several optional keys, and the repair can only take some away.
+            let is_checked = self.table.checks.iter().any(|check| check.columns.contains(name));
+            let is_used = matches!(self.template.get(name), Some(Some(_)))
+                || is_asked(Operator::NotNull)
+                || is_asked(Operator::Joins)
+                || (is_checked && self.template.is_empty());
+            self.table.column(name).is_some_and(|column| column.nullable) && (!is_used || is_asked(Operator::IsNull))
+        })
+    }
+
+    /// Picks a row of reference data to point at: the template's, unless tests select on it.
+    pub async fn existing_parent(
+        &self,
+        database: &mut Database,
+        knowledge: Knowledge<'_>,
+        key: &ForeignKey,
+        parent: &Table,
+    ) -> Result<Parent, DbError> {
+        let list = key.columns.iter().map(|(_, name)| quote(name)).collect::<Vec<_>>();
+        let sql = format!(
+            "SELECT {}::text FROM {} ORDER BY {} LIMIT 1000",
+            list.join("::text, "),
+            parent.name,
+            list.join(", ")
+        );
+        let mut rows = database.connection.rows(&sql, &[]).await?;
+
+        let mut sought = vec![];
+        let (name, _) = key.columns.first().ok_or_else(|| DbError::refused("it has a foreign key without columns"))?;
+        let roles = knowledge.roles(&self.table);
+        let predicates =
+            self.predicates.get(name).into_iter().flatten().filter(|predicate| predicate.test == Operator::OneOf);
+        let is_asked: Vec<_> =
+            predicates.flat_map(|predicate| &predicate.values).filter(|_| roles.is_lookup(name)).collect();
+        if let Some(column) = self.table.column(name).filter(|_| !roles.is_lookup(name)) {
+            for datum in roles.usage.columns.get(name).into_iter().flat_map(|usage| &usage.sought) {
+                sought.push(database.to_text(datum, column).await);
+            }
+        }
+        let replayed: Vec<_> = key.columns.iter().map(|(name, _)| self.template.get(name).cloned().flatten()).collect();
+        rows.sort_by_key(|row| {
+            let first = row.first().cloned().flatten();
+            (sought.contains(&first), !is_asked.contains(&&first.unwrap_or_default()), *row != replayed)
+        });
+        rows.into_iter()
+            .next()
+            .map(Parent::Existing)
+            .ok_or_else(|| DbError::refused(format!("it needs a row of {}, which is empty and spared", parent.name)))
+    }
+
+    /// Its own table, and those of the parents that it inserts.
+    pub fn tables(&self) -> Vec<&Table> {
+        let mut tables = vec![&*self.table];
+        for link in &self.parents {
+            if let Parent::Own(plan) = &link.parent {
+                tables.extend(plan.tables());
+            }
+        }
+        tables
+    }
+
+    pub fn reacts(&self) -> bool {
+        self.tables().iter().any(|table| table.reacts)
+    }
+}
+
+impl Link {
+    /// The tables of the rows, further down, that it leads back to.
+    pub fn leads_back_to(&self) -> Vec<u32> {
+        match &self.parent {
+            Parent::Descendant => vec![self.key.parent],
+            Parent::Own(plan) => {
+                plan.parents.iter().flat_map(Self::leads_back_to).filter(|oid| *oid != plan.table.oid).collect()
+            }
+            Parent::None | Parent::Existing(_) => vec![],
+        }
+    }
+}
+
+/// What it takes for a number or a time to sort ahead of the rows that are there, and of those that
+/// the test may not have committed.
+async fn ahead(
+    database: &mut Database,
+    roles: Roles<'_>,
+    column: &Column,
+    descending: bool,
+) -> Result<Vec<TextPredicate>, DbError> {
+    let is_time = matches!(column.kind(), Kind::Date | Kind::Timestamp);
+    let sql = format!(
+        "SELECT {}({})::text FROM {}",
+        if descending { "max" } else { "min" },
+        quote(&column.name),
+        roles.table.name
+    );
+    let mut bounds: Vec<_> = database.connection.value(&sql, &[]).await?.into_iter().collect();
+    let a_while_ago = Datum::FromNow { ago: true, interval: Box::new(Datum::Text("1 minute".into())) };
+    let written = roles.usage_of(column).into_iter().flat_map(|usage| &usage.written);
+    for datum in written.chain((is_time && !descending).then_some(&a_while_ago)) {
+        bounds.extend(database.to_text(datum, column).await);
+    }
+    // The application may read it into an unsigned type.
+    let floor = (!is_time && bounds.iter().all(|bound| !bound.starts_with('-')))
+        .then(|| TextPredicate { test: Operator::Above { strictly: false }, values: vec!["0".into()] });
+    let test = if descending { Operator::Above { strictly: true } } else { Operator::Below { strictly: true } };
+    Ok(bounds.into_iter().map(|bound| TextPredicate { test, values: vec![bound] }).chain(floor).collect())
+}

@@ -1,0 +1,213 @@
+//! One cluster over one pass: every request is shown to the model and to the scenario.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cotenant_proxy::kafka::{Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
+use cotenant_proxy::{BoxFuture, Endpoint, Peer};
+use parking_lot::Mutex;
+
+use crate::catalog::flood::Flood;
+use crate::catalog::history::History;
+use crate::catalog::shuffle::Partitions;
+use crate::catalog::twin::Twin;
+use crate::kafka::timing::{HiddenTopics, TimingTap};
+use crate::kafka::usage::UsageLog;
+use crate::kafka::{KafkaScenario, Model};
+use crate::pass::{Actor, Pass, Scenario, TraceEvent, TraceEventKind, UsageReport};
+
+#[derive(Clone)]
+pub struct KafkaPass {
+    pass: Arc<Pass>,
+    rehearsed: Arc<Model>,
+    model: Arc<Mutex<Model>>,
+    hidden_topics: Arc<HiddenTopics>,
+    log: Arc<Mutex<UsageLog>>,
+    twin_topics: Arc<Mutex<BTreeSet<String>>>,
+    outage: Arc<Mutex<Option<String>>>,
+    scenario: Option<Arc<dyn KafkaScenario>>,
+}
+
+impl KafkaPass {
+    pub fn begin(pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Self {
+        let twin_topics = Arc::<Mutex<BTreeSet<_>>>::default();
+        let play = |scenario: &Scenario| -> Option<Arc<dyn KafkaScenario>> {
+            let (pass, rehearsed) = (pass.clone(), rehearsed.clone());
+            Some(match scenario {
+                Scenario::Flood => Arc::new(Flood::new(pass, rehearsed)),
+                Scenario::Shuffle => Arc::new(Partitions::new(pass, rehearsed)),
+                Scenario::History => Arc::new(History::new(pass, rehearsed)),
+                Scenario::Twin => Arc::new(Twin { pass, rehearsed, topics: twin_topics.clone() }),
+                Scenario::Writer | Scenario::Slow | Scenario::LateJoin => return None,
+            })
+        };
+        Self {
+            pass: pass.clone(),
+            rehearsed: rehearsed.clone(),
+            model: Arc::default(),
+            hidden_topics: Arc::default(),
+            log: Arc::default(),
+            outage: Arc::default(),
+            scenario: pass.scenarios.iter().find_map(play),
+            twin_topics,
+        }
+    }
+
+    /// Lets go of what is still held.
+    pub fn end(&self) {
+        self.hidden_topics.lock().clear();
+    }
+
+    /// The topics that this pass created on a twin's behalf, and that are still there.
+    pub fn twin_topics(&self) -> BTreeSet<String> {
+        self.twin_topics.lock().clone()
+    }
+
+    /// What this pass, once ended, showed about the suite.
+    pub fn model(&self, usage_report: &mut UsageReport) -> Model {
+        usage_report.outage = usage_report.outage.take().or(self.outage.lock().take());
+        let model = std::mem::take(&mut *self.model.lock());
+        std::mem::take(&mut *self.log.lock()).tell(&self.pass, &model, &self.rehearsed, usage_report);
+        model
+    }
+}
+
+impl Tap for KafkaPass {
+    fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
+        self.pass.journal.lock().trace.connected(1);
+        let timing = TimingTap {
+            pass: self.pass.clone(),
+            hidden_topics: self.hidden_topics.clone(),
+            peer,
+            met: vec![],
+            commit: None,
+        };
+        Box::new(Session {
+            timing,
+            server: self.clone(),
+            peer,
+            user: Actor { tests: Arc::default(), stranger: None },
+            produce: None,
+            scenario: self.scenario.clone().map(|scenario| scenario.open(peer)),
+        })
+    }
+
+    fn lost(&self, broker: &Endpoint) {
+        *self.outage.lock() = Some(format!("the Kafka broker at {broker} went away"));
+    }
+
+    fn closed(&self, reason: String) {
+        self.pass.journal.lock().note(reason);
+    }
+}
+
+struct Session {
+    timing: TimingTap,
+    server: KafkaPass,
+    peer: Peer,
+    /// Who sent the current request.
+    user: Actor,
+    /// The topic of the produce that is under way, and when it came.
+    produce: Option<(Arc<str>, Instant)>,
+    scenario: Option<Box<dyn SessionTap>>,
+}
+
+impl Session {
+    fn follow(&mut self, event: &Event<'_>) {
+        let pass = &self.server.pass;
+        let traced =
+            |kind, text: String, since| TraceEvent::new(kind, &self.user.tests, Some(self.peer.id), text.into(), since);
+        let has_ended = |tests: &[String]| matches!(tests, [test] if pass.witness.progress(test).ended.is_some());
+        match event {
+            Event::Request => self.user = pass.user(&self.peer, &pass.witness.tests(&self.peer)),
+            Event::Acknowledged if let Some((topic, since)) = self.produce.take() => {
+                pass.journal.lock().trace.add(traced(TraceEventKind::Produce, format!("produced to {topic}"), since));
+            }
+            // A closed consumer's last fetch can be answered with the next test's record.
+            Event::Delivered { .. } if has_ended(&self.user.tests) => return,
+            Event::Delivered { partition, foreign } => {
+                let what = if foreign.is_none() { "records" } else { "foreign records" };
+                let text = format!("got {what} from {}, partition {}", partition.topic, partition.index);
+                pass.journal.lock().trace.mark(traced(TraceEventKind::Delivery, text, Instant::now()));
+            }
+            _ => {}
+        }
+        self.server.log.lock().event(event, &self.user);
+    }
+}
+
+impl SessionTap for Session {
+    fn event(&mut self, event: Event<'_>) {
+        self.follow(&event);
+        let model = &self.server.model;
+        match event {
+            Event::Request => self.server.pass.journal.lock().traffic += 1,
+            Event::Read { topic } => model.lock().topic(topic).is_read = true,
+            Event::UnrevealedOffset { topic } => model.lock().topic(topic).has_stored_offsets = true,
+            Event::TopicCreated { topic } => model.lock().topic(topic).is_deleted = false,
+            Event::TopicDeleted { topic } => model.lock().topic(topic).is_deleted = true,
+            _ => self.timing.event(&event),
+        }
+        if let Some(scenario) = &mut self.scenario {
+            scenario.event(event);
+        }
+    }
+
+    fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
+        if let Request::Join { group } | Request::Commit { group } = request {
+            self.server.log.lock().joined(group, &self.user);
+            self.server.model.lock().groups.insert(group.into());
+        }
+        Some(Box::pin(self.timing.gate(request)?.run()))
+    }
+
+    fn withholds(&mut self, partition: &Partition) -> bool {
+        self.timing.withholds(&partition.topic)
+            || self.scenario.as_mut().is_some_and(|scenario| scenario.withholds(partition))
+    }
+
+    fn is_taken(&mut self, name: Name<'_>) -> bool {
+        self.scenario.as_mut().is_some_and(|scenario| scenario.is_taken(name))
+    }
+
+    fn before_read<'a>(&'a mut self, side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, ()> {
+        match &mut self.scenario {
+            Some(scenario) => scenario.before_read(side_channel, partitions),
+            None => Box::pin(async {}),
+        }
+    }
+
+    fn before_produce<'a>(
+        &'a mut self,
+        side_channel: SideChannel<'a>,
+        batches: &'a mut [Produced],
+    ) -> BoxFuture<'a, ()> {
+        let tests = self.user.tests.clone();
+        self.produce = batches.first().map(|produced| (produced.partition.topic.clone(), Instant::now()));
+        batches.iter().for_each(|produced| self.server.log.lock().produced(produced, &self.user));
+        self.timing.before_produce(batches, &tests);
+        batches.iter().for_each(|produced| self.server.model.lock().record(produced, &tests));
+        match &mut self.scenario {
+            Some(scenario) => scenario.before_produce(side_channel, batches),
+            None => Box::pin(async {}),
+        }
+    }
+
+    fn patience(&mut self, partitions: &[Partition]) -> Duration {
+        self.scenario.as_mut().map_or(Duration::MAX, |scenario| scenario.patience(partitions))
+    }
+
+    fn idle<'a>(&'a mut self, side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
+        match &mut self.scenario {
+            Some(scenario) => scenario.idle(side_channel, partitions),
+            None => Box::pin(async { Idle::Reply }),
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.server.pass.journal.lock().trace.connected(-1);
+    }
+}

@@ -1,0 +1,5 @@
+//! One server over one pass. It shows each event to the observers, and to the scenarios that the pass plays.
+
+pub mod kafka;
+pub mod postgres;
+mod postgres_tap;

@@ -1,0 +1,116 @@
+//! One server over one pass.
+
+use std::sync::Arc;
+
+use cotenant_proxy::postgres::Tap;
+
+use super::postgres_tap::{Recorder, RecorderTap};
+use crate::catalog::shuffle::Rows;
+use crate::catalog::writer::Writer;
+use crate::pass::{Pass, Scenario, UsageReport};
+use crate::postgres::ServerState;
+use crate::postgres::cleanup::sweep::{self, Patience, Swept, sweep};
+use crate::postgres::client::ledger::Ledger;
+use crate::postgres::client::server::{DbError, Server};
+use crate::postgres::client::snapshot::{CatalogSnapshot, SnapshotConnection};
+use crate::postgres::hooks::PostgresScenario;
+use crate::postgres::model::Model;
+use crate::postgres::neighbour::Neighbour;
+use crate::postgres::observe::leaks;
+use crate::postgres::observe::outside_writes::{Comparison, RowCounts};
+
+pub struct PostgresPass {
+    state: Arc<ServerState>,
+    pass: Arc<Pass>,
+    recorder: Arc<Recorder>,
+    snapshot: Arc<CatalogSnapshot>,
+    row_counts: Option<RowCounts>,
+    neighbour: Option<Arc<Neighbour>>,
+}
+
+impl ServerState {
+    pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<PostgresPass, DbError> {
+        let kept = self.snapshot_connection.lock().take().filter(|kept| kept.is_home && !kept.connection.is_closed());
+        let mut snapshot_connection = match kept {
+            Some(kept) => kept,
+            None => SnapshotConnection::connect(self).await?,
+        };
+        // It goes first, so that a session which it misses has published its statistics.
+        let row_counts =
+            if pass.counts_rows { RowCounts::take(&snapshot_connection, &pass.rules, None).await } else { None };
+        let is_used = |database: &str| rehearsed.databases.contains_key(database);
+        let snapshot =
+            CatalogSnapshot::take(self, &mut snapshot_connection, is_used, pass.row_scenario().is_some()).await?;
+        let snapshot = Arc::new(snapshot);
+        let neighbour = pass
+            .row_scenario()
+            .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
+        let mut scenarios: Vec<Box<dyn PostgresScenario>> = vec![];
+        scenarios.extend(neighbour.clone().map(|neighbour| Box::new(Writer::new(neighbour)) as _));
+        scenarios
+            .extend(pass.plays(Scenario::Shuffle).then(|| Box::new(Rows::new(pass.clone(), rehearsed.clone())) as _));
+        let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios);
+        Ok(PostgresPass { state: self.clone(), pass: pass.clone(), recorder, snapshot, row_counts, neighbour })
+    }
+}
+
+impl PostgresPass {
+    pub fn tap(&self) -> Arc<dyn Tap> {
+        Arc::new(RecorderTap(self.recorder.clone()))
+    }
+
+    /// Takes back what was put in. The suite's connections must be closed by now.
+    pub async fn end(&self) {
+        if let Some(neighbour) = &self.neighbour {
+            neighbour.leave().await;
+        }
+        if !self.pass.scenarios.is_empty() {
+            let derived = std::mem::take(&mut *self.recorder.derived.lock());
+            derived.enter(&self.state, &self.snapshot, &self.pass.journal).await;
+            let Swept { receipt, unrecognised } = sweep(&self.state, sweep::Rows::InPlace, Patience::Final).await;
+            let mut journal = self.pass.journal.lock();
+            journal.receipt.merge(receipt);
+            unrecognised.into_iter().for_each(|line| journal.leave_for_good(line));
+            self.state.new_rows.lock().clear();
+            let in_copies = std::mem::replace(&mut *self.state.ledger_of_copies.lock(), Ledger::in_memory());
+            journal.receipt.removed += in_copies.entries().len() as u64;
+        }
+    }
+
+    /// What this pass, once ended, showed about the suite.
+    pub async fn model(&self, usage_report: &mut UsageReport) -> Result<Model, DbError> {
+        let mut model = std::mem::take(&mut *self.recorder.model.lock());
+        let mut snapshot_connection = SnapshotConnection::connect(&self.state).await?;
+        let after = CatalogSnapshot::take(
+            &self.state,
+            &mut snapshot_connection,
+            |database| model.databases.contains_key(database),
+            false,
+        )
+        .await?;
+        if after.incarnation != self.snapshot.incarnation {
+            usage_report.outage = Some(format!("Postgres at {} restarted", self.state.server.endpoint));
+        }
+        let contention = std::mem::take(&mut *self.recorder.contention.lock());
+        leaks::of_names(&self.snapshot, &after, |database| contention.saw_created(database), usage_report);
+        contention.tell(&mut model, &self.snapshot);
+        model.settle(&self.snapshot, &after);
+        let (log, Server { database, .. }) = (std::mem::take(&mut *self.recorder.log.lock()), &self.state.server);
+        log.add_commits(&mut model);
+        if let (Some(then), Some(before), Some(now)) =
+            (&self.row_counts, self.snapshot.of(database), after.of(database))
+            && let Some(row_counts) =
+                RowCounts::take(&snapshot_connection, &self.pass.rules, Some(before.next_xid)).await
+        {
+            let comparison = Comparison { row_counts: [then, &row_counts], snapshots: [before, now] };
+            if self.pass.scenarios.is_empty() {
+                log.find_outside_writes(database, &model, &comparison, usage_report);
+            }
+            leaks::of_rows(&comparison, usage_report);
+        }
+        log.tell(&model, [&self.snapshot, &after], usage_report);
+        std::mem::take(&mut *self.recorder.connections.lock()).tell(usage_report);
+        *self.state.snapshot_connection.lock() = Some(snapshot_connection);
+        Ok(model)
+    }
+}

@@ -1,0 +1,314 @@
+//! Reads each statement once, for the model and for the scenarios.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use cotenant_proxy::BoxFuture;
+use cotenant_proxy::postgres::{
+    Action, Client, Event, Hold, Outcome, Route, Row, SessionTap, Source, Statement, Tap, Transaction,
+};
+use parking_lot::Mutex;
+
+use crate::pass::trace::{TraceEvent, TraceEventKind};
+use crate::pass::{Pass, Scenario};
+use crate::postgres::ServerState;
+use crate::postgres::client::routing::RoutedSession;
+use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
+use crate::postgres::model::Model;
+use crate::postgres::observe::contention::Contention;
+use crate::postgres::observe::derived::Derived;
+use crate::postgres::observe::leaks::Connections;
+use crate::postgres::observe::timing::TimingTap;
+use crate::postgres::observe::usage::{Pending, UsageLog};
+use crate::postgres::sql::{Analysis, Datum, Read, WriteKind};
+
+/// Statements further down a pipeline are not timed.
+const LONGEST_PIPELINE: usize = 10_000;
+
+pub struct Recorder {
+    pub model: Mutex<Model>,
+    pub derived: Mutex<Derived>,
+    pub contention: Mutex<Contention>,
+    pub log: Mutex<UsageLog>,
+    pub connections: Mutex<Connections>,
+    state: Arc<ServerState>,
+    rehearsed: Arc<Model>,
+    pass: Arc<Pass>,
+    scenarios: Vec<Box<dyn PostgresScenario>>,
+}
+
+impl Recorder {
+    pub fn new(
+        state: Arc<ServerState>,
+        pass: Arc<Pass>,
+        rehearsed: Arc<Model>,
+        scenarios: Vec<Box<dyn PostgresScenario>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            model: Mutex::default(),
+            derived: Mutex::default(),
+            contention: Mutex::default(),
+            log: Mutex::default(),
+            connections: Mutex::default(),
+            state,
+            rehearsed,
+            pass,
+            scenarios,
+        })
+    }
+}
+
+pub struct RecorderTap(pub Arc<Recorder>);
+
+impl Tap for RecorderTap {
+    fn route(&self, database: &str, is_replication: bool) -> Route {
+        self.0.state.routing().route(database, is_replication)
+    }
+
+    fn open(&self, client: Client) -> Box<dyn SessionTap> {
+        self.0.pass.journal.lock().trace.connected(1);
+        let timing = TimingTap::new(self.0.pass.clone(), self.0.rehearsed.clone(), client.peer.id);
+        Box::new(Session {
+            timing,
+            routed: RoutedSession::new(self.0.state.clone(), &client),
+            recorder: self.0.clone(),
+            client: Arc::new(client),
+            prepared: HashMap::new(),
+            latest: None,
+            copied: vec![],
+            asked: VecDeque::new(),
+            pending: Pending::default(),
+        })
+    }
+
+    fn fault(&self, reason: String) {
+        self.0.pass.journal.lock().faults.insert(reason);
+    }
+
+    fn note(&self, sentence: String) {
+        self.0.pass.journal.lock().note(sentence);
+    }
+}
+
+struct Session {
+    timing: TimingTap,
+    routed: RoutedSession,
+    recorder: Arc<Recorder>,
+    client: Arc<Client>,
+    /// Made by the SQL command `PREPARE`.
+    prepared: HashMap<String, Arc<Analysis>>,
+    /// Outside a pipeline, the statement that finishes is the one last gated.
+    latest: Option<(u64, ObservedStatement)>,
+    copied: Vec<u8>,
+    /// When each statement that is yet to be answered came, by its number.
+    asked: VecDeque<(u64, Instant)>,
+    pending: Pending,
+}
+
+impl Session {
+    fn see(&self, statement: &Statement) -> ObservedStatement {
+        let sql = match &statement.source {
+            Source::Sql(sql) => sql.clone(),
+            Source::Prepared(name) => format!("EXECUTE {}", crate::postgres::client::server::quote(name)).into(),
+        };
+        let (mut analysis, literals) = self.recorder.state.analyses.lock().of(&sql);
+        let mut arguments = literals.unwrap_or_else(|| statement.parameters().into_iter().map(Datum::from).collect());
+        if let Some((name, operands)) = &analysis.executes
+            && let Some(prepared) = self.prepared.get(name).cloned()
+        {
+            if !operands.is_empty() {
+                arguments = operands.iter().map(|operand| operand.bind(&arguments)).collect();
+            }
+            analysis = prepared;
+        }
+        ObservedStatement {
+            client: self.client.clone(),
+            tests: self.recorder.pass.witness.tests(&self.client.peer),
+            sql,
+            analysis,
+            arguments,
+        }
+    }
+
+    fn finished(&mut self, seen: &ObservedStatement, rows: u64) {
+        let (analysis, database) = (&seen.analysis, &self.client.database);
+        self.prepared.extend(analysis.prepares.iter().cloned());
+        let is_own = |read: &Read| !read.relation.is_system();
+        self.recorder.model.lock().has_open_order |=
+            rows > 1 && analysis.open_order.is_some() && analysis.reads.iter().all(is_own);
+        self.recorder.model.lock().database(database).record(
+            analysis,
+            &seen.arguments,
+            &self.copied,
+            rows,
+            &seen.tests,
+        );
+        if self.recorder.pass.scenarios.is_empty() {
+            self.recorder.contention.lock().record(seen, &*self.recorder.pass.witness);
+        }
+        if !analysis.writes.is_empty() && self.recorder.pass.adds_records() {
+            self.recorder.derived.lock().record(seen, rows, &self.recorder.pass.journal.lock().minted);
+        }
+        if self.recorder.pass.row_scenario().is_some() && analysis.changes_data(rows) {
+            let names = analysis.writes.iter().map(|write| write.relation.name.clone());
+            self.recorder.state.written_since.lock().entry(database.clone()).or_default().extend(names);
+        }
+    }
+
+    /// `rows` is `None` if it failed.
+    fn answered(&mut self, seen: &ObservedStatement, number: u64, rows: Option<u64>) {
+        let pass = &self.recorder.pass;
+        if pass.scenarios.is_empty() {
+            self.recorder.connections.lock().used(self.client.peer.id, &self.client.database, &seen.tests);
+            let user = pass.user(&self.client.peer, &seen.tests);
+            self.recorder.log.lock().record(&mut self.pending, seen, &user, rows);
+        }
+        while let Some((earlier, since)) = self.asked.pop_front_if(|(earlier, _)| *earlier <= number) {
+            if earlier == number {
+                let event = TraceEvent::new(
+                    TraceEventKind::Statement,
+                    &seen.tests,
+                    Some(self.client.peer.id),
+                    seen.sql.clone(),
+                    since,
+                );
+                pass.journal.lock().trace.add(event);
+            }
+        }
+    }
+
+    fn closed(&self, said_goodbye: bool) {
+        self.recorder.connections.lock().closed(self.client.peer.id, said_goodbye, &*self.recorder.pass.witness);
+    }
+
+    fn idle(&self) {
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.idle(&self.client));
+    }
+
+    fn refuse(&self, reason: String) -> Action {
+        let pass = &self.recorder.pass;
+        let tests = pass.witness.tests(&self.client.peer);
+        // A teardown cannot change a result that has already come.
+        let is_too_late = !tests.is_empty() && tests.iter().all(|test| pass.witness.progress(test).ended.is_some());
+        let mut journal = pass.journal.lock();
+        if !is_too_late {
+            journal.hindered.insert(tests);
+        }
+        journal.note(format!("In one run {reason}."));
+        Action::Refuse(reason)
+    }
+
+    fn met_limit(&self, reason: &str) {
+        self.recorder.pass.journal.lock().note(format!("Nothing was injected ahead of a statement because {reason}."));
+    }
+}
+
+/// The time that a client is kept waiting does not count against its timeouts.
+fn counted_as_held(hold: Hold, pass: Arc<Pass>) -> Hold {
+    Box::new(move |side_channel| {
+        Box::pin(async move {
+            let since = Instant::now();
+            hold(side_channel).await;
+            pass.journal.lock().held += since.elapsed();
+        })
+    })
+}
+
+impl SessionTap for Session {
+    fn decide(&mut self, statement: &Statement) -> Action {
+        let seen = self.see(statement);
+        let pass = &self.recorder.pass;
+        pass.journal.lock().traffic += 1;
+        if let Some(reason) = self.routed.screen(&seen.sql, &seen.analysis, &seen.arguments) {
+            return self.refuse(reason);
+        }
+        if seen.analysis.too_long
+            && !matches!(seen.analysis.writes.first().map(|write| &write.kind), Some(WriteKind::Insert { .. }))
+        {
+            self.met_limit("it is too long or too deeply nested to analyse");
+        }
+        let mut actions = self.recorder.scenarios.iter().map(|scenario| scenario.decide(&seen));
+        let action = actions.find(|action| !matches!(action, Action::Forward)).unwrap_or_default();
+        let stall = self.timing.gate(&seen, statement.number);
+        self.latest = Some((statement.number, seen));
+        if self.asked.len() < LONGEST_PIPELINE {
+            self.asked.push_back((statement.number, Instant::now()));
+        }
+        match (stall, action) {
+            (Some(stall), _) => Action::Hold(Box::new(|_| Box::pin(stall.run()))),
+            (None, Action::Hold(hold)) => Action::Hold(counted_as_held(hold, pass.clone())),
+            (None, other) => other,
+        }
+    }
+
+    fn decide_unread(&mut self, sql: &[u8]) -> Action {
+        self.routed.screen_unread(sql).map_or(Action::Forward, |reason| self.refuse(reason))
+    }
+
+    fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>> {
+        Some(Box::pin(self.timing.notification(&self.recorder.pass.witness.tests(&self.client.peer), channel)?.run()))
+    }
+
+    fn may_reorder(&self) -> bool {
+        self.recorder.pass.plays(Scenario::Shuffle)
+    }
+
+    fn reorders(&mut self, statement: &Statement) -> bool {
+        let seen = self.see(statement);
+        self.recorder.scenarios.iter().any(|scenario| scenario.reorders(&seen))
+    }
+
+    fn reorder(&mut self, statement: &Statement, columns: &[String], rows: &mut [Row<'_>]) {
+        let seen = self.see(statement);
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.reorder(&seen, columns, rows));
+    }
+
+    fn event(&mut self, event: Event<'_>) {
+        match event {
+            Event::Finished { statement, outcome } => {
+                let latest = self.latest.take_if(|(number, _)| *number == statement.number);
+                let seen = latest.map_or_else(|| self.see(statement), |(_, seen)| seen);
+                let rows = if let Outcome::Done { rows } = outcome { Some(rows) } else { None };
+                // Counts of writes have to be exact, and none is known of a reply that was cut short.
+                self.answered(&seen, statement.number, if statement.is_suspended() { Some(0) } else { rows });
+                if let Some(rows) = rows {
+                    self.finished(&seen, rows);
+                    self.timing.finished(&seen, statement.number);
+                } else {
+                    self.timing.failed(statement.number);
+                    let sqlstate = statement.sqlstate().unwrap_or_default();
+                    self.recorder.scenarios.iter().for_each(|scenario| scenario.failed(&seen, sqlstate));
+                }
+                self.copied.clear();
+                self.recorder.scenarios.iter().for_each(|scenario| scenario.finished(&self.client));
+            }
+            Event::Goodbye => self.closed(true),
+            Event::CopyData(data) => self.copied.extend_from_slice(data),
+            Event::Ready(transaction) => {
+                self.routed.ready();
+                self.timing.ready(transaction);
+                if transaction == Transaction::Idle {
+                    self.recorder.log.lock().settle(&self.client.database, std::mem::take(&mut self.pending));
+                    self.idle();
+                }
+            }
+            Event::Unread { reason } => {
+                self.recorder.log.lock().lose_count(&self.client.database);
+                self.met_limit(reason);
+            }
+            Event::TooLargeToReorder => {
+                self.recorder.pass.journal.lock().note("A result of over 8 MiB kept its order.".into())
+            }
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.closed(false);
+        self.recorder.pass.journal.lock().trace.connected(-1);
+        self.idle();
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.closed(&self.client));
+    }
+}
