@@ -1,7 +1,7 @@
 //! The neighbour that the tests forgot.
 //!
 //! Every run of a suite is a [`Pass`]. A quiet one, the rehearsal, teaches a model of what the
-//! suite writes and reads. In the others a [`Scenario`] uses that model to interfere, and writes
+//! suite writes and reads. In the others a scenario uses that model to interfere, and writes
 //! what it did in the pass's [`Journal`].
 //!
 //! Each module imports only from those above it in this list:

@@ -81,7 +81,7 @@ pub fn rewrite_services(environment: &Environment, routes: &[Route]) -> Option<S
             service.remove("channel_binding");
         }
     }
-    is_changed.then(|| service::to_text(&services))
+    is_changed.then(|| service::text_of(&services))
 }
 
 impl<'a> Routes<'a> {

@@ -53,7 +53,7 @@ fn parse(text: &str) -> BTreeMap<String, Service> {
     services
 }
 
-pub fn to_text(services: &BTreeMap<String, Service>) -> String {
+pub fn text_of(services: &BTreeMap<String, Service>) -> String {
     let mut text = String::new();
     for (name, service) in services {
         text += &format!("[{name}]\n");
@@ -70,6 +70,6 @@ mod tests {
     fn the_first_section_and_the_first_value_count() {
         let text =
             "# ours\r\n[a]\r\n  host=one\r\nhost=two\r\npassword=x=y\r\n\r\n[b]\r\nport=1\r\n[a]\r\nuser=late\r\n";
-        assert_eq!(to_text(&parse(text)), "[a]\nhost=one\npassword=x=y\n[b]\nport=1\n");
+        assert_eq!(text_of(&parse(text)), "[a]\nhost=one\npassword=x=y\n[b]\nport=1\n");
     }
 }

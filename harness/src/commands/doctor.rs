@@ -48,7 +48,7 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
     let may_connect = allowed.is_ok();
     checklist.note(
         "settings",
-        allowed.map(|()| settings.scenarios.iter().map(|scenario| scenario.name()).collect::<Vec<_>>().join(", ")),
+        allowed.map(|()| settings.scenarios.iter().map(|scenario| scenario.name).collect::<Vec<_>>().join(", ")),
     );
 
     let scratch = ScratchDir::start("KILL")?;

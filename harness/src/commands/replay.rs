@@ -1,7 +1,7 @@
 //! `cotenant replay`: one finding of the last report, forced again by as little as will do.
 
+use cotenant_scenarios::internal::{FindingId, RowTrigger};
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::{FindingKind, Scenario};
 
 use super::clean;
 use crate::judge::check;
@@ -71,12 +71,11 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
 async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, Failure> {
     if finding.kind.is_from_rehearsal() {
         // Only after an earlier run is it known which names are new.
-        if finding.kind == FindingKind::Leak {
+        if finding.kind == FindingId::LEAK {
             lab.recall_or_rehearse().await?;
         }
-        let rehearsal = lab
-            .run(Plan { live: true, is_plain: finding.kind != FindingKind::Leak, ..Plan::new("replay", &[]) })
-            .await?;
+        let rehearsal =
+            lab.run(Plan { live: true, is_plain: finding.kind != FindingId::LEAK, ..Plan::new("replay", &[]) }).await?;
         lab.context.settings.scenarios.clear();
         lab.context.totals.later_leaks = Some(rehearsal.usage_report.leaks.clone());
         let recurs = check::from_rehearsal(lab, &rehearsal, &[]).await?.iter().any(|found| found.id == finding.id);
@@ -90,7 +89,7 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         }
         progress::line("trying", &what);
         let trial = lab.run(plan).await?;
-        let has_failed = finding.kind == FindingKind::UnkeyedWait && trial.unkeyed_wait(&finding.test).is_some();
+        let has_failed = finding.kind == FindingId::UNKEYED_WAIT && trial.unkeyed_wait(&finding.test).is_some();
         let result = if has_failed { Some(Outcome::Failed) } else { trial.outcome(&finding.test) };
         outcome = result.filter(|_| finding.scenario.is_none() || trial.journal.injection_count() > 0).or(outcome);
         if outcome == Some(Outcome::Failed) {
@@ -110,7 +109,9 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
         replay_plans.push(("one hold".into(), Plan { only_gate: Some(gate), ..all.clone() }));
     } else if let Some(resource) = &finding.resource {
         let focused = all.clone().focused_on(resource);
-        if let Some(sql) = finding.trigger.as_deref().filter(|_| scenario == Scenario::Writer).map(without_values) {
+        if let Some(sql) =
+            finding.trigger.as_deref().filter(|_| scenario.adds_rows == Some(RowTrigger::EachUse)).map(without_values)
+        {
             replay_plans.push((
                 format!("rows in {resource}, only ahead of  {sql}"),
                 Plan { only_statement: Some(sql), ..focused.clone() },

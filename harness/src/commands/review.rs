@@ -1,6 +1,6 @@
 //! `cotenant review`: runs only the tests that a change's sleeps are in, and none if it adds no sleep.
 
-use cotenant_scenarios::Scenario;
+use cotenant_scenarios::internal::ScenarioId;
 
 use super::cli::Suite;
 use super::finish::conclude;
@@ -15,7 +15,7 @@ use crate::trial::lab::Lab;
 pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exit, Failure> {
     let sleeps = change::added_sleeps(base)?;
     let mut settings = Settings::unchecked(options, command)?;
-    settings.scenarios.retain(|scenario| Scenario::is_timing(*scenario));
+    settings.scenarios.retain(|scenario| ScenarioId::is_timing(*scenario));
     let needs_run = sleeps.iter().any(Sleep::is_suspect);
     if needs_run {
         settings.check()?;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::{Guess, Resource, Scenario};
+use cotenant_scenarios::internal::ScenarioId;
+use cotenant_scenarios::{Guess, Resource};
 use sha2::{Digest, Sha256};
 
 use super::confirm::investigate;
@@ -130,7 +131,7 @@ pub async fn judge_tests(
 async fn finding(
     lab: &mut Lab<'_>,
     rehearsal: &Trial,
-    scenarios: &[Scenario],
+    scenarios: &[ScenarioId],
     test: &str,
     case: &TestEvidence,
     verdict: Verdict,

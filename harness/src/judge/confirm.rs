@@ -6,7 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use cotenant_scenarios::{Injections, Relevance, Resource, Scenario};
+use cotenant_scenarios::internal::{Injection, ScenarioId};
+use cotenant_scenarios::{Relevance, Resource};
 
 use super::verdict::{Cause, TRIALS, TestEvidence};
 use crate::runner::Outcome;
@@ -21,10 +22,10 @@ const MOST_FRUITLESS_RUNS: usize = 3;
 pub struct Confirmation<'a, B> {
     trial_runner: &'a mut B,
     rehearsal: &'a Trial,
-    scenarios: &'a [Scenario],
+    scenarios: &'a [ScenarioId],
     cases: BTreeMap<String, TestEvidence>,
     /// For each test that failed the pass, what was injected into it, likeliest cause first.
-    suspected: BTreeMap<String, Vec<(Resource, Injections)>>,
+    suspected: BTreeMap<String, Vec<(Resource, Injection)>>,
 }
 
 /// Runs the pass and all that follows from it, and returns a case for each of `tests`. The pass runs the
@@ -32,7 +33,7 @@ pub struct Confirmation<'a, B> {
 pub async fn investigate(
     trial_runner: &mut impl TrialRunner,
     rehearsal: &Trial,
-    scenarios: &[Scenario],
+    scenarios: &[ScenarioId],
     tests: &[String],
     selects: bool,
 ) -> Result<BTreeMap<String, TestEvidence>, Failure> {
@@ -110,7 +111,7 @@ impl<B: TrialRunner> Confirmation<'_, B> {
             .filter(|test| self.rehearsal.followed.contains(*test) && tests.contains(test))
             .cloned()
             .collect();
-        let label = self.scenarios.iter().map(|scenario| scenario.name()).collect::<Vec<_>>().join("+");
+        let label = self.scenarios.iter().map(|scenario| scenario.name).collect::<Vec<_>>().join("+");
         let plan = Plan {
             selection: Some(selectable.clone()).filter(|tests| selects && !tests.is_empty()),
             ..Plan::new(&label, self.scenarios)

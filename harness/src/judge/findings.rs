@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use cotenant_scenarios::Resource;
+use cotenant_scenarios::internal::{FindingId, Injection, ScenarioId};
 use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
-use cotenant_scenarios::{FindingKind, Injections, Resource, Scenario};
 use sha2::{Digest, Sha256};
 
 use super::verdict::{Cause, TestEvidence};
@@ -13,7 +14,7 @@ use crate::runner::TestResult;
 const LONGEST_TEXT: usize = 2000;
 
 impl Pattern {
-    fn of(case: &TestEvidence, injections: &Injections) -> Self {
+    fn of(case: &TestEvidence, injections: &Injection) -> Self {
         const A_STEADY_STREAM: u64 = 5;
         if case.ran_long && injections.while_idle >= A_STEADY_STREAM {
             Self::NeverWentIdle
@@ -33,11 +34,12 @@ impl Finding {
             trigger: Some(clipped(&cause.injections.trigger)),
             trigger_is_own: cause.is_own,
             scope_by: cause.injections.scope_by.clone(),
-            pattern: (cause.injections.scenario == Scenario::Flood).then(|| Pattern::of(case, &cause.injections)),
+            pattern: (cause.injections.scenario.finds == FindingId::OWNS_TOPIC)
+                .then(|| Pattern::of(case, &cause.injections)),
             injections: cause.injections.count,
             timeline: case.timeline.clone(),
             ..Self::new(
-                cause.injections.scenario.finds(),
+                cause.injections.scenario.finds,
                 test,
                 Some(cause.resource.clone()),
                 case.failure.as_ref(),
@@ -61,9 +63,9 @@ impl Finding {
             WaitBehaviour::HeldOn => format!("It gave up {after} ms after {name} was due."),
         };
         let (kind, severity) = if reading.conduct.is_sleep() {
-            (FindingKind::Sleep, Severity::Error)
+            (FindingId::SLEEP, Severity::Error)
         } else {
-            (FindingKind::TightTimeout, Severity::Warning)
+            (FindingId::TIGHT_TIMEOUT, Severity::Warning)
         };
         // A name that is new in each run would give the finding a new id.
         let id = Self::new(kind, test, None, None, 0).id;
@@ -71,7 +73,7 @@ impl Finding {
         Self {
             id,
             severity,
-            scenario: Some(reading.gate.scenario()),
+            scenario: ScenarioId::all().find(|scenario| scenario.holds == Some(reading.gate.held())),
             evidence: Some(evidence),
             resource_is_certain: true,
             injections: case.injections,
@@ -85,7 +87,7 @@ impl Finding {
         Self { tolerance_ms: tolerance.as_millis().try_into().ok(), trigger_is_own: is_own, ..self }
     }
 
-    pub fn unkeyed_wait(test: &str, case: &TestEvidence, resource: &Resource, injections: &Injections) -> Self {
+    pub fn unkeyed_wait(test: &str, case: &TestEvidence, resource: &Resource, injections: &Injection) -> Self {
         Self {
             severity: Severity::Warning,
             scenario: Some(injections.scenario),
@@ -94,7 +96,7 @@ impl Finding {
             trigger_is_own: true,
             scope_by: injections.scope_by.clone(),
             injections: injections.count,
-            ..Self::new(FindingKind::UnkeyedWait, test, Some(resource.clone()), None, case.trials)
+            ..Self::new(FindingId::UNKEYED_WAIT, test, Some(resource.clone()), None, case.trials)
         }
     }
 
@@ -102,7 +104,7 @@ impl Finding {
         let failure = case.second_quiet_failure.as_ref();
         Self {
             timeline: case.timeline.clone(),
-            ..Self::new(FindingKind::Leftovers, test, resource, failure, case.trials)
+            ..Self::new(FindingId::LEFTOVERS, test, resource, failure, case.trials)
         }
     }
 
@@ -111,20 +113,20 @@ impl Finding {
         Self {
             evidence: Some(evidence),
             resource_is_certain: true,
-            ..Self::new(FindingKind::ClaimCollision, owner, Some(resource), None, 0)
+            ..Self::new(FindingId::CLAIM_COLLISION, owner, Some(resource), None, 0)
         }
     }
 
     /// `failure` is the test's, if it failed the rehearsal.
-    pub fn tell(kind: FindingKind, test: &str, resource: &Resource, seen: &str, failure: Option<&TestResult>) -> Self {
+    pub fn tell(kind: FindingId, test: &str, resource: &Resource, seen: &str, failure: Option<&TestResult>) -> Self {
         let seen = Some(clipped(seen));
-        let (trigger, evidence) = if kind == FindingKind::Drain { (None, seen) } else { (seen, None) };
+        let (trigger, evidence) = if kind == FindingId::DRAIN { (None, seen) } else { (seen, None) };
         let base = Self::new(kind, test, Some(resource.clone()), failure, 0);
         Self { severity: Severity::Warning, resource_is_certain: true, trigger, evidence, ..base }
     }
 
     pub fn leak(test: &str, resource: &Resource, evidence: String, growth: u64) -> Self {
-        let base = Self::new(FindingKind::Leak, test, Some(resource.clone()), None, 0);
+        let base = Self::new(FindingId::LEAK, test, Some(resource.clone()), None, 0);
         Self {
             severity: Severity::Warning,
             resource_is_certain: true,
@@ -134,14 +136,8 @@ impl Finding {
         }
     }
 
-    fn new(
-        kind: FindingKind,
-        test: &str,
-        resource: Option<Resource>,
-        failure: Option<&TestResult>,
-        trials: u32,
-    ) -> Self {
-        let hash = Sha256::digest([kind.name(), test, resource.as_ref().map_or("", Resource::as_str)].join("\0"));
+    fn new(kind: FindingId, test: &str, resource: Option<Resource>, failure: Option<&TestResult>, trials: u32) -> Self {
+        let hash = Sha256::digest([kind.name, test, resource.as_ref().map_or("", Resource::as_str)].join("\0"));
         Self {
             id: hex::encode(&hash[..4]),
             kind,

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::{FindingKind, Leak, Resource, Scenario, Symptom};
+use cotenant_scenarios::internal::{FindingId, ResourceKind};
+use cotenant_scenarios::{Leak, Resource, Symptom};
 
 use crate::report::{Finding, Moment, OtherUsers, TestReport, Verdict};
 use crate::support::text::count;
@@ -17,17 +18,18 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
     let Context { settings, totals, secrets, .. } = context;
     let (command, mut ids) = (name_of_command(settings, secrets), BTreeSet::new());
     let finding = |Symptom { kind, tests, resource, trigger }: &Symptom| {
+        let kind = &FindingId::from(*kind);
         let is_certain = tests.len() == 1 || (tests.is_empty() && rehearsal.followed.is_empty());
         let test = tests.first().unwrap_or(&command);
         let verdict = judged.binary_search_by(|judged| judged.name.cmp(test)).ok().map(|at| judged[at].verdict);
         let was_tried =
             totals.crowded.contains(resource) && matches!(verdict, None | Some(Verdict::Survived | Verdict::Caught));
         // Only a second run shows that a topic's name is new in each.
-        let is_private = *kind == FindingKind::Drain
-            && settings.scenarios.contains(&Scenario::Flood)
+        let is_private = *kind == FindingId::DRAIN
+            && settings.scenarios.iter().any(|scenario| scenario.finds == FindingId::OWNS_TOPIC)
             && !totals.skips.keys().any(|skip| skip.resource == *resource);
         let is_settled = !is_certain || was_tried || is_private || totals.spared.contains_key(resource);
-        let is_told = !settings.rules.reserves(resource, tests) && (*kind == FindingKind::Wipe || !is_settled);
+        let is_told = !settings.rules.reserves(resource, tests) && (*kind == FindingId::WIPE || !is_settled);
         let failure = rehearsal.results.get(test).filter(|result| result.has_failed());
         is_told.then(|| Finding {
             trigger_is_own: tests.len() <= 1,
@@ -41,7 +43,7 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
 /// A leak counts if every run is sure to repeat it, or if the second run did too.
 pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
     let (first, later) = (&rehearsal.usage_report.leaks, context.totals.later_leaks.as_ref());
-    let is_on_kafka = |resource: &Resource| matches!(resource.kind(), "topic" | "group");
+    let is_on_kafka = |resource: &Resource| resource.is(ResourceKind::Topic) || resource.is(ResourceKind::Group);
     let is_repeated = |(resource, leak): &(&Resource, &Leak)| match later {
         Some(later) => later.contains_key(*resource) || (leak.recurs && !is_on_kafka(resource)),
         None => leak.recurs,
@@ -54,7 +56,9 @@ pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
         let test = leak.tests.first().filter(|_| leak.tests.len() == 1).cloned();
         let what = match resource.kind() {
             _ if leak.is_rows => format!("leaves {} there", count(leak.count, "more row")),
-            "connections" => format!("opens {} that it never closes", count(leak.count, "connection")),
+            _ if resource.is(ResourceKind::Connections) => {
+                format!("opens {} that it never closes", count(leak.count, "connection"))
+            }
             kind => format!("leaves {}", count(leak.count, &format!("more {kind}"))),
         };
         let test = test.unwrap_or_else(|| name_of_command(&context.settings, &context.secrets));

@@ -15,7 +15,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
     let mut passes = lab.rehearsal.passes(&scenarios).into_iter();
     let scenarios =
-        passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| scenario.is_tenancy()).collect());
+        passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| scenario.is_tenancy).collect());
     if let Some(left_out) = passes.flatten().next() {
         lab.context
             .totals

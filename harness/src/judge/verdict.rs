@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use cotenant_scenarios::internal::Injection;
 use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
-use cotenant_scenarios::{Guess, Injections, Resource};
+use cotenant_scenarios::{Guess, Resource};
 
 use crate::report::{Moment, Verdict};
 use crate::runner::{Outcome, TestResult};
@@ -35,7 +36,7 @@ pub struct TestEvidence {
     pub was_stopped: bool,
     /// One for each failure under a timing scenario.
     pub readings: Vec<WaitAnalysis>,
-    pub unkeyed_wait: Option<(Resource, Injections)>,
+    pub unkeyed_wait: Option<(Resource, Injection)>,
     pub cause: Option<Cause>,
     pub passed_control: bool,
     /// Its failure in a quiet run of the whole suite, after the rehearsal.
@@ -45,7 +46,7 @@ pub struct TestEvidence {
 #[derive(Clone, Debug)]
 pub struct Cause {
     pub resource: Resource,
-    pub injections: Injections,
+    pub injections: Injection,
     /// The test failed with nothing else injected into.
     pub is_certain: bool,
     /// The trigger is known to be this test's, and not a sibling's.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cotenant_scenarios::{FindingKind, Scenario};
+use cotenant_scenarios::internal::{FindingId, ScenarioId};
 use serde::{Deserialize, Serialize};
 
 use super::{Acceptance, Finding, Overall, Report, TestReport, Verdict};
@@ -25,7 +25,7 @@ pub struct Accepted {
 impl Acceptance {
     fn of(finding: &Finding) -> Self {
         // What a timing finding waits for may have a new name in each run.
-        let is_stable = finding.resource_is_certain && !finding.scenario.is_some_and(Scenario::is_timing);
+        let is_stable = finding.resource_is_certain && !finding.scenario.is_some_and(ScenarioId::is_timing);
         Self {
             test: finding.test.clone(),
             kind: finding.kind,
@@ -42,17 +42,15 @@ impl Acceptance {
     /// Whether the run would have found it again. A test that did not run proves nothing.
     fn was_looked_for(&self, report: &Report) -> bool {
         let scenario = match self.kind {
-            FindingKind::ClaimCollision
+            FindingId::CLAIM_COLLISION
                 if report.shard.is_none() && report.claims.iter().any(|claim| claim.owner == self.test) =>
             {
                 return true;
             }
-            FindingKind::Leak if report.shard.is_none() && self.test == command_line(&report.invocation.command) => {
+            FindingId::LEAK if report.shard.is_none() && self.test == command_line(&report.invocation.command) => {
                 return true;
             }
-            FindingKind::TightTimeout => Some(Scenario::Slow),
-            FindingKind::UnkeyedWait => Some(Scenario::Writer),
-            kind => Scenario::ALL.iter().copied().find(|scenario| scenario.finds() == kind),
+            kind => ScenarioId::all().find(|scenario| scenario.finds == kind || scenario.warns_of == Some(kind)),
         };
         let has_passed = |verdict| matches!(verdict, Verdict::Survived | Verdict::NotExercised);
         let is_judged = |verdict| has_passed(verdict) || (verdict == Verdict::Caught && self.kind.is_from_rehearsal());
@@ -114,7 +112,7 @@ mod tests {
         let accepted = Accepted::parse(stored).unwrap();
         assert_eq!(
             (accepted.finding[0].kind, accepted.finding[0].note.as_deref()),
-            (FindingKind::OwnsTable, Some("later"))
+            (FindingId::OWNS_TABLE, Some("later"))
         );
         assert!(Accepted::parse("version = 2\nnew = 1").err().unwrap().contains("version 2"));
     }

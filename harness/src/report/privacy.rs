@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::{Resource, Scenario, TraceEventKind};
+use cotenant_scenarios::{Resource, TraceEventKind};
 use regex_lite::{Captures, Regex};
 
 use super::Report;
@@ -30,8 +30,8 @@ impl Report {
         }
         for finding in &mut report.findings {
             finding.trigger = finding.trigger.take().map(|trigger| match finding.scenario {
-                Some(Scenario::Flood | Scenario::History)
-                    if finding.resource.as_ref().is_some_and(Resource::is_topic) =>
+                Some(scenario)
+                    if scenario.adds_records.is_some() && finding.resource.as_ref().is_some_and(Resource::is_topic) =>
                 {
                     outline(&trigger)
                 }

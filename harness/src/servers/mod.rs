@@ -16,9 +16,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_proxy::kafka::Tap as _;
+use cotenant_scenarios::internal::ActivePass;
 use cotenant_scenarios::internal::RoutingTap;
 use cotenant_scenarios::postgres::Ledger;
-use cotenant_scenarios::{self as scenarios, Pass, RowCleanup, Scenario, UsageReport};
+use cotenant_scenarios::{self as scenarios, RowCleanup, UsageReport};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +59,7 @@ pub struct Models {
 
 /// The services during one pass.
 pub struct LocalPass<'a> {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     is_standing: bool,
     postgres: Vec<(&'a Postgres, scenarios::internal::PostgresPass)>,
     kafka: Vec<(&'a Kafka, scenarios::internal::KafkaPass)>,
@@ -193,19 +194,19 @@ impl Servers {
         postgres.chain(self.kafka.iter().map(|cluster| Some(cluster.id.clone()).filter(|id| id != EPHEMERAL))).collect()
     }
 
-    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<LocalPass<'_>, Failure> {
+    pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<LocalPass<'_>, Failure> {
         let mut local_pass =
             LocalPass { pass: pass.clone(), is_standing: self.is_standing, postgres: vec![], kafka: vec![] };
         for server in &self.postgres {
             let model = rehearsed.postgres.get(&server.state.server.id).cloned().unwrap_or_default();
             local_pass
                 .postgres
-                .push((server, server.state.begin(pass, &model).await.map_err(|error| server.failure(&error))?));
+                .push((server, server.state.start_pass(pass, &model).await.map_err(|error| server.failure(&error))?));
         }
         // Only now, so that a failure leaves no neighbour at work.
         local_pass.postgres.iter().for_each(|(server, stage)| server.proxy.attach(stage.tap()));
         for cluster in &self.kafka {
-            let stage = scenarios::internal::KafkaPass::begin(
+            let stage = scenarios::internal::KafkaPass::start(
                 pass,
                 &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default(),
             );
@@ -222,7 +223,7 @@ impl LocalPass<'_> {
         for (cluster, stage) in &self.kafka {
             cluster.proxy.detach().await;
             stage.end();
-            for topic in stage.twin_topics() {
+            for topic in stage.created_topics() {
                 if !cluster.delete_topic(&topic).await {
                     stage.closed(format!("The topic {topic}, which stood for a twin's, could not be deleted."));
                 }
@@ -264,24 +265,5 @@ impl LocalPass<'_> {
             models.kafka.insert(cluster.id.clone(), Arc::new(stage.model(&mut usage_report)));
         }
         Ok((models, usage_report))
-    }
-}
-
-impl Models {
-    /// Whether the suite uses anything that a scenario could crowd or reorder.
-    pub fn have_work_for(&self, scenario: Scenario) -> bool {
-        match scenario {
-            Scenario::Writer => self.postgres.values().any(|model| model.uses_a_standing_table()),
-            Scenario::Flood => self.kafka.values().any(|model| model.uses_a_standing_topic()),
-            Scenario::Shuffle => {
-                self.postgres.values().any(|model| model.has_open_order())
-                    || self.kafka.values().any(|model| model.uses_several_partitions())
-            }
-            Scenario::History => self.have_work_for(Scenario::Writer) || self.have_work_for(Scenario::Flood),
-            Scenario::Twin => {
-                self.have_work_for(Scenario::Writer) || self.kafka.values().any(|model| model.takes_names())
-            }
-            Scenario::Slow | Scenario::LateJoin => false,
-        }
     }
 }

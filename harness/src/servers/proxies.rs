@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cotenant_scenarios::UsageReport;
+use cotenant_scenarios::internal::ActivePass;
 use cotenant_scenarios::postgres::Ledger;
-use cotenant_scenarios::{Pass, UsageReport};
 
 use super::attach::{Attachment, RemotePass};
 use super::capture::Capture;
@@ -38,7 +39,7 @@ enum Host {
 }
 
 /// A pass that is under way.
-pub enum ActivePass<'a> {
+pub enum RunningPass<'a> {
     Own(LocalPass<'a>),
     Attached(RemotePass),
 }
@@ -142,15 +143,15 @@ impl Proxies {
         }
     }
 
-    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<ActivePass<'_>, Failure> {
+    pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<RunningPass<'_>, Failure> {
         match &self.host {
-            Host::Own(servers) => servers.begin(pass, rehearsed).await.map(ActivePass::Own),
-            Host::Attached(attachment) => attachment.begin(pass, rehearsed).await.map(ActivePass::Attached),
+            Host::Own(servers) => servers.begin(pass, rehearsed).await.map(RunningPass::Own),
+            Host::Attached(attachment) => attachment.begin(pass, rehearsed).await.map(RunningPass::Attached),
         }
     }
 }
 
-impl ActivePass<'_> {
+impl RunningPass<'_> {
     /// Takes back what was put in, and completes the pass's journal.
     pub async fn end(&mut self) {
         match self {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cotenant_scenarios::{Claim, FindingKind, TableRule, TopicRule};
+use cotenant_scenarios::internal::FindingId;
+use cotenant_scenarios::{Claim, TableRule, TopicRule};
 use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
@@ -66,7 +67,7 @@ pub struct Config {
     /// The file of accepted findings.
     pub accepted: Option<PathBuf>,
     /// Overrides, by kind, whether a finding fails the check.
-    pub severity: BTreeMap<FindingKind, SeverityOverride>,
+    pub severity: BTreeMap<FindingId, SeverityOverride>,
     pub claim: Vec<Claim>,
     pub table: Vec<TableRule>,
     pub topic: Vec<TopicRule>,

@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_scenarios::{FindingKind, Rules, Scenario};
+use cotenant_scenarios::Rules;
+use cotenant_scenarios::internal::{FindingId, ScenarioId, ServerKind};
 
 use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, PostgresAddress};
 use crate::support::environment::Environment;
@@ -39,7 +40,7 @@ pub struct Settings {
     pub listens: Listens,
     /// The proxies outlast their passes, as under `serve`.
     pub is_standing: bool,
-    pub scenarios: Vec<Scenario>,
+    pub scenarios: Vec<ScenarioId>,
     /// As the user gave them.
     pub named_scenarios: Vec<String>,
     pub allows_remote: bool,
@@ -54,7 +55,7 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     pub rules: Arc<Rules>,
     pub shows_values: bool,
-    pub severities: BTreeMap<FindingKind, SeverityOverride>,
+    pub severities: BTreeMap<FindingId, SeverityOverride>,
     pub accepted: PathBuf,
     pub shard: Option<Shard>,
     /// Whether `out` outlives the command, as a replay needs it to.
@@ -201,7 +202,7 @@ impl Settings {
     }
 
     pub fn adds_rows(&self) -> bool {
-        self.scenarios.iter().any(|scenario| scenario.adds_rows())
+        self.scenarios.iter().any(|scenario| scenario.adds_rows.is_some())
     }
 
     pub fn real_postgres(&self) -> impl Iterator<Item = &PostgresAddress> {
@@ -220,11 +221,14 @@ impl Settings {
                 "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, or use --postgres ephemeral".into(),
             ));
         }
-        for (scenario, flag, is_missing) in
-            [(Scenario::Writer, "--postgres", !has_postgres), (Scenario::Flood, "--kafka", !has_kafka)]
+        for (kind, flag, is_there) in
+            [(ServerKind::Postgres, "--postgres", has_postgres), (ServerKind::Kafka, "--kafka", has_kafka)]
         {
-            self.scenarios.retain(|kept| !is_missing || *kept != scenario);
-            if self.scenarios.is_empty() && self.named_scenarios.iter().any(|list| list.contains(scenario.name())) {
+            let dropped: Vec<_> =
+                self.scenarios.extract_if(.., |scenario| !is_there && scenario.needs == Some(kind)).collect();
+            let is_named =
+                |scenario: &&ScenarioId| self.named_scenarios.iter().any(|list| list.contains(scenario.name));
+            if let Some(scenario) = dropped.iter().find(is_named).filter(|_| self.scenarios.is_empty()) {
                 return Err(Failure::Usage(format!("scenario `{scenario}` needs a server; name one with {flag}")));
             }
         }
@@ -235,19 +239,18 @@ impl Settings {
     }
 
     /// Whether the servers may be written to as these scenarios would.
-    pub fn permits(&self, scenarios: &[Scenario], writes_through: bool) -> Result<(), Failure> {
-        let (floods, adds_rows) =
-            (scenarios.contains(&Scenario::Flood), scenarios.iter().any(|scenario| scenario.adds_rows()));
-        // Under `flood`, rows that the application derives are deleted.
-        let postgres = self.real_postgres().map(|address| &address.endpoint).filter(|_| floods || adds_rows);
-        let kafka = self
-            .kafka
-            .iter()
-            .filter_map(Source::real)
-            .flat_map(|address| &address.brokers)
-            .filter(|_| (floods && writes_through) || scenarios.contains(&Scenario::Twin));
+    pub fn permits(&self, scenarios: &[ScenarioId], writes_through: bool) -> Result<(), Failure> {
+        let mut written: Vec<_> = vec![];
+        // Beside foreign records, the rows that the application derives from them are deleted.
+        if scenarios.iter().any(|scenario| scenario.adds_data()) {
+            written.extend(self.real_postgres().map(|address| &address.endpoint));
+        }
+        if scenarios.iter().any(|scenario| scenario.creates_topics || (writes_through && scenario.may_write_through()))
+        {
+            written.extend(self.kafka.iter().filter_map(Source::real).flat_map(|address| &address.brokers));
+        }
         if let Some(server) =
-            postgres.chain(kafka).find(|server| !self.allows_remote && !address::is_this_machine(server))
+            written.into_iter().find(|server| !self.allows_remote && !address::is_this_machine(server))
         {
             return Err(Failure::Usage(format!(
                 "{server} is not on this machine, and the neighbour would write to it. If it is a test server, pass --allow-remote"
@@ -262,25 +265,22 @@ pub fn replay_options(out: &Path) -> String {
     if out == DEFAULT_OUT { String::new() } else { format!(" --out {}", shlex::try_quote(&out).unwrap_or_default()) }
 }
 
-pub fn scenarios(given: &[String]) -> Result<Vec<Scenario>, Failure> {
+pub fn scenarios(given: &[String]) -> Result<Vec<ScenarioId>, Failure> {
     let names: Vec<_> = given.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
     let mut chosen = vec![];
     for name in &names {
-        match (*name, Scenario::ALL.iter().find(|scenario| scenario.name() == *name)) {
-            (_, Some(scenario)) => chosen.push(*scenario),
-            ("all", _) => chosen.extend(Scenario::ALL),
+        match (*name, ScenarioId::named(name)) {
+            (_, Some(scenario)) => chosen.push(scenario),
+            ("all", _) => chosen.extend(ScenarioId::all()),
             ("none", _) if names.len() == 1 => {}
             ("none", _) => return Err(Failure::Usage("scenario `none` cannot be combined with others".into())),
             _ => {
-                let known: Vec<_> =
-                    Scenario::ALL.iter().map(|scenario| scenario.name()).chain(["all", "none"]).collect();
+                let known: Vec<_> = ScenarioId::all().map(|scenario| scenario.name).chain(["all", "none"]).collect();
                 return Err(Failure::Usage(file::unknown("scenario", name, &known)));
             }
         }
     }
-    chosen.sort();
-    chosen.dedup();
-    Ok(if names.is_empty() { Scenario::DEFAULT.into() } else { chosen })
+    Ok(ScenarioId::all().filter(|it| if names.is_empty() { it.is_default } else { chosen.contains(it) }).collect())
 }
 
 pub fn duration(setting: &str, text: &str) -> Result<Duration, Failure> {

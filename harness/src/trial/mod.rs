@@ -11,8 +11,9 @@ pub mod totals;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use cotenant_scenarios::internal::{FindingId, Injection, ScenarioId};
 use cotenant_scenarios::timing::Gate;
-use cotenant_scenarios::{Injections, Journal, Relevance, Resource, Scenario, Span, Tests, UsageReport};
+use cotenant_scenarios::{Journal, Relevance, Resource, Span, Tests, UsageReport};
 
 use crate::runner::{Outcome, Results};
 use crate::servers::Models;
@@ -23,7 +24,7 @@ use crate::support::host_sampler::Sample;
 pub struct Plan {
     pub label: String,
     /// Empty for a quiet run.
-    pub scenarios: Vec<Scenario>,
+    pub scenarios: Vec<ScenarioId>,
     /// If given, the only tests to run.
     pub selection: Option<Vec<String>>,
     /// If given, the only resources to inject into.
@@ -70,7 +71,7 @@ pub trait TrialRunner {
 }
 
 impl Plan {
-    pub fn new(label: &str, scenarios: &[Scenario]) -> Self {
+    pub fn new(label: &str, scenarios: &[ScenarioId]) -> Self {
         Self { label: label.into(), scenarios: scenarios.into(), ..Self::default() }
     }
 
@@ -102,7 +103,7 @@ impl Trial {
 
     /// What was injected while `test`, or a test that it is part of, was running; or everything,
     /// where that is not known. The likeliest cause of a failure comes first.
-    pub fn injected_into(&self, test: &str) -> Vec<(Resource, Injections)> {
+    pub fn injected_into(&self, test: &str) -> Vec<(Resource, Injection)> {
         self.injected_where(|tests| self.concerns(test, tests))
     }
 
@@ -115,11 +116,11 @@ impl Trial {
     pub fn is_sure_of(&self, test: &str) -> bool {
         let is_shared = |tests: &Tests| tests.len() > 1 && tests.iter().any(|other| other == test);
         self.results.len() == 1
-            || (self.followed.contains(test) && !self.journal.injections.keys().any(|(tests, _)| is_shared(tests)))
+            || (self.followed.contains(test) && !self.journal.injected.keys().any(|(tests, _)| is_shared(tests)))
     }
 
     /// The injection that ended a poll of `test` early, if one did.
-    pub fn unkeyed_wait(&self, test: &str) -> Option<(Resource, Injections)> {
+    pub fn unkeyed_wait(&self, test: &str) -> Option<(Resource, Injection)> {
         let is_whole_run = |polling: &str| polling.is_empty() && self.results.len() == 1;
         let tables: Vec<_> = self
             .cut_short
@@ -132,19 +133,19 @@ impl Trial {
         };
         let mut injected = if tables.is_empty() { vec![] } else { self.injected_into(test) }.into_iter();
         injected.find(|(resource, injections)| {
-            injections.scenario == Scenario::Writer
+            injections.scenario.warns_of == Some(FindingId::UNKEYED_WAIT)
                 && injections.relevance == Relevance::UnkeyedRead
                 && is_polled(resource)
         })
     }
 
-    pub fn injected_anywhere(&self) -> Vec<(Resource, Injections)> {
+    pub fn injected_anywhere(&self) -> Vec<(Resource, Injection)> {
         self.injected_where(|_| true)
     }
 
-    fn injected_where(&self, is_wanted: impl Fn(&[String]) -> bool) -> Vec<(Resource, Injections)> {
-        let mut merged: BTreeMap<Resource, Injections> = BTreeMap::new();
-        for ((_, resource), injections) in self.journal.injections.iter().filter(|((tests, _), _)| is_wanted(tests)) {
+    fn injected_where(&self, is_wanted: impl Fn(&[String]) -> bool) -> Vec<(Resource, Injection)> {
+        let mut merged: BTreeMap<Resource, Injection> = BTreeMap::new();
+        for ((_, resource), injections) in self.journal.injected.iter().filter(|((tests, _), _)| is_wanted(tests)) {
             merged
                 .entry(resource.clone())
                 .and_modify(|earlier| earlier.merge(injections))

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_scenarios::Scenario;
+use cotenant_scenarios::internal::{Rehearsed, ScenarioId};
 use cotenant_scenarios::timing::Schedule;
 use serde::{Deserialize, Serialize};
 
@@ -79,10 +79,14 @@ impl Rehearsal {
     }
 
     /// The scenarios of each pass that would have something to inject.
-    pub fn passes(&self, scenarios: &[Scenario]) -> Vec<Vec<Scenario>> {
-        let (tenancy, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_tenancy());
-        let has_work =
-            |scenario: &Scenario| self.models.have_work_for(*scenario) || self.schedule.has_work_for(*scenario);
+    pub fn passes(&self, scenarios: &[ScenarioId]) -> Vec<Vec<ScenarioId>> {
+        let (tenancy, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_tenancy);
+        let rehearsed = Rehearsed {
+            postgres: self.models.postgres.values().map(Arc::as_ref).collect(),
+            kafka: self.models.kafka.values().map(Arc::as_ref).collect(),
+            schedule: &self.schedule,
+        };
+        let has_work = |scenario: &ScenarioId| scenario.has_work(&rehearsed);
         [tenancy]
             .into_iter()
             .chain(others.into_iter().map(|scenario| vec![scenario]))

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cotenant_scenarios::Pass;
+use cotenant_scenarios::internal::ActivePass;
 use nix::sys::signal::Signal;
 
 use super::Plan;
@@ -22,7 +22,7 @@ const HEARTBEAT: Duration = Duration::from_secs(60);
 pub struct Supervisor<'a> {
     pub plan: &'a Plan,
     pub events: &'a TestEvents,
-    pub pass: &'a Pass,
+    pub pass: &'a ActivePass,
     pub rehearsal: &'a Rehearsal,
     /// The user's, which replaces those from the rehearsal.
     pub timeout: Option<Duration>,

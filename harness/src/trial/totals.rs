@@ -51,10 +51,7 @@ impl RunTotals {
 
     pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
         self.runs.push(run);
-        let crowding = journal
-            .injections
-            .iter()
-            .filter(|(_, injections)| injections.scenario.adds_rows() || injections.scenario.adds_records());
+        let crowding = journal.injected.iter().filter(|(_, injections)| injections.scenario.adds_data());
         self.crowded.extend(crowding.map(|((_, resource), _)| resource.clone()));
         self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);
         self.spared.extend(journal.spared.clone());

@@ -9,9 +9,12 @@ use cotenant_proxy::kafka::{Event, Idle, Partition, Produced, Record, SessionTap
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
+use super::ScenarioSpec;
 use crate::kafka::records::builder::{RecordBuilder, describe};
 use crate::kafka::{KafkaScenario, Model, TopicUsage};
-use crate::pass::{Injections, Pass, Relevance, Resource, Scenario, Tests};
+use crate::pass::{
+    ActivePass, FindingId, Injection, RecordDelivery, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind, Tests,
+};
 
 /// The gap between records for an idle consumer. In each gap it is told once that it has caught up,
 /// or a test that reads to the end would never get there.
@@ -22,8 +25,30 @@ pub(crate) const MOST_DERIVED_PER_PASS: u64 = 1_000;
 const OWN_RECORDS_KEPT: usize = 16;
 const FOREIGN_HEADER: &str = "cotenant-foreign";
 
+const FACTS: ScenarioFacts = ScenarioFacts {
+    name: "flood",
+    finds: FindingId::OWNS_TOPIC,
+    warns_of: None,
+    is_default: true,
+    is_tenancy: true,
+    needs: Some(ServerKind::Kafka),
+    adds_rows: None,
+    adds_records: Some(RecordDelivery::SplicedOrWritten),
+    creates_topics: false,
+    holds: None,
+    traced_as: "a foreign record on",
+};
+const ID: ScenarioId = ScenarioId(&FACTS);
+
+pub const SPEC: ScenarioSpec = ScenarioSpec {
+    id: ID,
+    has_work: |rehearsed| rehearsed.uses_a_standing_topic(),
+    on_postgres: None,
+    on_kafka: Some(|start| Arc::new(Flood::new(start.pass, start.rehearsed))),
+};
+
 pub struct Flood {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     rehearsed: Arc<Model>,
     topics: Mutex<HashMap<Arc<str>, Topic>>,
 }
@@ -49,7 +74,7 @@ struct Session {
 }
 
 impl Flood {
-    pub fn new(pass: Arc<Pass>, rehearsed: Arc<Model>) -> Self {
+    pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
         Self { pass, rehearsed, topics: Mutex::default() }
     }
 
@@ -58,8 +83,7 @@ impl Flood {
         static UNUSED: TopicUsage =
             TopicUsage { templates: vec![], is_read: true, is_deleted: false, has_stored_offsets: false, latest: None };
         let (rules, usage) = (&self.pass.rules, self.rehearsed.topics.get(topic));
-        // `history` splices its backlog in any case.
-        let writes_through = rules.writes_through && self.pass.plays(Scenario::Flood);
+        let writes_through = self.pass.writes_through();
         match (rules.topic(topic).shared, usage) {
             _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),
             (Some(false), _) => Err("cotenant.toml says that it is not shared"),
@@ -121,7 +145,7 @@ impl Flood {
     async fn add(&self, mut side_channel: SideChannel<'_>, partition: &Partition, tests: &Tests) -> Option<Record> {
         let (mut record, resource) =
             (self.make(&mut side_channel, partition, tests).await?, Resource::topic(&partition.topic));
-        let writes_through = self.pass.rules.writes_through;
+        let writes_through = self.pass.writes_through();
         let added = if writes_through {
             record.headers.push((FOREIGN_HEADER.into(), Some(self.pass.seed.to_string().into())));
             side_channel.write(partition, &record).await
@@ -201,8 +225,8 @@ impl Flood {
         own
     }
 
-    fn note(&self, tests: &Tests, topic: &str, injections: Injections) {
-        self.pass.journal.lock().injected(tests, Resource::topic(topic), injections);
+    fn note(&self, tests: &Tests, topic: &str, injections: Injection) {
+        self.pass.journal.lock().inject(tests, Resource::topic(topic), injections);
     }
 }
 
@@ -249,8 +273,8 @@ impl SessionTap for Session {
             Event::Delivered { partition, foreign } => {
                 self.is_owed_a_lull = true;
                 if let Some(first) = foreign {
-                    let delivery = Injections::one(Scenario::Flood, &describe(first), Relevance::UnkeyedRead);
-                    self.flood.note(&self.asked_by, &partition.topic, Injections { count: 0, ..delivery });
+                    let delivery = Injection::one(ID, &describe(first), Relevance::UnkeyedRead);
+                    self.flood.note(&self.asked_by, &partition.topic, Injection { count: 0, ..delivery });
                 }
             }
             Event::UnrevealedOffset { topic }
@@ -278,8 +302,8 @@ impl SessionTap for Session {
                     && self.flood.is_open(&produced.partition.topic, &tests)
                     && let Some(record) = self.flood.add(side_channel.reborrow(), &produced.partition, &tests).await
                 {
-                    let injection = Injections::one(Scenario::Flood, &describe(&record), Relevance::UnkeyedWrite);
-                    self.flood.note(&tests, &produced.partition.topic, Injections { own_records, ..injection });
+                    let injection = Injection::one(ID, &describe(&record), Relevance::UnkeyedWrite);
+                    self.flood.note(&tests, &produced.partition.topic, Injection { own_records, ..injection });
                 }
             }
         })
@@ -303,8 +327,8 @@ impl SessionTap for Session {
             for (_, partition) in due.iter().filter(|(due, _)| *due <= Instant::now()) {
                 self.not_before = Instant::now() + PACE;
                 if let Some(record) = self.flood.add(side_channel.reborrow(), partition, &tests).await {
-                    let injection = Injections::one(Scenario::Flood, &describe(&record), Relevance::UnkeyedWrite);
-                    self.flood.note(&self.asked_by, &partition.topic, Injections { while_idle: 1, ..injection });
+                    let injection = Injection::one(ID, &describe(&record), Relevance::UnkeyedWrite);
+                    self.flood.note(&self.asked_by, &partition.topic, Injection { while_idle: 1, ..injection });
                     outcome = Idle::Retry;
                 }
             }

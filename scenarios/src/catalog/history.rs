@@ -8,17 +8,43 @@ use cotenant_proxy::kafka::{Event, Partition, Produced, SessionTap, SideChannel}
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
+use super::ScenarioSpec;
 use super::flood::{Flood, MOST_DERIVED_PER_PASS};
+use super::writer::Writer;
 use crate::kafka::records::builder::describe;
 use crate::kafka::{KafkaScenario, Model};
-use crate::pass::{Injections, Pass, Relevance, Resource, Scenario, Tests};
+use crate::pass::{
+    ActivePass, FindingId, Injection, RecordDelivery, Relevance, Resource, RowTrigger, ScenarioFacts, ScenarioId, Tests,
+};
 
 /// A backlog goes round this many, so that a large one costs little.
 const DISTINCT_RECORDS: usize = 32;
 const MOST_RECORDS_PER_PASS: u64 = 5_000_000;
 
+const FACTS: ScenarioFacts = ScenarioFacts {
+    name: "history",
+    finds: FindingId::LEFTOVERS,
+    warns_of: None,
+    is_default: false,
+    is_tenancy: false,
+    needs: None,
+    adds_rows: Some(RowTrigger::FirstUse),
+    adds_records: Some(RecordDelivery::Spliced),
+    creates_topics: false,
+    holds: None,
+    traced_as: "a backlog on",
+};
+const ID: ScenarioId = ScenarioId(&FACTS);
+
+pub const SPEC: ScenarioSpec = ScenarioSpec {
+    id: ID,
+    has_work: |rehearsed| rehearsed.uses_a_standing_table() || rehearsed.uses_a_standing_topic(),
+    on_postgres: Some(|start| Writer::boxed(start.neighbour)),
+    on_kafka: Some(|start| Arc::new(History::new(start.pass, start.rehearsed))),
+};
+
 pub struct History {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     /// It knows which topics are shared, and makes the records.
     flood: Flood,
     filled: Mutex<HashSet<Partition>>,
@@ -31,7 +57,7 @@ struct Session {
 }
 
 impl History {
-    pub fn new(pass: Arc<Pass>, rehearsed: Arc<Model>) -> Self {
+    pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
         Self { flood: Flood::new(pass.clone(), rehearsed), pass, filled: Mutex::default(), met: Mutex::default() }
     }
 
@@ -44,9 +70,8 @@ impl History {
         }
         if self.met.lock().insert((tests.clone(), topic.clone())) {
             let backlog = self.pass.rules.backlog;
-            let injection =
-                Injections::one(Scenario::History, &format!("a backlog of {backlog} records"), Relevance::Keyed);
-            self.pass.journal.lock().injected(tests, resource, Injections { count: backlog as u64, ..injection });
+            let injection = Injection::one(ID, &format!("a backlog of {backlog} records"), Relevance::Keyed);
+            self.pass.journal.lock().inject(tests, resource, Injection { count: backlog as u64, ..injection });
         }
     }
 
@@ -85,12 +110,9 @@ impl SessionTap for Session {
     fn event(&mut self, event: Event<'_>) {
         if let Event::Delivered { partition, foreign: Some(record) } = event {
             let pass = &self.history.pass;
-            let delivery = Injections {
-                count: 0,
-                ..Injections::one(Scenario::History, &describe(record), Relevance::UnkeyedRead)
-            };
+            let delivery = Injection { count: 0, ..Injection::one(ID, &describe(record), Relevance::UnkeyedRead) };
             let tests = pass.witness.tests(&self.peer);
-            pass.journal.lock().injected(&tests, Resource::topic(&partition.topic), delivery);
+            pass.journal.lock().inject(&tests, Resource::topic(&partition.topic), delivery);
         }
     }
 

@@ -1,7 +1,95 @@
-//! The scenarios.
+//! The scenarios. A new one is a file here, and a row in the table below. No code outside this folder names one.
 
-pub(crate) mod flood;
-pub(crate) mod history;
-pub(crate) mod shuffle;
-pub(crate) mod twin;
-pub(crate) mod writer;
+mod stored;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::kafka::{self, KafkaScenario};
+use crate::pass::schedule::Schedule;
+use crate::pass::{ActivePass, FindingId, ScenarioId};
+use crate::postgres;
+use crate::postgres::hooks::PostgresScenario;
+use crate::postgres::neighbour::Neighbour;
+
+mod flood;
+mod history;
+mod late_join;
+mod shuffle;
+mod slow;
+mod twin;
+mod writer;
+
+/// In the order in which their passes run.
+const TABLE: &[ScenarioSpec] =
+    &[writer::SPEC, flood::SPEC, slow::SPEC, late_join::SPEC, shuffle::SPEC, history::SPEC, twin::SPEC];
+
+pub struct ScenarioSpec {
+    id: ScenarioId,
+    /// Whether a pass would have anything to inject.
+    has_work: fn(&Rehearsed<'_>) -> bool,
+    pub on_postgres: Option<StartOnPostgres>,
+    pub on_kafka: Option<fn(KafkaStart) -> Arc<dyn KafkaScenario>>,
+}
+
+type StartOnPostgres = fn(&PostgresStart<'_>) -> Option<Box<dyn PostgresScenario>>;
+
+/// What the rehearsal showed, on all servers.
+pub struct Rehearsed<'a> {
+    pub postgres: Vec<&'a postgres::Model>,
+    pub kafka: Vec<&'a kafka::Model>,
+    pub schedule: &'a Schedule,
+}
+
+/// What a scenario starts from on one Postgres server.
+pub struct PostgresStart<'a> {
+    pub pass: &'a Arc<ActivePass>,
+    pub rehearsed: &'a Arc<postgres::Model>,
+    pub neighbour: Option<&'a Arc<Neighbour>>,
+}
+
+/// What a scenario starts from on one Kafka cluster.
+pub struct KafkaStart {
+    pub pass: Arc<ActivePass>,
+    pub rehearsed: Arc<kafka::Model>,
+    /// The topics that it has had created on the real broker. They are deleted after the pass.
+    pub created_topics: Arc<Mutex<BTreeSet<String>>>,
+}
+
+impl Rehearsed<'_> {
+    fn uses_a_standing_table(&self) -> bool {
+        self.postgres.iter().any(|model| model.uses_a_standing_table())
+    }
+
+    fn uses_a_standing_topic(&self) -> bool {
+        self.kafka.iter().any(|model| model.uses_a_standing_topic())
+    }
+}
+
+/// The rows of the scenarios that a pass plays.
+pub fn played_in(pass: &ActivePass) -> impl Iterator<Item = &'static ScenarioSpec> {
+    TABLE.iter().filter(|spec| pass.playing.contains(&spec.id))
+}
+
+impl ScenarioId {
+    pub fn all() -> impl Iterator<Item = Self> {
+        TABLE.iter().map(|spec| spec.id)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|scenario| scenario.name == name)
+    }
+
+    pub fn has_work(self, rehearsed: &Rehearsed<'_>) -> bool {
+        TABLE.iter().any(|spec| spec.id == self && (spec.has_work)(rehearsed))
+    }
+}
+
+impl FindingId {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let of_scenarios = ScenarioId::all().flat_map(|scenario| scenario.warns_of.into_iter().chain([scenario.finds]));
+        Self::GENERAL.into_iter().chain(of_scenarios).collect::<BTreeSet<_>>().into_iter()
+    }
+}

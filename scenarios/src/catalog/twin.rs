@@ -11,11 +11,37 @@ use cotenant_proxy::Peer;
 use cotenant_proxy::kafka::{Event, Name, SessionTap};
 use parking_lot::Mutex;
 
+use super::ScenarioSpec;
+use super::writer::Writer;
 use crate::kafka::{KafkaScenario, Model};
-use crate::pass::{Injections, Pass, Relevance, Resource, Scenario};
+use crate::pass::{ActivePass, FindingId, Injection, Relevance, Resource, RowTrigger, ScenarioFacts, ScenarioId};
+
+const FACTS: ScenarioFacts = ScenarioFacts {
+    name: "twin",
+    finds: FindingId::SHARED_NAME,
+    warns_of: None,
+    is_default: false,
+    is_tenancy: false,
+    needs: None,
+    adds_rows: Some(RowTrigger::ConstantKeys),
+    adds_records: None,
+    creates_topics: true,
+    holds: None,
+    traced_as: "a twin has",
+};
+const ID: ScenarioId = ScenarioId(&FACTS);
+
+pub const SPEC: ScenarioSpec = ScenarioSpec {
+    id: ID,
+    has_work: |rehearsed| rehearsed.uses_a_standing_table() || rehearsed.kafka.iter().any(|model| model.takes_names()),
+    on_postgres: Some(|start| Writer::boxed(start.neighbour)),
+    on_kafka: Some(|start| {
+        Arc::new(Twin { pass: start.pass, rehearsed: start.rehearsed, topics: start.created_topics })
+    }),
+};
 
 pub struct Twin {
-    pub pass: Arc<Pass>,
+    pub pass: Arc<ActivePass>,
     pub rehearsed: Arc<Model>,
     /// The topics that the suite was told already existed, unless it has deleted them since.
     pub topics: Arc<Mutex<BTreeSet<String>>>,
@@ -55,11 +81,7 @@ impl SessionTap for Session {
         let is_taken = is_constant && pass.is_in_focus(&resource) && !pass.rules.reserves(&resource, &tests);
         if is_taken {
             topics.lock().extend(resource.is_topic().then(|| resource.name().into()));
-            pass.journal.lock().injected(
-                &tests,
-                resource,
-                Injections::one(Scenario::Twin, what, Relevance::UnkeyedWrite),
-            );
+            pass.journal.lock().inject(&tests, resource, Injection::one(ID, what, Relevance::UnkeyedWrite));
         }
         is_taken
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::pass::timeline::{Gate, Kind, OFFSETS, Step};
 use crate::pass::values::Values;
-use crate::pass::{Pass, Resource, Tests};
+use crate::pass::{ActivePass, Resource, Tests};
 use crate::timing::Stall;
 
 /// By topic. It is shared, since one connection produces and another fetches.
@@ -25,7 +25,7 @@ pub enum HiddenTopic {
 }
 
 pub struct TimingTap {
-    pub pass: Arc<Pass>,
+    pub pass: Arc<ActivePass>,
     pub hidden_topics: Arc<HiddenTopics>,
     pub peer: Peer,
     /// Only a connection's first join and first look-up are what a consumer starts with.

@@ -9,7 +9,7 @@ use cotenant_proxy::kafka::{Event, Partition, Produced};
 
 use super::Model;
 use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
-use crate::pass::{FindingKind, Pass, Resource, Tests};
+use crate::pass::{ActivePass, FindingKind, Resource, Tests};
 
 /// A test that has its record ends sooner than this.
 const SHORTEST_DRAIN: Duration = Duration::from_millis(450);
@@ -74,7 +74,7 @@ impl UsageLog {
         }
     }
 
-    pub fn tell(self, pass: &Pass, model: &Model, rehearsed: &Model, usage_report: &mut UsageReport) {
+    pub fn tell(self, pass: &ActivePass, model: &Model, rehearsed: &Model, usage_report: &mut UsageReport) {
         let is_standing =
             |topic: &str| !topic.starts_with('_') && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted);
         for (resource, visits) in &self.visits {

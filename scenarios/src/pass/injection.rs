@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Scenario;
+use super::ScenarioId;
 
 /// All that was injected into one resource on behalf of one test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Injections {
-    pub scenario: Scenario,
+pub struct Injection {
+    pub scenario: ScenarioId,
     pub count: u64,
     /// The statement most likely to have noticed, or the record most likely to have been noticed: the
     /// last of the most relevant.
@@ -32,8 +32,8 @@ pub enum Relevance {
     UnkeyedRead,
 }
 
-impl Injections {
-    pub fn one(scenario: Scenario, trigger: &str, relevance: Relevance) -> Self {
+impl Injection {
+    pub fn one(scenario: ScenarioId, trigger: &str, relevance: Relevance) -> Self {
         Self {
             scenario,
             count: 1,

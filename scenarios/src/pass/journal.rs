@@ -7,14 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::timeline::Timeline;
 use super::trace::{Trace, TraceEvent, TraceEventKind};
-use super::{Injections, Minted, Records, Resource, RowCleanup, Scenario, Tests};
+use super::{Injection, Injections, Minted, Records, Resource, RowCleanup, Tests};
 use crate::heuristics::messages;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     /// Statements and requests that went through the proxy.
     pub traffic: u64,
+    /// By the tests that were running, and the resource.
+    pub injected: BTreeMap<(Tests, Resource), Injection>,
+    /// The same in the form of the first release. It is kept only for a pass that began at one of its entry points.
     pub injections: BTreeMap<(Tests, Resource), Injections>,
+    pub(crate) keeps_released_form: bool,
     pub skips: BTreeMap<Skip, u64>,
     /// What was deliberately left alone, and why.
     pub spared: BTreeMap<Resource, String>,
@@ -68,27 +72,23 @@ impl Journal {
         }
     }
 
-    pub fn injected(&mut self, tests: &Tests, resource: Resource, latest: Injections) {
-        // The others take time, and are traced when they end.
-        let what = match latest.scenario {
-            Scenario::Flood if latest.count > 0 => Some("a foreign record on"),
-            Scenario::Shuffle => Some("another order for"),
-            Scenario::History if resource.is_topic() && latest.count > 0 => Some("a backlog on"),
-            Scenario::Twin if resource.kind() != "table" => Some("a twin has"),
-            _ => None,
-        };
-        if let Some(what) = what {
-            self.trace.mark(TraceEvent::new(
-                TraceEventKind::Injection,
-                tests,
-                None,
-                format!("{what} {}", resource.name()).into(),
-                Instant::now(),
-            ));
+    /// Notes an injection, and puts it on the timeline unless it only adds to what is known of earlier ones.
+    pub(crate) fn inject(&mut self, tests: &Tests, resource: Resource, latest: Injection) {
+        if latest.count > 0 {
+            let text = format!("{} {}", latest.scenario.traced_as, resource.name());
+            self.trace.mark(TraceEvent::new(TraceEventKind::Injection, tests, None, text.into(), Instant::now()));
         }
+        self.add_injection(tests, resource, latest);
+    }
+
+    /// For what takes time, and goes on the timeline when it ends.
+    pub fn add_injection(&mut self, tests: &Tests, resource: Resource, latest: Injection) {
         self.injected_so_far += latest.count;
-        let latest = Injections { moment: self.injected_so_far, ..latest };
-        self.injections.entry((tests.clone(), resource)).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
+        let (key, latest) = ((tests.clone(), resource), Injection { moment: self.injected_so_far, ..latest });
+        let all = self.injected.entry(key.clone()).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
+        if self.keeps_released_form {
+            self.injections.extend(Injections::of(all).map(|released| (key, released)));
+        }
     }
 
     /// Foreign rows stay, and nothing will ever prove which they are.

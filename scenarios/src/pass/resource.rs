@@ -10,42 +10,76 @@ use serde::{Deserialize, Serialize};
 #[serde(transparent)]
 pub struct Resource(String);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResourceKind {
+    Table,
+    Topic,
+    Schema,
+    Database,
+    Connections,
+    Channel,
+    Group,
+}
+
+impl ResourceKind {
+    /// As it stands ahead of the colon.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Table => "table",
+            Self::Topic => "topic",
+            Self::Schema => "schema",
+            Self::Database => "database",
+            Self::Connections => "connections",
+            Self::Channel => "channel",
+            Self::Group => "group",
+        }
+    }
+}
+
 impl Resource {
+    fn of(kind: ResourceKind, name: &str) -> Self {
+        Self(format!("{}:{name}", kind.name()))
+    }
+
+    pub fn is(&self, kind: ResourceKind) -> bool {
+        self.kind() == kind.name()
+    }
+
     /// From its full name, kind included.
     pub fn parse(name: &str) -> Self {
         Self(name.into())
     }
 
     pub fn table(name: &str) -> Self {
-        Self(format!("table:{name}"))
+        Self::of(ResourceKind::Table, name)
     }
 
     pub fn topic(name: &str) -> Self {
-        Self(format!("topic:{name}"))
+        Self::of(ResourceKind::Topic, name)
     }
 
     pub fn schema(name: &str) -> Self {
-        Self(format!("schema:{name}"))
+        Self::of(ResourceKind::Schema, name)
     }
 
     pub fn database(name: &str) -> Self {
-        Self(format!("database:{name}"))
+        Self::of(ResourceKind::Database, name)
     }
 
     pub fn connections(database: &str) -> Self {
-        Self(format!("connections:{database}"))
+        Self::of(ResourceKind::Connections, database)
     }
 
     pub fn channel(name: &str) -> Self {
-        Self(format!("channel:{name}"))
+        Self::of(ResourceKind::Channel, name)
     }
 
     pub fn group(name: &str) -> Self {
-        Self(format!("group:{name}"))
+        Self::of(ResourceKind::Group, name)
     }
 
     pub fn is_topic(&self) -> bool {
-        self.kind() == "topic"
+        self.is(ResourceKind::Topic)
     }
 
     pub fn kind(&self) -> &str {

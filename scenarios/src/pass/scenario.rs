@@ -1,114 +1,119 @@
-//! The list of scenarios, and the kinds of finding that they lead to.
+//! What the rest of cotenant may know about a scenario. Each states these facts in its own file, in `catalog`.
 
 use std::fmt;
+use std::ops::Deref;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Serialize, Serializer};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Scenario {
-    Writer,
-    Flood,
-    Slow,
-    LateJoin,
-    Shuffle,
-    History,
-    Twin,
+use super::FindingId;
+
+#[derive(Debug)]
+pub struct ScenarioFacts {
+    /// As `--scenario` takes it.
+    pub name: &'static str,
+    /// What a test that it catches is found to have.
+    pub finds: FindingId,
+    /// The milder finding that it can also lead to.
+    pub warns_of: Option<FindingId>,
+    pub is_default: bool,
+    /// Such scenarios share a pass. Any other has its own: the time that injections take hides races, and foreign
+    /// data would be blamed for an order.
+    pub is_tenancy: bool,
+    /// The kind of server without which it is left out.
+    pub needs: Option<ServerKind>,
+    pub adds_rows: Option<RowTrigger>,
+    pub adds_records: Option<RecordDelivery>,
+    /// It creates topics on the real broker.
+    pub creates_topics: bool,
+    pub holds: Option<Held>,
+    /// How its injections on a resource begin on a timeline. Rows and holds have entries of their own.
+    pub traced_as: &'static str,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum FindingKind {
-    OwnsTable,
-    OwnsTopic,
-    Unordered,
-    Leftovers,
-    SharedName,
-    Sleep,
-    TightTimeout,
-    UnkeyedWait,
-    ClaimCollision,
-    UnkeyedRead,
-    Drain,
-    Wipe,
-    Leak,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServerKind {
+    Postgres,
+    Kafka,
 }
 
-impl Scenario {
-    pub const ALL: &[Self] =
-        &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin, Self::Shuffle, Self::History, Self::Twin];
-    pub const DEFAULT: &[Self] = &[Self::Writer, Self::Flood, Self::Slow, Self::LateJoin];
+/// When a scenario puts foreign rows in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowTrigger {
+    /// Ahead of each statement that reads a table or draws an id for it.
+    EachUse,
+    /// A backlog, when a test first uses a table.
+    FirstUse,
+    /// Ahead of an INSERT with constant keys, with those keys.
+    ConstantKeys,
+}
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Writer => "writer",
-            Self::Flood => "flood",
-            Self::Slow => "slow",
-            Self::LateJoin => "late-join",
-            Self::Shuffle => "shuffle",
-            Self::History => "history",
-            Self::Twin => "twin",
-        }
-    }
+/// How foreign records reach a consumer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordDelivery {
+    /// Only ever in the proxy's replies.
+    Spliced,
+    /// The same, unless `--write-through` has them really produced.
+    SplicedOrWritten,
+}
 
-    /// These share a pass. Any other has its own: the time that injections take hides races, and
-    /// foreign data would be blamed for an order.
-    pub fn is_tenancy(self) -> bool {
-        matches!(self, Self::Writer | Self::Flood)
-    }
+/// What a timing scenario holds back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Held {
+    /// Commits, notifications and produces.
+    Deliveries,
+    /// A subscriber's LISTEN, its joining a group, or its look-up of an offset.
+    Joins,
+}
 
-    pub fn adds_rows(self) -> bool {
-        matches!(self, Self::Writer | Self::History | Self::Twin)
-    }
+/// One of the scenarios. It is stored as its name.
+#[derive(Clone, Copy)]
+pub struct ScenarioId(pub(crate) &'static ScenarioFacts);
 
-    pub fn adds_records(self) -> bool {
-        matches!(self, Self::Flood | Self::History)
-    }
-
+impl ScenarioId {
     pub fn is_timing(self) -> bool {
-        self.finds() == FindingKind::Sleep
+        self.holds.is_some()
     }
 
-    pub fn finds(self) -> FindingKind {
-        match self {
-            Self::Writer => FindingKind::OwnsTable,
-            Self::Flood => FindingKind::OwnsTopic,
-            Self::Slow | Self::LateJoin => FindingKind::Sleep,
-            Self::Shuffle => FindingKind::Unordered,
-            Self::History => FindingKind::Leftovers,
-            Self::Twin => FindingKind::SharedName,
-        }
+    /// Whether it puts foreign rows or records anywhere.
+    pub fn adds_data(self) -> bool {
+        self.adds_rows.is_some() || self.adds_records.is_some()
+    }
+
+    pub fn may_write_through(self) -> bool {
+        self.adds_records == Some(RecordDelivery::SplicedOrWritten)
     }
 }
 
-impl FindingKind {
-    /// Whether a quiet run alone shows it.
-    pub fn is_from_rehearsal(self) -> bool {
-        matches!(self, Self::ClaimCollision | Self::UnkeyedRead | Self::Drain | Self::Wipe | Self::Leak)
-    }
+impl Deref for ScenarioId {
+    type Target = ScenarioFacts;
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::OwnsTable => "owns-table",
-            Self::OwnsTopic => "owns-topic",
-            Self::Unordered => "unordered",
-            Self::Leftovers => "leftovers",
-            Self::Sleep => "sleep",
-            Self::TightTimeout => "tight-timeout",
-            Self::UnkeyedWait => "unkeyed-wait",
-            Self::ClaimCollision => "claim-collision",
-            Self::UnkeyedRead => "unkeyed-read",
-            Self::Drain => "drain",
-            Self::Wipe => "wipe",
-            Self::Leak => "leak",
-            Self::SharedName => "shared-name",
-        }
+    fn deref(&self) -> &ScenarioFacts {
+        self.0
     }
 }
 
-impl fmt::Display for Scenario {
+impl PartialEq for ScenarioId {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for ScenarioId {}
+
+impl fmt::Display for ScenarioId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        f.write_str(self.name)
+    }
+}
+
+impl fmt::Debug for ScenarioId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl Serialize for ScenarioId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name)
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Scenario;
+use super::Held;
 use super::timeline::{Gate, Kind, Moment, NOTIFY, Step, Timeline, Track};
 
 /// A shorter silence is a test going about its work.
@@ -40,10 +40,10 @@ pub struct Wait {
 }
 
 impl Kind {
-    pub fn scenario(&self) -> Scenario {
+    pub fn held(&self) -> Held {
         match self {
-            Self::Commit(_) | Self::Notification | Self::Produce => Scenario::Slow,
-            Self::Listen | Self::GroupJoin | Self::OffsetLookUp => Scenario::LateJoin,
+            Self::Commit(_) | Self::Notification | Self::Produce => Held::Deliveries,
+            Self::Listen | Self::GroupJoin | Self::OffsetLookUp => Held::Joins,
         }
     }
 }
@@ -80,8 +80,8 @@ impl Schedule {
         Self { waits: rehearsal.tests.values().flat_map(of_track).map(|wait| (wait.gate.clone(), wait)).collect() }
     }
 
-    pub fn has_work_for(&self, scenario: Scenario) -> bool {
-        self.waits.keys().any(|gate| gate.kind.scenario() == scenario)
+    pub fn has_waits_for(&self, held: Held) -> bool {
+        self.waits.keys().any(|gate| gate.kind.held() == held)
     }
 
     pub(crate) fn wait_at(&self, gate: &Gate) -> Option<&Wait> {
@@ -201,7 +201,7 @@ fn joins(moments: &[Moment]) -> Vec<Wait> {
     let wait = |(at, moment): (usize, &Moment)| {
         let Step::Passed { gate, .. } = &moment.step else { return None };
         let wait = Wait { is_notified_by_name, ..Wait::new(gate, Duration::ZERO) };
-        let is_join = gate.kind.scenario() == Scenario::LateJoin && (gate.kind != Kind::Listen || is_notified);
+        let is_join = gate.kind.held() == Held::Joins && (gate.kind != Kind::Listen || is_notified);
         let published = moments[at..].iter().take_while(|_| is_join).find(|later| wait.is_overtaken_by(&later.step))?;
         Some(Wait { slack: published.at - moment.at, ..wait })
     };

@@ -92,8 +92,8 @@ impl Gate {
         Some(self.test.clone()).filter(|test| !test.is_empty()).into_iter().collect()
     }
 
-    pub fn scenario(&self) -> crate::pass::Scenario {
-        self.kind.scenario()
+    pub fn held(&self) -> super::Held {
+        self.kind.held()
     }
 }
 

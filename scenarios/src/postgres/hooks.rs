@@ -21,6 +21,11 @@ pub trait PostgresScenario: Send + Sync {
 
     fn closed(&self, _client: &Client) {}
 
+    /// Whether [`Self::reorders`] is to be asked at all. If not, results stream through unread.
+    fn may_reorder(&self) -> bool {
+        false
+    }
+
     /// Whether the statement's rows are to be gathered for [`Self::reorder`].
     fn reorders(&self, _seen: &ObservedStatement) -> bool {
         false

@@ -8,40 +8,30 @@ use cotenant_proxy::kafka::{Event, Idle, Name, Partition, Produced, Request, Ses
 use cotenant_proxy::{BoxFuture, Endpoint, Peer};
 use parking_lot::Mutex;
 
-use crate::catalog::flood::Flood;
-use crate::catalog::history::History;
-use crate::catalog::shuffle::Partitions;
-use crate::catalog::twin::Twin;
+use crate::catalog::{self, KafkaStart};
 use crate::kafka::timing::{HiddenTopics, TimingTap};
 use crate::kafka::usage::UsageLog;
 use crate::kafka::{KafkaScenario, Model};
-use crate::pass::{Actor, Pass, Scenario, TraceEvent, TraceEventKind, UsageReport};
+use crate::pass::{ActivePass, Actor, TraceEvent, TraceEventKind, UsageReport};
 
 #[derive(Clone)]
 pub struct KafkaPass {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     rehearsed: Arc<Model>,
     model: Arc<Mutex<Model>>,
     hidden_topics: Arc<HiddenTopics>,
     log: Arc<Mutex<UsageLog>>,
-    twin_topics: Arc<Mutex<BTreeSet<String>>>,
+    created_topics: Arc<Mutex<BTreeSet<String>>>,
     outage: Arc<Mutex<Option<String>>>,
     scenario: Option<Arc<dyn KafkaScenario>>,
 }
 
 impl KafkaPass {
-    pub fn begin(pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Self {
-        let twin_topics = Arc::<Mutex<BTreeSet<_>>>::default();
-        let play = |scenario: &Scenario| -> Option<Arc<dyn KafkaScenario>> {
-            let (pass, rehearsed) = (pass.clone(), rehearsed.clone());
-            Some(match scenario {
-                Scenario::Flood => Arc::new(Flood::new(pass, rehearsed)),
-                Scenario::Shuffle => Arc::new(Partitions::new(pass, rehearsed)),
-                Scenario::History => Arc::new(History::new(pass, rehearsed)),
-                Scenario::Twin => Arc::new(Twin { pass, rehearsed, topics: twin_topics.clone() }),
-                Scenario::Writer | Scenario::Slow | Scenario::LateJoin => return None,
-            })
-        };
+    pub fn start(pass: &Arc<ActivePass>, rehearsed: &Arc<Model>) -> Self {
+        let created_topics = Arc::<Mutex<BTreeSet<_>>>::default();
+        let start =
+            || KafkaStart { pass: pass.clone(), rehearsed: rehearsed.clone(), created_topics: created_topics.clone() };
+        let scenario = catalog::played_in(pass).find_map(|spec| Some(spec.on_kafka?(start())));
         Self {
             pass: pass.clone(),
             rehearsed: rehearsed.clone(),
@@ -49,8 +39,8 @@ impl KafkaPass {
             hidden_topics: Arc::default(),
             log: Arc::default(),
             outage: Arc::default(),
-            scenario: pass.scenarios.iter().find_map(play),
-            twin_topics,
+            scenario,
+            created_topics,
         }
     }
 
@@ -59,9 +49,9 @@ impl KafkaPass {
         self.hidden_topics.lock().clear();
     }
 
-    /// The topics that this pass created on a twin's behalf, and that are still there.
-    pub fn twin_topics(&self) -> BTreeSet<String> {
-        self.twin_topics.lock().clone()
+    /// The topics that a scenario had created, and that are still there.
+    pub fn created_topics(&self) -> BTreeSet<String> {
+        self.created_topics.lock().clone()
     }
 
     /// What this pass, once ended, showed about the suite.

@@ -5,15 +5,13 @@ use std::sync::Arc;
 use cotenant_proxy::postgres::Tap;
 
 use super::postgres_tap::{Recorder, RecorderTap};
-use crate::catalog::shuffle::Rows;
-use crate::catalog::writer::Writer;
-use crate::pass::{Pass, Scenario, UsageReport};
+use crate::catalog::{self, PostgresStart};
+use crate::pass::{ActivePass, UsageReport};
 use crate::postgres::ServerState;
 use crate::postgres::cleanup::sweep::{self, Patience, Swept, sweep};
 use crate::postgres::client::ledger::Ledger;
 use crate::postgres::client::server::{DbError, Server};
 use crate::postgres::client::snapshot::{CatalogSnapshot, SnapshotConnection};
-use crate::postgres::hooks::PostgresScenario;
 use crate::postgres::model::Model;
 use crate::postgres::neighbour::Neighbour;
 use crate::postgres::observe::leaks;
@@ -21,7 +19,7 @@ use crate::postgres::observe::outside_writes::{Comparison, RowCounts};
 
 pub struct PostgresPass {
     state: Arc<ServerState>,
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     recorder: Arc<Recorder>,
     snapshot: Arc<CatalogSnapshot>,
     row_counts: Option<RowCounts>,
@@ -29,7 +27,11 @@ pub struct PostgresPass {
 }
 
 impl ServerState {
-    pub async fn begin(self: &Arc<Self>, pass: &Arc<Pass>, rehearsed: &Arc<Model>) -> Result<PostgresPass, DbError> {
+    pub async fn start_pass(
+        self: &Arc<Self>,
+        pass: &Arc<ActivePass>,
+        rehearsed: &Arc<Model>,
+    ) -> Result<PostgresPass, DbError> {
         let kept = self.snapshot_connection.lock().take().filter(|kept| kept.is_home && !kept.connection.is_closed());
         let mut snapshot_connection = match kept {
             Some(kept) => kept,
@@ -45,10 +47,8 @@ impl ServerState {
         let neighbour = pass
             .row_scenario()
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
-        let mut scenarios: Vec<Box<dyn PostgresScenario>> = vec![];
-        scenarios.extend(neighbour.clone().map(|neighbour| Box::new(Writer::new(neighbour)) as _));
-        scenarios
-            .extend(pass.plays(Scenario::Shuffle).then(|| Box::new(Rows::new(pass.clone(), rehearsed.clone())) as _));
+        let start = PostgresStart { pass, rehearsed, neighbour: neighbour.as_ref() };
+        let scenarios = catalog::played_in(pass).filter_map(|spec| spec.on_postgres?(&start)).collect();
         let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios);
         Ok(PostgresPass { state: self.clone(), pass: pass.clone(), recorder, snapshot, row_counts, neighbour })
     }
@@ -64,7 +64,7 @@ impl PostgresPass {
         if let Some(neighbour) = &self.neighbour {
             neighbour.leave().await;
         }
-        if !self.pass.scenarios.is_empty() {
+        if !self.pass.is_quiet() {
             let derived = std::mem::take(&mut *self.recorder.derived.lock());
             derived.enter(&self.state, &self.snapshot, &self.pass.journal).await;
             let Swept { receipt, unrecognised } = sweep(&self.state, sweep::Rows::InPlace, Patience::Final).await;
@@ -103,7 +103,7 @@ impl PostgresPass {
                 RowCounts::take(&snapshot_connection, &self.pass.rules, Some(before.next_xid)).await
         {
             let comparison = Comparison { row_counts: [then, &row_counts], snapshots: [before, now] };
-            if self.pass.scenarios.is_empty() {
+            if self.pass.is_quiet() {
                 log.find_outside_writes(database, &model, &comparison, usage_report);
             }
             leaks::of_rows(&comparison, usage_report);

@@ -10,8 +10,8 @@ use cotenant_proxy::postgres::{
 };
 use parking_lot::Mutex;
 
+use crate::pass::ActivePass;
 use crate::pass::trace::{TraceEvent, TraceEventKind};
-use crate::pass::{Pass, Scenario};
 use crate::postgres::ServerState;
 use crate::postgres::client::routing::RoutedSession;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
@@ -34,14 +34,14 @@ pub struct Recorder {
     pub connections: Mutex<Connections>,
     state: Arc<ServerState>,
     rehearsed: Arc<Model>,
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     scenarios: Vec<Box<dyn PostgresScenario>>,
 }
 
 impl Recorder {
     pub fn new(
         state: Arc<ServerState>,
-        pass: Arc<Pass>,
+        pass: Arc<ActivePass>,
         rehearsed: Arc<Model>,
         scenarios: Vec<Box<dyn PostgresScenario>>,
     ) -> Arc<Self> {
@@ -144,7 +144,7 @@ impl Session {
             rows,
             &seen.tests,
         );
-        if self.recorder.pass.scenarios.is_empty() {
+        if self.recorder.pass.is_quiet() {
             self.recorder.contention.lock().record(seen, &*self.recorder.pass.witness);
         }
         if !analysis.writes.is_empty() && self.recorder.pass.adds_records() {
@@ -159,7 +159,7 @@ impl Session {
     /// `rows` is `None` if it failed.
     fn answered(&mut self, seen: &ObservedStatement, number: u64, rows: Option<u64>) {
         let pass = &self.recorder.pass;
-        if pass.scenarios.is_empty() {
+        if pass.is_quiet() {
             self.recorder.connections.lock().used(self.client.peer.id, &self.client.database, &seen.tests);
             let user = pass.user(&self.client.peer, &seen.tests);
             self.recorder.log.lock().record(&mut self.pending, seen, &user, rows);
@@ -205,7 +205,7 @@ impl Session {
 }
 
 /// The time that a client is kept waiting does not count against its timeouts.
-fn counted_as_held(hold: Hold, pass: Arc<Pass>) -> Hold {
+fn counted_as_held(hold: Hold, pass: Arc<ActivePass>) -> Hold {
     Box::new(move |side_channel| {
         Box::pin(async move {
             let since = Instant::now();
@@ -251,7 +251,7 @@ impl SessionTap for Session {
     }
 
     fn may_reorder(&self) -> bool {
-        self.recorder.pass.plays(Scenario::Shuffle)
+        self.recorder.scenarios.iter().any(|scenario| scenario.may_reorder())
     }
 
     fn reorders(&mut self, statement: &Statement) -> bool {

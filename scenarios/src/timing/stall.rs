@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::pass::stalled::Stalled;
 use crate::pass::timeline::{Gate, Kind, OFFSETS};
 use crate::pass::values::Values;
-use crate::pass::{Injections, Pass, Relevance, Resource, TraceEvent, TraceEventKind};
+use crate::pass::{ActivePass, Injection, Relevance, Resource, TraceEvent, TraceEventKind};
 
 /// A hold lasts at most twice the rehearsed slack plus this. A test that really waits gets by.
 const MARGIN: Duration = Duration::from_millis(300);
@@ -14,7 +14,7 @@ const TICK: Duration = Duration::from_millis(2);
 
 /// It counts as released when it is dropped.
 pub struct Stall {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     record: Stalled,
     /// Its place among its test's stalls.
     index: usize,
@@ -26,17 +26,15 @@ pub struct Stall {
 impl Stall {
     /// Starts to hold what has come to `gate`, if the pass is to. `what` names it in a finding.
     pub fn begin(
-        pass: &Arc<Pass>,
+        pass: &Arc<ActivePass>,
         gate: &Gate,
         resource: Resource,
         what: &str,
         connection: u64,
         values: Values,
     ) -> Option<Self> {
-        let scenario = gate.kind.scenario();
-        let is_wanted = pass.plays(scenario)
-            && pass.is_in_focus(&resource)
-            && pass.only_gate.as_ref().is_none_or(|only| only == gate);
+        let scenario = pass.holder_of(gate.held())?;
+        let is_wanted = pass.is_in_focus(&resource) && pass.only_gate.as_ref().is_none_or(|only| only == gate);
         let wait = pass.schedule.wait_at(gate).filter(|_| is_wanted)?.clone();
         let cap = pass.delay.unwrap_or(wait.slack.saturating_mul(2).saturating_add(MARGIN)).min(limit(&gate.kind));
         let record =
@@ -46,7 +44,7 @@ impl Stall {
         let track = journal.timeline.tests.entry(gate.test.clone()).or_default();
         let (index, seen) = (track.stalls.len(), track.moments.len());
         track.stalls.push(record.clone());
-        journal.injected(&gate.tests(), resource, Injections::one(scenario, what, Relevance::UnkeyedRead));
+        journal.add_injection(&gate.tests(), resource, Injection::one(scenario, what, Relevance::UnkeyedRead));
         Some(Self { pass: pass.clone(), record, index, seen, cap })
     }
 

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use super::*;
 use crate::pass::stalled::Stalled;
 use crate::pass::timeline::{Kind, Step};
-use crate::pass::{Resource, Scenario};
+use crate::pass::{Held, Resource};
 
 const TEST: u64 = 1;
 const WORKER: u64 = 2;
@@ -72,8 +72,8 @@ fn only_the_last_write_before_a_look_is_held() {
 #[test]
 fn set_up_that_nothing_waits_behind_is_not_held() {
     let bulk: Vec<_> = (0..100).map(|ms| (ms, WORKER, "write1")).chain([(100, TEST, "look1")]).collect();
-    assert!(!schedule(&bulk, 101).has_work_for(Scenario::Slow));
-    assert!(!schedule(&[(1, TEST, "write1"), (200, TEST, "look1")], 200).has_work_for(Scenario::Slow));
+    assert!(!schedule(&bulk, 101).has_waits_for(Held::Deliveries));
+    assert!(!schedule(&[(1, TEST, "write1"), (200, TEST, "look1")], 200).has_waits_for(Held::Deliveries));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn in_memory_a_sleeper_fails_when_it_would_have_passed() {
 #[test]
 fn a_join_is_held_only_if_something_is_published_after_it() {
     let join = gate(Kind::GroupJoin, 1);
-    assert!(!schedule(&[(1, TEST, "acknowledged"), (10, WORKER, "join")], 500).has_work_for(Scenario::LateJoin));
+    assert!(!schedule(&[(1, TEST, "acknowledged"), (10, WORKER, "join")], 500).has_waits_for(Held::Joins));
     let schedule = schedule(&[(10, WORKER, "join"), (500, TEST, "acknowledged")], 600);
     assert_eq!(conduct(&schedule, &join, &[(500, TEST, "acknowledged")], 2500), WaitBehaviour::WentAhead);
     assert_eq!(

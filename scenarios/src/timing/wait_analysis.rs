@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::pass::schedule::Schedule;
 use crate::pass::stalled::Stalled;
 use crate::pass::timeline::{Gate, Kind, Moment, Step, Timeline, Track};
-use crate::pass::{Resource, Scenario};
+use crate::pass::{Held, Resource};
 
 /// A test with less slack than this was not sleeping in the rehearsal.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(15);
@@ -115,7 +115,7 @@ fn read_end(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
     let (after, slack) = (track.ended?.saturating_duration_since(stall.since), stall.wait.slack);
     let is_on_schedule = slack >= SHORTEST_SLEEP && after.abs_diff(slack) <= slack / 8 + Duration::from_millis(60);
     // A test that reads on the wire when it passes, and now did not, never got that far.
-    let is_in_memory = stall.wait.looks.is_empty() && stall.wait.gate.kind.scenario() == Scenario::Slow;
+    let is_in_memory = stall.wait.looks.is_empty() && stall.wait.gate.held() == Held::Deliveries;
     Some(reading(
         stall,
         if is_on_schedule && is_in_memory { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn },

@@ -6,6 +6,7 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cotenant_scenarios::internal::ActivePass;
 use cotenant_scenarios::timing::Schedule;
 use cotenant_scenarios::{NoTracker, Pass, epoch};
 use hyper::StatusCode;
@@ -53,7 +54,7 @@ pub struct Controller<'a> {
 /// What the API has switched on, and what its last rehearsal taught.
 #[derive(Default)]
 struct ModeState<'a> {
-    current: Option<(Arc<Pass>, LocalPass<'a>)>,
+    current: Option<(Arc<ActivePass>, LocalPass<'a>)>,
     models: Models,
     schedule: Arc<Schedule>,
 }
@@ -106,7 +107,7 @@ impl<'a> Controller<'a> {
             (Mode::Idle | Mode::Rehearsal, []) => vec![],
             _ => return Err(bad("the mode `scenarios` needs a list of them, and no other mode takes one")),
         };
-        if scenarios.len() > 1 && !scenarios.iter().all(|scenario| scenario.is_tenancy()) {
+        if scenarios.len() > 1 && !scenarios.iter().all(|scenario| scenario.is_tenancy) {
             return Err(bad("only `writer` and `flood` can be on together"));
         }
         let delay = switch.delay.map(|text| settings::duration("delay", &text)).transpose().map_err(bad)?;
@@ -126,7 +127,7 @@ impl<'a> Controller<'a> {
         if switch.mode != Mode::Idle {
             let pass = Arc::new(Pass {
                 seed: switch.seed.unwrap_or(settings.seed),
-                scenarios,
+                scenarios: vec![],
                 focus: None,
                 only_statement: None,
                 only_gate: None,
@@ -137,6 +138,7 @@ impl<'a> Controller<'a> {
                 witness: NoTracker::witness(),
                 journal: Mutex::default(),
             });
+            let pass = ActivePass::new(pass, scenarios);
             state.current = Some((pass.clone(), self.begin(&pass, &state.models).await.map_err(unavailable)?));
         }
         Ok(())
@@ -146,7 +148,7 @@ impl<'a> Controller<'a> {
     async fn rest(&self, state: &mut ModeState<'a>) -> Result<(), Failure> {
         let Some((pass, local_pass)) = state.current.take() else { return Ok(()) };
         self.end(&pass, &local_pass).await;
-        if pass.scenarios.is_empty() && pass.journal.lock().traffic > 0 {
+        if pass.playing.is_empty() && pass.journal.lock().traffic > 0 {
             state.models = local_pass.observations().await?.0;
             let timeline = &mut pass.journal.lock().timeline;
             timeline.close(|_| Instant::now());
@@ -156,16 +158,16 @@ impl<'a> Controller<'a> {
         Ok(())
     }
 
-    async fn begin(&self, pass: &Arc<Pass>, models: &Models) -> Result<LocalPass<'a>, Failure> {
-        self.context.settings.permits(&pass.scenarios, pass.rules.writes_through)?;
+    async fn begin(&self, pass: &Arc<ActivePass>, models: &Models) -> Result<LocalPass<'a>, Failure> {
+        self.context.settings.permits(&pass.playing, pass.rules.writes_through)?;
         let local_pass = self.servers.begin(pass, models).await?;
         self.status.show(pass);
-        let names: Vec<_> = pass.scenarios.iter().map(|scenario| scenario.name()).collect();
+        let names: Vec<_> = pass.playing.iter().map(|scenario| scenario.name).collect();
         progress::line("mode", &if names.is_empty() { "rehearsal".into() } else { names.join(", ") });
         Ok(local_pass)
     }
 
-    async fn end(&self, pass: &Pass, local_pass: &LocalPass<'_>) {
+    async fn end(&self, pass: &ActivePass, local_pass: &LocalPass<'_>) {
         local_pass.end().await;
         self.has_spliced.update(|has| has || pass.journal.lock().records.spliced > 0);
         self.status.state.lock().mode = Mode::Idle;
@@ -198,10 +200,10 @@ impl<'a> Controller<'a> {
         self.context.interrupt.guard(async { Ok(waiting.await) }).await.map_err(io::Error::other)??
     }
 
-    async fn perform(&self, mut channel: Channel, (pass, models): PassSpec) -> io::Result<Channel> {
+    async fn perform(&self, mut channel: Channel, (pass, playing, models): PassSpec) -> io::Result<Channel> {
         channel.wait_at_most(Some(ANSWER_TIMEOUT))?;
         let tracker = Arc::new(RemoteTracker(Mutex::default()));
-        let pass = Arc::new(Pass { witness: tracker.clone(), ..pass });
+        let pass = ActivePass::new(Arc::new(Pass { witness: tracker.clone(), ..pass }), playing);
         let local_pass = match self.begin(&pass, &models).await {
             Ok(local_pass) => local_pass,
             Err(failure) => {

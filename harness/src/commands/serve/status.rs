@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use cotenant_scenarios::TraceEventKind;
+use cotenant_scenarios::internal::ActivePass;
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::{Pass, TraceEventKind};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,7 @@ pub struct State {
     pub is_rehearsed: bool,
     is_attached: bool,
     /// It stays once it has ended, so that its counts can be read.
-    pass: Option<Arc<Pass>>,
+    pass: Option<Arc<ActivePass>>,
     /// Of the passes before it.
     earlier_events: u64,
 }
@@ -66,9 +67,9 @@ impl Status {
         Ok(AttachGuard(self.clone()))
     }
 
-    pub fn show(&self, pass: &Arc<Pass>) {
+    pub fn show(&self, pass: &Arc<ActivePass>) {
         let mut state = self.state.lock();
-        state.mode = if pass.scenarios.is_empty() { Mode::Rehearsal } else { Mode::Scenarios };
+        state.mode = if pass.playing.is_empty() { Mode::Rehearsal } else { Mode::Scenarios };
         if let Some(earlier) = state.pass.replace(pass.clone()) {
             let trace = &earlier.journal.lock().trace;
             state.earlier_events += trace.dropped + trace.beats().count() as u64;
@@ -117,16 +118,16 @@ impl Status {
     }
 }
 
-fn counts(pass: &Pass) -> Value {
+fn counts(pass: &ActivePass) -> Value {
     let journal = pass.journal.lock();
     let injections = journal
-        .injections
+        .injected
         .iter()
         .map(|((_, resource), it)| json!({ "resource": resource, "scenario": it.scenario, "count": it.count }));
     // The server quotes a value that it rejects after a colon.
     let skipped = journal.skips.iter().map(|(skip, count)| json!({ "resource": skip.resource, "reason": skip.reason.split(": \"").next(), "count": count }));
     json!({
-        "scenarios": pass.scenarios,
+        "scenarios": pass.playing,
         "seed": pass.seed,
         "traffic": journal.traffic,
         "injections": injections.collect::<Vec<_>>(),

@@ -36,10 +36,10 @@ impl TrialRunner for Suite {
         {
             let tests = self.is_followed.then(|| name.to_string()).into_iter().collect();
             for table in &crowded {
-                trial.journal.injected(
+                trial.journal.add_injection(
                     &tests,
                     Resource::table(table),
-                    Injections::one(Scenario::Writer, "", Relevance::UnkeyedRead),
+                    Injection::one(ScenarioId::named("writer").unwrap(), "", Relevance::UnkeyedRead),
                 );
             }
             let passes = behaviour(&Moment { crowded: &crowded, earlier: &trial, run: self.runs });
@@ -67,7 +67,7 @@ fn suite(tests: &[(&'static str, Behaviour)]) -> Suite {
 async fn judge(suite: &mut Suite) -> Vec<(Verdict, Option<String>)> {
     let rehearsal = suite.run(Plan::default()).await.unwrap();
     let tests: Vec<_> = rehearsal.results.keys().cloned().collect();
-    let cases = investigate(suite, &rehearsal, &[Scenario::Writer], &tests, false).await.unwrap();
+    let cases = investigate(suite, &rehearsal, &[ScenarioId::named("writer").unwrap()], &tests, false).await.unwrap();
     let blamed = |case: &TestEvidence| {
         case.cause
             .as_ref()

@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::FindingKind;
+use cotenant_scenarios::internal::FindingId;
 
 use super::result::CommandResult;
 use super::verdict::{TRIALS, TestEvidence};
@@ -125,8 +125,8 @@ async fn try_scenarios(
 
 fn forced(findings: &[Finding], replay_options: &str) -> Vec<Explanation> {
     let cause_of = |finding: &Finding| match finding.kind {
-        FindingKind::Sleep => Cause::Sleep,
-        FindingKind::Unordered => Cause::Order,
+        FindingId::SLEEP => Cause::Sleep,
+        FindingId::UNORDERED => Cause::Order,
         _ => Cause::Tenancy,
     };
     let explain = |cause: Cause| {
@@ -138,7 +138,7 @@ fn forced(findings: &[Finding], replay_options: &str) -> Vec<Explanation> {
             format!(
                 "It is forced {} as {}:  cotenant replay {}{replay_options}",
                 count(it.trials, "time"),
-                it.kind.name(),
+                it.kind.name,
                 it.id
             )
         };

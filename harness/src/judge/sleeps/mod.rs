@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::FindingKind;
+use cotenant_scenarios::internal::FindingId;
 
 use super::check;
 use super::result::CommandResult;
@@ -37,7 +37,7 @@ pub fn with_sleeps(mut command_result: CommandResult, sleeps: &[Sleep]) -> Comma
     let mut report = |sleep: &Sleep| {
         let tests = sleep.tests_among(&names);
         let is_its_fault = |finding: &&Finding| {
-            finding.kind == FindingKind::Sleep
+            finding.kind == FindingId::SLEEP
                 && tests.contains(&&*finding.test)
                 && sleep.could_explain(finding.tolerance_ms)
         };

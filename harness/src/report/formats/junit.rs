@@ -52,7 +52,7 @@ fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> TestEv
     };
     let told = findings.iter().map(|finding| {
         let wording = Wording::of(finding);
-        format!("{}: {}\n{}", finding.kind.name(), wording.claim, wording.details(finding))
+        format!("{}: {}\n{}", finding.kind.name, wording.claim, wording.details(finding))
     });
     let said = test.and_then(|test| test.message.clone()).filter(|_| findings.is_empty());
     TestEvidence { name, ending, details: told.chain(said).collect::<Vec<_>>().join("\n\n") }

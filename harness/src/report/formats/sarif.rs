@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::wording::{Wording, meaning};
+use super::wording::Wording;
 use crate::report::{Finding, Report, Severity};
 use crate::support::text::printable_lines;
 
@@ -13,8 +13,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'
 
 pub fn render(report: &Report) -> String {
     let kinds: BTreeSet<_> = report.findings.iter().map(|finding| finding.kind).collect();
-    let rules =
-        kinds.into_iter().map(|kind| json!({ "id": kind.name(), "shortDescription": { "text": meaning(kind) } }));
+    let rules = kinds.into_iter().map(|kind| json!({ "id": kind.name, "shortDescription": { "text": kind.meaning } }));
     let notifications = report.reason.iter().map(|reason| json!({ "level": "error", "message": message(reason) }));
     let run = json!({
         "tool": { "driver": { "name": "cotenant", "version": env!("CARGO_PKG_VERSION"), "rules": Value::from_iter(rules) } },
@@ -32,7 +31,7 @@ fn result(finding: &Finding) -> Value {
         location["physicalLocation"] = json!({ "artifactLocation": file, "region": { "startLine": line } });
     }
     json!({
-        "ruleId": finding.kind.name(),
+        "ruleId": finding.kind.name,
         "level": if finding.severity == Severity::Error { "error" } else { "warning" },
         "message": message(&format!("{} {}.\n{}", finding.test, wording.claim, wording.details(finding))),
         "locations": [location],

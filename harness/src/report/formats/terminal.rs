@@ -43,7 +43,7 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
     let is_proven = finding.severity == Severity::Error && finding.trials > 0;
     let (test, trials) = (
         printable(&finding.test),
-        if is_proven { format!("{0}/{0} trials", finding.trials) } else { finding.kind.name().into() },
+        if is_proven { format!("{0}/{0} trials", finding.trials) } else { finding.kind.name.into() },
     );
     let gap = WIDTH.saturating_sub(console::measure_text_width(&format!("CAUGHT  {test}  {claim}{trials}"))).max(2);
     let mut lines =

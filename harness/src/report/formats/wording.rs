@@ -1,6 +1,7 @@
 //! The sentences of a report, whatever it is rendered as.
 
-use cotenant_scenarios::{FindingKind, Records, Resource, RowCleanup};
+use cotenant_scenarios::internal::{FindingId, ResourceKind};
+use cotenant_scenarios::{Records, Resource, RowCleanup};
 
 use super::terminal::quote;
 use crate::report::{
@@ -24,7 +25,7 @@ impl Wording {
         let unit = if finding.resource.as_ref().is_some_and(Resource::is_topic) { "record" } else { "row" };
         let evidence = finding.evidence.as_deref().unwrap_or_default();
         let (claim, story, fix): (String, &str, &str) = match (finding.kind, finding.pattern) {
-            (FindingKind::OwnsTable, _) => (
+            (FindingId::OWNS_TABLE, _) => (
                 format!("assumes it owns {name}"),
                 "A neighbour committed a row just before this statement.",
                 &format!(
@@ -32,52 +33,52 @@ impl Wording {
                     finding.scope_by.as_deref().unwrap_or("id")
                 ),
             ),
-            (FindingKind::OwnsTopic, Some(Pattern::NeverWentIdle)) => (
+            (FindingId::OWNS_TOPIC, Some(Pattern::NeverWentIdle)) => (
                 format!("assumes it owns topic {name}"),
                 "A neighbour kept producing records like this, and the topic never went idle.",
                 "stop at the test's own record, found by its key, or at an end offset taken beforehand",
             ),
-            (FindingKind::OwnsTopic, Some(Pattern::CountedEverything)) => (
+            (FindingId::OWNS_TOPIC, Some(Pattern::CountedEverything)) => (
                 format!("assumes it owns topic {name}"),
                 "A neighbour produced records like this, and the test counted everything.",
                 "count only the records that have the test's own keys",
             ),
-            (FindingKind::OwnsTopic, _) => (
+            (FindingId::OWNS_TOPIC, _) => (
                 format!("assumes it owns topic {name}"),
                 "A neighbour's record came just ahead of the test's, and the first record was taken.",
                 "skip records until the test's own key, or seek to the offset that its produce returned",
             ),
-            (FindingKind::Unordered, _) if finding.resource.as_ref().is_some_and(Resource::is_topic) => (
+            (FindingId::UNORDERED, _) if finding.resource.as_ref().is_some_and(Resource::is_topic) => (
                 format!("assumes an order across the partitions of {name}"),
                 "One partition was late, as Kafka allows.",
                 "give records whose order matters the same key, or compare them without regard to order",
             ),
-            (FindingKind::Unordered, _) => (
+            (FindingId::UNORDERED, _) => (
                 format!("assumes an order of {name} that its query leaves open"),
                 "The rows came back in another order that this statement allows.",
                 "end the ORDER BY with a unique column, or compare the rows without regard to order",
             ),
-            (FindingKind::Leftovers, _) if finding.scenario.is_some() => (
+            (FindingId::LEFTOVERS, _) if finding.scenario.is_some() => (
                 format!("fails once earlier runs have filled {name}"),
                 &format!("It found {} there, as from many earlier runs.", count(finding.injections, unit)),
                 "start from the test's own offset or key, so that the time it takes does not grow with what is there",
             ),
-            (FindingKind::SharedName, _) => (
+            (FindingId::SHARED_NAME, _) => (
                 format!("clashes with another copy of the suite over {name}"),
                 "A twin, with the same constant names, got there first.",
                 "make the key, topic or group new in each run, with a random suffix",
             ),
-            (FindingKind::Leak, _) => (
+            (FindingId::LEAK, _) => (
                 format!("leaks {}", finding.resource.as_ref().map_or("", Resource::as_str)),
                 evidence,
                 "remove or close it in a teardown that also runs on failure",
             ),
-            (FindingKind::Leftovers, _) => (
+            (FindingId::LEFTOVERS, _) => (
                 format!("trips over what an earlier run left in {name}"),
                 "It passed the rehearsal, and failed a later run that had no neighbour either.",
                 "give its data a new key in each run, or remove it in a teardown that also runs on failure",
             ),
-            (FindingKind::Sleep, _) => (
+            (FindingId::SLEEP, _) => (
                 format!("sleeps instead of waiting for {name}"),
                 &finding.tolerance_ms.map_or_else(
                     || evidence.into(),
@@ -85,12 +86,12 @@ impl Wording {
                 ),
                 "poll for the test's own key up to a generous deadline, or wait on a signal that it has happened",
             ),
-            (FindingKind::TightTimeout, _) => (
+            (FindingId::TIGHT_TIMEOUT, _) => (
                 format!("waits for {name}, but not for long"),
                 evidence,
                 "give the wait a budget of several seconds; it costs nothing when all is well",
             ),
-            (FindingKind::UnkeyedWait, _) => (
+            (FindingId::UNKEYED_WAIT, _) => (
                 format!("waits for any row of {name}"),
                 "A foreign row ended this poll before the test's own write had arrived.",
                 &format!(
@@ -98,12 +99,12 @@ impl Wording {
                     finding.scope_by.as_deref().unwrap_or("id")
                 ),
             ),
-            (FindingKind::ClaimCollision, _) => (
+            (FindingId::CLAIM_COLLISION, _) => (
                 format!("claims {name}, but does not have it to itself"),
                 evidence,
                 "keep the other away from it, give both the same claim, or scope the test and drop the claim",
             ),
-            (FindingKind::UnkeyedRead, _) => (
+            (FindingId::UNKEYED_READ, _) => (
                 format!("reads {name} with no key of its own"),
                 if finding.message.is_some() {
                     "It fails without a neighbour, and this read sees the rows of anyone who writes there."
@@ -112,16 +113,19 @@ impl Wording {
                 },
                 "scope the read to what the test created",
             ),
-            (FindingKind::Drain, _) => (
+            (FindingId::DRAIN, _) => (
                 format!("drains topic {name} until it is idle"),
                 evidence,
                 "stop at the test's own record, found by its key, or at an end offset taken beforehand",
             ),
-            (FindingKind::Wipe, _) => (
+            (FindingId::WIPE, _) => (
                 format!("wipes {name}"),
                 "This takes away the rows of any test that runs beside it, and it is that test which fails.",
                 "delete only what the test created, or roll its transaction back",
             ),
+            (other, _) => {
+                (format!("fails when {name} is disturbed"), other.meaning, "see the manual for this scenario")
+            }
         };
         Self { claim, story: story.into(), fix: fix.into(), company: finding.company.as_ref().and_then(company) }
     }
@@ -143,24 +147,6 @@ fn company(OtherUsers { other_tests, such_as, outside_writer }: &OtherUsers) -> 
     });
     let outsider = outside_writer.then(|| "Something outside the proxy writes to it.".to_string());
     Some(tests.into_iter().chain(outsider).collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty())
-}
-
-pub fn meaning(kind: FindingKind) -> &'static str {
-    match kind {
-        FindingKind::OwnsTable => "The test fails when another client adds rows to a table",
-        FindingKind::OwnsTopic => "The test fails when another client produces to a topic",
-        FindingKind::Unordered => "The test expects an order that nothing promises",
-        FindingKind::Leftovers => "The test fails on what an earlier run left",
-        FindingKind::SharedName => "The test uses a constant name that another copy of the suite uses too",
-        FindingKind::Leak => "Each run leaves something behind",
-        FindingKind::Sleep => "The test sleeps instead of waiting",
-        FindingKind::TightTimeout => "The test waits, but not for long",
-        FindingKind::UnkeyedWait => "The test waits for any row, and not for its own",
-        FindingKind::ClaimCollision => "A claimed resource is not its owner's alone",
-        FindingKind::UnkeyedRead => "The test reads a shared table with no key of its own",
-        FindingKind::Drain => "The test reads a shared topic until it is idle",
-        FindingKind::Wipe => "The test empties or drops something shared",
-    }
 }
 
 pub fn label(finding: &Finding) -> &'static str {
@@ -200,7 +186,7 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
         ),
     };
     let fixed = |it: &Acceptance| {
-        format!("{} is no longer found to have {}; `check --accept` takes it off the list", it.test, it.kind.name())
+        format!("{} is no longer found to have {}; `check --accept` takes it off the list", it.test, it.kind.name)
     };
     let skipped =
         |skip: &Skipped| format!("{} into {}: {}", count(skip.count, "injection"), skip.resource, skip.reason);
@@ -258,11 +244,11 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
         Some(report.findings.iter().filter(|it| is_counted(it)).count()).filter(|n| *n > 0)
     };
     facts.extend(
-        findings(|it| it.fails_the_check() && it.kind == FindingKind::ClaimCollision)
+        findings(|it| it.fails_the_check() && it.kind == FindingId::CLAIM_COLLISION)
             .map(|n| count(n, "claim collision")),
     );
     facts.extend(
-        findings(|it| it.fails_the_check() && it.kind != FindingKind::ClaimCollision && it.kind.is_from_rehearsal())
+        findings(|it| it.fails_the_check() && it.kind != FindingId::CLAIM_COLLISION && it.kind.is_from_rehearsal())
             .map(|n| format!("{} raised to an error", count(n, "warning"))),
     );
     facts.extend(findings(|it| it.severity == Severity::Warning && !it.accepted).map(|n| count(n, "warning")));
@@ -282,11 +268,11 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
 /// What became of the foreign data, and whether the user's is as one plain run leaves it.
 fn what_is_left(report: &Report) -> Vec<String> {
     let (rows, Records { spliced, written, derived }) = (&report.foreign_rows, &report.foreign_records);
-    let changed = |kind| report.changed.iter().filter(|resource| resource.kind() == kind).count();
+    let changed = |kind| report.changed.iter().filter(|resource| resource.is(kind)).count();
     let ran = |isolation| report.servers.iter().any(|server| server.isolation == Some(isolation));
     let left = if !rows.left_behind.is_empty() {
         "SOME LEFT"
-    } else if ran(Isolation::InPlace) && changed("table") + changed("database") > 0 {
+    } else if ran(Isolation::InPlace) && changed(ResourceKind::Table) + changed(ResourceKind::Database) > 0 {
         // The application may have copied them, or added them to a total.
         "and taken out again"
     } else {
@@ -305,8 +291,8 @@ fn what_is_left(report: &Report) -> Vec<String> {
         (_, true) if rows.inserted + rows.derived > 0 => facts.push("ran in place".into()),
         _ => {}
     }
-    for kind in ["table", "database"].into_iter().filter(|kind| changed(kind) > 0) {
-        facts.push(format!("{} CHANGED from what one plain run leaves", count(changed(kind), kind)));
+    for kind in [ResourceKind::Table, ResourceKind::Database].into_iter().filter(|kind| changed(*kind) > 0) {
+        facts.push(format!("{} CHANGED from what one plain run leaves", count(changed(kind), kind.name())));
     }
     if *spliced > 0 {
         facts.push(format!("{} shown, none written", count(*spliced, "foreign record")));

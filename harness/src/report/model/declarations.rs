@@ -1,6 +1,7 @@
 //! What the user has declared: claims, and accepted findings.
 
-use cotenant_scenarios::{FindingKind, Resource};
+use cotenant_scenarios::Resource;
+use cotenant_scenarios::internal::FindingId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ impl ClaimReport {
 #[serde(deny_unknown_fields)]
 pub struct Acceptance {
     pub test: String,
-    pub kind: FindingKind,
+    pub kind: FindingId,
     /// Without one, it is about any resource.
     pub resource: Option<Resource>,
     /// The user's own. It is kept when the file is rewritten.

@@ -1,6 +1,7 @@
 //! One flaw in one test, with its evidence.
 
-use cotenant_scenarios::{FindingKind, Resource, Scenario, TraceEventKind};
+use cotenant_scenarios::internal::{FindingId, ScenarioId};
+use cotenant_scenarios::{Resource, TraceEventKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,9 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct Finding {
     /// Depends on the kind, the test and the resource alone, so it is the same in every run.
     pub id: String,
-    pub kind: FindingKind,
+    pub kind: FindingId,
     /// The one that forces it, if any is needed.
-    pub scenario: Option<Scenario>,
+    pub scenario: Option<ScenarioId>,
     pub test: String,
     pub resource: Option<Resource>,
     pub severity: Severity,
@@ -89,7 +90,7 @@ impl Finding {
 
     /// Whether a claim would settle it.
     pub fn is_about_tenancy(&self) -> bool {
-        use FindingKind::*;
-        self.scenario.is_some_and(Scenario::is_tenancy) || matches!(self.kind, SharedName | UnkeyedRead | Drain | Wipe)
+        let kinds = [FindingId::SHARED_NAME, FindingId::UNKEYED_READ, FindingId::DRAIN, FindingId::WIPE];
+        self.scenario.is_some_and(|scenario| scenario.is_tenancy) || kinds.contains(&self.kind)
     }
 }

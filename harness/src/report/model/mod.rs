@@ -9,7 +9,8 @@ mod sleep;
 
 use std::path::{Path, PathBuf};
 
-use cotenant_scenarios::{Records, Resource, RowCleanup, Scenario};
+use cotenant_scenarios::internal::ScenarioId;
+use cotenant_scenarios::{Records, Resource, RowCleanup};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +41,7 @@ pub struct Report {
     /// Why it is blocked or inconclusive, and what to try.
     pub reason: Option<String>,
     pub seed: u64,
-    pub scenarios: Vec<Scenario>,
+    pub scenarios: Vec<ScenarioId>,
     pub invocation: Invocation,
     /// The git commit that was tested, with `-dirty` if tracked files differed from it.
     pub revision: Option<String>,

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cotenant_proxy::Endpoint;
-use cotenant_scenarios::{Pass, UsageReport, epoch};
+use cotenant_scenarios::internal::ActivePass;
+use cotenant_scenarios::{UsageReport, epoch};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -33,7 +34,7 @@ pub struct Attachment {
 
 /// A pass that `serve` is running. A thread answers its questions meanwhile.
 pub struct RemotePass {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     is_over: Arc<AtomicBool>,
     ending: oneshot::Receiver<Result<Ending, Failure>>,
     observations: Result<(Models, UsageReport), String>,
@@ -71,8 +72,9 @@ impl Attachment {
         format!("`cotenant serve` at {} has gone", self.api)
     }
 
-    pub async fn begin(&self, pass: &Arc<Pass>, rehearsed: &Models) -> Result<RemotePass, Failure> {
-        let spec = Channel::encode(&(&**pass, rehearsed)).map_err(|error| Failure::Internal(error.to_string()))?;
+    pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<RemotePass, Failure> {
+        let spec = Channel::encode(&(&*pass.pass, &pass.playing, rehearsed))
+            .map_err(|error| Failure::Internal(error.to_string()))?;
         let ((begun, has_begun), is_over) = (oneshot::channel(), Arc::new(AtomicBool::new(false)));
         let (channel, own, over) = (self.channel.clone(), pass.clone(), is_over.clone());
         let lost = self.has_gone();
@@ -146,7 +148,7 @@ fn greet(api: &str, token: &str) -> io::Result<(Channel, Topology)> {
 fn converse(
     channel: &mut Channel,
     spec: &[u8],
-    pass: &Pass,
+    pass: &ActivePass,
     is_over: &AtomicBool,
     begun: oneshot::Sender<()>,
 ) -> io::Result<Result<Ending, Failure>> {

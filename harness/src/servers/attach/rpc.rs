@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_proxy::Peer;
+use cotenant_scenarios::internal::ScenarioId;
 use cotenant_scenarios::{Journal, Pass, Progress, TestTracker, Tests, UsageReport};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -36,7 +37,7 @@ pub enum Request {
     Fingerprints(Scopes),
 }
 
-pub type PassSpec = (Pass, Models);
+pub type PassSpec = (Pass, Vec<ScenarioId>, Models);
 
 /// What `serve` says during a pass.
 #[derive(Serialize, Deserialize)]

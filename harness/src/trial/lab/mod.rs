@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cotenant_scenarios::internal::ActivePass;
 use cotenant_scenarios::{Journal, Pass, Progress, Span, TestTracker};
 
 use super::context::Context;
@@ -234,7 +235,8 @@ impl Lab<'_> {
         let events =
             runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), plan.selection.as_deref())?;
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
-        let pass = Arc::new(pass_of(&plan, number, settings, &self.rehearsal, events.clone()));
+        let pass = pass_of(&plan, number, settings, &self.rehearsal, events.clone());
+        let pass = ActivePass::new(Arc::new(pass), plan.scenarios.clone());
         let command = self.proxies.captured(&command, Routing::ThroughProxy);
         let mut active_pass = self.proxies.begin(&pass, &self.rehearsal.models).await?;
 
@@ -349,7 +351,7 @@ fn pass_of(
 ) -> Pass {
     Pass {
         seed: settings.seed,
-        scenarios: plan.scenarios.clone(),
+        scenarios: vec![],
         focus: plan.focus.clone(),
         only_statement: plan.only_statement.clone(),
         only_gate: plan.only_gate.clone(),

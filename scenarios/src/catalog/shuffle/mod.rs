@@ -3,5 +3,35 @@
 mod partitions;
 mod rows;
 
-pub use partitions::Partitions;
-pub use rows::Rows;
+use std::sync::Arc;
+
+use partitions::Partitions;
+use rows::Rows;
+
+use super::ScenarioSpec;
+use crate::pass::{FindingId, ScenarioFacts, ScenarioId};
+
+const FACTS: ScenarioFacts = ScenarioFacts {
+    name: "shuffle",
+    finds: FindingId::UNORDERED,
+    warns_of: None,
+    is_default: false,
+    is_tenancy: false,
+    needs: None,
+    adds_rows: None,
+    adds_records: None,
+    creates_topics: false,
+    holds: None,
+    traced_as: "another order for",
+};
+const ID: ScenarioId = ScenarioId(&FACTS);
+
+pub const SPEC: ScenarioSpec = ScenarioSpec {
+    id: ID,
+    has_work: |rehearsed| {
+        rehearsed.postgres.iter().any(|model| model.has_open_order())
+            || rehearsed.kafka.iter().any(|model| model.uses_several_partitions())
+    },
+    on_postgres: Some(|start| Some(Box::new(Rows::new(start.pass.clone(), start.rehearsed.clone())))),
+    on_kafka: Some(|start| Arc::new(Partitions::new(start.pass, start.rehearsed))),
+};

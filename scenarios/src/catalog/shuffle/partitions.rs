@@ -8,8 +8,9 @@ use cotenant_proxy::kafka::{Event, Partition, Produced, SessionTap, SideChannel}
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
+use super::ID;
 use crate::kafka::{self, KafkaScenario};
-use crate::pass::{Injections, Pass, Relevance, Resource, Scenario, Tests};
+use crate::pass::{ActivePass, Injection, Relevance, Resource, Tests};
 
 /// A partition waits this long for the test to produce to another. A test that awaits each record
 /// before it sends the next loses no more.
@@ -19,7 +20,7 @@ const WAIT_TO_BE_OVERTAKEN: Duration = Duration::from_secs(3);
 const HEAD_START: Duration = Duration::from_millis(50);
 
 pub struct Partitions {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     rehearsed: Arc<kafka::Model>,
     /// By topic.
     late: Mutex<HashMap<Arc<str>, Late>>,
@@ -45,7 +46,7 @@ struct Session {
 }
 
 impl Partitions {
-    pub fn new(pass: Arc<Pass>, rehearsed: Arc<kafka::Model>) -> Self {
+    pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<kafka::Model>) -> Self {
         Self { pass, rehearsed, late: Mutex::default() }
     }
 
@@ -55,8 +56,8 @@ impl Partitions {
         let Some(late) = late.get_mut(topic).filter(is_overtaking) else { return };
         if late.overtaken.is_empty() {
             let trigger = format!("partition {} came after partition {index}", late.partition);
-            let injection = Injections::one(Scenario::Shuffle, &trigger, Relevance::UnkeyedRead);
-            self.pass.journal.lock().injected(&late.tests, Resource::topic(topic), injection);
+            let injection = Injection::one(ID, &trigger, Relevance::UnkeyedRead);
+            self.pass.journal.lock().inject(&late.tests, Resource::topic(topic), injection);
         }
         late.overtaken.entry(connection).or_insert_with(Instant::now);
     }

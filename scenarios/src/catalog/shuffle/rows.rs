@@ -6,8 +6,9 @@ use std::sync::Arc;
 use cotenant_proxy::postgres::{Action, Row};
 use parking_lot::Mutex;
 
+use super::ID;
 use crate::heuristics::names::is_bookkeeping;
-use crate::pass::{Injections, Pass, Relevance, Resource, Scenario};
+use crate::pass::{ActivePass, Injection, Relevance, Resource};
 use crate::postgres;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::sql::Relation;
@@ -29,13 +30,13 @@ const IS_SCALAR: &str = "SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE
 type Question = (String, &'static str, Vec<String>);
 
 pub struct Rows {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     rehearsed: Arc<postgres::Model>,
     orderless: Arc<Mutex<HashMap<Question, bool>>>,
 }
 
 impl Rows {
-    pub fn new(pass: Arc<Pass>, rehearsed: Arc<postgres::Model>) -> Self {
+    pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<postgres::Model>) -> Self {
         Self { pass, rehearsed, orderless: Arc::default() }
     }
 
@@ -75,6 +76,10 @@ impl PostgresScenario for Rows {
         }))
     }
 
+    fn may_reorder(&self) -> bool {
+        true
+    }
+
     fn reorders(&self, seen: &ObservedStatement) -> bool {
         self.questions(seen)
             .is_some_and(|mut questions| questions.all(|key| self.orderless.lock().get(&key) == Some(&true)))
@@ -90,8 +95,8 @@ impl PostgresScenario for Rows {
             tied.reverse();
         }
         if let Some(resource) = self.resource(seen).filter(|_| has_changed) {
-            let injection = Injections::one(Scenario::Shuffle, &seen.sql, Relevance::UnkeyedRead);
-            self.pass.journal.lock().injected(&seen.tests, resource, injection);
+            let injection = Injection::one(ID, &seen.sql, Relevance::UnkeyedRead);
+            self.pass.journal.lock().inject(&seen.tests, resource, injection);
         }
     }
 }

@@ -10,12 +10,35 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cotenant_proxy::postgres::{Action, Client, SideChannel, Transaction};
 use parking_lot::Mutex;
 
-use crate::pass::{Resource, Tests};
+use super::ScenarioSpec;
+use crate::pass::{FindingId, Resource, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, Tests};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::neighbour::Neighbour;
 use crate::postgres::sql::Relation;
 use crate::postgres::{Connection, quote, without_values};
 use targets::{Streaks, Target};
+
+const FACTS: ScenarioFacts = ScenarioFacts {
+    name: "writer",
+    finds: FindingId::OWNS_TABLE,
+    warns_of: Some(FindingId::UNKEYED_WAIT),
+    is_default: true,
+    is_tenancy: true,
+    needs: Some(ServerKind::Postgres),
+    adds_rows: Some(RowTrigger::EachUse),
+    adds_records: None,
+    creates_topics: false,
+    holds: None,
+    traced_as: "",
+};
+const ID: ScenarioId = ScenarioId(&FACTS);
+
+pub const SPEC: ScenarioSpec = ScenarioSpec {
+    id: ID,
+    has_work: |rehearsed| rehearsed.uses_a_standing_table(),
+    on_postgres: Some(|start| Writer::boxed(start.neighbour)),
+    on_kafka: None,
+};
 
 const RESOLVE: &str = "SELECT pg_catalog.to_regclass($1)::pg_catalog.oid";
 /// It is slower, but cannot fail as `to_regclass` can on a schema that the client may not use.
@@ -47,14 +70,16 @@ struct Session {
 }
 
 impl Writer {
-    pub fn new(neighbour: Arc<Neighbour>) -> Self {
-        Self(Arc::new(State {
+    /// A pass has a neighbour if any of its scenarios adds rows.
+    pub fn boxed(neighbour: Option<&Arc<Neighbour>>) -> Option<Box<dyn PostgresScenario>> {
+        let neighbour = neighbour?.clone();
+        Some(Box::new(Self(Arc::new(State {
             neighbour,
             streaks: Mutex::default(),
             sessions: Mutex::default(),
             owners_met: Mutex::default(),
             uses_advisory_locks: AtomicBool::new(false),
-        }))
+        }))))
     }
 }
 

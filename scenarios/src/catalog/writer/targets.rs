@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::State;
-use crate::pass::{Resource, Scenario, Tests};
+use crate::pass::{Resource, RowTrigger, Tests};
 use crate::postgres::DatabaseModel;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::model::filter::{ReadFilter, ReadFilters};
@@ -41,14 +41,14 @@ struct Targets<'a> {
 impl Targets<'_> {
     fn add(&mut self, bare_name: &str, as_written: Option<&Relation>, mut cause: Trigger, filter: ReadFilter) {
         let ObservedStatement { client, tests, sql, .. } = self.seen;
-        match self.writer.neighbour.scenario {
-            Scenario::History => {
+        match self.writer.neighbour.scenario.adds_rows {
+            Some(RowTrigger::FirstUse) => {
                 if let Some(reason) = self.writer.has_no_past(&client.database, bare_name) {
                     return self.writer.neighbour.pass.journal.lock().spare(Resource::table(bare_name), reason);
                 }
                 cause = Trigger::Backlog;
             }
-            Scenario::Twin if !matches!(cause, Trigger::Twin(..)) => return,
+            Some(RowTrigger::ConstantKeys) if !matches!(cause, Trigger::Twin(..)) => return,
             _ => {}
         }
         let standing = self.writer.neighbour.standing(&client.database, bare_name);
@@ -110,8 +110,8 @@ impl State {
         }
         for write in &analysis.writes {
             // An upsert expects to find its row.
-            if let (Scenario::Twin, WriteKind::Insert { columns, rows, upserts_on: None }) =
-                (self.neighbour.scenario, &write.kind)
+            if let (Some(RowTrigger::ConstantKeys), WriteKind::Insert { columns, rows, upserts_on: None }) =
+                (self.neighbour.scenario.adds_rows, &write.kind)
                 && let Some(row) = rows.first().filter(|_| !seen.sql.to_lowercase().contains("on conflict"))
             {
                 // A sequence that is reset gives the same numbers in each run, but never to two runs at once.

@@ -85,7 +85,7 @@ impl Database {
 
     /// The text form of a value meant for `column`, if it has one. It may make the server raise
     /// an error, so it is not for use inside a transaction.
-    pub async fn to_text(&mut self, datum: &Datum, column: &Column) -> Option<String> {
+    pub async fn text_of(&mut self, datum: &Datum, column: &Column) -> Option<String> {
         match datum {
             Datum::Null | Datum::Default | Datum::Unknown => None,
             Datum::Text(text) => Some(text.clone()),
@@ -93,14 +93,14 @@ impl Database {
             Datum::FromNow { ago, interval } => {
                 let of_intervals =
                     Column { type_oid: tokio_postgres::types::Type::INTERVAL.oid(), ..Column::default() };
-                let interval = Box::pin(self.to_text(interval, &of_intervals)).await?;
+                let interval = Box::pin(self.text_of(interval, &of_intervals)).await?;
                 let sql = format!("SELECT (now() {} $1::interval)::text", if *ago { '-' } else { '+' });
                 self.connection.value(&sql, &[interval]).await.ok()?
             }
             Datum::Binary { type_oid, bytes } => {
                 let key = (if *type_oid == 0 { column.type_oid } else { *type_oid }, bytes.clone());
                 if !self.texts.contains_key(&key) {
-                    let text = self.connection.to_text(key.0, bytes).await.ok().flatten();
+                    let text = self.connection.text_of(key.0, bytes).await.ok().flatten();
                     self.texts.insert(key.clone(), text);
                 }
                 self.texts.get(&key)?.clone()

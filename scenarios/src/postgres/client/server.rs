@@ -169,7 +169,7 @@ impl Connection {
     }
 
     /// Has the server turn a value in binary format into text.
-    pub(crate) async fn to_text(&self, type_oid: u32, bytes: &[u8]) -> Result<Option<String>, DbError> {
+    pub(crate) async fn text_of(&self, type_oid: u32, bytes: &[u8]) -> Result<Option<String>, DbError> {
         let of_type = Type::new(String::new(), type_oid, Kind::Simple, String::new());
         let row = self
             .enclosed(self.client.query_typed_one("SELECT $1::text", &[(&Wire(Format::Binary, bytes), of_type)]))

@@ -22,15 +22,15 @@ use super::model::filter::{ReadFilter, ReadFilters};
 use super::model::{DatabaseModel, Model};
 use super::rows::plan::Knowledge;
 use super::sql::{Datum, Flow};
-use crate::pass::{Pass, Resource, Scenario, Tests};
+use crate::pass::{ActivePass, Resource, ScenarioId, Tests};
 use planner::{Memory, Planner};
 
 /// A pin ends by itself, in case its statement goes on to wait for the pinned rows.
 const PIN: &str = "SET LOCAL idle_in_transaction_session_timeout = '5s'";
 
 pub struct Neighbour {
-    pub scenario: Scenario,
-    pub pass: Arc<Pass>,
+    pub scenario: ScenarioId,
+    pub pass: Arc<ActivePass>,
     pub state: Arc<ServerState>,
     rehearsed: Arc<Model>,
     snapshot: Arc<CatalogSnapshot>,
@@ -85,9 +85,9 @@ pub enum Trigger {
 
 impl Neighbour {
     pub fn new(
-        scenario: Scenario,
+        scenario: ScenarioId,
         state: Arc<ServerState>,
-        pass: Arc<Pass>,
+        pass: Arc<ActivePass>,
         rehearsed: Arc<Model>,
         snapshot: Arc<CatalogSnapshot>,
     ) -> Arc<Self> {

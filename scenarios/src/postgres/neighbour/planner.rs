@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use super::transaction::Injection;
+use super::transaction::RowTransaction;
 use super::{InjectRequest, Neighbour, Trigger};
 use crate::pass::trace::{TraceEvent, TraceEventKind};
-use crate::pass::{Injections, Relevance, Resource};
+use crate::pass::{Injection, Relevance, Resource};
 use crate::postgres::cleanup::new_rows::NewRows;
 use crate::postgres::cleanup::older_rows::{FreshColumns, OlderRows};
 use crate::postgres::client::database::Database;
@@ -95,7 +95,7 @@ impl<'a> Planner<'a> {
         };
         let rows = self.afford(&table, quota.rows, &purpose);
         let (database, ledger) = (&mut *self.database, self.neighbour.state.ledger_of(&request.database));
-        let committed = Injection {
+        let committed = RowTransaction {
             database,
             ledger,
             knowledge: self.knowledge,
@@ -126,8 +126,8 @@ impl<'a> Planner<'a> {
         journal.may_have_copied_rows |= injected.may_be_copied;
         journal.guessed(injected.guesses);
         let scope_by = self.knowledge.roles(&table).scoping_column().map(String::from);
-        let one = Injections::one(self.neighbour.scenario, &request.trigger, quota.relevance);
-        journal.injected(&request.tests, resource, Injections { count: injected.rows.into(), scope_by, ..one });
+        let one = Injection::one(self.neighbour.scenario, &request.trigger, quota.relevance);
+        journal.add_injection(&request.tests, resource, Injection { count: injected.rows.into(), scope_by, ..one });
         Ok(())
     }
 
@@ -217,7 +217,7 @@ impl<'a> Planner<'a> {
                 roles.is_tested(column) || table.uniques.iter().any(|unique| unique.columns.contains(&column.name));
             let is_own = !roles.is_category(column) && !table.is_foreign_key(&column.name);
             if is_key && is_own && !matches!(value, Datum::Now | Datum::FromNow { .. }) {
-                constants.extend(self.database.to_text(value, column).await.map(|text| (column.name.clone(), text)));
+                constants.extend(self.database.text_of(value, column).await.map(|text| (column.name.clone(), text)));
             }
         }
         constants

@@ -26,7 +26,7 @@ const ATTEMPTS: [Attempt; 5] = [
     Attempt { deviation: Deviation::Plain, repairs: true },
 ];
 
-pub struct Injection<'a> {
+pub struct RowTransaction<'a> {
     pub database: &'a mut Database,
     pub ledger: &'a Mutex<Ledger>,
     pub knowledge: Knowledge<'a>,
@@ -54,7 +54,7 @@ struct Written {
     fresh: FreshColumns,
 }
 
-impl Injection<'_> {
+impl RowTransaction<'_> {
     /// Settles for one row if the table does not take as many as were asked for.
     pub async fn commit(&mut self, rows: u32, rng: &mut ChaCha8Rng) -> Result<Injected, DbError> {
         let mut result = Err(DbError::refused("no attempt was made"));

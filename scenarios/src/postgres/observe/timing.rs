@@ -9,7 +9,7 @@ use cotenant_proxy::postgres::Transaction;
 
 use crate::pass::timeline::{Gate, Kind, NOTIFY, Step};
 use crate::pass::values::Values;
-use crate::pass::{Pass, Resource, Tests};
+use crate::pass::{ActivePass, Resource, Tests};
 use crate::postgres::Model;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::sql::{Analysis, Datum, Operand, Operator, WriteKind};
@@ -18,7 +18,7 @@ use crate::timing::Stall;
 const MOST_VALUES: usize = 64;
 
 pub struct TimingTap {
-    pass: Arc<Pass>,
+    pass: Arc<ActivePass>,
     rehearsed: Arc<Model>,
     connection: u64,
     in_transaction: bool,
@@ -38,7 +38,7 @@ struct Look {
 }
 
 impl TimingTap {
-    pub fn new(pass: Arc<Pass>, rehearsed: Arc<Model>, connection: u64) -> Self {
+    pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<Model>, connection: u64) -> Self {
         Self {
             pass,
             rehearsed,

@@ -96,7 +96,7 @@ impl RowPlan {
                     template.columns.get(at).and_then(|name| table.column(name))
                 };
                 let Some(column) = column else { continue };
-                let mut text = database.to_text(datum, column).await;
+                let mut text = database.text_of(datum, column).await;
                 if column.kind() == Kind::Timestamp && !matches!(datum, Datum::FromNow { .. }) {
                     text = text.map(|text| {
                         values::moved_to_present(&text, template.captured, Timestamp::now()).unwrap_or(text)
@@ -122,7 +122,7 @@ impl RowPlan {
             let Some(column) = table.column(&predicate.column) else { continue };
             let mut values = vec![];
             for datum in &predicate.values {
-                values.extend(database.to_text(datum, column).await);
+                values.extend(database.text_of(datum, column).await);
             }
             let as_text = TextPredicate { test: predicate.test, values };
             let is_window =
@@ -141,7 +141,7 @@ impl RowPlan {
 
         for column in table.columns.iter().filter(|column| roles.is_category(column)) {
             for datum in roles.usage.columns.get(&column.name).into_iter().flat_map(|usage| &usage.written) {
-                let text = database.to_text(datum, column).await;
+                let text = database.text_of(datum, column).await;
                 plan.written.entry(column.name.clone()).or_default().extend(text);
             }
         }
@@ -192,7 +192,7 @@ impl RowPlan {
             predicates.flat_map(|predicate| &predicate.values).filter(|_| roles.is_lookup(name)).collect();
         if let Some(column) = self.table.column(name).filter(|_| !roles.is_lookup(name)) {
             for datum in roles.usage.columns.get(name).into_iter().flat_map(|usage| &usage.sought) {
-                sought.push(database.to_text(datum, column).await);
+                sought.push(database.text_of(datum, column).await);
             }
         }
         let replayed: Vec<_> = key.columns.iter().map(|(name, _)| self.template.get(name).cloned().flatten()).collect();
@@ -254,7 +254,7 @@ async fn ahead(
     let a_while_ago = Datum::FromNow { ago: true, interval: Box::new(Datum::Text("1 minute".into())) };
     let written = roles.usage_of(column).into_iter().flat_map(|usage| &usage.written);
     for datum in written.chain((is_time && !descending).then_some(&a_while_ago)) {
-        bounds.extend(database.to_text(datum, column).await);
+        bounds.extend(database.text_of(datum, column).await);
     }
     // The application may read it into an unsigned type.
     let floor = (!is_time && bounds.iter().all(|bound| !bound.starts_with('-')))

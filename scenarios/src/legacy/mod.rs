@@ -1,5 +1,7 @@
 //! The names of the first release, for code that was written against it. Nothing else here uses them.
 
+mod entry_points;
+
 pub mod root {
     pub use crate::pass::{
         Actor as User, NoTracker as Nobody, RowCleanup as Receipt, Symptom as Tell, TestTracker as Witness,

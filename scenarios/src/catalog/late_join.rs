@@ -1,0 +1,27 @@
+//! `late-join`: a subscriber is kept from joining until the test has published. `timing` does the holding, on both
+//! protocols.
+
+use super::ScenarioSpec;
+use crate::pass::{FindingId, Held, ScenarioFacts, ScenarioId};
+
+const FACTS: ScenarioFacts = ScenarioFacts {
+    name: "late-join",
+    finds: FindingId::SLEEP,
+    warns_of: Some(FindingId::TIGHT_TIMEOUT),
+    is_default: true,
+    is_tenancy: false,
+    needs: None,
+    adds_rows: None,
+    adds_records: None,
+    creates_topics: false,
+    holds: Some(Held::Joins),
+    traced_as: "",
+};
+const ID: ScenarioId = ScenarioId(&FACTS);
+
+pub const SPEC: ScenarioSpec = ScenarioSpec {
+    id: ID,
+    has_work: |rehearsed| rehearsed.schedule.has_waits_for(Held::Joins),
+    on_postgres: None,
+    on_kafka: None,
+};

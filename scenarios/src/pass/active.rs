@@ -1,0 +1,120 @@
+//! A pass with the scenarios that it plays: what each of them knows about the run it is part of.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cotenant_proxy::Peer;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::timeline::{Gate, Kind, Step};
+use super::values::Values;
+use super::{Actor, Held, Pass, Resource, ScenarioId, Tests};
+
+const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
+
+#[derive(Serialize, Deserialize)]
+pub struct ActivePass {
+    pub pass: Arc<Pass>,
+    /// Empty in a quiet run.
+    pub playing: Vec<ScenarioId>,
+}
+
+impl Deref for ActivePass {
+    type Target = Pass;
+
+    fn deref(&self) -> &Pass {
+        &self.pass
+    }
+}
+
+impl ActivePass {
+    pub fn new(pass: Arc<Pass>, playing: Vec<ScenarioId>) -> Arc<Self> {
+        Arc::new(Self { pass, playing })
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.playing.is_empty()
+    }
+
+    /// The scenario that puts rows in, of which a pass has at most one.
+    pub(crate) fn row_scenario(&self) -> Option<ScenarioId> {
+        self.playing.iter().copied().find(|scenario| scenario.adds_rows.is_some())
+    }
+
+    pub(crate) fn adds_records(&self) -> bool {
+        self.playing.iter().any(|scenario| scenario.adds_records.is_some())
+    }
+
+    /// Whether foreign records are really produced.
+    pub(crate) fn writes_through(&self) -> bool {
+        self.rules.writes_through && self.playing.iter().any(|scenario| scenario.may_write_through())
+    }
+
+    pub(crate) fn holder_of(&self, held: Held) -> Option<ScenarioId> {
+        self.playing.iter().copied().find(|scenario| scenario.holds == Some(held))
+    }
+
+    pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
+        self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
+    }
+
+    pub(crate) fn user(&self, peer: &Peer, tests: &Tests) -> Actor {
+        Actor {
+            tests: tests.clone(),
+            stranger: if self.rules.claims.is_empty() { None } else { self.witness.stranger(peer) },
+        }
+    }
+
+    /// The test whose timeline an event belongs on, and whether it is past its set-up. Tests that
+    /// run side by side have none, and a teardown is not part of one.
+    fn track<'a>(&self, tests: &'a Tests) -> Option<(&'a str, bool)> {
+        let test = match &tests[..] {
+            [] => "",
+            [test] => test,
+            _ if self.playing.iter().any(|scenario| scenario.is_timing()) => {
+                self.journal.lock().note(
+                    "Nothing was held for tests that ran side by side in one process; run them one at a time.".into(),
+                );
+                return None;
+            }
+            _ => return None,
+        };
+        let progress = self.witness.progress(test);
+        progress.ended.is_none().then_some((test, progress.in_body))
+    }
+
+    /// Counts one more thing of this kind.
+    pub(crate) fn gate(&self, tests: &Tests, kind: Kind) -> Option<Gate> {
+        let (test, in_body) = self.track(tests)?;
+        Some(self.journal.lock().timeline.gate(test, in_body, kind))
+    }
+
+    /// A join goes on the timeline when it is asked for.
+    pub(crate) fn join(&self, tests: &Tests, kind: Kind, connection: u64) -> Option<Gate> {
+        let gate = self.gate(tests, kind)?;
+        self.mark(tests, connection, Step::Passed { gate: gate.clone(), values: Values::default() });
+        Some(gate)
+    }
+
+    pub(crate) fn mark(&self, tests: &Tests, connection: u64, step: Step) {
+        let Some((test, _)) = self.track(tests) else { return };
+        let mut journal = self.journal.lock();
+        if journal.timeline.has_room(test) {
+            journal.timeline.add(test, connection, step, Instant::now());
+        } else if !journal.notes.contains(OVERFLOW) {
+            journal.note(OVERFLOW.into());
+        }
+    }
+
+    /// A generator that depends on the seed and `purpose` alone, so that a choice comes out the
+    /// same whichever other tests run, and in whatever order.
+    pub(crate) fn rng(&self, purpose: &str) -> ChaCha8Rng {
+        ChaCha8Rng::from_seed(
+            Sha256::new().chain_update(self.seed.to_be_bytes()).chain_update(purpose).finalize().into(),
+        )
+    }
+}

@@ -1,0 +1,84 @@
+//! The kinds of finding.
+
+use std::cmp::Ordering;
+
+use serde::{Serialize, Serializer};
+
+use super::FindingKind;
+
+/// A kind of finding. It is stored as its name. A scenario that finds a new kind defines it in its own file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FindingId {
+    pub name: &'static str,
+    /// One sentence on what is wrong with the test.
+    pub meaning: &'static str,
+}
+
+impl FindingId {
+    pub const OWNS_TABLE: Self =
+        Self { name: "owns-table", meaning: "The test fails when another client adds rows to a table" };
+    pub const OWNS_TOPIC: Self =
+        Self { name: "owns-topic", meaning: "The test fails when another client produces to a topic" };
+    pub const UNORDERED: Self = Self { name: "unordered", meaning: "The test expects an order that nothing promises" };
+    pub const LEFTOVERS: Self = Self { name: "leftovers", meaning: "The test fails on what an earlier run left" };
+    pub const SHARED_NAME: Self =
+        Self { name: "shared-name", meaning: "The test uses a constant name that another copy of the suite uses too" };
+    pub const SLEEP: Self = Self { name: "sleep", meaning: "The test sleeps instead of waiting" };
+    pub const TIGHT_TIMEOUT: Self = Self { name: "tight-timeout", meaning: "The test waits, but not for long" };
+    pub const UNKEYED_WAIT: Self =
+        Self { name: "unkeyed-wait", meaning: "The test waits for any row, and not for its own" };
+    pub const CLAIM_COLLISION: Self =
+        Self { name: "claim-collision", meaning: "A claimed resource is not its owner's alone" };
+    pub const UNKEYED_READ: Self =
+        Self { name: "unkeyed-read", meaning: "The test reads a shared table with no key of its own" };
+    pub const DRAIN: Self = Self { name: "drain", meaning: "The test reads a shared topic until it is idle" };
+    pub const WIPE: Self = Self { name: "wipe", meaning: "The test empties or drops something shared" };
+    pub const LEAK: Self = Self { name: "leak", meaning: "Each run leaves something behind" };
+
+    /// The kinds that reports have words of their own for, in the order that they are listed in.
+    pub(crate) const GENERAL: [Self; 13] = [
+        Self::OWNS_TABLE,
+        Self::OWNS_TOPIC,
+        Self::UNORDERED,
+        Self::LEFTOVERS,
+        Self::SHARED_NAME,
+        Self::SLEEP,
+        Self::TIGHT_TIMEOUT,
+        Self::UNKEYED_WAIT,
+        Self::CLAIM_COLLISION,
+        Self::UNKEYED_READ,
+        Self::DRAIN,
+        Self::WIPE,
+        Self::LEAK,
+    ];
+
+    /// Whether a quiet run alone shows it.
+    pub fn is_from_rehearsal(self) -> bool {
+        matches!(self, Self::CLAIM_COLLISION | Self::UNKEYED_READ | Self::DRAIN | Self::WIPE | Self::LEAK)
+    }
+}
+
+impl From<FindingKind> for FindingId {
+    fn from(kind: FindingKind) -> Self {
+        Self::GENERAL[kind as usize]
+    }
+}
+
+impl Ord for FindingId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let place = |kind: &Self| Self::GENERAL.iter().position(|known| known == kind).unwrap_or(usize::MAX);
+        (place(self), self.name).cmp(&(place(other), other.name))
+    }
+}
+
+impl PartialOrd for FindingId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Serialize for FindingId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name)
+    }
+}
