@@ -15,8 +15,10 @@ pub fn sql(input: &[u8]) {
     for sql in [text.replace('1', "2"), text.into()] {
         let (analysis, literals) = cache.of(&sql.as_str().into());
         let analysis = literals.map_or((*analysis).clone(), |literals| (*analysis).clone().bound(&literals));
-        assert_eq!(analysis.relations().count() == 0, Analysis::of(&sql).relations().count() == 0, "{sql}");
-        assert_eq!(analysis.writes, Analysis::of(&sql).writes, "{sql}");
+        let parsed = Analysis::of(&sql);
+        assert_eq!(analysis.reads, parsed.reads, "{sql}");
+        assert_eq!(analysis.writes, parsed.writes, "{sql}");
+        assert_eq!(analysis.joins, parsed.joins, "{sql}");
         for write in &analysis.writes {
             if let WriteKind::Copy { format, .. } = write.kind {
                 format.first_row(data.get(1..).unwrap_or_default());
@@ -74,6 +76,15 @@ mod tests {
         ">",
     ];
 
+    /// Words drawn at random hardly ever make a condition.
+    fn term() -> impl Strategy<Value = String> {
+        const OPERANDS: [&str; 9] = ["a", "t.b", "u.c", "1", "-1", "'x1'", "(1, 21)", "ANY('{1}')", "now() - '1 day'"];
+        const OPERATORS: [&str; 9] = ["=", "<>", ">=", "<", "IN", "NOT IN", "LIKE", "= 1 OR a =", "BETWEEN 1 AND"];
+        let pick = |words: &'static [&str]| prop::sample::select(words);
+        (pick(&OPERANDS), pick(&OPERATORS), pick(&OPERANDS))
+            .prop_map(|(left, operator, right)| [left, operator, right].join(" "))
+    }
+
     #[test]
     fn a_template_that_the_same_seed_minted_is_not_passed_off_as_new() {
         super::records(b" [t[ ]]]]]]]ORDeR B[5491FPKFVHXSMLSDBWESAMYPVCZG");
@@ -85,6 +96,11 @@ mod tests {
         #[test]
         fn the_cache_tells_what_a_parse_would(words in prop::collection::vec(prop::sample::select(&WORDS[..]), 0..16)) {
             super::sql(words.join(" ").as_bytes());
+        }
+
+        #[test]
+        fn the_cache_tells_the_conditions_that_a_parse_would(terms in prop::collection::vec(term(), 1..4)) {
+            super::sql(format!("SELECT FROM t, u WHERE {} LIMIT 1", terms.join(" AND ")).as_bytes());
         }
 
         #[test]

@@ -36,7 +36,7 @@ pub async fn run_and_report(
     amend: impl FnOnce(&mut Report) -> Result<(), Failure>,
 ) -> Result<Report, Failure> {
     let mut context = Context::open(settings)?;
-    context.begin();
+    context.begin()?;
     let judged = Lab::with(&mut context, judge).await;
     conclude(&context, judged, amend)
 }

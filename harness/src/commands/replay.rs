@@ -57,6 +57,7 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         ..options
     };
     let mut context = Context::open(Settings::merge(options, config, invocation.command, Environment::current())?)?;
+    context.start_debug_log()?;
     let outcome = Lab::with(&mut context, async |lab| force(lab, &finding).await).await;
     clean::warn_of(&context.totals, &context.secrets);
     let (words, exit) = match outcome.map_err(|failure| failure.masked(&context.secrets))? {

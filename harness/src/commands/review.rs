@@ -21,7 +21,7 @@ pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exi
         settings.check()?;
     }
     let mut context = Context::open(settings)?;
-    context.begin();
+    context.begin()?;
     let judged = if needs_run {
         Lab::with(&mut context, async |lab| judge(lab, &sleeps).await).await
     } else {

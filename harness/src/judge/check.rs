@@ -31,8 +31,8 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let settings = &lab.context.settings;
     command_result.findings.retain(|finding| settings.severities.get(&finding.kind) != Some(&SeverityOverride::Off));
     for finding in &mut command_result.findings {
-        if let Some(gravity) = settings.severities.get(&finding.kind) {
-            finding.severity = if *gravity == SeverityOverride::Error { Severity::Error } else { Severity::Warning };
+        if let Some(severity) = settings.severities.get(&finding.kind) {
+            finding.severity = if *severity == SeverityOverride::Error { Severity::Error } else { Severity::Warning };
         }
         let resource = finding.resource.as_ref().filter(|_| finding.is_about_tenancy());
         finding.company = resource.map(|resource| rehearsal_warnings::other_users(&rehearsal, &finding.test, resource));
@@ -94,7 +94,8 @@ pub async fn judge_tests(
         }
         let cases = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
         for (name, case) in &cases {
-            let verdict = case.verdict(others_left_data(lab, name, &cases));
+            let (verdict, rule) = case.verdict_and_rule(others_left_data(lab, name, &cases));
+            tracing::debug!(test = name, ?scenarios, ?verdict, case.trials, case.failures, rule, "judged");
             lab.context.totals.warnings.extend(case.rejected.as_ref().map(|Guess { table, column, .. }| {
                 format!(
                     "The application rejected a value that cotenant made up for {table}.{column}. If that column has a fixed set of values, \
@@ -149,7 +150,7 @@ async fn finding(
                     .with_tolerance(tolerance::measure(lab, plan, test, reading).await?, cause.is_own),
             )
         }
-        (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, case, cause)),
+        (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, case, cause, Some(rehearsal))),
         (Verdict::Survived, _, Some(reading)) => Some(Finding::timed(test, case, reading)),
         _ => case
             .unkeyed_wait

@@ -7,35 +7,24 @@ use cotenant_scenarios::internal::{FindingId, Injection, ScenarioId};
 use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
 use sha2::{Digest, Sha256};
 
+use super::topic_pattern::TopicEvidence;
 use super::verdict::{Cause, TestEvidence};
 use crate::report::{Finding, Pattern, Severity};
 use crate::runner::TestResult;
+use crate::trial::Trial;
 
 const LONGEST_TEXT: usize = 2000;
 
-impl Pattern {
-    fn of(case: &TestEvidence, injections: &Injection) -> Self {
-        const A_STEADY_STREAM: u64 = 5;
-        if case.ran_long && injections.while_idle >= A_STEADY_STREAM {
-            Self::NeverWentIdle
-        } else if case.quoted_foreign || injections.own_records < 2 {
-            Self::FirstRecordTaken
-        } else {
-            Self::CountedEverything
-        }
-    }
-}
-
 impl Finding {
-    pub fn caused_by(test: &str, case: &TestEvidence, cause: &Cause) -> Self {
+    /// `rehearsal` is `None` where its model came from the cache.
+    pub fn caused_by(test: &str, case: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Self {
         Self {
             scenario: Some(cause.injections.scenario),
             resource_is_certain: cause.is_certain,
             trigger: Some(clipped(&cause.injections.trigger)),
             trigger_is_own: cause.is_own,
             scope_by: cause.injections.scope_by.clone(),
-            pattern: (cause.injections.scenario.finds == FindingId::OWNS_TOPIC)
-                .then(|| Pattern::of(case, &cause.injections)),
+            pattern: pattern_of(test, case, cause, rehearsal),
             injections: cause.injections.count,
             timeline: case.timeline.clone(),
             ..Self::new(
@@ -118,7 +107,13 @@ impl Finding {
     }
 
     /// `failure` is the test's, if it failed the rehearsal.
-    pub fn tell(kind: FindingId, test: &str, resource: &Resource, seen: &str, failure: Option<&TestResult>) -> Self {
+    pub fn from_symptom(
+        kind: FindingId,
+        test: &str,
+        resource: &Resource,
+        seen: &str,
+        failure: Option<&TestResult>,
+    ) -> Self {
         let seen = Some(clipped(seen));
         let (trigger, evidence) = if kind == FindingId::DRAIN { (None, seen) } else { (seen, None) };
         let base = Self::new(kind, test, Some(resource.clone()), failure, 0);
@@ -165,6 +160,21 @@ impl Finding {
             gate: None,
         }
     }
+}
+
+fn pattern_of(test: &str, case: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Option<Pattern> {
+    if cause.injections.scenario.finds != FindingId::OWNS_TOPIC {
+        return None;
+    }
+    let evidence = TopicEvidence {
+        drains: rehearsal.and_then(|rehearsal| rehearsal.drains(test, &cause.resource)),
+        records_while_idle: case.fewest_while_idle.get(&cause.resource).copied().unwrap_or(0),
+        own_records: cause.injections.own_records,
+        quoted_foreign: case.quoted_foreign,
+    };
+    let pattern = evidence.pattern();
+    tracing::debug!(test, ?pattern, ?evidence, rule = "TopicEvidence::pattern", "how it failed on the topic");
+    pattern
 }
 
 /// Cut between words, so that no password is cut in two and escapes its mask.

@@ -13,4 +13,5 @@ pub mod single_pass;
 pub mod sleeps;
 mod timeline;
 mod tolerance;
+mod topic_pattern;
 mod verdict;

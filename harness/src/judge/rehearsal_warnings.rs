@@ -13,7 +13,7 @@ use crate::trial::{Trial, is_within};
 
 const MOST_NAMED: usize = 3;
 
-/// A tell that a neighbour has put to the test is left out, whichever way that went.
+/// A symptom that a neighbour has put to the test is left out, whichever way that went.
 pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> Vec<Finding> {
     let Context { settings, totals, secrets, .. } = context;
     let (command, mut ids) = (name_of_command(settings, secrets), BTreeSet::new());
@@ -34,7 +34,7 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
         is_told.then(|| Finding {
             trigger_is_own: tests.len() <= 1,
             timeline: Moment::all_of(rehearsal, test),
-            ..Finding::tell(*kind, test, resource, trigger, failure)
+            ..Finding::from_symptom(*kind, test, resource, trigger, failure)
         })
     };
     rehearsal.usage_report.tells.iter().filter_map(finding).filter(|finding| ids.insert(finding.id.clone())).collect()

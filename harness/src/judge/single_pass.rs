@@ -64,7 +64,7 @@ fn unconfirmed_verdicts(
         {
             findings.push(Finding {
                 severity: Severity::Warning,
-                ..Finding::caused_by(name, &case, &Cause { resource, injections, is_certain, is_own })
+                ..Finding::caused_by(name, &case, &Cause { resource, injections, is_certain, is_own }, baseline)
             });
         }
         tests.push(TestReport::new(name, verdict, &case, result));

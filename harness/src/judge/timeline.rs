@@ -9,7 +9,7 @@ const MOST_MOMENTS: usize = 30;
 
 impl Moment {
     pub fn all_of(trial: &Trial, test: &str) -> Vec<Self> {
-        let Some(span) = trial.spans.get(test).or(trial.spans.get("")) else { return vec![] };
+        let Some(span) = trial.span_of(test) else { return vec![] };
         let is_part = |event: &&TraceEvent| event.start <= span.end && trial.concerns(test, &event.tests);
         let mut beats: Vec<_> = trial.journal.trace.beats().rev().filter(is_part).take(MOST_MOMENTS).collect();
         // By their ends, so that an injection comes before the statement that waited for it.

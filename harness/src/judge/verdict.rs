@@ -1,8 +1,10 @@
 //! From the evidence about one test to its verdict.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cotenant_scenarios::internal::Injection;
+use cotenant_scenarios::internal::timing::outlasted_its_pass;
 use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
 use cotenant_scenarios::{Guess, Resource};
 
@@ -26,8 +28,8 @@ pub struct TestEvidence {
     pub failure: Option<TestResult>,
     /// Of that failure.
     pub timeline: Vec<Moment>,
-    /// Its first failure took far longer than its rehearsal.
-    pub ran_long: bool,
+    /// For each topic, the fewest foreign records that it took, in any one failure, after it had caught up.
+    pub fewest_while_idle: BTreeMap<Resource, u64>,
     /// A failure quoted the identity of a foreign record.
     pub quoted_foreign: bool,
     /// The application rejected a value that cotenant had made up, which is not the test's fault.
@@ -64,33 +66,38 @@ impl TestEvidence {
             self.injections_are_own = trial.is_sure_of(test);
             self.unkeyed_wait = trial.unkeyed_wait(test);
             self.injections = trial.injected_into(test).iter().map(|(_, injections)| injections.count).sum();
-            self.ran_long =
-                result.duration > rehearsed.saturating_add(rehearsed / 10).saturating_add(Duration::from_secs(1));
         }
         self.trials += 1;
         if result.has_failed() {
-            self.failures += 1;
-            self.was_stopped |= trial.journal.stopped_a_client
-                || trial.journal.hindered.iter().any(|tests| trial.concerns(test, tests));
-            self.failure = Some(result.clone());
-            self.timeline = Moment::all_of(trial, test);
-            let mut reading = trial.journal.timeline.read(test);
+            self.note_failure(trial, test, result, rehearsed);
+        }
+        result.has_failed()
+    }
+
+    fn note_failure(&mut self, trial: &Trial, test: &str, result: &TestResult, rehearsed: Duration) {
+        let journal = &trial.journal;
+        self.failures += 1;
+        self.failure = Some(result.clone());
+        self.timeline = Moment::all_of(trial, test);
+        self.was_stopped |= journal.stopped_a_client || journal.hindered.iter().any(|it| trial.concerns(test, it));
+        if let Some(mut reading) = journal.timeline.read(test) {
             // The timeline of a whole suite may be about any of its tests, so this one must also
             // have failed in the time that it takes to pass.
             let is_shared = !trial.followed.contains(test) && trial.results.len() > 1;
-            if let Some(reading) = reading
-                .as_mut()
-                .filter(|_| is_shared && result.duration > rehearsed + rehearsed / 8 + Duration::from_millis(60))
-            {
+            if is_shared && outlasted_its_pass(result.duration, rehearsed) {
+                tracing::debug!(test, rule = "outlasted_its_pass", "the test is taken to have waited");
                 reading.conduct = WaitBehaviour::HeldOn;
             }
-            self.readings.extend(reading);
-            let rejected = result.message.as_ref().and_then(|message| trial.journal.rejected_guess(message));
-            self.rejected = rejected.cloned().or(self.rejected.take());
-            self.quoted_foreign |=
-                result.message.as_ref().is_some_and(|message| trial.journal.minted.is_quoted_in(message));
+            self.readings.push(reading);
         }
-        result.has_failed()
+        if let Some(message) = &result.message {
+            self.rejected = journal.rejected_guess(message).cloned().or(self.rejected.take());
+            self.quoted_foreign |= journal.minted.is_quoted_in(message);
+        }
+        for (topic, injection) in trial.injected_into(test).into_iter().filter(|(resource, _)| resource.is_topic()) {
+            let fewest = self.fewest_while_idle.entry(topic).or_insert(u64::MAX);
+            *fewest = injection.while_idle.min(*fewest);
+        }
     }
 
     /// How it behaved when something was held. Noise can make a sleeper look late once, but a test
@@ -106,19 +113,31 @@ impl TestEvidence {
     /// `others_left_data` says that cotenant, or a test that it made fail, may be the reason why a
     /// quiet run failed.
     pub fn verdict(&self, others_left_data: bool) -> Verdict {
+        self.verdict_and_rule(others_left_data).0
+    }
+
+    /// The first rule that applies decides.
+    pub fn verdict_and_rule(&self, others_left_data: bool) -> (Verdict, &'static str) {
         let failed_every_trial = self.trials >= TRIALS && self.failures == self.trials;
-        match self.failures {
-            0 if self.injections > 0 => Verdict::Survived,
-            0 => Verdict::NotExercised,
-            _ if self.rejected.is_some() || self.was_stopped => Verdict::Unstable,
-            _ if self.second_quiet_failure.is_none()
-                && self.reading().is_some_and(|reading| !reading.conduct.is_sleep()) =>
-            {
-                Verdict::Survived
-            }
-            _ if failed_every_trial && self.passed_control && self.cause.is_some() => Verdict::Caught,
-            _ if failed_every_trial && self.second_quiet_failure.is_some() && !others_left_data => Verdict::Caught,
-            _ => Verdict::Unstable,
+        let fails_quietly = self.second_quiet_failure.is_some();
+        if self.failures == 0 && self.injections > 0 {
+            (Verdict::Survived, "it passed with something injected")
+        } else if self.failures == 0 {
+            (Verdict::NotExercised, "nothing was injected into it")
+        } else if self.rejected.is_some() {
+            (Verdict::Unstable, "the application rejected a made-up value")
+        } else if self.was_stopped {
+            (Verdict::Unstable, "cotenant got in its way")
+        } else if !fails_quietly && self.reading().is_some_and(|reading| !reading.conduct.is_sleep()) {
+            (Verdict::Survived, "it waited, and only ran out of time")
+        } else if !failed_every_trial {
+            (Verdict::Unstable, "it did not fail every trial")
+        } else if self.passed_control && self.cause.is_some() {
+            (Verdict::Caught, "it failed every trial and passed its control")
+        } else if fails_quietly && !others_left_data {
+            (Verdict::Caught, "it fails a second quiet run")
+        } else {
+            (Verdict::Unstable, "no control ties its failures to a cause")
         }
     }
 }

@@ -56,12 +56,14 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
     Ok(merged)
 }
 
-/// One shard may well have nothing to inject.
+/// Marks a shard's runs as its own. That it had nothing to inject is no flaw, since another shard may have.
 fn labelled(mut report: Report) -> Report {
     let shard = report.shard.take().map(|shard| format!(", shard {shard}")).unwrap_or_default();
     report.runs.iter_mut().for_each(|run| run.label += &shard);
     report.latencies.iter_mut().for_each(|latency| latency.what += &shard);
-    report.reason.take_if(|reason| *reason == NO_INJECTION);
+    if report.only_lacks_injections() {
+        report.reason = None;
+    }
     report
 }
 

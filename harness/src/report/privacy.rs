@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use cotenant_scenarios::internal::without_rejected_value;
 use cotenant_scenarios::postgres::without_values;
 use cotenant_scenarios::{Resource, TraceEventKind};
 use regex_lite::{Captures, Regex};
@@ -41,9 +42,8 @@ impl Report {
                 moment.text = without_values(&moment.text);
             }
         }
-        // The server quotes a value that it rejects after a colon.
         for skipped in &mut report.skipped {
-            skipped.reason.truncate(skipped.reason.find(": \"").unwrap_or(usize::MAX));
+            skipped.reason = without_rejected_value(&skipped.reason).into();
         }
         let is_own = |line: &&str| !line.starts_with(QUOTED);
         report.reason = report.reason.map(|reason| reason.lines().filter(is_own).collect::<Vec<_>>().join("\n"));

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::message::{self, Dialect, Message, Transcript};
 use super::{EVENTS_VARIABLE, Outcome, ROOT_VARIABLE, TestResult};
+use super::{HookTarget, Runner};
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 
@@ -37,7 +38,9 @@ pub struct Package {
     verbosity: Option<String>,
 }
 
-pub fn hook(environment: &mut Environment) -> io::Result<()> {
+pub(super) const RUNNER: Runner = Runner { commands: &["go test"], hook };
+
+fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     // The variable hides what `go env -w` has stored.
     let flags = environment.get("GOFLAGS").map(String::from).or_else(|| stored_flags(environment)).unwrap_or_default();
     environment.set("GOFLAGS", &flags);

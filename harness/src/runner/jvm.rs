@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
+use super::{HookTarget, Runner};
 use crate::support::environment::Environment;
 
 const MAVEN: Tool =
@@ -39,7 +40,9 @@ pub fn usual_reports(command: &[String]) -> Option<&'static str> {
     Tool::of(command).map(|tool| tool.reports)
 }
 
-pub fn hook(command: &mut Vec<String>, environment: &mut Environment, directory: &Path) -> io::Result<()> {
+pub(super) const RUNNER: Runner = Runner { commands: &["mvn", "mvnw", "gradle", "gradlew"], hook };
+
+fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> io::Result<()> {
     environment.append("GRADLE_OPTS", ' ', "-Dorg.gradle.caching=false");
     let directory = directory.join("jvm");
     if Tool::of(command).is_none()

@@ -2,6 +2,8 @@
 //!
 //! The runners that cotenant knows are hooked through the environment, and report to the [`TestEvents`] as
 //! they go. Others leave JUnit XML. A command that does neither counts as one test.
+//!
+//! A new runner is a file here, its code for the other side in `hooks/`, and a row in [`RUNNERS`].
 
 mod events;
 pub mod go;
@@ -15,6 +17,7 @@ pub mod running_tests;
 pub mod rust;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +36,24 @@ pub const EVENTS_VARIABLE: &str = "COTENANT_FEED";
 pub const SELECTION_VARIABLE: &str = "COTENANT_SELECTION";
 /// Where cotenant was started, which test names are relative to.
 const ROOT_VARIABLE: &str = "COTENANT_ROOT";
+
+/// Every one is hooked in every run, since a script may hide which of them the command starts.
+const RUNNERS: &[Runner] = &[pytest::RUNNER, go::RUNNER, rust::RUNNER, node::RUNNER, jvm::RUNNER];
+
+/// The test runners of one language, which share a hook.
+struct Runner {
+    /// The words by which a command names each of them.
+    commands: &'static [&'static str],
+    hook: fn(&mut HookTarget<'_>) -> io::Result<()>,
+}
+
+/// The run that is about to start, for a hook to change.
+struct HookTarget<'a> {
+    command: &'a mut Vec<String>,
+    environment: &'a mut Environment,
+    /// For the hook's own files. It lasts over all the runs of a command.
+    directory: &'a Path,
+}
 
 pub type Results = BTreeMap<String, TestResult>;
 
@@ -89,45 +110,30 @@ pub fn hook(
     directory: &Path,
     selection: Option<&[String]>,
 ) -> Result<Arc<TestEvents>, Failure> {
-    let (socket, selected) = (directory.join("feed"), directory.join("selection.json"));
-    let prepare = |command: &mut Vec<String>, environment: &mut Environment| {
-        environment.set(EVENTS_VARIABLE, socket.to_string_lossy());
-        environment.set(SELECTION_VARIABLE, selection.map(|_| selected.to_string_lossy()).unwrap_or_default());
-        std::fs::write(&selected, serde_json::to_vec(&selection)?)?;
-        environment.set(ROOT_VARIABLE, std::env::current_dir()?.to_string_lossy());
-        pytest::hook(command, environment, directory)?;
-        go::hook(environment)?;
-        node::hook(environment, directory)?;
-        rust::hook(environment)?;
-        jvm::hook(command, environment, directory)?;
-        TestEvents::open(&socket)
-    };
     // A cached result would be a green that proves nothing. The hooks see to Go's and Gradle's.
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");
-    prepare(command, environment).map_err(Failure::blocked("cannot prepare to follow the tests"))
+    let events = hook_all(&mut HookTarget { command, environment, directory }, selection);
+    events.map_err(Failure::blocked("cannot prepare to follow the tests"))
+}
+
+fn hook_all(target: &mut HookTarget<'_>, selection: Option<&[String]>) -> io::Result<Arc<TestEvents>> {
+    let socket = target.directory.join("feed");
+    let selected = target.directory.join("selection.json");
+    std::fs::write(&selected, serde_json::to_vec(&selection)?)?;
+    target.environment.set(EVENTS_VARIABLE, socket.to_string_lossy());
+    target.environment.set(SELECTION_VARIABLE, selection.map(|_| selected.to_string_lossy()).unwrap_or_default());
+    target.environment.set(ROOT_VARIABLE, std::env::current_dir()?.to_string_lossy());
+    RUNNERS.iter().try_for_each(|runner| (runner.hook)(target))?;
+    TestEvents::open(&socket)
 }
 
 /// The runner that the command names, if it is one that cotenant follows.
 pub fn recognise(command: &[String]) -> Option<&'static str> {
-    const RUNNERS: [&str; 12] = [
-        "pytest",
-        "go test",
-        "cargo test",
-        "cargo nextest",
-        "node --test",
-        "jest",
-        "vitest",
-        "mocha",
-        "mvn",
-        "mvnw",
-        "gradle",
-        "gradlew",
-    ];
     let words =
         command.iter().flat_map(|argument| argument.split_whitespace()).filter_map(|word| word.rsplit('/').next());
     let line = format!(" {} ", words.collect::<Vec<_>>().join(" "));
-    RUNNERS.into_iter().find(|runner| line.contains(&format!(" {runner} ")))
+    RUNNERS.iter().flat_map(|runner| runner.commands).copied().find(|name| line.contains(&format!(" {name} ")))
 }
 
 /// The tests that this process has been asked to run, if not all.

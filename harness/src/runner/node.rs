@@ -1,9 +1,8 @@
 //! Loads hooks into Node through its environment, for `node --test`, Jest, Vitest and Mocha.
 
 use std::io;
-use std::path::Path;
 
-use crate::support::environment::Environment;
+use super::{HookTarget, Runner};
 
 const HOOKS: [(&str, &str); 6] = [
     ("preload.cjs", include_str!("hooks/preload.cjs")),
@@ -14,7 +13,9 @@ const HOOKS: [(&str, &str); 6] = [
     ("vitest.cjs", include_str!("hooks/vitest.cjs")),
 ];
 
-pub fn hook(environment: &mut Environment, directory: &Path) -> io::Result<()> {
+pub(super) const RUNNER: Runner = Runner { commands: &["node --test", "jest", "vitest", "mocha"], hook };
+
+fn hook(HookTarget { environment, directory, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     HOOKS.iter().try_for_each(|(name, source)| std::fs::write(directory.join(name), source))?;
     let preload = serde_json::json!(directory.join(HOOKS[0].0).to_string_lossy());
     environment.append("NODE_OPTIONS", ' ', &format!("--require {preload}"));

@@ -5,13 +5,14 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
 
-use crate::support::environment::Environment;
+use super::{HookTarget, Runner};
 
 const MODULE: &str = "cotenant_pytest";
 
-pub fn hook(command: &mut [String], environment: &mut Environment, directory: &Path) -> io::Result<()> {
+pub(super) const RUNNER: Runner = Runner { commands: &["pytest"], hook };
+
+fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> io::Result<()> {
     let directory = directory.join("python");
     let package = directory.join(format!("{MODULE}-1.dist-info"));
     fs::create_dir_all(&package)?;

@@ -16,8 +16,7 @@ use std::time::{Duration, Instant};
 
 use super::libtest::{Binary, failure};
 use super::message::{self, Dialect, Message};
-use super::{EVENTS_VARIABLE, SELECTION_VARIABLE, TestResult};
-use crate::support::environment::Environment;
+use super::{EVENTS_VARIABLE, HookTarget, Runner, SELECTION_VARIABLE, TestResult};
 use crate::support::error::Failure;
 
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
@@ -27,14 +26,20 @@ const LIBTEST: &str = "The \"json\" format is only accepted on the nightly compi
 const TAKES_A_VALUE: [&str; 7] =
     ["--test-threads", "--skip", "--color", "--format", "--logfile", "--shuffle-seed", "-Z"];
 
-pub fn hook(environment: &mut Environment) -> io::Result<()> {
-    let (own_path, here) = (std::env::current_exe()?.to_string_lossy().into_owned(), std::env::current_dir()?);
+pub(super) const RUNNER: Runner = Runner { commands: &["cargo test", "cargo nextest"], hook };
+
+fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
+    let own_path = std::env::current_exe()?.to_string_lossy().into_owned();
+    let here = std::env::current_dir()?;
     let home = environment.get("CARGO_HOME").map(Path::new).map(Path::to_path_buf);
     let mut settings = here.ancestors().map(|directory| directory.join(".cargo")).chain(home);
     // The variable would override a runner of the user's own.
     let has_runner = settings
         .any(|cargo| std::fs::read_to_string(cargo.join("config.toml")).is_ok_and(|text| text.contains("runner")));
-    for target in TARGETS.iter().filter(|_| !has_runner && !own_path.contains(char::is_whitespace)) {
+    if has_runner || own_path.contains(char::is_whitespace) {
+        return Ok(());
+    }
+    for target in TARGETS {
         let name = format!("CARGO_TARGET_{}_{target}_RUNNER", std::env::consts::ARCH.to_uppercase());
         environment.set_if_unset(&name, format!("{own_path} rust-exec"));
     }

@@ -11,6 +11,7 @@ use super::text::printable;
 const LABEL_WIDTH: usize = 12;
 
 pub fn line(label: &str, text: &str) {
+    tracing::info!("{label}: {text}");
     let _ = writeln!(
         std::io::stderr(),
         "{} {}",

@@ -1,5 +1,8 @@
 //! Keeps passwords out of everything that cotenant prints or stores, the suite's output included.
 
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -23,10 +26,11 @@ const SETTINGS: [(&str, &str); 8] = [
     ("password\": \"", "\""),
 ];
 
+/// Clones share one list, so each masks a password that any of them learns.
 #[derive(Clone, Debug, Default)]
 pub struct Secrets {
     /// What to look for and what to put in its place, longest first.
-    needles: Vec<(String, String)>,
+    needles: Arc<RwLock<Vec<(String, String)>>>,
 }
 
 impl Secrets {
@@ -34,15 +38,16 @@ impl Secrets {
     pub fn add(&mut self, password: &str, public: &[&str]) {
         let is_everyday = password.len() < 5 || EVERYDAY_WORDS.contains(&password) || public.contains(&password);
         let places = if is_everyday { &SETTINGS[..] } else { &[("", "")] };
+        let mut needles = self.needles.write();
         for spelling in [password.into(), percent_encoded(password)].iter().filter(|spelling| !spelling.is_empty()) {
-            self.needles.extend(
+            needles.extend(
                 places
                     .iter()
                     .map(|(before, after)| (format!("{before}{spelling}{after}"), format!("{before}{MASK}{after}"))),
             );
         }
-        self.needles.sort_by(|(a, _), (b, _)| b.len().cmp(&a.len()).then(a.cmp(b)));
-        self.needles.dedup();
+        needles.sort_by(|(a, _), (b, _)| b.len().cmp(&a.len()).then(a.cmp(b)));
+        needles.dedup();
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -75,15 +80,16 @@ impl Secrets {
     /// Takes from `pending` all that can be shown now. What may be the start of a password stays.
     pub fn mask_stream(&self, pending: &mut Vec<u8>) -> Vec<u8> {
         let mut masked = self.mask_bytes(std::mem::take(pending));
+        let needles = self.needles.read();
         let starts =
-            self.needles.iter().flat_map(|(needle, _)| (1..needle.len()).map(|length| &needle.as_bytes()[..length]));
+            needles.iter().flat_map(|(needle, _)| (1..needle.len()).map(|length| &needle.as_bytes()[..length]));
         let held = starts.filter(|start| masked.ends_with(start)).map(<[u8]>::len).max().unwrap_or(0);
         *pending = masked.split_off(masked.len() - held);
         masked
     }
 
     fn mask_bytes(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        for (needle, replacement) in &self.needles {
+        for (needle, replacement) in &*self.needles.read() {
             let (mut masked, mut copied) = (vec![], 0);
             for at in memchr::memmem::find_iter(&bytes, needle) {
                 masked.extend([&bytes[copied..at], replacement.as_bytes()].concat());

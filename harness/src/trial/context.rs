@@ -1,8 +1,9 @@
 //! What a command has before any server is touched, and still has to report with if that fails.
 
-use super::out_dir::OutDir;
+use super::out_dir::{self, OutDir};
 use super::totals::RunTotals;
 use crate::settings::Settings;
+use crate::support::debug_log;
 use crate::support::error::Failure;
 use crate::support::interrupt::Interrupt;
 use crate::support::progress;
@@ -29,8 +30,14 @@ impl Context {
         })
     }
 
+    pub fn start_debug_log(&self) -> Result<(), Failure> {
+        let level = self.settings.environment.get(debug_log::LEVEL_VARIABLE);
+        debug_log::open(&self.out.file(out_dir::DEBUG_LOG), level, &self.secrets)
+    }
+
     /// Makes way for a new report.
-    pub fn begin(&self) {
+    pub fn begin(&self) -> Result<(), Failure> {
+        self.start_debug_log()?;
         self.out.clear_results();
         progress::line("seed", &self.settings.seed.to_string());
         if self.settings.rules.writes_through {
@@ -39,6 +46,7 @@ impl Context {
                 "with --write-through, foreign records stay on their topics, marked with the header cotenant-foreign",
             );
         }
+        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use cotenant_scenarios::internal::{FindingId, Injection, ScenarioId};
 use cotenant_scenarios::timing::Gate;
-use cotenant_scenarios::{Journal, Relevance, Resource, Span, Tests, UsageReport};
+use cotenant_scenarios::{Journal, Relevance, Resource, Span, Symptom, Tests, UsageReport};
 
 use crate::runner::{Outcome, Results};
 use crate::servers::Models;
@@ -54,8 +54,9 @@ pub struct Trial {
     pub duration: Duration,
     /// The tests with a poll that ended before its write came, each with the tables of that write.
     pub cut_short: Vec<(String, Vec<String>)>,
-    /// When each followed test ran, and under `""` the whole command.
+    /// When each followed test ran.
     pub spans: BTreeMap<String, Span>,
+    pub span_of_command: Option<Span>,
     pub samples: Vec<Sample>,
     pub journal: Journal,
     /// Only its leaks mean anything unless the run was quiet.
@@ -137,6 +138,21 @@ impl Trial {
                 && injections.relevance == Relevance::UnkeyedRead
                 && is_polled(resource)
         })
+    }
+
+    /// Whether `test` waited for the topic to fall silent. `None` if its traffic is not known.
+    pub fn drains(&self, test: &str, topic: &Resource) -> Option<bool> {
+        let is_drain = |symptom: &Symptom| {
+            FindingId::from(symptom.kind) == FindingId::DRAIN
+                && symptom.resource == *topic
+                && self.concerns(test, &symptom.tests)
+        };
+        self.followed.contains(test).then(|| self.usage_report.tells.iter().any(is_drain))
+    }
+
+    /// When `test` ran, or else the whole command.
+    pub fn span_of(&self, test: &str) -> Option<&Span> {
+        self.spans.get(test).or(self.span_of_command.as_ref())
     }
 
     pub fn injected_anywhere(&self) -> Vec<(Resource, Injection)> {

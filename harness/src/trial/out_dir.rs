@@ -14,6 +14,7 @@ use crate::support::scratch_dir::is_temporary;
 use crate::support::secrets::Secrets;
 
 pub const REHEARSAL: &str = "rehearsal.json";
+pub const DEBUG_LOG: &str = "debug.log";
 const LEDGER: &str = "ledger.jsonl";
 const COPIES: &str = "copies.json";
 const DIRECTORIES: &str = ".directories";

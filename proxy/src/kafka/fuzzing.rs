@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::relay::Relay;
 use super::relay::addresses::{AddressRewriter, BrokerListener, Brokers, Way};
 use super::wire::batch::Batch;
-use super::{Connection, Event, Idle, Name, Partition, Produced, Real, Request, SessionTap, SideChannel};
+use super::{Connection, Event, Idle, Partition, Produced, Real, SessionTap, SideChannel};
 use crate::BoxFuture;
 use crate::fuzz_support::{block_on, pieces, socket_pair};
 use crate::net::{ListenConfig, Upstream};
@@ -18,22 +18,6 @@ struct Onlooker;
 
 impl SessionTap for Onlooker {
     fn event(&mut self, _: Event<'_>) {}
-
-    fn gate(&mut self, _: Request<'_>) -> Option<BoxFuture<'static, ()>> {
-        None
-    }
-
-    fn withholds(&mut self, _: &Partition) -> bool {
-        false
-    }
-
-    fn is_taken(&mut self, _: Name<'_>) -> bool {
-        false
-    }
-
-    fn before_read<'a>(&'a mut self, _: SideChannel<'a>, _: &'a [Partition]) -> BoxFuture<'a, ()> {
-        Box::pin(async {})
-    }
 
     fn before_produce<'a>(&'a mut self, _: SideChannel<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
         std::hint::black_box(batches.iter().map(|batch| (batch.records(), batch.span())).collect::<Vec<_>>());

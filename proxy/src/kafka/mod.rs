@@ -35,7 +35,7 @@ pub use log::Partition;
 pub use log::offsets::{Real, Virtual};
 pub use relay::addresses::Divert;
 pub use side_channel::SideChannel;
-pub use tap::{Event, Idle, Name, Produced, Request, SessionTap, Tap};
+pub use tap::{Action, Event, Idle, Name, Produced, Request, SessionTap, Tap};
 pub use wire::batch::Record;
 pub use wire::{WireError, varint};
 

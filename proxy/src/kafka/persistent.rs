@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
+use super::{Action, Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
 use crate::BoxFuture;
 use crate::net::tap_slot::{SessionSlot, TapSlot};
 use crate::socket::{Endpoint, Peer};
@@ -39,9 +39,11 @@ impl SessionTap for Session {
         }
     }
 
-    fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
-        let hold = self.tap()?.gate(request)?;
-        Some(self.session_slot.until_over()(hold))
+    fn decide(&mut self, request: Request<'_>) -> Action {
+        match self.tap().map(|tap| tap.decide(request)).unwrap_or_default() {
+            Action::Hold(hold) => Action::Hold(self.session_slot.until_over()(hold)),
+            other => other,
+        }
     }
 
     fn withholds(&mut self, partition: &Partition) -> bool {

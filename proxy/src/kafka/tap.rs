@@ -24,7 +24,12 @@ pub trait Tap: Send + Sync {
 pub trait SessionTap: Send {
     fn event(&mut self, event: Event<'_>);
 
-    /// The request is sent on when the future ends.
+    /// The client has sent a request that can be held.
+    fn decide(&mut self, request: Request<'_>) -> Action {
+        self.gate(request).map_or(Action::Forward, Action::Hold)
+    }
+
+    /// For a tap that only ever holds. It is called by [`Self::decide`], unless that is implemented.
     fn gate(&mut self, _request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
         None
     }
@@ -59,6 +64,16 @@ pub trait SessionTap: Send {
     fn idle<'a>(&'a mut self, _aside: SideChannel<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
         Box::pin(async { Idle::Reply })
     }
+}
+
+/// What the proxy does with a request.
+#[derive(Default)]
+#[non_exhaustive]
+pub enum Action {
+    #[default]
+    Forward,
+    /// It is forwarded when the future ends.
+    Hold(BoxFuture<'static, ()>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

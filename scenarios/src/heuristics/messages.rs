@@ -20,3 +20,21 @@ pub fn sounds_like_a_rejection(message: &str) -> bool {
     let lower = message.to_lowercase();
     REJECTIONS.iter().any(|words| lower.contains(words)) && !lower.contains("assert")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_assertion_is_no_rejection() {
+        for (message, is_rejection) in [
+            ("ValueError: 'qzkfwa' is not a valid Colour", true),
+            ("No enum constant shop.Colour.qzkfwa", true),
+            ("KeyError: 'qzkfwa'", true),
+            ("AssertionError: unknown row 'qzkfwa'", false),
+            ("got [qzkfwa], want []", false),
+        ] {
+            assert_eq!(sounds_like_a_rejection(message), is_rejection, "{message}");
+        }
+    }
+}

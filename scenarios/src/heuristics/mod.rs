@@ -1,4 +1,10 @@
-//! The guesses that can affect a verdict. Each has a name, a reason and a table of examples.
+//! The guesses that can affect a verdict or a finding: word lists, thresholds and margins.
+//!
+//! Each has a name, a reason and a table of examples. The code that acts on one writes its name to the debug log.
 
+pub mod diagnosis;
 pub mod messages;
 pub mod names;
+pub mod records;
+pub mod timing;
+pub mod usage;

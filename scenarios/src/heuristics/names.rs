@@ -122,3 +122,48 @@ pub fn is_tests_own_value(text: &str) -> bool {
 pub fn is_internal_topic(topic: &str) -> bool {
     topic.starts_with('_') || topic.ends_with("-changelog") || topic.ends_with("-repartition")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A rule, some text that it holds for, and some that it does not.
+    type Examples = (fn(&str) -> bool, &'static [&'static str], &'static [&'static str]);
+
+    #[test]
+    fn each_rule_holds_for_its_examples_alone() {
+        let table: [Examples; 11] = [
+            (names_an_id, &["id", "order_id", "orderId", "Order-ID", "id2"], &["paid", "valid", "", "é"]),
+            (names_an_identity, &["user_email", "Name", "tenant", "key"], &["file_name", "status", "body"]),
+            (names_a_status, &["status", "jobState"], &["statement", "status_id"]),
+            (is_named_like_a_category, &["kind", "log_level", "state"], &["typeface", "body"]),
+            (
+                looks_generated,
+                &["order-3fa9c2d1", "12345678"],
+                &["order-7", "confirmed", "2024-01-31T10:00:00.12345678"],
+            ),
+            (looks_like_date, &["2024-01-31", "2024-01-31 10:00"], &["2024-13-31", "2024013100", "today"]),
+            (is_bookkeeping, &["schema_migrations", "SequelizeMeta"], &["schemas", "versions"]),
+            (is_common_status, &["pending", "FAILED"], &["test-pending", "blue"]),
+            (is_new_in_each_run, &["test_3fa9c2d1", "app_20240131"], &["app_test", "test_gw12", "postgres16"]),
+            (is_tests_own_value, &["test-pending", "3fa9c2d1"], &["pending", "v2"]),
+            (is_internal_topic, &["__consumer_offsets", "app-store-changelog"], &["orders", "changelog"]),
+        ];
+        for (rule, holds_for, fails_for) in table {
+            holds_for.iter().for_each(|text| assert!(rule(text), "{text}"));
+            fails_for.iter().for_each(|text| assert!(!rule(text), "{text}"));
+        }
+    }
+
+    #[test]
+    fn a_pattern_hides_what_was_made_up() {
+        for (name, pattern) in [
+            ("orders", "orders"),
+            ("orders_v2", "orders_v2"),
+            ("test_8f3a_orders", "test_*_orders"),
+            ("dlq.0b8f6c1e-9d1a-4c55-8f0e-3a1b2c3d4e5f", "dlq.*"),
+        ] {
+            assert_eq!(pattern_of(name), pattern);
+        }
+    }
+}

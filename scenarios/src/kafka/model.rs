@@ -20,7 +20,7 @@ const LARGEST_TEMPLATE: usize = 256 << 10;
 pub struct Model {
     pub(crate) topics: BTreeMap<String, TopicUsage>,
     pub(crate) groups: BTreeSet<String>,
-    /// The tests that produced to several partitions of one topic, with `""` for what belongs to no test.
+    /// The tests that produced to several partitions of one topic, or `NO_TEST`.
     spreaders: BTreeSet<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The tracks that a run leaves on Kafka: who used which topic and group and left it there, who drained a topic
+//! How a run used Kafka: who used which topic and group and left it there, who drained a topic
 //! until it was idle, and whether a topic grew by more than the suite produced.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -8,11 +8,9 @@ use std::time::{Duration, Instant};
 use cotenant_proxy::kafka::{Event, Partition, Produced};
 
 use super::Model;
+use crate::heuristics::records::waited_for_silence;
 use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
 use crate::pass::{ActivePass, FindingKind, Resource, Tests};
-
-/// A test that has its record ends sooner than this.
-const SHORTEST_DRAIN: Duration = Duration::from_millis(450);
 
 #[derive(Default)]
 pub struct UsageLog {
@@ -79,8 +77,8 @@ impl UsageLog {
             |topic: &str| !topic.starts_with('_') && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted);
         for (resource, visits) in &self.visits {
             usage_report.visited(resource.clone(), visits, |_| true);
-            let (name, tests) =
-                (resource.name(), visits.0.keys().flat_map(|user| user.tests.to_vec()).collect::<Vec<_>>());
+            let name = resource.name();
+            let tests: Vec<_> = visits.0.keys().flat_map(|user| user.tests.to_vec()).collect();
             let (is_left, was_rehearsed) = match resource.is_topic() {
                 true => (is_standing(name), rehearsed.topics.contains_key(name)),
                 false => (!self.deleted_groups.contains(name), rehearsed.groups.contains(name)),
@@ -103,7 +101,8 @@ impl UsageLog {
                 .progress(test)
                 .ended
                 .map_or(Duration::ZERO, |ended| ended.saturating_duration_since(consumer.last_record));
-            if consumer.has_asked_again && waited >= SHORTEST_DRAIN {
+            if consumer.has_asked_again && waited_for_silence(waited) {
+                tracing::debug!(test, %topic, ?waited, rule = "waited_for_silence", "the test drains a topic");
                 let trigger = format!(
                     "Its consumer kept asking for {} ms after the last record, and then the test ended.",
                     waited.as_millis()

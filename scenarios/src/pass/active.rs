@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::timeline::{Gate, Kind, Step};
 use super::values::Values;
-use super::{Actor, Held, Pass, Resource, ScenarioId, Tests};
+use super::{Actor, Held, NO_TEST, Pass, Resource, ScenarioId, Tests};
 
 const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
 
@@ -73,7 +73,7 @@ impl ActivePass {
     /// run side by side have none, and a teardown is not part of one.
     fn track<'a>(&self, tests: &'a Tests) -> Option<(&'a str, bool)> {
         let test = match &tests[..] {
-            [] => "",
+            [] => NO_TEST,
             [test] => test,
             _ if self.playing.iter().any(|scenario| scenario.is_timing()) => {
                 self.journal.lock().note(

@@ -1,5 +1,7 @@
 //! What became of the foreign rows and records.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -43,5 +45,25 @@ impl RowCleanup {
         self.removed += other.removed;
         self.vanished += other.vanished;
         self.left_behind.extend(other.left_behind);
+    }
+}
+
+/// One line of [`RowCleanup::left_behind`]. Reports store it as text, so it is written and read back here alone.
+pub struct LeftRows<'a> {
+    pub count: usize,
+    pub table: &'a str,
+    pub reason: &'a str,
+}
+
+impl LeftRows<'_> {
+    /// A line without a number, such as one about a copy that could not be dropped, counts as one.
+    pub fn count_in(line: &str) -> u64 {
+        line.split_once(' ').and_then(|(count, _)| count.parse().ok()).unwrap_or(1)
+    }
+}
+
+impl fmt::Display for LeftRows<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}: {}", self.count, self.table, self.reason)
     }
 }

@@ -64,6 +64,11 @@ pub struct Skip {
     pub reason: String,
 }
 
+/// The reason for a skip, up to the colon after which the server quotes a value that it rejects.
+pub fn without_rejected_value(reason: &str) -> &str {
+    reason.split_once(": \"").map_or(reason, |(start, _)| start)
+}
+
 impl Journal {
     pub(crate) fn note(&mut self, note: String) {
         const MOST_NOTES: usize = 100;
@@ -83,6 +88,10 @@ impl Journal {
 
     /// For what takes time, and goes on the timeline when it ends.
     pub fn add_injection(&mut self, tests: &Tests, resource: Resource, latest: Injection) {
+        if latest.count > 0 {
+            let Injection { scenario, relevance, count, .. } = &latest;
+            tracing::debug!(?tests, %resource, %scenario, count, ahead_of = ?relevance, "injected");
+        }
         self.injected_so_far += latest.count;
         let (key, latest) = ((tests.clone(), resource), Injection { moment: self.injected_so_far, ..latest });
         let all = self.injected.entry(key.clone()).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
@@ -98,10 +107,12 @@ impl Journal {
     }
 
     pub(crate) fn skipped(&mut self, resource: Resource, reason: String) {
+        tracing::debug!(%resource, rule = without_rejected_value(&reason), "skipped");
         *self.skips.entry(Skip { resource, reason }).or_default() += 1;
     }
 
     pub(crate) fn spare(&mut self, resource: Resource, reason: &str) {
+        tracing::debug!(%resource, rule = reason, "spared");
         // Names that are new for each test have no end.
         const MOST_LISTED: usize = 1000;
         if self.spared.len() < MOST_LISTED {
@@ -120,7 +131,9 @@ impl Journal {
         if !messages::sounds_like_a_rejection(message) {
             return None;
         }
-        self.guesses.iter().find(is_quoted)
+        let guess = self.guesses.iter().find(is_quoted)?;
+        tracing::debug!(guess.table, guess.column, rule = "sounds_like_a_rejection", "a made-up value was rejected");
+        Some(guess)
     }
 
     pub fn injection_count(&self) -> u64 {

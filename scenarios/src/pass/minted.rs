@@ -5,19 +5,19 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::heuristics::records::{SHORTEST_UNMISTAKABLE_TEXT, is_unmistakable};
+
 /// Identities are indexed by this many bytes, so that one scan looks for them all.
 const PREFIX: usize = 4;
-/// A shorter value could turn up by chance.
-const SHORTEST_TEXT: usize = 8;
-const SHORTEST_BINARY: usize = 5;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Minted(HashMap<[u8; PREFIX], Vec<Vec<u8>>>);
 
 impl Minted {
     pub(crate) fn add(&mut self, identity: Vec<u8>) {
-        let shortest = if identity.is_ascii() { SHORTEST_TEXT } else { SHORTEST_BINARY };
-        if let Some(prefix) = identity.first_chunk().filter(|_| identity.len() >= shortest) {
+        if is_unmistakable(&identity)
+            && let Some(prefix) = identity.first_chunk()
+        {
             self.0.entry(*prefix).or_default().push(identity);
         }
     }
@@ -40,7 +40,7 @@ impl Minted {
             .0
             .values()
             .flatten()
-            .flat_map(|identity| [identity.first_chunk::<SHORTEST_TEXT>(), identity.last_chunk()])
+            .flat_map(|identity| [identity.first_chunk::<SHORTEST_UNMISTAKABLE_TEXT>(), identity.last_chunk()])
             .flatten();
         ends.filter_map(|end| str::from_utf8(end).ok()).any(|end| message.contains(end))
     }

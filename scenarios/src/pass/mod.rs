@@ -29,9 +29,9 @@ use serde::{Deserialize, Serialize};
 
 pub use active::ActivePass;
 pub use finding::FindingId;
-pub use foreign::{Records, RowCleanup};
+pub use foreign::{LeftRows, Records, RowCleanup};
 pub use injection::{Injection, Relevance};
-pub use journal::{Guess, Journal, Skip};
+pub use journal::{Guess, Journal, Skip, without_rejected_value};
 pub use minted::Minted;
 pub use released::{FindingKind, Injections, Scenario};
 pub use resource::{Resource, ResourceKind};
@@ -40,6 +40,7 @@ pub use scenario::{Held, RecordDelivery, RowTrigger, ScenarioFacts, ScenarioId, 
 use schedule::Schedule;
 use timeline::Gate;
 pub use trace::{Latencies, TraceEvent, TraceEventKind};
+pub(crate) use tracker::NO_TEST;
 pub use tracker::{NoTracker, Progress, TestTracker, Tests};
 pub use usage_report::{Actor, Leak, Span, Symptom, UsageReport};
 

@@ -8,13 +8,11 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Held;
 use super::timeline::{Gate, Kind, Moment, NOTIFY, Step, Timeline, Track};
+use super::{Held, NO_TEST};
+use crate::heuristics::timing::{may_be_a_sleep, may_be_a_sleep_after_delivery, may_be_a_worker};
 
-/// A shorter silence is a test going about its work.
-const QUIET: Duration = Duration::from_millis(15);
-/// A connection that commits more often than this in one test is setting it up.
-const MOST_COMMITS_OF_A_WORKER: usize = 20;
+/// Each hold takes time, so only the joins with the longest silence after them are held.
 const MOST_JOINS_PER_TEST: usize = 3;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -40,6 +38,17 @@ pub struct Wait {
 }
 
 impl Kind {
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Commit(_) => "a commit",
+            Self::Notification => "a notification",
+            Self::Produce => "a produce",
+            Self::Listen => "a LISTEN",
+            Self::GroupJoin => "a group join",
+            Self::OffsetLookUp => "an offset look-up",
+        }
+    }
+
     pub fn held(&self) -> Held {
         match self {
             Self::Commit(_) | Self::Notification | Self::Produce => Held::Deliveries,
@@ -102,9 +111,9 @@ fn writes(moments: &[Moment]) -> Vec<(Instant, Instant, Wait)> {
     let mut repeats = HashMap::new();
     for moment in moments {
         let Step::Look { shape, tables, values } = &moment.step else {
-            commits.extend(
-                matches!(&moment.step, Step::Passed { gate: Gate { kind: Kind::Commit(_), .. }, .. }).then_some(moment),
-            );
+            if matches!(&moment.step, Step::Passed { gate: Gate { kind: Kind::Commit(_), .. }, .. }) {
+                commits.push(moment);
+            }
             continue;
         };
         *repeats.entry((shape, values)).or_insert(0) += 1;
@@ -132,13 +141,13 @@ fn writes(moments: &[Moment]) -> Vec<(Instant, Instant, Wait)> {
     // A wait on a signal leaves no silence. Only the last is tried, and only if the writer acts like a worker.
     let is_worker = |connection| {
         let own = || moments.iter().filter(|moment| moment.connection == connection);
-        own().count() <= MOST_COMMITS_OF_A_WORKER && !own().any(|moment| matches!(moment.step, Step::Look { .. }))
+        may_be_a_worker(own().count()) && !own().any(|moment| matches!(moment.step, Step::Look { .. }))
     };
     let last = waits.len().saturating_sub(1);
     let worth_holding = waits
         .into_iter()
         .enumerate()
-        .filter(|(at, (commit, _, wait))| wait.slack >= QUIET || (*at == last && is_worker(commit.connection)));
+        .filter(|(at, (commit, _, wait))| may_be_a_sleep(wait.slack) || (*at == last && is_worker(commit.connection)));
     worth_holding
         .map(|(_, (commit, look, wait))| {
             let is_polled = matches!(&look.step, Step::Look { shape, values, .. } if repeats.get(&(shape, values)).is_some_and(|count| *count > 1));
@@ -147,7 +156,7 @@ fn writes(moments: &[Moment]) -> Vec<(Instant, Instant, Wait)> {
         .collect()
 }
 
-/// The records and notifications that a silence follows, and the last of all.
+/// A record or notification is held if the test goes quiet after it, or if it is the test's last.
 fn deliveries(moments: &[Moment], ended: Option<Instant>, writes: &[(Instant, Instant, Wait)]) -> Vec<Wait> {
     let is_traffic = |moment: &&Moment| {
         matches!(
@@ -175,7 +184,7 @@ fn deliveries(moments: &[Moment], ended: Option<Instant>, writes: &[(Instant, In
         };
         let next = traffic.get(at + 1).map(|next| next.at);
         let until = next.or(ended).unwrap_or(moment.at).max(moment.at);
-        if (next.is_none() || until - moment.at >= QUIET * 2)
+        if (next.is_none() || may_be_a_sleep_after_delivery(until - moment.at))
             && let Some(gate) = bursts.remove(topic)
         {
             // If it leads to a write, the look at that write is the look at this.
@@ -207,11 +216,9 @@ fn joins(moments: &[Moment]) -> Vec<Wait> {
     };
     let mut waits: Vec<_> = moments.iter().enumerate().filter_map(wait).collect();
     waits.sort_by_key(|wait| std::cmp::Reverse(wait.slack));
-    waits.truncate(if waits.first().is_some_and(|wait| wait.gate.test.is_empty()) {
-        usize::MAX
-    } else {
-        MOST_JOINS_PER_TEST
-    });
+    if waits.first().is_some_and(|wait| wait.gate.test != NO_TEST) {
+        waits.truncate(MOST_JOINS_PER_TEST);
+    }
     waits
 }
 

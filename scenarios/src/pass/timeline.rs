@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::maps::entry;
 use super::stalled::Stalled;
 use super::values::Values;
+use super::{NO_TEST, Tests};
 
 /// Stand-ins for a table's name, for the other things that are written and then looked at.
 pub const NOTIFY: &str = "(notify)";
@@ -88,8 +89,8 @@ pub(crate) struct Track {
 }
 
 impl Gate {
-    pub(crate) fn tests(&self) -> crate::pass::Tests {
-        Some(self.test.clone()).filter(|test| !test.is_empty()).into_iter().collect()
+    pub(crate) fn tests(&self) -> Tests {
+        if self.test == NO_TEST { Tests::default() } else { [self.test.clone()].into() }
     }
 
     pub fn held(&self) -> super::Held {
@@ -107,7 +108,7 @@ impl Timeline {
 
     pub(crate) fn has_room(&self, test: &str) -> bool {
         let is_short = |track: &Track| track.moments.len() < MOST_MOMENTS_PER_TEST;
-        self.moments < MOST_MOMENTS && (test.is_empty() || self.tests.get(test).is_none_or(is_short))
+        self.moments < MOST_MOMENTS && (test == NO_TEST || self.tests.get(test).is_none_or(is_short))
     }
 
     pub(crate) fn add(&mut self, test: &str, connection: u64, step: Step, at: Instant) {

@@ -10,9 +10,12 @@ use serde::{Deserialize, Serialize};
 /// by side, and none between tests or where the runner does not tell.
 pub type Tests = Arc<[String]>;
 
-/// The names to file an event under, with `""` for what belongs to no test.
+/// Where events are filed by test, the name for those that belong to none. It is stored in rehearsals and reports.
+pub(crate) const NO_TEST: &str = "";
+
+/// The names to file an event under.
 pub(crate) fn names(tests: &[String]) -> impl Iterator<Item = &str> {
-    tests.iter().map(String::as_str).chain(tests.is_empty().then_some(""))
+    tests.iter().map(String::as_str).chain(tests.is_empty().then_some(NO_TEST))
 }
 
 /// Ties traffic to tests.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_proxy::kafka::{Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
+use cotenant_proxy::kafka::{Action, Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
 use cotenant_proxy::{BoxFuture, Endpoint, Peer};
 use parking_lot::Mutex;
 
@@ -144,12 +144,15 @@ impl SessionTap for Session {
         }
     }
 
-    fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
+    fn decide(&mut self, request: Request<'_>) -> Action {
         if let Request::Join { group } | Request::Commit { group } = request {
             self.server.log.lock().joined(group, &self.user);
             self.server.model.lock().groups.insert(group.into());
         }
-        Some(Box::pin(self.timing.gate(request)?.run()))
+        match self.timing.gate(request) {
+            Some(stall) => Action::Hold(Box::pin(stall.run())),
+            None => self.scenario.as_mut().map(|scenario| scenario.decide(request)).unwrap_or_default(),
+        }
     }
 
     fn withholds(&mut self, partition: &Partition) -> bool {

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::heuristics::timing::longest_hold;
 use crate::pass::stalled::Stalled;
 use crate::pass::timeline::{Gate, Kind, OFFSETS};
 use crate::pass::values::Values;
 use crate::pass::{ActivePass, Injection, Relevance, Resource, TraceEvent, TraceEventKind};
 
-/// A hold lasts at most twice the rehearsed slack plus this. A test that really waits gets by.
-const MARGIN: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(2);
 
 /// It counts as released when it is dropped.
@@ -34,9 +33,12 @@ impl Stall {
         values: Values,
     ) -> Option<Self> {
         let scenario = pass.holder_of(gate.held())?;
-        let is_wanted = pass.is_in_focus(&resource) && pass.only_gate.as_ref().is_none_or(|only| only == gate);
-        let wait = pass.schedule.wait_at(gate).filter(|_| is_wanted)?.clone();
-        let cap = pass.delay.unwrap_or(wait.slack.saturating_mul(2).saturating_add(MARGIN)).min(limit(&gate.kind));
+        if !pass.is_in_focus(&resource) || pass.only_gate.as_ref().is_some_and(|only| only != gate) {
+            return None;
+        }
+        let wait = pass.schedule.wait_at(gate)?.clone();
+        let cap = pass.delay.unwrap_or(longest_hold(wait.slack)).min(limit(&gate.kind));
+        tracing::debug!(test = gate.test, %resource, slack = ?wait.slack, at_most = ?cap, rule = "longest_hold", "holding {}", gate.kind.name());
         let record =
             Stalled { wait, resource: resource.clone(), connection, values, since: Instant::now(), until: None };
 

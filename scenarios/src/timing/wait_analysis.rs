@@ -5,13 +5,11 @@
 
 use std::time::Duration;
 
+use crate::heuristics::timing::{ended_on_schedule, is_polling, looked_on_schedule};
 use crate::pass::schedule::Schedule;
 use crate::pass::stalled::Stalled;
 use crate::pass::timeline::{Gate, Kind, Moment, Step, Timeline, Track};
-use crate::pass::{Held, Resource};
-
-/// A test with less slack than this was not sleeping in the rehearsal.
-const SHORTEST_SLEEP: Duration = Duration::from_millis(15);
+use crate::pass::{Held, NO_TEST, Resource};
 
 #[derive(Clone, Debug)]
 pub struct WaitAnalysis {
@@ -45,7 +43,7 @@ impl WaitBehaviour {
 impl Timeline {
     /// For a test that failed. Where tests are not told apart, it is the whole run that is read.
     pub fn read(&self, test: &str) -> Option<WaitAnalysis> {
-        let track = self.tests.get(test).or_else(|| self.tests.get(""))?;
+        let track = self.tests.get(test).or_else(|| self.tests.get(NO_TEST))?;
         let by_miss = track.stalls.iter().rev().filter_map(|stall| read_miss(track, stall));
         // A miss that the test went on to make good is not why it failed.
         by_miss.clone().find(|reading| reading.conduct.is_sleep()).or_else(|| {
@@ -72,7 +70,10 @@ impl Timeline {
     }
 }
 
-fn reading(stall: &Stalled, conduct: WaitBehaviour, after: Duration) -> WaitAnalysis {
+/// `rule` names, for the debug log, what decided `conduct`.
+fn analysis(stall: &Stalled, conduct: WaitBehaviour, after: Duration, rule: &str) -> WaitAnalysis {
+    let (test, slack) = (&stall.wait.gate.test, stall.wait.slack);
+    tracing::debug!(test, resource = %stall.resource, ?after, ?slack, rule, "under a hold, the test {conduct:?}");
     WaitAnalysis {
         conduct,
         gate: stall.wait.gate.clone(),
@@ -91,34 +92,27 @@ fn read_miss(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
         // A consumer that starts from the earliest offset loses nothing by joining late.
         let was_made_good = stall.wait.gate.kind != Kind::Listen
             && track.moments[at..].iter().any(|moment| matches!(moment.step, Step::Delivered { .. }));
-        return Some(reading(
-            stall,
-            if was_made_good { WaitBehaviour::HeldOn } else { WaitBehaviour::WentAhead },
-            after,
-        ));
+        let conduct = if was_made_good { WaitBehaviour::HeldOn } else { WaitBehaviour::WentAhead };
+        return Some(analysis(stall, conduct, after, "whether a record still came after the late join"));
     };
-    let is_same = |moment: &&Moment| matches!(&moment.step, Step::Look { shape: other, values: others, .. } if other == shape && others == values);
-    // One earlier look may be a check that the thing is not there yet.
-    let (before, again) =
-        (track.moments[..at].iter().filter(is_same).count(), track.moments[at + 1..].iter().filter(is_same).count());
-    let conduct = if before > 1 || again > 0 {
-        WaitBehaviour::KeptLooking
-    } else if after <= slack + slack / 4 + Duration::from_millis(100) {
-        WaitBehaviour::LookedOnce
-    } else {
-        WaitBehaviour::HeldOn
+    let is_same_read = |moment: &&Moment| match &moment.step {
+        Step::Look { shape: other_shape, values: other_values, .. } => other_shape == shape && other_values == values,
+        _ => false,
     };
-    Some(reading(stall, conduct, after))
+    let reads_before = track.moments[..at].iter().filter(is_same_read).count();
+    let reads_after = track.moments[at + 1..].iter().filter(is_same_read).count();
+    if is_polling(reads_before, reads_after) {
+        return Some(analysis(stall, WaitBehaviour::KeptLooking, after, "is_polling"));
+    }
+    let conduct = if looked_on_schedule(after, slack) { WaitBehaviour::LookedOnce } else { WaitBehaviour::HeldOn };
+    Some(analysis(stall, conduct, after, "looked_on_schedule"))
 }
 
 fn read_end(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
-    let (after, slack) = (track.ended?.saturating_duration_since(stall.since), stall.wait.slack);
-    let is_on_schedule = slack >= SHORTEST_SLEEP && after.abs_diff(slack) <= slack / 8 + Duration::from_millis(60);
+    let after = track.ended?.saturating_duration_since(stall.since);
     // A test that reads on the wire when it passes, and now did not, never got that far.
     let is_in_memory = stall.wait.looks.is_empty() && stall.wait.gate.held() == Held::Deliveries;
-    Some(reading(
-        stall,
-        if is_on_schedule && is_in_memory { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn },
-        after,
-    ))
+    let is_sleep = is_in_memory && ended_on_schedule(after, stall.wait.slack);
+    let conduct = if is_sleep { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn };
+    Some(analysis(stall, conduct, after, "ended_on_schedule"))
 }

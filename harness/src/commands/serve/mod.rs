@@ -38,6 +38,7 @@ pub async fn serve(api: &str, options: Options) -> Result<Exit, Failure> {
         .await
         .map_err(Failure::blocked(format!("cannot listen on {address}")))?;
     let mut context = Context::open(settings)?;
+    context.start_debug_log()?;
     let outcome = Lab::with(&mut context, async |lab| stand(lab, listener, auth).await).await;
     outcome.map_err(|failure| failure.masked(&context.secrets))
 }

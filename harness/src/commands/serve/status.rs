@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use cotenant_scenarios::Skip;
 use cotenant_scenarios::TraceEventKind;
 use cotenant_scenarios::internal::ActivePass;
+use cotenant_scenarios::internal::without_rejected_value;
 use cotenant_scenarios::postgres::without_values;
 use hyper::StatusCode;
 use parking_lot::Mutex;
@@ -124,8 +126,9 @@ fn counts(pass: &ActivePass) -> Value {
         .injected
         .iter()
         .map(|((_, resource), it)| json!({ "resource": resource, "scenario": it.scenario, "count": it.count }));
-    // The server quotes a value that it rejects after a colon.
-    let skipped = journal.skips.iter().map(|(skip, count)| json!({ "resource": skip.resource, "reason": skip.reason.split(": \"").next(), "count": count }));
+    let skipped = journal.skips.iter().map(|(Skip { resource, reason }, count)| {
+        json!({ "resource": resource, "reason": without_rejected_value(reason), "count": count })
+    });
     json!({
         "scenarios": pass.playing,
         "seed": pass.seed,

@@ -60,7 +60,7 @@ impl Observation {
                 statements: statements.remove(test).unwrap_or_default(),
                 ..Self::default()
             };
-            trial.spans.get(test).or(trial.spans.get("")).map_or(own.clone(), |span| own.surrounded(trial, *span))
+            trial.span_of(test).map_or(own.clone(), |span| own.surrounded(trial, *span))
         };
         tests.into_iter().enumerate().map(observe).collect()
     }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cotenant_scenarios::internal::diagnosis::{
+    self, explains_nearly_all, has_grown, is_enough_for_a_pattern, is_much_slower,
+};
+
 use super::observation::{Observation, median, quantile};
 use crate::report::{Cause, Explanation, Rate};
 
-/// Fewer failures than this can agree on anything by chance.
-const FEWEST_FOR_A_PATTERN: usize = 3;
 const MOST_RECORDS: usize = 5;
 
 #[derive(Default)]
@@ -23,14 +25,18 @@ type Found<'a> = Option<(Vec<&'a Observation>, String)>;
 type Measure = (&'static str, fn(&Observation) -> f64, f64);
 
 const CEILINGS: [Measure; 3] = [
-    ("the share of time that the cgroup was throttled", |seen| seen.throttled, 0.2),
-    ("the number of times that the cgroup hit its memory limit", |seen| seen.memory_events, 1.0),
-    ("the share of time that tasks waited for CPU, memory or a disk", |seen| seen.pressure, 0.6),
+    ("the share of time that the cgroup was throttled", |seen| seen.throttled, diagnosis::THROTTLED_SHARE),
+    (
+        "the number of times that the cgroup hit its memory limit",
+        |seen| seen.memory_events,
+        diagnosis::MEMORY_LIMIT_HITS,
+    ),
+    ("the share of time that tasks waited for CPU, memory or a disk", |seen| seen.pressure, diagnosis::STALLED_SHARE),
 ];
 const LOADS: [Measure; 3] = [
-    ("The number of open connections", |seen| seen.connections, 4.0),
-    ("The command's memory, in MB,", |seen| seen.memory_mb, 32.0),
-    ("The median statement, in ms,", |seen| seen.latency_ms, 5.0),
+    ("The number of open connections", |seen| seen.connections, diagnosis::MORE_CONNECTIONS),
+    ("The command's memory, in MB,", |seen| seen.memory_mb, diagnosis::MORE_MEGABYTES),
+    ("The median statement, in ms,", |seen| seen.latency_ms, diagnosis::MORE_MILLISECONDS),
 ];
 
 impl Evidence {
@@ -106,6 +112,7 @@ impl Evidence {
             };
             open.retain(|seen| !explained.iter().any(|it| std::ptr::eq(*it, *seen)));
             let tests = Vec::from_iter(explained.iter().map(|seen| seen.test.clone()).collect::<BTreeSet<_>>());
+            tracing::debug!(?tests, rule = ?cause, "diagnosed");
             let evidence: Vec<_> = [why].into_iter().chain(self.records_of(&tests)).collect();
             match causes.iter_mut().find(|known| known.cause == cause) {
                 Some(known) => {
@@ -172,8 +179,10 @@ impl Evidence {
             let why = format!(
                 "During these failures {name} was {during:.2}, against at most {usual:.2} for three passes in four."
             );
-            (explained.len() >= FEWEST_FOR_A_PATTERN && others * 4 <= explained.len() && passes().next().is_some())
-                .then_some((explained, why))
+            (is_enough_for_a_pattern(explained.len())
+                && explains_nearly_all(explained.len(), others)
+                && passes().next().is_some())
+            .then_some((explained, why))
         })
     }
 
@@ -182,7 +191,7 @@ impl Evidence {
             let passes = || self.all().filter(|seen| !seen.has_failed && read(seen) > 0.0 || seen.position == 0);
             let (early, usual) = (quantile(passes().map(read), 0.1), quantile(passes().map(read), 0.75));
             let is_loaded = |seen: &&Observation| {
-                read(seen) > usual && read(seen) >= (early * 1.5).max(early + enough) && self.passes_alone(&seen.test)
+                read(seen) > usual && has_grown(read(seen), early, *enough) && self.passes_alone(&seen.test)
             };
             let explained: Vec<_> = failures.iter().copied().filter(is_loaded).collect();
             let grows = self.suite.iter().filter(|run| grows_steadily(run, *read)).count() * 2 > self.suite.len();
@@ -193,7 +202,7 @@ impl Evidence {
                 "{name} grows steadily through a run, from {early:.0}, and tests fail once it reaches {least:.0}."
             );
             (grows
-                && explained.len() >= FEWEST_FOR_A_PATTERN
+                && is_enough_for_a_pattern(explained.len())
                 && unharmed <= explained.len()
                 && self.fail_at_the_load(&explained))
             .then_some((explained, why))
@@ -215,7 +224,7 @@ impl Evidence {
         let tests = explained.iter().map(|seen| &seen.test).collect::<BTreeSet<_>>();
         let fails_elsewhere = failures.iter().any(|seen| tests.contains(&seen.test) && seen.position != position);
         let why = format!("{} different tests failed, each only as number {} of its run.", tests.len(), position + 1);
-        (explained.len() >= FEWEST_FOR_A_PATTERN && tests.len() > 1 && !fails_elsewhere).then_some((explained, why))
+        (is_enough_for_a_pattern(explained.len()) && tests.len() > 1 && !fails_elsewhere).then_some((explained, why))
     }
 
     /// Also true of a test that could not be run alone.
@@ -224,13 +233,9 @@ impl Evidence {
     }
 }
 
-fn is_much_slower(milliseconds: f64, usual: f64) -> bool {
-    milliseconds >= usual * 2.0 + 50.0
-}
-
-/// Whether it is higher in each of a run's thirds than in the one before, and hardly ever falls by much.
 fn grows_steadily(run: &[Observation], read: fn(&Observation) -> f64) -> bool {
-    let thirds: Vec<_> = run.chunks(run.len().div_ceil(3).max(1)).map(|third| median(third.iter().map(read))).collect();
-    let falls = run.array_windows().filter(|[before, after]| read(after) < read(before) * 0.7).count();
-    thirds.len() == 3 && thirds.array_windows().all(|[before, after]| *after > before * 1.05) && falls * 5 <= run.len()
+    let readings: Vec<_> = run.iter().map(read).collect();
+    let thirds = readings.chunks(readings.len().div_ceil(3).max(1));
+    let medians: Vec<_> = thirds.map(|third| median(third.iter().copied())).collect();
+    diagnosis::grows_steadily(&medians, &readings)
 }

@@ -1,6 +1,6 @@
 //! The sentences of a report, whatever it is rendered as.
 
-use cotenant_scenarios::internal::{FindingId, ResourceKind};
+use cotenant_scenarios::internal::{FindingId, LeftRows, ResourceKind};
 use cotenant_scenarios::{Records, Resource, RowCleanup};
 
 use super::terminal::quote;
@@ -43,7 +43,12 @@ impl Wording {
                 "A neighbour produced records like this, and the test counted everything.",
                 "count only the records that have the test's own keys",
             ),
-            (FindingId::OWNS_TOPIC, _) => (
+            (FindingId::OWNS_TOPIC, None) => (
+                format!("assumes it owns topic {name}"),
+                "A neighbour produced records like this.",
+                "read only the records that have the test's own keys, and stop at the last of them",
+            ),
+            (FindingId::OWNS_TOPIC, Some(Pattern::FirstRecordTaken)) => (
                 format!("assumes it owns topic {name}"),
                 "A neighbour's record came just ahead of the test's, and the first record was taken.",
                 "skip records until the test's own key, or seek to the offset that its produce returned",
@@ -210,8 +215,7 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
 }
 
 pub fn receipt(RowCleanup { inserted, derived, removed, vanished, left_behind }: &RowCleanup) -> String {
-    let left: u64 =
-        left_behind.iter().map(|line| line.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(1)).sum();
+    let left: u64 = left_behind.iter().map(|line| LeftRows::count_in(line)).sum();
     format!(
         "{inserted} inserted, {derived} derived by triggers, {removed} removed, {vanished} already gone, {left} left behind"
     )

@@ -73,8 +73,7 @@ pub enum Severity {
     Warning,
 }
 
-/// How a test that assumes it owns a topic came to fail. The wire shows what a consumer was sent
-/// and not what it did with it, so this is the likeliest reading.
+/// How a test that assumes it owns a topic came to fail, where the wire tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pattern {

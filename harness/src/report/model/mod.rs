@@ -138,6 +138,13 @@ pub struct Skipped {
     pub count: u64,
 }
 
+impl Report {
+    /// Whether all that keeps it from proving anything is that nothing was injected. Stored reports say so in words.
+    pub fn only_lacks_injections(&self) -> bool {
+        self.reason.as_deref() == Some(NO_INJECTION)
+    }
+}
+
 impl Overall {
     /// `reason` is why the run proves nothing, if there is one.
     pub fn of(findings: &[Finding], reason: &Option<String>) -> Self {

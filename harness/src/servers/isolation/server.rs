@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cotenant_scenarios::internal::is_new_in_each_run;
+use cotenant_scenarios::internal::names::is_new_in_each_run;
 use cotenant_scenarios::postgres::{Cause, DbError, Model, ServerState};
 
 use super::Obstacle;

@@ -7,7 +7,7 @@ use super::{Relay, edited};
 use crate::kafka::client::LATEST;
 use crate::kafka::log::Log;
 use crate::kafka::wire::{Frame, WireError};
-use crate::kafka::{Event, Partition, Real, SideChannel, Virtual};
+use crate::kafka::{Action, Event, Partition, Real, SideChannel, Virtual};
 
 const EARLIEST: [i64; 2] = [-2, -4];
 
@@ -32,8 +32,9 @@ impl Relay {
     pub async fn translated<R: Translate>(&mut self, frame: &Frame) -> Result<Frame, WireError> {
         let (header, original) = frame.request::<R>()?;
         let (mut request, version) = (original.clone(), header.request_api_version);
-        if let Some(hold) = original.gate().and_then(|request| self.tap.gate(request)) {
-            hold.await;
+        match original.gate().map(|request| self.tap.decide(request)).unwrap_or_default() {
+            Action::Forward => {}
+            Action::Hold(hold) => hold.await,
         }
         let partitions = original.partitions(&self.brokers.log.lock());
         self.tap.before_read(SideChannel { broker: &mut self.broker, log: &self.brokers.log }, &partitions).await;

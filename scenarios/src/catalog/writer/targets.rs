@@ -5,18 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::State;
+use crate::heuristics::usage::{insert_gets_a_row, read_gets_a_row};
 use crate::pass::{Resource, RowTrigger, Tests};
 use crate::postgres::DatabaseModel;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::model::filter::{ReadFilter, ReadFilters};
 use crate::postgres::neighbour::{InjectRequest, Trigger};
 use crate::postgres::sql::{Datum, Relation, WriteKind};
-
-/// A loop that pages or drains until it finds nothing is correct, and must be able to end. So one
-/// shape of read gets this many rows, and more only once the suite has inserted again.
-const READS_IN_A_ROW: u32 = 8;
-/// Bulk set-up is not doubled: after this many inserts, the rest pass until the table is read.
-const INSERTS_IN_A_ROW: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Streaks {
@@ -30,7 +25,7 @@ pub(super) struct Target {
     pub request: InjectRequest,
 }
 
-/// Gathers the orders for one statement.
+/// Gathers the requests for rows for one statement.
 struct Targets<'a> {
     writer: &'a State,
     seen: &'a ObservedStatement,
@@ -162,8 +157,10 @@ impl State {
     fn has_no_past(&self, database: &str, bare_name: &str) -> Option<&'static str> {
         let usage = self.neighbour.rehearsed(database)?.usage.get(bare_name)?;
         let is_bounded = usage.columns.values().any(|column| !column.bounds.is_empty());
-        (usage.wiped.then_some("the suite empties it, so it has no history"))
-            .or(is_bounded.then_some("the suite reads it by ranges, which may leave its history out"))
+        if usage.wiped {
+            return Some("the suite empties it, so it has no history");
+        }
+        is_bounded.then_some("the suite reads it by ranges, which may leave its history out")
     }
 
     fn spare(&self, relation: &Relation, reason: &str) {
@@ -175,25 +172,31 @@ impl State {
     fn is_due(&self, table: &str, tests: &Tests, cause: &mut Trigger, filter: &ReadFilter) -> bool {
         let mut streaks = self.streaks.lock();
         let streaks = streaks.entry(table.into()).or_default();
-        let (count, limit) = match cause {
-            Trigger::Backlog => (streaks.inserts.entry(tests.clone()).or_default(), 1),
+        let one_more = |count: &mut u32| {
+            *count = count.saturating_add(1);
+            *count
+        };
+        let (is_due, rule) = match cause {
+            Trigger::Backlog => return one_more(streaks.inserts.entry(tests.clone()).or_default()) == 1,
             Trigger::Insert(_) | Trigger::Twin(..) => {
                 streaks.reads.clear();
-                (streaks.inserts.entry(tests.clone()).or_default(), INSERTS_IN_A_ROW)
+                (insert_gets_a_row(one_more(streaks.inserts.entry(tests.clone()).or_default())), "insert_gets_a_row")
             }
             Trigger::Read { is_first, .. } => {
                 streaks.inserts.clear();
-                let count = streaks.reads.entry((tests.clone(), filter.shape())).or_default();
-                *is_first = *count == 0;
-                (count, READS_IN_A_ROW)
+                let nth = one_more(streaks.reads.entry((tests.clone(), filter.shape())).or_default());
+                *is_first = nth == 1;
+                (read_gets_a_row(nth), "read_gets_a_row")
             }
-            Trigger::Precaution => (
-                streaks.reads.entry((tests.clone(), format!("precaution {}", filter.shape()))).or_default(),
-                READS_IN_A_ROW,
-            ),
+            Trigger::Precaution => {
+                let shape = format!("precaution {}", filter.shape());
+                (read_gets_a_row(one_more(streaks.reads.entry((tests.clone(), shape)).or_default())), "read_gets_a_row")
+            }
         };
-        *count = count.saturating_add(1);
-        *count <= limit
+        if !is_due {
+            tracing::debug!(?tests, table, rule, "no more rows for now");
+        }
+        is_due
     }
 }
 

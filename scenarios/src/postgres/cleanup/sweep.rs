@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::effects::{Counters, Intended};
 use super::new_rows::NewRows;
 use super::removal::{Removal, offspring, remove_all, untie};
-use crate::pass::RowCleanup;
+use crate::pass::{LeftRows, RowCleanup};
 use crate::postgres::ServerState;
 use crate::postgres::client::database::Database;
 use crate::postgres::client::ledger::{Entry, Ledger, transactions};
@@ -81,9 +81,11 @@ pub async fn sweep(state: &ServerState, rows: Rows, patience: Patience) -> Swept
         // An entry that stays although its row is gone does no harm.
         let _ = ledger.lock().strike(|entry| settled.contains(entry));
     }
-    let line = |((table, reason), count)| format!("{count} in {table}: {reason}");
-    receipt.left_behind = lost.into_iter().map(line).collect();
-    Swept { receipt, unrecognised: unrecognised.into_iter().map(line).collect() }
+    let lines = |tally: Tally| {
+        tally.iter().map(|((table, reason), &count)| LeftRows { count, table, reason }.to_string()).collect()
+    };
+    receipt.left_behind = lines(lost);
+    Swept { receipt, unrecognised: lines(unrecognised) }
 }
 
 /// How many rows, by table and reason.

@@ -17,7 +17,7 @@ use super::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition, Tab
 use super::sql::{Analysis, ClusterUse, Datum, Flow, Operand, Operator, WriteKind};
 use crate::heuristics::names;
 use crate::pass::maps::entry;
-use crate::pass::tracker::names;
+use crate::pass::tracker::{NO_TEST, names};
 use filter::{ReadFilter, ReadFilters};
 
 /// Per table: a few of each shape of insert, up to a total.
@@ -39,7 +39,7 @@ pub struct Model {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DatabaseModel {
     pub usage: BTreeMap<String, Usage>,
-    /// The relations that each test read or wrote, with `""` for what belongs to no test, and what
+    /// The relations that each test read or wrote, with [`NO_TEST`] for what belongs to no test, and what
     /// its first few kinds of read wanted of each.
     pub used_by: BTreeMap<String, BTreeMap<String, Vec<ReadFilter>>>,
     /// The tables that two tests used at the same time, though the run may have created them.
@@ -177,7 +177,7 @@ impl Model {
     pub fn tables_of(&self, test: &str) -> BTreeSet<&str> {
         let mut tables = BTreeSet::new();
         for database in self.databases.values() {
-            let used = database.used_by.get(test).or_else(|| database.used_by.get(""));
+            let used = database.used_by.get(test).or_else(|| database.used_by.get(NO_TEST));
             let is_wanted = |name| {
                 used.is_some_and(|used| used.contains_key(name))
                     && database.usage.get(name).is_some_and(|usage| usage.written)

@@ -27,30 +27,41 @@ impl<'a> Roles<'a> {
 
     /// Whether it sorts rows into kinds that every run shares, rather than telling runs apart.
     pub fn is_category(&self, column: &Column) -> bool {
-        if let Some(rule) = self.rules.column(&self.table.name, &column.name) {
-            return *rule == ColumnRule::Category;
-        }
-        if self.table.is_unique(&column.name) || column.kind() == Kind::Uuid || self.table.is_foreign_key(&column.name)
-        {
-            return false;
-        }
-        if !column.choices().is_empty() {
-            return true;
-        }
+        let (is_category, rule) = self.decide_category(column);
+        tracing::debug!(table = self.table.name, column = column.name, is_category, rule, "the role of a column");
+        is_category
+    }
+
+    /// Also names the rule that decided.
+    fn decide_category(&self, column: &Column) -> (bool, &'static str) {
         let usage = self.usage_of(column);
         let is_made_up = |value: &Datum| value.as_text().is_some_and(names::is_tests_own_value);
-        let named = is_named_like_a_category(&column.name);
-        let moved = usage.is_some_and(ColumnUsage::moves_among_few_values) && !names::names_an_identity(&column.name);
-        matches!(column.kind(), Kind::Text | Kind::SmallInteger | Kind::Integer)
-            && (named || moved)
-            && !usage.is_some_and(|usage| usage.sought.iter().any(is_made_up))
+        if let Some(rule) = self.rules.column(&self.table.name, &column.name) {
+            (*rule == ColumnRule::Category, "cotenant.toml")
+        } else if self.table.is_unique(&column.name) || column.kind() == Kind::Uuid {
+            (false, "it is unique, or a UUID")
+        } else if self.table.is_foreign_key(&column.name) {
+            (false, "it is a foreign key")
+        } else if !column.choices().is_empty() {
+            (true, "the schema lists its values")
+        } else if !matches!(column.kind(), Kind::Text | Kind::SmallInteger | Kind::Integer) {
+            (false, "it is neither text nor an integer")
+        } else if usage.is_some_and(|usage| usage.sought.iter().any(is_made_up)) {
+            (false, "is_tests_own_value")
+        } else if is_named_like_a_category(&column.name) {
+            (true, "is_named_like_a_category")
+        } else if names::names_an_identity(&column.name) {
+            (false, "names_an_identity")
+        } else {
+            (usage.is_some_and(ColumnUsage::moves_among_few_values), "moves_among_few_values")
+        }
     }
 
     pub fn is_identity(&self, column: &Column, template: Option<&str>) -> bool {
         self.is_surely_identity(column, template) || self.is_tested(column)
     }
 
-    /// It takes more than that reads select on it.
+    /// Appearing in a WHERE clause is not enough for this.
     pub fn is_surely_identity(&self, column: &Column, template: Option<&str>) -> bool {
         let by_nature = match column.kind() {
             Kind::Uuid | Kind::Json => true,

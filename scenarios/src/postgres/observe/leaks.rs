@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::outside_writes::Comparison;
 use crate::heuristics::names::{self, is_bookkeeping};
+use crate::heuristics::usage;
 use crate::pass::{Leak, Resource, TestTracker, Tests, UsageReport};
 use crate::postgres::client::snapshot::CatalogSnapshot;
-
-/// One connection that lasts for the whole run harms nothing.
-const FEWEST_LEAKED_CONNECTIONS: u64 = 2;
 
 pub fn of_rows(comparison: &Comparison<'_>, usage_report: &mut UsageReport) {
     for (name, count) in comparison.growth() {
@@ -84,7 +82,8 @@ impl Connections {
     /// only test by two more has leaked too.
     pub fn closed(&mut self, connection: u64, said_goodbye: bool, witness: &dyn TestTracker) {
         let Some(Open { database, user, turn }) = self.open.remove(&connection) else { return };
-        let was_forgotten = matches!(&*user, [test] if self.turns >= turn + 2 && !witness.is_running(test));
+        let was_forgotten =
+            matches!(&*user, [test] if usage::was_forgotten(self.turns - turn) && !witness.is_running(test));
         if was_forgotten || !said_goodbye {
             let leak = self.leaked.entry(database).or_default();
             leak.count += 1;
@@ -93,7 +92,7 @@ impl Connections {
     }
 
     pub fn tell(self, usage_report: &mut UsageReport) {
-        let leaked = self.leaked.into_iter().filter(|(_, leak)| leak.count >= FEWEST_LEAKED_CONNECTIONS);
+        let leaked = self.leaked.into_iter().filter(|(_, leak)| usage::is_a_connection_leak(leak.count));
         let named = |database: &str| Resource::connections(&names::pattern_of(database));
         usage_report.leaks.extend(leaked.map(|(database, leak)| (named(&database), Leak { recurs: true, ..leak })));
     }

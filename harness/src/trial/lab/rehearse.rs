@@ -1,0 +1,55 @@
+//! Making, saving and recalling the rehearsal.
+
+use super::Lab;
+use crate::support::error::Failure;
+use crate::support::progress;
+use crate::trial::context::Context;
+use crate::trial::rehearsal::{Rehearsal, Subject};
+use crate::trial::{Plan, Trial, TrialRunner, out_dir, retry_flags};
+
+impl Lab<'_> {
+    pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
+        let trial = self.run(Plan::plain("rehearsal")).await?;
+        self.adopt(&trial)?;
+        let Context { settings, totals, .. } = &mut *self.context;
+        totals.warnings.extend(retry_flags::of_flags(&settings.command, &settings.environment, &trial));
+        let tables: Vec<_> =
+            self.rehearsal.models.postgres.values().flat_map(|model| model.standing_tables()).collect();
+        let unused = settings.rules.tables.iter().filter(|rule| !tables.iter().any(|table| rule.covers(table)));
+        totals.warnings.extend(
+            unused.map(|rule| format!("The [[table]] named {} matches no table that outlives a run.", rule.name)),
+        );
+        Ok(trial)
+    }
+
+    /// Takes a quiet run of the whole suite as the rehearsal.
+    pub fn adopt(&mut self, trial: &Trial) -> Result<(), Failure> {
+        self.rehearsal = Rehearsal::of(trial, self.subject());
+        self.rehearsal.copyable = self.copies.copyable();
+        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
+    }
+
+    /// Uses the saved rehearsal if it is of this command and these servers, or else rehearses.
+    pub async fn recall_or_rehearse(&mut self) -> Result<Option<Trial>, Failure> {
+        let path = self.context.out.file(out_dir::REHEARSAL);
+        let saved = crate::support::files::load::<Rehearsal>(&path)
+            .ok()
+            .filter(|saved| self.subject().is_some_and(|subject| saved.is_of(&subject)))
+            .filter(|saved| self.copies.recall(&saved.copyable));
+        let Some(saved) = saved else { return self.rehearse().await.map(Some) };
+        progress::line("rehearsal", &format!("from {}; delete that file to rehearse anew", path.display()));
+        self.rehearsal = saved;
+        Ok(None)
+    }
+
+    fn subject(&self) -> Option<Subject> {
+        let masked = |texts: &[String]| texts.iter().map(|text| self.context.secrets.mask(text)).collect();
+        Some(Subject {
+            release: env!("CARGO_PKG_VERSION").into(),
+            command: masked(&self.context.settings.command),
+            reset: self.context.settings.reset.as_deref().map(|script| self.context.secrets.mask(script)),
+            directory: std::env::current_dir().ok()?,
+            servers: masked(self.proxies.topology.identity.as_ref()?),
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! One run of the suite, from the reset command to its results.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cotenant_scenarios::internal::ActivePass;
+use cotenant_scenarios::{Journal, Pass, Progress, Span, TestTracker};
+
+use super::{Lab, name_of_command};
+use crate::report::RunRecord;
+use crate::runner::{self, JunitFiles, Outcome, Results, TestEvents, TestResult};
+use crate::servers::Routing;
+use crate::settings::Settings;
+use crate::support::error::Failure;
+use crate::support::process::Launch;
+use crate::support::text::count;
+use crate::support::{debug_log, progress};
+use crate::trial::context::Context;
+use crate::trial::rehearsal::Rehearsal;
+use crate::trial::supervise::{Ending, Supervisor};
+use crate::trial::{Plan, Trial, retry_flags};
+
+impl Lab<'_> {
+    /// On whichever databases the proxies lead to.
+    pub(super) async fn run_once(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        self.context.interrupt.check()?;
+        let number = self.context.totals.runs.len() + 1;
+        debug_log::start_run(number, &plan.label);
+        let preparing = Instant::now();
+        self.reset(number).await?;
+
+        let Context { settings, out, secrets, totals, interrupt } = &mut *self.context;
+        let mut command = settings.command.clone();
+        let (mut environment, _) = self.proxies.environment(&settings.environment, Routing::ThroughProxy);
+        let events =
+            runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), plan.selection.as_deref())?;
+        let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
+        let pass = pass_of(&plan, number, settings, &self.rehearsal, events.clone());
+        let pass = ActivePass::new(Arc::new(pass), plan.scenarios.clone());
+        let command = self.proxies.captured(&command, Routing::ThroughProxy);
+        let mut on_servers = self.proxies.begin(&pass, &self.rehearsal.models).await?;
+
+        let log = out.log(number, &plan.label);
+        let launch = Launch {
+            command: &command,
+            environment: &environment,
+            log: &log,
+            live: plan.live,
+            secrets,
+            scratch_dir: &self.scratch_dir,
+        };
+        let supervisor = Supervisor {
+            plan: &plan,
+            events: &events,
+            pass: &pass,
+            rehearsal: &self.rehearsal,
+            timeout: settings.timeout,
+            interrupt,
+        };
+        let start = Instant::now();
+        let ending = supervisor.see_through(launch).await;
+        let span = Span { start, end: Instant::now() };
+        let duration = span.end - start;
+        on_servers.end().await;
+
+        // What the run did is added up even if it went wrong.
+        let mut journal = std::mem::take(&mut *pass.journal.lock());
+        journal.timeline.close(|test| events.progress(test).ended.unwrap_or(span.end));
+        let record = RunRecord { label: plan.label.clone(), seconds: duration.as_secs_f64(), log };
+        totals.add(&journal, !plan.scenarios.is_empty(), record);
+        totals.time.add_run(start - preparing, duration, journal.held, span.end.elapsed());
+
+        let Ending { results, failure, tail, samples } = ending?;
+        if let Some(fault) = journal.faults.first() {
+            return Err(spoiled_by(fault));
+        }
+        let (models, usage_report) = on_servers.observations().await?;
+        // A suite that passes may well have restarted the server itself.
+        if let (Some(outage), Some(_)) = (&usage_report.outage, &failure) {
+            return Err(spoiled_by(&format!("{outage} while the tests ran")));
+        }
+        if number == 2 {
+            totals.later_leaks = Some(usage_report.leaks.clone());
+        }
+        let mut trial = Trial {
+            followed: results.keys().cloned().collect(),
+            spans: spans_of(&results, &events, span),
+            span_of_command: Some(span),
+            results,
+            succeeded: failure.is_none(),
+            problem: None,
+            duration,
+            cut_short: cut_short(&journal, &self.rehearsal),
+            samples,
+            journal,
+            usage_report,
+            models,
+            tail,
+        };
+        if plan.selection.is_none() {
+            if let Some(junit) = junit {
+                trial.fall_back_on(&junit);
+            }
+            trial.add_command(name_of_command(settings, secrets), failure, events.was_heard());
+            totals.warnings.extend(retry_flags::of_results(&trial));
+        }
+        progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
+        Ok(trial)
+    }
+}
+
+impl Trial {
+    /// Takes the results from JUnit XML if no hook gave any.
+    fn fall_back_on(&mut self, junit: &JunitFiles) {
+        if self.results.is_empty() {
+            match junit.results() {
+                Ok(results) => self.results = results,
+                Err(problem) => self.problem = Some(problem),
+            }
+        }
+    }
+
+    /// The command itself is a test, which fails if it does so with no other test to blame.
+    fn add_command(&mut self, name: String, failure: Option<String>, was_hooked: bool) {
+        let result = match failure {
+            Some(failure) if !self.results.values().any(TestResult::has_failed) => TestResult::failed(failure),
+            _ => TestResult::default(),
+        };
+        let is_container = was_hooked || !self.results.is_empty();
+        self.results.insert(name, TestResult { is_container, duration: self.duration, ..result });
+    }
+}
+
+fn spoiled_by(fault: &str) -> Failure {
+    Failure::Blocked(format!("{fault}. The results of this run mean nothing"))
+}
+
+fn spans_of(results: &Results, events: &TestEvents, command: Span) -> BTreeMap<String, Span> {
+    let span_of = |test: &String| {
+        let Progress { started, ended, .. } = events.progress(test);
+        (test.clone(), Span { start: started.unwrap_or(command.start), end: ended.unwrap_or(command.end) })
+    };
+    results.keys().map(span_of).collect()
+}
+
+/// `number` counts the runs of this command.
+fn pass_of(
+    plan: &Plan,
+    number: usize,
+    settings: &Settings,
+    rehearsal: &Rehearsal,
+    witness: Arc<dyn TestTracker>,
+) -> Pass {
+    Pass {
+        seed: settings.seed,
+        scenarios: vec![],
+        focus: plan.focus.clone(),
+        only_statement: plan.only_statement.clone(),
+        only_gate: plan.only_gate.clone(),
+        // The second run shows which of the first one's leaks recur.
+        counts_rows: number <= 2 || (plan.scenarios.is_empty() && plan.selection.is_none()),
+        delay: plan.delay.or(settings.delay),
+        schedule: rehearsal.schedule.clone(),
+        rules: settings.rules.clone(),
+        witness,
+        journal: Default::default(),
+    }
+}
+
+fn cut_short(journal: &Journal, rehearsal: &Rehearsal) -> Vec<(String, Vec<String>)> {
+    journal.timeline.polls_cut_short(&rehearsal.schedule).map(|(test, tables)| (test.into(), tables.into())).collect()
+}
+
+fn summary(plan: &Plan, trial: &Trial) -> String {
+    let mut parts = vec![];
+    for (outcome, word) in [(Outcome::Passed, "passed"), (Outcome::Failed, "failed"), (Outcome::Skipped, "skipped")] {
+        match (trial.tests(outcome).collect::<Vec<_>>().as_slice(), plan.selection.as_deref()) {
+            ([], _) => {}
+            ([test], Some([_])) => parts.push(format!("{test} {word}")),
+            (tests, _) => parts.push(format!("{} {word}", tests.len())),
+        }
+    }
+    parts.push(if plan.scenarios.is_empty() {
+        count(trial.journal.traffic, "request")
+    } else {
+        count(trial.journal.injection_count(), "injection")
+    });
+    format!("{} in {:.1}s", parts.join(", "), trial.duration.as_secs_f64())
+}

@@ -1,0 +1,111 @@
+//! Margins that tell a test that sleeps from one that waits.
+//!
+//! A test's *slack* is how long it left, in the rehearsal, between a write and its look for that write.
+
+use std::time::Duration;
+
+/// Whether a silence after a write is long enough to be a sleep. A shorter one is a test going about its work.
+pub fn may_be_a_sleep(silence: Duration) -> bool {
+    silence >= Duration::from_millis(15)
+}
+
+/// The same after a record or a notification, which the client needs a moment to hand to the test.
+pub fn may_be_a_sleep_after_delivery(silence: Duration) -> bool {
+    may_be_a_sleep(silence / 2)
+}
+
+/// Whether a connection with this many events in one test may be a worker. A busier one is setting the test up.
+pub fn may_be_a_worker(events: usize) -> bool {
+    events <= 20
+}
+
+/// The longest hold. A sleeper has looked by then, and a test that really waits still gets by.
+pub fn longest_hold(slack: Duration) -> Duration {
+    slack.saturating_mul(2).saturating_add(Duration::from_millis(300))
+}
+
+/// Whether a look, `after` the start of a hold, came when it always does. A later one waited for something.
+pub fn looked_on_schedule(after: Duration, slack: Duration) -> bool {
+    after <= slack + slack / 4 + Duration::from_millis(100)
+}
+
+/// Whether a test that shows no read ended when it always does. With less to go on, the margin is narrower.
+pub fn ended_on_schedule(after: Duration, slack: Duration) -> bool {
+    may_be_a_sleep(slack) && after.abs_diff(slack) <= noise_in(slack)
+}
+
+/// Whether a failure took longer than the same test's pass, as one does that has waited in vain.
+pub fn outlasted_its_pass(failure: Duration, pass: Duration) -> bool {
+    failure > pass + noise_in(pass)
+}
+
+/// Whether repeats of one read make it a poll. One earlier read may be a check that the thing is not there yet.
+pub fn is_polling(reads_before: usize, reads_after: usize) -> bool {
+    reads_before > 1 || reads_after > 0
+}
+
+fn noise_in(duration: Duration) -> Duration {
+    duration / 8 + Duration::from_millis(60)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ms(milliseconds: u64) -> Duration {
+        Duration::from_millis(milliseconds)
+    }
+
+    #[test]
+    fn a_short_silence_is_no_sleep() {
+        for (silence, after_write, after_delivery) in
+            [(14, false, false), (15, true, false), (29, true, false), (30, true, true)]
+        {
+            assert_eq!(may_be_a_sleep(ms(silence)), after_write, "{silence}");
+            assert_eq!(may_be_a_sleep_after_delivery(ms(silence)), after_delivery, "{silence}");
+        }
+    }
+
+    #[test]
+    fn a_sleeper_keeps_its_schedule() {
+        for (slack, after, looked, ended) in [
+            (400, 400, true, true),
+            (400, 510, true, true),
+            (400, 511, true, false),
+            (400, 600, true, false),
+            (400, 601, false, false),
+            // It failed early, so for some other reason.
+            (400, 289, true, false),
+            (5, 5, true, false),
+        ] {
+            assert_eq!(looked_on_schedule(ms(after), ms(slack)), looked, "{after} of {slack}");
+            assert_eq!(ended_on_schedule(ms(after), ms(slack)), ended, "{after} of {slack}");
+        }
+    }
+
+    #[test]
+    fn a_hold_outlasts_every_look_that_is_on_schedule() {
+        for slack in [0, 15, 50, 400, 30_000].map(ms) {
+            assert!(!looked_on_schedule(longest_hold(slack), slack), "{slack:?}");
+        }
+    }
+
+    #[test]
+    fn a_failure_is_late_only_beyond_noise() {
+        for (pass, failure, is_late) in [(0, 60, false), (0, 61, true), (800, 960, false), (800, 961, true)] {
+            assert_eq!(outlasted_its_pass(ms(failure), ms(pass)), is_late, "{failure} against {pass}");
+        }
+    }
+
+    #[test]
+    fn a_poll_repeats_its_read() {
+        for (before, after, is_poll) in [(0, 0, false), (1, 0, false), (2, 0, true), (0, 1, true)] {
+            assert_eq!(is_polling(before, after), is_poll, "{before} before and {after} after");
+        }
+    }
+
+    #[test]
+    fn a_busy_connection_is_no_worker() {
+        assert_eq!([1, 20, 21].map(may_be_a_worker), [true, true, false]);
+    }
+}
