@@ -8,10 +8,12 @@ use rand_chacha::ChaCha8Rng;
 use crate::kafka::records::remint::remint;
 use crate::postgres::sql::{Analyses, Analysis, WriteKind, without_values};
 
-/// The cache must tell what a parse would, whichever like statement it saw first. What follows a NUL is COPY data.
+/// Checks that the cache gives the same analysis as a fresh parse, even after a statement that differs only in its
+/// literals. The input after a NUL is COPY data.
 pub fn sql(input: &[u8]) {
     let (text, data) = input.split_at(input.iter().position(|&byte| byte == 0).unwrap_or(input.len()));
-    let (text, mut cache) = (String::from_utf8_lossy(text), Analyses::default());
+    let text = String::from_utf8_lossy(text);
+    let mut cache = Analyses::default();
     for sql in [text.replace('1', "2"), text.into()] {
         let (analysis, literals) = cache.of(&sql.as_str().into());
         let analysis = literals.map_or((*analysis).clone(), |literals| (*analysis).clone().bound(&literals));

@@ -1,8 +1,7 @@
-//! The neighbour that the tests forgot.
+//! cotenant's scenarios: the neighbour that adds rows and records, and the holds that delay what a test waits for.
 //!
-//! Every run of a suite is a [`Pass`]. A quiet one, the rehearsal, teaches a model of what the
-//! suite writes and reads. In the others a scenario uses that model to interfere, and writes
-//! what it did in the pass's [`Journal`].
+//! Every run of a suite is a [`Pass`]. The rehearsal, which is quiet, builds a model of what the suite writes and
+//! reads. In later passes a scenario uses that model to interfere, and records what it did in the pass's [`Journal`].
 //!
 //! Each module imports only from those above it in this list:
 //!
@@ -12,7 +11,7 @@
 //! | `pass` | One run of the suite, and its journal |
 //! | `mint` | New identities |
 //! | `timing` | Holds, and what a test does under one |
-//! | `postgres`, `kafka` | The model of the suite, and the neighbour's means |
+//! | `postgres`, `kafka` | The model of the suite, and how foreign rows and records are made |
 //! | `catalog` | The scenarios, and their table |
 //! | `stage` | One server over one pass |
 

@@ -31,8 +31,8 @@ pub fn number(rng: &mut impl Rng) -> i32 {
     rng.random_range(300_000_000..1_000_000_000)
 }
 
-/// Replaces every letter and digit with another of its class, and lengthens the result, within
-/// `room` characters, until it is unmistakable. Punctuation and a URL's scheme stay.
+/// Replaces every letter and digit with another of its class. The result is lengthened, up to `room` characters, until
+/// it has [`UNMISTAKABLE`] random ones. Punctuation and a URL's scheme stay.
 pub fn text(rng: &mut impl Rng, like: &str, room: usize) -> String {
     if is_uuid(like) {
         return uuid(rng);

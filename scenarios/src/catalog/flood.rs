@@ -16,8 +16,8 @@ use crate::pass::{
     ActivePass, FindingId, Injection, RecordDelivery, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind, Tests,
 };
 
-/// The gap between records for an idle consumer. In each gap it is told once that it has caught up,
-/// or a test that reads to the end would never get there.
+/// The gap between records for an idle consumer. In each gap the consumer is told once that it has caught up. Otherwise
+/// a test that reads to the end of the topic would never finish.
 const PACE: Duration = Duration::from_millis(100);
 const MOST_RECORDS_PER_TOPIC: u64 = 10_000;
 /// Derived records are real, and stay on the broker.
@@ -66,8 +66,8 @@ struct Topic {
 struct Session {
     flood: Arc<Flood>,
     peer: Peer,
-    /// It has had records since it was last told that it had caught up.
-    is_owed_a_lull: bool,
+    /// The consumer has had records since it was last told that it had caught up, so it is due an empty reply.
+    is_due_empty_reply: bool,
     /// The tests that sent the current request. A long poll can outlast them.
     asked_by: Tests,
     not_before: Instant,
@@ -78,11 +78,12 @@ impl Flood {
         Self { pass, rehearsed, topics: Mutex::default() }
     }
 
-    /// What the rehearsal showed of the topic, or why it is left alone.
+    /// The topic's usage in the rehearsal if it is shared, or else the reason why it is spared.
     fn shared(&self, topic: &str, tests: &Tests) -> Result<&TopicUsage, &'static str> {
         static UNUSED: TopicUsage =
             TopicUsage { templates: vec![], is_read: true, is_deleted: false, has_stored_offsets: false, latest: None };
-        let (rules, usage) = (&self.pass.rules, self.rehearsed.topics.get(topic));
+        let rules = &self.pass.rules;
+        let usage = self.rehearsed.topics.get(topic);
         let writes_through = self.pass.writes_through();
         match (rules.topic(topic).shared, usage) {
             _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),
@@ -109,14 +110,15 @@ impl Flood {
         self.pass.is_in_focus(&resource) && !self.topics.lock().get(topic).is_some_and(|topic| topic.is_closed)
     }
 
-    /// Makes one foreign record, or notes why not.
+    /// Makes one foreign record. If the topic can have none, the reason goes in the journal.
     pub(crate) async fn make(
         &self,
         side_channel: &mut SideChannel<'_>,
         partition: &Partition,
         tests: &Tests,
     ) -> Option<Record> {
-        let (name, resource) = (&partition.topic, Resource::topic(&partition.topic));
+        let name = &partition.topic;
+        let resource = Resource::topic(&partition.topic);
         let known = self.topics.lock().entry(name.clone()).or_default().is_compacted;
         let is_compacted = match known {
             Some(known) => known,
@@ -143,8 +145,8 @@ impl Flood {
 
     /// Adds one foreign record and returns it.
     async fn add(&self, mut side_channel: SideChannel<'_>, partition: &Partition, tests: &Tests) -> Option<Record> {
-        let (mut record, resource) =
-            (self.make(&mut side_channel, partition, tests).await?, Resource::topic(&partition.topic));
+        let mut record = self.make(&mut side_channel, partition, tests).await?;
+        let resource = Resource::topic(&partition.topic);
         let writes_through = self.pass.writes_through();
         let added = if writes_through {
             record.headers.push((FOREIGN_HEADER.into(), Some(self.pass.seed.to_string().into())));
@@ -159,7 +161,7 @@ impl Flood {
                 journal.changed_topics.insert(resource);
             }
             Ok(()) => journal.records.spliced += 1,
-            // The client's own request is about to meet the same end.
+            // Not worth reporting: the client's own request is about to fail on the same connection.
             Err(WireError::Io(_)) => {}
             Err(error) => journal.skipped(resource, error.to_string()),
         }
@@ -184,7 +186,8 @@ impl Flood {
         let made = topic.made.entry(tests.clone()).or_default();
         *made += 1;
         let mut rng = self.pass.rng(&format!("{} {tests:?} {made}", partition.topic));
-        let (rehearsed, rule) = (self.shared(&partition.topic, tests)?, self.pass.rules.topic(&partition.topic));
+        let rehearsed = self.shared(&partition.topic, tests)?;
+        let rule = self.pass.rules.topic(&partition.topic);
         let build =
             RecordBuilder { rehearsed, own: &topic.own, rule, tests, partition: partition.index, partition_count };
         let Some(reminted) = build.make(&mut rng)? else { return Ok(None) };
@@ -193,25 +196,27 @@ impl Flood {
         Ok(Some(reminted.record))
     }
 
-    /// Marks the records that carry a foreign identity, and returns how many are the suite's own.
-    /// Those are never cloned, and nothing goes ahead of them, so they cannot multiply.
-    pub(crate) fn sort_out(&self, produced: &mut Produced) -> u64 {
-        // Hiding shifts offsets too.
+    /// Marks the derived records, which carry a foreign identity, and returns how many others there are. A derived
+    /// record is never a template and gets no foreign record ahead of it, so they cannot multiply.
+    pub(crate) fn mark_derived(&self, produced: &mut Produced) -> u64 {
+        // Hiding a record shifts offsets, as splicing does, which would mislead a consumer that stores its own.
         let may_hide =
             !self.rehearsed.topics.get(&*produced.partition.topic).is_some_and(|topic| topic.has_stored_offsets);
         let mut own = 0;
         for (position, record) in produced.records().into_iter().enumerate() {
             let mut journal = self.pass.journal.lock();
             let headers = record.headers.iter().map(|(_, value)| value);
-            if [&record.key, &record.value]
+            let is_derived = [&record.key, &record.value]
                 .into_iter()
                 .chain(headers)
                 .flatten()
-                .any(|part| journal.minted.occurs_in(part))
-            {
+                .any(|part| journal.minted.occurs_in(part));
+            if is_derived {
                 journal.records.derived += 1;
                 journal.changed_topics.insert(Resource::topic(&produced.partition.topic));
-                produced.hide_later.extend(may_hide.then_some(position));
+                if may_hide {
+                    produced.hide_later.push(position);
+                }
                 continue;
             }
             drop(journal);
@@ -235,7 +240,7 @@ impl KafkaScenario for Flood {
         Box::new(Session {
             flood: self,
             peer,
-            is_owed_a_lull: false,
+            is_due_empty_reply: false,
             asked_by: Tests::default(),
             not_before: Instant::now(),
         })
@@ -271,7 +276,7 @@ impl SessionTap for Session {
         match event {
             Event::Request => self.asked_by = self.tests(),
             Event::Delivered { partition, foreign } => {
-                self.is_owed_a_lull = true;
+                self.is_due_empty_reply = true;
                 if let Some(first) = foreign {
                     let delivery = Injection::one(ID, &describe(first), Relevance::UnkeyedRead);
                     self.flood.note(&self.asked_by, &partition.topic, Injection { count: 0, ..delivery });
@@ -297,7 +302,7 @@ impl SessionTap for Session {
         Box::pin(async move {
             let tests = self.tests();
             for produced in batches {
-                let own_records = self.flood.sort_out(produced);
+                let own_records = self.flood.mark_derived(produced);
                 if own_records > 0
                     && self.flood.is_open(&produced.partition.topic, &tests)
                     && let Some(record) = self.flood.add(side_channel.reborrow(), &produced.partition, &tests).await
@@ -312,17 +317,18 @@ impl SessionTap for Session {
     fn patience(&mut self, partitions: &[Partition]) -> Duration {
         match self.due(partitions, &self.tests()).into_iter().map(|(due, _)| due).min() {
             None => Duration::MAX,
-            Some(_) if self.is_owed_a_lull => Duration::ZERO,
+            Some(_) if self.is_due_empty_reply => Duration::ZERO,
             Some(due) => due.saturating_duration_since(Instant::now()),
         }
     }
 
     fn idle<'a>(&'a mut self, mut side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
         Box::pin(async move {
-            if std::mem::take(&mut self.is_owed_a_lull) {
+            if std::mem::take(&mut self.is_due_empty_reply) {
                 return Idle::Reply;
             }
-            let (tests, mut outcome) = (self.tests(), Idle::Wait);
+            let tests = self.tests();
+            let mut outcome = Idle::Wait;
             let due = self.due(partitions, &tests);
             for (_, partition) in due.iter().filter(|(due, _)| *due <= Instant::now()) {
                 self.not_before = Instant::now() + PACE;

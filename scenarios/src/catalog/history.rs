@@ -1,5 +1,5 @@
-//! `history` on Kafka: the first time that a run touches a shared partition, it finds a backlog there,
-//! as many earlier runs would have left. On Postgres it is a dose of the `writer`'s rows.
+//! `history` on Kafka: the first time that a run touches a shared partition, it finds a backlog there, such as many
+//! earlier runs would have left. On Postgres, `writer` adds the backlog as a batch of foreign rows.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::pass::{
     ActivePass, FindingId, Injection, RecordDelivery, Relevance, Resource, RowTrigger, ScenarioFacts, ScenarioId, Tests,
 };
 
-/// A backlog goes round this many, so that a large one costs little.
+/// A backlog repeats this many distinct records, so that a large one is cheap to make.
 const DISTINCT_RECORDS: usize = 32;
 const MOST_RECORDS_PER_PASS: u64 = 5_000_000;
 
@@ -45,10 +45,10 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
 
 pub struct History {
     pass: Arc<ActivePass>,
-    /// It knows which topics are shared, and makes the records.
+    /// Decides which topics are shared, and makes the records.
     flood: Flood,
     filled: Mutex<HashSet<Partition>>,
-    met: Mutex<HashSet<(Tests, Arc<str>)>>,
+    reported: Mutex<HashSet<(Tests, Arc<str>)>>,
 }
 
 struct Session {
@@ -58,17 +58,20 @@ struct Session {
 
 impl History {
     pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
-        Self { flood: Flood::new(pass.clone(), rehearsed), pass, filled: Mutex::default(), met: Mutex::default() }
+        Self { flood: Flood::new(pass.clone(), rehearsed), pass, filled: Mutex::default(), reported: Mutex::default() }
     }
 
     async fn fill(&self, side_channel: &mut SideChannel<'_>, partition: &Partition, tests: &Tests) {
-        let (topic, resource) = (&partition.topic, Resource::topic(&partition.topic));
-        if !self.flood.is_open(topic, tests)
-            || (!self.filled.lock().contains(partition) && !self.splice(side_channel, partition, tests).await)
-        {
+        let topic = &partition.topic;
+        let resource = Resource::topic(topic);
+        if !self.flood.is_open(topic, tests) {
             return;
         }
-        if self.met.lock().insert((tests.clone(), topic.clone())) {
+        let is_filled = self.filled.lock().contains(partition);
+        if !is_filled && !self.splice(side_channel, partition, tests).await {
+            return;
+        }
+        if self.reported.lock().insert((tests.clone(), topic.clone())) {
             let backlog = self.pass.rules.backlog;
             let injection = Injection::one(ID, &format!("a backlog of {backlog} records"), Relevance::Keyed);
             self.pass.journal.lock().inject(tests, resource, Injection { count: backlog as u64, ..injection });
@@ -88,7 +91,8 @@ impl History {
             let Some(record) = self.flood.make(side_channel, partition, tests).await else { return false };
             records.push(record);
         }
-        // Another connection may have come first meanwhile. A partition with no leader yet is tried again.
+        // Another connection may have filled the partition meanwhile. If the splice fails, as it does while the
+        // partition has no leader, the next request tries again.
         if self.filled.lock().insert(partition.clone()) {
             if side_channel.splice(partition, &records, count).await.is_err() {
                 self.filled.lock().remove(partition);
@@ -137,8 +141,9 @@ impl SessionTap for Session {
             let History { pass, flood, .. } = &*self.history;
             for produced in batches {
                 let derived = pass.journal.lock().records.derived;
-                flood.sort_out(produced);
-                // The backlog cannot be taken back once it is shown, so what would be republished waits for ever.
+                flood.mark_derived(produced);
+                // A backlog cannot be withdrawn once consumers have seen it. So the only way to keep to the limit on
+                // derived records is to block this produce for ever.
                 let now = pass.journal.lock().records.derived;
                 if now > derived.max(MOST_DERIVED_PER_PASS) {
                     pass.journal.lock().records.derived = derived;

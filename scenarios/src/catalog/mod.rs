@@ -28,7 +28,7 @@ const TABLE: &[ScenarioSpec] =
 
 pub struct ScenarioSpec {
     id: ScenarioId,
-    /// Whether a pass would have anything to inject.
+    /// Whether a pass of this scenario would have anything to inject.
     has_work: fn(&Rehearsed<'_>) -> bool,
     pub on_postgres: Option<StartOnPostgres>,
     pub on_kafka: Option<fn(KafkaStart) -> Arc<dyn KafkaScenario>>,
@@ -54,7 +54,7 @@ pub struct PostgresStart<'a> {
 pub struct KafkaStart {
     pub pass: Arc<ActivePass>,
     pub rehearsed: Arc<kafka::Model>,
-    /// The topics that it has had created on the real broker. They are deleted after the pass.
+    /// The topics that the scenario has caused to be created on the real broker. They are deleted after the pass.
     pub created_topics: Arc<Mutex<BTreeSet<String>>>,
 }
 
@@ -68,8 +68,8 @@ impl Rehearsed<'_> {
     }
 }
 
-/// The rows of the scenarios that a pass plays.
-pub fn played_in(pass: &ActivePass) -> impl Iterator<Item = &'static ScenarioSpec> {
+/// The specs of the scenarios that are switched on in a pass.
+pub fn enabled_in(pass: &ActivePass) -> impl Iterator<Item = &'static ScenarioSpec> {
     TABLE.iter().filter(|spec| pass.playing.contains(&spec.id))
 }
 

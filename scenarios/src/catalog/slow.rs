@@ -1,5 +1,5 @@
-//! `slow`: a write, a notification or a record that a test may be waiting for is held back until the test has looked
-//! for it. `timing` does the holding, on both protocols.
+//! `slow`: a write, a notification or a record that a test may be waiting for is held back until the test has tried to
+//! read it. `timing` does the holding, on both protocols.
 
 use super::ScenarioSpec;
 use crate::pass::{FindingId, Held, ScenarioFacts, ScenarioId};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::pass::{FindingId, ScenarioId};
 
-/// An unknown name is refused in the words that serde has for an enum.
+/// Looks up a name in `all`. The error for an unknown one is worded like serde's for an unknown enum variant.
 fn by_name<'de, D: Deserializer<'de>, T: Copy>(deserializer: D, all: &[(&str, T)]) -> Result<T, D::Error> {
     let wanted = String::deserialize(deserializer)?;
     all.iter().find(|(name, _)| *name == wanted).map(|(_, found)| *found).ok_or_else(|| {

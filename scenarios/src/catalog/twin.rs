@@ -1,8 +1,8 @@
-//! `twin` on Kafka: another copy of the suite has got to its constant names first. On Postgres it is
-//! the `writer`'s row with the test's own constant keys.
+//! `twin` on Kafka: a simultaneous run of the suite seems to have taken its constant group and topic names first. On
+//! Postgres, `writer` inserts a row with the test's own constant keys.
 //!
-//! A name is constant if the rehearsal used it too. The rival is only in the replies, so no real group
-//! is rebalanced.
+//! A name is constant if the rehearsal used it too. The rival group member exists only in the proxy's replies, so no
+//! real group is rebalanced.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -66,12 +66,13 @@ impl SessionTap for Session {
     }
 
     fn is_taken(&mut self, name: Name<'_>) -> bool {
-        let (Twin { pass, rehearsed, topics }, tests) = (&*self.twin, self.twin.pass.witness.tests(&self.peer));
+        let Twin { pass, rehearsed, topics } = &*self.twin;
+        let tests = self.twin.pass.witness.tests(&self.peer);
         let (resource, is_constant, what) = match name {
             Name::Group(group) => {
                 (Resource::group(group), rehearsed.groups.contains(group), "a rival member got every partition")
             }
-            // One that the rehearsal left standing exists without a twin's help.
+            // Only a topic that the rehearsal deleted counts. Any other already exists, with or without a twin.
             Name::Topic(topic) => (
                 Resource::topic(topic),
                 rehearsed.topics.get(topic).is_some_and(|topic| topic.is_deleted),
@@ -80,7 +81,9 @@ impl SessionTap for Session {
         };
         let is_taken = is_constant && pass.is_in_focus(&resource) && !pass.rules.reserves(&resource, &tests);
         if is_taken {
-            topics.lock().extend(resource.is_topic().then(|| resource.name().into()));
+            if resource.is_topic() {
+                topics.lock().insert(resource.name().into());
+            }
             pass.journal.lock().inject(&tests, resource, Injection::one(ID, what, Relevance::UnkeyedWrite));
         }
         is_taken

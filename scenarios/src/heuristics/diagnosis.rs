@@ -1,6 +1,6 @@
-//! How large a contrast between failures and passes `cotenant diagnose` takes for a cause.
+//! How much failing runs must differ from passing ones before `cotenant diagnose` names a cause.
 
-/// How far above the usual a reading of the machine must be, for a failure to be put down to a ceiling.
+/// How far above its usual value a measurement of the machine must be, for a failure to be blamed on a resource limit.
 pub const THROTTLED_SHARE: f64 = 0.2;
 pub const MEMORY_LIMIT_HITS: f64 = 1.0;
 pub const STALLED_SHARE: f64 = 0.6;
@@ -10,7 +10,7 @@ pub const MORE_CONNECTIONS: f64 = 4.0;
 pub const MORE_MEGABYTES: f64 = 32.0;
 pub const MORE_MILLISECONDS: f64 = 5.0;
 
-/// Fewer failures than this can agree on anything by chance.
+/// Whether there are enough failures to look for a pattern. One or two can have anything in common by chance.
 pub fn is_enough_for_a_pattern(failures: usize) -> bool {
     failures >= 3
 }
@@ -20,7 +20,8 @@ pub fn explains_nearly_all(explained: usize, unexplained: usize) -> bool {
     unexplained * 4 <= explained
 }
 
-/// Twice as slow is within the noise for a test of a few milliseconds.
+/// Whether a run took much longer than usual. The fixed margin is for tests of a few milliseconds, for which twice as
+/// slow is just noise.
 pub fn is_much_slower(milliseconds: f64, usual: f64) -> bool {
     milliseconds >= usual * 2.0 + 50.0
 }
@@ -29,8 +30,8 @@ pub fn has_grown(load: f64, early: f64, least_growth: f64) -> bool {
     load >= (early * 1.5).max(early + least_growth)
 }
 
-/// Whether the median is higher in each third of a run than in the one before, and `readings` hardly ever fall by
-/// much. A load that is collected now and then falls.
+/// Whether the median is higher in each third of a run than in the one before, and `readings` hardly ever fall by much.
+/// The second condition rules out a load that is cleaned up now and then, as by a garbage collector.
 pub fn grows_steadily(median_of_thirds: &[f64], readings: &[f64]) -> bool {
     let rises = median_of_thirds.array_windows().filter(|[before, after]| *after > before * 1.05).count();
     let falls = readings.array_windows().filter(|[before, after]| *after < before * 0.7).count();

@@ -32,7 +32,7 @@ pub fn names_a_status(name: &str) -> bool {
 /// Whether `text` holds something that a program made up, such as a UUID or a random suffix.
 pub fn looks_generated(text: &str) -> bool {
     let is_random = |word: &str| word.len() >= 8 && word.bytes().any(|byte| byte.is_ascii_digit());
-    // The digits of a time are no identity.
+    // A date has many digits, but is not an identity.
     !looks_like_date(text) && text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
 }
 
@@ -51,7 +51,7 @@ pub fn looks_like_date(text: &str) -> bool {
     text.get(..10).is_some_and(|start| start.parse::<jiff::civil::Date>().is_ok() && start.contains('-'))
 }
 
-/// The application may well fail on a value of these that it does not know.
+/// Words that end the names of category columns. The application may well fail on an unknown value in such a column.
 const CATEGORY_WORDS: [&str; 8] = ["kind", "level", "priority", "role", "severity", "tier", "type", "visibility"];
 
 pub fn is_named_like_a_category(column: &str) -> bool {
@@ -79,7 +79,7 @@ pub fn is_bookkeeping(bare_name: &str) -> bool {
     name.contains("migration") || BOOKKEEPING.contains(&&*name)
 }
 
-/// A neighbour could set any of these, even if this suite never does.
+/// Statuses so common that a neighbour could set any of them, even if this suite never does.
 const COMMON_STATUSES: [&str; 20] = [
     "active",
     "cancelled",
@@ -113,7 +113,7 @@ pub fn is_new_in_each_run(database: &str) -> bool {
     database.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
 }
 
-/// A status such as `test-pending` is one that a test made up for itself.
+/// Whether a test seems to have made the value up for itself, as with a status of `test-pending`.
 pub fn is_tests_own_value(text: &str) -> bool {
     looks_generated(text) || text.to_lowercase().contains("test")
 }

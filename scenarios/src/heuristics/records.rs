@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-/// Whether a consumer that asked for more, until this long after its last record, was waiting for the topic to fall
-/// silent. A test that has its record ends sooner.
+/// Whether a consumer was waiting for the topic to go quiet, given how long its test went on after the last record. A
+/// test that only waits for its own record ends sooner.
 pub fn waited_for_silence(after_last_record: Duration) -> bool {
     after_last_record >= Duration::from_millis(450)
 }
 
-/// Whether a consumer kept coming back, having taken this many records that were added only because it had caught
-/// up. A client that fetches ahead takes a few before it is closed.
+/// Whether a consumer kept fetching, given how many records were added only because it had caught up. A few prove
+/// nothing, since a client that prefetches takes some before it is closed.
 pub fn kept_coming_back(records_while_idle: u64) -> bool {
     records_while_idle >= 5
 }

@@ -1,10 +1,10 @@
 //! Margins that tell a test that sleeps from one that waits.
 //!
-//! A test's *slack* is how long it left, in the rehearsal, between a write and its look for that write.
+//! A test's *slack* is the time, in the rehearsal, between a write and the test's read of that write.
 
 use std::time::Duration;
 
-/// Whether a silence after a write is long enough to be a sleep. A shorter one is a test going about its work.
+/// Whether a pause after a write is long enough to be a sleep. A shorter one is just the test's own work.
 pub fn may_be_a_sleep(silence: Duration) -> bool {
     silence >= Duration::from_millis(15)
 }
@@ -19,22 +19,24 @@ pub fn may_be_a_worker(events: usize) -> bool {
     events <= 20
 }
 
-/// The longest hold. A sleeper has looked by then, and a test that really waits still gets by.
+/// The longest hold. By then a test that sleeps has done its read, and one that really waits should not have timed out.
 pub fn longest_hold(slack: Duration) -> Duration {
     slack.saturating_mul(2).saturating_add(Duration::from_millis(300))
 }
 
-/// Whether a look, `after` the start of a hold, came when it always does. A later one waited for something.
+/// Whether a read, `after` the start of a hold, came as soon as it did in the rehearsal. If it came later, the test
+/// waited for something.
 pub fn looked_on_schedule(after: Duration, slack: Duration) -> bool {
     after <= slack + slack / 4 + Duration::from_millis(100)
 }
 
-/// Whether a test that shows no read ended when it always does. With less to go on, the margin is narrower.
+/// Whether a test with no read on the wire ended when it did in the rehearsal. This is weaker evidence than a read, so
+/// the margin is narrower.
 pub fn ended_on_schedule(after: Duration, slack: Duration) -> bool {
     may_be_a_sleep(slack) && after.abs_diff(slack) <= noise_in(slack)
 }
 
-/// Whether a failure took longer than the same test's pass, as one does that has waited in vain.
+/// Whether a test took longer to fail than it takes to pass, as it does when a wait times out.
 pub fn outlasted_its_pass(failure: Duration, pass: Duration) -> bool {
     failure > pass + noise_in(pass)
 }

@@ -1,7 +1,7 @@
 //! What a run shows about a suite's use of Kafka.
 //!
-//! A topic is shared if the rehearsal left it standing and a later run uses the same name. That
-//! needs no listing of the cluster, and so no login of cotenant's own.
+//! A topic is shared if the rehearsal did not delete it and a later run uses the same name. This rule needs no listing
+//! of the cluster's topics, so cotenant needs no login of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +32,7 @@ pub(crate) struct TopicUsage {
     pub is_deleted: bool,
     /// A consumer started at an offset that it had kept outside Kafka.
     pub has_stored_offsets: bool,
-    /// Who last produced to it, and to which partition.
+    /// The tests that last produced to it, and the partition.
     #[serde(skip)]
     pub latest: Option<(Tests, i32)>,
 }
@@ -56,7 +56,8 @@ impl Model {
     }
 
     pub(crate) fn record(&mut self, produced: &Produced, tests: &Tests) {
-        let (topic, index) = (self.topic(&produced.partition.topic), produced.partition.index);
+        let topic = self.topic(&produced.partition.topic);
+        let index = produced.partition.index;
         topic.record(produced, tests);
         if topic.latest.replace((tests.clone(), index)).is_some_and(|latest| latest.0 == *tests && latest.1 != index) {
             self.spreaders.extend(names(tests).map(String::from));
@@ -67,7 +68,7 @@ impl Model {
         names(tests).any(|test| self.spreaders.contains(test))
     }
 
-    /// Whether it joins a group, or creates a topic that it also deletes.
+    /// Whether the suite uses names that a twin could take: it joins a group, or creates a topic that it also deletes.
     pub fn takes_names(&self) -> bool {
         !self.groups.is_empty() || self.topics.values().any(|topic| topic.is_deleted)
     }
@@ -97,7 +98,7 @@ impl TopicUsage {
 }
 
 impl Template {
-    /// A tombstone is no template: replayed, it would only delete.
+    /// `None` for a record that is too large, and for a tombstone, a copy of which would only delete.
     pub fn of(record: &Record, partition: i32, tests: &Tests) -> Option<Self> {
         let hex = |bytes: &Bytes| Hex(bytes.to_vec());
         let headers = record.headers.iter().map(|(name, value)| (hex(name), value.as_ref().map(hex))).collect();

@@ -1,5 +1,5 @@
-//! A connection's part in `slow` and `late-join`: it puts produces, deliveries, joins and offset
-//! commits on the timeline, and stalls those that the schedule names.
+//! `slow` and `late-join` on one Kafka connection: puts produces, deliveries, joins and offset commits on the timeline,
+//! and holds those that the schedule names.
 //!
 //! A consumer is slowed by hiding records. A reply that was merely late would time the client out.
 
@@ -15,21 +15,23 @@ use crate::pass::values::Values;
 use crate::pass::{ActivePass, Resource, Tests};
 use crate::timing::Stall;
 
-/// By topic. It is shared, since one connection produces and another fetches.
+/// The topics whose records are hidden from consumers. All connections share it, since one produces and another
+/// fetches.
 pub type HiddenTopics = Mutex<HashMap<Arc<str>, HiddenTopic>>;
 
 pub enum HiddenTopic {
-    /// The stall begins when the records are there to be fetched.
+    /// The hold has not begun. It begins when a fetch first finds the records.
     Armed(Gate),
-    Drawn(Box<Stall>),
+    Holding(Box<Stall>),
 }
 
 pub struct TimingTap {
     pub pass: Arc<ActivePass>,
     pub hidden_topics: Arc<HiddenTopics>,
     pub peer: Peer,
-    /// Only a connection's first join and first look-up are what a consumer starts with.
-    pub met: Vec<Kind>,
+    /// The kinds of join that this connection has made. Only its first group join and first offset look-up are part of
+    /// a consumer's start-up, so later ones are not held.
+    pub joins_seen: Vec<Kind>,
     pub commit: Option<Gate>,
 }
 
@@ -56,13 +58,15 @@ impl TimingTap {
                 Values::default(),
             )
             .map(Box::new),
-            Some(HiddenTopic::Drawn(stall)) => Some(stall),
+            Some(HiddenTopic::Holding(stall)) => Some(stall),
             None => None,
         };
         let Some(mut stall) = stall else { return false };
-        let is_drawn = !stall.is_over();
-        hidden_topics.extend(is_drawn.then(|| (topic.clone(), HiddenTopic::Drawn(stall))));
-        is_drawn
+        if stall.is_over() {
+            return false;
+        }
+        hidden_topics.insert(topic.clone(), HiddenTopic::Holding(stall));
+        true
     }
 
     pub fn gate(&mut self, request: Request<'_>) -> Option<Stall> {
@@ -84,10 +88,10 @@ impl TimingTap {
                 );
             }
         };
-        if self.met.contains(&kind) {
+        if self.joins_seen.contains(&kind) {
             return None;
         }
-        self.met.push(kind.clone());
+        self.joins_seen.push(kind.clone());
         Stall::begin(
             &self.pass,
             &self.pass.join(&tests, kind, self.peer.id)?,

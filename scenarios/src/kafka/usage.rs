@@ -14,7 +14,7 @@ use crate::pass::{ActivePass, FindingKind, Resource, Tests};
 
 #[derive(Default)]
 pub struct UsageLog {
-    visits: BTreeMap<Resource, Accesses>,
+    accesses: BTreeMap<Resource, Accesses>,
     deleted_groups: BTreeSet<String>,
     partitions: HashMap<Partition, Growth>,
     /// By test and topic.
@@ -26,7 +26,7 @@ struct Growth {
     /// The first end of the log that was seen, and the highest.
     ends: Option<(i64, i64)>,
     produced: i64,
-    /// The markers of transactions take offsets too.
+    /// A transaction wrote to the partition. Its markers take up offsets too, so the growth cannot be accounted for.
     has_markers: bool,
 }
 
@@ -36,33 +36,33 @@ struct Consumer {
 }
 
 impl UsageLog {
-    pub fn joined(&mut self, group: &str, user: &Actor) {
+    pub fn joined(&mut self, group: &str, actor: &Actor) {
         self.deleted_groups.remove(group);
-        self.used(Resource::group(group), user);
+        self.used(Resource::group(group), actor);
     }
 
-    fn used(&mut self, resource: Resource, user: &Actor) {
-        self.visits.entry(resource).or_default().add(user);
+    fn used(&mut self, resource: Resource, actor: &Actor) {
+        self.accesses.entry(resource).or_default().add(actor);
     }
 
-    pub fn produced(&mut self, produced: &Produced, user: &Actor) {
-        self.used(Resource::topic(&produced.partition.topic), user);
+    pub fn produced(&mut self, produced: &Produced, actor: &Actor) {
+        self.used(Resource::topic(&produced.partition.topic), actor);
         let growth = self.partitions.entry(produced.partition.clone()).or_default();
         growth.produced += produced.span();
         growth.has_markers |= produced.is_transactional();
     }
 
-    pub fn event(&mut self, event: &Event<'_>, user: &Actor) {
+    pub fn event(&mut self, event: &Event<'_>, actor: &Actor) {
         match *event {
             Event::Read { topic } => {
-                self.used(Resource::topic(topic), user);
-                self.consumers.entry((user.tests.clone(), topic.into())).and_modify(|it| it.has_asked_again = true);
+                self.used(Resource::topic(topic), actor);
+                self.consumers.entry((actor.tests.clone(), topic.into())).and_modify(|it| it.has_asked_again = true);
             }
             Event::Delivered { partition, .. } => {
                 let consumer = Consumer { last_record: Instant::now(), has_asked_again: false };
-                self.consumers.insert((user.tests.clone(), partition.topic.clone()), consumer);
+                self.consumers.insert((actor.tests.clone(), partition.topic.clone()), consumer);
             }
-            Event::TopicCreated { topic } => self.used(Resource::topic(topic), user),
+            Event::TopicCreated { topic } => self.used(Resource::topic(topic), actor),
             Event::GroupDeleted { group } => drop(self.deleted_groups.insert(group.into())),
             Event::End { partition, offset } if offset.0 >= 0 => {
                 let ends = &mut self.partitions.entry(partition.clone()).or_default().ends;
@@ -72,13 +72,13 @@ impl UsageLog {
         }
     }
 
-    pub fn tell(self, pass: &ActivePass, model: &Model, rehearsed: &Model, usage_report: &mut UsageReport) {
+    pub fn add_to_report(self, pass: &ActivePass, model: &Model, rehearsed: &Model, usage_report: &mut UsageReport) {
         let is_standing =
             |topic: &str| !topic.starts_with('_') && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted);
-        for (resource, visits) in &self.visits {
-            usage_report.visited(resource.clone(), visits, |_| true);
+        for (resource, accesses) in &self.accesses {
+            usage_report.add_accesses(resource.clone(), accesses, |_| true);
             let name = resource.name();
-            let tests: Vec<_> = visits.0.keys().flat_map(|user| user.tests.to_vec()).collect();
+            let tests: Vec<_> = accesses.0.keys().flat_map(|actor| actor.tests.to_vec()).collect();
             let (is_left, was_rehearsed) = match resource.is_topic() {
                 true => (is_standing(name), rehearsed.topics.contains_key(name)),
                 false => (!self.deleted_groups.contains(name), rehearsed.groups.contains(name)),

@@ -1,4 +1,4 @@
-//! A pass with the scenarios that it plays: what each of them knows about the run it is part of.
+//! A pass together with the scenarios that are switched on in it. This is what a scenario knows about its run.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ const OVERFLOW: &str = "There was more traffic than a timeline holds, and the ti
 #[derive(Serialize, Deserialize)]
 pub struct ActivePass {
     pub pass: Arc<Pass>,
-    /// Empty in a quiet run.
+    /// The scenarios that are switched on. Empty in a quiet run.
     pub playing: Vec<ScenarioId>,
 }
 
@@ -62,15 +62,15 @@ impl ActivePass {
         self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
     }
 
-    pub(crate) fn user(&self, peer: &Peer, tests: &Tests) -> Actor {
+    pub(crate) fn actor(&self, peer: &Peer, tests: &Tests) -> Actor {
         Actor {
             tests: tests.clone(),
             stranger: if self.rules.claims.is_empty() { None } else { self.witness.stranger(peer) },
         }
     }
 
-    /// The test whose timeline an event belongs on, and whether it is past its set-up. Tests that
-    /// run side by side have none, and a teardown is not part of one.
+    /// The test whose timeline an event belongs on, and whether that test is past its set-up. `None` if several tests
+    /// are running side by side, or if the test is in its teardown.
     fn track<'a>(&self, tests: &'a Tests) -> Option<(&'a str, bool)> {
         let test = match &tests[..] {
             [] => NO_TEST,
@@ -87,13 +87,13 @@ impl ActivePass {
         progress.ended.is_none().then_some((test, progress.in_body))
     }
 
-    /// Counts one more thing of this kind.
+    /// Counts one more event of this kind for the test, and returns the gate that names it.
     pub(crate) fn gate(&self, tests: &Tests, kind: Kind) -> Option<Gate> {
         let (test, in_body) = self.track(tests)?;
         Some(self.journal.lock().timeline.gate(test, in_body, kind))
     }
 
-    /// A join goes on the timeline when it is asked for.
+    /// Like [`Self::gate`], for a join. It goes on the timeline at once, when it is requested.
     pub(crate) fn join(&self, tests: &Tests, kind: Kind, connection: u64) -> Option<Gate> {
         let gate = self.gate(tests, kind)?;
         self.mark(tests, connection, Step::Passed { gate: gate.clone(), values: Values::default() });

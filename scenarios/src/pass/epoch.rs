@@ -1,5 +1,5 @@
-//! Instants, as they travel between a standing proxy and a check that is attached to it. Both count
-//! from the moment at which the proxy started.
+//! Serializes instants between a long-running proxy and a check that is attached to it. Both count from the moment at
+//! which the proxy started.
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -13,12 +13,12 @@ fn epoch() -> Instant {
     *EPOCH.get_or_init(Instant::now)
 }
 
-/// The first call starts the count.
+/// The time since the epoch. The first call sets the epoch.
 pub fn age() -> Duration {
     epoch().elapsed()
 }
 
-/// Adopts the count of another process, which has just told its [`age`].
+/// Adopts the epoch of another process, which has just reported its [`age`].
 pub fn align(age: Duration) {
     EPOCH.get_or_init(|| Instant::now().checked_sub(age).unwrap_or_else(Instant::now));
 }

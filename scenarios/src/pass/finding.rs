@@ -35,7 +35,7 @@ impl FindingId {
     pub const WIPE: Self = Self { name: "wipe", meaning: "The test empties or drops something shared" };
     pub const LEAK: Self = Self { name: "leak", meaning: "Each run leaves something behind" };
 
-    /// The kinds that reports have words of their own for, in the order that they are listed in.
+    /// The kinds that reports have their own wording for, in the order in which reports list them.
     pub(crate) const GENERAL: [Self; 13] = [
         Self::OWNS_TABLE,
         Self::OWNS_TOPIC,

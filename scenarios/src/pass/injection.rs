@@ -9,17 +9,17 @@ use super::ScenarioId;
 pub struct Injection {
     pub scenario: ScenarioId,
     pub count: u64,
-    /// The statement most likely to have noticed, or the record most likely to have been noticed: the
-    /// last of the most relevant.
+    /// The statement most likely to have noticed the injection, or the record most likely to have been noticed. Of
+    /// those with the highest relevance, it is the latest.
     pub trigger: String,
     pub relevance: Relevance,
-    /// What the test could select its own data by.
+    /// A column that the test could select its own data by.
     pub scope_by: Option<String>,
     /// How many records went to a consumer that would have been idle.
     pub while_idle: u64,
     /// How many records the test itself produced.
     pub own_records: u64,
-    /// When that operation came, counted in injections.
+    /// When `trigger` came, as the number of injections in the pass up to then.
     pub moment: u64,
 }
 

@@ -16,7 +16,8 @@ pub struct Journal {
     pub traffic: u64,
     /// By the tests that were running, and the resource.
     pub injected: BTreeMap<(Tests, Resource), Injection>,
-    /// The same in the form of the first release. It is kept only for a pass that began at one of its entry points.
+    /// `injected` in the types of the first release. It is filled only if the pass was started through that release's
+    /// API.
     pub injections: BTreeMap<(Tests, Resource), Injections>,
     pub(crate) keeps_released_form: bool,
     pub skips: BTreeMap<Skip, u64>,
@@ -33,11 +34,11 @@ pub struct Journal {
     /// The tests whose failure may be cotenant's doing: it refused a statement of theirs, or could not take its
     /// rows out of their way.
     pub hindered: BTreeSet<Tests>,
-    /// In place, foreign rows went into a table that the suite copies to another.
+    /// The pass ran in place, and foreign rows went into a table that the suite copies to another.
     pub may_have_copied_rows: bool,
     pub receipt: RowCleanup,
-    /// The lines of the receipt's `left_behind` that no later sweep will repeat, since the ledger does not list
-    /// their rows.
+    /// The lines of `receipt.left_behind` that no later sweep will report again, since the ledger does not list their
+    /// rows.
     pub left_for_good: Vec<String>,
     pub records: Records,
     /// The topics that have kept a foreign record, or one derived from it.
@@ -77,7 +78,8 @@ impl Journal {
         }
     }
 
-    /// Notes an injection, and puts it on the timeline unless it only adds to what is known of earlier ones.
+    /// Records an injection and adds it to the trace. One with a count of 0 only adds detail to earlier ones, and is
+    /// not traced.
     pub(crate) fn inject(&mut self, tests: &Tests, resource: Resource, latest: Injection) {
         if latest.count > 0 {
             let text = format!("{} {}", latest.scenario.traced_as, resource.name());
@@ -86,21 +88,23 @@ impl Journal {
         self.add_injection(tests, resource, latest);
     }
 
-    /// For what takes time, and goes on the timeline when it ends.
+    /// Records an injection without tracing it. This is for injections that take time, which the caller traces when
+    /// they end.
     pub fn add_injection(&mut self, tests: &Tests, resource: Resource, latest: Injection) {
         if latest.count > 0 {
             let Injection { scenario, relevance, count, .. } = &latest;
             tracing::debug!(?tests, %resource, %scenario, count, ahead_of = ?relevance, "injected");
         }
         self.injected_so_far += latest.count;
-        let (key, latest) = ((tests.clone(), resource), Injection { moment: self.injected_so_far, ..latest });
+        let key = (tests.clone(), resource);
+        let latest = Injection { moment: self.injected_so_far, ..latest };
         let all = self.injected.entry(key.clone()).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
         if self.keeps_released_form {
             self.injections.extend(Injections::of(all).map(|released| (key, released)));
         }
     }
 
-    /// Foreign rows stay, and nothing will ever prove which they are.
+    /// Reports foreign rows that have to stay for ever, because nothing can prove which rows they are.
     pub(crate) fn leave_for_good(&mut self, line: String) {
         self.receipt.left_behind.push(line.clone());
         self.left_for_good.push(line);
@@ -113,7 +117,7 @@ impl Journal {
 
     pub(crate) fn spare(&mut self, resource: Resource, reason: &str) {
         tracing::debug!(%resource, rule = reason, "spared");
-        // Names that are new for each test have no end.
+        // A suite that makes up new names for each test would grow the list without limit.
         const MOST_LISTED: usize = 1000;
         if self.spared.len() < MOST_LISTED {
             self.spared.insert(resource, reason.into());

@@ -48,13 +48,13 @@ pub use usage_report::{Actor, Leak, Span, Symptom, UsageReport};
 #[derive(Serialize, Deserialize)]
 pub struct Pass {
     pub seed: u64,
-    /// Read only by the entry points of the first release. Otherwise [`ActivePass::playing`] tells.
+    /// Read only by the entry points of the first release. Other code uses [`ActivePass::playing`].
     pub scenarios: Vec<Scenario>,
-    /// If given, nothing else is injected into.
+    /// If given, only these resources are injected into.
     pub focus: Option<BTreeSet<Resource>>,
-    /// If given, rows go ahead of no other statement. It is without its values.
+    /// If given, foreign rows are added only ahead of this statement. Its literal values are masked.
     pub only_statement: Option<String>,
-    /// If given, nothing else is held.
+    /// If given, only this gate is held.
     pub only_gate: Option<Gate>,
     /// If given, a hold lasts this long whatever the test does.
     pub delay: Option<Duration>,

@@ -55,8 +55,8 @@ impl Scenario {
         }
     }
 
-    /// These share a pass. Any other has its own: the time that injections take hides races, and
-    /// foreign data would be blamed for an order.
+    /// Whether it shares a pass with the other tenancy scenarios. Every other scenario has its own pass, because the
+    /// time that injections take hides races, and a failure due to order would be blamed on foreign data.
     pub fn is_tenancy(self) -> bool {
         matches!(self, Self::Writer | Self::Flood)
     }
@@ -121,17 +121,17 @@ impl fmt::Display for Scenario {
 pub struct Injections {
     pub scenario: Scenario,
     pub count: u64,
-    /// The statement most likely to have noticed, or the record most likely to have been noticed: the
-    /// last of the most relevant.
+    /// The statement most likely to have noticed the injection, or the record most likely to have been noticed. Of
+    /// those with the highest relevance, it is the latest.
     pub trigger: String,
     pub relevance: Relevance,
-    /// What the test could select its own data by.
+    /// A column that the test could select its own data by.
     pub scope_by: Option<String>,
     /// How many records went to a consumer that would have been idle.
     pub while_idle: u64,
     /// How many records the test itself produced.
     pub own_records: u64,
-    /// When that operation came, counted in injections.
+    /// When `trigger` came, as the number of injections in the pass up to then.
     pub moment: u64,
 }
 

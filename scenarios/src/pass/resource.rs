@@ -22,7 +22,7 @@ pub enum ResourceKind {
 }
 
 impl ResourceKind {
-    /// As it stands ahead of the colon.
+    /// The part of a resource's name before the colon.
     pub fn name(self) -> &'static str {
         match self {
             Self::Table => "table",

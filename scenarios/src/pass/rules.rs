@@ -77,7 +77,8 @@ impl Rules {
         self.topics.iter().find(|rule| matches(&rule.name, topic)).unwrap_or(&NONE)
     }
 
-    /// Where the running test is not known, any claim could be its own.
+    /// The claim that `tests` have on the resource. If the running test is not known, any claim could be its own, and
+    /// counts.
     pub(crate) fn claim(&self, resource: &Resource, tests: &[String]) -> Option<&Claim> {
         self.claims
             .iter()

@@ -11,13 +11,13 @@ use super::FindingId;
 pub struct ScenarioFacts {
     /// As `--scenario` takes it.
     pub name: &'static str,
-    /// What a test that it catches is found to have.
+    /// The kind of finding for a test that it catches.
     pub finds: FindingId,
     /// The milder finding that it can also lead to.
     pub warns_of: Option<FindingId>,
     pub is_default: bool,
-    /// Such scenarios share a pass. Any other has its own: the time that injections take hides races, and foreign
-    /// data would be blamed for an order.
+    /// Tenancy scenarios share a pass. Every other scenario has its own pass, because the time that injections take
+    /// hides races, and a failure due to order would be blamed on foreign data.
     pub is_tenancy: bool,
     /// The kind of server without which it is left out.
     pub needs: Option<ServerKind>,
@@ -26,7 +26,8 @@ pub struct ScenarioFacts {
     /// It creates topics on the real broker.
     pub creates_topics: bool,
     pub holds: Option<Held>,
-    /// How its injections on a resource begin on a timeline. Rows and holds have entries of their own.
+    /// The words before the resource's name when the trace shows one of its injections. Rows and holds have their own
+    /// wording.
     pub traced_as: &'static str,
 }
 

@@ -1,7 +1,7 @@
 //! What the tests wait for, as the rehearsal's timeline shows it.
 //!
-//! Whether a write is awaited cannot be seen on the wire. But holding an awaited write is only
-//! slow, so it is enough to pick the few that something may be waiting behind.
+//! The wire does not show whether a test awaits a write. But holding an awaited write only slows the test down, so it
+//! is enough to pick the few writes that a test may be waiting for.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -27,11 +27,11 @@ pub struct Wait {
     pub gate: Gate,
     /// How much later it could have come in the rehearsal without being missed.
     pub slack: Duration,
-    /// The shapes of the reads that look for it. With none, the test looks in its own memory.
+    /// The shapes of the reads that check for it. Empty if the test checks in its own memory.
     pub looks: Vec<u64>,
-    /// The look shared a value with the write, so one that does not is some other poller's.
+    /// The read shared a value with the write. A read of the same shape that shares none is then some other poller's.
     pub is_keyed: bool,
-    /// The look was repeated.
+    /// The read was repeated.
     pub is_polled: bool,
     /// For a LISTEN: the notification comes from a NOTIFY, and not from a trigger.
     pub is_notified_by_name: bool,
@@ -102,12 +102,13 @@ impl Schedule {
     }
 }
 
-/// For each look, the last write by another connection that it could be looking for. Also gives the
-/// times of that write and of its first look.
+/// For each read, the last write by another connection that it could be checking for. Each item is the time of the
+/// write, the time of its first read, and the wait.
 fn writes(moments: &[Moment]) -> Vec<(Instant, Instant, Wait)> {
-    // How far back a look's own write is sought among other writes to its table.
+    // How many commits back to search for the write that a read checks for.
     const REACH: usize = 64;
-    let (mut commits, mut waits) = (Vec::<&Moment>::new(), Vec::<(&Moment, &Moment, Wait)>::new());
+    let mut commits: Vec<&Moment> = vec![];
+    let mut waits: Vec<(&Moment, &Moment, Wait)> = vec![];
     let mut repeats = HashMap::new();
     for moment in moments {
         let Step::Look { shape, tables, values } = &moment.step else {
@@ -138,7 +139,8 @@ fn writes(moments: &[Moment]) -> Vec<(Instant, Instant, Wait)> {
             None => waits.push((commit, moment, wait)),
         }
     }
-    // A wait on a signal leaves no silence. Only the last is tried, and only if the writer acts like a worker.
+    // A test that waits on an in-process signal leaves no pause after the write. Of such writes only the last is held,
+    // and only if its connection acts like a worker.
     let is_worker = |connection| {
         let own = || moments.iter().filter(|moment| moment.connection == connection);
         may_be_a_worker(own().count()) && !own().any(|moment| matches!(moment.step, Step::Look { .. }))
@@ -149,9 +151,12 @@ fn writes(moments: &[Moment]) -> Vec<(Instant, Instant, Wait)> {
         .enumerate()
         .filter(|(at, (commit, _, wait))| may_be_a_sleep(wait.slack) || (*at == last && is_worker(commit.connection)));
     worth_holding
-        .map(|(_, (commit, look, wait))| {
-            let is_polled = matches!(&look.step, Step::Look { shape, values, .. } if repeats.get(&(shape, values)).is_some_and(|count| *count > 1));
-            (commit.at, look.at, Wait { is_polled, ..wait })
+        .map(|(_, (commit, read, wait))| {
+            let is_polled = match &read.step {
+                Step::Look { shape, values, .. } => repeats.get(&(shape, values)).is_some_and(|count| *count > 1),
+                _ => false,
+            };
+            (commit.at, read.at, Wait { is_polled, ..wait })
         })
         .collect()
 }
@@ -168,7 +173,8 @@ fn deliveries(moments: &[Moment], ended: Option<Instant>, writes: &[(Instant, In
     };
     let traffic: Vec<_> = moments.iter().filter(is_traffic).collect();
     // By topic, the first gate of the burst under way. Holding that one holds those behind it.
-    let (mut bursts, mut waits) = (HashMap::new(), vec![]);
+    let mut bursts = HashMap::new();
+    let mut waits = vec![];
     for (at, moment) in traffic.iter().enumerate() {
         let topic = match &moment.step {
             Step::Produced { gate, topic } => {
@@ -187,9 +193,11 @@ fn deliveries(moments: &[Moment], ended: Option<Instant>, writes: &[(Instant, In
         if (next.is_none() || may_be_a_sleep_after_delivery(until - moment.at))
             && let Some(gate) = bursts.remove(topic)
         {
-            // If it leads to a write, the look at that write is the look at this.
+            // If the delivery leads to a write, the reads that check for that write also check for the delivery.
             waits.push(match writes.iter().find(|(written, ..)| (moment.at..until).contains(written)) {
-                Some((_, looked, write)) => Wait { looks: write.looks.clone(), ..Wait::new(gate, *looked - moment.at) },
+                Some((_, read_at, write)) => {
+                    Wait { looks: write.looks.clone(), ..Wait::new(gate, *read_at - moment.at) }
+                }
                 None => Wait::new(gate, until - moment.at),
             });
         }
@@ -197,7 +205,7 @@ fn deliveries(moments: &[Moment], ended: Option<Instant>, writes: &[(Instant, In
     waits
 }
 
-/// The joins that something is published after.
+/// The joins after which the test publishes something.
 fn joins(moments: &[Moment]) -> Vec<Wait> {
     let kinds = || {
         moments
@@ -211,7 +219,10 @@ fn joins(moments: &[Moment]) -> Vec<Wait> {
         let Step::Passed { gate, .. } = &moment.step else { return None };
         let wait = Wait { is_notified_by_name, ..Wait::new(gate, Duration::ZERO) };
         let is_join = gate.kind.held() == Held::Joins && (gate.kind != Kind::Listen || is_notified);
-        let published = moments[at..].iter().take_while(|_| is_join).find(|later| wait.is_overtaken_by(&later.step))?;
+        if !is_join {
+            return None;
+        }
+        let published = moments[at..].iter().find(|later| wait.is_overtaken_by(&later.step))?;
         Some(Wait { slack: published.at - moment.at, ..wait })
     };
     let mut waits: Vec<_> = moments.iter().enumerate().filter_map(wait).collect();
@@ -222,7 +233,7 @@ fn joins(moments: &[Moment]) -> Vec<Wait> {
     waits
 }
 
-/// JSON has only strings for keys.
+/// Serializes the map as a list, since JSON has only strings for keys.
 mod as_list {
     use serde::{Deserializer, Serializer};
 

@@ -11,17 +11,18 @@ use super::stalled::Stalled;
 use super::values::Values;
 use super::{NO_TEST, Tests};
 
-/// Stand-ins for a table's name, for the other things that are written and then looked at.
+/// Stand-ins for a table's name, for the other things that are written and then read: notifications and offsets.
 pub const NOTIFY: &str = "(notify)";
 pub const OFFSETS: &str = "(offsets)";
-/// A test with more is not waiting for any one of them. A command that counts as one test has more room.
+/// A test with more events is not waiting for any one of them. A command that counts as one test has only the overall
+/// limit.
 const MOST_MOMENTS_PER_TEST: usize = 20_000;
 const MOST_MOMENTS: usize = 200_000;
 
 /// A point at which something can be held, named so that it is found again in the next run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gate {
-    /// Empty where the runner does not tell.
+    /// Empty if the runner does not say which test is running.
     pub(crate) test: String,
     /// Set-up is counted apart, since what it includes depends on which test runs first.
     pub(crate) in_body: bool,
@@ -32,7 +33,7 @@ pub struct Gate {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// Of writes to these tables.
+    /// A commit of writes to these tables.
     Commit(Vec<String>),
     Notification,
     Produce,

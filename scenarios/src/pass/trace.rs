@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Tests;
 
-const MOST_BEATS: usize = 20_000;
+const MOST_EVENTS: usize = 20_000;
 const LONGEST_TEXT: usize = 400;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Trace {
     beats: VecDeque<TraceEvent>,
-    /// How many beats have made room for later ones.
+    /// How many events were dropped to make room for later ones.
     pub dropped: u64,
     pub latencies: Latencies,
     /// How many of the suite's connections are open, each time that changes.
@@ -82,9 +82,9 @@ impl Trace {
         self.mark(event);
     }
 
-    /// For what takes no time.
+    /// Adds an event without recording a latency, for things that take no time.
     pub(crate) fn mark(&mut self, event: TraceEvent) {
-        if self.beats.len() == MOST_BEATS {
+        if self.beats.len() == MOST_EVENTS {
             self.beats.pop_front();
             self.dropped += 1;
         }
@@ -93,7 +93,7 @@ impl Trace {
 
     pub(crate) fn connected(&mut self, change: i32) {
         let open = self.connections.last().map_or(0, |(_, open)| *open).saturating_add_signed(change);
-        if self.connections.len() == MOST_BEATS {
+        if self.connections.len() == MOST_EVENTS {
             self.connections = self.connections.iter().copied().step_by(2).collect();
         }
         self.connections.push((Instant::now(), open));

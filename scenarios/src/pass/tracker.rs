@@ -6,8 +6,8 @@ use std::time::Instant;
 use cotenant_proxy::Peer;
 use serde::{Deserialize, Serialize};
 
-/// The tests that may have caused an event: one where that is known, several where they run side
-/// by side, and none between tests or where the runner does not tell.
+/// The tests that may have caused an event: one where that is known, several where they run side by side, and none
+/// between tests or where the runner does not report them.
 pub type Tests = Arc<[String]>;
 
 /// Where events are filed by test, the name for those that belong to none. It is stored in rehearsals and reports.

@@ -15,8 +15,8 @@ pub struct UsageReport {
     pub tells: Vec<Symptom>,
     /// How many writes, at the least, came from outside the proxy.
     pub outside: BTreeMap<Resource, u64>,
-    /// What the run left that was not there before, with `*` for the made-up parts of a name. Runs with a
-    /// neighbour have these too.
+    /// What the run left that was not there before, with `*` for the generated parts of a name. This is also filled in
+    /// for runs that are not quiet.
     pub leaks: BTreeMap<Resource, Leak>,
     /// A server went away during the run, whether or not it came back.
     pub outage: Option<String>,
@@ -40,7 +40,7 @@ pub struct Actor {
     pub stranger: Option<Arc<str>>,
 }
 
-/// When each user first and last used one resource.
+/// When each actor first and last used one resource.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Accesses(pub BTreeMap<Actor, Span>);
 
@@ -73,13 +73,13 @@ impl Span {
 }
 
 impl Accesses {
-    pub(crate) fn add(&mut self, user: &Actor) {
+    pub(crate) fn add(&mut self, actor: &Actor) {
         let now = Instant::now();
-        self.extend(user, Span { start: now, end: now });
+        self.extend(actor, Span { start: now, end: now });
     }
 
-    fn extend(&mut self, user: &Actor, span: Span) {
-        self.0.entry(user.clone()).and_modify(|known| *known = known.with(span)).or_insert(span);
+    fn extend(&mut self, actor: &Actor, span: Span) {
+        self.0.entry(actor.clone()).and_modify(|known| *known = known.with(span)).or_insert(span);
     }
 }
 
@@ -93,9 +93,9 @@ impl UsageReport {
         leak.tests.extend(tests.iter().cloned());
     }
 
-    pub(crate) fn visited(&mut self, resource: Resource, visits: &Accesses, counts: impl Fn(&Actor) -> bool) {
-        for (user, span) in visits.0.iter().filter(|(user, _)| counts(user)) {
-            self.visits.entry(resource.clone()).or_default().extend(user, *span);
+    pub(crate) fn add_accesses(&mut self, resource: Resource, accesses: &Accesses, counts: impl Fn(&Actor) -> bool) {
+        for (actor, span) in accesses.0.iter().filter(|(actor, _)| counts(actor)) {
+            self.visits.entry(resource.clone()).or_default().extend(actor, *span);
         }
     }
 }

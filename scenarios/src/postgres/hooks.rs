@@ -7,14 +7,14 @@ use cotenant_proxy::postgres::{Action, Client, Row};
 use super::sql::{Analysis, Datum};
 use crate::pass::Tests;
 
-/// A scenario's part on Postgres. It is shared by all the connections of a pass.
+/// The Postgres side of a scenario. It is shared by all the connections of a pass.
 pub trait PostgresScenario: Send + Sync {
-    fn decide(&self, seen: &ObservedStatement) -> Action;
+    fn decide(&self, observed: &ObservedStatement) -> Action;
 
     /// A statement has been answered.
     fn finished(&self, _client: &Client) {}
 
-    fn failed(&self, _seen: &ObservedStatement, _sqlstate: &str) {}
+    fn failed(&self, _observed: &ObservedStatement, _sqlstate: &str) {}
 
     /// The connection is outside any transaction, or has closed.
     fn idle(&self, _client: &Client) {}
@@ -27,14 +27,14 @@ pub trait PostgresScenario: Send + Sync {
     }
 
     /// Whether the statement's rows are to be gathered for [`Self::reorder`].
-    fn reorders(&self, _seen: &ObservedStatement) -> bool {
+    fn reorders(&self, _observed: &ObservedStatement) -> bool {
         false
     }
 
-    fn reorder(&self, _seen: &ObservedStatement, _columns: &[String], _rows: &mut [Row<'_>]) {}
+    fn reorder(&self, _observed: &ObservedStatement, _columns: &[String], _rows: &mut [Row<'_>]) {}
 }
 
-/// A statement, understood.
+/// A statement from the suite, with its analysis, its arguments and the tests that sent it.
 #[derive(Clone)]
 pub struct ObservedStatement {
     pub client: Arc<Client>,

@@ -31,7 +31,7 @@ impl KafkaPass {
         let created_topics = Arc::<Mutex<BTreeSet<_>>>::default();
         let start =
             || KafkaStart { pass: pass.clone(), rehearsed: rehearsed.clone(), created_topics: created_topics.clone() };
-        let scenario = catalog::played_in(pass).find_map(|spec| Some(spec.on_kafka?(start())));
+        let scenario = catalog::enabled_in(pass).find_map(|spec| Some(spec.on_kafka?(start())));
         Self {
             pass: pass.clone(),
             rehearsed: rehearsed.clone(),
@@ -44,7 +44,7 @@ impl KafkaPass {
         }
     }
 
-    /// Lets go of what is still held.
+    /// Releases the records that are still held.
     pub fn end(&self) {
         self.hidden_topics.lock().clear();
     }
@@ -58,7 +58,7 @@ impl KafkaPass {
     pub fn model(&self, usage_report: &mut UsageReport) -> Model {
         usage_report.outage = usage_report.outage.take().or(self.outage.lock().take());
         let model = std::mem::take(&mut *self.model.lock());
-        std::mem::take(&mut *self.log.lock()).tell(&self.pass, &model, &self.rehearsed, usage_report);
+        std::mem::take(&mut *self.log.lock()).add_to_report(&self.pass, &model, &self.rehearsed, usage_report);
         model
     }
 }
@@ -70,14 +70,14 @@ impl Tap for KafkaPass {
             pass: self.pass.clone(),
             hidden_topics: self.hidden_topics.clone(),
             peer,
-            met: vec![],
+            joins_seen: vec![],
             commit: None,
         };
         Box::new(Session {
             timing,
             server: self.clone(),
             peer,
-            user: Actor { tests: Arc::default(), stranger: None },
+            actor: Actor { tests: Arc::default(), stranger: None },
             produce: None,
             scenario: self.scenario.clone().map(|scenario| scenario.open(peer)),
         })
@@ -97,7 +97,7 @@ struct Session {
     server: KafkaPass,
     peer: Peer,
     /// Who sent the current request.
-    user: Actor,
+    actor: Actor,
     /// The topic of the produce that is under way, and when it came.
     produce: Option<(Arc<str>, Instant)>,
     scenario: Option<Box<dyn SessionTap>>,
@@ -106,16 +106,17 @@ struct Session {
 impl Session {
     fn follow(&mut self, event: &Event<'_>) {
         let pass = &self.server.pass;
-        let traced =
-            |kind, text: String, since| TraceEvent::new(kind, &self.user.tests, Some(self.peer.id), text.into(), since);
+        let traced = |kind, text: String, since| {
+            TraceEvent::new(kind, &self.actor.tests, Some(self.peer.id), text.into(), since)
+        };
         let has_ended = |tests: &[String]| matches!(tests, [test] if pass.witness.progress(test).ended.is_some());
         match event {
-            Event::Request => self.user = pass.user(&self.peer, &pass.witness.tests(&self.peer)),
+            Event::Request => self.actor = pass.actor(&self.peer, &pass.witness.tests(&self.peer)),
             Event::Acknowledged if let Some((topic, since)) = self.produce.take() => {
                 pass.journal.lock().trace.add(traced(TraceEventKind::Produce, format!("produced to {topic}"), since));
             }
             // A closed consumer's last fetch can be answered with the next test's record.
-            Event::Delivered { .. } if has_ended(&self.user.tests) => return,
+            Event::Delivered { .. } if has_ended(&self.actor.tests) => return,
             Event::Delivered { partition, foreign } => {
                 let what = if foreign.is_none() { "records" } else { "foreign records" };
                 let text = format!("got {what} from {}, partition {}", partition.topic, partition.index);
@@ -123,7 +124,7 @@ impl Session {
             }
             _ => {}
         }
-        self.server.log.lock().event(event, &self.user);
+        self.server.log.lock().event(event, &self.actor);
     }
 }
 
@@ -146,7 +147,7 @@ impl SessionTap for Session {
 
     fn decide(&mut self, request: Request<'_>) -> Action {
         if let Request::Join { group } | Request::Commit { group } = request {
-            self.server.log.lock().joined(group, &self.user);
+            self.server.log.lock().joined(group, &self.actor);
             self.server.model.lock().groups.insert(group.into());
         }
         match self.timing.gate(request) {
@@ -176,9 +177,9 @@ impl SessionTap for Session {
         side_channel: SideChannel<'a>,
         batches: &'a mut [Produced],
     ) -> BoxFuture<'a, ()> {
-        let tests = self.user.tests.clone();
+        let tests = self.actor.tests.clone();
         self.produce = batches.first().map(|produced| (produced.partition.topic.clone(), Instant::now()));
-        batches.iter().for_each(|produced| self.server.log.lock().produced(produced, &self.user));
+        batches.iter().for_each(|produced| self.server.log.lock().produced(produced, &self.actor));
         self.timing.before_produce(batches, &tests);
         batches.iter().for_each(|produced| self.server.model.lock().record(produced, &tests));
         match &mut self.scenario {

@@ -1,4 +1,4 @@
-//! One server over one pass. It shows each event to the observers, and to the scenarios that the pass plays.
+//! One server over one pass. It shows each event to the observers, and to the scenarios that are switched on.
 
 pub mod kafka;
 pub mod postgres;

@@ -37,7 +37,8 @@ impl ServerState {
             Some(kept) => kept,
             None => SnapshotConnection::connect(self).await?,
         };
-        // It goes first, so that a session which it misses has published its statistics.
+        // The row counts come before the snapshot, so that any session that they miss has ended and published its
+        // statistics by then.
         let row_counts =
             if pass.counts_rows { RowCounts::take(&snapshot_connection, &pass.rules, None).await } else { None };
         let is_used = |database: &str| rehearsed.databases.contains_key(database);
@@ -48,7 +49,7 @@ impl ServerState {
             .row_scenario()
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
         let start = PostgresStart { pass, rehearsed, neighbour: neighbour.as_ref() };
-        let scenarios = catalog::played_in(pass).filter_map(|spec| spec.on_postgres?(&start)).collect();
+        let scenarios = catalog::enabled_in(pass).filter_map(|spec| spec.on_postgres?(&start)).collect();
         let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios);
         Ok(PostgresPass { state: self.clone(), pass: pass.clone(), recorder, snapshot, row_counts, neighbour })
     }
@@ -59,7 +60,7 @@ impl PostgresPass {
         Arc::new(RecorderTap(self.recorder.clone()))
     }
 
-    /// Takes back what was put in. The suite's connections must be closed by now.
+    /// Removes the foreign rows and those derived from them. The suite's connections must be closed by now.
     pub async fn end(&self) {
         if let Some(neighbour) = &self.neighbour {
             neighbour.leave().await;
@@ -67,9 +68,9 @@ impl PostgresPass {
         if !self.pass.is_quiet() {
             let derived = std::mem::take(&mut *self.recorder.derived.lock());
             derived.enter(&self.state, &self.snapshot, &self.pass.journal).await;
-            let Swept { receipt, unrecognised } = sweep(&self.state, sweep::Rows::InPlace, Patience::Final).await;
+            let Swept { cleanup, unrecognised } = sweep(&self.state, sweep::Rows::InPlace, Patience::Final).await;
             let mut journal = self.pass.journal.lock();
-            journal.receipt.merge(receipt);
+            journal.receipt.merge(cleanup);
             unrecognised.into_iter().for_each(|line| journal.leave_for_good(line));
             self.state.new_rows.lock().clear();
             let in_copies = std::mem::replace(&mut *self.state.ledger_of_copies.lock(), Ledger::in_memory());
@@ -93,9 +94,10 @@ impl PostgresPass {
         }
         let contention = std::mem::take(&mut *self.recorder.contention.lock());
         leaks::of_names(&self.snapshot, &after, |database| contention.saw_created(database), usage_report);
-        contention.tell(&mut model, &self.snapshot);
+        contention.add_to_model(&mut model, &self.snapshot);
         model.settle(&self.snapshot, &after);
-        let (log, Server { database, .. }) = (std::mem::take(&mut *self.recorder.log.lock()), &self.state.server);
+        let log = std::mem::take(&mut *self.recorder.log.lock());
+        let Server { database, .. } = &self.state.server;
         log.add_commits(&mut model);
         if let (Some(then), Some(before), Some(now)) =
             (&self.row_counts, self.snapshot.of(database), after.of(database))
@@ -108,8 +110,8 @@ impl PostgresPass {
             }
             leaks::of_rows(&comparison, usage_report);
         }
-        log.tell(&model, [&self.snapshot, &after], usage_report);
-        std::mem::take(&mut *self.recorder.connections.lock()).tell(usage_report);
+        log.add_to_report(&model, [&self.snapshot, &after], usage_report);
+        std::mem::take(&mut *self.recorder.connections.lock()).add_to_report(usage_report);
         *self.state.snapshot_connection.lock() = Some(snapshot_connection);
         Ok(model)
     }

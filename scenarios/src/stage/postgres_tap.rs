@@ -98,16 +98,17 @@ struct Session {
     client: Arc<Client>,
     /// Made by the SQL command `PREPARE`.
     prepared: HashMap<String, Arc<Analysis>>,
-    /// Outside a pipeline, the statement that finishes is the one last gated.
+    /// The latest statement and its number. Outside a pipeline it is the next to finish, so it need not be analysed
+    /// again.
     latest: Option<(u64, ObservedStatement)>,
     copied: Vec<u8>,
-    /// When each statement that is yet to be answered came, by its number.
+    /// The number and arrival time of each statement that has not been answered yet.
     asked: VecDeque<(u64, Instant)>,
     pending: Pending,
 }
 
 impl Session {
-    fn see(&self, statement: &Statement) -> ObservedStatement {
+    fn observe(&self, statement: &Statement) -> ObservedStatement {
         let sql = match &statement.source {
             Source::Sql(sql) => sql.clone(),
             Source::Prepared(name) => format!("EXECUTE {}", crate::postgres::client::server::quote(name)).into(),
@@ -131,24 +132,25 @@ impl Session {
         }
     }
 
-    fn finished(&mut self, seen: &ObservedStatement, rows: u64) {
-        let (analysis, database) = (&seen.analysis, &self.client.database);
+    fn finished(&mut self, observed: &ObservedStatement, rows: u64) {
+        let analysis = &observed.analysis;
+        let database = &self.client.database;
         self.prepared.extend(analysis.prepares.iter().cloned());
         let is_own = |read: &Read| !read.relation.is_system();
         self.recorder.model.lock().has_open_order |=
             rows > 1 && analysis.open_order.is_some() && analysis.reads.iter().all(is_own);
         self.recorder.model.lock().database(database).record(
             analysis,
-            &seen.arguments,
+            &observed.arguments,
             &self.copied,
             rows,
-            &seen.tests,
+            &observed.tests,
         );
         if self.recorder.pass.is_quiet() {
-            self.recorder.contention.lock().record(seen, &*self.recorder.pass.witness);
+            self.recorder.contention.lock().record(observed, &*self.recorder.pass.witness);
         }
         if !analysis.writes.is_empty() && self.recorder.pass.adds_records() {
-            self.recorder.derived.lock().record(seen, rows, &self.recorder.pass.journal.lock().minted);
+            self.recorder.derived.lock().record(observed, rows, &self.recorder.pass.journal.lock().minted);
         }
         if self.recorder.pass.row_scenario().is_some() && analysis.changes_data(rows) {
             let names = analysis.writes.iter().map(|write| write.relation.name.clone());
@@ -157,20 +159,20 @@ impl Session {
     }
 
     /// `rows` is `None` if it failed.
-    fn answered(&mut self, seen: &ObservedStatement, number: u64, rows: Option<u64>) {
+    fn answered(&mut self, observed: &ObservedStatement, number: u64, rows: Option<u64>) {
         let pass = &self.recorder.pass;
         if pass.is_quiet() {
-            self.recorder.connections.lock().used(self.client.peer.id, &self.client.database, &seen.tests);
-            let user = pass.user(&self.client.peer, &seen.tests);
-            self.recorder.log.lock().record(&mut self.pending, seen, &user, rows);
+            self.recorder.connections.lock().used(self.client.peer.id, &self.client.database, &observed.tests);
+            let actor = pass.actor(&self.client.peer, &observed.tests);
+            self.recorder.log.lock().record(&mut self.pending, observed, &actor, rows);
         }
         while let Some((earlier, since)) = self.asked.pop_front_if(|(earlier, _)| *earlier <= number) {
             if earlier == number {
                 let event = TraceEvent::new(
                     TraceEventKind::Statement,
-                    &seen.tests,
+                    &observed.tests,
                     Some(self.client.peer.id),
-                    seen.sql.clone(),
+                    observed.sql.clone(),
                     since,
                 );
                 pass.journal.lock().trace.add(event);
@@ -217,21 +219,21 @@ fn counted_as_held(hold: Hold, pass: Arc<ActivePass>) -> Hold {
 
 impl SessionTap for Session {
     fn decide(&mut self, statement: &Statement) -> Action {
-        let seen = self.see(statement);
+        let observed = self.observe(statement);
         let pass = &self.recorder.pass;
         pass.journal.lock().traffic += 1;
-        if let Some(reason) = self.routed.screen(&seen.sql, &seen.analysis, &seen.arguments) {
+        if let Some(reason) = self.routed.screen(&observed.sql, &observed.analysis, &observed.arguments) {
             return self.refuse(reason);
         }
-        if seen.analysis.too_long
-            && !matches!(seen.analysis.writes.first().map(|write| &write.kind), Some(WriteKind::Insert { .. }))
-        {
+        let is_insert =
+            matches!(observed.analysis.writes.first().map(|write| &write.kind), Some(WriteKind::Insert { .. }));
+        if observed.analysis.too_long && !is_insert {
             self.met_limit("it is too long or too deeply nested to analyse");
         }
-        let mut actions = self.recorder.scenarios.iter().map(|scenario| scenario.decide(&seen));
+        let mut actions = self.recorder.scenarios.iter().map(|scenario| scenario.decide(&observed));
         let action = actions.find(|action| !matches!(action, Action::Forward)).unwrap_or_default();
-        let stall = self.timing.gate(&seen, statement.number);
-        self.latest = Some((statement.number, seen));
+        let stall = self.timing.gate(&observed, statement.number);
+        self.latest = Some((statement.number, observed));
         if self.asked.len() < LONGEST_PIPELINE {
             self.asked.push_back((statement.number, Instant::now()));
         }
@@ -255,30 +257,30 @@ impl SessionTap for Session {
     }
 
     fn reorders(&mut self, statement: &Statement) -> bool {
-        let seen = self.see(statement);
-        self.recorder.scenarios.iter().any(|scenario| scenario.reorders(&seen))
+        let observed = self.observe(statement);
+        self.recorder.scenarios.iter().any(|scenario| scenario.reorders(&observed))
     }
 
     fn reorder(&mut self, statement: &Statement, columns: &[String], rows: &mut [Row<'_>]) {
-        let seen = self.see(statement);
-        self.recorder.scenarios.iter().for_each(|scenario| scenario.reorder(&seen, columns, rows));
+        let observed = self.observe(statement);
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.reorder(&observed, columns, rows));
     }
 
     fn event(&mut self, event: Event<'_>) {
         match event {
             Event::Finished { statement, outcome } => {
                 let latest = self.latest.take_if(|(number, _)| *number == statement.number);
-                let seen = latest.map_or_else(|| self.see(statement), |(_, seen)| seen);
+                let observed = latest.map_or_else(|| self.observe(statement), |(_, observed)| observed);
                 let rows = if let Outcome::Done { rows } = outcome { Some(rows) } else { None };
-                // Counts of writes have to be exact, and none is known of a reply that was cut short.
-                self.answered(&seen, statement.number, if statement.is_suspended() { Some(0) } else { rows });
+                // Counts of writes have to be exact, and a reply that was cut short has no count.
+                self.answered(&observed, statement.number, if statement.is_suspended() { Some(0) } else { rows });
                 if let Some(rows) = rows {
-                    self.finished(&seen, rows);
-                    self.timing.finished(&seen, statement.number);
+                    self.finished(&observed, rows);
+                    self.timing.finished(&observed, statement.number);
                 } else {
                     self.timing.failed(statement.number);
                     let sqlstate = statement.sqlstate().unwrap_or_default();
-                    self.recorder.scenarios.iter().for_each(|scenario| scenario.failed(&seen, sqlstate));
+                    self.recorder.scenarios.iter().for_each(|scenario| scenario.failed(&observed, sqlstate));
                 }
                 self.copied.clear();
                 self.recorder.scenarios.iter().for_each(|scenario| scenario.finished(&self.client));

@@ -4,9 +4,9 @@
 //! timeline ─▶ schedule ─▶ stall ─▶ wait analysis
 //! ```
 //!
-//! Every pass keeps a timeline for each test. From the rehearsal's comes a schedule of what the
-//! tests wait for. A scenario stalls those things, and the timeline of a test that then fails is
-//! read for whether it slept or waited.
+//! Every pass keeps a timeline for each test. The rehearsal's timelines give a schedule of what the tests wait for. A
+//! scenario holds those things (each hold is a `Stall`). If a test then fails, its timeline shows whether it slept or
+//! waited.
 
 mod stall;
 #[cfg(test)]

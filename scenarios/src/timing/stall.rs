@@ -1,4 +1,4 @@
-//! One thing being held until the test has had its chance to miss it.
+//! One hold. It lasts until the test goes on without the held thing, the test ends, or a time limit is reached.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,19 +11,19 @@ use crate::pass::{ActivePass, Injection, Relevance, Resource, TraceEvent, TraceE
 
 const TICK: Duration = Duration::from_millis(2);
 
-/// It counts as released when it is dropped.
+/// A hold in progress. Dropping it records the release.
 pub struct Stall {
     pass: Arc<ActivePass>,
     record: Stalled,
     /// Its place among its test's stalls.
     index: usize,
     /// How many of its test's moments it has been compared with.
-    seen: usize,
+    moments_checked: usize,
     cap: Duration,
 }
 
 impl Stall {
-    /// Starts to hold what has come to `gate`, if the pass is to. `what` names it in a finding.
+    /// Starts to hold what has reached `gate`, if this pass is meant to hold it. `what` names it in a finding.
     pub fn begin(
         pass: &Arc<ActivePass>,
         gate: &Gate,
@@ -44,10 +44,11 @@ impl Stall {
 
         let mut journal = pass.journal.lock();
         let track = journal.timeline.tests.entry(gate.test.clone()).or_default();
-        let (index, seen) = (track.stalls.len(), track.moments.len());
+        let index = track.stalls.len();
+        let moments_checked = track.moments.len();
         track.stalls.push(record.clone());
         journal.add_injection(&gate.tests(), resource, Injection::one(scenario, what, Relevance::UnkeyedRead));
-        Some(Self { pass: pass.clone(), record, index, seen, cap })
+        Some(Self { pass: pass.clone(), record, index, moments_checked, cap })
     }
 
     pub fn is_over(&mut self) -> bool {
@@ -56,9 +57,13 @@ impl Stall {
             return true;
         }
         let journal = self.pass.journal.lock();
-        let fresh =
-            journal.timeline.tests.get(test).and_then(|track| track.moments.get(self.seen..)).unwrap_or_default();
-        self.seen += fresh.len();
+        let fresh = journal
+            .timeline
+            .tests
+            .get(test)
+            .and_then(|track| track.moments.get(self.moments_checked..))
+            .unwrap_or_default();
+        self.moments_checked += fresh.len();
         self.pass.delay.is_none() && fresh.iter().any(|moment| self.record.is_missed_by(moment))
     }
 
@@ -92,7 +97,7 @@ impl Drop for Stall {
     }
 }
 
-/// Below the default timeouts of the common clients.
+/// The longest hold of each kind, which is below the default timeouts of the common clients.
 fn limit(kind: &Kind) -> Duration {
     Duration::from_millis(match kind {
         // Heartbeats queue behind it, and a session may be as short as 6 s.

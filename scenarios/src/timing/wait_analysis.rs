@@ -1,7 +1,7 @@
-//! Whether a test that failed under a stall had slept or had waited.
+//! Whether a test that failed under a hold had slept or had waited.
 //!
-//! That a delay breaks a test proves nothing, since every wait has a budget. What tells is that a
-//! sleeper goes on when it always does, whether or not the thing has happened.
+//! A failure under a delay proves nothing, since every wait has a timeout. The difference is that a test that sleeps
+//! goes on at its usual time, whether or not the held thing has happened.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub struct WaitAnalysis {
     pub conduct: WaitBehaviour,
     pub gate: Gate,
     pub resource: Resource,
-    /// From the start of the stall to the test's look, or to its giving up.
+    /// The time from the start of the hold to the test's read, or to its giving up.
     pub after: Duration,
     /// The same in the rehearsal.
     pub slack: Duration,
@@ -25,12 +25,12 @@ pub struct WaitAnalysis {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitBehaviour {
     LookedOnce,
-    /// It showed no read on the wire, and failed as soon as it usually passes.
+    /// It made no read on the wire, and failed after about as long as it usually takes to pass.
     KeptItsSchedule,
     /// It published before its subscriber was in place.
     WentAhead,
     KeptLooking,
-    /// It held on for longer than it takes to pass.
+    /// It waited for longer than it takes to pass.
     HeldOn,
 }
 
@@ -41,12 +41,12 @@ impl WaitBehaviour {
 }
 
 impl Timeline {
-    /// For a test that failed. Where tests are not told apart, it is the whole run that is read.
+    /// Analyses a test that failed. If tests are not told apart, it analyses the whole run.
     pub fn read(&self, test: &str) -> Option<WaitAnalysis> {
         let track = self.tests.get(test).or_else(|| self.tests.get(NO_TEST))?;
         let by_miss = track.stalls.iter().rev().filter_map(|stall| read_miss(track, stall));
-        // A miss that the test went on to make good is not why it failed.
-        by_miss.clone().find(|reading| reading.conduct.is_sleep()).or_else(|| {
+        // A miss that the test recovered from is not why it failed, so look for a sleep first.
+        by_miss.clone().find(|result| result.conduct.is_sleep()).or_else(|| {
             let last = track.stalls.last()?;
             read_miss(track, last).or_else(|| read_end(track, last))
         })
@@ -59,10 +59,10 @@ impl Timeline {
             let (moments, Kind::Commit(tables)) = (&self.tests.get(&poll.gate.test)?.moments, &poll.gate.kind) else {
                 return None;
             };
-            let last_look = moments
+            let last_read = moments
                 .iter()
                 .rposition(|moment| matches!(&moment.step, Step::Look { shape, .. } if poll.looks.contains(shape)))?;
-            let was_written = moments[..last_look]
+            let was_written = moments[..last_read]
                 .iter()
                 .any(|moment| matches!(&moment.step, Step::Passed { gate, .. } if *gate == poll.gate));
             (!was_written).then_some((&*poll.gate.test, &tables[..]))
@@ -70,9 +70,10 @@ impl Timeline {
     }
 }
 
-/// `rule` names, for the debug log, what decided `conduct`.
+/// Builds the result. `rule` names, for the debug log, the heuristic that decided `conduct`.
 fn analysis(stall: &Stalled, conduct: WaitBehaviour, after: Duration, rule: &str) -> WaitAnalysis {
-    let (test, slack) = (&stall.wait.gate.test, stall.wait.slack);
+    let test = &stall.wait.gate.test;
+    let slack = stall.wait.slack;
     tracing::debug!(test, resource = %stall.resource, ?after, ?slack, rule, "under a hold, the test {conduct:?}");
     WaitAnalysis {
         conduct,
@@ -86,13 +87,14 @@ fn analysis(stall: &Stalled, conduct: WaitBehaviour, after: Duration, rule: &str
 fn read_miss(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
     let is_during = |moment: &Moment| moment.at >= stall.since && stall.until.is_none_or(|until| moment.at <= until);
     let at = track.moments.iter().position(|moment| is_during(moment) && stall.is_missed_by(moment))?;
-    let (miss, slack) = (&track.moments[at], stall.wait.slack);
+    let miss = &track.moments[at];
+    let slack = stall.wait.slack;
     let after = miss.at - stall.since;
     let Step::Look { shape, values, .. } = &miss.step else {
         // A consumer that starts from the earliest offset loses nothing by joining late.
-        let was_made_good = stall.wait.gate.kind != Kind::Listen
+        let has_recovered = stall.wait.gate.kind != Kind::Listen
             && track.moments[at..].iter().any(|moment| matches!(moment.step, Step::Delivered { .. }));
-        let conduct = if was_made_good { WaitBehaviour::HeldOn } else { WaitBehaviour::WentAhead };
+        let conduct = if has_recovered { WaitBehaviour::HeldOn } else { WaitBehaviour::WentAhead };
         return Some(analysis(stall, conduct, after, "whether a record still came after the late join"));
     };
     let is_same_read = |moment: &&Moment| match &moment.step {
@@ -110,7 +112,7 @@ fn read_miss(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
 
 fn read_end(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
     let after = track.ended?.saturating_duration_since(stall.since);
-    // A test that reads on the wire when it passes, and now did not, never got that far.
+    // A test that reads on the wire when it passes, and did not this time, failed before it got to that read.
     let is_in_memory = stall.wait.looks.is_empty() && stall.wait.gate.held() == Held::Deliveries;
     let is_sleep = is_in_memory && ended_on_schedule(after, stall.wait.slack);
     let conduct = if is_sleep { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn };

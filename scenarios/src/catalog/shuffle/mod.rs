@@ -1,4 +1,4 @@
-//! `shuffle`: things arrive in another order that is just as legal.
+//! `shuffle`: rows and records arrive in a different order, where nothing guarantees the usual one.
 
 mod partitions;
 mod rows;

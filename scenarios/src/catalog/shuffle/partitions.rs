@@ -1,4 +1,5 @@
-//! The partition that a test produces to first stays hidden until a record from another has been taken.
+//! `shuffle` on Kafka: the partition that a test produces to first stays hidden until the consumer has received a
+//! record from another partition.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,8 +13,8 @@ use super::ID;
 use crate::kafka::{self, KafkaScenario};
 use crate::pass::{ActivePass, Injection, Relevance, Resource, Tests};
 
-/// A partition waits this long for the test to produce to another. A test that awaits each record
-/// before it sends the next loses no more.
+/// How long a partition stays hidden if the test has produced to no other. A test that awaits each record before it
+/// sends the next is delayed by no more than this.
 const WAIT_FOR_A_RIVAL: Duration = Duration::from_secs(1);
 const WAIT_TO_BE_OVERTAKEN: Duration = Duration::from_secs(3);
 /// The time that a client gets to take in one reply, before the next can come on another connection.
@@ -22,7 +23,7 @@ const HEAD_START: Duration = Duration::from_millis(50);
 pub struct Partitions {
     pass: Arc<ActivePass>,
     rehearsed: Arc<kafka::Model>,
-    /// By topic.
+    /// The partition that is being delayed, by topic.
     late: Mutex<HashMap<Arc<str>, Late>>,
 }
 
@@ -32,16 +33,17 @@ struct Late {
     has_rival: bool,
     /// When a fetch first found its records.
     hidden: Option<Instant>,
-    /// By connection, when it took a record of another partition.
+    /// When each connection first received a record from another partition.
     overtaken: HashMap<u64, Instant>,
 }
 
 struct Session {
     shuffle: Arc<Partitions>,
     peer: Peer,
-    /// What its current fetch is for.
+    /// The partitions that the current fetch asks for.
     asked: Vec<Partition>,
-    /// What its last reply carried. It counts at the next request, as a fetch can outlast its consumer.
+    /// The partitions that the last reply had records from. They count as received only at the next request, because a
+    /// fetch can be answered after its consumer has closed.
     delivered: Vec<Partition>,
 }
 
@@ -79,7 +81,8 @@ impl KafkaScenario for Partitions {
 impl SessionTap for Session {
     fn before_produce<'a>(&'a mut self, _: SideChannel<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
         let Partitions { pass, rehearsed, late } = &*self.shuffle;
-        let (tests, mut late) = (pass.witness.tests(&self.peer), late.lock());
+        let tests = pass.witness.tests(&self.peer);
+        let mut late = late.lock();
         for Partition { topic, index } in batches.iter().map(|produced| &produced.partition) {
             match late.get_mut(topic).filter(|late| late.tests == tests) {
                 Some(late) => late.has_rival |= late.partition != *index,
@@ -110,7 +113,8 @@ impl SessionTap for Session {
             return false;
         };
         late.hidden.get_or_insert_with(Instant::now);
-        // Partitions on other brokers come by other connections, and which consumer has those is not known.
+        // If this connection fetches only the hidden partition, the others come over other connections. Which of those
+        // belong to the same consumer is not known, so any of them counts.
         let asks_for_others = self.asked.iter().any(|other| other.topic == partition.topic && other != partition);
         let mut overtaken =
             late.overtaken.iter().filter(|(connection, _)| !asks_for_others || **connection == self.peer.id);

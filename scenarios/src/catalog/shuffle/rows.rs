@@ -26,7 +26,8 @@ const IS_ORDERLESS: &str = "SELECT c.relkind IN ('r', 'p') OR c.relkind IN ('v',
 /// A function that returns several rows does so in an order that callers rightly rely on.
 const IS_SCALAR: &str = "SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = $1 AND proretset)";
 
-/// Something in a query that may give its rows an order: a database, the query that tells, and its parameters.
+/// A catalog query about one relation or function that may give a result an order: the database, the SQL and its
+/// parameters.
 type Question = (String, &'static str, Vec<String>);
 
 pub struct Rows {
@@ -40,24 +41,29 @@ impl Rows {
         Self { pass, rehearsed, orderless: Arc::default() }
     }
 
-    /// `None` unless the query leaves its order open and is the suite's own.
-    fn questions<'a>(&self, seen: &'a ObservedStatement) -> Option<impl Iterator<Item = Question> + 'a> {
-        let is_own = seen.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name));
-        let is_wanted = seen.analysis.open_order.is_some() && is_own && self.pass.is_in_focus(&self.resource(seen)?);
+    /// What has to be asked of the catalog before the statement's rows may be reordered. `None` if the statement fixes
+    /// its order, reads system or bookkeeping tables, or is outside the pass's focus.
+    fn questions<'a>(&self, observed: &'a ObservedStatement) -> Option<impl Iterator<Item = Question> + 'a> {
+        let is_own =
+            observed.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name));
+        let is_wanted =
+            observed.analysis.open_order.is_some() && is_own && self.pass.is_in_focus(&self.resource(observed)?);
         let names = |Relation { schema, name }: &Relation| vec![name.clone(), schema.clone().unwrap_or_default()];
-        let relations = seen.analysis.relations().map(move |relation| (IS_ORDERLESS, names(relation)));
-        let questions = relations.chain(seen.analysis.calls.iter().map(|name| (IS_SCALAR, vec![name.clone()])));
-        is_wanted.then(|| questions.map(|(sql, parameters)| (seen.client.database.clone(), sql, parameters)))
+        let relations = observed.analysis.relations().map(move |relation| (IS_ORDERLESS, names(relation)));
+        let questions = relations.chain(observed.analysis.calls.iter().map(|name| (IS_SCALAR, vec![name.clone()])));
+        is_wanted.then(|| questions.map(|(sql, parameters)| (observed.client.database.clone(), sql, parameters)))
     }
 
-    fn resource(&self, seen: &ObservedStatement) -> Option<Resource> {
-        Some(Resource::table(&self.rehearsed.qualified(&seen.client.database, &seen.analysis.relations().next()?.name)))
+    fn resource(&self, observed: &ObservedStatement) -> Option<Resource> {
+        Some(Resource::table(
+            &self.rehearsed.qualified(&observed.client.database, &observed.analysis.relations().next()?.name),
+        ))
     }
 }
 
 impl PostgresScenario for Rows {
-    fn decide(&self, seen: &ObservedStatement) -> Action {
-        let questions = self.questions(seen).into_iter().flatten();
+    fn decide(&self, observed: &ObservedStatement) -> Action {
+        let questions = self.questions(observed).into_iter().flatten();
         let unknown: Vec<_> = questions.filter(|key| !self.orderless.lock().contains_key(key)).collect();
         if unknown.is_empty() {
             return Action::Forward;
@@ -80,13 +86,15 @@ impl PostgresScenario for Rows {
         true
     }
 
-    fn reorders(&self, seen: &ObservedStatement) -> bool {
-        self.questions(seen)
+    fn reorders(&self, observed: &ObservedStatement) -> bool {
+        self.questions(observed)
             .is_some_and(|mut questions| questions.all(|key| self.orderless.lock().get(&key) == Some(&true)))
     }
 
-    fn reorder(&self, seen: &ObservedStatement, columns: &[String], rows: &mut [Row<'_>]) {
-        let Some(keys) = seen.analysis.open_order.as_ref().and_then(|order| order.positions(columns)) else { return };
+    fn reorder(&self, observed: &ObservedStatement, columns: &[String], rows: &mut [Row<'_>]) {
+        let Some(keys) = observed.analysis.open_order.as_ref().and_then(|order| order.positions(columns)) else {
+            return;
+        };
         let ties =
             |a: &Row<'_>, b: &Row<'_>| keys.iter().all(|key| a.field(*key).is_some() && a.field(*key) == b.field(*key));
         let mut has_changed = false;
@@ -94,9 +102,9 @@ impl PostgresScenario for Rows {
             has_changed |= !tied.iter().eq(tied.iter().rev());
             tied.reverse();
         }
-        if let Some(resource) = self.resource(seen).filter(|_| has_changed) {
-            let injection = Injection::one(ID, &seen.sql, Relevance::UnkeyedRead);
-            self.pass.journal.lock().inject(&seen.tests, resource, injection);
+        if has_changed && let Some(resource) = self.resource(observed) {
+            let injection = Injection::one(ID, &observed.sql, Relevance::UnkeyedRead);
+            self.pass.journal.lock().inject(&observed.tests, resource, injection);
         }
     }
 }

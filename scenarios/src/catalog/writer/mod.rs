@@ -1,5 +1,5 @@
-//! `writer`: a foreign row is committed just before each statement that reads a shared table or
-//! draws an id for it. `history` and `twin` add rows on other occasions, by the same means.
+//! `writer`: a foreign row is committed just before each statement that reads a shared table or draws an id for it.
+//! `history` and `twin` use the same code to add rows at other times.
 
 mod targets;
 
@@ -41,7 +41,7 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
 };
 
 const RESOLVE: &str = "SELECT pg_catalog.to_regclass($1)::pg_catalog.oid";
-/// It is slower, but cannot fail as `to_regclass` can on a schema that the client may not use.
+/// Slower than `RESOLVE`, but `to_regclass` fails on a schema that the client may not use, and this does not.
 const RESOLVE_QUALIFIED: &str = "SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
     WHERE c.relname = $1 AND n.nspname = $2";
 
@@ -54,47 +54,49 @@ struct State {
     /// By bare table name.
     streaks: Mutex<HashMap<String, Streaks>>,
     sessions: Mutex<HashMap<u64, Session>>,
-    owners_met: Mutex<HashSet<Tests>>,
+    owners_seen: Mutex<HashSet<Tests>>,
     uses_advisory_locks: AtomicBool,
 }
 
 /// What is known of one of the suite's connections.
 #[derive(Default)]
 struct Session {
-    /// The tables that were locked. They stay so until its transaction ends.
+    /// The tables where an injection ran into a lock. They are not tried again until this connection's transaction
+    /// ends.
     locked: HashSet<String>,
-    /// Whether a plain BEGIN takes a snapshot, once that has been asked.
+    /// Whether a plain BEGIN takes a snapshot. `None` until the server has been asked.
     takes_snapshots: Option<bool>,
-    /// Kept until the statement has been answered.
+    /// The connection that locks the pinned foreign rows. It is kept until the statement has been answered.
     pin: Option<Connection>,
 }
 
 impl Writer {
-    /// A pass has a neighbour if any of its scenarios adds rows.
+    /// `None` if the pass has no neighbour, which is when none of its scenarios adds rows.
     pub fn boxed(neighbour: Option<&Arc<Neighbour>>) -> Option<Box<dyn PostgresScenario>> {
         let neighbour = neighbour?.clone();
         Some(Box::new(Self(Arc::new(State {
             neighbour,
             streaks: Mutex::default(),
             sessions: Mutex::default(),
-            owners_met: Mutex::default(),
+            owners_seen: Mutex::default(),
             uses_advisory_locks: AtomicBool::new(false),
         }))))
     }
 }
 
 impl State {
-    /// The owner of a claim must not find the rows that were meant for the tests before it.
-    fn meets_an_owner(&self, tests: &Tests) -> bool {
+    /// True the first time that `tests` are seen, if they own a claim. The owner must not find the foreign rows that
+    /// were meant for the tests before it.
+    fn is_new_claim_owner(&self, tests: &Tests) -> bool {
         self.neighbour.pass.rules.claims.iter().any(|claim| claim.is_owned_by(tests))
-            && self.owners_met.lock().insert(tests.clone())
+            && self.owners_seen.lock().insert(tests.clone())
     }
 
     async fn withdraw_for(&self, ObservedStatement { client, tests, .. }: &ObservedStatement) {
         self.neighbour.withdraw().await;
         let rules = &self.neighbour.pass.rules;
-        let mut crowded = self.neighbour.tables_with_foreign_rows(&client.database).into_iter();
-        if let Some(table) = crowded.find(|table| rules.claim(&Resource::table(table), tests).is_some()) {
+        let mut with_foreign_rows = self.neighbour.tables_with_foreign_rows(&client.database).into_iter();
+        if let Some(table) = with_foreign_rows.find(|table| rules.claim(&Resource::table(table), tests).is_some()) {
             self.hindered(
                 tests,
                 format!("Foreign rows could not be taken out of {table} for the test that claims it."),
@@ -121,23 +123,23 @@ impl State {
         self.session(client, |session| *session.takes_snapshots.insert(takes_snapshots))
     }
 
-    async fn inject(&self, side_channel: &SideChannel, seen: &ObservedStatement, targets: Vec<Target>) {
-        // A question would fix the snapshot, and `SET TRANSACTION` must come before that.
-        let may_ask = !(seen.analysis.commands > 1 && seen.analysis.takes_snapshot);
+    async fn inject(&self, side_channel: &SideChannel, observed: &ObservedStatement, targets: Vec<Target>) {
+        // A query on the test's connection would take its snapshot, and `SET TRANSACTION` must come before that.
+        let may_ask = !(observed.analysis.commands > 1 && observed.analysis.takes_snapshot);
         for Target { as_written, mut request } in targets {
             let name = request.name.clone();
-            if self.session(&seen.client, |session| session.locked.contains(&name))
+            if self.session(&observed.client, |session| session.locked.contains(&name))
                 || side_channel.transaction() == Transaction::Failed
             {
                 continue;
             }
-            if let Some(relation) = as_written.filter(|_| may_ask) {
-                // Without one, the statement is about to fail.
+            if may_ask && let Some(relation) = as_written {
+                // If the table does not exist, the statement is about to fail anyway.
                 let Some(oid) = resolve(side_channel, relation).await else { continue };
                 request.oid = Some(oid);
             }
             if !self.neighbour.inject(request).await {
-                self.session(&seen.client, |session| session.locked.insert(name));
+                self.session(&observed.client, |session| session.locked.insert(name));
             }
         }
     }
@@ -153,25 +155,28 @@ impl State {
 }
 
 impl PostgresScenario for Writer {
-    fn decide(&self, seen: &ObservedStatement) -> Action {
-        let (writer, analysis) = (self.0.clone(), &seen.analysis);
+    fn decide(&self, observed: &ObservedStatement) -> Action {
+        let writer = self.0.clone();
+        let analysis = &observed.analysis;
         let is_left_out =
-            writer.neighbour.pass.only_statement.as_ref().is_some_and(|only| *only != without_values(&seen.sql));
-        let has_new_flow = writer.neighbour.learns_of(&seen.client.database, &analysis.flows);
+            writer.neighbour.pass.only_statement.as_ref().is_some_and(|only| *only != without_values(&observed.sql));
+        let has_new_flow = writer.neighbour.record_new_flows(&observed.client.database, &analysis.flows);
         if is_left_out && !analysis.requires_withdrawal && !has_new_flow && !analysis.takes_advisory_lock() {
             return Action::Forward;
         }
-        let withdraws = writer.meets_an_owner(&seen.tests) || analysis.requires_withdrawal || has_new_flow;
-        let targets = if analysis.requires_withdrawal || is_left_out { vec![] } else { writer.targets(seen) };
+        let withdraws = writer.is_new_claim_owner(&observed.tests) || analysis.requires_withdrawal || has_new_flow;
+        let targets = if analysis.requires_withdrawal || is_left_out { vec![] } else { writer.targets(observed) };
         writer.uses_advisory_locks.fetch_or(analysis.takes_advisory_lock(), Ordering::Relaxed);
-        let takes_snapshots = writer.session(&seen.client, |session| {
-            session.takes_snapshots = session.takes_snapshots.filter(|_| !analysis.changes_settings);
+        let takes_snapshots = writer.session(&observed.client, |session| {
+            if analysis.changes_settings {
+                session.takes_snapshots = None;
+            }
             session.takes_snapshots
         });
         let may_take_snapshot = !analysis.requires_withdrawal
-            && writer.neighbour.rehearsed(&seen.client.database).is_some()
+            && writer.neighbour.rehearsed(&observed.client.database).is_some()
             && (analysis.takes_snapshot || (analysis.begins && takes_snapshots != Some(false)));
-        let pinned = writer.pinned(seen);
+        let pinned = writer.pinned(observed);
         if targets.is_empty() && pinned.is_empty() && !withdraws && !may_take_snapshot {
             return Action::Forward;
         }
@@ -180,20 +185,21 @@ impl PostgresScenario for Writer {
                 "Several statements sent as one query got their foreign rows ahead of the first, not between them.";
             writer.neighbour.pass.journal.lock().note(limit.into());
         }
-        let seen = seen.clone();
+        let observed = observed.clone();
         Action::Hold(Box::new(move |side_channel| {
             Box::pin(async move {
                 if withdraws {
-                    writer.withdraw_for(&seen).await;
+                    writer.withdraw_for(&observed).await;
                 }
-                writer.inject(&side_channel, &seen, targets).await;
+                writer.inject(&side_channel, &observed, targets).await;
                 if may_take_snapshot
-                    && (seen.analysis.takes_snapshot || writer.takes_snapshots(&side_channel, &seen.client).await)
+                    && (observed.analysis.takes_snapshot
+                        || writer.takes_snapshots(&side_channel, &observed.client).await)
                 {
-                    writer.inject(&side_channel, &seen, writer.targets_of_snapshot(&seen)).await;
+                    writer.inject(&side_channel, &observed, writer.targets_of_snapshot(&observed)).await;
                 }
                 if !pinned.is_empty() {
-                    writer.pin(&seen.client, &pinned).await;
+                    writer.pin(&observed.client, &pinned).await;
                 }
             })
         }))
@@ -204,9 +210,9 @@ impl PostgresScenario for Writer {
     }
 
     fn failed(&self, ObservedStatement { analysis, client, tests, .. }: &ObservedStatement, sqlstate: &str) {
-        // These are the classes of a bad value and of a broken constraint.
-        let is_over_rows = sqlstate.starts_with("22") || sqlstate.starts_with("23");
-        if analysis.requires_withdrawal && is_over_rows && self.0.neighbour.may_have_rows_in(&client.database) {
+        // SQLSTATE class 22 is a bad value, and 23 is a violated constraint.
+        let is_data_error = sqlstate.starts_with("22") || sqlstate.starts_with("23");
+        if analysis.requires_withdrawal && is_data_error && self.0.neighbour.may_have_rows_in(&client.database) {
             self.0.hindered(
                 tests,
                 "A change of schema failed, maybe over foreign rows that could not be taken out.".into(),

@@ -1,4 +1,4 @@
-//! Which tables a statement calls for rows in.
+//! Decides which tables get foreign rows ahead of a statement.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,25 +20,25 @@ pub(super) struct Streaks {
 }
 
 pub(super) struct Target {
-    /// As the statement spells it, where only the test's connection can say which table that is.
+    /// The relation as the statement names it, if only the test's connection can resolve that name to a table.
     pub as_written: Option<Relation>,
     pub request: InjectRequest,
 }
 
-/// Gathers the requests for rows for one statement.
+/// Collects the injection requests for one statement.
 struct Targets<'a> {
     writer: &'a State,
-    seen: &'a ObservedStatement,
+    observed: &'a ObservedStatement,
     beside: Arc<ReadFilters>,
     found: Vec<Target>,
 }
 
 impl Targets<'_> {
     fn add(&mut self, bare_name: &str, as_written: Option<&Relation>, mut cause: Trigger, filter: ReadFilter) {
-        let ObservedStatement { client, tests, sql, .. } = self.seen;
+        let ObservedStatement { client, tests, sql, .. } = self.observed;
         match self.writer.neighbour.scenario.adds_rows {
             Some(RowTrigger::FirstUse) => {
-                if let Some(reason) = self.writer.has_no_past(&client.database, bare_name) {
+                if let Some(reason) = self.writer.reason_for_no_history(&client.database, bare_name) {
                     return self.writer.neighbour.pass.journal.lock().spare(Resource::table(bare_name), reason);
                 }
                 cause = Trigger::Backlog;
@@ -66,17 +66,14 @@ impl Targets<'_> {
         }
     }
 
-    /// The tables behind a view or routine, each with what its queries and `outer` want of it.
+    /// Adds the tables behind a view or routine. The filter for each is `outer` plus that of the queries inside.
     fn add_reached(&mut self, rehearsed: &DatabaseModel, name: &str, cause: &Trigger, outer: &ReadFilter) {
         let mut filters = ReadFilters::new();
         for table in rehearsed.reach.get(name).into_iter().flatten() {
             let filter = filters.entry(table.clone()).or_insert_with(|| outer.clone());
-            rehearsed
-                .inner_filters
-                .get(name)
-                .and_then(|inner| inner.get(table))
-                .into_iter()
-                .for_each(|inner| filter.merge(inner));
+            if let Some(inner) = rehearsed.inner_filters.get(name).and_then(|inner| inner.get(table)) {
+                filter.merge(inner);
+            }
         }
         let filters = Arc::new(filters);
         let beside = std::mem::replace(&mut self.beside, filters.clone());
@@ -86,15 +83,17 @@ impl Targets<'_> {
 }
 
 impl State {
-    pub fn targets(&self, seen: &ObservedStatement) -> Vec<Target> {
-        let (analysis, database) = (&seen.analysis, &seen.client.database);
+    pub fn targets(&self, observed: &ObservedStatement) -> Vec<Target> {
+        let analysis = &observed.analysis;
+        let database = &observed.client.database;
         let Some(rehearsed) = self.neighbour.rehearsed(database) else {
             analysis.reads.iter().for_each(|read| self.spare(&read.relation, "its database does not outlive a run"));
             return vec![];
         };
         let filters =
-            analysis.reads.iter().map(|read| (read.relation.name.clone(), ReadFilter::of(read, &seen.arguments)));
-        let mut targets = Targets { writer: self, seen, beside: Arc::new(filters.clone().collect()), found: vec![] };
+            analysis.reads.iter().map(|read| (read.relation.name.clone(), ReadFilter::of(read, &observed.arguments)));
+        let mut targets =
+            Targets { writer: self, observed, beside: Arc::new(filters.clone().collect()), found: vec![] };
         for (read, (name, filter)) in analysis.reads.iter().zip(filters) {
             let cause = Trigger::Read { also_writes: !analysis.writes.is_empty(), is_first: false };
             if !rehearsed.reach.contains_key(&name) && self.neighbour.standing(database, &name).is_empty() {
@@ -104,14 +103,16 @@ impl State {
             targets.add(&name, Some(&read.relation), cause, filter);
         }
         for write in &analysis.writes {
-            // An upsert expects to find its row.
+            // An upsert gets no twin, because it already allows for an existing row.
             if let (Some(RowTrigger::ConstantKeys), WriteKind::Insert { columns, rows, upserts_on: None }) =
                 (self.neighbour.scenario.adds_rows, &write.kind)
-                && let Some(row) = rows.first().filter(|_| !seen.sql.to_lowercase().contains("on conflict"))
+                && let Some(row) = rows.first()
+                && !observed.sql.to_lowercase().contains("on conflict")
             {
-                // A sequence that is reset gives the same numbers in each run, but never to two runs at once.
+                // A number from a sequence is not a constant key. A sequence that is reset gives the same numbers in
+                // each run, but never to two runs at once.
                 let is_drawn = |value: &Datum| rehearsed.called.contains("nextval") && is_whole_number(value);
-                let values = row.iter().map(|value| value.bind(&seen.arguments));
+                let values = row.iter().map(|value| value.bind(&observed.arguments));
                 let values = values.map(|value| if is_drawn(&value) { Datum::Unknown } else { value }).collect();
                 targets.add(
                     &write.relation.name,
@@ -130,11 +131,12 @@ impl State {
         targets.found
     }
 
-    /// A row that comes after a snapshot is never seen, so it has to come before.
-    pub fn targets_of_snapshot(&self, seen: &ObservedStatement) -> Vec<Target> {
-        let mut targets = Targets { writer: self, seen, beside: Arc::default(), found: vec![] };
-        let Some(rehearsed) = self.neighbour.rehearsed(&seen.client.database) else { return vec![] };
-        for (name, filters) in rehearsed.filters_of(&seen.tests) {
+    /// The targets for a statement that takes a snapshot: every table that the test used in the rehearsal. A row that
+    /// is committed after the snapshot would never be seen.
+    pub fn targets_of_snapshot(&self, observed: &ObservedStatement) -> Vec<Target> {
+        let mut targets = Targets { writer: self, observed, beside: Arc::default(), found: vec![] };
+        let Some(rehearsed) = self.neighbour.rehearsed(&observed.client.database) else { return vec![] };
+        for (name, filters) in rehearsed.filters_of(&observed.tests) {
             for filter in filters.iter().cloned().chain(filters.is_empty().then(ReadFilter::default)) {
                 targets.add_reached(rehearsed, name, &Trigger::Precaution, &filter);
                 targets.add(name, None, Trigger::Precaution, filter);
@@ -143,7 +145,7 @@ impl State {
         targets.found
     }
 
-    /// The tables whose foreign rows the statement is to pass over.
+    /// The tables whose foreign rows are to be locked, so that the statement's SKIP LOCKED skips them.
     pub fn pinned(&self, ObservedStatement { analysis, client, .. }: &ObservedStatement) -> Vec<String> {
         let Some(rehearsed) = self.neighbour.rehearsed(&client.database) else { return vec![] };
         let read = analysis.reads.iter().map(|read| &read.relation.name).filter(|_| analysis.skips_locked);
@@ -153,8 +155,8 @@ impl State {
         names.filter(|name| self.neighbour.pass.rules.pins(name)).cloned().collect()
     }
 
-    /// Why the suite would never meet an earlier run's rows in the table.
-    fn has_no_past(&self, database: &str, bare_name: &str) -> Option<&'static str> {
+    /// The reason, if there is one, why the suite would never see an earlier run's rows in the table.
+    fn reason_for_no_history(&self, database: &str, bare_name: &str) -> Option<&'static str> {
         let usage = self.neighbour.rehearsed(database)?.usage.get(bare_name)?;
         let is_bounded = usage.columns.values().any(|column| !column.bounds.is_empty());
         if usage.wiped {

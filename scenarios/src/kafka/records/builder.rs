@@ -24,7 +24,7 @@ pub struct RecordBuilder<'a> {
 }
 
 impl RecordBuilder<'_> {
-    /// `Ok(None)` means not yet: it takes a record of this run to tell.
+    /// `Ok(None)` means "not yet": the answer depends on a record that the suite has still to produce in this run.
     pub fn make(&self, rng: &mut ChaCha8Rng) -> Result<Option<Reminted>, &'static str> {
         if let Some(value) = &self.rule.value {
             return Ok(self.on_its_partition(rng, |rng| Some(fill_in(self.rule.key.as_deref(), value, rng))));
@@ -38,8 +38,8 @@ impl RecordBuilder<'_> {
                 return Ok(Some(reminted));
             }
         }
-        // With nothing to mint, the rehearsal's record is foreign only if records differ from run to run.
-        // Its contents were not minted, so they never mark anything as derived.
+        // No identity could be minted. A record from the rehearsal is still foreign if the suite's records differ from
+        // run to run. It has no minted values, so nothing is ever recognised as derived from it.
         match templates.choose(rng) {
             None if self.own.is_empty() => {
                 Err("the suite produces nothing there to model a record on; give a [[topic]] a value")
@@ -69,15 +69,15 @@ impl RecordBuilder<'_> {
         let mut best: Option<(u32, Reminted)> = None;
         for _ in 0..MOST_KEYS {
             let reminted = mint(rng)?;
-            let objections = match &reminted.record.key {
+            let penalty = match &reminted.record.key {
                 Some(key) if observed.iter().any(|(taken, _)| taken == key) => continue,
-                Some(key) => partitioners.objections(key, self.partition),
+                Some(key) => partitioners.penalty(key, self.partition),
                 None => 0,
             };
-            if objections == 0 {
+            if penalty == 0 {
                 return Some(reminted);
             }
-            best = best.filter(|(fewest, _)| *fewest <= objections).or(Some((objections, reminted)));
+            best = best.filter(|(lowest, _)| *lowest <= penalty).or(Some((penalty, reminted)));
         }
         best.map(|(_, reminted)| reminted)
     }

@@ -27,8 +27,8 @@ impl Partitioners {
         Self { candidates: PARTITIONERS.into_iter().filter(fits).collect(), count }
     }
 
-    /// How many of them would put `key` elsewhere, the likelier ones counting for more.
-    pub fn objections(&self, key: &[u8], partition: i32) -> u32 {
+    /// A penalty for the candidates that would put `key` on another partition. The likelier ones weigh more.
+    pub fn penalty(&self, key: &[u8], partition: i32) -> u32 {
         self.candidates
             .iter()
             .fold(0, |sum, partitioner| sum * 2 + u32::from(partitioner(key, self.count) != partition.cast_unsigned()))

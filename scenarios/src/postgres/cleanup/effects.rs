@@ -1,8 +1,8 @@
 //! What else a write by the neighbour did, through triggers, rules or cascades.
 //!
-//! The server counts the rows that a transaction inserts, updates and deletes. Whatever is over and
-//! above the neighbour's own must be new rows, which are noted for removal. Anything else means
-//! that the user's data was touched, and the transaction must be rolled back.
+//! The server counts the rows that a transaction inserts, updates and deletes. Beyond the neighbour's own writes only
+//! new rows are acceptable, and they are noted for removal. Anything else means that the user's data was touched, and
+//! the transaction must be rolled back.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ const COUNTERS: &str = "SELECT CASE WHEN current_setting('track_counts')::bool T
     SELECT coalesce(pg_partition_root(relid), relid)::oid AS root, ARRAY[sum(n_tup_ins), sum(n_tup_upd), sum(n_tup_del)] AS counts
     FROM pg_stat_xact_user_tables WHERE n_tup_ins + n_tup_upd + n_tup_del > 0 GROUP BY 1) written";
 
-/// TRUNCATE and DDL are in no counter, but they take this lock.
+/// Finds a table that the transaction truncated or altered. No counter shows TRUNCATE or DDL, but both take this lock.
 const WIPED: &str = "SELECT relation::regclass::text FROM pg_locks \
     WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode = 'AccessExclusiveLock' LIMIT 1";
 
@@ -26,7 +26,7 @@ pub struct Counters(BTreeMap<u32, [usize; 3]>);
 pub struct Intended<'a> {
     pub inserted: &'a [Entry],
     pub removed: usize,
-    /// Foreign rows from before, which triggers are welcome to update.
+    /// Foreign rows that were inserted earlier. Triggers may update these.
     pub foreign: &'a [Entry],
 }
 
@@ -49,7 +49,8 @@ impl Counters {
         for oid in intended.inserted.iter().chain(intended.foreign).map(|entry| entry.table_oid) {
             roots.insert(oid, database.table(oid).await?.map_or(oid, |table| table.root));
         }
-        let (mut derived, mut deletions) = (vec![], 0);
+        let mut derived = vec![];
+        let mut deletions = 0;
         for (oid, now) in Self::read(database).await?.0 {
             let then = self.0.get(&oid).copied().unwrap_or_default();
             let [inserted, updated, deleted] = std::array::from_fn(|at| now[at].saturating_sub(then[at]));
@@ -75,14 +76,16 @@ impl Counters {
             let touched = match updated {
                 0 => database.touched(&table, Some(inserted)).await?,
                 _ if has_known_rows => database.touched(&table, None).await?,
-                // None of its rows is ours, so there is nothing to look for.
+                // The table was updated and has no foreign rows, so the user's rows changed. It is refused below.
                 _ => vec![],
             };
             // Row security can hide what was written.
             let unaccounted = touched.is_empty();
             let new: Vec<_> = touched.into_iter().filter(|row| !is_known(row)).collect();
-            // An insert that a subtransaction undid is counted too, so beside an update no row is provably new.
-            if unaccounted || new.len() > if updated > 0 { 0 } else { extra } {
+            // An insert that a subtransaction undid is counted too. So if there was also an update, an unknown row may
+            // be an updated one, and none is provably new.
+            let provably_new = if updated > 0 { 0 } else { extra };
+            if unaccounted || new.len() > provably_new {
                 return Err(DbError::refused(format!(
                     "its triggers change {} in a way that could not be taken back",
                     table.name

@@ -7,7 +7,7 @@ use crate::postgres::client::database::Database;
 use crate::postgres::client::server::{DbError, Parameters, quote};
 use crate::postgres::client::table::Table;
 
-/// A table without a serial key gets a list of its rows, if it has no more than these.
+/// For a table without a serial key, the hash of each row is kept, up to this many rows.
 const MOST_LISTED: usize = 10_000;
 
 #[derive(Clone)]

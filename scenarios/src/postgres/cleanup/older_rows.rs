@@ -1,7 +1,7 @@
 //! In place, keeps foreign rows out of the tables where they could harm the rows that were there before.
 //!
-//! A foreign row can be taken back, and what the application did in answer to it cannot. Retention that keeps
-//! the newest 1,000 rows deletes an old one for each foreign one, and a total keeps the foreign amount.
+//! A foreign row can be removed, but what the application did because of it cannot be undone. For example, a job that
+//! keeps the newest 1,000 rows deletes an old row for each foreign one, and a total goes on including a foreign amount.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,8 +13,8 @@ use crate::postgres::model::DatabaseModel;
 use crate::postgres::rows::plan::Knowledge;
 use crate::postgres::sql::{Flow, FlowKey, routine};
 
-/// By the oid of a table or of its partitions' root, the columns in which every foreign row of one injection has
-/// a value that the suite never asks for.
+/// The columns in which every foreign row of one injection has a value that the suite never asks for. The key is the
+/// table's oid, or for a partition, that of its root.
 pub type FreshColumns = BTreeMap<u32, BTreeSet<String>>;
 
 /// What is known, in one pass, of how foreign rows could harm the older rows of one database.
@@ -34,7 +34,7 @@ impl OlderRows {
         this
     }
 
-    /// Takes in more flows. Those from a view are from each of its tables.
+    /// Adds flows. A flow from a view counts as one from each of the view's tables.
     pub fn learn(&mut self, flows: impl IntoIterator<Item = Flow>) {
         for flow in flows {
             for table in self.reach.get(&flow.from).into_iter().flatten().chain([&flow.from]) {
@@ -82,7 +82,7 @@ impl OlderRows {
     }
 }
 
-/// Whether the flow passes the foreign rows by.
+/// Whether the flow selects its rows by a key that no foreign row matches.
 async fn is_keyed(
     database: &mut Database,
     knowledge: Knowledge<'_>,
@@ -96,7 +96,7 @@ async fn is_keyed(
         let is_time = matches!(column.kind(), Kind::Date | Kind::Timestamp);
         let is_identity = !is_time && !roles.is_category(column) && !roles.is_lookup(&column.name);
         let is_keyed = if flow.is_row_by_row {
-            // Arithmetic on a number picks out nobody's own rows.
+            // A pattern on a number is arithmetic, which does not pick out one test's rows.
             is_identity && (!key.is_pattern || matches!(column.kind(), Kind::Text | Kind::Uuid | Kind::Json))
         } else if key.is_pattern {
             false
@@ -116,7 +116,8 @@ async fn is_keyed(
 /// Every trigger, the routines that the suite called, and those that these name.
 fn used_routines<'a>(model: &DatabaseModel, snapshot: &'a DatabaseSnapshot) -> Vec<&'a Definition> {
     let mut unused: Vec<_> = snapshot.definitions.iter().collect();
-    let (mut used, mut named) = (vec![], model.called.clone());
+    let mut used = vec![];
+    let mut named = model.called.clone();
     loop {
         let next: Vec<_> = unused.extract_if(.., |it| it.trigger || named.contains(&it.name)).collect();
         if next.is_empty() {

@@ -15,7 +15,7 @@ const PLACE: &str = "tableoid::text || this.ctid::text";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Removal {
-    /// Identical rows of a table without a key go together.
+    /// This many rows were deleted. In a table without a key, identical rows are deleted together.
     Removed(usize),
     Vanished,
     /// Deleting it would delete, change or orphan another row.
@@ -41,7 +41,7 @@ impl Search {
         let untouched = untouched(database, entry, &mut parameters);
         let is_marked = marks.iter().map(String::as_str).chain(["false"]).collect::<Vec<_>>().join(" OR ");
         let is_ours = if key.is_empty() {
-            // A copy has the marks too, and no key tells the two apart.
+            // A copy of the row would have the same marks, and there is no key to tell the two apart.
             let is_sole = format!("(SELECT count(*) FROM {} this WHERE {is_marked}) = 1", table.alone());
             format!("({untouched} OR ({is_marked}) AND {is_sole})")
         } else {
@@ -65,7 +65,8 @@ fn equalities(table: &Table, values: &BTreeMap<String, String>, parameters: &mut
     values.iter().map(equals).collect()
 }
 
-/// After a crash, or on a new server, the transaction id may be that of a row of the user's.
+/// SQL that is true if the row still has its transaction id and contents. It is `false` after a restart or on a new
+/// server, where the same transaction id may belong to one of the user's rows.
 fn untouched(database: &Database, entry: &Entry, parameters: &mut Parameters) -> String {
     if database.has_run_since(entry) == Some(false) {
         return "false".into();
@@ -82,13 +83,14 @@ fn referrers(table: &Table, key: &ForeignKey) -> String {
     format!("FROM {} child WHERE {}{itself}", key.child, pairs.collect::<Vec<_>>().join(" AND "))
 }
 
-/// As anti-joins, hundreds of these would take the planner seconds. Under OR each is planned alone.
+/// SQL that requires that no row points at `this`. The tests are joined by OR so that Postgres plans each alone: as
+/// anti-joins, hundreds of them would take seconds to plan.
 fn unreferenced(table: &Table) -> String {
     let referred = table.children.iter().map(|key| format!(" OR EXISTS (SELECT {})", referrers(table, key)));
     format!(" AND (false{}) IS NOT TRUE", referred.collect::<String>())
 }
 
-/// What became of each entry. All are of `table`.
+/// Deletes the rows of `entries`, which are all in `table`, and returns the outcome for each.
 pub async fn remove_all(database: &Database, table: &Table, entries: &[Entry]) -> Result<Vec<Removal>, DbError> {
     let mut untouched: BTreeMap<String, usize> = BTreeMap::new();
     let fingerprint = |entry: &Entry| format!("{} {}", entry.xmin, entry.digest);
@@ -124,7 +126,9 @@ pub async fn remove_all(database: &Database, table: &Table, entries: &[Entry]) -
 
 pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result<Removal, DbError> {
     database.apply(&entry.settings).await?;
-    if let Some(ctid) = entry.history().and_then(|history| history.ctid).filter(|_| entry.key.is_empty()) {
+    if entry.key.is_empty()
+        && let Some(ctid) = entry.history().and_then(|history| history.ctid)
+    {
         let mut parameters = Parameters::default();
         let conditions = [format!("this.ctid = {}", parameters.add(ctid)), untouched(database, entry, &mut parameters)];
         let delete = format!("DELETE {}{} RETURNING ''", from(table, &conditions), unreferenced(table));
@@ -132,7 +136,8 @@ pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result
             return Ok(Removal::Removed(count));
         }
     }
-    let (connection, Search { from, is_ours, parameters }) = (&database.connection, Search::of(database, table, entry));
+    let connection = &database.connection;
+    let Search { from, is_ours, parameters } = Search::of(database, table, entry);
     let delete = format!("DELETE {from} AND {is_ours}{} RETURNING ''", unreferenced(table));
     if let count @ 1.. = connection.rows(&delete, &parameters).await?.len() {
         return Ok(Removal::Removed(count));
@@ -142,7 +147,7 @@ pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result
     }
     let now =
         connection.value(&format!("SELECT {HISTORY} {from} AND {is_ours} IS NOT TRUE LIMIT 1"), &parameters).await?;
-    // An update may refresh a timestamp, and has less reason to replace a minted value.
+    // Leave out the timestamp marks: an update may well refresh a timestamp, but seldom replaces a minted value.
     let is_minted = |name: &String| table.column(name).is_some_and(|column| column.kind() != Kind::Timestamp);
     let minted =
         Entry { marks: entry.marks.clone().into_iter().filter(|(name, _)| is_minted(name)).collect(), ..entry.clone() };
@@ -173,8 +178,8 @@ pub async fn remove(database: &Database, table: &Table, entry: &Entry) -> Result
     Ok(Removal::Vanished)
 }
 
-/// Whether a row has one half of the proof, where the other half can no longer be had: a restore or a restart
-/// takes the meaning from a transaction id, and a new column changes the contents.
+/// Whether a row matches the entry in transaction id or in contents, where the other can no longer be compared. A
+/// restore or a restart makes transaction ids meaningless, and a new column changes the contents.
 async fn has_lookalike(database: &Database, table: &Table, entry: &Entry) -> Result<bool, DbError> {
     let mut parameters = Parameters::default();
     let mut conditions = equalities(table, &entry.key, &mut parameters);
@@ -191,7 +196,7 @@ async fn has_lookalike(database: &Database, table: &Table, entry: &Entry) -> Res
 
 /// The rows that the triggers of a foreign row added while the suite worked on it. `new_rows` is by the oid of
 /// the table that they are in.
-pub async fn offspring(
+pub async fn derived_children(
     database: &mut Database,
     table: &Table,
     entry: &Entry,
@@ -214,17 +219,17 @@ pub async fn offspring(
     Ok(found)
 }
 
-/// A foreign row that others point at. Places are only good within one snapshot.
-struct Tied<'a> {
+/// A foreign row that other rows point at. A place is a table's oid and a ctid, and is valid only within one snapshot.
+struct ReferencedRow<'a> {
     entry: &'a Entry,
     table: Arc<Table>,
     place: String,
     referrers: Vec<String>,
 }
 
-/// Deletes, with one statement, those of the rows that only each other point at, and returns them.
-pub async fn untie<'a>(database: &mut Database, entries: &'a [Entry]) -> Result<Vec<&'a Entry>, DbError> {
-    let mut tied = vec![];
+/// Deletes, with one statement, the rows that are referenced only by each other, and returns them.
+pub async fn remove_cycles<'a>(database: &mut Database, entries: &'a [Entry]) -> Result<Vec<&'a Entry>, DbError> {
+    let mut referenced = vec![];
     for entry in entries {
         let Some(table) = database.table_of(entry).await? else { continue };
         database.apply(&entry.settings).await?;
@@ -236,30 +241,30 @@ pub async fn untie<'a>(database: &mut Database, entries: &'a [Entry]) -> Result<
             format!("SELECT to_json(ARRAY[this.{PLACE}]{})::text {from} AND {is_ours}", others.collect::<String>());
         let mut places: Vec<String> = database.connection.document(&sql, &parameters).await?.unwrap_or_default();
         if !places.is_empty() {
-            tied.push(Tied { entry, table, place: places.swap_remove(0), referrers: places });
+            referenced.push(ReferencedRow { entry, table, place: places.swap_remove(0), referrers: places });
         }
     }
     loop {
-        let places: HashSet<_> = tied.iter().map(|row| row.place.clone()).collect();
-        let count = tied.len();
-        tied.retain(|row| row.referrers.iter().all(|place| places.contains(place)));
-        if tied.len() == count {
+        let places: HashSet<_> = referenced.iter().map(|row| row.place.clone()).collect();
+        let count = referenced.len();
+        referenced.retain(|row| row.referrers.iter().all(|place| places.contains(place)));
+        if referenced.len() == count {
             break;
         }
     }
     let mut by_table: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    tied.iter().for_each(|row| by_table.entry(row.table.alone()).or_default().push(&row.place));
+    referenced.iter().for_each(|row| by_table.entry(row.table.alone()).or_default().push(&row.place));
     let mut parameters = Parameters::default();
     let (deletes, counts): (Vec<_>, Vec<_>) = (0..).zip(&by_table).map(|(at, (table, places))| {
         let places = parameters.add(&places.join(" "));
         let delete = format!("gone{at} AS (DELETE FROM {table} this WHERE this.{PLACE} = ANY (string_to_array({places}, ' ')) RETURNING 1)");
         (delete, format!("(SELECT count(*) FROM gone{at})"))
     }).unzip();
-    if !tied.is_empty() {
+    if !referenced.is_empty() {
         let sql = format!("WITH {} SELECT ({})::text", deletes.join(", "), counts.join(" + "));
-        if database.connection.value(&sql, &parameters.0).await? != Some(tied.len().to_string()) {
+        if database.connection.value(&sql, &parameters.0).await? != Some(referenced.len().to_string()) {
             return Err(DbError::refused("a trigger or policy keeps some of the rows that refer to each other"));
         }
     }
-    Ok(tied.into_iter().map(|row| row.entry).collect())
+    Ok(referenced.into_iter().map(|row| row.entry).collect())
 }

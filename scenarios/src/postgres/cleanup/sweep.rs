@@ -1,4 +1,4 @@
-//! Takes foreign rows back.
+//! Deletes the foreign rows that a ledger lists.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::effects::{Counters, Intended};
 use super::new_rows::NewRows;
-use super::removal::{Removal, offspring, remove_all, untie};
+use super::removal::{Removal, derived_children, remove_all, remove_cycles};
 use crate::pass::{LeftRows, RowCleanup};
 use crate::postgres::ServerState;
 use crate::postgres::client::database::Database;
@@ -19,7 +19,7 @@ const MOST_ROUNDS: usize = 64;
 const UNDECIDED: &str = "SELECT transactionid::text FROM pg_locks \
     WHERE locktype = 'transactionid' AND granted AND transactionid::text = ANY (string_to_array($1, ' '))";
 const REFERENCED: &str = "other rows now refer to them, and deleting could cascade";
-const LONGEST_DOUBT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT_FOR_COMMIT: Duration = Duration::from_secs(5);
 const RECHECK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,9 +37,9 @@ pub enum Rows {
 }
 
 pub struct Swept {
-    /// What it has left behind is still in the ledger.
-    pub receipt: RowCleanup,
-    /// One line for each row that was struck out though it may be there.
+    /// The rows in its `left_behind` are still in the ledger.
+    pub cleanup: RowCleanup,
+    /// One line for each row that was dropped from the ledger although it may still exist.
     pub unrecognised: Vec<String>,
 }
 
@@ -54,7 +54,7 @@ pub async fn sweep(state: &ServerState, rows: Rows, patience: Patience) -> Swept
         ledger,
         patience,
         new_rows: BTreeMap::new(),
-        receipt: RowCleanup::default(),
+        cleanup: RowCleanup::default(),
         settled: HashSet::new(),
         stuck: BTreeMap::new(),
         referenced: vec![],
@@ -76,7 +76,7 @@ pub async fn sweep(state: &ServerState, rows: Rows, patience: Patience) -> Swept
                 .for_each(|entry| *sweep.lost.entry((entry.table.clone(), error.to_string())).or_default() += 1),
         }
     }
-    let Sweep { mut receipt, settled, lost, unrecognised, .. } = sweep;
+    let Sweep { mut cleanup, settled, lost, unrecognised, .. } = sweep;
     if !settled.is_empty() {
         // An entry that stays although its row is gone does no harm.
         let _ = ledger.lock().strike(|entry| settled.contains(entry));
@@ -84,8 +84,8 @@ pub async fn sweep(state: &ServerState, rows: Rows, patience: Patience) -> Swept
     let lines = |tally: Tally| {
         tally.iter().map(|((table, reason), &count)| LeftRows { count, table, reason }.to_string()).collect()
     };
-    receipt.left_behind = lines(lost);
-    Swept { receipt, unrecognised: lines(unrecognised) }
+    cleanup.left_behind = lines(lost);
+    Swept { cleanup, unrecognised: lines(unrecognised) }
 }
 
 /// How many rows, by table and reason.
@@ -94,27 +94,27 @@ type Tally = BTreeMap<(String, String), usize>;
 struct Sweep<'a> {
     ledger: &'a Mutex<Ledger>,
     patience: Patience,
-    /// Of the database that is being swept.
+    /// For the database that is being swept: how to recognise each table's new rows, by table oid.
     new_rows: BTreeMap<u32, Option<NewRows>>,
-    receipt: RowCleanup,
+    cleanup: RowCleanup,
     settled: HashSet<Entry>,
     /// What the current round could not remove.
     stuck: Tally,
     referenced: Vec<Entry>,
-    /// What no round could.
+    /// What could not be removed in any round.
     lost: Tally,
     unrecognised: Tally,
 }
 
 impl Sweep<'_> {
-    /// The transactions among those of `entries` that may yet commit, as one can whose client was
-    /// killed or cut off. Their rows would seem to have gone.
+    /// Those of the entries' transactions that are still open and may yet commit, as can happen when a client is killed
+    /// or cut off. Their rows are not visible yet, and would wrongly count as vanished.
     async fn undecided(&self, database: &Database, entries: &[Entry]) -> Result<Vec<String>, DbError> {
         let ids = transactions(entries);
         let since = Instant::now();
         loop {
             let rows = database.connection.rows(UNDECIDED, std::slice::from_ref(&ids)).await?;
-            if rows.is_empty() || self.patience == Patience::Brief || since.elapsed() > LONGEST_DOUBT {
+            if rows.is_empty() || self.patience == Patience::Brief || since.elapsed() > LONGEST_WAIT_FOR_COMMIT {
                 return Ok(rows.into_iter().flatten().flatten().collect());
             }
             tokio::time::sleep(RECHECK).await;
@@ -131,7 +131,8 @@ impl Sweep<'_> {
         for _ in 0..MOST_ROUNDS {
             self.stuck.clear();
             self.referenced.clear();
-            let (settled, known) = (self.settled.len(), entries.len());
+            let settled = self.settled.len();
+            let known = entries.len();
             // Children were inserted after their parents.
             entries.reverse();
             for of_one_table in by_table(&entries) {
@@ -141,7 +142,7 @@ impl Sweep<'_> {
                         Ok(derived) => entries.extend(derived),
                         Err(error) => {
                             let _ = database.connection.roll_back().await;
-                            // One row that will not go must not strand the others.
+                            // Retry one by one, so that a row that cannot be deleted does not keep the others there.
                             if group.len() > 1 && !matches!(error.cause, Cause::Locked | Cause::Busy | Cause::Lost) {
                                 groups.extend(group.into_iter().rev().map(|entry| vec![entry]));
                             } else {
@@ -167,7 +168,7 @@ impl Sweep<'_> {
         self.lost.append(&mut self.stuck);
     }
 
-    /// Returns the rows that triggers derived from the deletions.
+    /// Deletes `entries`, which are all in one table. Returns the derived rows that still have to be deleted.
     async fn table(
         &mut self,
         database: &mut Database,
@@ -185,16 +186,16 @@ impl Sweep<'_> {
             removals.iter().map(|removal| if let Removal::Removed(count) = removal { *count } else { 0 }).sum();
         let mut derived = self.commit(database, counters, removed, all).await?;
         for (entry, _) in entries.iter().zip(&removals).filter(|(_, removal)| **removal == Removal::Referenced) {
-            let mut rows = offspring(database, &table, entry, &self.new_rows).await?;
+            let mut rows = derived_children(database, &table, entry, &self.new_rows).await?;
             rows.retain(|row| !all.iter().any(|known| known.is_same_row(row)));
             self.enter(&rows)?;
-            self.receipt.derived += rows.len() as u64;
+            self.cleanup.derived += rows.len() as u64;
             derived.extend(rows);
         }
         for (entry, removal) in entries.iter().zip(removals) {
             match removal {
                 Removal::Removed(_) => drop(self.settled.insert(entry.clone())),
-                // It went with an identical row.
+                // It was deleted together with an identical row.
                 _ if self.settled.contains(entry) => {}
                 Removal::Vanished => self.vanished(vec![entry.clone()]),
                 Removal::Referenced => {
@@ -216,11 +217,11 @@ impl Sweep<'_> {
         Ok(derived)
     }
 
-    /// Removes the rows that keep each other in place, and returns those that triggers derived.
+    /// Deletes the rows that reference each other in a cycle, and returns the rows that triggers derived from that.
     async fn cycles(&mut self, database: &mut Database, all: &[Entry]) -> Result<Vec<Entry>, DbError> {
         let referenced = std::mem::take(&mut self.referenced);
         let counters = begin(database, true).await?;
-        let removed = untie(database, &referenced).await?;
+        let removed = remove_cycles(database, &referenced).await?;
         let derived = self.commit(database, counters, removed.len(), all).await?;
         if removed.len() == referenced.len() {
             self.stuck.retain(|(_, reason), _| reason != REFERENCED);
@@ -245,8 +246,8 @@ impl Sweep<'_> {
         };
         self.enter(&derived)?;
         database.connection.commit().await?;
-        self.receipt.removed += removed as u64;
-        self.receipt.derived += derived.len() as u64;
+        self.cleanup.removed += removed as u64;
+        self.cleanup.derived += derived.len() as u64;
         Ok(derived)
     }
 
@@ -258,7 +259,7 @@ impl Sweep<'_> {
     }
 
     fn vanished(&mut self, entries: Vec<Entry>) {
-        self.receipt.vanished += entries.len() as u64;
+        self.cleanup.vanished += entries.len() as u64;
         self.settled.extend(entries);
     }
 
@@ -267,9 +268,10 @@ impl Sweep<'_> {
     }
 }
 
-/// In the order of each table's first entry.
+/// Groups the entries by table, in the order of each table's first entry.
 fn by_table(entries: &[Entry]) -> Vec<Vec<Entry>> {
-    let (mut positions, mut groups) = (BTreeMap::new(), Vec::<Vec<Entry>>::new());
+    let mut positions = BTreeMap::new();
+    let mut groups = Vec::<Vec<Entry>>::new();
     for entry in entries {
         let position = *positions.entry((entry.table_oid, &entry.table)).or_insert(groups.len());
         if position == groups.len() {
@@ -280,7 +282,8 @@ fn by_table(entries: &[Entry]) -> Vec<Vec<Entry>> {
     groups
 }
 
-/// At this level a cascade onto a child that was committed meanwhile is an error.
+/// Begins the transaction for a deletion. Under REPEATABLE READ, a cascade onto a child that was committed meanwhile is
+/// an error instead of a silent delete.
 async fn begin(database: &Database, counts_effects: bool) -> Result<Option<Counters>, DbError> {
     database.connection.begin_at("REPEATABLE READ").await?;
     Ok(if counts_effects && !database.is_copy { Some(Counters::read(database).await?) } else { None })

@@ -12,10 +12,11 @@ use crate::postgres::rows::cell::Cell;
 use crate::postgres::rows::values;
 use crate::postgres::sql::Datum;
 
-/// The start of a [`History`](super::ledger::History).
+/// SQL for the first three words of a [`History`](super::ledger::History).
 pub const HISTORY: &str =
     "pg_relation_filenode(this.tableoid) || ' ' || pg_stat_get_tuples_updated(this.tableoid) || ' ' || this.ctid";
-/// A crash keeps the time of the start, and resets the statistics.
+/// The database's oid and the server's incarnation. A crash does not change the server's start time, but it does reset
+/// the statistics, so the incarnation includes both times.
 const IDENTITY: &str = "SELECT oid::text, concat(extract(epoch FROM pg_postmaster_start_time()), '/', \
     extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())) FROM pg_database WHERE datname = current_database()";
 const TABLE_NAMED: &str = "SELECT oid::text FROM pg_class \
@@ -24,7 +25,7 @@ const TABLE_NAMED: &str = "SELECT oid::text FROM pg_class \
 pub struct Database {
     pub connection: Connection,
     pub oid: u32,
-    /// It is thrown away after the pass, so nothing in it has to be taken back.
+    /// The database is a copy. It is dropped after the pass, so no foreign row has to be removed from it.
     pub is_copy: bool,
     incarnation: String,
     server: String,
@@ -37,7 +38,7 @@ pub struct Database {
 pub type Returned = BTreeMap<String, Option<String>>;
 
 impl Database {
-    /// The real database, or else the copy that stands in for it.
+    /// Connects to the real database, or with `is_copy`, to the copy that stands in for it.
     pub async fn open(state: &ServerState, name: &str, is_copy: bool) -> Result<Self, DbError> {
         let connection = if is_copy { state.connect(name).await? } else { state.connect_exactly(name).await? };
         let mut identity = connection.rows(IDENTITY, &[]).await?.into_iter().flatten().flatten();
@@ -70,7 +71,8 @@ impl Database {
         }
     }
 
-    /// Whether the server has been up ever since the row was written. An older ledger does not tell.
+    /// Whether the server has been up ever since the row was written. `None` for an entry of an older ledger, which
+    /// does not record that.
     pub fn has_run_since(&self, entry: &Entry) -> Option<bool> {
         Some(entry.history()?.incarnation? == self.incarnation)
     }
@@ -124,7 +126,7 @@ impl Database {
         Ok(keys)
     }
 
-    /// For the rest of the transaction.
+    /// Applies the settings for the rest of the transaction.
     pub async fn apply(&self, settings: &BTreeMap<String, String>) -> Result<(), DbError> {
         for (name, value) in settings {
             self.connection.value("SELECT set_config($1, $2, true)", &[name.clone(), value.clone()]).await?;
@@ -138,8 +140,10 @@ impl Database {
         rows: &[(&Table, Row)],
         also: impl Fn(&Table) -> BTreeSet<String>,
     ) -> Result<Vec<(Entry, Returned)>, DbError> {
-        let (mut parameters, mut settings) = (Parameters::default(), BTreeMap::new());
-        let (mut inserts, mut wanted) = (vec![], vec![]);
+        let mut parameters = Parameters::default();
+        let mut settings = BTreeMap::new();
+        let mut inserts = vec![];
+        let mut wanted = vec![];
         for (table, row) in rows {
             let given = table.columns.iter().filter_map(|column| {
                 Some((column, row.cells.get(&column.name).filter(|cell| **cell != Cell::Default)?))
@@ -238,11 +242,14 @@ impl Database {
         row: &mut impl Iterator<Item = Option<String>>,
     ) -> (Entry, Returned) {
         let mut next = || row.next().flatten();
-        let (xmin, digest, history) = (next().unwrap_or_default(), next().unwrap_or_default(), next());
+        let xmin = next().unwrap_or_default();
+        let digest = next().unwrap_or_default();
+        let history = next();
         let history = history.map(|start| format!("{start} {}", self.incarnation));
         let returned: Returned = columns.iter().cloned().zip(row).collect();
         let key = table.key.iter().filter_map(|name| Some((name.clone(), returned.get(name)?.clone()?))).collect();
-        let (server, database) = (self.server.clone(), self.name.clone());
+        let server = self.server.clone();
+        let database = self.name.clone();
         (
             Entry {
                 server,
@@ -262,9 +269,10 @@ impl Database {
 
 /// Conditions that an index or a range of pages answers, and that the latest `count` rows are likely to meet.
 fn newest_rows(table: &Table, count: usize) -> Vec<String> {
-    /// For the rows that others have added meanwhile.
+    /// Allows for the rows that others have added meanwhile.
     const MARGIN: usize = 16;
-    let (name, most) = (table.alone(), count + MARGIN);
+    let name = table.alone();
+    let most = count + MARGIN;
     let mut conditions = vec![];
     if let Some(key) = table.key.first().and_then(|name| table.column(name)).filter(|column| column.serial) {
         let key = quote(&key.name);

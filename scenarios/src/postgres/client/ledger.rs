@@ -1,4 +1,4 @@
-//! The foreign rows that exist or may exist, on disk before each is committed.
+//! The list of the foreign rows that exist or may exist. Each entry is on disk before its row is committed.
 //!
 //! The file is JSON Lines: a header with the format's version, then one entry a line.
 
@@ -18,7 +18,7 @@ struct Header {
     version: u32,
 }
 
-/// Where a foreign row is, and how to know it.
+/// Where a foreign row is, and how to recognise it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     pub server: String,
@@ -37,7 +37,7 @@ pub struct Entry {
     /// A trigger or the application made it, in answer to something foreign.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub derived: bool,
-    /// The tables, by oid, that only its triggers write. What points at it from there is derived from it.
+    /// The oids of child tables that only triggers write. A new row there that points at this one is derived from it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub feeds: Vec<u32>,
     /// What row security needs to be set before it shows the row.
@@ -51,7 +51,7 @@ pub(crate) struct History<'a> {
     /// that cannot be found has gone or may have changed.
     pub file: &'a str,
     pub updates: &'a str,
-    /// Where the row was put. It spares a scan of a table that has no key.
+    /// Where the row was put. It saves scanning a table that has no key.
     pub ctid: Option<&'a str>,
     /// Changes when the server restarts, crashes or is replaced. Transaction ids can then be given out again.
     pub incarnation: Option<&'a str>,
@@ -76,7 +76,7 @@ impl Entry {
 }
 
 impl RowCleanup {
-    /// For rows that have been put in.
+    /// The counts for rows that have just been inserted.
     pub fn of(entries: &[Entry]) -> Self {
         let derived = entries.iter().filter(|entry| entry.derived).count() as u64;
         Self { inserted: entries.len() as u64 - derived, derived, ..Self::default() }
@@ -109,7 +109,9 @@ impl Ledger {
     }
 
     pub(crate) fn record(&mut self, entries: &[Entry]) -> io::Result<()> {
-        if let Some((_, file)) = self.file.as_mut().filter(|_| !entries.is_empty()) {
+        if !entries.is_empty()
+            && let Some((_, file)) = &mut self.file
+        {
             let end = file.stream_position()?;
             if let Err(error) = file.write_all(&lines(entries)?).and_then(|()| file.sync_data()) {
                 // Half a line, as a full disk leaves, would spoil the next one.
@@ -121,7 +123,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Strikes out the entries that `is_settled` accepts.
+    /// Removes the entries that `is_settled` accepts.
     pub fn strike(&mut self, is_settled: impl Fn(&Entry) -> bool) -> io::Result<()> {
         self.entries.retain(|entry| !is_settled(entry));
         if let Some((path, file)) = &mut self.file {

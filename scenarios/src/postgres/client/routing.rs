@@ -1,5 +1,5 @@
-//! Leads connections to the copies of databases, keeps the suite from reaching the real ones by name, and notes
-//! what decides whether a copy can stand in for its source.
+//! Routes connections to the copies of databases, and refuses statements that name the real ones. It also records what
+//! is needed to decide whether a copy can stand in for its source.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -89,7 +89,7 @@ impl Routing {
     }
 }
 
-/// One connection's part in the routing.
+/// The routing state of one connection.
 pub(crate) struct RoutedSession {
     state: Arc<ServerState>,
     database: String,
@@ -120,13 +120,15 @@ impl RoutedSession {
     }
 
     pub fn screen_unread(&self, sql: &[u8]) -> Option<String> {
-        let (sql, mut routing) = (String::from_utf8_lossy(sql), self.state.routing());
+        let sql = String::from_utf8_lossy(sql);
+        let mut routing = self.state.routing();
         routing.sightings.used.insert(self.database.clone());
         routing.screen(&ClusterUse::of(&sql), &sql, &[])
     }
 }
 
-/// The server may refuse a login to a copy that it takes to the source.
+/// A login that never completed counts as noticing the copy: the server may refuse a login to a copy that it would
+/// accept to the source.
 impl Drop for RoutedSession {
     fn drop(&mut self) {
         let mut routing = self.state.routing();
@@ -134,7 +136,8 @@ impl Drop for RoutedSession {
     }
 }
 
-/// For a command that is no run of the suite, such as `--reset`. It is routed and screened, and nothing more.
+/// The tap for a command that is not a run of the suite, such as `--reset`. It only routes connections and screens
+/// statements.
 pub struct RoutingTap(pub Arc<ServerState>);
 
 impl Tap for RoutingTap {
@@ -146,7 +149,7 @@ impl Tap for RoutingTap {
         Box::new(RoutedSession::new(self.0.clone(), &client))
     }
 
-    // The command is told of these itself, and fails if it minds.
+    // Faults and notes are not recorded: the command sees the error itself, and fails if it matters.
     fn fault(&self, _: String) {}
 
     fn note(&self, _: String) {}

@@ -19,8 +19,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Every setting is local to its transaction: behind a pooler, the next one may be a test's.
 const SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL DateStyle = ISO; SET LOCAL jit = off";
-/// The neighbour waits for a test's lock only briefly: the proxy is holding that test, which is a
-/// deadlock that Postgres cannot see. So is a wait for a pooler's last connection.
+/// The neighbour waits only briefly for a test's lock. The proxy is holding that test, so a long wait would be a
+/// deadlock that Postgres cannot detect. The same goes for a wait for a pooler's last connection.
 const BRIEF: Waits = Waits { lock: "30ms", pool: Duration::from_secs(5) };
 const PATIENT: Waits = Waits { lock: "5s", pool: Duration::from_secs(30) };
 
@@ -56,7 +56,8 @@ impl Server {
         if let Some(options) = &self.options {
             config.options(options);
         }
-        // The socket is ready as it is. This pair has the driver take it so, and still bind its login to it.
+        // The socket is already connected, with TLS if there is any. These two settings make the driver use it without
+        // negotiating, and still do channel binding when it logs in.
         config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, async {
             let (stream, binding) = cotenant_proxy::postgres::connect(&self.upstream()).await?;
@@ -90,7 +91,7 @@ impl Connection {
         Ok(self.client.batch_execute(sql).await?)
     }
 
-    /// For when no test is being held, so that waiting cannot deadlock.
+    /// Allows long waits for locks. Use it only when no test is being held, so that waiting cannot deadlock.
     #[doc(hidden)]
     pub fn be_patient(&mut self) {
         self.waits = PATIENT;
@@ -100,7 +101,7 @@ impl Connection {
         self.waits = BRIEF;
     }
 
-    /// Whatever the database's default, it stays out of serializable transactions' conflicts.
+    /// Uses READ COMMITTED whatever the database's default, to stay out of the conflicts of serializable transactions.
     pub(crate) async fn begin(&self) -> Result<(), DbError> {
         self.begin_at("READ COMMITTED").await
     }
@@ -122,8 +123,8 @@ impl Connection {
         self.run("COMMIT").await
     }
 
-    /// Does not wait for the disk. That will do for a foreign row, and not for its removal, which a crash
-    /// would undo after the ledger had forgotten it.
+    /// Commits without waiting for the disk. That is safe for inserting a foreign row, but not for removing one: a
+    /// crash could undo the removal after the ledger had dropped the entry.
     pub(crate) async fn commit_lightly(&self) -> Result<(), DbError> {
         self.in_transaction.store(false, Relaxed);
         self.run("SET LOCAL synchronous_commit = off; COMMIT").await

@@ -26,7 +26,7 @@ pub struct ServerState {
     pub(crate) analyses: Mutex<Analyses>,
     /// By database, the bare names of the tables that the suite has written under a scenario.
     pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
-    /// By database and table oid, what the tables that triggers feed held when this pass first fed them.
+    /// By database and table oid, what each table that triggers insert into held when this pass first added such a row.
     pub(crate) new_rows: Mutex<BTreeMap<String, BTreeMap<u32, Option<NewRows>>>>,
 }
 
@@ -57,7 +57,7 @@ impl ServerState {
         Ok(connection)
     }
 
-    /// Connects to where the suite would be led.
+    /// Connects to the database that the suite is routed to, which may be a copy.
     pub(crate) async fn connect(&self, database: &str) -> Result<Connection, DbError> {
         let target = self.routing().target(database).to_string();
         self.connect_exactly(&target).await
@@ -72,15 +72,15 @@ impl ServerState {
         if self.is_copied(database) { &self.ledger_of_copies } else { &self.ledger }
     }
 
-    /// Closes its connection, which would keep others from dropping or copying the database.
+    /// Closes the snapshot connection, which would keep others from dropping or copying the database.
     pub fn disconnect(&self) {
         self.snapshot_connection.lock().take();
     }
 
     /// Removes the foreign rows that the ledger lists for this server.
     pub async fn sweep(&self) -> RowCleanup {
-        let Swept { mut receipt, unrecognised } = sweep(self, Rows::InPlace, Patience::Final).await;
-        receipt.left_behind.extend(unrecognised);
-        receipt
+        let Swept { mut cleanup, unrecognised } = sweep(self, Rows::InPlace, Patience::Final).await;
+        cleanup.left_behind.extend(unrecognised);
+        cleanup
     }
 }

@@ -1,5 +1,4 @@
-//! What stands on a server at one moment: which databases, schemas and tables, and how much each
-//! table has been written.
+//! What exists on a server at one moment: its databases, schemas and tables, and how much each table has been written.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,11 +8,13 @@ use super::server::{Cause, Connection, DbError};
 use crate::postgres::ServerState;
 use crate::postgres::sql::routine;
 
-/// A crash replaces the checkpointer. A user who may not see that one has only the time of the start to go by.
+/// Each database, with the server's incarnation. That includes the checkpointer's pid, which a crash changes. For a
+/// user who may not see the checkpointer, it is only the server's start time.
 const DATABASES: &str = "SELECT datname::text, concat(extract(epoch FROM pg_postmaster_start_time()), \
     (SELECT min(pid) FROM pg_stat_get_activity(NULL) WHERE backend_type = 'checkpointer')) FROM pg_database";
 
-/// Each relation that may have rows, and whether it can be asked.
+/// Each relation that may have rows. The third column is its name for a query, or NULL if cotenant cannot read all of
+/// it.
 const MAYBE_OCCUPIED: &str = "SELECT oid::text, relname::text, CASE WHEN relispopulated AND has_table_privilege(oid, 'SELECT') \
         AND has_schema_privilege(relnamespace, 'USAGE') AND NOT row_security_active(oid) THEN oid::regclass::text END \
     FROM pg_class WHERE relkind IN ('r', 'p', 'm') AND relpersistence <> 't' \
@@ -66,10 +67,10 @@ pub struct Definition {
     pub trigger: bool,
 }
 
-/// A connection for taking stock of a server.
+/// A connection for taking snapshots of a server.
 pub struct SnapshotConnection {
     pub connection: Connection,
-    /// It is to the server's own database.
+    /// It is connected to the configured database, and not to the fallback, `postgres`.
     pub is_home: bool,
 }
 
@@ -86,7 +87,7 @@ impl SnapshotConnection {
 }
 
 impl CatalogSnapshot {
-    /// Its connections are closed again: an open one would block `DROP DATABASE`.
+    /// Takes a snapshot. The extra connections that it opens are closed again, since one would block `DROP DATABASE`.
     pub async fn take(
         state: &ServerState,
         SnapshotConnection { connection: any, is_home }: &mut SnapshotConnection,
@@ -97,10 +98,10 @@ impl CatalogSnapshot {
         let mut snapshot = Self { incarnation: rows.first().and_then(|row| row.last()?.clone()), ..Self::default() };
         for name in rows.into_iter().filter_map(|row| row.into_iter().next()?) {
             let details = if *is_home && name == state.server.database {
-                survey(any, looks_for_rows).await?
+                snapshot_database(any, looks_for_rows).await?
             } else if of_interest(&name) {
                 match state.connect(&name).await {
-                    Ok(mut other) => survey(&mut other, looks_for_rows).await?,
+                    Ok(mut other) => snapshot_database(&mut other, looks_for_rows).await?,
                     Err(error) if error.cause == Cause::Lost => return Err(error),
                     Err(_) => None,
                 }
@@ -117,15 +118,19 @@ impl CatalogSnapshot {
     }
 }
 
-async fn survey(connection: &mut Connection, looks_for_rows: bool) -> Result<Option<DatabaseSnapshot>, DbError> {
+async fn snapshot_database(
+    connection: &mut Connection,
+    looks_for_rows: bool,
+) -> Result<Option<DatabaseSnapshot>, DbError> {
     connection.be_patient();
     let snapshot: Result<Option<DatabaseSnapshot>, _> = connection.document(include_str!("snapshot.sql"), &[]).await;
     connection.be_brief();
     let mut snapshot = snapshot?;
-    if let Some(snapshot) = snapshot.as_mut().filter(|_| looks_for_rows)
+    if looks_for_rows
+        && let Some(snapshot) = snapshot.as_mut()
         && look_for_rows(connection, snapshot).await.is_err()
     {
-        // Behind a lock there is no telling, so any may have rows.
+        // The check failed, perhaps on a lock, so assume that every table has rows.
         let tables = snapshot.tables.values().map(|table| &table.bare_name);
         snapshot.occupied = tables.chain(snapshot.definitions.iter().map(|view| &view.name)).cloned().collect();
     }
@@ -163,7 +168,8 @@ impl DatabaseSnapshot {
         }
         let tables: BTreeSet<_> = self.tables.values().map(|table| &*table.bare_name).collect();
         let reached = |start: &str| {
-            let (mut seen, mut queue) = (BTreeSet::new(), vec![start]);
+            let mut seen = BTreeSet::new();
+            let mut queue = vec![start];
             while let Some(name) = queue.pop() {
                 queue
                     .extend(uses.get(name).into_iter().flatten().map(String::as_str).filter(|used| seen.insert(*used)));
@@ -185,7 +191,8 @@ impl Definition {
         routine::words(&self.source)
     }
 
-    /// The columns that it may select on, given those of its own that reads select on.
+    /// The names of the columns that this view or routine may filter on. `selected_on` lists its output columns that
+    /// reads filter on.
     pub fn keys(&self, selected_on: &[String]) -> Vec<String> {
         let words = self.words();
         let renamed =

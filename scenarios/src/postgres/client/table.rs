@@ -41,9 +41,9 @@ pub struct Table {
 /// A unique or exclusion index.
 #[derive(Debug, Default, Deserialize)]
 pub struct Unique {
-    /// With those that its expressions and generated columns are made of.
+    /// Its columns, including those that its expressions and generated columns are computed from.
     pub columns: Vec<String>,
-    /// Of a partial index.
+    /// The WHERE clause of a partial index.
     pub predicate: Option<String>,
     pub nulls_collide: bool,
     /// Times that differ may still conflict, as they can in an exclusion or under an expression.
@@ -80,9 +80,9 @@ pub struct Column {
     pub serial: bool,
     pub has_default: bool,
     pub default_sql: Option<String>,
-    /// Of a composite type, how many.
+    /// The number of fields, if its type is composite.
     pub fields: Option<usize>,
-    /// Of an enum.
+    /// The labels, if its type is an enum.
     pub labels: Vec<String>,
     /// The CHECK expressions that concern this column alone.
     pub checks: Vec<String>,
@@ -115,7 +115,7 @@ pub enum Kind {
 }
 
 impl TextPredicate {
-    /// Those of a boolean expression, each with its column.
+    /// The predicates of a boolean expression, each with the name of its column.
     pub fn all_in(expression: &str) -> impl Iterator<Item = (String, Self)> + use<> {
         let text = |datum| if let Datum::Text(text) = datum { Some(text) } else { None };
         Analysis::conditions_of(expression).into_iter().map(move |condition| {
@@ -189,10 +189,10 @@ impl Column {
 
     /// How many characters fit.
     pub fn room(&self) -> usize {
-        usize::try_from(self.modifier.saturating_sub(4))
-            .ok()
-            .filter(|_| self.kind() == Kind::Text)
-            .unwrap_or(usize::MAX)
+        if self.kind() != Kind::Text {
+            return usize::MAX;
+        }
+        usize::try_from(self.modifier.saturating_sub(4)).unwrap_or(usize::MAX)
     }
 
     /// What its CHECK constraints demand, as far as they are understood.

@@ -1,4 +1,4 @@
-//! Hands the driver a socket that the proxy's own code has dialled and secured.
+//! Hands the driver a socket that the proxy's own code has already connected, with TLS if there is any.
 
 use std::future::{Ready, ready};
 use std::io;

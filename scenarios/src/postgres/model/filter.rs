@@ -1,4 +1,4 @@
-//! What a row has to be like in order to matter to a read.
+//! The filter of a read: the conditions that a row must meet to affect its result.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::postgres::sql::{Datum, Operand, Operator, Read, Sort};
 /// A LIMIT is filled up to this many rows.
 pub const LARGEST_PAGE: u32 = 1000;
 
-/// By bare table name. A row's parents meet the wants for their own tables.
+/// The filters of a statement, by bare table name. A foreign row's parents satisfy the filters on their own tables.
 pub type ReadFilters = BTreeMap<String, ReadFilter>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ impl ReadFilter {
         Self { predicates: predicates.collect(), sort: read.page.sort.clone(), page }
     }
 
-    /// Adds what another read of the same rows wants, such as the query of a view.
+    /// Adds the filter of another read of the same rows, such as the query of a view.
     pub fn merge(&mut self, other: &Self) {
         self.predicates.extend_from_slice(&other.predicates);
         if self.sort.is_empty() {
@@ -51,7 +51,7 @@ impl ReadFilter {
         self.page = self.page.max(other.page);
     }
 
-    /// The same for reads that differ only in their values.
+    /// A key that is equal for reads that differ only in their values.
     pub fn shape(&self) -> String {
         let predicates = self.predicates.iter().map(|predicate| format!("{} {:?},", predicate.column, predicate.test));
         predicates.chain(self.sort.iter().map(|key| format!("{} {},", key.column, key.descending))).collect()

@@ -39,12 +39,12 @@ pub struct Model {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DatabaseModel {
     pub usage: BTreeMap<String, Usage>,
-    /// The relations that each test read or wrote, with [`NO_TEST`] for what belongs to no test, and what
-    /// its first few kinds of read wanted of each.
+    /// By test, the relations that it read or wrote, each with the filters of its first few kinds of read. What belongs
+    /// to no test is under [`NO_TEST`].
     pub used_by: BTreeMap<String, BTreeMap<String, Vec<ReadFilter>>>,
     /// The tables that two tests used at the same time, though the run may have created them.
     pub contended: BTreeSet<String>,
-    /// What the queries inside each view and routine that the suite used want.
+    /// The filters of the queries inside each view and routine that the suite used.
     pub inner_filters: BTreeMap<String, ReadFilters>,
     /// Those of them that use SKIP LOCKED.
     pub skip_locked: BTreeSet<String>,
@@ -52,7 +52,7 @@ pub(crate) struct DatabaseModel {
     pub flows: BTreeSet<Flow>,
     /// One of its views or routines could tell a copy from its source.
     pub inspects_itself: bool,
-    /// The tables that the run left standing, by qualified name.
+    /// The tables that still existed after the run, by qualified name.
     pub standing: BTreeMap<String, Standing>,
     /// See [`DatabaseSnapshot::reach`].
     pub reach: BTreeMap<String, BTreeSet<String>>,
@@ -83,7 +83,7 @@ pub(crate) struct Usage {
     /// Those of them that another client could have seen.
     pub committed: BTreeSet<u64>,
     pub wiped: bool,
-    /// By other table, its own columns and those of the other that a read required to be equal.
+    /// The joins that reads made, by the other table's name. Each is a column of this table and one of the other.
     pub joins: BTreeMap<String, BTreeSet<(String, String)>>,
     /// See [`Analysis::changes_data`].
     pub written: bool,
@@ -108,7 +108,7 @@ pub(crate) struct ColumnUsage {
     /// It did so in some other way than by equality, such as LIKE.
     pub matched: bool,
     pub sought: BTreeSet<Datum>,
-    /// Of the ranges that it was compared with.
+    /// The bounds of the ranges that it was compared with.
     pub bounds: BTreeSet<Datum>,
     pub written: BTreeSet<Datum>,
     /// The values that UPDATE set it to, and how often it did.
@@ -173,7 +173,7 @@ impl Model {
         self.has_open_order
     }
 
-    /// The standing tables that `test` used and the suite wrote.
+    /// The tables that outlive a run, and that `test` used and the suite wrote.
     pub fn tables_of(&self, test: &str) -> BTreeSet<&str> {
         let mut tables = BTreeSet::new();
         for database in self.databases.values() {
@@ -189,12 +189,14 @@ impl Model {
         tables
     }
 
-    /// Adds what the run left standing, and forgets the databases that it dropped and did not share.
+    /// Completes the model with the tables that outlived the run. Forgets the databases that the run dropped, unless
+    /// tests used one of their tables at the same time.
     pub(crate) fn settle(&mut self, before: &CatalogSnapshot, after: &CatalogSnapshot) {
         self.databases.retain(|name, database| {
             let Some(now) = after.of(name) else { return !database.contended.is_empty() };
             let empty = DatabaseSnapshot::default();
-            // Of a database that existed but was not looked into, only the wire tells.
+            // If the database existed but has no snapshot from before the run, compare it with itself. Only the traffic
+            // then shows what was written.
             let then = before.databases.get(name).map_or(&empty, |details| details.as_ref().unwrap_or(now));
             database.settle(then, now);
             true
@@ -266,7 +268,8 @@ impl DatabaseModel {
                 WriteKind::Update { sets } => {
                     usage.updated = true;
                     for (name, value) in sets {
-                        let (column, value) = (entry(&mut usage.columns, name), value.bind(arguments));
+                        let column = entry(&mut usage.columns, name);
+                        let value = value.bind(arguments);
                         keep(&mut column.written, &value);
                         keep(&mut column.moved_to, &value);
                         column.moves = column.moves.saturating_add(1);
@@ -286,7 +289,7 @@ impl DatabaseModel {
         }
     }
 
-    /// What the rehearsed reads of `tests` wanted, by relation.
+    /// The filters of the reads that `tests` made in the rehearsal, by relation.
     pub fn filters_of<'a>(&'a self, tests: &'a [String]) -> impl Iterator<Item = (&'a String, &'a Vec<ReadFilter>)> {
         names(tests).filter_map(|test| self.used_by.get(test)).flatten()
     }
@@ -303,18 +306,24 @@ impl DatabaseModel {
     }
 
     /// Reads the queries of the views and routines that the suite used, and of those that they use.
-    fn look_inside(&mut self, definitions: &[Definition]) {
+    fn analyse_definitions(&mut self, definitions: &[Definition]) {
         let mut analyses = BTreeMap::new();
         let used = self.reach.keys().filter(|name| self.called.contains(*name) || self.usage.contains_key(*name));
         for outer in used.cloned().collect::<Vec<_>>() {
-            let (mut filters, mut met, mut queue) = (ReadFilters::new(), BTreeSet::new(), vec![outer.clone()]);
+            let mut filters = ReadFilters::new();
+            let mut analysed = BTreeSet::new();
+            let mut queue = vec![outer.clone()];
             while let Some(name) = queue.pop() {
                 let definition = definitions.iter().find(|definition| definition.name == name && !definition.trigger);
-                let Some(definition) = definition.filter(|_| met.insert(name.clone())) else { continue };
+                let Some(definition) = definition else { continue };
+                if !analysed.insert(name.clone()) {
+                    continue;
+                }
                 let analysis = analyses.entry(name).or_insert_with(|| Analysis::of(&definition.source));
                 self.record_joins(analysis);
-                self.skip_locked
-                    .extend(definition.source.to_lowercase().contains("skip locked").then(|| outer.clone()));
+                if definition.source.to_lowercase().contains("skip locked") {
+                    self.skip_locked.insert(outer.clone());
+                }
                 // A routine's later statements usually act on what its first one found.
                 for read in &analysis.reads {
                     filters.entry(read.relation.name.clone()).or_insert_with(|| ReadFilter::of(read, &[]));
@@ -351,8 +360,9 @@ impl DatabaseModel {
         }
         self.reach = after.reach();
         self.inspects_itself = after.definitions.iter().any(|it| ClusterUse::of_body(&it.source).inspects_database);
-        self.look_inside(&after.definitions);
-        // What a view or routine selects on, or a read of a view does, is selected on in its tables.
+        self.analyse_definitions(&after.definitions);
+        // A column that a view or routine filters on, or that a read of the view does, counts as filtered on in the
+        // tables behind it.
         for definition in after.definitions.iter().filter(|definition| !definition.trigger) {
             let on_view = self
                 .usage
@@ -412,7 +422,7 @@ impl ColumnUsage {
     }
 }
 
-/// Of the value at one place in an INSERT.
+/// A hash of one value in an INSERT, together with its column's name or position.
 pub(crate) fn fingerprint(columns: &[String], at: usize, value: &Datum) -> u64 {
     crate::postgres::observe::timing::hash(&(columns.get(at).ok_or(at), value))
 }

@@ -61,7 +61,8 @@ impl<'a> Roles<'a> {
         self.is_surely_identity(column, template) || self.is_tested(column)
     }
 
-    /// Appearing in a WHERE clause is not enough for this.
+    /// Whether the column is an identity by its type, name or value, by row security or by a rule. Appearing in a WHERE
+    /// clause is not enough.
     pub fn is_surely_identity(&self, column: &Column, template: Option<&str>) -> bool {
         let by_nature = match column.kind() {
             Kind::Uuid | Kind::Json => true,
@@ -74,7 +75,7 @@ impl<'a> Roles<'a> {
             || self.rules.column(&self.table.name, &column.name) == Some(&ColumnRule::Identity)
     }
 
-    /// Whether row security goes by it.
+    /// Whether a row security policy compares the column with a setting.
     pub fn is_tenant(&self, column: &Column) -> bool {
         self.table.settings().any(|(_, tenant)| tenant.name == column.name)
     }
@@ -109,7 +110,8 @@ impl<'a> Roles<'a> {
             .map(String::as_str)
     }
 
-    /// A suite that picks its own ids could later pick one that the sequence gave to a foreign row.
+    /// Whether the suite's INSERTs give the column a value. A suite that picks its own ids could later pick one that
+    /// the sequence gave to a foreign row.
     pub fn is_set_by_hand(&self, column: &Column) -> bool {
         let position = self.table.columns.iter().position(|other| other.name == column.name);
         self.usage.templates.iter().any(|template| {

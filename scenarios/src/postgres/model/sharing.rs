@@ -10,9 +10,10 @@ use crate::postgres::client::table::Table;
 #[derive(Debug, PartialEq)]
 pub enum Sharing {
     Shared,
-    /// Nobody writes it. With rows it is reference data; empty, a test may be counting on that.
+    /// Nobody writes it. If it has rows, it is reference data and is spared. If it is empty it is shared, since a test
+    /// may be assuming that it stays empty.
     SharedIfEmpty,
-    /// It may be pointed at, but not added to.
+    /// Foreign rows may reference its rows, but none is added to it.
     Spared(&'static str),
     Private(&'static str),
 }
@@ -39,7 +40,9 @@ impl Evidence<'_> {
         };
         if table.temporary {
             Sharing::Private("it is a temporary table")
-        } else if let Some(reason) = origin.filter(|_| !self.rehearsed.contended.contains(&table.bare_name)) {
+        } else if let Some(reason) = origin
+            && !self.rehearsed.contended.contains(&table.bare_name)
+        {
             Sharing::Private(reason)
         } else if is_bookkeeping(&table.bare_name) {
             Sharing::Spared("it is migration bookkeeping")

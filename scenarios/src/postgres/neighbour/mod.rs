@@ -1,4 +1,4 @@
-//! The second client: it finds out whether a table may be crowded, and crowds it.
+//! The neighbour: a second client, which decides whether a table may get foreign rows, and inserts them.
 
 mod parents;
 mod planner;
@@ -25,7 +25,7 @@ use super::sql::{Datum, Flow};
 use crate::pass::{ActivePass, Resource, ScenarioId, Tests};
 use planner::{Memory, Planner};
 
-/// A pin ends by itself, in case its statement goes on to wait for the pinned rows.
+/// Makes a pin time out, in case the test's statement goes on to wait for the pinned rows.
 const PIN: &str = "SET LOCAL idle_in_transaction_session_timeout = '5s'";
 
 pub struct Neighbour {
@@ -50,7 +50,7 @@ struct Connections {
     memory: Memory,
 }
 
-/// A request to crowd one table.
+/// A request to add foreign rows to one table.
 pub struct InjectRequest {
     pub database: String,
     /// The table's oid if the test's connection gave one. Otherwise `name` is qualified.
@@ -58,7 +58,7 @@ pub struct InjectRequest {
     pub name: String,
     pub cause: Trigger,
     pub filter: ReadFilter,
-    /// What the statement wants of its other tables.
+    /// The statement's filters on its other tables.
     pub beside: Arc<ReadFilters>,
     pub tests: Tests,
     pub trigger: Arc<str>,
@@ -73,13 +73,14 @@ pub enum Trigger {
         /// The first of its shape since the suite last inserted.
         is_first: bool,
     },
-    /// An INSERT into these columns or all, which may draw an id for another.
+    /// An INSERT that gives values for these columns, or with `None`, for all. It may draw an id for a column that it
+    /// leaves out.
     Insert(Option<Vec<String>>),
     /// A snapshot or a routine, which may or may not go on to read the table.
     Precaution,
     /// A test's first use of a table that earlier runs have filled.
     Backlog,
-    /// An INSERT of these values, into these columns or all, that a twin has made first.
+    /// An INSERT whose keys a twin takes first: its columns (empty for all of them) and its values.
     Twin(Vec<String>, Vec<Datum>),
 }
 
@@ -130,16 +131,18 @@ impl Neighbour {
         if names.is_empty() { contended.into_iter().collect() } else { names }
     }
 
-    /// Takes note of a statement's flows, and returns whether any is news. The rows that are in by then were
-    /// not checked against it.
-    pub fn learns_of(&self, database: &str, flows: &[Flow]) -> bool {
-        let is_at_stake = !flows.is_empty() && !self.state.is_copied(database);
-        let Some(model) = self.rehearsed(database).filter(|_| is_at_stake) else { return false };
-        let mut is_news = false;
-        for flow in flows.iter().filter(|flow| !model.flows.contains(flow)) {
-            is_news |= self.unrehearsed_flows.lock().entry(database.into()).or_default().insert(flow.clone());
+    /// Records a statement's flows, and returns whether any is new. The foreign rows that are already in the database
+    /// were not checked against a new flow.
+    pub fn record_new_flows(&self, database: &str, flows: &[Flow]) -> bool {
+        if flows.is_empty() || self.state.is_copied(database) {
+            return false;
         }
-        is_news
+        let Some(model) = self.rehearsed(database) else { return false };
+        let mut is_new = false;
+        for flow in flows.iter().filter(|flow| !model.flows.contains(flow)) {
+            is_new |= self.unrehearsed_flows.lock().entry(database.into()).or_default().insert(flow.clone());
+        }
+        is_new
     }
 
     /// Commits foreign rows or notes why not. Returns false if a lock was in the way.
@@ -190,16 +193,16 @@ impl Neighbour {
         Ok(connection)
     }
 
-    /// Takes its rows back and disconnects, until the next order.
+    /// Deletes the foreign rows and disconnects, until the next request.
     pub async fn withdraw(self: &Arc<Self>) {
         let this = self.clone();
         let task = self.tasks.spawn(async move {
             let mut connections = this.connections.lock().await;
             connections.databases.clear();
             for rows in [Rows::InPlace, Rows::InCopies] {
-                let mut receipt = sweep(&this.state, rows, Patience::Brief).await.receipt;
-                receipt.left_behind.clear();
-                this.pass.journal.lock().receipt.merge(receipt);
+                let mut cleanup = sweep(&this.state, rows, Patience::Brief).await.cleanup;
+                cleanup.left_behind.clear();
+                this.pass.journal.lock().receipt.merge(cleanup);
             }
         });
         let _ = task.await;
@@ -224,7 +227,8 @@ impl Neighbour {
         self.connections.lock().await.databases.clear();
     }
 
-    /// Qualifies `name` as soon as the table is known.
+    /// Serves one request. `name` becomes the table's qualified name as soon as that is known, for the caller's report
+    /// of an error.
     async fn fill(
         &self,
         connections: &mut Connections,
@@ -252,7 +256,8 @@ impl Neighbour {
         if !table.holds_rows() || !self.pass.is_in_focus(&Resource::table(name)) {
             return Ok(());
         }
-        let (at_start, knowledge) = (self.snapshot.of(&request.database), Knowledge { model, rules: &self.pass.rules });
+        let at_start = self.snapshot.of(&request.database);
+        let knowledge = Knowledge { model, rules: &self.pass.rules };
         let is_users = !database.is_copy && at_start.is_some_and(|snapshot| snapshot.oid == database.oid);
         if is_users && self.state.routing().redirects() {
             let reason = "its database has no copy, since the rehearsal showed no lasting use of it";

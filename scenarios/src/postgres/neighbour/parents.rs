@@ -17,7 +17,7 @@ const DEEPEST_ANCESTRY: usize = 16;
 const DEEPEST_IMPLIED: usize = 2;
 
 impl Planner<'_> {
-    /// `descendants` are the tables whose recipes are waiting for this one.
+    /// Plans a row and its parents. `descendants` holds the oids of the tables whose plans are waiting for this one.
     pub async fn plan(
         &mut self,
         table: Arc<Table>,
@@ -64,7 +64,8 @@ impl Planner<'_> {
     ) -> Result<Parent, DbError> {
         let is_optional =
             key.columns.iter().any(|(name, _)| child.table.column(name).is_some_and(|column| column.nullable));
-        let (is_circular, is_too_deep) = (descendants.contains(&key.parent), descendants.len() > DEEPEST_ANCESTRY);
+        let is_circular = descendants.contains(&key.parent);
+        let is_too_deep = descendants.len() > DEEPEST_ANCESTRY;
         if child.omits(key) || (is_optional && (is_circular || is_too_deep)) {
             return Ok(Parent::None);
         }
@@ -94,8 +95,8 @@ impl Planner<'_> {
         }
     }
 
-    /// The keys that the suite's joins take for granted. Without them a foreign row would drop out of a
-    /// join, or count as an orphan.
+    /// The foreign keys that the suite's joins imply, though no constraint declares them. Without a parent for each, a
+    /// foreign row would drop out of a join, or count as an orphan.
     async fn implied_keys(&mut self, table: &Table) -> Result<Vec<ForeignKey>, DbError> {
         let mut keys = vec![];
         for (name, pairs) in &self.knowledge.roles(table).usage.joins {
@@ -112,8 +113,8 @@ impl Planner<'_> {
                 is_alike && !is_declared && !table.is_foreign_key(own)
             };
             let columns: Vec<_> = pairs.iter().filter(is_open).cloned().collect();
-            let own = columns.iter().map(|(own, _)| standing(table, own)).max();
-            if own < columns.iter().map(|(_, theirs)| standing(&other, theirs)).max() {
+            let own = columns.iter().map(|(own, _)| key_rank(table, own)).max();
+            if own < columns.iter().map(|(_, theirs)| key_rank(&other, theirs)).max() {
                 keys.push(ForeignKey { child: table.name.clone(), child_oid: table.oid, parent: other.oid, columns });
             }
         }
@@ -121,7 +122,8 @@ impl Planner<'_> {
     }
 }
 
-/// Of two joined columns, the greater is taken for the parent's.
-fn standing<'a>(table: &'a Table, name: &str) -> (bool, bool, bool, &'a str) {
+/// How much a column looks like a primary key. Of two joined columns, the one that ranks higher is taken to be the
+/// parent's.
+fn key_rank<'a>(table: &'a Table, name: &str) -> (bool, bool, bool, &'a str) {
     (table.column(name).is_some_and(|column| column.serial), name == "id", table.is_unique(name), &table.name)
 }

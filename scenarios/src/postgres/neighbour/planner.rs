@@ -1,4 +1,4 @@
-//! One order being filled: whether the table may be crowded, with how many rows, and what like.
+//! Plans one injection: whether this table gets foreign rows, how many, and their values.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -23,23 +23,24 @@ use crate::postgres::rows::plan::{Knowledge, RowPlan};
 use crate::postgres::sql::{Datum, Operator, Sort};
 
 const MOST_ROWS_PER_PASS: u64 = 100_000;
-/// Pages stop well short of that, so that later tests still get their single rows.
+/// A page is a batch of rows that fills a LIMIT. Pages stop well short of the pass's limit, so that later tests still
+/// get their single rows.
 const MOST_PAGE_ROWS_PER_PASS: u64 = 50_000;
 const PAGES_PER_TEST_AND_TABLE: u32 = 3;
 const ANY_ADVISORY_LOCK: &str =
     "SELECT '' FROM pg_locks WHERE locktype = 'advisory' AND granted AND database = $1::oid LIMIT 1";
 
-/// What lasts from one visit to the next.
+/// What the planner remembers from one injection to the next.
 #[derive(Default)]
 pub struct Memory {
     /// By database and table oid, whether it had rows before any foreign one.
     had_rows: HashMap<(u32, u32), bool>,
-    /// The same, of the tables that have their backlog.
+    /// By database and table oid, the tables that have been given their backlog.
     backlogs: HashSet<(u32, u32)>,
-    /// The same, of the tables that a foreign row was deleted from on trial.
+    /// By database and table oid, the tables where a trial deletion of a foreign row has worked.
     removable: HashSet<(u32, u32)>,
     /// By table and test.
-    visits: HashMap<String, Tally>,
+    tallies: HashMap<String, Tally>,
 }
 
 #[derive(Default)]
@@ -71,30 +72,33 @@ struct RowQuota<'a> {
 
 impl<'a> Planner<'a> {
     pub async fn inject(&mut self, table: Arc<Table>) -> Result<(), DbError> {
-        let (pass, request, resource) = (&self.neighbour.pass, self.request, Resource::table(&table.name));
+        let pass = &self.neighbour.pass;
+        let request = self.request;
+        let resource = Resource::table(&table.name);
         let purpose = format!("{} {:?}", table.name, request.tests);
         let Some(quota) = self.quota(&table, &purpose).await? else { return Ok(()) };
         if let Sharing::Spared(reason) | Sharing::Private(reason) = self.sharing(&table).await? {
             pass.journal.lock().spare(resource, reason);
             return Ok(());
         }
-        self.check_way_is_clear().await?;
+        self.check_may_inject().await?;
         if let Some(older_rows) = self.older_rows {
             older_rows.check(self.database, self.knowledge, &table, &FreshColumns::new()).await?;
         }
         let since = Instant::now();
 
-        let tally = self.memory.visits.entry(purpose.clone()).or_default();
+        let tally = self.memory.tallies.entry(purpose.clone()).or_default();
         tally.injections += 1;
         let mut rng = pass.rng(&format!("{purpose} {}", tally.injections));
-        let (no_want, no_wants) = (ReadFilter::default(), ReadFilters::new());
-        let (filter, beside) = quota.filter.map_or((&no_want, &no_wants), |filter| (filter, &request.beside));
+        let (no_filter, no_filters) = (ReadFilter::default(), ReadFilters::new());
+        let (filter, beside) = quota.filter.map_or((&no_filter, &no_filters), |filter| (filter, &request.beside));
         let plan = RowPlan {
             constants: quota.constants,
             ..self.plan(table.clone(), filter, beside, &mut vec![], &mut rng).await?
         };
-        let rows = self.afford(&table, quota.rows, &purpose);
-        let (database, ledger) = (&mut *self.database, self.neighbour.state.ledger_of(&request.database));
+        let rows = self.rows_within_limits(&table, quota.rows, &purpose);
+        let database = &mut *self.database;
+        let ledger = self.neighbour.state.ledger_of(&request.database);
         let committed = RowTransaction {
             database,
             ledger,
@@ -105,7 +109,7 @@ impl<'a> Planner<'a> {
         }
         .commit(rows, &mut rng)
         .await;
-        // The schema may have changed past the proxy.
+        // The schema may have been changed by a client that bypasses the proxy.
         let injected = committed.inspect_err(|error| {
             if error.cause == Cause::Refused {
                 self.database.forget_catalog();
@@ -122,7 +126,7 @@ impl<'a> Planner<'a> {
         let what =
             format!("{} foreign row{} into {}", injected.rows, if injected.rows == 1 { "" } else { "s" }, table.name);
         journal.trace.add(TraceEvent::new(TraceEventKind::Injection, &request.tests, None, what.into(), since));
-        journal.receipt.merge(injected.receipt);
+        journal.receipt.merge(injected.cleanup);
         journal.may_have_copied_rows |= injected.may_be_copied;
         journal.guessed(injected.guesses);
         let scope_by = self.knowledge.roles(&table).scoping_column().map(String::from);
@@ -131,9 +135,11 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// Of a table that triggers feed. Without the note, what they add there is left and reported.
+    /// Records which rows a table has now, so that those that triggers add later can be recognised. If that fails, the
+    /// added rows are left behind and reported.
     async fn note_earlier_rows(&mut self, oid: u32) {
-        let (noted, database) = (&self.neighbour.state.new_rows, &self.request.database);
+        let noted = &self.neighbour.state.new_rows;
+        let database = &self.request.database;
         if noted.lock().get(database).is_some_and(|tables| tables.contains_key(&oid)) {
             return;
         }
@@ -147,7 +153,8 @@ impl<'a> Planner<'a> {
     async fn quota(&mut self, table: &Table, purpose: &str) -> Result<Option<RowQuota<'a>>, DbError> {
         let InjectRequest { filter, cause, tests, .. } = self.request;
         let one = RowQuota { filter: None, rows: 1, relevance: Relevance::Keyed, constants: BTreeMap::new() };
-        // Only a row that is inserted earlier sorts ahead by its sequence, or in no order at all.
+        // If a read sorts by a serial column, or not at all, a foreign row comes first only if it was inserted before
+        // the test's rows.
         let is_by_age = |key: &Sort| !key.descending && table.column(&key.column).is_some_and(|column| column.serial);
         Ok(match cause {
             Trigger::Insert(given) => {
@@ -165,8 +172,9 @@ impl<'a> Planner<'a> {
                             && (filter.sort.is_empty() || filter.sort.iter().any(is_by_age))
                     })
                     .max_by_key(|filter| filter.page);
-                let tally = self.memory.visits.entry(purpose.into()).or_default();
-                let page = page.filter(|_| !std::mem::replace(&mut tally.has_preceded_inserts, true));
+                let tally = self.memory.tallies.entry(purpose.into()).or_default();
+                let page = if tally.has_preceded_inserts { None } else { page };
+                tally.has_preceded_inserts |= page.is_some();
                 let draws_id =
                     given.iter().any(|given| table.columns.iter().any(|it| it.serial && !given.contains(&it.name)));
                 match page {
@@ -204,7 +212,8 @@ impl<'a> Planner<'a> {
 
     /// The keys in an INSERT that the rehearsal committed with the same values, as any other run would.
     async fn constants(&mut self, table: &Table, columns: &[String], values: &[Datum]) -> BTreeMap<String, String> {
-        let (roles, mut constants) = (self.knowledge.roles(table), BTreeMap::new());
+        let roles = self.knowledge.roles(table);
+        let mut constants = BTreeMap::new();
         for (at, value) in values
             .iter()
             .enumerate()
@@ -223,9 +232,9 @@ impl<'a> Planner<'a> {
         constants
     }
 
-    /// As many of `rows` as the limits allow. Part of a page would push nothing out.
-    fn afford(&mut self, table: &Table, rows: u32, purpose: &str) -> u32 {
-        let pages = &mut self.memory.visits.entry(purpose.into()).or_default().pages;
+    /// Returns `rows` if the limits allow that many, and otherwise 1: part of a page would push no row out of a LIMIT.
+    fn rows_within_limits(&mut self, table: &Table, rows: u32, purpose: &str) -> u32 {
+        let pages = &mut self.memory.tallies.entry(purpose.into()).or_default().pages;
         let mut journal = self.neighbour.pass.journal.lock();
         if rows > 1 && self.older_rows.is_some_and(|older| older.are_in(table)) {
             journal.note(format!(
@@ -261,7 +270,7 @@ impl<'a> Planner<'a> {
         Ok(is_keyed)
     }
 
-    /// Never `SharedIfEmpty`.
+    /// Whether the table is shared. It never returns `SharedIfEmpty`, which it resolves by checking for rows.
     pub async fn sharing(&mut self, table: &Table) -> Result<Sharing, DbError> {
         let rules = self.knowledge.rules;
         if rules.claim(&Resource::table(&table.name), &self.request.tests).is_some() {
@@ -283,9 +292,10 @@ impl<'a> Planner<'a> {
         let key = (self.database.oid, table.oid);
         let has_rows = match self.memory.had_rows.get(&key) {
             Some(known) => *known,
-            // The trigger of a foreign row may have updated them all since.
+            // Trust the snapshot. A foreign row's trigger may have updated all the rows since, and the query below
+            // would take them for foreign.
             None if self.at_start.is_some_and(|snapshot| snapshot.with_rows.contains(&table.oid)) => true,
-            // Foreign rows may have come in already, by way of a partition or a trigger.
+            // Ignore foreign rows, which may have come in already by way of a partition or a trigger.
             None => {
                 let sql = format!(
                     "SELECT '' FROM {} WHERE xmin::text NOT IN (SELECT unnest(string_to_array($1, ' '))) LIMIT 1",
@@ -303,7 +313,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    async fn check_way_is_clear(&self) -> Result<(), DbError> {
+    async fn check_may_inject(&self) -> Result<(), DbError> {
         if self.neighbour.pass.journal.lock().receipt.inserted >= MOST_ROWS_PER_PASS {
             return Err(DbError::refused(format!(
                 "the pass had reached its limit of {MOST_ROWS_PER_PASS} foreign rows"

@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::pass::{Guess, RowCleanup};
 use crate::postgres::cleanup::effects::{Counters, Intended};
 use crate::postgres::cleanup::older_rows::{FreshColumns, OlderRows};
-use crate::postgres::cleanup::removal::{Removal, remove, untie};
+use crate::postgres::cleanup::removal::{Removal, remove, remove_cycles};
 use crate::postgres::client::database::Database;
 use crate::postgres::client::ledger::{Entry, Ledger};
 use crate::postgres::client::server::{Cause, DbError};
@@ -16,8 +16,8 @@ use crate::postgres::rows::builder::Deviation;
 use crate::postgres::rows::insert::{Attempt, Inserter};
 use crate::postgres::rows::plan::{Knowledge, RowPlan};
 
-/// Each is made when the server rejects a value of the last. A repair can lose what a template
-/// knows about the format of a value, so it comes after gentler minting.
+/// The attempts at a row, in order. The next is made when the server rejects a value. A repair can lose the format that
+/// a value has in the template, so it comes after gentler minting.
 const ATTEMPTS: [Attempt; 5] = [
     Attempt { deviation: Deviation::Full, repairs: false },
     Attempt { deviation: Deviation::Gentle, repairs: false },
@@ -37,13 +37,13 @@ pub struct RowTransaction<'a> {
 }
 
 pub struct Injected {
-    /// Of the recipe's own table.
+    /// How many rows went into the plan's own table, not counting parents.
     pub rows: u32,
-    pub receipt: RowCleanup,
+    pub cleanup: RowCleanup,
     pub guesses: Vec<Guess>,
     /// See [`Entry::feeds`].
     pub feeds: BTreeSet<u32>,
-    /// The suite may copy them to where nothing tells them from its own.
+    /// The suite may copy the rows to a table where they cannot be told from its own.
     pub may_be_copied: bool,
 }
 
@@ -58,8 +58,8 @@ impl RowTransaction<'_> {
     /// Settles for one row if the table does not take as many as were asked for.
     pub async fn commit(&mut self, rows: u32, rng: &mut ChaCha8Rng) -> Result<Injected, DbError> {
         let mut result = Err(DbError::refused("no attempt was made"));
-        let counts = [rows].into_iter().chain((rows > 1).then_some(1));
-        for (rows, attempt) in counts.flat_map(|rows| ATTEMPTS.map(|attempt| (rows, attempt))) {
+        let counts = if rows > 1 { vec![rows, 1] } else { vec![rows] };
+        for (rows, attempt) in counts.into_iter().flat_map(|rows| ATTEMPTS.map(|attempt| (rows, attempt))) {
             result = self.attempt(rows, attempt, rng).await;
             let Err(error) = &result else { break };
             self.database.connection.roll_back().await?;
@@ -72,7 +72,8 @@ impl RowTransaction<'_> {
 
     async fn attempt(&mut self, rows: u32, attempt: Attempt, rng: &mut ChaCha8Rng) -> Result<Injected, DbError> {
         let tables: Vec<_> = self.plan.tables().into_iter().map(|table| (self.database.oid, table.oid)).collect();
-        // A trigger may keep some rows and not others, so there each is tried.
+        // A trigger may block the deletion of some rows and not others, so with triggers every injection has a trial
+        // deletion.
         let needs_trial = self.plan.reacts() || !tables.iter().all(|table| self.removable.contains(table));
         if needs_trial && !self.database.is_copy {
             // A second row shows whether triggers keep a total that the suite's rows would come to share.
@@ -88,7 +89,7 @@ impl RowTransaction<'_> {
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
         self.database.connection.commit_lightly().await?;
         let feeds = entries.iter().flat_map(|entry| &entry.feeds).copied().collect();
-        Ok(Injected { rows, receipt: RowCleanup::of(&entries), guesses, feeds, may_be_copied })
+        Ok(Injected { rows, cleanup: RowCleanup::of(&entries), guesses, feeds, may_be_copied })
     }
 
     /// Parents, and the rows that triggers add, can do as much harm as the row itself. Returns whether the
@@ -104,9 +105,10 @@ impl RowTransaction<'_> {
         Ok(may_be_copied)
     }
 
-    /// Leaves the transaction open.
+    /// Begins a transaction and inserts the rows. The transaction stays open.
     async fn write(&mut self, rows: u32, attempt: Attempt, rng: &mut ChaCha8Rng) -> Result<Written, DbError> {
-        // It is awaited, since an INSERT sent behind a BEGIN that failed would commit with no ledger entry.
+        // BEGIN is awaited and not pipelined: an INSERT sent behind a BEGIN that failed would commit with no ledger
+        // entry.
         self.database.connection.begin().await?;
         let counts_effects = self.plan.reacts() && !self.database.is_copy;
         let counters = if counts_effects { Some(Counters::read(self.database).await?) } else { None };
@@ -141,18 +143,19 @@ impl RowTransaction<'_> {
             _ => error,
         };
         let stays = || DbError::refused("deleting it does not work");
-        let mut tied = vec![];
+        let mut referenced = vec![];
         for entry in entries.iter().rev() {
             let Some(table) = self.database.table(entry.table_oid).await? else { continue };
             match remove(self.database, &table, entry).await.map_err(|error| refusal(&table.name, error))? {
                 Removal::Removed(_) => {}
                 Removal::Vanished if entry.key.is_empty() => {}
-                Removal::Referenced => tied.push(entry.clone()),
+                Removal::Referenced => referenced.push(entry.clone()),
                 _ => return Err(refusal(&table.name, stays())),
             }
         }
         let name = &self.plan.table.name;
-        if untie(self.database, &tied).await.map_err(|error| refusal(name, error))?.len() < tied.len() {
+        let removed = remove_cycles(self.database, &referenced).await.map_err(|error| refusal(name, error))?.len();
+        if removed < referenced.len() {
             return Err(refusal(name, stays()));
         }
         let Some(counters) = counters else { return Ok(()) };

@@ -1,8 +1,8 @@
 //! Which tables two tests used at the same time. Such a table is shared even if the run created its
 //! database or schema.
 //!
-//! A quiet run knows tables by their bare names. Where a name may have meant several tables, as with a
-//! schema for each worker, nothing counts.
+//! A quiet run knows tables only by their bare names. So a name is ignored if it may have meant several tables, as with
+//! a schema for each worker.
 
 use std::collections::BTreeMap;
 
@@ -32,28 +32,28 @@ impl Contention {
         self.0.get(database).is_some_and(|database| database.times_created > 0)
     }
 
-    pub fn record(&mut self, seen: &ObservedStatement, witness: &dyn TestTracker) {
-        if let Some(name) = &seen.analysis.creates_database {
+    pub fn record(&mut self, observed: &ObservedStatement, tracker: &dyn TestTracker) {
+        if let Some(name) = &observed.analysis.creates_database {
             self.0.entry(name.clone()).or_default().times_created += 1;
         }
-        let database = entry(&mut self.0, &seen.client.database);
-        database.schemas_created += u32::from(seen.analysis.creates_schema);
-        let [test] = &*seen.tests else { return };
-        for relation in seen.analysis.relations() {
+        let database = entry(&mut self.0, &observed.client.database);
+        database.schemas_created += u32::from(observed.analysis.creates_schema);
+        let [test] = &*observed.tests else { return };
+        for relation in observed.analysis.relations() {
             let users = match database.tables.get(&relation.name) {
                 Some(Users::SeveralAtOnce) => continue,
                 Some(Users::Latest(other)) if other == test => continue,
-                Some(Users::Latest(other)) if witness.is_running(other) => Users::SeveralAtOnce,
+                Some(Users::Latest(other)) if tracker.is_running(other) => Users::SeveralAtOnce,
                 _ => Users::Latest(test.clone()),
             };
             database.tables.insert(relation.name.clone(), users);
         }
     }
 
-    pub fn tell(self, model: &mut Model, at_start: &CatalogSnapshot) {
+    pub fn add_to_model(self, model: &mut Model, at_start: &CatalogSnapshot) {
         for (name, database) in self.0 {
             let Some(model) = model.databases.get_mut(&name) else { continue };
-            let standing = at_start.of(&name).filter(|_| database.times_created == 0);
+            let standing = if database.times_created == 0 { at_start.of(&name) } else { None };
             let is_certain = database.times_created <= 1 && database.schemas_created <= 1;
             for (table, users) in database.tables {
                 let has_namesake =

@@ -34,7 +34,7 @@ struct Sightings {
 
 impl Derived {
     /// Learns from a statement that changed `rows` rows.
-    pub fn record(&mut self, seen: &ObservedStatement, rows: u64, minted: &Minted) {
+    pub fn record(&mut self, observed: &ObservedStatement, rows: u64, minted: &Minted) {
         let carries = |datum: &Datum| match datum {
             Datum::Text(text) => minted.occurs_in(text.as_bytes()),
             Datum::Binary { bytes, .. } => minted.occurs_in(&[&[0; 4], &bytes[..]].concat()),
@@ -43,18 +43,19 @@ impl Derived {
         if rows == 0 || minted.is_empty() {
             return;
         }
-        let mentions_one = seen.arguments.iter().any(carries) || minted.occurs_in(seen.sql.as_bytes());
-        for write in &seen.analysis.writes {
-            let sightings = self.0.entry((seen.client.database.clone(), write.relation.name.clone())).or_default();
+        let mentions_one = observed.arguments.iter().any(carries) || minted.occurs_in(observed.sql.as_bytes());
+        for write in &observed.analysis.writes {
+            let sightings = self.0.entry((observed.client.database.clone(), write.relation.name.clone())).or_default();
             match &write.kind {
                 WriteKind::Insert { columns, rows: values, upserts_on } if mentions_one => {
                     // Only the first few rows of a statement are known. Any of the others may carry one.
-                    let is_own = |row: &&Vec<Operand>| !row.iter().any(|value| carries(&value.bind(&seen.arguments)));
+                    let is_own =
+                        |row: &&Vec<Operand>| !row.iter().any(|value| carries(&value.bind(&observed.arguments)));
                     sightings.rows_inserted += rows.saturating_sub(values.iter().filter(is_own).count() as u64);
                     for (at, _) in values
                         .iter()
                         .flat_map(|row| row.iter().enumerate())
-                        .filter(|(_, value)| carries(&value.bind(&seen.arguments)))
+                        .filter(|(_, value)| carries(&value.bind(&observed.arguments)))
                     {
                         match (columns.get(at).cloned().ok_or(at), upserts_on) {
                             (Ok(name), Some(conflict)) if !conflict.contains(&name) => {
@@ -71,7 +72,7 @@ impl Derived {
                     let may_carry = |value: Datum| value == Datum::Unknown || carries(&value);
                     sightings.updated.extend(
                         sets.iter()
-                            .filter(|(_, value)| may_carry(value.bind(&seen.arguments)))
+                            .filter(|(_, value)| may_carry(value.bind(&observed.arguments)))
                             .map(|(name, _)| name.clone()),
                     );
                 }
@@ -83,8 +84,11 @@ impl Derived {
     /// Puts the rows in the ledger, for the sweep to remove.
     pub async fn enter(self, state: &ServerState, at_start: &CatalogSnapshot, journal: &Mutex<Journal>) {
         for ((database, table), sightings) in self.0.into_iter().filter(|(_, sightings)| sightings.rows_inserted > 0) {
-            // A database that the run made for itself is the suite's to drop, and a copy goes anyway.
-            let Some(snapshot) = at_start.of(&database).filter(|_| !state.is_copied(&database)) else { continue };
+            // A database that the run created is the suite's to drop, and a copy is dropped anyway.
+            let Some(snapshot) = at_start.of(&database) else { continue };
+            if state.is_copied(&database) {
+                continue;
+            }
             if let Err(error) = sightings.enter(state, &database, &table, snapshot.oldest_xid, journal).await {
                 journal.lock().leave_for_good(format!("some in {table}, derived from foreign records: {error}"));
             }
@@ -114,16 +118,15 @@ impl Sightings {
             for (entry, values) in database.written_since(&table, since_xid, &columns).await? {
                 let mut texts =
                     values.iter().filter(|(name, _)| columns.contains(*name)).filter_map(|(_, value)| value.as_ref());
-                entries.extend(
-                    texts
-                        .any(|text| journal.lock().minted.occurs_in(text.as_bytes()))
-                        .then_some(Entry { derived: true, ..entry }),
-                );
+                if texts.any(|text| journal.lock().minted.occurs_in(text.as_bytes())) {
+                    entries.push(Entry { derived: true, ..entry });
+                }
             }
         }
-        if entries.len() as u64 > self.rows_inserted
-            || self.inserted_into.iter().all(|column| column.as_ref().is_ok_and(|name| self.updated.contains(name)))
-        {
+        let found_too_many = entries.len() as u64 > self.rows_inserted;
+        let all_columns_updated =
+            self.inserted_into.iter().all(|column| column.as_ref().is_ok_and(|name| self.updated.contains(name)));
+        if found_too_many || all_columns_updated {
             return Err(DbError::refused("they cannot be told from rows of the user's that were updated"));
         }
         state

@@ -17,8 +17,8 @@ pub fn of_rows(comparison: &Comparison<'_>, usage_report: &mut UsageReport) {
     }
 }
 
-/// What is inside a new database or schema is not listed again. Others may share the server, so a database
-/// counts only if the suite was seen to create it.
+/// Reports the databases, schemas and tables that the run left. What is inside a new database or schema is not listed
+/// again. Others may share the server, so a database counts only if the suite was seen to create it.
 pub fn of_names(
     before: &CatalogSnapshot,
     after: &CatalogSnapshot,
@@ -51,39 +51,39 @@ pub struct Connections {
     open: HashMap<u64, Open>,
     latest: Tests,
     /// How often the tests on the wire have changed.
-    turns: u64,
+    test_changes: u64,
     /// By database.
     leaked: BTreeMap<String, Leak>,
 }
 
 struct Open {
     database: String,
-    /// Empty once several tests have used it, as they do a pool's.
+    /// The tests that used it. Empty once different tests have, as with a pooled connection.
     user: Tests,
-    turn: u64,
+    test_changes_at_last_use: u64,
 }
 
 impl Connections {
     pub fn used(&mut self, connection: u64, database: &str, tests: &Tests) {
-        self.turns += u64::from(self.latest != *tests);
+        self.test_changes += u64::from(self.latest != *tests);
         self.latest = tests.clone();
         let open = self.open.entry(connection).or_insert_with(|| Open {
             database: database.into(),
             user: tests.clone(),
-            turn: 0,
+            test_changes_at_last_use: 0,
         });
-        open.turn = self.turns;
+        open.test_changes_at_last_use = self.test_changes;
         if open.user != *tests {
             open.user = Tests::default();
         }
     }
 
-    /// An interpreter says goodbye for what is left when it exits, so a connection that outlasted its
-    /// only test by two more has leaked too.
-    pub fn closed(&mut self, connection: u64, said_goodbye: bool, witness: &dyn TestTracker) {
-        let Some(Open { database, user, turn }) = self.open.remove(&connection) else { return };
-        let was_forgotten =
-            matches!(&*user, [test] if usage::was_forgotten(self.turns - turn) && !witness.is_running(test));
+    /// A connection has leaked if it ended without a Terminate message. An interpreter may send that message for every
+    /// open connection when it exits, so one that outlasted its only test by two more has leaked too.
+    pub fn closed(&mut self, connection: u64, said_goodbye: bool, tracker: &dyn TestTracker) {
+        let Some(Open { database, user, test_changes_at_last_use }) = self.open.remove(&connection) else { return };
+        let later_tests = self.test_changes - test_changes_at_last_use;
+        let was_forgotten = matches!(&*user, [test] if usage::was_forgotten(later_tests) && !tracker.is_running(test));
         if was_forgotten || !said_goodbye {
             let leak = self.leaked.entry(database).or_default();
             leak.count += 1;
@@ -91,7 +91,7 @@ impl Connections {
         }
     }
 
-    pub fn tell(self, usage_report: &mut UsageReport) {
+    pub fn add_to_report(self, usage_report: &mut UsageReport) {
         let leaked = self.leaked.into_iter().filter(|(_, leak)| usage::is_a_connection_leak(leak.count));
         let named = |database: &str| Resource::connections(&names::pattern_of(database));
         usage_report.leaks.extend(leaked.map(|(database, leak)| (named(&database), Leak { recurs: true, ..leak })));

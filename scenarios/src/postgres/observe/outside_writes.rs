@@ -19,7 +19,7 @@ const TABLES_PER_QUERY: usize = 200;
 /// An idle session publishes its statistics this late at most.
 const LAG_OF_STATISTICS: SignedDuration = SignedDuration::from_secs(11);
 
-/// The server's own database at one moment.
+/// The row counts and sessions of the configured database at one moment.
 #[derive(Deserialize)]
 pub struct RowCounts {
     pid: i32,
@@ -32,7 +32,7 @@ pub struct RowCounts {
 #[derive(Deserialize)]
 struct Session {
     pid: i32,
-    /// `None` for another user's.
+    /// When the session was last active. `None` for another user's session.
     active: Option<Timestamp>,
     query: Option<String>,
 }
@@ -42,7 +42,7 @@ struct Counted {
     bytes: u64,
     /// A foreign key's action may change it.
     follows_keys: bool,
-    /// All of them, and those written since the run began.
+    /// The number of rows, and the number that were written since the run began.
     #[serde(skip)]
     rows: Option<[i64; 2]>,
 }
@@ -53,13 +53,14 @@ pub struct Bound {
     /// Rows added, less those that were surely deleted.
     pub growth: i64,
     pub was_emptied: bool,
-    /// Inserted or updated.
+    /// Rows inserted or updated.
     pub versions: i64,
     pub deletions: i64,
 }
 
 impl RowCounts {
-    /// `None` if it cannot be had, as behind a lock. That only costs a warning.
+    /// `None` if the counts cannot be read, for example because of a lock. The only loss is a warning that cannot be
+    /// given.
     pub async fn take(snapshot_connection: &SnapshotConnection, rules: &Rules, since_xid: Option<u32>) -> Option<Self> {
         let connection = snapshot_connection.is_home.then_some(&snapshot_connection.connection)?;
         let mut row_counts: Self = connection.document(include_str!("row_counts.sql"), &[]).await.ok()??;
@@ -108,7 +109,9 @@ impl Comparison<'_> {
         let mut excesses = vec![];
         if let (Some([rows_before, _]), Some([rows, new])) = (before.rows, after.rows) {
             excesses.push(rows - bound.growth - if bound.was_emptied { 0 } else { rows_before });
-            excesses.extend((!after.follows_keys).then_some(new - bound.versions));
+            if !after.follows_keys {
+                excesses.push(new - bound.versions);
+            }
         }
         if !after.follows_keys && self.trusts_statistics(&now.bare_name) {
             let writes = (now.inserted + now.changed).saturating_sub(then.inserted + then.changed);
@@ -127,7 +130,8 @@ impl Comparison<'_> {
         grown.filter_map(|(name, rows)| Some((name, u64::try_from(rows).ok().filter(|rows| *rows > 0)?)))
     }
 
-    /// A session that was at work just before the run may publish those writes during it.
+    /// Whether the server's statistics for the table show only this run's writes. A session that was active just before
+    /// the run may publish its earlier writes during it.
     fn trusts_statistics(&self, bare_name: &str) -> bool {
         let [before, after] = self.row_counts;
         let is_pooled = after.sessions.iter().any(|session| session.pid == before.pid);

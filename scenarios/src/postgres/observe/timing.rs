@@ -1,5 +1,5 @@
-//! A connection's part in `slow` and `late-join`: it puts commits, looks, LISTENs and notifications
-//! on the timeline, and stalls those that the schedule names.
+//! `slow` and `late-join` on one Postgres connection: puts commits, reads, LISTENs and notifications on the timeline,
+//! and holds those that the schedule names.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{Hash, Hasher};
@@ -25,13 +25,13 @@ pub struct TimingTap {
     /// What has been written and not yet committed.
     tables: BTreeSet<String>,
     values: Vec<u64>,
-    /// The latest kind of read, since a client mostly repeats it.
-    look: Option<Look>,
+    /// The shape of the latest read. It is cached because a client mostly repeats the same read.
+    read_shape: Option<ReadShape>,
     /// By statement number, the commits that have been sent.
     commits: HashMap<u64, (Gate, Values)>,
 }
 
-struct Look {
+struct ReadShape {
     analysis: Arc<Analysis>,
     shape: u64,
     tables: Arc<[String]>,
@@ -46,73 +46,75 @@ impl TimingTap {
             in_transaction: false,
             tables: BTreeSet::new(),
             values: vec![],
-            look: None,
+            read_shape: None,
             commits: HashMap::new(),
         }
     }
 
-    /// Within a transaction it is the COMMIT that is held: the request, so that nothing is visible.
-    pub fn gate(&mut self, seen: &ObservedStatement, number: u64) -> Option<Stall> {
-        let analysis = &seen.analysis;
+    /// Starts a hold if the statement is a LISTEN or commits a write, and the schedule names it. In a transaction that
+    /// is the COMMIT. The request is held and not the reply, so that the write stays invisible.
+    pub fn gate(&mut self, observed: &ObservedStatement, number: u64) -> Option<Stall> {
+        let analysis = &observed.analysis;
         if let Some(channel) = &analysis.listens {
-            let gate = self.pass.join(&seen.tests, Kind::Listen, self.connection)?;
+            let gate = self.pass.join(&observed.tests, Kind::Listen, self.connection)?;
             return Stall::begin(
                 &self.pass,
                 &gate,
                 Resource::channel(channel),
-                &seen.sql,
+                &observed.sql,
                 self.connection,
                 Values::default(),
             );
         }
-        self.tables.extend(
-            analysis
-                .writes
-                .iter()
-                .map(|write| write.relation.name.clone())
-                .chain(analysis.notifies().then(|| NOTIFY.into())),
-        );
+        self.tables.extend(analysis.writes.iter().map(|write| write.relation.name.clone()));
+        if analysis.notifies() {
+            self.tables.insert(NOTIFY.into());
+        }
         if !analysis.writes.is_empty() && self.values.len() < MOST_VALUES {
-            self.values.extend(values(seen));
+            self.values.extend(values(observed));
         }
         self.in_transaction = (self.in_transaction || analysis.begins) && !analysis.commits;
         if self.in_transaction || self.tables.is_empty() {
             return None;
         }
-        let (tables, values): (Vec<_>, Values) =
-            (std::mem::take(&mut self.tables).into_iter().collect(), self.values.drain(..).collect());
+        let tables: Vec<_> = std::mem::take(&mut self.tables).into_iter().collect();
+        let values: Values = self.values.drain(..).collect();
         let table = tables.iter().find(|table| *table != NOTIFY).cloned();
-        let gate = self.pass.gate(&seen.tests, Kind::Commit(tables))?;
+        let gate = self.pass.gate(&observed.tests, Kind::Commit(tables))?;
         self.commits.insert(number, (gate.clone(), values.clone()));
         self.pass.schedule.wait_at(&gate)?;
-        let resource = Resource::table(&self.rehearsed.qualified(&seen.client.database, &table?));
-        Stall::begin(&self.pass, &gate, resource, &seen.sql, self.connection, values)
+        let resource = Resource::table(&self.rehearsed.qualified(&observed.client.database, &table?));
+        Stall::begin(&self.pass, &gate, resource, &observed.sql, self.connection, values)
     }
 
-    pub fn finished(&mut self, seen: &ObservedStatement, number: u64) {
-        let analysis = &seen.analysis;
+    pub fn finished(&mut self, observed: &ObservedStatement, number: u64) {
+        let analysis = &observed.analysis;
         if let Some((gate, values)) = self.commits.remove(&number) {
-            self.pass.mark(&seen.tests, self.connection, Step::Passed { gate, values });
+            self.pass.mark(&observed.tests, self.connection, Step::Passed { gate, values });
         } else if analysis.writes.is_empty() && !analysis.reads.is_empty() {
-            let look = self
-                .look
+            let read_shape = self
+                .read_shape
                 .take()
-                .filter(|look| Arc::ptr_eq(&look.analysis, analysis))
-                .unwrap_or_else(|| self.look_of(seen));
-            let step = Step::Look { shape: look.shape, tables: look.tables.clone(), values: values(seen).collect() };
-            self.pass.mark(&seen.tests, self.connection, step);
-            self.look = Some(look);
+                .filter(|read_shape| Arc::ptr_eq(&read_shape.analysis, analysis))
+                .unwrap_or_else(|| self.shape_of(observed));
+            let step = Step::Look {
+                shape: read_shape.shape,
+                tables: read_shape.tables.clone(),
+                values: values(observed).collect(),
+            };
+            self.pass.mark(&observed.tests, self.connection, step);
+            self.read_shape = Some(read_shape);
         }
     }
 
-    fn look_of(&self, ObservedStatement { analysis, client, .. }: &ObservedStatement) -> Look {
+    fn shape_of(&self, ObservedStatement { analysis, client, .. }: &ObservedStatement) -> ReadShape {
         let reach = |name: &String| self.rehearsed.databases.get(&client.database)?.reach.get(name);
         let names = analysis.reads.iter().map(|read| &read.relation.name);
         let tables = names.clone().chain(names.filter_map(reach).flatten()).cloned().collect();
         let shape = analysis.reads.iter().map(|read| {
             (&read.relation.name, read.conditions.iter().map(|condition| &condition.column).collect::<Vec<_>>())
         });
-        Look { analysis: analysis.clone(), shape: hash(&shape.collect::<Vec<_>>()), tables }
+        ReadShape { analysis: analysis.clone(), shape: hash(&shape.collect::<Vec<_>>()), tables }
     }
 
     pub fn failed(&mut self, number: u64) {
@@ -142,28 +144,29 @@ impl TimingTap {
     }
 }
 
-/// What a statement writes, and what it selects by.
-fn values(seen: &ObservedStatement) -> impl Iterator<Item = u64> {
-    let conditions = seen
+/// Hashes of the values that a statement writes or selects by.
+fn values(observed: &ObservedStatement) -> impl Iterator<Item = u64> {
+    let conditions = observed
         .analysis
         .reads
         .iter()
         .flat_map(|read| &read.conditions)
         .filter(|condition| condition.test == Operator::OneOf);
-    let written = seen.analysis.writes.iter().flat_map(|write| match &write.kind {
+    let written = observed.analysis.writes.iter().flat_map(|write| match &write.kind {
         WriteKind::Insert { rows, .. } => rows.iter().flatten().collect(),
         WriteKind::Update { sets } => sets.iter().map(|(_, value)| value).collect(),
         WriteKind::Copy { .. } | WriteKind::Other => vec![],
     });
     let operands = conditions.flat_map(|condition| &condition.operands).chain(written).take(MOST_VALUES);
-    Operand::bind_all(operands, &seen.arguments).into_iter().filter_map(|datum| match datum {
+    Operand::bind_all(operands, &observed.arguments).into_iter().filter_map(|datum| match datum {
         Datum::Text(text) => Some(hash(text.as_bytes())),
         Datum::Binary { bytes, .. } => Some(hash(&bytes[..])),
         _ => None,
     })
 }
 
-/// The same in every process of one build. After an upgrade, a saved rehearsal is not used.
+/// A hash that is the same in every process of one build. That is enough, since a saved rehearsal is not used after an
+/// upgrade.
 pub fn hash(value: &(impl Hash + ?Sized)) -> u64 {
     let mut hasher = std::hash::DefaultHasher::new();
     value.hash(&mut hasher);

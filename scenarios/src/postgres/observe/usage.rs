@@ -1,5 +1,5 @@
-//! The tracks that a quiet run leaves on Postgres: who used which table, what it wiped or read without
-//! a key, and how much it can have written.
+//! How a quiet run used Postgres: who used which table, what they wiped or read without a key, and how much they can
+//! have written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,15 +22,16 @@ pub struct UsageLog(BTreeMap<String, DatabaseLog>);
 
 #[derive(Default)]
 struct DatabaseLog {
-    visits: BTreeMap<Relation, Accesses>,
-    /// The first statement of each.
-    tells: BTreeMap<(FindingKind, Tests, Target), Arc<str>>,
-    /// By bare name. `None` where the wire does not tell.
+    accesses: BTreeMap<Relation, Accesses>,
+    /// The first statement that showed each symptom.
+    symptoms: BTreeMap<(FindingKind, Tests, Target), Arc<str>>,
+    /// The most that the suite wrote to each table, by bare name. `None` if the traffic does not show it.
     bounds: BTreeMap<String, Option<Bound>>,
     has_no_bounds: bool,
     /// A bare name and the fingerprint of a value that was inserted there.
     committed: BTreeSet<(String, u64)>,
-    /// Where a bare name may mean a table of the test's own: this one, or with a schema of its own, any.
+    /// The tests for which a bare name may mean a table of their own: the name of a temporary table, or `None` for any
+    /// name, if they created a schema.
     shadows: BTreeSet<(Tests, Option<String>)>,
 }
 
@@ -53,12 +54,12 @@ pub struct Pending {
 enum Change {
     Inserted(i64),
     Deleted(i64),
-    /// When this many versions had been written.
+    /// Holds the number of row versions that had been written before the TRUNCATE.
     Truncated(i64),
 }
 
 impl Pending {
-    /// Like changes are summed, so that a long transaction takes no more room than a short one.
+    /// Changes of the same kind are summed, so that a long transaction takes no more memory than a short one.
     fn note(&mut self, table: &str, change: Change) {
         for (_, earlier) in self.changes.iter_mut().rev().filter(|(name, _)| name == table) {
             match (earlier, &change) {
@@ -75,18 +76,20 @@ impl Pending {
 
 impl UsageLog {
     /// `rows` is `None` if the statement failed.
-    pub fn record(&mut self, pending: &mut Pending, seen: &ObservedStatement, user: &Actor, rows: Option<u64>) {
-        let ObservedStatement { analysis, tests, sql, .. } = seen;
-        let log = entry(&mut self.0, &seen.client.database);
-        log.count(pending, seen, rows);
+    pub fn record(&mut self, pending: &mut Pending, observed: &ObservedStatement, actor: &Actor, rows: Option<u64>) {
+        let ObservedStatement { analysis, tests, sql, .. } = observed;
+        let log = entry(&mut self.0, &observed.client.database);
+        log.count(pending, observed, rows);
         if rows.is_none() {
             pending.undone = Some(Rollback::Part);
             return;
         }
-        for write in analysis.writes.iter().filter(|_| log.committed.len() < MOST_VALUES) {
-            if let WriteKind::Insert { columns, rows, .. } = &write.kind {
+        for write in &analysis.writes {
+            if log.committed.len() < MOST_VALUES
+                && let WriteKind::Insert { columns, rows, .. } = &write.kind
+            {
                 let values = rows.iter().flat_map(|row| row.iter().enumerate());
-                let prints = values.map(|(at, value)| fingerprint(columns, at, &value.bind(&seen.arguments)));
+                let prints = values.map(|(at, value)| fingerprint(columns, at, &value.bind(&observed.arguments)));
                 let room = MOST_VALUES.saturating_sub(pending.inserted.len());
                 pending.inserted.extend(prints.take(room).map(|print| (write.relation.name.clone(), print)));
             }
@@ -97,7 +100,7 @@ impl UsageLog {
         let own = analysis.temporary_tables.iter().cloned().map(Some).chain(analysis.creates_schema.then_some(None));
         log.shadows.extend(own.map(|name| (tests.clone(), name)));
         for relation in analysis.relations().chain(&analysis.wipes).filter(|relation| !relation.is_system()) {
-            entry(&mut log.visits, relation).add(user);
+            entry(&mut log.accesses, relation).add(actor);
         }
         let wiped = analysis
             .wipes
@@ -111,7 +114,7 @@ impl UsageLog {
         if analysis.writes.is_empty() && !analysis.reads.iter().flat_map(|read| &read.conditions).any(is_key) {
             for read in analysis.reads.iter().filter(|read| !read.relation.is_system()) {
                 let key = (FindingKind::UnkeyedRead, tests.clone(), Target::Table(read.relation.clone()));
-                log.tells.entry(key).or_insert_with(|| sql.clone());
+                log.symptoms.entry(key).or_insert_with(|| sql.clone());
             }
         }
     }
@@ -124,14 +127,18 @@ impl UsageLog {
             match (change, undone) {
                 (Change::Inserted(rows), Some(Rollback::Whole)) | (Change::Deleted(rows), None) => bound.growth -= rows,
                 (Change::Truncated(earlier), None) => {
-                    (bound.growth, bound.was_emptied) = (bound.versions - earlier, true);
+                    bound.growth = bound.versions - earlier;
+                    bound.was_emptied = true;
                 }
                 _ => {}
             }
         }
-        log.committed.extend(inserted.into_iter().filter(|_| undone.is_none()));
-        for ((tests, target), sql) in wipes.into_iter().filter(|_| undone.is_none()) {
-            log.tells.entry((FindingKind::Wipe, tests, target)).or_insert(sql);
+        if undone.is_some() {
+            return;
+        }
+        log.committed.extend(inserted);
+        for ((tests, target), sql) in wipes {
+            log.symptoms.entry((FindingKind::Wipe, tests, target)).or_insert(sql);
         }
     }
 
@@ -145,7 +152,7 @@ impl UsageLog {
         }
     }
 
-    /// A statement went by that could not be read.
+    /// Gives up counting the database's writes, after a statement that could not be read.
     pub fn lose_count(&mut self, database: &str) {
         self.0.entry(database.into()).or_default().has_no_bounds = true;
     }
@@ -163,7 +170,8 @@ impl UsageLog {
         else {
             return;
         };
-        // Whatever a trigger, a routine or a view that is written names may have been changed unseen.
+        // A table may have been changed unseen if it is named in a trigger, in a routine that was called, or in a view
+        // that was written to.
         let is_in_use = |name: &String| model.called.contains(name) || log.bounds.contains_key(name);
         let mut named: BTreeSet<String> = BTreeSet::new();
         for _ in 0..2 {
@@ -196,23 +204,24 @@ impl UsageLog {
                         .shadows
                         .iter()
                         .any(|(_, shadow)| shadow.as_ref().is_none_or(|shadow| *shadow == table.bare_name));
-            let bound = log
-                .bounds
-                .get(&table.bare_name)
-                .map_or(Some(Bound::default()), |bound| bound.clone().filter(|_| !has_namesake));
+            let bound = match log.bounds.get(&table.bare_name) {
+                None => Some(Bound::default()),
+                Some(_) if has_namesake => None,
+                Some(bound) => bound.clone(),
+            };
             if let Some(writes) = bound.and_then(|bound| comparison.unexplained(name, &bound)) {
                 usage_report.outside.insert(Resource::table(name), writes.unsigned_abs());
             }
         }
     }
 
-    /// Adds what concerns the tables that outlive a run.
-    pub fn tell(self, model: &Model, snapshots: [&CatalogSnapshot; 2], usage_report: &mut UsageReport) {
+    /// Adds the accesses and symptoms of the tables that outlive a run to the report.
+    pub fn add_to_report(self, model: &Model, snapshots: [&CatalogSnapshot; 2], usage_report: &mut UsageReport) {
         for (database, log) in self.0 {
             let (Some(model), Some(after)) = (model.databases.get(&database), snapshots[1].of(&database)) else {
                 continue;
             };
-            // Of a database that existed but was not looked into, only its state afterwards is known.
+            // If the database existed but has no snapshot from before the run, use the one from after it.
             let before = snapshots[0].databases.get(&database).map(|details| details.as_ref().unwrap_or(after));
             let Some(before) = before.filter(|before| before.oid == after.oid) else { continue };
             let is_shadowed = |relation: &Relation, tests: &Tests| {
@@ -224,12 +233,13 @@ impl UsageLog {
                             .any(|by| log.shadows.contains(&(by, name.clone())))
                     })
             };
-            for (relation, visits) in &log.visits {
+            for (relation, accesses) in &log.accesses {
                 if let Some(name) = shared_name(relation, before, after) {
-                    usage_report.visited(Resource::table(name), visits, |user| !is_shadowed(relation, &user.tests));
+                    usage_report
+                        .add_accesses(Resource::table(name), accesses, |actor| !is_shadowed(relation, &actor.tests));
                 }
             }
-            for ((kind, tests, target), sql) in &log.tells {
+            for ((kind, tests, target), sql) in &log.symptoms {
                 let resource = match target {
                     Target::Schema(name) => {
                         before.tables.values().any(|table| table.schema == *name).then(|| Resource::schema(name))
@@ -287,7 +297,8 @@ impl DatabaseLog {
                     Change::Deleted(rows)
                 }
                 WriteKind::Insert { .. } | WriteKind::Copy { .. } => {
-                    (bound.growth, bound.versions) = (bound.growth + rows, bound.versions + rows);
+                    bound.growth += rows;
+                    bound.versions += rows;
                     Change::Inserted(rows)
                 }
                 WriteKind::Update { .. } => {
@@ -300,7 +311,7 @@ impl DatabaseLog {
     }
 }
 
-/// How many rows a statement's one write touched, where its reply tells.
+/// How many rows a statement's one write touched, if its reply shows that.
 fn affected(analysis: &Analysis, sql: &str, rows: Option<u64>) -> Option<i64> {
     let [write] = &analysis.writes[..] else { return None };
     let is_plain =
@@ -331,7 +342,10 @@ fn shared_name<'a>(relation: &Relation, before: &'a DatabaseSnapshot, after: &'a
     let mut namesakes = tables.filter(|(_, table)| {
         table.bare_name == relation.name && relation.schema.iter().all(|schema| *schema == table.schema)
     });
-    let (name, table) = namesakes.next().filter(|_| namesakes.next().is_none())?;
+    let (name, table) = namesakes.next()?;
+    if namesakes.next().is_some() {
+        return None;
+    }
     let is_in_new_schema = !before.schemas.contains_key(&after.tables.get(name).unwrap_or(table).schema_oid);
     (!is_in_new_schema && !is_bookkeeping(&relation.name)).then_some(name)
 }

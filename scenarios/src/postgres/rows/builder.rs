@@ -1,5 +1,5 @@
-//! Decides each value of a foreign row: what is replayed from the template, what is minted, and
-//! what is bent to satisfy the read that it is meant for.
+//! Decides each value of a foreign row: which are copied from the template, which are minted, and which are adjusted to
+//! satisfy the read that the row is meant for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -63,7 +63,7 @@ impl RowBuilder<'_> {
             self.fill(&mut row, column, rng);
         }
         for unique in &table.uniques {
-            if self.steer_clear(&mut row, unique, rng) || !self.roles.is_written {
+            if self.avoid_conflict(&mut row, unique, rng) || !self.roles.is_written {
                 continue;
             }
             let refusal = || format!("no value of its unique key ({}) is safely foreign", unique.columns.join(", "));
@@ -93,8 +93,9 @@ impl RowBuilder<'_> {
         Ok(row)
     }
 
-    /// Returns whether the row now conflicts with none that the suite would write.
-    fn steer_clear(&self, row: &mut Row, unique: &Unique, rng: &mut impl Rng) -> bool {
+    /// Changes the row, if need be, so that it cannot conflict on `unique` with any row of the suite's. Returns whether
+    /// that worked.
+    fn avoid_conflict(&self, row: &mut Row, unique: &Unique, rng: &mut impl Rng) -> bool {
         let is_null = |name: &String| row.cells.get(name) == Some(&Cell::Null);
         let is_time = |column: &Column| unique.is_coarse && matches!(column.kind(), Kind::Timestamp | Kind::Date);
         let is_fresh = |name: &String| row.fresh.contains(name) && !self.roles.table.column(name).is_some_and(is_time);
@@ -106,7 +107,8 @@ impl RowBuilder<'_> {
             .iter()
             .filter_map(|name| self.roles.table.column(name))
             .filter(|column| self.is_free(column));
-        // A time around the present would share a period with the suite's.
+        // A time near the present could conflict with the suite's under a coarse index, so times are set far in the
+        // past.
         let (times, others): (Vec<_>, Vec<_>) = free.partition(|column| is_time(column));
         if others.into_iter().any(|column| self.mint(row, column, rng) && row.fresh.contains(&column.name)) {
             return true;
@@ -133,8 +135,10 @@ impl RowBuilder<'_> {
 
     fn fill(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) {
         let name = &column.name;
-        let predicates =
-            self.predicates.get(name).filter(|_| self.deviation < Deviation::Plain).map_or(&[][..], Vec::as_slice);
+        let predicates: &[TextPredicate] = match self.predicates.get(name) {
+            Some(predicates) if self.deviation < Deviation::Plain => predicates.as_slice(),
+            _ => &[],
+        };
         let is_asked = |test| predicates.iter().any(|predicate| predicate.test == test);
         let ranges: Vec<_> = predicates.iter().filter(|predicate| predicate.is_range()).cloned().collect();
         let template = self.template.get(name);
@@ -150,7 +154,9 @@ impl RowBuilder<'_> {
             row.fresh.insert(name.clone());
             Cell::Text(value.clone())
         } else if let Some((value, is_foreign)) = self.links.get(name) {
-            row.fresh.extend(is_foreign.then(|| name.clone()));
+            if *is_foreign {
+                row.fresh.insert(name.clone());
+            }
             value.clone().map_or(Cell::Null, Cell::Text)
         } else if column.nullable && is_asked(Operator::IsNull) {
             Cell::Null
@@ -191,15 +197,17 @@ impl RowBuilder<'_> {
             None => values::invent(column, rng),
             Some(value) => value.into(),
         };
-        row.guesses.extend((template.is_none() && column.kind() == Kind::Text).then(|| column.name.clone()));
+        if template.is_none() && column.kind() == Kind::Text {
+            row.guesses.insert(column.name.clone());
+        }
         if template.is_none() || !ranges.is_empty() {
             ranges.extend(column.constraints().iter().filter(|predicate| predicate.is_range()).cloned());
         }
         if ranges.is_empty() { Cell::Text(value) } else { Cell::Within(value, ranges) }
     }
 
-    /// The value that the read asks for, if a run of this suite could have written it. A test that
-    /// filters on a status that does not exist is right to expect nothing.
+    /// The value for a category column. It is the one that the read asks for, if a run of this suite could have written
+    /// it: a test that filters on a status that does not exist is right to expect nothing.
     fn category(&self, column: &Column, template: Option<&str>, predicates: &[TextPredicate]) -> Option<String> {
         let choices = column.choices();
         let known =
@@ -219,7 +227,7 @@ impl RowBuilder<'_> {
             .map(|value| values::normal(column, value))
             .into_iter()
             .chain(known.iter().filter(|_| !is_usual).cloned());
-        let mut ahead = self.sorts_descending(column).map_or(vec![], |_| known.clone());
+        let mut ahead = if self.sorts_descending(column).is_some() { known.clone() } else { vec![] };
         if column.labels.is_empty() {
             ahead.sort_by_key(|value| (value.parse::<i64>().ok(), value.clone()));
         }
@@ -233,7 +241,7 @@ impl RowBuilder<'_> {
             .find(|value| !refused.contains(value))
     }
 
-    /// Returns whether the column's type can take a value that no test would use.
+    /// Mints a value for the column. Returns false if its type cannot take a value that no test would use.
     fn mint(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) -> bool {
         let template = self.template.get(&column.name).and_then(Option::as_deref);
         let usage = self.roles.usage_of(column);
@@ -258,10 +266,17 @@ impl RowBuilder<'_> {
         }
         let name = &column.name;
         let is_guess = column.kind() == Kind::Text && !self.roles.is_surely_identity(column, template);
-        row.guesses.extend(is_guess.then(|| name.clone()));
-        row.fresh.extend((minted.strength != Strength::Partial).then(|| name.clone()));
-        row.marks.remove(name);
-        row.marks.extend((minted.strength == Strength::Unmistakable).then(|| name.clone()));
+        if is_guess {
+            row.guesses.insert(name.clone());
+        }
+        if minted.strength != Strength::Partial {
+            row.fresh.insert(name.clone());
+        }
+        if minted.strength == Strength::Unmistakable {
+            row.marks.insert(name.clone());
+        } else {
+            row.marks.remove(name);
+        }
         row.cells.insert(name.clone(), Cell::Text(minted.text));
         true
     }

@@ -19,9 +19,10 @@ const LONGEST_TEXT: usize = 4096;
 #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
 static CONSTANT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"'((?:[^']|'')*)'|\b(\d+(?:\.\d+)?)\b").unwrap());
 
-/// The likeliest first. An identity gets none that a test might use.
+/// The candidates for one column, the likeliest first. An identity gets no value that a test might use.
 pub fn candidates(builder: &RowBuilder<'_>, row: &Row, column: &Column, check: &str, rng: &mut impl Rng) -> Vec<Cell> {
-    let (name, roles) = (&column.name, builder.roles);
+    let name = &column.name;
+    let roles = builder.roles;
     if matches!(roles.rules.column(&roles.table.name, name), Some(ColumnRule::Value(_))) {
         return vec![];
     }
@@ -65,10 +66,12 @@ fn lengths(constants: &[String]) -> impl Iterator<Item = usize> {
 }
 
 fn texts(column: &Column, constants: &[String], is_identity: bool, rng: &mut impl Rng) -> Vec<String> {
-    let mut texts: Vec<_> = constants.iter().filter(|_| !is_identity).cloned().collect();
+    let mut texts = if is_identity { vec![] } else { constants.to_vec() };
     for constant in constants {
         let word = mint::text(rng, "", usize::MAX);
-        texts.extend(constant.contains('%').then(|| constant.replace('%', &word)));
+        if constant.contains('%') {
+            texts.push(constant.replace('%', &word));
+        }
         texts.extend(matching(constant, rng));
     }
     for like in ["a", "A", "aaaaaaaa@example.com", "https://example.com/aaaaaaaa", "1"] {
@@ -89,8 +92,10 @@ fn matching(pattern: &str, rng: &mut impl Rng) -> Option<String> {
         rand_regex::Regex::compile(&body.replace(r"\d", "[[:digit:]]").replace(r"\w", "[[:word:]]"), REPEATS).ok()?;
     let readable =
         |text: String| text.chars().map(|c| if c.is_ascii_graphic() || c == ' ' { c } else { 'x' }).collect::<String>();
-    let mut samples: Vec<_> =
-        (0..8).filter(|_| generator.capacity() <= LONGEST_TEXT).map(|_| readable(rng.sample(&generator))).collect();
+    if generator.capacity() > LONGEST_TEXT {
+        return None;
+    }
+    let mut samples: Vec<_> = (0..8).map(|_| readable(rng.sample(&generator))).collect();
     samples.dedup();
     samples.into_iter().max_by_key(String::len).filter(|text| text != body)
 }

@@ -9,7 +9,7 @@ pub enum Cell {
     Default,
     Null,
     Text(String),
-    /// The nearest value to this one that meets the range demands. The server does the comparing.
+    /// The nearest value to this one that satisfies the range predicates. The server does the comparing.
     Within(String, Vec<TextPredicate>),
 }
 
@@ -24,7 +24,7 @@ impl Cell {
     }
 }
 
-/// An expression for the value nearest to `text` that meets every demand.
+/// An expression for the value nearest to `text` that satisfies every constraint.
 fn within(column: &Column, text: &str, constraints: &[TextPredicate], parameters: &mut Parameters) -> String {
     let step = match column.kind() {
         Kind::SmallInteger | Kind::Integer | Kind::Decimal | Kind::Date => Some("1"),
@@ -43,7 +43,10 @@ fn within(column: &Column, text: &str, constraints: &[TextPredicate], parameters
             Operator::Below { strictly } => ("least", '-', strictly),
             _ => continue,
         };
-        let past = step.filter(|_| strictly).map(|step| format!(" {sign} {step}")).unwrap_or_default();
+        let past = match step {
+            Some(step) if strictly => format!(" {sign} {step}"),
+            _ => String::new(),
+        };
         expression = format!("{function}({expression}, {}{past})", typed(bound));
     }
     expression

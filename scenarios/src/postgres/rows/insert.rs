@@ -1,7 +1,7 @@
-//! Turns a recipe into rows, parents first, within one transaction.
+//! Inserts the rows of a plan, parents first, within one transaction.
 //!
-//! Rows whose keys form a cycle have no first. Their keys are settled beforehand and they go in with
-//! one statement, at whose end Postgres checks them all.
+//! If foreign keys form a cycle, no row can go first. The keys of those rows are chosen beforehand, and the rows are
+//! inserted by one statement, at whose end Postgres checks them all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,8 +66,8 @@ impl<'a> Inserter<'a> {
         self.insert(plan, constants.collect()).await.map(drop)
     }
 
-    /// `links` holds the columns that a child has already settled, as a tenant id shared by several
-    /// keys is.
+    /// Inserts a row after its parents. `links` holds the columns whose values a child has already fixed, such as a
+    /// tenant id that several keys share.
     async fn insert(&mut self, plan: &'a RowPlan, mut links: Links) -> Result<Returned, DbError> {
         let table = &*plan.table;
         let is_wanted = |link: &&Link| !link.is_implied || self.attempt.deviation < Deviation::Plain;
@@ -93,8 +93,8 @@ impl<'a> Inserter<'a> {
         }
         keys.extend(links.iter().map(|(name, (value, _))| (name.clone(), value.clone())));
         self.waiting.push((table.oid, keys));
-        let (start, is_closed) =
-            (self.cycle.len(), circular.iter().flat_map(|link| link.leads_back_to()).all(|oid| oid == table.oid));
+        let start = self.cycle.len();
+        let is_closed = circular.iter().flat_map(|link| link.leads_back_to()).all(|oid| oid == table.oid);
         for link in circular {
             self.follow(table, link, &mut links).await?;
         }
@@ -186,7 +186,7 @@ impl<'a> Inserter<'a> {
         Ok(row)
     }
 
-    /// Returns the keys of the last row.
+    /// Inserts the rows with one statement, and returns the keys of the last.
     async fn write(&mut self, rows: Vec<(&Table, Row)>) -> Result<Returned, DbError> {
         let joined = |table: &Table| {
             let pairs =

@@ -1,5 +1,5 @@
-//! Everything that one foreign row needs, gathered before its transaction begins: a template, the
-//! read's wishes, and a recipe for each parent.
+//! Everything that one foreign row needs, gathered before its transaction begins: a template, the read's conditions,
+//! and a plan for each parent.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -42,7 +42,8 @@ pub enum Parent {
     None,
     /// A row of reference data, by the values of the key.
     Existing(Vec<Option<String>>),
-    /// A foreign child of the test's own row would break its teardown.
+    /// A new foreign row. The test's own rows are never used as parents, because a foreign child would break their
+    /// teardown.
     Own(RowPlan),
     /// The row, of the parent's table, that is waiting for this one: the keys form a cycle.
     Descendant,
@@ -64,7 +65,7 @@ impl<'a> Knowledge<'a> {
 }
 
 impl RowPlan {
-    /// A recipe without parents.
+    /// Makes the plan for one row, with no parents yet.
     pub async fn gather(
         database: &mut Database,
         knowledge: Knowledge<'_>,
@@ -132,7 +133,8 @@ impl RowPlan {
             let is_present = |value: &String| {
                 value == values::NOW || values::moved_to_present(value, Timestamp::now(), Timestamp::now()).is_some()
             };
-            // A window that is new in each run and far from the present is a key of the test's own.
+            // A range that is new in each run and far from the present acts as the test's own key, so the row stays out
+            // of it.
             if is_window && !predicate.values.iter().all(was_rehearsed) && !as_text.values.iter().all(is_present) {
                 continue;
             }
@@ -156,7 +158,8 @@ impl RowPlan {
                     .get(name)
                     .is_some_and(|predicates| predicates.iter().any(|predicate| predicate.test == test))
             };
-            // A CHECK may want one of several optional keys, and the repair can only take some away.
+            // A CHECK may require one of several optional keys. A repair can set a key to NULL but cannot add one, so
+            // all are kept.
             let is_checked = self.table.checks.iter().any(|check| check.columns.contains(name));
             let is_used = matches!(self.template.get(name), Some(Some(_)))
                 || is_asked(Operator::NotNull)
@@ -188,9 +191,10 @@ impl RowPlan {
         let roles = knowledge.roles(&self.table);
         let predicates =
             self.predicates.get(name).into_iter().flatten().filter(|predicate| predicate.test == Operator::OneOf);
-        let is_asked: Vec<_> =
-            predicates.flat_map(|predicate| &predicate.values).filter(|_| roles.is_lookup(name)).collect();
-        if let Some(column) = self.table.column(name).filter(|_| !roles.is_lookup(name)) {
+        let is_lookup = roles.is_lookup(name);
+        let is_asked: Vec<&String> =
+            if is_lookup { predicates.flat_map(|predicate| &predicate.values).collect() } else { vec![] };
+        if !is_lookup && let Some(column) = self.table.column(name) {
             for datum in roles.usage.columns.get(name).into_iter().flat_map(|usage| &usage.sought) {
                 sought.push(database.text_of(datum, column).await);
             }
@@ -223,7 +227,7 @@ impl RowPlan {
 }
 
 impl Link {
-    /// The tables of the rows, further down, that it leads back to.
+    /// The oids of the descendants' tables that this link leads back to. Empty unless it is part of a cycle.
     pub fn leads_back_to(&self) -> Vec<u32> {
         match &self.parent {
             Parent::Descendant => vec![self.key.parent],
@@ -235,8 +239,8 @@ impl Link {
     }
 }
 
-/// What it takes for a number or a time to sort ahead of the rows that are there, and of those that
-/// the test may not have committed.
+/// The predicates that make a number or a time sort ahead of the existing rows, and of those that the test may not have
+/// committed yet.
 async fn ahead(
     database: &mut Database,
     roles: Roles<'_>,

@@ -1,4 +1,4 @@
-//! Bends a row until its CHECK constraints and partition bounds accept it.
+//! Adjusts a row until its CHECK constraints and partition bounds accept it.
 //!
 //! Such an expression can be anything, so the server does the judging: each column gets a few
 //! candidates, and one query finds the combination that passes with the least change.
@@ -13,7 +13,7 @@ use crate::postgres::client::table::{Check, Column, TextPredicate};
 
 const MOST_COMBINATIONS: f64 = 20_000.0;
 /// Changing a value that the read asked for is a last resort.
-const COST_OF_A_WISH: usize = 100;
+const COST_OF_FILTERED_COLUMN: usize = 100;
 
 pub async fn repair(
     connection: &Connection,
@@ -53,7 +53,7 @@ pub async fn repair(
             row.marks.remove(&column.name);
             row.cells.insert(column.name.clone(), options.swap_remove(at));
         }
-        // Each check gets one turn.
+        // Move on to the next check that fails. Each is tried only once.
         varied = (varied.map_or(0, |at| at + 1)..checks.len()).find(|at| passes.get(*at) == Some(&false));
         if varied.is_none() {
             let is_inside = passes.iter().rev().take(avoided.len()).any(|passes| !passes);
@@ -76,7 +76,9 @@ async fn choose(
     options: &[Vec<Cell>],
 ) -> Result<(Vec<usize>, Vec<bool>), DbError> {
     let mut parameters = Parameters::default();
-    let (mut sources, mut picks, mut costs) = (vec![], vec![], vec!["0".to_string()]);
+    let mut sources = vec![];
+    let mut picks = vec![];
+    let mut costs = vec!["0".to_string()];
     for (number, (column, options)) in columns.iter().zip(options).enumerate() {
         let value = |(at, cell): (usize, &Cell)| {
             format!("({at}, ({})::{})", cell.sql(column, &mut parameters), column.type_sql)
@@ -86,7 +88,7 @@ async fn choose(
         sources.push(format!("(VALUES {}) options{number}({pick}, {})", values.join(", "), quote(&column.name)));
         costs.push(format!(
             "{pick} * {}",
-            if builder.predicates.contains_key(&column.name) { COST_OF_A_WISH } else { 1 }
+            if builder.predicates.contains_key(&column.name) { COST_OF_FILTERED_COLUMN } else { 1 }
         ));
         picks.push(pick);
     }

@@ -53,14 +53,10 @@ pub fn mint(
         Kind::Integer | Kind::SmallInteger | Kind::Decimal if bound(true).is_some() => {
             let (lowest, highest) = (bound(false).unwrap_or(0).saturating_add(1), bound(true)?);
             // In a narrow range, any value may be one that a test uses.
-            (
-                highest
-                    .checked_sub(lowest)
-                    .filter(|width| *width > 100)
-                    .map(|_| rng.random_range(lowest..highest))?
-                    .to_string(),
-                Unlikely,
-            )
+            if highest.checked_sub(lowest)? <= 100 {
+                return None;
+            }
+            (rng.random_range(lowest..highest).to_string(), Unlikely)
         }
         Kind::Integer => (mint::number(rng).to_string(), Unmistakable),
         Kind::SmallInteger => (rng.random_range(20_000..32_000).to_string(), Unlikely),
@@ -95,7 +91,7 @@ pub fn mint(
     Some(Minted { text, strength })
 }
 
-/// Successive days in a past that no test has a use for.
+/// Successive days so far in the past that no test uses them.
 pub fn remote_days<R: Rng>(rng: &mut R) -> impl Iterator<Item = String> + use<R> {
     let (year, month, day) = (rng.random_range(1901..1960), rng.random_range(1..=12), rng.random_range(1..=20));
     (day..=28).map(move |day| format!("{year}-{month:02}-{day:02}"))
@@ -169,7 +165,8 @@ pub fn normal(column: &Column, value: &str) -> String {
     }
 }
 
-/// Whether a stored time is precise and recent enough to be no constant, nor the end of a day.
+/// Whether a stored time came from the clock. It must be precise and recent enough not to be a constant or the end of a
+/// day.
 pub fn is_a_reading_of_the_clock(value: &str) -> bool {
     let fraction = value.split_once('.').map_or("", |(_, fraction)| fraction);
     let day = value.get(..10).and_then(|day| format!("{day}T12:00Z").parse::<Timestamp>().ok());

@@ -19,13 +19,14 @@ const LONGEST_LIFTED: usize = 4 << 10;
 #[derive(Default)]
 pub struct Analyses {
     by_text: HashMap<Arc<str>, Arc<Analysis>>,
-    /// `None` where lifting changes the meaning.
+    /// By the text with its literals lifted out. `None` where lifting changes the meaning.
     by_shape: HashMap<String, Option<Arc<Analysis>>>,
     bytes: usize,
 }
 
 impl Analyses {
-    /// Also returns the literals that have become its arguments.
+    /// The analysis of `sql`. If literals were lifted out, it also returns them, to be used as the statement's
+    /// arguments.
     pub fn of(&mut self, sql: &Arc<str>) -> (Arc<Analysis>, Option<Vec<Datum>>) {
         if let Some(known) = self.by_text.get(sql) {
             return (known.clone(), None);
@@ -48,11 +49,12 @@ impl Analyses {
     }
 }
 
-/// Takes the plain literals that follow a comparison or stand in a list. Those whose value can change the
-/// analysis stay: a flag, a position after BY, and either side of `1=1`.
+/// Replaces with parameters the plain literals that follow a comparison or stand in a list. Those whose value can
+/// change the analysis stay: a flag, a position after BY, and either side of `1=1`.
 fn lift(sql: &str) -> Option<(String, Vec<Datum>)> {
     let mut rest = Some(sql).filter(|sql| sql.len() <= LONGEST_LIFTED && !sql.contains('$'))?;
-    let (mut shape, mut literals) = (String::with_capacity(sql.len()), vec![]);
+    let mut shape = String::with_capacity(sql.len());
+    let mut literals = vec![];
     let (mut expects_value, mut follows_literal, mut has_positions) = (false, false, false);
     for token in tokenize(sql) {
         let text;

@@ -1,5 +1,5 @@
-//! What a statement does with the things that a copy of a database does not have to itself: the names of
-//! databases, and roles.
+//! What a statement does to databases and roles. These belong to the whole server, so a copy of a database does not
+//! isolate them.
 //!
 //! It is read from tokens and not from a syntax tree, so that SQL which the parser does not know is no way round it.
 
@@ -28,7 +28,9 @@ pub struct ClusterUse {
 impl ClusterUse {
     pub fn of(sql: &str) -> Self {
         let mut found = Self::default();
-        let (mut command, mut literals, mut rest) = (vec![], vec![], sql);
+        let mut command = vec![];
+        let mut literals = vec![];
+        let mut rest = sql;
         for token in tokenize(sql) {
             let Some((text, after)) = rest.split_at_checked(token.len as usize) else { break };
             rest = after;
@@ -48,14 +50,15 @@ impl ClusterUse {
         found
     }
 
-    /// Of the body of a routine, in which any string may be SQL.
+    /// The same for the body of a routine, in which any string may be SQL.
     pub fn of_body(source: &str) -> Self {
         let mut found = Self::default();
         found.add_body(source);
         found
     }
 
-    /// The names of the databases that it acts on, and if it picks them by value, whatever else may be one.
+    /// The names of the databases that the statement acts on. If it picks them by value, this includes every word and
+    /// value that could be a name.
     pub fn names(&self, sql: &str, arguments: &[Datum]) -> Vec<String> {
         let mut names = self.databases.clone();
         if self.picks_by_value {
@@ -85,14 +88,14 @@ impl ClusterUse {
             ["grant" | "revoke" | "comment" | "security", ..] => self.add_list_after(&words, &["on", "database"]),
             ["alter", "role" | "user", ..] => self.add_list_after(&words, &["in", "database"]),
             ["drop", "role" | "user" | "group", name, ..] => self.drops_roles |= name != "mapping",
-            // These reach the rights on every database, and its owner.
+            // These affect the privileges on every database, and its ownership.
             ["drop" | "reassign", "owned", ..] => self.drops_roles = true,
             _ => {}
         }
         let has = |word| words.contains(&word);
         let signals = has("pg_terminate_backend") || has("pg_cancel_backend");
         self.picks_by_value |= (signals && has("datname")) || (has("update") && has("pg_database"));
-        self.inspects_database |= words.iter().any(|word| tells_of_database(word));
+        self.inspects_database |= words.iter().any(|word| may_inspect_database(word));
         for name in words.windows(4).filter(|name| name[1] == "." && name[3] == ".") {
             if self.qualifiers.iter().all(|known| known != name[0]) {
                 self.qualifiers.push(name[0].into());
@@ -116,12 +119,13 @@ impl ClusterUse {
         let drops = |pair: &[String]| pair[0] == "drop" && matches!(&*pair[1], "role" | "user" | "owned");
         self.picks_by_value |= words.iter().any(|word| word == "database" || word == "datname");
         self.drops_roles |= words.windows(2).any(drops);
-        self.inspects_database |= words.iter().any(|word| tells_of_database(word));
+        self.inspects_database |= words.iter().any(|word| may_inspect_database(word));
     }
 }
 
-/// A wrong yes costs only an experiment.
-fn tells_of_database(word: &str) -> bool {
+/// Whether a word may ask for something in which a copy differs from its source. It errs towards yes, which costs only
+/// an extra run.
+fn may_inspect_database(word: &str) -> bool {
     let is_of_catalog = (word.ends_with("_catalog") && word != "pg_catalog") || word == "catalog_name";
     let is_of_server = word.starts_with("pg_") && ["stat", "pg_locks", "slot"].iter().any(|part| word.contains(part));
     is_of_catalog || is_of_server || word.contains("database") || word == "datname"

@@ -109,7 +109,9 @@ impl Filters {
         let array = child(&other, K::ANY_FN).or_else(|| child(&other, K::ALL_FN)).and_then(|any| any.first_child());
         let value = unwrapped(array.as_ref().unwrap_or(&other));
         let subquery = value.descendants().take(3).find(|node| node.kind() == K::SELECT);
-        if let Some(subquery) = subquery.filter(|_| matches!(operator, BinOp::Eq(_) | BinOp::In(_) | BinOp::NotIn(_))) {
+        if let Some(subquery) = subquery
+            && matches!(operator, BinOp::Eq(_) | BinOp::In(_) | BinOp::NotIn(_))
+        {
             let target = subquery.descendants().find(|node| node.kind() == K::TARGET);
             match target.and_then(|target| self::column(&target)) {
                 Some(selected) => self.join([column, selected], required),
@@ -150,9 +152,9 @@ impl Filters {
             K::SELECT => {}
             K::LITERAL => {
                 let in_operator = node.parent().is_some_and(|parent| child(&parent, K::CUSTOM_OP).is_some());
-                self.words.extend(
-                    ast::Literal::cast(node.clone()).filter(|_| in_operator).and_then(|word| word.string_value()),
-                );
+                if in_operator {
+                    self.words.extend(ast::Literal::cast(node.clone()).and_then(|word| word.string_value()));
+                }
             }
             kind => {
                 let is_function_name =

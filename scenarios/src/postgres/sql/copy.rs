@@ -74,7 +74,8 @@ fn text_field(field: &[u8]) -> Datum {
     if field == b"\\N" {
         return Datum::Null;
     }
-    let (mut text, mut bytes) = (vec![], field.iter().copied());
+    let mut text = vec![];
+    let mut bytes = field.iter().copied();
     while let Some(byte) = bytes.next() {
         text.push(match (byte == b'\\').then(|| bytes.next()).flatten() {
             None => byte,

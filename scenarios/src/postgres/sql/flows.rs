@@ -14,7 +14,7 @@ use super::{Datum, Operand, Operator, Write, WriteKind};
 
 const QUERIES: [K; 7] = [K::SELECT, K::SELECT_INTO, K::TABLE, K::UPDATE, K::DELETE, K::MERGE, K::COPY];
 
-/// The rows of one relation decide what a statement deletes or writes. All names are bare.
+/// A dependency within a statement: the rows of `from` decide what it deletes or writes in `to`. All names are bare.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Flow {
     pub from: String,
@@ -27,7 +27,7 @@ pub struct Flow {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FlowKey {
-    /// The flow's own, or one that is joined to it.
+    /// The flow's `from` relation, or one that is joined to it.
     pub relation: String,
     pub column: String,
     /// It is matched in some other way than by equality, such as LIKE.
@@ -40,12 +40,12 @@ impl Flow {
     }
 }
 
-/// `writes` are those of `statement`, which may be none if it fills a new table.
+/// The flows of a statement. `writes` are its writes, and may be empty if it fills a new table.
 pub(super) fn of(statement: &SyntaxNode, sources: &[Source], writes: &[Write], calls: &[String]) -> Vec<Flow> {
     let to: BTreeSet<_> = writes.iter().map(|write| write.relation.name.clone()).collect();
     let is_plain_update = statement.kind() == K::UPDATE && writes.len() == 1;
     let is_row_by_row = statement.kind() == K::DELETE && sources.len() == 1;
-    // Beside foreign rows, these can pick older rows that they would otherwise leave.
+    // With these clauses, foreign rows can make the statement pick older rows that it would otherwise leave.
     let picks_the_rest = || {
         let kinds = [K::OFFSET_CLAUSE, K::OVER_CLAUSE, K::NOT_IN, K::NOT_KW, K::HAVING_CLAUSE];
         statement.descendants_with_tokens().any(|part| kinds.contains(&part.kind()))
@@ -64,10 +64,11 @@ pub(super) fn of(statement: &SyntaxNode, sources: &[Source], writes: &[Write], c
                 && !picks_the_rest()
         };
         let picks_rows_to_update = is_plain_update && (source.node == *statement || takes_the_next());
-        // It takes the older rows whatever else is there.
+        // A wipe deletes the older rows whether or not there are foreign ones.
         let is_wipe = source.is_wiped && matches!(writes, [Write { kind: WriteKind::Other, .. }]);
         if !picks_rows_to_update && !is_wipe {
-            let (from, keys) = (source.relation.name.clone(), keys(source, sources));
+            let from = source.relation.name.clone();
+            let keys = keys(source, sources);
             flows.push(Flow { from, keys, to: to.clone(), is_row_by_row });
         }
     }
@@ -89,18 +90,21 @@ fn keys(source: &Source, sources: &[Source]) -> BTreeSet<FlowKey> {
     let mut keys = BTreeSet::new();
     for (qualifier, condition) in filters.conditions.iter().filter(|(_, condition)| condition.required) {
         let is_key = match condition.test {
-            // What is worked out, as in `id = new.id - 1000`, may be any row's.
+            // A computed value, as in `id = new.id - 1000`, may match any row.
             Operator::OneOf => !condition.operands.contains(&Operand::Value(Datum::Unknown)),
             Operator::Other => true,
             // The other side is then a variable, an outer query's column, or a subquery with a flow of its own.
             Operator::Joins => beside.len() == 1,
             _ => false,
         };
+        if !is_key {
+            continue;
+        }
         let may_own = |other: &&&Source| {
             qualifier.as_ref().is_none_or(|qualifier| *qualifier == other.alias)
                 && (is_joined || other.node == source.node)
         };
-        for owner in beside.iter().filter(may_own).filter(|_| is_key) {
+        for owner in beside.iter().filter(may_own) {
             keys.insert(FlowKey {
                 relation: owner.relation.name.clone(),
                 column: condition.column.clone(),

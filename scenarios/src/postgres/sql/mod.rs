@@ -71,8 +71,8 @@ pub struct Analysis {
     pub creates_schema: bool,
     pub creates_database: Option<String>,
     pub cluster: ClusterUse,
-    /// Foreign rows, or the neighbour's connection, could make it fail; or it changes what it takes
-    /// to remove them.
+    /// The neighbour must remove its rows and disconnect first. Either they or its connection could make the statement
+    /// fail, or the statement changes what it takes to remove them.
     pub requires_withdrawal: bool,
     pub too_long: bool,
 }
@@ -199,7 +199,7 @@ impl Analysis {
         analysis
     }
 
-    /// It does not look inside DO blocks, and returns their bodies.
+    /// Analyses everything but DO blocks, and returns their bodies separately.
     fn parse(sql: &str) -> (Self, Vec<String>) {
         let start = if is_within_limits(sql) { sql } else { &sql[..sql.floor_char_boundary(START)] };
         let stack = (start.len() + 64) * STACK_PER_BYTE;
@@ -210,7 +210,8 @@ impl Analysis {
         let (mut analysis, blocks) =
             stacker::maybe_grow(stack, stack, || std::panic::catch_unwind(analyse)).unwrap_or_default();
         if start.len() < sql.len() {
-            (analysis.reads, analysis.open_order) = (vec![], None);
+            analysis.reads = vec![];
+            analysis.open_order = None;
             analysis.too_long = true;
         }
         (analysis, blocks)
@@ -252,7 +253,8 @@ impl Analysis {
     }
 }
 
-/// Building a syntax tree takes time in the square of its depth.
+/// Whether a text is small and shallow enough to parse whole. Building a syntax tree takes time in the square of its
+/// depth.
 fn is_within_limits(sql: &str) -> bool {
     let mut depths = sql.bytes().scan(0usize, |depth, byte| {
         *depth = (*depth + usize::from(byte == b'(')).saturating_sub(usize::from(byte == b')'));

@@ -29,7 +29,7 @@ pub struct OpenOrder(Vec<Key>);
 #[derive(Clone, Debug, PartialEq)]
 enum Key {
     Position(usize),
-    /// Only the server's description of the result tells where it is, if anywhere.
+    /// A column by name. Only the server's description of the result shows its position, if it is there at all.
     Name(String),
 }
 
@@ -78,7 +78,8 @@ impl OpenOrder {
             Key::Position(at) => Some(*at),
             Key::Name(name) => {
                 let mut named = (0..columns.len()).filter(|at| columns[*at] == *name);
-                named.next().filter(|_| named.next().is_none())
+                let first = named.next()?;
+                named.next().is_none().then_some(first)
             }
         };
         self.0.iter().map(position).collect()
@@ -90,7 +91,8 @@ impl Key {
         if let Some(position) = position(key) {
             return Some(Self::Position(position));
         }
-        let (meant, targets) = (meaning(query, key), targets(query));
+        let meant = meaning(query, key);
+        let targets = targets(query);
         let is_star = |target: &SyntaxNode| target.last_token().is_some_and(|token| token.kind() == K::STAR);
         let is_meant = |target: &SyntaxNode| target.first_child().is_some_and(|value| value.text() == meant.text());
         if let Some(position) = targets.iter().take_while(|target| !is_star(target)).position(is_meant) {

@@ -2,7 +2,8 @@
 
 use squawk_lexer::{LiteralKind, TokenKind, tokenize};
 
-/// Short whole numbers stay, since a LIMIT or a `SELECT 1` gives nothing away.
+/// Masks the literals and comments in a statement. Short whole numbers stay, since a LIMIT or a `SELECT 1` gives
+/// nothing away.
 pub fn without_values(sql: &str) -> String {
     let mut rest = sql;
     let shown = tokenize(sql).map(|token| {

@@ -20,7 +20,8 @@ pub fn names_after(words: &[String], keywords: &[&str]) -> Vec<String> {
     positions.flat_map(|at| words[at + 1..].iter().take(2).cloned()).collect()
 }
 
-/// What a body reads outside the statements that can be parsed may end up in any table that it names.
+/// The flows of a body. A table that is read outside the statements that can be parsed is assumed to flow into any
+/// table that the body names.
 pub fn flows_in(source: &str) -> Vec<Flow> {
     let all = words(source);
     if !all.iter().any(|word| WRITING_WORDS.contains(&&**word)) {
@@ -35,7 +36,7 @@ pub fn flows_in(source: &str) -> Vec<Flow> {
         let unread = words(if is_understood { ahead } else { piece });
         let read = names_after(&unread, &READING_WORDS);
         flows.extend(read.iter().map(|table| Flow::unkeyed(table, named.clone())));
-        // What is selected into a variable has no table to go to.
+        // A SELECT into a variable has no target table, so it may flow into any of them.
         let with_targets = |flow: Flow| if flow.to.is_empty() { Flow { to: named.clone(), ..flow } } else { flow };
         flows.extend(analysis.flows.into_iter().map(with_targets));
     }
@@ -44,7 +45,8 @@ pub fn flows_in(source: &str) -> Vec<Flow> {
 
 /// Where the SQL begins, behind words such as `IF … THEN`. Text in quotes or parentheses is no statement.
 fn start_of_statement(piece: &str) -> Option<usize> {
-    let (mut at, mut depth) = (0, 0usize);
+    let mut at = 0;
+    let mut depth = 0usize;
     for token in squawk_lexer::tokenize(piece) {
         let text = piece.get(at..at + token.len as usize)?;
         let starts = |word: &&str| word.eq_ignore_ascii_case(text);

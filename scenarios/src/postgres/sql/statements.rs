@@ -49,9 +49,9 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
             let tables = command.descendants().filter(|node| node.kind() == K::TABLE_NAME_REF);
             for relation in tables.filter_map(|table| relation(&table)) {
                 analysis.wipes.push(relation.clone());
-                analysis
-                    .writes
-                    .extend((command.kind() == K::TRUNCATE).then_some(Write { relation, kind: WriteKind::Other }));
+                if command.kind() == K::TRUNCATE {
+                    analysis.writes.push(Write { relation, kind: WriteKind::Other });
+                }
             }
         }
         K::DROP_SCHEMA => {
@@ -100,7 +100,9 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
             let is_temporary = child(command, K::TEMP).is_some();
             analysis.creates_table |= !is_temporary && command.kind() != K::CREATE_MATERIALIZED_VIEW;
             let name = child(command, K::TABLE_NAME).and_then(|name| name.descendants().last());
-            analysis.temporary_tables.extend(name.filter(|_| is_temporary).map(|name| identifier(&name)));
+            if is_temporary && let Some(name) = name {
+                analysis.temporary_tables.push(identifier(&name));
+            }
             command
                 .children()
                 .filter(|part| matches!(part.kind(), K::SELECT | K::COMPOUND_SELECT | K::PAREN_SELECT | K::TABLE))
@@ -128,7 +130,9 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
 fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
     let with_names: Vec<_> =
         query.descendants().filter(|node| node.kind() == K::CTE_NAME).map(|name| identifier(&name)).collect();
-    let (mut sources, earlier_writes, earlier_calls) = (vec![], analysis.writes.len(), analysis.calls.len());
+    let mut sources = vec![];
+    let earlier_writes = analysis.writes.len();
+    let earlier_calls = analysis.calls.len();
     for node in query.descendants() {
         let (reads, kind) = match node.kind() {
             K::CALL_EXPR | K::PROCEDURE_NAME_REF => {
@@ -166,7 +170,8 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
         if reads && !names_with_query {
             let alias = node
                 .children()
-                .find_map(|part| child(&part, K::TABLE_ALIAS).filter(|_| part.kind() != K::RELATION_FROM_ITEM));
+                .filter(|part| part.kind() != K::RELATION_FROM_ITEM)
+                .find_map(|part| child(&part, K::TABLE_ALIAS));
             let alias = alias.map_or_else(|| relation.name.clone(), |alias| identifier(&alias));
             sources.push(Source { alias, relation: relation.clone(), node: node.clone(), is_wiped });
         }
@@ -213,7 +218,7 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
     analysis.filter_words.extend(filters.words);
 }
 
-/// As query builders write a filter with no conditions.
+/// Whether the filter is `WHERE true` or `WHERE 1=1`, which query builders write when there are no conditions.
 fn is_always_true(filter: &SyntaxNode) -> bool {
     let text = filter.text().to_string().to_lowercase().replace(|c: char| c.is_whitespace() || "()".contains(c), "");
     matches!(&*text, "wheretrue" | "where1=1")

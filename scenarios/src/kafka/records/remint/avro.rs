@@ -1,5 +1,5 @@
-//! Avro cannot be taken apart without its schema. But a string is its length and then text, which
-//! is enough to find the ones that hold identities.
+//! Replaces identities in Avro. It cannot be parsed without its schema, but a string is a length followed by text,
+//! which is enough to find the strings that hold identities.
 
 use cotenant_proxy::kafka::varint::{put_zigzag, take_zigzag};
 
@@ -58,7 +58,8 @@ fn remint_bare_key(bytes: &[u8], identities: &mut Identities<'_>) -> Option<Vec<
     }
 }
 
-/// A record of long strings has lengths that are letters, and so reads as text.
+/// Whether the bytes are nothing but Avro strings. The length of a long string is a printable byte, so such a record
+/// would otherwise be mistaken for plain text.
 pub fn is_only_strings(bytes: &[u8]) -> bool {
     std::iter::successors(string_at(bytes, 0), |(end, _)| string_at(bytes, *end))
         .last()

@@ -13,11 +13,11 @@ const UUID_LENGTH: usize = 36;
 const SHORTEST_EMBEDDED: usize = 4;
 
 pub struct Identities<'a> {
-    /// Every part of a key is an identity.
+    /// The record's key is being rewritten. Every part of a key is an identity.
     pub in_key: bool,
     rng: &'a mut ChaCha8Rng,
     named: &'a [String],
-    /// In the order of their minting.
+    /// Each old text and its replacement, in the order in which they were minted.
     texts: Vec<(String, String)>,
     numbers: HashMap<i64, i64>,
     binaries: Vec<(Vec<u8>, Vec<u8>)>,
@@ -48,8 +48,8 @@ impl<'a> Identities<'a> {
         self.texts.iter().any(|(old, _)| is_within(old, text)) || words(text).any(is_generated)
     }
 
-    /// `text` with its known identities and random words replaced. If it has none and `is_identity`,
-    /// all of it is.
+    /// `text` with its known identities and random words replaced. If it has none and `is_identity` is set, the whole
+    /// text is replaced. `None` if there is nothing to replace.
     pub fn text(&mut self, text: &str, is_identity: bool) -> Option<String> {
         if let Some((old, new)) =
             self.texts.iter().filter(|(old, _)| is_within(old, text)).max_by_key(|(old, _)| old.len()).cloned()
@@ -57,7 +57,8 @@ impl<'a> Identities<'a> {
             let pieces: Vec<_> = text.split(&old).map(|piece| self.random_words(piece)).collect();
             return Some(pieces.join(&new));
         }
-        // A label such as `test-refunds-…` is as much a key as the random part after it.
+        // In an identity such as `test-refunds-…`, a test may select by the prefix, so the whole of it is replaced
+        // below.
         let minted =
             if is_identity && text.to_lowercase().contains("test") { text.into() } else { self.random_words(text) };
         if minted != text || !is_identity || text.is_empty() {
@@ -91,13 +92,13 @@ impl<'a> Identities<'a> {
         *self.numbers.entry(old).or_insert_with(|| as_text.unwrap_or_else(|| mint::number(self.rng).into()))
     }
 
-    /// The numbers replaced so far. A small one could be anything, wherever else it occurs.
+    /// The numbers replaced so far, except small ones, which could mean anything where they occur again.
     pub fn known_numbers(&self) -> Vec<i64> {
         let in_text = self.texts.iter().filter_map(|(old, _)| old.parse().ok());
         self.numbers.keys().copied().chain(in_text).filter(|number| *number >= 64).collect()
     }
 
-    /// A UUID in binary keeps its version and variant.
+    /// Mints a binary identity. Bytes 6 and 8 are kept, since they hold a UUID's version and variant.
     pub fn bytes(&mut self, old: &[u8]) -> Vec<u8> {
         if let Some((_, new)) = self.binaries.iter().find(|(known, _)| known == old) {
             return new.clone();
@@ -118,7 +119,11 @@ impl<'a> Identities<'a> {
     pub fn into_minted(self) -> Vec<Vec<u8>> {
         let mut minted = vec![];
         for (_, text) in self.texts {
-            minted.extend(hex::decode(text.replace('-', "")).ok().filter(|_| mint::is_uuid(&text)));
+            if mint::is_uuid(&text)
+                && let Ok(binary) = hex::decode(text.replace('-', ""))
+            {
+                minted.push(binary);
+            }
             minted.push(text.into());
         }
         for number in self.numbers.into_values() {
@@ -154,7 +159,8 @@ fn words(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Digits alone are as likely a time, a fraction or an amount.
+/// Whether a word looks randomly generated. One of digits alone does not: it is as likely a time, a fraction or an
+/// amount.
 fn is_generated(word: &str) -> bool {
     let digits = word.bytes().filter(u8::is_ascii_digit).count();
     let is_compact_time = word.len() > 8 && word.as_bytes()[8] == b'T' && digits + 2 >= word.len();

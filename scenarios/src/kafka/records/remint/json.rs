@@ -1,4 +1,4 @@
-//! JSON has field names, which say what is an identity.
+//! Replaces identities in JSON, where the field names show which values are identities.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use crate::heuristics::names;
 
 pub fn remint(original: Value, identities: &mut Identities<'_>) -> Option<Vec<u8>> {
     let mut document = original.clone();
-    // Fields that are identities by name go first, so that other fields which quote them follow suit.
+    // Fields that are identities by name go first, so that other fields which quote them get the same replacement.
     for by_name in [true, false] {
         visit(&mut document, &original, "", by_name, identities);
     }
@@ -19,7 +19,7 @@ fn visit(value: &mut Value, original: &Value, path: &str, by_name: bool, identit
     let is_chosen = identities.in_key || (path.is_empty() && identities.is_empty()) || identities.is_named(path);
     match value {
         Value::Object(fields) => {
-            // Kafka Connect sends the schema along, and its names are not the record's.
+            // Kafka Connect puts the schema beside the payload. The names in it are not identities.
             let is_envelope = path.is_empty() && fields.contains_key("payload");
             for (name, inner) in fields.iter_mut().filter(|(name, _)| !(is_envelope && *name == "schema")) {
                 visit(inner, &original[name], &format!("{path}.{name}"), by_name, identities);

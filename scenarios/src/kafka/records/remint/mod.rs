@@ -23,7 +23,7 @@ const FRAMING: usize = 5;
 
 pub struct Reminted {
     pub record: Record,
-    /// What was minted, in each form that it may be met in again.
+    /// The minted identities, in each encoding in which they may turn up again.
     pub identities: Vec<Vec<u8>>,
 }
 
@@ -39,7 +39,7 @@ pub fn remint(template: &Record, named: &[String], rng: &mut ChaCha8Rng) -> Opti
     let key = key.flatten().map(Bytes::from).or_else(|| template.key.clone());
     let header = |(name, value): &(Bytes, Option<Bytes>)| {
         let field = String::from_utf8_lossy(name);
-        // A schema's id is no identity of the record's.
+        // A header with the id of a schema or a type does not identify the record.
         let is_identity = identities.is_named(&field)
             || (names::names_an_id(&field) && !field.to_lowercase().contains("schema") && !field.contains("Type"));
         let minted = value.as_deref().and_then(as_text).and_then(|text| identities.text(text, is_identity));
@@ -94,9 +94,12 @@ fn remint_payload(payload: &[u8], identities: &mut Identities<'_>) -> Option<Vec
         .filter(|message| as_text(body).is_none() || message.is_convincing())
     {
         message.remint(identities).or_else(|| avro::remint(body, identities))?
-    } else if let Some(text) = as_text(body).filter(|_| framing.is_empty() && !avro::is_only_strings(body)) {
-        // With no word that looks like an id, a test may know its text as a whole. Beside a key, text
-        // in capitals is more likely a state that the application must recognise.
+    } else if let Some(text) = as_text(body)
+        && framing.is_empty()
+        && !avro::is_only_strings(body)
+    {
+        // If no word looks like an id, a test may recognise its record by the whole text, so all of it is replaced. But
+        // if the key has an identity, text in capitals is more likely a state that the application must recognise.
         let is_label = identities.is_empty() || text.contains(char::is_lowercase);
         identities.text(text, false).or_else(|| identities.text(text, is_label))?.into()
     } else {

@@ -1,5 +1,5 @@
-//! Protobuf can be taken apart without its schema, though not named. Fields go by their numbers,
-//! as in `2.1`.
+//! Replaces identities in protobuf. It can be parsed without its schema, but the fields then have no names, so a path
+//! is made of field numbers, as in `2.1`.
 
 use cotenant_proxy::kafka::varint::{put_varint, take_varint, take_zigzag};
 
@@ -31,7 +31,8 @@ impl<'a> Message<'a> {
         for _ in 0..if is_framed { take_zigzag(&mut rest).filter(|count| (0..8).contains(count))? } else { 0 } {
             take_zigzag(&mut rest)?;
         }
-        let (indexes, mut fields) = (&bytes[..bytes.len() - rest.len()], vec![]);
+        let indexes = &bytes[..bytes.len() - rest.len()];
+        let mut fields = vec![];
         while !rest.is_empty() {
             let tag = take_varint(&mut rest)
                 .filter(|tag| (fields.last().map_or(1, |(last, _)| *last)..1 << 16).contains(&(tag >> 3)))?;
@@ -50,8 +51,8 @@ impl<'a> Message<'a> {
         (!fields.is_empty()).then_some(Self { indexes, fields })
     }
 
-    /// Whether it is protobuf although it reads as text too: field 1 is then a string, whose tag is
-    /// a line feed.
+    /// Whether to treat the message as protobuf although it is also valid text. That happens when it starts with a
+    /// string in field 1, whose tag is a line feed.
     pub fn is_convincing(&self) -> bool {
         matches!(self.fields.first(), Some((1, Field::Delimited(_))))
     }
@@ -62,7 +63,8 @@ impl<'a> Message<'a> {
 
     /// `None` if nothing changed. With `trusts_first`, field 1 is taken for the id.
     fn rewrite(&self, parent: &str, trusts_first: bool, identities: &mut Identities<'_>) -> Option<Vec<u8>> {
-        let (mut out, mut has_changed) = (self.indexes.to_vec(), false);
+        let mut out = self.indexes.to_vec();
+        let mut has_changed = false;
         for (number, field) in &self.fields {
             let path = format!("{parent}.{number}");
             let is_identity = identities.in_key || identities.is_path_named(&path[1..]);
