@@ -23,12 +23,14 @@ pub fn addresses(input: &[u8]) {
 }
 
 pub fn runner_output(input: &[u8]) {
-    let (mut results, lines) = (Results::new(), input.split_inclusive(|&byte| byte == b'\n'));
+    let mut results = Results::new();
+    let lines = input.split_inclusive(|&byte| byte == b'\n');
     for dialect in [Dialect::Go(Default::default()), Dialect::Libtest(libtest::Binary::at("suite-0".as_ref()))] {
-        let (mut transcript, mut running) = (dialect.transcript(), RunningTests::default());
+        let mut transcript = dialect.transcript();
+        let mut running = RunningTests::default();
         for line in lines.clone() {
             let messages = transcript.line(line, &mut vec![]).into_iter().chain(serde_json::from_slice(line).ok());
-            messages.for_each(|message| running.hear(message, &mut results));
+            messages.for_each(|message| running.handle(message, &mut results));
         }
         running.close(&mut results);
     }

@@ -4,7 +4,7 @@ use tokio::io::DuplexStream;
 
 use crate::socket::Socket;
 
-/// Reads an input as pieces. Each follows a byte with its side in the lowest bit and its length in the rest.
+/// Splits an input into pieces. Each starts with a byte that has its side in the lowest bit and its length in the rest.
 pub(crate) fn pieces(mut input: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     std::iter::from_fn(move || {
         let head = usize::from(*input.split_off_first()?);
@@ -15,7 +15,8 @@ pub(crate) fn pieces(mut input: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 /// The input that sends both streams, cut and interleaved as `cuts` has it.
 #[cfg(test)]
 pub(crate) fn script(mut streams: [&[u8]; 2], cuts: &[u8]) -> Vec<u8> {
-    let (mut input, mut cuts) = (vec![], cuts.iter().map(|cut| cut % 32).chain([254, 255].into_iter().cycle()));
+    let mut input = vec![];
+    let mut cuts = cuts.iter().map(|cut| cut % 32).chain([254, 255].into_iter().cycle());
     while let Some(cut) = cuts.next().filter(|_| streams.iter().any(|stream| !stream.is_empty())) {
         let stream = &mut streams[usize::from(cut % 2)];
         let piece = stream.split_off(..stream.len().min(usize::from(cut / 2))).unwrap();

@@ -1,4 +1,4 @@
-//! The wire under cotenant: framing, protocol state, events and gate points.
+//! cotenant's proxies for Postgres and Kafka: framing, protocol state, events and the points where a tap can act.
 //!
 //! A proxy forwards the bytes it was given and decodes copies of the few messages that say what
 //! the client is doing. What to make of them is up to the tap attached to it; this crate knows no

@@ -1,4 +1,4 @@
-//! TCP and Unix sockets, with TLS or without, behind one face.
+//! TCP and Unix sockets, with TLS or without, behind one type.
 
 use std::fmt;
 use std::io;
@@ -79,7 +79,7 @@ pub(crate) struct Socket {
     pub reader: Reader,
     pub writer: Writer,
     pub is_encrypted: bool,
-    /// The other side's.
+    /// The certificate of the other side.
     pub certificate: Option<CertificateDer<'static>>,
 }
 
@@ -113,7 +113,7 @@ impl Socket {
     }
 }
 
-/// TLS keeps back what the socket has no room for, until it is flushed.
+/// Writes and flushes. Without the flush, TLS would keep back what the socket has no room for.
 pub(crate) async fn send(writer: &mut Writer, bytes: &[u8]) -> io::Result<()> {
     writer.write_all(bytes).await?;
     writer.flush().await

@@ -16,7 +16,7 @@ static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
 });
 
 pub enum ConnectionString {
-    /// Each part as it was written, delimiters included, but for the query's.
+    /// Each part is kept as it was written, with its delimiters. Only the query is split into its pairs.
     Url {
         scheme: String,
         login: String,
@@ -69,7 +69,7 @@ impl ConnectionString {
         value.filter(|value| !value.is_empty())
     }
 
-    /// The password as it is written, which may differ from every standard spelling.
+    /// The password as it is written in the URL, whose percent-encoding may differ from ours.
     pub fn written_password(&self) -> Option<&str> {
         let Self::Url { login, .. } = self else { return None };
         Some(login.strip_suffix('@')?.split_once(':')?.1)

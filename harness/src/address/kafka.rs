@@ -13,7 +13,7 @@ const VARIABLES: [&str; 2] = ["KAFKA_BOOTSTRAP_SERVERS", "KAFKA_BROKERS"];
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KafkaAddress {
     pub brokers: Vec<Endpoint>,
-    /// As its scheme says, if it has one.
+    /// From the address's scheme, such as `SASL_SSL://`, if it has one.
     pub protocol: Option<Protocol>,
 }
 
@@ -45,7 +45,7 @@ impl KafkaAddress {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut protocol = None;
         let broker = |entry: &str| {
-            // Any other scheme is the name of a listener, which says nothing.
+            // Any other scheme is a listener's name, which says nothing about the protocol.
             let (scheme, rest) = entry.split_once("://").unwrap_or(("", entry));
             protocol = protocol.or(Protocol::parse(scheme));
             match split_host(rest.trim_end_matches('/')) {
@@ -59,7 +59,7 @@ impl KafkaAddress {
                 _ => Err("expected `ephemeral`, or HOST:PORT for each broker, such as localhost:9092"),
             }
         };
-        // Settings libraries want a list as JSON.
+        // The list may be a JSON array, which some settings libraries require.
         let list = text.trim().strip_prefix("[\"").and_then(|list| list.strip_suffix(']')).unwrap_or(text);
         let mut entries = list.split([',', ' ', '\t', '\n', '"']).filter(|entry| !entry.is_empty());
         let brokers =
@@ -67,7 +67,7 @@ impl KafkaAddress {
         Ok(Self { brokers, protocol })
     }
 
-    /// As `parse` would read it back.
+    /// The address with its protocol as a scheme, in a form that `parse` reads back.
     pub fn with_scheme(&self) -> String {
         self.protocol.map_or_else(|| self.to_string(), |protocol| format!("{}://{self}", protocol.name()))
     }

@@ -33,7 +33,7 @@ impl KafkaSecurity {
         }
     }
 
-    /// Each client has its own names.
+    /// The first of `keys` that has a value. Kafka clients have different names for the same setting.
     fn get(&self, keys: &[&str]) -> Option<&str> {
         keys.iter().filter_map(|key| self.0.get(*key)).map(String::as_str).find(|value| !value.is_empty())
     }
@@ -42,7 +42,7 @@ impl KafkaSecurity {
         address.protocol.or_else(|| Protocol::parse(self.get(&["security.protocol"])?)).unwrap_or_default()
     }
 
-    /// `None` for the system's.
+    /// The file of trusted root certificates, or `None` to use the system's.
     pub fn roots(&self) -> Option<PathBuf> {
         self.get(&["ssl.ca.location", "ssl.cafile", "ssl.truststore.location"]).map(PathBuf::from)
     }
@@ -61,7 +61,7 @@ impl KafkaSecurity {
         Connector::new(verify, self.roots().as_deref(), identity, None)
     }
 
-    /// `None` also for mechanisms that only the clients speak.
+    /// The SASL login. `None` if there are no credentials, or if cotenant does not support the mechanism.
     pub fn login(&self) -> Option<Login> {
         let part = |name: &str| {
             let in_jaas = || {
@@ -76,7 +76,7 @@ impl KafkaSecurity {
     }
 }
 
-/// Without comments, and joined where one ends in a backslash.
+/// The numbered lines of a properties file, without comments. A line that ends in a backslash is joined to the next.
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = vec![];
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {

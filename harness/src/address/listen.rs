@@ -6,7 +6,7 @@ use cotenant_proxy::Endpoint;
 
 use super::split_host;
 
-/// For each kind, in the order of its servers.
+/// The listen addresses for each kind of server, in the order of the servers.
 #[derive(Debug, Default, PartialEq)]
 pub struct Listens {
     pub postgres: Vec<Endpoint>,
@@ -14,7 +14,7 @@ pub struct Listens {
 }
 
 impl Listens {
-    /// Each of `given` is `[KIND=][HOST:]PORT`. The counts are of the servers.
+    /// Each of `given` is `[KIND=][HOST:]PORT`. `postgres` and `kafka` are the numbers of servers.
     pub fn parse(given: &[String], postgres: usize, kafka: usize) -> Result<Self, String> {
         let mut listens = Self::default();
         for text in given {

@@ -21,7 +21,7 @@ pub use postgres::{DEFAULT_PORT, PostgresAddress, passwords};
 pub use rewrite::{ClientTls, Route, rewrite, rewrite_services};
 pub use sslmode::{PostgresTls, SslMode};
 
-/// Decided from the name alone, without DNS, so that nothing is sent anywhere.
+/// Whether `endpoint` is on this machine. It does not use DNS, so that nothing is sent anywhere.
 pub fn is_this_machine(endpoint: &Endpoint) -> bool {
     let Endpoint::Tcp { host, .. } = endpoint else { return true };
     let Ok(address) = host.parse::<IpAddr>().map(|address| address.to_canonical()) else {

@@ -14,7 +14,8 @@ pub fn look_up(environment: &Environment, wanted: [&str; 4]) -> Option<String> {
 }
 
 fn password(line: &str, wanted: [&str; 4]) -> Option<String> {
-    let (mut fields, mut chars) = (vec![String::new()], line.chars());
+    let mut fields = vec![String::new()];
+    let mut chars = line.chars();
     while let Some(c) = chars.next() {
         match c {
             ':' => fields.push(String::new()),
@@ -22,7 +23,8 @@ fn password(line: &str, wanted: [&str; 4]) -> Option<String> {
             _ => fields.last_mut()?.push(c),
         }
     }
-    fields.iter().zip(wanted).all(|(field, value)| field == "*" || field == value).then(|| fields.into_iter().nth(4))?
+    let is_match = fields.iter().zip(wanted).all(|(field, value)| field == "*" || field == value);
+    if is_match { fields.into_iter().nth(4) } else { None }
 }
 
 #[cfg(test)]

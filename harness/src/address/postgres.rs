@@ -28,7 +28,7 @@ pub struct PostgresAddress {
 }
 
 impl PostgresAddress {
-    /// No error repeats the text, which may hold a password.
+    /// Errors never quote `text`, because it may hold a password.
     pub fn parse(text: &str, environment: &Environment) -> Result<Self, String> {
         let string = ConnectionString::recognise(text)
             .ok_or_else(|| format!("expected `ephemeral`, or an address such as {EXAMPLE}"))?;
@@ -65,7 +65,7 @@ impl PostgresAddress {
         Self::of_settings(|key| service.get(key).cloned(), environment)
     }
 
-    /// What `given` gives wins over the variables.
+    /// A setting that `given` returns takes precedence over its `PG*` variable.
     fn of_settings(given: impl Fn(&str) -> Option<String>, environment: &Environment) -> Result<Self, String> {
         let given = |key: &str| given(key).filter(|value| !value.is_empty());
         let get = |key: &str, variable: &str| given(key).or_else(|| environment.get(variable).map(String::from));
@@ -101,7 +101,7 @@ impl PostgresAddress {
             .or_else(|| pgpass::look_up(environment, [host, &port.to_string(), &self.database, &self.user]))
     }
 
-    /// For cotenant's own connections, as yet without TLS.
+    /// The server as cotenant's own connections need it. TLS is left for the caller to set.
     pub fn server(&self) -> Server {
         let Self { endpoint, user, password, database, options, .. } = self.clone();
         Server { id: identity(&endpoint), endpoint, tls: None, user, password, database, options }
@@ -141,11 +141,15 @@ impl PostgresAddress {
         let standard = [("PGHOST", &host), ("PGPORT", &port), ("PGUSER", &self.user), ("PGDATABASE", &self.database)];
         if standard[..2].iter().all(|(name, ours)| environment.get(name).is_none_or(|value| value == *ours)) {
             standard.into_iter().for_each(|(name, value)| environment.set_if_unset(name, value));
-            if let Some(password) = self.password.as_ref().filter(|_| environment.get("PGUSER") == Some(&self.user)) {
+            if let Some(password) = &self.password
+                && environment.get("PGUSER") == Some(&self.user)
+            {
                 environment.set_if_unset("PGPASSWORD", password);
             }
-            for (key, value) in self.tls.settings().into_iter().filter(|_| self.tls.is_required()) {
-                environment.set_if_unset(&format!("PG{}", key.to_uppercase()), value);
+            if self.tls.is_required() {
+                for (key, value) in self.tls.settings() {
+                    environment.set_if_unset(&format!("PG{}", key.to_uppercase()), value);
+                }
             }
         }
     }
@@ -175,7 +179,7 @@ fn socket_path(directory: &Path, port: u16) -> PathBuf {
     directory.join(format!(".s.PGSQL.{port}"))
 }
 
-/// As libpq takes them: for a socket, the host is its directory.
+/// The host and port in libpq's form: for a socket, the host is its directory.
 pub(super) fn host_and_port(endpoint: &Endpoint) -> (String, u16) {
     match endpoint {
         Endpoint::Tcp { host, port } => (host.clone(), *port),

@@ -24,10 +24,10 @@ pub struct Route {
 /// The TLS that a client meets at the end of a route.
 #[derive(Clone, PartialEq)]
 pub enum ClientTls {
-    /// What it expected.
+    /// The real server's, as the client expects.
     Unchanged,
     None,
-    /// The proxy's own, which is vouched for by the roots in this file.
+    /// The proxy's own certificate, which the root certificates in this file verify.
     ProxyCa(PathBuf),
 }
 
@@ -56,7 +56,8 @@ pub fn rewrite(original: &Environment, routes: &[Route]) -> (Environment, Vec<St
 
 /// The text of a service file that leads to the proxies, if any service names one of their servers.
 pub fn rewrite_services(environment: &Environment, routes: &[Route]) -> Option<String> {
-    let (mut services, mut is_changed) = (service::all(environment).ok()?, false);
+    let mut services = service::all(environment).ok()?;
+    let mut is_changed = false;
     for service in services.values_mut() {
         let Ok(address) = PostgresAddress::of_service(service, environment) else { continue };
         let route = Routes(routes).route(&address.endpoint);
@@ -93,11 +94,11 @@ impl<'a> Routes<'a> {
         self.route(server).map(|route| &route.to)
     }
 
-    /// They apply to every connection that does not say otherwise.
+    /// Adapts libpq's TLS variables to the proxy. They apply to every connection that does not override them.
     fn adapt_libpq_variables(&self, original: &Environment, rewritten: &mut Environment) -> Option<()> {
         let tls = PostgresAddress::parse("postgres://", original).ok()?.tls;
-        let offer = self.0.iter().map(|route| &route.tls).find(|offer| **offer != ClientTls::Unchanged)?;
-        match offer {
+        let client_tls = self.0.iter().map(|route| &route.tls).find(|tls| **tls != ClientTls::Unchanged)?;
+        match client_tls {
             ClientTls::None if tls.is_required() => rewritten.set("PGSSLMODE", "disable"),
             ClientTls::ProxyCa(roots) if tls.verify() != Verify::Nothing || tls.roots.is_some() => {
                 rewritten.set("PGSSLROOTCERT", roots.to_string_lossy())
@@ -111,7 +112,7 @@ impl<'a> Routes<'a> {
         if let Some(mut string) = ConnectionString::recognise(value)
             && let Ok(address) = PostgresAddress::resolve(&string, environment)
         {
-            // Not every driver reads services, so such a string is led to the proxy by its service alone.
+            // A string that takes its server from a service is left alone, and the rewritten service file redirects it.
             let has_service = string.get("service").is_some() || environment.get("PGSERVICE").is_some();
             if has_service && ["host", "hostaddr", "port"].iter().all(|key| string.get(key).is_none()) {
                 return None;
@@ -124,7 +125,7 @@ impl<'a> Routes<'a> {
                     string.replace("sslmode", "disable");
                     string.replace("ssl", "false");
                 }
-                // JDBC reads no variable for it.
+                // JDBC does not read `PGSSLROOTCERT`, so the string has to name the file.
                 ClientTls::ProxyCa(roots)
                     if address.tls.verify() != Verify::Nothing
                         && (string.is_jdbc() || string.get("sslrootcert").is_some()) =>

@@ -39,7 +39,8 @@ pub fn look_up(name: &str, environment: &Environment) -> Result<Service, String>
 
 /// As in libpq, the first section of a name counts, and so does the first value of a key.
 fn parse(text: &str) -> BTreeMap<String, Service> {
-    let (mut services, mut current) = (BTreeMap::<String, Service>::new(), None);
+    let mut services = BTreeMap::<String, Service>::new();
+    let mut current = None;
     for line in text.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
         if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             current = (!services.contains_key(name)).then_some(name);

@@ -24,11 +24,11 @@ pub enum SslMode {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PostgresTls {
     pub mode: SslMode,
-    /// `None` for the system's.
+    /// The file of trusted root certificates, or `None` to use the system's.
     pub roots: Option<PathBuf>,
     /// A certificate and its key.
     pub identity: Option<[PathBuf; 2]>,
-    /// What the certificate has to name, where `hostaddr` says what to dial.
+    /// The host name that the certificate must have, when `hostaddr` gives the address to connect to.
     pub name: Option<String>,
 }
 
@@ -70,7 +70,7 @@ impl PostgresTls {
         let trusts_system = roots.as_deref() == Some(Path::new(SYSTEM));
         let mode = match (get("sslmode", "PGSSLMODE"), get("ssl", "").as_deref()) {
             (Some(mode), _) => SslMode::parse(&mode)?,
-            // JDBC and node-postgres verify then.
+            // JDBC and node-postgres verify the certificate when `ssl` is true.
             (None, Some("true" | "1")) => SslMode::VerifyFull,
             (None, Some(mode)) => SslMode::parse(mode).unwrap_or(SslMode::Disable),
             (None, None) if trusts_system => SslMode::VerifyFull,
@@ -79,7 +79,7 @@ impl PostgresTls {
         let identity = file("sslcert", "PGSSLCERT", "postgresql.crt").zip(file("sslkey", "PGSSLKEY", "postgresql.key"));
         Ok(Self {
             mode,
-            roots: roots.filter(|_| !trusts_system),
+            roots: if trusts_system { None } else { roots },
             identity: identity.map(Into::into),
             name: get("hostaddr", "PGHOSTADDR").and(get("host", "PGHOST")),
         })
@@ -117,8 +117,10 @@ impl PostgresTls {
     /// The settings that differ from libpq's defaults.
     pub(super) fn settings(&self) -> Vec<(&'static str, String)> {
         let text = |path: &PathBuf| path.display().to_string();
-        let mut settings =
-            Vec::from_iter((self.mode != SslMode::default()).then(|| ("sslmode", self.mode.name().into())));
+        let mut settings = vec![];
+        if self.mode != SslMode::default() {
+            settings.push(("sslmode", self.mode.name().to_string()));
+        }
         let system = (self.mode == SslMode::VerifyFull).then(|| SYSTEM.into());
         settings.extend(self.roots.as_ref().map(text).or(system).map(|roots| ("sslrootcert", roots)));
         settings.extend(["sslcert", "sslkey"].into_iter().zip(self.identity.iter().flatten().map(text)));

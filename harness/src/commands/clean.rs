@@ -30,7 +30,7 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
         ));
         return Ok(Exit::Clean);
     }
-    // Taking rows back needs no permission that putting them in did not have.
+    // With no scenario, no permission to write is asked for: it was given when the rows were inserted.
     let options = Options { scenario: vec!["none".into()], ..options };
     let mut context = Context::open(Settings {
         kafka: vec![],
@@ -41,10 +41,10 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
     })?;
     let opened = Lab::with(&mut context, async |_| Ok(())).await;
     opened.map_err(|failure| failure.masked(&context.secrets))?;
-    let receipt = &context.totals.receipt;
-    show(&format!("Foreign rows: {}.\n", crate::report::receipt(receipt)));
+    let cleanup = &context.totals.receipt;
+    show(&format!("Foreign rows: {}.\n", crate::report::receipt(cleanup)));
     warn_of(&context.totals, &context.secrets);
-    Ok(if receipt.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
+    Ok(if cleanup.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
 }
 
 /// How many foreign rows, and how many copies, the output directory lists.
@@ -57,7 +57,7 @@ pub fn leftovers(out: &Path) -> Result<(usize, usize), Failure> {
     Ok((rows, out.copy_list()?.listed().len()))
 }
 
-/// For a command that shows no report.
+/// Warns of rows left behind and of changed data, for a command that shows no report.
 pub fn warn_of(totals: &RunTotals, secrets: &Secrets) {
     totals.receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
     for (resource, how) in &totals.changed {

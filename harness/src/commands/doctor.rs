@@ -1,4 +1,5 @@
-//! `cotenant doctor`: the preflight on its own. It goes on after a failure, and changes nothing.
+//! `cotenant doctor`: checks the settings, the servers and the command. It goes on after a failure, and changes
+//! nothing.
 
 use std::sync::Arc;
 
@@ -67,25 +68,26 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
         checklist
             .note("capture", Capture::start(scratch.directory()).await.map(|_| "connections can be diverted".into()));
     }
-    let (listeners, may_connect) =
-        (ListenerFactory::new(&settings, scratch.directory(), None)?, may_connect && settings.network.attach.is_none());
-    for (number, source) in settings.postgres.iter().enumerate().filter(|_| may_connect) {
-        match Postgres::start(source, number, &listeners, &unused).await {
-            Ok(server) => {
-                checklist.note("postgres", Ok(format!("{} at {}", server.version, server.route.address.endpoint)));
-                checklist.note("isolation", isolation(&server, &settings).await);
-                checklist.note("neighbour", rights(&server).await);
+    let listeners = ListenerFactory::new(&settings, scratch.directory(), None)?;
+    if may_connect && settings.network.attach.is_none() {
+        for (number, source) in settings.postgres.iter().enumerate() {
+            match Postgres::start(source, number, &listeners, &unused).await {
+                Ok(server) => {
+                    checklist.note("postgres", Ok(format!("{} at {}", server.version, server.route.address.endpoint)));
+                    checklist.note("isolation", isolation(&server, &settings).await);
+                    checklist.note("neighbour", rights(&server).await);
+                }
+                Err(failure) => checklist.note("postgres", Err(failure)),
             }
-            Err(failure) => checklist.note("postgres", Err(failure)),
         }
-    }
-    for (number, source) in settings.kafka.iter().enumerate().filter(|_| may_connect) {
-        checklist.note(
-            "kafka",
-            Kafka::start(source, number, &listeners)
-                .await
-                .map(|kafka| format!("{} at {}", kafka.version, kafka.route.address)),
-        );
+        for (number, source) in settings.kafka.iter().enumerate() {
+            checklist.note(
+                "kafka",
+                Kafka::start(source, number, &listeners)
+                    .await
+                    .map(|kafka| format!("{} at {}", kafka.version, kafka.route.address)),
+            );
+        }
     }
     if !settings.command.is_empty() {
         checklist.note("runner", find_program(&settings).map(|()| runner_of(&settings)));

@@ -13,7 +13,7 @@ use crate::support::text::{count, show};
 use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 
-/// Sets the accepted findings aside. With a path, all of today's are accepted there.
+/// Marks the accepted findings. With a `path`, it also accepts all the report's findings and saves them there.
 pub fn apply_accepted(report: &mut Report, accepted: &mut Accepted, path: Option<&PathBuf>) -> Result<(), Failure> {
     accepted.apply(report);
     match path {

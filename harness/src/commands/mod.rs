@@ -25,7 +25,8 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Check { accept, shard, suite: Suite { options, command } } => {
             let settings = Settings { shard, ..Settings::load(options, command)? };
-            let (path, mut accepted) = (settings.accepted.clone(), Accepted::load(&settings.accepted)?);
+            let path = settings.accepted.clone();
+            let mut accepted = Accepted::load(&path)?;
             let report = run_and_report(settings, check::judge, |report| {
                 apply_accepted(report, &mut accepted, accept.then_some(&path))
             })

@@ -1,4 +1,4 @@
-//! `cotenant replay`: one finding of the last report, forced again by as little as will do.
+//! `cotenant replay`: reproduces one finding of the last report, with as little interference as it takes.
 
 use cotenant_scenarios::internal::{FindingId, RowTrigger};
 use cotenant_scenarios::postgres::without_values;
@@ -71,7 +71,7 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
 
 async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, Failure> {
     if finding.kind.is_from_rehearsal() {
-        // Only after an earlier run is it known which names are new.
+        // A leak needs an earlier run to compare with, which shows which names are new.
         if finding.kind == FindingId::LEAK {
             lab.recall_or_rehearse().await?;
         }
@@ -92,7 +92,10 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         let trial = lab.run(plan).await?;
         let has_failed = finding.kind == FindingId::UNKEYED_WAIT && trial.unkeyed_wait(&finding.test).is_some();
         let result = if has_failed { Some(Outcome::Failed) } else { trial.outcome(&finding.test) };
-        outcome = result.filter(|_| finding.scenario.is_none() || trial.journal.injection_count() > 0).or(outcome);
+        let is_conclusive = finding.scenario.is_none() || trial.journal.injection_count() > 0;
+        if is_conclusive {
+            outcome = result.or(outcome);
+        }
         if outcome == Some(Outcome::Failed) {
             break;
         }
@@ -100,7 +103,7 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
     Ok(outcome)
 }
 
-/// What to try, from the least to the most.
+/// The runs to try, each with a description, from the least interference to the most.
 fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
     let all = Plan { live: true, ..Plan::new("replay", &Vec::from_iter(finding.scenario)) };
     // Leftovers need no neighbour: an earlier run is enough.
@@ -110,8 +113,8 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
         replay_plans.push(("one hold".into(), Plan { only_gate: Some(gate), ..all.clone() }));
     } else if let Some(resource) = &finding.resource {
         let focused = all.clone().focused_on(resource);
-        if let Some(sql) =
-            finding.trigger.as_deref().filter(|_| scenario.adds_rows == Some(RowTrigger::EachUse)).map(without_values)
+        if scenario.adds_rows == Some(RowTrigger::EachUse)
+            && let Some(sql) = finding.trigger.as_deref().map(without_values)
         {
             replay_plans.push((
                 format!("rows in {resource}, only ahead of  {sql}"),

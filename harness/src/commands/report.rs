@@ -42,7 +42,7 @@ pub fn execute(action: Option<ReportAction>, out: Option<PathBuf>, config: Optio
     Ok(report.verdict.exit())
 }
 
-/// A job that died leaves no report, which makes its shard a missing one.
+/// Loads the shards' reports. A job that died leaves none, and its shard then counts as missing.
 fn shards(paths: &[PathBuf]) -> Result<Vec<Report>, Failure> {
     let files = paths.iter().map(|path| if path.is_dir() { path.join(REPORT_FILE) } else { path.clone() });
     let (found, absent): (Vec<_>, Vec<_>) = files.partition(|file| file.exists());

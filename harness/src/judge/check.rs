@@ -23,10 +23,10 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let shard = lab.context.settings.shard;
     let share = shard.map(|shard| rehearsal.results.keys().filter(|test| shard.has(test)).cloned().collect());
     let mut command_result = judge_tests(lab, &rehearsal, share).await?;
-    let told = from_rehearsal(lab, &rehearsal, &command_result.tests).await?;
+    let rehearsal_findings = from_rehearsal(lab, &rehearsal, &command_result.tests).await?;
     command_result
         .findings
-        .extend(told.into_iter().filter(|finding| shard.is_none_or(|shard| shard.has(&finding.test))));
+        .extend(rehearsal_findings.into_iter().filter(|finding| shard.is_none_or(|shard| shard.has(&finding.test))));
 
     let settings = &lab.context.settings;
     command_result.findings.retain(|finding| settings.severities.get(&finding.kind) != Some(&SeverityOverride::Off));
@@ -34,7 +34,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
         if let Some(severity) = settings.severities.get(&finding.kind) {
             finding.severity = if *severity == SeverityOverride::Error { Severity::Error } else { Severity::Warning };
         }
-        let resource = finding.resource.as_ref().filter(|_| finding.is_about_tenancy());
+        let resource = if finding.is_about_tenancy() { finding.resource.as_ref() } else { None };
         finding.company = resource.map(|resource| rehearsal_warnings::other_users(&rehearsal, &finding.test, resource));
     }
     Ok(CommandResult {
@@ -58,7 +58,8 @@ pub async fn from_rehearsal(
     Ok(findings)
 }
 
-/// The command is left out, since it may name its shard.
+/// A hash of the tests' names, which shows whether shards ran the same suite. The command is left out, since it may
+/// name its shard.
 fn fingerprint(rehearsal: &Trial) -> String {
     let tests = rehearsal.results.iter().filter(|(_, result)| !result.is_container && rehearsal.results.len() > 1);
     hex::encode(&Sha256::digest(tests.map(|(name, _)| &**name).collect::<Vec<_>>().join("\0"))[..8])
@@ -84,7 +85,10 @@ pub async fn judge_tests(
         };
         tests.insert(name.clone(), TestReport::new(name, verdict, &TestEvidence::default(), result));
     }
-    for scenarios in lab.rehearsal.passes(&lab.context.settings.scenarios).into_iter().filter(|_| unusable.is_none()) {
+    for scenarios in lab.rehearsal.passes(&lab.context.settings.scenarios) {
+        if unusable.is_some() {
+            break;
+        }
         let is_open = |test: &&TestReport| {
             rehearsal.outcome(&test.name) == Some(Outcome::Passed) && test.verdict != Verdict::Caught
         };
@@ -92,23 +96,33 @@ pub async fn judge_tests(
         if open.iter().all(|test| rehearsal.results[test].is_container) {
             break;
         }
-        let cases = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
-        for (name, case) in &cases {
-            let (verdict, rule) = case.verdict_and_rule(others_left_data(lab, name, &cases));
-            tracing::debug!(test = name, ?scenarios, ?verdict, case.trials, case.failures, rule, "judged");
-            lab.context.totals.warnings.extend(case.rejected.as_ref().map(|Guess { table, column, .. }| {
+        let evidence_by_test = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
+        for (name, evidence) in &evidence_by_test {
+            let (verdict, rule) = evidence.verdict_and_rule(others_left_data(lab, name, &evidence_by_test));
+            tracing::debug!(
+                test = name,
+                ?scenarios,
+                ?verdict,
+                case.trials = evidence.trials,
+                case.failures = evidence.failures,
+                rule,
+                "judged"
+            );
+            lab.context.totals.warnings.extend(evidence.rejected.as_ref().map(|Guess { table, column, .. }| {
                 format!(
                     "The application rejected a value that cotenant made up for {table}.{column}. If that column has a fixed set of values, \
                      say  columns.{column} = \"category\"  under a [[table]] in cotenant.toml."
                 )
             }));
-            let found = finding(lab, rehearsal, &scenarios, name, case, verdict).await?;
+            let found = finding(lab, rehearsal, &scenarios, name, evidence, verdict).await?;
             // Both timing scenarios may meet the same tight timeout.
             findings.extend(found.filter(|found| findings.iter().all(|known: &Finding| known.id != found.id)));
-            tests.entry(name.clone()).and_modify(|test| test.add(verdict, case));
+            tests.entry(name.clone()).and_modify(|test| test.add(verdict, evidence));
         }
-        let never_ran =
-            cases.iter().filter(|(test, case)| case.trials == 0 && !rehearsal.results[*test].is_container).count();
+        let never_ran = evidence_by_test
+            .iter()
+            .filter(|(test, evidence)| evidence.trials == 0 && !rehearsal.results[*test].is_container)
+            .count();
         if never_ran > 0 {
             lab.context.totals.warnings.insert(format!(
                 "{} of the rehearsal did not run, or were skipped, with a neighbour.",
@@ -134,28 +148,28 @@ async fn finding(
     rehearsal: &Trial,
     scenarios: &[ScenarioId],
     test: &str,
-    case: &TestEvidence,
+    evidence: &TestEvidence,
     verdict: Verdict,
 ) -> Result<Option<Finding>, Failure> {
-    let cause = case.cause.as_ref().filter(|_| case.passed_control);
-    Ok(match (verdict, cause, case.reading()) {
+    let cause = if evidence.passed_control { evidence.cause.as_ref() } else { None };
+    Ok(match (verdict, cause, evidence.reading()) {
         (Verdict::Caught, None, _) => {
-            Some(Finding::leftovers(test, case, tables_of(lab, test).pop_first().map(Resource::table)))
+            Some(Finding::leftovers(test, evidence, tables_of(lab, test).pop_first().map(Resource::table)))
         }
         (Verdict::Caught, Some(cause), Some(reading)) => {
             let plan = Plan::new("tolerance", scenarios);
             let plan = if rehearsal.followed.contains(test) { plan.only(&[test.into()]) } else { plan };
             Some(
-                Finding::timed(test, case, reading)
+                Finding::timed(test, evidence, reading)
                     .with_tolerance(tolerance::measure(lab, plan, test, reading).await?, cause.is_own),
             )
         }
-        (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, case, cause, Some(rehearsal))),
-        (Verdict::Survived, _, Some(reading)) => Some(Finding::timed(test, case, reading)),
-        _ => case
+        (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, evidence, cause, Some(rehearsal))),
+        (Verdict::Survived, _, Some(reading)) => Some(Finding::timed(test, evidence, reading)),
+        _ => evidence
             .unkeyed_wait
             .as_ref()
-            .map(|(resource, injections)| Finding::unkeyed_wait(test, case, resource, injections)),
+            .map(|(resource, injections)| Finding::unkeyed_wait(test, evidence, resource, injections)),
     })
 }
 
@@ -163,13 +177,15 @@ fn tables_of<'a>(lab: &'a Lab<'_>, test: &str) -> BTreeSet<&'a str> {
     lab.rehearsal.models.postgres.values().flat_map(|model| model.tables_of(test)).collect()
 }
 
-/// A test that fails may skip its own clean-up, and what it leaves is not the next one's fault.
-fn others_left_data(lab: &Lab<'_>, test: &str, cases: &BTreeMap<String, TestEvidence>) -> bool {
-    let case = &cases[test];
-    let is_earlier_mess = |(other, earlier): (&String, &TestEvidence)| {
+/// Whether cotenant or an earlier test may have left the data that made `test` fail. A test that fails may skip its own
+/// clean-up, and what it leaves is not the next one's fault.
+fn others_left_data(lab: &Lab<'_>, test: &str, evidence_by_test: &BTreeMap<String, TestEvidence>) -> bool {
+    let evidence = &evidence_by_test[test];
+    let failed_earlier_on_same_table = |(other, earlier): (&String, &TestEvidence)| {
         earlier.second_quiet_failure.is_some()
-            && earlier.position < case.position
+            && earlier.position < evidence.position
             && !tables_of(lab, other).is_disjoint(&tables_of(lab, test))
     };
-    lab.context.totals.has_left_data || (case.second_quiet_failure.is_some() && cases.iter().any(is_earlier_mess))
+    lab.context.totals.has_left_data
+        || (evidence.second_quiet_failure.is_some() && evidence_by_test.iter().any(failed_earlier_on_same_table))
 }

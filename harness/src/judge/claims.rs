@@ -12,8 +12,8 @@ use crate::trial::{Plan, Trial, TrialRunner, is_within};
 impl ClaimReport {
     pub fn of(claim: &Claim, rehearsal: &Trial) -> Self {
         let Claim { resource, owner, reason } = claim.clone();
-        let (resource_found, owner_found) =
-            (resources(claim, rehearsal).next().is_some(), !owners(claim, rehearsal).is_empty());
+        let resource_found = resources(claim, rehearsal).next().is_some();
+        let owner_found = !owners(claim, rehearsal).is_empty();
         Self { resource, owner, reason, resource_found, owner_found }
     }
 }
@@ -27,7 +27,8 @@ fn owners<'a>(claim: &Claim, rehearsal: &'a Trial) -> BTreeSet<&'a String> {
     rehearsal.results.keys().filter(|test| claim.is_owned_by(std::slice::from_ref(test))).collect()
 }
 
-/// It runs tests again only where tests side by side in one process leave a doubt.
+/// Finds the claims that do not hold. It runs tests again only if parallel tests in one process leave it unclear which
+/// of them used a resource.
 pub async fn collisions(
     trial_runner: &mut impl TrialRunner,
     claims: &[Claim],
@@ -35,7 +36,7 @@ pub async fn collisions(
 ) -> Result<Vec<Finding>, Failure> {
     let mut findings = vec![];
     for (at, claim) in claims.iter().enumerate() {
-        findings.extend(claims[..at].iter().filter_map(|earlier| rivalry(earlier, claim, rehearsal)));
+        findings.extend(claims[..at].iter().filter_map(|earlier| conflict_between(earlier, claim, rehearsal)));
         for resource in resources(claim, rehearsal) {
             if let Some(writes) = rehearsal.usage_report.outside.get(resource) {
                 let evidence = format!(
@@ -44,7 +45,7 @@ pub async fn collisions(
                 );
                 findings.push(Finding::collision(&claim.owner, resource.clone(), evidence));
             }
-            findings.extend(trespass(trial_runner, claim, resource, rehearsal).await?);
+            findings.extend(use_by_others(trial_runner, claim, resource, rehearsal).await?);
         }
     }
     let mut ids = BTreeSet::new();
@@ -52,8 +53,9 @@ pub async fn collisions(
     Ok(findings)
 }
 
-/// Two globs that merely could match one name are no collision.
-fn rivalry(first: &Claim, second: &Claim, rehearsal: &Trial) -> Option<Finding> {
+/// A finding if two claims give one resource to different owners. It is not enough that their globs could match the
+/// same name.
+fn conflict_between(first: &Claim, second: &Claim, rehearsal: &Trial) -> Option<Finding> {
     let tests = owners(first, rehearsal);
     let names = |a: &Claim, b: &Claim| a.is_owned_by(std::slice::from_ref(&b.owner));
     let may_be_one = !tests.is_empty() || names(first, second) || names(second, first);
@@ -67,24 +69,28 @@ fn rivalry(first: &Claim, second: &Claim, rehearsal: &Trial) -> Option<Finding> 
     Some(Finding::collision(&second.owner, resource.clone(), evidence))
 }
 
-async fn trespass(
+/// A finding if another test or process used `resource` while the claim's owner did.
+async fn use_by_others(
     trial_runner: &mut impl TrialRunner,
     claim: &Claim,
     resource: &Resource,
     rehearsal: &Trial,
 ) -> Result<Option<Finding>, Failure> {
-    let Some(visits) = rehearsal.usage_report.visits.get(resource).filter(|_| claim.owner != "*") else {
+    if claim.owner == "*" {
+        return Ok(None);
+    }
+    let Some(visits) = rehearsal.usage_report.visits.get(resource) else {
         return Ok(None);
     };
     let is_owner = |test: &&String| claim.is_owned_by(std::slice::from_ref(test));
-    let own_visits = visits.0.iter().filter(|(user, _)| user.stranger.is_none());
-    let tenancies =
-        own_visits.flat_map(|(user, span)| user.tests.iter().filter(is_owner).map(move |owner| (owner, span)));
+    let test_accesses = visits.0.iter().filter(|(user, _)| user.stranger.is_none());
+    let owner_spans =
+        test_accesses.flat_map(|(user, span)| user.tests.iter().filter(is_owner).map(move |owner| (owner, span)));
     let mut suspects = BTreeSet::new();
     let mut doubted = None;
-    for (owner, span) in tenancies {
-        let tenancy = rehearsal.spans.get(owner).map_or(*span, |test| test.with(*span));
-        let is_meanwhile = |(_, span): &(&Actor, &Span)| span.overlaps(tenancy);
+    for (owner, span) in owner_spans {
+        let owned_span = rehearsal.spans.get(owner).map_or(*span, |test| test.with(*span));
+        let is_meanwhile = |(_, span): &(&Actor, &Span)| span.overlaps(owned_span);
         for (Actor { tests, stranger }, _) in visits.0.iter().filter(is_meanwhile) {
             let others: Vec<_> = tests.iter().filter(|test| !is_owner(test) && !is_within(owner, test)).collect();
             let evidence = match (stranger, &others[..]) {

@@ -1,8 +1,8 @@
 //! From one pass to evidence: which runs it takes to be sure of each failure, and of its cause.
 //!
-//! A test that the runner can run alone gets its last trial and its control alone, with one
-//! resource crowded. That rules out a sibling's failure, and a guess at the resource. Any other
-//! test is confirmed by runs of the whole suite.
+//! A test that the runner can run alone gets its last trial and its control alone, with injections into one resource
+//! only. That rules out another test's failure as the cause, and proves which resource it was. Any other test is
+//! confirmed by runs of the whole suite.
 
 use std::collections::BTreeMap;
 
@@ -23,13 +23,13 @@ pub struct Confirmation<'a, B> {
     trial_runner: &'a mut B,
     rehearsal: &'a Trial,
     scenarios: &'a [ScenarioId],
-    cases: BTreeMap<String, TestEvidence>,
+    evidence_by_test: BTreeMap<String, TestEvidence>,
     /// For each test that failed the pass, what was injected into it, likeliest cause first.
     suspected: BTreeMap<String, Vec<(Resource, Injection)>>,
 }
 
-/// Runs the pass and all that follows from it, and returns a case for each of `tests`. The pass runs the
-/// whole suite unless `selects` and the runner can.
+/// Runs the pass, the further trials and the controls, and returns the evidence on each of `tests`. The pass runs the
+/// whole suite, unless `selects` is set and the runner can select tests.
 pub async fn investigate(
     trial_runner: &mut impl TrialRunner,
     rehearsal: &Trial,
@@ -37,8 +37,9 @@ pub async fn investigate(
     tests: &[String],
     selects: bool,
 ) -> Result<BTreeMap<String, TestEvidence>, Failure> {
-    let cases = tests.iter().map(|test| (test.clone(), TestEvidence::default())).collect();
-    let mut confirmation = Confirmation { trial_runner, rehearsal, scenarios, cases, suspected: BTreeMap::new() };
+    let evidence_by_test = tests.iter().map(|test| (test.clone(), TestEvidence::default())).collect();
+    let mut confirmation =
+        Confirmation { trial_runner, rehearsal, scenarios, evidence_by_test, suspected: BTreeMap::new() };
     let failed = confirmation.pass(selects).await?;
     let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
         failed.into_iter().partition(|test| rehearsal.followed.contains(test));
@@ -47,23 +48,23 @@ pub async fn investigate(
     let (dependent, failing_alone) = if selects { (failing_alone, vec![]) } else { (vec![], failing_alone) };
     in_whole.extend(confirmation.sort_out_leftovers(failing_alone).await?);
     confirmation.confirm_in_whole(in_whole).await?;
-    let mut cases = confirmation.cases;
+    let mut evidence_by_test = confirmation.evidence_by_test;
     if !dependent.is_empty() {
-        cases.extend(Box::pin(investigate(trial_runner, rehearsal, scenarios, &dependent, false)).await?);
+        evidence_by_test.extend(Box::pin(investigate(trial_runner, rehearsal, scenarios, &dependent, false)).await?);
     }
-    Ok(cases)
+    Ok(evidence_by_test)
 }
 
 impl<B: TrialRunner> Confirmation<'_, B> {
-    fn case(&mut self, test: &str) -> &mut TestEvidence {
-        self.cases.entry(test.into()).or_default()
+    fn evidence(&mut self, test: &str) -> &mut TestEvidence {
+        self.evidence_by_test.entry(test.into()).or_default()
     }
 
     /// Counts a trial for each of `tests` that ran in it, and returns those that failed.
     fn count(&mut self, trial: &Trial, tests: &[String]) -> Vec<String> {
         let mut has_failed = |test: &&String| {
             let rehearsed = self.rehearsal.results.get(*test).map(|result| result.duration).unwrap_or_default();
-            self.case(test).count(trial, test, rehearsed)
+            self.evidence(test).count(trial, test, rehearsed)
         };
         tests.iter().filter(&mut has_failed).cloned().collect()
     }
@@ -72,10 +73,11 @@ impl<B: TrialRunner> Confirmation<'_, B> {
     async fn run_to_the_end(&mut self, first: Plan, expected: &[String]) -> Result<Vec<Trial>, Failure> {
         let again = Plan::new("rerun", &first.scenarios);
         let mut trials = vec![self.trial_runner.run(first).await?];
-        let (mut missing, mut fruitless) = (expected.to_vec(), 0);
+        let mut missing = expected.to_vec();
+        let mut fruitless = 0;
         missing.retain(|test| trials.iter().all(|trial| trial.outcome(test).is_none()));
         while !missing.is_empty() && fruitless < MOST_FRUITLESS_RUNS {
-            // If running them together gets nowhere, one of them is taking the others down.
+            // If running them together makes no progress, one of them stops the others, so run them one by one.
             let batch = if fruitless == 0 && trials.len() <= expected.len() {
                 missing.clone()
             } else {
@@ -104,7 +106,7 @@ impl<B: TrialRunner> Confirmation<'_, B> {
     }
 
     async fn pass(&mut self, selects: bool) -> Result<Vec<String>, Failure> {
-        let tests: Vec<_> = self.cases.keys().cloned().collect();
+        let tests: Vec<_> = self.evidence_by_test.keys().cloned().collect();
         let selectable: Vec<_> = self
             .rehearsal
             .tests(Outcome::Passed)
@@ -113,7 +115,7 @@ impl<B: TrialRunner> Confirmation<'_, B> {
             .collect();
         let label = self.scenarios.iter().map(|scenario| scenario.name).collect::<Vec<_>>().join("+");
         let plan = Plan {
-            selection: Some(selectable.clone()).filter(|tests| selects && !tests.is_empty()),
+            selection: (selects && !selectable.is_empty()).then(|| selectable.clone()),
             ..Plan::new(&label, self.scenarios)
         };
         let trials = self.run_to_the_end(plan, &selectable).await?;
@@ -136,21 +138,22 @@ impl<B: TrialRunner> Confirmation<'_, B> {
             }
             let injected = trial.injected_anywhere();
             let is_certain = is_narrowed || injected.len() == 1;
-            self.case(&test).cause = injected.into_iter().next().map(|(resource, injections)| Cause {
+            self.evidence(&test).cause = injected.into_iter().next().map(|(resource, injections)| Cause {
                 resource,
                 injections,
                 is_certain,
                 is_own: true,
             });
             match self.trial_runner.run(Plan::new("control", &[]).only(&alone)).await?.outcome(&test) {
-                Some(Outcome::Passed) => self.case(&test).passed_control = true,
+                Some(Outcome::Passed) => self.evidence(&test).passed_control = true,
                 _ => failing_alone.push(test),
             }
         }
         Ok(failing_alone)
     }
 
-    /// A trial with one resource crowded, if one is enough to fail `test`, or else with all.
+    /// Runs a trial that injects into one resource, if one is enough to fail `test`, or else into all. Also returns
+    /// whether one was enough.
     async fn narrow(&mut self, plan: Plan, test: &str) -> Result<(Trial, bool), Failure> {
         let suspected = self.suspected.get(test).filter(|suspected| suspected.len() > 1).cloned().unwrap_or_default();
         for (resource, _) in suspected.iter().take(MOST_SUSPECTED_RESOURCES) {
@@ -167,8 +170,11 @@ impl<B: TrialRunner> Confirmation<'_, B> {
     async fn sort_out_leftovers(&mut self, tests: Vec<String>) -> Result<Vec<String>, Failure> {
         let mut passed = self.control_in_whole(tests).await?;
         for test in &passed {
-            let case = self.case(test);
-            (case.trials, case.failures, case.cause, case.passed_control) = (1, 1, None, false);
+            let evidence = self.evidence(test);
+            evidence.trials = 1;
+            evidence.failures = 1;
+            evidence.cause = None;
+            evidence.passed_control = false;
         }
         passed.retain(|test| {
             self.suspected
@@ -185,8 +191,8 @@ impl<B: TrialRunner> Confirmation<'_, B> {
         if !tests.is_empty() {
             let control = self.trial_runner.run(Plan::new("control", &[])).await?;
             for test in &tests {
-                self.case(test).passed_control = control.outcome(test) == Some(Outcome::Passed);
-                self.case(test).second_quiet_failure =
+                self.evidence(test).passed_control = control.outcome(test) == Some(Outcome::Passed);
+                self.evidence(test).second_quiet_failure =
                     control.results.get(test).filter(|result| result.has_failed()).cloned();
             }
             tests.retain(|test| control.outcome(test) == Some(Outcome::Passed));
@@ -207,14 +213,15 @@ impl<B: TrialRunner> Confirmation<'_, B> {
         let mut resources: Vec<Resource> = vec![];
         for test in &unplaced {
             let suspected = self.suspected.get(test).cloned().unwrap_or_default();
-            let (is_certain, is_own) = (suspected.len() == 1, is_single || self.case(test).injections_are_own);
+            let is_certain = suspected.len() == 1;
+            let is_own = is_single || self.evidence(test).injections_are_own;
             let untried: Vec<_> = suspected
                 .iter()
                 .map(|(resource, _)| resource.clone())
                 .filter(|resource| !resources.contains(resource))
                 .collect();
             resources.extend(untried);
-            self.case(test).cause = suspected.into_iter().next().map(|(resource, injections)| Cause {
+            self.evidence(test).cause = suspected.into_iter().next().map(|(resource, injections)| Cause {
                 resource,
                 injections,
                 is_certain,
@@ -223,7 +230,10 @@ impl<B: TrialRunner> Confirmation<'_, B> {
         }
         for resource in resources.iter().take(MOST_SUSPECTED_RESOURCES * 2) {
             unplaced.retain(|test| {
-                self.cases.get(test).and_then(|case| case.cause.as_ref()).is_some_and(|cause| !cause.is_certain)
+                self.evidence_by_test
+                    .get(test)
+                    .and_then(|evidence| evidence.cause.as_ref())
+                    .is_some_and(|cause| !cause.is_certain)
             });
             if unplaced.is_empty() {
                 break;
@@ -231,7 +241,7 @@ impl<B: TrialRunner> Confirmation<'_, B> {
             let trial = self.trial_runner.run(Plan::new("narrow", self.scenarios).focused_on(resource)).await?;
             for test in unplaced.iter().filter(|test| trial.outcome(test) == Some(Outcome::Failed)) {
                 if let (Some(cause), Some((resource, injections))) =
-                    (&mut self.case(test).cause, trial.injected_into(test).into_iter().next())
+                    (&mut self.evidence(test).cause, trial.injected_into(test).into_iter().next())
                 {
                     *cause = Cause { resource, injections, is_certain: true, is_own: cause.is_own };
                 }

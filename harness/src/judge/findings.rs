@@ -17,30 +17,30 @@ const LONGEST_TEXT: usize = 2000;
 
 impl Finding {
     /// `rehearsal` is `None` where its model came from the cache.
-    pub fn caused_by(test: &str, case: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Self {
+    pub fn caused_by(test: &str, test_evidence: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Self {
         Self {
             scenario: Some(cause.injections.scenario),
             resource_is_certain: cause.is_certain,
             trigger: Some(clipped(&cause.injections.trigger)),
             trigger_is_own: cause.is_own,
             scope_by: cause.injections.scope_by.clone(),
-            pattern: pattern_of(test, case, cause, rehearsal),
+            pattern: pattern_of(test, test_evidence, cause, rehearsal),
             injections: cause.injections.count,
-            timeline: case.timeline.clone(),
+            timeline: test_evidence.timeline.clone(),
             ..Self::new(
                 cause.injections.scenario.finds,
                 test,
                 Some(cause.resource.clone()),
-                case.failure.as_ref(),
-                case.trials,
+                test_evidence.failure.as_ref(),
+                test_evidence.trials,
             )
         }
     }
 
     /// A `sleep`, or a `tight-timeout` warning.
-    pub fn timed(test: &str, case: &TestEvidence, reading: &WaitAnalysis) -> Self {
-        let (name, after, slack) = (reading.resource.name(), reading.after.as_millis(), reading.slack.as_millis());
-        let evidence = match reading.conduct {
+    pub fn timed(test: &str, test_evidence: &TestEvidence, analysis: &WaitAnalysis) -> Self {
+        let (name, after, slack) = (analysis.resource.name(), analysis.after.as_millis(), analysis.slack.as_millis());
+        let evidence = match analysis.conduct {
             WaitBehaviour::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
             WaitBehaviour::KeptItsSchedule => {
                 format!("With {name} held back it gave up after {after} ms, as it takes {slack} ms to pass.")
@@ -51,23 +51,29 @@ impl Finding {
             WaitBehaviour::KeptLooking => format!("It kept looking, but ran out of time while {name} was slow."),
             WaitBehaviour::HeldOn => format!("It gave up {after} ms after {name} was due."),
         };
-        let (kind, severity) = if reading.conduct.is_sleep() {
+        let (kind, severity) = if analysis.conduct.is_sleep() {
             (FindingId::SLEEP, Severity::Error)
         } else {
             (FindingId::TIGHT_TIMEOUT, Severity::Warning)
         };
         // A name that is new in each run would give the finding a new id.
         let id = Self::new(kind, test, None, None, 0).id;
-        let base = Self::new(kind, test, Some(reading.resource.clone()), case.failure.as_ref(), case.trials);
+        let base = Self::new(
+            kind,
+            test,
+            Some(analysis.resource.clone()),
+            test_evidence.failure.as_ref(),
+            test_evidence.trials,
+        );
         Self {
             id,
             severity,
-            scenario: ScenarioId::all().find(|scenario| scenario.holds == Some(reading.gate.held())),
+            scenario: ScenarioId::all().find(|scenario| scenario.holds == Some(analysis.gate.held())),
             evidence: Some(evidence),
             resource_is_certain: true,
-            injections: case.injections,
-            timeline: case.timeline.clone(),
-            gate: serde_json::to_value(&reading.gate).ok(),
+            injections: test_evidence.injections,
+            timeline: test_evidence.timeline.clone(),
+            gate: serde_json::to_value(&analysis.gate).ok(),
             ..base
         }
     }
@@ -76,7 +82,7 @@ impl Finding {
         Self { tolerance_ms: tolerance.as_millis().try_into().ok(), trigger_is_own: is_own, ..self }
     }
 
-    pub fn unkeyed_wait(test: &str, case: &TestEvidence, resource: &Resource, injections: &Injection) -> Self {
+    pub fn unkeyed_wait(test: &str, test_evidence: &TestEvidence, resource: &Resource, injections: &Injection) -> Self {
         Self {
             severity: Severity::Warning,
             scenario: Some(injections.scenario),
@@ -85,19 +91,19 @@ impl Finding {
             trigger_is_own: true,
             scope_by: injections.scope_by.clone(),
             injections: injections.count,
-            ..Self::new(FindingId::UNKEYED_WAIT, test, Some(resource.clone()), None, case.trials)
+            ..Self::new(FindingId::UNKEYED_WAIT, test, Some(resource.clone()), None, test_evidence.trials)
         }
     }
 
-    pub fn leftovers(test: &str, case: &TestEvidence, resource: Option<Resource>) -> Self {
-        let failure = case.second_quiet_failure.as_ref();
+    pub fn leftovers(test: &str, test_evidence: &TestEvidence, resource: Option<Resource>) -> Self {
+        let failure = test_evidence.second_quiet_failure.as_ref();
         Self {
-            timeline: case.timeline.clone(),
-            ..Self::new(FindingId::LEFTOVERS, test, resource, failure, case.trials)
+            timeline: test_evidence.timeline.clone(),
+            ..Self::new(FindingId::LEFTOVERS, test, resource, failure, test_evidence.trials)
         }
     }
 
-    /// `owner` is a test, or where no one test is concerned, the claim's glob.
+    /// `owner` is a test's name, or the claim's glob if no single test is concerned.
     pub fn collision(owner: &str, resource: Resource, evidence: String) -> Self {
         Self {
             evidence: Some(evidence),
@@ -162,22 +168,22 @@ impl Finding {
     }
 }
 
-fn pattern_of(test: &str, case: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Option<Pattern> {
+fn pattern_of(test: &str, test_evidence: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Option<Pattern> {
     if cause.injections.scenario.finds != FindingId::OWNS_TOPIC {
         return None;
     }
     let evidence = TopicEvidence {
         drains: rehearsal.and_then(|rehearsal| rehearsal.drains(test, &cause.resource)),
-        records_while_idle: case.fewest_while_idle.get(&cause.resource).copied().unwrap_or(0),
+        records_while_idle: test_evidence.fewest_while_idle.get(&cause.resource).copied().unwrap_or(0),
         own_records: cause.injections.own_records,
-        quoted_foreign: case.quoted_foreign,
+        quoted_foreign: test_evidence.quoted_foreign,
     };
     let pattern = evidence.pattern();
     tracing::debug!(test, ?pattern, ?evidence, rule = "TopicEvidence::pattern", "how it failed on the topic");
     pattern
 }
 
-/// Cut between words, so that no password is cut in two and escapes its mask.
+/// Shortens a long text. It cuts between words, because half a password would not be masked.
 fn clipped(text: &str) -> String {
     match text.get(..text.floor_char_boundary(LONGEST_TEXT)).filter(|start| start.len() < text.len()) {
         Some(start) => format!("{} …", start.rsplit_once(char::is_whitespace).map_or("", |(words, _)| words)),

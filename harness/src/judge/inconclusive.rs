@@ -6,7 +6,7 @@ use crate::support::text::last_lines;
 use crate::trial::Trial;
 use crate::trial::lab::Lab;
 
-/// No results, no tests or no traffic.
+/// Why `trial` proves nothing, if it has no results, no tests or no traffic.
 pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
     if let Some(problem) = &trial.problem {
         return Some(format!("There are no results to judge: {problem}."));
@@ -25,11 +25,14 @@ pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
     })
 }
 
-/// A suite that is red by itself stays red.
+/// Why the check proves nothing, if the suite fails without a neighbour.
 pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
     let is_red =
         !rehearsal.succeeded || rehearsal.results.values().any(|result| result.has_failed() && !result.was_retried);
-    let log = lab.context.totals.runs.first().filter(|_| is_red)?.log.display();
+    if !is_red {
+        return None;
+    }
+    let log = lab.context.totals.runs.first()?.log.display();
     Some(format!(
         "The suite fails without a neighbour, so fix that first. The end of {log}:\n{}",
         last_lines(&rehearsal.tail, 8)

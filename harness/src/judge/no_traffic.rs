@@ -1,4 +1,4 @@
-//! Guesses why a suite's traffic went round the proxy.
+//! Guesses why a suite's traffic bypassed the proxy.
 
 use std::fs;
 use std::path::Path;
@@ -32,7 +32,7 @@ const HARD_CODED: &str = "If its address is in code, a config file or an argumen
 const CONTAINERS: &str = "If it starts a server of its own, as Testcontainers does, have it use those variables when they are set, and use --postgres ephemeral or --kafka ephemeral.";
 const COMPOSE: &str = "If it runs in a compose file that it starts, add `cotenant serve` to that file, point the services at it, and use --attach.";
 
-/// A line for each thing to try: those that there is a sign of, or else all.
+/// Advice for the user: the remedies for which there is evidence, or all of them if there is none.
 pub fn remedies(lab: &Lab<'_>, output: &str) -> Vec<String> {
     let settings = &lab.context.settings;
     let routes = lab.proxies.topology.routes(Routing::ThroughProxy, None);
@@ -42,28 +42,25 @@ pub fn remedies(lab: &Lab<'_>, output: &str) -> Vec<String> {
         [("the command", command.clone()), ("its output", output.into())].into_iter().chain(manifests).collect();
     let mentions = |words: &[&str]| {
         let has_word = |text: &str| words.iter().any(|word| text.to_lowercase().contains(word));
-        texts.iter().find(|(_, text)| has_word(text)).map(|(context, _)| format!("{context} mentions {}", words[0]))
+        texts.iter().find(|(_, text)| has_word(text)).map(|(place, _)| format!("{place} mentions {}", words[0]))
     };
     let (dotenv, source) = if settings.network.capture { (None, None) } else { search(&routes, &settings.out) };
-    let in_command =
-        names_a_server(&command, &routes).then(|| "the command".into()).filter(|_| !settings.network.capture);
-    let named = |context: Option<String>| context.map(|context| format!("{context} names the server"));
+    let in_command = (names_a_server(&command, &routes) && !settings.network.capture).then(|| "the command".into());
+    let named = |place: Option<String>| place.map(|place| format!("{place} names the server"));
     let signs = [
         (named(dotenv), DOTENV),
         (named(in_command.or(source)), HARD_CODED),
         (mentions(&["testcontainers"]), CONTAINERS),
         (mentions(&["docker compose", "docker-compose"]), COMPOSE),
     ];
-    let likely: Vec<_> = signs
-        .iter()
-        .filter_map(|(route, remedy)| Some(format!("Likely, since {}. {remedy}", route.as_ref()?)))
-        .collect();
+    let likely: Vec<_> =
+        signs.iter().filter_map(|(sign, remedy)| Some(format!("Likely, since {}. {remedy}", sign.as_ref()?))).collect();
     if likely.is_empty() { signs.map(|(_, remedy)| remedy.into()).into() } else { likely }
 }
 
 /// The first place that names a server in a dotenv file, and in any other.
 fn search(routes: &[Route], out: &Path) -> (Option<String>, Option<String>) {
-    let context = |path: &Path| {
+    let place_in = |path: &Path| {
         let text = fs::metadata(path)
             .is_ok_and(|file| file.is_file() && file.len() <= LARGEST_FILE)
             .then(|| fs::read_to_string(path).ok())??;
@@ -85,8 +82,8 @@ fn search(routes: &[Route], out: &Path) -> (Option<String>, Option<String>) {
     };
     let mut files = ignore::WalkBuilder::new(".").sort_by_file_name(Ord::cmp).build().flatten().take(MOST_FILES);
     (
-        dotenvs.iter().find_map(|path| context(path)),
-        files.find_map(|file| is_source(file.path()).then(|| context(file.path()))?),
+        dotenvs.iter().find_map(|path| place_in(path)),
+        files.find_map(|file| if is_source(file.path()) { place_in(file.path()) } else { None }),
     )
 }
 

@@ -13,25 +13,27 @@ use crate::trial::{Trial, is_within};
 
 const MOST_NAMED: usize = 3;
 
-/// A symptom that a neighbour has put to the test is left out, whichever way that went.
+/// Warnings for the symptoms that the rehearsal showed. One that a scenario has since tested is left out, whatever the
+/// result.
 pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> Vec<Finding> {
     let Context { settings, totals, secrets, .. } = context;
-    let (command, mut ids) = (name_of_command(settings, secrets), BTreeSet::new());
+    let command = name_of_command(settings, secrets);
+    let mut ids = BTreeSet::new();
     let finding = |Symptom { kind, tests, resource, trigger }: &Symptom| {
         let kind = &FindingId::from(*kind);
         let is_certain = tests.len() == 1 || (tests.is_empty() && rehearsal.followed.is_empty());
         let test = tests.first().unwrap_or(&command);
         let verdict = judged.binary_search_by(|judged| judged.name.cmp(test)).ok().map(|at| judged[at].verdict);
-        let was_tried =
-            totals.crowded.contains(resource) && matches!(verdict, None | Some(Verdict::Survived | Verdict::Caught));
+        let was_tried = totals.with_foreign_data.contains(resource)
+            && matches!(verdict, None | Some(Verdict::Survived | Verdict::Caught));
         // Only a second run shows that a topic's name is new in each.
         let is_private = *kind == FindingId::DRAIN
             && settings.scenarios.iter().any(|scenario| scenario.finds == FindingId::OWNS_TOPIC)
             && !totals.skips.keys().any(|skip| skip.resource == *resource);
         let is_settled = !is_certain || was_tried || is_private || totals.spared.contains_key(resource);
-        let is_told = !settings.rules.reserves(resource, tests) && (*kind == FindingId::WIPE || !is_settled);
+        let is_reported = !settings.rules.reserves(resource, tests) && (*kind == FindingId::WIPE || !is_settled);
         let failure = rehearsal.results.get(test).filter(|result| result.has_failed());
-        is_told.then(|| Finding {
+        is_reported.then(|| Finding {
             trigger_is_own: tests.len() <= 1,
             timeline: Moment::all_of(rehearsal, test),
             ..Finding::from_symptom(*kind, test, resource, trigger, failure)
@@ -42,18 +44,20 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
 
 /// A leak counts if every run is sure to repeat it, or if the second run did too.
 pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
-    let (first, later) = (&rehearsal.usage_report.leaks, context.totals.later_leaks.as_ref());
+    let first = &rehearsal.usage_report.leaks;
+    let later = context.totals.later_leaks.as_ref();
     let is_on_kafka = |resource: &Resource| resource.is(ResourceKind::Topic) || resource.is(ResourceKind::Group);
     let is_repeated = |(resource, leak): &(&Resource, &Leak)| match later {
         Some(later) => later.contains_key(*resource) || (leak.recurs && !is_on_kafka(resource)),
         None => leak.recurs,
     };
-    // A constant name on Kafka is new to the rehearsal alone, and some names look constant until the second run.
+    // On Kafka the second run decides: a constant name is new only in the rehearsal, and some generated names look
+    // constant until then.
     let on_kafka = later.into_iter().flatten().filter(|(resource, _)| is_on_kafka(resource));
     let leaks: BTreeMap<_, _> =
         on_kafka.filter(|(_, leak)| leak.recurs).chain(first.iter().filter(is_repeated)).collect();
     let finding = |(resource, leak): (&Resource, &Leak)| {
-        let test = leak.tests.first().filter(|_| leak.tests.len() == 1).cloned();
+        let test = if leak.tests.len() == 1 { leak.tests.first().cloned() } else { None };
         let what = match resource.kind() {
             _ if leak.is_rows => format!("leaves {} there", count(leak.count, "more row")),
             _ if resource.is(ResourceKind::Connections) => {

@@ -32,32 +32,34 @@ impl CommandResult {
 }
 
 impl TestReport {
-    pub fn new(name: &str, verdict: Verdict, case: &TestEvidence, baseline: &TestResult) -> Self {
-        let message = case.failure.as_ref().unwrap_or(baseline).message.clone();
+    pub fn new(name: &str, verdict: Verdict, evidence: &TestEvidence, baseline: &TestResult) -> Self {
+        let message = evidence.failure.as_ref().unwrap_or(baseline).message.clone();
         Self {
             name: name.into(),
             verdict,
-            injections: case.injections,
-            injections_are_own: case.injections_are_own || case.injections == 0,
-            trials: case.trials,
-            failures: case.failures,
+            injections: evidence.injections,
+            injections_are_own: evidence.injections_are_own || evidence.injections == 0,
+            trials: evidence.trials,
+            failures: evidence.failures,
             was_skipped: baseline.outcome == crate::runner::Outcome::Skipped,
             message,
         }
     }
 
-    /// Takes in one more pass. The gravest verdict stands.
-    pub fn add(&mut self, verdict: Verdict, case: &TestEvidence) {
-        let gravity = |verdict| {
+    /// Adds the result of one more pass. The most severe verdict is kept.
+    pub fn add(&mut self, verdict: Verdict, evidence: &TestEvidence) {
+        let rank = |verdict| {
             [Verdict::NotExercised, Verdict::Survived, Verdict::Unstable, Verdict::Caught]
                 .iter()
                 .position(|known| *known == verdict)
         };
-        self.injections += case.injections;
-        self.injections_are_own &= case.injections_are_own || case.injections == 0;
-        if gravity(verdict) >= gravity(self.verdict) {
-            (self.verdict, self.trials, self.failures) = (verdict, case.trials, case.failures);
-            self.message = case.failure.as_ref().and_then(|failure| failure.message.clone());
+        self.injections += evidence.injections;
+        self.injections_are_own &= evidence.injections_are_own || evidence.injections == 0;
+        if rank(verdict) >= rank(self.verdict) {
+            self.verdict = verdict;
+            self.trials = evidence.trials;
+            self.failures = evidence.failures;
+            self.message = evidence.failure.as_ref().and_then(|failure| failure.message.clone());
         }
     }
 }

@@ -42,7 +42,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     Ok(CommandResult { verdict, reason, tests, findings, ..CommandResult::default() })
 }
 
-/// One trial catches nothing: a failure is `unstable`, with a finding that is only a warning.
+/// One trial cannot confirm a failure, so the test is `unstable`, and its finding is only a warning.
 fn unconfirmed_verdicts(
     trial: &Trial,
     baseline: Option<&Trial>,
@@ -51,23 +51,24 @@ fn unconfirmed_verdicts(
     let (mut tests, mut findings) = (vec![], vec![]);
     for (name, result) in trial.results.iter().filter(|(_, result)| !result.is_container || result.has_failed()) {
         let injected = trial.injected_into(name);
-        let mut case = TestEvidence::default();
-        case.count(trial, name, rehearsed.duration_of(name).unwrap_or(result.duration));
+        let mut evidence = TestEvidence::default();
+        evidence.count(trial, name, rehearsed.duration_of(name).unwrap_or(result.duration));
         let was_failing =
             baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed());
-        let verdict = if was_failing { Verdict::AlreadyFailing } else { case.verdict(false) };
-        let (is_certain, is_own) = (injected.len() == 1, trial.is_sure_of(name));
-        if let Some(reading) = case.reading().filter(|_| !was_failing) {
-            findings.push(Finding { severity: Severity::Warning, ..Finding::timed(name, &case, reading) });
-        } else if let Some((resource, injections)) =
-            injected.into_iter().next().filter(|_| verdict == Verdict::Unstable)
+        let verdict = if was_failing { Verdict::AlreadyFailing } else { evidence.verdict(false) };
+        let is_certain = injected.len() == 1;
+        let is_own = trial.is_sure_of(name);
+        if !was_failing && let Some(reading) = evidence.reading() {
+            findings.push(Finding { severity: Severity::Warning, ..Finding::timed(name, &evidence, reading) });
+        } else if verdict == Verdict::Unstable
+            && let Some((resource, injections)) = injected.into_iter().next()
         {
             findings.push(Finding {
                 severity: Severity::Warning,
-                ..Finding::caused_by(name, &case, &Cause { resource, injections, is_certain, is_own }, baseline)
+                ..Finding::caused_by(name, &evidence, &Cause { resource, injections, is_certain, is_own }, baseline)
             });
         }
-        tests.push(TestReport::new(name, verdict, &case, result));
+        tests.push(TestReport::new(name, verdict, &evidence, result));
     }
     (tests, findings)
 }

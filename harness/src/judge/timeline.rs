@@ -11,10 +11,10 @@ impl Moment {
     pub fn all_of(trial: &Trial, test: &str) -> Vec<Self> {
         let Some(span) = trial.span_of(test) else { return vec![] };
         let is_part = |event: &&TraceEvent| event.start <= span.end && trial.concerns(test, &event.tests);
-        let mut beats: Vec<_> = trial.journal.trace.beats().rev().filter(is_part).take(MOST_MOMENTS).collect();
-        // By their ends, so that an injection comes before the statement that waited for it.
-        beats.reverse();
-        let Some(start) = beats.iter().map(|event| event.start).min() else { return vec![] };
+        let mut events: Vec<_> = trial.journal.trace.beats().rev().filter(is_part).take(MOST_MOMENTS).collect();
+        // They are ordered by when they ended, so that an injection comes before the statement that waited for it.
+        events.reverse();
+        let Some(start) = events.iter().map(|event| event.start).min() else { return vec![] };
         let millis = |duration: std::time::Duration| duration.as_micros() as f64 / 1000.0;
         let mut connections = vec![];
         let moment = |event: &TraceEvent| {
@@ -36,6 +36,6 @@ impl Moment {
             duration_ms: 0.0,
             text: "failed".into(),
         });
-        beats.into_iter().map(moment).chain(failure).collect()
+        events.into_iter().map(moment).chain(failure).collect()
     }
 }

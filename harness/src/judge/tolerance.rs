@@ -10,19 +10,19 @@ use crate::trial::{Plan, TrialRunner};
 
 const MOST_RUNS: usize = 8;
 
-/// The time for which the test was seen to sleep is nearly the answer, so the search starts on
-/// either side of it. `plan` runs the test, alone if that can be done.
+/// Searches for the delay at which `test` starts to fail. The time that it was seen to sleep is nearly the answer, so
+/// the search starts on either side of that. `plan` runs the test, alone if possible.
 pub async fn measure(
     trial_runner: &mut impl TrialRunner,
     plan: Plan,
     test: &str,
-    reading: &WaitAnalysis,
+    analysis: &WaitAnalysis,
 ) -> Result<Duration, Failure> {
-    let precision = (reading.after / 6).max(Duration::from_millis(24));
+    let precision = (analysis.after / 6).max(Duration::from_millis(24));
     let (mut passes, mut fails): (Option<Duration>, Option<Duration>) = (None, None);
     for stride in (0..MOST_RUNS).map(|run| precision * (1 << run.saturating_sub(1))) {
         let delay = match (passes, fails) {
-            (None, None) => reading.after.saturating_sub(precision / 2),
+            (None, None) => analysis.after.saturating_sub(precision / 2),
             (Some(passes), None) => passes + stride,
             (None, Some(fails)) if fails <= precision => break,
             (None, Some(fails)) => fails.saturating_sub(stride).max(fails / 2),
@@ -30,9 +30,13 @@ pub async fn measure(
             (Some(passes), Some(fails)) => (passes + fails) / 2,
         };
         let trial = trial_runner
-            .run(Plan { delay: Some(delay), only_gate: Some(reading.gate.clone()), ..plan.clone() })
+            .run(Plan { delay: Some(delay), only_gate: Some(analysis.gate.clone()), ..plan.clone() })
             .await?;
-        *if trial.outcome(test) == Some(Outcome::Failed) { &mut fails } else { &mut passes } = Some(delay);
+        if trial.outcome(test) == Some(Outcome::Failed) {
+            fails = Some(delay);
+        } else {
+            passes = Some(delay);
+        }
     }
-    Ok(fails.map_or(reading.after, |fails| (passes.unwrap_or_default() + fails) / 2))
+    Ok(fails.map_or(analysis.after, |fails| (passes.unwrap_or_default() + fails) / 2))
 }

@@ -1,7 +1,7 @@
 //! How a test that assumes it owns a topic came to fail.
 //!
 //! The wire shows what a consumer was sent and whether it came back for more, but not what the test did with it.
-//! Where that leaves two readings, there is no pattern.
+//! If that evidence fits two patterns, none is reported.
 
 use cotenant_scenarios::internal::records::kept_coming_back;
 

@@ -20,13 +20,13 @@ pub struct TestEvidence {
     /// Its place in the order of the pass.
     pub position: usize,
     pub injections: u64,
-    /// They are known not to have been meant for another test.
+    /// The injections are known to have been meant for this test, and not for another.
     pub injections_are_own: bool,
     pub trials: u32,
     pub failures: u32,
-    /// The latest under a scenario.
+    /// Its latest failure under a scenario.
     pub failure: Option<TestResult>,
-    /// Of that failure.
+    /// The events that led up to `failure`.
     pub timeline: Vec<Moment>,
     /// For each topic, the fewest foreign records that it took, in any one failure, after it had caught up.
     pub fewest_while_idle: BTreeMap<Resource, u64>,
@@ -36,7 +36,7 @@ pub struct TestEvidence {
     pub rejected: Option<Guess>,
     /// It failed a run in which cotenant stopped a client at one of its limits, or got in this test's way.
     pub was_stopped: bool,
-    /// One for each failure under a timing scenario.
+    /// How it waited, for each failure under a timing scenario.
     pub readings: Vec<WaitAnalysis>,
     pub unkeyed_wait: Option<(Resource, Injection)>,
     pub cause: Option<Cause>,
@@ -49,7 +49,7 @@ pub struct TestEvidence {
 pub struct Cause {
     pub resource: Resource,
     pub injections: Injection,
-    /// The test failed with nothing else injected into.
+    /// The test failed when only this resource was injected into.
     pub is_certain: bool,
     /// The trigger is known to be this test's, and not a sibling's.
     pub is_own: bool,
@@ -81,8 +81,8 @@ impl TestEvidence {
         self.timeline = Moment::all_of(trial, test);
         self.was_stopped |= journal.stopped_a_client || journal.hindered.iter().any(|it| trial.concerns(test, it));
         if let Some(mut reading) = journal.timeline.read(test) {
-            // The timeline of a whole suite may be about any of its tests, so this one must also
-            // have failed in the time that it takes to pass.
+            // The timeline of a whole suite may be about any of its tests. So this one counts as sleeping only if it
+            // failed in about the time that it takes to pass.
             let is_shared = !trial.followed.contains(test) && trial.results.len() > 1;
             if is_shared && outlasted_its_pass(result.duration, rehearsed) {
                 tracing::debug!(test, rule = "outlasted_its_pass", "the test is taken to have waited");
@@ -100,8 +100,8 @@ impl TestEvidence {
         }
     }
 
-    /// How it behaved when something was held. Noise can make a sleeper look late once, but a test
-    /// that ever looked again is no sleeper.
+    /// How the test behaved during a hold. Noise can make a sleeping test seem to wait once, but a test that ever read
+    /// again is not sleeping.
     pub fn reading(&self) -> Option<&WaitAnalysis> {
         let find =
             |is_wanted: fn(WaitBehaviour) -> bool| self.readings.iter().rfind(|reading| is_wanted(reading.conduct));

@@ -24,12 +24,12 @@ pub struct Accepted {
 
 impl Acceptance {
     fn of(finding: &Finding) -> Self {
-        // What a timing finding waits for may have a new name in each run.
+        // The resource of a timing finding may have a new name in each run.
         let is_stable = finding.resource_is_certain && !finding.scenario.is_some_and(ScenarioId::is_timing);
         Self {
             test: finding.test.clone(),
             kind: finding.kind,
-            resource: finding.resource.clone().filter(|_| is_stable),
+            resource: if is_stable { finding.resource.clone() } else { None },
             note: None,
         }
     }
@@ -81,13 +81,15 @@ impl Accepted {
         let is_fixed = |accepted: &&Acceptance| {
             accepted.was_looked_for(report) && !report.findings.iter().any(|it| accepted.covers(it))
         };
-        report.fixed = self.finding.iter().filter(is_fixed).filter(|_| report.reason.is_none()).cloned().collect();
+        report.fixed =
+            if report.reason.is_none() { self.finding.iter().filter(is_fixed).cloned().collect() } else { vec![] };
         if report.verdict == Overall::Findings {
             report.verdict = Overall::of(&report.findings, &report.reason);
         }
     }
 
-    /// Takes in the report's findings, drops those that it shows to be fixed, and saves. Returns how many the file holds.
+    /// Adds the report's findings, drops those that it shows to be fixed, and saves the file. Returns how many it
+    /// holds.
     pub fn update(&mut self, report: &mut Report, path: &Path) -> Result<usize, Failure> {
         self.apply(report);
         self.finding.retain(|accepted| !report.fixed.contains(accepted));

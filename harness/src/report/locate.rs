@@ -11,7 +11,7 @@ const SOURCES: [&str; 20] = [
 ];
 const MOST_FILES: usize = 20_000;
 const LARGEST_FILE: u64 = 1 << 20;
-/// Less of a statement could be any other.
+/// A shorter piece of a statement could match any other statement.
 const SHORTEST_FRAGMENT: usize = 12;
 
 struct Source {
@@ -58,7 +58,7 @@ fn list(directory: &Path) -> Vec<Source> {
     paths.map(source).collect()
 }
 
-/// A runner gives paths from its own root, which may be further down.
+/// Finds the location that the runner gave. Its path is from the runner's own root, which may be a subdirectory.
 fn at_location(
     finding: &Finding,
     sources: &LazyCell<Vec<Source>, impl FnOnce() -> Vec<Source>>,
@@ -71,7 +71,7 @@ fn at_location(
     Some((path, line.parse().ok().filter(|line| *line > 0)?))
 }
 
-/// Source has placeholders and line breaks of its own, so the longest plain stretch is looked for.
+/// Finds the statement by its longest plain stretch, since the source has its own placeholders and line breaks.
 fn at_statement(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
     let fragments = finding.trigger.as_ref()?.split(['\n', '$', '\'', '"']).map(str::trim);
     let fragment =
@@ -90,9 +90,9 @@ fn at_test(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
     let is_in_scope = |source: &&Source| {
         source.path.ends_with(scope) || source.path.with_extension("").ends_with(scope.replace('.', "/"))
     };
-    let in_scope: Vec<_> = sources.iter().filter(|_| !scope.is_empty()).filter(is_in_scope).collect();
+    let in_scope: Vec<_> = sources.iter().filter(|source| !scope.is_empty() && is_in_scope(source)).collect();
     let searched = if in_scope.is_empty() { sources.iter().collect() } else { in_scope };
-    // A title in quotes, or else a function, which has no parameters or subtests in its name.
+    // Look for a title in quotes, or else a function. A function's name lacks the test's parameters and subtests.
     let (title, function) = (own.rsplit('/').next()?, own.split(['/', '[', '(']).next()?);
     let spellings = [format!("\"{title}\""), format!("'{title}'"), format!(" {function}(")];
     spellings.iter().find_map(|spelling| {
@@ -111,5 +111,6 @@ fn lines_with(source: &Source, is_wanted: impl Fn(&str) -> bool) -> Vec<(PathBuf
 }
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
+    let first = items.next()?;
+    items.next().is_none().then_some(first)
 }

@@ -56,7 +56,8 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
     Ok(merged)
 }
 
-/// Marks a shard's runs as its own. That it had nothing to inject is no flaw, since another shard may have.
+/// Labels a shard's runs with its number. A shard that injected nothing is not inconclusive, since another may have
+/// injected something.
 fn labelled(mut report: Report) -> Report {
     let shard = report.shard.take().map(|shard| format!(", shard {shard}")).unwrap_or_default();
     report.runs.iter_mut().for_each(|run| run.label += &shard);
@@ -100,7 +101,7 @@ fn absorb(merged: &mut Report, report: Report) {
     merged.warnings.extend(report.warnings);
     merged.changed.extend(report.changed);
     merged.changes.extend(report.changes);
-    // One shard that put foreign rows in place is enough to take the promise of a copy back.
+    // If any shard put foreign rows in place, the merged report must not say that the check ran on copies.
     for (known, server) in merged.servers.iter_mut().zip(report.servers) {
         let has_rows = |rows: &RowCleanup| rows.inserted > 0;
         if (has_rows(&report.foreign_rows) && server.isolation == Some(Isolation::InPlace))

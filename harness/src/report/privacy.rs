@@ -51,7 +51,7 @@ impl Report {
     }
 }
 
-/// Keeps punctuation, field names, small numbers, the names of errors and the vocabulary.
+/// Replaces each word with `…`, except punctuation, field names, small numbers, names of errors and `VOCABULARY`.
 fn outline(text: &str) -> String {
     let shown = |piece: &Captures<'_>| {
         let word = piece[0].trim_end_matches('.');

@@ -1,7 +1,7 @@
 //! Follows test processes as they run, so that traffic can be tied to tests.
 //!
-//! A process says that a test has begun before the test sends anything. So by reading all that is
-//! waiting each time it is asked, the feed is exact without ever making a test wait.
+//! A process reports that a test has begun before the test sends any traffic. [`TestEvents`] reads all pending reports
+//! each time that it is asked, so its answer is exact, and no test ever has to wait.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -33,11 +33,13 @@ pub struct TestEvents(Mutex<State>);
 
 struct State {
     listener: UnixListener,
+    /// Connections whose first line has not arrived yet.
     greeting: Vec<UnixStream>,
     sources: Vec<Source>,
     /// By connection, the test process that made it.
     owners: HashMap<u64, Option<i32>>,
-    strangers: HashMap<u64, Option<Arc<str>>>,
+    /// By connection, the name of the process that made it, if that belongs to no test.
+    outside_processes: HashMap<u64, Option<Arc<str>>>,
     results: Results,
     progress: HashMap<String, Progress>,
     was_heard: bool,
@@ -47,6 +49,7 @@ struct State {
     read_at: Instant,
 }
 
+/// A test process that reports its tests.
 struct Source {
     pid: i32,
     input: File,
@@ -57,7 +60,7 @@ struct Source {
 
 struct Relayed {
     transcript: Box<dyn Transcript>,
-    /// A thread does the writing, because the reader may itself be waiting for cotenant.
+    /// To a thread that passes the output on. A write could block, since its reader may be waiting for cotenant.
     onward: mpsc::Sender<Vec<u8>>,
 }
 
@@ -72,7 +75,7 @@ impl TestEvents {
             greeting: vec![],
             sources: vec![],
             owners: HashMap::new(),
-            strangers: HashMap::new(),
+            outside_processes: HashMap::new(),
             results: Results::new(),
             progress: HashMap::new(),
             was_heard: false,
@@ -82,7 +85,7 @@ impl TestEvents {
         }))))
     }
 
-    /// Admits new processes and reads from all. It must be called often while the command runs.
+    /// Accepts new processes and reads from all. It must be called often while the command runs.
     pub fn poll(&self) {
         let state = &mut *self.0.lock();
         state.admit();
@@ -129,19 +132,19 @@ impl TestTracker for TestEvents {
 
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
         let state = &mut *self.0.lock();
-        // Until a runner has called in, any process may turn out to be one.
+        // Until a runner has connected, any process may turn out to be one.
         state.sources.first()?;
         let runners = || state.sources.iter().map(|source| source.pid).collect::<Vec<_>>();
         state
-            .strangers
+            .outside_processes
             .entry(peer.id)
-            .or_insert_with(|| procfs::stranger(peer.origin, &runners()).map(Arc::from))
+            .or_insert_with(|| procfs::outside_process(peer.origin, &runners()).map(Arc::from))
             .clone()
     }
 
     fn tests(&self, peer: &Peer) -> Tests {
         let state = &mut *self.0.lock();
-        // A process calls in before its tests connect to anything.
+        // A process connects here before its tests connect to anything.
         if peer.id > state.newest_peer || !state.greeting.is_empty() {
             state.newest_peer = state.newest_peer.max(peer.id);
             state.admit();
@@ -200,11 +203,12 @@ impl Source {
         let passed = ancillary.drain().filter_map(|message| {
             if let RecvAncillaryMessage::ScmRights(rights) = message { Some(rights) } else { None }
         });
-        // Copies are closed on exec, and the descriptors as they arrive are not.
+        // The descriptors arrive without close-on-exec, and their clones have it.
         let mut passed = passed.flatten().map(|descriptor| descriptor.try_clone());
         let (input, transcript) = match (hello.dialect, passed.next(), passed.next()) {
             (Some(dialect), Some(input), Some(output)) => {
-                let ((onward, pieces), mut output) = (mpsc::channel::<Vec<u8>>(), File::from(output?));
+                let (onward, pieces) = mpsc::channel::<Vec<u8>>();
+                let mut output = File::from(output?);
                 let caller = stream.try_clone()?;
                 std::thread::spawn(move || {
                     let _ = pieces.iter().try_for_each(|piece| output.write_all(&piece));
@@ -224,7 +228,7 @@ impl Source {
         })
     }
 
-    /// Returns whether there may be more.
+    /// Handles all that can be read now, and returns whether the input is still open.
     fn read(&mut self, buffer: &mut [u8], results: &mut Results, progress: &mut HashMap<String, Progress>) -> bool {
         loop {
             let count = match self.input.read(buffer) {
@@ -262,7 +266,7 @@ impl Source {
                     }
                     Message::Pause { .. } => {}
                 }
-                self.running.hear(message, results);
+                self.running.handle(message, results);
             }
             self.unread.drain(..ready);
             if count.is_none_or(|count| count == 0) {

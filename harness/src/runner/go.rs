@@ -1,8 +1,8 @@
 //! Follows Go test binaries, wherever in the command `go test` is.
 //!
-//! `GOFLAGS` makes `go test` start each binary through `cotenant go-exec`, which hands the binary's
-//! output to the feed and then becomes the binary. The feed reads the tests' progress from that
-//! output, and passes it on in the form that `go test` asked for.
+//! `GOFLAGS` makes `go test` start each binary through `cotenant go-exec`, which diverts the binary's output to
+//! cotenant and then becomes the binary. cotenant reads the tests' progress from that output, and passes it on in the
+//! form that `go test` asked for.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -41,7 +41,7 @@ pub struct Package {
 pub(super) const RUNNER: Runner = Runner { commands: &["go test"], hook };
 
 fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
-    // The variable hides what `go env -w` has stored.
+    // Setting the variable hides the flags that `go env -w` has stored, so those are copied into it.
     let flags = environment.get("GOFLAGS").map(String::from).or_else(|| stored_flags(environment)).unwrap_or_default();
     environment.set("GOFLAGS", &flags);
     if !flags.contains("-count") {
@@ -136,9 +136,10 @@ impl Package {
 pub struct Output {
     package: Package,
     open: Vec<String>,
-    speaking: String,
+    /// The test that the output now belongs to.
+    current_test: String,
     /// By test, where it last logged and what.
-    last_words: HashMap<String, (String, String)>,
+    last_logged: HashMap<String, (String, String)>,
 }
 
 impl Transcript for Output {
@@ -149,11 +150,12 @@ impl Transcript for Output {
             bytes.iter().copied().filter(|byte| !matches!(byte, 0x0e | 0x0f | &FRAME)).collect::<Vec<_>>()
         };
         let frame = String::from_utf8_lossy(&plain(frame)).into_owned();
-        let is_chatter = ["===", "--- PASS", "--- SKIP"].iter().any(|start| frame.trim_start().starts_with(start));
+        let is_progress_line =
+            ["===", "--- PASS", "--- SKIP"].iter().any(|start| frame.trim_start().starts_with(start));
         shown.extend(match self.package.verbosity.as_deref() {
             Some("test2json") => line.to_vec(),
             Some("true") if frame.trim() != "=== NAME" => plain(line),
-            _ => plain(if is_chatter { printed } else { line }),
+            _ => plain(if is_progress_line { printed } else { line }),
         });
         self.note(&String::from_utf8_lossy(&plain(printed)));
         self.read_frame(frame.trim())
@@ -162,16 +164,16 @@ impl Transcript for Output {
 
 impl Output {
     pub fn new(package: Package) -> Self {
-        Self { package, open: vec![], speaking: String::new(), last_words: HashMap::new() }
+        Self { package, open: vec![], current_test: String::new(), last_logged: HashMap::new() }
     }
 
     fn note(&mut self, printed: &str) {
         if let Some(logged) = LOGGED.captures(printed) {
-            self.last_words
-                .insert(self.speaking.clone(), (self.package.qualify(&logged[1], "/"), logged[2].trim().into()));
+            self.last_logged
+                .insert(self.current_test.clone(), (self.package.qualify(&logged[1], "/"), logged[2].trim().into()));
         } else if let Some((_, words)) = self
-            .last_words
-            .get_mut(&self.speaking)
+            .last_logged
+            .get_mut(&self.current_test)
             .filter(|(_, words)| printed.starts_with("        ") && words.len() < 2000)
         {
             // testify puts its message on the lines that follow.
@@ -185,7 +187,7 @@ impl Output {
         let mut words = frame.split_whitespace();
         let (_, verb, name) = (words.next()?, words.next()?, words.next().unwrap_or_default());
         let test = self.package.qualify(name, "::");
-        self.speaking = name.into();
+        self.current_test = name.into();
         let outcome = match verb {
             "RUN" => {
                 let is_parent = |other: &&String| name.strip_prefix(*other).is_some_and(|rest| rest.starts_with('/'));
@@ -201,7 +203,8 @@ impl Output {
             _ => return None,
         };
         self.open.retain(|other| other != name);
-        let (location, message) = self.last_words.remove(name).filter(|_| outcome == Outcome::Failed).unzip();
+        let last_logged = self.last_logged.remove(name);
+        let (location, message) = if outcome == Outcome::Failed { last_logged.unzip() } else { (None, None) };
         Some(Message::Finish { test, result: TestResult { outcome, message, location, ..TestResult::default() } })
     }
 }

@@ -19,7 +19,8 @@ pub struct JunitFiles {
 impl JunitFiles {
     /// `None` if there is no pattern and the command has no usual one.
     pub fn before_run(pattern: Option<&str>, command: &[String]) -> Option<Self> {
-        let (is_required, pattern) = (pattern.is_some(), pattern.or_else(|| super::jvm::usual_reports(command))?);
+        let is_required = pattern.is_some();
+        let pattern = pattern.or_else(|| super::jvm::usual_reports(command))?;
         Some(Self { pattern: pattern.into(), is_required, before: list(pattern) })
     }
 
@@ -64,8 +65,8 @@ pub fn parse(bytes: &[u8], results: &mut Results) -> Result<(), String> {
 
 fn result(case: Node<'_, '_>) -> TestResult {
     let child = |tag| case.children().find(|node| node.has_tag_name(tag));
-    let (last, retried) =
-        (child("failure").or_else(|| child("error")), child("flakyFailure").or_else(|| child("flakyError")));
+    let last = child("failure").or_else(|| child("error"));
+    let retried = child("flakyFailure").or_else(|| child("flakyError"));
     let failure = last.or(retried);
     let outcome = match (failure, child("skipped")) {
         (Some(_), _) => Outcome::Failed,

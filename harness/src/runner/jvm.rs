@@ -26,7 +26,7 @@ impl Tool {
         word.rsplit('/').next().is_some_and(|program| self.programs.contains(&program))
     }
 
-    /// It is in the command, or may be behind it.
+    /// The tool that the command names, or else the one whose project file is here, since a script may start it.
     fn of(command: &[String]) -> Option<Self> {
         let is_named =
             |tool: &Self| command.iter().flat_map(|argument| argument.split_whitespace()).any(|word| tool.is(word));
@@ -70,7 +70,7 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
     Ok(())
 }
 
-/// Without a JDK there is no agent.
+/// Compiles the agent. Without a JDK, it succeeds and leaves no jar.
 fn build_agent(directory: &Path, environment: &Environment) -> io::Result<()> {
     fs::write(directory.join("Agent.java"), include_str!("hooks/Agent.java"))?;
     fs::write(directory.join("Listener.java"), include_str!("hooks/Listener.java"))?;

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::message::{Message, Transcript};
 use super::{Outcome, TestResult};
 
-/// Its tests' names start with the package, and with the target unless that is the package's library.
+/// A test binary, as the prefix of its tests' names: the package, and the target unless that is the package's library.
 #[derive(Serialize, Deserialize)]
 pub struct Binary(String);
 
 pub struct Output {
     binary: Binary,
-    /// Each with what it printed.
+    /// The name of each failed test, and what it printed.
     failures: Vec<(String, String)>,
 }
 
@@ -47,7 +47,7 @@ impl Binary {
         format!("{}::{test}", self.0)
     }
 
-    /// Those of `tests` that may be in it, as it calls them.
+    /// Those of `tests` that may be in this binary, without the prefix.
     pub fn own<'a>(&self, tests: &'a [String]) -> Vec<&'a str> {
         tests.iter().filter_map(|test| test.strip_prefix(&self.qualify(""))).collect()
     }
@@ -66,8 +66,8 @@ impl Output {
             text += "\nfailures:\n";
             text.extend(self.failures.drain(..).map(|(name, _)| format!("    {name}\n")));
         }
-        let (result, seconds) =
-            (if event == "ok" { "ok" } else { "FAILED" }, exec_time.and_then(|it| it.as_f64()).unwrap_or(0.0));
+        let result = if event == "ok" { "ok" } else { "FAILED" };
+        let seconds = exec_time.and_then(|it| it.as_f64()).unwrap_or(0.0);
         format!(
             "{text}\ntest result: {result}. {passed} passed; {failed} failed; {ignored} ignored; 0 measured; \
              {filtered_out} filtered out; finished in {seconds:.2}s\n\n"
@@ -82,7 +82,8 @@ impl Transcript for Output {
         let event = serde_json::from_slice::<Event>(&line[start..]).ok();
         shown.extend(if event.is_some() { &line[..start] } else { line });
         let event = event?;
-        let (name, test) = (event.name.clone(), self.binary.qualify(&event.name));
+        let name = event.name.clone();
+        let test = self.binary.qualify(&name);
         let (word, result) = match (&*event.r#type, &*event.event) {
             ("test", "started") => return Some(Message::Start { test, parent: None }),
             ("test", "ok") => ("ok", TestResult::default()),

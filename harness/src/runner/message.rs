@@ -1,4 +1,4 @@
-//! What a hooked test process says on the feed: one JSON object a line.
+//! What a hooked test process sends to cotenant: one JSON object on each line.
 
 use std::io::{self, IoSlice, Write};
 use std::mem::MaybeUninit;
@@ -14,8 +14,8 @@ use super::{TestResult, go, libtest};
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub pid: i32,
-    /// With one, the process sends no more lines. It passes the pipe that its output will come from and
-    /// the descriptor that the output is meant for.
+    /// If set, the process sends no more lines, and cotenant reads its output instead. The process passes two
+    /// descriptors: the pipe that the output comes from, and where the output should go.
     pub dialect: Option<Dialect>,
 }
 
@@ -27,7 +27,7 @@ pub enum Dialect {
 
 /// Reads the output of a test binary that cannot be made to send messages.
 pub trait Transcript: Send {
-    /// Adds to `shown` what its reader expects to see.
+    /// Reads one line, and appends to `shown` the output that the test runner or the user expects in its place.
     fn line(&mut self, line: &[u8], shown: &mut Vec<u8>) -> Option<Message>;
 }
 
@@ -51,7 +51,7 @@ pub enum Message {
     Body {
         test: String,
     },
-    /// It has its result, and only its teardown is left. It may have come to that a moment ago.
+    /// It has its result, and only its teardown is left. The result came `ago_ms` earlier.
     Teardown {
         test: String,
         #[serde(default)]

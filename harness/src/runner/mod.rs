@@ -3,7 +3,7 @@
 //! The runners that cotenant knows are hooked through the environment, and report to the [`TestEvents`] as
 //! they go. Others leave JUnit XML. A command that does neither counts as one test.
 //!
-//! A new runner is a file here, its code for the other side in `hooks/`, and a row in [`RUNNERS`].
+//! A new runner is a file here, the code that it loads into the test process in `hooks/`, and a row in [`RUNNERS`].
 
 mod events;
 pub mod go;
@@ -103,14 +103,14 @@ fn record(results: &mut Results, test: String, result: TestResult) {
     }
 }
 
-/// Opens a feed in `directory` and hooks the runners up to it.
+/// Opens a socket for test events in `directory`, and hooks the runners up to it.
 pub fn hook(
     command: &mut Vec<String>,
     environment: &mut Environment,
     directory: &Path,
     selection: Option<&[String]>,
 ) -> Result<Arc<TestEvents>, Failure> {
-    // A cached result would be a green that proves nothing. The hooks see to Go's and Gradle's.
+    // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");
     let events = hook_all(&mut HookTarget { command, environment, directory }, selection);

@@ -28,7 +28,7 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
     }
     // The plugin takes this as the sign of a pytest that a test has started.
     environment.set("PYTEST_CURRENT_TEST", "");
-    // As an argument of `env`.
+    // The command may set the variable itself, as in `env PYTHONPATH=src pytest`.
     let is_assignment =
         |argument: &&mut String| argument.starts_with("PYTHONPATH=") && !argument.contains(char::is_whitespace);
     for assignment in command.iter_mut().filter(is_assignment) {

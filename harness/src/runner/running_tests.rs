@@ -25,7 +25,7 @@ struct Open {
 }
 
 impl RunningTests {
-    pub fn hear(&mut self, message: Message, results: &mut Results) {
+    pub fn handle(&mut self, message: Message, results: &mut Results) {
         let now = Instant::now();
         match message {
             Message::Start { test, parent } => {
@@ -105,7 +105,7 @@ mod tests {
                 "-" => Message::Finish { test, result: TestResult::default() },
                 _ => Message::Finish { test, result: TestResult::failed(String::new()) },
             };
-            running.hear(message, &mut results);
+            running.handle(message, &mut results);
         }
         (running, results)
     }

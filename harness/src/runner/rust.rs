@@ -2,7 +2,7 @@
 //!
 //! Both start each binary through the target's runner, which is set to `cotenant rust-exec`. nextest
 //! starts one process for each test, which is simply watched. Under `cargo test` the binary is asked for
-//! JSON, which goes to the feed, and the feed passes it on in the usual form.
+//! JSON, which cotenant reads and passes on in the usual form.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -46,12 +46,13 @@ fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// Ends as `binary` does, and returns only if that cannot be started.
+/// Runs `binary` and exits with its status. It returns only if the binary cannot be started.
 pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
     let mut command = Command::new(binary);
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
     let has = |flag: &str| words.iter().any(|word| word.starts_with(flag));
-    let (tests, selection) = (Binary::at(Path::new(binary)), super::selection());
+    let tests = Binary::at(Path::new(binary));
+    let selection = super::selection();
     let is_test = std::env::var_os(EVENTS_VARIABLE).is_some()
         && Path::new(binary).parent().is_some_and(|it| it.ends_with("deps"));
     command.env_remove(EVENTS_VARIABLE).env_remove(SELECTION_VARIABLE);
@@ -70,7 +71,7 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
                 Some(wanted) => drop(command.arg("--exact").args(wanted)),
                 None => {}
             }
-            // The harness asks only that it be set. With `1`, any build that a test starts would be affected.
+            // libtest only needs it to be set. The value `1` would affect any build that a test starts.
             command.env("RUSTC_BOOTSTRAP", std::env::var_os("RUSTC_BOOTSTRAP").unwrap_or("cotenant_no_crate".into()));
             command.args((!has("-Z")).then_some("-Zunstable-options")).arg("--format=json");
             transcribe(command, tests).map_or_else(|error| error, end_like)
@@ -88,13 +89,13 @@ fn is_option(words: &[String], at: usize) -> bool {
 }
 
 fn is_libtest(binary: &OsStr) -> bool {
-    let (marker, mut window) = (LIBTEST, vec![]);
+    let mut window = vec![];
     let Ok(mut file) = File::open(binary) else { return false };
     while (&mut file).take(1 << 20).read_to_end(&mut window).is_ok_and(|count| count > 0) {
-        if memchr::memmem::find(&window, marker.as_bytes()).is_some() {
+        if memchr::memmem::find(&window, LIBTEST.as_bytes()).is_some() {
             return true;
         }
-        window.drain(..window.len().saturating_sub(marker.len()));
+        window.drain(..window.len().saturating_sub(LIBTEST.len()));
     }
     false
 }
@@ -104,7 +105,7 @@ fn transcribe(mut command: Command, binary: Binary) -> io::Result<ExitStatus> {
     let mut events = message::connect(Some(Dialect::Libtest(binary)), &[reader.as_fd(), io::stdout().as_fd()])?;
     let status = command.stdout(writer).status()?;
     drop(command);
-    // The feed hangs up when it has passed everything on, unless a daemon has kept the pipe.
+    // cotenant closes the socket once it has passed all the output on, unless a daemon keeps the pipe open.
     events.set_read_timeout(Some(LAST_OUTPUT))?;
     let _ = events.read(&mut [0]);
     Ok(status)
@@ -125,7 +126,8 @@ fn watch(command: &mut Command, test: String) -> io::Error {
         let mut events = message::connect(None, &[])?;
         Message::Start { test: test.clone(), parent: None }.send(&mut events)?;
         let mut child = command.stderr(Stdio::piped()).spawn()?;
-        let ((copied, pieces), errors) = (mpsc::channel(), child.stderr.take());
+        let (copied, pieces) = mpsc::channel();
+        let errors = child.stderr.take();
         std::thread::spawn(move || {
             let mut lines =
                 errors.into_iter().flat_map(|errors| BufReader::new(errors).split(b'\n')).map_while(Result::ok);

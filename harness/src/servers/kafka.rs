@@ -36,7 +36,8 @@ impl Kafka {
         number: usize,
         listeners: &ListenerFactory<'_>,
     ) -> Result<Self, Failure> {
-        let (settings, security) = (listeners.settings, &listeners.settings.kafka_security);
+        let settings = listeners.settings;
+        let security = &settings.kafka_security;
         let (id, address, known_as, ephemeral) = match source {
             Source::Real(address) => (
                 address.brokers.iter().map(address::identity).collect::<Vec<_>>().join(","),
@@ -88,7 +89,7 @@ impl Kafka {
             version: "",
             ephemeral,
             tls,
-            login: security.login().filter(|_| protocol.has_sasl),
+            login: if protocol.has_sasl { security.login() } else { None },
         };
         kafka.version = kafka.preflight().await?;
         let remark = match protocol {
@@ -137,7 +138,7 @@ impl Kafka {
     }
 }
 
-/// Also returns the broker's release.
+/// Connects and logs in. Also returns the broker's release.
 async fn open(broker: &Upstream, login: Option<&Login>) -> Result<(Connection, &'static str), WireError> {
     let mut connection = Connection::open(broker).await?;
     let version = connection.greet().await?;

@@ -1,4 +1,4 @@
-//! What all the proxies of one command share in how they face their clients.
+//! The listener and TLS settings that all the proxies of one command share.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub struct ListenerFactory<'a> {
     pub settings: &'a Settings,
     pub authority: Arc<Authority>,
     pub diversions: Option<Diversions>,
-    /// For sockets.
+    /// Where the proxies' Unix sockets go.
     pub directory: PathBuf,
 }
 

@@ -38,7 +38,8 @@ pub use listeners::ListenerFactory;
 pub use topology::{Routing, Topology};
 pub use trust::Trust;
 
-/// A service that stays connected has this long a silence, or all the tries, to finish with its last foreign record.
+/// A service that stays connected is taken to have finished with its last foreign record after this long without
+/// traffic, or after `LULL_TRIES` such waits.
 const LULL: Duration = Duration::from_millis(250);
 const LULL_TRIES: usize = 12;
 
@@ -57,7 +58,7 @@ pub struct Models {
     pub kafka: BTreeMap<String, Arc<scenarios::kafka::Model>>,
 }
 
-/// The services during one pass.
+/// The servers during one pass.
 pub struct LocalPass<'a> {
     pass: Arc<ActivePass>,
     is_standing: bool,
@@ -74,7 +75,8 @@ impl Servers {
     ) -> Result<Self, Failure> {
         ledger.strike(|entry| entry.server == EPHEMERAL).map_err(Failure::blocked("cannot write the ledger"))?;
         let ledger = Arc::new(Mutex::new(ledger));
-        let (mut postgres, mut kafka) = (Vec::<Postgres>::new(), vec![]);
+        let mut postgres = Vec::<Postgres>::new();
+        let mut kafka = vec![];
         for (number, source) in listeners.settings.postgres.iter().enumerate() {
             let server = Postgres::start(source, number, listeners, &ledger).await?;
             let PostgresAddress { endpoint, user, password, database, .. } = &server.route.address;
@@ -87,7 +89,7 @@ impl Servers {
             kafka.push(Kafka::start(source, number, listeners).await?);
         }
         let offers_tls = postgres.iter().any(|it| it.route.offers_tls) || kafka.iter().any(|it| it.route.offers_tls);
-        let authority = listeners.authority.certificate().filter(|_| offers_tls).map(Vec::from);
+        let authority = if offers_tls { listeners.authority.certificate().map(Vec::from) } else { None };
         Ok(Self { postgres, kafka, ledger, authority, is_standing: listeners.settings.is_standing })
     }
 
@@ -116,9 +118,9 @@ impl Servers {
 
     /// Removes every foreign row in the ledger, and names those that are on other servers.
     pub async fn sweep(&self) -> RowCleanup {
-        let mut receipt = RowCleanup::of(self.ledger.lock().entries());
+        let mut cleanup = RowCleanup::of(self.ledger.lock().entries());
         for server in &self.postgres {
-            receipt.merge(server.state.sweep().await);
+            cleanup.merge(server.state.sweep().await);
         }
         let mut elsewhere: BTreeMap<String, usize> = BTreeMap::new();
         for entry in self
@@ -130,12 +132,12 @@ impl Servers {
         {
             *elsewhere.entry(entry.server.clone()).or_default() += 1;
         }
-        receipt.left_behind.extend(
+        cleanup.left_behind.extend(
             elsewhere.iter().map(|(server, count)| {
                 format!("{count} on {server}: run `cotenant clean --postgres` with that server")
             }),
         );
-        receipt
+        cleanup
     }
 
     fn describe(&self) -> Vec<ServerReport> {
@@ -166,7 +168,7 @@ impl Servers {
         &self.postgres
     }
 
-    /// Has the Postgres proxies lead to the copies while `work` goes on, and do nothing else.
+    /// While `work` runs, the Postgres proxies redirect clients to the copies and do nothing else.
     pub async fn routing_only<T>(&self, work: impl Future<Output = T>) -> T {
         self.postgres.iter().for_each(|server| server.proxy.attach(Arc::new(RoutingTap(server.state.clone()))));
         let result = work.await;
@@ -177,13 +179,13 @@ impl Servers {
     }
 
     pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
-        let mut prints = Fingerprints::new();
+        let mut fingerprints = Fingerprints::new();
         for server in self.postgres.iter().filter(|server| server.ephemeral.is_none()) {
             let Some((id, scope)) = scopes.get_key_value(&server.state.server.id) else { continue };
-            let print = Fingerprint::take(&server.state, scope).await;
-            prints.insert(id.clone(), print.map_err(|error| server.failure(&error))?);
+            let fingerprint = Fingerprint::take(&server.state, scope).await;
+            fingerprints.insert(id.clone(), fingerprint.map_err(|error| server.failure(&error))?);
         }
-        Ok(prints)
+        Ok(fingerprints)
     }
 
     fn identity(&self) -> Option<Vec<String>> {
@@ -203,42 +205,42 @@ impl Servers {
                 .postgres
                 .push((server, server.state.start_pass(pass, &model).await.map_err(|error| server.failure(&error))?));
         }
-        // Only now, so that a failure leaves no neighbour at work.
-        local_pass.postgres.iter().for_each(|(server, stage)| server.proxy.attach(stage.tap()));
+        // The taps are attached only now, so that a failure above leaves no scenario running.
+        local_pass.postgres.iter().for_each(|(server, server_pass)| server.proxy.attach(server_pass.tap()));
         for cluster in &self.kafka {
-            let stage = scenarios::internal::KafkaPass::start(
+            let server_pass = scenarios::internal::KafkaPass::start(
                 pass,
                 &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default(),
             );
-            cluster.proxy.attach(Arc::new(stage.clone()));
-            local_pass.kafka.push((cluster, stage));
+            cluster.proxy.attach(Arc::new(server_pass.clone()));
+            local_pass.kafka.push((cluster, server_pass));
         }
         Ok(local_pass)
     }
 }
 
 impl LocalPass<'_> {
-    /// Cuts the suite off and takes back what was put in.
+    /// Detaches the proxies from the pass, and removes the foreign data.
     pub async fn end(&self) {
-        for (cluster, stage) in &self.kafka {
+        for (cluster, server_pass) in &self.kafka {
             cluster.proxy.detach().await;
-            stage.end();
-            for topic in stage.created_topics() {
+            server_pass.end();
+            for topic in server_pass.created_topics() {
                 if !cluster.delete_topic(&topic).await {
-                    stage.closed(format!("The topic {topic}, which stood for a twin's, could not be deleted."));
+                    server_pass.closed(format!("The topic {topic}, which stood for a twin's, could not be deleted."));
                 }
             }
         }
         if self.is_standing && !self.postgres.is_empty() && self.pass.journal.lock().records.spliced > 0 {
             self.wait_for_a_lull().await;
         }
-        for (server, stage) in &self.postgres {
+        for (server, server_pass) in &self.postgres {
             server.proxy.detach().await;
-            stage.end().await;
+            server_pass.end().await;
         }
     }
 
-    /// So that the rows which a service derives are still seen, and removed.
+    /// Waits for traffic to stop, so that the rows which a service derives are still seen, and removed.
     async fn wait_for_a_lull(&self) {
         for _ in 0..LULL_TRIES {
             let before = self.pass.journal.lock().traffic;
@@ -251,18 +253,19 @@ impl LocalPass<'_> {
 
     /// What the pass showed. It also proves that the servers are still there.
     pub async fn observations(&self) -> Result<(Models, UsageReport), Failure> {
-        let (mut models, mut usage_report) = (Models::default(), UsageReport::default());
-        for (server, stage) in &self.postgres {
-            let model = stage.model(&mut usage_report).await.map_err(|error| server.failure(&error))?;
+        let mut models = Models::default();
+        let mut usage_report = UsageReport::default();
+        for (server, server_pass) in &self.postgres {
+            let model = server_pass.model(&mut usage_report).await.map_err(|error| server.failure(&error))?;
             models.postgres.insert(server.state.server.id.clone(), Arc::new(model));
-            // A standing proxy's next pass may be far off.
+            // Under `serve`, the next pass may be a long way off.
             if self.is_standing {
                 server.state.disconnect();
             }
         }
-        for (cluster, stage) in &self.kafka {
+        for (cluster, server_pass) in &self.kafka {
             cluster.preflight().await?;
-            models.kafka.insert(cluster.id.clone(), Arc::new(stage.model(&mut usage_report)));
+            models.kafka.insert(cluster.id.clone(), Arc::new(server_pass.model(&mut usage_report)));
         }
         Ok((models, usage_report))
     }

@@ -108,7 +108,7 @@ async fn negotiate(address: &PostgresAddress, will_write: bool) -> Result<(Serve
             Ok(connection) => {
                 return preflight(&server, &connection, will_write).await.map(|version| (server, version));
             }
-            // That TLS was not to be had says least.
+            // Prefer any other error to "no TLS", which says the least about the cause.
             Err(error) => refusal = refusal.filter(|earlier| earlier.cause != Cause::Tls).or(Some(error)),
         }
     }

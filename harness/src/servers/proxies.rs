@@ -29,7 +29,7 @@ pub struct Proxies {
     pub topology: Topology,
     pub trust: Option<Trust>,
     capture: Option<Capture>,
-    /// Copies of libpq's service file, each with the way that it leads.
+    /// Copies of libpq's service file, each with the routing that it was rewritten for.
     service_files: Vec<(Routing, PathBuf)>,
 }
 
@@ -93,14 +93,16 @@ impl Proxies {
 
     async fn attach(settings: &mut Settings, secrets: &mut Secrets, api: &str) -> Result<(Host, Topology), Failure> {
         let (attachment, mut topology) = Attachment::open(api, &settings.environment).await?;
-        if let Some(api_host) = attachment.api.host().filter(|_| !is_this_machine(&attachment.api)) {
+        if !is_this_machine(&attachment.api)
+            && let Some(api_host) = attachment.api.host()
+        {
             topology.seen_from_afar(api_host);
         }
         settings.fit_scenarios_to(!topology.postgres.is_empty(), !topology.kafka.is_empty())?;
-        // A standing proxy tells no password.
+        // `serve` does not send passwords, so they are looked up here.
         for server in &mut topology.postgres {
-            let (known, proxied) =
-                (&server.known_as, PostgresAddress { endpoint: server.proxy.clone(), ..server.known_as.clone() });
+            let known = &server.known_as;
+            let proxied = PostgresAddress { endpoint: server.proxy.clone(), ..known.clone() };
             server.address.password =
                 [known, &proxied].iter().find_map(|address| address.find_password(&settings.environment));
             server.address.password.iter().for_each(|password| secrets.add(password, &[&known.user, &known.database]));
@@ -115,7 +117,7 @@ impl Proxies {
         if let Host::Own(servers) = &self.host { Some(servers) } else { None }
     }
 
-    /// Also returns the variables that were rewritten.
+    /// The environment that leads to the servers by `routing`, and the variables that were rewritten to make it.
     pub fn environment(&self, original: &Environment, routing: Routing) -> (Environment, Vec<String>) {
         let routing = self.feasible(routing);
         let (mut environment, mut rewritten) = self.topology.environment(original, routing, self.trust.as_ref());
@@ -130,12 +132,12 @@ impl Proxies {
         self.capture.as_ref().map_or_else(|| command.into(), |capture| capture.wrap(command, self.feasible(routing)))
     }
 
-    /// The servers behind a standing proxy may be out of this machine's reach.
+    /// An attached check always goes through the proxies, since it may not be able to reach the servers itself.
     fn feasible(&self, routing: Routing) -> Routing {
         if self.own().is_some() { routing } else { Routing::ThroughProxy }
     }
 
-    /// Of the real databases. Those of a throwaway server are nobody's data.
+    /// The fingerprints of the real databases. Throwaway servers are left out, since they hold no user data.
     pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
         match &self.host {
             Host::Own(servers) => servers.fingerprints(scopes).await,
@@ -152,7 +154,7 @@ impl Proxies {
 }
 
 impl RunningPass<'_> {
-    /// Takes back what was put in, and completes the pass's journal.
+    /// Removes the foreign data, and completes the pass's journal.
     pub async fn end(&mut self) {
         match self {
             Self::Own(local_pass) => local_pass.end().await,

@@ -1,5 +1,5 @@
 //! Where the servers and their proxies are, and the environment that leads a command there. It holds no
-//! connection, so a standing proxy can send it to a check.
+//! connection, so `serve` can send it to an attached check.
 
 use std::path::PathBuf;
 
@@ -110,13 +110,16 @@ impl Topology {
         if let Some(first) = self.kafka.first() {
             first.address_by(routing).fill_in(&mut environment);
         }
-        if let Some(trust) = trust.filter(|_| routing != Routing::Direct) {
+        if routing != Routing::Direct
+            && let Some(trust) = trust
+        {
             rewritten.extend(trust.hand_to(&mut environment));
         }
         (environment, rewritten)
     }
 
-    /// A standing proxy that listens everywhere calls itself loopback, and was reached at `host`.
+    /// Replaces loopback in the proxies' addresses with `host`, at which `serve` was reached. A proxy that listens on
+    /// every interface reports its address as loopback.
     pub fn seen_from_afar(&mut self, host: &str) {
         let brokers = self.kafka.iter_mut().flat_map(|cluster| &mut cluster.proxied.brokers);
         for proxy in self

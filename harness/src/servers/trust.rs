@@ -1,4 +1,4 @@
-//! Has the command trust the proxies' authority, beside those that it trusts already.
+//! Makes the command trust the proxies' certificate authority, besides those that it trusts already.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,9 +13,9 @@ use crate::support::environment::Environment;
 const USUAL_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"];
 
 pub struct Trust {
-    /// The authority alone.
+    /// A file with only the proxies' authority.
     pub own: PathBuf,
-    /// With the system's roots, and those in `originals`.
+    /// A file with that authority, the system's roots and those in `originals`.
     pub bundle: PathBuf,
     java_store: PathBuf,
     originals: Vec<PathBuf>,
@@ -51,13 +51,14 @@ impl Trust {
         Ok(Some(trust))
     }
 
-    /// Returns the variables that named one of the original files.
+    /// Points the environment at these files. Returns the variables that named one of the original files.
     pub fn hand_to(&self, environment: &mut Environment) -> Vec<String> {
         let is_original =
             |value: &str| Path::new(value).canonicalize().is_ok_and(|path| self.originals.contains(&path));
         let named: Vec<String> =
             environment.iter().filter(|(_, value)| is_original(value)).map(|(name, _)| name.into()).collect();
-        for name in named.iter().map(String::as_str).chain(USUAL_VARIABLES.into_iter().filter(|_| self.is_needed)) {
+        let usual: &[&str] = if self.is_needed { &USUAL_VARIABLES } else { &[] };
+        for name in named.iter().map(String::as_str).chain(usual.iter().copied()) {
             environment.set(name, self.bundle.to_string_lossy());
         }
         environment.set("COTENANT_CA_FILE", self.own.to_string_lossy());
@@ -86,7 +87,8 @@ fn java_store(certificates: &[&[u8]]) -> Vec<u8> {
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let mut store = [MAGIC, VERSION, certificates.len() as u32].map(u32::to_be_bytes).concat();
     for (alias, certificate) in certificates.iter().enumerate() {
-        let (date, length) = (0u64.to_be_bytes(), (certificate.len() as u32).to_be_bytes());
+        let date = 0u64.to_be_bytes();
+        let length = (certificate.len() as u32).to_be_bytes();
         store.extend(
             [&TRUSTED_ENTRY.to_be_bytes()[..], &text(&alias.to_string()), &date, &text("X.509"), &length, certificate]
                 .concat(),

@@ -170,7 +170,7 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
     })
 }
 
-/// Checked here, where the line is still known.
+/// Validates the names while parsing, so that an error can give the line.
 fn scenarios<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     let names = one_or_many(deserializer)?;
     settings::scenarios(&names).map(|_| names).map_err(D::Error::custom)

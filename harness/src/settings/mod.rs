@@ -41,7 +41,7 @@ pub struct Settings {
     /// The proxies outlast their passes, as under `serve`.
     pub is_standing: bool,
     pub scenarios: Vec<ScenarioId>,
-    /// As the user gave them.
+    /// The scenarios' names, as the user gave them.
     pub named_scenarios: Vec<String>,
     pub allows_remote: bool,
     pub in_place: bool,
@@ -60,7 +60,7 @@ pub struct Settings {
     pub shard: Option<Shard>,
     /// Whether `out` outlives the command, as a replay needs it to.
     pub can_replay: bool,
-    /// cotenant's own, with the env file's variables added.
+    /// cotenant's own environment, with the env file's variables added.
     pub environment: Environment,
 }
 
@@ -123,7 +123,7 @@ impl Settings {
     }
 
     pub fn check(&mut self) -> Result<(), Failure> {
-        // The servers are those of the standing proxy, and it has the say over them.
+        // The servers belong to `cotenant serve`, which does these checks itself.
         if self.network.attach.is_some() {
             return Ok(());
         }
@@ -228,7 +228,9 @@ impl Settings {
                 self.scenarios.extract_if(.., |scenario| !is_there && scenario.needs == Some(kind)).collect();
             let is_named =
                 |scenario: &&ScenarioId| self.named_scenarios.iter().any(|list| list.contains(scenario.name));
-            if let Some(scenario) = dropped.iter().find(is_named).filter(|_| self.scenarios.is_empty()) {
+            if self.scenarios.is_empty()
+                && let Some(scenario) = dropped.iter().find(is_named)
+            {
                 return Err(Failure::Usage(format!("scenario `{scenario}` needs a server; name one with {flag}")));
             }
         }
@@ -241,7 +243,7 @@ impl Settings {
     /// Whether the servers may be written to as these scenarios would.
     pub fn permits(&self, scenarios: &[ScenarioId], writes_through: bool) -> Result<(), Failure> {
         let mut written: Vec<_> = vec![];
-        // Beside foreign records, the rows that the application derives from them are deleted.
+        // Foreign records count too, because cotenant deletes the rows that the application derives from them.
         if scenarios.iter().any(|scenario| scenario.adds_data()) {
             written.extend(self.real_postgres().map(|address| &address.endpoint));
         }

@@ -1,4 +1,4 @@
-//! The settings that say how a suite comes to the proxies, and the proxies to the servers.
+//! The settings for how a suite reaches the proxies, and how the proxies reach the servers.
 
 use std::path::PathBuf;
 

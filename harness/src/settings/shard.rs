@@ -1,5 +1,5 @@
-//! One job's share of the tests. Every shard rehearses the whole suite, so that all decide alike what
-//! is shared and what a foreign row looks like, and then judges only its own.
+//! One job's share of the tests. Every shard rehearses the whole suite, so that all agree on what is shared and what a
+//! foreign row looks like. It then judges only its own tests.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,7 +18,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// It depends on the name alone. A subtest goes with its parent.
+    /// Whether `test` is in this shard, which depends only on its name. A subtest goes with its parent.
     pub fn has(self, test: &str) -> bool {
         let own_name = test.rfind("::").unwrap_or(0);
         let top = test[own_name..].find('/').map_or(test, |at| &test[..own_name + at]);

@@ -19,7 +19,7 @@ use super::secrets::Secrets;
 use super::text::printable;
 
 pub const LEVEL_VARIABLE: &str = "COTENANT_LOG";
-/// `serve` can run for weeks.
+/// The log's size is limited, because `serve` can run for weeks.
 const MOST_BYTES: usize = 32 << 20;
 
 /// `tracing` has one subscriber for a process, and the demo opens several logs in turn.
@@ -29,7 +29,7 @@ struct Log<W> {
     file: W,
     secrets: Secrets,
     started: Instant,
-    /// Hashes of the lines of this run. One decision can be made for every statement.
+    /// Hashes of this run's lines, to leave out repeats: the same decision can be made for every statement.
     written: HashSet<u64>,
     room: usize,
 }
@@ -52,7 +52,7 @@ pub fn open(path: &Path, level: Option<&str>, secrets: &Secrets) -> Result<(), F
     Ok(())
 }
 
-/// Each run has all its decisions told, even those that an earlier one made too.
+/// Starts a run's part of the log. Its decisions are logged even if an earlier run made them too.
 pub fn start_run(number: usize, label: &str) {
     if let Some(log) = &mut *OPEN_LOG.lock() {
         log.written.clear();
@@ -60,7 +60,7 @@ pub fn start_run(number: usize, label: &str) {
     tracing::info!(number, label, "a run starts");
 }
 
-/// It is given one whole event at a time.
+/// The writer for `tracing`, which gives it one whole event at a time.
 struct Line;
 
 impl Write for Line {
@@ -91,7 +91,7 @@ impl<W: Write> Log<W> {
         if self.room == 0 {
             line.push_str("The log is full, and the rest is left out.\n");
         }
-        // A full disk must not cost the check.
+        // A full disk must not fail the check.
         let _ = self.file.write_all(line.as_bytes());
     }
 }

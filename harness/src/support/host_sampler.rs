@@ -19,7 +19,7 @@ pub struct Sample {
     pub memory_mb: f64,
 }
 
-/// Each only grows.
+/// Cumulative counters, which never decrease.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counters {
     pub throttled_us: u64,

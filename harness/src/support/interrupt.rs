@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin. They never end cotenant on the spot: it has rows to take back first.
+//! Ctrl-C and other signals to stop. They never end cotenant at once, since it has foreign rows to remove first.
 
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};

@@ -125,7 +125,8 @@ async fn pump(
     log: Arc<Mutex<Log>>,
     secrets: Secrets,
 ) {
-    let (mut pending, mut open) = (vec![], true);
+    let mut pending = vec![];
+    let mut open = true;
     while open {
         pending.reserve(TAIL);
         open = source.read_buf(&mut pending).await.is_ok_and(|count| count > 0);

@@ -12,9 +12,12 @@ pub fn among(origin: Origin, pids: &[i32]) -> Option<i32> {
 
 /// The name of the process that holds the connection, if the command started it and it is neither an
 /// ancestor nor a descendant of any of `runners`.
-pub fn stranger(origin: Origin, runners: &[i32]) -> Option<String> {
+pub fn outside_process(origin: Origin, runners: &[i32]) -> Option<String> {
     let own = nix::unistd::getpid().as_raw();
-    let holds = holds(origin).filter(|_| among(origin, runners).is_none())?;
+    let holds = holds(origin)?;
+    if among(origin, runners).is_some() {
+        return None;
+    }
     let holder = family(own).into_iter().filter(|pid| *pid != own).find(|pid| holds(*pid))?;
     let name = fs::read_to_string(format!("/proc/{holder}/comm")).ok()?;
     family(holder).iter().all(|pid| !runners.contains(pid)).then(|| name.trim().into())

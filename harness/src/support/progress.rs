@@ -27,9 +27,11 @@ impl Step {
     /// `is_alone` says that nothing else will write to the terminal meanwhile.
     pub fn start(label: &str, text: &str, is_alone: bool) -> Self {
         let is_live = is_alone && std::io::stderr().is_terminal() && std::env::var_os("CI").is_none();
-        let look = ProgressStyle::with_template("{prefix:>12.bold} {spinner} {elapsed:.dim} {wide_msg}")
-            .ok()
-            .filter(|_| is_live);
+        let look = if is_live {
+            ProgressStyle::with_template("{prefix:>12.bold} {spinner} {elapsed:.dim} {wide_msg}").ok()
+        } else {
+            None
+        };
         Self(look.map(|look| {
             let bar = ProgressBar::new_spinner()
                 .with_style(look)

@@ -21,7 +21,7 @@ rm -rf -- "$2"
 const LONGEST_PARENT: usize = 50;
 
 const PREFIX: &str = "cotenant-";
-/// It is in each directory, so that no other is ever taken for one.
+/// A file in each scratch directory, so that no other directory is ever mistaken for one.
 const MARKER: &str = ".cotenant-temporary";
 
 pub fn is_temporary(directory: &Path) -> bool {
@@ -63,7 +63,7 @@ impl ScratchDir {
         &self.directory
     }
 
-    /// A process id, a negated group id, or `None` once it has ended.
+    /// Sets what to signal when cotenant ends: a process id, a negated group id, or `None` once that has ended.
     pub fn watch(&self, target: Option<i32>) {
         if let Some(mut pipe) = self.shell.stdin.as_ref() {
             let _ = pipe.write_all(format!("{}\n", target.map(|id| id.to_string()).unwrap_or_default()).as_bytes());

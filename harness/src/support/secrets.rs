@@ -14,7 +14,7 @@ const MASK: &str = "***";
 const EVERYDAY_WORDS: [&str; 6] = ["postgres", "postgresql", "password", "secret", "testing", "example"];
 /// Fields that hold only cotenant's own words, which must stay readable whatever the password is.
 const FIXED_VOCABULARY: [&str; 7] = ["cause", "verdict", "scenario", "kind", "pattern", "severity", "scenarios"];
-/// What stands before and after a password where its place shows what it is.
+/// The text before and after a password, in the places where it is clearly one.
 const SETTINGS: [(&str, &str); 8] = [
     (":", "@"),
     ("password=", ""),
@@ -90,7 +90,8 @@ impl Secrets {
 
     fn mask_bytes(&self, mut bytes: Vec<u8>) -> Vec<u8> {
         for (needle, replacement) in &*self.needles.read() {
-            let (mut masked, mut copied) = (vec![], 0);
+            let mut masked = vec![];
+            let mut copied = 0;
             for at in memchr::memmem::find_iter(&bytes, needle) {
                 masked.extend([&bytes[copied..at], replacement.as_bytes()].concat());
                 copied = at + needle.len();

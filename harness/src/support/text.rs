@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 /// Starts each line of another program's output.
 pub const QUOTED: &str = "  | ";
 
-/// A reader that has gone away is no error.
+/// Writes to standard output. It is not an error if the reader has gone away.
 pub fn show(text: &str) {
     let _ = std::io::stdout().write_all(text.as_bytes());
 }

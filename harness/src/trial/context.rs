@@ -1,4 +1,4 @@
-//! What a command has before any server is touched, and still has to report with if that fails.
+//! The state of one command that needs no server, so that a report can be written even if the servers fail.
 
 use super::out_dir::{self, OutDir};
 use super::totals::RunTotals;
@@ -35,7 +35,7 @@ impl Context {
         debug_log::open(&self.out.file(out_dir::DEBUG_LOG), level, &self.secrets)
     }
 
-    /// Makes way for a new report.
+    /// Starts the debug log, and clears the previous results.
     pub fn begin(&self) -> Result<(), Failure> {
         self.start_debug_log()?;
         self.out.clear_results();
@@ -50,10 +50,11 @@ impl Context {
     }
 }
 
-/// Each connection takes two, and a usual limit is 1,024 or 256.
+/// Raises the limit on open files. Each connection takes two, and a usual limit is 1,024 or 256.
 fn allow_many_descriptors() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let (limit, wanted) = (getrlimit(Resource::Nofile), 2 * cotenant_proxy::MOST_CONNECTIONS as u64 + 1024);
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = 2 * cotenant_proxy::MOST_CONNECTIONS as u64 + 1024;
     if limit.current.is_some_and(|current| current < wanted) {
         let _ =
             setrlimit(Resource::Nofile, Rlimit { current: Some(wanted.min(limit.maximum.unwrap_or(wanted))), ..limit });

@@ -34,9 +34,9 @@ pub struct Plan {
     /// If given, the only thing to hold, and for how long.
     pub only_gate: Option<Gate>,
     pub delay: Option<Duration>,
-    /// It is on the real databases, as a run without cotenant would be. Only the first runs of a command can be.
+    /// The run is on the real databases, as one without cotenant would be. Only a command's first runs can be.
     pub is_plain: bool,
-    /// Keep watch on the machine and on the command's memory.
+    /// Sample the machine's load and the command's memory.
     pub samples: bool,
     /// Show the command's output as it comes.
     pub live: bool,
@@ -44,7 +44,7 @@ pub struct Plan {
 
 #[derive(Default)]
 pub struct Trial {
-    /// Besides the tests, it has the command itself, which fails if it does so with no test to blame.
+    /// Besides the tests, it has the command itself, which counts as failed if it failed and no test did.
     pub results: Results,
     /// The tests that the runner can run alone, and whose traffic is known.
     pub followed: BTreeSet<String>,
@@ -59,7 +59,7 @@ pub struct Trial {
     pub span_of_command: Option<Span>,
     pub samples: Vec<Sample>,
     pub journal: Journal,
-    /// Only its leaks mean anything unless the run was quiet.
+    /// Unless the run was quiet, only the leaks in it are meaningful.
     pub usage_report: UsageReport,
     pub models: Models,
     /// The end of the command's output.

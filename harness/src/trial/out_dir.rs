@@ -20,7 +20,7 @@ const COPIES: &str = "copies.json";
 const DIRECTORIES: &str = ".directories";
 const LOGS: &str = "logs";
 
-/// Locked while it lives: a second cotenant would sweep away this one's rows.
+/// The output directory, locked while this value lives: a second cotenant would delete this one's foreign rows.
 pub struct OutDir {
     path: PathBuf,
     _lock: File,
@@ -98,7 +98,7 @@ impl OutDir {
         self.write(name, &format!("{document:#}\n"))
     }
 
-    /// In every format.
+    /// Saves the report in every format.
     pub fn save_report(&self, report: &Report) -> Result<(), Failure> {
         FORMATS.iter().try_for_each(|(name, render)| self.write(name, &render(report)))
     }

@@ -24,7 +24,7 @@ const TEST_MARGIN: Duration = Duration::from_secs(10);
 #[derive(Default, Serialize, Deserialize)]
 pub struct Rehearsal {
     version: u32,
-    /// `None` if it must not be used again: it was red, or its server was ephemeral.
+    /// `None` if it must not be used again: the suite failed or sent no traffic, or its server was a throwaway one.
     subject: Option<Subject>,
     duration: Option<Duration>,
     tests: BTreeMap<String, Duration>,
@@ -54,7 +54,7 @@ impl Rehearsal {
             trial.followed.iter().filter_map(|test| Some((test.clone(), trial.results.get(test)?.duration))).collect();
         Self {
             version: VERSION,
-            subject: subject.filter(|_| trial.succeeded && trial.journal.traffic > 0),
+            subject: if trial.succeeded && trial.journal.traffic > 0 { subject } else { None },
             duration: Some(trial.duration),
             longest_test: tests.values().max().copied().unwrap_or_default(),
             tests,
@@ -73,7 +73,7 @@ impl Rehearsal {
         self.passed.contains(test)
     }
 
-    /// Known for the tests that the runner can run alone.
+    /// How long `test` took. It is known only for the tests that the runner can run alone.
     pub fn duration_of(&self, test: &str) -> Option<Duration> {
         self.tests.get(test).copied()
     }

@@ -35,7 +35,8 @@ pub fn of_flags(command: &[String], environment: &Environment, rehearsal: &Trial
         let outcome = if is_followed { "cotenant counts the first attempt" } else { "Leave it out under cotenant" };
         format!("With {flag} the runner retries a failed test, which hides the failure. {outcome}.")
     });
-    let fail_fast = find(&FAIL_FAST).or(find(&["-x"]).filter(|_| is_pytest)).map(|flag| {
+    let short_flag = if is_pytest { find(&["-x"]) } else { None };
+    let fail_fast = find(&FAIL_FAST).or(short_flag).map(|flag| {
         let outcome =
             if is_followed && rehearsal.succeeded { "cotenant runs those afterwards" } else { "They are not judged" };
         format!("With {flag} the runner stops at a failure, which hides the tests after it. {outcome}.")

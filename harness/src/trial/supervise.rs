@@ -24,7 +24,7 @@ pub struct Supervisor<'a> {
     pub events: &'a TestEvents,
     pub pass: &'a ActivePass,
     pub rehearsal: &'a Rehearsal,
-    /// The user's, which replaces those from the rehearsal.
+    /// The user's `--timeout`, which replaces the timeouts that come from the rehearsal.
     pub timeout: Option<Duration>,
     pub interrupt: &'a Interrupt,
 }
@@ -43,7 +43,7 @@ struct Overdue {
 }
 
 impl Supervisor<'_> {
-    pub async fn see_through(&self, launch: Launch<'_>) -> Result<Ending, Failure> {
+    pub async fn run_to_end(&self, launch: Launch<'_>) -> Result<Ending, Failure> {
         let mut sampler = self.plan.samples.then(|| Sampler::start(launch.environment));
         let mut process = launch.start()?;
         let pid = process.id();
@@ -61,7 +61,7 @@ impl Supervisor<'_> {
         let samples = sampler.map(Sampler::finish).unwrap_or_default();
         match ended {
             Ok(status) => {
-                // The feed may be holding the command's output open.
+                // `TestEvents` may be holding the command's output open.
                 self.events.poll();
                 let tail = process.finish().await?;
                 self.events.poll();
@@ -100,10 +100,11 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Keeps the feed flowing and the progress shown. Returns only when time is up.
+    /// Reads test events and shows progress. Returns only when a timeout is exceeded.
     async fn watch(&self, sampler: &mut Option<Sampler>, pid: i32) -> Overdue {
         let step = Step::start(&self.plan.label, "", !self.plan.live);
-        let (started, mut beats) = (Instant::now(), 1);
+        let started = Instant::now();
+        let mut heartbeats = 1;
         loop {
             self.events.poll();
             sampler.iter_mut().for_each(|sampler| sampler.tick(pid));
@@ -116,9 +117,9 @@ impl Supervisor<'_> {
                 )
             };
             step.update(state);
-            if !step.is_live() && !self.plan.live && started.elapsed() > HEARTBEAT * beats {
-                progress::line(&self.plan.label, &format!("{beats} min, {}", state()));
-                beats += 1;
+            if !step.is_live() && !self.plan.live && started.elapsed() > HEARTBEAT * heartbeats {
+                progress::line(&self.plan.label, &format!("{heartbeats} min, {}", state()));
+                heartbeats += 1;
             }
             if let Some(overdue) = self.overdue(started.elapsed(), running) {
                 return overdue;
@@ -134,8 +135,10 @@ impl Supervisor<'_> {
         if let Some(limit) = exceeded(self.timeout.or(self.rehearsal.run_timeout()), elapsed) {
             return Some(Overdue { tests: running.into_iter().map(|(test, _)| test).collect(), limit });
         }
-        let mut running = running.into_iter().filter(|_| self.timeout.is_none());
-        running.find_map(|(test, spent)| {
+        if self.timeout.is_some() {
+            return None;
+        }
+        running.into_iter().find_map(|(test, spent)| {
             Some(Overdue { limit: exceeded(self.rehearsal.test_timeout(&test), spent)?, tests: vec![test] })
         })
     }

@@ -13,20 +13,20 @@ pub struct RunTotals {
     pub skips: BTreeMap<Skip, u64>,
     pub warnings: BTreeSet<String>,
     pub receipt: RowCleanup,
-    /// The lines of its `left_behind` that no later sweep repeats.
+    /// The lines of `receipt.left_behind` that no later clean-up will report again.
     left_for_good: Vec<String>,
     pub records: Records,
     /// What is not as the plain run left it, and how.
     pub changed: BTreeSet<(Resource, String)>,
-    /// Some run left foreign rows, even if a later sweep removed them, or copies of them, or real records on a topic.
+    /// Some run left foreign rows (even if a later clean-up removed them), copies of them, or real records on a topic.
     pub has_left_data: bool,
-    /// What foreign rows or records went into.
-    pub crowded: BTreeSet<Resource>,
+    /// The resources that foreign rows or records went into.
+    pub with_foreign_data: BTreeSet<Resource>,
     /// What the second run left, if there was one.
     pub later_leaks: Option<BTreeMap<Resource, Leak>>,
     pub servers: Vec<ServerReport>,
     pub time: Time,
-    /// Of quiet runs, and of the others.
+    /// The latencies of quiet runs, and those of the others.
     latencies: [Latencies; 2],
 }
 
@@ -51,11 +51,11 @@ impl RunTotals {
 
     pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
         self.runs.push(run);
-        let crowding = journal.injected.iter().filter(|(_, injections)| injections.scenario.adds_data());
-        self.crowded.extend(crowding.map(|((_, resource), _)| resource.clone()));
+        let adding_data = journal.injected.iter().filter(|(_, injections)| injections.scenario.adds_data());
+        self.with_foreign_data.extend(adding_data.map(|((_, resource), _)| resource.clone()));
         self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);
         self.spared.extend(journal.spared.clone());
-        self.spared.retain(|resource, _| !self.crowded.contains(resource));
+        self.spared.retain(|resource, _| !self.with_foreign_data.contains(resource));
         for (skip, count) in &journal.skips {
             *self.skips.entry(skip.clone()).or_default() += count;
         }
@@ -68,8 +68,8 @@ impl RunTotals {
             self.receipt.left_behind.clone_from(&self.left_for_good);
             self.receipt.merge(journal.receipt.clone());
             self.left_for_good.extend(journal.left_for_good.iter().cloned());
-            let mut told = BTreeSet::new();
-            self.receipt.left_behind.retain(|line| told.insert(line.clone()));
+            let mut seen = BTreeSet::new();
+            self.receipt.left_behind.retain(|line| seen.insert(line.clone()));
         }
         self.has_left_data |= journal.may_have_copied_rows
             || !self.receipt.left_behind.is_empty()

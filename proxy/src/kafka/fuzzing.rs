@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::relay::Relay;
-use super::relay::addresses::{AddressRewriter, BrokerListener, Brokers, Way};
+use super::relay::addresses::{AddressRewriter, BrokerListener, Brokers, ListenerKind};
 use super::wire::batch::Batch;
 use super::{Connection, Event, Idle, Partition, Produced, Real, SessionTap, SideChannel};
 use crate::BoxFuture;
@@ -14,9 +14,9 @@ use crate::net::{ListenConfig, Upstream};
 use crate::socket::Endpoint;
 
 /// Looks at everything, and changes nothing.
-struct Onlooker;
+struct PassiveTap;
 
-impl SessionTap for Onlooker {
+impl SessionTap for PassiveTap {
     fn event(&mut self, _: Event<'_>) {}
 
     fn before_produce<'a>(&'a mut self, _: SideChannel<'a>, batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
@@ -34,7 +34,7 @@ impl SessionTap for Onlooker {
 }
 
 /// Sends the pieces from the client's side and the broker's, and returns what came out for each.
-fn converse<'a>(pieces: impl Iterator<Item = (usize, &'a [u8])>) -> [Vec<u8>; 2] {
+fn relay_pieces<'a>(pieces: impl Iterator<Item = (usize, &'a [u8])>) -> [Vec<u8>; 2] {
     block_on(async {
         let ((client, near), (broker, far)) = (socket_pair(), socket_pair());
         let brokers = Brokers::new(ListenConfig::default(), None, None);
@@ -42,17 +42,18 @@ fn converse<'a>(pieces: impl Iterator<Item = (usize, &'a [u8])>) -> [Vec<u8>; 2]
             brokers: brokers.clone(),
             broker: Upstream { endpoint: Endpoint::loopback(), tls: None },
             acceptor: None,
-            way: Way::Told,
+            kind: ListenerKind::Advertised,
             was_reached: true.into(),
         };
         let mut relay = Relay::new(
             client.reader,
             Connection::over(broker),
             AddressRewriter { broker_listener: broker_listener.into(), reached_at: None },
-            Box::new(Onlooker),
+            Box::new(PassiveTap),
         );
         tokio::spawn(async move { relay.run(client.writer).await });
-        let (mut ends, mut arrived) = ([near, far], [vec![], vec![]]);
+        let mut ends = [near, far];
+        let mut arrived = [vec![], vec![]];
         for (side, piece) in pieces {
             let _ = ends[side].write_all(piece).await;
             tokio::task::yield_now().await;
@@ -72,8 +73,8 @@ fn converse<'a>(pieces: impl Iterator<Item = (usize, &'a [u8])>) -> [Vec<u8>; 2]
 pub fn kafka_wire(input: &[u8]) {
     let frames: Vec<_> =
         pieces(input).map(|(side, body)| (side, [&(body.len() as u32).to_be_bytes(), body].concat())).collect();
-    converse(frames.iter().map(|(side, frame)| (*side, &frame[..])));
-    converse(pieces(input));
+    relay_pieces(frames.iter().map(|(side, frame)| (*side, &frame[..])));
+    relay_pieces(pieces(input));
     for batch in Batch::split(&input.to_vec().into()) {
         std::hint::black_box((batch.records(), batch.without(&[Real(0)])));
     }
@@ -106,13 +107,13 @@ mod tests {
             let exchanges: Vec<_> = all.into_iter().map(|(records, size)| (exchange(records), size)).collect();
             let pieces = exchanges.iter().flat_map(|(frames, size)| (0..2).flat_map(move |side| frames[side].0.chunks(*size).map(move |piece| (side, piece))));
             let sent = [1, 0].map(|side| exchanges.iter().flat_map(|(frames, _)| frames[side].0.to_vec()).collect::<Vec<_>>());
-            prop_assert_eq!(super::converse(pieces), sent);
+            prop_assert_eq!(super::relay_pieces(pieces), sent);
         }
 
         #[test]
         fn noise_from_the_broker_never_reaches_the_client_as_more_than_it_was(noise: Vec<u8>) {
             let [request, _] = exchange(vec![]);
-            let [to_client, _] = super::converse([(0, &request.0[..]), (1, &noise[..])].into_iter());
+            let [to_client, _] = super::relay_pieces([(0, &request.0[..]), (1, &noise[..])].into_iter());
             prop_assert!(noise.starts_with(&to_client));
         }
     }

@@ -27,7 +27,7 @@ use crate::net::ListenConfig;
 use crate::net::tap_slot::TapSlot;
 use crate::socket::Endpoint;
 use crate::tls::Connector;
-use relay::addresses::{Brokers, Way};
+use relay::addresses::{Brokers, ListenerKind};
 
 pub use client::Connection;
 pub use client::login::Login;
@@ -48,21 +48,21 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(front: ListenConfig, tls: Option<Connector>, divert: Option<Divert>) -> Self {
-        let tap_slot = front.is_standing.then(Arc::<TapSlot<dyn Tap>>::default);
-        let brokers = Brokers::new(front, tls, divert);
+    pub fn new(config: ListenConfig, tls: Option<Connector>, divert: Option<Divert>) -> Self {
+        let tap_slot = config.is_standing.then(Arc::<TapSlot<dyn Tap>>::default);
+        let brokers = Brokers::new(config, tls, divert);
         tap_slot.iter().for_each(|tap_slot| brokers.listeners.attach(tap_slot.clone()));
         Self { brokers, tap_slot }
     }
 
-    /// The address that leads to `broker`. Brokers that replies name get theirs unasked.
+    /// The proxy's address for `broker`. A broker that a reply names gets a listener without this being called.
     pub fn address_of(&self, broker: &Endpoint) -> io::Result<Endpoint> {
-        self.brokers.listener(broker, Way::Told, None)
+        self.brokers.listener(broker, ListenerKind::Advertised, None)
     }
 
-    /// The same, for connections that are diverted from the broker.
+    /// Like [`Self::address_of`], for connections that are diverted from the broker.
     pub fn diversion_of(&self, broker: &Endpoint) -> io::Result<Endpoint> {
-        self.brokers.listener(broker, Way::Diverted, None)
+        self.brokers.listener(broker, ListenerKind::Diverted, None)
     }
 
     pub fn connections(&self) -> usize {
@@ -85,8 +85,8 @@ impl Proxy {
 
     /// Ends every connection, and refuses new ones until the next [`attach`](Self::attach).
     ///
-    /// A standing proxy keeps them instead. Their clients hold offsets, so no offset may change: foreign
-    /// records leave gaps behind, as if they had been compacted away.
+    /// With [`ListenConfig::is_standing`], the connections stay open instead. Their clients hold offsets, so no offset
+    /// may change: foreign records leave gaps behind, as if they had been compacted away.
     pub async fn detach(&self) {
         match &self.tap_slot {
             Some(tap_slot) => {

@@ -1,4 +1,4 @@
-//! A connection that outlasts its taps.
+//! A connection that stays open while taps are attached and detached, as under `cotenant serve`.
 
 use std::time::Duration;
 
@@ -51,7 +51,8 @@ impl SessionTap for Session {
     }
 
     fn is_taken(&mut self, name: Name<'_>) -> bool {
-        // A member that is assigned nothing would stay idle long after the pass.
+        // Groups are taken only from new connections: an older member that is assigned nothing would stay idle long
+        // after the pass.
         (self.session_slot.is_newcomer() || matches!(name, Name::Topic(_)))
             && self.tap().is_some_and(|tap| tap.is_taken(name))
     }

@@ -7,7 +7,7 @@ use super::log::Log;
 use super::wire::batch::Batch;
 use super::{Connection, Partition, Record, Virtual, WireError};
 
-/// For each partition. Only a standing proxy, which cannot forget them, gets that far.
+/// The limit for each partition. Only `cotenant serve` gets that far, since it cannot forget their offsets.
 const MOST_FOREIGN: usize = 6_000_000;
 
 pub struct SideChannel<'a> {
@@ -28,14 +28,15 @@ impl SideChannel<'_> {
         self.broker.is_compacted(topic).await
     }
 
-    /// Appends `count` records, going round `records`, that only this run's clients will see.
+    /// Appends `count` records that only this run's clients will see, repeating `records` as needed.
     pub async fn splice(&mut self, partition: &Partition, records: &[Record], count: usize) -> Result<(), WireError> {
         let Partition { topic, index } = partition;
         if self.log.lock().map(topic, *index).anchor().is_none() {
             let end = self.broker.end_offset(partition).await?;
             self.log.lock().map(topic, *index).saw_end(end);
         }
-        let (batches, mut log): (Vec<_>, _) = (records.iter().map(Batch::of).collect(), self.log.lock());
+        let batches: Vec<_> = records.iter().map(Batch::of).collect();
+        let mut log = self.log.lock();
         if log.is_between_runs {
             return Err(std::io::Error::other("the pass is over").into());
         }

@@ -16,7 +16,7 @@ pub trait Tap: Send + Sync {
     /// The proxy closed a connection, or could not make one.
     fn closed(&self, reason: String);
 
-    /// A broker that the proxy had reached can no longer be.
+    /// A broker that the proxy had reached before is now unreachable.
     fn lost(&self, broker: &Endpoint);
 }
 
@@ -46,12 +46,20 @@ pub trait SessionTap: Send {
     }
 
     /// A request that reads these partitions or their offsets is sent on when this ends.
-    fn before_read<'a>(&'a mut self, _aside: SideChannel<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, ()> {
+    fn before_read<'a>(
+        &'a mut self,
+        _side_channel: SideChannel<'a>,
+        _partitions: &'a [Partition],
+    ) -> BoxFuture<'a, ()> {
         Box::pin(async {})
     }
 
     /// The batches are sent on when this ends.
-    fn before_produce<'a>(&'a mut self, _aside: SideChannel<'a>, _batches: &'a mut [Produced]) -> BoxFuture<'a, ()> {
+    fn before_produce<'a>(
+        &'a mut self,
+        _side_channel: SideChannel<'a>,
+        _batches: &'a mut [Produced],
+    ) -> BoxFuture<'a, ()> {
         Box::pin(async {})
     }
 
@@ -61,7 +69,7 @@ pub trait SessionTap: Send {
     }
 
     /// A fetch has found nothing, and is at the end of these partitions.
-    fn idle<'a>(&'a mut self, _aside: SideChannel<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
+    fn idle<'a>(&'a mut self, _side_channel: SideChannel<'a>, _partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
         Box::pin(async { Idle::Reply })
     }
 }

@@ -58,7 +58,7 @@ impl ListenConfig {
         Ok(Some(authority.acceptor(&hosts, protocol, upstream.tls.as_ref().is_some_and(Connector::has_identity))?))
     }
 
-    /// What to tell a client of a listener at `bound`. `reached_at` is where it has found the proxy before.
+    /// The address to give a client for the listener at `bound`. `reached_at` is the address that it connected to.
     pub(crate) fn address(&self, bound: &Endpoint, reached_at: Option<IpAddr>) -> Endpoint {
         let Endpoint::Tcp { host, port } = bound else { return bound.clone() };
         let host = match (&self.advertised_host, host.parse::<IpAddr>()) {
@@ -73,7 +73,7 @@ impl ListenConfig {
 }
 
 impl Socket {
-    /// Shakes hands if that is how the client begins.
+    /// Performs a TLS handshake if the client's first byte begins one.
     pub async fn secured_if_asked(mut self, acceptor: Option<&Acceptor>) -> io::Result<Self> {
         let Some(acceptor) = acceptor else { return Ok(self) };
         let first = self.reader.read_u8().await?;

@@ -10,20 +10,22 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::listeners::DRAIN;
 use crate::BoxFuture;
 
-/// Whose turn it is to watch. It is attached for good, as a tap that defers to that one.
+/// Holds the current tap. The slot itself is attached to the listeners for good, and forwards each call to that tap.
 pub(crate) struct TapSlot<T: ?Sized>(Arc<Mutex<Option<Generation<T>>>>);
 
+/// One tap, for as long as it is the current one.
 struct Generation<T: ?Sized> {
     tap: Arc<T>,
     over: CancellationToken,
+    /// The connections that were opened in this generation.
     newcomers: TaskTracker,
 }
 
-/// One connection's place in the rota.
+/// One connection's session with whichever tap is the current one.
 pub(crate) struct SessionSlot<T: ?Sized, S: ?Sized> {
     tap_slot: TapSlot<T>,
     session: Option<(Box<S>, CancellationToken)>,
-    /// Of the turn in which it connected.
+    /// Counts it among the newcomers of the generation in which it connected.
     newcomer: Option<TaskTrackerToken>,
 }
 
@@ -41,7 +43,8 @@ impl<T: ?Sized> TapSlot<T> {
         }
     }
 
-    /// The connections that came in this turn get a moment to close in it. Whatever is held is let go.
+    /// Ends the current generation, and releases every hold. Connections that were opened in it first get a moment to
+    /// close.
     pub async fn end(&self) {
         let Some(newcomers) = self.0.lock().as_ref().map(|generation| generation.newcomers.clone()) else { return };
         newcomers.close();
@@ -62,7 +65,7 @@ impl<T: ?Sized> TapSlot<T> {
 }
 
 impl<T: ?Sized, S: ?Sized> SessionSlot<T, S> {
-    /// The connection's session with the tap whose turn it is, opened when it is first needed.
+    /// The connection's session with the current tap, opened when it is first needed.
     pub fn session(&mut self, open: impl FnOnce(&T) -> Box<S>) -> Option<&mut S> {
         if self.session.as_ref().is_none_or(|(_, over)| over.is_cancelled()) {
             let generation =
@@ -76,7 +79,7 @@ impl<T: ?Sized, S: ?Sized> SessionSlot<T, S> {
         self.newcomer.as_ref().is_some_and(|token| !token.task_tracker().is_closed())
     }
 
-    /// Makes a hold end with the turn.
+    /// Wraps a hold so that it ends when the generation does.
     pub fn until_over(&self) -> impl FnOnce(BoxFuture<'static, ()>) -> BoxFuture<'static, ()> + Send + use<T, S> {
         let over = self.session.as_ref().map(|(_, over)| over.clone()).unwrap_or_default();
         move |hold| {

@@ -1,7 +1,8 @@
 //! SCRAM with channel binding, which exists to notice a proxy like this one.
 //!
-//! A plain client is not offered it. One with TLS would say that it had expected the offer, and the server
-//! would refuse it. So that client is asked for its password, inside TLS, and the proxy logs in for it.
+//! A client without TLS is not offered channel binding. A client with TLS would tell the server that it supports
+//! binding but was not offered it, and the server would refuse the login. So that client is asked for its password,
+//! inside TLS, and the proxy logs in for it.
 
 use std::io;
 
@@ -55,7 +56,8 @@ async fn log_in(client: &mut Socket, server: &mut Socket, password: &[u8]) -> io
         Some(hash) => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
         None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
     };
-    let (mut scram, mut out) = (ScramSha256::new(password, binding), BytesMut::new());
+    let mut scram = ScramSha256::new(password, binding);
+    let mut out = BytesMut::new();
     frontend::sasl_initial_response(mechanism, scram.message(), &mut out)?;
     for is_last in [false, true] {
         send(&mut server.writer, &out.split()).await?;

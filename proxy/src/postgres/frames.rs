@@ -24,7 +24,7 @@ pub(super) struct Frames {
     latest: usize,
     /// How much of that frame has yet to arrive.
     remainder: usize,
-    /// After an impossible length there are no boundaries to find: the server will object.
+    /// An impossible length was seen, so no more boundaries can be found. The rest is forwarded for the peer to reject.
     lost: bool,
     read_size: usize,
     /// Where the frames begin that are being kept back.
@@ -59,7 +59,7 @@ impl Frames {
         Some(Frame { tag: *tag, body, truncated: self.remainder > 0 })
     }
 
-    /// As much of the frame last returned as was returned.
+    /// The part of the body that [`Self::next`] last returned.
     pub fn latest_body(&self) -> &[u8] {
         &self.buffer[self.latest + HEADER..self.scanned]
     }

@@ -13,9 +13,9 @@ use crate::net::Upstream;
 use crate::socket::Endpoint;
 
 /// Looks at everything, and changes nothing.
-struct Onlooker;
+struct PassiveTap;
 
-impl SessionTap for Onlooker {
+impl SessionTap for PassiveTap {
     fn gate(&mut self, statement: &Statement) -> Option<Hold> {
         statement.parameters();
         None
@@ -49,8 +49,9 @@ pub fn postgres_wire(input: &[u8]) {
             acceptor: None,
             cancels: Default::default(),
         };
-        tokio::spawn(relay(client, server, Session::new(Box::new(Onlooker)), Arc::new(shared)));
-        let (mut ends, mut sent) = ([near, far], [vec![], vec![]]);
+        tokio::spawn(relay(client, server, Session::new(Box::new(PassiveTap)), Arc::new(shared)));
+        let mut ends = [near, far];
+        let mut sent = [vec![], vec![]];
         for (side, piece) in pieces(input) {
             sent[side].extend(piece);
             assert!(ends[side].write_all(piece).await.is_ok());

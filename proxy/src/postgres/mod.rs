@@ -46,15 +46,15 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn start(front: &ListenConfig, server: Upstream) -> io::Result<Self> {
-        let (listener, bound) = Listener::bind(&front.listen)?;
-        let (listeners, tap_slot) =
-            (Listeners::<dyn Tap>::new(), front.is_standing.then(Arc::<TapSlot<dyn Tap>>::default));
+    pub fn start(config: &ListenConfig, server: Upstream) -> io::Result<Self> {
+        let (listener, bound) = Listener::bind(&config.listen)?;
+        let listeners = Listeners::<dyn Tap>::new();
+        let tap_slot = config.is_standing.then(Arc::<TapSlot<dyn Tap>>::default);
         tap_slot.iter().for_each(|tap_slot| listeners.attach(tap_slot.clone()));
-        let acceptor = front.acceptor(&server, Some("postgresql"))?;
+        let acceptor = config.acceptor(&server, Some("postgresql"))?;
         let shared = Arc::new(relay::Shared { server, acceptor, cancels: cancel::Registry::default() });
         let accepting = listeners.listen(listener, move |accepted| relay::serve(accepted, shared.clone()));
-        Ok(Self { address: front.address(&bound, None), listeners, tap_slot, _accepting: accepting })
+        Ok(Self { address: config.address(&bound, None), listeners, tap_slot, _accepting: accepting })
     }
 
     pub fn address(&self) -> &Endpoint {
@@ -73,8 +73,8 @@ impl Proxy {
         }
     }
 
-    /// Ends every connection, and refuses new ones until the next [`attach`](Self::attach). A standing
-    /// proxy keeps them instead, unwatched.
+    /// Ends every connection, and refuses new ones until the next [`attach`](Self::attach). With
+    /// [`ListenConfig::is_standing`], the connections stay open instead, with no tap.
     pub async fn detach(&self) {
         match &self.tap_slot {
             Some(tap_slot) => tap_slot.end().await,

@@ -1,4 +1,4 @@
-//! A connection that outlasts its taps.
+//! A connection that stays open while taps are attached and detached, as under `cotenant serve`.
 
 use super::{Action, Client, Event, Row, SessionTap, Statement, Tap, Transaction};
 use crate::BoxFuture;

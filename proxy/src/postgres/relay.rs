@@ -122,11 +122,11 @@ struct Relay {
 
 struct State {
     session: Session,
-    /// Set while the server's replies are to an aside.
+    /// Set while the server is answering a side channel's query, and not the client.
     answer: Option<Answer>,
     /// The latest reply was a row for the client.
     in_rows: bool,
-    /// Why the client's latest request was not sent, and no more are.
+    /// Why the client's latest request was refused. No later request is sent either.
     refusal: Option<String>,
 }
 
@@ -161,7 +161,7 @@ impl Relay {
         send(server, frames.all()).await
     }
 
-    /// It also stops at a request that is refused.
+    /// Scans requests up to the first that is to be held, and returns it. It also stops at one that is refused.
     fn scan_to_hold(&self, frames: &mut Frames) -> Option<(Request, Hold)> {
         let State { session, refusal, .. } = &mut *self.state.lock();
         while let Some(frame) = frames.next(|tag| session.wanted_of_request(tag)) {

@@ -16,7 +16,7 @@ const LONGEST_STATEMENT: usize = 8 << 20;
 /// Enough of a `COPY FROM STDIN` to learn what its rows look like.
 const COPY_SAMPLE: usize = 64 << 10;
 const LONGEST_REPLY: usize = 256 << 10;
-/// The server puts the code ahead of the message.
+/// How much of an error to read. That is enough for its code, which the server puts ahead of the message.
 const START_OF_ERROR: usize = 256;
 const MOST_DESCRIPTIONS: usize = 4096;
 const UNREADABLE: Event<'_> = Event::Unread { reason: "it is over 8 MiB or not UTF-8" };
@@ -126,7 +126,7 @@ impl Session {
         self.discarding = true;
     }
 
-    /// Reads a frame from the client. It counts as sent only once [`Self::send`] has had it.
+    /// Reads a frame from the client. It counts as sent only once it is passed to [`Self::send`].
     pub fn request(&mut self, frame: Frame<'_>) -> (Request, Action) {
         let body = frame.body;
         let pending = match frame.tag {

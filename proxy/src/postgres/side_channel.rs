@@ -1,4 +1,4 @@
-//! A question put to the server on the client's own connection, unseen by the client.
+//! Queries that a tap sends on the client's own connection, unseen by the client.
 //!
 //! Only that connection knows what a table name means to it: search paths, temporary tables and
 //! uncommitted schemas are all invisible from outside.
@@ -109,7 +109,7 @@ impl Answer {
             b'E' if self.in_batch => return Heard::BatchFailed,
             b'E' => {
                 self.rows = None;
-                // The last words of a server that is ending the session belong to the client.
+                // A fatal error ends the session, so the client must see it.
                 if frame.body.split(|&byte| byte == 0).any(|field| field == b"VFATAL") {
                     return Heard::Unrelated;
                 }

@@ -53,7 +53,7 @@ impl Startup {
         self.has_code(CANCEL).then(|| &self.0[8..])
     }
 
-    /// As the server takes it.
+    /// The database that the server will use: the user's name if none is given, and cut to the server's limit.
     pub fn database(&self) -> String {
         let name = self.parameter("database").or_else(|| self.parameter("user")).unwrap_or_default();
         String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]).into()
@@ -76,7 +76,7 @@ impl Startup {
         self.parameter("replication").is_some_and(|value| !matches!(value, b"false" | b"off" | b"no" | b"0"))
     }
 
-    /// The last of a name counts, and an empty one is as none.
+    /// A parameter's value. If it is repeated the last counts, and an empty one counts as missing.
     fn parameter(&self, wanted: &str) -> Option<&[u8]> {
         let (_, value) = self.parameters().filter(|(name, _)| *name == wanted.as_bytes()).last()?;
         Some(value).filter(|value| !value.is_empty())
@@ -96,7 +96,7 @@ pub(super) fn refusal(reason: &str) -> Vec<u8> {
     message(b'E', format!("SFATAL\0VFATAL\0C08006\0Mcotenant: {reason}\0\0").as_bytes())
 }
 
-/// A connection that is ready for its start-up packet, and what SCRAM can bind a login on it to.
+/// Opens a connection that is ready for its start-up packet. Also returns the data for SCRAM channel binding.
 pub async fn connect(server: &Upstream) -> io::Result<(Stream, Option<Vec<u8>>)> {
     let socket = dial(server).await?;
     let binding = socket.certificate.as_ref().and_then(end_point);

@@ -43,12 +43,12 @@ impl Statement {
         if let Source::Sql(sql) = &self.source { Some(sql) } else { None }
     }
 
-    /// It stopped at the client's limit on rows, so its outcome has the least that it can have changed.
+    /// Whether it stopped at the client's limit on rows. If so, its outcome's row count is only a lower bound.
     pub fn is_suspended(&self) -> bool {
         self.is_suspended
     }
 
-    /// The code of its error, once it has failed by itself and not for being in a batch that did.
+    /// Its error code, if it failed itself. A statement that failed only because its batch did has none.
     pub fn sqlstate(&self) -> Option<&str> {
         str::from_utf8(self.sqlstate.as_ref()?).ok()
     }

@@ -33,7 +33,8 @@ pub trait SessionTap: Send {
         None
     }
 
-    /// The same for as much as has arrived of a statement that is too long to read, or is not UTF-8.
+    /// Like [`Self::decide`], for a statement that is too long to read or is not UTF-8. `sql` is the part that has
+    /// arrived.
     fn decide_unread(&mut self, _sql: &[u8]) -> Action {
         Action::Forward
     }
@@ -41,7 +42,7 @@ pub trait SessionTap: Send {
     /// A notification is about to be delivered. It, and all behind it, waits for the future.
     fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>>;
 
-    /// Asked once. If not, results stream through unread.
+    /// Whether this tap may reorder rows. It is asked once, and if not, results stream through unread.
     fn may_reorder(&self) -> bool {
         false
     }
@@ -87,14 +88,14 @@ pub type Hold = Box<dyn FnOnce(SideChannel) -> BoxFuture<'static, ()> + Send>;
 pub enum Route {
     AsAsked,
     To(String),
-    /// None, for this reason.
+    /// The connection is refused, for this reason.
     Refused(String),
 }
 
 #[derive(Clone, Debug)]
 pub struct Client {
     pub peer: Peer,
-    /// The one that it asked for, whatever its [`Route`].
+    /// The database that it asked for, whatever its [`Route`].
     pub database: String,
 }
 

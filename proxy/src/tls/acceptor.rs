@@ -1,4 +1,4 @@
-//! The leg to the client.
+//! TLS between a client and the proxy.
 
 use std::io;
 use std::sync::Arc;
@@ -95,7 +95,8 @@ fn params(name: &str, hosts: Vec<String>) -> Result<CertificateParams, TlsError>
     let mut params = CertificateParams::new(hosts).map_err(TlsError::of)?;
     params.distinguished_name.push(DnType::CommonName, name);
     // macOS refuses a certificate that lasts much longer.
-    (params.not_before, params.not_after) = ((SystemTime::now() - DAY).into(), (SystemTime::now() + DAY * 365).into());
+    params.not_before = (SystemTime::now() - DAY).into();
+    params.not_after = (SystemTime::now() + DAY * 365).into();
     Ok(params)
 }
 

@@ -1,4 +1,4 @@
-//! The leg to the server.
+//! TLS between the proxy and the server.
 
 use std::io;
 use std::path::Path;
@@ -58,8 +58,8 @@ impl Connector {
         self.identified.is_some()
     }
 
-    /// Anyone on the machine can reach the proxy, so only a client that holds cotenant's certificate
-    /// itself gets to be known by it.
+    /// The connector for one client. Anyone on the machine can reach the proxy, so it shows its client certificate to
+    /// the server only if this client showed the same one.
     pub(crate) fn on_behalf_of(&self, client: &Socket) -> Self {
         let identified = self.identified.clone().filter(|(identity, _)| identity.is(client.certificate.as_ref()));
         Self { identified, ..self.clone() }

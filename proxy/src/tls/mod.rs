@@ -1,5 +1,5 @@
-//! TLS on either leg: towards the server as its clients would have it, and towards them under a
-//! certificate of the proxy's own.
+//! TLS on both sides of the proxy: to the server with the clients' own settings, and to the clients with the proxy's
+//! own certificate.
 
 mod acceptor;
 mod certificate;

@@ -63,7 +63,8 @@ fn check_name(own: &CertificateDer<'_>, name: &ServerName<'_>) -> Result<(), Err
     if !matches!(fields.get_extension::<SubjectAltName>(), Ok(None)) {
         return verify_server_name(&ParsedCertificate::try_from(own)?, name);
     }
-    let (host, subject) = (name.to_str(), fields.subject().common_name().ok().flatten());
+    let host = name.to_str();
+    let subject = fields.subject().common_name().ok().flatten();
     let is_named = subject.is_some_and(|subject| match (subject.value().strip_prefix("*."), host.split_once('.')) {
         (Some(domain), Some((_, own))) => domain.eq_ignore_ascii_case(own),
         _ => subject.value().eq_ignore_ascii_case(&host),
@@ -79,7 +80,7 @@ fn signed_12(
     rustls::crypto::verify_tls12_signature(message, by, signed, &PROVIDER.signature_verification_algorithms)
 }
 
-/// By the bare key, so that a version 1 certificate will do.
+/// Verifies with the bare public key, so that an X.509 version 1 certificate is accepted.
 fn signed_13(
     message: &[u8],
     by: &CertificateDer<'_>,
@@ -95,7 +96,7 @@ fn signed_13(
     )
 }
 
-/// The two traits ask for these alike.
+/// The methods that the server's and the client's verifier have in common.
 macro_rules! check_signatures {
     () => {
         fn verify_tls12_signature(

@@ -20,7 +20,7 @@ use crate::support::scratch_dir::ScratchDir;
 use crate::support::text::{printable_lines, show};
 
 pub async fn demo() -> Result<Exit, Failure> {
-    // The user's own servers and settings have no part in it.
+    // The demo must not use the user's own servers or settings.
     let inherited = Environment::current();
     let names_a_server = |name: &str| {
         name.starts_with("PG")
@@ -33,7 +33,7 @@ pub async fn demo() -> Result<Exit, Failure> {
 
     let scratch = ScratchDir::start("KILL")?;
     let own_path = std::env::current_exe().map_err(Failure::blocked("cannot find cotenant's own binary"))?;
-    let kafka = no_kafka.is_none().then(|| EPHEMERAL.into()).into_iter().collect();
+    let kafka = if no_kafka.is_none() { vec![EPHEMERAL.into()] } else { vec![] };
     let options = Options {
         postgres: vec![EPHEMERAL.into()],
         kafka,

@@ -24,7 +24,8 @@ async fn sleeps_then_reads(db: &Client, order: &str) -> Fallible<TestResult> {
 }
 
 async fn polls_for_its_own_key(db: &Client, order: &str) -> Fallible<TestResult> {
-    let (started, mut is_there) = (Instant::now(), false);
+    let started = Instant::now();
+    let mut is_there = false;
     while !is_there && started.elapsed() < Duration::from_secs(30) {
         sleep(Duration::from_millis(20)).await;
         is_there = is_projected(db, order).await?;

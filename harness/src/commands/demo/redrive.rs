@@ -20,14 +20,17 @@ pub const PAIR: Pair = Pair {
 
 const QUIET: Duration = Duration::from_millis(500);
 const DRAIN_BUDGET: Duration = Duration::from_secs(3);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 async fn drains_until_idle() -> Fallible<TestResult> {
     let mut queue = DeadLetters::with_one_parked().await?;
-    let (started, mut latest, mut redriven) = (Instant::now(), Instant::now(), 0);
+    let started = Instant::now();
+    let mut latest = Instant::now();
+    let mut redriven = 0;
     while latest.elapsed() < QUIET && started.elapsed() < DRAIN_BUDGET {
         for _ in queue.redrive().await? {
-            (latest, redriven) = (Instant::now(), redriven + 1);
+            latest = Instant::now();
+            redriven += 1;
         }
     }
     Ok(expect(latest.elapsed() >= QUIET, format!("still draining after {redriven} records")))
@@ -35,8 +38,9 @@ async fn drains_until_idle() -> Fallible<TestResult> {
 
 async fn stops_at_its_own_record() -> Fallible<TestResult> {
     let mut queue = DeadLetters::with_one_parked().await?;
-    let (started, mut is_found) = (Instant::now(), false);
-    while !is_found && started.elapsed() < PATIENCE {
+    let started = Instant::now();
+    let mut is_found = false;
+    while !is_found && started.elapsed() < TIMEOUT {
         is_found = queue.redrive().await?.iter().any(|record| record.key == queue.parked.key);
     }
     Ok(expect(is_found, "its record never came".into()))
@@ -54,7 +58,7 @@ impl DeadLetters {
         let mut broker = Connection::open(&Upstream { endpoint, tls: None }).await?;
         let started = Instant::now();
         while !(broker.want_topic("orders").await? && broker.want_topic("orders.dlq").await?)
-            && started.elapsed() < PATIENCE
+            && started.elapsed() < TIMEOUT
         {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

@@ -20,7 +20,7 @@ use super::status::Status;
 use crate::servers::attach::rpc::PROTOCOL;
 
 const LONGEST_BODY: usize = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Refusal(pub StatusCode, pub String);
 
@@ -37,7 +37,7 @@ pub async fn serve(listener: TcpListener, auth: Auth, requests: mpsc::Sender<Con
     let api = Api { auth, requests, status };
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Descriptors have run out.
+            // The process has probably run out of file descriptors.
             tokio::time::sleep(Duration::from_millis(20)).await;
             continue;
         };
@@ -85,7 +85,7 @@ impl Api {
     }
 
     async fn switch(&self, body: Incoming) -> Result<Value, Refusal> {
-        let body = tokio::time::timeout(PATIENCE, Limited::new(body, LONGEST_BODY).collect())
+        let body = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, LONGEST_BODY).collect())
             .await
             .map_err(bad)?
             .map_err(bad)?;
@@ -101,10 +101,11 @@ impl Api {
         if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
             return Err(bad(format!("only a check of the same release can attach, which is {PROTOCOL}")));
         }
-        let (claim, requests) = (self.status.claim()?, self.requests.clone());
+        let guard = self.status.try_attach()?;
+        let requests = self.requests.clone();
         tokio::spawn(async move {
             let upgraded = hyper::upgrade::on(request).await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
-            requests.send(ControlRequest::Attach(upgraded.io.into_inner().into_std().ok()?, claim)).await.ok()
+            requests.send(ControlRequest::Attach(upgraded.io.into_inner().into_std().ok()?, guard)).await.ok()
         });
         let mut reply = Reply::default();
         *reply.status_mut() = StatusCode::SWITCHING_PROTOCOLS;

@@ -11,7 +11,7 @@ use crate::settings::TOKEN_VARIABLE;
 use crate::support::error::Failure;
 
 const SHORTEST_TOKEN: usize = 16;
-/// A browser adds at least one of these to whatever a page asks for.
+/// A browser adds at least one of these headers to every request that a page makes.
 const BROWSER_HEADERS: [&str; 4] = ["origin", "referer", "sec-fetch-site", "upgrade-insecure-requests"];
 
 #[derive(Clone)]
@@ -38,7 +38,7 @@ impl Auth {
             return Err(Refusal(StatusCode::FORBIDDEN, "requests from browsers are refused".into()));
         }
         let Some(token) = &self.token else {
-            // A page can have its own name resolve to loopback.
+            // Guards against DNS rebinding, in which a web page makes its own host name resolve to loopback.
             let host = Endpoint::Tcp { host: split_host(header(HOST)).0.into(), port: 0 };
             return is_loopback(&host)
                 .then_some(())

@@ -1,4 +1,4 @@
-//! Begins and ends the passes of a standing proxy, one at a time.
+//! Begins and ends the passes of `cotenant serve`, one at a time.
 
 use std::cell::Cell;
 use std::io::{self, BufReader};
@@ -51,7 +51,7 @@ pub struct Controller<'a> {
     has_spliced: Cell<bool>,
 }
 
-/// What the API has switched on, and what its last rehearsal taught.
+/// The pass that the API has switched on, and what was learned in the last rehearsal.
 #[derive(Default)]
 struct ModeState<'a> {
     current: Option<(Arc<ActivePass>, LocalPass<'a>)>,
@@ -79,25 +79,25 @@ impl<'a> Controller<'a> {
         self.has_spliced.get()
     }
 
-    /// Returns once a signal has come, and the last pass has been taken back.
+    /// Handles requests until a signal arrives, then ends the current pass.
     pub async fn work(&self, mut requests: mpsc::Receiver<ControlRequest>) {
         let mut state = ModeState::default();
         while let Ok(Some(control)) = self.context.interrupt.guard(async { Ok(requests.recv().await) }).await {
             match control {
                 ControlRequest::Switch(switch, done) => drop(done.send(self.switch(&mut state, switch).await)),
                 ControlRequest::Attach(stream, _guard) => {
-                    let _ = self.rest(&mut state).await;
+                    let _ = self.end_current_pass(&mut state).await;
                     progress::line(
                         "attached",
                         &stream.peer_addr().map(|peer| format!("a check from {}", peer.ip())).unwrap_or_default(),
                     );
-                    let _ = self.host(&stream).await;
+                    let _ = self.serve_attached_check(&stream).await;
                     let _ = stream.shutdown(Shutdown::Both);
                     progress::line("detached", "");
                 }
             }
         }
-        let _ = self.rest(&mut state).await;
+        let _ = self.end_current_pass(&mut state).await;
     }
 
     async fn switch(&self, state: &mut ModeState<'a>, switch: Switch) -> Result<(), Refusal> {
@@ -117,7 +117,7 @@ impl<'a> Controller<'a> {
         let unavailable = |failure: Failure| {
             Refusal(StatusCode::SERVICE_UNAVAILABLE, self.context.secrets.mask(&failure.to_string()))
         };
-        self.rest(state).await.map_err(unavailable)?;
+        self.end_current_pass(state).await.map_err(unavailable)?;
         if !scenarios.is_empty() && !self.status.state.lock().is_rehearsed {
             return Err(Refusal(
                 StatusCode::CONFLICT,
@@ -145,7 +145,7 @@ impl<'a> Controller<'a> {
     }
 
     /// Ends the API's pass, and learns from it if it was a rehearsal.
-    async fn rest(&self, state: &mut ModeState<'a>) -> Result<(), Failure> {
+    async fn end_current_pass(&self, state: &mut ModeState<'a>) -> Result<(), Failure> {
         let Some((pass, local_pass)) = state.current.take() else { return Ok(()) };
         self.end(&pass, &local_pass).await;
         if pass.playing.is_empty() && pass.journal.lock().traffic > 0 {
@@ -174,7 +174,7 @@ impl<'a> Controller<'a> {
     }
 
     /// Runs an attached check's passes until it goes.
-    async fn host(&self, stream: &TcpStream) -> io::Result<()> {
+    async fn serve_attached_check(&self, stream: &TcpStream) -> io::Result<()> {
         let mut channel = Channel::new(BufReader::new(stream.try_clone()?))?;
         channel.send(&Greeting { age: epoch::age(), topology: self.status.topology.clone() })?;
         loop {
@@ -182,33 +182,33 @@ impl<'a> Controller<'a> {
             channel = match self.receive(channel).await? {
                 (channel, Request::Pass) => {
                     let (channel, spec) = self.receive(channel).await?;
-                    self.perform(channel, spec).await?
+                    self.run_attached_pass(channel, spec).await?
                 }
                 (mut channel, Request::Fingerprints(scopes)) => {
-                    let prints = self.servers.fingerprints(&scopes).await;
+                    let fingerprints = self.servers.fingerprints(&scopes).await;
                     channel.wait_at_most(Some(DELIVERY_TIMEOUT))?;
-                    let answer = prints.map_err(|failure| self.context.secrets.mask(&failure.to_string()));
+                    let answer = fingerprints.map_err(|failure| self.context.secrets.mask(&failure.to_string()));
                     tokio::task::spawn_blocking(move || channel.send(&answer).map(|()| channel)).await??
                 }
             };
         }
     }
 
-    /// The proxies go on meanwhile.
+    /// Waits for a message on another thread, so that the proxies keep running.
     async fn receive<T: DeserializeOwned + Send + 'static>(&self, mut channel: Channel) -> io::Result<(Channel, T)> {
         let waiting = tokio::task::spawn_blocking(move || channel.receive().map(|message| (channel, message)));
         self.context.interrupt.guard(async { Ok(waiting.await) }).await.map_err(io::Error::other)??
     }
 
-    async fn perform(&self, mut channel: Channel, (pass, playing, models): PassSpec) -> io::Result<Channel> {
+    async fn run_attached_pass(&self, mut channel: Channel, (pass, playing, models): PassSpec) -> io::Result<Channel> {
         channel.wait_at_most(Some(ANSWER_TIMEOUT))?;
         let tracker = Arc::new(RemoteTracker(Mutex::default()));
         let pass = ActivePass::new(Arc::new(Pass { witness: tracker.clone(), ..pass }), playing);
         let local_pass = match self.begin(&pass, &models).await {
             Ok(local_pass) => local_pass,
             Err(failure) => {
-                let (reason, is_usage) =
-                    (self.context.secrets.mask(&failure.to_string()), matches!(failure, Failure::Usage(_)));
+                let reason = self.context.secrets.mask(&failure.to_string());
+                let is_usage = matches!(failure, Failure::Usage(_));
                 return channel.send(&ServeMessage::Refused { reason, is_usage }).map(|()| channel);
             }
         };
@@ -218,7 +218,7 @@ impl<'a> Controller<'a> {
             tokio::time::sleep(TICK).await;
         }
         self.end(&pass, &local_pass).await;
-        // A check must not take a pass that was cut short for a whole one.
+        // The check must not mistake an interrupted pass for a complete one.
         self.context.interrupt.check().map_err(io::Error::other)?;
         let observations =
             local_pass.observations().await.map_err(|failure| self.context.secrets.mask(&failure.to_string()));

@@ -1,9 +1,9 @@
-//! `cotenant serve`: proxies that stand while passes come and go.
+//! `cotenant serve`: long-running proxies, which stay up between passes.
 //!
 //! ```text
-//! HTTP ─▶ api ─▶ desk ─▶ services       the desk runs one pass at a time
-//!                 ▲
-//!    check ─▶ attachment                an attached check decides the passes, and tells which test is running
+//! HTTP ─▶ api ─▶ controller ─▶ servers     the controller runs one pass at a time
+//!                    ▲
+//!       check ─▶ attachment                an attached check decides the passes, and tells which test is running
 //! ```
 
 mod api;
@@ -27,7 +27,7 @@ use crate::trial::lab::Lab;
 use auth::Auth;
 use controller::Controller;
 
-/// Not a check's default, since one may attach from the same directory.
+/// It differs from a check's default, since a check may attach from the same directory.
 const DEFAULT_OUT: &str = "cotenant.serve";
 
 pub async fn serve(api: &str, options: Options) -> Result<Exit, Failure> {
@@ -39,7 +39,7 @@ pub async fn serve(api: &str, options: Options) -> Result<Exit, Failure> {
         .map_err(Failure::blocked(format!("cannot listen on {address}")))?;
     let mut context = Context::open(settings)?;
     context.start_debug_log()?;
-    let outcome = Lab::with(&mut context, async |lab| stand(lab, listener, auth).await).await;
+    let outcome = Lab::with(&mut context, async |lab| run_until_stopped(lab, listener, auth).await).await;
     outcome.map_err(|failure| failure.masked(&context.secrets))
 }
 
@@ -50,7 +50,9 @@ fn settings(options: Options) -> Result<Settings, Failure> {
     let out = options.out.clone().or(Some(PathBuf::from(DEFAULT_OUT)));
     let mut settings = Settings::unchecked(Options { out, scenario: vec!["none".into()], ..options }, vec![])?;
     // The config file may be the one that the checks use.
-    (settings.is_standing, settings.network.attach, settings.network.capture) = (true, None, false);
+    settings.is_standing = true;
+    settings.network.attach = None;
+    settings.network.capture = false;
     if let Some(Source::Ephemeral { replaces }) = settings.postgres.first()
         && replaces.as_ref().is_none_or(|address| address.password.is_none())
         && settings.environment.get("PGPASSWORD").is_none()
@@ -62,9 +64,10 @@ fn settings(options: Options) -> Result<Settings, Failure> {
     settings.check().map(|()| settings)
 }
 
-async fn stand(lab: &Lab<'_>, listener: TcpListener, auth: Auth) -> Result<Exit, Failure> {
+async fn run_until_stopped(lab: &Lab<'_>, listener: TcpListener, auth: Auth) -> Result<Exit, Failure> {
     let servers = lab.proxies.own().ok_or_else(|| Failure::Internal("`serve` is attached".into()))?;
-    let (topology, out) = (&lab.proxies.topology, &lab.context.out);
+    let topology = &lab.proxies.topology;
+    let out = &lab.context.out;
     topology
         .postgres
         .iter()
@@ -86,8 +89,8 @@ async fn stand(lab: &Lab<'_>, listener: TcpListener, auth: Auth) -> Result<Exit,
         () = api::serve(listener, auth, requests, status) => {}
         () = controller.work(received) => {}
     }
-    let receipt = servers.sweep().await;
-    receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
+    let cleanup = servers.sweep().await;
+    cleanup.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
     if controller.has_spliced() && servers.connections() > 0 {
         let open = count(servers.connections(), "connection");
         progress::line(
@@ -95,5 +98,5 @@ async fn stand(lab: &Lab<'_>, listener: TcpListener, auth: Auth) -> Result<Exit,
             &format!("{open} still open. Restart the consumers: the offsets that they hold count foreign records"),
         );
     }
-    Ok(if receipt.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
+    Ok(if cleanup.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
 }

@@ -1,4 +1,4 @@
-//! What the API shows: the mode, and what has fired in the latest pass.
+//! What the API shows: the mode, and what was injected in the latest pass.
 
 use std::sync::Arc;
 
@@ -39,13 +39,13 @@ pub struct State {
     pub mode: Mode,
     pub is_rehearsed: bool,
     is_attached: bool,
-    /// It stays once it has ended, so that its counts can be read.
+    /// The latest pass. It is kept after it ends, so that its counts can be read.
     pass: Option<Arc<ActivePass>>,
-    /// Of the passes before it.
+    /// How many events the earlier passes had, so that event ids keep rising.
     earlier_events: u64,
 }
 
-/// The right to be the attached check.
+/// Held while a check is attached. Only one can be at a time.
 pub struct AttachGuard(Arc<Status>);
 
 impl Drop for AttachGuard {
@@ -63,7 +63,7 @@ impl Status {
         }
     }
 
-    pub fn claim(self: &Arc<Self>) -> Result<AttachGuard, Refusal> {
+    pub fn try_attach(self: &Arc<Self>) -> Result<AttachGuard, Refusal> {
         self.check_is_free()?;
         self.state.lock().is_attached = true;
         Ok(AttachGuard(self.clone()))

@@ -64,7 +64,9 @@ pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<CommandResult, Failur
     let (after_others, unknown): (Vec<_>, Vec<_>) =
         rest.into_iter().partition(|test| evidence.fails_only_after_others(test));
     for (cause, tests) in [(Cause::Positional, after_others), (Cause::Unknown, unknown)] {
-        causes.extend((!tests.is_empty()).then(|| cause.explains(tests.clone(), evidence.records_of(&tests))));
+        if !tests.is_empty() {
+            causes.push(cause.explains(tests.clone(), evidence.records_of(&tests)));
+        }
     }
 
     let names: BTreeSet<_> = evidence.suite.iter().flatten().map(|seen| &seen.test).collect();
@@ -79,8 +81,8 @@ pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<CommandResult, Failur
     })
 }
 
-/// Runs each failing test alone, and so the one after a test that may fail for being the first. Returns a
-/// run in which each passed.
+/// Runs each failing test alone. If the suite's first test fails, a later test is run alone too, to see whether being
+/// first is the cause. Returns, for each test, a run in which it passed.
 async fn run_alone(
     lab: &mut Lab<'_>,
     first: &Trial,
@@ -123,6 +125,7 @@ async fn try_scenarios(
     Ok(all)
 }
 
+/// The causes that a scenario reproduced.
 fn forced(findings: &[Finding], replay_options: &str) -> Vec<Explanation> {
     let cause_of = |finding: &Finding| match finding.kind {
         FindingId::SLEEP => Cause::Sleep,

@@ -1,4 +1,4 @@
-//! One test in one run, with its surroundings.
+//! What was measured of one test in one run, and of the host at that time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,27 +13,28 @@ use crate::trial::Trial;
 pub struct Observation {
     pub test: String,
     pub has_failed: bool,
-    /// From 0.
+    /// Its position in the run, from 0.
     pub position: usize,
     pub duration_ms: f64,
     /// The shares of its time for which the cgroup was throttled, and for which some task had to wait.
     pub throttled: f64,
     pub pressure: f64,
     pub memory_events: f64,
-    /// When it began.
+    /// The number of open connections when it began.
     pub connections: f64,
     pub memory_mb: f64,
-    /// The median of its statements.
+    /// The median latency of its statements.
     pub latency_ms: f64,
     /// The statements that it sent, each with whether it was the first in the run to do so.
     pub statements: BTreeMap<String, bool>,
 }
 
 impl Observation {
-    /// In the order in which they ran.
+    /// One for each test, in the order in which they ran.
     pub fn all_of(trial: &Trial) -> Vec<Self> {
-        let (mut used, mut statements, mut latencies) =
-            (BTreeSet::new(), BTreeMap::<_, BTreeMap<_, _>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut used = BTreeSet::new();
+        let mut statements = BTreeMap::<_, BTreeMap<_, _>>::new();
+        let mut latencies = BTreeMap::<_, Vec<_>>::new();
         for event in trial
             .journal
             .trace

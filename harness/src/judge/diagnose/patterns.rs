@@ -1,4 +1,5 @@
-//! What failures have in common that passes lack. Each pattern asks for a contrast, so that none is a guess.
+//! Finds what a suite's failures have in common. Each pattern also requires that the passing tests lack it, so that no
+//! cause is a guess.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +22,7 @@ pub struct Evidence {
 type Failures<'a> = [&'a Observation];
 /// The failures that a pattern explains, and why.
 type Found<'a> = Option<(Vec<&'a Observation>, String)>;
-/// A name, how to read it, and how much of it matters.
+/// A measurement's name, a function that reads it, and the smallest increase that matters.
 type Measure = (&'static str, fn(&Observation) -> f64, f64);
 
 const CEILINGS: [Measure; 3] = [
@@ -52,7 +53,7 @@ impl Evidence {
         self.alone.iter().filter(move |seen| seen.test == test)
     }
 
-    /// Of the tests that failed at all.
+    /// The failure rate of each test that failed at least once.
     pub fn rates(&self) -> BTreeMap<String, Rate> {
         let failing: BTreeSet<_> = self.all().filter(|seen| seen.has_failed).map(|seen| &seen.test).collect();
         failing
@@ -63,7 +64,8 @@ impl Evidence {
             .collect()
     }
 
-    /// Run alone, it shows whether the first test fails for being the first.
+    /// If a run's first test failed, a later test that never does. Running that one alone shows whether being first is
+    /// the cause.
     pub fn successor_of_a_failing_first(&self) -> Option<String> {
         let run = self.suite.iter().find(|run| run.first().is_some_and(|first| first.has_failed))?;
         run.iter()
@@ -77,7 +79,7 @@ impl Evidence {
             && self.alone(test).all(|seen| !seen.has_failed)
     }
 
-    /// How the first few of the tests fared.
+    /// A sentence on each of the first few `tests`: how often it failed in the suite, and alone.
     pub fn records_of(&self, tests: &[String]) -> Vec<String> {
         let rates = self.rates();
         let record = |test: &String| {
@@ -104,8 +106,8 @@ impl Evidence {
             (Cause::Accumulation, Self::under_a_growing_load),
             (Cause::Positional, Self::at_one_place),
         ];
-        let (mut open, mut causes): (Vec<_>, Vec<Explanation>) =
-            (self.all().filter(|seen| seen.has_failed).collect(), vec![]);
+        let mut open: Vec<_> = self.all().filter(|seen| seen.has_failed).collect();
+        let mut causes: Vec<Explanation> = vec![];
         for (cause, pattern) in patterns {
             let Some((explained, why)) = pattern(self, &open).filter(|(explained, _)| !explained.is_empty()) else {
                 continue;
@@ -135,10 +137,8 @@ impl Evidence {
 
     fn slow_for_being_first<'a>(&'a self, failures: &Failures<'a>) -> Found<'a> {
         let successor = self.successor_of_a_failing_first()?;
-        let (warm, cold) = (
-            median(self.of(&successor).map(|seen| seen.duration_ms)),
-            median(self.alone(&successor).map(|seen| seen.duration_ms)),
-        );
+        let warm = median(self.of(&successor).map(|seen| seen.duration_ms));
+        let cold = median(self.alone(&successor).map(|seen| seen.duration_ms));
         let fails_too = self.alone(&successor).any(|seen| seen.has_failed);
         let is_first = |seen: &&Observation| seen.position == 0 && is_much_slower(seen.duration_ms, warm);
         let why = format!(
@@ -157,10 +157,13 @@ impl Evidence {
                     && passes.clone().any(|seen| seen.statements.contains_key(*statement))
                     && !passes.clone().any(|seen| is_cold(seen, statement))
             };
-            failure.statements.keys().find(tells_apart).filter(|_| is_slow)
+            if is_slow { failure.statements.keys().find(tells_apart) } else { None }
         };
         let explained: Vec<_> = failures.iter().copied().filter(|failure| cold_statement(failure).is_some()).collect();
-        let statement = cold_statement(explained.first().filter(|_| explained.len() > 1)?)?;
+        if explained.len() < 2 {
+            return None;
+        }
+        let statement = cold_statement(explained[0])?;
         Some((
             explained,
             format!("A test is slow and fails when it is the first to send  {statement}  and passes when it is not."),
@@ -172,17 +175,15 @@ impl Evidence {
             let passes = || self.all().filter(|seen| !seen.has_failed);
             let usual = quantile(passes().map(read), 0.75);
             let explained: Vec<_> = failures.iter().copied().filter(|seen| read(seen) >= usual + enough).collect();
-            // The tests that it explains must fail no more under it than not.
+            // The same tests must seldom fail when the host is not at this ceiling.
             let others = failures.iter().filter(|seen| explained.iter().any(|it| it.test == seen.test)).count()
                 - explained.len();
             let during = median(explained.iter().map(|seen| read(seen)));
             let why = format!(
                 "During these failures {name} was {during:.2}, against at most {usual:.2} for three passes in four."
             );
-            (is_enough_for_a_pattern(explained.len())
-                && explains_nearly_all(explained.len(), others)
-                && passes().next().is_some())
-            .then_some((explained, why))
+            let is_pattern = is_enough_for_a_pattern(explained.len()) && explains_nearly_all(explained.len(), others);
+            (is_pattern && passes().next().is_some()).then_some((explained, why))
         })
     }
 
@@ -209,7 +210,8 @@ impl Evidence {
         })
     }
 
-    /// One test that fails at the end of a growing run may do so for any reason of its own.
+    /// Whether several tests failed, or one that passes alone. Otherwise, a single test that fails late in a run may
+    /// have a reason of its own.
     fn fail_at_the_load(&self, explained: &Failures<'_>) -> bool {
         explained.iter().any(|seen| seen.test != explained[0].test)
             || explained.first().is_some_and(|seen| self.fails_only_after_others(&seen.test))

@@ -6,7 +6,7 @@ use std::process::Command;
 use super::scan::{Sleep, sleeps_in};
 use crate::support::error::Failure;
 
-/// Committed or not, since the point where the branch left `base`.
+/// The sleeps added since the branch left `base`, whether they are committed or not.
 pub fn added_sleeps(base: &str) -> Result<Vec<Sleep>, Failure> {
     let root = git(Path::new("."), &["rev-parse", "--show-toplevel"])
         .map_err(Failure::usage("`review` needs a git checkout"))?;
@@ -29,7 +29,7 @@ pub fn added_sleeps(base: &str) -> Result<Vec<Sleep>, Failure> {
     Ok(added(before, after))
 }
 
-/// Those of `after` that are neither a sleep from `before`, moved, nor one made shorter.
+/// The sleeps of `after` that are new. One from `before` that was only moved or made shorter is not.
 pub fn added(mut before: Vec<Sleep>, mut after: Vec<Sleep>) -> Vec<Sleep> {
     let is_same = |old: &Sleep, new: &Sleep| {
         old.code == new.code && old.milliseconds == new.milliseconds && old.is_in_poll == new.is_in_poll

@@ -4,7 +4,7 @@ pub struct Language {
     extensions: &'static [&'static str],
     /// Matches up to where the duration starts.
     pub sleep: &'static str,
-    /// Milliseconds in a bare number.
+    /// How many milliseconds a number without a unit stands for.
     pub unit: f64,
     pub comment: &'static str,
     pub advice: &'static str,

@@ -65,7 +65,9 @@ pub fn with_sleeps(mut command_result: CommandResult, sleeps: &[Sleep]) -> Comma
                 "Nothing that went through the proxy was waited for there, or its test did not run.".into(),
             ),
         };
-        blamed.extend(bets.iter().filter(|_| verdict == SleepVerdict::Bet).map(|bet| bet.id.clone()));
+        if verdict == SleepVerdict::Bet {
+            blamed.extend(bets.iter().map(|bet| bet.id.clone()));
+        }
         let advice = (verdict == SleepVerdict::Bet).then(|| sleep.language.advice.into());
         SleepReport { file: sleep.file.clone(), line: sleep.line, code: sleep.code.clone(), verdict, reason, advice }
     };

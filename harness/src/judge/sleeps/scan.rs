@@ -53,7 +53,8 @@ pub fn sleeps_in(file: &str, source: &str) -> Vec<Sleep> {
     let Some(language) = language::of(file) else { return vec![] };
     let Ok(call) = Regex::new(&format!(r"(?P<sql>\bpg_sleep\()|{}", language.sleep)) else { return vec![] };
     let lines: Vec<_> = source.lines().collect();
-    let (mut sleeps, mut in_long_string) = (vec![], false);
+    let mut sleeps = vec![];
+    let mut in_long_string = false;
     for (at, line) in lines.iter().enumerate() {
         let was_in_long_string = in_long_string;
         in_long_string ^= line.matches("\"\"\"").count() % 2 == 1;
@@ -86,7 +87,7 @@ pub fn sleeps_in(file: &str, source: &str) -> Vec<Sleep> {
                     .to_string(),
             )
         };
-        let is_closure = |at: &usize| ["func(", "=> {", "-> {"].iter().any(|route| lines[*at].contains(route));
+        let is_closure = |at: &usize| ["func(", "=> {", "-> {"].iter().any(|opener| lines[*at].contains(opener));
         let mut in_function =
             [at].into_iter().chain(around.iter().copied().take_while(|at| name(at).is_none() && !is_closure(at)));
         sleeps.push(Sleep {
@@ -126,7 +127,7 @@ fn enclosing(lines: &[&str], at: usize) -> Vec<usize> {
     (0..at).rev().filter(opens).collect()
 }
 
-/// A loop that ends on a condition. One that merely goes through a list is no poll.
+/// Whether line `at` opens a loop that ends on a condition. A loop that only goes through a list is not a poll.
 fn is_poll(lines: &[&str], at: usize, language: &Language) -> bool {
     let line = lines[at].split(language.comment).next().unwrap_or_default();
     let mut body = lines[at + 1..]
@@ -138,7 +139,7 @@ fn is_poll(lines: &[&str], at: usize, language: &Language) -> bool {
         || (PATTERNS.counted_loop.is_match(line) && body.any(|inner| PATTERNS.way_out.is_match(inner)))
 }
 
-/// Multiplies out the numbers, the units and the file's own constants.
+/// A sleep's duration, as the product of its numbers, its units and the file's own constants.
 fn milliseconds(call: &str, rest: &str, bare_unit: f64, lines: &[&str]) -> Option<f64> {
     let mut depth = 0;
     let ends = |c: char| {
@@ -159,7 +160,8 @@ fn milliseconds(call: &str, rest: &str, bare_unit: f64, lines: &[&str]) -> Optio
     if expanded.contains(['+', '-', ',', '<']) || expanded.contains("**") {
         return None;
     }
-    let (mut amount, mut divides) = (None, false);
+    let mut amount = None;
+    let mut divides = false;
     for token in PATTERNS.token.find_iter(&expanded).map(|token| token.as_str()) {
         if let Ok(number) = token.replace('_', "").parse::<f64>() {
             amount = Some(if divides { amount.unwrap_or(1.0) / number } else { amount.unwrap_or(1.0) * number });
@@ -179,12 +181,12 @@ fn milliseconds(call: &str, rest: &str, bare_unit: f64, lines: &[&str]) -> Optio
 }
 
 impl Sleep {
-    /// Whether only a run can tell if it is a bet.
+    /// Whether a test may rely on its length, which only a run can show.
     pub fn is_suspect(&self) -> bool {
         self.is_in_test_code && !self.is_in_poll
     }
 
-    /// The tests that it is written in. Any test may call a helper.
+    /// The tests that it is written in. For a sleep in a helper that is all of them, since any test may call it.
     pub fn tests_among<'a>(&self, tests: &[&'a str]) -> Vec<&'a str> {
         let is_named = |test: &str, name: &str| {
             test.replace(' ', "_").split([':', '/', '[', '(', '.']).any(|part| part == name.replace(' ', "_"))
@@ -197,7 +199,7 @@ impl Sleep {
         own.into_iter().find(|own| !own.is_empty()).unwrap_or_else(|| tests.into())
     }
 
-    /// A test cannot owe more patience to a sleep than the sleep is long.
+    /// Whether the sleep is long enough to account for the delay that a test tolerates.
     pub fn could_explain(&self, tolerance_ms: Option<u64>) -> bool {
         self.milliseconds.zip(tolerance_ms).is_none_or(|(sleep, tolerance)| tolerance as f64 <= sleep * 2.0 + 50.0)
     }

@@ -7,7 +7,7 @@ use super::wording::{Wording, conclusion};
 use crate::report::{Finding, Report};
 use crate::support::text::{printable, show};
 
-/// GitHub shows no more for one job.
+/// GitHub shows no more than this for one job.
 const MOST_ANNOTATIONS: usize = 50;
 
 pub fn tell_github(report: &Report) {

@@ -10,7 +10,7 @@ use super::wording::{Wording, conclusion};
 use crate::report::{Finding, Report, TestReport, Verdict};
 use crate::support::text::{printable, printable_lines};
 
-struct TestEvidence<'a> {
+struct TestCase<'a> {
     name: &'a str,
     /// The element that says how it ended, with its message. `None` if it passed.
     ending: Option<(&'static str, String)>,
@@ -24,7 +24,7 @@ pub fn render(report: &Report) -> String {
         report.findings.iter().map(|finding| &finding.test).filter(|name| !judged.contains(name)).collect();
     cases.extend(others.into_iter().map(|name| case(report, name, None)));
     // A run that proved nothing must not show as green.
-    let unproven = |reason: &String| TestEvidence {
+    let unproven = |reason: &String| TestCase {
         name: "cotenant",
         ending: Some(("error", conclusion(report).0.into())),
         details: reason.clone(),
@@ -37,7 +37,7 @@ pub fn render(report: &Report) -> String {
     String::from_utf8_lossy(&xml.into_inner()).into_owned() + "\n"
 }
 
-fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> TestEvidence<'a> {
+fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> TestCase<'a> {
     let findings: Vec<&Finding> = report.findings.iter().filter(|finding| finding.test == name).collect();
     let ending = match (findings.iter().find(|finding| finding.fails_the_check()), test.map(|test| test.verdict)) {
         (Some(finding), _) => Some(("failure", Wording::of(finding).claim)),
@@ -50,19 +50,20 @@ fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> TestEv
         (_, Some(Verdict::Caught)) => Some(("skipped", "its finding does not fail the check".into())),
         _ => None,
     };
-    let told = findings.iter().map(|finding| {
+    let descriptions = findings.iter().map(|finding| {
         let wording = Wording::of(finding);
         format!("{}: {}\n{}", finding.kind.name, wording.claim, wording.details(finding))
     });
-    let said = test.and_then(|test| test.message.clone()).filter(|_| findings.is_empty());
-    TestEvidence { name, ending, details: told.chain(said).collect::<Vec<_>>().join("\n\n") }
+    let said = if findings.is_empty() { test.and_then(|test| test.message.clone()) } else { None };
+    TestCase { name, ending, details: descriptions.chain(said).collect::<Vec<_>>().join("\n\n") }
 }
 
-fn write(xml: &mut Writer<Vec<u8>>, cases: &[TestEvidence<'_>]) -> io::Result<()> {
+fn write(xml: &mut Writer<Vec<u8>>, cases: &[TestCase<'_>]) -> io::Result<()> {
     let count = |element| {
         cases.iter().filter(|case| case.ending.as_ref().is_some_and(|ending| ending.0 == element)).count().to_string()
     };
-    let (tests, [failures, errors, skipped]) = (cases.len().to_string(), ["failure", "error", "skipped"].map(count));
+    let tests = cases.len().to_string();
+    let [failures, errors, skipped] = ["failure", "error", "skipped"].map(count);
     let totals = [("name", "cotenant"), ("tests", &tests), ("failures", &failures), ("errors", &errors)];
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     xml.create_element("testsuites").with_attributes(totals).write_inner_content(|xml| {
@@ -72,7 +73,7 @@ fn write(xml: &mut Writer<Vec<u8>>, cases: &[TestEvidence<'_>]) -> io::Result<()
     Ok(())
 }
 
-fn write_case(xml: &mut Writer<Vec<u8>>, TestEvidence { name, ending, details }: &TestEvidence<'_>) -> io::Result<()> {
+fn write_case(xml: &mut Writer<Vec<u8>>, TestCase { name, ending, details }: &TestCase<'_>) -> io::Result<()> {
     let (name, details) = (printable(name), printable_lines(details));
     let (class, name) = name.split_once("::").unwrap_or(("cotenant", &name));
     let case = xml.create_element("testcase").with_attributes([("classname", class), ("name", name)]);

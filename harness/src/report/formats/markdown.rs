@@ -43,9 +43,9 @@ pub fn render(report: &Report) -> String {
             code(&format!("cotenant replay {}", finding.id))
         ));
     }
-    blocks.extend(
-        (findings.len() > MOST_ITEMS).then(|| format!("{} more are in report.html.", findings.len() - MOST_ITEMS)),
-    );
+    if findings.len() > MOST_ITEMS {
+        blocks.push(format!("{} more are in report.html.", findings.len() - MOST_ITEMS));
+    }
     for (label, items) in notes(report).into_iter().filter(|(label, _)| *label != "Spared") {
         blocks.push(
             items
@@ -59,7 +59,7 @@ pub fn render(report: &Report) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-/// Text that stays text: no markup, link, mention or HTML.
+/// Escapes text so that it cannot become markup, a link, a mention or HTML.
 fn text(plain: &str) -> String {
     let is_markup = |(at, c): (usize, char)| "\\`*_[]<>&|~@#$".contains(c) || (at == 0 && "-+=".contains(c));
     let escaped = printable(plain.trim_start())

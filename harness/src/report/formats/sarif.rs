@@ -40,7 +40,7 @@ fn result(finding: &Finding) -> Value {
     })
 }
 
-/// Even in plain text, brackets make links and braces make placeholders.
+/// Escapes brackets and braces, which SARIF takes for links and placeholders even in plain text.
 fn message(text: &str) -> Value {
     let text = printable_lines(text).replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]");
     json!({ "text": text.replace('{', "{{").replace('}', "}}") })

@@ -10,47 +10,48 @@ const WIDTH: usize = 84;
 const LONGEST_QUOTE: usize = 240;
 /// Longer lists are in report.json.
 const LONGEST_LIST: usize = 10;
-const WARNINGS_TOLD_PER_KIND: usize = 3;
+const DETAILED_WARNINGS_PER_KIND: usize = 3;
 
 /// Without `replay_options`, no replay is offered.
 pub fn render(report: &Report, replay_options: Option<&str>) -> String {
-    let (mut told, mut brief): (Vec<&Finding>, Vec<_>) = (vec![], vec![]);
+    let (mut detailed, mut brief): (Vec<&Finding>, Vec<_>) = (vec![], vec![]);
     for finding in report.findings.iter().filter(|finding| !finding.accepted) {
-        let is_one_of_many = told.iter().filter(|it| it.kind == finding.kind).count() >= WARNINGS_TOLD_PER_KIND;
+        let is_one_of_many = detailed.iter().filter(|it| it.kind == finding.kind).count() >= DETAILED_WARNINGS_PER_KIND;
         if finding.fails_the_check() || !is_one_of_many {
-            told.push(finding);
+            detailed.push(finding);
         } else {
             brief.push(format!("{} {}", finding.test, Wording::of(finding).claim));
         }
     }
     // The errors come last, where a log's reader looks first.
-    told.sort_by_key(|finding| finding.fails_the_check());
-    let mut blocks: Vec<Vec<String>> = told.into_iter().map(|finding| tell(finding, replay_options)).collect();
+    detailed.sort_by_key(|finding| finding.fails_the_check());
+    let mut blocks: Vec<Vec<String>> =
+        detailed.into_iter().map(|finding| finding_lines(finding, replay_options)).collect();
     blocks.push(
         [("Warned", brief)].into_iter().chain(notes(report)).flat_map(|(label, items)| list(label, items)).collect(),
     );
-    blocks.extend(report.sleeps.iter().flatten().map(tell_sleep));
-    blocks.extend(report.diagnosis.iter().flat_map(|diagnosis| &diagnosis.causes).map(tell_cause));
+    blocks.extend(report.sleeps.iter().flatten().map(sleep_lines));
+    blocks.extend(report.diagnosis.iter().flat_map(|diagnosis| &diagnosis.causes).map(cause_lines));
     blocks.push(conclude(report));
     blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("\n{}\n", block.join("\n"))).collect()
 }
 
-fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
+fn finding_lines(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
     let Wording { claim, story, fix, company } = Wording::of(finding);
     let [claim, story, fix] = [claim, story, fix].map(|text| printable(&text));
     let label = style(label(finding).to_uppercase());
     let label = if finding.fails_the_check() { label.red() } else { label.yellow() };
     let is_proven = finding.severity == Severity::Error && finding.trials > 0;
-    let (test, trials) = (
-        printable(&finding.test),
-        if is_proven { format!("{0}/{0} trials", finding.trials) } else { finding.kind.name.into() },
-    );
+    let test = printable(&finding.test);
+    let trials = if is_proven { format!("{0}/{0} trials", finding.trials) } else { finding.kind.name.into() };
     let gap = WIDTH.saturating_sub(console::measure_text_width(&format!("CAUGHT  {test}  {claim}{trials}"))).max(2);
     let mut lines =
         vec![format!("{}  {}  {claim}{}{}", label.bold(), style(&test).bold(), " ".repeat(gap), style(trials).dim())];
 
     let place: Vec<_> = [&finding.location, &finding.trigger].into_iter().flatten().map(|text| quote(text)).collect();
-    lines.extend((!place.is_empty()).then(|| format!("  {}", place.join("   "))));
+    if !place.is_empty() {
+        lines.push(format!("  {}", place.join("   ")));
+    }
     let said =
         finding.message.as_deref().map(|message| format!(" The test said: {}", quote(message))).unwrap_or_default();
     lines.push(format!("  {story}{said}"));
@@ -65,13 +66,15 @@ fn tell(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
     lines.extend(replay_options.map(|options| {
         format!("  {}   cotenant replay {}{}", style("Replay").bold(), printable(&finding.id), printable(options))
     }));
-    if let Some(resource) = finding.resource.as_ref().filter(|_| finding.is_about_tenancy()) {
+    if finding.is_about_tenancy()
+        && let Some(resource) = &finding.resource
+    {
         lines.push(format!(
             "  Or own it: add a [[claim]] for {} to cotenant.toml",
             printable(&format!("{:?}", resource.as_str()))
         ));
     }
-    // A CI system takes a line that starts like this for a command.
+    // A CI system would take a line that starts with `::` for a command.
     lines
         .into_iter()
         .map(|line| if line.trim_start().starts_with("::") { format!("{QUOTED}{}", line.trim_start()) } else { line })
@@ -86,7 +89,7 @@ fn list(label: &str, mut items: Vec<String>) -> Vec<String> {
     items.iter().map(|item| format!("{} {}", style(format!("{label:<8}")).yellow(), printable(item))).collect()
 }
 
-fn tell_cause(cause: &Explanation) -> Vec<String> {
+fn cause_lines(cause: &Explanation) -> Vec<String> {
     let mut lines = vec![format!("{}  {}", style("CAUSE").red().bold(), style(cause.cause.name()).bold())];
     lines.extend(list("  Test", cause.tests.clone()));
     lines.extend(cause.evidence.iter().map(|evidence| format!("  - {}", printable(evidence))));
@@ -94,7 +97,7 @@ fn tell_cause(cause: &Explanation) -> Vec<String> {
     lines
 }
 
-fn tell_sleep(sleep: &SleepReport) -> Vec<String> {
+fn sleep_lines(sleep: &SleepReport) -> Vec<String> {
     let label = style(sleep_label(sleep.verdict).to_uppercase()).bold();
     let label = if sleep.verdict == SleepVerdict::Bet { label.red() } else { label };
     let mut lines = vec![

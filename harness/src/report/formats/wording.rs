@@ -11,7 +11,7 @@ use crate::report::{
 use crate::support::text::count;
 
 pub struct Wording {
-    /// Follows the test's name.
+    /// What is wrong, worded to follow the test's name, such as "assumes it owns public.orders".
     pub claim: String,
     pub story: String,
     pub fix: String,
@@ -173,12 +173,12 @@ pub fn verdict_label(verdict: Verdict) -> &'static str {
     }
 }
 
-/// Everything that is worth a line and is no finding, in labelled lists.
+/// Everything worth reporting that is not a finding, in labelled lists.
 pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
     let tests = |verdict| report.tests.iter().filter(move |test| test.verdict == verdict);
     let said =
         |test: &TestReport| test.message.as_deref().map(|message| format!(": {}", quote(message))).unwrap_or_default();
-    let is_untold =
+    let has_no_finding =
         |test: &&TestReport| !report.findings.iter().any(|it| it.test == test.name && !it.kind.is_from_rehearsal());
     let unstable = |test: &TestReport| match test.trials {
         0 => format!("{} passed the rehearsal only on a retry, and cannot be judged{}", test.name, said(test)),
@@ -202,7 +202,7 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
                 .map(|test| format!("{} fails without a neighbour{}", test.name, said(test)))
                 .collect(),
         ),
-        ("Unstable", tests(Verdict::Unstable).filter(is_untold).map(unstable).collect()),
+        ("Unstable", tests(Verdict::Unstable).filter(has_no_finding).map(unstable).collect()),
         ("Fixed", report.fixed.iter().map(fixed).collect()),
         ("Spared", report.spared.iter().map(|spared| format!("{}: {}", spared.resource, spared.reason)).collect()),
         ("Skipped", report.skipped.iter().map(skipped).collect()),
@@ -241,8 +241,12 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
     let mut facts: Vec<_> =
         report.sleeps.iter().map(|sleeps| format!("the change adds {}", count(sleeps.len(), "sleep"))).collect();
     facts.extend(report.diagnosis.as_ref().map(Diagnosis::summary));
-    facts.extend((!tally.is_empty()).then(|| tally.join(", ")));
-    facts.extend(facts.is_empty().then(|| "no test was judged".into()));
+    if !tally.is_empty() {
+        facts.push(tally.join(", "));
+    }
+    if facts.is_empty() {
+        facts.push("no test was judged".into());
+    }
 
     let findings = |is_counted: fn(&Finding) -> bool| {
         Some(report.findings.iter().filter(|it| is_counted(it)).count()).filter(|n| *n > 0)
@@ -269,9 +273,10 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
     (heading, format!("{}. Seed {}.", facts.join("; "), report.seed))
 }
 
-/// What became of the foreign data, and whether the user's is as one plain run leaves it.
+/// What became of the foreign data, and whether the user's data is as one plain run leaves it.
 fn what_is_left(report: &Report) -> Vec<String> {
-    let (rows, Records { spliced, written, derived }) = (&report.foreign_rows, &report.foreign_records);
+    let rows = &report.foreign_rows;
+    let Records { spliced, written, derived } = &report.foreign_records;
     let changed = |kind| report.changed.iter().filter(|resource| resource.is(kind)).count();
     let ran = |isolation| report.servers.iter().any(|server| server.isolation == Some(isolation));
     let left = if !rows.left_behind.is_empty() {

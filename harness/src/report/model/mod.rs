@@ -1,4 +1,4 @@
-//! The one value that every output renders. Saved as it is, it is report.json.
+//! The report's data, which every format renders. Serialized as it is, it is report.json.
 
 mod declarations;
 mod diagnosis;
@@ -28,7 +28,7 @@ use crate::support::files;
 
 pub const SCHEMA: u32 = 1;
 pub const REPORT_FILE: &str = "report.json";
-/// The reason of a run that had nothing to inject.
+/// A report's `reason` when nothing was injected.
 pub const NO_INJECTION: &str = "Nothing was injected, so this run proves nothing. Either the tests use no shared table or topic and wait \
     for nothing, or each was spared or skipped for a reason given above. A [[table]] or [[topic]] with shared = true in \
     cotenant.toml overrides the decision.";
@@ -139,7 +139,7 @@ pub struct Skipped {
 }
 
 impl Report {
-    /// Whether all that keeps it from proving anything is that nothing was injected. Stored reports say so in words.
+    /// Whether it is inconclusive only because nothing was injected. A stored report records that only in `reason`.
     pub fn only_lacks_injections(&self) -> bool {
         self.reason.as_deref() == Some(NO_INJECTION)
     }

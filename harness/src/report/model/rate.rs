@@ -1,4 +1,4 @@
-//! A failure rate, with the bounds that so few runs leave on it.
+//! A failure rate, with its confidence interval.
 
 use std::fmt;
 
@@ -18,7 +18,8 @@ impl Rate {
     /// Wilson's interval. With no failures, or only failures, the exact one-sided bound, which is about 3/N.
     pub fn of(failures: usize, runs: usize) -> Self {
         const Z: f64 = 1.96;
-        let (n, share) = (runs as f64, failures as f64 / runs as f64);
+        let n = runs as f64;
+        let share = failures as f64 / n;
         let centre = share + Z * Z / (2.0 * n);
         let spread = Z * (share * (1.0 - share) / n + Z * Z / (4.0 * n * n)).sqrt();
         let (low, high) = match failures {

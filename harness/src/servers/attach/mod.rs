@@ -23,8 +23,8 @@ use crate::support::error::Failure;
 use rpc::{Channel, Ending, Greeting, PROTOCOL, Request, ServeMessage};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
-/// Longer than any clean-up should take.
-const SILENCE: Duration = Duration::from_secs(300);
+/// How long to wait for a message from `serve`. It is longer than any clean-up should take.
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(300);
 const LONGEST_REFUSAL: u64 = 4 << 10;
 
 pub struct Attachment {
@@ -42,22 +42,25 @@ pub struct RemotePass {
 
 impl Attachment {
     pub async fn open(api: &str, environment: &Environment) -> Result<(Self, Topology), Failure> {
-        let named = KafkaAddress::parse(api)
-            .ok()
-            .filter(|_| !api.starts_with("https:"))
-            .and_then(|mut list| list.brokers.pop());
+        let named = if api.starts_with("https:") {
+            None
+        } else {
+            KafkaAddress::parse(api).ok().and_then(|mut list| list.brokers.pop())
+        };
         let api = named
             .or_else(|| bindable(api).ok())
             .ok_or_else(|| Failure::Usage("--attach takes HOST:PORT, such as localhost:7683".into()))?;
         let token = environment.get(TOKEN_VARIABLE).unwrap_or_default().replace(char::is_whitespace, "");
-        let (address, context) = (api.to_string(), format!("cannot attach to `cotenant serve` at {api}"));
+        let address = api.to_string();
+        let context = format!("cannot attach to `cotenant serve` at {api}");
         let greeted = in_a_thread(move || greet(&address, &token)).await.map_err(Failure::blocked(&context))?;
         let (channel, topology) = greeted.map_err(Failure::blocked(&context))?;
         Ok((Self { api, channel: Arc::new(Mutex::new(channel)) }, topology))
     }
 
     pub async fn fingerprints(&self, scopes: &Scopes) -> Result<Fingerprints, Failure> {
-        let (channel, request) = (self.channel.clone(), Request::Fingerprints(scopes.clone()));
+        let channel = self.channel.clone();
+        let request = Request::Fingerprints(scopes.clone());
         let answer = in_a_thread(move || {
             let mut channel = channel.lock();
             channel.send(&request).and_then(|()| channel.receive::<Result<Fingerprints, String>>())
@@ -75,11 +78,12 @@ impl Attachment {
     pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<RemotePass, Failure> {
         let spec = Channel::encode(&(&*pass.pass, &pass.playing, rehearsed))
             .map_err(|error| Failure::Internal(error.to_string()))?;
-        let ((begun, has_begun), is_over) = (oneshot::channel(), Arc::new(AtomicBool::new(false)));
+        let (begun, has_begun) = oneshot::channel();
+        let is_over = Arc::new(AtomicBool::new(false));
         let (channel, own, over) = (self.channel.clone(), pass.clone(), is_over.clone());
         let lost = self.has_gone();
         let ending = in_a_thread(move || {
-            converse(&mut channel.lock(), &spec, &own, &over, begun).map_err(|_| Failure::Blocked(lost))?
+            answer_during_pass(&mut channel.lock(), &spec, &own, &over, begun).map_err(|_| Failure::Blocked(lost))?
         });
         match has_begun.await {
             Ok(()) => Ok(RemotePass {
@@ -112,7 +116,7 @@ impl RemotePass {
     }
 }
 
-/// Unlike the runtime's own threads, it does not hold up an exit.
+/// Runs `work` on a plain thread. Unlike the runtime's blocking threads, that does not hold up an exit.
 fn in_a_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
     let (done, result) = oneshot::channel();
     std::thread::spawn(move || done.send(work()).is_ok());
@@ -141,18 +145,19 @@ fn greet(api: &str, token: &str) -> io::Result<(Channel, Topology)> {
     let mut channel = Channel::new(reply)?;
     let Greeting { age, topology } = channel.receive()?;
     epoch::align(age);
-    channel.wait_at_most(Some(SILENCE))?;
+    channel.wait_at_most(Some(MESSAGE_TIMEOUT))?;
     Ok((channel, topology))
 }
 
-fn converse(
+fn answer_during_pass(
     channel: &mut Channel,
     spec: &[u8],
     pass: &ActivePass,
     is_over: &AtomicBool,
     begun: oneshot::Sender<()>,
 ) -> io::Result<Result<Ending, Failure>> {
-    let (witness, mut begun) = (&pass.witness, Some(begun));
+    let tracker = &pass.witness;
+    let mut begun = Some(begun);
     channel.send(&Request::Pass)?;
     channel.send_encoded(spec)?;
     loop {
@@ -162,10 +167,10 @@ fn converse(
                 return Ok(Err(Failure::Usage(format!("{reason} to `cotenant serve`"))));
             }
             ServeMessage::Refused { reason, .. } => return Ok(Err(Failure::Blocked(reason))),
-            ServeMessage::Tests(peer) => channel.send(&witness.tests(&peer))?,
-            ServeMessage::Progress(test) => channel.send(&witness.progress(&test))?,
-            ServeMessage::IsRunning(test) => channel.send(&witness.is_running(&test))?,
-            ServeMessage::Stranger(peer) => channel.send(&witness.stranger(&peer))?,
+            ServeMessage::Tests(peer) => channel.send(&tracker.tests(&peer))?,
+            ServeMessage::Progress(test) => channel.send(&tracker.progress(&test))?,
+            ServeMessage::IsRunning(test) => channel.send(&tracker.is_running(&test))?,
+            ServeMessage::Stranger(peer) => channel.send(&tracker.stranger(&peer))?,
             ServeMessage::IsOver(held) => {
                 pass.journal.lock().held = held;
                 channel.send(&is_over.load(Ordering::Relaxed))?;

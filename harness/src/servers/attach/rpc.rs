@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::servers::proxies::Scopes;
 use crate::servers::{Models, Topology};
 
-/// The messages change from release to release.
+/// It includes the version, because the messages change from release to release.
 pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+2");
 const LONGEST_MESSAGE: u64 = 1 << 30;
 
@@ -97,7 +97,9 @@ impl RemoteTracker {
     pub fn ask<T: DeserializeOwned>(&self, message: &ServeMessage) -> Option<T> {
         let mut channel = self.0.lock();
         let answer = channel.as_mut().and_then(|channel| channel.send(message).and_then(|()| channel.receive()).ok());
-        channel.take_if(|_| answer.is_none());
+        if answer.is_none() {
+            *channel = None;
+        }
         answer
     }
 }

@@ -52,7 +52,8 @@ impl Capture {
 
     async fn try_out(&self) -> io::Result<()> {
         let [dialled, meant] = [(); 2].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
-        let (dialled, meant, routes) = (dialled?, meant?, Diversions(self.directory.join("probe-routes")));
+        let (dialled, meant) = (dialled?, meant?);
+        let routes = Diversions(self.directory.join("probe-routes"));
         routes.append(&Target::Inet(dialled.local_addr()?), &Target::Inet(meant.local_addr()?))?;
         let mut probe = tokio::process::Command::new(&self.own_path);
         probe.arg("capture-exec").arg(&routes.0).args([

@@ -63,7 +63,7 @@ fn root(environment: &Environment) -> Option<PathBuf> {
         .or_else(|| Some(usual()?.join("cotenant")))
 }
 
-/// Runs a tool and returns what it printed, or an error that ends with its last words.
+/// Runs a tool and returns what it printed, or an error that ends with its last lines of output.
 pub async fn output_of(command: &mut Command) -> Result<String, String> {
     let program = command.as_std().get_program().display().to_string();
     let output = command

@@ -18,7 +18,7 @@ const LOG: &str = "server.log";
 
 pub struct Daemon {
     child: Option<Child>,
-    /// It must end the server and all its children at once.
+    /// The signal that stops it, which must end the server and all its children at once.
     stop: Signal,
     scratch_dir: ScratchDir,
 }
@@ -65,7 +65,8 @@ impl Daemon {
         let child =
             command.spawn().map_err(Failure::blocked(format!("cannot start {}", command.get_program().display())))?;
         self.scratch_dir.watch(i32::try_from(child.id()).ok());
-        let (child, started) = (self.child.insert(child), Instant::now());
+        let child = self.child.insert(child);
+        let started = Instant::now();
         while started.elapsed() < START_TIMEOUT {
             if let Ok(Some(status)) = child.try_wait() {
                 return Ok(Some(status.success()));

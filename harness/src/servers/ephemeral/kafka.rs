@@ -88,9 +88,9 @@ impl Tools {
             .chain(script.and_then(|script| Some(script.ancestors().nth(2)?.into())));
         let mut installed =
             homes.flat_map(|home| [home.join("libs"), home.join("libexec/libs")]).filter(|libs| libs.is_dir());
-        let jars = match installed.next().filter(|_| environment.get(cache::IGNORE_INSTALLED).is_none()) {
-            Some(jars) => jars,
-            None => {
+        let jars = match installed.next() {
+            Some(jars) if environment.get(cache::IGNORE_INSTALLED).is_none() => jars,
+            _ => {
                 cache::provide(&format!("kafka-{VERSION}"), environment, async |directory| {
                     fetch(on_path("mvn"), directory).await
                 })

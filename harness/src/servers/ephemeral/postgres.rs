@@ -25,8 +25,8 @@ const MAINTENANCE: &str = "postgres";
 /// Another process may take the port between its choice and its use.
 const ATTEMPTS: usize = 3;
 
-/// The login and database of `replaces` will work on it. It always asks for a password, because
-/// any user of this machine can reach its port.
+/// Starts a server that has the login and the database of `replaces`. It always asks for a password, because any user
+/// of this machine can reach its port.
 pub async fn start(
     replaces: Option<&PostgresAddress>,
     environment: &Environment,
@@ -91,7 +91,6 @@ pub async fn start(
 fn parent_directory(binaries: &Binaries) -> PathBuf {
     let is_open =
         |directory: &Path| directory.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o001 != 0);
-    Some(std::env::temp_dir())
-        .filter(|directory| binaries.user.is_none() || directory.ancestors().all(is_open))
-        .unwrap_or_else(|| "/tmp".into())
+    let temporary = std::env::temp_dir();
+    if binaries.user.is_none() || temporary.ancestors().all(is_open) { temporary } else { "/tmp".into() }
 }

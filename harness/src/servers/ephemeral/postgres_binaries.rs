@@ -25,7 +25,7 @@ pub struct Binaries {
     directory: PathBuf,
     /// Where an unpacked package's libraries are.
     libraries: Vec<PathBuf>,
-    /// Postgres refuses to run as root.
+    /// The user to run it as when cotenant is root, since Postgres refuses to run as root.
     pub user: Option<User>,
 }
 
@@ -141,7 +141,8 @@ async fn fetch(directory: &Path) -> Result<(), String> {
     ))
 }
 
-/// With apt's state kept apart, this needs no privileges and installs nothing.
+/// Downloads and unpacks the packages. apt gets its own state directory, so this needs no privileges and installs
+/// nothing.
 async fn unpack_debian_packages(directory: &Path) -> Result<(), String> {
     let state = tempfile::tempdir().map_err(|error| error.to_string())?;
     for made in [state.path().join("lists/partial"), state.path().join("archives/partial"), directory.into()] {

@@ -8,7 +8,7 @@ use cotenant_scenarios::postgres::{Connection, DbError, ServerState};
 use super::stock::Stock;
 
 pub const RECHECK: Duration = Duration::from_millis(20);
-/// How long a session that holds a database gets to turn out to be closing.
+/// How long to wait for a session on a database to close, before the database counts as in use.
 const GRACE: Duration = Duration::from_millis(500);
 const GRACE_OF_OWN: Duration = Duration::from_secs(3);
 /// Before Postgres 15 a collector process keeps the statistics, and readers may get them this much late.
@@ -17,7 +17,7 @@ const LAG_OF_COLLECTOR: Duration = Duration::from_millis(600);
 pub struct Admin {
     pub state: Arc<ServerState>,
     pub connection: Connection,
-    /// The one that it is connected to.
+    /// The database that it is connected to.
     pub database: String,
     pub major_version: u32,
 }
@@ -40,7 +40,7 @@ impl Admin {
         Ok(Self { state: state.clone(), connection, database: database.into(), major_version })
     }
 
-    /// With the sizes of the databases in `measured`.
+    /// The server's databases as they are now, with the sizes of those in `measured`.
     pub async fn stock(&self, measured: &[&str]) -> Result<Stock, DbError> {
         let names = serde_json::json!(measured).to_string();
         let mut stock: Stock = self.connection.document(include_str!("stock.sql"), &[names]).await?.unwrap_or_default();

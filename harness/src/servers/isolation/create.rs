@@ -10,10 +10,10 @@ use super::list::{CopyList, Listed, MARKER};
 use super::stock::DatabaseStock;
 
 const LONGEST_NAME: usize = 63;
-/// The default strategy writes the whole database to the log, and a server whose log fills the disk stops. The
-/// other costs two checkpoints, and fails harmlessly.
+/// A larger database is copied with `FILE_COPY`, which costs two checkpoints but fails harmlessly. The default strategy
+/// writes the whole database to the write-ahead log, and a server whose log fills the disk stops.
 const LARGEST_LOGGED_BYTES: u64 = 64 << 20;
-/// A small copy is done before anyone is on the watch.
+/// How long to wait before watching for clients that the copy blocks. A small copy is done by then.
 const WATCH_AFTER: Duration = Duration::from_millis(50);
 const LONGEST_ANSWER: Duration = Duration::from_secs(1);
 const OID: &str = "SELECT oid::text FROM pg_database WHERE datname = $1";
@@ -37,13 +37,13 @@ pub enum CopyError {
 pub struct NewDatabase<'a> {
     pub name: &'a str,
     pub from: &'a str,
-    /// Of the real database that both are, or stand for.
+    /// The real database that `from` is, or is a copy of.
     pub original: &'a DatabaseStock,
     /// It is made from the real database, and takes no connections.
     pub is_template: bool,
 }
 
-/// It begins and ends as the source's name does, for suites that insist on a prefix or a suffix.
+/// A copy's name begins and ends as the source's does, for suites that insist on a prefix or a suffix.
 pub fn name_of_copy(source: &str) -> String {
     let middle = random_middle();
     let room = (LONGEST_NAME - middle.len()) / 2;
@@ -51,7 +51,7 @@ pub fn name_of_copy(source: &str) -> String {
     format!("{}{middle}{}", &source[..start], &source[end..])
 }
 
-/// It does not, so that a suite which drops every database with its own prefix leaves it.
+/// A template's name does not begin as the source's does, so that a suite which drops databases by prefix leaves it.
 pub fn name_of_template(source: &str) -> String {
     let mut name = format!("template{}{source}", random_middle());
     name.truncate(name.floor_char_boundary(LONGEST_NAME - 1));
@@ -63,7 +63,7 @@ fn random_middle() -> String {
 }
 
 impl NewDatabase<'_> {
-    /// Returns its oid. It is in the list before it exists.
+    /// Creates the database and returns its oid. It is listed first, so that it can be dropped if cotenant is killed.
     pub async fn create(&self, admin: &Admin, list: &mut CopyList) -> Result<u32, CopyError> {
         let listed = Listed { server: admin.state.server.id.clone(), name: self.name.into(), oid: None };
         list.add(listed.clone())?;
@@ -87,13 +87,13 @@ impl NewDatabase<'_> {
         Ok(oid.unwrap_or(0))
     }
 
-    /// Nobody can connect to a database while it is being copied.
+    /// Nobody can connect to a database while it is being copied, so the copy is cancelled if a client tries to.
     async fn create_unless_in_the_way(&self, admin: &Admin, sql: &str) -> Result<(), CopyError> {
         let (mut creating, mut watching) = (pin!(admin.connection.run(sql)), pin!(self.give_way(admin, sql)));
         let (error, gave_way) = tokio::select! {
             created = &mut creating => match created {
                 Ok(()) => return Ok(()),
-                // The watch may hear of its success a moment after this hears of its end.
+                // If the watcher cancelled the copy, its own answer may arrive a moment after this error.
                 Err(error) => (error, matches!(tokio::time::timeout(LONGEST_ANSWER, watching).await, Ok(Ok(())))),
             },
             watched = &mut watching => match creating.await {

@@ -1,4 +1,4 @@
-//! What the real databases hold, in brief. One fingerprint is taken after the plain run and one at the end, and
+//! A summary of what the real databases hold. One fingerprint is taken after the plain run and one at the end, and
 //! every difference between them is reported.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::support::text::count;
 
-/// A larger table is read only where it is at stake. Otherwise the server's statistics tell whether it was written.
+/// A larger table is read only if it is in the [`Scope`]. Otherwise the statistics tell whether it was written.
 const LARGEST_ALWAYS_READ: u64 = 8 << 20;
 const TABLES_PER_QUERY: usize = 100;
 
 /// By database, the tables that are read whatever their size.
 pub type Scope = BTreeMap<String, BTreeSet<String>>;
 
-/// Of one server.
+/// The fingerprint of one server.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fingerprint {
     /// By database and table.
@@ -36,9 +36,9 @@ struct TablePrint {
 
 impl Fingerprint {
     pub async fn take(state: &ServerState, scope: &Scope) -> Result<Self, DbError> {
-        let mut print = Self::default();
+        let mut fingerprint = Self::default();
         let created = state.routing().created.clone();
-        for (database, at_stake) in scope {
+        for (database, always_read) in scope {
             let mut connection = match state.connect_exactly(database).await {
                 Err(error) if error.cause == Cause::Lost => return Err(error),
                 // It is gone, or only the suite's own login may enter it.
@@ -46,11 +46,11 @@ impl Fingerprint {
                 Ok(connection) => connection,
             };
             connection.be_patient();
-            print.tables.insert(database.clone(), tables(&connection, at_stake).await?);
+            fingerprint.tables.insert(database.clone(), tables(&connection, always_read).await?);
             let names = connection.rows("SELECT datname::text FROM pg_database", &[]).await?;
-            print.created = names.into_iter().flatten().flatten().filter(|name| created.contains(name)).collect();
+            fingerprint.created = names.into_iter().flatten().flatten().filter(|name| created.contains(name)).collect();
         }
-        Ok(print)
+        Ok(fingerprint)
     }
 
     /// Each resource that is not as in `earlier`, and how it differs.
@@ -85,7 +85,10 @@ fn difference(then: Option<&TablePrint>, now: Option<&TablePrint>) -> Option<Str
     }
 }
 
-async fn tables(connection: &Connection, at_stake: &BTreeSet<String>) -> Result<BTreeMap<String, TablePrint>, DbError> {
+async fn tables(
+    connection: &Connection,
+    always_read: &BTreeSet<String>,
+) -> Result<BTreeMap<String, TablePrint>, DbError> {
     let mut tables: BTreeMap<String, TablePrint> =
         connection.document(include_str!("fingerprint.sql"), &[]).await?.unwrap_or_default();
     let (mut small, mut large) = (vec![], vec![]);
@@ -93,7 +96,7 @@ async fn tables(connection: &Connection, at_stake: &BTreeSet<String>) -> Result<
         match table.bytes {
             0 => table.contents = Some((0, "0".into())),
             1..=LARGEST_ALWAYS_READ => small.push((name, table)),
-            _ if at_stake.contains(name) => large.push((name, table)),
+            _ if always_read.contains(name) => large.push((name, table)),
             _ => {}
         }
     }
@@ -106,7 +109,7 @@ async fn tables(connection: &Connection, at_stake: &BTreeSet<String>) -> Result<
         let sql = format!("SELECT to_json(ARRAY[{}])::text", queries.join(", "));
         let contents: Vec<(u64, String)> = match connection.document(&sql, &[]).await {
             Err(error) if error.cause == Cause::Lost => return Err(error),
-            // Behind a lock, or past the time limit, the statistics have to do.
+            // If a table is locked or the query times out, only the statistics are compared.
             result => result.ok().flatten().unwrap_or_default(),
         };
         group.iter_mut().zip(contents).for_each(|((_, table), contents)| table.contents = Some(contents));

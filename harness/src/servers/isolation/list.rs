@@ -57,7 +57,7 @@ impl CopyList {
         self.save()
     }
 
-    /// A name that stays listed does no harm, so this cannot fail.
+    /// Takes `copy` off the list. Errors are ignored, since a name that stays listed does no harm.
     pub fn strike(&mut self, copy: &Listed) {
         self.listed.retain(|known| known != copy);
         let _ = if self.listed.is_empty() { fs::remove_file(&self.path) } else { self.save() };

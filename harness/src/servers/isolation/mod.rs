@@ -38,7 +38,7 @@ pub struct Copies {
     are_fresh: bool,
 }
 
-/// What a run on copies did that could make them a poor stand-in.
+/// What a run on copies did that could make it behave differently than on the real databases.
 #[derive(Default)]
 pub struct Doubts {
     pub may_have_noticed: bool,
@@ -47,7 +47,7 @@ pub struct Doubts {
 }
 
 impl Copies {
-    /// There are none behind a standing proxy, which has no `services` here.
+    /// `servers` is `None` for a check that is attached to `cotenant serve`, which makes no copies.
     pub fn new(servers: Option<&Servers>, settings: &Settings, list: CopyList) -> Self {
         let servers = servers.into_iter().flat_map(Servers::postgres);
         Self { servers: servers.map(|server| ServerCopies::new(server, settings)).collect(), list, are_fresh: true }
@@ -61,13 +61,13 @@ impl Copies {
         self.servers.iter().any(ServerCopies::redirects)
     }
 
-    /// By server, what the plain runs showed.
+    /// By server, what the plain runs showed about which databases can be copied.
     pub fn copyable(&self) -> BTreeMap<String, Copyable> {
         let known = |server: &ServerCopies| Some((server.state.server.id.clone(), server.copyable.clone()?));
         self.servers.iter().filter_map(known).collect()
     }
 
-    /// Takes that from a saved rehearsal. Returns false if it is missing for a server that could have copies.
+    /// Restores [`Self::copyable`] from a saved rehearsal. Returns false if that lacks a server that could have copies.
     pub fn recall(&mut self, copyable: &BTreeMap<String, Copyable>) -> bool {
         self.servers.iter_mut().for_each(|server| server.copyable = copyable.get(&server.state.server.id).cloned());
         self.servers.iter().all(|server| server.copyable.is_some() || !server.may_redirect())
@@ -112,7 +112,7 @@ impl Copies {
         Ok(outcomes)
     }
 
-    /// Sees that the next run has copies that no run has had, wherever there are any.
+    /// Makes sure that the next run has fresh copies, on the servers that have copies.
     pub async fn prepare_run(&mut self) -> Result<(), Failure> {
         if !std::mem::take(&mut self.are_fresh) {
             for server in &mut self.servers {
@@ -122,12 +122,12 @@ impl Copies {
         Ok(())
     }
 
-    /// For an experiment. The run after it is on copies again.
+    /// Sends one run to the real databases, to compare. The run after it is on copies again.
     pub fn lead_to_originals(&self) {
         self.servers.iter().filter(|server| server.redirects()).for_each(ServerCopies::lead_to_originals);
     }
 
-    /// Of the runs since this was last called.
+    /// The doubts about the runs since this was last called.
     pub fn take_doubts(&mut self) -> Doubts {
         let mut doubts = Doubts::default();
         for server in &self.servers {
@@ -162,7 +162,8 @@ impl Copies {
 
     /// Drops every copy in the list, an earlier cotenant's too. Returns how many, and a line for each that stays.
     pub async fn drop_all(&mut self) -> (usize, Vec<String>) {
-        let (mut dropped, mut errors) = (0, BTreeMap::new());
+        let mut dropped = 0;
+        let mut errors = BTreeMap::new();
         for server in &self.servers {
             match server.drop_listed(&mut self.list).await {
                 Ok(count) => dropped += count,

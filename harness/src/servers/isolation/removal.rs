@@ -8,7 +8,8 @@ use serde::Deserialize;
 use super::admin::{Admin, RECHECK};
 use super::list::{CopyList, Listed};
 
-/// The server goes on with a copy whose client was killed, and the database appears later.
+/// Stops an unfinished CREATE DATABASE. The server goes on with one whose client was killed, and the database would
+/// appear later.
 const STOP_CREATION: &str = "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity \
     WHERE application_name = 'cotenant' AND state = 'active' AND starts_with(query, $1)";
 const LONGEST_STOP: Duration = Duration::from_secs(30);
@@ -29,13 +30,14 @@ struct Found {
     oid: u32,
     is_template: bool,
     has_sessions: bool,
-    /// By a prepared transaction or a subscription, either of which blocks DROP DATABASE.
+    /// It has a prepared transaction or a subscription, either of which blocks DROP DATABASE.
     is_pinned: bool,
 }
 
-/// Drops the database if it is the one that was listed, and strikes it out. Returns whether it was there.
+/// Drops the database if it is the one that was listed, and takes it off the list. Returns whether it was there.
 pub async fn drop_copy(admin: &Admin, list: &mut CopyList, copy: &Listed) -> Result<bool, DbError> {
-    let (connection, name) = (&admin.connection, quote(&copy.name));
+    let connection = &admin.connection;
+    let name = quote(&copy.name);
     let since = Instant::now();
     while copy.oid.is_none()
         && connection.value(STOP_CREATION, &[format!("CREATE DATABASE {name} ")]).await?.is_some()

@@ -18,7 +18,7 @@ use crate::servers::postgres::{Postgres, failure};
 use crate::settings::Settings;
 use crate::support::error::Failure;
 
-/// A copy gives way to a client that connects meanwhile, and that may have been only autovacuum.
+/// A copy is cancelled if a client connects meanwhile. That may have been only autovacuum, so it is tried again.
 const ATTEMPTS: usize = 3;
 
 pub struct ServerCopies {
@@ -27,7 +27,7 @@ pub struct ServerCopies {
     pub is_throwaway: bool,
     /// What rules copies out before any run.
     ruled_out: Option<Obstacle>,
-    /// From before the first plain run, and later from when the copies were made.
+    /// The server's databases before the first plain run, and later when the copies were made.
     stock: Option<Stock>,
     /// What the plain runs showed.
     pub copyable: Option<Copyable>,
@@ -58,7 +58,7 @@ impl ServerCopies {
         }
     }
 
-    /// Whether the suite may come to be led to copies, so that all its connections must pass the proxy.
+    /// Whether the suite may later be redirected to copies, so that all its connections must go through the proxy.
     pub fn may_redirect(&self) -> bool {
         self.ruled_out.is_none() && !self.is_throwaway
     }
@@ -99,7 +99,7 @@ impl ServerCopies {
         Ok(())
     }
 
-    /// Decides from all the plain runs so far. `model` is of the last.
+    /// Decides which databases can be copied, from all the plain runs so far. `model` is from the last one.
     pub async fn after_plain_run(&mut self, model: &Model) -> Result<(), Failure> {
         let Some(before) = &self.stock else { return Ok(()) };
         let mut used: BTreeSet<_> = self.state.routing().sightings.used.clone();
@@ -110,7 +110,7 @@ impl ServerCopies {
         let wanted = if self.is_throwaway { &[][..] } else { &names };
         let after = admin.settled_stock(wanted).await.map_err(|error| self.failure(&error))?;
         let routing = self.state.routing();
-        let standing = used.iter().filter(|name| after.databases.contains_key(*name));
+        let existing = used.iter().filter(|name| after.databases.contains_key(*name));
         self.copyable = Some(if !self.is_throwaway {
             check_route(&admin, &after)
                 .and_then(|()| after.copyable(before, &used, &routing.sightings, &self.state.server.user))
@@ -120,7 +120,7 @@ impl ServerCopies {
             Err(Obstacle::Replicates)
         } else {
             // Its copies take the real names, so nothing else that the suite does can miss them.
-            Ok(standing.map(|name| (name.clone(), Origin::Suite)).collect())
+            Ok(existing.map(|name| (name.clone(), Origin::Suite)).collect())
         });
         Ok(())
     }
@@ -133,7 +133,7 @@ impl ServerCopies {
         Ok(())
     }
 
-    /// Makes the templates, and the first run's copies. Without them it returns why, and has left nothing.
+    /// Makes the templates, and the first run's copies. If it cannot, it returns why and leaves nothing behind.
     pub async fn make(&mut self, list: &mut CopyList) -> Result<Result<(), Obstacle>, Failure> {
         let copyable =
             self.ruled_out.clone().map(Err).or(self.copyable.clone()).unwrap_or(Err(Obstacle::NothingToCopy));
@@ -227,7 +227,7 @@ impl ServerCopies {
     fn lead_to_copies(&self) {
         let mut routing = self.state.routing();
         routing.copies = self.templates.iter().map(|(source, it)| (source.clone(), it.copy.clone())).collect();
-        routing.guarded = self.templates.keys().filter(|_| !self.is_throwaway).cloned().collect();
+        routing.guarded = if self.is_throwaway { Default::default() } else { self.templates.keys().cloned().collect() };
     }
 
     /// Leads the next run to the real databases. Those that are older than the rehearsal stay guarded.
@@ -244,7 +244,10 @@ impl ServerCopies {
 
     /// Whether anything has connected to a real database past the proxy since it was copied.
     pub async fn is_bypassed(&self) -> Result<bool, Failure> {
-        let Some(earlier) = self.stock.as_ref().filter(|_| self.redirects()) else { return Ok(false) };
+        if !self.redirects() {
+            return Ok(false);
+        }
+        let Some(earlier) = &self.stock else { return Ok(false) };
         let admin = self.admin(&Vec::from_iter(self.copied())).await?;
         let now = admin.settled_stock(&[]).await.map_err(|error| self.failure(&error))?;
         Ok(self
@@ -268,7 +271,8 @@ impl ServerCopies {
         }
         self.state.disconnect();
         let admin = Admin::connect(&self.state, self.major_version, &[]).await?;
-        let (mut dropped, mut last_error) = (0, None);
+        let mut dropped = 0;
+        let mut last_error = None;
         for copy in &own {
             match drop_copy(&admin, list, copy).await {
                 Ok(was_there) => dropped += usize::from(was_there),
@@ -280,7 +284,7 @@ impl ServerCopies {
     }
 }
 
-/// A pooler may lead every name to one database.
+/// Checks that the connection reached the database that it asked for. A pooler may send every name to one database.
 fn check_route(admin: &Admin, stock: &Stock) -> Result<(), Obstacle> {
     if stock.reached == admin.database {
         return Ok(());
@@ -292,7 +296,7 @@ fn failed(database: &str, error: &CopyError, needed_mb: u64) -> Obstacle {
     Obstacle::Failed { database: database.into(), error: error.to_string(), needed_mb }
 }
 
-/// For when it is too late to go on in place.
+/// The failure for an obstacle that turns up when it is too late to go on in place.
 pub fn cannot_go_on(obstacle: Obstacle) -> Failure {
     Failure::Blocked(format!("the next run has no copy: {obstacle}"))
 }

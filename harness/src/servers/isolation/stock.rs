@@ -1,4 +1,4 @@
-//! The databases of a server at one moment, and what two such moments say about copying them.
+//! A snapshot of a server's databases, and what two snapshots say about whether they can be copied.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ pub struct DatabaseStock {
     may_copy: bool,
     pub bytes: u64,
     tablespace: Option<PathBuf>,
-    /// Changes with its owner, rights and settings.
+    /// It changes whenever the database's owner, rights or settings do.
     definition: String,
     /// The sessions that it has had, less those of cotenant and the proxy.
     pub sessions: Option<i64>,
@@ -74,7 +74,8 @@ impl Stock {
         let Some(stock) = self.databases.get(database) else { return Ok(()) };
         let directory = stock.tablespace.as_ref().or(self.data_directory.as_ref());
         let Some(disk) = directory.and_then(|directory| rustix::fs::statvfs(directory).ok()) else { return Ok(()) };
-        let (needed_mb, free_mb) = (stock.needed_mb(), disk.f_bavail.saturating_mul(disk.f_frsize) / MEGABYTE);
+        let needed_mb = stock.needed_mb();
+        let free_mb = disk.f_bavail.saturating_mul(disk.f_frsize) / MEGABYTE;
         if free_mb < needed_mb {
             return Err(Obstacle::Disk { database: database.into(), needed_mb, free_mb });
         }
@@ -127,7 +128,7 @@ impl Stock {
 }
 
 impl DatabaseStock {
-    /// For a template and one copy of it.
+    /// The disk space that a template and one copy of it need.
     pub fn needed_mb(&self) -> u64 {
         (2 * self.bytes + SPARE_BYTES).div_ceil(MEGABYTE)
     }

@@ -1,4 +1,4 @@
-//! A closed copy of a database, from which each run gets one of its own.
+//! A copy of a database that takes no connections, from which each run's own copy is made.
 
 use std::collections::BTreeMap;
 
@@ -23,9 +23,9 @@ pub struct Template {
     name: String,
     original: DatabaseStock,
     usage: Use,
-    /// Of each run's copy. On a throwaway server it is the source's own, so that nothing is redirected.
+    /// The name of each run's copy. On a throwaway server it is the source's own, so that nothing is redirected.
     pub copy: String,
-    /// Of the database that has that name now.
+    /// The oid of the database that has that name now.
     copy_oid: Option<u32>,
     /// How far the runs so far have drawn each sequence. Kafka, caches and files remember the ids of earlier
     /// runs, so a run must not draw them again.
@@ -39,7 +39,7 @@ pub enum Use {
     Redirect,
     /// They take the place of their source, which is on a throwaway server.
     Replace,
-    /// The same, and sequences go back too.
+    /// Like `Replace`, but sequences are reset too.
     ReplaceExactly,
 }
 
@@ -66,8 +66,9 @@ impl Template {
         if self.copy_oid.is_some() && self.usage != Use::ReplaceExactly {
             self.note_sequences(admin).await?;
         }
-        // On a throwaway server the suite may have made it anew.
-        let oid = self.copy_oid.take().filter(|_| is_redirected);
+        // On a throwaway server the suite may have recreated the database, so it is dropped whatever its oid.
+        let last_oid = self.copy_oid.take();
+        let oid = if is_redirected { last_oid } else { None };
         if oid.is_some() || !is_redirected {
             let last = Listed { server: admin.state.server.id.clone(), name: self.copy.clone(), oid };
             drop_copy(admin, list, &last).await?;

@@ -20,16 +20,16 @@ use crate::trial::{Plan, Trial, out_dir};
 pub(super) struct IsolationState {
     /// It has been decided where the runs after the plain ones go.
     pub is_settled: bool,
-    /// The real databases at that moment.
+    /// The fingerprints of the real databases when that was decided.
     baseline: Option<Fingerprints>,
-    /// A run has failed, and it was looked into whether something goes past the proxy.
+    /// After a failed run, cotenant has checked whether something bypasses the proxy.
     has_looked_for_bypass: bool,
     /// A quiet run has shown what copies do to the suite.
     are_copies_tested: bool,
 }
 
 impl Lab<'_> {
-    /// Ahead of the first run that is not plain.
+    /// Makes the copies and takes the baseline fingerprints. It is called before the first run that is not plain.
     pub(super) async fn isolate(&mut self) -> Result<(), Failure> {
         if std::mem::replace(&mut self.isolation.is_settled, true) {
             return Ok(());
@@ -41,7 +41,8 @@ impl Lab<'_> {
         Ok(())
     }
 
-    /// Large tables are at stake only in place.
+    /// The tables to fingerprint whatever their size. There are none unless a run is in place, where it can change
+    /// them.
     fn scopes(&self) -> Scopes {
         let is_in_place = self.context.totals.servers.iter().any(|it| it.isolation == Some(Isolation::InPlace));
         let scope = |mut scope: Scope| {
@@ -64,7 +65,8 @@ impl Lab<'_> {
         };
         let at = if has_several { format!("at {}, ", server.address) } else { String::new() };
         progress::line(label, &self.context.secrets.mask(&format!("{at}{reason}")));
-        (server.isolation, server.isolation_reason) = (Some(isolation), Some(reason));
+        server.isolation = Some(isolation);
+        server.isolation_reason = Some(reason);
     }
 
     /// Finds out whether a run failed for being on copies. If so, the runs from now on are in place.

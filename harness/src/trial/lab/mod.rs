@@ -47,7 +47,7 @@ impl<'a> Lab<'a> {
         result
     }
 
-    /// The preflight. No test starts unless it passes.
+    /// Opens the proxies, cleans up after an earlier cotenant, and runs `--setup`. No test starts unless this succeeds.
     async fn open(context: &'a mut Context) -> Result<Self, Failure> {
         let started = Instant::now();
         find_program(&context.settings)?;
@@ -60,7 +60,8 @@ impl<'a> Lab<'a> {
         totals.servers.clone_from(&proxies.topology.servers);
         for server in totals.servers.iter_mut().take(proxies.topology.postgres.len()) {
             let reason = if settings.in_place { Obstacle::Asked } else { Obstacle::NoLaterRun };
-            (server.isolation, server.isolation_reason) = (Some(Isolation::InPlace), Some(reason.to_string()));
+            server.isolation = Some(Isolation::InPlace);
+            server.isolation_reason = Some(reason.to_string());
         }
         let (_, rewritten) = proxies.environment(&settings.environment, Routing::ThroughProxy);
         if !rewritten.is_empty() && !settings.command.is_empty() {
@@ -80,7 +81,8 @@ impl<'a> Lab<'a> {
         if dropped > 0 {
             progress::line("dropped", &format!("{} that an earlier cotenant had left", count(dropped, "database")));
         }
-        let (rehearsal, isolation) = (Rehearsal::default(), IsolationState::default());
+        let rehearsal = Rehearsal::default();
+        let isolation = IsolationState::default();
         let mut lab = Self { context, proxies, rewritten, rehearsal, copies, isolation, scratch_dir };
         if let Some(script) = &lab.context.settings.setup {
             lab.script("setup", script, 0, Routing::Direct).await?;
@@ -93,7 +95,7 @@ impl<'a> Lab<'a> {
     }
 }
 
-/// What throwaway servers logged is saved before they go.
+/// Saves the logs of the throwaway servers before they are removed.
 impl Drop for Lab<'_> {
     fn drop(&mut self) {
         for (kind, daemon) in self.proxies.own().into_iter().flat_map(Servers::daemons) {
@@ -104,7 +106,8 @@ impl Drop for Lab<'_> {
 
 impl TrialRunner for Lab<'_> {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
-        let (interrupt, preparing) = (self.context.interrupt.clone(), Instant::now());
+        let interrupt = self.context.interrupt.clone();
+        let preparing = Instant::now();
         let is_plain = plan.is_plain && !self.isolation.is_settled;
         let prepared = async {
             if is_plain {

@@ -22,7 +22,7 @@ use crate::trial::supervise::{Ending, Supervisor};
 use crate::trial::{Plan, Trial, retry_flags};
 
 impl Lab<'_> {
-    /// On whichever databases the proxies lead to.
+    /// Runs the suite once, on whichever databases the proxies now lead to.
     pub(super) async fn run_once(&mut self, plan: Plan) -> Result<Trial, Failure> {
         self.context.interrupt.check()?;
         let number = self.context.totals.runs.len() + 1;
@@ -59,7 +59,7 @@ impl Lab<'_> {
             interrupt,
         };
         let start = Instant::now();
-        let ending = supervisor.see_through(launch).await;
+        let ending = supervisor.run_to_end(launch).await;
         let span = Span { start, end: Instant::now() };
         let duration = span.end - start;
         on_servers.end().await;
@@ -121,7 +121,7 @@ impl Trial {
         }
     }
 
-    /// The command itself is a test, which fails if it does so with no other test to blame.
+    /// Adds the command itself as a test. That test fails if the command failed and no other test did.
     fn add_command(&mut self, name: String, failure: Option<String>, was_hooked: bool) {
         let result = match failure {
             Some(failure) if !self.results.values().any(TestResult::has_failed) => TestResult::failed(failure),

@@ -9,12 +9,13 @@ use crate::support::progress::Step;
 use crate::trial::context::Context;
 
 impl Lab<'_> {
-    /// Where the run may be on a copy, the command has to be led there, and watched as the suite is.
+    /// Runs `--reset`. If the run may be on a copy, the command goes through the proxy, which redirects and watches it
+    /// as it does the suite.
     pub(super) async fn reset(&mut self, number: usize) -> Result<(), Failure> {
         let Some(script) = self.context.settings.reset.clone() else { return Ok(()) };
-        let is_led = if self.isolation.is_settled { self.copies.redirects() } else { self.copies.may_redirect() };
+        let uses_proxy = if self.isolation.is_settled { self.copies.redirects() } else { self.copies.may_redirect() };
         self.proxies.own().inspect(|servers| servers.disconnect());
-        if let Some(servers) = self.proxies.own().filter(|_| is_led) {
+        if uses_proxy && let Some(servers) = self.proxies.own() {
             match servers.routing_only(self.script("reset", &script, number, Routing::ThroughPostgresProxy)).await {
                 Err(Failure::Blocked(_)) if self.copies.redirects() => {
                     self.go_on_in_place(Obstacle::ResetFails).await?

@@ -57,7 +57,7 @@ impl Connection {
         Frame::read(&mut self.reader, LONGEST_REPLY).await
     }
 
-    /// With no request outstanding, anything from the broker is the end of the connection.
+    /// Returns when the broker closes the connection. With no request outstanding, anything that it sends means that.
     pub(super) async fn closed(&mut self) {
         let _ = self.reader.fill_buf().await;
     }
@@ -96,7 +96,7 @@ impl Connection {
         .await
     }
 
-    /// Asks for a topic in the way that creates it. Returns whether it can be used yet.
+    /// Requests a topic's metadata with auto-creation on. Returns whether the topic can be used yet.
     pub async fn want_topic(&mut self, topic: &str) -> Result<bool, WireError> {
         self.metadata(4, &[topic], true).await?;
         Ok(self.end_offset(&Partition { topic: topic.into(), index: 0 }).await.is_ok())
@@ -111,7 +111,7 @@ impl Connection {
         checked(answer.error_code, Real(answer.offset))
     }
 
-    /// False too if this login may not know.
+    /// Whether the topic is compacted. It is also false if this login may not read the topic's settings.
     pub(super) async fn is_compacted(&mut self, topic: &str) -> Result<bool, WireError> {
         let resource =
             DescribeConfigsResource::default().with_resource_type(TOPIC_RESOURCE).with_resource_name(name(topic).0);
@@ -141,7 +141,7 @@ impl Connection {
         checked(answer.error_code, Real(answer.base_offset))
     }
 
-    /// The whole batches from `position` on, which it moves past them.
+    /// Fetches the records of the whole batches from `position` on, and moves `position` past them.
     pub async fn fetch(
         &mut self,
         partition: &Partition,

@@ -29,7 +29,7 @@ pub(super) struct Log {
 #[derive(Default)]
 struct Topic {
     id: Option<Uuid>,
-    /// By partition. It takes effect when the next run begins.
+    /// By partition, the real offsets to hide once the next run begins.
     to_hide: HashMap<i32, BTreeSet<Real>>,
     run: Run,
 }
@@ -57,7 +57,7 @@ impl Log {
         }
     }
 
-    /// Ends a run whose offsets have to stay as they are.
+    /// Ends a run under `serve`, whose clients stay connected. Foreign records are removed, but no offset changes.
     pub fn retire(&mut self) {
         self.is_between_runs = true;
         for topic in self.topics.values_mut() {
@@ -93,7 +93,8 @@ impl Log {
             }
             self.names.insert(id, name.into());
             let topic = self.topic(name);
-            (topic.id, topic.run.is_identified) = (Some(id), true);
+            topic.id = Some(id);
+            topic.run.is_identified = true;
         }
         self.topic(name).run.partition_count = Some(partition_count);
     }

@@ -50,15 +50,14 @@ impl OffsetMap {
         self.hidden.is_empty() && self.foreign.is_empty()
     }
 
-    /// Where `real` is, or would be, past any foreign records just before it. For records,
-    /// watermarks and the ends of epochs.
+    /// The virtual offset of `real`, after any foreign records just before it. For records, watermarks and the ends of
+    /// epochs.
     pub fn up(&self, real: Real) -> Virtual {
         let visible = self.next_visible(real);
         self.shift(real, |anchor| anchor <= visible)
     }
 
-    /// The same place, but ahead of those foreign records. For commits that were not made through
-    /// this map.
+    /// Like [`Self::up`], but before those foreign records. For commits that were not made through this map.
     pub fn lo(&self, real: Real) -> Virtual {
         self.shift(real, |anchor| anchor < real)
     }
@@ -113,7 +112,7 @@ impl OffsetMap {
         self.foreign_from(offset).first().is_some_and(|foreign| foreign.offset == offset)
     }
 
-    /// A client is about to be told of `real`.
+    /// Notes that a client is about to be shown `real`.
     pub fn reveal(&mut self, real: Real) {
         self.reveal_range(real, real);
     }
@@ -139,7 +138,7 @@ impl OffsetMap {
         }
     }
 
-    /// Where a foreign record would go, unless the end of the log has to be looked up first.
+    /// Where a new foreign record would go. `None` if the end of the log has to be looked up first.
     pub fn anchor(&self) -> Option<Real> {
         self.end.filter(|end| *end >= self.revealed)
     }
@@ -159,13 +158,14 @@ impl OffsetMap {
             .for_each(|foreign| foreign.batch = None);
     }
 
-    /// An anchor inside a batch shows that the log was truncated and written again. What was
-    /// spliced in past that point goes the way of the real records.
-    pub fn heed(&mut self, batch: &Batch) {
+    /// Checks `batch` for signs that the log was truncated and written again, which an anchor inside it shows. The
+    /// foreign records past that point are then dropped, as the real ones were.
+    pub fn check_for_truncation(&mut self, batch: &Batch) {
         let kept = self.foreign.partition_point(|foreign| foreign.anchor <= self.next_visible(batch.base()));
         if self.foreign.get(kept).is_some_and(|foreign| foreign.anchor < batch.end()) {
             self.foreign.truncate(kept);
-            (self.end, self.revealed) = (Some(batch.end()), batch.end());
+            self.end = Some(batch.end());
+            self.revealed = batch.end();
         }
     }
 }

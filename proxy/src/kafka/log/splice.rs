@@ -31,7 +31,7 @@ pub(crate) struct Spliced {
 pub(crate) fn splice(map: &mut OffsetMap, asked: Asked, data: &mut PartitionData) -> Spliced {
     let batches: Vec<_> = data.records.iter().flat_map(Batch::split).collect();
     for batch in &batches {
-        map.heed(batch);
+        map.check_for_truncation(batch);
         map.reveal_range(batch.base(), batch.end());
     }
     map.reveal(Real(data.log_start_offset));
@@ -70,9 +70,12 @@ pub(crate) fn splice(map: &mut OffsetMap, asked: Asked, data: &mut PartitionData
     spliced
 }
 
-/// A foreign batch takes the leader epoch of a real one beside it, or clients would see truncation.
+/// Interleaves the real batches with the foreign ones. A foreign batch takes the leader epoch of a real one beside it,
+/// or clients would think that the log was truncated.
 fn merge<'a>(map: &'a OffsetMap, asked: Asked, batches: &[Batch], limit: Real) -> (Bytes, &'a [Foreign]) {
-    let (foreign, mut served, mut out) = (map.foreign_from(asked.offset), 0, vec![]);
+    let foreign = map.foreign_from(asked.offset);
+    let mut served = 0;
+    let mut out = vec![];
     let mut room = MOST_FOREIGN_BYTES;
     // Returns false if some had to be left for the next reply, and with them all that comes after.
     let mut serve_before = |out: &mut Vec<u8>, offset: Virtual, leader_epoch| {
@@ -89,7 +92,8 @@ fn merge<'a>(map: &'a OffsetMap, asked: Asked, batches: &[Batch], limit: Real) -
         true
     };
     for batch in batches {
-        let (base, hidden) = (map.up(batch.base()), map.hidden_within(batch.base(), batch.end()));
+        let base = map.up(batch.base());
+        let hidden = map.hidden_within(batch.base(), batch.end());
         if (hidden.len() as i64) < batch.span() {
             if !serve_before(&mut out, base, batch.leader_epoch()) {
                 break;

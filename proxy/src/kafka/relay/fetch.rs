@@ -1,5 +1,5 @@
-//! Fetch. The proxy owns the long poll: it waits at the broker in slices, and between them the tap
-//! may add a record or end the wait.
+//! Fetch. The proxy runs the long poll itself, as a series of short waits at the broker. Between them, the tap may add
+//! a record or end the wait.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -19,6 +19,7 @@ const NO_SESSION: (i32, i32) = (0, -1);
 const RECHECK: Duration = Duration::from_millis(4);
 
 enum Found {
+    /// Something that the client should get now, such as records or an error.
     News,
     /// Only records that the tap is keeping back.
     Withheld,
@@ -76,7 +77,8 @@ impl Relay {
     fn translate_request(&mut self, request: &mut FetchRequest) -> (Vec<Partition>, HashMap<Partition, Asked>) {
         (request.session_id, request.session_epoch) = NO_SESSION;
         request.forgotten_topics_data.clear();
-        let (mut partitions, mut asked) = (vec![], HashMap::new());
+        let mut partitions = vec![];
+        let mut asked = HashMap::new();
         let reads_committed = request.isolation_level == READ_COMMITTED;
         for topic in &mut request.topics {
             for wanted in &mut topic.partitions {
@@ -104,7 +106,8 @@ impl Relay {
         reply: &mut FetchResponse,
         asked: &HashMap<Partition, Asked>,
     ) -> Result<Found, WireError> {
-        let (mut at_end, mut has_news) = (vec![], reply.error_code != 0 || reply.throttle_time_ms > 0);
+        let mut at_end = vec![];
+        let mut has_news = reply.error_code != 0 || reply.throttle_time_ms > 0;
         let mut is_withheld = false;
         for topic in &mut reply.responses {
             for data in &mut topic.partitions {
@@ -114,14 +117,18 @@ impl Relay {
                 self.tap.event(Event::End { partition: &partition, offset: Real(data.high_watermark) });
                 let spliced = splice(log.map(&partition.topic, partition.index), *asked, data);
                 if spliced.has_records && self.tap.withholds(&partition) {
-                    (data.records, data.aborted_transactions, is_withheld) = (Some(Default::default()), None, true);
+                    data.records = Some(Default::default());
+                    data.aborted_transactions = None;
+                    is_withheld = true;
                     continue;
                 }
                 has_news |= spliced.has_batches || data.error_code != 0 || data.preferred_read_replica.0 >= 0;
                 if spliced.has_records {
                     self.tap.event(Event::Delivered { partition: &partition, foreign: spliced.foreign.as_ref() });
                 }
-                at_end.extend(spliced.is_at_end.then_some(partition));
+                if spliced.is_at_end {
+                    at_end.push(partition);
+                }
             }
         }
         reply

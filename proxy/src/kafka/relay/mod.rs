@@ -71,7 +71,7 @@ impl Relay {
         }
     }
 
-    /// Does not wait.
+    /// Whether the client has closed its connection. It does not wait.
     pub async fn has_client_left(&mut self) -> bool {
         tokio::select! {
             biased;
@@ -191,7 +191,7 @@ impl Relay {
     }
 }
 
-/// The reply after `edit`, and the very same bytes if that changed nothing.
+/// The reply after `edit`. If that changed nothing, it is the original bytes.
 pub(super) fn edited<R: Request<Response: Clone + PartialEq>>(
     frame: Frame,
     version: i16,

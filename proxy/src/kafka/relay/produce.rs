@@ -19,7 +19,8 @@ impl Relay {
                 batches: data.records.clone().unwrap_or_default(),
             }));
         }
-        // By the time of the acknowledgement a consumer may have read the record, and nothing can go ahead of it.
+        // The tap goes first: once the produce is acknowledged, a consumer may have read the record, and nothing can be
+        // put ahead of it.
         self.tap.before_produce(SideChannel { broker: &mut self.broker, log }, &mut produced).await;
         if request.acks == 0 {
             self.tap.event(Event::Acknowledged);
@@ -32,9 +33,10 @@ impl Relay {
             for topic in &mut reply.responses {
                 for answer in &mut topic.partition_responses {
                     let mut log = log.lock();
-                    let (partition, base) =
-                        (log.partition(&topic.name, topic.topic_id, answer.index), Real(answer.base_offset));
-                    if let Some(sent) = produced.iter().find(|sent| sent.partition == partition).filter(|_| base.0 >= 0)
+                    let partition = log.partition(&topic.name, topic.topic_id, answer.index);
+                    let base = Real(answer.base_offset);
+                    if base.0 >= 0
+                        && let Some(sent) = produced.iter().find(|sent| sent.partition == partition)
                     {
                         sent.hide_later
                             .iter()
@@ -48,8 +50,8 @@ impl Relay {
                         map.saw_end(end);
                     }
                     let map = log.map(&partition.topic, partition.index);
-                    (answer.base_offset, answer.log_start_offset) =
-                        (map.up(base).0, map.start(Real(answer.log_start_offset)).0);
+                    answer.base_offset = map.up(base).0;
+                    answer.log_start_offset = map.start(Real(answer.log_start_offset)).0;
                 }
             }
             reply

@@ -31,7 +31,8 @@ pub(crate) trait Translate: Request<Response: Clone + PartialEq> + Clone + Parti
 impl Relay {
     pub async fn translated<R: Translate>(&mut self, frame: &Frame) -> Result<Frame, WireError> {
         let (header, original) = frame.request::<R>()?;
-        let (mut request, version) = (original.clone(), header.request_api_version);
+        let mut request = original.clone();
+        let version = header.request_api_version;
         match original.gate().map(|request| self.tap.decide(request)).unwrap_or_default() {
             Action::Forward => {}
             Action::Hold(hold) => hold.await,
@@ -66,7 +67,8 @@ impl Translate for ListOffsetsRequest {
                     .find(|asked| asked.partition_index == answer.partition_index)
                     .map_or(0, |asked| asked.timestamp);
                 let mut log = relay.brokers.log.lock();
-                let (map, real) = (log.map(&topic.name, answer.partition_index), Real(answer.offset));
+                let map = log.map(&topic.name, answer.partition_index);
+                let real = Real(answer.offset);
                 if timestamp == LATEST {
                     map.saw_end(real)
                 } else {

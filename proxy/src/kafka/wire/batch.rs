@@ -1,4 +1,4 @@
-//! Record batches, read in place. The codec crate's own loses fields and trusts counts.
+//! Record batches, read in place. The codec crate's batch type loses fields, and trusts the counts that it reads.
 
 use std::time::SystemTime;
 
@@ -53,7 +53,7 @@ impl Batch {
         })
     }
 
-    /// One record that belongs to no producer or transaction, stamped with the present.
+    /// A batch of one record that belongs to no producer or transaction, with the current time.
     pub fn of(record: &Record) -> Self {
         let mut contents = vec![];
         put_bytes(&mut contents, record.key.as_deref());
@@ -129,7 +129,7 @@ impl Batch {
         self.attributes() & TRANSACTIONAL_BIT != 0
     }
 
-    /// Neither field is under the checksum, so the rest is copied as it is.
+    /// Appends the batch with a new base offset and leader epoch. The checksum covers neither, so it stays valid.
     pub fn write(&self, out: &mut Vec<u8>, base: Virtual, leader_epoch: i32) {
         let start = out.len();
         out.extend_from_slice(&self.0);
@@ -139,7 +139,8 @@ impl Batch {
 
     fn stored(&self) -> Option<Vec<Stored>> {
         let plain = decompress(self.attributes() & CODEC_BITS, self.0.slice(RECORDS..))?;
-        let (mut rest, mut records) = (&plain[..], vec![]);
+        let mut rest = &plain[..];
+        let mut records = vec![];
         while !rest.is_empty() {
             let whole = take_bytes(&mut rest)??;
             let mut body = whole.get(1..)?;

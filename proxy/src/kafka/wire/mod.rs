@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 pub(super) const LONGEST_REQUEST: usize = 128 << 20;
 pub(super) const LONGEST_REPLY: usize = 1 << 30;
 const LENGTH: usize = 4;
-/// Past this, memory is taken as bytes arrive, and not on the word of a length.
+/// The most memory that a frame's length can reserve. Beyond this, memory is taken as the bytes arrive.
 const READ_AHEAD: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]

@@ -42,7 +42,8 @@ pub(crate) fn highest(key: i16) -> Option<i16> {
     })
 }
 
-/// Minima are never raised: librdkafka reads meaning into them.
+/// Lowers each API's highest version to [`highest`]. Lowest versions are never raised, because librdkafka infers a
+/// broker's features from them.
 pub(crate) fn cap(reply: &mut ApiVersionsResponse) {
     reply.api_keys.retain_mut(|api| {
         api.max_version = api.max_version.min(highest(api.api_key).unwrap_or(-1));

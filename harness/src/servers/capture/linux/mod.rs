@@ -1,9 +1,9 @@
 //! The processes of a capture.
 //!
-//! Without a supervisor, every connect() of a filtered process fails. So it leaves the command's process
-//! group, and lives until the last daemon that the command started has gone. It adopts orphans, because
-//! Yama lets only an ancestor take a process's socket. A stand-in stays in the group, and ends as the
-//! command does.
+//! A supervisor answers each connect() of the command, which would fail without it. So the supervisor leaves the
+//! command's process group, and lives until the last daemon that the command started has gone. It adopts orphans,
+//! because Yama lets only an ancestor take a process's socket. Its parent stays in the group as a stand-in, and exits
+//! with the command's status.
 
 mod divert;
 mod seccomp;
@@ -30,7 +30,7 @@ pub fn exec(routes: Diversions, command: &mut Command) -> io::Result<Infallible>
         return supervise(routes, command, report);
     }
     drop(report);
-    // What is sent to the group is meant for the command.
+    // Signals to the group are meant for the command, so the stand-in blocks them.
     SigSet::all().thread_block()?;
     let mut code = [Exit::Blocked.code()];
     let _ = ending.read(&mut code);

@@ -40,7 +40,7 @@ impl Filter {
         // From Linux 5.19, a signal need not interrupt a call that is being made for the caller.
         let attempt =
             || Self::install_with(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| Self::install_with(0));
-        // Giving up setuid programs is the price for an unprivileged user.
+        // An unprivileged user must first set no_new_privs, which disables setuid programs.
         let installed = attempt().or_else(|_| nix::sys::prctl::set_no_new_privs().and_then(|()| attempt()));
         installed.map_err(|errno| match errno {
             Errno::EBUSY => io::Error::other("another program already supervises this one's system calls"),
