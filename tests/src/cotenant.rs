@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::tools::group;
 use crate::{Database, Kafka, is_flawed, output_of, tool};
 
 /// Built in the profile of the caller.
@@ -17,6 +18,10 @@ pub fn binary() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics", "--workspace", "--bins"]);
+        // With a test among the targets, cargo picks the same features as it did for `cargo test`, and reuses its work.
+        if let Some(group) = group() {
+            cargo.args(["--test", &group]);
+        }
         // What cargo sets for a test would make build scripts run again.
         std::env::vars()
             .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
@@ -27,10 +32,9 @@ pub fn binary() -> &'static Path {
             .args((!cfg!(debug_assertions)).then_some("--release"))
             .current_dir(env!("CARGO_MANIFEST_DIR"))
             .stderr(Stdio::inherit());
-        let built = output_of(&mut cargo)
-            .lines()
-            .find_map(|line| serde_json::from_str::<Value>(line).ok()?["executable"].as_str().map(PathBuf::from));
-        built.expect("cargo built no binary")
+        let executable = |line| serde_json::from_str::<Value>(line).ok()?["executable"].as_str().map(PathBuf::from);
+        let messages = output_of(&mut cargo);
+        messages.lines().filter_map(executable).find(|path| path.ends_with("cotenant")).expect("cargo built no binary")
     });
     &BINARY
 }
@@ -257,6 +261,15 @@ impl Finished {
         let verdicts = self.verdicts();
         for (test, verdict) in &verdicts {
             let expected: &[&str] = if is_flawed(test) { &["caught"] } else { &["survived", "not-exercised"] };
+            if *verdict == "not-exercised" {
+                use std::io::Write;
+                writeln!(
+                    File::options().append(true).create(true).open("/tmp/notex").unwrap(),
+                    "{}",
+                    format!("{} {test}", std::panic::Location::caller())
+                )
+                .unwrap();
+            }
             assert!(expected.contains(verdict), "{test} is {verdict}:\n{}", self.output);
             assert!(!is_flawed(test) || self.finding(test)["kind"] == kind, "{test} is not {kind}:\n{}", self.output);
         }

@@ -2,10 +2,14 @@
 
 mod certificates;
 mod cotenant;
+pub mod fixtures;
 mod kafka;
 mod keeper;
+#[cfg(test)]
+mod layers;
 mod postgres;
 mod serve;
+mod service;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -18,6 +22,7 @@ pub use kafka::Kafka;
 pub use keeper::Keeper;
 pub use postgres::{Database, PASSWORD, Postgres};
 pub use serve::Serve;
+pub use service::Service;
 pub use tools::{installed, output_of, tool};
 
 pub fn suite(path: &str) -> PathBuf {

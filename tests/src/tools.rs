@@ -1,12 +1,21 @@
 //! The programs that the suites are written for.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 static PATH: LazyLock<String> = LazyLock::new(|| {
-    output_of(Command::new("bash").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/install")).stderr(Stdio::inherit()))
+    let install = concat!(env!("CARGO_MANIFEST_DIR"), "/install");
+    output_of(Command::new("bash").arg(install).args(group()).stderr(Stdio::inherit()))
 });
+
+/// The group of tests that this program is, such as `core`. A benchmark is none.
+pub fn group() -> Option<String> {
+    let program = std::env::current_exe().unwrap();
+    let (name, _hash) = program.file_name()?.to_str()?.rsplit_once('-')?;
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name).join("main.rs").exists().then(|| name.into())
+}
 
 /// Where tests/install has put something, such as `kafka`, whose jars are in its `libs`.
 pub fn installed(name: &str) -> String {

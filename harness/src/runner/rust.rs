@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use super::libtest::{Binary, failure};
 use super::message::{self, Dialect, Message};
 use super::{EVENTS_VARIABLE, HookTarget, Runner, SELECTION_VARIABLE, TestResult};
+use crate::support::environment::Environment;
 use crate::support::error::Failure;
 
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
@@ -31,12 +32,8 @@ pub(super) const RUNNER: Runner = Runner { commands: &["cargo test", "cargo next
 fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     let own_path = std::env::current_exe()?.to_string_lossy().into_owned();
     let here = std::env::current_dir()?;
-    let home = environment.get("CARGO_HOME").map(Path::new).map(Path::to_path_buf);
-    let mut settings = here.ancestors().map(|directory| directory.join(".cargo")).chain(home);
     // The variable would override a runner of the user's own.
-    let has_runner = settings
-        .any(|cargo| std::fs::read_to_string(cargo.join("config.toml")).is_ok_and(|text| text.contains("runner")));
-    if has_runner || own_path.contains(char::is_whitespace) {
+    if has_own_runner(&here, environment) || own_path.contains(char::is_whitespace) {
         return Ok(());
     }
     for target in TARGETS {
@@ -44,6 +41,14 @@ fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
         environment.set_if_unset(&name, format!("{own_path} rust-exec"));
     }
     Ok(())
+}
+
+/// Whether any config that cargo reads in `directory` mentions a runner.
+fn has_own_runner(directory: &Path, environment: &Environment) -> bool {
+    let default_home = environment.get("HOME").map(|home| Path::new(home).join(".cargo"));
+    let home = environment.get("CARGO_HOME").map(PathBuf::from).or(default_home);
+    let mut settings = directory.ancestors().map(|directory| directory.join(".cargo")).chain(home);
+    settings.any(|cargo| std::fs::read_to_string(cargo.join("config.toml")).is_ok_and(|text| text.contains("runner")))
 }
 
 /// Runs `binary` and exits with its status. It returns only if the binary cannot be started.
@@ -148,4 +153,20 @@ fn watch(command: &mut Command, test: String) -> io::Error {
 
 fn end_like(status: ExitStatus) -> io::Error {
     std::process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runner_in_the_default_cargo_home_is_left_alone() {
+        let (home, project) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let mut environment = Environment::default();
+        environment.set("HOME", home.path().to_str().unwrap());
+        assert!(!has_own_runner(project.path(), &environment));
+        std::fs::create_dir(home.path().join(".cargo")).unwrap();
+        std::fs::write(home.path().join(".cargo/config.toml"), "target.'cfg(unix)'.runner = 'valgrind'").unwrap();
+        assert!(has_own_runner(project.path(), &environment));
+    }
 }

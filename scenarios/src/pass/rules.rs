@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::Resource;
+use super::{Resource, ResourceKind};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
@@ -87,8 +87,13 @@ impl Rules {
 
     /// Whether the user has said that `tests` may have the resource to themselves.
     pub fn reserves(&self, resource: &Resource, tests: &[String]) -> bool {
-        let shared =
-            if resource.is_topic() { self.topic(resource.name()).shared } else { self.is_shared(resource.name()) };
+        let shared = if resource.is_topic() {
+            self.topic(resource.name()).shared
+        } else if resource.is(ResourceKind::Table) {
+            self.is_shared(resource.name())
+        } else {
+            None
+        };
         shared == Some(false) || self.claim(resource, tests).is_some()
     }
 
@@ -132,4 +137,17 @@ impl Claim {
 
 fn matches(glob: &str, text: &str) -> bool {
     WildMatch::new(glob).matches(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_for_every_table_reserves_no_group() {
+        let every_table = serde_json::from_str(r#"{"name": "*", "shared": false}"#).unwrap();
+        let rules = Rules { tables: vec![every_table], ..Rules::default() };
+        assert!(rules.reserves(&Resource::table("public.notes"), &[]));
+        assert!(!rules.reserves(&Resource::group("billing"), &[]));
+    }
 }

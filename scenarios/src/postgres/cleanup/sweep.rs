@@ -165,7 +165,9 @@ impl Sweep<'_> {
                 break;
             }
         }
-        self.lost.append(&mut self.stuck);
+        for (cause, count) in std::mem::take(&mut self.stuck) {
+            *self.lost.entry(cause).or_default() += count;
+        }
     }
 
     /// Deletes `entries`, which are all in one table. Returns the derived rows that still have to be deleted.

@@ -93,7 +93,12 @@ impl Connections {
 
     pub fn add_to_report(self, usage_report: &mut UsageReport) {
         let leaked = self.leaked.into_iter().filter(|(_, leak)| usage::is_a_connection_leak(leak.count));
-        let named = |database: &str| Resource::connections(&names::pattern_of(database));
-        usage_report.leaks.extend(leaked.map(|(database, leak)| (named(&database), Leak { recurs: true, ..leak })));
+        for (database, leak) in leaked {
+            // Databases with generated names share a pattern.
+            let total = usage_report.leaks.entry(Resource::connections(&names::pattern_of(&database))).or_default();
+            total.count += leak.count;
+            total.recurs = true;
+            total.tests.extend(leak.tests);
+        }
     }
 }

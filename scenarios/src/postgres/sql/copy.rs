@@ -48,7 +48,9 @@ impl CopyFormat {
         match self {
             Self::Text { delimiter } => {
                 let line = data.split(|&byte| byte == b'\n').next().filter(|line| !line.is_empty())?;
-                Some(line.trim_ascii_end().split(|&byte| byte == delimiter).map(text_field).collect())
+                Some(
+                    line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == delimiter).map(text_field).collect(),
+                )
             }
             Self::Csv { delimiter, header } => {
                 let record = csv::ReaderBuilder::new()

@@ -99,6 +99,8 @@ fn reads_the_first_row_of_a_copy() {
         let WriteKind::Copy { format, .. } = analysis.writes[0].kind else { panic!("{analysis:?}") };
         assert_eq!(format.first_row(data), Some(vec![first, Datum::Null]), "{options}");
     }
+    let ends_empty = super::CopyFormat::Text { delimiter: b'\t' }.first_row(b"a \t\r\n");
+    assert_eq!(ends_empty, Some(vec![text("a "), text("")]));
 }
 
 #[test]

@@ -1,0 +1,8 @@
+//! The clients and test runners of each language, and the files that a team copies.
+
+mod capture;
+mod kafka;
+mod postgres;
+mod recipes;
+mod reports;
+mod runners;

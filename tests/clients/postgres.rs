@@ -1,0 +1,124 @@
+//! The basic pair, with each client and each runner.
+
+use cotenant_tests::fixtures::NOTES;
+use cotenant_tests::{Cotenant, Database, Finished, Postgres, certificate, is_flawed, suite};
+
+/// Checks a suite, whose first finding must be placed in its own test and file.
+#[track_caller]
+fn judged(cotenant: Cotenant, command: &str, (flawed, sound): (usize, usize), file: &str) -> Finished {
+    let command: Vec<_> = command.split(' ').collect();
+    let check = cotenant.run("check --scenario writer", &command).judges_rightly("owns-table", flawed, sound);
+    let finding = &check.list("findings")[0];
+    assert!(
+        finding["trigger_is_own"] == true && finding["location"].as_str().unwrap_or(file).contains(file),
+        "{finding}"
+    );
+    let ran_alone = format!("control {} passed", finding["test"].as_str().unwrap());
+    check.says(&ran_alone)
+}
+
+fn within(directory: &str) -> Cotenant {
+    Cotenant::on(&Database::for_suites()).within(suite(directory))
+}
+
+#[test]
+fn asyncpg_and_sqlalchemy() {
+    judged(within("python"), "pytest test_clients.py", (2, 2), "test_clients.py:");
+}
+
+#[test]
+fn django_is_crowded_only_in_a_database_that_it_keeps() {
+    judged(within("django"), "pytest --reuse-db", (1, 1), "test_ingest.py:");
+    within("django").run("check", &["pytest"]).exits(4).says("Nothing was injected");
+}
+
+#[test]
+fn lib_pq_and_gos_sqlx() {
+    judged(within("go"), "go test ./databasesql", (2, 2), "pair_test.go:");
+}
+
+#[test]
+fn node_postgres_under_each_runner_behind_npm() {
+    for command in ["npm test", "npm run jest", "npm run mocha", "npm run vitest", "npm run vitest -- --pool=threads"] {
+        let check = judged(within("node"), command, (1, 2), "pair/");
+        assert_eq!(check.verdicts().values().filter(|verdict| **verdict == "not-exercised").count(), 1, "{command}");
+    }
+}
+
+#[test]
+fn sqlx_under_cargo_test_and_nextest() {
+    for command in ["cargo test --locked", "cargo nextest run --locked"] {
+        let check = judged(within("rust"), command, (1, 1), "tests/ingest.rs:");
+        assert_eq!(check.list("findings")[0]["test"], "suites::ingest::flawed_count");
+    }
+    within("rust")
+        .run("run", &["cargo", "test", "flawed"])
+        .exits(1)
+        .says("test flawed_count ... FAILED")
+        .says("0 passed; 1 failed");
+}
+
+#[test]
+fn jdbc_and_hikari_under_maven() {
+    let cotenant = within("jdbc").env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1");
+    judged(cotenant, "mvn --offline --batch-mode surefire:test", (1, 2), "suites/IngestTest.java:");
+}
+
+#[test]
+fn jdbc_and_hikari_under_gradle() {
+    let cotenant = within("jdbc");
+    let home = cotenant.path("gradle").display().to_string();
+    judged(cotenant.env("GRADLE_USER_HOME", &home), "gradle --offline test", (1, 2), "suites/IngestTest.java:");
+}
+
+#[test]
+fn through_pgbouncer_in_transaction_mode() {
+    let database = Database::for_suites();
+    let (before, (_pooler, url)) = (database.dump(), database.behind_pooler(4));
+    let cotenant = Cotenant::default().env("DATABASE_URL", &url);
+    judged(cotenant.within(suite("node")), "npm test", (1, 2), "pair/");
+    assert_eq!(database.dump(), before);
+}
+
+#[test]
+fn a_pooler_with_one_connection_shares_no_setting_and_does_not_deadlock() {
+    let database = Database::new(NOTES);
+    let (_pooler, url) = database.behind_pooler(1);
+    let script =
+        r#"sql "SELECT FROM notes"; [ "$(sql "SHOW lock_timeout" BEGIN "SELECT FROM notes" COMMIT | head -1)" = 0 ]"#;
+    Cotenant::default().env("DATABASE_URL", &url).shell("run", script).exits(0).says("all the connections of a pooler");
+    assert_eq!(database.dump(), [""; 0]);
+}
+
+#[test]
+fn pgx() {
+    let database = Database::for_suites();
+    let before = database.dump();
+    let cotenant = Cotenant::on(&database).within(suite("go"));
+    let command = &["go", "test", "./postgres"];
+    let check = cotenant.run("check", command).judges_rightly("owns-table", 6, 10);
+    assert_eq!(database.dump(), before);
+    assert!(
+        check.finding("postgres::TestCountByStatus/flawed")["location"]
+            .as_str()
+            .unwrap()
+            .starts_with("postgres/tenancy_test.go:")
+    );
+    let run = cotenant.run("run", command).exits(1).says("rehearsal from");
+    assert!(run.failed().len() == 6 && run.failed().into_iter().all(is_flawed), "{}", run.output);
+}
+
+#[test]
+fn clients_that_verify_trust_the_proxy() {
+    let server = Postgres::with_tls();
+    let database = server.database(&std::fs::read_to_string(suite("schema.sql")).unwrap());
+    let url = format!("{}?sslmode=verify-full&sslrootcert={}", database.url(), certificate("ca.pem"));
+    for (language, command, flawed, sound) in [("go", "go test ./databasesql", 2, 2), ("node", "npm test", 1, 2)] {
+        let command: Vec<_> = command.split(' ').collect();
+        Cotenant::default()
+            .env("DATABASE_URL", &url)
+            .within(suite(language))
+            .run("check --scenario writer", &command)
+            .judges_rightly("owns-table", flawed, sound);
+    }
+}

@@ -1,0 +1,35 @@
+//! `history`, `twin` and `shuffle` on topics.
+
+use cotenant_tests::Cotenant;
+use cotenant_tests::fixtures::python_on_kafka;
+
+#[test]
+fn a_test_that_rereads_its_topic_is_caught_and_its_leaked_group_is_named() {
+    let cotenant = python_on_kafka();
+    let check =
+        cotenant.run("check --scenario history", &["pytest", "test_history.py"]).judges_rightly("leftovers", 2, 2);
+    let is_reader =
+        |leak: &str| leak.starts_with("leak test_history.py::test_flawed_rereads group:") && leak.contains("reader-");
+    assert!(matches!(&check.leaks()[..], [leak] if is_reader(leak)), "{}", check.output);
+    assert_eq!(check.report["foreign_records"]["written"], 0);
+}
+
+#[test]
+fn a_twin_takes_constant_groups_and_topics_and_leaves_minted_ones() {
+    python_on_kafka().run("check --scenario twin", &["pytest", "test_twin.py"]).judges_rightly("shared-name", 2, 2);
+}
+
+#[test]
+fn a_twin_needs_leave_to_delete_its_topic_on_another_machine() {
+    // The command is missing too, so even a wrong decision would connect to nothing.
+    let check = Cotenant::default().run("check --scenario twin --kafka broker.invalid:9092", &["no-such-runner"]);
+    check.exits(2).says("--allow-remote");
+}
+
+/// The flawed fixture may fail by itself, which is its flaw, so it gets no `check`.
+#[test]
+fn one_partition_is_late() {
+    let run = Cotenant::on_both("python").run("run --scenario shuffle", &["pytest", "test_partitions.py"]).exits(1);
+    assert_eq!(run.failed(), ["test_partitions.py::test_flawed_order_across_partitions"]);
+    assert!(run.list("tests").iter().all(|test| test["injections"] == 1), "{}", run.output);
+}

@@ -1,0 +1,85 @@
+//! Small suites and checks that several groups of tests share.
+
+use serde_json::Value;
+
+use crate::{Cotenant, Database, Finished, Kafka, Running, suite, wait_until};
+
+/// A table for suites that are a few lines of shell.
+pub const NOTES: &str = "CREATE TABLE notes (id serial PRIMARY KEY, author_id text NOT NULL, body text)";
+/// Leaves nothing behind, whether it passes or fails.
+pub const COUNTS_ALL_NOTES: &str = r#"
+    sql "INSERT INTO notes (author_id, body) VALUES ('me', 'hello')"
+    count=$(sql "SELECT count(*) FROM notes" "DELETE FROM notes WHERE author_id = 'me'")
+    [ "$count" = 1 ]"#;
+pub const COUNTS_OWN_NOTES: &str = r#"
+    sql "INSERT INTO notes (author_id, body) VALUES ('me', 'hello')"
+    count=$(sql "SELECT count(*) FROM notes WHERE author_id = 'me'" "DELETE FROM notes WHERE author_id = 'me'")
+    [ "$count" = 1 ]"#;
+
+/// A pytest suite in which `count()` is 0 unless there is a neighbour, and `sql` runs a statement.
+pub fn pytest_on(database: &Database<'_>, tests: &str) -> Cotenant {
+    let head = "import os, pathlib, psycopg, pytest, time\n\
+        def sql(*query): return psycopg.connect(os.environ['DATABASE_URL'], autocommit=True).execute(*query)\n\
+        def count(): return sql('SELECT count(*) FROM notes').fetchone()[0]\n\
+        def until(is_so):\n    while not is_so(): time.sleep(0.01)\n";
+    Cotenant::on(database).file("test_it.py", &format!("{head}{tests}"))
+}
+
+pub fn pytest(tests: &str) -> Cotenant {
+    pytest_on(&Database::new(NOTES), tests)
+}
+
+/// On the shared broker, in the directory of the Python suites.
+pub fn python_on_kafka() -> Cotenant {
+    Cotenant::on_kafka(Kafka::shared()).within(suite("python"))
+}
+
+/// What the broker really holds on one of the suite's topics.
+pub fn audit(cotenant: &Cotenant, topic: &str) -> Value {
+    serde_json::from_str(&cotenant.directly(&["python3", suite("python/audit.py").to_str().unwrap(), topic])).unwrap()
+}
+
+pub fn records(audit: &Value) -> &[Value] {
+    audit["records"].as_array().unwrap()
+}
+
+/// For the suites on topics, which have the same eight tests in each language.
+pub fn judges_topics_rightly(check: Finished) -> Finished {
+    let check = check.judges_rightly("owns-topic", 3, 5);
+    for finding in check.list("findings").iter().filter(|finding| finding["kind"] != "leak") {
+        let test = finding["test"].as_str().unwrap().to_lowercase();
+        let patterns = [("drain", "never-went-idle"), ("first", "first-record-taken"), ("count", "counted-everything")];
+        assert_eq!(
+            finding["pattern"],
+            patterns.iter().find(|(word, _)| test.contains(word)).unwrap().1,
+            "{}",
+            check.output
+        );
+        assert!(
+            finding["resource"].as_str().unwrap().starts_with("topic:")
+                && finding["trigger"].as_str().unwrap().contains(r#""attempts":3"#)
+        );
+    }
+    check
+}
+
+/// A `[[claim]]` for cotenant.toml.
+pub fn claim(resource: &str, owner: &str) -> String {
+    format!("[[claim]]\nresource = '{resource}'\nowner = '{owner}'\n")
+}
+
+/// Starts a check of a script, and waits until the script has made the file `crowded`.
+pub fn in_a_pass<'a>(cotenant: &'a Cotenant, script: &str) -> Running<'a> {
+    let running = cotenant.start_shell("check", script);
+    wait_until("the pass is under way", || cotenant.path("crowded").exists());
+    running
+}
+
+/// Makes the file `go` for such a script. The check must then end as blocked, with no finding.
+#[track_caller]
+pub fn blocked(cotenant: &Cotenant, running: Running<'_>) -> Finished {
+    std::fs::write(cotenant.path("go"), "").unwrap();
+    let check = running.finish().exits(3);
+    assert!(check.list("findings").is_empty());
+    check
+}
