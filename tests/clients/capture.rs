@@ -18,10 +18,11 @@ mod on_linux {
         let line =
             format!("env DATABASE_URL={} PGHOST=localhost PGPORT={} {command}", database.url(), database.server.port);
         let cotenant = Cotenant::on(&database).within(suite(directory)).without_privileges();
-        cotenant.run("check --capture --scenario writer", &line.split(' ').collect::<Vec<_>>()).judges_rightly(
+        cotenant.run("check --capture --scenario writer", &line.split(' ').collect::<Vec<_>>()).judges_rightly_sparing(
             "owns-table",
             flawed,
             sound,
+            &["offline"],
         );
     }
 
@@ -57,11 +58,10 @@ mod on_linux {
             "-k",
             "first or seek or address",
         ];
-        python_on_kafka().without_privileges().run("check --capture --scenario flood", &command).judges_rightly(
-            "owns-topic",
-            1,
-            2,
-        );
+        python_on_kafka()
+            .without_privileges()
+            .run("check --capture --scenario flood", &command)
+            .judges_rightly_sparing("owns-topic", 1, 2, &["every_address"]);
     }
 
     #[test]

@@ -7,7 +7,12 @@ use cotenant_tests::{Cotenant, Database, Finished, Postgres, certificate, is_fla
 #[track_caller]
 fn judged(cotenant: Cotenant, command: &str, (flawed, sound): (usize, usize), file: &str) -> Finished {
     let command: Vec<_> = command.split(' ').collect();
-    let check = cotenant.run("check --scenario writer", &command).judges_rightly("owns-table", flawed, sound);
+    let check = cotenant.run("check --scenario writer", &command).judges_rightly_sparing(
+        "owns-table",
+        flawed,
+        sound,
+        &["offline"],
+    );
     let finding = &check.list("findings")[0];
     assert!(
         finding["trigger_is_own"] == true && finding["location"].as_str().unwrap_or(file).contains(file),
@@ -40,8 +45,7 @@ fn lib_pq_and_gos_sqlx() {
 #[test]
 fn node_postgres_under_each_runner_behind_npm() {
     for command in ["npm test", "npm run jest", "npm run mocha", "npm run vitest", "npm run vitest -- --pool=threads"] {
-        let check = judged(within("node"), command, (1, 2), "pair/");
-        assert_eq!(check.verdicts().values().filter(|verdict| **verdict == "not-exercised").count(), 1, "{command}");
+        judged(within("node"), command, (1, 2), "pair/");
     }
 }
 
@@ -96,7 +100,7 @@ fn pgx() {
     let before = database.dump();
     let cotenant = Cotenant::on(&database).within(suite("go"));
     let command = &["go", "test", "./postgres"];
-    let check = cotenant.run("check", command).judges_rightly("owns-table", 6, 10);
+    let check = cotenant.run("check", command).judges_rightly_sparing("owns-table", 6, 10, &["referencedata"]);
     assert_eq!(database.dump(), before);
     assert!(
         check.finding("postgres::TestCountByStatus/flawed")["location"]
@@ -119,6 +123,6 @@ fn clients_that_verify_trust_the_proxy() {
             .env("DATABASE_URL", &url)
             .within(suite(language))
             .run("check --scenario writer", &command)
-            .judges_rightly("owns-table", flawed, sound);
+            .judges_rightly_sparing("owns-table", flawed, sound, &["offline"]);
     }
 }

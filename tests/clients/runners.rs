@@ -40,9 +40,14 @@ fn a_crash_a_hang_or_fail_fast_hides_no_later_test() {
 #[test]
 fn pytest_workers_are_told_apart() {
     let tests = "def test_flawed(): assert count() == 0\n\
+        def test_sound(): assert count() >= 0\n\
         @pytest.mark.parametrize('n', range(4))\ndef test_sound_offline(n): assert n < 4\n";
-    let check = pytest(tests).run("check", &["python3", "-m", "pytest", "-n", "2"]).judges_rightly("owns-table", 1, 4);
-    assert_eq!(check.verdicts().values().filter(|verdict| **verdict == "not-exercised").count(), 4);
+    pytest(tests).run("check", &["python3", "-m", "pytest", "-n", "2"]).judges_rightly_sparing(
+        "owns-table",
+        1,
+        5,
+        &["offline"],
+    );
 }
 
 #[test]

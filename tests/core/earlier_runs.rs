@@ -11,7 +11,11 @@ def register(name):
     sql("INSERT INTO members (id, role) VALUES (%s, 'admin')", [name])
     assert sql("DELETE FROM members WHERE id = %s", [name]).rowcount == 1
 def test_flawed(): register("fixture-user")
-def test_sound(): register(f"user-{uuid.uuid4()}")
+def test_sound_minted(): register(f"user-{uuid.uuid4()}")
+def test_sound_shares_its_key():
+    try: register("shared-user")
+    except psycopg.errors.UniqueViolation: pass
+    assert sql("SELECT count(*) FROM members WHERE id = 'shared-user'").fetchone() <= (1,)
 def test_sound_rolled_back():
     with psycopg.connect(os.environ["DATABASE_URL"]) as db:
         assert db.execute("INSERT INTO members (id, role) VALUES ('unseen', 'admin')").rowcount == 1
@@ -22,7 +26,7 @@ def test_sound_drawn(): register(str(sql("SELECT nextval('ids')").fetchone()[0])
     let check = pytest_on(&database, tests)
         .file("cotenant.toml", r#"reset = 'psql "$DATABASE_URL" -Xc "ALTER SEQUENCE ids RESTART"'"#)
         .run("check --scenario twin", &["pytest"])
-        .judges_rightly("shared-name", 1, 3);
+        .judges_rightly_sparing("shared-name", 1, 4, &["minted", "rolled_back", "drawn"]);
     assert_eq!(check.finding("test_flawed")["resource"], "table:public.members");
     assert_eq!(database.sql("SELECT count(*) FROM members"), "0");
 }

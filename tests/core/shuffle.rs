@@ -5,8 +5,12 @@ use cotenant_tests::{Cotenant, Database, suite};
 #[test]
 fn rows_are_reversed_where_their_order_is_open() {
     let cotenant = Cotenant::on(&Database::for_suites()).within(suite("python"));
-    let check =
-        cotenant.run("check --scenario shuffle", &["pytest", "test_order.py"]).judges_rightly("unordered", 2, 7);
+    let check = cotenant.run("check --scenario shuffle", &["pytest", "test_order.py"]).judges_rightly_sparing(
+        "unordered",
+        2,
+        7,
+        &["function", "not_shown", "too_large", "returning", "sound_ties", "view"],
+    );
     assert_eq!(check.finding("test_flawed_ties")["resource"], "table:public.tasks");
     check.says("end the ORDER BY with a unique column").says("A result of over 8 MiB kept its order");
 }

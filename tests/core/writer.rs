@@ -8,8 +8,12 @@ const PYTEST: &[&str] = &["pytest", "test_tenancy.py"];
 fn psycopg() {
     let database = Database::for_suites();
     let before = database.dump();
-    let check =
-        Cotenant::on(&database).within(suite("python")).run("check", PYTEST).judges_rightly("owns-table", 6, 10);
+    let check = Cotenant::on(&database).within(suite("python")).run("check", PYTEST).judges_rightly_sparing(
+        "owns-table",
+        6,
+        10,
+        &["reference_data"],
+    );
     assert_eq!(database.dump(), before);
 
     let finding = check.finding("test_flawed_delta");
@@ -30,10 +34,11 @@ fn psycopg() {
 fn traps() {
     let database = Database::for_suites();
     let before = database.dump();
-    Cotenant::on(&database).within(suite("python")).run("check", &["pytest", "test_traps.py"]).judges_rightly(
+    Cotenant::on(&database).within(suite("python")).run("check", &["pytest", "test_traps.py"]).judges_rightly_sparing(
         "owns-table",
         8,
         16,
+        &["own_database", "own_schema", "temporary"],
     );
     assert_eq!(database.dump(), before);
 }
@@ -43,7 +48,12 @@ fn reads_that_only_the_right_row_upsets() {
     let database = Database::for_suites();
     let before = database.dump();
     let cotenant = Cotenant::on(&database).within(suite("python"));
-    cotenant.run("check --scenario writer", &["pytest", "test_reads.py"]).judges_rightly("owns-table", 9, 12);
+    cotenant.run("check --scenario writer", &["pytest", "test_reads.py"]).judges_rightly_sparing(
+        "owns-table",
+        9,
+        12,
+        &["not_yet_committed"],
+    );
     assert_eq!(database.dump(), before);
 }
 

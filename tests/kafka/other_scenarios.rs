@@ -16,7 +16,12 @@ fn a_test_that_rereads_its_topic_is_caught_and_its_leaked_group_is_named() {
 
 #[test]
 fn a_twin_takes_constant_groups_and_topics_and_leaves_minted_ones() {
-    python_on_kafka().run("check --scenario twin", &["pytest", "test_twin.py"]).judges_rightly("shared-name", 2, 2);
+    python_on_kafka().run("check --scenario twin", &["pytest", "test_twin.py"]).judges_rightly_sparing(
+        "shared-name",
+        2,
+        3,
+        &["minted"],
+    );
 }
 
 #[test]

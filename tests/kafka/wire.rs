@@ -9,7 +9,7 @@ fn every_feature_of_the_protocol_works_in_a_flood_and_after_it() {
     let script = "unset COTENANT_SELECTION; pytest test_kafka_wire.py test_topics.py::test_flawed_first_record_is_mine";
     let check = python_on_kafka()
         .shell("check --scenario flood", script)
-        .judges_rightly("owns-topic", 1, 10)
+        .judges_rightly_sparing("owns-topic", 1, 10, &["compacted", "every_address"])
         .says("it is compacted");
     assert!(check.output.lines().any(|line| line.trim().starts_with("control 11 passed")), "{}", check.output);
     assert_ne!(check.report["foreign_records"]["derived"], 0);

@@ -254,25 +254,27 @@ impl Finished {
         found.unwrap_or_else(|| panic!("no finding for {test}:\n{}", self.output))
     }
 
-    /// There are this many flawed tests, each caught as `kind`, and this many sound ones, none of
-    /// which ever failed.
+    /// There are this many flawed tests, each caught as `kind`, and this many sound ones, each of which met the
+    /// neighbour and never failed.
     #[track_caller]
     pub fn judges_rightly(self, kind: &str, flawed: usize, sound: usize) -> Self {
+        self.judges_rightly_sparing(kind, flawed, sound, &[])
+    }
+
+    /// The same, but a neighbour must leave alone the sound tests that have one of `spared` in their names.
+    #[track_caller]
+    pub fn judges_rightly_sparing(self, kind: &str, flawed: usize, sound: usize, spared: &[&str]) -> Self {
         let verdicts = self.verdicts();
         for (test, verdict) in &verdicts {
-            let expected: &[&str] = if is_flawed(test) { &["caught"] } else { &["survived", "not-exercised"] };
-            if *verdict == "not-exercised" {
-                use std::io::Write;
-                writeln!(
-                    File::options().append(true).create(true).open("/tmp/notex").unwrap(),
-                    "{}",
-                    format!("{} {test}", std::panic::Location::caller())
-                )
-                .unwrap();
-            }
-            assert!(expected.contains(verdict), "{test} is {verdict}:\n{}", self.output);
+            let expected = match is_flawed(test) {
+                true => "caught",
+                false if spared.iter().any(|part| test.to_lowercase().contains(part)) => "not-exercised",
+                false => "survived",
+            };
+            assert_eq!(*verdict, expected, "{test}:\n{}", self.output);
             assert!(!is_flawed(test) || self.finding(test)["kind"] == kind, "{test} is not {kind}:\n{}", self.output);
         }
+        assert!(verdicts.values().any(|verdict| *verdict == "survived"), "no sound test was tried:\n{}", self.output);
         let caught = verdicts.keys().filter(|test| is_flawed(test)).count();
         assert_eq!((caught, verdicts.len() - caught), (flawed, sound), "\n{}", self.output);
         self.exits(i32::from(flawed > 0))

@@ -2,7 +2,10 @@
 # options, and for a server that takes only TLS, the directory of the certificates.
 # It prints its socket directory once it is ready.
 set -eu
-directory=$(mktemp -d /tmp/cotenant-tests-XXXXXX)
+# Each run copies a database, which is much cheaper in memory.
+parent=/tmp
+[ "$(df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 { print $4 }')" -gt 6000000 ] 2>/dev/null && parent=/dev/shm
+directory=$(mktemp -d $parent/cotenant-tests-XXXXXX)
 bin=${COTENANT_POSTGRES_BIN:-$(dirname "$(command -v initdb)")}
 as_owner=
 if [ "$(id -u)" = 0 ]; then

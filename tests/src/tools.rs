@@ -30,6 +30,8 @@ pub fn tool(program: impl AsRef<OsStr>) -> Command {
             command.env_remove(name);
         }
     }
+    // These two plugins are a quarter of the time that a short run of pytest takes.
+    command.env("PYTEST_ADDOPTS", "-p no:cacheprovider -p no:unraisableexception");
     command.env("PATH", &*PATH).env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
     command
 }

@@ -35,7 +35,9 @@ def test_flawed_offset_commit(shop):
 
 
 def test_sound_offset_commit(shop):
-    eventually(commit_in_background(shop), 5)
+    is_committed = commit_in_background(shop)
+    time.sleep(0.3)
+    eventually(is_committed, 5)
 
 
 def test_bulk_set_up(shop):

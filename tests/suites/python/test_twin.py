@@ -40,7 +40,7 @@ def test_flawed_group():
     receives_own_record(topics.named("service"))
 
 
-def test_sound_group():
+def test_sound_minted_group():
     receives_own_record(topics.named(f"service-{uuid.uuid4()}"))
 
 
@@ -48,5 +48,14 @@ def test_flawed_topic():
     creates_own_topic(topics.named("scratch"))
 
 
-def test_sound_topic():
+def test_sound_minted_topic():
     creates_own_topic(topics.named(f"scratch-{uuid.uuid4()}"))
+
+
+def test_sound_topic_that_may_exist():
+    topic, key = topics.create(topics.named("reused")), topics.new_key()
+    admin = AdminClient(topics.settings())
+    try:
+        assert topics.produce(topic, key) >= 0
+    finally:
+        admin.delete_topics([topic])[topic].result()
