@@ -63,7 +63,7 @@ pub fn conclude(
         show(&report::render(&report, context.settings.replay_options().as_deref()));
     }
     if context.settings.can_replay {
-        report::tell_github(&stored);
+        report::annotate_for_github(&stored);
     }
     if let Some(failure) = failure {
         clean::warn_of(&context.totals, &context.secrets);

@@ -33,7 +33,7 @@ pub fn execute(action: Option<ReportAction>, out: Option<PathBuf>, config: Optio
                 apply_accepted(&mut report, &mut Accepted::load(&path)?, accept.then_some(&path))?;
             }
             OutDir::open(&out)?.save_report(&report)?;
-            report::tell_github(&report);
+            report::annotate_for_github(&report);
             report
         }
         _ => Report::load(&out.join(REPORT_FILE))?,

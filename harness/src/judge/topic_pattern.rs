@@ -24,6 +24,7 @@ impl TopicEvidence {
         let kept_reading = kept_coming_back(self.records_while_idle);
         match (self.drains, self.quoted_foreign) {
             (Some(true), _) | (None, false) if kept_reading => Some(Pattern::NeverWentIdle),
+            (Some(true), _) => None,
             // With several records of its own, it may have quoted a list that it had counted.
             (_, true) if self.own_records <= 1 => Some(Pattern::FirstRecordTaken),
             (_, false) if self.own_records > 1 => Some(Pattern::CountedEverything),
@@ -48,6 +49,8 @@ mod tests {
             (Some(false), 25, 1, true, Some(FirstRecordTaken)),
             (Some(false), 1, 3, false, Some(CountedEverything)),
             (Some(false), 25, 3, false, Some(CountedEverything)),
+            // It drains, and on a busy machine few records reached it.
+            (Some(true), 2, 1, true, None),
             // It took the first record, or expected just one.
             (Some(false), 0, 1, false, None),
             (Some(false), 0, 3, true, None),

@@ -10,7 +10,7 @@ mod privacy;
 mod tests;
 
 pub use formats::FORMATS;
-pub use formats::github::tell_github;
+pub use formats::github::annotate_for_github;
 pub use formats::terminal::render;
 pub use formats::wording::receipt;
 pub use locate::locate;

@@ -45,6 +45,9 @@ impl Report {
         for skipped in &mut report.skipped {
             skipped.reason = without_rejected_value(&skipped.reason).into();
         }
+        for line in &mut report.foreign_rows.left_behind {
+            *line = without_rejected_value(line).into();
+        }
         let is_own = |line: &&str| !line.starts_with(QUOTED);
         report.reason = report.reason.map(|reason| reason.lines().filter(is_own).collect::<Vec<_>>().join("\n"));
         report

@@ -38,7 +38,7 @@ pub struct Options {
     /// How many records `history` puts on each topic [default: 250000]
     #[arg(long, value_name = "N")]
     pub backlog: Option<usize>,
-    /// A shell command to run before each pass, for suites that need fresh state
+    /// A shell command to run before each run, for suites that need fresh state
     #[arg(long, value_name = "COMMAND")]
     pub reset: Option<String>,
     /// Stop any run that takes longer, the rehearsal included [default: derived from the rehearsal]

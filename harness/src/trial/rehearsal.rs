@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_scenarios::internal::{Rehearsed, ScenarioId};
+use cotenant_scenarios::internal::{Rehearsed, ScenarioId, timing};
 use cotenant_scenarios::timing::Schedule;
 use serde::{Deserialize, Serialize};
 
@@ -16,10 +16,6 @@ use crate::servers::Models;
 use crate::servers::isolation::Copyable;
 
 const VERSION: u32 = 1;
-/// A timeout is this many times the rehearsed time, plus a margin for short runs and busy machines.
-const SLOWDOWN: u32 = 5;
-const RUN_MARGIN: Duration = Duration::from_secs(20);
-const TEST_MARGIN: Duration = Duration::from_secs(10);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Rehearsal {
@@ -95,16 +91,10 @@ impl Rehearsal {
     }
 
     pub fn run_timeout(&self) -> Option<Duration> {
-        Some(self.duration?.saturating_mul(SLOWDOWN).saturating_add(RUN_MARGIN))
+        self.duration.map(timing::run_timeout)
     }
 
     pub fn test_timeout(&self, test: &str) -> Option<Duration> {
-        Some(
-            self.tests
-                .get(test)?
-                .saturating_mul(SLOWDOWN)
-                .saturating_add(self.longest_test)
-                .saturating_add(TEST_MARGIN),
-        )
+        Some(timing::test_timeout(*self.tests.get(test)?, self.longest_test))
     }
 }

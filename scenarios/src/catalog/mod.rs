@@ -70,7 +70,7 @@ impl Rehearsed<'_> {
 
 /// The specs of the scenarios that are switched on in a pass.
 pub fn enabled_in(pass: &ActivePass) -> impl Iterator<Item = &'static ScenarioSpec> {
-    TABLE.iter().filter(|spec| pass.playing.contains(&spec.id))
+    TABLE.iter().filter(|spec| pass.enabled.contains(&spec.id))
 }
 
 impl ScenarioId {

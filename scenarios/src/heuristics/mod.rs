@@ -1,6 +1,7 @@
 //! The guesses that can affect a verdict or a finding: word lists, thresholds and margins.
 //!
-//! Each has a name, a reason and a table of examples. The code that acts on one writes its name to the debug log.
+//! Each has a name, a reason and a table of examples. Where one decides a verdict, an injection or a hold, the
+//! code that acts on it writes its name to the debug log.
 
 pub mod diagnosis;
 pub mod messages;

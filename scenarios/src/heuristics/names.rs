@@ -120,7 +120,12 @@ pub fn is_tests_own_value(text: &str) -> bool {
 
 /// Kafka's own topics, and the state of Kafka Streams.
 pub fn is_internal_topic(topic: &str) -> bool {
-    topic.starts_with('_') || topic.ends_with("-changelog") || topic.ends_with("-repartition")
+    is_brokers_own_topic(topic) || topic.ends_with("-changelog") || topic.ends_with("-repartition")
+}
+
+/// Unlike those of Kafka Streams, such a topic is never one that the suite leaked.
+pub fn is_brokers_own_topic(topic: &str) -> bool {
+    topic.starts_with('_')
 }
 
 #[cfg(test)]

@@ -50,9 +50,29 @@ fn noise_in(duration: Duration) -> Duration {
     duration / 8 + Duration::from_millis(60)
 }
 
+/// A timeout is this many times the rehearsed time, plus a margin for short runs and busy machines.
+const SLOWDOWN: u32 = 5;
+
+/// When a run that took `rehearsed` without a neighbour counts as hung.
+pub fn run_timeout(rehearsed: Duration) -> Duration {
+    rehearsed.saturating_mul(SLOWDOWN).saturating_add(Duration::from_secs(20))
+}
+
+/// The same for one test. Shared set-up falls on whichever test runs first, so any may need as long as the longest.
+pub fn test_timeout(rehearsed: Duration, longest_test: Duration) -> Duration {
+    rehearsed.saturating_mul(SLOWDOWN).saturating_add(longest_test).saturating_add(Duration::from_secs(10))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn timeouts_grow_with_the_rehearsal() {
+        let seconds = Duration::from_secs;
+        assert_eq!([0, 60].map(seconds).map(run_timeout), [20, 320].map(seconds));
+        assert_eq!(test_timeout(seconds(1), seconds(30)), seconds(45));
+    }
 
     fn ms(milliseconds: u64) -> Duration {
         Duration::from_millis(milliseconds)

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use cotenant_proxy::kafka::{Event, Partition, Produced};
 
 use super::Model;
+use crate::heuristics::names;
 use crate::heuristics::records::waited_for_silence;
 use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
 use crate::pass::{ActivePass, FindingKind, Resource, Tests};
@@ -73,8 +74,9 @@ impl UsageLog {
     }
 
     pub fn add_to_report(self, pass: &ActivePass, model: &Model, rehearsed: &Model, usage_report: &mut UsageReport) {
-        let is_standing =
-            |topic: &str| !topic.starts_with('_') && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted);
+        let is_standing = |topic: &str| {
+            !names::is_brokers_own_topic(topic) && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted)
+        };
         for (resource, accesses) in &self.accesses {
             usage_report.add_accesses(resource.clone(), accesses, |_| true);
             let name = resource.name();

@@ -13,8 +13,8 @@ use crate::{kafka, postgres};
 
 fn active(pass: &Arc<Pass>) -> Arc<ActivePass> {
     pass.journal.lock().keeps_released_form = true;
-    let playing = pass.scenarios.iter().filter_map(|scenario| ScenarioId::named(scenario.name()));
-    ActivePass::new(pass.clone(), playing.collect())
+    let enabled = pass.scenarios.iter().filter_map(|scenario| ScenarioId::named(scenario.name()));
+    ActivePass::new(pass.clone(), enabled.collect())
 }
 
 impl ServerState {

@@ -20,7 +20,7 @@ const OVERFLOW: &str = "There was more traffic than a timeline holds, and the ti
 pub struct ActivePass {
     pub pass: Arc<Pass>,
     /// The scenarios that are switched on. Empty in a quiet run.
-    pub playing: Vec<ScenarioId>,
+    pub enabled: Vec<ScenarioId>,
 }
 
 impl Deref for ActivePass {
@@ -32,30 +32,30 @@ impl Deref for ActivePass {
 }
 
 impl ActivePass {
-    pub fn new(pass: Arc<Pass>, playing: Vec<ScenarioId>) -> Arc<Self> {
-        Arc::new(Self { pass, playing })
+    pub fn new(pass: Arc<Pass>, enabled: Vec<ScenarioId>) -> Arc<Self> {
+        Arc::new(Self { pass, enabled })
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.playing.is_empty()
+        self.enabled.is_empty()
     }
 
     /// The scenario that puts rows in, of which a pass has at most one.
     pub(crate) fn row_scenario(&self) -> Option<ScenarioId> {
-        self.playing.iter().copied().find(|scenario| scenario.adds_rows.is_some())
+        self.enabled.iter().copied().find(|scenario| scenario.adds_rows.is_some())
     }
 
     pub(crate) fn adds_records(&self) -> bool {
-        self.playing.iter().any(|scenario| scenario.adds_records.is_some())
+        self.enabled.iter().any(|scenario| scenario.adds_records.is_some())
     }
 
     /// Whether foreign records are really produced.
     pub(crate) fn writes_through(&self) -> bool {
-        self.rules.writes_through && self.playing.iter().any(|scenario| scenario.may_write_through())
+        self.rules.writes_through && self.enabled.iter().any(|scenario| scenario.may_write_through())
     }
 
     pub(crate) fn holder_of(&self, held: Held) -> Option<ScenarioId> {
-        self.playing.iter().copied().find(|scenario| scenario.holds == Some(held))
+        self.enabled.iter().copied().find(|scenario| scenario.holds == Some(held))
     }
 
     pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
@@ -75,7 +75,7 @@ impl ActivePass {
         let test = match &tests[..] {
             [] => NO_TEST,
             [test] => test,
-            _ if self.playing.iter().any(|scenario| scenario.is_timing()) => {
+            _ if self.enabled.iter().any(|scenario| scenario.is_timing()) => {
                 self.journal.lock().note(
                     "Nothing was held for tests that ran side by side in one process; run them one at a time.".into(),
                 );

@@ -48,7 +48,7 @@ pub use usage_report::{Actor, Leak, Span, Symptom, UsageReport};
 #[derive(Serialize, Deserialize)]
 pub struct Pass {
     pub seed: u64,
-    /// Read only by the entry points of the first release. Other code uses [`ActivePass::playing`].
+    /// Read only by the entry points of the first release. Other code uses [`ActivePass::enabled`].
     pub scenarios: Vec<Scenario>,
     /// If given, only these resources are injected into.
     pub focus: Option<BTreeSet<Resource>>,

@@ -146,10 +146,12 @@ fn writes(moments: &[Moment]) -> Vec<(Instant, Instant, Wait)> {
         may_be_a_worker(own().count()) && !own().any(|moment| matches!(moment.step, Step::Look { .. }))
     };
     let last = waits.len().saturating_sub(1);
-    let worth_holding = waits
-        .into_iter()
-        .enumerate()
-        .filter(|(at, (commit, _, wait))| may_be_a_sleep(wait.slack) || (*at == last && is_worker(commit.connection)));
+    let worth_holding = waits.into_iter().enumerate().filter(|(at, (commit, _, wait))| {
+        let is_held = may_be_a_sleep(wait.slack) || (*at == last && is_worker(commit.connection));
+        let rule = "may_be_a_sleep, or may_be_a_worker for the last write";
+        tracing::debug!(test = wait.gate.test, is_held, rule, "whether to hold a write that the test reads back");
+        is_held
+    });
     worth_holding
         .map(|(_, (commit, read, wait))| {
             let is_polled = match &read.step {

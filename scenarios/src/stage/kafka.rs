@@ -156,6 +156,11 @@ impl SessionTap for Session {
         }
     }
 
+    /// For a tap that wraps this one and knows only `gate`.
+    fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
+        if let Action::Hold(hold) = self.decide(request) { Some(hold) } else { None }
+    }
+
     fn withholds(&mut self, partition: &Partition) -> bool {
         self.timing.withholds(&partition.topic)
             || self.scenario.as_mut().is_some_and(|scenario| scenario.withholds(partition))

@@ -244,6 +244,11 @@ impl SessionTap for Session {
         }
     }
 
+    /// For a tap that wraps this one and knows only `gate`.
+    fn gate(&mut self, statement: &Statement) -> Option<Hold> {
+        if let Action::Hold(hold) = self.decide(statement) { Some(hold) } else { None }
+    }
+
     fn decide_unread(&mut self, sql: &[u8]) -> Action {
         self.routed.screen_unread(sql).map_or(Action::Forward, |reason| self.refuse(reason))
     }

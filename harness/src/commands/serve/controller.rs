@@ -148,7 +148,7 @@ impl<'a> Controller<'a> {
     async fn end_current_pass(&self, state: &mut ModeState<'a>) -> Result<(), Failure> {
         let Some((pass, local_pass)) = state.current.take() else { return Ok(()) };
         self.end(&pass, &local_pass).await;
-        if pass.playing.is_empty() && pass.journal.lock().traffic > 0 {
+        if pass.enabled.is_empty() && pass.journal.lock().traffic > 0 {
             state.models = local_pass.observations().await?.0;
             let timeline = &mut pass.journal.lock().timeline;
             timeline.close(|_| Instant::now());
@@ -159,10 +159,10 @@ impl<'a> Controller<'a> {
     }
 
     async fn begin(&self, pass: &Arc<ActivePass>, models: &Models) -> Result<LocalPass<'a>, Failure> {
-        self.context.settings.permits(&pass.playing, pass.rules.writes_through)?;
+        self.context.settings.permits(&pass.enabled, pass.rules.writes_through)?;
         let local_pass = self.servers.begin(pass, models).await?;
         self.status.show(pass);
-        let names: Vec<_> = pass.playing.iter().map(|scenario| scenario.name).collect();
+        let names: Vec<_> = pass.enabled.iter().map(|scenario| scenario.name).collect();
         progress::line("mode", &if names.is_empty() { "rehearsal".into() } else { names.join(", ") });
         Ok(local_pass)
     }
@@ -200,10 +200,10 @@ impl<'a> Controller<'a> {
         self.context.interrupt.guard(async { Ok(waiting.await) }).await.map_err(io::Error::other)??
     }
 
-    async fn run_attached_pass(&self, mut channel: Channel, (pass, playing, models): PassSpec) -> io::Result<Channel> {
+    async fn run_attached_pass(&self, mut channel: Channel, (pass, enabled, models): PassSpec) -> io::Result<Channel> {
         channel.wait_at_most(Some(ANSWER_TIMEOUT))?;
         let tracker = Arc::new(RemoteTracker(Mutex::default()));
-        let pass = ActivePass::new(Arc::new(Pass { witness: tracker.clone(), ..pass }), playing);
+        let pass = ActivePass::new(Arc::new(Pass { witness: tracker.clone(), ..pass }), enabled);
         let local_pass = match self.begin(&pass, &models).await {
             Ok(local_pass) => local_pass,
             Err(failure) => {

@@ -71,7 +71,7 @@ impl Status {
 
     pub fn show(&self, pass: &Arc<ActivePass>) {
         let mut state = self.state.lock();
-        state.mode = if pass.playing.is_empty() { Mode::Rehearsal } else { Mode::Scenarios };
+        state.mode = if pass.enabled.is_empty() { Mode::Rehearsal } else { Mode::Scenarios };
         if let Some(earlier) = state.pass.replace(pass.clone()) {
             let trace = &earlier.journal.lock().trace;
             state.earlier_events += trace.dropped + trace.beats().count() as u64;
@@ -130,7 +130,7 @@ fn counts(pass: &ActivePass) -> Value {
         json!({ "resource": resource, "reason": without_rejected_value(reason), "count": count })
     });
     json!({
-        "scenarios": pass.playing,
+        "scenarios": pass.enabled,
         "seed": pass.seed,
         "traffic": journal.traffic,
         "injections": injections.collect::<Vec<_>>(),

@@ -10,7 +10,7 @@ use crate::support::text::{printable, show};
 /// GitHub shows no more than this for one job.
 const MOST_ANNOTATIONS: usize = 50;
 
-pub fn tell_github(report: &Report) {
+pub fn annotate_for_github(report: &Report) {
     if std::env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return;
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use cotenant_scenarios::postgres::{Connection, DbError, ServerState};
 
-use super::stock::Stock;
+use super::survey::Survey;
 
 pub const RECHECK: Duration = Duration::from_millis(20);
 /// How long to wait for a session on a database to close, before the database counts as in use.
@@ -41,30 +41,31 @@ impl Admin {
     }
 
     /// The server's databases as they are now, with the sizes of those in `measured`.
-    pub async fn stock(&self, measured: &[&str]) -> Result<Stock, DbError> {
+    pub async fn survey(&self, measured: &[&str]) -> Result<Survey, DbError> {
         let names = serde_json::json!(measured).to_string();
-        let mut stock: Stock = self.connection.document(include_str!("stock.sql"), &[names]).await?.unwrap_or_default();
+        let mut survey: Survey =
+            self.connection.document(include_str!("survey.sql"), &[names]).await?.unwrap_or_default();
         let routing = self.state.routing();
-        for (name, database) in &mut stock.databases {
+        for (name, database) in &mut survey.databases {
             let own = routing.sessions.get(name).copied().unwrap_or(0);
             database.sessions = database.sessions.map(|all| all.saturating_sub_unsigned(own));
         }
-        Ok(stock)
+        Ok(survey)
     }
 
-    /// Like [`Self::stock`], once the counts of sessions are up to date, and those that were closing have left
+    /// Like [`Self::survey`], once the counts of sessions are up to date, and those that were closing have left
     /// the databases in `wanted`.
-    pub async fn settled_stock(&self, wanted: &[&str]) -> Result<Stock, DbError> {
+    pub async fn settled_survey(&self, wanted: &[&str]) -> Result<Survey, DbError> {
         if self.major_version == 14 {
             tokio::time::sleep(LAG_OF_COLLECTOR).await;
         }
         let since = Instant::now();
         loop {
-            let stock = self.stock(wanted).await?;
-            let holders = wanted.iter().filter_map(|name| stock.databases.get(*name)).flat_map(|it| &it.holders);
+            let survey = self.survey(wanted).await?;
+            let holders = wanted.iter().filter_map(|name| survey.databases.get(*name)).flat_map(|it| &it.holders);
             let grace = holders.map(|holder| if holder.is_own == Some(true) { GRACE_OF_OWN } else { GRACE }).min();
             if grace.is_none_or(|grace| since.elapsed() > grace) {
-                return Ok(stock);
+                return Ok(survey);
             }
             tokio::time::sleep(RECHECK).await;
         }

@@ -7,7 +7,7 @@ use cotenant_scenarios::postgres::{DbError, quote};
 
 use super::admin::{Admin, RECHECK};
 use super::list::{CopyList, Listed, MARKER};
-use super::stock::DatabaseStock;
+use super::survey::DatabaseSurvey;
 
 const LONGEST_NAME: usize = 63;
 /// A larger database is copied with `FILE_COPY`, which costs two checkpoints but fails harmlessly. The default strategy
@@ -38,7 +38,7 @@ pub struct NewDatabase<'a> {
     pub name: &'a str,
     pub from: &'a str,
     /// The real database that `from` is, or is a copy of.
-    pub original: &'a DatabaseStock,
+    pub original: &'a DatabaseSurvey,
     /// It is made from the real database, and takes no connections.
     pub is_template: bool,
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! real database ──rehearsal──▶ real database ──▶ template ──▶ a copy for each run ──▶ dropped
-//!       └───── stock ──────────────┘ │                            ▲
+//!       └───── survey ─────────────┘ │                            ▲
 //!        decides whether to copy     └─ fingerprint               └─ the proxy leads the suite here
 //! ```
 //!
@@ -15,7 +15,7 @@ mod list;
 mod obstacle;
 mod removal;
 mod server;
-mod stock;
+mod survey;
 mod template;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use list::CopyList;
 pub use obstacle::Obstacle;
 pub use server::ServerCopies;
-pub use stock::Copyable;
+pub use survey::Copyable;
 
 use super::{Models, Servers};
 use crate::settings::Settings;
@@ -40,7 +40,7 @@ pub struct Copies {
 
 /// What a run on copies did that could make it behave differently than on the real databases.
 #[derive(Default)]
-pub struct Doubts {
+pub struct CopySigns {
     pub may_have_noticed: bool,
     /// The databases, older than the rehearsal, that it tried to act on by name.
     pub refused: BTreeSet<String>,
@@ -108,7 +108,7 @@ impl Copies {
             outcomes.push(made.or_else(|why| if copied.is_empty() { Err(why) } else { Ok(()) }).map(|()| copied));
         }
         self.are_fresh = true;
-        self.take_doubts();
+        self.take_signs();
         Ok(outcomes)
     }
 
@@ -127,17 +127,17 @@ impl Copies {
         self.servers.iter().filter(|server| server.redirects()).for_each(ServerCopies::lead_to_originals);
     }
 
-    /// The doubts about the runs since this was last called.
-    pub fn take_doubts(&mut self) -> Doubts {
-        let mut doubts = Doubts::default();
+    /// The signs about the runs since this was last called.
+    pub fn take_signs(&mut self) -> CopySigns {
+        let mut signs = CopySigns::default();
         for server in &self.servers {
             let sightings = std::mem::take(&mut server.state.routing().sightings);
             if server.redirects() {
-                doubts.may_have_noticed |= sightings.may_have_noticed;
-                doubts.refused.extend(sightings.refused.into_iter().filter(|name| !server.is_suites_own(name)));
+                signs.may_have_noticed |= sightings.may_have_noticed;
+                signs.refused.extend(sightings.refused.into_iter().filter(|name| !server.is_suites_own(name)));
             }
         }
-        doubts
+        signs
     }
 
     pub async fn are_bypassed(&self) -> Result<bool, Failure> {

@@ -11,7 +11,7 @@ use super::admin::Admin;
 use super::create::CopyError;
 use super::list::{CopyList, Listed};
 use super::removal::drop_copy;
-use super::stock::{Copyable, Origin, Stock};
+use super::survey::{Copyable, Origin, Survey};
 use super::template::{Template, Use};
 use crate::address::is_this_machine;
 use crate::servers::postgres::{Postgres, failure};
@@ -28,7 +28,7 @@ pub struct ServerCopies {
     /// What rules copies out before any run.
     ruled_out: Option<Obstacle>,
     /// The server's databases before the first plain run, and later when the copies were made.
-    stock: Option<Stock>,
+    survey: Option<Survey>,
     /// What the plain runs showed.
     pub copyable: Option<Copyable>,
     /// By the name of the source.
@@ -52,7 +52,7 @@ impl ServerCopies {
             major_version: server.major_version(),
             is_throwaway,
             ruled_out,
-            stock: None,
+            survey: None,
             copyable: None,
             templates: BTreeMap::new(),
         }
@@ -87,28 +87,28 @@ impl ServerCopies {
         }
         let database = &self.state.server.database;
         let admin = self.admin(&[database]).await?;
-        let stock = admin.settled_stock(&[database]).await.map_err(|error| self.failure(&error))?;
-        Ok(self.check_now(&admin, &stock, database).err())
+        let survey = admin.settled_survey(&[database]).await.map_err(|error| self.failure(&error))?;
+        Ok(self.check_now(&admin, &survey, database).err())
     }
 
     pub async fn before_plain_run(&mut self) -> Result<(), Failure> {
-        if self.ruled_out.is_none() && self.stock.is_none() {
-            let stock = self.admin(&[]).await?.settled_stock(&[]).await;
-            self.stock = Some(stock.map_err(|error| self.failure(&error))?);
+        if self.ruled_out.is_none() && self.survey.is_none() {
+            let survey = self.admin(&[]).await?.settled_survey(&[]).await;
+            self.survey = Some(survey.map_err(|error| self.failure(&error))?);
         }
         Ok(())
     }
 
     /// Decides which databases can be copied, from all the plain runs so far. `model` is from the last one.
     pub async fn after_plain_run(&mut self, model: &Model) -> Result<(), Failure> {
-        let Some(before) = &self.stock else { return Ok(()) };
+        let Some(before) = &self.survey else { return Ok(()) };
         let mut used: BTreeSet<_> = self.state.routing().sightings.used.clone();
         used.extend(model.used_through_routines().cloned());
         used.retain(|name| before.databases.contains_key(name) || !is_new_in_each_run(name));
         let names: Vec<_> = used.iter().map(String::as_str).collect();
         let admin = self.admin(&names).await?;
         let wanted = if self.is_throwaway { &[][..] } else { &names };
-        let after = admin.settled_stock(wanted).await.map_err(|error| self.failure(&error))?;
+        let after = admin.settled_survey(wanted).await.map_err(|error| self.failure(&error))?;
         let routing = self.state.routing();
         let existing = used.iter().filter(|name| after.databases.contains_key(*name));
         self.copyable = Some(if !self.is_throwaway {
@@ -188,9 +188,9 @@ impl ServerCopies {
                 let disconnect = "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE datname = $1";
                 admin.connection.rows(disconnect, &[name.into()]).await?;
             }
-            let stock = self.stock.insert(admin.settled_stock(&[name]).await?).clone();
-            let Some(original) = stock.databases.get(name) else { return Ok(Ok(None)) };
-            if let Err(obstacle) = self.check_now(admin, &stock, name) {
+            let survey = self.survey.insert(admin.settled_survey(&[name]).await?).clone();
+            let Some(original) = survey.databases.get(name) else { return Ok(Ok(None)) };
+            if let Err(obstacle) = self.check_now(admin, &survey, name) {
                 return Ok(Err(obstacle));
             }
             match Template::of(admin, list, (name, original), usage).await {
@@ -201,10 +201,10 @@ impl ServerCopies {
         }
     }
 
-    fn check_now(&self, admin: &Admin, stock: &Stock, database: &str) -> Result<(), Obstacle> {
-        check_route(admin, stock)?;
-        stock.obstacle([&database.to_string()], &self.state.server.user)?;
-        if is_this_machine(&self.state.server.endpoint) { stock.check_disk(database) } else { Ok(()) }
+    fn check_now(&self, admin: &Admin, survey: &Survey, database: &str) -> Result<(), Obstacle> {
+        check_route(admin, survey)?;
+        survey.obstacle([&database.to_string()], &self.state.server.user)?;
+        if is_this_machine(&self.state.server.endpoint) { survey.check_disk(database) } else { Ok(()) }
     }
 
     /// Gives the next run fresh copies, and leads it there.
@@ -247,9 +247,9 @@ impl ServerCopies {
         if !self.redirects() {
             return Ok(false);
         }
-        let Some(earlier) = &self.stock else { return Ok(false) };
+        let Some(earlier) = &self.survey else { return Ok(false) };
         let admin = self.admin(&Vec::from_iter(self.copied())).await?;
-        let now = admin.settled_stock(&[]).await.map_err(|error| self.failure(&error))?;
+        let now = admin.settled_survey(&[]).await.map_err(|error| self.failure(&error))?;
         Ok(self
             .copied()
             .any(|name| matches!(now.check_sessions(earlier, name), Err(Obstacle::ReachedPastProxy { .. }))))
@@ -285,11 +285,11 @@ impl ServerCopies {
 }
 
 /// Checks that the connection reached the database that it asked for. A pooler may send every name to one database.
-fn check_route(admin: &Admin, stock: &Stock) -> Result<(), Obstacle> {
-    if stock.reached == admin.database {
+fn check_route(admin: &Admin, survey: &Survey) -> Result<(), Obstacle> {
+    if survey.reached == admin.database {
         return Ok(());
     }
-    Err(Obstacle::Misrouted { asked: admin.database.clone(), reached: stock.reached.clone() })
+    Err(Obstacle::Misrouted { asked: admin.database.clone(), reached: survey.reached.clone() })
 }
 
 fn failed(database: &str, error: &CopyError, needed_mb: u64) -> Obstacle {

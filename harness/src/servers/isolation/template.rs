@@ -8,7 +8,7 @@ use super::admin::Admin;
 use super::create::{CopyError, NewDatabase, name_of_copy, name_of_template};
 use super::list::{CopyList, Listed};
 use super::removal::drop_copy;
-use super::stock::DatabaseStock;
+use super::survey::DatabaseSurvey;
 
 const SEQUENCES: &str = "SELECT coalesce(json_object_agg(format('%I.%I', schemaname, sequencename), last_value), '{}')::text \
     FROM pg_sequences WHERE last_value IS NOT NULL";
@@ -21,7 +21,7 @@ const ADVANCE_SEQUENCES: &str = "SELECT count(setval(name, reached::int8))::text
 
 pub struct Template {
     name: String,
-    original: DatabaseStock,
+    original: DatabaseSurvey,
     usage: Use,
     /// The name of each run's copy. On a throwaway server it is the source's own, so that nothing is redirected.
     pub copy: String,
@@ -47,7 +47,7 @@ impl Template {
     pub async fn of(
         admin: &Admin,
         list: &mut CopyList,
-        (source, original): (&str, &DatabaseStock),
+        (source, original): (&str, &DatabaseSurvey),
         usage: Use,
     ) -> Result<Self, CopyError> {
         let name = name_of_template(source);

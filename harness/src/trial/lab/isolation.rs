@@ -75,14 +75,14 @@ impl Lab<'_> {
     /// Only a run on the real database tells which. That adds to the user's data, so it is kept for suites that
     /// could have noticed.
     pub(super) async fn gives_up_copies(&mut self, plan: &Plan, trial: &Trial) -> Result<bool, Failure> {
-        let mut doubts = self.copies.take_doubts();
+        let mut signs = self.copies.take_signs();
         let went_well = trial.succeeded && self.not_passing(trial).is_empty();
         if went_well || self.isolation.are_copies_tested || !self.copies.redirects() {
             return Ok(false);
         }
         let is_quiet = plan.scenarios.is_empty();
         let looks_for_bypass = is_quiet || !std::mem::replace(&mut self.isolation.has_looked_for_bypass, true);
-        let could_notice = doubts.may_have_noticed
+        let could_notice = signs.may_have_noticed
             || self.rehearsal.models.postgres.values().any(|model| model.inspects_itself())
             || (looks_for_bypass && self.copies.are_bypassed().await?);
         if !could_notice {
@@ -95,14 +95,14 @@ impl Lab<'_> {
         for _ in 0..2 {
             self.copies.prepare_run().await?;
             let control = self.run_once(Plan::new("control", &[])).await?;
-            doubts = self.copies.take_doubts();
+            signs = self.copies.take_signs();
             let mut now = self.not_passing(&control);
             now.retain(|test| failing.as_ref().is_none_or(|earlier| earlier.contains(test)));
             if failing.insert(now).is_empty() {
                 return Ok(false);
             }
         }
-        if let Some(database) = doubts.refused.first() {
+        if let Some(database) = signs.refused.first() {
             return Err(Failure::Blocked(format!(
                 "the suite acts on the real database {database} by name, which the rehearsal did not show. That was \
                  refused, since the suite ran on a copy, and the suite then failed. To allow it, use --in-place"

@@ -282,6 +282,12 @@ impl From<tokio_postgres::Error> for DbError {
                 _ => Cause::Refused,
             },
         };
-        Self { cause, message: reply.message().into() }
+        // These two can quote a row, so they take the form that `without_rejected_value` cuts.
+        let message = match (reply.routine(), reply.code().code()) {
+            (Some("exec_stmt_raise"), _) => format!("a trigger or function raised an error: \"{}\"", reply.message()),
+            (_, code) if code.starts_with("22") => format!("a value was refused with {code}: \"{}\"", reply.message()),
+            _ => reply.message().into(),
+        };
+        Self { cause, message }
     }
 }

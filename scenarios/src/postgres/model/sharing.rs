@@ -11,7 +11,7 @@ use crate::postgres::client::table::Table;
 pub enum Sharing {
     Shared,
     /// Nobody writes it. If it has rows, it is reference data and is spared. If it is empty it is shared, since a test
-    /// may be assuming that it stays empty.
+    /// may be assuming that it stays empty. `Planner::sharing` looks.
     SharedIfEmpty,
     /// Foreign rows may reference its rows, but none is added to it.
     Spared(&'static str),

@@ -22,10 +22,10 @@ const TABLES_NAMED: &str =
 
 /// By database and bare table name.
 #[derive(Default)]
-pub struct Derived(BTreeMap<(String, String), Sightings>);
+pub struct Derived(BTreeMap<(String, String), DerivedWrites>);
 
 #[derive(Default)]
-struct Sightings {
+struct DerivedWrites {
     rows_inserted: u64,
     /// By name, or by position where the statement gave none.
     inserted_into: BTreeSet<Result<String, usize>>,
@@ -96,7 +96,7 @@ impl Derived {
     }
 }
 
-impl Sightings {
+impl DerivedWrites {
     async fn enter(
         &self,
         state: &ServerState,

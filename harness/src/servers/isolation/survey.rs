@@ -13,16 +13,16 @@ const MEGABYTE: u64 = 1 << 20;
 const SPARE_BYTES: u64 = 128 * MEGABYTE;
 
 #[derive(Clone, Default, Deserialize)]
-pub struct Stock {
+pub struct Survey {
     /// The database of the connection that asked.
     pub reached: String,
     /// `None` if the login may not know.
     pub data_directory: Option<PathBuf>,
-    pub databases: BTreeMap<String, DatabaseStock>,
+    pub databases: BTreeMap<String, DatabaseSurvey>,
 }
 
 #[derive(Clone, Default, Deserialize)]
-pub struct DatabaseStock {
+pub struct DatabaseSurvey {
     pub oid: u32,
     pub owner: String,
     may_copy: bool,
@@ -54,15 +54,15 @@ pub enum Origin {
     Suite,
 }
 
-impl Stock {
+impl Survey {
     /// What stands in the way of copying these databases now, whatever the suite does.
     pub fn obstacle<'a>(&self, databases: impl IntoIterator<Item = &'a String>, user: &str) -> Result<(), Obstacle> {
-        for (name, stock) in databases.into_iter().filter_map(|name| self.databases.get_key_value(name)) {
+        for (name, survey) in databases.into_iter().filter_map(|name| self.databases.get_key_value(name)) {
             let database = name.clone();
-            if !stock.may_copy {
+            if !survey.may_copy {
                 return Err(Obstacle::Rights { user: user.into(), database });
             }
-            if let Some(holder) = stock.holders.iter().min_by_key(|holder| holder.is_own) {
+            if let Some(holder) = survey.holders.iter().min_by_key(|holder| holder.is_own) {
                 return Err(Obstacle::InUse { database, holder: holder.name.clone() });
             }
         }
@@ -71,10 +71,10 @@ impl Stock {
 
     /// For a server on this machine. Where its disk cannot be seen, only an attempt will tell.
     pub fn check_disk(&self, database: &str) -> Result<(), Obstacle> {
-        let Some(stock) = self.databases.get(database) else { return Ok(()) };
-        let directory = stock.tablespace.as_ref().or(self.data_directory.as_ref());
+        let Some(survey) = self.databases.get(database) else { return Ok(()) };
+        let directory = survey.tablespace.as_ref().or(self.data_directory.as_ref());
         let Some(disk) = directory.and_then(|directory| rustix::fs::statvfs(directory).ok()) else { return Ok(()) };
-        let needed_mb = stock.needed_mb();
+        let needed_mb = survey.needed_mb();
         let free_mb = disk.f_bavail.saturating_mul(disk.f_frsize) / MEGABYTE;
         if free_mb < needed_mb {
             return Err(Obstacle::Disk { database: database.into(), needed_mb, free_mb });
@@ -127,7 +127,7 @@ impl Stock {
     }
 }
 
-impl DatabaseStock {
+impl DatabaseSurvey {
     /// The disk space that a template and one copy of it need.
     pub fn needed_mb(&self) -> u64 {
         (2 * self.bytes + SPARE_BYTES).div_ceil(MEGABYTE)
@@ -138,16 +138,16 @@ impl DatabaseStock {
 mod tests {
     use super::*;
 
-    fn stock(databases: &[(&str, u32, i64)]) -> Stock {
+    fn survey(databases: &[(&str, u32, i64)]) -> Survey {
         let database = |&(name, oid, sessions): &(&str, u32, i64)| {
-            (name.into(), DatabaseStock { oid, may_copy: true, sessions: Some(sessions), ..DatabaseStock::default() })
+            (name.into(), DatabaseSurvey { oid, may_copy: true, sessions: Some(sessions), ..DatabaseSurvey::default() })
         };
-        Stock { databases: databases.iter().map(database).collect(), ..Stock::default() }
+        Survey { databases: databases.iter().map(database).collect(), ..Survey::default() }
     }
 
     fn copyable(before: &[(&str, u32, i64)], after: &[(&str, u32, i64)]) -> Result<Vec<(String, Origin)>, Obstacle> {
         let used = ["app", "test_app"].map(String::from).into();
-        stock(after).copyable(&stock(before), &used, &Sightings::default(), "me").map(Vec::from_iter)
+        survey(after).copyable(&survey(before), &used, &Sightings::default(), "me").map(Vec::from_iter)
     }
 
     #[test]
@@ -167,8 +167,8 @@ mod tests {
 
     #[test]
     fn a_database_that_would_not_fit_twice_is_not_copied() {
-        let mut stock = Stock { data_directory: Some(std::env::temp_dir()), ..stock(&[("app", 1, 0)]) };
-        stock.databases.get_mut("app").unwrap().bytes = 1 << 60;
-        assert!(stock.check_disk("app").unwrap_err().to_string().starts_with("there is too little disk"));
+        let mut survey = Survey { data_directory: Some(std::env::temp_dir()), ..survey(&[("app", 1, 0)]) };
+        survey.databases.get_mut("app").unwrap().bytes = 1 << 60;
+        assert!(survey.check_disk("app").unwrap_err().to_string().starts_with("there is too little disk"));
     }
 }
