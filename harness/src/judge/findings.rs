@@ -175,7 +175,7 @@ fn pattern_of(test: &str, test_evidence: &TestEvidence, cause: &Cause, rehearsal
     let evidence = TopicEvidence {
         drains: rehearsal.and_then(|rehearsal| rehearsal.drains(test, &cause.resource)),
         records_while_idle: test_evidence.fewest_while_idle.get(&cause.resource).copied().unwrap_or(0),
-        own_records: cause.injections.own_records,
+        own_records: test_evidence.fewest_own_records.get(&cause.resource).copied().unwrap_or(0),
         quoted_foreign: test_evidence.quoted_foreign,
     };
     let pattern = evidence.pattern();

@@ -30,6 +30,8 @@ pub struct TestEvidence {
     pub timeline: Vec<Moment>,
     /// For each topic, the fewest foreign records that it took, in any one failure, after it had caught up.
     pub fewest_while_idle: BTreeMap<Resource, u64>,
+    /// The fewest that it produced itself. When it runs alone, shared set-up may add some.
+    pub fewest_own_records: BTreeMap<Resource, u64>,
     /// A failure quoted the identity of a foreign record.
     pub quoted_foreign: bool,
     /// The application rejected a value that cotenant had made up, which is not the test's fault.
@@ -95,8 +97,10 @@ impl TestEvidence {
             self.quoted_foreign |= journal.minted.is_quoted_in(message);
         }
         for (topic, injection) in trial.injected_into(test).into_iter().filter(|(resource, _)| resource.is_topic()) {
-            let fewest = self.fewest_while_idle.entry(topic).or_insert(u64::MAX);
+            let fewest = self.fewest_while_idle.entry(topic.clone()).or_insert(u64::MAX);
             *fewest = injection.while_idle.min(*fewest);
+            let fewest = self.fewest_own_records.entry(topic).or_insert(u64::MAX);
+            *fewest = injection.own_records.min(*fewest);
         }
     }
 
