@@ -6,6 +6,7 @@ jobs:
   cotenant:
     runs-on: ubuntu-latest
     permissions:
+      actions: read
       contents: read
       security-events: write
     services:

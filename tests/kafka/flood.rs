@@ -1,7 +1,7 @@
 //! Tests that assume they own a topic are caught, with every client, and their twins are not.
 
 use cotenant_tests::fixtures::{audit, judges_topics_rightly, python_on_kafka, records};
-use cotenant_tests::{Database, Kafka};
+use cotenant_tests::{Cotenant, Database, Kafka, suite};
 
 #[test]
 fn librdkafka() {
@@ -95,4 +95,23 @@ fn a_topic_whose_offsets_are_kept_outside_kafka_is_spared() {
     cotenant.run("check --scenario flood", &["python3", "-c", script]).exits(4).says("keeps its offsets outside Kafka");
     let history = cotenant.run("check --scenario history --write-through", &["python3", "-c", script]).exits(4);
     assert_eq!(history.says("keeps its offsets outside Kafka").report["foreign_records"]["spliced"], 0);
+}
+
+#[test]
+fn a_backlog_that_the_flood_built_is_not_the_tests_fault() {
+    let tests = r#"
+import time, topics
+def test_sound():
+    reader = topics.Reader(topics.create(topics.named("handled")))
+    for _ in range(5):
+        key, handled = topics.new_key(), 1
+        topics.produce(reader.topic, key)
+        while reader.next().key() != key:
+            handled += 1
+            assert handled < 10, "it has taken too long"
+            time.sleep(0.4)
+"#;
+    let cotenant = Cotenant::on_kafka(Kafka::shared()).env("PYTHONPATH", suite("python").to_str().unwrap());
+    let check = cotenant.file("test_it.py", tests).run("check --scenario flood", &["pytest"]).exits(0);
+    check.is_unstable("test_sound", "faster than the application handles them");
 }

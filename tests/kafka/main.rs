@@ -1,7 +1,7 @@
 //! Checks of suites in Python on Kafka.
 
+mod both_servers;
 mod derived_rows;
-mod doctor;
 mod ephemeral;
 mod flood;
 mod mishaps;

@@ -247,6 +247,21 @@ impl Finished {
     }
 
     #[track_caller]
+    pub fn test(&self, name: &str) -> &Value {
+        let found = self.list("tests").iter().find(|test| test["name"].as_str().unwrap().ends_with(name));
+        found.unwrap_or_else(|| panic!("no test called {name}:\n{}", self.output))
+    }
+
+    /// The report and the terminal both give `why` as the reason.
+    #[track_caller]
+    pub fn is_unstable(self, name: &str, why: &str) -> Self {
+        let test = self.test(name);
+        let is_why = test["reason"].as_str().is_some_and(|reason| reason.contains(why));
+        assert!(test["verdict"] == "unstable" && is_why, "{test}:\n{}", self.output);
+        self.says(why)
+    }
+
+    #[track_caller]
     pub fn finding(&self, test: &str) -> &Value {
         let mut findings: Vec<_> = self.list("findings").iter().collect();
         findings.sort_by_key(|finding| finding["severity"] != "error");

@@ -83,3 +83,11 @@ pub fn blocked(cotenant: &Cotenant, running: Running<'_>) -> Finished {
     assert!(check.list("findings").is_empty());
     check
 }
+
+/// Checks a generated suite of sound tests, on an empty database.
+pub fn check_sound_suite(database: &Database<'_>, seed: u64, tests: usize) -> Finished {
+    let cotenant = Cotenant::on(database).within(suite("python"));
+    let cotenant = cotenant.env("SEED", &seed.to_string()).env("TESTS", &tests.to_string());
+    database.sql(&cotenant.directly(&["python3", "test_generated.py"]));
+    cotenant.run(&format!("check --seed {seed}"), &["pytest", "test_generated.py"])
+}

@@ -87,6 +87,20 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Say what the last check did to a test, and what it did not and why
+    #[command(
+        after_help = "Examples:\n  cotenant explain test_replay\n  cotenant explain --out downloaded/cotenant.out TestIngest"
+    )]
+    Explain {
+        /// The test's name, or a part of it
+        test: String,
+        /// Where the report is [default: cotenant.out]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// The settings file [default: cotenant.toml, if there is one]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Keep the proxies standing, for services that are up before the tests
     #[command(
         after_help = "Examples:\n  cotenant serve --listen postgres=6432 --listen kafka=19092\n  cotenant check --attach localhost:7683 -- pytest"

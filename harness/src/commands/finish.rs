@@ -58,7 +58,7 @@ pub fn conclude(
     let mut report: Report = context.secrets.mask_all(&Report::new(context, command_result))?;
     let amended = amend(&mut report);
     let stored = if context.settings.shows_values { report.clone() } else { report.without_values() };
-    let saved = context.out.save_report(&stored);
+    let saved = context.out.save_report(&stored, context.settings.shows_values);
     if failure.is_none() {
         show(&report::render(&report, context.settings.replay_options().as_deref()));
     }

@@ -4,6 +4,7 @@ mod clean;
 pub mod cli;
 mod demo;
 mod doctor;
+mod explain;
 mod finish;
 mod man;
 mod replay;
@@ -43,6 +44,7 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Doctor { options, command } => doctor::doctor(options, command).await,
         Command::Review { base, suite } => review::review(&base, suite).await,
         Command::Replay { finding_id, options } => replay::replay(&finding_id, options).await,
+        Command::Explain { test, out, config } => explain::explain(&test, out, config.as_deref()),
         Command::Serve { api, options } => serve::serve(&api, options).await,
         Command::Clean(options) => clean::clean(options).await,
         Command::Report { action, out, config } => report::execute(action, out, config.as_deref()),

@@ -90,8 +90,10 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         }
         progress::line("trying", &what);
         let trial = lab.run(plan).await?;
-        let has_failed = finding.kind == FindingId::UNKEYED_WAIT && trial.unkeyed_wait(&finding.test).is_some();
-        let result = if has_failed { Some(Outcome::Failed) } else { trial.outcome(&finding.test) };
+        let renamed = trial.stable_names.iter().find(|(_, stable)| **stable == finding.test);
+        let test = renamed.map_or(&finding.test, |(rehearsed, _)| rehearsed);
+        let has_failed = finding.kind == FindingId::UNKEYED_WAIT && trial.unkeyed_wait(test).is_some();
+        let result = if has_failed { Some(Outcome::Failed) } else { trial.outcome(test) };
         let is_conclusive = finding.scenario.is_none() || trial.journal.injection_count() > 0;
         if is_conclusive {
             outcome = result.or(outcome);

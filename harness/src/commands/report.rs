@@ -32,7 +32,7 @@ pub fn execute(action: Option<ReportAction>, out: Option<PathBuf>, config: Optio
             if accept || path.exists() {
                 apply_accepted(&mut report, &mut Accepted::load(&path)?, accept.then_some(&path))?;
             }
-            OutDir::open(&out)?.save_report(&report)?;
+            OutDir::open(&out)?.save_report(&report, false)?;
             report::annotate_for_github(&report);
             report
         }

@@ -15,7 +15,11 @@ use crate::trial::lab::Lab;
 pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exit, Failure> {
     let sleeps = change::added_sleeps(base)?;
     let mut settings = Settings::unchecked(options, command)?;
-    settings.scenarios.retain(|scenario| ScenarioId::is_timing(*scenario));
+    settings.scenarios.retain(|scenario| scenario.is_timing());
+    // The config's scenarios are meant for `check`.
+    if settings.scenarios.is_empty() {
+        settings.scenarios = ScenarioId::all().filter(|scenario| scenario.is_timing()).collect();
+    }
     let needs_run = sleeps.iter().any(Sleep::is_suspect);
     if needs_run {
         settings.check()?;

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cotenant_scenarios::Resource;
 use cotenant_scenarios::internal::ScenarioId;
-use cotenant_scenarios::{Guess, Resource};
 use sha2::{Digest, Sha256};
 
 use super::confirm::investigate;
 use super::result::CommandResult;
-use super::verdict::TestEvidence;
-use super::{claims, inconclusive, rehearsal_warnings, tolerance};
+use super::verdict::{Excuse, TestEvidence};
+use super::{claims, coverage, inconclusive, rehearsal_warnings, tolerance};
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::settings::file::SeverityOverride;
@@ -83,8 +83,12 @@ pub async fn judge_tests(
             Outcome::Failed => Verdict::AlreadyFailing,
             _ => Verdict::NotExercised,
         };
-        tests.insert(name.clone(), TestReport::new(name, verdict, &TestEvidence::default(), result));
+        let reason = (verdict == Verdict::Unstable).then(|| "it passed the rehearsal only on a retry".into());
+        let test = TestReport { reason, ..TestReport::new(name, verdict, &TestEvidence::default(), result) };
+        tests.insert(name.clone(), test);
     }
+    let mut ran = vec![];
+    let mut bypassing = BTreeSet::new();
     for scenarios in lab.rehearsal.passes(&lab.context.settings.scenarios) {
         if unusable.is_some() {
             break;
@@ -97,6 +101,7 @@ pub async fn judge_tests(
             break;
         }
         let evidence_by_test = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
+        ran.extend(&scenarios);
         for (name, evidence) in &evidence_by_test {
             let (verdict, rule) = evidence.verdict_and_rule(others_left_data(lab, name, &evidence_by_test));
             tracing::debug!(
@@ -108,16 +113,14 @@ pub async fn judge_tests(
                 rule,
                 "judged"
             );
-            lab.context.totals.warnings.extend(evidence.rejected.as_ref().map(|Guess { table, column, .. }| {
-                format!(
-                    "The application rejected a value that cotenant made up for {table}.{column}. If that column has a fixed set of values, \
-                     say  columns.{column} = \"category\"  under a [[table]] in cotenant.toml."
-                )
-            }));
+            if evidence.bypasses_the_proxy() {
+                bypassing.insert(name.clone());
+            }
+            lab.context.totals.warnings.extend(advice_on_made_up_values(evidence));
             let found = finding(lab, rehearsal, &scenarios, name, evidence, verdict).await?;
             // Both timing scenarios may meet the same tight timeout.
             findings.extend(found.filter(|found| findings.iter().all(|known: &Finding| known.id != found.id)));
-            tests.entry(name.clone()).and_modify(|test| test.add(verdict, evidence));
+            tests.entry(name.clone()).and_modify(|test| test.add(verdict, rule, evidence));
         }
         let never_ran = evidence_by_test
             .iter()
@@ -136,11 +139,27 @@ pub async fn judge_tests(
 
     let was_exercised = lab.context.settings.scenarios.is_empty() || tests.values().any(|test| test.injections > 0);
     let reason = match (inconclusive::about_red(lab, rehearsal), unusable) {
-        (Some(red), Some(unusable)) => Some(format!("{unusable}\n{red}")),
-        (red, unusable) => red.or(unusable).or_else(|| (!was_exercised).then(|| NO_INJECTION.into())),
+        (Some(red), Some(unusable)) => Some(format!("{red}\n{unusable}")),
+        (red, unusable) => red.or(unusable),
     };
+    let reason = reason
+        .or_else(|| inconclusive::about_bypass(lab, rehearsal, &bypassing))
+        .or_else(|| (!was_exercised).then(|| NO_INJECTION.into()));
+    let mut tests: Vec<_> = tests.into_values().collect();
+    coverage::describe(&mut tests, rehearsal, &lab.context.totals);
+    let not_run = if rehearsal.journal.traffic > 0 { coverage::not_run(lab, &ran) } else { vec![] };
     let verdict = Overall::of(&findings, &reason);
-    Ok(CommandResult { verdict, reason, tests: tests.into_values().collect(), findings, ..CommandResult::default() })
+    Ok(CommandResult { verdict, reason, tests, findings, not_run, ..CommandResult::default() })
+}
+
+fn advice_on_made_up_values(evidence: &TestEvidence) -> impl Iterator<Item = String> {
+    let rejected = evidence.quoted_columns.iter().filter(|_| evidence.excuse == Some(Excuse::MadeUpRows));
+    rejected.map(|(table, column)| {
+        format!(
+            "The application rejected a value that cotenant made up for {table}.{column}. If that column has a fixed \
+             set of values, say  columns.{column} = \"category\"  under a [[table]] in cotenant.toml."
+        )
+    })
 }
 
 async fn finding(
@@ -158,7 +177,8 @@ async fn finding(
         }
         (Verdict::Caught, Some(cause), Some(reading)) => {
             let plan = Plan::new("tolerance", scenarios);
-            let plan = if rehearsal.followed.contains(test) { plan.only(&[test.into()]) } else { plan };
+            let is_selectable = rehearsal.followed.contains(test) && !evidence.has_changing_name;
+            let plan = if is_selectable { plan.only(&[test.into()]) } else { plan };
             Some(
                 Finding::timed(test, evidence, reading)
                     .with_tolerance(tolerance::measure(lab, plan, test, reading).await?, cause.is_own),

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::topic_pattern::TopicEvidence;
 use super::verdict::{Cause, TestEvidence};
 use crate::report::{Finding, Pattern, Severity};
-use crate::runner::TestResult;
+use crate::runner::{Fixture, TestResult};
 use crate::trial::Trial;
 
 const LONGEST_TEXT: usize = 2000;
@@ -18,7 +18,7 @@ const LONGEST_TEXT: usize = 2000;
 impl Finding {
     /// `rehearsal` is `None` where its model came from the cache.
     pub fn caused_by(test: &str, test_evidence: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Self {
-        Self {
+        let mut finding = Self {
             scenario: Some(cause.injections.scenario),
             resource_is_certain: cause.is_certain,
             trigger: Some(clipped(&cause.injections.trigger)),
@@ -34,7 +34,9 @@ impl Finding {
                 test_evidence.failure.as_ref(),
                 test_evidence.trials,
             )
-        }
+        };
+        finding.find_fixture(&test_evidence.fixtures);
+        finding
     }
 
     /// A `sleep`, or a `tight-timeout` warning.
@@ -56,8 +58,6 @@ impl Finding {
         } else {
             (FindingId::TIGHT_TIMEOUT, Severity::Warning)
         };
-        // A name that is new in each run would give the finding a new id.
-        let id = Self::new(kind, test, None, None, 0).id;
         let base = Self::new(
             kind,
             test,
@@ -66,7 +66,6 @@ impl Finding {
             test_evidence.trials,
         );
         Self {
-            id,
             severity,
             scenario: ScenarioId::all().find(|scenario| scenario.holds == Some(analysis.gate.held())),
             evidence: Some(evidence),
@@ -137,10 +136,25 @@ impl Finding {
         }
     }
 
+    /// Blames another test, or the same test by another name.
+    pub fn rename(&mut self, test: &str) {
+        self.test = test.into();
+        self.id = id_of(self.kind, test, self.resource.as_ref());
+    }
+
+    /// Notes the fixture among `statements` that sent the trigger, if one did.
+    pub fn find_fixture<'a>(&mut self, statements: &'a [(Fixture, String)]) -> Option<&'a Fixture> {
+        let (fixture, _) = statements.iter().find(|(_, statement)| Some(statement) == self.trigger.as_ref())?;
+        let place = fixture.location.as_ref().map(|location| format!(", at {location}")).unwrap_or_default();
+        self.fixture = Some(format!("{}{place}", fixture.name));
+        Some(fixture)
+    }
+
     fn new(kind: FindingId, test: &str, resource: Option<Resource>, failure: Option<&TestResult>, trials: u32) -> Self {
-        let hash = Sha256::digest([kind.name, test, resource.as_ref().map_or("", Resource::as_str)].join("\0"));
         Self {
-            id: hex::encode(&hash[..4]),
+            id: id_of(kind, test, resource.as_ref()),
+            group: String::new(),
+            fixture: None,
             kind,
             scenario: None,
             test: test.into(),
@@ -166,6 +180,16 @@ impl Finding {
             gate: None,
         }
     }
+}
+
+fn id_of(kind: FindingId, test: &str, resource: Option<&Resource>) -> String {
+    // What a test waits for may have a new name in each run.
+    let is_timing = kind == FindingId::SLEEP || kind == FindingId::TIGHT_TIMEOUT;
+    short_hash([kind.name, test, resource.filter(|_| !is_timing).map_or("", Resource::as_str)])
+}
+
+pub fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    hex::encode(&Sha256::digest(Vec::from_iter(parts).join("\0"))[..4])
 }
 
 fn pattern_of(test: &str, test_evidence: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Option<Pattern> {

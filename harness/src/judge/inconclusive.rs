@@ -1,8 +1,10 @@
 //! The reasons why a run proves nothing, each with what to try.
 
+use std::collections::BTreeSet;
+
 use super::no_traffic;
 use crate::runner::Outcome;
-use crate::support::text::last_lines;
+use crate::support::text::{count, last_lines};
 use crate::trial::Trial;
 use crate::trial::lab::Lab;
 
@@ -16,13 +18,39 @@ pub fn about_run(lab: &Lab<'_>, trial: &Trial) -> Option<String> {
             "No test ran, or all were skipped. Check the command's filters, and what its tests skip on.".into(),
         );
     }
-    (trial.journal.traffic == 0).then(|| {
-        let rewritten = if lab.rewritten.is_empty() { String::new() } else { format!("{} rewritten, and ", lab.rewritten.join(", ")) };
-        let remedies: String = no_traffic::remedies(lab, &trial.tail).iter().map(|remedy| format!("\n  - {remedy}")).collect();
-        format!(
-            "Nothing reached the proxy. The command got {rewritten}the standard variables, such as DATABASE_URL or KAFKA_BROKERS, set where they were unset. Try this:{remedies}"
-        )
+    if trial.journal.traffic > 0 {
+        return None;
+    }
+    Some(match trial.journal.connections {
+        0 => format!("Nothing reached the proxy. {}", how_to_reach_the_proxy(lab, trial)),
+        connections => format!(
+            "The suite opened {} through the proxy, and sent no statement or request. Either its tests do not use the \
+             server, or they reach it by another route. {}",
+            count(connections, "connection"),
+            how_to_reach_the_proxy(lab, trial)
+        ),
     })
+}
+
+/// Why the check proves nothing, if `tests` met foreign data without sending anything through the proxy.
+pub fn about_bypass(lab: &Lab<'_>, rehearsal: &Trial, tests: &BTreeSet<String>) -> Option<String> {
+    let first = tests.first()?;
+    Some(format!(
+        "{}, such as {first}, failed beside the neighbour and sent nothing through the proxy. Their traffic bypasses \
+         it, so they cannot be judged. {}",
+        count(tests.len(), "test"),
+        how_to_reach_the_proxy(lab, rehearsal)
+    ))
+}
+
+fn how_to_reach_the_proxy(lab: &Lab<'_>, trial: &Trial) -> String {
+    let rewritten =
+        if lab.rewritten.is_empty() { String::new() } else { format!("{} rewritten, and ", lab.rewritten.join(", ")) };
+    let remedies: String = no_traffic::remedies(lab, &trial.tail).iter().map(|it| format!("\n  - {it}")).collect();
+    format!(
+        "The command got {rewritten}the standard variables, such as DATABASE_URL or KAFKA_BROKERS, set where they \
+         were unset. Try this:{remedies}"
+    )
 }
 
 /// Why the check proves nothing, if the suite fails without a neighbour.

@@ -3,8 +3,10 @@
 pub mod check;
 mod claims;
 mod confirm;
+mod coverage;
 pub mod diagnose;
 mod findings;
+mod grouping;
 mod inconclusive;
 mod no_traffic;
 mod rehearsal_warnings;

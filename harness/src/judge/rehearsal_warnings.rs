@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cotenant_scenarios::internal::{FindingId, ResourceKind};
 use cotenant_scenarios::{Leak, Resource, Symptom};
 
-use crate::report::{Finding, Moment, OtherUsers, TestReport, Verdict};
+use crate::report::{Finding, Moment, OtherUsers, TestReport};
 use crate::support::text::count;
 use crate::trial::context::Context;
 use crate::trial::lab::name_of_command;
@@ -23,9 +23,8 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
         let kind = &FindingId::from(*kind);
         let is_certain = tests.len() == 1 || (tests.is_empty() && rehearsal.followed.is_empty());
         let test = tests.first().unwrap_or(&command);
-        let verdict = judged.binary_search_by(|judged| judged.name.cmp(test)).ok().map(|at| judged[at].verdict);
-        let was_tried = totals.with_foreign_data.contains(resource)
-            && matches!(verdict, None | Some(Verdict::Survived | Verdict::Caught));
+        let judged = judged.binary_search_by(|judged| judged.name.cmp(test)).ok().map(|at| &judged[at]);
+        let was_tried = totals.with_foreign_data.contains(resource) && judged.is_none_or(|test| test.injections > 0);
         // Only a second run shows that a topic's name is new in each.
         let is_private = *kind == FindingId::DRAIN
             && settings.scenarios.iter().any(|scenario| scenario.finds == FindingId::OWNS_TOPIC)
@@ -33,11 +32,21 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
         let is_settled = !is_certain || was_tried || is_private || totals.spared.contains_key(resource);
         let is_reported = !settings.rules.reserves(resource, tests) && (*kind == FindingId::WIPE || !is_settled);
         let failure = rehearsal.results.get(test).filter(|result| result.has_failed());
-        is_reported.then(|| Finding {
+        if !is_reported {
+            return None;
+        }
+        let mut finding = Finding {
             trigger_is_own: tests.len() <= 1,
             timeline: Moment::all_of(rehearsal, test),
             ..Finding::from_symptom(*kind, test, resource, trigger, failure)
-        })
+        };
+        if let Some(fixture) = finding.find_fixture(&rehearsal.statements_of_fixtures(test)) {
+            finding.location = fixture.location.clone().or(finding.location);
+            if fixture.is_shared {
+                finding.rename(&format!("fixture {}", fixture.name));
+            }
+        }
+        Some(finding)
     };
     rehearsal.usage_report.tells.iter().filter_map(finding).filter(|finding| ids.insert(finding.id.clone())).collect()
 }

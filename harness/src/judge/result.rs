@@ -1,12 +1,13 @@
 //! What a command concluded, and the report that is made of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::grouping;
 use super::verdict::TestEvidence;
 use crate::address::{KafkaAddress, PostgresAddress};
 use crate::report::{
-    ClaimReport, Diagnosis, Finding, Invocation, Overall, Report, SCHEMA, Skipped, SleepReport, Spared, TestReport,
-    Verdict,
+    ClaimReport, Diagnosis, Finding, Injected, Invocation, NotRun, Overall, Report, SCHEMA, Skipped, SleepReport,
+    Spared, TestReport, Verdict,
 };
 use crate::runner::TestResult;
 use crate::settings::EPHEMERAL;
@@ -19,6 +20,7 @@ pub struct CommandResult {
     pub reason: Option<String>,
     pub tests: Vec<TestReport>,
     pub findings: Vec<Finding>,
+    pub not_run: Vec<NotRun>,
     pub sleeps: Option<Vec<SleepReport>>,
     pub claims: Vec<ClaimReport>,
     pub suite: Option<String>,
@@ -28,6 +30,20 @@ pub struct CommandResult {
 impl CommandResult {
     pub fn without_tests(verdict: Overall, reason: String) -> Self {
         Self { verdict, reason: Some(reason), ..Self::default() }
+    }
+
+    /// A finding's id, and an entry that accepts it, have to fit the next check too.
+    fn use_stable_names(&mut self, names: &BTreeMap<String, String>) {
+        for test in &mut self.tests {
+            if let Some(stable) = names.get(&test.name) {
+                test.name.clone_from(stable);
+            }
+        }
+        for finding in &mut self.findings {
+            if let Some(stable) = names.get(&finding.test) {
+                finding.rename(stable);
+            }
+        }
     }
 }
 
@@ -43,20 +59,26 @@ impl TestReport {
             failures: evidence.failures,
             was_skipped: baseline.outcome == crate::runner::Outcome::Skipped,
             message,
+            reason: None,
+            reached: None,
+            used: vec![],
+            injected: injected(evidence).collect(),
         }
     }
 
     /// Adds the result of one more pass. The most severe verdict is kept.
-    pub fn add(&mut self, verdict: Verdict, evidence: &TestEvidence) {
+    pub fn add(&mut self, verdict: Verdict, rule: &str, evidence: &TestEvidence) {
         let rank = |verdict| {
             [Verdict::NotExercised, Verdict::Survived, Verdict::Unstable, Verdict::Caught]
                 .iter()
                 .position(|known| *known == verdict)
         };
         self.injections += evidence.injections;
+        self.injected.extend(injected(evidence));
         self.injections_are_own &= evidence.injections_are_own || evidence.injections == 0;
         if rank(verdict) >= rank(self.verdict) {
             self.verdict = verdict;
+            self.reason = (verdict == Verdict::Unstable).then(|| rule.into());
             self.trials = evidence.trials;
             self.failures = evidence.failures;
             self.message = evidence.failure.as_ref().and_then(|failure| failure.message.clone());
@@ -64,11 +86,16 @@ impl TestReport {
     }
 }
 
+fn injected(evidence: &TestEvidence) -> impl Iterator<Item = Injected> {
+    let made = evidence.injected.iter().filter(|(_, injection)| injection.count > 0);
+    made.map(|(resource, it)| Injected { scenario: it.scenario, resource: resource.clone(), count: it.count })
+}
+
 impl Report {
-    pub fn new(
-        Context { settings, totals, .. }: &Context,
-        CommandResult { verdict, reason, tests, findings, sleeps, claims, suite, diagnosis }: CommandResult,
-    ) -> Self {
+    pub fn new(Context { settings, totals, .. }: &Context, mut result: CommandResult) -> Self {
+        result.use_stable_names(&totals.stable_names);
+        grouping::assign(&mut result.findings);
+        let CommandResult { verdict, reason, tests, findings, not_run, sleeps, claims, suite, diagnosis } = result;
         let or_ephemeral = |address: Option<String>| address.unwrap_or_else(|| EPHEMERAL.into());
         Self {
             schema: SCHEMA,
@@ -99,6 +126,7 @@ impl Report {
             },
             tests,
             findings,
+            not_run,
             sleeps,
             fixed: vec![],
             shard: settings.shard,

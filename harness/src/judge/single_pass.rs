@@ -1,8 +1,8 @@
 //! What `cotenant run` does: one pass, with the command's own output.
 
-use super::inconclusive;
 use super::result::CommandResult;
 use super::verdict::{Cause, TestEvidence};
+use super::{coverage, inconclusive};
 use crate::report::{Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
@@ -29,7 +29,8 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
 
     // In a quiet run, whatever fails does so without a neighbour.
     let baseline = if is_quiet { Some(&trial) } else { rehearsal.as_ref() };
-    let (tests, findings) = unconfirmed_verdicts(&trial, baseline, &lab.rehearsal);
+    let (mut tests, findings) = unconfirmed_verdicts(&trial, baseline, &lab.rehearsal);
+    coverage::describe(&mut tests, baseline.unwrap_or(&trial), &lab.context.totals);
     let reason = inconclusive::about_run(lab, &trial)
         .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?))
         .or_else(|| (!is_quiet && trial.journal.injection_count() == 0).then(|| NO_INJECTION.into()));
@@ -68,7 +69,8 @@ fn unconfirmed_verdicts(
                 ..Finding::caused_by(name, &evidence, &Cause { resource, injections, is_certain, is_own }, baseline)
             });
         }
-        tests.push(TestReport::new(name, verdict, &evidence, result));
+        let reason = (verdict == Verdict::Unstable).then(|| "`run` makes one trial, and `check` confirms it".into());
+        tests.push(TestReport { reason, ..TestReport::new(name, verdict, &evidence, result) });
     }
     (tests, findings)
 }

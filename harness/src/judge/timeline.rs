@@ -12,7 +12,6 @@ impl Moment {
         let Some(span) = trial.span_of(test) else { return vec![] };
         let is_part = |event: &&TraceEvent| event.start <= span.end && trial.concerns(test, &event.tests);
         let mut events: Vec<_> = trial.journal.trace.beats().rev().filter(is_part).take(MOST_MOMENTS).collect();
-        // They are ordered by when they ended, so that an injection comes before the statement that waited for it.
         events.reverse();
         let Some(start) = events.iter().map(|event| event.start).min() else { return vec![] };
         let millis = |duration: std::time::Duration| duration.as_micros() as f64 / 1000.0;
@@ -36,6 +35,9 @@ impl Moment {
             duration_ms: 0.0,
             text: "failed".into(),
         });
-        events.into_iter().map(moment).chain(failure).collect()
+        let mut moments: Vec<_> = events.into_iter().map(moment).collect();
+        moments.sort_by(|a, b| a.effective_ms().total_cmp(&b.effective_ms()));
+        moments.extend(failure);
+        moments
     }
 }

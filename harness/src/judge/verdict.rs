@@ -1,15 +1,15 @@
 //! From the evidence about one test to its verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use cotenant_scenarios::Resource;
 use cotenant_scenarios::internal::Injection;
 use cotenant_scenarios::internal::timing::outlasted_its_pass;
 use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
-use cotenant_scenarios::{Guess, Resource};
 
 use crate::report::{Moment, Verdict};
-use crate::runner::{Outcome, TestResult};
+use crate::runner::{Fixture, Outcome, TestResult};
 use crate::trial::Trial;
 
 pub const TRIALS: u32 = 3;
@@ -19,6 +19,14 @@ pub const TRIALS: u32 = 3;
 pub struct TestEvidence {
     /// Its place in the order of the pass.
     pub position: usize,
+    /// It had a result in the pass, if only that it was skipped.
+    pub has_run: bool,
+    /// It sent something through the proxy in the pass, as far as its runner tells.
+    pub has_traffic: bool,
+    /// Its name holds an id that is new in each run, so it cannot be selected.
+    pub has_changing_name: bool,
+    /// What was injected into it in the pass.
+    pub injected: Vec<(Resource, Injection)>,
     pub injections: u64,
     /// The injections are known to have been meant for this test, and not for another.
     pub injections_are_own: bool,
@@ -34,8 +42,12 @@ pub struct TestEvidence {
     pub fewest_own_records: BTreeMap<Resource, u64>,
     /// A failure quoted the identity of a foreign record.
     pub quoted_foreign: bool,
-    /// The application rejected a value that cotenant had made up, which is not the test's fault.
-    pub rejected: Option<Guess>,
+    /// The tables and columns whose made-up value a failure quoted.
+    pub quoted_columns: BTreeSet<(String, String)>,
+    /// Why it failed, where a faithful trial showed that this was not its fault.
+    pub excuse: Option<Excuse>,
+    /// It failed when the neighbour added nothing, and passed with no neighbour at all.
+    pub failed_placebo: bool,
     /// It failed a run in which cotenant stopped a client at one of its limits, or got in this test's way.
     pub was_stopped: bool,
     /// How it waited, for each failure under a timing scenario.
@@ -43,8 +55,19 @@ pub struct TestEvidence {
     pub unkeyed_wait: Option<(Resource, Injection)>,
     pub cause: Option<Cause>,
     pub passed_control: bool,
+    /// It passed one control and failed another.
+    pub has_erratic_controls: bool,
+    pub is_confirmed_alone: bool,
+    /// The fixtures that ran in its latest failure, and the statements of each.
+    pub fixtures: Vec<(Fixture, String)>,
     /// Its failure in a quiet run of the whole suite, after the rehearsal.
     pub second_quiet_failure: Option<TestResult>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Excuse {
+    MadeUpRows,
+    Backlog,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +83,7 @@ pub struct Cause {
 impl TestEvidence {
     /// Counts `trial`, if `test` ran in it, and returns whether it failed.
     pub fn count(&mut self, trial: &Trial, test: &str, rehearsed: Duration) -> bool {
+        self.has_run |= trial.results.contains_key(test);
         let Some(result) = trial.results.get(test).filter(|result| result.outcome != Outcome::Skipped) else {
             return false;
         };
@@ -67,7 +91,10 @@ impl TestEvidence {
             self.position = result.position;
             self.injections_are_own = trial.is_sure_of(test);
             self.unkeyed_wait = trial.unkeyed_wait(test);
-            self.injections = trial.injected_into(test).iter().map(|(_, injections)| injections.count).sum();
+            self.has_traffic = !trial.servers_reached_by(test).is_empty();
+            self.has_changing_name = trial.stable_names.contains_key(test);
+            self.injected = trial.injected_into(test);
+            self.injections = self.injected.iter().map(|(_, injections)| injections.count).sum();
         }
         self.trials += 1;
         if result.has_failed() {
@@ -76,11 +103,18 @@ impl TestEvidence {
         result.has_failed()
     }
 
+    /// Counts a quiet run of the whole suite, and returns whether `test` passed it.
+    pub fn count_quiet_run(&mut self, trial: &Trial, test: &str) -> bool {
+        self.second_quiet_failure = trial.results.get(test).filter(|result| result.has_failed()).cloned();
+        trial.outcome(test) == Some(Outcome::Passed)
+    }
+
     fn note_failure(&mut self, trial: &Trial, test: &str, result: &TestResult, rehearsed: Duration) {
         let journal = &trial.journal;
         self.failures += 1;
         self.failure = Some(result.clone());
         self.timeline = Moment::all_of(trial, test);
+        self.fixtures = trial.statements_of_fixtures(test);
         self.was_stopped |= journal.stopped_a_client || journal.hindered.iter().any(|it| trial.concerns(test, it));
         if let Some(mut reading) = journal.timeline.read(test) {
             // The timeline of a whole suite may be about any of its tests. So this one counts as sleeping only if it
@@ -93,7 +127,8 @@ impl TestEvidence {
             self.readings.push(reading);
         }
         if let Some(message) = &result.message {
-            self.rejected = journal.rejected_guess(message).cloned().or(self.rejected.take());
+            let quoted = journal.quoted_guesses(message);
+            self.quoted_columns.extend(quoted.map(|guess| (guess.table.clone(), guess.column.clone())));
             self.quoted_foreign |= journal.minted.is_quoted_in(message);
         }
         for (topic, injection) in trial.injected_into(test).into_iter().filter(|(resource, _)| resource.is_topic()) {
@@ -120,7 +155,7 @@ impl TestEvidence {
         self.verdict_and_rule(others_left_data).0
     }
 
-    /// The first rule that applies decides.
+    /// The first rule that applies decides. For an unstable test, the rule is the reason in the report.
     pub fn verdict_and_rule(&self, others_left_data: bool) -> (Verdict, &'static str) {
         let failed_every_trial = self.trials >= TRIALS && self.failures == self.trials;
         let fails_quietly = self.second_quiet_failure.is_some();
@@ -128,21 +163,41 @@ impl TestEvidence {
             (Verdict::Survived, "it passed with something injected")
         } else if self.failures == 0 {
             (Verdict::NotExercised, "nothing was injected into it")
-        } else if self.rejected.is_some() {
-            (Verdict::Unstable, "the application rejected a made-up value")
+        } else if self.excuse == Some(Excuse::MadeUpRows) {
+            (Verdict::Unstable, "it fails over rows that cotenant made up, and not over rows as a real run writes them")
+        } else if self.excuse == Some(Excuse::Backlog) {
+            (Verdict::Unstable, "it fails only when foreign records come faster than the application handles them")
+        } else if self.failed_placebo {
+            (Verdict::Unstable, "it fails over the neighbour's connection or delays, even when nothing is added")
         } else if self.was_stopped {
-            (Verdict::Unstable, "cotenant got in its way")
+            (Verdict::Unstable, "cotenant got in its way, as a note says")
         } else if !fails_quietly && self.reading().is_some_and(|reading| !reading.conduct.is_sleep()) {
             (Verdict::Survived, "it waited, and only ran out of time")
+        } else if self.is_erratic() || self.has_erratic_controls {
+            (Verdict::Unstable, "its result changes from run to run, by chance or with the tests before it")
         } else if !failed_every_trial {
-            (Verdict::Unstable, "it did not fail every trial")
+            (Verdict::Unstable, "its failure could not be repeated in a run that would show the cause")
         } else if self.passed_control && self.cause.is_some() {
             (Verdict::Caught, "it failed every trial and passed its control")
+        } else if self.bypasses_the_proxy() {
+            (Verdict::Unstable, "it fails beside the neighbour, though none of its own traffic goes through the proxy")
         } else if fails_quietly && !others_left_data {
             (Verdict::Caught, "it fails a second quiet run")
+        } else if fails_quietly {
+            (Verdict::Unstable, "it fails a quiet run too, maybe over what cotenant or another failing test left")
         } else {
-            (Verdict::Unstable, "no control ties its failures to a cause")
+            (Verdict::Unstable, "it fails beside the neighbour, though nothing was injected into it")
         }
+    }
+
+    /// It both failed and passed its trials, and no experiment explains that.
+    pub fn is_erratic(&self) -> bool {
+        (1..self.trials).contains(&self.failures) && self.excuse.is_none()
+    }
+
+    /// It met foreign data every time, and can only have reached that by some other route.
+    pub fn bypasses_the_proxy(&self) -> bool {
+        !self.has_traffic && self.passed_control && self.trials >= TRIALS && self.failures == self.trials
     }
 }
 

@@ -12,6 +12,8 @@ use crate::support::files::{self, read_text};
 use crate::support::text::command_line;
 
 const VERSION: u32 = 1;
+const COVERS_THE_SUITE: &str = "The whole command counts as one test, so its accepted finding also hides every new flaw \
+    of that kind on that resource. Use --junit to get a verdict for each test.";
 const HEADER: &str = "# Findings that do not fail the check. `cotenant check --accept` rewrites this file.\n";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -83,6 +85,11 @@ impl Accepted {
         };
         report.fixed =
             if report.reason.is_none() { self.finding.iter().filter(is_fixed).cloned().collect() } else { vec![] };
+        let command = command_line(&report.invocation.command);
+        let hides_others = |it: &Finding| it.accepted && it.test == command && it.scenario.is_some();
+        if report.findings.iter().any(hides_others) && !report.warnings.iter().any(|it| it == COVERS_THE_SUITE) {
+            report.warnings.push(COVERS_THE_SUITE.into());
+        }
         if report.verdict == Overall::Findings {
             report.verdict = Overall::of(&report.findings, &report.reason);
         }

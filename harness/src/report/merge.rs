@@ -97,6 +97,8 @@ fn absorb(merged: &mut Report, report: Report) {
     merged.spared.extend(spared);
     merged.reason = merged.reason.take().or(report.reason);
     merged.findings.extend(report.findings);
+    // A scenario has not run only if it ran in no shard.
+    merged.not_run.retain(|known| report.not_run.iter().any(|other| other.scenario == known.scenario));
     merged.fixed.extend(report.fixed);
     merged.warnings.extend(report.warnings);
     merged.changed.extend(report.changed);

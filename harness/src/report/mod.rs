@@ -10,6 +10,7 @@ mod privacy;
 mod tests;
 
 pub use formats::FORMATS;
+pub use formats::explain::render as explain;
 pub use formats::github::annotate_for_github;
 pub use formats::terminal::render;
 pub use formats::wording::receipt;

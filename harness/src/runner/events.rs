@@ -3,7 +3,7 @@
 //! A process reports that a test has begun before the test sends any traffic. [`TestEvents`] reads all pending reports
 //! each time that it is asked, so its answer is exact, and no test ever has to wait.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -14,13 +14,15 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
-use cotenant_scenarios::{Progress, TestTracker, Tests};
+use cotenant_scenarios::{Progress, Span, TestTracker, Tests};
 use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
-use super::Results;
-use super::message::{Hello, Message, Transcript};
+use super::history::History;
+use super::message::{Hello, Transcript};
+use super::names::KnownNames;
 use super::running_tests::RunningTests;
+use super::{Fixture, Results};
 use crate::support::procfs;
 
 /// Output without line ends is passed on in pieces of this size.
@@ -40,8 +42,7 @@ struct State {
     owners: HashMap<u64, Option<i32>>,
     /// By connection, the name of the process that made it, if that belongs to no test.
     outside_processes: HashMap<u64, Option<Arc<str>>>,
-    results: Results,
-    progress: HashMap<String, Progress>,
+    history: History,
     was_heard: bool,
     /// The highest id of a connection that has been asked about.
     newest_peer: u64,
@@ -76,8 +77,7 @@ impl TestEvents {
             sources: vec![],
             owners: HashMap::new(),
             outside_processes: HashMap::new(),
-            results: Results::new(),
-            progress: HashMap::new(),
+            history: History::default(),
             was_heard: false,
             newest_peer: 0,
             buffer,
@@ -109,11 +109,29 @@ impl TestEvents {
     }
 
     pub fn finished(&self) -> usize {
-        self.0.lock().results.len()
+        self.0.lock().history.results.len()
     }
 
     pub fn results(&self) -> Results {
-        self.0.lock().results.clone()
+        self.0.lock().history.results.clone()
+    }
+
+    /// The tests that have failed and have yet to finish.
+    pub fn unfinished_failures(&self) -> Results {
+        self.0.lock().sources.iter().flat_map(|source| source.running.failures()).collect()
+    }
+
+    /// From now on, tests are known by these names, which they had in the rehearsal.
+    pub fn expect_names(&self, rehearsed: &[String]) {
+        self.0.lock().history.names = KnownNames::new(rehearsed);
+    }
+
+    pub fn stable_names(&self) -> BTreeMap<String, String> {
+        self.0.lock().history.names.stable.clone()
+    }
+
+    pub fn fixtures(&self) -> BTreeMap<String, Vec<(Fixture, Span)>> {
+        self.0.lock().history.fixtures.clone()
     }
 }
 
@@ -123,7 +141,7 @@ impl TestTracker for TestEvents {
         if state.read_at.elapsed() > FRESH {
             state.read();
         }
-        state.progress.get(test).copied().unwrap_or_default()
+        state.history.progress.get(test).copied().unwrap_or_default()
     }
 
     fn is_running(&self, test: &str) -> bool {
@@ -182,9 +200,9 @@ impl State {
     fn read(&mut self) {
         self.read_at = Instant::now();
         self.sources.retain_mut(|source| {
-            let is_open = source.read(&mut self.buffer, &mut self.results, &mut self.progress);
+            let is_open = source.read(&mut self.buffer, &mut self.history);
             if !is_open {
-                source.running.close(&mut self.results);
+                source.running.close(&mut self.history.results);
             }
             is_open
         });
@@ -229,7 +247,7 @@ impl Source {
     }
 
     /// Handles all that can be read now, and returns whether the input is still open.
-    fn read(&mut self, buffer: &mut [u8], results: &mut Results, progress: &mut HashMap<String, Progress>) -> bool {
+    fn read(&mut self, buffer: &mut [u8], history: &mut History) -> bool {
         loop {
             let count = match self.input.read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
@@ -250,23 +268,9 @@ impl Source {
                     }
                     None => serde_json::from_slice(line).ok(),
                 };
-                let Some(message) = message else { continue };
-                match &message {
-                    Message::Start { test, .. } | Message::Resume { test } => {
-                        progress
-                            .insert(test.clone(), Progress { started: Some(Instant::now()), ..Progress::default() });
-                    }
-                    Message::Body { test } => progress.entry(test.clone()).or_default().in_body = true,
-                    Message::Teardown { test, ago_ms } => {
-                        progress.entry(test.clone()).or_default().ended =
-                            Instant::now().checked_sub(Duration::from_millis((*ago_ms).into()));
-                    }
-                    Message::Finish { test, .. } => {
-                        progress.entry(test.clone()).or_default().ended.get_or_insert_with(Instant::now);
-                    }
-                    Message::Pause { .. } => {}
-                }
-                self.running.handle(message, results);
+                let Some(mut message) = message else { continue };
+                history.note(&mut message);
+                self.running.handle(message, &mut history.results);
             }
             self.unread.drain(..ready);
             if count.is_none_or(|count| count == 0) {

@@ -12,7 +12,7 @@ use super::{Outcome, Results, TestResult};
 pub struct JunitFiles {
     pattern: String,
     /// The user named it, so it is a mistake if nothing matches.
-    is_required: bool,
+    pub is_required: bool,
     before: BTreeMap<PathBuf, SystemTime>,
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 
-use super::{TestResult, go, libtest};
+use super::{Fixture, TestResult, go, libtest};
 
 /// The first line.
 #[derive(Serialize, Deserialize)]
@@ -57,6 +57,16 @@ pub enum Message {
         #[serde(default)]
         ago_ms: u32,
     },
+    /// It has failed, and has yet to finish.
+    Failure {
+        test: String,
+        result: TestResult,
+    },
+    /// A fixture's set-up or teardown begins. With `None`, the innermost one ends.
+    Fixture {
+        test: String,
+        fixture: Option<Fixture>,
+    },
     Pause {
         test: String,
     },
@@ -70,6 +80,21 @@ pub enum Message {
 }
 
 impl Message {
+    /// The names of tests that it holds.
+    pub fn names(&mut self) -> impl Iterator<Item = &mut String> {
+        let (test, parent) = match self {
+            Self::Start { test, parent } => (test, parent.as_mut()),
+            Self::Body { test }
+            | Self::Teardown { test, .. }
+            | Self::Failure { test, .. }
+            | Self::Fixture { test, .. }
+            | Self::Pause { test }
+            | Self::Resume { test }
+            | Self::Finish { test, .. } => (test, None),
+        };
+        parent.into_iter().chain([test])
+    }
+
     pub fn send(&self, events: &mut UnixStream) -> io::Result<()> {
         events.write_all((serde_json::to_string(self)? + "\n").as_bytes())
     }

@@ -7,10 +7,12 @@
 
 mod events;
 pub mod go;
+mod history;
 pub mod junit_xml;
 mod jvm;
 pub mod libtest;
 pub mod message;
+mod names;
 mod node;
 mod pytest;
 pub mod running_tests;
@@ -74,6 +76,16 @@ pub struct TestResult {
     /// It failed, and then passed when the runner tried it again.
     #[serde(default)]
     pub was_retried: bool,
+}
+
+/// Set-up or teardown code that a test does not contain itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fixture {
+    pub name: String,
+    /// `file:line`.
+    pub location: Option<String>,
+    /// It runs once for many tests, and has nothing to do with the one that happens to be running.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -22,6 +22,7 @@ struct Open {
     started: Instant,
     has_children: bool,
     child_failed: bool,
+    failure: Option<TestResult>,
 }
 
 impl RunningTests {
@@ -36,9 +37,15 @@ impl RunningTests {
                     started: now,
                     has_children: false,
                     child_failed: false,
+                    failure: None,
                 });
             }
-            Message::Body { .. } | Message::Teardown { .. } => return,
+            Message::Body { .. } | Message::Teardown { .. } | Message::Fixture { .. } => return,
+            Message::Failure { test, result } => {
+                if let Some(open) = self.find(&test) {
+                    open.failure = Some(result);
+                }
+            }
             Message::Pause { test } => self.find(&test).into_iter().for_each(|open| open.since = None),
             Message::Resume { test } => self.find(&test).into_iter().for_each(|open| open.since = Some(now)),
             Message::Finish { test, result } => self.finish(test, result, results),
@@ -81,12 +88,19 @@ impl RunningTests {
         active.filter_map(|test| Some((&*test.name, test.since?.elapsed())))
     }
 
+    /// The tests that have failed and have yet to finish.
+    pub fn failures(&self) -> impl Iterator<Item = (String, TestResult)> {
+        self.open.iter().filter_map(|test| Some((test.name.clone(), test.failure.clone()?)))
+    }
+
     /// The process has gone. Of several tests that were running, none can be blamed.
     pub fn close(&mut self, results: &mut Results) {
         if let [test] = &*self.active
             && !self.open.iter().any(|open| open.child_failed && open.name == *test)
         {
-            self.finish(test.clone(), TestResult::failed("its process ended before it did".into()), results);
+            let failure = self.failures().find(|(name, _)| name == test).map(|(_, failure)| failure);
+            let failure = failure.unwrap_or_else(|| TestResult::failed("its process ended before it did".into()));
+            self.finish(test.clone(), failure, results);
         }
     }
 }

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Instant;
 
@@ -43,8 +42,8 @@ pub fn open(path: &Path, level: Option<&str>, secrets: &Secrets) -> Result<(), F
     if level == LevelFilter::OFF {
         return Ok(());
     }
-    let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-    let file = file.map_err(Failure::blocked(format!("cannot write {}", path.display())))?;
+    let file =
+        super::files::create_private(path).map_err(Failure::blocked(format!("cannot write {}", path.display())))?;
     *OPEN_LOG.lock() = Some(Log::new(file, secrets));
     let lines = tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false);
     // It fails only if an earlier call has done the same.

@@ -1,6 +1,8 @@
 //! Reading the files that people write, and replacing cotenant's own.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -27,9 +29,26 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
 
 /// Replaces the file in one step.
 pub fn replace(path: &Path, contents: &str) -> Result<(), Failure> {
+    replace_using(|draft| File::create(draft), path, contents)
+}
+
+/// The same, for a file that holds the user's values.
+pub fn replace_privately(path: &Path, contents: &str) -> Result<(), Failure> {
+    replace_using(create_private, path, contents)
+}
+
+fn replace_using(create: fn(&Path) -> io::Result<File>, path: &Path, contents: &str) -> Result<(), Failure> {
     let draft = path.with_added_extension("new");
-    let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, path));
-    written.map_err(Failure::blocked(format!("cannot write {}", path.display())))
+    let written = create(&draft).and_then(|mut file| file.write_all(contents.as_bytes()));
+    written
+        .and_then(|()| fs::rename(&draft, path))
+        .map_err(Failure::blocked(format!("cannot write {}", path.display())))
+}
+
+/// Makes a new file that only its owner may read.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    let _ = fs::remove_file(path);
+    File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, String> {

@@ -56,7 +56,8 @@ impl<'a> Launch<'a> {
     pub fn start(self) -> Result<Process<'a>, Failure> {
         let (program, arguments) =
             self.command.split_first().ok_or_else(|| Failure::Usage("no command was given".into()))?;
-        let file = File::create(self.log).map_err(Failure::blocked(format!("cannot write {}", self.log.display())))?;
+        let file = super::files::create_private(self.log)
+            .map_err(Failure::blocked(format!("cannot write {}", self.log.display())))?;
         // Outside the foreground group, reading the terminal would stop the command.
         let stdin = if self.live && !io::stdin().is_terminal() { Stdio::inherit() } else { Stdio::null() };
         let mut command = Command::new(program);

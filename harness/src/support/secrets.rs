@@ -10,8 +10,8 @@ use super::error::Failure;
 use super::text::percent_encoded;
 
 const MASK: &str = "***";
-/// Masking these everywhere would mangle ordinary text, and give them away by doing so.
-const EVERYDAY_WORDS: [&str; 6] = ["postgres", "postgresql", "password", "secret", "testing", "example"];
+/// A password that is a plain word of at most this many letters is likely to be part of names and sentences too.
+const LONGEST_WORD: usize = 12;
 /// Fields that hold only cotenant's own words, which must stay readable whatever the password is.
 const FIXED_VOCABULARY: [&str; 7] = ["cause", "verdict", "scenario", "kind", "pattern", "severity", "scenarios"];
 /// The text before and after a password, in the places where it is clearly one.
@@ -36,10 +36,12 @@ pub struct Secrets {
 impl Secrets {
     /// `public` are the names that are shown anyway: the user's and the database's.
     pub fn add(&mut self, password: &str, public: &[&str]) {
-        let is_everyday = password.len() < 5 || EVERYDAY_WORDS.contains(&password) || public.contains(&password);
+        let is_word = password.len() <= LONGEST_WORD && password.bytes().all(|byte| byte.is_ascii_lowercase());
+        // Masking it everywhere would mangle ordinary text, and give it away by doing so.
+        let is_everyday = password.len() < 5 || is_word || public.contains(&password);
         let places = if is_everyday { &SETTINGS[..] } else { &[("", "")] };
         let mut needles = self.needles.write();
-        for spelling in [password.into(), percent_encoded(password)].iter().filter(|spelling| !spelling.is_empty()) {
+        for spelling in spellings(password).iter().filter(|spelling| !spelling.is_empty()) {
             needles.extend(
                 places
                     .iter()
@@ -68,6 +70,7 @@ impl Secrets {
             serde_json::Value::String(text) => *text = self.mask(text),
             serde_json::Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
             serde_json::Value::Object(fields) => {
+                *fields = std::mem::take(fields).into_iter().map(|(key, field)| (self.mask(&key), field)).collect();
                 fields
                     .iter_mut()
                     .filter(|(key, _)| !FIXED_VOCABULARY.contains(&key.as_str()))
@@ -103,6 +106,22 @@ impl Secrets {
     }
 }
 
+/// The password as it is, in a URL, and as JSON and Python escape it.
+fn spellings(password: &str) -> Vec<String> {
+    let mut spellings = vec![password.into(), percent_encoded(password)];
+    for quote in ['"', '\'', '\\'] {
+        let escaped = password.replace('\\', "\\\\");
+        let escaped = if quote == '\\' { escaped } else { escaped.replace(quote, &format!("\\{quote}")) };
+        let in_ascii = |escape: &dyn Fn(char) -> String| -> String {
+            escaped.chars().map(|c| if c.is_ascii() { c.into() } else { escape(c) }).collect()
+        };
+        spellings.push(in_ascii(&|c| c.encode_utf16(&mut [0; 2]).iter().map(|it| format!("\\u{it:04x}")).collect()));
+        spellings.push(in_ascii(&|c| c.to_string().bytes().map(|it| format!("\\x{it:02x}")).collect()));
+        spellings.push(escaped);
+    }
+    spellings
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -116,6 +135,26 @@ mod tests {
     #[test]
     fn a_password_is_masked_in_either_spelling() {
         assert_eq!(secrets("p@ss word").mask("p@ss word, u:p%40ss%20word@h"), "***, u:***@h");
+    }
+
+    #[test]
+    fn a_password_is_masked_however_it_is_escaped() {
+        let secrets = secrets(r#"pä'x"\1"#);
+        for escaped in [r#"pä\'x"\\1"#, r#"pä'x\"\\1"#, r#"p\u00e4'x\"\\1"#, r#"p\xc3\xa4\'x"\\1"#] {
+            assert_eq!(secrets.mask(escaped), "***");
+        }
+    }
+
+    #[test]
+    fn a_name_is_not_masked_for_holding_a_password_that_is_a_word() {
+        let text = "test_admin_login uses table:public.admin";
+        assert_eq!(secrets("admin").mask(&format!("{text} as u:admin@h")), format!("{text} as u:***@h"));
+    }
+
+    #[test]
+    fn a_key_is_masked_like_a_value() {
+        let masked: serde_json::Value = secrets("hunter2").mask_all(&serde_json::json!({"t[hunter2]": 1})).unwrap();
+        assert_eq!(masked, serde_json::json!({"t[***]": 1}));
     }
 
     #[test]

@@ -11,11 +11,11 @@ pub mod totals;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cotenant_scenarios::internal::{FindingId, Injection, ScenarioId};
+use cotenant_scenarios::internal::{Experiment, FindingId, Injection, ScenarioId, ServerKind};
 use cotenant_scenarios::timing::Gate;
 use cotenant_scenarios::{Journal, Relevance, Resource, Span, Symptom, Tests, UsageReport};
 
-use crate::runner::{Outcome, Results};
+use crate::runner::{Fixture, Outcome, Results};
 use crate::servers::Models;
 use crate::support::error::Failure;
 use crate::support::host_sampler::Sample;
@@ -25,6 +25,7 @@ pub struct Plan {
     pub label: String,
     /// Empty for a quiet run.
     pub scenarios: Vec<ScenarioId>,
+    pub experiment: Experiment,
     /// If given, the only tests to run.
     pub selection: Option<Vec<String>>,
     /// If given, the only resources to inject into.
@@ -48,6 +49,13 @@ pub struct Trial {
     pub results: Results,
     /// The tests that the runner can run alone, and whose traffic is known.
     pub followed: BTreeSet<String>,
+    /// For each test whose name is new in each run, its name in the rehearsal and one that is the same in every check.
+    /// Every other field uses the first.
+    pub stable_names: BTreeMap<String, String>,
+    /// By test, when each fixture was being set up or torn down, the innermost first.
+    pub fixtures: BTreeMap<String, Vec<(Fixture, Span)>>,
+    /// By test, the kinds of server that it sent something to.
+    pub reached: BTreeMap<String, BTreeSet<ServerKind>>,
     pub succeeded: bool,
     /// Why some results are missing.
     pub problem: Option<String>,
@@ -111,6 +119,27 @@ impl Trial {
     /// Whether an event that happened while `tests` ran may have been part of `test`.
     pub fn concerns(&self, test: &str, tests: &[String]) -> bool {
         !self.followed.contains(test) || tests.iter().any(|other| is_within(test, other))
+    }
+
+    /// Where its runner does not tell, those that the whole suite reached.
+    pub fn servers_reached_by(&self, test: &str) -> BTreeSet<ServerKind> {
+        if !self.followed.contains(test) {
+            return self.journal.reached.keys().copied().collect();
+        }
+        let parents = test.match_indices('/').map(|(at, _)| &test[..at]);
+        parents.chain([test]).filter_map(|name| self.reached.get(name)).flatten().copied().collect()
+    }
+
+    /// The statements of `test` that were sent only by fixtures, each with its fixture.
+    pub fn statements_of_fixtures(&self, test: &str) -> Vec<(Fixture, String)> {
+        let Some(fixtures) = self.fixtures.get(test) else { return vec![] };
+        let mut by_statement = BTreeMap::new();
+        for event in self.journal.trace.beats().filter(|event| *event.tests == [test]) {
+            let fixture = fixtures.iter().find(|(_, span)| (span.start..=span.end).contains(&event.start));
+            let known = by_statement.entry(&*event.text).or_insert(fixture);
+            *known = known.and(fixture);
+        }
+        by_statement.into_iter().filter_map(|(sql, fixture)| Some((fixture?.0.clone(), sql.into()))).collect()
     }
 
     /// Whether what [`Self::injected_into`] gives was done to `test` and to no other.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::report::{FORMATS, Report};
 use crate::servers::isolation::CopyList;
 use crate::support::error::Failure;
-use crate::support::files::{load, replace};
+use crate::support::files::{load, replace, replace_privately};
 use crate::support::scratch_dir::is_temporary;
 use crate::support::secrets::Secrets;
 
@@ -95,15 +95,16 @@ impl OutDir {
 
     pub fn save(&self, name: &str, value: &impl Serialize, secrets: &Secrets) -> Result<(), Failure> {
         let document: serde_json::Value = secrets.mask_all(value)?;
-        self.write(name, &format!("{document:#}\n"))
-    }
-
-    /// Saves the report in every format.
-    pub fn save_report(&self, report: &Report) -> Result<(), Failure> {
-        FORMATS.iter().try_for_each(|(name, render)| self.write(name, &render(report)))
+        replace_privately(&self.file(name), &format!("{document:#}\n"))
     }
 
     pub fn write(&self, name: &str, contents: &str) -> Result<(), Failure> {
         replace(&self.file(name), contents)
+    }
+
+    /// Saves the report in every format.
+    pub fn save_report(&self, report: &Report, has_values: bool) -> Result<(), Failure> {
+        let write = if has_values { replace_privately } else { replace };
+        FORMATS.iter().try_for_each(|(name, render)| write(&self.file(name), &render(report)))
     }
 }

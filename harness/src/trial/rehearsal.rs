@@ -27,6 +27,9 @@ pub struct Rehearsal {
     /// Shared set-up falls on whichever test runs first, so any test may need this much more.
     longest_test: Duration,
     passed: BTreeSet<String>,
+    /// The tests that the runner named, in the order in which they finished.
+    #[serde(default)]
+    pub order: Vec<String>,
     /// By server.
     pub copyable: BTreeMap<String, Copyable>,
     pub models: Models,
@@ -48,7 +51,10 @@ impl Rehearsal {
     pub fn of(trial: &Trial, subject: Option<Subject>) -> Self {
         let tests: BTreeMap<_, _> =
             trial.followed.iter().filter_map(|test| Some((test.clone(), trial.results.get(test)?.duration))).collect();
+        let mut order: Vec<_> = tests.keys().cloned().collect();
+        order.sort_by_key(|test| trial.results[test].position);
         Self {
+            order,
             version: VERSION,
             subject: if trial.succeeded && trial.journal.traffic > 0 { subject } else { None },
             duration: Some(trial.duration),
@@ -74,15 +80,19 @@ impl Rehearsal {
         self.tests.get(test).copied()
     }
 
-    /// The scenarios of each pass that would have something to inject.
-    pub fn passes(&self, scenarios: &[ScenarioId]) -> Vec<Vec<ScenarioId>> {
-        let (tenancy, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_tenancy);
-        let rehearsed = Rehearsed {
+    /// Whether a pass of the scenario would have something to inject.
+    pub fn has_work_for(&self, scenario: ScenarioId) -> bool {
+        scenario.has_work(&Rehearsed {
             postgres: self.models.postgres.values().map(Arc::as_ref).collect(),
             kafka: self.models.kafka.values().map(Arc::as_ref).collect(),
             schedule: &self.schedule,
-        };
-        let has_work = |scenario: &ScenarioId| scenario.has_work(&rehearsed);
+        })
+    }
+
+    /// The scenarios of each pass that would have something to inject.
+    pub fn passes(&self, scenarios: &[ScenarioId]) -> Vec<Vec<ScenarioId>> {
+        let (tenancy, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_tenancy);
+        let has_work = |scenario: &ScenarioId| self.has_work_for(*scenario);
         [tenancy]
             .into_iter()
             .chain(others.into_iter().map(|scenario| vec![scenario]))

@@ -75,13 +75,14 @@ impl Supervisor<'_> {
             Err(Overdue { tests, limit }) => {
                 // What the runner says from here on is about being stopped.
                 let mut results = self.events.results();
+                let mut failures = self.events.unfinished_failures();
                 self.stop(&mut process, Signal::SIGINT).await;
                 let message = format!("it was stopped after {:.1}s without finishing", limit.as_secs_f64());
-                results.extend(
-                    tests
-                        .into_iter()
-                        .map(|test| (test, TestResult { duration: limit, ..TestResult::failed(message.clone()) })),
-                );
+                for test in tests {
+                    // It may have failed an assertion, and then hung in its teardown.
+                    let failure = failures.remove(&test).unwrap_or_else(|| TestResult::failed(message.clone()));
+                    results.insert(test, TestResult { duration: limit, ..failure });
+                }
                 Ok(Ending { results, failure: Some(message), tail: process.finish().await?, samples })
             }
         }

@@ -24,6 +24,8 @@ pub struct RunTotals {
     pub with_foreign_data: BTreeSet<Resource>,
     /// What the second run left, if there was one.
     pub later_leaks: Option<BTreeMap<Resource, Leak>>,
+    /// See [`Trial::stable_names`](super::Trial::stable_names).
+    pub stable_names: BTreeMap<String, String>,
     pub servers: Vec<ServerReport>,
     pub time: Time,
     /// The latencies of quiet runs, and those of the others.

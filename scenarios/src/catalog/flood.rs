@@ -13,7 +13,8 @@ use super::ScenarioSpec;
 use crate::kafka::records::builder::{RecordBuilder, describe};
 use crate::kafka::{KafkaScenario, Model, TopicUsage};
 use crate::pass::{
-    ActivePass, FindingId, Injection, RecordDelivery, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind, Tests,
+    ActivePass, Experiment, FindingId, Injection, RecordDelivery, Relevance, Resource, ScenarioFacts, ScenarioId,
+    ServerKind, Tests,
 };
 
 /// The gap between records for an idle consumer. In each gap the consumer is told once that it has caught up. Otherwise
@@ -36,6 +37,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     adds_records: Some(RecordDelivery::SplicedOrWritten),
     creates_topics: false,
     holds: None,
+    idle_when: "the suite uses no topic that outlives a run",
     traced_as: "a foreign record on",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);
@@ -131,6 +133,9 @@ impl Flood {
         if is_compacted && self.pass.rules.topic(name).shared.is_none() {
             topic.is_closed = true;
             self.pass.journal.lock().spare(resource, "it is compacted");
+            return None;
+        }
+        if self.pass.is_placebo() {
             return None;
         }
         match self.build(topic, partition, side_channel.partition_count(name).unwrap_or(1), tests) {
@@ -230,6 +235,18 @@ impl Flood {
         own
     }
 
+    /// Whether a record added now would queue ahead of one that the test has yet to produce. A faithful run adds none
+    /// such while the consumer is idle, because the wire does not show how fast the application gets through them.
+    fn would_build_a_backlog(&self, topic: &str, tests: &Tests) -> bool {
+        let Experiment::Faithful { control, .. } = &self.pass.experiment else { return false };
+        let topic = Resource::topic(topic);
+        let log = &mut self.pass.journal.lock().neighbour_log;
+        // Without test names, the suite's last record is not known to be this test's last.
+        let is_ahead = !tests.is_empty() && (1..control.produced(&topic, tests)).contains(&log.produced(&topic, tests));
+        log.was_paced |= is_ahead;
+        is_ahead
+    }
+
     fn note(&self, tests: &Tests, topic: &str, injections: Injection) {
         self.pass.journal.lock().inject(tests, Resource::topic(topic), injections);
     }
@@ -257,6 +274,9 @@ impl Session {
     fn due<'a>(&self, partitions: &'a [Partition], tests: &Tests) -> Vec<(Instant, &'a Partition)> {
         let of_topic = |partitions: &'a [Partition]| {
             let name = &partitions.first().filter(|first| self.flood.is_open(&first.topic, tests))?.topic;
+            if self.flood.would_build_a_backlog(name, tests) {
+                return None;
+            }
             let topics = self.flood.topics.lock();
             let latest =
                 |partition: &Partition| topics.get(name).and_then(|topic| topic.latest.get(&partition.index).copied());
@@ -303,6 +323,8 @@ impl SessionTap for Session {
             let tests = self.tests();
             for produced in batches {
                 let own_records = self.flood.mark_derived(produced);
+                let topic = Resource::topic(&produced.partition.topic);
+                self.flood.pass.journal.lock().neighbour_log.add_produced(&topic, &tests, own_records);
                 if own_records > 0
                     && self.flood.is_open(&produced.partition.topic, &tests)
                     && let Some(record) = self.flood.add(side_channel.reborrow(), &produced.partition, &tests).await

@@ -32,6 +32,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     adds_records: Some(RecordDelivery::Spliced),
     creates_topics: false,
     holds: None,
+    idle_when: "the suite uses no table or topic that outlives a run",
     traced_as: "a backlog on",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);

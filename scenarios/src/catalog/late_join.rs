@@ -15,6 +15,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     adds_records: None,
     creates_topics: false,
     holds: Some(Held::Joins),
+    idle_when: "no test subscribes to a channel or topic and then goes on without waiting",
     traced_as: "",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);

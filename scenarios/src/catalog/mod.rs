@@ -27,7 +27,7 @@ const TABLE: &[ScenarioSpec] =
     &[writer::SPEC, flood::SPEC, slow::SPEC, late_join::SPEC, shuffle::SPEC, history::SPEC, twin::SPEC];
 
 pub struct ScenarioSpec {
-    id: ScenarioId,
+    pub id: ScenarioId,
     /// Whether a pass of this scenario would have anything to inject.
     has_work: fn(&Rehearsed<'_>) -> bool,
     pub on_postgres: Option<StartOnPostgres>,

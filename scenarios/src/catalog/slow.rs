@@ -15,6 +15,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     adds_records: None,
     creates_topics: false,
     holds: Some(Held::Deliveries),
+    idle_when: "no test reads what another connection has just written",
     traced_as: "",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);

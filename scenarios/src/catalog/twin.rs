@@ -27,6 +27,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     adds_records: None,
     creates_topics: true,
     holds: None,
+    idle_when: "the suite uses no table or topic that outlives a run",
     traced_as: "a twin has",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);

@@ -3,8 +3,8 @@
 //! Each has a name, a reason and a table of examples. Where one decides a verdict, an injection or a hold, the
 //! code that acts on it writes its name to the debug log.
 
+pub mod chance;
 pub mod diagnosis;
-pub mod messages;
 pub mod names;
 pub mod records;
 pub mod timing;

@@ -47,6 +47,11 @@ pub fn pattern_of(name: &str) -> String {
         .into()
 }
 
+/// Whether `message` quotes `value`. A shorter value could be there by chance.
+pub fn is_quoted(value: &str, message: &str) -> bool {
+    value.len() >= 4 && message.contains(value)
+}
+
 pub fn looks_like_date(text: &str) -> bool {
     text.get(..10).is_some_and(|start| start.parse::<jiff::civil::Date>().is_ok() && start.contains('-'))
 }

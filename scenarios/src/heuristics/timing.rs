@@ -50,6 +50,12 @@ fn noise_in(duration: Duration) -> Duration {
     duration / 8 + Duration::from_millis(60)
 }
 
+/// How long a placebo holds a statement, where the injection that it stands for took `write`. It errs on the long side,
+/// so that a client's timeout which only just expired in the trial expires in the control too.
+pub fn placebo_hold(write: Duration) -> Duration {
+    write.saturating_add(write / 2)
+}
+
 /// A timeout is this many times the rehearsed time, plus a margin for short runs and busy machines.
 const SLOWDOWN: u32 = 5;
 

@@ -63,3 +63,10 @@ impl Schedule {
             .is_some_and(|held| self.has_waits_for(held))
     }
 }
+
+impl crate::pass::Journal {
+    /// The first made-up value that `message` quotes. Whether the application rejected it takes an experiment to tell.
+    pub fn rejected_guess(&self, message: &str) -> Option<&crate::pass::Guess> {
+        self.quoted_guesses(message).next()
+    }
+}

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::timeline::{Gate, Kind, Step};
 use super::values::Values;
-use super::{Actor, Held, NO_TEST, Pass, Resource, ScenarioId, Tests};
+use super::{Actor, Experiment, Held, NO_TEST, Pass, Resource, ScenarioId, Tests};
 
 const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
 
@@ -21,6 +21,7 @@ pub struct ActivePass {
     pub pass: Arc<Pass>,
     /// The scenarios that are switched on. Empty in a quiet run.
     pub enabled: Vec<ScenarioId>,
+    pub experiment: Experiment,
 }
 
 impl Deref for ActivePass {
@@ -33,7 +34,15 @@ impl Deref for ActivePass {
 
 impl ActivePass {
     pub fn new(pass: Arc<Pass>, enabled: Vec<ScenarioId>) -> Arc<Self> {
-        Arc::new(Self { pass, enabled })
+        Self::varied(pass, enabled, Experiment::Usual)
+    }
+
+    pub fn varied(pass: Arc<Pass>, enabled: Vec<ScenarioId>, experiment: Experiment) -> Arc<Self> {
+        Arc::new(Self { pass, enabled, experiment })
+    }
+
+    pub fn is_placebo(&self) -> bool {
+        matches!(self.experiment, Experiment::Placebo(_))
     }
 
     pub fn is_quiet(&self) -> bool {

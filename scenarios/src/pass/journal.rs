@@ -7,13 +7,21 @@ use serde::{Deserialize, Serialize};
 
 use super::timeline::Timeline;
 use super::trace::{Trace, TraceEvent, TraceEventKind};
-use super::{Injection, Injections, Minted, Records, Resource, RowCleanup, Tests};
-use crate::heuristics::messages;
+use super::{Injection, Injections, Minted, NeighbourLog, Records, Resource, RowCleanup, ServerKind, Tests};
+use crate::heuristics::names::is_quoted;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     /// Statements and requests that went through the proxy.
     pub traffic: u64,
+    /// For each kind of server, the tests that were running when something was sent to it.
+    #[doc(hidden)]
+    pub reached: BTreeMap<ServerKind, BTreeSet<Tests>>,
+    /// How many connections reached the proxy, whether or not they sent anything.
+    #[doc(hidden)]
+    pub connections: u64,
+    #[doc(hidden)]
+    pub neighbour_log: NeighbourLog,
     /// By the tests that were running, and the resource.
     pub injected: BTreeMap<(Tests, Resource), Injection>,
     /// `injected` in the types of the first release. It is filled only if the pass was started through that release's
@@ -129,15 +137,18 @@ impl Journal {
         self.guesses.extend(guesses.into_iter().take(MOST_GUESSES - self.guesses.len()));
     }
 
-    /// The guess that the application rejected, if that is what a failure's `message` says.
-    pub fn rejected_guess(&self, message: &str) -> Option<&Guess> {
-        let is_quoted = |guess: &&Guess| guess.value.len() >= 4 && message.contains(&guess.value);
-        if !messages::sounds_like_a_rejection(message) {
-            return None;
+    /// The made-up values that a failure's `message` quotes.
+    pub fn quoted_guesses(&self, message: &str) -> impl Iterator<Item = &Guess> {
+        self.guesses.iter().filter(move |guess| is_quoted(&guess.value, message))
+    }
+
+    /// Counts a statement or request that reached a server.
+    pub(crate) fn add_traffic(&mut self, server: ServerKind, tests: &Tests) {
+        self.traffic += 1;
+        let reached = self.reached.entry(server).or_default();
+        if !reached.contains(tests) {
+            reached.insert(tests.clone());
         }
-        let guess = self.guesses.iter().find(is_quoted)?;
-        tracing::debug!(guess.table, guess.column, rule = "sounds_like_a_rejection", "a made-up value was rejected");
-        Some(guess)
     }
 
     pub fn injection_count(&self) -> u64 {

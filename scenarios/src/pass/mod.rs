@@ -2,6 +2,7 @@
 
 mod active;
 pub mod epoch;
+mod experiment;
 mod finding;
 mod foreign;
 mod injection;
@@ -28,6 +29,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use active::ActivePass;
+pub use experiment::{Experiment, NeighbourLog};
 pub use finding::FindingId;
 pub use foreign::{LeftRows, Records, RowCleanup};
 pub use injection::{Injection, Relevance};

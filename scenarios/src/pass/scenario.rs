@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::FindingId;
 
@@ -26,15 +26,26 @@ pub struct ScenarioFacts {
     /// It creates topics on the real broker.
     pub creates_topics: bool,
     pub holds: Option<Held>,
+    /// Why it would have nothing to do in a suite, as the report says when it does not run.
+    pub idle_when: &'static str,
     /// The words before the resource's name when the trace shows one of its injections. Rows and holds have their own
     /// wording.
     pub traced_as: &'static str,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ServerKind {
     Postgres,
     Kafka,
+}
+
+impl ServerKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Postgres => "postgres",
+            Self::Kafka => "kafka",
+        }
+    }
 }
 
 /// When a scenario puts foreign rows in.

@@ -12,7 +12,7 @@ use crate::catalog::{self, KafkaStart};
 use crate::kafka::timing::{HiddenTopics, TimingTap};
 use crate::kafka::usage::UsageLog;
 use crate::kafka::{KafkaScenario, Model};
-use crate::pass::{ActivePass, Actor, TraceEvent, TraceEventKind, UsageReport};
+use crate::pass::{ActivePass, Actor, ServerKind, TraceEvent, TraceEventKind, UsageReport};
 
 #[derive(Clone)]
 pub struct KafkaPass {
@@ -31,7 +31,9 @@ impl KafkaPass {
         let created_topics = Arc::<Mutex<BTreeSet<_>>>::default();
         let start =
             || KafkaStart { pass: pass.clone(), rehearsed: rehearsed.clone(), created_topics: created_topics.clone() };
-        let scenario = catalog::enabled_in(pass).find_map(|spec| Some(spec.on_kafka?(start())));
+        // Only a scenario that adds records has a placebo on Kafka. The others change its answers, or nothing.
+        let mut specs = catalog::enabled_in(pass).filter(|spec| !pass.is_placebo() || spec.id.adds_records.is_some());
+        let scenario = specs.find_map(|spec| Some(spec.on_kafka?(start())));
         Self {
             pass: pass.clone(),
             rehearsed: rehearsed.clone(),
@@ -66,6 +68,7 @@ impl KafkaPass {
 impl Tap for KafkaPass {
     fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
         self.pass.journal.lock().trace.connected(1);
+        self.pass.journal.lock().connections += 1;
         let timing = TimingTap {
             pass: self.pass.clone(),
             hidden_topics: self.hidden_topics.clone(),
@@ -133,7 +136,7 @@ impl SessionTap for Session {
         self.follow(&event);
         let model = &self.server.model;
         match event {
-            Event::Request => self.server.pass.journal.lock().traffic += 1,
+            Event::Request => self.server.pass.journal.lock().add_traffic(ServerKind::Kafka, &self.actor.tests),
             Event::Read { topic } => model.lock().topic(topic).is_read = true,
             Event::UnrevealedOffset { topic } => model.lock().topic(topic).has_stored_offsets = true,
             Event::TopicCreated { topic } => model.lock().topic(topic).is_deleted = false,

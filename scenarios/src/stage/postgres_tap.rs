@@ -10,14 +10,15 @@ use cotenant_proxy::postgres::{
 };
 use parking_lot::Mutex;
 
-use crate::pass::ActivePass;
 use crate::pass::trace::{TraceEvent, TraceEventKind};
+use crate::pass::{ActivePass, ServerKind};
 use crate::postgres::ServerState;
 use crate::postgres::client::routing::RoutedSession;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::model::Model;
 use crate::postgres::observe::contention::Contention;
 use crate::postgres::observe::derived::Derived;
+use crate::postgres::observe::inserts::OpenTransaction;
 use crate::postgres::observe::leaks::Connections;
 use crate::postgres::observe::timing::TimingTap;
 use crate::postgres::observe::usage::{Pending, UsageLog};
@@ -68,6 +69,7 @@ impl Tap for RecorderTap {
 
     fn open(&self, client: Client) -> Box<dyn SessionTap> {
         self.0.pass.journal.lock().trace.connected(1);
+        self.0.pass.journal.lock().connections += 1;
         let timing = TimingTap::new(self.0.pass.clone(), self.0.rehearsed.clone(), client.peer.id);
         Box::new(Session {
             timing,
@@ -79,6 +81,7 @@ impl Tap for RecorderTap {
             copied: vec![],
             asked: VecDeque::new(),
             pending: Pending::default(),
+            transaction: OpenTransaction::default(),
         })
     }
 
@@ -105,6 +108,7 @@ struct Session {
     /// The number and arrival time of each statement that has not been answered yet.
     asked: VecDeque<(u64, Instant)>,
     pending: Pending,
+    transaction: OpenTransaction,
 }
 
 impl Session {
@@ -146,6 +150,7 @@ impl Session {
             rows,
             &observed.tests,
         );
+        self.transaction.record(observed, rows);
         if self.recorder.pass.is_quiet() {
             self.recorder.contention.lock().record(observed, &*self.recorder.pass.witness);
         }
@@ -184,7 +189,14 @@ impl Session {
         self.recorder.connections.lock().closed(self.client.peer.id, said_goodbye, &*self.recorder.pass.witness);
     }
 
-    fn idle(&self) {
+    fn idle(&mut self) {
+        let transaction = std::mem::take(&mut self.transaction);
+        let Recorder { pass, model, state, .. } = &*self.recorder;
+        if pass.is_quiet() && transaction.is_replayable() {
+            model.lock().database(&self.client.database).record_transaction(transaction.rows);
+        } else if pass.row_scenario().is_some() && !transaction.rows.is_empty() {
+            state.later_rows.lock().add(&self.client.database, transaction);
+        }
         self.recorder.scenarios.iter().for_each(|scenario| scenario.idle(&self.client));
     }
 
@@ -221,7 +233,7 @@ impl SessionTap for Session {
     fn decide(&mut self, statement: &Statement) -> Action {
         let observed = self.observe(statement);
         let pass = &self.recorder.pass;
-        pass.journal.lock().traffic += 1;
+        pass.journal.lock().add_traffic(ServerKind::Postgres, &observed.tests);
         if let Some(reason) = self.routed.screen(&observed.sql, &observed.analysis, &observed.arguments) {
             return self.refuse(reason);
         }

@@ -200,10 +200,11 @@ impl<'a> Controller<'a> {
         self.context.interrupt.guard(async { Ok(waiting.await) }).await.map_err(io::Error::other)??
     }
 
-    async fn run_attached_pass(&self, mut channel: Channel, (pass, enabled, models): PassSpec) -> io::Result<Channel> {
+    async fn run_attached_pass(&self, mut channel: Channel, spec: PassSpec) -> io::Result<Channel> {
+        let (pass, enabled, experiment, models) = spec;
         channel.wait_at_most(Some(ANSWER_TIMEOUT))?;
         let tracker = Arc::new(RemoteTracker(Mutex::default()));
-        let pass = ActivePass::new(Arc::new(Pass { witness: tracker.clone(), ..pass }), enabled);
+        let pass = ActivePass::varied(Arc::new(Pass { witness: tracker.clone(), ..pass }), enabled, experiment);
         let local_pass = match self.begin(&pass, &models).await {
             Ok(local_pass) => local_pass,
             Err(failure) => {

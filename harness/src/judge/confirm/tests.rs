@@ -1,5 +1,8 @@
 use std::collections::BTreeSet;
 
+use cotenant_scenarios::Relevance;
+use cotenant_scenarios::internal::{Experiment, ServerKind};
+
 use super::*;
 use crate::report::Verdict::{self, *};
 use crate::runner::TestResult;
@@ -8,6 +11,7 @@ use crate::runner::TestResult;
 struct Moment<'a> {
     crowded: &'a BTreeSet<&'static str>,
     earlier: &'a Trial,
+    plan: &'a Plan,
     run: usize,
 }
 
@@ -27,6 +31,7 @@ impl TrialRunner for Suite {
         self.runs += 1;
         let in_focus = |table: &&str| {
             !plan.scenarios.is_empty()
+                && !matches!(plan.experiment, Experiment::Placebo(_))
                 && plan.focus.as_ref().is_none_or(|focus| focus.contains(&Resource::table(table)))
         };
         let crowded: BTreeSet<_> = ["a", "b"].into_iter().filter(in_focus).collect();
@@ -42,11 +47,13 @@ impl TrialRunner for Suite {
                     Injection::one(ScenarioId::named("writer").unwrap(), "", Relevance::UnkeyedRead),
                 );
             }
-            let passes = behaviour(&Moment { crowded: &crowded, earlier: &trial, run: self.runs });
+            let passes = behaviour(&Moment { crowded: &crowded, earlier: &trial, plan: &plan, run: self.runs });
             trial.results.insert(
                 name.to_string(),
                 if passes { TestResult::default() } else { TestResult::failed(String::new()) },
             );
+            trial.reached.insert(name.to_string(), [ServerKind::Postgres].into());
+            trial.journal.reached.entry(ServerKind::Postgres).or_default();
             trial.followed.extend(tests.iter().cloned());
             if !passes && self.fails_fast {
                 break;
@@ -66,7 +73,7 @@ fn suite(tests: &[(&'static str, Behaviour)]) -> Suite {
 /// Each test's verdict and, if it is certain, the table to blame.
 async fn judge(suite: &mut Suite) -> Vec<(Verdict, Option<String>)> {
     let rehearsal = suite.run(Plan::default()).await.unwrap();
-    let tests: Vec<_> = rehearsal.results.keys().cloned().collect();
+    let tests: Vec<_> = rehearsal.tests(Outcome::Passed).cloned().collect();
     let cases = investigate(suite, &rehearsal, &[ScenarioId::named("writer").unwrap()], &tests, false).await.unwrap();
     let blamed = |case: &TestEvidence| {
         case.cause
@@ -74,7 +81,9 @@ async fn judge(suite: &mut Suite) -> Vec<(Verdict, Option<String>)> {
             .filter(|cause| cause.is_certain && case.passed_control)
             .map(|cause| cause.resource.name().into())
     };
-    suite.tests.iter().map(|(name, _)| (cases[*name].verdict(false), blamed(&cases[*name]))).collect()
+    let judged =
+        |name: &str| cases.get(name).map_or((AlreadyFailing, None), |case| (case.verdict(false), blamed(case)));
+    suite.tests.iter().map(|(name, _)| judged(name)).collect()
 }
 
 fn caught_on_a() -> (Verdict, Option<String>) {
@@ -124,4 +133,31 @@ async fn a_test_that_needs_its_predecessor_is_confirmed_in_whole_runs() {
 #[tokio::test]
 async fn a_test_that_passes_only_once_is_caught_with_no_neighbour_to_blame() {
     assert_eq!(judge(&mut suite(&[("once", |now| now.run == 1)])).await, [(Caught, None)]);
+}
+
+#[tokio::test]
+async fn a_test_that_fails_beside_a_placebo_is_not_accused_with_or_without_selection() {
+    for is_followed in [true, false] {
+        let fragile: (_, Behaviour) = ("fragile", |now| now.plan.scenarios.is_empty());
+        let mut suite = Suite { is_followed, ..suite(&[OWNS_A, fragile]) };
+        assert_eq!(judge(&mut suite).await, [caught_on_a(), (Unstable, None)]);
+    }
+}
+
+#[tokio::test]
+async fn hardly_a_coin_is_accused_in_a_thousand_suites_and_a_flaw_beside_them_is_always_caught() {
+    const NAMES: [&str; 12] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6", "c7", "c8", "c9", "ca", "cb"];
+    let coin: Behaviour = |now| {
+        let hash = crate::judge::findings::short_hash([&*format!("{} {}", now.run, now.earlier.results.len())]);
+        hash.as_str() < "8"
+    };
+    let tests: Vec<_> = NAMES.map(|name| (name, coin)).into_iter().chain([OWNS_A]).collect();
+    let mut accused = 0;
+    for start in 0..1000 {
+        let verdicts = judge(&mut Suite { runs: start * 1000, ..suite(&tests) }).await;
+        assert_eq!(verdicts[NAMES.len()], caught_on_a());
+        accused += verdicts[..NAMES.len()].iter().filter(|(verdict, _)| *verdict == Caught).count();
+    }
+    // The risk that is left is mostly that of a suite in which no coin is seen to land both ways.
+    assert!(accused <= 1, "{accused}");
 }

@@ -152,20 +152,24 @@ fn forced(findings: &[Finding], replay_options: &str) -> Vec<Explanation> {
 }
 
 fn report_of(name: &str, trials: &[Trial], rate: Option<&Rate>, checked: &[TestReport]) -> TestReport {
-    let checked = checked.iter().find(|test| test.name == name).map_or(Verdict::NotExercised, |test| test.verdict);
+    let checked = checked.iter().find(|test| test.name == name);
+    let under_scenarios = checked.map_or(Verdict::NotExercised, |test| test.verdict);
     let verdict = match rate {
-        _ if checked == Verdict::Caught => checked,
+        _ if under_scenarios == Verdict::Caught => under_scenarios,
         Some(rate) if rate.failures == rate.runs => Verdict::AlreadyFailing,
         Some(_) => Verdict::Unstable,
-        None => checked,
+        None => under_scenarios,
     };
     let failure =
         trials.iter().filter_map(|trial| trial.results.get(name)).rfind(|result| result.has_failed()).cloned();
     let (trials, failures) = rate.map_or((trials.len(), 0), |rate| (rate.runs, rate.failures));
-    TestReport::new(
-        name,
-        verdict,
-        &TestEvidence { trials: trials as u32, failures: failures as u32, failure, ..TestEvidence::default() },
-        &Default::default(),
-    )
+    let evidence = TestEvidence { trials: trials as u32, failures: failures as u32, failure, ..Default::default() };
+    let reason = match verdict {
+        Verdict::Unstable if rate.is_some() => Some("it fails in some quiet runs".into()),
+        Verdict::Unstable | Verdict::NotExercised => {
+            checked.and_then(|test| test.reason.clone()).or(Some("no scenario was tried on it".into()))
+        }
+        _ => None,
+    };
+    TestReport { reason, ..TestReport::new(name, verdict, &evidence, &Default::default()) }
 }

@@ -4,19 +4,20 @@ use std::io::Write;
 
 use super::markdown;
 use super::wording::{Wording, conclusion};
-use crate::report::{Finding, Report};
+use crate::report::{Group, Report};
 use crate::support::text::{printable, show};
 
-/// GitHub shows no more than this for one job.
-const MOST_ANNOTATIONS: usize = 50;
+/// GitHub shows no more errors than this for one step, and no more warnings.
+const MOST_PER_LEVEL: usize = 10;
 
 pub fn annotate_for_github(report: &Report) {
     if std::env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return;
     }
-    let mut findings: Vec<_> = report.findings.iter().filter(|finding| !finding.accepted).collect();
-    findings.sort_by_key(|finding| !finding.fails_the_check());
-    show(&findings.into_iter().take(MOST_ANNOTATIONS).map(annotation).collect::<String>());
+    let room = MOST_PER_LEVEL - usize::from(report.reason.is_some());
+    for level in report.open_groups().chunk_by(|a, b| a.first().fails_the_check() == b.first().fails_the_check()) {
+        show(&level.iter().take(room).map(annotation).collect::<String>());
+    }
     if let Some(reason) = &report.reason {
         let level = if report.shard.is_some() { "warning" } else { "error" };
         show(&format!(
@@ -32,13 +33,14 @@ pub fn annotate_for_github(report: &Report) {
     }
 }
 
-fn annotation(finding: &Finding) -> String {
+fn annotation(group: &Group<'_>) -> String {
+    let finding = group.first();
     let wording = Wording::of(finding);
     let place =
         finding.file.as_ref().zip(finding.line).map(|(file, line)| format!("file={},line={line},", property(file)));
     let level = if finding.fails_the_check() { "error" } else { "warning" };
     let title = property(&format!("{} {}", finding.test, wording.claim));
-    format!("::{level} {}title={title}::{}\n", place.unwrap_or_default(), data(&wording.details(finding)))
+    format!("::{level} {}title={title}::{}\n", place.unwrap_or_default(), data(&wording.details(finding, group)))
 }
 
 fn data(text: &str) -> String {

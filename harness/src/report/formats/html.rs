@@ -1,15 +1,20 @@
 //! report.html: one page that needs nothing else, and runs no script.
 
+use std::collections::BTreeSet;
+
 use cotenant_scenarios::TraceEventKind;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::coverage;
 use super::wording::{Wording, conclusion, label, notes, sleep_label, verdict_label};
-use crate::report::{Finding, Latency, Moment, Report};
-use crate::support::text::{printable, printable_lines};
+use crate::report::{Finding, Group, Latency, Moment, Report};
+use crate::support::text::{count, printable, printable_lines};
 
 pub fn render(report: &Report) -> String {
     let (heading, facts) = conclusion(report);
-    let (accepted, open): (Vec<_>, Vec<_>) = report.findings.iter().partition(|finding| finding.accepted);
+    let (accepted, open): (Vec<_>, Vec<_>) = report.groups().into_iter().partition(|group| group.first().accepted);
+    let kinds: BTreeSet<_> = open.iter().map(|group| group.first().kind.name).collect();
+    let verdicts: BTreeSet<_> = report.tests.iter().map(|test| verdict_label(test.verdict)).collect();
     let notes = notes(report);
     let page = html! {
         (DOCTYPE)
@@ -19,7 +24,10 @@ pub fn render(report: &Report) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { "cotenant: " (heading) }
-                style { (PreEscaped(include_str!("report.css"))) }
+                style {
+                    (PreEscaped(include_str!("report.css")))
+                    (filter_rules("kind", &kinds)) (filter_rules("verdict", &verdicts))
+                }
             }
             body {
                 header {
@@ -45,27 +53,78 @@ pub fn render(report: &Report) -> String {
                         dl { dt { "Remedy" } dd { (printable(&cause.remedy)) } }
                     }
                 }
-                @for finding in open { (card(finding)) }
+                @if open.len() > 1 { (filter("kind", &kinds)) (index(&open)) }
+                @for group in &open { div data-kind=(slug(group.first().kind.name)) { (card(group)) } }
                 @if !accepted.is_empty() {
-                    details { summary { "Accepted findings (" (accepted.len()) ")" } @for finding in accepted { (card(finding)) } }
+                    details { summary { "Accepted findings (" (accepted.len()) ")" } @for group in &accepted { (card(group)) } }
                 }
                 @if !report.latencies.is_empty() { (latencies(&report.latencies)) }
                 @if !notes.is_empty() {
                     h2 { "Notes" }
                     table { @for (label, items) in &notes { @for item in items { tr { th { (label) } td { (printable(item)) } } } } }
                 }
-                (tests(report))
+                (tests(report, &verdicts))
             }
         }
     };
     page.into_string()
 }
 
-fn card(finding: &Finding) -> Markup {
+fn slug(choice: &str) -> String {
+    choice.replace(' ', "-")
+}
+
+/// Radio buttons that show only the elements whose `data-NAME` is the one chosen. The choices are cotenant's own words.
+fn filter(name: &str, choices: &BTreeSet<&str>) -> Markup {
+    html! {
+        @if choices.len() > 1 {
+            p.filter {
+                "Show "
+                label { input type="radio" name=(name) checked; "all" }
+                @for choice in choices { label { input type="radio" name=(name) id={ (name) "-" (slug(choice)) }; (choice) } }
+            }
+        }
+    }
+}
+
+fn filter_rules(name: &str, choices: &BTreeSet<&str>) -> PreEscaped<String> {
+    let rule = |choice: String| {
+        format!("body:has(#{name}-{choice}:checked) [data-{name}]:not([data-{name}={choice}]) {{ display: none; }}\n")
+    };
+    PreEscaped(choices.iter().copied().map(slug).map(rule).collect())
+}
+
+fn index(groups: &[Group<'_>]) -> Markup {
+    html! {
+        table.index {
+            tr { th {} th { "Cause" } th { "Resource" } th { "Where" } th.number { "Tests" } }
+            @for group in groups {
+                @let finding = group.first();
+                tr data-kind=(slug(finding.kind.name)) {
+                    td { (badge(finding)) }
+                    td { a href={ "#" (finding.id) } { (finding.kind.name) } }
+                    td {
+                        code { (printable(finding.resource.as_ref().map_or("", |resource| resource.name()))) }
+                        @if let more @ 1.. = group.other_resources().len() { span.quiet { " and " (more) " more" } }
+                    }
+                    td { code { (printable(finding.location.as_ref().unwrap_or(&finding.test))) } }
+                    td.number { (group.other_tests().len() + 1) }
+                }
+            }
+        }
+    }
+}
+
+fn badge(finding: &Finding) -> Markup {
+    html! { span class={ "badge " (label(finding).to_lowercase()) } { (label(finding)) } }
+}
+
+fn card(group: &Group<'_>) -> Markup {
+    let finding = group.first();
     let Wording { claim, story, fix, company } = Wording::of(finding);
     html! {
         article id=(finding.id) {
-            h2 { span class={ "badge " (label(finding).to_lowercase()) } { (label(finding)) } " " code { (printable(&finding.test)) } " " (printable(&claim)) }
+            h2 { (badge(finding)) " " code { (printable(&finding.test)) } " " (printable(&claim)) }
             @if let Some(location) = &finding.location { p.quiet { code { (printable(location)) } } }
             @if let Some(trigger) = &finding.trigger { pre { (printable_lines(trigger)) } }
             p { (printable(&story)) @if let Some(company) = company { " " (printable(&company)) } }
@@ -73,6 +132,21 @@ fn card(finding: &Finding) -> Markup {
                 @if let Some(message) = &finding.message { dt { "The test said" } dd { code { (printable_lines(message)) } } }
                 dt { "Fix" } dd { (printable(&fix)) }
                 dt { "Replay" } dd { code { "cotenant replay " (printable(&finding.id)) } }
+            }
+            @if let [_, others @ ..] = group.findings() {
+                @if !others.is_empty() {
+                    details {
+                        summary { (count(others.len(), "more finding")) " with the same cause" }
+                        table { @for other in others {
+                            tr id=(other.id) {
+                                td { code { (printable(&other.test)) } }
+                                td { code { (printable(other.resource.as_ref().map_or("", |resource| resource.name()))) } }
+                                td { code { (printable(other.location.as_deref().unwrap_or_default())) } }
+                                td.number { code { (printable(&other.id)) } }
+                            }
+                        } }
+                    }
+                }
             }
             @if !finding.timeline.is_empty() { (timeline(&finding.timeline)) }
         }
@@ -111,7 +185,7 @@ fn timeline(moments: &[Moment]) -> Markup {
             summary { "Step by step" }
             table.steps { @for moment in moments {
                 tr class=(class(moment.kind)) {
-                    td.number { (format!("{:.1} ms", moment.at_ms + moment.duration_ms)) }
+                    td.number { (format!("{:.1} ms", moment.effective_ms())) }
                     td { (printable(&moment.lane)) }
                     td { code { (printable(&moment.text.split_whitespace().collect::<Vec<_>>().join(" "))) } }
                 }
@@ -136,14 +210,24 @@ fn latencies(latencies: &[Latency]) -> Markup {
     }
 }
 
-fn tests(report: &Report) -> Markup {
+fn tests(report: &Report, verdicts: &BTreeSet<&str>) -> Markup {
     html! {
         details {
             summary { "Tests (" (report.tests.len()) ")" }
-            table {
-                tr { th { "Test" } th { "Verdict" } th.number { "Injections" } }
+            (filter("verdict", verdicts))
+            table.tests {
+                tr { th { "Test" } th { "Verdict" } th { "What happened" } }
                 @for test in &report.tests {
-                    tr { td { code { (printable(&test.name)) } } td { (verdict_label(test.verdict)) } td.number { (test.injections) } }
+                    tr data-verdict=(slug(verdict_label(test.verdict))) {
+                        td { code { (printable(&test.name)) } }
+                        td { (verdict_label(test.verdict)) }
+                        td {
+                            @for line in test.reason.iter().cloned().chain(test.injected.iter().map(coverage::injection)) {
+                                div { (printable(&line)) }
+                            }
+                            @if test.injected.is_empty() && test.injections > 0 { (count(test.injections, "injection")) }
+                        }
+                    }
                 }
             }
         }

@@ -1,13 +1,13 @@
 //! junit.xml: a test fails if it has a finding that fails the check.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::wording::{Wording, conclusion};
-use crate::report::{Finding, Report, TestReport, Verdict};
+use crate::report::{Finding, Group, Report, TestReport, Verdict};
 use crate::support::text::{printable, printable_lines};
 
 struct TestCase<'a> {
@@ -18,11 +18,17 @@ struct TestCase<'a> {
 }
 
 pub fn render(report: &Report) -> String {
-    let mut cases: Vec<_> = report.tests.iter().map(|test| case(report, &test.name, Some(test))).collect();
+    let groups = report.groups();
+    let mut by_test: BTreeMap<&str, Vec<(&Finding, &Group<'_>)>> = BTreeMap::new();
+    for group in &groups {
+        group.findings().iter().for_each(|finding| by_test.entry(&finding.test).or_default().push((finding, group)));
+    }
+    let case = |name, test| case(report, name, test, by_test.get(name).map_or(&[], Vec::as_slice));
+    let mut cases: Vec<_> = report.tests.iter().map(|test| case(&*test.name, Some(test))).collect();
     let judged: BTreeSet<_> = report.tests.iter().map(|test| &test.name).collect();
     let others: BTreeSet<_> =
         report.findings.iter().map(|finding| &finding.test).filter(|name| !judged.contains(name)).collect();
-    cases.extend(others.into_iter().map(|name| case(report, name, None)));
+    cases.extend(others.into_iter().map(|name| case(name, None)));
     // A run that proved nothing must not show as green.
     let unproven = |reason: &String| TestCase {
         name: "cotenant",
@@ -37,22 +43,31 @@ pub fn render(report: &Report) -> String {
     String::from_utf8_lossy(&xml.into_inner()).into_owned() + "\n"
 }
 
-fn case<'a>(report: &Report, name: &'a str, test: Option<&TestReport>) -> TestCase<'a> {
-    let findings: Vec<&Finding> = report.findings.iter().filter(|finding| finding.test == name).collect();
-    let ending = match (findings.iter().find(|finding| finding.fails_the_check()), test.map(|test| test.verdict)) {
-        (Some(finding), _) => Some(("failure", Wording::of(finding).claim)),
+fn case<'a>(
+    report: &Report,
+    name: &'a str,
+    test: Option<&TestReport>,
+    findings: &[(&Finding, &Group<'_>)],
+) -> TestCase<'a> {
+    let reason = |otherwise: &str| test.and_then(|test| test.reason.clone()).unwrap_or_else(|| otherwise.into());
+    let ending = match (findings.iter().find(|(finding, _)| finding.fails_the_check()), test.map(|test| test.verdict)) {
+        (Some((finding, _)), _) => Some(("failure", Wording::of(finding).claim)),
         (_, Some(Verdict::AlreadyFailing)) => Some(("error", "it fails without a neighbour".into())),
-        (_, Some(Verdict::NotExercised)) => Some(("skipped", "nothing was injected into it".into())),
+        (_, Some(Verdict::NotExercised)) => Some(("skipped", reason("nothing was injected into it"))),
         (_, Some(Verdict::Unstable)) if report.diagnosis.is_some() => {
             Some(("failure", "it failed in some quiet runs".into()))
         }
-        (_, Some(Verdict::Unstable)) => Some(("skipped", "it is unstable, and cannot be judged".into())),
+        (_, Some(Verdict::Unstable)) => Some(("skipped", reason("it is unstable, and cannot be judged"))),
         (_, Some(Verdict::Caught)) => Some(("skipped", "its finding does not fail the check".into())),
         _ => None,
     };
-    let descriptions = findings.iter().map(|finding| {
+    let descriptions = findings.iter().map(|(finding, group)| {
         let wording = Wording::of(finding);
-        format!("{}: {}\n{}", finding.kind.name, wording.claim, wording.details(finding))
+        let details = match group.first() {
+            first if first.id == finding.id => wording.details(finding, group),
+            first => format!("It has the same cause as {}.\nReplay: cotenant replay {}", first.test, finding.id),
+        };
+        format!("{}: {}\n{details}", finding.kind.name, wording.claim)
     });
     let said = if findings.is_empty() { test.and_then(|test| test.message.clone()) } else { None };
     TestCase { name, ending, details: descriptions.chain(said).collect::<Vec<_>>().join("\n\n") }

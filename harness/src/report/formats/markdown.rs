@@ -1,6 +1,6 @@
 //! summary.md, fit to post on a pull request.
 
-use super::wording::{Wording, conclusion, label, notes, sleep_label};
+use super::wording::{Wording, conclusion, label, notes, same_cause, sleep_label};
 use crate::report::Report;
 use crate::support::text::printable;
 
@@ -30,21 +30,21 @@ pub fn render(report: &Report) -> String {
         );
         blocks.push(format!("**Remedy:** {}", text(&cause.remedy)));
     }
-    let mut findings: Vec<_> = report.findings.iter().filter(|finding| !finding.accepted).collect();
-    findings.sort_by_key(|finding| !finding.fails_the_check());
-    for finding in findings.iter().take(MOST_ITEMS) {
+    let groups = report.open_groups();
+    for group in groups.iter().take(MOST_ITEMS) {
+        let finding = group.first();
         let Wording { claim, story, fix, company } = Wording::of(finding);
         blocks.push(format!("### {}: {} {}", label(finding), code(&finding.test), text(&claim)));
         blocks.extend(finding.location.as_deref().map(code).into_iter().chain(finding.trigger.as_deref().map(fenced)));
-        blocks.extend([story].iter().chain(&company).map(|sentence| text(sentence)));
+        blocks.extend([story].iter().chain(&same_cause(group)).chain(&company).map(|sentence| text(sentence)));
         blocks.push(format!(
             "**Fix:** {}\n\n**Replay:** {}",
             text(&fix),
             code(&format!("cotenant replay {}", finding.id))
         ));
     }
-    if findings.len() > MOST_ITEMS {
-        blocks.push(format!("{} more are in report.html.", findings.len() - MOST_ITEMS));
+    if groups.len() > MOST_ITEMS {
+        blocks.push(format!("{} more are in report.html.", groups.len() - MOST_ITEMS));
     }
     for (label, items) in notes(report).into_iter().filter(|(label, _)| *label != "Spared") {
         blocks.push(

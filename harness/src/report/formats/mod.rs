@@ -1,5 +1,7 @@
 //! The forms in which a report is shown. A new format is a file here, and a row in [`FORMATS`].
 
+mod coverage;
+pub mod explain;
 pub mod github;
 mod html;
 mod junit;

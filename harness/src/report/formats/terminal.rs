@@ -2,8 +2,8 @@
 
 use console::style;
 
-use super::wording::{Wording, conclusion, label, notes, sleep_label};
-use crate::report::{Explanation, Finding, Overall, Report, Severity, SleepReport, SleepVerdict};
+use super::wording::{Wording, conclusion, label, notes, same_cause, sleep_label};
+use crate::report::{Explanation, Group, Overall, Report, Severity, SleepReport, SleepVerdict};
 use crate::support::text::{QUOTED, printable, printable_lines};
 
 const WIDTH: usize = 84;
@@ -14,19 +14,18 @@ const DETAILED_WARNINGS_PER_KIND: usize = 3;
 
 /// Without `replay_options`, no replay is offered.
 pub fn render(report: &Report, replay_options: Option<&str>) -> String {
-    let (mut detailed, mut brief): (Vec<&Finding>, Vec<_>) = (vec![], vec![]);
-    for finding in report.findings.iter().filter(|finding| !finding.accepted) {
-        let is_one_of_many = detailed.iter().filter(|it| it.kind == finding.kind).count() >= DETAILED_WARNINGS_PER_KIND;
-        if finding.fails_the_check() || !is_one_of_many {
-            detailed.push(finding);
+    let mut detailed: Vec<Group<'_>> = vec![];
+    let mut brief = vec![];
+    for group in report.open_groups() {
+        let finding = group.first();
+        let alike = detailed.iter().filter(|other| other.first().kind == finding.kind).count();
+        if finding.fails_the_check() || alike < DETAILED_WARNINGS_PER_KIND {
+            detailed.push(group);
         } else {
             brief.push(format!("{} {}", finding.test, Wording::of(finding).claim));
         }
     }
-    // The errors come last, where a log's reader looks first.
-    detailed.sort_by_key(|finding| finding.fails_the_check());
-    let mut blocks: Vec<Vec<String>> =
-        detailed.into_iter().map(|finding| finding_lines(finding, replay_options)).collect();
+    let mut blocks: Vec<Vec<String>> = detailed.iter().map(|group| group_lines(group, replay_options)).collect();
     blocks.push(
         [("Warned", brief)].into_iter().chain(notes(report)).flat_map(|(label, items)| list(label, items)).collect(),
     );
@@ -36,7 +35,8 @@ pub fn render(report: &Report, replay_options: Option<&str>) -> String {
     blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("\n{}\n", block.join("\n"))).collect()
 }
 
-fn finding_lines(finding: &Finding, replay_options: Option<&str>) -> Vec<String> {
+fn group_lines(group: &Group<'_>, replay_options: Option<&str>) -> Vec<String> {
+    let finding = group.first();
     let Wording { claim, story, fix, company } = Wording::of(finding);
     let [claim, story, fix] = [claim, story, fix].map(|text| printable(&text));
     let label = style(label(finding).to_uppercase());
@@ -55,9 +55,9 @@ fn finding_lines(finding: &Finding, replay_options: Option<&str>) -> Vec<String>
     let said =
         finding.message.as_deref().map(|message| format!(" The test said: {}", quote(message))).unwrap_or_default();
     lines.push(format!("  {story}{said}"));
-    lines.extend(company.map(|company| format!("  {}", printable(&company))));
+    lines.extend(same_cause(group).into_iter().chain(company).map(|sentence| format!("  {}", printable(&sentence))));
     if finding.trigger.is_some() && !finding.resource_is_certain {
-        lines.push("  Several resources were crowded, and this one is only the likeliest.".into());
+        lines.push("  Several resources got foreign data, and this one is only the likeliest.".into());
     }
     if finding.trigger.is_some() && !finding.trigger_is_own {
         lines.push("  Which test sent this is a guess: tests ran side by side, or the runner does not tell.".into());

@@ -3,10 +3,11 @@
 use cotenant_scenarios::internal::{FindingId, LeftRows, ResourceKind};
 use cotenant_scenarios::{Records, Resource, RowCleanup};
 
+use super::coverage;
 use super::terminal::quote;
 use crate::report::{
-    Acceptance, Diagnosis, Finding, Isolation, OtherUsers, Overall, Pattern, Report, Severity, Skipped, SleepVerdict,
-    TestReport, Verdict,
+    Acceptance, Diagnosis, Finding, Group, Isolation, OtherUsers, Overall, Pattern, Report, Severity, Skipped,
+    SleepVerdict, TestReport, Verdict,
 };
 use crate::support::text::count;
 
@@ -132,16 +133,36 @@ impl Wording {
                 (format!("fails when {name} is disturbed"), other.meaning, "see the manual for this scenario")
             }
         };
-        Self { claim, story: story.into(), fix: fix.into(), company: finding.company.as_ref().and_then(company) }
+        let sender = finding.fixture.as_ref().map(|fixture| format!(" The statement is in the fixture {fixture}."));
+        Self {
+            claim,
+            story: story.to_string() + &sender.unwrap_or_default(),
+            fix: fix.into(),
+            company: finding.company.as_ref().and_then(company),
+        }
     }
 
-    /// All but the claim, as lines of plain text.
-    pub fn details(&self, finding: &Finding) -> String {
+    /// All but the claim, as lines of plain text. `group` is the finding's.
+    pub fn details(&self, finding: &Finding, group: &Group<'_>) -> String {
         let said = finding.message.as_ref().map(|message| format!("The test said: {message}"));
         let ending = [format!("Fix: {}", self.fix), format!("Replay: cotenant replay {}", finding.id)];
-        let lines = [finding.trigger.clone(), Some(self.story.clone()), self.company.clone(), said];
+        let lines = [finding.trigger.clone(), Some(self.story.clone()), self.company.clone(), said, same_cause(group)];
         lines.into_iter().flatten().chain(ending).collect::<Vec<_>>().join("\n")
     }
+}
+
+/// What else has the same cause as the group's first finding.
+pub fn same_cause(group: &Group<'_>) -> Option<String> {
+    const MOST_NAMED: usize = 3;
+    let listed = |names: Vec<&str>, what: &str| {
+        let such_as = if names.len() > MOST_NAMED { "such as " } else { "" };
+        let named = names.iter().take(MOST_NAMED).copied().collect::<Vec<_>>().join(", ");
+        (!names.is_empty()).then(|| format!("{} ({such_as}{named})", count(names.len(), what)))
+    };
+    let tests = listed(group.other_tests().into_iter().collect(), "more test");
+    let resources = listed(group.other_resources().into_iter().map(Resource::name).collect(), "more resource");
+    let others: Vec<_> = tests.into_iter().chain(resources).collect();
+    (!others.is_empty()).then(|| format!("The same cause affects {}.", others.join(" and ")))
 }
 
 fn company(OtherUsers { other_tests, such_as, outside_writer }: &OtherUsers) -> Option<String> {
@@ -180,15 +201,15 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
         |test: &TestReport| test.message.as_deref().map(|message| format!(": {}", quote(message))).unwrap_or_default();
     let has_no_finding =
         |test: &&TestReport| !report.findings.iter().any(|it| it.test == test.name && !it.kind.is_from_rehearsal());
-    let unstable = |test: &TestReport| match test.trials {
-        0 => format!("{} passed the rehearsal only on a retry, and cannot be judged{}", test.name, said(test)),
-        trials => format!(
-            "{} failed {} of {}, and cannot be judged{}",
-            test.name,
-            test.failures,
-            count(trials, "trial"),
-            said(test)
-        ),
+    let unstable = |test: &TestReport| {
+        let why = test.reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
+        match test.trials {
+            0 => format!("{} passed the rehearsal only on a retry, and cannot be judged{}", test.name, said(test)),
+            trials => {
+                let trials = count(trials, "trial");
+                format!("{} failed {} of {trials}, and cannot be judged{why}{}", test.name, test.failures, said(test))
+            }
+        }
     };
     let fixed = |it: &Acceptance| {
         format!("{} is no longer found to have {}; `check --accept` takes it off the list", it.test, it.kind.name)
@@ -206,6 +227,8 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
         ("Fixed", report.fixed.iter().map(fixed).collect()),
         ("Spared", report.spared.iter().map(|spared| format!("{}: {}", spared.resource, spared.reason)).collect()),
         ("Skipped", report.skipped.iter().map(skipped).collect()),
+        ("Not run", coverage::not_run(report)),
+        ("Tried", coverage::tried(report)),
         ("Note", report.warnings.clone()),
         ("Changed", report.changes.clone()),
         ("Left", report.foreign_rows.left_behind.iter().map(|rows| format!("foreign rows, {rows}")).collect()),
@@ -234,8 +257,12 @@ pub fn sleep_label(verdict: SleepVerdict) -> &'static str {
 pub fn conclusion(report: &Report) -> (&'static str, String) {
     let verdicts =
         [Verdict::Caught, Verdict::Survived, Verdict::NotExercised, Verdict::AlreadyFailing, Verdict::Unstable];
-    let tally = verdicts
-        .map(|verdict| (report.tests.iter().filter(|test| test.verdict == verdict).count(), verdict_label(verdict)));
+    let label = |verdict| match verdict {
+        // Each finding of theirs is accepted, or only a warning.
+        Verdict::Caught if report.verdict == Overall::Clean => "flawed but allowed",
+        other => verdict_label(other),
+    };
+    let tally = verdicts.map(|it| (report.tests.iter().filter(|test| test.verdict == it).count(), label(it)));
     let tally: Vec<_> =
         tally.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")).collect();
     let mut facts: Vec<_> =
@@ -259,7 +286,10 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
         findings(|it| it.fails_the_check() && it.kind != FindingId::CLAIM_COLLISION && it.kind.is_from_rehearsal())
             .map(|n| format!("{} raised to an error", count(n, "warning"))),
     );
-    facts.extend(findings(|it| it.severity == Severity::Warning && !it.accepted).map(|n| count(n, "warning")));
+    let warnings = report.open_groups().iter().filter(|group| !group.first().fails_the_check()).count();
+    if warnings > 0 {
+        facts.push(count(warnings, "warning"));
+    }
     facts.extend(findings(|it| it.accepted).map(|n| format!("{} accepted", count(n, "finding"))));
     facts.extend(report.shard.map(|shard| format!("shard {shard}")));
 

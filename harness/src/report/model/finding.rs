@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct Finding {
     /// Depends on the kind, the test and the resource alone, so it is the same in every run.
     pub id: String,
+    /// Findings with one cause have the same group.
+    #[serde(default)]
+    pub group: String,
     pub kind: FindingId,
     /// The one that forces it, if any is needed.
     pub scenario: Option<ScenarioId>,
@@ -26,6 +29,9 @@ pub struct Finding {
     pub trigger: Option<String>,
     /// False where the runner does not tell which test sent it.
     pub trigger_is_own: bool,
+    /// The fixture that sent `trigger`, and where it is, if the test did not send it itself.
+    #[serde(default)]
+    pub fixture: Option<String>,
     pub scope_by: Option<String>,
     pub pattern: Option<Pattern>,
     /// What the wire showed of a test's waiting.
@@ -80,6 +86,17 @@ pub enum Pattern {
     NeverWentIdle,
     FirstRecordTaken,
     CountedEverything,
+}
+
+impl Moment {
+    /// When it took effect. A statement waits for what is injected ahead of it, but a record can be delivered before
+    /// its produce is answered.
+    pub fn effective_ms(&self) -> f64 {
+        match self.kind {
+            TraceEventKind::Produce | TraceEventKind::Hold => self.at_ms,
+            _ => self.at_ms + self.duration_ms,
+        }
+    }
 }
 
 impl Finding {

@@ -3,6 +3,7 @@
 mod declarations;
 mod diagnosis;
 mod finding;
+mod group;
 mod rate;
 mod runs;
 mod sleep;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use declarations::{Acceptance, ClaimReport};
 pub use diagnosis::{Cause, Diagnosis, Explanation};
 pub use finding::{Finding, Moment, OtherUsers, Pattern, Severity};
+pub use group::Group;
 pub use rate::Rate;
 pub use runs::{Isolation, Latency, RunRecord, ServerReport, Time};
 pub use sleep::{SleepReport, SleepVerdict};
@@ -29,9 +31,9 @@ use crate::support::files;
 pub const SCHEMA: u32 = 1;
 pub const REPORT_FILE: &str = "report.json";
 /// A report's `reason` when nothing was injected.
-pub const NO_INJECTION: &str = "Nothing was injected, so this run proves nothing. Either the tests use no shared table or topic and wait \
-    for nothing, or each was spared or skipped for a reason given above. A [[table]] or [[topic]] with shared = true in \
-    cotenant.toml overrides the decision.";
+pub const NO_INJECTION: &str = "Nothing was injected, so this run proves nothing. `cotenant explain TEST` says why for \
+    each test. If a table or topic was spared, narrow its [[claim]], or give it shared = true under a [[table]] or \
+    [[topic]] in cotenant.toml.";
 
 /// What a run of cotenant found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -49,6 +51,9 @@ pub struct Report {
     pub time: Time,
     pub tests: Vec<TestReport>,
     pub findings: Vec<Finding>,
+    /// The scenarios that were asked for and had no pass.
+    #[serde(default)]
+    pub not_run: Vec<NotRun>,
     /// Accepted findings that are no longer found.
     pub fixed: Vec<Acceptance>,
     pub claims: Vec<ClaimReport>,
@@ -113,6 +118,31 @@ pub struct TestReport {
     pub was_skipped: bool,
     /// What it said when it last failed.
     pub message: Option<String>,
+    /// Why it is `not-exercised` or `unstable`.
+    #[serde(default)]
+    pub reason: Option<String>,
+    /// The kinds of server that it sent something to. Null in a report that did not record them.
+    #[serde(default)]
+    pub reached: Option<Vec<String>>,
+    /// The shared tables, topics and groups that it used in the rehearsal.
+    #[serde(default)]
+    pub used: Vec<Resource>,
+    /// What was injected into it or held back from it, in each scenario's pass.
+    #[serde(default)]
+    pub injected: Vec<Injected>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Injected {
+    pub scenario: ScenarioId,
+    pub resource: Resource,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NotRun {
+    pub scenario: ScenarioId,
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -139,9 +169,10 @@ pub struct Skipped {
 }
 
 impl Report {
-    /// Whether it is inconclusive only because nothing was injected. A stored report records that only in `reason`.
+    /// Whether it is inconclusive only because nothing was injected. A stored report records that only in the first
+    /// sentence of `reason`.
     pub fn only_lacks_injections(&self) -> bool {
-        self.reason.as_deref() == Some(NO_INJECTION)
+        self.reason.as_deref().and_then(|reason| reason.split('.').next()) == NO_INJECTION.split('.').next()
     }
 }
 

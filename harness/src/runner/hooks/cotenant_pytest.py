@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import socket
@@ -10,6 +11,7 @@ from typing import Any, Generator
 import pytest
 
 LONGEST_MESSAGE = 2000
+ROOT = os.path.join(os.getcwd(), "")
 
 
 class Feed:
@@ -20,6 +22,8 @@ class Feed:
         self.write, self.encode = self.socket.sendall, json.JSONEncoder(ensure_ascii=False).encode
         self.send({"pid": os.getpid()})
         self.result: dict[str, Any] | None = None
+        self.test = ""
+        self.has_deselected = False
 
     def send(self, message: dict[str, Any]) -> None:
         self.write(self.encode(message).encode(errors="replace") + b"\n")
@@ -31,7 +35,28 @@ class Feed:
             with open(path, encoding="utf-8") as file:
                 wanted = set(json.load(file))
             config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in wanted])
+            self.has_deselected = bool(items)
             items[:] = [item for item in items if item.nodeid in wanted]
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # The selected tests may be those of a later pytest in the same command, which an error would keep from running.
+        if self.has_deselected and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, None]:
+        def begin() -> None:
+            self.send({"fixture": {"test": self.test, "fixture": describe(fixturedef)}})
+
+        def end() -> None:
+            self.send({"fixture": {"test": self.test, "fixture": None}})
+
+        # Finalizers run in reverse, so these two enclose the fixture's own.
+        fixturedef.addfinalizer(end)
+        begin()
+        yield
+        end()
+        fixturedef.addfinalizer(begin)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -40,6 +65,7 @@ class Feed:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         self.result = {"outcome": "passed"}
+        self.test = item.nodeid
         self.send({"start": {"test": item.nodeid}})
         outcome = yield
         if outcome.excinfo and self.result["outcome"] != "failed":
@@ -61,11 +87,24 @@ class Feed:
             self.result["was_retried"] &= not report.failed
         elif report.failed or str(report.outcome) == "rerun":
             self.result = {**failure(report), "was_retried": not report.failed}
-        elif report.skipped:
+            self.send({"failure": {"test": self.test, "result": self.result}})
+        # Only a subtest's report has a context, and the test goes on after it.
+        elif report.skipped and not hasattr(report, "context"):
             self.result = {"outcome": "skipped"}
 
     def pytest_unconfigure(self) -> None:
         self.socket.close()
+
+
+def describe(fixture: pytest.FixtureDef[Any]) -> dict[str, Any]:
+    code = getattr(inspect.unwrap(fixture.func), "__code__", None)
+    place = f"{relative(code.co_filename)}:{code.co_firstlineno}" if code else None
+    return {"name": fixture.argname, "location": place, "is_shared": fixture.scope != "function"}
+
+
+def relative(path: str) -> str:
+    """Needs no current directory, which a fixture may have changed or removed."""
+    return path[len(ROOT) :] if path.startswith(ROOT) else path
 
 
 def failure(report: pytest.TestReport | pytest.CollectReport) -> dict[str, Any]:

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_proxy::Peer;
-use cotenant_scenarios::internal::ScenarioId;
+use cotenant_scenarios::internal::{Experiment, ScenarioId};
 use cotenant_scenarios::{Journal, Pass, Progress, TestTracker, Tests, UsageReport};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -19,7 +19,7 @@ use crate::servers::proxies::Scopes;
 use crate::servers::{Models, Topology};
 
 /// It includes the version, because the messages change from release to release.
-pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+3");
+pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+4");
 const LONGEST_MESSAGE: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub enum Request {
     Fingerprints(Scopes),
 }
 
-pub type PassSpec = (Pass, Vec<ScenarioId>, Models);
+pub type PassSpec = (Pass, Vec<ScenarioId>, Experiment, Models);
 
 /// What `serve` says during a pass.
 #[derive(Serialize, Deserialize)]

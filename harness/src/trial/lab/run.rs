@@ -1,10 +1,10 @@
 //! One run of the suite, from the reset command to its results.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use cotenant_scenarios::internal::ActivePass;
+use cotenant_scenarios::internal::{ActivePass, Experiment, ServerKind};
 use cotenant_scenarios::{Journal, Pass, Progress, Span, TestTracker};
 
 use super::{Lab, name_of_command};
@@ -35,9 +35,10 @@ impl Lab<'_> {
         let (mut environment, _) = self.proxies.environment(&settings.environment, Routing::ThroughProxy);
         let events =
             runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), plan.selection.as_deref())?;
+        events.expect_names(&self.rehearsal.order);
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
         let pass = pass_of(&plan, number, settings, &self.rehearsal, events.clone());
-        let pass = ActivePass::new(Arc::new(pass), plan.scenarios.clone());
+        let pass = ActivePass::varied(Arc::new(pass), plan.scenarios.clone(), plan.experiment.clone());
         let command = self.proxies.captured(&command, Routing::ThroughProxy);
         let mut on_servers = self.proxies.begin(&pass, &self.rehearsal.models).await?;
 
@@ -85,6 +86,9 @@ impl Lab<'_> {
         }
         let mut trial = Trial {
             followed: results.keys().cloned().collect(),
+            stable_names: events.stable_names(),
+            fixtures: events.fixtures(),
+            reached: servers_by_test(&journal),
             spans: spans_of(&results, &events, span),
             span_of_command: Some(span),
             results,
@@ -99,8 +103,9 @@ impl Lab<'_> {
             tail,
         };
         if plan.selection.is_none() {
+            totals.stable_names.extend(trial.stable_names.clone());
             if let Some(junit) = junit {
-                trial.fall_back_on(&junit);
+                trial.add_results_from(&junit);
             }
             trial.add_command(name_of_command(settings, secrets), failure, events.was_heard());
             totals.warnings.extend(retry_flags::of_results(&trial));
@@ -111,13 +116,19 @@ impl Lab<'_> {
 }
 
 impl Trial {
-    /// Takes the results from JUnit XML if no hook gave any.
-    fn fall_back_on(&mut self, junit: &JunitFiles) {
-        if self.results.is_empty() {
-            match junit.results() {
-                Ok(results) => self.results = results,
-                Err(problem) => self.problem = Some(problem),
+    /// Adds the results in JUnit XML, but for those that a hook has given already.
+    fn add_results_from(&mut self, junit: &JunitFiles) {
+        match junit.results() {
+            Ok(results) if self.results.is_empty() => self.results = results,
+            Err(problem) if self.results.is_empty() => self.problem = Some(problem),
+            Ok(mut results) if junit.is_required => {
+                // A runner names a test one way in its XML and another to its hook, but both end in its own name.
+                let ending = |name: &str| name.rsplit([':', '/', '.', ' ']).next().unwrap_or_default().to_string();
+                let followed: BTreeSet<_> = self.results.keys().map(|name| ending(name)).collect();
+                results.retain(|name, _| !followed.contains(&ending(name)));
+                self.results.extend(results);
             }
+            _ => {}
         }
     }
 
@@ -168,6 +179,16 @@ fn pass_of(
     }
 }
 
+fn servers_by_test(journal: &Journal) -> BTreeMap<String, BTreeSet<ServerKind>> {
+    let mut by_test: BTreeMap<String, BTreeSet<_>> = BTreeMap::new();
+    for (server, reached_by) in &journal.reached {
+        for test in reached_by.iter().flat_map(|tests| tests.iter()) {
+            by_test.entry(test.clone()).or_default().insert(*server);
+        }
+    }
+    by_test
+}
+
 fn cut_short(journal: &Journal, rehearsal: &Rehearsal) -> Vec<(String, Vec<String>)> {
     journal.timeline.polls_cut_short(&rehearsal.schedule).map(|(test, tables)| (test.into(), tables.into())).collect()
 }
@@ -181,10 +202,10 @@ fn summary(plan: &Plan, trial: &Trial) -> String {
             (tests, _) => parts.push(format!("{} {word}", tests.len())),
         }
     }
-    parts.push(if plan.scenarios.is_empty() {
-        count(trial.journal.traffic, "request")
-    } else {
-        count(trial.journal.injection_count(), "injection")
+    parts.push(match plan.experiment {
+        _ if plan.scenarios.is_empty() => count(trial.journal.traffic, "request"),
+        Experiment::Placebo(_) => format!("{} beside a placebo", count(trial.journal.traffic, "request")),
+        _ => count(trial.journal.injection_count(), "injection"),
     });
     format!("{} in {:.1}s", parts.join(", "), trial.duration.as_secs_f64())
 }

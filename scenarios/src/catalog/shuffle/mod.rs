@@ -22,6 +22,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     adds_records: None,
     creates_topics: false,
     holds: None,
+    idle_when: "no query leaves the order of several rows open, and no topic has several partitions",
     traced_as: "another order for",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);

@@ -14,7 +14,7 @@ use super::ScenarioSpec;
 use crate::pass::{FindingId, Resource, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, Tests};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::neighbour::Neighbour;
-use crate::postgres::sql::Relation;
+use crate::postgres::sql::{Analysis, Relation};
 use crate::postgres::{Connection, quote, without_values};
 use targets::{Streaks, Target};
 
@@ -29,6 +29,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     adds_records: None,
     creates_topics: false,
     holds: None,
+    idle_when: "the suite uses no table that outlives a run, as when it makes and drops its own database",
     traced_as: "",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);
@@ -124,8 +125,9 @@ impl State {
     }
 
     async fn inject(&self, side_channel: &SideChannel, observed: &ObservedStatement, targets: Vec<Target>) {
-        // A query on the test's connection would take its snapshot, and `SET TRANSACTION` must come before that.
-        let may_ask = !(observed.analysis.commands > 1 && observed.analysis.takes_snapshot);
+        // A query on the test's connection would take its snapshot, and some settings must come before that.
+        let Analysis { commands, takes_snapshot, sets_transaction, changes_settings, .. } = *observed.analysis;
+        let may_ask = commands == 1 || !(takes_snapshot || sets_transaction || changes_settings);
         for Target { as_written, mut request } in targets {
             let name = request.name.clone();
             if self.session(&observed.client, |session| session.locked.contains(&name))

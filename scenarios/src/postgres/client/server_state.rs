@@ -12,6 +12,7 @@ use super::snapshot::SnapshotConnection;
 use crate::pass::RowCleanup;
 use crate::postgres::cleanup::new_rows::NewRows;
 use crate::postgres::cleanup::sweep::{Patience, Rows, Swept, sweep};
+use crate::postgres::observe::inserts::LaterRows;
 use crate::postgres::sql::Analyses;
 
 /// What lasts from pass to pass.
@@ -26,6 +27,7 @@ pub struct ServerState {
     pub(crate) analyses: Mutex<Analyses>,
     /// By database, the bare names of the tables that the suite has written under a scenario.
     pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    pub(crate) later_rows: Mutex<LaterRows>,
     /// By database and table oid, what each table that triggers insert into held when this pass first added such a row.
     pub(crate) new_rows: Mutex<BTreeMap<String, BTreeMap<u32, Option<NewRows>>>>,
 }
@@ -40,6 +42,7 @@ impl ServerState {
             routing: Mutex::default(),
             analyses: Mutex::default(),
             written_since: Mutex::default(),
+            later_rows: Mutex::default(),
             new_rows: Mutex::default(),
         })
     }

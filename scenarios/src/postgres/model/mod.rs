@@ -13,8 +13,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::client::server::quote;
 use super::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition, TableSnapshot};
-use super::sql::{Analysis, ClusterUse, Datum, Flow, Operand, Operator, WriteKind};
+use super::client::table::{Column, Table};
+use super::sql::{Analysis, ClusterUse, Datum, Flow, Operand, Operator, Relation, WriteKind};
 use crate::heuristics::names;
 use crate::pass::maps::entry;
 use crate::pass::tracker::{NO_TEST, names};
@@ -44,6 +46,9 @@ pub(crate) struct DatabaseModel {
     pub used_by: BTreeMap<String, BTreeMap<String, Vec<ReadFilter>>>,
     /// The tables that two tests used at the same time, though the run may have created them.
     pub contended: BTreeSet<String>,
+    /// The rows of each transaction that inserted several, by bare table name. Templates refer to them by position.
+    #[serde(default)]
+    pub transactions: Vec<Vec<(String, Template)>>,
     /// The filters of the queries inside each view and routine that the suite used.
     pub inner_filters: BTreeMap<String, ReadFilters>,
     /// Those of them that use SKIP LOCKED.
@@ -99,6 +104,36 @@ pub(crate) struct Template {
     pub columns: Vec<String>,
     pub values: Vec<Datum>,
     pub captured: Timestamp,
+    /// If the statement named one.
+    #[serde(default)]
+    pub schema: Option<String>,
+    /// See [`DatabaseModel::transactions`].
+    #[serde(default)]
+    pub transaction: Option<usize>,
+}
+
+impl Template {
+    pub fn new(table: &Relation, columns: &[String], values: Vec<Datum>) -> Self {
+        let schema = table.schema.clone();
+        Self { columns: columns.into(), values, captured: Timestamp::now(), schema, transaction: None }
+    }
+
+    /// Whether it may be a row of `table`, and not of a namesake in another schema.
+    pub fn fits(&self, table: &Table) -> bool {
+        let is_in = |schema: &String| {
+            [schema.clone(), quote(schema)].iter().any(|it| table.name.starts_with(&format!("{it}.")))
+        };
+        self.schema.as_ref().is_none_or(is_in) && self.columns.iter().all(|name| table.column(name).is_some())
+    }
+
+    /// The column of `table` that the value at this position is for.
+    pub fn column<'a>(&self, table: &'a Table, at: usize) -> Option<&'a Column> {
+        if self.columns.is_empty() { table.columns.get(at) } else { table.column(self.columns.get(at)?) }
+    }
+
+    pub fn has_the_values_of(&self, other: &Self) -> bool {
+        self.columns == other.columns && self.values == other.values
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -259,11 +294,15 @@ impl DatabaseModel {
                 WriteKind::Insert { columns, rows, upserts_on } => {
                     usage.upserted |= upserts_on.is_some();
                     rows.iter().for_each(|row| {
-                        usage.inserted(columns, row.iter().map(|value| value.bind(arguments)).collect())
+                        usage.inserted(
+                            &write.relation,
+                            columns,
+                            row.iter().map(|value| value.bind(arguments)).collect(),
+                        )
                     });
                 }
                 WriteKind::Copy { columns, format } => {
-                    format.first_row(copied).into_iter().for_each(|row| usage.inserted(columns, row))
+                    format.first_row(copied).into_iter().for_each(|row| usage.inserted(&write.relation, columns, row))
                 }
                 WriteKind::Update { sets } => {
                     usage.updated = true;
@@ -277,6 +316,22 @@ impl DatabaseModel {
                 }
                 WriteKind::Other => {}
             }
+        }
+    }
+
+    /// Keeps the rows that one transaction inserted, if one of them is a template.
+    pub fn record_transaction(&mut self, rows: Vec<(String, Template)>) {
+        let position = self.transactions.len();
+        let mut is_needed = false;
+        for (table, row) in &rows {
+            let mut templates = self.usage.get_mut(table).into_iter().flat_map(|usage| &mut usage.templates);
+            if let Some(template) = templates.find(|it| it.transaction.is_none() && it.has_the_values_of(row)) {
+                template.transaction = Some(position);
+                is_needed = true;
+            }
+        }
+        if is_needed {
+            self.transactions.push(rows);
         }
     }
 
@@ -402,16 +457,16 @@ impl Usage {
         wiped: false,
     };
 
-    fn inserted(&mut self, columns: &[String], values: Vec<Datum>) {
+    fn inserted(&mut self, table: &Relation, columns: &[String], values: Vec<Datum>) {
         for (name, value) in columns.iter().zip(&values) {
             keep(&mut entry(&mut self.columns, name).written, value);
         }
         if self.inserted.len() < HASHES_PER_TABLE {
             self.inserted.extend(values.iter().enumerate().map(|(at, value)| fingerprint(columns, at, value)));
         }
-        let alike = self.templates.iter().filter(|template| template.columns == columns).count();
+        let alike = self.templates.iter().filter(|it| it.columns == columns && it.schema == table.schema).count();
         if alike < TEMPLATES_PER_SHAPE && self.templates.len() < TEMPLATES {
-            self.templates.push(Template { columns: columns.into(), values, captured: Timestamp::now() });
+            self.templates.push(Template::new(table, columns, values));
         }
     }
 }

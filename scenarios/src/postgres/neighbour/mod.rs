@@ -1,5 +1,6 @@
 //! The neighbour: a second client, which decides whether a table may get foreign rows, and inserts them.
 
+mod faithful;
 mod parents;
 mod planner;
 mod transaction;
@@ -271,7 +272,8 @@ impl Neighbour {
             known.learn(self.unrehearsed_flows.lock().get(&request.database).into_iter().flatten().cloned());
             &*known
         });
-        Planner { neighbour: self, request, at_start, knowledge, database, older_rows, memory: &mut connections.memory }
+        let memory = &mut connections.memory;
+        Planner { neighbour: self, request, at_start, knowledge, database, older_rows, memory, transaction: &[] }
             .inject(table)
             .await
     }

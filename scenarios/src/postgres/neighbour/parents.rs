@@ -7,6 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use super::planner::Planner;
 use crate::postgres::client::server::{Cause, DbError};
 use crate::postgres::client::table::{ForeignKey, Table};
+use crate::postgres::model::Template;
 use crate::postgres::model::filter::{BoundPredicate, ReadFilter, ReadFilters};
 use crate::postgres::model::sharing::Sharing;
 use crate::postgres::rows::plan::{Link, Parent, RowPlan};
@@ -21,6 +22,7 @@ impl Planner<'_> {
     pub async fn plan(
         &mut self,
         table: Arc<Table>,
+        template: Option<&Template>,
         filter: &ReadFilter,
         beside: &ReadFilters,
         descendants: &mut Vec<u32>,
@@ -30,7 +32,8 @@ impl Planner<'_> {
         if !table.permitted && !self.database.is_copy {
             return Err(DbError::refused(format!("the neighbour needs INSERT, SELECT and DELETE on {}", table.name)));
         }
-        let mut plan = RowPlan::gather(self.database, self.knowledge, table.clone(), filter, rng).await?;
+        let mut plan = RowPlan::gather(self.database, self.knowledge, table.clone(), filter, template).await?;
+        plan.real = self.real_values(&table).await;
         let depth = descendants.len();
         descendants.push(table.oid);
         let implied = if depth < DEEPEST_IMPLIED { self.implied_keys(&table).await? } else { vec![] };
@@ -90,7 +93,8 @@ impl Planner<'_> {
                     required: true,
                 };
                 filter.predicates.extend(key.columns.iter().map(|(_, name)| is_set(name)));
-                Ok(Parent::Own(Box::pin(self.plan(parent, &filter, beside, descendants, rng)).await?))
+                let template = self.template_for(&parent, rng);
+                Ok(Parent::Own(Box::pin(self.plan(parent, template, &filter, beside, descendants, rng)).await?))
             }
         }
     }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use rand_chacha::ChaCha8Rng;
+
 use super::transaction::RowTransaction;
 use super::{InjectRequest, Neighbour, Trigger};
 use crate::pass::trace::{TraceEvent, TraceEventKind};
-use crate::pass::{Injection, Relevance, Resource};
+use crate::pass::{Experiment, Injection, Relevance, Resource};
 use crate::postgres::cleanup::new_rows::NewRows;
 use crate::postgres::cleanup::older_rows::{FreshColumns, OlderRows};
 use crate::postgres::client::database::Database;
@@ -17,8 +19,8 @@ use crate::postgres::client::server::{Cause, DbError};
 use crate::postgres::client::snapshot::DatabaseSnapshot;
 use crate::postgres::client::table::Table;
 use crate::postgres::model::filter::{LARGEST_PAGE, ReadFilter, ReadFilters};
-use crate::postgres::model::fingerprint;
 use crate::postgres::model::sharing::{Evidence, Sharing};
+use crate::postgres::model::{Template, fingerprint};
 use crate::postgres::rows::plan::{Knowledge, RowPlan};
 use crate::postgres::sql::{Datum, Operator, Sort};
 
@@ -41,11 +43,13 @@ pub struct Memory {
     removable: HashSet<(u32, u32)>,
     /// By table and test.
     tallies: HashMap<String, Tally>,
+    /// By table oid and column.
+    pub real_values_used: HashMap<(u32, String), usize>,
 }
 
 #[derive(Default)]
 struct Tally {
-    injections: u64,
+    injections: usize,
     pages: u32,
     has_preceded_inserts: bool,
 }
@@ -60,6 +64,8 @@ pub struct Planner<'a> {
     /// `None` where no row is older than the run.
     pub older_rows: Option<&'a OlderRows>,
     pub memory: &'a mut Memory,
+    /// The rows of the transaction that is being replayed, by bare table name. Empty if none is.
+    pub transaction: &'a [(String, Template)],
 }
 
 /// How many rows to add, and for which read.
@@ -89,19 +95,29 @@ impl<'a> Planner<'a> {
 
         let tally = self.memory.tallies.entry(purpose.clone()).or_default();
         tally.injections += 1;
-        let mut rng = pass.rng(&format!("{purpose} {}", tally.injections));
-        let (no_filter, no_filters) = (ReadFilter::default(), ReadFilters::new());
-        let (filter, beside) = quota.filter.map_or((&no_filter, &no_filters), |filter| (filter, &request.beside));
-        let plan = RowPlan {
-            constants: quota.constants,
-            ..self.plan(table.clone(), filter, beside, &mut vec![], &mut rng).await?
-        };
-        let rows = self.rows_within_limits(&table, quota.rows, &purpose);
-        let database = &mut *self.database;
-        let ledger = self.neighbour.state.ledger_of(&request.database);
+        let nth = tally.injections;
+        let mut rng = pass.rng(&format!("{purpose} {nth}"));
+        let plan = self.plan_for_request(&table, &quota, &mut rng).await?;
+        let mut rows = self.rows_within_limits(&table, quota.rows, &purpose);
+        let is_varied = plan.all().iter().any(|plan| !plan.real.is_empty() || !plan.siblings.is_empty());
+        match &pass.experiment {
+            Experiment::Placebo(log) => {
+                tokio::time::sleep(log.hold(&resource, &request.tests, nth)).await;
+                return Ok(());
+            }
+            Experiment::SameRows(log) if !log.has_write(&resource, &request.tests, nth) => return Ok(()),
+            Experiment::SameRows(_) => rows = 1,
+            Experiment::Faithful { .. } if is_varied && rows > 1 => {
+                pass.journal.lock().neighbour_log.is_short = true;
+                rows = 1;
+            }
+            Experiment::Faithful { .. } | Experiment::Usual => {}
+        }
+
+        let writing = Instant::now();
         let committed = RowTransaction {
-            database,
-            ledger,
+            database: &mut *self.database,
+            ledger: self.neighbour.state.ledger_of(&request.database),
             knowledge: self.knowledge,
             plan: &plan,
             older_rows: self.older_rows,
@@ -109,12 +125,24 @@ impl<'a> Planner<'a> {
         }
         .commit(rows, &mut rng)
         .await;
-        // The schema may have been changed by a client that bypasses the proxy.
-        let injected = committed.inspect_err(|error| {
-            if error.cause == Cause::Refused {
-                self.database.forget_catalog();
+        // A wait for a lock holds the test up as much as a write does.
+        let has_held = committed.is_ok() || !is_varied;
+        pass.journal.lock().neighbour_log.add_write(&resource, &request.tests, has_held.then(|| writing.elapsed()));
+        let injected = match committed {
+            Ok(injected) => injected,
+            // The real values have run out, or in place they would be unsafe.
+            Err(error) if is_varied && matches!(error.cause, Cause::BadValue | Cause::Refused) => {
+                pass.journal.lock().neighbour_log.is_short = true;
+                return Ok(());
             }
-        })?;
+            Err(error) => {
+                // The schema may have been changed by a client that bypasses the proxy.
+                if error.cause == Cause::Refused {
+                    self.database.forget_catalog();
+                }
+                return Err(error);
+            }
+        };
         if self.database.is_copy {
             self.neighbour.has_untracked_rows.fetch_or(plan.reacts(), Ordering::Relaxed);
         }
@@ -129,10 +157,35 @@ impl<'a> Planner<'a> {
         journal.receipt.merge(injected.cleanup);
         journal.may_have_copied_rows |= injected.may_be_copied;
         journal.guessed(injected.guesses);
+        journal.neighbour_log.has_real_rows |= injected.has_real_values || !plan.siblings.is_empty();
         let scope_by = self.knowledge.roles(&table).scoping_column().map(String::from);
         let one = Injection::one(self.neighbour.scenario, &request.trigger, quota.relevance);
         journal.add_injection(&request.tests, resource, Injection { count: injected.rows.into(), scope_by, ..one });
         Ok(())
+    }
+
+    async fn plan_for_request(
+        &mut self,
+        table: &Arc<Table>,
+        quota: &RowQuota<'_>,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<RowPlan, DbError> {
+        let (no_filter, no_filters) = (ReadFilter::default(), ReadFilters::new());
+        let request = self.request;
+        let (filter, beside) = quota.filter.map_or((&no_filter, &no_filters), |filter| (filter, &request.beside));
+        let template = self.template_for(table, rng);
+        if self.is_faithful()
+            && let Some(rows) =
+                template.and_then(|template| self.knowledge.model.transactions.get(template.transaction?))
+        {
+            self.transaction = rows;
+        }
+        let mut plan = self.plan(table.clone(), template, filter, beside, &mut vec![], rng).await?;
+        plan.constants.clone_from(&quota.constants);
+        if let Some(template) = template {
+            plan.siblings = self.siblings(&plan, template, rng).await?;
+        }
+        Ok(plan)
     }
 
     /// Records which rows a table has now, so that those that triggers add later can be recognised. If that fails, the

@@ -41,6 +41,7 @@ pub struct Injected {
     pub rows: u32,
     pub cleanup: RowCleanup,
     pub guesses: Vec<Guess>,
+    pub has_real_values: bool,
     /// See [`Entry::feeds`].
     pub feeds: BTreeSet<u32>,
     /// The suite may copy the rows to a table where they cannot be told from its own.
@@ -52,6 +53,7 @@ struct Written {
     entries: Vec<Entry>,
     guesses: Vec<Guess>,
     fresh: FreshColumns,
+    has_real_values: bool,
 }
 
 impl RowTransaction<'_> {
@@ -83,13 +85,13 @@ impl RowTransaction<'_> {
             self.database.connection.roll_back().await?;
             self.removable.extend(tables);
         }
-        let Written { entries, guesses, fresh } = self.write(rows, attempt, rng).await?;
+        let Written { entries, guesses, fresh, has_real_values } = self.write(rows, attempt, rng).await?;
         let may_be_copied = self.check_older_rows(&entries, &fresh).await?;
         let recorded = self.ledger.lock().record(&entries);
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
         self.database.connection.commit_lightly().await?;
         let feeds = entries.iter().flat_map(|entry| &entry.feeds).copied().collect();
-        Ok(Injected { rows, cleanup: RowCleanup::of(&entries), guesses, feeds, may_be_copied })
+        Ok(Injected { rows, cleanup: RowCleanup::of(&entries), guesses, has_real_values, feeds, may_be_copied })
     }
 
     /// Parents, and the rows that triggers add, can do as much harm as the row itself. Returns whether the
@@ -116,7 +118,7 @@ impl RowTransaction<'_> {
         for _ in 0..rows {
             inserter.insert_row(self.plan).await?;
         }
-        let Inserter { mut entries, guesses, fresh, .. } = inserter;
+        let Inserter { mut entries, guesses, fresh, has_real_values, .. } = inserter;
         if let Some(counters) = counters {
             let intended = Intended { inserted: &entries, removed: 0, foreign: &[] };
             let derived = counters.derived_since(self.database, intended).await?;
@@ -129,7 +131,7 @@ impl RowTransaction<'_> {
             }
             entries.extend(derived);
         }
-        Ok(Written { entries, guesses, fresh })
+        Ok(Written { entries, guesses, fresh, has_real_values })
     }
 
     /// Deletes the rows again, to learn before any is committed whether a trigger, rule, policy, publication or

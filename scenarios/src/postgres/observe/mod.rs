@@ -2,6 +2,7 @@
 
 pub(crate) mod contention;
 pub(crate) mod derived;
+pub(crate) mod inserts;
 pub(crate) mod leaks;
 pub(crate) mod outside_writes;
 pub(crate) mod timing;

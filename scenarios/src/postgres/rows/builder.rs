@@ -32,6 +32,8 @@ pub struct Row {
     pub fresh: BTreeSet<String>,
     /// The columns with made-up text, where the application may know only a few values.
     pub guesses: BTreeSet<String>,
+    /// The columns with a value that a real run wrote, which an older row may have too.
+    pub real: BTreeSet<String>,
     /// The predicates of the partial indexes that it has to stay out of.
     pub avoids: Vec<String>,
 }
@@ -40,6 +42,8 @@ pub struct RowBuilder<'a> {
     pub roles: Roles<'a>,
     /// `None` is NULL. A column that is missing was left to its default.
     pub template: &'a BTreeMap<String, Option<String>>,
+    /// See [`RowPlan::real`](super::plan::RowPlan::real).
+    pub real: &'a BTreeMap<String, String>,
     /// What the read asks of each column.
     pub predicates: &'a BTreeMap<String, Vec<TextPredicate>>,
     pub sort: &'a [Sort],
@@ -194,6 +198,10 @@ impl RowBuilder<'_> {
         }
         let value = match template {
             None if column.has_default && ranges.is_empty() => return Cell::Default,
+            None if let Some(value) = self.real.get(&column.name) => {
+                row.real.insert(column.name.clone());
+                return Cell::Text(value.clone());
+            }
             None => values::invent(column, rng),
             Some(value) => value.into(),
         };
@@ -243,6 +251,13 @@ impl RowBuilder<'_> {
 
     /// Mints a value for the column. Returns false if its type cannot take a value that no test would use.
     fn mint(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) -> bool {
+        // No real value is sure to sort ahead of the test's.
+        if let Some(value) = self.real.get(&column.name).filter(|_| self.sorts_descending(column).is_none()) {
+            row.real.insert(column.name.clone());
+            row.fresh.insert(column.name.clone());
+            row.cells.insert(column.name.clone(), Cell::Text(value.clone()));
+            return true;
+        }
         let template = self.template.get(&column.name).and_then(Option::as_deref);
         let usage = self.roles.usage_of(column);
         let is_taken = |minted: &Minted| {

@@ -35,6 +35,9 @@ pub struct Inserter<'a> {
     pub entries: Vec<Entry>,
     pub guesses: Vec<Guess>,
     pub fresh: FreshColumns,
+    pub has_real_values: bool,
+    /// By column and recorded value, what the current row and its parents have instead, and whether that is foreign.
+    replaced: BTreeMap<(String, String), (String, bool)>,
     /// The keys of the rows of a cycle that are waiting for their parents, by table.
     waiting: Vec<(u32, Returned)>,
     /// Rows of a cycle that are complete.
@@ -53,17 +56,46 @@ impl<'a> Inserter<'a> {
             entries: vec![],
             guesses: vec![],
             fresh: FreshColumns::new(),
+            has_real_values: false,
+            replaced: BTreeMap::new(),
             waiting: vec![],
             cycle: vec![],
             made: vec![],
         }
     }
 
-    /// Inserts one row with its parents.
+    /// Inserts one row with its parents and siblings.
     pub async fn insert_row(&mut self, plan: &'a RowPlan) -> Result<(), DbError> {
         self.made.clear();
+        self.replaced.clear();
         let constants = plan.constants.iter().map(|(name, value)| (name.clone(), (Some(value.clone()), true)));
-        self.insert(plan, constants.collect()).await.map(drop)
+        self.insert(plan, constants.collect()).await?;
+        for sibling in &plan.siblings {
+            self.insert(sibling, self.shared_with_earlier_rows(sibling)).await?;
+        }
+        Ok(())
+    }
+
+    /// The values that a sibling had in common with the earlier rows of its transaction, as those rows have them now.
+    fn shared_with_earlier_rows(&self, sibling: &RowPlan) -> Links {
+        let mut links = Links::new();
+        for (name, recorded) in sibling.template.iter().filter(|(name, _)| !sibling.table.is_unique(name)) {
+            if let Some((value, is_foreign)) = recorded.clone().and_then(|it| self.replaced.get(&(name.clone(), it))) {
+                links.insert(name.clone(), (Some(value.clone()), *is_foreign));
+            }
+        }
+        // The server drew a parent's id, so no template has it. Two values in one column are two parents, though.
+        let is_another = |column: &String| self.replaced.keys().any(|(name, _)| name == column);
+        for Link { key, .. } in sibling.parents.iter().filter(|link| matches!(link.parent, Parent::Own(_))) {
+            if let Some((_, parent)) = self.made.iter().rfind(|(oid, _)| *oid == key.parent)
+                && !key.columns.iter().all(|(name, _)| is_another(name))
+            {
+                for (name, in_parent) in &key.columns {
+                    links.entry(name.clone()).or_insert((parent.get(in_parent).cloned().flatten(), true));
+                }
+            }
+        }
+        links
     }
 
     /// Inserts a row after its parents. `links` holds the columns whose values a child has already fixed, such as a
@@ -159,6 +191,7 @@ impl<'a> Inserter<'a> {
         let builder = RowBuilder {
             roles: self.knowledge.roles(&plan.table),
             template: &plan.template,
+            real: &plan.real,
             predicates: &plan.predicates,
             sort: &plan.sort,
             written: &plan.written,
@@ -173,11 +206,20 @@ impl<'a> Inserter<'a> {
         }
         let is_chosen = |name: &str| {
             plan.constants.contains_key(name)
+                || row.real.contains(name)
                 || matches!(self.knowledge.rules.column(&plan.table.name, name), Some(ColumnRule::Value(_)))
         };
         let nulls = row.cells.iter().filter(|(_, cell)| **cell == Cell::Null).map(|(name, _)| name);
         let fresh: BTreeSet<_> = row.fresh.iter().chain(nulls).filter(|name| !is_chosen(name)).cloned().collect();
         self.fresh.entry(plan.table.root).or_insert_with(|| fresh.clone()).retain(|name| fresh.contains(name));
+        self.has_real_values |= !row.real.is_empty();
+        for (name, recorded) in &plan.template {
+            if let (Some(recorded), Some(Cell::Text(value))) = (recorded, row.cells.get(name))
+                && (recorded != value || links.contains_key(name))
+            {
+                self.replaced.entry((name.clone(), recorded.clone())).or_insert((value.clone(), fresh.contains(name)));
+            }
+        }
         for name in &row.guesses {
             if let Some(Cell::Text(value)) = row.cells.get(name) {
                 self.guesses.push(Guess { value: value.clone(), table: plan.table.name.clone(), column: name.clone() });

@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rand::seq::IndexedRandom;
-use rand_chacha::ChaCha8Rng;
 
 use super::values;
 use crate::pass::Rules;
@@ -15,7 +13,7 @@ use crate::postgres::client::server::{DbError, quote};
 use crate::postgres::client::table::{Column, ForeignKey, Kind, Table, TextPredicate};
 use crate::postgres::model::filter::ReadFilter;
 use crate::postgres::model::roles::Roles;
-use crate::postgres::model::{DatabaseModel, Usage};
+use crate::postgres::model::{DatabaseModel, Template, Usage};
 use crate::postgres::sql::{Datum, Operator, Sort};
 
 pub struct RowPlan {
@@ -28,7 +26,11 @@ pub struct RowPlan {
     pub written: BTreeMap<String, Vec<String>>,
     /// Values that are kept as they are, though they identify a row.
     pub constants: BTreeMap<String, String>,
+    /// Values that a real run wrote, to use in place of made-up ones.
+    pub real: BTreeMap<String, String>,
     pub parents: Vec<Link>,
+    /// The other rows that the template's transaction inserted.
+    pub siblings: Vec<RowPlan>,
 }
 
 pub struct Link {
@@ -71,7 +73,7 @@ impl RowPlan {
         knowledge: Knowledge<'_>,
         table: Arc<Table>,
         ReadFilter { predicates, sort, .. }: &ReadFilter,
-        rng: &mut ChaCha8Rng,
+        template: Option<&Template>,
     ) -> Result<Self, DbError> {
         let mut plan = Self {
             table: table.clone(),
@@ -80,23 +82,15 @@ impl RowPlan {
             sort: sort.clone(),
             written: BTreeMap::new(),
             constants: BTreeMap::new(),
+            real: BTreeMap::new(),
             parents: vec![],
+            siblings: vec![],
         };
         let roles = knowledge.roles(&table);
 
-        let fitting = roles
-            .usage
-            .templates
-            .iter()
-            .filter(|template| template.columns.iter().all(|name| table.column(name).is_some()));
-        if let Some(template) = fitting.collect::<Vec<_>>().choose(rng) {
+        if let Some(template) = template {
             for (at, datum) in template.values.iter().enumerate() {
-                let column = if template.columns.is_empty() {
-                    table.columns.get(at)
-                } else {
-                    template.columns.get(at).and_then(|name| table.column(name))
-                };
-                let Some(column) = column else { continue };
+                let Some(column) = template.column(&table, at) else { continue };
                 let mut text = database.text_of(datum, column).await;
                 if column.kind() == Kind::Timestamp && !matches!(datum, Datum::FromNow { .. }) {
                     text = text.map(|text| {
@@ -210,15 +204,20 @@ impl RowPlan {
             .ok_or_else(|| DbError::refused(format!("it needs a row of {}, which is empty and spared", parent.name)))
     }
 
-    /// Its own table, and those of the parents that it inserts.
-    pub fn tables(&self) -> Vec<&Table> {
-        let mut tables = vec![&*self.table];
+    /// Itself, and the plans of the parents and siblings that it inserts.
+    pub fn all(&self) -> Vec<&Self> {
+        let mut plans = vec![self];
         for link in &self.parents {
             if let Parent::Own(plan) = &link.parent {
-                tables.extend(plan.tables());
+                plans.extend(plan.all());
             }
         }
-        tables
+        plans.extend(self.siblings.iter().flat_map(Self::all));
+        plans
+    }
+
+    pub fn tables(&self) -> Vec<&Table> {
+        self.all().into_iter().map(|plan| &*plan.table).collect()
     }
 
     pub fn reacts(&self) -> bool {

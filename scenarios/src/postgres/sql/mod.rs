@@ -65,6 +65,7 @@ pub struct Analysis {
     pub listens: Option<String>,
     /// Asks for REPEATABLE READ or SERIALIZABLE.
     pub takes_snapshot: bool,
+    pub sets_transaction: bool,
     /// It may change the connection's default isolation level.
     pub changes_settings: bool,
     pub creates_table: bool,

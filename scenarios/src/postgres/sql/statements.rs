@@ -10,7 +10,7 @@ use super::{
     Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind, flows,
 };
 
-const ROWS_PER_INSERT: usize = 4;
+const ROWS_PER_INSERT: usize = 16;
 const MOST_JOINS: usize = 64;
 
 /// A relation where a statement reads it.
@@ -93,6 +93,7 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         }
         K::BEGIN | K::SET_TRANSACTION => {
             analysis.begins |= command.kind() == K::BEGIN;
+            analysis.sets_transaction |= command.kind() == K::SET_TRANSACTION;
             analysis.takes_snapshot |=
                 command.descendants().any(|mode| matches!(mode.kind(), K::REPEATABLE_READ | K::SERIALIZABLE));
         }

@@ -41,6 +41,7 @@ fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) 
             .iter()
             .map(|(name, column)| (name.clone(), texts(column.written.iter().cloned().collect())))
             .collect(),
+        real: &BTreeMap::new(),
         links: &BTreeMap::new(),
         sort: &[],
         deviation: Deviation::Full,

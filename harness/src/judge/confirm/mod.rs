@@ -1,0 +1,171 @@
+//! From one pass to evidence: which runs it takes to be sure of each failure, and of its cause.
+//!
+//! ```text
+//! pass ─▶ second trial ─▶ control ─▶ third trial ─▶ more trials and controls, if any test fails at random
+//! ```
+//!
+//! The control is a placebo, and the third trial is a faithful one: see [`Experiment`]. A test that the runner can run
+//! alone gets both of them alone, with injections into one resource only. That rules out another test's failure as the
+//! cause, and proves which resource it was. Any other test is confirmed by runs of the whole suite.
+
+mod alone;
+mod chance;
+mod experiments;
+mod whole;
+
+use std::collections::BTreeMap;
+
+use cotenant_scenarios::Resource;
+#[cfg(doc)]
+use cotenant_scenarios::internal::Experiment;
+use cotenant_scenarios::internal::{Injection, NeighbourLog, ScenarioId};
+
+use super::verdict::TestEvidence;
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::trial::{Plan, Trial, TrialRunner};
+
+/// How many resources are tried, one at a time, as the cause of a failure.
+const MOST_SUSPECTED_RESOURCES: usize = 4;
+/// How many runs in a row may fail to reach any of the tests that they were for.
+const MOST_FRUITLESS_RUNS: usize = 3;
+
+struct Confirmation<'a, R> {
+    trial_runner: &'a mut R,
+    rehearsal: &'a Trial,
+    scenarios: &'a [ScenarioId],
+    evidence_by_test: BTreeMap<String, TestEvidence>,
+    /// For each test that failed the pass, what was injected into it, likeliest cause first.
+    suspected: BTreeMap<String, Vec<(Resource, Injection)>>,
+    /// What the neighbour did to each test in its latest usual trial.
+    neighbour_log: NeighbourLog,
+    /// A test that failed the rehearsal has since passed.
+    has_recovered_test: bool,
+}
+
+/// Runs the pass, the further trials and the controls, and returns the evidence on each of `tests`. The pass runs the
+/// whole suite, unless `selects` is set and the runner can select tests.
+pub async fn investigate(
+    trial_runner: &mut impl TrialRunner,
+    rehearsal: &Trial,
+    scenarios: &[ScenarioId],
+    tests: &[String],
+    selects: bool,
+) -> Result<BTreeMap<String, TestEvidence>, Failure> {
+    let mut confirmation = Confirmation {
+        trial_runner,
+        rehearsal,
+        scenarios,
+        evidence_by_test: tests.iter().map(|test| (test.clone(), TestEvidence::default())).collect(),
+        suspected: BTreeMap::new(),
+        neighbour_log: NeighbourLog::default(),
+        has_recovered_test: false,
+    };
+    let failed = confirmation.pass(selects).await?;
+    let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
+        failed.iter().cloned().partition(|test| confirmation.can_be_tried_alone(test));
+    let alone::Unconfirmed { unreached, mut failing } = confirmation.confirm_alone(selectable).await?;
+    in_whole.extend(unreached);
+    let mut needing_whole_pass = vec![];
+    if selects {
+        // The selection may have missed a test, or left out those that it builds on.
+        needing_whole_pass.append(&mut failing);
+        let never_ran = confirmation.evidence_by_test.iter().filter(|(_, evidence)| !evidence.has_run);
+        let is_test = |test: &&String| rehearsal.results.get(*test).is_some_and(|result| !result.is_container);
+        needing_whole_pass.extend(never_ran.map(|(test, _)| test).filter(is_test).cloned());
+    }
+    in_whole.extend(confirmation.sort_out_leftovers(failing).await?);
+    confirmation.confirm_in_whole(in_whole).await?;
+    confirmation.rule_out_luck(failed.len()).await?;
+
+    let mut evidence_by_test = confirmation.evidence_by_test;
+    if !needing_whole_pass.is_empty() {
+        let in_whole_pass = Box::pin(investigate(trial_runner, rehearsal, scenarios, &needing_whole_pass, false));
+        evidence_by_test.extend(in_whole_pass.await?);
+    }
+    Ok(evidence_by_test)
+}
+
+impl<R: TrialRunner> Confirmation<'_, R> {
+    fn evidence(&mut self, test: &str) -> &mut TestEvidence {
+        self.evidence_by_test.entry(test.into()).or_default()
+    }
+
+    /// A test with no traffic of its own can only have failed over what was injected for the others.
+    fn can_be_tried_alone(&mut self, test: &str) -> bool {
+        let is_followed = self.rehearsal.followed.contains(test);
+        let evidence = self.evidence(test);
+        is_followed && !evidence.has_changing_name && evidence.has_traffic
+    }
+
+    /// Counts a trial for each of `tests` that ran in it, and returns those that failed.
+    fn count(&mut self, trial: &Trial, tests: &[String]) -> Vec<String> {
+        let mut has_failed = |test: &&String| {
+            let rehearsed = self.rehearsal.results.get(*test).map(|result| result.duration).unwrap_or_default();
+            self.evidence(test).count(trial, test, rehearsed)
+        };
+        tests.iter().filter(&mut has_failed).cloned().collect()
+    }
+
+    /// Runs `first`, then whichever of `expected` a crash, a timeout or fail-fast kept from running.
+    async fn run_to_the_end(&mut self, first: Plan, expected: &[String]) -> Result<Vec<Trial>, Failure> {
+        let again = Plan::new("rerun", &first.scenarios);
+        let mut trials = vec![self.trial_runner.run(first).await?];
+        let mut missing = expected.to_vec();
+        let mut fruitless = 0;
+        missing.retain(|test| trials.iter().all(|trial| trial.outcome(test).is_none()));
+        while !missing.is_empty() && fruitless < MOST_FRUITLESS_RUNS {
+            // If running them together makes no progress, one of them stops the others, so run them one by one.
+            let batch = if fruitless == 0 && trials.len() <= expected.len() {
+                missing.clone()
+            } else {
+                vec![missing.remove(0)]
+            };
+            let trial = self.trial_runner.run(again.clone().only(&batch)).await?;
+            fruitless =
+                if batch.iter().any(|test| trial.outcome(test).is_some()) { fruitless.min(1) } else { fruitless + 1 };
+            missing.retain(|test| trial.outcome(test).is_none());
+            trials.push(trial);
+        }
+        trials.iter().for_each(|trial| self.neighbour_log.merge(&trial.journal.neighbour_log));
+        Ok(trials)
+    }
+
+    /// Counts each test's first result among `trials`, and returns those that failed.
+    fn count_first(&mut self, trials: &[Trial], tests: &[String]) -> Vec<String> {
+        let mut failed = vec![];
+        for (test, trial) in tests.iter().filter_map(|test| Some((test, first_with(trials, test)?))) {
+            if !self.count(trial, std::slice::from_ref(test)).is_empty() {
+                self.suspected.entry(test.clone()).or_insert_with(|| trial.injected_into(test));
+                failed.push(test.clone());
+            }
+        }
+        failed
+    }
+
+    async fn pass(&mut self, selects: bool) -> Result<Vec<String>, Failure> {
+        let tests: Vec<_> = self.evidence_by_test.keys().cloned().collect();
+        let selectable: Vec<_> = self
+            .rehearsal
+            .tests(Outcome::Passed)
+            .filter(|test| self.rehearsal.followed.contains(*test) && self.evidence_by_test.contains_key(*test))
+            .cloned()
+            .collect();
+        let label = self.scenarios.iter().map(|scenario| scenario.name).collect::<Vec<_>>().join("+");
+        let plan = Plan {
+            selection: (selects && !selectable.is_empty()).then(|| selectable.clone()),
+            ..Plan::new(&label, self.scenarios)
+        };
+        let trials = self.run_to_the_end(plan, &selectable).await?;
+        let has_passed = |test: &String| trials.iter().any(|trial| trial.outcome(test) == Some(Outcome::Passed));
+        self.has_recovered_test = self.rehearsal.tests(Outcome::Failed).any(has_passed);
+        Ok(self.count_first(&trials, &tests))
+    }
+}
+
+fn first_with<'a>(trials: &'a [Trial], test: &str) -> Option<&'a Trial> {
+    trials.iter().find(|trial| trial.outcome(test).is_some())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,63 @@
+//! Confirms failures by runs of the whole suite.
+
+use cotenant_scenarios::Resource;
+
+use super::{Confirmation, MOST_SUSPECTED_RESOURCES};
+use crate::judge::verdict::Cause;
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::trial::{Plan, TrialRunner};
+
+impl<R: TrialRunner> Confirmation<'_, R> {
+    pub(super) async fn confirm_in_whole(&mut self, tests: Vec<String>) -> Result<(), Failure> {
+        if tests.is_empty() {
+            return Ok(());
+        }
+        let plan = Plan::new("confirm", self.scenarios);
+        let second = self.trial_runner.run(plan.clone()).await?;
+        self.neighbour_log.merge(&second.journal.neighbour_log);
+        let mut tests = self.count(&second, &tests);
+        if tests.is_empty() {
+            return Ok(());
+        }
+        let control = self.control(&plan, &tests).await?;
+        tests.retain(|test| !self.evidence(test).failed_placebo);
+        let mut failed = self.third_trial(&plan, &tests, &control).await?;
+        failed.retain(|test| self.evidence(test).passed_control);
+        self.find_resources(failed).await
+    }
+
+    /// Gives each test its likeliest cause, and then tries one resource at a time to be certain.
+    async fn find_resources(&mut self, mut tests: Vec<String>) -> Result<(), Failure> {
+        let is_single = self.rehearsal.tests(Outcome::Passed).count() == 1;
+        let mut resources: Vec<Resource> = vec![];
+        for test in &tests {
+            let suspected = self.suspected.get(test).cloned().unwrap_or_default();
+            let is_certain = suspected.len() == 1;
+            let is_own = is_single || self.evidence(test).injections_are_own;
+            for (resource, _) in &suspected {
+                if !resources.contains(resource) {
+                    resources.push(resource.clone());
+                }
+            }
+            let likeliest = suspected.into_iter().next();
+            self.evidence(test).cause =
+                likeliest.map(|(resource, injections)| Cause { resource, injections, is_certain, is_own });
+        }
+        for resource in resources.iter().take(MOST_SUSPECTED_RESOURCES * 2) {
+            tests.retain(|test| self.evidence(test).cause.as_ref().is_some_and(|cause| !cause.is_certain));
+            if tests.is_empty() {
+                break;
+            }
+            let trial = self.trial_runner.run(Plan::new("narrow", self.scenarios).focused_on(resource)).await?;
+            for test in tests.iter().filter(|test| trial.outcome(test) == Some(Outcome::Failed)) {
+                if let (Some(cause), Some((resource, injections))) =
+                    (&mut self.evidence(test).cause, trial.injected_into(test).into_iter().next())
+                {
+                    *cause = Cause { resource, injections, is_certain: true, is_own: cause.is_own };
+                }
+            }
+        }
+        Ok(())
+    }
+}

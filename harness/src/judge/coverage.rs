@@ -1,0 +1,67 @@
+//! What was tried on each test, and why nothing was where that is so.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::Resource;
+use cotenant_scenarios::internal::{ScenarioId, without_rejected_value};
+
+use crate::report::{NotRun, TestReport, Verdict};
+use crate::trial::Trial;
+use crate::trial::lab::Lab;
+use crate::trial::totals::RunTotals;
+
+/// Adds what each test used in `trial`, and the reason for each that was not exercised.
+pub fn describe(tests: &mut [TestReport], trial: &Trial, totals: &RunTotals) {
+    let mut used_by: BTreeMap<&str, BTreeSet<&Resource>> = BTreeMap::new();
+    for (resource, accesses) in &trial.usage_report.visits {
+        for test in accesses.0.keys().flat_map(|actor| actor.tests.iter()) {
+            used_by.entry(test).or_default().insert(resource);
+        }
+    }
+    let is_only_test = tests.len() == 1;
+    for test in tests {
+        test.reached = Some(trial.servers_reached_by(&test.name).iter().map(|kind| kind.name().into()).collect());
+        test.used = match used_by.get(&*test.name) {
+            Some(used) => used.iter().copied().cloned().collect(),
+            None if is_only_test => trial.usage_report.visits.keys().cloned().collect(),
+            None => vec![],
+        };
+        if test.verdict == Verdict::NotExercised {
+            test.reason = Some(why_not_exercised(test, totals));
+        }
+    }
+}
+
+fn why_not_exercised(test: &TestReport, totals: &RunTotals) -> String {
+    let left_alone = |resource: &Resource| {
+        let skip = || totals.skips.keys().find(|skip| skip.resource == *resource).map(|skip| &skip.reason);
+        let reason = totals.spared.get(resource).or_else(skip)?;
+        Some(format!("{resource} was left alone: {}", without_rejected_value(reason)))
+    };
+    if test.was_skipped {
+        "its runner skipped it".into()
+    } else if test.reached.as_ref().is_some_and(Vec::is_empty) {
+        "it sent nothing through the proxy".into()
+    } else if test.trials == 0 {
+        "it did not run beside a neighbour".into()
+    } else if let Some(reason) = test.used.iter().find_map(left_alone) {
+        reason
+    } else if test.used.is_empty() {
+        "it uses no shared table or topic, and nothing that it waits for could be held".into()
+    } else {
+        "none of its requests was one that a scenario injects ahead of or holds".into()
+    }
+}
+
+/// The scenarios that had nothing to do. `ran` are those that were part of a pass.
+pub fn not_run(lab: &Lab<'_>, ran: &[ScenarioId]) -> Vec<NotRun> {
+    let why = |scenario: &ScenarioId| {
+        let reason = match (lab.rehearsal.has_work_for(*scenario), ran.contains(scenario)) {
+            (true, true) => return None,
+            (true, false) => "no test was left to judge",
+            (false, _) => scenario.idle_when,
+        };
+        Some(NotRun { scenario: *scenario, reason: reason.into() })
+    };
+    lab.context.settings.scenarios.iter().filter_map(why).collect()
+}

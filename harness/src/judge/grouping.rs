@@ -1,0 +1,75 @@
+//! Decides which findings have one cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::Resource;
+use cotenant_scenarios::internal::{FindingId, ResourceKind};
+use cotenant_scenarios::postgres::without_values;
+
+use super::findings::short_hash;
+use crate::report::Finding;
+
+/// Sets each finding's `group`.
+pub fn assign(findings: &mut [Finding]) {
+    // Tables that the same tests wipe are wiped by one habit, such as a fixture.
+    let mut wiped_by: BTreeMap<Option<Resource>, BTreeSet<String>> = BTreeMap::new();
+    for finding in findings.iter().filter(|finding| finding.kind == FindingId::WIPE) {
+        wiped_by.entry(finding.resource.clone()).or_default().insert(finding.test.clone());
+    }
+    let habits: BTreeMap<_, _> = wiped_by
+        .into_iter()
+        .map(|(resource, tests)| (resource, short_hash(tests.iter().map(String::as_str))))
+        .collect();
+    for finding in findings {
+        let cause = match finding.kind {
+            FindingId::WIPE => finding.fixture.clone().or_else(|| habits.get(&finding.resource).cloned()),
+            _ => cause(finding),
+        };
+        finding.group = short_hash([finding.kind.name, cause.as_ref().unwrap_or(&finding.id)]);
+    }
+}
+
+/// `None` if nothing ties it to another finding.
+fn cause(finding: &Finding) -> Option<String> {
+    let resource = finding.resource.as_ref()?;
+    let is_table = resource.is(ResourceKind::Table);
+    Some(match &finding.trigger {
+        _ if finding.kind == FindingId::LEAK => resource.kind().into(),
+        // One sleep in a helper fails each test at a line of its own, and only a parametrised test at the same line.
+        _ if finding.scenario.is_some_and(|scenario| scenario.is_timing()) => finding.location.clone()?,
+        Some(statement) if is_table => format!("{resource} {}", without_values(statement)),
+        _ => format!("{resource} {:?}", finding.pattern),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn groups(symptoms: &[(FindingId, &str, &str, &str)]) -> Vec<usize> {
+        let finding = |(kind, test, table, sql): &(FindingId, &str, &str, &str)| {
+            Finding::from_symptom(*kind, test, &Resource::table(table), sql, None)
+        };
+        let mut findings: Vec<_> = symptoms.iter().map(finding).collect();
+        assign(&mut findings);
+        findings.iter().map(|it| findings.iter().position(|first| first.group == it.group).unwrap()).collect()
+    }
+
+    #[test]
+    fn one_statement_is_one_cause_whatever_its_values() {
+        let read = |test, sql| (FindingId::UNKEYED_READ, test, "t", sql);
+        let reads = [
+            read("a", "SELECT FROM t WHERE state = 'new'"),
+            read("b", "SELECT FROM t WHERE state = 'old'"),
+            read("c", "SELECT count(*) FROM t"),
+        ];
+        assert_eq!(groups(&reads), [0, 0, 2]);
+    }
+
+    #[test]
+    fn the_tables_that_the_same_tests_wipe_are_one_habit() {
+        let wipe = |test, table| (FindingId::WIPE, test, table, "DELETE");
+        let wipes = [wipe("a", "t"), wipe("a", "u"), wipe("b", "t"), wipe("b", "u"), wipe("b", "v")];
+        assert_eq!(groups(&wipes), [0, 0, 0, 0, 4]);
+    }
+}

@@ -1,0 +1,7 @@
+//! On Postgres, "caught" is proof and "clean" says what was tried.
+
+mod blame;
+mod coverage;
+mod lost_failures;
+mod proof;
+mod secrets;
