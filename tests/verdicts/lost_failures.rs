@@ -72,3 +72,15 @@ fn junit_xml_counts_beside_a_followed_runner() {
     let check = pytest("def test_sound(): assert count() >= 0\n").shell(&format!("{WRITER} --junit *.xml"), script);
     check.judges_rightly("owns-table", 1, 1);
 }
+
+#[test]
+fn a_test_that_asserts_on_what_a_shared_fixture_read_is_no_bypass() {
+    let tests = r#"
+@pytest.fixture(scope="module")
+def existing(): return count()
+def test_sound(existing): assert existing >= 0
+def test_flawed(existing): assert existing == 0
+"#;
+    let check = pytest(tests).run(WRITER, &["pytest"]).judges_rightly("owns-table", 1, 1);
+    assert!(check.says("in the fixture existing").report["reason"].is_null());
+}

@@ -183,3 +183,18 @@ fn a_sample_of_generated_sound_tests() {
     let check = check_sound_suite(&database, 1, 20).exits(0);
     assert!(check.list("tests").iter().all(|test| test["injections"] != 0), "{}", check.output);
 }
+
+#[test]
+fn no_real_value_is_one_that_the_test_would_take_for_its_own() {
+    let tests = r#"
+import uuid
+def add(author, body):
+    sql("INSERT INTO notes (author_id, body) VALUES (%s, %s)", [author, body])
+    assert sql("SELECT FROM notes WHERE body = %s", [body]).rowcount
+    return sql("SELECT author_id, body FROM notes ORDER BY id DESC LIMIT 1").fetchone()
+def test_flawed_new_id(): mine = uuid.uuid4().hex; assert add(mine, "first")[0] == mine
+def test_flawed_constant(): assert add("me", "second")[1] == "second"
+def test_sound(): assert add("me", "third")
+"#;
+    pytest(tests).run(WRITER, &["pytest"]).judges_rightly("owns-table", 2, 1);
+}

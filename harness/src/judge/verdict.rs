@@ -197,7 +197,8 @@ impl TestEvidence {
 
     /// It met foreign data every time, and can only have reached that by some other route.
     pub fn bypasses_the_proxy(&self) -> bool {
-        !self.has_traffic && self.passed_control && self.trials >= TRIALS && self.failures == self.trials
+        let failed_every_trial = self.trials >= TRIALS && self.failures == self.trials;
+        failed_every_trial && self.passed_control && !self.has_traffic && self.cause.is_none()
     }
 }
 

@@ -37,8 +37,13 @@ impl Acceptance {
     }
 
     fn covers(&self, finding: &Finding) -> bool {
-        let is_same = self.resource.is_none() || self.resource == finding.resource || !finding.resource_is_certain;
-        (self.kind, &self.test) == (finding.kind, &finding.test) && is_same
+        let is_same_resource = match (&self.resource, &finding.resource) {
+            (Some(accepted), Some(found)) => is_spelling_of(accepted.as_str(), found.as_str()),
+            (accepted, _) => accepted.is_none(),
+        };
+        self.kind == finding.kind
+            && is_spelling_of(&self.test, &finding.test)
+            && (is_same_resource || !finding.resource_is_certain)
     }
 
     /// Whether the run would have found it again. A test that did not run proves nothing.
@@ -60,6 +65,14 @@ impl Acceptance {
         scenario.is_none_or(|scenario| report.scenarios.contains(&scenario))
             && report.tests.iter().any(|test| test.name == self.test && has_run(test) && is_judged(test.verdict))
     }
+}
+
+/// The first release masked a password even within a name, so a stored name may have `***` in its place.
+fn is_spelling_of(stored: &str, name: &str) -> bool {
+    let Some((start, _)) = stored.split_once("***") else { return stored == name };
+    let Some(rest) = name.strip_prefix(start) else { return false };
+    let ends = rest.char_indices().map(|(at, c)| at + c.len_utf8());
+    stored == name || ends.map(|end| &rest[..end]).any(|password| stored.replace("***", password) == name)
 }
 
 impl Accepted {
@@ -114,6 +127,12 @@ impl Accepted {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_that_the_first_release_masked_still_matches() {
+        let names = ["test_admin_sees_admin", "test_admin_sees_all", "other"];
+        assert_eq!(names.map(|name| is_spelling_of("test_***_sees_***", name)), [true, false, false]);
+    }
 
     #[test]
     fn version_1_opens_and_a_later_one_is_refused_by_name() {

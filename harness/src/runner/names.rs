@@ -1,6 +1,6 @@
 //! Knows a test across runs even if its name holds an id that is new in each, as `test_order[3f2c9a…]` does.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
@@ -10,12 +10,15 @@ use regex_lite::{Captures, Regex};
 static WORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[a-z0-9]+").unwrap());
 
+/// Tests come in much the same order in each run, so the right name is among the first of its shape.
+const MOST_COMPARED: usize = 16;
+
 /// Pairs each name that the rehearsal did not have with one of the rehearsal's that this run has not had.
 #[derive(Default)]
 pub struct KnownNames {
     rehearsed: HashSet<String>,
-    /// The rehearsal's names by their punctuation, in order. It is filled when the first unknown name comes.
-    by_shape: HashMap<String, Vec<String>>,
+    /// The rehearsal's names by their [`shape`], in order. It is filled when the first unknown name comes.
+    by_shape: HashMap<String, VecDeque<String>>,
     order: Vec<String>,
     seen: HashSet<String>,
     /// From a name of this run to the rehearsal's.
@@ -25,8 +28,19 @@ pub struct KnownNames {
     namesakes: HashMap<String, usize>,
 }
 
+/// `name` without the words that could be an id: those with a digit, and the long ones among its parameters. Numbers
+/// aside, an id keeps its length from run to run.
 fn shape(name: &str) -> String {
-    WORD.replace_all(name, "*").into()
+    let own = name.find("::").unwrap_or(0);
+    let parameters = name[own..].find(['[', '/', ' ']).map_or(name.len(), |at| own + at);
+    let masked = |word: &Captures<'_>| match word.get(0).map_or((0, ""), |it| (it.start(), it.as_str())) {
+        (_, word) if word.bytes().all(|byte| byte.is_ascii_digit()) => "#".into(),
+        (at, word) if word.contains(|c: char| c.is_ascii_digit()) || (at > parameters && word.len() >= 6) => {
+            format!("*{}", word.len())
+        }
+        (_, word) => word.into(),
+    };
+    WORD.replace_all(name, masked).into()
 }
 
 fn words(name: &str) -> impl Iterator<Item = &str> {
@@ -49,21 +63,15 @@ impl KnownNames {
 
     fn pair(&mut self, name: &str) -> Option<String> {
         for known in std::mem::take(&mut self.order) {
-            self.by_shape.entry(shape(&known)).or_default().push(known);
+            self.by_shape.entry(shape(&known)).or_default().push_back(known);
         }
         let own: Vec<_> = words(name).collect();
         let candidates = self.by_shape.get_mut(&shape(name))?;
-        let mut best: Option<(usize, usize)> = None;
-        for (at, known) in candidates.iter().enumerate().filter(|(_, known)| !self.seen.contains(*known)) {
-            let changed = words(known).zip(&own).filter(|(then, now)| then != *now).count();
-            if changed < own.len() && best.is_none_or(|(_, fewest)| changed < fewest) {
-                best = Some((at, changed));
-            }
-            if changed == 1 {
-                break;
-            }
-        }
-        let known = candidates.remove(best?.0);
+        while candidates.pop_front_if(|known| self.seen.contains(known)).is_some() {}
+        let changed = |known: &str| words(known).zip(&own).filter(|(then, now)| then != *now).count();
+        let unseen = candidates.iter().enumerate().take(MOST_COMPARED).filter(|(_, known)| !self.seen.contains(*known));
+        let (best, _) = unseen.min_by_key(|(_, known)| changed(known))?;
+        let known = candidates.remove(best)?;
         let mut now = own.into_iter();
         let kept = |word: &Captures<'_>| if now.next() == Some(&word[0]) { word[0].to_string() } else { "*".into() };
         let stable = WORD.replace_all(&known, kept).into_owned();
@@ -88,9 +96,16 @@ mod tests {
     #[test]
     fn a_new_id_is_paired_with_the_old_one_of_the_same_test_in_order() {
         let rehearsed = ["t::a[7]", "t::a[x1]", "t::a[x2]", "t::b[x3]"];
-        let (names, stable) = resolved(&rehearsed, &["t::b[qq]", "t::a[7]", "t::a[y1]", "t::a[y2]", "t::a[y1]"]);
+        let (names, stable) = resolved(&rehearsed, &["t::b[q4]", "t::a[7]", "t::a[y1]", "t::a[y2]", "t::a[y1]"]);
         assert_eq!(names, ["t::b[x3]", "t::a[7]", "t::a[x1]", "t::a[x2]", "t::a[x1]"]);
         assert_eq!(stable, ["t::a[*]", "t::a[*] #2", "t::b[*]"]);
+    }
+
+    #[test]
+    fn a_constant_name_is_not_taken_by_a_new_one_that_comes_first() {
+        let rehearsed = ["t::a[empty]", "t::a[qzkfwaxj]"];
+        let (names, stable) = resolved(&rehearsed, &["t::a[mbvtrepl]", "t::a[empty]"]);
+        assert_eq!((names, stable), (vec![rehearsed[1].into(), rehearsed[0].into()], vec!["t::a[*]".into()]));
     }
 
     #[test]

@@ -10,8 +10,10 @@ use super::error::Failure;
 use super::text::percent_encoded;
 
 const MASK: &str = "***";
-/// A password that is a plain word of at most this many letters is likely to be part of names and sentences too.
-const LONGEST_WORD: usize = 12;
+/// Masking these everywhere would mangle ordinary text, and give them away by doing so.
+const EVERYDAY_WORDS: [&str; 6] = ["postgres", "postgresql", "password", "secret", "testing", "example"];
+/// Fields that hold the names of tests and resources, which replays and accepted findings depend on.
+const NAMES: [&str; 9] = ["name", "test", "tests", "such_as", "order", "passed", "resource", "used", "changed"];
 /// Fields that hold only cotenant's own words, which must stay readable whatever the password is.
 const FIXED_VOCABULARY: [&str; 7] = ["cause", "verdict", "scenario", "kind", "pattern", "severity", "scenarios"];
 /// The text before and after a password, in the places where it is clearly one.
@@ -29,52 +31,62 @@ const SETTINGS: [(&str, &str); 8] = [
 /// Clones share one list, so each masks a password that any of them learns.
 #[derive(Clone, Debug, Default)]
 pub struct Secrets {
-    /// What to look for and what to put in its place, longest first.
-    needles: Arc<RwLock<Vec<(String, String)>>>,
+    /// The longest first.
+    needles: Arc<RwLock<Vec<Needle>>>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Needle {
+    text: String,
+    replacement: String,
+    /// It is a plain word, so it is left alone in a name, or where it is part of something longer.
+    is_word: bool,
 }
 
 impl Secrets {
     /// `public` are the names that are shown anyway: the user's and the database's.
     pub fn add(&mut self, password: &str, public: &[&str]) {
-        let is_word = password.len() <= LONGEST_WORD && password.bytes().all(|byte| byte.is_ascii_lowercase());
-        // Masking it everywhere would mangle ordinary text, and give it away by doing so.
-        let is_everyday = password.len() < 5 || is_word || public.contains(&password);
-        let places = if is_everyday { &SETTINGS[..] } else { &[("", "")] };
+        let is_everyday = password.len() < 5 || EVERYDAY_WORDS.contains(&password) || public.contains(&password);
+        let is_word = password.bytes().all(|byte| byte.is_ascii_alphabetic());
         let mut needles = self.needles.write();
         for spelling in spellings(password).iter().filter(|spelling| !spelling.is_empty()) {
-            needles.extend(
-                places
-                    .iter()
-                    .map(|(before, after)| (format!("{before}{spelling}{after}"), format!("{before}{MASK}{after}"))),
-            );
+            if !is_everyday {
+                needles.push(Needle { text: spelling.clone(), replacement: MASK.into(), is_word });
+            }
+            for (before, after) in SETTINGS.iter().filter(|_| is_everyday || is_word) {
+                let [text, replacement] = [spelling, MASK].map(|middle| format!("{before}{middle}{after}"));
+                needles.push(Needle { text, replacement, is_word: false });
+            }
         }
-        needles.sort_by(|(a, _), (b, _)| b.len().cmp(&a.len()).then(a.cmp(b)));
+        needles.sort_by(|a, b| b.text.len().cmp(&a.text.len()).then(a.cmp(b)));
         needles.dedup();
     }
 
     pub fn mask(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.mask_bytes(text.into())).into()
+        String::from_utf8_lossy(&self.mask_bytes(text.into(), false)).into()
     }
 
     /// A copy with every string in it masked.
     pub fn mask_all<T: DeserializeOwned>(&self, value: &impl Serialize) -> Result<T, Failure> {
         let masked = serde_json::to_value(value).and_then(|mut document| {
-            self.mask_json(&mut document);
+            self.mask_json(&mut document, false);
             serde_json::from_value(document)
         });
         masked.map_err(|error| Failure::Internal(error.to_string()))
     }
 
-    fn mask_json(&self, value: &mut serde_json::Value) {
+    fn mask_json(&self, value: &mut serde_json::Value, is_name: bool) {
+        let masked = |text: &str, is_name| String::from_utf8_lossy(&self.mask_bytes(text.into(), is_name)).into_owned();
         match value {
-            serde_json::Value::String(text) => *text = self.mask(text),
-            serde_json::Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
+            serde_json::Value::String(text) => *text = masked(text, is_name),
+            serde_json::Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item, is_name)),
             serde_json::Value::Object(fields) => {
-                *fields = std::mem::take(fields).into_iter().map(|(key, field)| (self.mask(&key), field)).collect();
-                fields
-                    .iter_mut()
-                    .filter(|(key, _)| !FIXED_VOCABULARY.contains(&key.as_str()))
-                    .for_each(|(_, field)| self.mask_json(field));
+                for (key, mut field) in std::mem::take(fields) {
+                    if !FIXED_VOCABULARY.contains(&key.as_str()) {
+                        self.mask_json(&mut field, NAMES.contains(&key.as_str()));
+                    }
+                    fields.insert(masked(&key, true), field);
+                }
             }
             _ => {}
         }
@@ -82,22 +94,27 @@ impl Secrets {
 
     /// Takes from `pending` all that can be shown now. What may be the start of a password stays.
     pub fn mask_stream(&self, pending: &mut Vec<u8>) -> Vec<u8> {
-        let mut masked = self.mask_bytes(std::mem::take(pending));
+        let mut masked = self.mask_bytes(std::mem::take(pending), false);
         let needles = self.needles.read();
         let starts =
-            needles.iter().flat_map(|(needle, _)| (1..needle.len()).map(|length| &needle.as_bytes()[..length]));
+            needles.iter().flat_map(|Needle { text, .. }| (1..text.len()).map(|length| &text.as_bytes()[..length]));
         let held = starts.filter(|start| masked.ends_with(start)).map(<[u8]>::len).max().unwrap_or(0);
         *pending = masked.split_off(masked.len() - held);
         masked
     }
 
-    fn mask_bytes(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        for (needle, replacement) in &*self.needles.read() {
+    fn mask_bytes(&self, mut bytes: Vec<u8>, is_name: bool) -> Vec<u8> {
+        for Needle { text, replacement, is_word } in self.needles.read().iter().filter(|it| !(it.is_word && is_name)) {
+            let is_joined = |at: &usize| {
+                let joins = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+                let before = bytes[..*at].last();
+                before.is_some_and(joins) || before == Some(&b'.') || bytes.get(at + text.len()).is_some_and(joins)
+            };
             let mut masked = vec![];
             let mut copied = 0;
-            for at in memchr::memmem::find_iter(&bytes, needle) {
+            for at in memchr::memmem::find_iter(&bytes, text).filter(|at| !(*is_word && is_joined(at))) {
                 masked.extend([&bytes[copied..at], replacement.as_bytes()].concat());
-                copied = at + needle.len();
+                copied = at + text.len();
             }
             masked.extend(&bytes[copied..]);
             bytes = masked;
@@ -148,7 +165,11 @@ mod tests {
     #[test]
     fn a_name_is_not_masked_for_holding_a_password_that_is_a_word() {
         let text = "test_admin_login uses table:public.admin";
-        assert_eq!(secrets("admin").mask(&format!("{text} as u:admin@h")), format!("{text} as u:***@h"));
+        let secrets = secrets("admin");
+        assert_eq!(secrets.mask(&format!("{text} as u:admin@h --pass admin")), format!("{text} as u:***@h --pass ***"));
+        let finding = serde_json::json!({ "test": "admin can log in", "message": "admin" });
+        let masked: serde_json::Value = secrets.mask_all(&finding).unwrap();
+        assert_eq!(masked, serde_json::json!({ "test": "admin can log in", "message": "***" }));
     }
 
     #[test]

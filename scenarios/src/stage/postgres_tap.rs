@@ -11,7 +11,7 @@ use cotenant_proxy::postgres::{
 use parking_lot::Mutex;
 
 use crate::pass::trace::{TraceEvent, TraceEventKind};
-use crate::pass::{ActivePass, ServerKind};
+use crate::pass::{ActivePass, Experiment, ServerKind};
 use crate::postgres::ServerState;
 use crate::postgres::client::routing::RoutedSession;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
@@ -192,9 +192,11 @@ impl Session {
     fn idle(&mut self) {
         let transaction = std::mem::take(&mut self.transaction);
         let Recorder { pass, model, state, .. } = &*self.recorder;
+        // A faithful run must not copy the ids that its own tests are using.
+        let is_faithful = matches!(pass.experiment, Experiment::Faithful { .. });
         if pass.is_quiet() && transaction.is_replayable() {
             model.lock().database(&self.client.database).record_transaction(transaction.rows);
-        } else if pass.row_scenario().is_some() && !transaction.rows.is_empty() {
+        } else if pass.row_scenario().is_some() && !is_faithful && !transaction.rows.is_empty() {
             state.later_rows.lock().add(&self.client.database, transaction);
         }
         self.recorder.scenarios.iter().for_each(|scenario| scenario.idle(&self.client));

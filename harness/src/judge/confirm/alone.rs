@@ -3,12 +3,13 @@
 use cotenant_scenarios::Relevance;
 
 use super::{Confirmation, first_with};
+use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::{Plan, TrialRunner};
 
 #[derive(Default)]
 pub struct Unconfirmed {
-    /// Selecting them did not make them run.
+    /// Selecting them did not make them run, or did not bring them to the neighbour.
     pub unreached: Vec<String>,
     /// They fail alone even without a neighbour.
     pub failing: Vec<String>,
@@ -22,7 +23,13 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         }
         let confirm = Plan::new("confirm", self.scenarios);
         let trials = self.run_to_the_end(confirm.clone().only(&tests), &tests).await?;
-        unconfirmed.unreached = tests.iter().filter(|test| first_with(&trials, test).is_none()).cloned().collect();
+        let is_reached = |test: &String| match first_with(&trials, test).and_then(|trial| trial.outcome(test)) {
+            // With no traffic of its own, it can only have met what was injected for the tests that are now left out.
+            Some(Outcome::Passed) => self.evidence_by_test[test].has_traffic,
+            outcome => outcome.is_some(),
+        };
+        let (tests, unreached): (Vec<_>, Vec<_>) = tests.into_iter().partition(is_reached);
+        unconfirmed.unreached = unreached;
         for test in self.count_first(&trials, &tests) {
             let alone = [test.clone()];
             let plan = confirm.clone().only(&alone);

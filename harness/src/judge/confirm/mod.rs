@@ -91,11 +91,8 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         self.evidence_by_test.entry(test.into()).or_default()
     }
 
-    /// A test with no traffic of its own can only have failed over what was injected for the others.
-    fn can_be_tried_alone(&mut self, test: &str) -> bool {
-        let is_followed = self.rehearsal.followed.contains(test);
-        let evidence = self.evidence(test);
-        is_followed && !evidence.has_changing_name && evidence.has_traffic
+    fn can_be_tried_alone(&self, test: &str) -> bool {
+        self.rehearsal.followed.contains(test) && !self.evidence_by_test[test].has_changing_name
     }
 
     /// Counts a trial for each of `tests` that ran in it, and returns those that failed.

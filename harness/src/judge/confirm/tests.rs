@@ -145,19 +145,18 @@ async fn a_test_that_fails_beside_a_placebo_is_not_accused_with_or_without_selec
 }
 
 #[tokio::test]
-async fn hardly_a_coin_is_accused_in_a_thousand_suites_and_a_flaw_beside_them_is_always_caught() {
+async fn no_coin_is_accused_in_a_thousand_suites_and_a_flaw_beside_them_is_always_caught() {
     const NAMES: [&str; 12] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6", "c7", "c8", "c9", "ca", "cb"];
     let coin: Behaviour = |now| {
         let hash = crate::judge::findings::short_hash([&*format!("{} {}", now.run, now.earlier.results.len())]);
         hash.as_str() < "8"
     };
-    let tests: Vec<_> = NAMES.map(|name| (name, coin)).into_iter().chain([OWNS_A]).collect();
-    let mut accused = 0;
+    // Luck is only looked for once some test has shown it. This one fails the pass, and nothing after it.
+    let erratic: (_, Behaviour) = ("erratic", |now| now.run % 1000 != 2);
+    let tests: Vec<_> = NAMES.map(|name| (name, coin)).into_iter().chain([erratic, OWNS_A]).collect();
     for start in 0..1000 {
-        let verdicts = judge(&mut Suite { runs: start * 1000, ..suite(&tests) }).await;
-        assert_eq!(verdicts[NAMES.len()], caught_on_a());
-        accused += verdicts[..NAMES.len()].iter().filter(|(verdict, _)| *verdict == Caught).count();
+        let mut verdicts = judge(&mut Suite { runs: start * 1000, ..suite(&tests) }).await;
+        assert_eq!(verdicts.pop(), Some(caught_on_a()));
+        assert!(verdicts.iter().all(|(verdict, _)| *verdict != Caught), "in suite {start}");
     }
-    // The risk that is left is mostly that of a suite in which no coin is seen to land both ways.
-    assert!(accused <= 1, "{accused}");
 }

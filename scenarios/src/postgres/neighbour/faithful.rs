@@ -73,15 +73,18 @@ impl<'a> Planner<'a> {
             return values;
         }
         let rehearsed = &self.knowledge.roles(table).usage.inserted;
+        // A test that reads one page and finds its own constant there would take the foreign row for its own.
+        let mut filters = self.knowledge.model.filters_of(&self.request.tests);
+        let reads_a_page =
+            filters.any(|(name, filters)| *name == table.bare_name && filters.iter().any(|it| it.page > 0));
+        let is_quoted = |column: &Column| !reads_a_page && quoted.contains(&(table.name.clone(), column.name.clone()));
         let rows = self.neighbour.state.later_rows.lock().of(&self.request.database, &table.bare_name);
         let mut candidates: BTreeMap<&str, (&Column, Vec<_>)> = BTreeMap::new();
         for row in rows.iter().filter(|row| row.fits(table)) {
             for (at, datum) in row.values.iter().enumerate() {
                 let Some(column) = row.column(table, at) else { continue };
                 let is_new = !rehearsed.contains(&fingerprint(&row.columns, at, datum));
-                if matches!(column.kind(), Kind::Text | Kind::Json | Kind::Bytes)
-                    && (is_new || quoted.contains(&(table.name.clone(), column.name.clone())))
-                {
+                if matches!(column.kind(), Kind::Text | Kind::Json | Kind::Bytes) && (is_new || is_quoted(column)) {
                     candidates.entry(&column.name).or_insert((column, vec![])).1.push(datum);
                 }
             }

@@ -207,6 +207,8 @@ impl<'a> Inserter<'a> {
         let is_chosen = |name: &str| {
             plan.constants.contains_key(name)
                 || row.real.contains(name)
+                // A key that came from a parent or a sibling may be a real value.
+                || (self.has_real_values && links.contains_key(name))
                 || matches!(self.knowledge.rules.column(&plan.table.name, name), Some(ColumnRule::Value(_)))
         };
         let nulls = row.cells.iter().filter(|(_, cell)| **cell == Cell::Null).map(|(name, _)| name);
