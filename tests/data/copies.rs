@@ -40,9 +40,9 @@ fn diagnose_has_its_quiet_runs_on_the_real_database_and_its_scenarios_on_copies(
 fn a_failure_that_skips_its_clean_up_does_not_upset_the_next_run() {
     let tests = "@pytest.mark.parametrize('n', range(2))\ndef test_flawed(n):\n    \
         sql(\"INSERT INTO notes (author_id) VALUES ('me')\")\n    assert count() == 1\n    \
-        sql(\"DELETE FROM notes WHERE author_id = 'me'\")\n";
+        sql(\"DELETE FROM notes WHERE author_id = 'me'\")\ndef test_sound(): assert count() >= 0\n";
     let database = Database::new(NOTES);
-    pytest_on(&database, tests).run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 2, 0);
+    pytest_on(&database, tests).run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 2, 1);
     assert_eq!(database.dump(), [""; 0]);
 }
 

@@ -58,9 +58,9 @@ fn a_suite_that_cannot_do_without_the_refused_statement_is_blocked_and_not_accus
 #[test]
 fn a_teardown_that_drops_the_database_after_a_failure_does_not_hide_the_failure() {
     let tests = "@pytest.fixture\ndef tidy():\n    yield\n    if count(): os.system('dropdb --force $PGDATABASE')\n\
-        def test_flawed(tidy): assert count() == 0\n";
+        def test_flawed(tidy): assert count() == 0\ndef test_sound(): assert count() >= 0\n";
     let database = Database::new(NOTES);
-    pytest_on(&database, tests).run("check", &["pytest"]).judges_rightly("owns-table", 1, 0).says("was refused");
+    pytest_on(&database, tests).run("check", &["pytest"]).judges_rightly("owns-table", 1, 1).says("was refused");
     assert_eq!(database.sql("TABLE notes"), "");
 }
 

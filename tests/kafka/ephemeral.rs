@@ -6,13 +6,14 @@ use cotenant_tests::{Cotenant, installed};
 fn the_demo_needs_nothing_and_leaves_nothing() {
     let cotenant =
         Cotenant::default().env("DATABASE_URL", "postgres://u@127.0.0.1:1/x").file("cotenant.toml", "not = 'valid'");
-    cotenant
+    let demo = cotenant
         .run("demo", &[])
         .exits(0)
         .says("CAUGHT  counts_the_whole_table  assumes it owns public.batch_lines")
         .says("CAUGHT  drains_until_idle  assumes it owns topic orders.dlq")
         .says("never went idle")
         .says("CAUGHT  sleeps_then_reads");
+    assert!(!demo.output.contains("WARNED"), "{}", demo.output);
     assert_eq!(std::fs::read_dir(cotenant.scratch.path()).unwrap().count(), 1);
 }
 

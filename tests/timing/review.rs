@@ -41,6 +41,8 @@ fn repository(added: &str) -> Cotenant {
 fn a_commit_that_adds_a_sleep_is_rejected_at_its_line() {
     let cotenant = repository(BET);
     commit(&cotenant);
+    // The config's scenarios are for `check`.
+    let cotenant = cotenant.file("cotenant.toml", "scenario = 'writer'");
     let review =
         cotenant.run("review --base base", &["pytest"]).exits(1).says("A BET  test_it.py:14   time.sleep(0.3)");
     assert_eq!(review.verdicts(), [("test_it.py::test_new", "caught")].into());

@@ -2,6 +2,7 @@
 //! the shortest and longest sleeps too, and checks the tolerances.
 
 use cotenant_tests::Cotenant;
+use cotenant_tests::fixtures::pytest;
 
 const CHECK: &str = "check --scenario slow,late-join";
 
@@ -73,4 +74,22 @@ fn a_fixed_delay_catches_only_a_shorter_sleep_and_a_sleep_can_be_replayed() {
         .run(&format!("replay {}", run.list("findings")[0]["id"].as_str().unwrap()), &[])
         .exits(1)
         .says("It recurred");
+}
+
+#[test]
+fn a_hold_that_runs_into_a_statement_timeout_accuses_nobody() {
+    let tests = r#"
+import concurrent.futures
+def test_sound():
+    worker = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True, options="-c statement_timeout=700")
+    db = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
+    author = os.urandom(8).hex()
+    written = concurrent.futures.ThreadPoolExecutor().submit(worker.execute, "INSERT INTO notes (author_id) VALUES (%s)", [author])
+    while True:
+        time.sleep(1)
+        assert not (written.done() and written.exception())
+        if db.execute("SELECT FROM notes WHERE author_id = %s", [author]).rowcount: break
+"#;
+    let check = pytest(tests).run("check --scenario slow", &["pytest"]).exits(0);
+    check.says("outlasted the statement_timeout").is_unstable("test_sound", "cotenant got in its way");
 }

@@ -56,7 +56,12 @@ pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
     let first = &rehearsal.usage_report.leaks;
     let later = context.totals.later_leaks.as_ref();
     let is_on_kafka = |resource: &Resource| resource.is(ResourceKind::Topic) || resource.is(ResourceKind::Group);
+    // A table with a constant name is made once. Only a throwaway server has each run make it again.
+    let is_made_once = |resource: &Resource, leak: &Leak| {
+        !leak.is_rows && !leak.recurs && !is_on_kafka(resource) && !resource.name().contains('*')
+    };
     let is_repeated = |(resource, leak): &(&Resource, &Leak)| match later {
+        _ if is_made_once(resource, leak) => false,
         Some(later) => later.contains_key(*resource) || (leak.recurs && !is_on_kafka(resource)),
         None => leak.recurs,
     };

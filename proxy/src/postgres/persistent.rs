@@ -59,6 +59,12 @@ impl SessionTap for Session {
         true
     }
 
+    fn error(&mut self, sqlstate: &str) {
+        if let Some(tap) = self.tap() {
+            tap.error(sqlstate);
+        }
+    }
+
     fn reorders(&mut self, statement: &Statement) -> bool {
         self.tap().is_some_and(|tap| tap.may_reorder() && tap.reorders(statement))
     }

@@ -351,10 +351,11 @@ impl Session {
 
     fn error(&mut self, body: &[u8]) {
         self.copying_in = false;
+        let code = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"C"));
+        self.tap.error(&String::from_utf8_lossy(code.unwrap_or_default()));
         if let Some(Pending::Execute(Some(statement)) | Pending::Query { statement: Some(statement), .. }) =
             self.pending.front_mut()
         {
-            let code = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"C"));
             statement.sqlstate = code.and_then(|code| code.try_into().ok());
         }
         match self.pending.front_mut() {

@@ -56,6 +56,9 @@ pub trait SessionTap: Send {
     /// asked what they are called.
     fn reorder(&mut self, _statement: &Statement, _columns: &[String], _rows: &mut [Row<'_>]) {}
 
+    /// The server has sent an error. It may do so while a statement is held, as when a timeout expires.
+    fn error(&mut self, _sqlstate: &str) {}
+
     fn event(&mut self, event: Event<'_>);
 }
 

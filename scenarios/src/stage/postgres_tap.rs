@@ -26,6 +26,7 @@ use crate::postgres::sql::{Analysis, Datum, Read, WriteKind};
 
 /// Statements further down a pipeline are not timed.
 const LONGEST_PIPELINE: usize = 10_000;
+const QUERY_CANCELED: &str = "57014";
 
 pub struct Recorder {
     pub model: Mutex<Model>,
@@ -78,6 +79,7 @@ impl Tap for RecorderTap {
             client: Arc::new(client),
             prepared: HashMap::new(),
             latest: None,
+            stalled: None,
             copied: vec![],
             asked: VecDeque::new(),
             pending: Pending::default(),
@@ -104,6 +106,8 @@ struct Session {
     /// The latest statement and its number. Outside a pipeline it is the next to finish, so it need not be analysed
     /// again.
     latest: Option<(u64, ObservedStatement)>,
+    /// The number of the latest statement that a timing scenario held.
+    stalled: Option<u64>,
     copied: Vec<u8>,
     /// The number and arrival time of each statement that has not been answered yet.
     asked: VecDeque<(u64, Instant)>,
@@ -247,6 +251,9 @@ impl SessionTap for Session {
         let mut actions = self.recorder.scenarios.iter().map(|scenario| scenario.decide(&observed));
         let action = actions.find(|action| !matches!(action, Action::Forward)).unwrap_or_default();
         let stall = self.timing.gate(&observed, statement.number);
+        if stall.is_some() {
+            self.stalled = Some(statement.number);
+        }
         self.latest = Some((statement.number, observed));
         if self.asked.len() < LONGEST_PIPELINE {
             self.asked.push_back((statement.number, Instant::now()));
@@ -269,6 +276,18 @@ impl SessionTap for Session {
 
     fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>> {
         Some(Box::pin(self.timing.notification(&self.recorder.pass.witness.tests(&self.client.peer), channel)?.run()))
+    }
+
+    /// `statement_timeout` runs from Parse, and so counts a hold at Bind. The write is then lost, and not just late.
+    fn error(&mut self, sqlstate: &str) {
+        if let Some((number, observed)) = &self.latest
+            && self.stalled == Some(*number)
+            && sqlstate == QUERY_CANCELED
+        {
+            let mut journal = self.recorder.pass.journal.lock();
+            journal.hindered.insert(observed.tests.clone());
+            journal.note("A hold outlasted the statement_timeout of the statement that it held.".into());
+        }
     }
 
     fn may_reorder(&self) -> bool {

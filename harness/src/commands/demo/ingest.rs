@@ -1,5 +1,7 @@
 //! A test that assumes it owns a table, and its fix.
 
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 use tokio_postgres::{Client, NoTls};
 
 use super::suite::{Fallible, Pair, expect};
@@ -13,6 +15,8 @@ pub const PAIR: Pair = Pair {
     flawed: ("counts_the_whole_table", || Box::pin(with_batch(counts_the_whole_table))),
     sound: ("counts_its_own_batch", || Box::pin(with_batch(counts_its_own_batch))),
 };
+
+static CONNECTIONS: Mutex<Vec<JoinHandle<Result<(), tokio_postgres::Error>>>> = Mutex::new(vec![]);
 
 const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS batch_lines (
     id bigserial PRIMARY KEY, batch_id text NOT NULL, sku text NOT NULL, quantity int NOT NULL)";
@@ -29,8 +33,16 @@ async fn counts_its_own_batch(db: &Client, batch: &str) -> Fallible<TestResult> 
 
 pub async fn connect() -> Fallible<Client> {
     let (db, connection) = tokio_postgres::connect(&std::env::var("DATABASE_URL")?, NoTls).await?;
-    tokio::spawn(connection);
+    CONNECTIONS.lock().push(tokio::spawn(connection));
     Ok(db)
+}
+
+/// Waits until each connection whose client has been dropped has said goodbye, so that none counts as leaked.
+pub async fn finish_closing() {
+    let connections = std::mem::take(&mut *CONNECTIONS.lock());
+    for connection in connections {
+        let _ = connection.await;
+    }
 }
 
 /// Ingests a batch for `test`, and removes it afterwards.

@@ -44,5 +44,6 @@ async fn with_worker(test: impl AsyncFn(&Client, &str) -> Fallible<TestResult>) 
     let project = async { worker.execute("INSERT INTO order_views VALUES ($1)", &[&order]).await };
     let (projected, result) = tokio::join!(project, test(&db, &order));
     projected?;
+    db.execute("DELETE FROM order_views WHERE order_id = $1", &[&order]).await?;
     result
 }

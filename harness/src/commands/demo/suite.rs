@@ -42,6 +42,7 @@ pub async fn run() -> Result<Exit, Failure> {
     {
         send(Message::Start { test: name.into(), parent: None })?;
         let result = test().await.unwrap_or_else(|error| TestResult::failed(error.to_string()));
+        ingest::finish_closing().await;
         if result.has_failed() {
             exit = Exit::Findings;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cotenant_proxy::kafka::varint::{put_varint, put_zigzag};
+use cotenant_proxy::kafka::varint::{put_varint, put_zigzag, take_zigzag};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -90,6 +90,18 @@ impl<'a> Identities<'a> {
         let as_text =
             self.texts.iter().find(|(text, _)| *text == old.to_string()).and_then(|(_, new)| new.parse().ok());
         *self.numbers.entry(old).or_insert_with(|| as_text.unwrap_or_else(|| mint::number(self.rng).into()))
+    }
+
+    /// Eight bytes can be a Java long, or Confluent's framing and an Avro number of three bytes. The new key is valid
+    /// as either.
+    pub fn long_or_framed_number(&mut self, old: &[u8]) -> Option<Vec<u8>> {
+        let (framing, mut number) = old.split_last_chunk::<3>().map(|(framing, number)| (framing, &number[..]))?;
+        let minted = self.rng.random_range(1 << 13..1 << 20);
+        let mut new = framing.to_vec();
+        put_zigzag(&mut new, minted);
+        self.numbers.insert(take_zigzag(&mut number)?, minted);
+        self.numbers.insert(i64::from_be_bytes(old.try_into().ok()?), i64::from_be_bytes(new[..].try_into().ok()?));
+        Some(new)
     }
 
     /// The numbers replaced so far, except small ones, which could mean anything where they occur again.

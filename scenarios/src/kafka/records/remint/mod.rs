@@ -20,6 +20,8 @@ use identities::Identities;
 
 /// Confluent's serializers put a zero and a schema id ahead of the payload.
 const FRAMING: usize = 5;
+/// Newer ones can put the id of the key's schema here instead.
+const KEY_SCHEMA_HEADER: &[u8] = b"__key_schema_id";
 
 pub struct Reminted {
     pub record: Record,
@@ -30,7 +32,9 @@ pub struct Reminted {
 /// `None` if the record has no identity to replace. `named` lists fields that hold one.
 pub fn remint(template: &Record, named: &[String], rng: &mut ChaCha8Rng) -> Option<Reminted> {
     let mut identities = Identities::new(rng, named);
-    let key = template.key.as_ref().filter(|key| !key.is_empty()).map(|key| remint_key(key, &mut identities));
+    let has_key_schema = template.headers.iter().any(|(name, _)| name == KEY_SCHEMA_HEADER);
+    let key = template.key.as_ref().filter(|key| !key.is_empty());
+    let key = key.map(|key| remint_key(key, has_key_schema, &mut identities));
     let value = template
         .value
         .as_ref()
@@ -70,24 +74,38 @@ pub fn fill_in(key: Option<&str>, value: &str, rng: &mut ChaCha8Rng) -> Reminted
 }
 
 /// A key is an identity, whatever it looks like.
-fn remint_key(key: &[u8], identities: &mut Identities<'_>) -> Option<Vec<u8>> {
+fn remint_key(key: &[u8], has_schema: bool, identities: &mut Identities<'_>) -> Option<Vec<u8>> {
     identities.in_key = true;
     let minted = match (as_text(key), key.len()) {
+        _ if has_schema || (is_framed(key) && avro::is_only_strings(&key[FRAMING..])) => {
+            remint_payload(key, identities)
+        }
         (Some(text), _) if !text.starts_with(['{', '[', '"']) => identities.text(text, true).map(Vec::from),
+        (None, 8)
+            if is_framed(key)
+                && key[2..FRAMING] != [0; 3]
+                && matches!(key[FRAMING..], [128..=255, 128..=255, 0..128]) =>
+        {
+            identities.long_or_framed_number(key)
+        }
         // As Java's IntegerSerializer and LongSerializer write them.
         (None, 4 | 8) => {
             let number = identities.number(key.iter().fold(0, |number, byte| number << 8 | i64::from(*byte)));
             Some(number.to_be_bytes()[8 - key.len()..].into())
         }
-        (None, 16) if key[0] != 0 || key[6] >> 4 == 4 => Some(identities.bytes(key)),
+        (None, 16) if !is_framed(key) => Some(identities.bytes(key)),
         _ => remint_payload(key, identities),
     };
     identities.in_key = false;
     minted
 }
 
+fn is_framed(payload: &[u8]) -> bool {
+    payload.len() > FRAMING && payload[..2] == [0, 0]
+}
+
 fn remint_payload(payload: &[u8], identities: &mut Identities<'_>) -> Option<Vec<u8>> {
-    let (framing, body) = payload.split_at(if payload.len() > FRAMING && payload[..2] == [0, 0] { FRAMING } else { 0 });
+    let (framing, body) = payload.split_at(if is_framed(payload) { FRAMING } else { 0 });
     let minted = if let Ok(document) = serde_json::from_slice(body) {
         json::remint(document, identities)?
     } else if let Some(message) = protobuf::Message::parse(body, !framing.is_empty())

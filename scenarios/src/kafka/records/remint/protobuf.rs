@@ -24,18 +24,24 @@ enum Field<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Strict, since other formats can pass for protobuf: fields must come in order, as every
-    /// library writes them.
+    /// Strict, since other formats can pass for protobuf. Fields must come in order, except that the order may start
+    /// again once, as when Go writes the members of oneofs last.
     pub fn parse(bytes: &'a [u8], is_framed: bool) -> Option<Self> {
         let mut rest = bytes;
         for _ in 0..if is_framed { take_zigzag(&mut rest).filter(|count| (0..8).contains(count))? } else { 0 } {
             take_zigzag(&mut rest)?;
         }
         let indexes = &bytes[..bytes.len() - rest.len()];
-        let mut fields = vec![];
+        let mut fields: Vec<(u64, Field<'_>)> = vec![];
+        let mut has_restarted = false;
         while !rest.is_empty() {
-            let tag = take_varint(&mut rest)
-                .filter(|tag| (fields.last().map_or(1, |(last, _)| *last)..1 << 16).contains(&(tag >> 3)))?;
+            let tag = take_varint(&mut rest).filter(|tag| (1..1 << 16).contains(&(tag >> 3)))?;
+            if fields.last().is_some_and(|(last, _)| tag >> 3 < *last) {
+                let is_repeat = fields.iter().any(|(number, _)| *number == tag >> 3);
+                if is_repeat || std::mem::replace(&mut has_restarted, true) {
+                    return None;
+                }
+            }
             let field = match tag & 7 {
                 0 => Field::Varint(take_varint(&mut rest)?),
                 1 => Field::Fixed(rest.split_off(..8)?),

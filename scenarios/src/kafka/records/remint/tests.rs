@@ -31,6 +31,34 @@ fn one_identity_gets_one_replacement_everywhere() {
 }
 
 #[test]
+fn a_framed_key_keeps_its_framing_whatever_its_length() {
+    const FRAMING: &[u8] = b"\0\0\0\0\x07";
+    let new_key = |body: &[u8]| minted(Some(&[FRAMING, body].concat()), b"{}", &[]).unwrap().key.unwrap();
+    let number = new_key(b"\x80\x89\x0f");
+    assert!(
+        matches!(number.strip_prefix(FRAMING), Some(new @ [128..=255, 128..=255, 0..128]) if new != b"\x80\x89\x0f")
+    );
+    let text = new_key(b"\x14ORD-482913");
+    assert!(text.strip_prefix(FRAMING).is_some_and(|new| avro::is_only_strings(new) && new != b"\x14ORD-482913"));
+}
+
+#[test]
+fn a_key_whose_schema_is_in_a_header_stays_an_avro_string() {
+    let key = format!("H{ID}");
+    let headers = vec![("__key_schema_id".into(), Some("1".into()))];
+    let template = Record { key: Some(key.clone().into()), value: None, headers };
+    let record = remint(&template, &[], &mut ChaCha8Rng::seed_from_u64(1)).unwrap().record;
+    assert!(text(&record.key) != key && text(&record.key).strip_prefix('H').is_some_and(mint::is_uuid));
+}
+
+#[test]
+fn protobuf_with_a_oneof_written_last_keeps_the_keys_id() {
+    let message = |id: &str| [b"\x0a\x24", id.as_bytes(), b"\x18\x01\x12\x02ok"].concat();
+    let record = minted(Some(ID.as_bytes()), &message(ID), &[]).unwrap();
+    assert!(text(&record.key) != ID && record.value.as_deref() == Some(&message(text(&record.key))[..]));
+}
+
+#[test]
 fn json_keeps_all_but_its_identities() {
     let original = json!({"id": 7, "qty": 7, "name": "OrderPlaced", "at": "2024-05-01T10:00:00.123456789Z", "ms": "1714557600000",
         "note": "for alice", "buyer": {"nick": "alice"}, "price": 1.50});
