@@ -43,7 +43,7 @@ mod on_linux {
 
     #[test]
     fn java() {
-        judged("jdbc", "MAVEN_OPTS=-XX:TieredStopAtLevel=1 mvn --offline --batch-mode surefire:test", (1, 2));
+        judged("jdbc", "mvn --offline --batch-mode surefire:test", (1, 2));
     }
 
     #[test]

@@ -64,8 +64,7 @@ fn sqlx_under_cargo_test_and_nextest() {
 
 #[test]
 fn jdbc_and_hikari_under_maven() {
-    let cotenant = within("jdbc").env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1");
-    judged(cotenant, "mvn --offline --batch-mode surefire:test", (1, 2), "suites/IngestTest.java:");
+    judged(within("jdbc"), "mvn --offline --batch-mode surefire:test", (1, 2), "suites/IngestTest.java:");
 }
 
 #[test]

@@ -2,9 +2,9 @@
 # options, and for a server that takes only TLS, the directory of the certificates.
 # It prints its socket directory once it is ready.
 set -eu
-# Each run copies a database, which is much cheaper in memory.
+# Each run copies a database, which is much cheaper in memory. A tuned server may be measured, so it gets a real disk.
 parent=/tmp
-[ "$(df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 { print $4 }')" -gt 6000000 ] 2>/dev/null && parent=/dev/shm
+[ -z "$3" ] && [ "$(df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 { print $4 }')" -gt 6000000 ] 2>/dev/null && parent=/dev/shm
 directory=$(mktemp -d $parent/cotenant-tests-XXXXXX)
 bin=${COTENANT_POSTGRES_BIN:-$(dirname "$(command -v initdb)")}
 as_owner=

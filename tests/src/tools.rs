@@ -32,6 +32,7 @@ pub fn tool(program: impl AsRef<OsStr>) -> Command {
     }
     // These two plugins are a quarter of the time that a short run of pytest takes.
     command.env("PYTEST_ADDOPTS", "-p no:cacheprovider -p no:unraisableexception");
+    command.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
     command.env("PATH", &*PATH).env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
     command
 }

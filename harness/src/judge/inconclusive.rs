@@ -62,7 +62,7 @@ pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
     }
     let log = lab.context.totals.runs.first()?.log.display();
     Some(format!(
-        "The suite fails without a neighbour, so fix that first. The end of {log}:\n{}",
+        "The suite fails without a neighbour, so fix that first. Its output is in {log}.\n{}",
         last_lines(&rehearsal.tail, 8)
     ))
 }

@@ -31,7 +31,8 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
             && !totals.skips.keys().any(|skip| skip.resource == *resource);
         let is_settled = !is_certain || was_tried || is_private || totals.spared.contains_key(resource);
         let is_reported = !settings.rules.reserves(resource, tests) && (*kind == FindingId::WIPE || !is_settled);
-        let failure = rehearsal.results.get(test).filter(|result| result.has_failed());
+        // A wipe harms other tests, so it does not explain this one's failure.
+        let failure = rehearsal.results.get(test).filter(|result| result.has_failed() && *kind != FindingId::WIPE);
         if !is_reported {
             return None;
         }

@@ -24,7 +24,8 @@ impl TopicEvidence {
         let kept_reading = kept_coming_back(self.records_while_idle);
         match (self.drains, self.quoted_foreign) {
             (Some(true), _) | (None, false) if kept_reading => Some(Pattern::NeverWentIdle),
-            (Some(true), _) => None,
+            // Unless it once failed with no such record, it may be a drain that few records reached.
+            (Some(true), _) if self.records_while_idle > 0 => None,
             // With several records of its own, it may have quoted a list that it had counted.
             (_, true) if self.own_records <= 1 => Some(Pattern::FirstRecordTaken),
             (_, false) if self.own_records > 1 => Some(Pattern::CountedEverything),
@@ -51,6 +52,8 @@ mod tests {
             (Some(false), 25, 3, false, Some(CountedEverything)),
             // It drains, and on a busy machine few records reached it.
             (Some(true), 2, 1, true, None),
+            // It only seemed to drain, since its client is slow to close.
+            (Some(true), 0, 3, false, Some(CountedEverything)),
             // It took the first record, or expected just one.
             (Some(false), 0, 1, false, None),
             (Some(false), 0, 3, true, None),

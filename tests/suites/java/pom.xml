@@ -7,6 +7,9 @@
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <argLine>-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn</argLine>
+    <!-- Surefire removes its directory when it ends, and several tests run Maven here at once. -->
+    <maven.build.timestamp.format>HHmmssSSS</maven.build.timestamp.format>
+    <tempDir>surefire-${maven.build.timestamp}</tempDir>
   </properties>
   <dependencies>
     <!-- The client for these tests, and the broker for all of them. -->

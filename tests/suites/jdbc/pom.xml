@@ -8,6 +8,9 @@
     <maven.compiler.failOnWarning>true</maven.compiler.failOnWarning>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <argLine>-XX:TieredStopAtLevel=1</argLine>
+    <!-- Surefire removes its directory when it ends, and several tests run Maven here at once. -->
+    <maven.build.timestamp.format>HHmmssSSS</maven.build.timestamp.format>
+    <tempDir>surefire-${maven.build.timestamp}</tempDir>
   </properties>
   <dependencies>
     <dependency>

@@ -24,7 +24,7 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         if has_placebo {
             let experiment = Experiment::Placebo(self.neighbour_log.clone());
             let plan = Plan { scenarios: self.scenarios.into(), experiment, ..quiet.clone() };
-            let placebo = self.trial_runner.run(plan).await?;
+            let placebo = self.run_for_a_result(plan).await?;
             tests.retain(|test| {
                 let has_passed = placebo.outcome(test) == Some(Outcome::Passed);
                 self.evidence(test).passed_control = has_passed;
@@ -33,7 +33,7 @@ impl<R: TrialRunner> Confirmation<'_, R> {
             log = placebo.journal.neighbour_log;
         }
         if !tests.is_empty() {
-            let control = self.trial_runner.run(quiet).await?;
+            let control = self.run_for_a_result(quiet).await?;
             for test in &tests {
                 let evidence = self.evidence(test);
                 let has_passed = match trial.selection {
@@ -121,6 +121,15 @@ impl<R: TrialRunner> Confirmation<'_, R> {
                 }
             }
         }
-        Ok((self.trial_runner.run(plan).await?, false))
+        Ok((self.run_for_a_result(plan).await?, false))
+    }
+
+    /// Tries once more if the runner broke down before it came to the one test that was selected.
+    async fn run_for_a_result(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        let trial = self.trial_runner.run(plan.clone()).await?;
+        match plan.selection.as_deref() {
+            Some([test]) if trial.outcome(test).is_none() => self.trial_runner.run(plan).await,
+            _ => Ok(trial),
+        }
     }
 }

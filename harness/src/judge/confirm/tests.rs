@@ -24,11 +24,16 @@ struct Suite {
     is_followed: bool,
     fails_fast: bool,
     runs: usize,
+    /// The run in which the runner reaches no test.
+    breaks_down_in: Option<usize>,
 }
 
 impl TrialRunner for Suite {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
         self.runs += 1;
+        if self.breaks_down_in == Some(self.runs) {
+            return Ok(Trial::default());
+        }
         let in_focus = |table: &&str| {
             !plan.scenarios.is_empty()
                 && !matches!(plan.experiment, Experiment::Placebo(_))
@@ -67,7 +72,7 @@ const SOUND: (&str, Behaviour) = ("sound", |_| true);
 const OWNS_A: (&str, Behaviour) = ("owns a", |now| !now.crowded.contains("a"));
 
 fn suite(tests: &[(&'static str, Behaviour)]) -> Suite {
-    Suite { tests: tests.into(), is_followed: true, fails_fast: false, runs: 0 }
+    Suite { tests: tests.into(), is_followed: true, fails_fast: false, runs: 0, breaks_down_in: None }
 }
 
 /// Each test's verdict and, if it is certain, the table to blame.
@@ -158,5 +163,14 @@ async fn no_coin_is_accused_in_a_thousand_suites_and_a_flaw_beside_them_is_alway
         let mut verdicts = judge(&mut Suite { runs: start * 1000, ..suite(&tests) }).await;
         assert_eq!(verdicts.pop(), Some(caught_on_a()));
         assert!(verdicts.iter().all(|(verdict, _)| *verdict != Caught), "in suite {start}");
+    }
+}
+
+#[tokio::test]
+async fn a_runner_that_breaks_down_once_loses_no_finding() {
+    // The rehearsal, two trials, the control, a trial for each table, and one for both.
+    for run in 2..=7 {
+        let mut suite = Suite { breaks_down_in: Some(run), ..suite(&[("owns all", |now| now.crowded.len() < 2)]) };
+        assert_eq!(judge(&mut suite).await[0].0, Caught, "in run {run}");
     }
 }

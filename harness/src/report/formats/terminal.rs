@@ -55,7 +55,7 @@ fn group_lines(group: &Group<'_>, replay_options: Option<&str>) -> Vec<String> {
     let said =
         finding.message.as_deref().map(|message| format!(" The test said: {}", quote(message))).unwrap_or_default();
     lines.push(format!("  {story}{said}"));
-    lines.extend(same_cause(group).into_iter().chain(company).map(|sentence| format!("  {}", printable(&sentence))));
+    lines.extend(same_cause(group).or(company).map(|sentence| format!("  {}", printable(&sentence))));
     if finding.trigger.is_some() && !finding.resource_is_certain {
         lines.push("  Several resources got foreign data, and this one is only the likeliest.".into());
     }
