@@ -216,15 +216,20 @@ fn a_groups_hooks_are_blamed_on_its_tests_and_namesakes_are_told_apart() {
         const [first, last] = [globalThis.beforeAll ?? before, globalThis.afterAll ?? after];
         describe("set-up", () => { first(() => assert.equal(count(), 0)); it("flawed", () => assert.ok(count)); });
         describe("teardown", () => { last(() => assert.equal(count(), 0)); it("flawed", () => assert.ok(count)); });
-        describe("sound", () => { first(() => assert.ok(count() >= 0)); [0, 1].forEach((n) => it("same", () => assert.ok(count() > n - 2))); });"#;
+        describe("sound", () => { first(() => assert.ok(count() >= 0)); last(() => { execSync('psql "$DATABASE_URL" -Xc "TRUNCATE drafts"') });
+            [0, 1].forEach((n) => it("same", () => assert.ok(count() > n - 2))); });"#;
     let runners: [&[&str]; 3] =
         [&["mocha", "a.test.mjs"], &["vitest", "run", "--globals"], &["jest", "--testMatch", "**/*.mjs"]];
     for command in runners {
         let program = suite("node").join("node_modules/.bin").join(command[0]);
-        let cotenant = Cotenant::on(&Database::new(NOTES)).file("a.test.mjs", source).file("package.json", "{}");
+        let database = Database::new(&format!("{NOTES}; CREATE TABLE drafts (id int)"));
+        let cotenant = Cotenant::on(&database).file("a.test.mjs", source).file("package.json", "{}");
         let cotenant = cotenant.env("NODE_OPTIONS", "--experimental-vm-modules");
         let check = cotenant.run("check --scenario writer", &[&[program.to_str().unwrap()], &command[1..]].concat());
-        assert!(check.judges_rightly("owns-table", 2, 2).verdicts().contains_key("a.test.mjs::sound/same #2"));
+        let check = check.judges_rightly("owns-table", 2, 2);
+        assert!(check.verdicts().contains_key("a.test.mjs::sound/same #2"));
+        let wipe = check.list("findings").iter().find(|finding| finding["kind"] == "wipe").unwrap();
+        assert!(!wipe["test"].as_str().unwrap().contains("::") && wipe["line"] == 6, "{wipe}");
     }
 }
 

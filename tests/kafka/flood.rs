@@ -1,7 +1,7 @@
 //! Tests that assume they own a topic are caught, with every client, and their twins are not.
 
 use cotenant_tests::fixtures::{audit, judges_topics_rightly, python_on_kafka, records};
-use cotenant_tests::{Cotenant, Database, Kafka, suite};
+use cotenant_tests::{Cotenant, Database, Finished, Kafka, suite};
 
 #[test]
 fn librdkafka() {
@@ -111,7 +111,42 @@ def test_sound():
             assert handled < 10, "it has taken too long"
             time.sleep(0.4)
 "#;
+    flooded(tests).exits(0).is_unstable("test_sound", "faster than the application handles them");
+}
+
+fn flooded(tests: &str) -> Finished {
     let cotenant = Cotenant::on_kafka(Kafka::shared()).env("PYTHONPATH", suite("python").to_str().unwrap());
-    let check = cotenant.file("test_it.py", tests).run("check --scenario flood", &["pytest"]).exits(0);
-    check.is_unstable("test_sound", "faster than the application handles them");
+    cotenant.file("test_it.py", tests).run("check --scenario flood", &["pytest"])
+}
+
+#[test]
+fn a_look_up_by_time_finds_foreign_records() {
+    let tests = r#"
+import time, topics
+def reader_since_now(key):
+    topic = topics.create(topics.named("timed"))
+    consumer, since = topics.Reader(topic).consumer, int(time.time() * 1000)
+    topics.produce(topic, key)
+    (found,) = consumer.offsets_for_times([topics.kafka.TopicPartition(topic, 0, since)], topics.PATIENCE)
+    return topics.Reader(topic, found.offset)
+def test_flawed(): key = topics.new_key(); assert reader_since_now(key).next().key() == key
+def test_sound(): key = topics.new_key(); assert reader_since_now(key).until_key(key)
+"#;
+    flooded(tests).judges_rightly("owns-topic", 1, 1);
+}
+
+#[test]
+fn the_topic_that_the_test_reads_is_blamed_and_not_the_one_that_fills_it() {
+    let tests = r#"
+import topics
+def relayed(key):
+    source, sink = (topics.Reader(topics.create(topics.named(name))) for name in ["placed", "billed"])
+    topics.produce(source.topic, key)
+    for record in source.until_key(key): topics.produce(sink.topic, record.key())
+    return sink
+def test_flawed(): key = topics.new_key(); assert relayed(key).next().key() == key
+def test_sound(): key = topics.new_key(); assert relayed(key).until_key(key)
+"#;
+    let check = flooded(tests).judges_rightly("owns-topic", 1, 1);
+    assert!(check.finding("test_flawed")["resource"].as_str().unwrap().ends_with(".billed"), "{}", check.output);
 }

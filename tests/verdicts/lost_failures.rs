@@ -1,7 +1,7 @@
 //! A test that fails beside the neighbour ends as a finding, or as unstable with its reason.
 
-use cotenant_tests::Database;
 use cotenant_tests::fixtures::{NOTES, pytest, pytest_on};
+use cotenant_tests::{Database, Service, wait_until};
 
 const WRITER: &str = "check --scenario writer";
 
@@ -83,4 +83,46 @@ def test_flawed(existing): assert existing == 0
 "#;
     let check = pytest(tests).run(WRITER, &["pytest"]).judges_rightly("owns-table", 1, 1);
     assert!(check.says("in the fixture existing").report["reason"].is_null());
+}
+
+#[test]
+fn a_snapshot_that_parse_takes_does_not_hide_the_foreign_row() {
+    let database = Database::new(NOTES);
+    database.sql(&format!("ALTER DATABASE {} SET default_transaction_isolation = 'repeatable read'", database.name));
+    let tests = r#"
+import asyncio, asyncpg
+async def fetch(*query): return await (await asyncpg.connect(os.environ["DATABASE_URL"])).fetch(*query)
+def test_flawed_in_one_batch(): assert not sql("SELECT FROM notes WHERE id > %s", [0]).rowcount
+def test_flawed_after_describing(): assert not asyncio.run(fetch("SELECT id FROM notes WHERE id > $1", 0))
+def test_sound(): assert not asyncio.run(fetch("SELECT id FROM notes WHERE author_id = $1", "nobody"))
+"#;
+    pytest_on(&database, tests).run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 2, 1);
+}
+
+/// Its session stays open, so the server keeps its counts of writes back.
+#[test]
+fn a_table_that_only_a_standing_service_writes_is_not_reference_data() {
+    let service = r#"
+import os, socket, uuid, psycopg
+db, listener = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True), socket.socket(socket.AF_UNIX)
+listener.bind("starting"); listener.listen(); os.rename("starting", "service")
+while client := listener.accept()[0]:
+    db.execute("SELECT FROM notes LIMIT 1")
+    db.execute("INSERT INTO notes (author_id) VALUES (%s)", [str(uuid.uuid4())])
+    client.close()
+"#;
+    let tests = r#"
+import socket
+def added():
+    before, service = count(), socket.socket(socket.AF_UNIX)
+    service.connect("service"); service.recv(1)
+    return count() - before
+def test_flawed(): assert added() == 1
+def test_sound(): assert added() >= 1
+"#;
+    let database = Database::new(&format!("{NOTES}; INSERT INTO notes (author_id) VALUES ('old')"));
+    let cotenant = pytest_on(&database, tests);
+    let _service = Service(cotenant.beside(&["python3", "-c", service]).spawn().unwrap());
+    wait_until("the service listens", || cotenant.path("service").exists());
+    cotenant.run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 1, 1);
 }

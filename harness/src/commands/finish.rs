@@ -54,10 +54,10 @@ pub fn conclude(
         }
         Err(failure) => (CommandResult::without_tests(Overall::Blocked, failure.to_string()), Some(failure)),
     };
-    report::locate(&mut command_result.findings);
+    let assertions = report::locate(&mut command_result.findings);
     let mut report: Report = context.secrets.mask_all(&Report::new(context, command_result))?;
     let amended = amend(&mut report);
-    let stored = if context.settings.shows_values { report.clone() } else { report.without_values() };
+    let stored = if context.settings.shows_values { report.clone() } else { report.without_values(&assertions) };
     let saved = context.out.save_report(&stored, context.settings.shows_values);
     if failure.is_none() {
         show(&report::render(&report, context.settings.replay_options().as_deref()));

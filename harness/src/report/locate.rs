@@ -1,6 +1,7 @@
 //! Finds the file and line of each finding in the project's source.
 
 use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::Finding;
@@ -13,20 +14,28 @@ const MOST_FILES: usize = 20_000;
 const LARGEST_FILE: u64 = 1 << 20;
 /// A shorter piece of a statement could match any other statement.
 const SHORTEST_FRAGMENT: usize = 12;
+/// In lines.
+const LONGEST_STATEMENT: usize = 8;
 
 struct Source {
     path: PathBuf,
     text: LazyCell<String, Box<dyn FnOnce() -> String>>,
 }
 
-pub fn locate(findings: &mut [Finding]) {
-    let Ok(here) = std::env::current_dir() else { return };
+/// By test, the source of the statement at which it failed.
+pub type Assertions = HashMap<String, String>;
+
+pub fn locate(findings: &mut [Finding]) -> Assertions {
+    let mut assertions = Assertions::new();
+    let Ok(here) = std::env::current_dir() else { return assertions };
     let root = here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here);
     let sources: LazyCell<Vec<Source>, _> = LazyCell::new(|| list(&here));
     for finding in findings {
-        let found = at_location(finding, &sources)
-            .or_else(|| at_statement(finding, &sources))
-            .or_else(|| at_test(finding, &sources));
+        let failed_at = at_location(finding, &sources);
+        if let (Some((path, line)), Some(_)) = (&failed_at, &finding.message) {
+            assertions.insert(finding.test.clone(), statement_at(path, *line));
+        }
+        let found = failed_at.or_else(|| at_statement(finding, &sources)).or_else(|| at_test(finding, &sources));
         let Some((path, line)) = found.and_then(|(path, line)| Some((path.canonicalize().ok()?, line))) else {
             continue;
         };
@@ -36,6 +45,25 @@ pub fn locate(findings: &mut [Finding]) {
             .location
             .get_or_insert_with(|| format!("{}:{line}", path.strip_prefix(&here).unwrap_or(file).display()));
     }
+    assertions
+}
+
+/// The source from `line` up to where its brackets close.
+fn statement_at(path: &Path, line: usize) -> String {
+    let (text, mut depth) = (read(path), 0);
+    let mut statement = String::new();
+    for line in text.lines().skip(line - 1).take(LONGEST_STATEMENT) {
+        statement += line;
+        depth += line.matches('(').count().cast_signed() - line.matches(')').count().cast_signed();
+        if depth <= 0 {
+            break;
+        }
+    }
+    statement
+}
+
+fn read(path: &Path) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into()
 }
 
 fn list(directory: &Path) -> Vec<Source> {
@@ -51,10 +79,7 @@ fn list(directory: &Path) -> Vec<Source> {
     let paths = files
         .map(ignore::DirEntry::into_path)
         .filter(|path| path.extension().is_some_and(|it| SOURCES.iter().any(|known| it == *known)));
-    let source = |path: PathBuf| Source {
-        path: path.clone(),
-        text: LazyCell::new(Box::new(move || String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into())),
-    };
+    let source = |path: PathBuf| Source { path: path.clone(), text: LazyCell::new(Box::new(move || read(&path))) };
     paths.map(source).collect()
 }
 

@@ -1,5 +1,6 @@
 //! A report without the values of rows, parameters and records, since reports are posted and kept.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use cotenant_scenarios::internal::without_rejected_value;
@@ -8,13 +9,17 @@ use cotenant_scenarios::{Resource, TraceEventKind};
 use regex_lite::{Captures, Regex};
 
 use super::Report;
+use super::locate::Assertions;
 use crate::support::text::QUOTED;
 
-/// A failure message can quote a value in any form, so only the words of assertion libraries stay.
+/// A failure message can quote a value in any form, so only known wording stays. This is that of assertion libraries.
 const VOCABULARY: &str = "a actual after an and are assert assertion be before but contain contains count did does \
     empty ended equal equals error expect expected failed false finishing for found got had has in is it item items its \
     key left len length less more nil no none not null of one or out process received right row rows should stopped \
     than the timed timeout to true value values want wanted was were where with without";
+
+/// A name can have two.
+const FEWEST_WORDS_IN_A_MESSAGE: usize = 3;
 
 /// A quoted field name, other quoted text, or a word.
 #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
@@ -23,18 +28,18 @@ static PIECE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl Report {
-    pub fn without_values(&self) -> Self {
+    pub fn without_values(&self, assertions: &Assertions) -> Self {
         let mut report = self.clone();
-        let messages = report.tests.iter_mut().map(|test| &mut test.message);
-        for message in messages.chain(report.findings.iter_mut().map(|finding| &mut finding.message)).flatten() {
-            *message = outline(message);
+        let messages = report.tests.iter_mut().map(|test| (&test.name, &mut test.message));
+        for (test, message) in messages.chain(report.findings.iter_mut().map(|it| (&it.test, &mut it.message))) {
+            *message = message.as_ref().map(|text| outline(text, assertions.get(test).map_or("", String::as_str)));
         }
         for finding in &mut report.findings {
             finding.trigger = finding.trigger.take().map(|trigger| match finding.scenario {
                 Some(scenario)
                     if scenario.adds_records.is_some() && finding.resource.as_ref().is_some_and(Resource::is_topic) =>
                 {
-                    outline(&trigger)
+                    outline(&trigger, "")
                 }
                 _ => without_values(&trigger),
             });
@@ -54,14 +59,32 @@ impl Report {
     }
 }
 
-/// Replaces each word with `…`, except punctuation, field names, small numbers, names of errors and `VOCABULARY`.
-fn outline(text: &str) -> String {
+/// The wording in the source of an assertion: its code, and its texts of several words. A shorter text, or one that is
+/// compared with something, may well be a value.
+fn wording_of(assertion: &str) -> HashSet<&str> {
+    let mut words = HashSet::new();
+    for piece in PIECE.find_iter(assertion) {
+        let text = piece.as_str().trim_matches(['"', '\'']);
+        let is_sentence = text.split_whitespace().count() >= FEWEST_WORDS_IN_A_MESSAGE;
+        if text == piece.as_str() || (is_sentence && !assertion[..piece.start()].trim_end().ends_with(['=', '['])) {
+            let inner = PIECE.find_iter(text).map(|word| word.as_str().trim_end_matches('.'));
+            words.extend(inner.filter(|word| word.starts_with(char::is_alphabetic)));
+        }
+    }
+    words
+}
+
+/// Replaces each word with `…`, except punctuation, field names, small numbers, names of errors, `VOCABULARY` and the
+/// wording of the `assertion` that failed.
+fn outline(text: &str, assertion: &str) -> String {
+    let wording = wording_of(assertion);
     let shown = |piece: &Captures<'_>| {
         let word = piece[0].trim_end_matches('.');
         let is_safe = piece.get(1).is_some()
             || (word.len() <= 4 && word.parse::<i16>().is_ok())
             || word.chars().all(|c| c.is_ascii_punctuation() && c != '\'' && c != '"')
             || (["Error", "Exception"].iter().any(|end| word.ends_with(end)) && !word.contains(['\'', '"']))
+            || wording.contains(word)
             || VOCABULARY.split_whitespace().any(|known| known.eq_ignore_ascii_case(word));
         if is_safe { piece[0].to_string() } else { "…".into() }
     };
@@ -73,7 +96,23 @@ fn outline(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::outline;
+    fn outline(text: &str) -> String {
+        super::outline(text, "")
+    }
+
+    #[test]
+    fn an_assertions_own_wording_stays_and_the_values_in_its_source_do_not() {
+        let source =
+            r#"if name != "Ann de Vries" || id != "k1" { t.Fatalf("invoice %s was billed twice to %s", id, name) }"#;
+        assert_eq!(
+            super::outline("invoice k1 was billed twice to Ann de Vries", source),
+            "invoice … was billed twice to …"
+        );
+        assert_eq!(
+            super::outline("assert 2 == 1 where 2 = unpaid()", "assert unpaid() == 1"),
+            "assert 2 == 1 where 2 = unpaid()"
+        );
+    }
 
     #[test]
     fn a_message_keeps_its_shape_and_loses_its_values() {

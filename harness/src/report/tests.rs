@@ -19,7 +19,7 @@ fn terminal(report: &Report) -> String {
 fn every_format_of_a_report_with_findings() {
     assert_snapshot!("terminal", terminal(&report()));
     for (file, render) in FORMATS {
-        let text = render(&report().without_values()).replace(env!("CARGO_PKG_VERSION"), "VERSION");
+        let text = render(&report().without_values(&Default::default())).replace(env!("CARGO_PKG_VERSION"), "VERSION");
         assert_snapshot!(file, text);
     }
 }

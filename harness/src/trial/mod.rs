@@ -197,7 +197,9 @@ impl Trial {
                 .or_insert_with(|| injections.clone());
         }
         let mut ranked: Vec<_> = merged.into_iter().collect();
-        ranked.sort_by_key(|(_, injections)| std::cmp::Reverse(injections.rank()));
+        // Foreign records on a topic also reach those that the application fills from it. The test reads the last.
+        let sources = |resource: &Resource| self.journal.fed_from.get(resource).map_or(0, BTreeSet::len);
+        ranked.sort_by_key(|(resource, injections)| std::cmp::Reverse((sources(resource), injections.rank())));
         ranked
     }
 }

@@ -189,8 +189,15 @@ impl Relay {
         self.settle().await;
 
         let (questions, mut asked) = mpsc::channel(1);
-        let transaction = self.state.lock().session.transaction();
-        let mut work = hold(SideChannel { questions, transaction });
+        let side_channel = {
+            let session = &self.state.lock().session;
+            SideChannel {
+                questions,
+                transaction: session.transaction(),
+                preparing_backend: session.preparing_backend(),
+            }
+        };
+        let mut work = hold(side_channel);
         loop {
             let question = tokio::select! {
                 () = &mut work => return Ok(()),
@@ -199,6 +206,9 @@ impl Relay {
             };
             let messages = {
                 let mut state = self.state.lock();
+                if question.ends_batch() {
+                    state.session.end_batch();
+                }
                 let (messages, answer) = question.encode(state.session.in_batch())?;
                 state.answer = Some(answer);
                 messages
@@ -251,7 +261,10 @@ impl Relay {
             }
             let frame = Frame { tag, truncated, body: frames.latest_body() };
             match state.answer.as_mut().map(|answer| answer.hear(frame)) {
-                None if frame.tag == b'K' => self.shared.cancels.register(frame.body, &self.latch),
+                None if frame.tag == b'K' => {
+                    self.shared.cancels.register(frame.body, &self.latch);
+                    state.session.reply(frame);
+                }
                 None if frame.tag == b'A'
                     && let Some(delay) = state.session.notification(frame) =>
                 {

@@ -65,6 +65,9 @@ pub(super) struct Session {
     transaction: Transaction,
     /// Extended-query messages have been sent since the last Sync.
     in_batch: bool,
+    /// One of them was a Bind or an Execute.
+    has_bound: bool,
+    backend_pid: Option<i32>,
     /// After an error in a batch, the server discards everything up to Sync.
     discarding: bool,
     copying_in: bool,
@@ -85,6 +88,8 @@ impl Session {
             statements: 0,
             transaction: Transaction::Idle,
             in_batch: false,
+            has_bound: false,
+            backend_pid: None,
             discarding: false,
             copying_in: false,
             copy_sampled: 0,
@@ -119,6 +124,15 @@ impl Session {
     /// The state that the next statement will run in, once the session is drained.
     pub fn transaction(&self) -> Transaction {
         if self.discarding { Transaction::Failed } else { self.transaction }
+    }
+
+    /// The backend's pid, if the open batch has only prepared statements, outside any transaction.
+    pub fn preparing_backend(&self) -> Option<i32> {
+        self.backend_pid.filter(|_| self.in_batch && !self.has_bound && self.transaction() == Transaction::Idle)
+    }
+
+    pub fn end_batch(&mut self) {
+        (self.in_batch, self.has_bound) = (false, false);
     }
 
     /// An error that the session did not see has put the server in its discarding state.
@@ -177,11 +191,15 @@ impl Session {
     pub fn send(&mut self, Request(pending): Request) {
         let Some(pending) = pending else { return };
         match pending {
-            Pending::Sync => (self.in_batch, self.discarding) = (false, false),
+            Pending::Sync => {
+                self.end_batch();
+                self.discarding = false;
+            }
             // The batch failed while this request was held.
             _ if self.discarding => return self.abandon(pending),
-            Pending::Query { .. } => self.in_batch = false,
+            Pending::Query { .. } => self.end_batch(),
             Pending::CopyEnd => {}
+            Pending::Bind(_) | Pending::Execute(_) => (self.in_batch, self.has_bound) = (true, true),
             _ => self.in_batch = true,
         }
         self.pending.push_back(pending);
@@ -284,6 +302,7 @@ impl Session {
         }
         match (frame.tag, self.pending.front_mut()) {
             (b'Z', _) => self.ready(frame.body),
+            (b'K', _) => self.backend_pid = frame.body.first_chunk().copied().map(i32::from_be_bytes),
             (b'G', _) => self.copy_in_began(),
             (b'E', _) => self.error(frame.body),
             (b'C', _) => self.command_complete(frame.body),
@@ -346,7 +365,9 @@ impl Session {
             !(copying && matches!(request, Pending::Sync))
         });
         self.copying_in = copying;
-        self.in_batch |= copying && matches!(self.pending.front(), Some(Pending::Execute(_)));
+        if copying && matches!(self.pending.front(), Some(Pending::Execute(_))) {
+            (self.in_batch, self.has_bound) = (true, true);
+        }
     }
 
     fn error(&mut self, body: &[u8]) {

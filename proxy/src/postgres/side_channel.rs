@@ -19,6 +19,8 @@ const NAME: &str = "cotenant_aside";
 pub struct SideChannel {
     pub(super) questions: mpsc::Sender<Question>,
     pub(super) transaction: Transaction,
+    /// The backend's pid as the client was told it, if the batch has only prepared statements, outside a transaction.
+    pub(super) preparing_backend: Option<i32>,
 }
 
 impl SideChannel {
@@ -34,35 +36,49 @@ impl SideChannel {
         if self.transaction == Transaction::Failed {
             return None;
         }
+        self.exchange(Some((sql, parameters))).await
+    }
+
+    /// Whether the server has begun a transaction only to parse the held statement.
+    pub fn has_only_prepared(&self) -> bool {
+        self.preparing_backend.is_some()
+    }
+
+    /// Ends such a transaction, so that the statement gets a new snapshot. Behind a pooler it does nothing, since the
+    /// client would lose its backend and the statement with it. A pooler gives clients a pid of its own making.
+    pub async fn end_preparation(&self) {
+        if let Some(pid) = self.preparing_backend
+            && self.ask("SELECT pg_catalog.pg_backend_pid()", vec![]).await == Some(vec![pid.to_string()])
+        {
+            self.exchange(None).await;
+        }
+    }
+
+    async fn exchange(&self, query: Option<(&'static str, Vec<String>)>) -> Option<Vec<String>> {
         let (answer, answered) = oneshot::channel();
-        self.questions.send(Question { sql, parameters, answer }).await.ok()?;
+        self.questions.send(Question { query, answer }).await.ok()?;
         answered.await.ok()
     }
 }
 
 pub(super) struct Question {
-    sql: &'static str,
-    parameters: Vec<String>,
+    /// Its text and parameters. `None` sends only a Sync, which ends the client's batch.
+    query: Option<(&'static str, Vec<String>)>,
     answer: oneshot::Sender<Vec<String>>,
 }
 
 impl Question {
+    pub fn ends_batch(&self) -> bool {
+        self.query.is_none()
+    }
+
     /// The messages to send, and the reader of their replies. Inside the client's batch a Sync
     /// would commit its implicit transaction, so there they end with Flush.
     pub fn encode(self, in_batch: bool) -> io::Result<(BytesMut, Answer)> {
         let mut out = BytesMut::new();
-        // Closing first also clears what a cancelled question left behind.
-        frontend::close(b'S', NAME, &mut out)?;
-        frontend::parse(NAME, self.sql, [], &mut out)?;
-        let text = |value: &String, out: &mut BytesMut| {
-            out.extend_from_slice(value.as_bytes());
-            Ok(postgres_protocol::IsNull::No)
-        };
-        frontend::bind(NAME, NAME, [], &self.parameters, text, [], &mut out)
-            .map_err(|_| io::Error::other("parameters too long"))?;
-        frontend::execute(NAME, 0, &mut out)?;
-        frontend::close(b'P', NAME, &mut out)?;
-        frontend::close(b'S', NAME, &mut out)?;
+        if let Some((sql, parameters)) = &self.query {
+            encode_query(sql, parameters, &mut out)?;
+        }
         if in_batch {
             frontend::flush(&mut out)
         } else {
@@ -70,6 +86,20 @@ impl Question {
         }
         Ok((out, Answer { rows: Some(vec![]), closes_left: 3, in_batch, answer: self.answer }))
     }
+}
+
+fn encode_query(sql: &str, parameters: &[String], out: &mut BytesMut) -> io::Result<()> {
+    // Closing first also clears what a cancelled question left behind.
+    frontend::close(b'S', NAME, out)?;
+    frontend::parse(NAME, sql, [], out)?;
+    let text = |value: &String, out: &mut BytesMut| {
+        out.extend_from_slice(value.as_bytes());
+        Ok(postgres_protocol::IsNull::No)
+    };
+    frontend::bind(NAME, NAME, [], parameters, text, [], out).map_err(|_| io::Error::other("parameters too long"))?;
+    frontend::execute(NAME, 0, out)?;
+    frontend::close(b'P', NAME, out)?;
+    frontend::close(b'S', NAME, out)
 }
 
 pub(super) struct Answer {

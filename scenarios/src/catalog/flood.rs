@@ -13,8 +13,8 @@ use super::ScenarioSpec;
 use crate::kafka::records::builder::{RecordBuilder, describe};
 use crate::kafka::{KafkaScenario, Model, TopicUsage};
 use crate::pass::{
-    ActivePass, Experiment, FindingId, Injection, RecordDelivery, Relevance, Resource, ScenarioFacts, ScenarioId,
-    ServerKind, Tests,
+    ActivePass, Experiment, FindingId, Injection, Minted, RecordDelivery, Relevance, Resource, ScenarioFacts,
+    ScenarioId, ServerKind, Tests,
 };
 
 /// The gap between records for an idle consumer. In each gap the consumer is told once that it has caught up. Otherwise
@@ -61,6 +61,7 @@ struct Topic {
     /// Nothing more will be added in this pass.
     is_closed: bool,
     own: Vec<Record>,
+    minted: Minted,
     made: HashMap<Tests, u64>,
     latest: HashMap<i32, Instant>,
 }
@@ -196,7 +197,10 @@ impl Flood {
         let build =
             RecordBuilder { rehearsed, own: &topic.own, rule, tests, partition: partition.index, partition_count };
         let Some(reminted) = build.make(&mut rng)? else { return Ok(None) };
-        reminted.identities.into_iter().for_each(|identity| self.pass.journal.lock().minted.add(identity));
+        for identity in reminted.identities {
+            topic.minted.add(identity.clone());
+            self.pass.journal.lock().minted.add(identity);
+        }
         topic.latest.insert(partition.index, Instant::now());
         Ok(Some(reminted.record))
     }
@@ -209,22 +213,13 @@ impl Flood {
             !self.rehearsed.topics.get(&*produced.partition.topic).is_some_and(|topic| topic.has_stored_offsets);
         let mut own = 0;
         for (position, record) in produced.records().into_iter().enumerate() {
-            let mut journal = self.pass.journal.lock();
-            let headers = record.headers.iter().map(|(_, value)| value);
-            let is_derived = [&record.key, &record.value]
-                .into_iter()
-                .chain(headers)
-                .flatten()
-                .any(|part| journal.minted.occurs_in(part));
-            if is_derived {
-                journal.records.derived += 1;
-                journal.changed_topics.insert(Resource::topic(&produced.partition.topic));
+            if carries(&record, &self.pass.journal.lock().minted) {
+                self.note_derived(&record, &produced.partition.topic);
                 if may_hide {
                     produced.hide_later.push(position);
                 }
                 continue;
             }
-            drop(journal);
             own += 1;
             let mut topics = self.topics.lock();
             let kept = &mut topics.entry(produced.partition.topic.clone()).or_default().own;
@@ -233,6 +228,16 @@ impl Flood {
             }
         }
         own
+    }
+
+    fn note_derived(&self, record: &Record, topic: &str) {
+        let is_source = |(name, source): &(&Arc<str>, &Topic)| &***name != topic && carries(record, &source.minted);
+        let sources: Vec<_> =
+            self.topics.lock().iter().filter(is_source).map(|(name, _)| Resource::topic(name)).collect();
+        let mut journal = self.pass.journal.lock();
+        journal.records.derived += 1;
+        journal.changed_topics.insert(Resource::topic(topic));
+        journal.fed_from.entry(Resource::topic(topic)).or_default().extend(sources);
     }
 
     /// Whether a record added now would queue ahead of one that the test has yet to produce. A faithful run adds none
@@ -250,6 +255,11 @@ impl Flood {
     fn note(&self, tests: &Tests, topic: &str, injections: Injection) {
         self.pass.journal.lock().inject(tests, Resource::topic(topic), injections);
     }
+}
+
+fn carries(record: &Record, minted: &Minted) -> bool {
+    let headers = record.headers.iter().map(|(_, value)| value);
+    [&record.key, &record.value].into_iter().chain(headers).flatten().any(|part| minted.occurs_in(part))
 }
 
 impl KafkaScenario for Flood {

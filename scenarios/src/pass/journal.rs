@@ -51,6 +51,9 @@ pub struct Journal {
     pub records: Records,
     /// The topics that have kept a foreign record, or one derived from it.
     pub changed_topics: BTreeSet<Resource>,
+    /// For each topic that got derived records, the topics whose foreign records they came from.
+    #[doc(hidden)]
+    pub fed_from: BTreeMap<Resource, BTreeSet<Resource>>,
     pub minted: Minted,
     guesses: Vec<Guess>,
     pub timeline: Timeline,

@@ -6,7 +6,7 @@ use cotenant_proxy::postgres::Tap;
 
 use super::postgres_tap::{Recorder, RecorderTap};
 use crate::catalog::{self, PostgresStart};
-use crate::pass::{ActivePass, UsageReport};
+use crate::pass::{ActivePass, Resource, UsageReport};
 use crate::postgres::ServerState;
 use crate::postgres::cleanup::sweep::{self, Patience, Swept, sweep};
 use crate::postgres::client::ledger::Ledger;
@@ -15,6 +15,7 @@ use crate::postgres::client::snapshot::{CatalogSnapshot, SnapshotConnection};
 use crate::postgres::model::Model;
 use crate::postgres::neighbour::Neighbour;
 use crate::postgres::observe::leaks;
+use crate::postgres::observe::namesakes::Namesakes;
 use crate::postgres::observe::outside_writes::{Comparison, RowCounts};
 
 pub struct PostgresPass {
@@ -50,7 +51,8 @@ impl ServerState {
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
         let start = PostgresStart { pass, rehearsed, neighbour: neighbour.as_ref() };
         let scenarios = catalog::enabled_in(pass).filter_map(|spec| spec.on_postgres?(&start)).collect();
-        let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios);
+        let namesakes = if pass.is_quiet() { Namesakes::of(&snapshot) } else { Namesakes::default() };
+        let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios, namesakes);
         Ok(PostgresPass { state: self.clone(), pass: pass.clone(), recorder, snapshot, row_counts, neighbour })
     }
 }
@@ -107,6 +109,10 @@ impl PostgresPass {
             let comparison = Comparison { row_counts: [then, &row_counts], snapshots: [before, now] };
             if self.pass.is_quiet() {
                 log.find_outside_writes(database, &model, &comparison, usage_report);
+                if let Some(model) = model.databases.get_mut(database) {
+                    let has_outside_writes = |name: &str| usage_report.outside.contains_key(&Resource::table(name));
+                    model.note_unseen_writes(|name| comparison.has_changed_rows(name, has_outside_writes(name)));
+                }
             }
             leaks::of_rows(&comparison, usage_report);
         }

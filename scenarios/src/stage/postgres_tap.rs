@@ -20,6 +20,7 @@ use crate::postgres::observe::contention::Contention;
 use crate::postgres::observe::derived::Derived;
 use crate::postgres::observe::inserts::OpenTransaction;
 use crate::postgres::observe::leaks::Connections;
+use crate::postgres::observe::namesakes::{Meanings, Namesakes};
 use crate::postgres::observe::timing::TimingTap;
 use crate::postgres::observe::usage::{Pending, UsageLog};
 use crate::postgres::sql::{Analysis, Datum, Read, WriteKind};
@@ -34,6 +35,7 @@ pub struct Recorder {
     pub contention: Mutex<Contention>,
     pub log: Mutex<UsageLog>,
     pub connections: Mutex<Connections>,
+    namesakes: Namesakes,
     state: Arc<ServerState>,
     rehearsed: Arc<Model>,
     pass: Arc<ActivePass>,
@@ -46,6 +48,7 @@ impl Recorder {
         pass: Arc<ActivePass>,
         rehearsed: Arc<Model>,
         scenarios: Vec<Box<dyn PostgresScenario>>,
+        namesakes: Namesakes,
     ) -> Arc<Self> {
         Arc::new(Self {
             model: Mutex::default(),
@@ -53,6 +56,7 @@ impl Recorder {
             contention: Mutex::default(),
             log: Mutex::default(),
             connections: Mutex::default(),
+            namesakes,
             state,
             rehearsed,
             pass,
@@ -75,6 +79,7 @@ impl Tap for RecorderTap {
         Box::new(Session {
             timing,
             routed: RoutedSession::new(self.0.state.clone(), &client),
+            meanings: self.0.namesakes.on_new_connection(&client.database),
             recorder: self.0.clone(),
             client: Arc::new(client),
             prepared: HashMap::new(),
@@ -99,6 +104,7 @@ impl Tap for RecorderTap {
 struct Session {
     timing: TimingTap,
     routed: RoutedSession,
+    meanings: Meanings,
     recorder: Arc<Recorder>,
     client: Arc<Client>,
     /// Made by the SQL command `PREPARE`.
@@ -249,7 +255,8 @@ impl SessionTap for Session {
             self.met_limit("it is too long or too deeply nested to analyse");
         }
         let mut actions = self.recorder.scenarios.iter().map(|scenario| scenario.decide(&observed));
-        let action = actions.find(|action| !matches!(action, Action::Forward)).unwrap_or_default();
+        let action = actions.find(|action| !matches!(action, Action::Forward));
+        let action = action.unwrap_or_else(|| self.meanings.look_up(&observed.analysis).into());
         let stall = self.timing.gate(&observed, statement.number);
         if stall.is_some() {
             self.stalled = Some(statement.number);
@@ -308,7 +315,8 @@ impl SessionTap for Session {
         match event {
             Event::Finished { statement, outcome } => {
                 let latest = self.latest.take_if(|(number, _)| *number == statement.number);
-                let observed = latest.map_or_else(|| self.observe(statement), |(_, observed)| observed);
+                let mut observed = latest.map_or_else(|| self.observe(statement), |(_, observed)| observed);
+                self.meanings.qualify(&mut observed.analysis);
                 let rows = if let Outcome::Done { rows } = outcome { Some(rows) } else { None };
                 // Counts of writes have to be exact, and a reply that was cut short has no count.
                 self.answered(&observed, statement.number, if statement.is_suspended() { Some(0) } else { rows });
@@ -329,6 +337,7 @@ impl SessionTap for Session {
                 self.routed.ready();
                 self.timing.ready(transaction);
                 if transaction == Transaction::Idle {
+                    self.meanings.transaction_ended();
                     self.recorder.log.lock().settle(&self.client.database, std::mem::take(&mut self.pending));
                     self.idle();
                 }

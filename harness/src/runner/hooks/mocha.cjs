@@ -69,6 +69,7 @@ function listen(runner) {
     if (current.result.outcome !== "failed") current.result = feed.failure(runnable.file ?? ".", error);
   };
   runner.on("test", begin).on("fail", fail).on("retry", fail).on("suite", close).on("suite end", close).on("end", close);
+  runner.on("hook", (hook) => hook.title.startsWith('"after all"') && close());
   runner.on("test end", () => open && feed.send({ teardown: { test: open.test } }));
   runner.on("pending", (test) => {
     (open?.test === nameOf(test) ? open : begin(test)).result = { outcome: "skipped" };

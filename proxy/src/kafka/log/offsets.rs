@@ -108,6 +108,12 @@ impl OffsetMap {
         &self.foreign[self.foreign.partition_point(|foreign| foreign.offset < offset)..]
     }
 
+    /// The offset and time of the first foreign record that is no older than `timestamp`.
+    pub fn first_foreign_since(&self, timestamp: i64) -> Option<(Virtual, i64)> {
+        let timed = |foreign: &Foreign| Some((foreign.offset, foreign.batch.as_ref()?.timestamp()));
+        self.foreign_from(self.deleted_before).iter().filter_map(timed).find(|(_, time)| *time >= timestamp)
+    }
+
     pub fn is_foreign(&self, offset: Virtual) -> bool {
         self.foreign_from(offset).first().is_some_and(|foreign| foreign.offset == offset)
     }

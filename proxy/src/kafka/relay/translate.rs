@@ -75,6 +75,13 @@ impl Translate for ListOffsetsRequest {
                     map.reveal(real)
                 }
                 answer.offset = if EARLIEST.contains(&timestamp) { map.start(real) } else { map.up(real) }.0;
+                // The broker answers -1 if it has no record since that time.
+                if timestamp >= 0
+                    && let Some((Virtual(offset), time)) = map.first_foreign_since(timestamp)
+                    && (answer.offset < 0 || offset < answer.offset)
+                {
+                    (answer.offset, answer.timestamp) = (offset, time);
+                }
             }
         }
         Ok(())

@@ -116,6 +116,11 @@ impl Batch {
         self.base().plus(self.span())
     }
 
+    /// The time of its first record, in milliseconds.
+    pub fn timestamp(&self) -> i64 {
+        i64::from_be_bytes(self.field(FIRST_TIMESTAMP))
+    }
+
     pub fn leader_epoch(&self) -> i32 {
         i32::from_be_bytes(self.field(LEADER_EPOCH))
     }

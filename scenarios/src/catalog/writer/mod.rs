@@ -14,7 +14,7 @@ use super::ScenarioSpec;
 use crate::pass::{FindingId, Resource, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, Tests};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::neighbour::Neighbour;
-use crate::postgres::sql::{Analysis, Relation};
+use crate::postgres::sql::Relation;
 use crate::postgres::{Connection, quote, without_values};
 use targets::{Streaks, Target};
 
@@ -125,9 +125,7 @@ impl State {
     }
 
     async fn inject(&self, side_channel: &SideChannel, observed: &ObservedStatement, targets: Vec<Target>) {
-        // A query on the test's connection would take its snapshot, and some settings must come before that.
-        let Analysis { commands, takes_snapshot, sets_transaction, changes_settings, .. } = *observed.analysis;
-        let may_ask = commands == 1 || !(takes_snapshot || sets_transaction || changes_settings);
+        let may_ask = observed.analysis.allows_a_question_first();
         for Target { as_written, mut request } in targets {
             let name = request.name.clone();
             if self.session(&observed.client, |session| session.locked.contains(&name))
@@ -192,6 +190,13 @@ impl PostgresScenario for Writer {
             Box::pin(async move {
                 if withdraws {
                     writer.withdraw_for(&observed).await;
+                }
+                // At these levels Parse has already taken the snapshot, and no new row would be seen.
+                if !targets.is_empty()
+                    && side_channel.has_only_prepared()
+                    && writer.takes_snapshots(&side_channel, &observed.client).await
+                {
+                    side_channel.end_preparation().await;
                 }
                 writer.inject(&side_channel, &observed, targets).await;
                 if may_take_snapshot

@@ -1,8 +1,7 @@
 //! What a run shows about a suite's use of Postgres. The rehearsal's model is saved and guides the
 //! later passes.
 //!
-//! Usage is filed under bare table names, because a quiet run never asks the server what a name
-//! means.
+//! Usage is filed under bare table names. A quiet run asks the server what a name means only if several tables have it.
 
 pub(crate) mod filter;
 pub(crate) mod roles;
@@ -92,6 +91,9 @@ pub(crate) struct Usage {
     pub joins: BTreeMap<String, BTreeSet<(String, String)>>,
     /// See [`Analysis::changes_data`].
     pub written: bool,
+    /// The schemas in which a table of this name was written. `None` stands for one that is not known.
+    #[serde(default)]
+    pub written_in: BTreeSet<Option<String>>,
     pub seeded_by_script: bool,
     pub updated: bool,
     pub upserted: bool,
@@ -120,10 +122,8 @@ impl Template {
 
     /// Whether it may be a row of `table`, and not of a namesake in another schema.
     pub fn fits(&self, table: &Table) -> bool {
-        let is_in = |schema: &String| {
-            [schema.clone(), quote(schema)].iter().any(|it| table.name.starts_with(&format!("{it}.")))
-        };
-        self.schema.as_ref().is_none_or(is_in) && self.columns.iter().all(|name| table.column(name).is_some())
+        self.schema.as_ref().is_none_or(|schema| is_in_schema(&table.name, schema))
+            && self.columns.iter().all(|name| table.column(name).is_some())
     }
 
     /// The column of `table` that the value at this position is for.
@@ -289,6 +289,9 @@ impl DatabaseModel {
         for write in &analysis.writes {
             let usage = entry(&mut self.usage, &write.relation.name);
             usage.written |= analysis.changes_data(rows);
+            if !usage.written_in.contains(&write.relation.schema) {
+                usage.written_in.insert(write.relation.schema.clone());
+            }
             usage.seeded_by_script |= analysis.creates_table;
             match &write.kind {
                 WriteKind::Insert { columns, rows, upserts_on } => {
@@ -349,9 +352,24 @@ impl DatabaseModel {
         names(tests).filter_map(|test| self.used_by.get(test)).flatten()
     }
 
+    fn usage_of(&self, name: &str, bare_name: &str) -> Option<&Usage> {
+        self.usage.get(bare_name).filter(|usage| !usage.wrote_only_namesakes_of(name))
+    }
+
+    /// Corrects the tables that seemed still, though their rows have changed. The server's statistics lag by up to 10 s
+    /// for a session that stays open, such as a service's.
+    pub fn note_unseen_writes(&mut self, has_changed: impl Fn(&str) -> bool) {
+        for (name, table) in self.standing.iter_mut().filter(|(_, table)| table.activity == Activity::Still) {
+            let is_seeded = self.usage.get(&table.bare_name).is_some_and(|it| it.seeded_by_script || it.upserted);
+            if !is_seeded && has_changed(name) {
+                table.activity = Activity::Written;
+            }
+        }
+    }
+
     /// Whether the rehearsal saw any sign that rows are added to the table.
     pub fn is_written(&self, name: &str, bare_name: &str) -> bool {
-        self.usage.get(bare_name).is_some_and(|usage| usage.written || usage.upserted || !usage.templates.is_empty())
+        self.usage_of(name, bare_name).is_some_and(|it| it.written || it.upserted || !it.templates.is_empty())
             || self.standing.get(name).is_some_and(|table| table.activity != Activity::Still)
     }
 
@@ -392,7 +410,7 @@ impl DatabaseModel {
     fn settle(&mut self, before: &DatabaseSnapshot, after: &DatabaseSnapshot) {
         let filled_by_triggers = after.filled_by_triggers();
         for (name, now) in &after.tables {
-            let usage = self.usage.get(&now.bare_name);
+            let usage = self.usage_of(name, &now.bare_name);
             let then =
                 before.tables.get(name).filter(|then| then.oid == now.oid).cloned().unwrap_or(TableSnapshot::default());
             let mut values = usage.into_iter().flat_map(|usage| &usage.templates).flat_map(|template| &template.values);
@@ -450,12 +468,19 @@ impl Usage {
         inserted: BTreeSet::new(),
         joins: BTreeMap::new(),
         written: false,
+        written_in: BTreeSet::new(),
         seeded_by_script: false,
         updated: false,
         upserted: false,
         committed: BTreeSet::new(),
         wiped: false,
     };
+
+    /// Whether all the writes under this name went to tables other than the one with the qualified `name`.
+    pub fn wrote_only_namesakes_of(&self, name: &str) -> bool {
+        let is_elsewhere = |schema: &Option<String>| schema.as_ref().is_some_and(|schema| !is_in_schema(name, schema));
+        !self.written_in.is_empty() && self.written_in.iter().all(is_elsewhere)
+    }
 
     fn inserted(&mut self, table: &Relation, columns: &[String], values: Vec<Datum>) {
         for (name, value) in columns.iter().zip(&values) {
@@ -480,6 +505,10 @@ impl ColumnUsage {
 /// A hash of one value in an INSERT, together with its column's name or position.
 pub(crate) fn fingerprint(columns: &[String], at: usize, value: &Datum) -> u64 {
     crate::postgres::observe::timing::hash(&(columns.get(at).ok_or(at), value))
+}
+
+fn is_in_schema(qualified_name: &str, schema: &str) -> bool {
+    [schema, &quote(schema)].iter().any(|it| qualified_name.strip_prefix(it).is_some_and(|rest| rest.starts_with('.')))
 }
 
 fn keep(values: &mut BTreeSet<Datum>, value: &Datum) {

@@ -38,6 +38,9 @@ impl Evidence<'_> {
             }
             Some(_) => None,
         };
+        let usage = self.rehearsed.usage.get(&table.bare_name);
+        let is_written_since = self.written_since.contains(&table.bare_name)
+            && !usage.is_some_and(|usage| usage.wrote_only_namesakes_of(&table.name));
         if table.temporary {
             Sharing::Private("it is a temporary table")
         } else if let Some(reason) = origin
@@ -46,10 +49,7 @@ impl Evidence<'_> {
             Sharing::Private(reason)
         } else if is_bookkeeping(&table.bare_name) {
             Sharing::Spared("it is migration bookkeeping")
-        } else if origin.is_some()
-            || rehearsed == Some(Activity::Written)
-            || self.written_since.contains(&table.bare_name)
-        {
+        } else if origin.is_some() || rehearsed == Some(Activity::Written) || is_written_since {
             Sharing::Shared
         } else if rehearsed == Some(Activity::WrittenByTriggers) {
             Sharing::Spared("only triggers write it")

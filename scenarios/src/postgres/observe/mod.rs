@@ -4,6 +4,7 @@ pub(crate) mod contention;
 pub(crate) mod derived;
 pub(crate) mod inserts;
 pub(crate) mod leaks;
+pub(crate) mod namesakes;
 pub(crate) mod outside_writes;
 pub(crate) mod timing;
 pub(crate) mod usage;

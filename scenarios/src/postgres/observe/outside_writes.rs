@@ -120,6 +120,14 @@ impl Comparison<'_> {
         excesses.into_iter().max().filter(|excess| *excess > 0)
     }
 
+    /// Whether a table that had rows now has more or fewer, or has new versions of them from outside the proxy.
+    pub fn has_changed_rows(&self, name: &str, has_outside_writes: bool) -> bool {
+        let [before, after] = self.row_counts.map(|counts| counts.tables.get(name).and_then(|table| table.rows));
+        before
+            .zip(after)
+            .is_some_and(|([had, _], [has, new])| had > 0 && (has != had || (new > 0 && has_outside_writes)))
+    }
+
     /// The tables that have more rows than they had, and how many more.
     pub fn growth(&self) -> impl Iterator<Item = (&String, u64)> {
         let [before, after] = self.row_counts;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::outside_writes::{Bound, Comparison};
-use crate::heuristics::names::{is_bookkeeping, is_named_like_a_category};
+use crate::heuristics::names::{is_bookkeeping, is_named_like_a_category, pattern_of};
 use crate::pass::maps::entry;
 use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
 use crate::pass::{FindingKind, Resource, Tests};
@@ -241,6 +241,7 @@ impl UsageLog {
             }
             for ((kind, tests, target), sql) in &log.symptoms {
                 let resource = match target {
+                    Target::Schema(name) if is_old_scratch(name, after.schemas.values().any(|it| it == name)) => None,
                     Target::Schema(name) => {
                         before.tables.values().any(|table| table.schema == *name).then(|| Resource::schema(name))
                     }
@@ -249,7 +250,8 @@ impl UsageLog {
                         let is_written = |name: &&str| {
                             model.standing.get(*name).is_some_and(|table| table.activity != Activity::Still)
                         };
-                        let name = shared_name(relation, before, after);
+                        let name = shared_name(relation, before, after)
+                            .filter(|name| !is_old_scratch(name, after.tables.contains_key(*name)));
                         name.filter(|name| {
                             *kind == FindingKind::Wipe
                                 || is_written(name)
@@ -334,6 +336,11 @@ fn is_key(condition: &Predicate) -> bool {
         && matches!(condition.test, Operator::OneOf | Operator::Other)
         && !is_named_like_a_category(&condition.column)
         && !condition.operands.iter().any(is_flag)
+}
+
+/// Whether an earlier run made it under a new name and left it for this one to drop. No other test can be using it.
+fn is_old_scratch(name: &str, is_still_there: bool) -> bool {
+    !is_still_there && pattern_of(name) != name
 }
 
 /// The qualified name of the one table that `relation` can mean, if its name outlives a run.

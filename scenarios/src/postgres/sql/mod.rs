@@ -245,6 +245,19 @@ impl Analysis {
         defines || is_unknown || self.relations().chain(&self.wipes).any(|relation| !relation.is_system())
     }
 
+    /// Whether another query may go ahead of it on its connection. That would take the transaction's snapshot, and some
+    /// settings must come before that.
+    pub fn allows_a_question_first(&self) -> bool {
+        self.commands == 1 || !(self.takes_snapshot || self.sets_transaction || self.changes_settings)
+    }
+
+    /// The relations that it names without a schema.
+    pub fn unqualified(&mut self) -> impl Iterator<Item = &mut Relation> {
+        let read = self.reads.iter_mut().map(|read| &mut read.relation);
+        let written = self.writes.iter_mut().map(|write| &mut write.relation);
+        read.chain(written).chain(&mut self.wipes).filter(|relation| relation.schema.is_none())
+    }
+
     pub fn notifies(&self) -> bool {
         self.calls.iter().any(|name| name == "pg_notify")
     }
