@@ -12,6 +12,8 @@ mod report;
 mod review;
 mod serve;
 
+use cotenant_scenarios::internal::Held;
+
 use crate::judge::{check, diagnose, single_pass};
 use crate::report::accepted::Accepted;
 use crate::runner;
@@ -35,7 +37,12 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
             Ok(report.verdict.exit())
         }
         Command::Run(Suite { options, command }) => {
-            Ok(run_and_report(Settings::load(options, command)?, single_pass::judge, |_| Ok(())).await?.verdict.exit())
+            let mut settings = Settings::load(options, command)?;
+            // Its one pass would otherwise be one that delays nothing.
+            if settings.delay.is_some() && settings.named_scenarios.is_empty() {
+                settings.scenarios.retain(|scenario| scenario.holds == Some(Held::Deliveries));
+            }
+            Ok(run_and_report(settings, single_pass::judge, |_| Ok(())).await?.verdict.exit())
         }
         Command::Diagnose { runs, suite: Suite { options, command } } => {
             let judge = async |lab: &mut Lab<'_>| diagnose::judge(lab, runs).await;

@@ -2,21 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::Resource;
 use cotenant_scenarios::internal::ScenarioId;
 use sha2::{Digest, Sha256};
 
-use super::confirm::investigate;
+use super::pass::Judged;
 use super::result::CommandResult;
-use super::verdict::{Excuse, TestEvidence};
-use super::{claims, coverage, inconclusive, rehearsal_warnings, tolerance};
+use super::verdict::TestEvidence;
+use super::{claims, coverage, inconclusive, rehearsal_warnings};
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::settings::file::SeverityOverride;
 use crate::support::error::Failure;
-use crate::support::text::count;
+use crate::trial::Trial;
 use crate::trial::lab::Lab;
-use crate::trial::{Plan, Trial};
 
 pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let rehearsal = lab.rehearse().await?;
@@ -72,7 +70,7 @@ pub async fn judge_tests(
     only: Option<BTreeSet<String>>,
 ) -> Result<CommandResult, Failure> {
     let unusable = inconclusive::about_run(lab, rehearsal);
-    let (mut tests, mut findings) = (BTreeMap::new(), vec![]);
+    let mut tests = BTreeMap::new();
     for (name, result) in rehearsal
         .results
         .iter()
@@ -87,52 +85,24 @@ pub async fn judge_tests(
         let test = TestReport { reason, ..TestReport::new(name, verdict, &TestEvidence::default(), result) };
         tests.insert(name.clone(), test);
     }
+    if unusable.is_none() {
+        lab.rehearse_in_turns(rehearsal, |test| tests.contains_key(test)).await?;
+    }
+    let mut judged = Judged { tests, selects: only.is_some(), ..Judged::default() };
     let mut ran = vec![];
-    let mut bypassing = BTreeSet::new();
     for scenarios in lab.rehearsal.passes(&lab.context.settings.scenarios) {
-        if unusable.is_some() {
+        if unusable.is_some() || judged.open(rehearsal).iter().all(|test| rehearsal.results[test].is_container) {
             break;
         }
-        let is_open = |test: &&TestReport| {
-            rehearsal.outcome(&test.name) == Some(Outcome::Passed) && test.verdict != Verdict::Caught
-        };
-        let open: Vec<_> = tests.values().filter(is_open).map(|test| test.name.clone()).collect();
-        if open.iter().all(|test| rehearsal.results[test].is_container) {
-            break;
-        }
-        let evidence_by_test = investigate(lab, rehearsal, &scenarios, &open, only.is_some()).await?;
-        ran.extend(&scenarios);
-        for (name, evidence) in &evidence_by_test {
-            let (verdict, rule) = evidence.verdict_and_rule(others_left_data(lab, name, &evidence_by_test));
-            tracing::debug!(
-                test = name,
-                ?scenarios,
-                ?verdict,
-                case.trials = evidence.trials,
-                case.failures = evidence.failures,
-                rule,
-                "judged"
-            );
-            if evidence.bypasses_the_proxy() {
-                bypassing.insert(name.clone());
-            }
-            lab.context.totals.warnings.extend(advice_on_made_up_values(evidence));
-            let found = finding(lab, rehearsal, &scenarios, name, evidence, verdict).await?;
-            // Both timing scenarios may meet the same tight timeout.
-            findings.extend(found.filter(|found| findings.iter().all(|known: &Finding| known.id != found.id)));
-            tests.entry(name.clone()).and_modify(|test| test.add(verdict, rule, evidence));
-        }
-        let never_ran = evidence_by_test
-            .iter()
-            .filter(|(test, evidence)| evidence.trials == 0 && !rehearsal.results[*test].is_container)
-            .count();
-        if never_ran > 0 {
-            lab.context.totals.warnings.insert(format!(
-                "{} of the rehearsal did not run, or were skipped, with a neighbour.",
-                count(never_ran, "test")
-            ));
+        if judged.pass(lab, rehearsal, &scenarios).await? {
+            ran.extend(&scenarios);
         }
     }
+    if ran.iter().any(|scenario: &ScenarioId| scenario.is_timing()) && !rehearsal.knows_sleeps {
+        let note = "No hook reported the tests' sleeps, so they were judged from traffic alone, which catches fewer.";
+        lab.context.totals.warnings.insert(note.into());
+    }
+    let Judged { mut tests, findings, bypassing, .. } = judged;
     tests.retain(|name, test| {
         !rehearsal.results[name].is_container || !matches!(test.verdict, Verdict::Survived | Verdict::NotExercised)
     });
@@ -150,62 +120,4 @@ pub async fn judge_tests(
     let not_run = if rehearsal.journal.traffic > 0 { coverage::not_run(lab, &ran) } else { vec![] };
     let verdict = Overall::of(&findings, &reason);
     Ok(CommandResult { verdict, reason, tests, findings, not_run, ..CommandResult::default() })
-}
-
-fn advice_on_made_up_values(evidence: &TestEvidence) -> impl Iterator<Item = String> {
-    let rejected = evidence.quoted_columns.iter().filter(|_| evidence.excuse == Some(Excuse::MadeUpRows));
-    rejected.map(|(table, column)| {
-        format!(
-            "The application rejected a value that cotenant made up for {table}.{column}. If that column has a fixed \
-             set of values, say  columns.{column} = \"category\"  under a [[table]] in cotenant.toml."
-        )
-    })
-}
-
-async fn finding(
-    lab: &mut Lab<'_>,
-    rehearsal: &Trial,
-    scenarios: &[ScenarioId],
-    test: &str,
-    evidence: &TestEvidence,
-    verdict: Verdict,
-) -> Result<Option<Finding>, Failure> {
-    let cause = if evidence.passed_control { evidence.cause.as_ref() } else { None };
-    Ok(match (verdict, cause, evidence.reading()) {
-        (Verdict::Caught, None, _) => {
-            Some(Finding::leftovers(test, evidence, tables_of(lab, test).pop_first().map(Resource::table)))
-        }
-        (Verdict::Caught, Some(cause), Some(reading)) => {
-            let plan = Plan::new("tolerance", scenarios);
-            let is_selectable = rehearsal.followed.contains(test) && !evidence.has_changing_name;
-            let plan = if is_selectable { plan.only(&[test.into()]) } else { plan };
-            Some(
-                Finding::timed(test, evidence, reading)
-                    .with_tolerance(tolerance::measure(lab, plan, test, reading).await?, cause.is_own),
-            )
-        }
-        (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, evidence, cause, Some(rehearsal))),
-        (Verdict::Survived, _, Some(reading)) => Some(Finding::timed(test, evidence, reading)),
-        _ => evidence
-            .unkeyed_wait
-            .as_ref()
-            .map(|(resource, injections)| Finding::unkeyed_wait(test, evidence, resource, injections)),
-    })
-}
-
-fn tables_of<'a>(lab: &'a Lab<'_>, test: &str) -> BTreeSet<&'a str> {
-    lab.rehearsal.models.postgres.values().flat_map(|model| model.tables_of(test)).collect()
-}
-
-/// Whether cotenant or an earlier test may have left the data that made `test` fail. A test that fails may skip its own
-/// clean-up, and what it leaves is not the next one's fault.
-fn others_left_data(lab: &Lab<'_>, test: &str, evidence_by_test: &BTreeMap<String, TestEvidence>) -> bool {
-    let evidence = &evidence_by_test[test];
-    let failed_earlier_on_same_table = |(other, earlier): (&String, &TestEvidence)| {
-        earlier.second_quiet_failure.is_some()
-            && earlier.position < evidence.position
-            && !tables_of(lab, other).is_disjoint(&tables_of(lab, test))
-    };
-    lab.context.totals.has_left_data
-        || (evidence.second_quiet_failure.is_some() && evidence_by_test.iter().any(failed_earlier_on_same_table))
 }

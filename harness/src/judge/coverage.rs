@@ -42,8 +42,8 @@ fn why_not_exercised(test: &TestReport, totals: &RunTotals) -> String {
         "its runner skipped it".into()
     } else if test.reached.as_ref().is_some_and(Vec::is_empty) {
         "it sent nothing through the proxy".into()
-    } else if test.trials == 0 {
-        "it did not run beside a neighbour".into()
+    } else if test.trials == 0 && !test.used.is_empty() {
+        "it did not run beside a neighbour, or had nothing to hold".into()
     } else if let Some(reason) = test.used.iter().find_map(left_alone) {
         reason
     } else if test.used.is_empty() {

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::{FindingId, Injection, ScenarioId};
+use cotenant_scenarios::internal::timing::is_a_race;
+use cotenant_scenarios::internal::{FindingId, Held, Injection, ScenarioId, SleepSite};
 use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
 use sha2::{Digest, Sha256};
 
+use super::sleeps::language;
 use super::topic_pattern::TopicEvidence;
 use super::verdict::{Cause, TestEvidence};
-use crate::report::{Finding, Pattern, Severity};
+use crate::report::{Finding, Pattern, Severity, SleepPlace};
 use crate::runner::{Fixture, TestResult};
 use crate::trial::Trial;
 
@@ -42,7 +44,24 @@ impl Finding {
     /// A `sleep`, or a `tight-timeout` warning.
     pub fn timed(test: &str, test_evidence: &TestEvidence, analysis: &WaitAnalysis) -> Self {
         let (name, after, slack) = (analysis.resource.name(), analysis.after.as_millis(), analysis.slack.as_millis());
+        let sleep = test_evidence.sleep.as_ref().filter(|_| analysis.conduct.is_sleep());
+        let pattern = match analysis.conduct {
+            WaitBehaviour::WentAhead if analysis.gate.held() == Held::Joins => Some(Pattern::LateSubscriber),
+            WaitBehaviour::WentAhead => Some(Pattern::Race),
+            conduct
+                if conduct.is_sleep() && sleep.is_none() && is_a_race(analysis.slack, test_evidence.knows_sleeps) =>
+            {
+                Some(Pattern::Race)
+            }
+            _ => None,
+        };
         let evidence = match analysis.conduct {
+            _ if analysis.gate.sleep().is_some() && sleep.is_some() => {
+                format!("It fails if {name} is still held back when it wakes.")
+            }
+            WaitBehaviour::WentAhead if pattern == Some(Pattern::Race) => {
+                format!("A consumer took its position on {name} {after} ms after a produce that had not landed yet.")
+            }
             WaitBehaviour::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
             WaitBehaviour::KeptItsSchedule => {
                 format!("With {name} held back it gave up after {after} ms, as it takes {slack} ms to pass.")
@@ -65,10 +84,21 @@ impl Finding {
             test_evidence.failure.as_ref(),
             test_evidence.trials,
         );
+        let place = sleep.map(SleepSite::place).or(base.location.as_deref());
+        let language = place.and_then(|place| language::of(place.rsplit_once(':')?.0));
         Self {
             severity,
             scenario: ScenarioId::all().find(|scenario| scenario.holds == Some(analysis.gate.held())),
             evidence: Some(evidence),
+            pattern,
+            sleep: sleep.map(|site| SleepPlace {
+                location: site.place().into(),
+                stack: site.frames().map(String::from).collect(),
+                ms: site.ms.round() as u64,
+            }),
+            example: language.filter(|_| kind == FindingId::SLEEP && pattern.is_none()).map(|it| it.advice.into()),
+            trigger: test_evidence.held_on(&analysis.resource).map(clipped),
+            trigger_is_own: true,
             resource_is_certain: true,
             injections: test_evidence.injections,
             timeline: test_evidence.timeline.clone(),
@@ -178,6 +208,8 @@ impl Finding {
             company: None,
             timeline: vec![],
             gate: None,
+            sleep: None,
+            example: None,
         }
     }
 }

@@ -35,7 +35,7 @@ fn cause(finding: &Finding) -> Option<String> {
     let is_table = resource.is(ResourceKind::Table);
     Some(match &finding.trigger {
         _ if finding.kind == FindingId::LEAK => resource.kind().into(),
-        // One sleep in a helper fails each test at a line of its own, and only a parametrised test at the same line.
+        _ if let Some(sleep) = &finding.sleep => sleep.location.clone(),
         _ if finding.scenario.is_some_and(|scenario| scenario.is_timing()) => finding.location.clone()?,
         Some(statement) if is_table => format!("{resource} {}", without_values(statement)),
         _ => format!("{resource} {:?}", finding.pattern),

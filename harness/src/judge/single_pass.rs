@@ -1,6 +1,7 @@
 //! What `cotenant run` does: one pass, with the command's own output.
 
 use super::result::CommandResult;
+use super::rounds::Round;
 use super::verdict::{Cause, TestEvidence};
 use super::{coverage, inconclusive};
 use crate::report::{Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
@@ -22,7 +23,9 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
             .warnings
             .insert(format!("`run` makes one pass. For `{left_out}`, use --scenario {left_out}, or `check`."));
     }
-    let trial = lab.run(Plan { live: true, is_plain: is_quiet, ..Plan::new("run", &scenarios) }).await?;
+    let experiment =
+        Round::all(&scenarios, &lab.rehearsal.schedule, lab.context.settings.delay.is_some())[0].experiment();
+    let trial = lab.run(Plan { live: true, is_plain: is_quiet, experiment, ..Plan::new("run", &scenarios) }).await?;
     if is_quiet {
         lab.adopt(&trial)?;
     }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::Injection;
 use cotenant_scenarios::internal::timing::outlasted_its_pass;
-use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
+use cotenant_scenarios::internal::{Injection, ResourceKind, SleepSite};
+use cotenant_scenarios::timing::{SleepAnalysis, WaitAnalysis, WaitBehaviour};
 
 use crate::report::{Moment, Verdict};
 use crate::runner::{Fixture, Outcome, TestResult};
@@ -52,6 +52,14 @@ pub struct TestEvidence {
     pub was_stopped: bool,
     /// How it waited, for each failure under a timing scenario.
     pub readings: Vec<WaitAnalysis>,
+    /// The reported sleeps that had requests held for them in its latest failure.
+    pub sleeps: Vec<SleepAnalysis>,
+    /// The reported sleep that its failure is put down to.
+    pub sleep: Option<SleepSite>,
+    /// Its runner would have reported a sleep.
+    pub knows_sleeps: bool,
+    /// In the pass, cotenant had to guess which request it was awaiting.
+    pub has_guessed: bool,
     pub unkeyed_wait: Option<(Resource, Injection)>,
     pub cause: Option<Cause>,
     pub passed_control: bool,
@@ -68,6 +76,8 @@ pub struct TestEvidence {
 pub enum Excuse {
     MadeUpRows,
     Backlog,
+    /// A hold outlasted something that has to be renewed, such as a lease.
+    Expiry,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +100,8 @@ impl TestEvidence {
         if self.trials == 0 {
             self.position = result.position;
             self.injections_are_own = trial.is_sure_of(test);
+            self.knows_sleeps = trial.knows_sleeps;
+            self.has_guessed = trial.journal.timeline.has_guessed(test);
             self.unkeyed_wait = trial.unkeyed_wait(test);
             self.has_traffic = !trial.servers_reached_by(test).is_empty();
             self.has_changing_name = trial.stable_names.contains_key(test);
@@ -116,7 +128,10 @@ impl TestEvidence {
         self.timeline = Moment::all_of(trial, test);
         self.fixtures = trial.statements_of_fixtures(test);
         self.was_stopped |= journal.stopped_a_client || journal.hindered.iter().any(|it| trial.concerns(test, it));
+        self.sleeps = journal.timeline.read_sleeps(test);
         if let Some(mut reading) = journal.timeline.read(test) {
+            let followed = self.sleeps.last().map(|sleep| sleep.site.clone());
+            self.sleep = followed.or_else(|| journal.timeline.sleep_during(&reading.gate)).or(self.sleep.take());
             // The timeline of a whole suite may be about any of its tests. So this one counts as sleeping only if it
             // failed in about the time that it takes to pass.
             let is_shared = !trial.followed.contains(test) && trial.results.len() > 1;
@@ -139,6 +154,12 @@ impl TestEvidence {
         }
     }
 
+    /// The statement that was last held for it on a table, which stands for what it waits for.
+    pub fn held_on(&self, resource: &Resource) -> Option<&str> {
+        let (_, held) = self.injected.iter().find(|(it, _)| it == resource && it.is(ResourceKind::Table))?;
+        Some(&held.trigger)
+    }
+
     /// How the test behaved during a hold. Noise can make a sleeping test seem to wait once, but a test that ever read
     /// again is not sleeping.
     pub fn reading(&self) -> Option<&WaitAnalysis> {
@@ -158,6 +179,7 @@ impl TestEvidence {
     /// The first rule that applies decides. For an unstable test, the rule is the reason in the report.
     pub fn verdict_and_rule(&self, others_left_data: bool) -> (Verdict, &'static str) {
         let failed_every_trial = self.trials >= TRIALS && self.failures == self.trials;
+        let is_a_hold = |cause: &Cause| cause.injections.scenario.is_timing();
         let fails_quietly = self.second_quiet_failure.is_some();
         if self.failures == 0 && self.injections > 0 {
             (Verdict::Survived, "it passed with something injected")
@@ -167,6 +189,8 @@ impl TestEvidence {
             (Verdict::Unstable, "it fails over rows that cotenant made up, and not over rows as a real run writes them")
         } else if self.excuse == Some(Excuse::Backlog) {
             (Verdict::Unstable, "it fails only when foreign records come faster than the application handles them")
+        } else if self.excuse == Some(Excuse::Expiry) {
+            (Verdict::Survived, "it passes under a short hold, so the long one let something expire")
         } else if self.failed_placebo {
             (Verdict::Unstable, "it fails over the neighbour's connection or delays, even when nothing is added")
         } else if self.was_stopped {
@@ -177,6 +201,8 @@ impl TestEvidence {
             (Verdict::Unstable, "its result changes from run to run, by chance or with the tests before it")
         } else if !failed_every_trial {
             (Verdict::Unstable, "its failure could not be repeated in a run that would show the cause")
+        } else if self.passed_control && self.cause.as_ref().is_some_and(is_a_hold) && self.reading().is_none() {
+            (Verdict::Unstable, "it fails when a request that it seems to await is a little late")
         } else if self.passed_control && self.cause.is_some() {
             (Verdict::Caught, "it failed every trial and passed its control")
         } else if self.bypasses_the_proxy() {

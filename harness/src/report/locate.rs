@@ -31,11 +31,14 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
     let root = here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here);
     let sources: LazyCell<Vec<Source>, _> = LazyCell::new(|| list(&here));
     for finding in findings {
-        let failed_at = at_location(finding, &sources);
+        let failed_at = at_location(finding.location.as_ref(), &sources);
         if let (Some((path, line)), Some(_)) = (&failed_at, &finding.message) {
             assertions.insert(finding.test.clone(), statement_at(path, *line));
         }
-        let found = failed_at.or_else(|| at_statement(finding, &sources)).or_else(|| at_test(finding, &sources));
+        let found = at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources)
+            .or(failed_at)
+            .or_else(|| at_statement(finding, &sources))
+            .or_else(|| at_test(finding, &sources));
         let Some((path, line)) = found.and_then(|(path, line)| Some((path.canonicalize().ok()?, line))) else {
             continue;
         };
@@ -85,10 +88,10 @@ fn list(directory: &Path) -> Vec<Source> {
 
 /// Finds the location that the runner gave. Its path is from the runner's own root, which may be a subdirectory.
 fn at_location(
-    finding: &Finding,
+    location: Option<&String>,
     sources: &LazyCell<Vec<Source>, impl FnOnce() -> Vec<Source>>,
 ) -> Option<(PathBuf, usize)> {
-    let (file, line) = finding.location.as_ref()?.rsplit_once(':')?;
+    let (file, line) = location?.rsplit_once(':')?;
     let path = Some(PathBuf::from(file)).filter(|path| path.is_file());
     let path = path.or_else(|| {
         only(sources.iter().filter(|source| source.path.ends_with(file))).map(|source| source.path.clone())

@@ -14,6 +14,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
+use cotenant_scenarios::internal::{Activity, SleepEvent};
 use cotenant_scenarios::{Progress, Span, TestTracker, Tests};
 use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
@@ -44,6 +45,7 @@ struct State {
     outside_processes: HashMap<u64, Option<Arc<str>>>,
     history: History,
     was_heard: bool,
+    reports_sleeps: bool,
     /// The highest id of a connection that has been asked about.
     newest_peer: u64,
     buffer: Box<[u8]>,
@@ -53,6 +55,7 @@ struct State {
 /// A test process that reports its tests.
 struct Source {
     pid: i32,
+    reports_sleeps: bool,
     input: File,
     unread: Vec<u8>,
     transcript: Option<Relayed>,
@@ -79,6 +82,7 @@ impl TestEvents {
             outside_processes: HashMap::new(),
             history: History::default(),
             was_heard: false,
+            reports_sleeps: false,
             newest_peer: 0,
             buffer,
             read_at: Instant::now(),
@@ -108,6 +112,11 @@ impl TestEvents {
         self.0.lock().was_heard
     }
 
+    /// Whether any runner's hook reports sleeps.
+    pub fn reports_sleeps(&self) -> bool {
+        self.0.lock().reports_sleeps
+    }
+
     pub fn finished(&self) -> usize {
         self.0.lock().history.results.len()
     }
@@ -130,6 +139,10 @@ impl TestEvents {
         self.0.lock().history.names.stable.clone()
     }
 
+    pub fn sleeps(&self) -> HashMap<String, Vec<SleepEvent>> {
+        self.0.lock().history.sleeps.clone()
+    }
+
     pub fn fixtures(&self) -> BTreeMap<String, Vec<(Fixture, Span)>> {
         self.0.lock().history.fixtures.clone()
     }
@@ -146,6 +159,20 @@ impl TestTracker for TestEvents {
 
     fn is_running(&self, test: &str) -> bool {
         self.0.lock().sources.iter().any(|source| source.running.active.iter().any(|active| active == test))
+    }
+
+    fn sleep_events(&self, test: &str, skipped: usize) -> Vec<SleepEvent> {
+        let state = &mut *self.0.lock();
+        if state.read_at.elapsed() > FRESH {
+            state.read();
+        }
+        state.history.sleeps.get(test).and_then(|events| events.get(skipped..)).unwrap_or_default().into()
+    }
+
+    fn activity(&self, test: &str) -> Activity {
+        let runs_it = |source: &&Source| source.running.active.iter().any(|active| active == test);
+        let pid = self.0.lock().sources.iter().find(runs_it).map(|source| source.pid);
+        pid.map(procfs::activity).unwrap_or_default()
     }
 
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
@@ -190,6 +217,7 @@ impl State {
         self.greeting.retain(|stream| match Source::greet(stream) {
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
             Ok(source) => {
+                self.reports_sleeps |= source.reports_sleeps;
                 self.sources.push(source);
                 self.was_heard = true;
                 false
@@ -239,6 +267,7 @@ impl Source {
         rustix::io::ioctl_fionbio(&input, true)?;
         Ok(Self {
             pid: hello.pid,
+            reports_sleeps: hello.reports_sleeps,
             input: input.into(),
             unread: unread.into(),
             transcript,
@@ -269,7 +298,7 @@ impl Source {
                     None => serde_json::from_slice(line).ok(),
                 };
                 let Some(mut message) = message else { continue };
-                history.note(&mut message);
+                history.note(&mut message, &self.running.active);
                 self.running.handle(message, &mut history.results);
             }
             self.unread.drain(..ready);

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::message::{self, Dialect, Message, Transcript};
 use super::{EVENTS_VARIABLE, Outcome, ROOT_VARIABLE, TestResult};
-use super::{HookTarget, Runner};
+use super::{HookTarget, ONE_AT_A_TIME_VARIABLE, Runner, go_sleeps};
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 
@@ -40,7 +40,7 @@ pub struct Package {
 
 pub(super) const RUNNER: Runner = Runner { commands: &["go test"], hook };
 
-fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
+fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> io::Result<()> {
     // Setting the variable hides the flags that `go env -w` has stored, so those are copied into it.
     let flags = environment.get("GOFLAGS").map(String::from).or_else(|| stored_flags(environment)).unwrap_or_default();
     environment.set("GOFLAGS", &flags);
@@ -51,6 +51,7 @@ fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     // Go's quoting has no escapes.
     if !flags.contains("-exec") && !own_path.contains(['\'', '"']) {
         environment.append("GOFLAGS", ' ', &format!("'-exec=\"{own_path}\" go-exec'"));
+        go_sleeps::hook(command, environment, directory)?;
     }
     Ok(())
 }
@@ -77,12 +78,17 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
     if let Some(Ok((output, errors))) = flag("-test.").map(|_| divert_output(package)) {
         let pattern =
             pattern.filter(|pattern| pattern.len() <= LONGEST_PATTERN).map(|pattern| format!("-test.run={pattern}"));
+        let takes_turns = std::env::var_os(ONE_AT_A_TIME_VARIABLE).is_some_and(|value| !value.is_empty());
         let is_replaced = |argument: &str| {
-            argument.starts_with("-test.v=") || (pattern.is_some() && argument.starts_with("-test.run="))
+            argument.starts_with("-test.v=")
+                || (pattern.is_some() && argument.starts_with("-test.run="))
+                || (takes_turns && argument.starts_with("-test.parallel="))
         };
         command
             .arg("-test.v=test2json")
             .args(&pattern)
+            .args(takes_turns.then_some("-test.parallel=1"))
+            .env(go_sleeps::REPORTER_VARIABLE, std::process::id().to_string())
             .args(arguments.iter().filter(|argument| !is_replaced(&argument.to_string_lossy())));
         command.stdout(output).stderr(errors).env_remove(EVENTS_VARIABLE).env_remove(super::SELECTION_VARIABLE);
     } else {
@@ -150,6 +156,10 @@ impl Transcript for Output {
             bytes.iter().copied().filter(|byte| !matches!(byte, 0x0e | 0x0f | &FRAME)).collect::<Vec<_>>()
         };
         let frame = String::from_utf8_lossy(&plain(frame)).into_owned();
+        if let Some(report) = frame.strip_prefix("=== SLEEP ") {
+            shown.extend(printed);
+            return serde_json::from_str(report).ok();
+        }
         let is_progress_line =
             ["===", "--- PASS", "--- SKIP"].iter().any(|start| frame.trim_start().starts_with(start));
         shown.extend(match self.package.verbosity.as_deref() {

@@ -3,11 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use cotenant_scenarios::internal::SleepEvent;
 use cotenant_scenarios::{Progress, Span};
 
 use super::message::Message;
 use super::names::KnownNames;
 use super::{Fixture, Results};
+
+/// A test with more is polling.
+const MOST_SLEEP_EVENTS_PER_TEST: usize = 20_000;
 
 #[derive(Default)]
 pub struct History {
@@ -16,12 +20,15 @@ pub struct History {
     pub progress: HashMap<String, Progress>,
     /// By test, in the order in which they ended.
     pub fixtures: BTreeMap<String, Vec<(Fixture, Span)>>,
+    /// By test, up to its result.
+    pub sleeps: HashMap<String, Vec<SleepEvent>>,
     open_fixtures: HashMap<String, Vec<(Fixture, Instant)>>,
 }
 
 impl History {
-    /// Notes when `message` came, and gives its tests the names that they had in the rehearsal.
-    pub fn note(&mut self, message: &mut Message) {
+    /// Notes when `message` came, and gives its tests the names that they had in the rehearsal. `active` are the
+    /// tests that its process is running.
+    pub fn note(&mut self, message: &mut Message, active: &[String]) {
         message.names().for_each(|name| self.names.resolve(name));
         let now = Instant::now();
         match &*message {
@@ -45,7 +52,14 @@ impl History {
                     self.fixtures.entry(test.clone()).or_default().push((fixture, Span { start, end: now }));
                 }
             }
-            Message::Failure { .. } | Message::Pause { .. } => {}
+            Message::Sleep { id, site, is_own } if let [test] = active => {
+                let events = self.sleeps.entry(test.clone()).or_default();
+                let has_ended = self.progress.get(test).is_some_and(|progress| progress.ended.is_some());
+                if !has_ended && events.len() < MOST_SLEEP_EVENTS_PER_TEST {
+                    events.push(SleepEvent { id: *id, at: now, site: site.clone(), is_own: *is_own });
+                }
+            }
+            Message::Failure { .. } | Message::Pause { .. } | Message::Sleep { .. } => {}
         }
     }
 }

@@ -4,8 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
-use super::{HookTarget, Runner};
+use super::{HookTarget, ONE_AT_A_TIME_VARIABLE, Runner};
 use crate::support::environment::Environment;
+
+const AGENT: [(&str, &str); 3] = [
+    ("Agent.java", include_str!("hooks/Agent.java")),
+    ("Sleeps.java", include_str!("hooks/Sleeps.java")),
+    ("SleepCalls.java", include_str!("hooks/SleepCalls.java")),
+];
 
 const MAVEN: Tool =
     Tool { programs: &["mvn", "mvnw", "mvnd"], files: &["pom.xml"], reports: "**/target/*-reports/TEST-*.xml" };
@@ -63,6 +69,9 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
             &format!("-javaagent:{}={}", agent.display(), directory.display()),
         );
     }
+    if environment.get(ONE_AT_A_TIME_VARIABLE).is_some() {
+        environment.append("JAVA_TOOL_OPTIONS", ' ', "-Djunit.jupiter.execution.parallel.enabled=false");
+    }
     // Gradle skips a task whose inputs are unchanged, and no variable overrules that.
     if command.first().is_some_and(|program| GRADLE.is(program)) {
         command.splice(1..1, ["--init-script".into(), script.to_string_lossy().into()]);
@@ -72,9 +81,9 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
 
 /// Compiles the agent. Without a JDK, it succeeds and leaves no jar.
 fn build_agent(directory: &Path, environment: &Environment) -> io::Result<()> {
-    fs::write(directory.join("Agent.java"), include_str!("hooks/Agent.java"))?;
+    AGENT.iter().try_for_each(|(name, source)| fs::write(directory.join(name), source))?;
     fs::write(directory.join("Listener.java"), include_str!("hooks/Listener.java"))?;
-    fs::write(directory.join("manifest"), "Premain-Class: cotenant.Agent\n")?;
+    fs::write(directory.join("manifest"), "Premain-Class: cotenant.Agent\nCan-Retransform-Classes: true\n")?;
     let succeeds = |name: &str, arguments: &[&str]| {
         let program =
             environment.get("JAVA_HOME").map_or(PathBuf::from(name), |home| Path::new(home).join("bin").join(name));
@@ -83,8 +92,8 @@ fn build_agent(directory: &Path, environment: &Environment) -> io::Result<()> {
         tool.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|status| status.success())
     };
     // Every JVM of the command must be able to load it.
-    if succeeds("javac", &["--release", "8", "-d", ".", "Agent.java"]) {
-        succeeds("jar", &["cfm", "agent.jar", "manifest", "cotenant/Agent.class"]);
+    if succeeds("javac", &[&["--release", "8", "-d", "."][..], &AGENT.map(|(name, _)| name)].concat()) {
+        succeeds("jar", &["cfm", "agent.jar", "manifest", "cotenant"]);
     }
     Ok(())
 }

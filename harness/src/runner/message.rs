@@ -5,6 +5,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
+#[cfg(doc)]
+use cotenant_scenarios::internal::SleepEvent;
+use cotenant_scenarios::internal::SleepSite;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +20,8 @@ pub struct Hello {
     /// If set, the process sends no more lines, and cotenant reads its output instead. The process passes two
     /// descriptors: the pipe that the output comes from, and where the output should go.
     pub dialect: Option<Dialect>,
+    #[serde(default)]
+    pub reports_sleeps: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,22 +82,29 @@ pub enum Message {
         test: String,
         result: TestResult,
     },
+    /// A sleep of the running test begins, or with no `site`, ends. See [`SleepEvent`].
+    Sleep {
+        id: u64,
+        site: Option<SleepSite>,
+        is_own: bool,
+    },
 }
 
 impl Message {
     /// The names of tests that it holds.
     pub fn names(&mut self) -> impl Iterator<Item = &mut String> {
         let (test, parent) = match self {
-            Self::Start { test, parent } => (test, parent.as_mut()),
+            Self::Start { test, parent } => (Some(test), parent.as_mut()),
+            Self::Sleep { .. } => (None, None),
             Self::Body { test }
             | Self::Teardown { test, .. }
             | Self::Failure { test, .. }
             | Self::Fixture { test, .. }
             | Self::Pause { test }
             | Self::Resume { test }
-            | Self::Finish { test, .. } => (test, None),
+            | Self::Finish { test, .. } => (Some(test), None),
         };
-        parent.into_iter().chain([test])
+        parent.into_iter().chain(test)
     }
 
     pub fn send(&self, events: &mut UnixStream) -> io::Result<()> {
@@ -103,7 +115,8 @@ impl Message {
 pub fn connect(dialect: Option<Dialect>, descriptors: &[BorrowedFd<'_>]) -> io::Result<UnixStream> {
     let path = std::env::var_os(super::EVENTS_VARIABLE).ok_or(io::ErrorKind::NotFound)?;
     let stream = UnixStream::connect(path)?;
-    let hello = serde_json::to_string(&Hello { pid: nix::unistd::getpid().as_raw(), dialect })? + "\n";
+    let reports_sleeps = matches!(dialect, Some(Dialect::Go(_))) && super::go_sleeps::is_hooked();
+    let hello = serde_json::to_string(&Hello { pid: nix::unistd::getpid().as_raw(), dialect, reports_sleeps })? + "\n";
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() {

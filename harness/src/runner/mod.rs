@@ -7,6 +7,7 @@
 
 mod events;
 pub mod go;
+mod go_sleeps;
 mod history;
 pub mod junit_xml;
 mod jvm;
@@ -24,6 +25,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cotenant_scenarios::internal::sleeps::SHORT_SLEEP;
 use serde::{Deserialize, Serialize};
 
 pub use events::TestEvents;
@@ -38,6 +40,12 @@ pub const EVENTS_VARIABLE: &str = "COTENANT_FEED";
 pub const SELECTION_VARIABLE: &str = "COTENANT_SELECTION";
 /// Where cotenant was started, which test names are relative to.
 const ROOT_VARIABLE: &str = "COTENANT_ROOT";
+/// If set, hooks report the tests' sleeps. It holds the milliseconds that a shortened sleep lasts.
+const SLEEPS_VARIABLE: &str = "COTENANT_SLEEPS";
+/// The stacks of the sleeps to shorten, one on each line.
+const SHORTENED_VARIABLE: &str = "COTENANT_SHORTENED";
+/// If set, tests that would run side by side in one process take turns.
+const ONE_AT_A_TIME_VARIABLE: &str = "COTENANT_ONE_AT_A_TIME";
 
 /// Every one is hooked in every run, since a script may hide which of them the command starts.
 const RUNNERS: &[Runner] = &[pytest::RUNNER, go::RUNNER, rust::RUNNER, node::RUNNER, jvm::RUNNER];
@@ -47,6 +55,17 @@ struct Runner {
     /// The words by which a command names each of them.
     commands: &'static [&'static str],
     hook: fn(&mut HookTarget<'_>) -> io::Result<()>,
+}
+
+/// What the hooks are to do in one run.
+#[derive(Clone, Copy, Default)]
+pub struct HookOptions<'a> {
+    /// If given, the only tests to run.
+    pub selection: Option<&'a [String]>,
+    pub reports_sleeps: bool,
+    /// The stacks of the sleeps to cut short.
+    pub shortened: &'a [String],
+    pub one_at_a_time: bool,
 }
 
 /// The run that is about to start, for a hook to change.
@@ -120,8 +139,11 @@ pub fn hook(
     command: &mut Vec<String>,
     environment: &mut Environment,
     directory: &Path,
-    selection: Option<&[String]>,
+    HookOptions { selection, reports_sleeps, shortened, one_at_a_time }: HookOptions<'_>,
 ) -> Result<Arc<TestEvents>, Failure> {
+    environment.set(SLEEPS_VARIABLE, if reports_sleeps { SHORT_SLEEP.as_millis().to_string() } else { String::new() });
+    environment.set(SHORTENED_VARIABLE, shortened.join("\n"));
+    environment.set(ONE_AT_A_TIME_VARIABLE, if one_at_a_time { "1" } else { "" });
     // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");

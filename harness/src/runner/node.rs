@@ -4,9 +4,10 @@ use std::io;
 
 use super::{HookTarget, Runner};
 
-const HOOKS: [(&str, &str); 6] = [
+const HOOKS: [(&str, &str); 7] = [
     ("preload.cjs", include_str!("hooks/preload.cjs")),
     ("feed.cjs", include_str!("hooks/feed.cjs")),
+    ("sleeps.cjs", include_str!("hooks/sleeps.cjs")),
     ("node_test.cjs", include_str!("hooks/node_test.cjs")),
     ("jest.cjs", include_str!("hooks/jest.cjs")),
     ("mocha.cjs", include_str!("hooks/mocha.cjs")),

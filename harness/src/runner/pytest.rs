@@ -19,6 +19,7 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
     fs::write(package.join("METADATA"), format!("Metadata-Version: 2.1\nName: {MODULE}\nVersion: 1\n"))?;
     fs::write(package.join("entry_points.txt"), format!("[pytest11]\n{MODULE} = {MODULE}\n"))?;
     fs::write(directory.join(format!("{MODULE}.py")), include_str!("hooks/cotenant_pytest.py"))?;
+    fs::write(directory.join("cotenant_sleeps.py"), include_str!("hooks/cotenant_sleeps.py"))?;
     let directory = directory.to_string_lossy();
     environment.append("PYTHONPATH", ':', &directory);
     if environment.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD").is_some()

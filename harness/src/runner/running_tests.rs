@@ -1,5 +1,6 @@
 //! Which tests one process is running, worked out from what it says.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use cotenant_scenarios::Tests;
@@ -20,6 +21,8 @@ struct Open {
     /// `None` while it is paused. It starts anew when a subtest ends.
     since: Option<Instant>,
     started: Instant,
+    /// Its own code is done, and it only waits for paused subtests.
+    has_returned: bool,
     has_children: bool,
     child_failed: bool,
     failure: Option<TestResult>,
@@ -30,28 +33,39 @@ impl RunningTests {
         let now = Instant::now();
         match message {
             Message::Start { test, parent } => {
+                if let Some(parent) = parent.as_ref().and_then(|parent| self.find(parent)) {
+                    parent.has_returned = false;
+                }
                 self.open.push(Open {
                     name: test,
                     parent,
                     since: Some(now),
                     started: now,
+                    has_returned: false,
                     has_children: false,
                     child_failed: false,
                     failure: None,
                 });
             }
-            Message::Body { .. } | Message::Teardown { .. } | Message::Fixture { .. } => return,
+            Message::Body { .. } | Message::Teardown { .. } | Message::Fixture { .. } | Message::Sleep { .. } => return,
             Message::Failure { test, result } => {
                 if let Some(open) = self.find(&test) {
                     open.failure = Some(result);
                 }
             }
             Message::Pause { test } => self.find(&test).into_iter().for_each(|open| open.since = None),
-            Message::Resume { test } => self.find(&test).into_iter().for_each(|open| open.since = Some(now)),
+            Message::Resume { test } => {
+                // Go does not say when a parent returns. That is what frees a slot for another test.
+                let paused = self.open.iter().filter(|open| open.since.is_none());
+                let parents: HashSet<_> = paused.filter_map(|open| open.parent.clone()).collect();
+                self.open.iter_mut().for_each(|open| open.has_returned |= parents.contains(&open.name));
+                self.find(&test).into_iter().for_each(|open| open.since = Some(now));
+            }
             Message::Finish { test, result } => self.finish(test, result, results),
         }
         let is_waiting = |test: &Open| {
-            self.open.iter().any(|other| other.since.is_some() && other.parent.as_ref() == Some(&test.name))
+            let is_waited_for = |other: &&Open| other.since.is_some() || test.has_returned;
+            self.open.iter().filter(is_waited_for).any(|other| other.parent.as_ref() == Some(&test.name))
         };
         self.active = self
             .open
@@ -129,6 +143,7 @@ mod tests {
         assert_eq!(*play("+a +a/x").0.active, ["a/x"]);
         assert_eq!(*play("+a +a/x -a/x").0.active, ["a"]);
         assert_eq!(*play("+a |a +b |b +c -c >a >b").0.active, ["a", "b"]);
+        assert_eq!(*play("+a |a +b |b >a +a/x |a/x >b").0.active, ["b"]);
     }
 
     #[test]

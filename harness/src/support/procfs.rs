@@ -1,8 +1,11 @@
-//! Which test process is behind a connection. It needs Linux's /proc, and elsewhere finds nothing.
+//! Which test process is behind a connection, and what it is doing. It needs Linux's /proc, and elsewhere finds nothing.
 
 use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
 use cotenant_proxy::Origin;
+use cotenant_scenarios::internal::Activity;
 
 /// The first of `pids` that holds the connection, itself or through a descendant.
 pub fn among(origin: Origin, pids: &[i32]) -> Option<i32> {
@@ -21,6 +24,20 @@ pub fn outside_process(origin: Origin, runners: &[i32]) -> Option<String> {
     let holder = family(own).into_iter().filter(|pid| *pid != own).find(|pid| holds(*pid))?;
     let name = fs::read_to_string(format!("/proc/{holder}/comm")).ok()?;
     family(holder).iter().all(|pid| !runners.contains(pid)).then(|| name.trim().into())
+}
+
+pub fn activity(pid: i32) -> Activity {
+    // The unit of times in /proc on every architecture.
+    const TICK: Duration = Duration::from_millis(10);
+    // They follow the name, which may hold anything.
+    let fields = |directory: &Path| {
+        let stat = fs::read_to_string(directory.join("stat")).unwrap_or_default();
+        stat.rsplit(") ").next().unwrap_or_default().to_string()
+    };
+    let process = fields(Path::new(&format!("/proc/{pid}")));
+    let ticks: u32 = process.split(' ').skip(11).take(2).filter_map(|field| field.parse::<u32>().ok()).sum();
+    let is_running = entries(&format!("/proc/{pid}/task")).any(|thread| fields(&thread.path()).starts_with(['R', 'D']));
+    Activity { is_running, cpu: TICK * ticks }
 }
 
 fn holds(origin: Origin) -> Option<Box<dyn Fn(i32) -> bool>> {

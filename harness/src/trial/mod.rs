@@ -37,6 +37,8 @@ pub struct Plan {
     pub delay: Option<Duration>,
     /// The run is on the real databases, as one without cotenant would be. Only a command's first runs can be.
     pub is_plain: bool,
+    /// Tests that would run side by side in one process take turns.
+    pub one_at_a_time: bool,
     /// Sample the machine's load and the command's memory.
     pub samples: bool,
     /// Show the command's output as it comes.
@@ -56,6 +58,8 @@ pub struct Trial {
     pub fixtures: BTreeMap<String, Vec<(Fixture, Span)>>,
     /// By test, the kinds of server that it sent something to.
     pub reached: BTreeMap<String, BTreeSet<ServerKind>>,
+    /// A hook reported the tests' sleeps, if they had any.
+    pub knows_sleeps: bool,
     pub succeeded: bool,
     /// Why some results are missing.
     pub problem: Option<String>,

@@ -34,6 +34,9 @@ pub struct Rehearsal {
     pub copyable: BTreeMap<String, Copyable>,
     pub models: Models,
     pub schedule: Arc<Schedule>,
+    /// Some tests ran side by side, and the schedule has them from a run in which they took turns.
+    #[serde(default)]
+    pub is_timed_one_at_a_time: bool,
 }
 
 /// What was rehearsed.
@@ -64,7 +67,21 @@ impl Rehearsal {
             copyable: BTreeMap::new(),
             schedule: Arc::new(Schedule::of(&trial.journal.timeline)),
             models: trial.models.clone(),
+            is_timed_one_at_a_time: false,
         }
+    }
+
+    /// Adds the schedule of a quiet run in which the tests took turns.
+    pub fn add_turns(&mut self, trial: &Trial) {
+        let has_passed = |test: &str| trial.outcome(test) == Some(Outcome::Passed);
+        self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.journal.timeline), has_passed));
+        self.duration = self.duration.max(Some(trial.duration));
+        self.is_timed_one_at_a_time = true;
+    }
+
+    /// How long the tests would take one after another.
+    pub fn in_turns(&self) -> Duration {
+        self.tests.values().sum()
     }
 
     pub fn is_of(&self, subject: &Subject) -> bool {

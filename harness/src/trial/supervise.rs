@@ -133,7 +133,11 @@ impl Supervisor<'_> {
         let held = self.pass.journal.lock().held;
         let exceeded =
             |limit: Option<Duration>, spent: Duration| limit.filter(|limit| spent.saturating_sub(held) > *limit);
-        if let Some(limit) = exceeded(self.timeout.or(self.rehearsal.run_timeout()), elapsed) {
+        let run_timeout = self
+            .rehearsal
+            .run_timeout()
+            .map(|limit| if self.plan.one_at_a_time { limit + self.rehearsal.in_turns() } else { limit });
+        if let Some(limit) = exceeded(self.timeout.or(run_timeout), elapsed) {
             return Some(Overdue { tests: running.into_iter().map(|(test, _)| test).collect(), limit });
         }
         if self.timeout.is_some() {

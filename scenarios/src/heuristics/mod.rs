@@ -7,5 +7,6 @@ pub mod chance;
 pub mod diagnosis;
 pub mod names;
 pub mod records;
+pub mod sleeps;
 pub mod timing;
 pub mod usage;

@@ -14,6 +14,12 @@ pub fn may_be_a_sleep_after_delivery(silence: Duration) -> bool {
     may_be_a_sleep(silence / 2)
 }
 
+/// Whether a test with no reported sleep went on without any pause. A hook misses some kinds of sleep, but few that are
+/// short.
+pub fn is_a_race(slack: Duration, knows_sleeps: bool) -> bool {
+    !may_be_a_sleep(if knows_sleeps { slack / 6 } else { slack })
+}
+
 /// Whether a connection with this many events in one test may be a worker. A busier one is setting the test up.
 pub fn may_be_a_worker(events: usize) -> bool {
     events <= 20
@@ -91,6 +97,15 @@ mod tests {
         {
             assert_eq!(may_be_a_sleep(ms(silence)), after_write, "{silence}");
             assert_eq!(may_be_a_sleep_after_delivery(ms(silence)), after_delivery, "{silence}");
+        }
+    }
+
+    #[test]
+    fn a_short_silence_with_no_reported_sleep_is_a_race() {
+        for (slack, knows_sleeps, is_race) in
+            [(14, false, true), (15, false, false), (89, true, true), (90, true, false)]
+        {
+            assert_eq!(is_a_race(ms(slack), knows_sleeps), is_race, "{slack}");
         }
     }
 

@@ -6,14 +6,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cotenant_proxy::Peer;
 use cotenant_proxy::kafka::{Event, Produced, Request};
+use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
+use crate::pass::sleeps::{self, Effect};
 use crate::pass::timeline::{Gate, Kind, OFFSETS, Step};
 use crate::pass::values::Values;
 use crate::pass::{ActivePass, Resource, Tests};
-use crate::timing::Stall;
+use crate::timing::{SleepHold, Stall, limit};
 
 /// The topics whose records are hidden from consumers. All connections share it, since one produces and another
 /// fetches.
@@ -33,10 +34,36 @@ pub struct TimingTap {
     /// a consumer's start-up, so later ones are not held.
     pub joins_seen: Vec<Kind>,
     pub commit: Option<Gate>,
+    /// By topic, the records that this consumer is kept from around a sleep.
+    pub withheld: HashMap<Arc<str>, SleepHold>,
+    /// The request under way asks where a log ends.
+    pub is_reading_end: bool,
 }
 
 impl TimingTap {
-    pub fn before_produce(&self, batches: &[Produced], tests: &Tests) {
+    /// A topic's name may be new in each run, so all requests of one kind have the same shape.
+    fn hold_around_sleep(&self, tests: &Tests, kind: &Kind, resource: &Resource, what: &str) -> Option<SleepHold> {
+        let (shape, effect) = match kind {
+            Kind::Produce => (1, Effect::Pending),
+            Kind::Send => (2, Effect::Writes),
+            _ => (3, Effect::Writes),
+        };
+        let describe = || (resource.clone(), format!("{what} {}", resource.name()));
+        SleepHold::begin(&self.pass, tests, sleeps::Request { shape, effect, values: 0 }, limit(kind), describe)
+    }
+
+    /// What the produce has to wait for, if anything.
+    pub fn before_produce(&self, batches: &[Produced], tests: &Tests) -> Option<BoxFuture<'static, ()>> {
+        self.arm(batches, tests);
+        let topic = Resource::topic(&batches.first()?.partition.topic);
+        let gate = self.pass.join(tests, Kind::Send, self.peer.id);
+        if let Some(hold) = self.hold_around_sleep(tests, &Kind::Send, &topic, "a produce to") {
+            return Some(Box::pin(hold.run()));
+        }
+        Some(Box::pin(Stall::begin(&self.pass, &gate?, topic, "a produce", self.peer.id, Values::default())?.run()))
+    }
+
+    fn arm(&self, batches: &[Produced], tests: &Tests) {
         let Some(gate) = self.pass.gate(tests, Kind::Produce) else { return };
         for topic in batches.iter().map(|produced| &produced.partition.topic) {
             self.pass.mark(tests, self.peer.id, Step::Produced { gate: gate.clone(), topic: topic.to_string() });
@@ -46,7 +73,15 @@ impl TimingTap {
         }
     }
 
-    pub fn withholds(&self, topic: &Arc<str>) -> bool {
+    pub fn withholds(&mut self, topic: &Arc<str>) -> bool {
+        let hold = self.withheld.remove(topic).or_else(|| {
+            let tests = self.pass.witness.tests(&self.peer);
+            self.hold_around_sleep(&tests, &Kind::Produce, &Resource::topic(topic), "the records on")
+        });
+        if let Some(hold) = hold.filter(|hold| !hold.is_over()) {
+            self.withheld.insert(topic.clone(), hold);
+            return true;
+        }
         let mut hidden_topics = self.hidden_topics.lock();
         let stall = match hidden_topics.remove(topic) {
             Some(HiddenTopic::Armed(gate)) => Stall::begin(
@@ -69,15 +104,25 @@ impl TimingTap {
         true
     }
 
-    pub fn gate(&mut self, request: Request<'_>) -> Option<Stall> {
+    /// What the request has to wait for, if anything.
+    pub fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
         let tests = self.pass.witness.tests(&self.peer);
+        self.is_reading_end = matches!(request, Request::LatestOffset { .. });
+        let stall = self.stall(request, &tests).map(|stall| Box::pin(stall.run()) as _);
+        let Request::Commit { group } = request else { return stall };
+        let kind = Kind::Commit(vec![OFFSETS.into()]);
+        let around_sleep = self.hold_around_sleep(&tests, &kind, &Resource::group(group), "an offset commit of");
+        around_sleep.map(|hold| Box::pin(hold.run()) as _).or(stall)
+    }
+
+    fn stall(&mut self, request: Request<'_>, tests: &Tests) -> Option<Stall> {
         let (kind, resource, what) = match request {
             Request::Join { group } => (Kind::GroupJoin, Resource::group(group), "a consumer's joining of its group"),
             Request::LatestOffset { topic } => {
                 (Kind::OffsetLookUp, Resource::topic(topic), "a consumer's first offset look-up")
             }
             Request::Commit { group } => {
-                self.commit = self.pass.gate(&tests, Kind::Commit(vec![OFFSETS.into()]));
+                self.commit = self.pass.gate(tests, Kind::Commit(vec![OFFSETS.into()]));
                 return Stall::begin(
                     &self.pass,
                     self.commit.as_ref()?,
@@ -94,7 +139,7 @@ impl TimingTap {
         self.joins_seen.push(kind.clone());
         Stall::begin(
             &self.pass,
-            &self.pass.join(&tests, kind, self.peer.id)?,
+            &self.pass.join(tests, kind, self.peer.id)?,
             resource,
             what,
             self.peer.id,
@@ -105,6 +150,7 @@ impl TimingTap {
     pub fn event(&mut self, event: &Event<'_>) {
         let step = match event {
             Event::Acknowledged => Step::Acknowledged,
+            Event::Read { .. } if std::mem::take(&mut self.is_reading_end) => Step::EndRead,
             Event::Delivered { partition, .. } => Step::Delivered { topic: partition.topic.to_string() },
             Event::CommitsRead => {
                 Step::Look { shape: 0, tables: [OFFSETS.into()].into(), values: Values::from_iter([self.peer.id]) }

@@ -67,6 +67,14 @@ impl ActivePass {
         self.enabled.iter().copied().find(|scenario| scenario.holds == Some(held))
     }
 
+    /// Whether the test's requests are held around its reported sleeps.
+    pub(crate) fn follows_sleeps_of(&self, test: &str) -> bool {
+        match &self.only_gate {
+            Some(gate) => gate.sleep().is_some() && gate.test == test,
+            None => matches!(self.experiment, Experiment::Sleeps { .. }) && !self.schedule.sleeps_of(test).is_empty(),
+        }
+    }
+
     pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
         self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
     }
@@ -84,13 +92,12 @@ impl ActivePass {
         let test = match &tests[..] {
             [] => NO_TEST,
             [test] => test,
-            _ if self.enabled.iter().any(|scenario| scenario.is_timing()) => {
-                self.journal.lock().note(
-                    "Nothing was held for tests that ran side by side in one process; run them one at a time.".into(),
-                );
+            _ => {
+                let side_by_side = &mut self.journal.lock().side_by_side;
+                side_by_side
+                    .extend(tests.iter().filter(|test| !side_by_side.contains(*test)).cloned().collect::<Vec<_>>());
                 return None;
             }
-            _ => return None,
         };
         let progress = self.witness.progress(test);
         progress.ended.is_none().then_some((test, progress.in_body))

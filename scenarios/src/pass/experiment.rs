@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Resource;
+use super::sleep_holds::SleepPlan;
 use crate::heuristics::timing::placebo_hold;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,12 @@ pub enum Experiment {
     },
     /// Made-up rows as usual, but one at a time and only where the logged run had rows.
     SameRows(NeighbourLog),
+    /// Tests with reported sleeps have requests held around those, and not what their traffic suggests.
+    Sleeps {
+        plan: SleepPlan,
+        /// The stacks of the sleeps that the hook is to cut short.
+        shortened: Vec<String>,
+    },
 }
 
 /// What the neighbour did in one run, in enough detail for another run to do likewise.

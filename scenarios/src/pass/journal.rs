@@ -37,6 +37,12 @@ pub struct Journal {
     pub faults: BTreeSet<String>,
     /// How long clients were kept waiting. It is not counted against a timeout.
     pub held: Duration,
+    /// How far `held` has been counted.
+    #[serde(skip)]
+    held_until: Option<Instant>,
+    /// The tests that sent something while another ran in the same process.
+    #[doc(hidden)]
+    pub side_by_side: BTreeSet<String>,
     /// A client was stopped for good, so a failure may be cotenant's doing.
     pub stopped_a_client: bool,
     /// The tests whose failure may be cotenant's doing: it refused a statement of theirs, or could not take its
@@ -87,6 +93,13 @@ impl Journal {
         if self.notes.len() < MOST_NOTES {
             self.notes.insert(note);
         }
+    }
+
+    /// Counts the time from `since` to now as held, once however many holds it was under.
+    pub(crate) fn count_as_held(&mut self, since: Instant) {
+        let now = Instant::now();
+        self.held +=
+            now.saturating_duration_since(self.held_until.replace(now).map_or(since, |until| until.max(since)));
     }
 
     /// Records an injection and adds it to the trace. One with a count of 0 only adds detail to earlier ones, and is

@@ -14,6 +14,8 @@ mod resource;
 mod rules;
 mod scenario;
 pub(crate) mod schedule;
+pub(crate) mod sleep_holds;
+pub(crate) mod sleeps;
 pub(crate) mod stalled;
 pub(crate) mod timeline;
 pub(crate) mod trace;
@@ -40,10 +42,12 @@ pub use resource::{Resource, ResourceKind};
 pub use rules::{Claim, ColumnRule, Rules, TableRule, TopicRule};
 pub use scenario::{Held, RecordDelivery, RowTrigger, ScenarioFacts, ScenarioId, ServerKind};
 use schedule::Schedule;
+pub use sleep_holds::SleepPlan;
+pub use sleeps::{SleepEvent, SleepSite};
 use timeline::Gate;
 pub use trace::{Latencies, TraceEvent, TraceEventKind};
 pub(crate) use tracker::NO_TEST;
-pub use tracker::{NoTracker, Progress, TestTracker, Tests};
+pub use tracker::{Activity, NoTracker, Progress, TestTracker, Tests};
 pub use usage_report::{Actor, Leak, Span, Symptom, UsageReport};
 
 /// One run of the suite.

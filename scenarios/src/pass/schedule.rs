@@ -3,11 +3,12 @@
 //! The wire does not show whether a test awaits a write. But holding an awaited write only slows the test down, so it
 //! is enough to pick the few writes that a test may be waiting for.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::sleeps::{self, RehearsedSleep};
 use super::timeline::{Gate, Kind, Moment, NOTIFY, Step, Timeline, Track};
 use super::{Held, NO_TEST};
 use crate::heuristics::timing::{may_be_a_sleep, may_be_a_sleep_after_delivery, may_be_a_worker};
@@ -19,6 +20,9 @@ const MOST_JOINS_PER_TEST: usize = 3;
 pub struct Schedule {
     #[serde(with = "as_list")]
     waits: HashMap<Gate, Wait>,
+    /// By test.
+    #[serde(default)]
+    sleeps: HashMap<String, Vec<RehearsedSleep>>,
 }
 
 /// Something that a test may be waiting for.
@@ -42,7 +46,9 @@ impl Kind {
         match self {
             Self::Commit(_) => "a commit",
             Self::Notification => "a notification",
-            Self::Produce => "a produce",
+            Self::Produce => "a delivery",
+            Self::Send => "a produce",
+            Self::Sleep { .. } => "every request",
             Self::Listen => "a LISTEN",
             Self::GroupJoin => "a group join",
             Self::OffsetLookUp => "an offset look-up",
@@ -51,7 +57,7 @@ impl Kind {
 
     pub fn held(&self) -> Held {
         match self {
-            Self::Commit(_) | Self::Notification | Self::Produce => Held::Deliveries,
+            Self::Commit(_) | Self::Notification | Self::Produce | Self::Send | Self::Sleep { .. } => Held::Deliveries,
             Self::Listen | Self::GroupJoin | Self::OffsetLookUp => Held::Joins,
         }
     }
@@ -62,13 +68,14 @@ impl Wait {
         Self { gate: gate.clone(), slack, looks: vec![], is_keyed: false, is_polled: false, is_notified_by_name: false }
     }
 
-    /// Whether `step` is the publishing that a join has to be in time for.
+    /// Whether `step` is what it has to be in time for: a join for the publishing, or a produce for a consumer's look
+    /// at the end of the log.
     pub(crate) fn is_overtaken_by(&self, step: &Step) -> bool {
         match (&self.gate.kind, step) {
             (Kind::Listen, Step::Passed { gate: Gate { kind: Kind::Commit(tables), .. }, .. }) => {
                 !self.is_notified_by_name || tables.iter().any(|table| table == NOTIFY)
             }
-            (Kind::GroupJoin | Kind::OffsetLookUp, Step::Acknowledged) => true,
+            (Kind::GroupJoin | Kind::OffsetLookUp, Step::Acknowledged) | (Kind::Send, Step::EndRead) => true,
             _ => false,
         }
     }
@@ -84,13 +91,50 @@ impl Schedule {
                 .map(|(_, _, wait)| wait)
                 .chain(deliveries)
                 .chain(joins(&track.moments))
+                .chain(sends(&track.moments))
                 .collect::<Vec<_>>()
         };
-        Self { waits: rehearsal.tests.values().flat_map(of_track).map(|wait| (wait.gate.clone(), wait)).collect() }
+        let sleeps = rehearsal.tests.iter().map(|(test, it)| (test.clone(), sleeps::to_hold(&it.sleeps, &it.requests)));
+        Self {
+            waits: rehearsal.tests.values().flat_map(of_track).map(|wait| (wait.gate.clone(), wait)).collect(),
+            sleeps: sleeps.filter(|(_, sleeps)| !sleeps.is_empty()).collect(),
+        }
+    }
+
+    /// Adds what `other` has for the tests that `is_wanted`, in place of what this has for them.
+    #[doc(hidden)]
+    pub fn with(&self, other: Self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let (mut waits, mut sleeps) = (self.waits.clone(), self.sleeps.clone());
+        waits.retain(|gate, _| !is_wanted(&gate.test));
+        waits.extend(other.waits.into_iter().filter(|(gate, _)| is_wanted(&gate.test)));
+        sleeps.extend(other.sleeps.into_iter().filter(|(test, _)| is_wanted(test)));
+        Self { waits, sleeps }
     }
 
     pub fn has_waits_for(&self, held: Held) -> bool {
-        self.waits.keys().any(|gate| gate.kind.held() == held)
+        self.waits.keys().any(|gate| gate.kind.held() == held) || (held == Held::Deliveries && !self.sleeps.is_empty())
+    }
+
+    /// The tests whose traffic shows something to hold. An empty name stands for what belongs to no test.
+    #[doc(hidden)]
+    pub fn waiting_tests(&self, held: Held) -> BTreeSet<&str> {
+        self.waits.keys().filter(|gate| gate.kind.held() == held).map(|gate| &*gate.test).collect()
+    }
+
+    /// The tests with a reported sleep that has requests around it.
+    #[doc(hidden)]
+    pub fn sleeping_tests(&self) -> BTreeSet<&str> {
+        self.sleeps.keys().map(String::as_str).collect()
+    }
+
+    /// Whether a transaction commits around one of the test's sleeps.
+    #[doc(hidden)]
+    pub fn sleeps_over_a_transaction(&self, test: &str) -> bool {
+        self.sleeps_of(test).iter().any(|sleep| sleep.has_transaction)
+    }
+
+    pub(crate) fn sleeps_of(&self, test: &str) -> &[RehearsedSleep] {
+        self.sleeps.get(test).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn wait_at(&self, gate: &Gate) -> Option<&Wait> {
@@ -205,6 +249,16 @@ fn deliveries(moments: &[Moment], ended: Option<Instant>, writes: &[(Instant, In
         }
     }
     waits
+}
+
+/// The last produce before a consumer looked up the end of the log. If the test did not flush it, it may land after.
+fn sends(moments: &[Moment]) -> Option<Wait> {
+    let is_send = |moment: &&Moment| matches!(&moment.step, Step::Passed { gate, .. } if gate.kind == Kind::Send);
+    let first_send = moments.iter().position(|moment| is_send(&moment))?;
+    let read_at = first_send + moments[first_send..].iter().position(|moment| matches!(moment.step, Step::EndRead))?;
+    let sent = moments[..read_at].iter().rfind(is_send)?;
+    let Step::Passed { gate, .. } = &sent.step else { return None };
+    Some(Wait::new(gate, moments[read_at].at - sent.at))
 }
 
 /// The joins after which the test publishes something.

@@ -7,6 +7,8 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::maps::entry;
+use super::sleep_holds::{SleepHolds, SleepPlan};
+use super::sleeps::{self, Request, Sleep, SleepEvent};
 use super::stalled::Stalled;
 use super::values::Values;
 use super::{NO_TEST, Tests};
@@ -36,7 +38,15 @@ pub enum Kind {
     /// A commit of writes to these tables.
     Commit(Vec<String>),
     Notification,
+    /// The delivery of a produce's records.
     Produce,
+    /// The produce itself.
+    Send,
+    /// Every request from the start of the sleep with this stack.
+    Sleep {
+        stack: String,
+        plan: SleepPlan,
+    },
     Listen,
     GroupJoin,
     OffsetLookUp,
@@ -61,6 +71,8 @@ pub enum Step {
         topic: String,
     },
     Acknowledged,
+    /// A client has been told where a partition's log ends.
+    EndRead,
     Delivered {
         topic: String,
     },
@@ -79,6 +91,8 @@ pub struct Timeline {
     pub(crate) tests: BTreeMap<String, Track>,
     counts: HashMap<Gate, u32>,
     moments: usize,
+    #[serde(skip)]
+    requests: usize,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -87,11 +101,24 @@ pub(crate) struct Track {
     pub stalls: Vec<Stalled>,
     #[serde(with = "crate::pass::epoch::optional")]
     pub ended: Option<Instant>,
+    /// Kept only in a quiet run.
+    #[serde(skip)]
+    pub requests: Vec<(Instant, Request)>,
+    #[serde(skip)]
+    pub sleeps: Vec<Sleep>,
+    #[serde(skip)]
+    pub sleep_holds: Option<SleepHolds>,
 }
 
 impl Gate {
     pub(crate) fn tests(&self) -> Tests {
         if self.test == NO_TEST { Tests::default() } else { [self.test.clone()].into() }
+    }
+
+    /// The stack of the sleep that it stands for, if it does.
+    #[doc(hidden)]
+    pub fn sleep(&self) -> Option<&str> {
+        if let Kind::Sleep { stack, .. } = &self.kind { Some(stack) } else { None }
     }
 
     pub fn held(&self) -> super::Held {
@@ -115,6 +142,27 @@ impl Timeline {
     pub(crate) fn add(&mut self, test: &str, connection: u64, step: Step, at: Instant) {
         self.moments += 1;
         entry(&mut self.tests, test).moments.push(Moment { at, connection, step });
+    }
+
+    pub(crate) fn track(&mut self, test: &str) -> &mut Track {
+        entry(&mut self.tests, test)
+    }
+
+    pub(crate) fn add_request(&mut self, test: &str, request: Request) {
+        if self.requests < MOST_MOMENTS && self.track(test).requests.len() < MOST_MOMENTS_PER_TEST {
+            self.requests += 1;
+            self.track(test).requests.push((Instant::now(), request));
+        }
+    }
+
+    /// Adds what a test's hook reported, up to the test's result.
+    #[doc(hidden)]
+    pub fn add_sleeps(&mut self, test: &str, events: &[SleepEvent]) {
+        let track = self.track(test);
+        track.sleeps = sleeps::completed(events);
+        if let Some(holds) = &mut track.sleep_holds {
+            events.iter().skip(holds.events_read).for_each(|event| holds.note(event));
+        }
     }
 
     /// Notes when each test ended.

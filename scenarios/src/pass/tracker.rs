@@ -1,10 +1,12 @@
 //! Ties traffic to the tests that caused it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
 use serde::{Deserialize, Serialize};
+
+use super::sleeps::SleepEvent;
 
 /// The tests that may have caused an event: one where that is known, several where they run side by side, and none
 /// between tests or where the runner does not report them.
@@ -30,6 +32,26 @@ pub trait TestTracker: Send + Sync {
 
     /// The name of the process behind `peer`, if it is known to be no part of any test.
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>>;
+
+    /// What the runner's hook has reported of the test's sleeps, without the first `skipped` events.
+    #[doc(hidden)]
+    fn sleep_events(&self, _test: &str, _skipped: usize) -> Vec<SleepEvent> {
+        vec![]
+    }
+
+    #[doc(hidden)]
+    fn activity(&self, _test: &str) -> Activity {
+        Activity::default()
+    }
+}
+
+/// What a test's process is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// One of its threads is running, or waiting for a core.
+    pub is_running: bool,
+    /// In all, so far.
+    pub cpu: Duration,
 }
 
 /// For traffic that no runner accounts for.

@@ -75,6 +75,8 @@ impl Tap for KafkaPass {
             peer,
             joins_seen: vec![],
             commit: None,
+            withheld: Default::default(),
+            is_reading_end: false,
         };
         Box::new(Session {
             timing,
@@ -141,8 +143,9 @@ impl SessionTap for Session {
             Event::UnrevealedOffset { topic } => model.lock().topic(topic).has_stored_offsets = true,
             Event::TopicCreated { topic } => model.lock().topic(topic).is_deleted = false,
             Event::TopicDeleted { topic } => model.lock().topic(topic).is_deleted = true,
-            _ => self.timing.event(&event),
+            _ => {}
         }
+        self.timing.event(&event);
         if let Some(scenario) = &mut self.scenario {
             scenario.event(event);
         }
@@ -154,7 +157,7 @@ impl SessionTap for Session {
             self.server.model.lock().groups.insert(group.into());
         }
         match self.timing.gate(request) {
-            Some(stall) => Action::Hold(Box::pin(stall.run())),
+            Some(hold) => Action::Hold(hold),
             None => self.scenario.as_mut().map(|scenario| scenario.decide(request)).unwrap_or_default(),
         }
     }
@@ -188,11 +191,11 @@ impl SessionTap for Session {
         let tests = self.actor.tests.clone();
         self.produce = batches.first().map(|produced| (produced.partition.topic.clone(), Instant::now()));
         batches.iter().for_each(|produced| self.server.log.lock().produced(produced, &self.actor));
-        self.timing.before_produce(batches, &tests);
+        let hold = self.timing.before_produce(batches, &tests);
         batches.iter().for_each(|produced| self.server.model.lock().record(produced, &tests));
         match &mut self.scenario {
             Some(scenario) => scenario.before_produce(side_channel, batches),
-            None => Box::pin(async {}),
+            None => hold.unwrap_or_else(|| Box::pin(async {})),
         }
     }
 

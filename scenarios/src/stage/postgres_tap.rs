@@ -75,7 +75,9 @@ impl Tap for RecorderTap {
     fn open(&self, client: Client) -> Box<dyn SessionTap> {
         self.0.pass.journal.lock().trace.connected(1);
         self.0.pass.journal.lock().connections += 1;
-        let timing = TimingTap::new(self.0.pass.clone(), self.0.rehearsed.clone(), client.peer.id);
+        let mut timing = TimingTap::new(self.0.pass.clone(), self.0.rehearsed.clone(), client.peer.id);
+        // Logging in is work too.
+        timing.set_in_flight(&self.0.pass.witness.tests(&client.peer));
         Box::new(Session {
             timing,
             routed: RoutedSession::new(self.0.state.clone(), &client),
@@ -236,7 +238,7 @@ fn counted_as_held(hold: Hold, pass: Arc<ActivePass>) -> Hold {
         Box::pin(async move {
             let since = Instant::now();
             hold(side_channel).await;
-            pass.journal.lock().held += since.elapsed();
+            pass.journal.lock().count_as_held(since);
         })
     })
 }
@@ -266,7 +268,7 @@ impl SessionTap for Session {
             self.asked.push_back((statement.number, Instant::now()));
         }
         match (stall, action) {
-            (Some(stall), _) => Action::Hold(Box::new(|_| Box::pin(stall.run()))),
+            (Some(stall), _) => Action::Hold(Box::new(|_| stall)),
             (None, Action::Hold(hold)) => Action::Hold(counted_as_held(hold, pass.clone())),
             (None, other) => other,
         }
@@ -282,7 +284,7 @@ impl SessionTap for Session {
     }
 
     fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>> {
-        Some(Box::pin(self.timing.notification(&self.recorder.pass.witness.tests(&self.client.peer), channel)?.run()))
+        self.timing.notification(&self.recorder.pass.witness.tests(&self.client.peer), channel)
     }
 
     /// `statement_timeout` runs from Parse, and so counts a hold at Bind. The write is then lost, and not just late.

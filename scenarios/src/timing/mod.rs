@@ -1,19 +1,26 @@
 //! What the timing scenarios share.
 //!
 //! ```text
-//! timeline ─▶ schedule ─▶ stall ─▶ wait analysis
+//!              ┌─▶ sleep hold ─▶ sleep analysis    where the runner's hook reports the test's sleeps
+//! timeline ─▶ schedule
+//!              └─▶ stall ──────▶ wait analysis     from the wire alone
 //! ```
 //!
-//! Every pass keeps a timeline for each test. The rehearsal's timelines give a schedule of what the tests wait for. A
-//! scenario holds those things (each hold is a `Stall`). If a test then fails, its timeline shows whether it slept or
-//! waited.
+//! Every pass keeps a timeline for each test. The rehearsal's timelines give a schedule of the tests' sleeps, and of
+//! what the tests seem to wait for. A scenario holds those things. If a test then fails, its timeline shows whether it
+//! slept or waited.
 
+mod sleep_analysis;
+mod sleep_hold;
 mod stall;
 #[cfg(test)]
 mod tests;
 mod wait_analysis;
 
-pub(crate) use stall::Stall;
+#[doc(hidden)]
+pub use sleep_analysis::SleepAnalysis;
+pub(crate) use sleep_hold::SleepHold;
+pub(crate) use stall::{Stall, limit};
 pub use wait_analysis::{WaitAnalysis, WaitBehaviour};
 
 pub use crate::legacy::timing::*;

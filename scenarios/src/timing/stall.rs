@@ -7,9 +7,9 @@ use crate::heuristics::timing::longest_hold;
 use crate::pass::stalled::Stalled;
 use crate::pass::timeline::{Gate, Kind, OFFSETS};
 use crate::pass::values::Values;
-use crate::pass::{ActivePass, Injection, Relevance, Resource, TraceEvent, TraceEventKind};
+use crate::pass::{ActivePass, Held, Injection, Relevance, Resource, TraceEvent, TraceEventKind};
 
-const TICK: Duration = Duration::from_millis(2);
+pub(super) const TICK: Duration = Duration::from_millis(2);
 
 /// A hold in progress. Dropping it records the release.
 pub struct Stall {
@@ -32,7 +32,8 @@ impl Stall {
         connection: u64,
         values: Values,
     ) -> Option<Self> {
-        let scenario = pass.holder_of(gate.held())?;
+        let follows_sleeps = gate.held() == Held::Deliveries && pass.follows_sleeps_of(&gate.test);
+        let scenario = pass.holder_of(gate.held()).filter(|_| !follows_sleeps)?;
         if !pass.is_in_focus(&resource) || pass.only_gate.as_ref().is_some_and(|only| only != gate) {
             return None;
         }
@@ -56,7 +57,8 @@ impl Stall {
         if self.record.since.elapsed() >= self.cap || self.pass.witness.progress(test).ended.is_some() {
             return true;
         }
-        let journal = self.pass.journal.lock();
+        let mut journal = self.pass.journal.lock();
+        journal.count_as_held(self.record.since);
         let fresh = journal
             .timeline
             .tests
@@ -77,7 +79,7 @@ impl Stall {
 impl Drop for Stall {
     fn drop(&mut self) {
         let mut journal = self.pass.journal.lock();
-        journal.held += self.record.since.elapsed();
+        journal.count_as_held(self.record.since);
         let Stalled { wait, resource, since, .. } = &self.record;
         journal.trace.add(TraceEvent::new(
             TraceEventKind::Hold,
@@ -98,12 +100,12 @@ impl Drop for Stall {
 }
 
 /// The longest hold of each kind, which is below the default timeouts of the common clients.
-fn limit(kind: &Kind) -> Duration {
+pub fn limit(kind: &Kind) -> Duration {
     Duration::from_millis(match kind {
         // Heartbeats queue behind it, and a session may be as short as 6 s.
         Kind::Commit(tables) if tables == &[OFFSETS] => 2_500,
         Kind::OffsetLookUp => 8_000,
-        Kind::GroupJoin => 20_000,
-        Kind::Commit(_) | Kind::Notification | Kind::Produce | Kind::Listen => 120_000,
+        Kind::GroupJoin | Kind::Send => 20_000,
+        Kind::Commit(_) | Kind::Notification | Kind::Produce | Kind::Listen | Kind::Sleep { .. } => 120_000,
     })
 }

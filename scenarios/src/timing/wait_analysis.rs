@@ -27,7 +27,7 @@ pub enum WaitBehaviour {
     LookedOnce,
     /// It made no read on the wire, and failed after about as long as it usually takes to pass.
     KeptItsSchedule,
-    /// It published before its subscriber was in place.
+    /// It published before its subscriber was in place, or subscribed before its record had landed.
     WentAhead,
     KeptLooking,
     /// It waited for longer than it takes to pass.
@@ -43,7 +43,11 @@ impl WaitBehaviour {
 impl Timeline {
     /// Analyses a test that failed. If tests are not told apart, it analyses the whole run.
     pub fn read(&self, test: &str) -> Option<WaitAnalysis> {
-        let track = self.tests.get(test).or_else(|| self.tests.get(NO_TEST))?;
+        if let Some(latest) = self.read_sleeps(test).pop() {
+            return Some(latest.wait);
+        }
+        let track = self.tests.get(test).filter(|track| !track.moments.is_empty() || !track.stalls.is_empty());
+        let track = track.or_else(|| self.tests.get(NO_TEST))?;
         let by_miss = track.stalls.iter().rev().filter_map(|stall| read_miss(track, stall));
         // A miss that the test recovered from is not why it failed, so look for a sleep first.
         by_miss.clone().find(|result| result.conduct.is_sleep()).or_else(|| {
@@ -92,7 +96,7 @@ fn read_miss(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
     let after = miss.at - stall.since;
     let Step::Look { shape, values, .. } = &miss.step else {
         // A consumer that starts from the earliest offset loses nothing by joining late.
-        let has_recovered = stall.wait.gate.kind != Kind::Listen
+        let has_recovered = matches!(stall.wait.gate.kind, Kind::GroupJoin | Kind::OffsetLookUp)
             && track.moments[at..].iter().any(|moment| matches!(moment.step, Step::Delivered { .. }));
         let conduct = if has_recovered { WaitBehaviour::HeldOn } else { WaitBehaviour::WentAhead };
         return Some(analysis(stall, conduct, after, "whether a record still came after the late join"));
@@ -113,7 +117,8 @@ fn read_miss(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
 fn read_end(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
     let after = track.ended?.saturating_duration_since(stall.since);
     // A test that reads on the wire when it passes, and did not this time, failed before it got to that read.
-    let is_in_memory = stall.wait.looks.is_empty() && stall.wait.gate.held() == Held::Deliveries;
+    let is_in_memory =
+        stall.wait.looks.is_empty() && stall.wait.gate.held() == Held::Deliveries && stall.wait.gate.kind != Kind::Send;
     let is_sleep = is_in_memory && ended_on_schedule(after, stall.wait.slack);
     let conduct = if is_sleep { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn };
     Some(analysis(stall, conduct, after, "ended_on_schedule"))

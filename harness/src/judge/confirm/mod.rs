@@ -11,6 +11,7 @@
 mod alone;
 mod chance;
 mod experiments;
+mod sleep;
 mod whole;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use cotenant_scenarios::Resource;
 use cotenant_scenarios::internal::Experiment;
 use cotenant_scenarios::internal::{Injection, NeighbourLog, ScenarioId};
 
+pub use self::sleep::find_sleep;
 use super::verdict::TestEvidence;
 use crate::runner::Outcome;
 use crate::support::error::Failure;

@@ -1,7 +1,7 @@
 //! Judges the sleeps that a change adds.
 
 pub mod change;
-mod language;
+pub mod language;
 pub mod scan;
 #[cfg(test)]
 mod tests;

@@ -130,7 +130,7 @@ fn card(group: &Group<'_>) -> Markup {
             p { (printable(&story)) @if let Some(company) = company { " " (printable(&company)) } }
             dl {
                 @if let Some(message) = &finding.message { dt { "The test said" } dd { code { (printable_lines(message)) } } }
-                dt { "Fix" } dd { (printable(&fix)) }
+                dt { "Fix" } dd { (printable(&fix)) @if let Some(example) = &finding.example { pre { (example) } } }
                 dt { "Replay" } dd { code { "cotenant replay " (printable(&finding.id)) } }
             }
             @if let [_, others @ ..] = group.findings() {

@@ -37,11 +37,9 @@ pub fn render(report: &Report) -> String {
         blocks.push(format!("### {}: {} {}", label(finding), code(&finding.test), text(&claim)));
         blocks.extend(finding.location.as_deref().map(code).into_iter().chain(finding.trigger.as_deref().map(fenced)));
         blocks.extend([story].iter().chain(&same_cause(group)).chain(&company).map(|sentence| text(sentence)));
-        blocks.push(format!(
-            "**Fix:** {}\n\n**Replay:** {}",
-            text(&fix),
-            code(&format!("cotenant replay {}", finding.id))
-        ));
+        blocks.push(format!("**Fix:** {}", text(&fix)));
+        blocks.extend(finding.example.as_deref().map(fenced));
+        blocks.push(format!("**Replay:** {}", code(&format!("cotenant replay {}", finding.id))));
     }
     if groups.len() > MOST_ITEMS {
         blocks.push(format!("{} more are in report.html.", groups.len() - MOST_ITEMS));

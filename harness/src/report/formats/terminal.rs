@@ -48,7 +48,8 @@ fn group_lines(group: &Group<'_>, replay_options: Option<&str>) -> Vec<String> {
     let mut lines =
         vec![format!("{}  {}  {claim}{}{}", label.bold(), style(&test).bold(), " ".repeat(gap), style(trials).dim())];
 
-    let place: Vec<_> = [&finding.location, &finding.trigger].into_iter().flatten().map(|text| quote(text)).collect();
+    let location = finding.sleep.as_ref().map(|sleep| &sleep.location).or(finding.location.as_ref());
+    let place: Vec<_> = [location, finding.trigger.as_ref()].into_iter().flatten().map(|text| quote(text)).collect();
     if !place.is_empty() {
         lines.push(format!("  {}", place.join("   ")));
     }
@@ -63,6 +64,9 @@ fn group_lines(group: &Group<'_>, replay_options: Option<&str>) -> Vec<String> {
         lines.push("  Which test sent this is a guess: tests ran side by side, or the runner does not tell.".into());
     }
     lines.push(format!("  {}      {fix}", style("Fix").bold()));
+    lines.extend(
+        finding.example.iter().flat_map(|code| code.lines()).map(|line| format!("{:13}{}", "", printable(line))),
+    );
     lines.extend(replay_options.map(|options| {
         format!("  {}   cotenant replay {}{}", style("Replay").bold(), printable(&finding.id), printable(options))
     }));

@@ -44,7 +44,7 @@ impl Wording {
                 "A neighbour produced records like this, and the test counted everything.",
                 "count only the records that have the test's own keys",
             ),
-            (FindingId::OWNS_TOPIC, None) => (
+            (FindingId::OWNS_TOPIC, None | Some(Pattern::Race | Pattern::LateSubscriber)) => (
                 format!("assumes it owns topic {name}"),
                 "A neighbour produced records like this.",
                 "read only the records that have the test's own keys, and stop at the last of them",
@@ -84,12 +84,19 @@ impl Wording {
                 "It passed the rehearsal, and failed a later run that had no neighbour either.",
                 "give its data a new key in each run, or remove it in a teardown that also runs on failure",
             ),
+            (FindingId::SLEEP, Some(Pattern::Race)) => (
+                format!("races with a write to {name}"),
+                &timed_story(finding),
+                "wait until that write is done, as by a flush, a join or a signal that comes after it",
+            ),
+            (FindingId::SLEEP, Some(Pattern::LateSubscriber)) => (
+                format!("publishes before its subscriber to {name} is in place"),
+                &timed_story(finding),
+                "wait until the subscriber is listening, or has its position, and only then publish",
+            ),
             (FindingId::SLEEP, _) => (
                 format!("sleeps instead of waiting for {name}"),
-                &finding.tolerance_ms.map_or_else(
-                    || evidence.into(),
-                    |lag| format!("{evidence} It starts to fail at a lag of {lag} ms."),
-                ),
+                &timed_story(finding),
                 "poll for the test's own key up to a generous deadline, or wait on a signal that it has happened",
             ),
             (FindingId::TIGHT_TIMEOUT, _) => (
@@ -145,10 +152,20 @@ impl Wording {
     /// All but the claim, as lines of plain text. `group` is the finding's.
     pub fn details(&self, finding: &Finding, group: &Group<'_>) -> String {
         let said = finding.message.as_ref().map(|message| format!("The test said: {message}"));
-        let ending = [format!("Fix: {}", self.fix), format!("Replay: cotenant replay {}", finding.id)];
+        let ending = [
+            Some(format!("Fix: {}", self.fix)),
+            finding.example.clone(),
+            Some(format!("Replay: cotenant replay {}", finding.id)),
+        ];
         let lines = [finding.trigger.clone(), Some(self.story.clone()), self.company.clone(), said, same_cause(group)];
-        lines.into_iter().flatten().chain(ending).collect::<Vec<_>>().join("\n")
+        lines.into_iter().chain(ending).flatten().collect::<Vec<_>>().join("\n")
     }
+}
+
+fn timed_story(finding: &Finding) -> String {
+    let sleep = finding.sleep.as_ref().map(|sleep| format!("It sleeps for {} ms at {}.", sleep.ms, sleep.location));
+    let lag = finding.tolerance_ms.map(|lag| format!("It starts to fail at a lag of {lag} ms."));
+    [sleep, finding.evidence.clone(), lag].into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 /// What else has the same cause as the group's first finding.

@@ -41,12 +41,18 @@ pub struct Finding {
     pub trials: u32,
     /// It is in the file of accepted findings, and does not fail the check.
     pub accepted: bool,
-    /// From the root of the repository: where it failed, or else the statement, or else the test.
+    /// From the root of the repository: the sleep, or else where it failed, or else the statement, or else the test.
     pub file: Option<String>,
     pub line: Option<usize>,
     pub company: Option<OtherUsers>,
     /// What led up to it.
     pub timeline: Vec<Moment>,
+    /// The sleep that the test relies on, where its runner's hook reported it.
+    #[serde(default)]
+    pub sleep: Option<SleepPlace>,
+    /// Code that waits properly, in the test's language.
+    #[serde(default)]
+    pub example: Option<String>,
     /// Names, for a replay, the one thing to hold.
     pub gate: Option<serde_json::Value>,
 }
@@ -60,6 +66,15 @@ pub struct Moment {
     pub at_ms: f64,
     pub duration_ms: f64,
     pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SleepPlace {
+    /// `file:line`, in the test's own file if the sleep is in a helper elsewhere.
+    pub location: String,
+    /// The project's frames, innermost first.
+    pub stack: Vec<String>,
+    pub ms: u64,
 }
 
 /// Who else used the resource in the rehearsal.
@@ -79,13 +94,17 @@ pub enum Severity {
     Warning,
 }
 
-/// How a test that assumes it owns a topic came to fail, where the wire tells.
+/// How a test came to fail on a topic or under a hold, where the wire tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pattern {
     NeverWentIdle,
     FirstRecordTaken,
     CountedEverything,
+    /// It has no sleep, and goes on before the work is done.
+    Race,
+    /// It publishes before its subscriber is in place.
+    LateSubscriber,
 }
 
 impl Moment {

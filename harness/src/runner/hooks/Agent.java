@@ -1,6 +1,7 @@
 package cotenant;
 
 import java.io.ByteArrayOutputStream;
+import java.io.File;
 import java.io.OutputStream;
 import java.lang.instrument.Instrumentation;
 import java.nio.file.Files;
@@ -30,6 +31,10 @@ public final class Agent {
             Path jar = Paths.get(directory, "listener.jar");
             if (Files.exists(jar) || build(Paths.get(directory), jar)) {
                 instrumentation.appendToSystemClassLoaderSearch(new JarFile(jar.toFile()));
+                if (!System.getenv().getOrDefault("COTENANT_SLEEPS", "").isEmpty()) {
+                    // One that can retransform runs after a coverage agent's, which knows a class by its bytes.
+                    instrumentation.addTransformer(new SleepCalls(), true);
+                }
             }
         } catch (Exception | LinkageError unsupported) {
             // The tests run unfollowed.
@@ -40,8 +45,9 @@ public final class Agent {
         Path classes = Files.createTempDirectory(directory, "classes");
         OutputStream quiet = new ByteArrayOutputStream();
         String source = directory.resolve("Listener.java").toString();
+        String classPath = System.getProperty("java.class.path") + File.pathSeparator + directory.resolve("agent.jar");
         if (ToolProvider.getSystemJavaCompiler().run(null, quiet, quiet, "-proc:none", "--release", "17",
-                "-cp", System.getProperty("java.class.path"), "-d", classes.toString(), source) != 0) {
+                "-cp", classPath, "-d", classes.toString(), source) != 0) {
             return false;
         }
         Path draft = classes.resolve("draft.jar");

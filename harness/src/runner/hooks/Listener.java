@@ -41,6 +41,7 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
     public void executionStarted(TestIdentifier test) {
         if (test.isTest()) {
             send("{\"start\":{\"test\":" + quote(name(test)) + "}}");
+            Sleeps.FEED.set(Listener::send);
         }
     }
 
@@ -53,6 +54,7 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
 
     @Override
     public void executionFinished(TestIdentifier test, TestExecutionResult result) {
+        Sleeps.FEED.remove();
         if (result.getStatus() == TestExecutionResult.Status.FAILED) {
             finish(test, "\"outcome\":\"failed\"" + result.getThrowable().map(error -> describe(test, error)).orElse(""));
         } else if (test.isTest()) {
@@ -70,7 +72,7 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
         String location = Arrays.stream(error.getStackTrace())
                 .filter(frame -> name(test).startsWith(frame.getClassName() + "::"))
                 .reduce((inner, outer) -> outer)
-                .map(frame -> frame.getClassName().replaceAll("[^.]*$", "").replace('.', '/') + frame.getFileName() + ":" + frame.getLineNumber())
+                .map(Sleeps::place)
                 .map(place -> ",\"location\":" + quote(place))
                 .orElse("");
         return ",\"message\":" + quote(message.substring(0, Math.min(message.length(), LONGEST_MESSAGE))) + location;
@@ -111,7 +113,8 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
         try {
             if (feed == null) {
                 feed = SocketChannel.open(UnixDomainSocketAddress.of(System.getenv("COTENANT_FEED")));
-                send("{\"pid\":" + ProcessHandle.current().pid() + "}");
+                boolean reportsSleeps = !Sleeps.PROJECT.isEmpty();
+                send("{\"pid\":" + ProcessHandle.current().pid() + ",\"reports_sleeps\":" + reportsSleeps + "}");
             }
             feed.write(StandardCharsets.UTF_8.encode(line + "\n"));
         } catch (IOException error) {

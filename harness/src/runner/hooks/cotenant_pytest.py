@@ -8,10 +8,16 @@ import os
 import socket
 from typing import Any, Generator
 
+import cotenant_sleeps
 import pytest
+from cotenant_sleeps import relative
 
 LONGEST_MESSAGE = 2000
-ROOT = os.path.join(os.getcwd(), "")
+IS_FOLLOWED = bool(os.environ.get("COTENANT_FEED")) and not os.environ.get("PYTEST_CURRENT_TEST")
+REPORTS_SLEEPS = IS_FOLLOWED and bool(os.environ.get("COTENANT_SLEEPS"))
+# A conftest may import `sleep` by name before any hook of pytest's runs.
+if REPORTS_SLEEPS:
+    cotenant_sleeps.install()
 
 
 class Feed:
@@ -20,7 +26,7 @@ class Feed:
         self.socket.connect(path)
         # Bound now, because a test may patch either.
         self.write, self.encode = self.socket.sendall, json.JSONEncoder(ensure_ascii=False).encode
-        self.send({"pid": os.getpid()})
+        self.send({"pid": os.getpid(), "reports_sleeps": REPORTS_SLEEPS})
         self.result: dict[str, Any] | None = None
         self.test = ""
         self.has_deselected = False
@@ -67,7 +73,9 @@ class Feed:
         self.result = {"outcome": "passed"}
         self.test = item.nodeid
         self.send({"start": {"test": item.nodeid}})
+        cotenant_sleeps.running = cotenant_sleeps.RunningTest(self.send, getattr(item, "function", None))
         outcome = yield
+        cotenant_sleeps.running = None
         if outcome.excinfo and self.result["outcome"] != "failed":
             self.result = {"outcome": "failed", "message": "it stopped the test session"}
         self.send({"finish": {"test": item.nodeid, "result": self.result}})
@@ -100,11 +108,6 @@ def describe(fixture: pytest.FixtureDef[Any]) -> dict[str, Any]:
     code = getattr(inspect.unwrap(fixture.func), "__code__", None)
     place = f"{relative(code.co_filename)}:{code.co_firstlineno}" if code else None
     return {"name": fixture.argname, "location": place, "is_shared": fixture.scope != "function"}
-
-
-def relative(path: str) -> str:
-    """Needs no current directory, which a fixture may have changed or removed."""
-    return path[len(ROOT) :] if path.startswith(ROOT) else path
 
 
 def failure(report: pytest.TestReport | pytest.CollectReport) -> dict[str, Any]:

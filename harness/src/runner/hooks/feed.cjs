@@ -4,6 +4,7 @@
 const { readFileSync } = require("node:fs");
 const { connect } = require("node:net");
 const { relative } = require("node:path");
+const sleeps = require("./sleeps.cjs");
 
 const { COTENANT_FEED = "", COTENANT_ROOT = ".", COTENANT_SELECTION } = process.env;
 
@@ -14,13 +15,15 @@ const socket = connect(COTENANT_FEED).unref();
 const connected = new Promise((resolve) => socket.on("connect", resolve).on("error", resolve));
 /** @param {object} message */
 const send = (message) => socket.write(`${JSON.stringify(message)}\n`);
-send({ pid: process.pid });
+send({ pid: process.pid, reports_sleeps: Boolean(process.env.COTENANT_SLEEPS) });
+const takesTurns = Boolean(process.env.COTENANT_ONE_AT_A_TIME);
 
 /** @param {string} test @param {string | null} parent */
 function start(test, parent = null) {
   // A runner that a test starts is none of cotenant's business.
   delete process.env.COTENANT_FEED;
   send({ start: { test, parent } });
+  sleeps.follow(send, test);
 }
 
 /** @param {string} file @param {string[]} titles */
@@ -50,4 +53,4 @@ function failure(file, error) {
   };
 }
 
-module.exports = { connected, distinctTitle, failure, isWanted, nameOf, send, start };
+module.exports = { connected, distinctTitle, failure, isWanted, nameOf, send, start, takesTurns };

@@ -10,6 +10,7 @@ const feed = require("./feed.cjs");
  * @property {Entry} [parent]
  * @property {Entry[]} [children]
  * @property {string} [mode]
+ * @property {boolean} [concurrent]
  * @property {(Error | Error[])[]} errors
  * @typedef {(event: { name: string, test?: Entry, hook?: { type: string }, error?: Error }, state: { rootDescribeBlock: Entry }) => unknown} Handler
  * @typedef {{ handleTestEvent?: Handler, global: { process: NodeJS.Process } }} Environment
@@ -21,6 +22,7 @@ const titles = (entry) => (entry.parent ? [...titles(entry.parent), feed.distinc
 
 /** @param {string} file @param {Entry} entry */
 function deselect(file, entry) {
+  if (feed.takesTurns) entry.concurrent = false;
   if (entry.children) entry.children.forEach((child) => deselect(file, child));
   else if (!feed.isWanted(feed.nameOf(file, titles(entry)))) entry.mode = "skip";
 }

@@ -10,6 +10,7 @@ const feed = require("./feed.cjs");
  * @property {Test | null} parent
  * @property {() => unknown} fn
  * @property {number} activeSubtests
+ * @property {(this: Test) => boolean} hasConcurrency
  * @property {boolean} passed
  * @property {boolean} skipped
  * @property {boolean} isTodo
@@ -49,6 +50,11 @@ function follow(prototype) {
     });
   }
 
+  if (feed.takesTurns) {
+    prototype.hasConcurrency = function () {
+      return this.activeSubtests < 1;
+    };
+  }
   const { run, postRun } = prototype;
   prototype.run = async function (...args) {
     if (this.parent && isTest(this) && feed.isWanted(nameOf(this))) {

@@ -1,4 +1,4 @@
-// Loaded into every Node process of the command. It does nothing until it sees a test runner start.
+// Loaded into every Node process of the command. It reports nothing until it sees a test runner start.
 "use strict";
 
 const { createHook } = require("node:async_hooks");
@@ -36,6 +36,7 @@ function watchForVitest() {
 }
 
 if (process.env.COTENANT_FEED) {
+  if (process.env.COTENANT_SLEEPS) require("./sleeps.cjs").install();
   if (process.env.NODE_TEST_CONTEXT) watchForNodeTest();
   else if (process.env.VITEST) watchForVitest();
   else watchModules();

@@ -9,6 +9,7 @@ const feed = require("./feed.cjs");
  * @typedef {object} Task
  * @property {string} name
  * @property {string} mode
+ * @property {boolean} [concurrent]
  * @property {Task} [suite]
  * @property {Task[]} [tasks]
  * @property {{ filepath: string, tasks: Task[] }} file
@@ -26,6 +27,7 @@ const nameOf = (task) => feed.nameOf(task.file.filepath, titles(task));
 function deselect(task) {
   const isWanted = task.tasks ? task.tasks.filter(deselect).length > 0 || !task.tasks.length : feed.isWanted(nameOf(task));
   if (!isWanted) task.mode = "skip";
+  if (feed.takesTurns) task.concurrent = false;
   return isWanted;
 }
 

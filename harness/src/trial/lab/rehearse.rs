@@ -1,8 +1,10 @@
 //! Making, saving and recalling the rehearsal.
 
 use super::Lab;
+use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::support::progress;
+use crate::support::text::count;
 use crate::trial::context::Context;
 use crate::trial::rehearsal::{Rehearsal, Subject};
 use crate::trial::{Plan, Trial, TrialRunner, out_dir, retry_flags};
@@ -22,6 +24,34 @@ impl Lab<'_> {
         Ok(trial)
     }
 
+    /// Traffic cannot be tied to tests that ran side by side in one process. So for the timing scenarios, those of
+    /// them that `is_judged` are rehearsed again in turns.
+    pub async fn rehearse_in_turns(
+        &mut self,
+        rehearsal: &Trial,
+        is_judged: impl Fn(&String) -> bool,
+    ) -> Result<(), Failure> {
+        let is_wanted = |test: &&String| is_judged(test) && rehearsal.outcome(test) == Some(Outcome::Passed);
+        let tests: Vec<_> = rehearsal.journal.side_by_side.iter().filter(is_wanted).cloned().collect();
+        if tests.is_empty() || !self.context.settings.scenarios.iter().any(|scenario| scenario.is_timing()) {
+            return Ok(());
+        }
+        let trial = self.run(Plan { one_at_a_time: true, ..Plan::new("in-turns", &[]).only(&tests) }).await?;
+        let is_untimed =
+            |test: &&String| trial.journal.side_by_side.contains(*test) || trial.outcome(test) != Some(Outcome::Passed);
+        match tests.iter().filter(is_untimed).count() {
+            0 => {}
+            untimed => {
+                self.context.totals.warnings.insert(format!(
+                    "Nothing was held for {} that ran side by side in one process, and could not be run in turns.",
+                    count(untimed, "test")
+                ));
+            }
+        }
+        self.rehearsal.add_turns(&trial);
+        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
+    }
+
     /// Takes a quiet run of the whole suite as the rehearsal.
     pub fn adopt(&mut self, trial: &Trial) -> Result<(), Failure> {
         self.rehearsal = Rehearsal::of(trial, self.subject());
@@ -36,7 +66,13 @@ impl Lab<'_> {
             .ok()
             .filter(|saved| self.subject().is_some_and(|subject| saved.is_of(&subject)))
             .filter(|saved| self.copies.recall(&saved.copyable));
-        let Some(saved) = saved else { return self.rehearse().await.map(Some) };
+        let Some(saved) = saved else {
+            let trial = self.rehearse().await?;
+            if self.context.settings.scenarios.first().is_some_and(|scenario| scenario.is_timing()) {
+                self.rehearse_in_turns(&trial, |_| true).await?;
+            }
+            return Ok(Some(trial));
+        };
         progress::line("rehearsal", &format!("from {}; delete that file to rehearse anew", path.display()));
         self.rehearsal = saved;
         Ok(None)

@@ -9,7 +9,7 @@ use cotenant_scenarios::{Journal, Pass, Progress, Span, TestTracker};
 
 use super::{Lab, name_of_command};
 use crate::report::RunRecord;
-use crate::runner::{self, JunitFiles, Outcome, Results, TestEvents, TestResult};
+use crate::runner::{self, HookOptions, JunitFiles, Outcome, Results, TestEvents, TestResult};
 use crate::servers::Routing;
 use crate::settings::Settings;
 use crate::support::error::Failure;
@@ -33,11 +33,21 @@ impl Lab<'_> {
         let Context { settings, out, secrets, totals, interrupt } = &mut *self.context;
         let mut command = settings.command.clone();
         let (mut environment, _) = self.proxies.environment(&settings.environment, Routing::ThroughProxy);
-        let events =
-            runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), plan.selection.as_deref())?;
+        let is_timing = plan.scenarios.iter().any(|scenario| scenario.is_timing());
+        let options = HookOptions {
+            selection: plan.selection.as_deref(),
+            // It is the same for all the runs of a command, so that Go compiles the suite once. A standing proxy could
+            // not follow a sleep closely enough.
+            reports_sleeps: settings.scenarios.iter().any(|it| it.is_timing()) && self.proxies.own().is_some(),
+            shortened: if let Experiment::Sleeps { shortened, .. } = &plan.experiment { shortened } else { &[] },
+            one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
+        };
+        let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;
         events.expect_names(&self.rehearsal.order);
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
-        let pass = pass_of(&plan, number, settings, &self.rehearsal, events.clone());
+        // The second run shows which of the first one's leaks recur.
+        let is_second = number > 1 && totals.later_leaks.is_none() && !plan.one_at_a_time;
+        let pass = pass_of(&plan, number == 1 || is_second, settings, &self.rehearsal, events.clone());
         let pass = ActivePass::varied(Arc::new(pass), plan.scenarios.clone(), plan.experiment.clone());
         let command = self.proxies.captured(&command, Routing::ThroughProxy);
         let mut on_servers = self.proxies.begin(&pass, &self.rehearsal.models).await?;
@@ -67,6 +77,7 @@ impl Lab<'_> {
 
         // What the run did is added up even if it went wrong.
         let mut journal = std::mem::take(&mut *pass.journal.lock());
+        events.sleeps().iter().for_each(|(test, sleeps)| journal.timeline.add_sleeps(test, sleeps));
         journal.timeline.close(|test| events.progress(test).ended.unwrap_or(span.end));
         let record = RunRecord { label: plan.label.clone(), seconds: duration.as_secs_f64(), log };
         totals.add(&journal, !plan.scenarios.is_empty(), record);
@@ -81,7 +92,7 @@ impl Lab<'_> {
         if let (Some(outage), Some(_)) = (&usage_report.outage, &failure) {
             return Err(spoiled_by(&format!("{outage} while the tests ran")));
         }
-        if number == 2 {
+        if is_second {
             totals.later_leaks = Some(usage_report.leaks.clone());
         }
         let mut trial = Trial {
@@ -92,6 +103,7 @@ impl Lab<'_> {
             spans: spans_of(&results, &events, span),
             span_of_command: Some(span),
             results,
+            knows_sleeps: events.reports_sleeps(),
             succeeded: failure.is_none(),
             problem: None,
             duration,
@@ -155,10 +167,9 @@ fn spans_of(results: &Results, events: &TestEvents, command: Span) -> BTreeMap<S
     results.keys().map(span_of).collect()
 }
 
-/// `number` counts the runs of this command.
 fn pass_of(
     plan: &Plan,
-    number: usize,
+    shows_leaks: bool,
     settings: &Settings,
     rehearsal: &Rehearsal,
     witness: Arc<dyn TestTracker>,
@@ -169,8 +180,7 @@ fn pass_of(
         focus: plan.focus.clone(),
         only_statement: plan.only_statement.clone(),
         only_gate: plan.only_gate.clone(),
-        // The second run shows which of the first one's leaks recur.
-        counts_rows: number <= 2 || (plan.scenarios.is_empty() && plan.selection.is_none()),
+        counts_rows: shows_leaks || (plan.scenarios.is_empty() && plan.selection.is_none()),
         delay: plan.delay.or(settings.delay),
         schedule: rehearsal.schedule.clone(),
         rules: settings.rules.clone(),

@@ -111,7 +111,7 @@ impl<'a> Planner<'a> {
                 pass.journal.lock().neighbour_log.is_short = true;
                 rows = 1;
             }
-            Experiment::Faithful { .. } | Experiment::Usual => {}
+            Experiment::Faithful { .. } | Experiment::Usual | Experiment::Sleeps { .. } => {}
         }
 
         let writing = Instant::now();

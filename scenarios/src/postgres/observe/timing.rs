@@ -5,15 +5,17 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use cotenant_proxy::BoxFuture;
 use cotenant_proxy::postgres::Transaction;
 
+use crate::pass::sleeps::{Effect, Request};
 use crate::pass::timeline::{Gate, Kind, NOTIFY, Step};
 use crate::pass::values::Values;
 use crate::pass::{ActivePass, Resource, Tests};
 use crate::postgres::Model;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::sql::{Analysis, Datum, Operand, Operator, WriteKind};
-use crate::timing::Stall;
+use crate::timing::{SleepHold, Stall, limit};
 
 const MOST_VALUES: usize = 64;
 
@@ -29,6 +31,8 @@ pub struct TimingTap {
     read_shape: Option<ReadShape>,
     /// By statement number, the commits that have been sent.
     commits: HashMap<u64, (Gate, Values)>,
+    /// The tests for which the server is working on this connection.
+    in_flight: Option<Tests>,
 }
 
 struct ReadShape {
@@ -48,12 +52,64 @@ impl TimingTap {
             values: vec![],
             read_shape: None,
             commits: HashMap::new(),
+            in_flight: None,
         }
+    }
+
+    /// What the statement has to wait for, if anything.
+    pub fn gate(&mut self, observed: &ObservedStatement, number: u64) -> Option<BoxFuture<'static, ()>> {
+        let around_sleep = self.hold_around_sleep(observed);
+        let stall = self.stall(observed, number);
+        let (pass, tests, connection) = (self.pass.clone(), observed.tests.clone(), self.connection);
+        self.set_in_flight(&tests);
+        let Some(hold) = around_sleep else { return stall.map(|stall| Box::pin(stall.run()) as _) };
+        SleepHold::set_in_flight(&pass, &tests, connection, false);
+        Some(Box::pin(async move {
+            hold.run().await;
+            SleepHold::set_in_flight(&pass, &tests, connection, true);
+        }))
+    }
+
+    /// The server is working for `tests` until it is next ready.
+    pub fn set_in_flight(&mut self, tests: &Tests) {
+        SleepHold::set_in_flight(&self.pass, tests, self.connection, true);
+        self.in_flight = Some(tests.clone());
+    }
+
+    fn hold_around_sleep(&self, observed: &ObservedStatement) -> Option<SleepHold> {
+        let ObservedStatement { analysis, client, tests, sql, .. } = observed;
+        let written = || analysis.writes.iter().map(|write| &write.relation.name);
+        let committed = || self.tables.iter().filter(|table| analysis.commits && *table != NOTIFY);
+        let read = analysis.reads.iter().filter(|read| !read.relation.is_system()).map(|read| &read.relation.name);
+        let tables = written().chain(committed()).chain(read);
+        // A routine may write, whatever its caller's text shows.
+        let only_calls = analysis.reads.is_empty() && !analysis.calls.is_empty();
+        let effect = match analysis.commits {
+            true if !self.tables.is_empty() || written().next().is_some() => Effect::Commits,
+            _ if written().next().is_none() && !only_calls => Effect::Reads,
+            _ if self.in_transaction || analysis.begins => Effect::Pending,
+            _ => Effect::Writes,
+        };
+        if effect == Effect::Reads && tables.clone().next().is_none() {
+            return None;
+        }
+        let mut hasher = std::hash::DefaultHasher::new();
+        (effect as u8, &analysis.calls).hash(&mut hasher);
+        // A name with a digit in it may be new in each run.
+        tables.clone().filter(|name| !name.contains(|c: char| c.is_ascii_digit())).for_each(|it| it.hash(&mut hasher));
+        analysis.reads.iter().flat_map(|read| &read.conditions).for_each(|it| it.column.hash(&mut hasher));
+        let values = if self.pass.is_quiet() { 0 } else { values(observed).fold(hash(&**sql), u64::wrapping_add) };
+        let describe = || {
+            let table = tables.clone().next().map(|name| self.rehearsed.qualified(&client.database, name));
+            (table.map_or_else(|| Resource::database(&client.database), |name| Resource::table(&name)), sql.to_string())
+        };
+        let request = Request { shape: hasher.finish(), effect, values };
+        SleepHold::begin(&self.pass, tests, request, limit(&Kind::Commit(vec![])), describe)
     }
 
     /// Starts a hold if the statement is a LISTEN or commits a write, and the schedule names it. In a transaction that
     /// is the COMMIT. The request is held and not the reply, so that the write stays invisible.
-    pub fn gate(&mut self, observed: &ObservedStatement, number: u64) -> Option<Stall> {
+    fn stall(&mut self, observed: &ObservedStatement, number: u64) -> Option<Stall> {
         let analysis = &observed.analysis;
         if let Some(channel) = &analysis.listens {
             let gate = self.pass.join(&observed.tests, Kind::Listen, self.connection)?;
@@ -122,6 +178,9 @@ impl TimingTap {
     }
 
     pub fn ready(&mut self, transaction: Transaction) {
+        if let Some(tests) = self.in_flight.take() {
+            SleepHold::set_in_flight(&self.pass, &tests, self.connection, false);
+        }
         self.in_transaction = transaction != Transaction::Idle;
         if !self.in_transaction {
             self.tables.clear();
@@ -130,7 +189,15 @@ impl TimingTap {
     }
 
     /// A delivery is held even when its send was awaited.
-    pub fn notification(&self, tests: &Tests, channel: &str) -> Option<Stall> {
+    pub fn notification(&self, tests: &Tests, channel: &str) -> Option<BoxFuture<'static, ()>> {
+        let request = Request { shape: hash(NOTIFY), effect: Effect::Pending, values: 0 };
+        let describe = || (Resource::channel(channel), format!("a notification on {channel}"));
+        let around_sleep = SleepHold::begin(&self.pass, tests, request, limit(&Kind::Notification), describe);
+        let stall = self.stall_notification(tests, channel).map(|stall| Box::pin(stall.run()) as _);
+        around_sleep.map(|hold| Box::pin(hold.run()) as _).or(stall)
+    }
+
+    fn stall_notification(&self, tests: &Tests, channel: &str) -> Option<Stall> {
         let gate = self.pass.gate(tests, Kind::Notification)?;
         self.pass.mark(tests, self.connection, Step::Passed { gate: gate.clone(), values: Values::default() });
         Stall::begin(

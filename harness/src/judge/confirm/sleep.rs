@@ -1,0 +1,71 @@
+//! Whether a test that fails when requests are held around its sleeps relies on one of them, and on which.
+
+use cotenant_scenarios::internal::sleeps::{could_expire_something, moved_with_the_release};
+use cotenant_scenarios::internal::{Experiment, SleepPlan};
+use cotenant_scenarios::timing::{SleepAnalysis, WaitAnalysis, WaitBehaviour};
+
+use crate::judge::verdict::{Excuse, TestEvidence};
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::trial::{Plan, TrialRunner};
+
+/// How many of a test's sleeps are tried alone, the latest first.
+const MOST_SUSPECTED_SLEEPS: usize = 4;
+
+/// Replaces the evidence's readings with the one that experiments bear out. `plan` runs the test, alone if possible.
+pub async fn find_sleep(
+    trial_runner: &mut impl TrialRunner,
+    plan: &Plan,
+    test: &str,
+    evidence: &mut TestEvidence,
+) -> Result<(), Failure> {
+    let suspects = evidence.sleeps.clone();
+    let Some(latest) = suspects.last() else { return Ok(()) };
+    let always_failed_meanwhile = evidence.readings.iter().all(|reading| reading.conduct.is_sleep());
+    evidence.readings = vec![WaitAnalysis { conduct: WaitBehaviour::HeldOn, ..latest.wait.clone() }];
+    evidence.sleep = None;
+    for suspect in suspects.iter().rev().take(MOST_SUSPECTED_SLEEPS) {
+        // If the test fails, the sleeps that had requests held for them.
+        let mut failure = async |releases_late, shortened| -> Result<Option<Vec<SleepAnalysis>>, Failure> {
+            let experiment = Experiment::Sleeps { plan: SleepPlan { releases_late, ..suspect.plan }, shortened };
+            let trial = trial_runner
+                .run(Plan { only_gate: Some(suspect.wait.gate.clone()), experiment, ..plan.clone() })
+                .await?;
+            let has_failed = trial.outcome(test) == Some(Outcome::Failed);
+            Ok(has_failed.then(|| trial.journal.timeline.read_sleeps(test)))
+        };
+        let is_alone = suspects.len() == 1;
+        let sleeps = if is_alone { suspects.clone() } else { failure(false, vec![]).await?.unwrap_or_default() };
+        let Some(usual) = sleeps.first() else { continue };
+        let failed_meanwhile = usual.wait.conduct.is_sleep() && (always_failed_meanwhile || !is_alone);
+        let moved = |late: &SleepAnalysis| moved_with_the_release(usual.since_waking, late.since_waking);
+        let relies_on_it =
+            failed_meanwhile || failure(true, vec![]).await?.unwrap_or_default().first().is_some_and(moved);
+        tracing::debug!(
+            test,
+            failed_meanwhile,
+            relies_on_it,
+            rule = "moved_with_the_release",
+            "{}",
+            usual.site.place()
+        );
+        if !relies_on_it {
+            break;
+        }
+        // A request can slip past so short a sleep, so one pass is not enough.
+        let stacks: Vec<_> = sleeps.iter().map(|sleep| sleep.site.stack.to_string()).collect();
+        if could_expire_something(usual.slept)
+            && failure(false, stacks.clone()).await?.is_none()
+            && failure(false, stacks).await?.is_none()
+        {
+            evidence.excuse = Some(Excuse::Expiry);
+            evidence.readings.clear();
+        } else {
+            let conduct = WaitBehaviour::KeptItsSchedule;
+            evidence.readings = vec![WaitAnalysis { conduct, after: usual.wait.slack, ..usual.wait.clone() }];
+            evidence.sleep = Some(usual.site.clone());
+        }
+        break;
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! Makes Go's `time.Sleep` report, through an overlay of the standard library. The project's sources are untouched.
+
+use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
+
+use super::SLEEPS_VARIABLE;
+use crate::support::environment::Environment;
+
+/// Holds the pid of the one process that is to report, since a test may start its own binary again.
+pub const REPORTER_VARIABLE: &str = "COTENANT_SLEEPS_PID";
+const OVERLAY: &str = "cotenant-sleeps.json";
+const DECLARATION: &str = "\nfunc Sleep(d Duration)\n";
+
+/// Adds the overlay to `GOFLAGS`, where that is wanted and possible.
+pub fn hook(command: &[String], environment: &mut Environment, directory: &Path) -> io::Result<()> {
+    let overlay = directory.join(OVERLAY);
+    let has_overlay = environment.get("GOFLAGS").is_some_and(|flags| flags.contains("-overlay"));
+    if environment.get(SLEEPS_VARIABLE).is_none() || has_overlay || overlay.to_string_lossy().contains([' ', '\'', '"'])
+    {
+        return Ok(());
+    }
+    if !overlay.exists() {
+        let files = if may_use_go(command) { replacements(environment, directory)? } else { None };
+        fs::write(
+            &overlay,
+            files.map(|files| serde_json::json!({ "Replace": files }).to_string()).unwrap_or_default(),
+        )?;
+    }
+    if overlay.metadata()?.len() > 0 {
+        environment.append("GOFLAGS", ' ', &format!("-overlay={}", overlay.display()));
+    }
+    Ok(())
+}
+
+/// In the process that starts a test binary.
+pub fn is_hooked() -> bool {
+    std::env::var("GOFLAGS").is_ok_and(|flags| flags.contains(OVERLAY))
+}
+
+fn may_use_go(command: &[String]) -> bool {
+    let here = std::env::current_dir().unwrap_or_default();
+    let below = fs::read_dir(&here).into_iter().flatten().flatten().map(|entry| entry.path());
+    command.iter().flat_map(|argument| argument.split_whitespace()).any(|word| word == "go")
+        || here.ancestors().map(Path::to_path_buf).chain(below).any(|directory| directory.join("go.mod").exists())
+}
+
+/// `None` if there is no Go, or its `time` package cannot be replaced.
+fn replacements(environment: &Environment, directory: &Path) -> io::Result<Option<serde_json::Value>> {
+    let settings = Command::new("go").args(["env", "GOROOT", "GOMODCACHE"]).envs(environment.iter()).output();
+    let settings = settings.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+    // Go refuses an overlay of its module cache, which is where it keeps a toolchain that it has downloaded.
+    let Some((root, _)) = settings.trim().split_once('\n').filter(|(root, cache)| !Path::new(root).starts_with(cache))
+    else {
+        return Ok(None);
+    };
+    let (declared_in, added) = (format!("{root}/src/time/sleep.go"), format!("{root}/src/time/cotenant_sleep.go"));
+    let Some(source) = fs::read_to_string(&declared_in).ok().filter(|source| source.contains(DECLARATION)) else {
+        return Ok(None);
+    };
+    let (without_sleep, reporting) = (directory.join("sleep.go"), directory.join("cotenant_sleep.go"));
+    fs::write(&without_sleep, source.replace(DECLARATION, "\n\n"))?;
+    fs::write(&reporting, include_str!("hooks/cotenant_sleep.go"))?;
+    Ok(Some(serde_json::json!({ declared_in: without_sleep, added: reporting })))
+}

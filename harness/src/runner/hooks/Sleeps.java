@@ -1,0 +1,63 @@
+package cotenant;
+
+import java.util.Arrays;
+import java.util.List;
+import java.util.Set;
+import java.util.StringJoiner;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
+
+/** The project's classes call this in place of the JDK's sleeps. It reports those on the thread of a running test. */
+public final class Sleeps {
+    /** The names of the classes that were loaded from a directory, and not from a jar. */
+    public static final Set<String> PROJECT = ConcurrentHashMap.newKeySet();
+    /** Set by the listener while a test runs on the thread. */
+    public static final ThreadLocal<Consumer<String>> FEED = new ThreadLocal<>();
+    private static final List<String> SHORTENED =
+            Arrays.asList(System.getenv().getOrDefault("COTENANT_SHORTENED", "").split("\n"));
+
+    private Sleeps() {}
+
+    public static void sleep(long millis) throws InterruptedException {
+        if (millis > 0) {
+            sleep(TimeUnit.MILLISECONDS, millis);
+        } else {
+            Thread.sleep(millis);
+        }
+    }
+
+    public static void sleep(TimeUnit unit, long length) throws InterruptedException {
+        Consumer<String> feed = FEED.get();
+        long millis = unit.toMillis(length);
+        if (feed == null || millis <= 0) {
+            unit.sleep(length);
+            return;
+        }
+        String stack = stack();
+        String start = "{\"sleep\":{\"is_own\":true,\"id\":" + (System.nanoTime() & Long.MAX_VALUE);
+        millis = SHORTENED.contains(stack) ? Long.parseLong(System.getenv("COTENANT_SLEEPS")) : millis;
+        feed.accept(start + ",\"site\":{\"stack\":\"" + stack + "\",\"ms\":" + millis + "}}}");
+        try {
+            Thread.sleep(millis);
+        } finally {
+            feed.accept(start + "}}");
+        }
+    }
+
+    /** A frame as `path/File.java:line`, from the root of the sources. */
+    public static String place(StackTraceElement frame) {
+        String directory = frame.getClassName().replaceAll("[^.]*$", "").replace('.', '/');
+        return directory + frame.getFileName() + ":" + frame.getLineNumber();
+    }
+
+    private static String stack() {
+        StringJoiner stack = new StringJoiner(" < ");
+        for (StackTraceElement frame : new Throwable().getStackTrace()) {
+            if (PROJECT.contains(frame.getClassName())) {
+                stack.add(place(frame));
+            }
+        }
+        return stack.toString();
+    }
+}

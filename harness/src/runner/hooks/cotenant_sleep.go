@@ -1,0 +1,91 @@
+// This file joins the standard time package, in place of its declaration of Sleep. It tells cotenant of each sleep on a
+// test's own goroutine, by a line among those that the testing package prints.
+
+package time
+
+import (
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	_ "unsafe" // for go:linkname
+)
+
+// The runtime provides the real sleep under this name, so Sleep is linked under another.
+//
+//go:linkname cotenantRealSleep time.Sleep
+func cotenantRealSleep(d Duration)
+
+var (
+	cotenantReports   = cotenantSetting("COTENANT_SLEEPS_PID") == cotenantNumber(syscall.Getpid())
+	cotenantRoot      = cotenantSetting("COTENANT_ROOT") + "/"
+	cotenantShortened = "\n" + cotenantSetting("COTENANT_SHORTENED") + "\n"
+	cotenantShort     = cotenantSetting("COTENANT_SLEEPS") + "ms"
+	cotenantSleeps    int32
+)
+
+// Sleep pauses the current goroutine for at least the duration d.
+//
+//go:linkname Sleep time.cotenantSleep
+func Sleep(d Duration) {
+	stack := ""
+	if cotenantReports && d > 0 {
+		stack = cotenantStack()
+	}
+	if stack == "" {
+		cotenantRealSleep(d)
+		return
+	}
+	if short, err := ParseDuration(cotenantShort); err == nil && cotenantIndex(cotenantShortened, "\n"+stack+"\n") >= 0 {
+		d = short
+	}
+	start := "\x16=== SLEEP " + `{"sleep":{"is_own":true,"id":` + cotenantNumber(int(atomic.AddInt32(&cotenantSleeps, 1)))
+	syscall.Write(1, []byte(start+`,"site":{"stack":"`+stack+`","ms":`+cotenantNumber(int(d/Millisecond))+"}}}\n"))
+	cotenantRealSleep(d)
+	syscall.Write(1, []byte(start+"}}\n"))
+}
+
+// cotenantStack returns the project's frames, if the project called Sleep on a test's own goroutine.
+func cotenantStack() string {
+	var callers [64]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(3, callers[:])])
+	stack := ""
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		file := frame.File
+		isLibrary := cotenantIndex(file, "@v") >= 0 || cotenantIndex(file, "/vendor/") >= 0 ||
+			(runtime.GOROOT() != "" && cotenantIndex(file, runtime.GOROOT()+"/") == 0)
+		switch {
+		case frame.Function == "testing.tRunner" && stack != "":
+			return stack[len(" < "):]
+		case isLibrary && stack == "":
+			return ""
+		case !isLibrary:
+			if cotenantIndex(file, cotenantRoot) == 0 {
+				file = file[len(cotenantRoot):]
+			}
+			stack += " < " + file + ":" + cotenantNumber(frame.Line)
+		}
+	}
+	return ""
+}
+
+// The time package may import neither os, strings nor strconv.
+
+func cotenantSetting(name string) string {
+	value, _ := syscall.Getenv(name)
+	return value
+}
+
+func cotenantNumber(number int) string {
+	return string(appendInt(nil, number, 0))
+}
+
+func cotenantIndex(text, part string) int {
+	for at := 0; at+len(part) <= len(text); at++ {
+		if text[at:at+len(part)] == part {
+			return at
+		}
+	}
+	return -1
+}
