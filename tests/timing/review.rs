@@ -71,6 +71,48 @@ fn an_uncommitted_sleep_that_nothing_relies_on_is_harmless() {
 }
 
 #[test]
+fn a_sleep_behind_a_helper_an_alias_a_constant_a_loop_or_application_code_is_seen_by_running() {
+    let tests = "from time import sleep as tick
+import app, pauses
+def test_helper(): db, order = connect(), submit(); pauses.pause(0.2); assert is_there(db, order)
+def test_alias(): db, order = connect(), submit(); tick(0.2); assert is_there(db, order)
+def test_constant():
+    db, order = connect(), submit()
+    time.sleep(pauses.SETTLE)
+    assert is_there(db, order)
+def test_application(): db, order = connect(), submit(); app.flush(); assert is_there(db, order)
+def test_loop():
+    db, order = connect(), submit()
+    for case in ['a']:
+        time.sleep(0.2)
+        assert is_there(db, order)
+        return
+";
+    let pauses = "import time\ndef pause(seconds): time.sleep(seconds)\nSETTLE = 0.2\n";
+    let before = ["pauses.pause(0.2); ", "tick(0.2); ", "        time.sleep(0.2)\n"]
+        .iter()
+        .fold(tests.to_string(), |it, sleep| it.replace(sleep, ""));
+    let cotenant =
+        repository(&before).file("pauses.py", &pauses.replace("0.2", "0.1")).file("app.py", "def flush(): pass\n");
+    commit(&cotenant);
+    let cotenant = cotenant.file("test_it.py", &format!("{BASE}{tests}")).file("pauses.py", pauses);
+    let review = cotenant
+        .file("app.py", "import time\ndef flush(): time.sleep(0.2)\n")
+        .run("review --base HEAD", &["pytest"])
+        .exits(1);
+    let bets = review.list("sleeps").iter().filter(|sleep| sleep["verdict"] == "bet");
+    let mut bets: Vec<_> = bets.map(|sleep| format!("{}:{}", sleep["file"].as_str().unwrap(), sleep["line"])).collect();
+    bets.sort();
+    assert_eq!(
+        bets,
+        ["app.py:2", "test_it.py:14", "test_it.py:15", "test_it.py:18", "test_it.py:24"],
+        "{}",
+        review.output
+    );
+    assert!(!review.verdicts().contains_key("test_it.py::test_old_bet"));
+}
+
+#[test]
 fn a_sleep_that_the_wire_cannot_judge_is_inconclusive() {
     repository("def test_new():\n    time.sleep(0.01)\n")
         .run("review --base base", &["pytest"])
@@ -82,5 +124,7 @@ fn a_sleep_that_the_wire_cannot_judge_is_inconclusive() {
 fn with_no_sleep_added_nothing_runs_and_no_server_is_needed() {
     let cotenant = repository("# time.sleep(1)\n").env("DATABASE_URL", "");
     cotenant.run("review --base base", &["no-such-runner"]).exits(0).says("adds 0 sleeps");
+    let cotenant = cotenant.file("app.py", "LIMIT = 3\n");
+    cotenant.run("review --base base", &["pytest"]).exits(0).says("Only the change's text was read");
     cotenant.run("review --base nowhere", &["true"]).exits(2).says("`nowhere` is not a revision");
 }

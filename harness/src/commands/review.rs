@@ -1,4 +1,4 @@
-//! `cotenant review`: runs only the tests that a change's sleeps are in, and none if it adds no sleep.
+//! `cotenant review`: tries only the tests that a change touches or makes sleep, and none if it changes no code.
 
 use cotenant_scenarios::internal::ScenarioId;
 
@@ -13,23 +13,31 @@ use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 
 pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exit, Failure> {
-    let sleeps = change::added_sleeps(base)?;
+    let change = change::since(base)?;
     let mut settings = Settings::unchecked(options, command)?;
     settings.scenarios.retain(|scenario| scenario.is_timing());
     // The config's scenarios are meant for `check`.
     if settings.scenarios.is_empty() {
         settings.scenarios = ScenarioId::all().filter(|scenario| scenario.is_timing()).collect();
     }
-    let needs_run = sleeps.iter().any(Sleep::is_suspect);
-    if needs_run {
-        settings.check()?;
+    let shows_a_sleep = change.added_sleeps.iter().any(Sleep::is_suspect);
+    let (mut needs_run, mut unjudged) = (shows_a_sleep || !change.lines.is_empty(), None);
+    if needs_run && let Err(failure) = settings.check() {
+        if shows_a_sleep {
+            return Err(failure);
+        }
+        // A job that has no servers until a change needs them keeps working.
+        (needs_run, unjudged) = (false, Some(failure));
     }
     let mut context = Context::open(settings)?;
     context.begin()?;
+    let note =
+        |why| format!("Only the change's text was read, which shows no sleep behind a helper or a constant: {why}");
+    context.totals.warnings.extend(unjudged.map(note));
     let judged = if needs_run {
-        Lab::with(&mut context, async |lab| judge(lab, &sleeps).await).await
+        Lab::with(&mut context, async |lab| judge(lab, &change).await).await
     } else {
-        Ok(with_sleeps(CommandResult::default(), &sleeps))
+        Ok(with_sleeps(CommandResult::default(), &change.added_sleeps))
     };
     Ok(conclude(&context, judged, |_| Ok(()))?.verdict.exit())
 }

@@ -20,9 +20,16 @@ pub fn assign(findings: &mut [Finding]) {
         .into_iter()
         .map(|(resource, tests)| (resource, short_hash(tests.iter().map(String::as_str))))
         .collect();
+    let habit_of = |finding: &Finding| finding.fixture.clone().or_else(|| habits.get(&finding.resource).cloned());
+    // So are those that one line wipes, as in a helper.
+    let (mut at_line, mut same_habit) = (BTreeMap::new(), BTreeMap::new());
+    for finding in findings.iter().filter(|finding| finding.kind == FindingId::WIPE && finding.line.is_some()) {
+        let first = at_line.entry((finding.file.clone(), finding.line)).or_insert(habit_of(finding));
+        same_habit.entry(habit_of(finding)).or_insert(first.clone());
+    }
     for finding in findings {
         let cause = match finding.kind {
-            FindingId::WIPE => finding.fixture.clone().or_else(|| habits.get(&finding.resource).cloned()),
+            FindingId::WIPE => same_habit.get(&habit_of(finding)).cloned().unwrap_or_else(|| habit_of(finding)),
             _ => cause(finding),
         };
         finding.group = short_hash([finding.kind.name, cause.as_ref().unwrap_or(&finding.id)]);
@@ -64,6 +71,17 @@ mod tests {
             read("c", "SELECT count(*) FROM t"),
         ];
         assert_eq!(groups(&reads), [0, 0, 2]);
+    }
+
+    #[test]
+    fn one_line_that_wipes_is_one_habit_whatever_the_table() {
+        let wipe = |(test, table)| Finding {
+            line: Some(31),
+            ..Finding::from_symptom(FindingId::WIPE, test, &Resource::table(table), "TRUNCATE", None)
+        };
+        let mut wipes = [("a", "t"), ("b", "u")].map(wipe);
+        assign(&mut wipes);
+        assert_eq!(wipes[0].group, wipes[1].group);
     }
 
     #[test]

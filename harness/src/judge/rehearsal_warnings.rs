@@ -63,6 +63,8 @@ pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
     };
     let is_repeated = |(resource, leak): &(&Resource, &Leak)| match later {
         _ if is_made_once(resource, leak) => false,
+        // A cancelled request can drop a connection once in a while.
+        Some(later) if resource.is(ResourceKind::Connections) => later.contains_key(*resource),
         Some(later) => later.contains_key(*resource) || (leak.recurs && !is_on_kafka(resource)),
         None => leak.recurs,
     };

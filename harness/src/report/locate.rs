@@ -113,6 +113,10 @@ fn at_statement(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize
 }
 
 fn at_test(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
+    // A command line stands for the whole suite, and its words are no test's name.
+    if finding.test.contains(' ') && !finding.test.contains("::") {
+        return None;
+    }
     let (scope, own) = finding.test.rsplit_once("::").unwrap_or(("", &finding.test));
     let scope = scope.split("::").next().unwrap_or_default();
     let is_in_scope = |source: &&Source| {

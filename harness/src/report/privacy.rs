@@ -27,6 +27,15 @@ static PIECE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"([{,] ?"[A-Za-z_]{1,32}":)|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s"'(){}\[\]<>,:;=!]+"#).unwrap()
 });
 
+/// What is left of a dump of a whole object.
+#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+static DEBRIS: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"…(?:(?:[^A-Za-z…]|nil|true|false|None)*…){4,}[^A-Za-z=]*").unwrap());
+
+/// The full name of a class, such as a driver's error.
+#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+static CLASS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^([a-z_]+[0-9]?\.){2,}([A-Z][a-z]+){2,}$").unwrap());
+
 impl Report {
     pub fn without_values(&self, assertions: &Assertions) -> Self {
         let mut report = self.clone();
@@ -84,11 +93,13 @@ fn outline(text: &str, assertion: &str) -> String {
             || (word.len() <= 4 && word.parse::<i16>().is_ok())
             || word.chars().all(|c| c.is_ascii_punctuation() && c != '\'' && c != '"')
             || (["Error", "Exception"].iter().any(|end| word.ends_with(end)) && !word.contains(['\'', '"']))
+            || CLASS.is_match(word)
             || wording.contains(word)
             || VOCABULARY.split_whitespace().any(|known| known.eq_ignore_ascii_case(word));
         if is_safe { piece[0].to_string() } else { "…".into() }
     };
     let outlined = PIECE.replace_all(text, shown);
+    let outlined = DEBRIS.replace_all(&outlined, "… ");
     let mut words: Vec<_> = outlined.split_whitespace().collect();
     words.dedup_by(|next, last| *next == "…" && *last == "…");
     words.join(" ")
@@ -122,6 +133,8 @@ mod tests {
         );
         assert_eq!(outline("got [{Ann Smith ann@x.org 98765}], want 2"), "got [{… … …}], want 2");
         assert_eq!(outline(r#"key k-1, value {"id":"x","attempts":3}"#), r#"key …, value {"id":…,"attempts":3}"#);
+        assert_eq!(outline("Expected nil, but got: &job{id:x{a, b, 12:30, c}, d}"), "Expected nil, but got: …");
+        assert_eq!(outline("(psycopg.errors.UniqueViolation) ann.de.Vries"), "(psycopg.errors.UniqueViolation) …");
         assert!(!outline("it's 'unbalanced secret").contains("secret"));
     }
 }

@@ -30,6 +30,9 @@ const LONGEST_PATTERN: usize = 100_000;
 #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
 static LOGGED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\s+([^\s:]+\.go:\d+): ?(.*)").unwrap());
 
+#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+static TRACE_LINE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\s+\S+\.go:\d+\s*$").unwrap());
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Package {
     /// Relative to the root, and empty for the root itself.
@@ -167,8 +170,8 @@ impl Transcript for Output {
             Some("true") if frame.trim() != "=== NAME" => plain(line),
             _ => plain(if is_progress_line { printed } else { line }),
         });
-        self.note(&String::from_utf8_lossy(&plain(printed)));
-        self.read_frame(frame.trim())
+        let has_logged = self.note(&String::from_utf8_lossy(&plain(printed)));
+        self.read_frame(frame.trim()).or_else(|| self.possible_failure().filter(|_| has_logged))
     }
 }
 
@@ -177,7 +180,16 @@ impl Output {
         Self { package, open: vec![], current_test: String::new(), last_logged: HashMap::new() }
     }
 
-    fn note(&mut self, printed: &str) {
+    /// Go marks a failure only when the test ends. If it hangs in its clean-up first, its last words are all there is.
+    fn possible_failure(&self) -> Option<Message> {
+        let (location, words) = self.last_logged.get(&self.current_test)?;
+        let result = TestResult::failed(format!("it did not finish, and had last logged: {words}"));
+        let result = TestResult { location: Some(location.clone()), ..result };
+        Some(Message::Failure { test: self.package.qualify(&self.current_test, "::"), result })
+    }
+
+    /// Returns whether `printed` is part of what a test logged.
+    fn note(&mut self, printed: &str) -> bool {
         if let Some(logged) = LOGGED.captures(printed) {
             self.last_logged
                 .insert(self.current_test.clone(), (self.package.qualify(&logged[1], "/"), logged[2].trim().into()));
@@ -187,10 +199,13 @@ impl Output {
             .filter(|(_, words)| printed.starts_with("        ") && words.len() < 2000)
         {
             // testify puts its message on the lines that follow.
-            if !printed.contains("Error Trace:") {
+            if !printed.contains("Error Trace:") && !TRACE_LINE.is_match(printed) {
                 *words = format!("{words} {}", printed.trim()).trim().into();
             }
+        } else {
+            return false;
         }
+        true
     }
 
     fn read_frame(&mut self, frame: &str) -> Option<Message> {
@@ -241,13 +256,15 @@ mod tests {
         let lines = [
             "\x16=== RUN   TestA",
             "    a_test.go:8: got 3",
+            "        \t    \t/src/a/helper_test.go:20",
             "\x16=== NAME  TestB",
             "    a_test.go:9: other",
             "--- PASS: TestA (0s)",
             "dots\x16--- FAIL: TestA (0.01s)",
         ];
-        let messages: Vec<_> =
-            lines.iter().filter_map(|line| output.line(format!("{line}\n").as_bytes(), &mut vec![])).collect();
+        let messages = lines.iter().filter_map(|line| output.line(format!("{line}\n").as_bytes(), &mut vec![]));
+        let (early, messages): (Vec<_>, Vec<_>) = messages.partition(|it| matches!(it, Message::Failure { .. }));
+        assert!(format!("{:?}", early[0]).contains("had last logged: got 3"));
         let result = TestResult { location: Some("a/a_test.go:8".into()), ..TestResult::failed("got 3".into()) };
         assert_eq!(
             messages,

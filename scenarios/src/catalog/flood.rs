@@ -100,7 +100,8 @@ impl Flood {
                 Err("nothing reads it through the proxy")
             }
             (None, Some(usage)) if !usage.is_deleted => Ok(usage),
-            (None, _) => Err("its name does not outlive a run"),
+            (None, Some(_)) => Err("the suite deletes it"),
+            (None, None) => Err("its name is new in each run"),
         }
     }
 

@@ -106,7 +106,13 @@ impl ActivePass {
     /// Counts one more event of this kind for the test, and returns the gate that names it.
     pub(crate) fn gate(&self, tests: &Tests, kind: Kind) -> Option<Gate> {
         let (test, in_body) = self.track(tests)?;
-        Some(self.journal.lock().timeline.gate(test, in_body, kind))
+        let timeline = &mut self.journal.lock().timeline;
+        let gate = timeline.gate(test, in_body, kind);
+        if self.is_quiet() {
+            return Some(gate);
+        }
+        let nth = timeline.count_like(&gate);
+        Some(self.schedule.rehearsed(gate, nth))
     }
 
     /// Like [`Self::gate`], for a join. It goes on the timeline at once, when it is requested.

@@ -171,3 +171,16 @@ impl Journal {
         self.injected_so_far
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn held_time_counts_while_a_hold_lasts_and_once_for_holds_side_by_side() {
+        let mut journal = Journal::default();
+        let since = Instant::now() - Duration::from_secs(3);
+        (0..3).for_each(|_| journal.count_as_held(since));
+        assert!((Duration::from_secs(3)..=since.elapsed()).contains(&journal.held));
+    }
+}

@@ -23,6 +23,9 @@ pub struct Schedule {
     /// By test.
     #[serde(default)]
     sleeps: HashMap<String, Vec<RehearsedSleep>>,
+    /// By test, the last gate of each kind in its set-up.
+    #[serde(default)]
+    set_ups: HashMap<String, Vec<Gate>>,
 }
 
 /// Something that a test may be waiting for.
@@ -39,6 +42,9 @@ pub struct Wait {
     pub is_polled: bool,
     /// For a LISTEN: the notification comes from a NOTIFY, and not from a trigger.
     pub is_notified_by_name: bool,
+    /// It is the test's last record, so a test that waits for it shows its whole budget.
+    #[serde(default)]
+    pub is_last_record: bool,
 }
 
 impl Kind {
@@ -65,7 +71,15 @@ impl Kind {
 
 impl Wait {
     fn new(gate: &Gate, slack: Duration) -> Self {
-        Self { gate: gate.clone(), slack, looks: vec![], is_keyed: false, is_polled: false, is_notified_by_name: false }
+        Self {
+            gate: gate.clone(),
+            slack,
+            looks: vec![],
+            is_keyed: false,
+            is_polled: false,
+            is_notified_by_name: false,
+            is_last_record: false,
+        }
     }
 
     /// Whether `step` is what it has to be in time for: a join for the publishing, or a produce for a consumer's look
@@ -97,6 +111,7 @@ impl Schedule {
         let sleeps = rehearsal.tests.iter().map(|(test, it)| (test.clone(), sleeps::to_hold(&it.sleeps, &it.requests)));
         Self {
             waits: rehearsal.tests.values().flat_map(of_track).map(|wait| (wait.gate.clone(), wait)).collect(),
+            set_ups: rehearsal.set_ups(),
             sleeps: sleeps.filter(|(_, sleeps)| !sleeps.is_empty()).collect(),
         }
     }
@@ -108,7 +123,7 @@ impl Schedule {
         waits.retain(|gate, _| !is_wanted(&gate.test));
         waits.extend(other.waits.into_iter().filter(|(gate, _)| is_wanted(&gate.test)));
         sleeps.extend(other.sleeps.into_iter().filter(|(test, _)| is_wanted(test)));
-        Self { waits, sleeps }
+        Self { waits, sleeps, set_ups: self.set_ups.clone().into_iter().chain(other.set_ups).collect() }
     }
 
     pub fn has_waits_for(&self, held: Held) -> bool {
@@ -135,6 +150,19 @@ impl Schedule {
 
     pub(crate) fn sleeps_of(&self, test: &str) -> &[RehearsedSleep] {
         self.sleeps.get(test).map_or(&[], Vec::as_slice)
+    }
+
+    /// The gate of the rehearsal that `gate` stands for, as the `nth` of its kind in the whole test. A worker's write may
+    /// fall in the set-up of one run and in the body of the next.
+    pub(crate) fn rehearsed(&self, gate: Gate, nth: u32) -> Gate {
+        let in_set_up = self.set_ups.get(&gate.test).into_iter().flatten().find(|last| last.kind == gate.kind);
+        let ordinal = nth.saturating_sub(in_set_up.map_or(0, |last| last.ordinal));
+        if self.waits.is_empty() || self.waits.contains_key(&gate) {
+            return gate;
+        }
+        let moved =
+            [Gate { in_body: true, ordinal, ..gate.clone() }, Gate { in_body: false, ordinal: nth, ..gate.clone() }];
+        moved.into_iter().find(|moved| self.waits.contains_key(moved)).unwrap_or(gate)
     }
 
     pub(crate) fn wait_at(&self, gate: &Gate) -> Option<&Wait> {
@@ -244,7 +272,9 @@ fn deliveries(moments: &[Moment], ended: Option<Instant>, writes: &[(Instant, In
                 Some((_, read_at, write)) => {
                     Wait { looks: write.looks.clone(), ..Wait::new(gate, *read_at - moment.at) }
                 }
-                None => Wait::new(gate, until - moment.at),
+                None => {
+                    Wait { is_last_record: next.is_none() && topic != NOTIFY, ..Wait::new(gate, until - moment.at) }
+                }
             });
         }
     }

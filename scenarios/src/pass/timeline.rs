@@ -134,6 +134,21 @@ impl Timeline {
         Gate { ordinal: *count, ..gate }
     }
 
+    /// How many gates of the same kind the test has come to, in its set-up and its body.
+    pub(crate) fn count_like(&self, gate: &Gate) -> u32 {
+        let count = |in_body| self.counts.get(&Gate { in_body, ordinal: 0, ..gate.clone() }).copied().unwrap_or(0);
+        count(false).saturating_add(count(true))
+    }
+
+    /// By test, the last gate of each kind in its set-up.
+    pub(crate) fn set_ups(&self) -> HashMap<String, Vec<Gate>> {
+        let mut by_test: HashMap<_, Vec<_>> = HashMap::new();
+        for (gate, count) in self.counts.iter().filter(|(gate, _)| !gate.in_body) {
+            by_test.entry(gate.test.clone()).or_default().push(Gate { ordinal: *count, ..gate.clone() });
+        }
+        by_test
+    }
+
     pub(crate) fn has_room(&self, test: &str) -> bool {
         let is_short = |track: &Track| track.moments.len() < MOST_MOMENTS_PER_TEST;
         self.moments < MOST_MOMENTS && (test == NO_TEST || self.tests.get(test).is_none_or(is_short))

@@ -178,8 +178,8 @@ impl Session {
     /// `rows` is `None` if it failed.
     fn answered(&mut self, observed: &ObservedStatement, number: u64, rows: Option<u64>) {
         let pass = &self.recorder.pass;
+        self.recorder.connections.lock().used(self.client.peer.id, &self.client.database, &observed.tests);
         if pass.is_quiet() {
-            self.recorder.connections.lock().used(self.client.peer.id, &self.client.database, &observed.tests);
             let actor = pass.actor(&self.client.peer, &observed.tests);
             self.recorder.log.lock().record(&mut self.pending, observed, &actor, rows);
         }
@@ -357,7 +357,8 @@ impl SessionTap for Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.closed(false);
+        // A client that hangs up on a statement is giving that up, and has not forgotten the connection.
+        self.closed(!self.asked.is_empty());
         self.recorder.pass.journal.lock().trace.connected(-1);
         self.idle();
         self.recorder.scenarios.iter().for_each(|scenario| scenario.closed(&self.client));

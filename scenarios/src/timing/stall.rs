@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::heuristics::timing::longest_hold;
+use crate::heuristics::timing::{PAST_A_SHORT_POLL, longest_hold};
 use crate::pass::stalled::Stalled;
 use crate::pass::timeline::{Gate, Kind, OFFSETS};
 use crate::pass::values::Values;
@@ -38,7 +38,8 @@ impl Stall {
             return None;
         }
         let wait = pass.schedule.wait_at(gate)?.clone();
-        let cap = pass.delay.unwrap_or(longest_hold(wait.slack)).min(limit(&gate.kind));
+        let least = if wait.is_last_record { PAST_A_SHORT_POLL } else { Duration::ZERO };
+        let cap = pass.delay.unwrap_or(longest_hold(wait.slack).max(least)).min(limit(&gate.kind));
         tracing::debug!(test = gate.test, %resource, slack = ?wait.slack, at_most = ?cap, rule = "longest_hold", "holding {}", gate.kind.name());
         let record =
             Stalled { wait, resource: resource.clone(), connection, values, since: Instant::now(), until: None };

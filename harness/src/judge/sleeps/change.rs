@@ -1,13 +1,30 @@
-//! Compares the sleeps of the working tree with those of a base revision.
+//! What a change does to the source: which lines it touches, and which sleeps its text shows to be new.
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::language;
 use super::scan::{Sleep, sleeps_in};
 use crate::support::error::Failure;
 
-/// The sleeps added since the branch left `base`, whether they are committed or not.
-pub fn added_sleeps(base: &str) -> Result<Vec<Sleep>, Failure> {
+/// All that has changed since the branch left its base, whether it is committed or not. Paths are from `root`.
+pub struct Change {
+    pub root: PathBuf,
+    /// The source files with new or changed code, and the numbers of those lines.
+    pub lines: BTreeMap<String, BTreeSet<usize>>,
+    pub added_sleeps: Vec<Sleep>,
+    /// Every file of the project.
+    pub paths: Vec<String>,
+}
+
+impl Change {
+    pub fn source(&self, path: &str) -> String {
+        read(&self.root, path)
+    }
+}
+
+pub fn since(base: &str) -> Result<Change, Failure> {
     let root = git(Path::new("."), &["rev-parse", "--show-toplevel"])
         .map_err(Failure::usage("`review` needs a git checkout"))?;
     let root = Path::new(root.trim_end_matches('\n'));
@@ -19,14 +36,51 @@ pub fn added_sleeps(base: &str) -> Result<Vec<Sleep>, Failure> {
     let start = start.trim();
 
     let list = |arguments: &[&str]| git(root, arguments).map_err(Failure::blocked("git failed"));
-    let paths = list(&["diff", "--name-only", "--no-renames", "-z", start, "--"])?
-        + &list(&["ls-files", "--others", "--exclude-standard", "-z"])?;
-    let (mut before, mut after) = (vec![], vec![]);
-    for path in paths.split('\0').filter(|path| super::language::of(path).is_some()) {
-        before.extend(sleeps_in(path, &git(root, &["show", &format!("{start}:{path}")]).unwrap_or_default()));
-        after.extend(sleeps_in(path, &String::from_utf8_lossy(&std::fs::read(root.join(path)).unwrap_or_default())));
+    let untracked = list(&["ls-files", "--others", "--exclude-standard", "-z"])?;
+    let changed = list(&["diff", "--name-only", "--no-renames", "-z", start, "--"])? + &untracked;
+    let (mut before, mut after, mut lines) = (vec![], vec![], BTreeMap::new());
+    for (path, language) in changed.split('\0').filter_map(|path| Some((path, language::of(path)?))) {
+        let (old, new) = (git(root, &["show", &format!("{start}:{path}")]), read(root, path));
+        let code: Vec<_> = new.lines().map(str::trim).collect();
+        let mut numbers = match old {
+            Ok(_) => new_lines(&list(&[
+                "--literal-pathspecs",
+                "diff",
+                "--no-ext-diff",
+                "--no-color",
+                "-wU0",
+                start,
+                "--",
+                path,
+            ])?),
+            Err(_) => (1..=code.len()).collect(),
+        };
+        numbers.retain(|number| {
+            code.get(number - 1).is_some_and(|it| !it.is_empty() && !it.starts_with(language.comment))
+        });
+        if !numbers.is_empty() {
+            lines.insert(path.into(), numbers);
+        }
+        before.extend(sleeps_in(path, &old.unwrap_or_default()));
+        after.extend(sleeps_in(path, &new));
     }
-    Ok(added(before, after))
+    let paths = (list(&["ls-files", "-z"])? + &untracked).split_terminator('\0').map(String::from).collect();
+    Ok(Change { root: root.into(), lines, added_sleeps: added(before, after), paths })
+}
+
+fn read(root: &Path, path: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(root.join(path)).unwrap_or_default()).into()
+}
+
+/// The numbers of the lines that a diff with no context adds.
+fn new_lines(diff: &str) -> BTreeSet<usize> {
+    let added = |line: &str| {
+        let range = line.strip_prefix("@@ ")?.split(' ').nth(1)?.strip_prefix('+')?;
+        let (first, count) = range.split_once(',').unwrap_or((range, "1"));
+        let first: usize = first.parse().ok()?;
+        Some(first..first + count.parse::<usize>().ok()?)
+    };
+    diff.lines().filter_map(added).flatten().collect()
 }
 
 /// The sleeps of `after` that are new. One from `before` that was only moved or made shorter is not.

@@ -2,6 +2,7 @@
 
 pub mod change;
 pub mod language;
+mod observed;
 pub mod scan;
 #[cfg(test)]
 mod tests;
@@ -12,22 +13,29 @@ use cotenant_scenarios::internal::FindingId;
 
 use super::check;
 use super::result::CommandResult;
-use crate::report::{Finding, Overall, Severity, SleepReport, SleepVerdict, Verdict};
+use crate::report::{Finding, NO_INJECTION, Overall, Severity, SleepReport, SleepVerdict, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
+use crate::trial::{Plan, TrialRunner};
+use change::Change;
 use scan::Sleep;
 
-pub async fn judge(lab: &mut Lab<'_>, sleeps: &[Sleep]) -> Result<CommandResult, Failure> {
-    let rehearsal = lab.rehearse().await?;
+pub async fn judge(lab: &mut Lab<'_>, change: &Change) -> Result<CommandResult, Failure> {
+    let mut rehearsal = lab.rehearse().await?;
+    // A sleep cannot be tied to one of several tests that run side by side.
+    if !rehearsal.journal.side_by_side.is_empty() {
+        rehearsal = lab.run(Plan { one_at_a_time: true, ..Plan::new("in-turns", &[]) }).await?;
+        lab.rehearsal.add_turns(&rehearsal);
+    }
+    let sleeps = observed::sleeps(change, &rehearsal);
     let names: Vec<_> = rehearsal.results.keys().map(String::as_str).collect();
-    let affected: BTreeSet<_> = sleeps
-        .iter()
-        .filter(|sleep| sleep.is_suspect())
-        .flat_map(|sleep| sleep.tests_among(&names))
-        .map(String::from)
-        .collect();
-    let command_result = check::judge_tests(lab, &rehearsal, Some(affected)).await?;
-    Ok(with_sleeps(command_result, sleeps))
+    let sleeping = sleeps.iter().filter(|sleep| sleep.is_suspect()).flat_map(|sleep| sleep.tests_among(&names));
+    let affected = sleeping.chain(observed::touched_tests(change, &names)).map(String::from).collect();
+    let mut command_result = check::judge_tests(lab, &rehearsal, Some(affected)).await?;
+    if !sleeps.iter().any(Sleep::is_suspect) {
+        command_result.reason.take_if(|reason| reason == NO_INJECTION);
+    }
+    Ok(with_sleeps(command_result, &sleeps))
 }
 
 /// Only what the change adds can fail the review. Other findings stay as warnings.
@@ -40,6 +48,7 @@ pub fn with_sleeps(mut command_result: CommandResult, sleeps: &[Sleep]) -> Comma
             finding.kind == FindingId::SLEEP
                 && tests.contains(&&*finding.test)
                 && sleep.could_explain(finding.tolerance_ms)
+                && (!sleep.is_in_poll || is_at(finding, sleep))
         };
         let bets: Vec<_> = command_result.findings.iter().filter(is_its_fault).collect();
         let was_tried = command_result
@@ -47,10 +56,10 @@ pub fn with_sleeps(mut command_result: CommandResult, sleeps: &[Sleep]) -> Comma
             .iter()
             .any(|test| tests.contains(&&*test.name) && matches!(test.verdict, Verdict::Survived | Verdict::Caught));
         let (verdict, reason) = match bets.first() {
-            _ if !sleep.is_in_test_code => {
+            _ if !sleep.is_in_test_code && sleep.seen_in.is_empty() => {
                 (SleepVerdict::OutsideTests, "It is outside test code, so it will also sleep in production.".into())
             }
-            _ if sleep.is_in_poll => (SleepVerdict::Harmless, "It is the interval of a poll or a retry.".into()),
+            None if sleep.is_in_poll => (SleepVerdict::Harmless, "It is the interval of a poll or a retry.".into()),
             Some(bet) => (
                 SleepVerdict::Bet,
                 format!(
@@ -82,4 +91,14 @@ pub fn with_sleeps(mut command_result: CommandResult, sleeps: &[Sleep]) -> Comma
         sleeps: Some(reports),
         ..command_result
     }
+}
+
+/// Whether the finding's reported sleep is at or behind that line.
+fn is_at(finding: &Finding, sleep: &Sleep) -> bool {
+    let place = format!("{}:{}", sleep.file, sleep.line);
+    finding
+        .sleep
+        .iter()
+        .flat_map(|reported| &reported.stack)
+        .any(|frame| place.ends_with(frame) || frame.ends_with(&place))
 }

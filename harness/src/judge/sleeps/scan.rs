@@ -1,12 +1,14 @@
 //! Finds the sleeps in a source file. It goes by lines and indentation, which serves for nine
 //! languages as long as the code is formatted.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
 use super::language::{self, Language};
 
+#[derive(Clone)]
 pub struct Sleep {
     pub file: String,
     pub line: usize,
@@ -17,6 +19,8 @@ pub struct Sleep {
     pub within: Vec<String>,
     pub is_in_poll: bool,
     pub is_in_test_code: bool,
+    /// The tests in which a hook saw it.
+    pub seen_in: BTreeSet<String>,
 }
 
 struct Patterns {
@@ -73,20 +77,7 @@ pub fn sleeps_in(file: &str, source: &str) -> Vec<Sleep> {
         if is_comment || (is_quoted && !is_sql) || defines_helper {
             continue;
         }
-        let name = |at: &usize| {
-            Some(
-                PATTERNS
-                    .header
-                    .captures(lines[*at])?
-                    .iter()
-                    .skip(1)
-                    .flatten()
-                    .next()?
-                    .as_str()
-                    .trim_matches('`')
-                    .to_string(),
-            )
-        };
+        let name = |at: &usize| name_in(lines[*at]);
         let is_closure = |at: &usize| ["func(", "=> {", "-> {"].iter().any(|opener| lines[*at].contains(opener));
         let mut in_function =
             [at].into_iter().chain(around.iter().copied().take_while(|at| name(at).is_none() && !is_closure(at)));
@@ -101,13 +92,36 @@ pub fn sleeps_in(file: &str, source: &str) -> Vec<Sleep> {
                 if is_sql { 1000.0 } else { language.unit },
                 &lines,
             ),
-            within: [at].iter().chain(&around).filter_map(name).collect(),
+            within: names_around(&lines, at),
+            seen_in: BTreeSet::new(),
             is_in_poll: in_function.any(|at| is_poll(&lines, at, language)),
-            is_in_test_code: PATTERNS.test_path.is_match(file)
-                || lines[..at].iter().any(|line| line.contains("#[cfg(test)]")),
+            is_in_test_code: is_test_code(file) || lines[..at].iter().any(|line| line.contains("#[cfg(test)]")),
         });
     }
     sleeps
+}
+
+pub fn is_test_code(file: &str) -> bool {
+    PATTERNS.test_path.is_match(file)
+}
+
+fn name_in(header: &str) -> Option<String> {
+    Some(PATTERNS.header.captures(header)?.iter().skip(1).flatten().next()?.as_str().trim_matches('`').into())
+}
+
+/// The named functions and tests around line `at`, innermost first.
+pub fn names_around(lines: &[&str], at: usize) -> Vec<String> {
+    [at].iter().chain(&enclosing(lines, at)).filter_map(|at| name_in(lines[*at])).collect()
+}
+
+/// The tests that have the first of `names` that any has.
+pub fn tests_named<'a>(names: &[String], tests: &[&'a str]) -> Option<Vec<&'a str>> {
+    let is_named = |test: &str, name: &str| {
+        test.replace(' ', "_").split([':', '/', '[', '(', '.']).any(|part| part == name.replace(' ', "_"))
+            || test.ends_with(name)
+    };
+    let named = names.iter().map(|name| tests.iter().copied().filter(|test| is_named(test, name)).collect::<Vec<_>>());
+    named.into_iter().find(|named| !named.is_empty())
 }
 
 fn indentation(line: &str) -> usize {
@@ -183,20 +197,16 @@ fn milliseconds(call: &str, rest: &str, bare_unit: f64, lines: &[&str]) -> Optio
 impl Sleep {
     /// Whether a test may rely on its length, which only a run can show.
     pub fn is_suspect(&self) -> bool {
-        self.is_in_test_code && !self.is_in_poll
+        !self.seen_in.is_empty() || (self.is_in_test_code && !self.is_in_poll)
     }
 
-    /// The tests that it is written in. For a sleep in a helper that is all of them, since any test may call it.
+    /// The tests that run it, or else that it is written in. For an unseen sleep in a helper that is all of them.
     pub fn tests_among<'a>(&self, tests: &[&'a str]) -> Vec<&'a str> {
-        let is_named = |test: &str, name: &str| {
-            test.replace(' ', "_").split([':', '/', '[', '(', '.']).any(|part| part == name.replace(' ', "_"))
-                || test.ends_with(name)
-        };
-        let own = self
-            .within
-            .iter()
-            .map(|name| tests.iter().copied().filter(|test| is_named(test, name)).collect::<Vec<_>>());
-        own.into_iter().find(|own| !own.is_empty()).unwrap_or_else(|| tests.into())
+        if self.seen_in.is_empty() {
+            tests_named(&self.within, tests).unwrap_or_else(|| tests.into())
+        } else {
+            tests.iter().copied().filter(|test| self.seen_in.contains(*test)).collect()
+        }
     }
 
     /// Whether the sleep is long enough to account for the delay that a test tolerates.

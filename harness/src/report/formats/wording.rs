@@ -1,5 +1,8 @@
 //! The sentences of a report, whatever it is rendered as.
 
+use std::collections::BTreeMap;
+
+use cotenant_scenarios::internal::names::pattern_of;
 use cotenant_scenarios::internal::{FindingId, LeftRows, ResourceKind};
 use cotenant_scenarios::{Records, Resource, RowCleanup};
 
@@ -242,7 +245,7 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
         ),
         ("Unstable", tests(Verdict::Unstable).filter(has_no_finding).map(unstable).collect()),
         ("Fixed", report.fixed.iter().map(fixed).collect()),
-        ("Spared", report.spared.iter().map(|spared| format!("{}: {}", spared.resource, spared.reason)).collect()),
+        ("Spared", spared(report)),
         ("Skipped", report.skipped.iter().map(skipped).collect()),
         ("Not run", coverage::not_run(report)),
         ("Tried", coverage::tried(report)),
@@ -252,6 +255,19 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
     ];
     lists.retain(|(_, items): &(_, Vec<String>)| !items.is_empty());
     lists
+}
+
+/// Generated names that were spared for one reason share a line.
+fn spared(report: &Report) -> Vec<String> {
+    let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for spared in &report.spared {
+        alike.entry((pattern_of(spared.resource.as_str()), &spared.reason)).or_default().push(&spared.resource);
+    }
+    let line = |((pattern, reason), resources): ((String, &String), Vec<&Resource>)| match resources[..] {
+        [resource] => format!("{resource}: {reason}"),
+        _ => format!("{pattern}, {} times: {reason}", resources.len()),
+    };
+    alike.into_iter().map(line).collect()
 }
 
 pub fn receipt(RowCleanup { inserted, derived, removed, vanished, left_behind }: &RowCleanup) -> String {

@@ -10,6 +10,7 @@ const { promiseHooks } = require("node:v8");
 
 const { COTENANT_ROOT = ".", COTENANT_SHORTENED = "", COTENANT_SLEEPS } = process.env;
 const SHORTENED = COTENANT_SHORTENED.split("\n");
+const RUNNERS = /\/node_modules\/(@vitest|jest-circus|mocha)\//;
 const SHORTEST_MS = 5;
 const { setImmediate } = timers;
 
@@ -35,22 +36,18 @@ function frames() {
 const isInProject = ({ file }) => file !== "" && !file.includes("/node_modules/");
 
 /**
- * Whether a timer was the test's own shows only in the code that resumes after it. A test's function has no name, and
- * nothing but its runner awaits it.
+ * Whether a timer was the test's own shows only in the first code that resumes after it. A test's function has no name,
+ * and nothing but its runner awaits it.
  * @param {number} id @param {NonNullable<typeof running>} test
  */
-function ended(id, test) {
-  if (test !== running) return;
-  test.send({ sleep: { id, is_own: false } });
-  let hasResumed = false;
+function watchWhoResumes(id, test) {
   const look = () => {
-    const stack = hasResumed ? frames().filter(({ file }) => file && !/\/node_modules\/(@vitest|jest-circus|mocha)\//.test(file)) : [];
-    const outermost = stack.at(-1);
+    const outermost = frames().filter(({ file }) => file && !RUNNERS.test(file)).pop();
     if (!outermost) return;
     stop();
     if (outermost.file === test.file && /^$|<anonymous>/.test(outermost.name)) test.send({ sleep: { id, is_own: true } });
   };
-  const stop = promiseHooks.createHook({ before: () => (hasResumed = true), init: look, settled: look });
+  const stop = promiseHooks.createHook({ init: look, settled: look });
   setImmediate(() => stop());
 }
 
@@ -66,7 +63,14 @@ function began(ms) {
   const wrappers = all[1]?.name === "new Promise" ? all.slice(0, 3).filter(isInProject).length : 0;
   const [id, length] = [++count, SHORTENED.includes(stack) ? Number(COTENANT_SLEEPS) : ms];
   test.send({ sleep: { id, is_own: false, site: { stack, wrappers, ms: length } } });
-  return { length, end: () => ended(id, test) };
+  /** @param {() => unknown} wake */
+  function end(wake) {
+    test?.send({ sleep: { id, is_own: false } });
+    const result = wake();
+    if (test) watchWhoResumes(id, test);
+    return result;
+  }
+  return { length, end };
 }
 
 /** Fake timers replace these in turn, and put them back as they would the real ones. */
@@ -76,7 +80,7 @@ function install() {
       const [callback, ms, ...rest] = args;
       const sleep = typeof callback === "function" && began(ms);
       if (!sleep) return Reflect.apply(real, self, args);
-      const reporting = new Proxy(callback, { apply: (...call) => (sleep.end(), Reflect.apply(...call)) });
+      const reporting = new Proxy(callback, { apply: (...call) => sleep.end(() => Reflect.apply(...call)) });
       return Reflect.apply(real, self, [reporting, sleep.length, ...rest]);
     },
   });
@@ -84,7 +88,7 @@ function install() {
     apply(real, self, args) {
       const sleep = began(args[0]);
       if (!sleep) return Reflect.apply(real, self, args);
-      return Reflect.apply(real, self, [sleep.length, ...args.slice(1)]).then((/** @type {unknown} */ value) => (sleep.end(), value));
+      return Reflect.apply(real, self, [sleep.length, ...args.slice(1)]).then((/** @type {unknown} */ value) => sleep.end(() => value));
     },
   });
   syncBuiltinESMExports();

@@ -252,7 +252,11 @@ impl Neighbour {
                 .and_then(|oid| oid.parse().ok()),
         };
         let Some(oid) = oid else { return Ok(()) };
-        let table = database.table(oid).await?.ok_or_else(|| DbError::refused("the table was not yet committed"))?;
+        let Some(table) = database.table(oid).await? else {
+            // It is not the rehearsal's table of that name, and its schema is not known.
+            name.drain(..name.rfind('.').map_or(0, |dot| dot + 1));
+            return Err(DbError::refused("the table was not yet committed"));
+        };
         name.clone_from(&table.name);
         if !table.holds_rows() || !self.pass.is_in_focus(&Resource::table(name)) {
             return Ok(());

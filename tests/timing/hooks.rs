@@ -1,0 +1,66 @@
+//! Sleeps that only a runner's hook can show, beside the waits that look like them, in each language.
+
+use cotenant_tests::{Cotenant, Database, is_flawed, suite};
+
+fn within(directory: &str) -> Cotenant {
+    Cotenant::on(&Database::for_suites()).within(suite(directory))
+}
+
+/// Each finding has to be at a line that is marked as the bet.
+#[track_caller]
+fn judged(cotenant: &Cotenant, command: &[&str], (flawed, sound): (usize, usize)) {
+    let check = cotenant.run("check --scenario slow", command).judges_rightly("sleep", flawed, sound);
+    assert_eq!(check.findings().len(), flawed, "{}", check.output);
+    for test in check.verdicts().into_keys().filter(|test| is_flawed(test)) {
+        let finding = check.finding(test);
+        let source = std::fs::read_to_string(suite("../..").join(finding["file"].as_str().unwrap())).unwrap();
+        let line = source.lines().nth(finding["line"].as_u64().unwrap() as usize - 1).unwrap();
+        assert!(line.ends_with("the bet") && finding["example"].is_string(), "{line}\n{}", check.output);
+        assert!(finding["tolerance_ms"].as_u64().unwrap() <= 2 * finding["sleep"]["ms"].as_u64().unwrap(), "{finding}");
+    }
+}
+
+#[test]
+fn python_threads_and_asyncio() {
+    judged(&within("python"), &["pytest", "test_jobs.py"], (3, 8));
+}
+
+#[test]
+fn go_with_parallel_tests() {
+    judged(&within("go"), &["go", "test", "./jobs"], (1, 8));
+}
+
+#[test]
+fn node_under_each_runner() {
+    judged(&within("node"), &["node", "--test", "jobs/jobs.test.cjs"], (1, 8));
+    let runners = [
+        "mocha jobs -g flawed|fake",
+        "jest --testMatch **/jobs/*.test.cjs --transform {} -t flawed|fake",
+        "vitest run --globals jobs/ -t flawed|fake",
+    ];
+    for command in runners.map(|runner| format!("node_modules/.bin/{runner}")) {
+        let cotenant = within("node");
+        let run = cotenant.run("run --scenario slow", &command.split(' ').collect::<Vec<_>>()).exits(1);
+        assert_eq!(run.failed(), ["jobs/jobs.test.cjs::flawed"]);
+        assert_eq!(run.finding("flawed")["sleep"]["location"], "jobs/jobs.test.cjs:37", "{}", run.output);
+        assert_eq!(run.test("fake timers")["verdict"], "survived");
+    }
+}
+
+#[test]
+fn the_jvm() {
+    let cotenant = within("jdbc");
+    let classes = cotenant.path("classes").display().to_string();
+    let path = format!("{classes}:target/dependency/*");
+    cotenant.directly(&[
+        "javac",
+        "-Xlint:all,-path,-classfile",
+        "-Werror",
+        "-cp",
+        &path,
+        "-d",
+        &classes,
+        "jobs/JobsTest.java",
+    ]);
+    judged(&cotenant, &["java", "-XX:TieredStopAtLevel=1", "-cp", &path, "JobsTest"], (1, 8));
+}
