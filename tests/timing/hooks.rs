@@ -42,7 +42,7 @@ fn node_under_each_runner() {
         let cotenant = within("node");
         let run = cotenant.run("run --scenario slow", &command.split(' ').collect::<Vec<_>>()).exits(1);
         assert_eq!(run.failed(), ["jobs/jobs.test.cjs::flawed"]);
-        assert_eq!(run.finding("flawed")["sleep"]["location"], "jobs/jobs.test.cjs:37", "{}", run.output);
+        assert_eq!(run.finding("flawed")["sleep"]["location"], "jobs/jobs.test.cjs:38", "{}", run.output);
         assert_eq!(run.test("fake timers")["verdict"], "survived");
     }
 }

@@ -62,7 +62,8 @@ fn a_poll_that_a_foreign_row_ends_gets_a_warning() {
 #[test]
 fn bulk_set_up_is_not_held() {
     let check = Cotenant::on_both("python").run(CHECK, &["pytest", "test_more_waits.py", "-k", "bulk"]);
-    assert!(check.list("tests")[0]["injections"].as_u64().unwrap() <= 2, "{}", check.output);
+    // Of its 2,001 writes, the eight before the sleep and the worker's, with one more hold from its traffic.
+    assert!(check.list("tests")[0]["injections"].as_u64().unwrap() <= 11, "{}", check.output);
 }
 
 #[test]
