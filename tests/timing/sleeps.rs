@@ -158,7 +158,7 @@ def test_sound(): before = rows(); write(); time.sleep(0.3); until(lambda: rows(
 }
 
 #[test]
-fn a_produce_lands_late_and_one_short_poll_is_a_tight_timeout() {
+fn legal_delivery_breaks_a_bet_on_an_unflushed_produce_one_poll_or_one_fetch() {
     let tests = r#"
 import topics
 def reads_only_the_later(flushes):
@@ -175,10 +175,16 @@ def test_one_poll():
     reader = topics.Reader(topics.create(topics.named("bells")))
     topics.produce(reader.topic, topics.new_key())
     assert reader.next(2.5)
+def test_one_fetch():
+    topic = topics.create(topics.named("bells"))
+    first, _ = (topics.produce(topic, topics.new_key()) for _ in range(2))
+    reader = topics.Reader(topic, first)
+    assert reader.next() and reader.next(0.1)
 "#;
     let cotenant = Cotenant::on_kafka(Kafka::shared()).env("PYTHONPATH", suite("python").to_str().unwrap());
     let check =
-        cotenant.file("test_it.py", tests).run("check --scenario slow", &["pytest"]).judges_rightly("sleep", 1, 2);
-    assert_eq!((check.findings().len(), &check.finding("test_one_poll")["kind"]), (2, &"tight-timeout".into()));
+        cotenant.file("test_it.py", tests).run("check --scenario slow", &["pytest"]).judges_rightly("sleep", 1, 3);
+    assert_eq!(["one_poll", "one_fetch"].map(|test| &check.finding(test)["kind"]), ["tight-timeout"; 2]);
+    assert_eq!(check.findings().len(), 3);
     assert_eq!(check.finding("test_flawed")["pattern"], "race");
 }

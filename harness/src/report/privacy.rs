@@ -133,7 +133,7 @@ mod tests {
         );
         assert_eq!(outline("got [{Ann Smith ann@x.org 98765}], want 2"), "got [{… … …}], want 2");
         assert_eq!(outline(r#"key k-1, value {"id":"x","attempts":3}"#), r#"key …, value {"id":…,"attempts":3}"#);
-        assert_eq!(outline("Expected nil, but got: &job{id:x{a, b, 12:30, c}, d}"), "Expected nil, but got: …");
+        assert_eq!(outline("Expected nil, but got: &job{id:x{k, b, 12:30, c}, d}"), "Expected nil, but got: …");
         assert_eq!(outline("(psycopg.errors.UniqueViolation) ann.de.Vries"), "(psycopg.errors.UniqueViolation) …");
         assert!(!outline("it's 'unbalanced secret").contains("secret"));
     }

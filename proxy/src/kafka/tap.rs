@@ -39,6 +39,12 @@ pub trait SessionTap: Send {
         false
     }
 
+    /// Whether a fetch that found several batches shows only the first, as a broker may. It is asked before
+    /// [`Self::withholds`].
+    fn splits(&mut self, _partition: &Partition) -> bool {
+        false
+    }
+
     /// Whether to answer as though another client had got there first: a group's partitions are all
     /// assigned elsewhere, and a topic that has just been created already existed.
     fn is_taken(&mut self, _name: Name<'_>) -> bool {

@@ -33,6 +33,9 @@ pub fn longest_hold(slack: Duration) -> Duration {
 /// A hold of this length outlasts one poll of 3 s. Joining a group can take that long on a busy broker.
 pub const PAST_A_SHORT_POLL: Duration = Duration::from_millis(3200);
 
+/// The gap between two fetches that a test's records are split over. A client's poll returns well within it.
+pub const BETWEEN_FETCHES: Duration = Duration::from_millis(200);
+
 /// Whether a read, `after` the start of a hold, came as soon as it did in the rehearsal. If it came later, the test
 /// waited for something.
 pub fn looked_on_schedule(after: Duration, slack: Duration) -> bool {

@@ -5,11 +5,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use cotenant_proxy::kafka::{Event, Produced, Request};
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
+use crate::heuristics::timing::BETWEEN_FETCHES;
 use crate::pass::sleeps::{self, Effect};
 use crate::pass::timeline::{Gate, Kind, OFFSETS, Step};
 use crate::pass::values::Values;
@@ -24,6 +26,10 @@ pub enum HiddenTopic {
     /// The hold has not begun. It begins when a fetch first finds the records.
     Armed(Gate),
     Holding(Box<Stall>),
+    /// The same, and only the first batch will be shown when the hold ends.
+    Splitting(Box<Stall>),
+    /// The other batches follow at this time.
+    Rest(Instant),
 }
 
 pub struct TimingTap {
@@ -73,6 +79,18 @@ impl TimingTap {
         }
     }
 
+    /// A test's last records come in two fetches, which breaks a bet that one poll returns them all.
+    pub fn splits(&self, topic: &Arc<str>) -> bool {
+        let mut hidden_topics = self.hidden_topics.lock();
+        let hidden = hidden_topics.remove(topic).map(|hidden| match hidden {
+            HiddenTopic::Holding(stall) if stall.is_for_last_record() => HiddenTopic::Splitting(stall),
+            other => other,
+        });
+        let splits = matches!(hidden, Some(HiddenTopic::Splitting(_)));
+        hidden_topics.extend(hidden.map(|hidden| (topic.clone(), hidden)));
+        splits
+    }
+
     pub fn withholds(&mut self, topic: &Arc<str>) -> bool {
         let hold = self.withheld.remove(topic).or_else(|| {
             let tests = self.pass.witness.tests(&self.peer);
@@ -83,25 +101,28 @@ impl TimingTap {
             return true;
         }
         let mut hidden_topics = self.hidden_topics.lock();
-        let stall = match hidden_topics.remove(topic) {
-            Some(HiddenTopic::Armed(gate)) => Stall::begin(
-                &self.pass,
-                &gate,
-                Resource::topic(topic),
-                &format!("the records on {topic}"),
-                self.peer.id,
-                Values::default(),
-            )
-            .map(Box::new),
-            Some(HiddenTopic::Holding(stall)) => Some(stall),
-            None => None,
+        let hidden = match hidden_topics.remove(topic) {
+            Some(HiddenTopic::Armed(gate)) => {
+                let (resource, what) = (Resource::topic(topic), format!("the records on {topic}"));
+                let stall = Stall::begin(&self.pass, &gate, resource, &what, self.peer.id, Values::default());
+                stall.map(|stall| HiddenTopic::Holding(Box::new(stall)))
+            }
+            other => other,
         };
-        let Some(mut stall) = stall else { return false };
-        if stall.is_over() {
-            return false;
-        }
-        hidden_topics.insert(topic.clone(), HiddenTopic::Holding(stall));
-        true
+        let Some(mut hidden) = hidden else { return false };
+        let is_over = match &mut hidden {
+            HiddenTopic::Holding(stall) | HiddenTopic::Splitting(stall) => stall.is_over(),
+            HiddenTopic::Rest(time) => Instant::now() >= *time,
+            HiddenTopic::Armed(_) => true,
+        };
+        let next = match hidden {
+            HiddenTopic::Splitting(stall) if is_over && !stall.has_test_ended() => {
+                Some(HiddenTopic::Rest(Instant::now() + BETWEEN_FETCHES))
+            }
+            other => (!is_over).then_some(other),
+        };
+        hidden_topics.extend(next.map(|next| (topic.clone(), next)));
+        !is_over
     }
 
     /// What the request has to wait for, if anything.

@@ -172,6 +172,10 @@ impl SessionTap for Session {
             || self.scenario.as_mut().is_some_and(|scenario| scenario.withholds(partition))
     }
 
+    fn splits(&mut self, partition: &Partition) -> bool {
+        self.timing.splits(&partition.topic)
+    }
+
     fn is_taken(&mut self, name: Name<'_>) -> bool {
         self.scenario.as_mut().is_some_and(|scenario| scenario.is_taken(name))
     }

@@ -53,9 +53,17 @@ impl Stall {
         Some(Self { pass: pass.clone(), record, index, moments_checked, cap })
     }
 
+    pub fn is_for_last_record(&self) -> bool {
+        self.record.wait.is_last_record
+    }
+
+    pub fn has_test_ended(&self) -> bool {
+        self.pass.witness.progress(&self.record.wait.gate.test).ended.is_some()
+    }
+
     pub fn is_over(&mut self) -> bool {
         let test = &self.record.wait.gate.test;
-        if self.record.since.elapsed() >= self.cap || self.pass.witness.progress(test).ended.is_some() {
+        if self.record.since.elapsed() >= self.cap || self.has_test_ended() {
             return true;
         }
         let mut journal = self.pass.journal.lock();

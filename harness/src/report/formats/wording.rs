@@ -102,6 +102,11 @@ impl Wording {
                 &timed_story(finding),
                 "poll for the test's own key up to a generous deadline, or wait on a signal that it has happened",
             ),
+            (FindingId::TIGHT_TIMEOUT, _) if finding.resource.as_ref().is_some_and(Resource::is_topic) => (
+                format!("waits for {name}, but not for long"),
+                evidence,
+                "poll until all its records have come, for up to 10 s or more; it costs nothing when all is well",
+            ),
             (FindingId::TIGHT_TIMEOUT, _) => (
                 format!("waits for {name}, but not for long"),
                 evidence,

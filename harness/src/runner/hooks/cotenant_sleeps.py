@@ -116,10 +116,10 @@ def install() -> None:
     real_wait, real_join = threading.Condition.wait, threading.Thread.join
 
     @functools.wraps(real_sleep)
-    async def sleep(delay: float, *rest: Any, **named: Any) -> Any:
+    async def sleep(delay: float, result: Any = None, **named: Any) -> Any:
         report, has_expired = Report(delay, is_async=True), False
         try:
-            result = await real_sleep(report.seconds, *rest, **named)
+            await real_sleep(report.seconds, **named)
             has_expired = True
             return result
         finally:

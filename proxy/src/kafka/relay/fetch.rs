@@ -8,6 +8,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use super::{Relay, edited};
 use crate::kafka::log::splice::{Asked, splice};
+use crate::kafka::wire::batch::Batch;
 use crate::kafka::wire::{Frame, WireError};
 use crate::kafka::{Event, Idle, Partition, Real, SideChannel, Virtual};
 
@@ -115,6 +116,12 @@ impl Relay {
                 let partition = log.partition(&topic.topic, topic.topic_id, data.partition_index);
                 let Some(asked) = asked.get(&partition) else { continue };
                 self.tap.event(Event::End { partition: &partition, offset: Real(data.high_watermark) });
+                let mut batches = data.records.iter().flat_map(Batch::split);
+                if let (Some(first), Some(_)) = (batches.next(), batches.next())
+                    && self.tap.splits(&partition)
+                {
+                    data.records = Some(first.bytes().clone());
+                }
                 let spliced = splice(log.map(&partition.topic, partition.index), *asked, data);
                 if spliced.has_records && self.tap.withholds(&partition) {
                     data.records = Some(Default::default());
