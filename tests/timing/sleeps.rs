@@ -176,7 +176,7 @@ def test_one_poll():
     topics.produce(reader.topic, topics.new_key())
     assert reader.next(2.5)
 def test_one_fetch():
-    topic = topics.create(topics.named("bells"))
+    topic = topics.create(topics.named("chimes"))
     first, _ = (topics.produce(topic, topics.new_key()) for _ in range(2))
     reader = topics.Reader(topic, first)
     assert reader.next() and reader.next(0.1)

@@ -190,7 +190,7 @@ impl TestEvidence {
         } else if self.excuse == Some(Excuse::Backlog) {
             (Verdict::Unstable, "it fails only when foreign records come faster than the application handles them")
         } else if self.excuse == Some(Excuse::Expiry) {
-            (Verdict::Survived, "it passes under a short hold, so the long one let something expire")
+            (Verdict::Survived, "it does not fail that way under a short hold, so the long one let something expire")
         } else if self.failed_placebo {
             (Verdict::Unstable, "it fails over the neighbour's connection or delays, even when nothing is added")
         } else if self.was_stopped {

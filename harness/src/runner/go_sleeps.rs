@@ -54,12 +54,21 @@ fn replacements(environment: &Environment, directory: &Path) -> io::Result<Optio
     else {
         return Ok(None);
     };
-    let (declared_in, added) = (format!("{root}/src/time/sleep.go"), format!("{root}/src/time/cotenant_sleep.go"));
-    let Some(source) = fs::read_to_string(&declared_in).ok().filter(|source| source.contains(DECLARATION)) else {
+    let original = format!("{root}/src/time/sleep.go");
+    let Some(source) = fs::read_to_string(&original).ok().and_then(|source| with_hook(&source)) else {
         return Ok(None);
     };
-    let (without_sleep, reporting) = (directory.join("sleep.go"), directory.join("cotenant_sleep.go"));
-    fs::write(&without_sleep, source.replace(DECLARATION, "\n\n"))?;
-    fs::write(&reporting, include_str!("hooks/cotenant_sleep.go"))?;
-    Ok(Some(serde_json::json!({ declared_in: without_sleep, added: reporting })))
+    let replacement = directory.join("sleep.go");
+    fs::write(&replacement, source)?;
+    Ok(Some(serde_json::json!({ original: replacement })))
+}
+
+/// The hook goes into the same file. Go's cover tool ignores overlays, and would fail on a file that is not there.
+fn with_hook(source: &str) -> Option<String> {
+    const PACKAGE: &str = "\npackage time\n";
+    let (imports, code) = include_str!("hooks/cotenant_sleep.go").split_once(PACKAGE)?.1.split_once("\n)\n")?;
+    let (head, rest) = source.split_once(PACKAGE)?;
+    let (before, after) = rest.split_once(DECLARATION)?;
+    let is_imported = |line: &str| line.starts_with("\t\"") && before.contains(line.trim());
+    (!imports.lines().any(is_imported)).then(|| format!("{head}{PACKAGE}{imports}\n)\n{before}\n\n{after}{code}"))
 }

@@ -69,8 +69,9 @@ pub(crate) struct SleepHolds {
     requests: HashMap<u64, u32>,
     /// The position of the sleep that is expected next.
     next: usize,
-    /// The ids of the sleeps under way that requests are held for, and of all such sleeps so far.
-    asleep: HashSet<u64>,
+    /// By id, the sleeps under way that requests are held for, and when each is due to end.
+    asleep: HashMap<u64, Instant>,
+    /// The ids of all such sleeps so far.
     followed: HashSet<u64>,
     holds: Vec<Hold>,
     tickets: u64,
@@ -114,7 +115,7 @@ impl SleepHolds {
         let RehearsedSleep { site, nth, .. } = self.sleeps[position].clone();
         let length = site.length();
         self.episodes.push(Episode { site, nth, first_held: None, woke: None, slept: Duration::ZERO, released: None });
-        self.asleep.insert(event.id);
+        self.asleep.insert(event.id, event.at.checked_add(length).unwrap_or(event.at));
         self.followed.insert(event.id);
         self.holds.iter_mut().for_each(|hold| hold.is_firm = true);
         let first = self.holds.iter().min_by_key(|hold| hold.request.effect == Effect::Reads);
@@ -127,7 +128,7 @@ impl SleepHolds {
     }
 
     fn ended(&mut self, event: &SleepEvent) {
-        if !self.asleep.remove(&event.id) {
+        if self.asleep.remove(&event.id).is_none() {
             if event.is_own && !self.followed.contains(&event.id) {
                 self.test_waits(event.at);
             }
@@ -205,7 +206,11 @@ impl SleepHolds {
         if self.delay.zip(first_held).is_some_and(|(delay, since)| now >= since + delay) {
             self.release_firm(now);
         }
-        if !self.asleep.is_empty() {
+        if let Some(due) = self.asleep.values().max() {
+            // A timer that was cancelled reports no end.
+            if now.saturating_duration_since(*due) > LONGEST_AFTER_WAKING {
+                self.release_firm(now);
+            }
             return;
         }
         if !activity.is_running && self.in_flight.values().all(|since| now - *since > LONGEST_REQUEST) {

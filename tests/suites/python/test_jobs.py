@@ -104,6 +104,7 @@ def test_sound_lease_that_is_renewed(queue):
     queue.renew()
     time.sleep(0.8)
     assert queue.since_renewal() < 600
+    assert queue.age() > 600
 
 
 def test_sound_poll_whose_first_try_succeeds(queue):

@@ -5,7 +5,6 @@ use cotenant_scenarios::internal::{Experiment, SleepPlan};
 use cotenant_scenarios::timing::{SleepAnalysis, WaitAnalysis, WaitBehaviour};
 
 use crate::judge::verdict::{Excuse, TestEvidence};
-use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::{Plan, TrialRunner};
 
@@ -24,15 +23,24 @@ pub async fn find_sleep(
     let always_failed_meanwhile = evidence.readings.iter().all(|reading| reading.conduct.is_sleep());
     evidence.readings = vec![WaitAnalysis { conduct: WaitBehaviour::HeldOn, ..latest.wait.clone() }];
     evidence.sleep = None;
+    let mut place = evidence.failure.as_ref().and_then(|failure| failure.location.clone());
     for suspect in suspects.iter().rev().take(MOST_SUSPECTED_SLEEPS) {
-        // If the test fails, the sleeps that had requests held for them.
-        let mut failure = async |releases_late, shortened| -> Result<Option<Vec<SleepAnalysis>>, Failure> {
+        // If the test fails as it did before, the sleeps that had requests held for them.
+        let mut failure = async |releases_late,
+                                 shortened: Vec<String>|
+               -> Result<Option<Vec<SleepAnalysis>>, Failure> {
+            let is_short = !shortened.is_empty();
             let experiment = Experiment::Sleeps { plan: SleepPlan { releases_late, ..suspect.plan }, shortened };
             let trial = trial_runner
                 .run(Plan { only_gate: Some(suspect.wait.gate.clone()), experiment, ..plan.clone() })
                 .await?;
-            let has_failed = trial.outcome(test) == Some(Outcome::Failed);
-            Ok(has_failed.then(|| trial.journal.timeline.read_sleeps(test)))
+            let Some(result) = trial.results.get(test).filter(|result| result.has_failed()) else { return Ok(None) };
+            // A short sleep can fail another assertion, such as one that something has expired.
+            if is_short && result.location != place {
+                return Ok(None);
+            }
+            place.clone_from(&result.location);
+            Ok(Some(trial.journal.timeline.read_sleeps(test)))
         };
         let is_alone = suspects.len() == 1;
         let sleeps = if is_alone { suspects.clone() } else { failure(false, vec![]).await?.unwrap_or_default() };

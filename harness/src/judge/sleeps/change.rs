@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
 
 use super::language;
 use super::scan::{Sleep, sleeps_in};
@@ -14,6 +17,8 @@ pub struct Change {
     /// The source files with new or changed code, and the numbers of those lines.
     pub lines: BTreeMap<String, BTreeSet<usize>>,
     pub added_sleeps: Vec<Sleep>,
+    /// The names that are given a larger number than before, with that number.
+    pub raised: BTreeMap<String, f64>,
     /// Every file of the project.
     pub paths: Vec<String>,
 }
@@ -38,7 +43,7 @@ pub fn since(base: &str) -> Result<Change, Failure> {
     let list = |arguments: &[&str]| git(root, arguments).map_err(Failure::blocked("git failed"));
     let untracked = list(&["ls-files", "--others", "--exclude-standard", "-z"])?;
     let changed = list(&["diff", "--name-only", "--no-renames", "-z", start, "--"])? + &untracked;
-    let (mut before, mut after, mut lines) = (vec![], vec![], BTreeMap::new());
+    let (mut before, mut after, mut lines, mut raised) = (vec![], vec![], BTreeMap::new(), BTreeMap::new());
     for (path, language) in changed.split('\0').filter_map(|path| Some((path, language::of(path)?))) {
         let (old, new) = (git(root, &["show", &format!("{start}:{path}")]), read(root, path));
         let code: Vec<_> = new.lines().map(str::trim).collect();
@@ -61,11 +66,29 @@ pub fn since(base: &str) -> Result<Change, Failure> {
         if !numbers.is_empty() {
             lines.insert(path.into(), numbers);
         }
-        before.extend(sleeps_in(path, &old.unwrap_or_default()));
+        let old = old.unwrap_or_default();
+        raised.extend(raised_constants(&old, &new));
+        before.extend(sleeps_in(path, &old));
         after.extend(sleeps_in(path, &new));
     }
     let paths = (list(&["ls-files", "-z"])? + &untracked).split_terminator('\0').map(String::from).collect();
-    Ok(Change { root: root.into(), lines, added_sleeps: added(before, after), paths })
+    Ok(Change { root: root.into(), lines, added_sleeps: added(before, after), raised, paths })
+}
+
+pub fn raised_constants(old: &str, new: &str) -> BTreeMap<String, f64> {
+    /// A line that starts by giving a name a number.
+    #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+    static CONSTANT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^\s*(?:\w+\s+)*([A-Za-z_]\w*)(?:\s*:\s*\w+)?\s*(?::?=|:)\s*(?:[A-Za-z.]+\()?([\d_.]+)").unwrap()
+    });
+    let constant = |line: &str| {
+        let found = CONSTANT.captures(line)?;
+        Some((found[1].to_string(), found[2].replace('_', "").parse::<f64>().ok()?))
+    };
+    let old_lines: BTreeSet<_> = old.lines().collect();
+    let before: BTreeMap<_, _> = old.lines().filter_map(constant).collect();
+    let changed = new.lines().filter(|line| !old_lines.contains(line)).filter_map(constant);
+    changed.filter(|(name, value)| before.get(name).is_some_and(|was| was < value)).collect()
 }
 
 fn read(root: &Path, path: &str) -> String {

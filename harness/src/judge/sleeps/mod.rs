@@ -16,18 +16,13 @@ use super::result::CommandResult;
 use crate::report::{Finding, NO_INJECTION, Overall, Severity, SleepReport, SleepVerdict, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
-use crate::trial::{Plan, TrialRunner};
 use change::Change;
 use scan::Sleep;
 
 pub async fn judge(lab: &mut Lab<'_>, change: &Change) -> Result<CommandResult, Failure> {
-    let mut rehearsal = lab.rehearse().await?;
-    // A sleep cannot be tied to one of several tests that run side by side.
-    if !rehearsal.journal.side_by_side.is_empty() {
-        rehearsal = lab.run(Plan { one_at_a_time: true, ..Plan::new("in-turns", &[]) }).await?;
-        lab.rehearsal.add_turns(&rehearsal);
-    }
-    let sleeps = observed::sleeps(change, &rehearsal);
+    let rehearsal = lab.rehearse().await?;
+    let in_turns = lab.rehearse_in_turns(&rehearsal, |_| true).await?;
+    let sleeps = observed::sleeps(change, &Vec::from_iter([&rehearsal].into_iter().chain(&in_turns)));
     let names: Vec<_> = rehearsal.results.keys().map(String::as_str).collect();
     let sleeping = sleeps.iter().filter(|sleep| sleep.is_suspect()).flat_map(|sleep| sleep.tests_among(&names));
     let affected = sleeping.chain(observed::touched_tests(change, &names)).map(String::from).collect();

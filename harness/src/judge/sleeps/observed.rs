@@ -2,20 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
-use std::sync::LazyLock;
 
 use cotenant_scenarios::internal::SleepSite;
-use regex_lite::Regex;
 
 use super::change::Change;
 use super::language;
 use super::scan::{Sleep, is_test_code, names_around, sleeps_in, tests_named};
 use crate::trial::Trial;
-
-/// A name that is given a number.
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static CONSTANT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(\w+)(?:\s*:\s*\w+)?\s*(?::?=|:)\s*[\w.]*\(?\.?\d").unwrap());
 
 /// A file of the project, and its text.
 struct Source {
@@ -27,11 +20,10 @@ struct Source {
 
 /// The sleeps that the change adds or lengthens: those that its text shows, and those that a test reached through one
 /// of its lines or constants.
-pub fn sleeps(change: &Change, rehearsal: &Trial) -> Vec<Sleep> {
-    let constants = changed_constants(change);
+pub fn sleeps(change: &Change, rehearsals: &[&Trial]) -> Vec<Sleep> {
     let mut sources = HashMap::new();
     let mut sleeps = change.added_sleeps.clone();
-    for test in &rehearsal.followed {
+    for (rehearsal, test) in rehearsals.iter().flat_map(|trial| trial.followed.iter().map(move |test| (trial, test))) {
         let mut stacks = BTreeSet::new();
         for site in rehearsal.journal.timeline.sleeps_of(test).filter(|site| stacks.insert(site.stack.clone())) {
             // A sleep that the text shows to have been only moved or shortened is not the change's.
@@ -41,13 +33,11 @@ pub fn sleeps(change: &Change, rehearsal: &Trial) -> Vec<Sleep> {
                 let (Some(source), Ok(line @ 1..)) = (&*source, line.parse()) else { continue };
                 let code = source.text.lines().nth(line - 1).unwrap_or_default();
                 let is_changed = change.lines.get(&source.path).is_some_and(|lines| lines.contains(&line));
-                let has_constant =
-                    code.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| constants.contains(word));
                 let known = sleeps.iter_mut().find(|known| known.file == source.path && known.line == line);
                 is_old |= known.is_none() && is_changed && source.sleeps.contains(&line);
                 if let Some(known) = known {
                     known.seen_in.insert(test.clone());
-                } else if !is_old && (is_changed || has_constant) {
+                } else if !is_old && (is_changed || has_raised_constant(change, code, site)) {
                     sleeps.extend(seen_at(source, line, site, test));
                 } else {
                     continue;
@@ -72,17 +62,11 @@ pub fn touched_tests<'a>(change: &Change, tests: &[&'a str]) -> BTreeSet<&'a str
     touched
 }
 
-fn changed_constants(change: &Change) -> BTreeSet<String> {
-    let mut constants = BTreeSet::new();
-    for (path, numbers) in &change.lines {
-        for (line, _) in change.source(path).lines().zip(1..).filter(|(_, number)| numbers.contains(number)) {
-            // What is inside brackets is an argument.
-            let found =
-                CONSTANT.captures(line).filter(|found| !line[..found.get(0).map_or(0, |it| it.start())].contains('('));
-            constants.extend(found.map(|found| found[1].to_string()));
-        }
-    }
-    constants
+/// Whether `code` names a raised constant that could be the sleep's length. Any name in capitals may be a factor.
+fn has_raised_constant(change: &Change, code: &str, site: &SleepSite) -> bool {
+    let is_length = |value: f64| [value, value * 1000.0].iter().any(|ms| (ms - site.ms).abs() < 0.5);
+    let mut words = code.split(|c: char| !c.is_alphanumeric() && c != '_');
+    words.any(|word| change.raised.get(word).is_some_and(|value| is_length(*value) || word == word.to_uppercase()))
 }
 
 /// A hook gives a path from where cotenant was started, or on the JVM from the root of the sources.

@@ -1,4 +1,4 @@
-use super::change::added;
+use super::change::{added, raised_constants};
 use super::scan::sleeps_in;
 
 #[test]
@@ -90,4 +90,12 @@ fn a_sleep_belongs_to_its_test_and_a_helpers_to_all() {
     assert_eq!(affected("def test_a(n):\n    def inner():\n        sleep(1)"), tests[..1]);
     assert_eq!(affected("def settle():\n    sleep(1)"), tests);
     assert!(!sleeps_in("src/latest.py", "sleep(1)")[0].is_in_test_code);
+}
+
+#[test]
+fn only_a_name_whose_number_grew_is_a_raised_constant() {
+    let old =
+        "export const SETTLE_MS = 200;\nwait: int = 5\nreturn items[0:3]\nDuration LAG = Duration.ofMillis(1_000);";
+    let new = "export const SETTLE_MS = 2000;\nwait: int = 4\nreturn items[0:5]\nDuration LAG = Duration.ofMillis(2_000);\nn = 9";
+    assert_eq!(Vec::from_iter(raised_constants(old, new)), [("LAG".into(), 2000.0), ("SETTLE_MS".into(), 2000.0)]);
 }

@@ -36,10 +36,11 @@ public final class Sleeps {
         }
         String stack = stack();
         String start = "{\"sleep\":{\"is_own\":true,\"id\":" + (System.nanoTime() & Long.MAX_VALUE);
-        millis = SHORTENED.contains(stack) ? Long.parseLong(System.getenv("COTENANT_SLEEPS")) : millis;
+        boolean isShortened = SHORTENED.contains(stack);
+        millis = isShortened ? Long.parseLong(System.getenv("COTENANT_SLEEPS")) : millis;
         feed.accept(start + ",\"site\":{\"stack\":\"" + stack + "\",\"ms\":" + millis + "}}}");
         try {
-            Thread.sleep(millis);
+            (isShortened ? TimeUnit.MILLISECONDS : unit).sleep(isShortened ? millis : length);
         } finally {
             feed.accept(start + "}}");
         }

@@ -1,5 +1,5 @@
-// This file joins the standard time package, in place of its declaration of Sleep. It tells cotenant of each sleep on a
-// test's own goroutine, by a line among those that the testing package prints.
+// This code joins sleep.go in the standard time package, in place of its declaration of Sleep. It tells cotenant of each
+// sleep on a test's own goroutine, by a line among those that the testing package prints.
 
 package time
 
@@ -28,7 +28,8 @@ var (
 //go:linkname Sleep time.cotenantSleep
 func Sleep(d Duration) {
 	stack := ""
-	if cotenantReports && d > 0 {
+	// The fake clock of testing/synctest has no monotonic reading.
+	if cotenantReports && d >= Millisecond && Now().wall&hasMonotonic != 0 {
 		stack = cotenantStack()
 	}
 	if stack == "" {

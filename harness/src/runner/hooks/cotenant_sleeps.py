@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import functools
 import inspect
 import itertools
@@ -17,6 +18,8 @@ ROOT = os.path.join(os.getcwd(), "")
 STANDARD_LIBRARY = (os.path.join(os.path.dirname(os.__file__), ""), "<", __file__)
 SHORTENED = os.environ.get("COTENANT_SHORTENED", "").split("\n")
 SHORT = float(os.environ.get("COTENANT_SLEEPS") or 0) / 1000
+# Finding who awaits a task takes time in the number of tasks. This is the limit for one line in one test.
+MOST_SEARCHES = 20
 IDS = itertools.count()
 # Bound now, because a test may patch them.
 SLEEP, GET_PID, GET_THREAD = time.sleep, os.getpid, threading.get_ident
@@ -26,14 +29,21 @@ class RunningTest:
     def __init__(self, send: Callable[[dict[str, Any]], None], function: Callable[..., Any] | None) -> None:
         self.send, self.thread = send, (GET_PID(), GET_THREAD())
         self.code = getattr(function and inspect.unwrap(function), "__code__", None)
+        self.searches: collections.Counter[object] = collections.Counter()
 
     def owns(self, frames: list[FrameType]) -> bool:
         """Whether the current task is the test's, or one that the test awaits and whose code is in the test's file."""
         current = asyncio.current_task()
         if any(frame.f_code is self.code for frame in frames) or is_main(current):
             return True
-        is_in_test_file = self.code and frames[-1].f_code.co_filename == self.code.co_filename
-        return bool(is_in_test_file) and any(is_main(task) and awaits(task, current) for task in asyncio.all_tasks())
+        if not self.code or frames[-1].f_code.co_filename != self.code.co_filename:
+            return False
+        # A worker's loop must not use up the searches of the coroutine that stops it.
+        place = frames[0].f_code, frames[0].f_lineno
+        self.searches[place] += 1
+        return self.searches[place] <= MOST_SEARCHES and any(
+            is_main(task) and awaits(task, current) for task in asyncio.all_tasks()
+        )
 
 
 running: RunningTest | None = None

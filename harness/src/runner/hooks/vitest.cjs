@@ -50,6 +50,16 @@ function blameHook(suite, started) {
   (last ? [last] : tests).forEach((test) => feed.send({ finish: { test: nameOf(test), result } }));
 }
 
+/** A test's state changes as soon as it fails, ahead of its `afterEach`. @param {Task} test */
+function markFailure(test) {
+  let state = test.result?.state;
+  /** @param {string} next */
+  function set(next) {
+    if ((state = next) === "fail") feed.send({ teardown: { test: nameOf(test) } });
+  }
+  if (test.result) Object.defineProperty(test.result, "state", { get: () => state, set, configurable: true, enumerable: true });
+}
+
 /** @param {object} state */
 function follow(state) {
   /** @type {Set<Task>} */
@@ -78,6 +88,7 @@ function follow(state) {
       open.add(task);
       started.push(task);
       feed.start(nameOf(task));
+      markFailure(task);
     }
   }
   Object.defineProperty(state, "current", { get: () => current, set, configurable: true, enumerable: true });

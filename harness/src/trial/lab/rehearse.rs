@@ -30,11 +30,12 @@ impl Lab<'_> {
         &mut self,
         rehearsal: &Trial,
         is_judged: impl Fn(&String) -> bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<Option<Trial>, Failure> {
         let is_wanted = |test: &&String| is_judged(test) && rehearsal.outcome(test) == Some(Outcome::Passed);
         let tests: Vec<_> = rehearsal.journal.side_by_side.iter().filter(is_wanted).cloned().collect();
-        if tests.is_empty() || !self.context.settings.scenarios.iter().any(|scenario| scenario.is_timing()) {
-            return Ok(());
+        let has_timing = self.context.settings.scenarios.iter().any(|scenario| scenario.is_timing());
+        if tests.is_empty() || !has_timing || self.rehearsal.is_timed_one_at_a_time {
+            return Ok(None);
         }
         let trial = self.run(Plan { one_at_a_time: true, ..Plan::new("in-turns", &[]).only(&tests) }).await?;
         let is_untimed =
@@ -49,7 +50,8 @@ impl Lab<'_> {
             }
         }
         self.rehearsal.add_turns(&trial);
-        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
+        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)?;
+        Ok(Some(trial))
     }
 
     /// Takes a quiet run of the whole suite as the rehearsal.

@@ -99,3 +99,14 @@ fn a_read_that_repeats_ends_the_hold_late_if_the_plan_says_so() {
     run.pass(1, true);
     assert!(!run.holds(write));
 }
+
+#[test]
+fn a_sleep_that_never_reports_its_end_does_not_hold_for_ever() {
+    let mut run = Run::new(&["a"], SleepPlan::default());
+    run.holds.note(&SleepEvent { id: 0, at: run.now, site: Some(site("a")), is_own: false });
+    let look = run.send(LOOK);
+    run.pass(1000, false);
+    assert!(run.holds(look));
+    run.pass(1, false);
+    assert!(!run.holds(look) && run.send(LOOK).is_none());
+}
