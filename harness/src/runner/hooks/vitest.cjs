@@ -4,6 +4,8 @@
 
 const feed = require("./feed.cjs");
 
+const { nextTick } = process;
+
 /**
  * A file, a suite or a test.
  * @typedef {object} Task
@@ -88,7 +90,8 @@ function follow(state) {
       open.add(task);
       started.push(task);
       feed.start(nameOf(task));
-      markFailure(task);
+      // Its result is made just after it becomes current.
+      nextTick(markFailure, task);
     }
   }
   Object.defineProperty(state, "current", { get: () => current, set, configurable: true, enumerable: true });
