@@ -11,10 +11,13 @@ use std::sync::Mutex;
 use cotenant_tests::{Cotenant, is_flawed, with_every_core_busy};
 
 const CHECK: &str = "check --scenario slow,late-join";
-const SUITES: [(&str, &[&str]); 3] = [
+const SUITES: [(&str, &[&str]); 6] = [
     ("python", &["pytest", "test_sleeps.py"]),
     ("go", &["go", "test", "./sleeps"]),
     ("node", &["node", "--test", "sleeps.test.js"]),
+    ("python", &["pytest", "test_jobs.py"]),
+    ("go", &["go", "test", "./jobs"]),
+    ("node", &["node", "--test", "jobs/jobs.test.cjs"]),
 ];
 
 /// By test, how often it got each verdict.
