@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cotenant_scenarios::internal::records::waited_for_silence;
 use cotenant_scenarios::internal::{FindingId, ResourceKind};
 use cotenant_scenarios::{Leak, Resource, Symptom};
 
@@ -29,7 +30,13 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
         let is_private = *kind == FindingId::DRAIN
             && settings.scenarios.iter().any(|scenario| scenario.finds == FindingId::OWNS_TOPIC)
             && !totals.skips.keys().any(|skip| skip.resource == *resource);
-        let is_settled = !is_certain || was_tried || is_private || totals.spared.contains_key(resource);
+        // A consumer in the background polls in silence while the test sleeps.
+        let sleeps = || rehearsal.journal.timeline.sleeps_of(test).any(|sleep| waited_for_silence(sleep.length()));
+        let is_settled = (*kind == FindingId::DRAIN && sleeps())
+            || !is_certain
+            || was_tried
+            || is_private
+            || totals.spared.contains_key(resource);
         let is_reported = !settings.rules.reserves(resource, tests) && (*kind == FindingId::WIPE || !is_settled);
         // A wipe harms other tests, so it does not explain this one's failure.
         let failure = rehearsal.results.get(test).filter(|result| result.has_failed() && *kind != FindingId::WIPE);

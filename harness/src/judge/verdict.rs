@@ -179,6 +179,9 @@ impl TestEvidence {
     /// The first rule that applies decides. For an unstable test, the rule is the reason in the report.
     pub fn verdict_and_rule(&self, others_left_data: bool) -> (Verdict, &'static str) {
         let failed_every_trial = self.trials >= TRIALS && self.failures == self.trials;
+        // Around a sleep, it takes further runs of a steady failure to tell that.
+        let has_waited =
+            |it: &WaitAnalysis| !it.conduct.is_sleep() && (it.gate.sleep().is_none() || !self.is_erratic());
         let is_a_hold = |cause: &Cause| cause.injections.scenario.is_timing();
         let fails_quietly = self.second_quiet_failure.is_some();
         if self.failures == 0 && self.injections > 0 {
@@ -195,7 +198,7 @@ impl TestEvidence {
             (Verdict::Unstable, "it fails over the neighbour's connection or delays, even when nothing is added")
         } else if self.was_stopped {
             (Verdict::Unstable, "cotenant got in its way, as a note says")
-        } else if !fails_quietly && self.reading().is_some_and(|reading| !reading.conduct.is_sleep()) {
+        } else if !fails_quietly && self.reading().is_some_and(has_waited) {
             (Verdict::Survived, "it waited, and only ran out of time")
         } else if self.is_erratic() || self.has_erratic_controls {
             (Verdict::Unstable, "its result changes from run to run, by chance or with the tests before it")

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::history::History;
-use super::message::{Hello, Transcript};
+use super::message::{Hello, Message, Transcript};
 use super::names::KnownNames;
 use super::running_tests::RunningTests;
 use super::{Fixture, Results};
@@ -55,6 +55,8 @@ struct State {
 /// A test process that reports its tests.
 struct Source {
     pid: i32,
+    /// The one that last slept.
+    thread: Option<i32>,
     reports_sleeps: bool,
     input: File,
     unread: Vec<u8>,
@@ -171,8 +173,8 @@ impl TestTracker for TestEvents {
 
     fn activity(&self, test: &str) -> Activity {
         let runs_it = |source: &&Source| source.running.active.iter().any(|active| active == test);
-        let pid = self.0.lock().sources.iter().find(runs_it).map(|source| source.pid);
-        pid.map(procfs::activity).unwrap_or_default()
+        let ids = self.0.lock().sources.iter().find(runs_it).map(|source| (source.pid, source.thread));
+        ids.map(|(pid, thread)| procfs::activity(pid, thread)).unwrap_or_default()
     }
 
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
@@ -267,6 +269,7 @@ impl Source {
         rustix::io::ioctl_fionbio(&input, true)?;
         Ok(Self {
             pid: hello.pid,
+            thread: None,
             reports_sleeps: hello.reports_sleeps,
             input: input.into(),
             unread: unread.into(),
@@ -298,6 +301,9 @@ impl Source {
                     None => serde_json::from_slice(line).ok(),
                 };
                 let Some(mut message) = message else { continue };
+                if let Message::Sleep { thread: Some(thread), .. } = message {
+                    self.thread = Some(thread);
+                }
                 history.note(&mut message, &self.running.active);
                 self.running.handle(message, &mut history.results);
             }

@@ -52,7 +52,7 @@ impl History {
                     self.fixtures.entry(test.clone()).or_default().push((fixture, Span { start, end: now }));
                 }
             }
-            Message::Sleep { id, site, is_own } if let [test] = active => {
+            Message::Sleep { id, site, is_own, .. } if let [test] = active => {
                 let events = self.sleeps.entry(test.clone()).or_default();
                 let has_ended = self.progress.get(test).is_some_and(|progress| progress.ended.is_some());
                 if !has_ended && events.len() < MOST_SLEEP_EVENTS_PER_TEST {

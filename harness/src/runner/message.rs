@@ -87,6 +87,8 @@ pub enum Message {
         id: u64,
         site: Option<SleepSite>,
         is_own: bool,
+        /// The kernel's id of the test's thread, from a runtime whose other threads compile code meanwhile.
+        thread: Option<i32>,
     },
 }
 

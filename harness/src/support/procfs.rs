@@ -26,7 +26,8 @@ pub fn outside_process(origin: Origin, runners: &[i32]) -> Option<String> {
     family(holder).iter().all(|pid| !runners.contains(pid)).then(|| name.trim().into())
 }
 
-pub fn activity(pid: i32) -> Activity {
+/// The CPU time is that of `thread`, if one is given.
+pub fn activity(pid: i32, thread: Option<i32>) -> Activity {
     // The unit of times in /proc on every architecture.
     const TICK: Duration = Duration::from_millis(10);
     // They follow the name, which may hold anything.
@@ -34,7 +35,8 @@ pub fn activity(pid: i32) -> Activity {
         let stat = fs::read_to_string(directory.join("stat")).unwrap_or_default();
         stat.rsplit(") ").next().unwrap_or_default().to_string()
     };
-    let process = fields(Path::new(&format!("/proc/{pid}")));
+    let process =
+        fields(Path::new(&thread.map_or(format!("/proc/{pid}"), |thread| format!("/proc/{pid}/task/{thread}"))));
     let ticks: u32 = process.split(' ').skip(11).take(2).filter_map(|field| field.parse::<u32>().ok()).sum();
     let is_running = entries(&format!("/proc/{pid}/task")).any(|thread| fields(&thread.path()).starts_with(['R', 'D']));
     Activity { is_running, cpu: TICK * ticks }

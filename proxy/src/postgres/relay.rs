@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 
 use super::cancel::{Latch, Registry};
 use super::frames::{Frame, Frames};
@@ -91,11 +91,13 @@ pub(super) async fn relay(
     let relay = Relay {
         state: Mutex::new(State { session, answer: None, in_rows: false, refusal: None }),
         settled: Notify::new(),
+        client_left: watch::Sender::new(false),
         latch: Arc::default(),
         shared,
     };
     let requests = async {
         let _ = relay.requests(&mut client.reader, &mut server.writer).await;
+        relay.client_left.send_replace(true);
         let _ = server.writer.shutdown().await;
         // A client that has half-closed still gets its replies.
         std::future::pending::<()>().await;
@@ -116,6 +118,7 @@ struct Relay {
     state: Mutex<State>,
     /// Woken when the server owes no more replies.
     settled: Notify,
+    client_left: watch::Sender<bool>,
     latch: Arc<Latch>,
     shared: Arc<Shared>,
 }
@@ -234,7 +237,12 @@ impl Relay {
             while let Some(delay) = self.scan_replies(&mut frames) {
                 send(client, frames.before_latest()).await?;
                 frames.forwarded(frames.before_latest().len());
-                delay.await;
+                // A client that is closing waits for the end of the stream, which is behind the notification.
+                let mut client_left = self.client_left.subscribe();
+                tokio::select! {
+                    () = delay => {}
+                    _ = client_left.wait_for(|has_left| *has_left) => {}
+                }
             }
             send(client, frames.scanned()).await?;
             frames.forwarded(frames.scanned().len());

@@ -13,6 +13,8 @@ pub const IDLE_IF_AWAITING: Duration = Duration::from_millis(30);
 pub const LONGEST_REQUEST: Duration = Duration::from_millis(200);
 /// No hold outlasts the test's sleep by more, so a wait with a budget of a second always sees it end.
 pub const LONGEST_AFTER_WAKING: Duration = Duration::from_millis(800);
+/// A test that fails this soon after a held request was cancelled has not waited for another.
+pub const AFTER_GIVING_UP: Duration = Duration::from_millis(300);
 /// How much later requests are released in the run that tells a sleep from a timeout.
 pub const LATE_RELEASE: Duration = Duration::from_millis(500);
 /// What a sleep is cut to, in the run that tells it from an expired lease. A request that races with the sleep's start

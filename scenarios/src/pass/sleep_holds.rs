@@ -224,6 +224,7 @@ impl SleepHolds {
         let cpu = activity.cpu.saturating_sub(*self.cpu_at_waking.get_or_insert(activity.cpu));
         let same_reads = self.reads_since_waking.values().max().copied().unwrap_or(0);
         if is_waiting(self.idle, cpu, same_reads) || now.saturating_duration_since(woke) > LONGEST_AFTER_WAKING {
+            tracing::debug!(idle = ?self.idle, ?cpu, same_reads, rule = "is_waiting", "the test waits, so its holds end");
             self.test_waits(now);
         }
     }
@@ -247,11 +248,12 @@ impl SleepHolds {
         self.holds.iter().any(|hold| hold.ticket == ticket && hold.until.is_none_or(|until| now < until))
     }
 
-    /// The request has been sent on, or given up.
+    /// The request has been sent on, or given up. A test that cancels its worker gives it up, and has still not seen it
+    /// take effect.
     pub fn forget(&mut self, ticket: u64, now: Instant) {
         self.holds.retain(|hold| hold.ticket != ticket);
         if self.holds.iter().all(|hold| !hold.is_firm) && self.asleep.is_empty() {
-            self.release_firm(now);
+            self.release_firm(now + AFTER_GIVING_UP);
         }
     }
 }

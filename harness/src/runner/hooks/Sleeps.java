@@ -1,5 +1,8 @@
 package cotenant;
 
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Set;
@@ -38,7 +41,7 @@ public final class Sleeps {
         String start = "{\"sleep\":{\"is_own\":true,\"id\":" + (System.nanoTime() & Long.MAX_VALUE);
         boolean isShortened = SHORTENED.contains(stack);
         millis = isShortened ? Long.parseLong(System.getenv("COTENANT_SLEEPS")) : millis;
-        feed.accept(start + ",\"site\":{\"stack\":\"" + stack + "\",\"ms\":" + millis + "}}}");
+        feed.accept(start + ",\"thread\":" + thread() + ",\"site\":{\"stack\":\"" + stack + "\",\"ms\":" + millis + "}}}");
         try {
             (isShortened ? TimeUnit.MILLISECONDS : unit).sleep(isShortened ? millis : length);
         } finally {
@@ -50,6 +53,15 @@ public final class Sleeps {
     public static String place(StackTraceElement frame) {
         String directory = frame.getClassName().replaceAll("[^.]*$", "").replace('.', '/');
         return directory + frame.getFileName() + ":" + frame.getLineNumber();
+    }
+
+    /** The kernel's id of this thread, on Linux. */
+    private static String thread() {
+        try {
+            return Files.readSymbolicLink(Paths.get("/proc/thread-self")).getFileName().toString();
+        } catch (IOException | RuntimeException unknown) {
+            return "null";
+        }
     }
 
     private static String stack() {

@@ -96,7 +96,7 @@ class Report:
 def is_main(task: object) -> bool:
     """Whether the thread is blocked on it, as in `asyncio.run`."""
     callbacks = getattr(task, "_callbacks", None) or []
-    return any(getattr(callback, "__name__", "") == "_run_until_complete_cb" for callback, _ in callbacks)
+    return any("run_until_complete" in getattr(callback, "__qualname__", "") for callback, _ in callbacks)
 
 
 def relative(path: str) -> str:

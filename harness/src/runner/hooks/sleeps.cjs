@@ -11,6 +11,8 @@ const { promiseHooks } = require("node:v8");
 const { COTENANT_ROOT = ".", COTENANT_SHORTENED = "", COTENANT_SLEEPS } = process.env;
 const SHORTENED = COTENANT_SHORTENED.split("\n");
 const RUNNERS = /\/node_modules\/(@vitest|jest-circus|mocha)\//;
+// How many promises a helper may put between its timer and the test.
+const MOST_PROMISES = 20;
 const SHORTEST_MS = 5;
 const { setImmediate } = timers;
 
@@ -36,16 +38,17 @@ function frames() {
 const isInProject = ({ file }) => file !== "" && !file.includes("/node_modules/");
 
 /**
- * Whether a timer was the test's own shows only in the first code that resumes after it. A test's function has no name,
- * and nothing but its runner awaits it.
+ * Whether a timer was the test's own shows only in the code that resumes after it. A test's function has no name, and
+ * nothing but its runner awaits it.
  * @param {number} id @param {NonNullable<typeof running>} test
  */
 function watchWhoResumes(id, test) {
+  let looks = 0;
   const look = () => {
     const outermost = frames().filter(({ file }) => file && !RUNNERS.test(file)).pop();
-    if (!outermost) return;
-    stop();
-    if (outermost.file === test.file && /^$|<anonymous>/.test(outermost.name)) test.send({ sleep: { id, is_own: true } });
+    const isOwn = outermost?.file === test.file && /^$|<anonymous>/.test(outermost.name);
+    if (isOwn || ++looks > MOST_PROMISES) stop();
+    if (isOwn) test.send({ sleep: { id, is_own: true } });
   };
   const stop = promiseHooks.createHook({ init: look, settled: look });
   setImmediate(() => stop());

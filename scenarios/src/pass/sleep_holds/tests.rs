@@ -110,3 +110,12 @@ fn a_sleep_that_never_reports_its_end_does_not_hold_for_ever() {
     run.pass(1, false);
     assert!(!run.holds(look) && run.send(LOOK).is_none());
 }
+
+#[test]
+fn a_request_that_its_client_cancels_does_not_count_as_released_at_once() {
+    let mut run = Run::new(&["a"], SleepPlan::default());
+    let write = run.send(WRITE).unwrap();
+    run.sleep("a");
+    run.holds.forget(write, run.now);
+    assert_eq!(run.holds.episodes[0].released, Some(run.now + AFTER_GIVING_UP));
+}

@@ -90,7 +90,7 @@ impl TimingTap {
             _ if self.in_transaction || analysis.begins => Effect::Pending,
             _ => Effect::Writes,
         };
-        if effect == Effect::Reads && tables.clone().next().is_none() {
+        if effect == Effect::Reads && analysis.reads.is_empty() {
             return None;
         }
         let mut hasher = std::hash::DefaultHasher::new();

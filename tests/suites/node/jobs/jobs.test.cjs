@@ -49,7 +49,7 @@ it("sound wait for a ttl", async () => {
 it("sound lease that is renewed", async () => {
   const { sinceRenewal, renew } = await open();
   renew();
-  await timers.setTimeout(800);
+  await new Promise((resolve) => timers.setTimeout(800).then(() => resolve()));
   assert.equal((await sinceRenewal()) < 600, true);
 });
 
