@@ -27,7 +27,7 @@ fn python_threads_and_asyncio() {
 
 #[test]
 fn go_with_parallel_tests() {
-    judged(&within("go"), &["go", "test", "./jobs"], (1, 8));
+    judged(&within("go"), &["go", "test", "./jobs"], (2, 8));
 }
 
 #[test]

@@ -22,6 +22,7 @@ pub struct History {
     pub fixtures: BTreeMap<String, Vec<(Fixture, Span)>>,
     /// By test, up to its result.
     pub sleeps: HashMap<String, Vec<SleepEvent>>,
+    failed_at: HashMap<String, Instant>,
     open_fixtures: HashMap<String, Vec<(Fixture, Instant)>>,
 }
 
@@ -40,8 +41,11 @@ impl History {
                 let ended = now.checked_sub(Duration::from_millis((*ago_ms).into()));
                 self.progress.entry(test.clone()).or_default().ended = ended;
             }
-            Message::Finish { test, .. } => {
-                self.progress.entry(test.clone()).or_default().ended.get_or_insert(now);
+            Message::Failure { test, .. } => drop(self.failed_at.insert(test.clone(), now)),
+            Message::Finish { test, result } => {
+                // Its clean-up may have taken long since.
+                let failed_at = self.failed_at.remove(test).filter(|_| result.has_failed());
+                self.progress.entry(test.clone()).or_default().ended.get_or_insert(failed_at.unwrap_or(now));
                 self.open_fixtures.remove(test);
             }
             Message::Fixture { test, fixture: Some(fixture) } => {
@@ -59,7 +63,7 @@ impl History {
                     events.push(SleepEvent { id: *id, at: now, site: site.clone(), is_own: *is_own });
                 }
             }
-            Message::Failure { .. } | Message::Pause { .. } | Message::Sleep { .. } => {}
+            Message::Pause { .. } | Message::Sleep { .. } => {}
         }
     }
 }

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Resource;
 use super::sleeps::{Effect, RehearsedSleep, Request, SleepEvent, SleepSite};
 use super::tracker::Activity;
+use super::{Resource, ResourceKind};
 use crate::heuristics::sleeps::*;
 
 /// A busy machine can keep the proxy itself from running, and that time shows nothing about the test.
@@ -171,8 +171,12 @@ impl SleepHolds {
         if (self.plan.only_writes && !request.effect.is_visible()) || !(is_firm || self.is_near_a_sleep(request, nth)) {
             return None;
         }
-        if is_firm {
-            self.open_episodes().for_each(|it| it.first_held = it.first_held.take().or(Some((now, resource.clone()))));
+        for episode in self.open_episodes().filter(|_| is_firm) {
+            let (_, blamed) = episode.first_held.get_or_insert((now, resource.clone()));
+            // A request that names no table says least about what the test waits for.
+            if blamed.is(ResourceKind::Database) {
+                blamed.clone_from(resource);
+            }
         }
         if self.holds.is_empty() {
             (self.idle, self.last_tick) = (Duration::ZERO, Some(now));

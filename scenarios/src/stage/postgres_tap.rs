@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use cotenant_proxy::BoxFuture;
@@ -114,8 +115,8 @@ struct Session {
     /// The latest statement and its number. Outside a pipeline it is the next to finish, so it need not be analysed
     /// again.
     latest: Option<(u64, ObservedStatement)>,
-    /// The number of the latest statement that a timing scenario held.
-    stalled: Option<u64>,
+    /// The number of the latest statement that a timing scenario held, and whether its client cancelled it meanwhile.
+    stalled: Option<(u64, Arc<AtomicBool>)>,
     copied: Vec<u8>,
     /// The number and arrival time of each statement that has not been answered yet.
     asked: VecDeque<(u64, Instant)>,
@@ -232,6 +233,21 @@ impl Session {
     }
 }
 
+/// Sets its flag if it is dropped with a hold that has not finished.
+struct Cancellation(Option<Arc<AtomicBool>>);
+
+impl Cancellation {
+    fn rule_out(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Cancellation {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+    }
+}
+
 /// The time that a client is kept waiting does not count against its timeouts.
 fn counted_as_held(hold: Hold, pass: Arc<ActivePass>) -> Hold {
     Box::new(move |side_channel| {
@@ -260,15 +276,20 @@ impl SessionTap for Session {
         let action = actions.find(|action| !matches!(action, Action::Forward));
         let action = action.unwrap_or_else(|| self.meanings.look_up(&observed.analysis).into());
         let stall = self.timing.gate(&observed, statement.number);
-        if stall.is_some() {
-            self.stalled = Some(statement.number);
-        }
+        let stall = stall.map(|stall| {
+            let mut cancellation =
+                Cancellation(Some(self.stalled.insert((statement.number, Arc::default())).1.clone()));
+            async move {
+                stall.await;
+                cancellation.rule_out();
+            }
+        });
         self.latest = Some((statement.number, observed));
         if self.asked.len() < LONGEST_PIPELINE {
             self.asked.push_back((statement.number, Instant::now()));
         }
         match (stall, action) {
-            (Some(stall), _) => Action::Hold(Box::new(|_| stall)),
+            (Some(stall), _) => Action::Hold(Box::new(|_| Box::pin(stall))),
             (None, Action::Hold(hold)) => Action::Hold(counted_as_held(hold, pass.clone())),
             (None, other) => other,
         }
@@ -290,7 +311,10 @@ impl SessionTap for Session {
     /// `statement_timeout` runs from Parse, and so counts a hold at Bind. The write is then lost, and not just late.
     fn error(&mut self, sqlstate: &str) {
         if let Some((number, observed)) = &self.latest
-            && self.stalled == Some(*number)
+            && self
+                .stalled
+                .as_ref()
+                .is_some_and(|(held, cancelled)| held == number && !cancelled.load(Ordering::Relaxed))
             && sqlstate == QUERY_CANCELED
         {
             let mut journal = self.recorder.pass.journal.lock();

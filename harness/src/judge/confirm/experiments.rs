@@ -112,7 +112,10 @@ impl<R: TrialRunner> Confirmation<'_, R> {
     /// Runs `plan`. If that is for one test, it injects into one resource only, provided that one is enough to fail the
     /// test. Also returns whether one was.
     async fn narrow(&mut self, plan: Plan) -> Result<(Trial, bool), Failure> {
-        if let Some([test]) = plan.selection.as_deref() {
+        // Around a sleep all requests are held, and it is the sleep that is narrowed down.
+        if let Some([test]) = plan.selection.as_deref()
+            && self.evidence(test).sleeps.is_empty()
+        {
             let suspected = self.suspected.get(test).filter(|all| all.len() > 1).cloned().unwrap_or_default();
             for (resource, _) in suspected.iter().take(MOST_SUSPECTED_RESOURCES) {
                 let trial = self.trial_runner.run(plan.clone().focused_on(resource)).await?;

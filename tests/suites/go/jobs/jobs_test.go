@@ -82,6 +82,17 @@ func TestFlawed(t *testing.T) {
 	q.expect(q.isDone.Load())
 }
 
+func TestFlawedThenCancels(t *testing.T) {
+	q := open(t)
+	working, cancel := context.WithCancel(ctx)
+	found := make(chan error)
+	go func() { found <- q.pool.QueryRow(working, "SELECT 1 FROM order_views WHERE order_id = $1", q.job).Scan(new(int)) }()
+	t.Cleanup(func() { <-time.After(400 * time.Millisecond) })
+	time.Sleep(400 * time.Millisecond) // the bet
+	cancel()
+	q.expect(<-found == nil)
+}
+
 func TestSoundWaitForATTL(t *testing.T) {
 	q := open(t).work(0)
 	time.Sleep(300 * time.Millisecond)
