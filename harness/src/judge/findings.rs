@@ -57,7 +57,7 @@ impl Finding {
         };
         let evidence = match analysis.conduct {
             _ if analysis.gate.sleep().is_some() && sleep.is_some() => {
-                format!("It fails if {name} is still held back when it wakes.")
+                "It fails if the work is still held back when it wakes.".into()
             }
             WaitBehaviour::WentAhead if pattern == Some(Pattern::Race) => {
                 format!("A consumer took its position on {name} {after} ms after a produce that had not landed yet.")

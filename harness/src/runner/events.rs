@@ -165,9 +165,7 @@ impl TestTracker for TestEvents {
 
     fn sleep_events(&self, test: &str, skipped: usize) -> Vec<SleepEvent> {
         let state = &mut *self.0.lock();
-        if state.read_at.elapsed() > FRESH {
-            state.read();
-        }
+        state.read();
         state.history.sleeps.get(test).and_then(|events| events.get(skipped..)).unwrap_or_default().into()
     }
 

@@ -84,6 +84,8 @@ impl SleepHold {
 
 impl Drop for SleepHold {
     fn drop(&mut self) {
+        // A test may cancel the request in the moment that it wakes.
+        read_events(&self.pass, &self.test);
         with_holds(&self.pass, &self.test, |holds| holds.forget(self.ticket, Instant::now()));
         let tests = [self.test.clone()].into();
         let text = format!("held {}", self.resource).into();

@@ -98,7 +98,10 @@ impl Wording {
                 "wait until the subscriber is listening, or has its position, and only then publish",
             ),
             (FindingId::SLEEP, _) => (
-                format!("sleeps instead of waiting for {name}"),
+                match finding.resource.as_ref().is_some_and(|resource| resource.is(ResourceKind::Database)) {
+                    true => "sleeps instead of waiting for a query".into(),
+                    false => format!("sleeps instead of waiting for {name}"),
+                },
                 &timed_story(finding),
                 "poll for the test's own key up to a generous deadline, or wait on a signal that it has happened",
             ),

@@ -86,7 +86,9 @@ func TestFlawedThenCancels(t *testing.T) {
 	q := open(t)
 	working, cancel := context.WithCancel(ctx)
 	found := make(chan error)
-	go func() { found <- q.pool.QueryRow(working, "SELECT 1 FROM order_views WHERE order_id = $1", q.job).Scan(new(int)) }()
+	go func() {
+		found <- q.pool.QueryRow(working, "SELECT 1 FROM order_views WHERE order_id = $1", q.job).Scan(new(int))
+	}()
 	t.Cleanup(func() { <-time.After(400 * time.Millisecond) })
 	time.Sleep(400 * time.Millisecond) // the bet
 	cancel()
