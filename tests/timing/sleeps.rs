@@ -126,8 +126,9 @@ fn a_worker_that_holds_its_locks_and_commits_late_is_tried_too() {
 import threading
 def late_child(waits):
     (parent,) = sql("INSERT INTO notes (author_id) VALUES ('me') RETURNING id").fetchone()
+    db = psycopg.connect(os.environ["DATABASE_URL"])
     def reply():
-        with psycopg.connect(os.environ["DATABASE_URL"]) as db:
+        with db:
             db.execute("INSERT INTO replies SELECT id FROM notes WHERE id = %s", [parent])
     worker = threading.Thread(target=reply)
     worker.start()

@@ -52,7 +52,7 @@ impl Round {
         };
         match self {
             Self::Usual | Self::Traffic => Experiment::Usual,
-            Self::Sleeps | Self::OtherGuess | Self::Writes => Experiment::Sleeps { plan, shortened: vec![] },
+            Self::Sleeps | Self::OtherGuess | Self::Writes => Experiment::Sleeps { plan, shortened: None },
         }
     }
 }

@@ -25,7 +25,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_scenarios::internal::sleeps::SHORT_SLEEP;
 use serde::{Deserialize, Serialize};
 
 pub use events::TestEvents;
@@ -63,8 +62,8 @@ pub struct HookOptions<'a> {
     /// If given, the only tests to run.
     pub selection: Option<&'a [String]>,
     pub reports_sleeps: bool,
-    /// The stacks of the sleeps to cut short.
-    pub shortened: &'a [String],
+    /// The stacks of the sleeps to cut short, and the length to cut them to.
+    pub shortened: Option<&'a (Vec<String>, Duration)>,
     pub one_at_a_time: bool,
 }
 
@@ -141,7 +140,8 @@ pub fn hook(
     directory: &Path,
     HookOptions { selection, reports_sleeps, shortened, one_at_a_time }: HookOptions<'_>,
 ) -> Result<Arc<TestEvents>, Failure> {
-    environment.set(SLEEPS_VARIABLE, if reports_sleeps { SHORT_SLEEP.as_millis().to_string() } else { String::new() });
+    let (shortened, short) = shortened.cloned().unwrap_or_default();
+    environment.set(SLEEPS_VARIABLE, if reports_sleeps { short.as_millis().to_string() } else { String::new() });
     environment.set(SHORTENED_VARIABLE, shortened.join("\n"));
     environment.set(ONE_AT_A_TIME_VARIABLE, if one_at_a_time { "1" } else { "" });
     // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.

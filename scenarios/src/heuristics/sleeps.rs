@@ -37,6 +37,12 @@ pub fn moved_with_the_release(usual: Duration, late: Duration) -> bool {
     late.saturating_sub(usual) >= LATE_RELEASE * 2 / 3
 }
 
+/// The lengths to cut a sleep to, where the first request was held `first_held` after its start. The second lets a
+/// worker get that far again, and is still within any lease that such a request renews.
+pub fn short_sleeps(first_held: Duration, slept: Duration) -> [Duration; 2] {
+    [SHORT_SLEEP, (first_held + first_held / 4 + SHORT_SLEEP).min(slept)]
+}
+
 /// Whether a sleep is long enough for a hold to let a lease or a heartbeat expire.
 pub fn could_expire_something(slept: Duration) -> bool {
     slept > SHORT_SLEEP * 2
@@ -69,6 +75,11 @@ mod tests {
         for (usual, late, moved) in [(1000, 1100, false), (1000, 900, false), (120, 610, true)] {
             assert_eq!(moved_with_the_release(ms(usual), ms(late)), moved, "{usual} and {late}");
         }
+    }
+
+    #[test]
+    fn the_second_short_sleep_reaches_the_first_held_request() {
+        assert_eq!([0, 100, 800].map(|first| short_sleeps(ms(first), ms(900))[1]), [25, 150, 900].map(ms));
     }
 
     #[test]

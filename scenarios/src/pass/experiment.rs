@@ -28,8 +28,8 @@ pub enum Experiment {
     /// Tests with reported sleeps have requests held around those, and not what their traffic suggests.
     Sleeps {
         plan: SleepPlan,
-        /// The stacks of the sleeps that the hook is to cut short.
-        shortened: Vec<String>,
+        /// The stacks of the sleeps that the hook is to cut short, and the length that it cuts them to.
+        shortened: Option<(Vec<String>, Duration)>,
     },
 }
 

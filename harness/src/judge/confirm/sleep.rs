@@ -1,6 +1,6 @@
 //! Whether a test that fails when requests are held around its sleeps relies on one of them, and on which.
 
-use cotenant_scenarios::internal::sleeps::{could_expire_something, moved_with_the_release};
+use cotenant_scenarios::internal::sleeps::{could_expire_something, moved_with_the_release, short_sleeps};
 use cotenant_scenarios::internal::{Experiment, SleepPlan};
 use cotenant_scenarios::timing::{SleepAnalysis, WaitAnalysis, WaitBehaviour};
 
@@ -26,10 +26,8 @@ pub async fn find_sleep(
     let mut place = evidence.failure.as_ref().and_then(|failure| failure.location.clone());
     for suspect in suspects.iter().rev().take(MOST_SUSPECTED_SLEEPS) {
         // If the test fails as it did before, the sleeps that had requests held for them.
-        let mut failure = async |releases_late,
-                                 shortened: Vec<String>|
-               -> Result<Option<Vec<SleepAnalysis>>, Failure> {
-            let is_short = !shortened.is_empty();
+        let mut failure = async |releases_late, shortened: Option<_>| -> Result<Option<Vec<SleepAnalysis>>, Failure> {
+            let is_short = shortened.is_some();
             let experiment = Experiment::Sleeps { plan: SleepPlan { releases_late, ..suspect.plan }, shortened };
             let trial = trial_runner
                 .run(Plan { only_gate: Some(suspect.wait.gate.clone()), experiment, ..plan.clone() })
@@ -43,12 +41,12 @@ pub async fn find_sleep(
             Ok(Some(trial.journal.timeline.read_sleeps(test)))
         };
         let is_alone = suspects.len() == 1;
-        let sleeps = if is_alone { suspects.clone() } else { failure(false, vec![]).await?.unwrap_or_default() };
+        let sleeps = if is_alone { suspects.clone() } else { failure(false, None).await?.unwrap_or_default() };
         let Some(usual) = sleeps.first() else { continue };
         let failed_meanwhile = usual.wait.conduct.is_sleep() && (always_failed_meanwhile || !is_alone);
         let moved = |late: &SleepAnalysis| moved_with_the_release(usual.since_waking, late.since_waking);
         let relies_on_it =
-            failed_meanwhile || failure(true, vec![]).await?.unwrap_or_default().first().is_some_and(moved);
+            failed_meanwhile || failure(true, None).await?.unwrap_or_default().first().is_some_and(moved);
         tracing::debug!(
             test,
             failed_meanwhile,
@@ -60,11 +58,11 @@ pub async fn find_sleep(
         if !relies_on_it {
             break;
         }
-        // A request can slip past so short a sleep, so one pass is not enough.
+        let [short, longer] = short_sleeps(usual.slept.saturating_sub(usual.wait.slack), usual.slept);
         let stacks: Vec<_> = sleeps.iter().map(|sleep| sleep.site.stack.to_string()).collect();
         if could_expire_something(usual.slept)
-            && failure(false, stacks.clone()).await?.is_none()
-            && failure(false, stacks).await?.is_none()
+            && failure(false, Some((stacks.clone(), short))).await?.is_none()
+            && failure(false, Some((stacks, longer))).await?.is_none()
         {
             evidence.excuse = Some(Excuse::Expiry);
             evidence.readings.clear();

@@ -39,7 +39,11 @@ impl Lab<'_> {
             // It is the same for all the runs of a command, so that Go compiles the suite once. A standing proxy could
             // not follow a sleep closely enough.
             reports_sleeps: settings.scenarios.iter().any(|it| it.is_timing()) && self.proxies.own().is_some(),
-            shortened: if let Experiment::Sleeps { shortened, .. } = &plan.experiment { shortened } else { &[] },
+            shortened: if let Experiment::Sleeps { shortened, .. } = &plan.experiment {
+                shortened.as_ref()
+            } else {
+                None
+            },
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;
