@@ -37,7 +37,12 @@ impl Lab<'_> {
         if tests.is_empty() || !has_timing || self.rehearsal.is_timed_one_at_a_time {
             return Ok(None);
         }
-        let trial = self.run(Plan { one_at_a_time: true, ..Plan::new("in-turns", &[]).only(&tests) }).await?;
+        let plan = Plan { one_at_a_time: true, ..Plan::new("in-turns", &[]) };
+        let mut trial = self.run(plan.clone().only(&tests)).await?;
+        // A test whose name is new in each run cannot be selected.
+        if tests.iter().any(|test| trial.outcome(test).is_none()) {
+            trial = self.run(plan).await?;
+        }
         let is_untimed =
             |test: &&String| trial.journal.side_by_side.contains(*test) || trial.outcome(test) != Some(Outcome::Passed);
         match tests.iter().filter(is_untimed).count() {
