@@ -5,7 +5,7 @@ use cotenant_proxy::kafka::Record;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::kafka::records::remint::remint;
+use crate::kafka::records::remint::{Hints, remint};
 use crate::postgres::sql::{Analyses, Analysis, WriteKind, without_values};
 
 /// Checks that the cache gives the same analysis as a fresh parse, even after a statement that differs only in its
@@ -38,7 +38,11 @@ pub fn records(input: &[u8]) {
     };
     let [key, value] = [key, value].map(Bytes::copy_from_slice);
     let template = Record { key: Some(key.clone()), value: Some(value), headers: vec![("id".into(), Some(key))] };
-    if let Some(minted) = remint(&template, &["1".into(), "a".into()], &mut ChaCha8Rng::seed_from_u64(1)) {
+    if let Some(minted) = remint(
+        &template,
+        Hints { named: &["1".into(), "a".into()], ..Hints::default() },
+        &mut ChaCha8Rng::seed_from_u64(1),
+    ) {
         let is_json = |record: &Record| {
             serde_json::from_slice::<serde_json::Value>(record.value.as_deref().unwrap_or_default()).is_ok()
         };

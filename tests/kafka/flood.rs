@@ -150,3 +150,9 @@ def test_sound(): key = topics.new_key(); assert relayed(key).until_key(key)
     let check = flooded(tests).judges_rightly("owns-topic", 1, 1);
     assert!(check.finding("test_flawed")["resource"].as_str().unwrap().ends_with(".billed"), "{}", check.output);
 }
+
+#[test]
+fn keys_and_topics_are_shared_by_who_uses_them_and_records_follow_the_tests_own() {
+    let check = python_on_kafka().run("check --scenario flood", &["pytest", "test_shared_records.py"]);
+    check.judges_rightly_sparing("owns-topic", 4, 4, &["named"]);
+}

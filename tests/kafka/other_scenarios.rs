@@ -1,4 +1,4 @@
-//! `history`, `twin` and `shuffle` on topics.
+//! `history`, `twin`, `shuffle` and `redeliver` on topics.
 
 use cotenant_tests::Cotenant;
 use cotenant_tests::fixtures::python_on_kafka;
@@ -37,4 +37,30 @@ fn one_partition_is_late() {
     let run = Cotenant::on_both("python").run("run --scenario shuffle", &["pytest", "test_partitions.py"]).exits(1);
     assert_eq!(run.failed(), ["test_partitions.py::test_flawed_order_across_partitions"]);
     assert!(run.list("tests").iter().all(|test| test["injections"] == 1), "{}", run.output);
+}
+
+#[test]
+fn records_come_again_after_a_failed_commit() {
+    let check = python_on_kafka().run("check --scenario redeliver", &["pytest", "test_restarts.py"]);
+    check.judges_rightly_sparing("exactly-once", 1, 2, &["stops"]);
+}
+
+#[test]
+fn topics_share_the_largest_backlog() {
+    let cotenant = python_on_kafka();
+    let run = cotenant.run("run --scenario history --backlog 5000000", &["pytest", "test_history.py", "-k", "sound"]);
+    let backlogs: Vec<_> = run.list("tests").iter().map(|test| &test["injections"]).collect();
+    assert_eq!(backlogs, [2_500_000; 2], "{}", run.output);
+}
+
+#[test]
+fn a_test_that_rereads_a_topic_in_time_is_told_when_it_will_not() {
+    let check = python_on_kafka()
+        .run("check --scenario history --backlog 20000", &["pytest", "test_history.py", "-k", "rereads"]);
+    let check = check.exits(0).says("bursts after about");
+    assert!(
+        matches!(&check.findings()[..], [it] if it.starts_with("growth test_history.py::test_flawed")),
+        "{}",
+        check.output
+    );
 }

@@ -8,10 +8,10 @@ use sha2::{Digest, Sha256};
 use super::pass::Judged;
 use super::result::CommandResult;
 use super::verdict::TestEvidence;
-use super::{claims, coverage, inconclusive, rehearsal_warnings};
-use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
+use super::{claims, coverage, inconclusive, rehearsal_warnings, weight};
+use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, TestReport, Verdict};
 use crate::runner::Outcome;
-use crate::settings::file::SeverityOverride;
+use crate::settings::Neighbours;
 use crate::support::error::Failure;
 use crate::trial::Trial;
 use crate::trial::lab::Lab;
@@ -27,14 +27,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
         .extend(rehearsal_findings.into_iter().filter(|finding| shard.is_none_or(|shard| shard.has(&finding.test))));
 
     let settings = &lab.context.settings;
-    command_result.findings.retain(|finding| settings.severities.get(&finding.kind) != Some(&SeverityOverride::Off));
-    for finding in &mut command_result.findings {
-        if let Some(severity) = settings.severities.get(&finding.kind) {
-            finding.severity = if *severity == SeverityOverride::Error { Severity::Error } else { Severity::Warning };
-        }
-        let resource = if finding.is_about_tenancy() { finding.resource.as_ref() } else { None };
-        finding.company = resource.map(|resource| rehearsal_warnings::other_users(&rehearsal, &finding.test, resource));
-    }
+    weight::weigh(&mut command_result.findings, settings, &rehearsal);
     Ok(CommandResult {
         verdict: Overall::of(&command_result.findings, &command_result.reason),
         claims: settings.rules.claims.iter().map(|claim| ClaimReport::of(claim, &rehearsal)).collect(),
@@ -90,7 +83,7 @@ pub async fn judge_tests(
     }
     let mut judged = Judged { tests, selects: only.is_some(), ..Judged::default() };
     let mut ran = vec![];
-    for scenarios in lab.rehearsal.passes(&lab.context.settings.scenarios) {
+    for scenarios in lab.rehearsal.passes(&lab.context.settings.scenarios, &lab.context.settings.rules) {
         if unusable.is_some() || judged.open(rehearsal).iter().all(|test| rehearsal.results[test].is_container) {
             break;
         }
@@ -107,7 +100,15 @@ pub async fn judge_tests(
         !rehearsal.results[name].is_container || !matches!(test.verdict, Verdict::Survived | Verdict::NotExercised)
     });
 
-    let was_exercised = lab.context.settings.scenarios.is_empty() || tests.values().any(|test| test.injections > 0);
+    let settings = &lab.context.settings;
+    let shares_nothing = settings.neighbours == Neighbours::ThisSuite && lab.rehearsal.shared_today.is_empty();
+    let was_exercised =
+        settings.scenarios.is_empty() || shares_nothing || tests.values().any(|test| test.injections > 0);
+    if settings.neighbours == Neighbours::ThisSuite && rehearsal.followed.is_empty() {
+        let note =
+            "The runner does not tell when each test runs, so `this-suite` takes the tests to run one at a time.";
+        lab.context.totals.warnings.insert(note.into());
+    }
     let reason = match (inconclusive::about_red(lab, rehearsal), unusable) {
         (Some(red), Some(unusable)) => Some(format!("{red}\n{unusable}")),
         (red, unusable) => red.or(unusable),

@@ -56,7 +56,8 @@ fn why_not_exercised(test: &TestReport, totals: &RunTotals) -> String {
 /// The scenarios that had nothing to do. `ran` are those that were part of a pass.
 pub fn not_run(lab: &Lab<'_>, ran: &[ScenarioId]) -> Vec<NotRun> {
     let why = |scenario: &ScenarioId| {
-        let reason = match (lab.rehearsal.has_work_for(*scenario), ran.contains(scenario)) {
+        let reason = match (lab.rehearsal.has_work_for(*scenario, &lab.context.settings.rules), ran.contains(scenario))
+        {
             (true, true) => return None,
             (true, false) => "no test was left to judge",
             (false, _) => scenario.idle_when,

@@ -166,6 +166,17 @@ impl Finding {
         }
     }
 
+    pub fn growth(test: &str, topic: &Resource, scenario: ScenarioId, evidence: String, per_run: u64) -> Self {
+        Self {
+            scenario: Some(scenario),
+            severity: Severity::Warning,
+            resource_is_certain: true,
+            evidence: Some(evidence),
+            growth: Some(per_run),
+            ..Self::new(FindingId::GROWTH, test, Some(topic.clone()), None, 0)
+        }
+    }
+
     /// Blames another test, or the same test by another name.
     pub fn rename(&mut self, test: &str) {
         self.test = test.into();
@@ -190,6 +201,7 @@ impl Finding {
             test: test.into(),
             resource,
             severity: Severity::Error,
+            exposure: None,
             tolerance_ms: None,
             growth: None,
             resource_is_certain: false,
@@ -216,7 +228,7 @@ impl Finding {
 
 fn id_of(kind: FindingId, test: &str, resource: Option<&Resource>) -> String {
     // What a test waits for may have a new name in each run.
-    let is_timing = kind == FindingId::SLEEP || kind == FindingId::TIGHT_TIMEOUT;
+    let is_timing = [FindingId::SLEEP, FindingId::TIGHT_TIMEOUT, FindingId::EXACTLY_ONCE].contains(&kind);
     short_hash([kind.name, test, resource.filter(|_| !is_timing).map_or("", Resource::as_str)])
 }
 

@@ -7,8 +7,8 @@ use cotenant_scenarios::internal::{FindingId, ScenarioId};
 
 use super::confirm::{find_sleep, investigate};
 use super::rounds::{InRound, Round, Rounds};
-use super::tolerance;
-use super::verdict::{Excuse, TRIALS, TestEvidence};
+use super::verdict::{Cause, Excuse, TRIALS, TestEvidence};
+use super::{growth, tolerance};
 use crate::report::{Finding, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
@@ -25,13 +25,15 @@ pub struct Judged {
     pub bypassing: BTreeSet<String>,
     /// `tests` are only some of the suite's.
     pub selects: bool,
+    /// The tests that are caught for good. One that is caught only with a warning may still have a worse flaw.
+    pub settled: BTreeSet<String>,
 }
 
 impl Judged {
     /// The tests that a further pass could catch.
     pub fn open(&self, rehearsal: &Trial) -> Vec<String> {
         let is_open = |test: &&TestReport| {
-            rehearsal.outcome(&test.name) == Some(Outcome::Passed) && test.verdict != Verdict::Caught
+            rehearsal.outcome(&test.name) == Some(Outcome::Passed) && !self.settled.contains(&test.name)
         };
         self.tests.values().filter(is_open).map(|test| test.name.clone()).collect()
     }
@@ -93,6 +95,10 @@ impl Judged {
                 rule,
                 "judged"
             );
+            let only_warns = |cause: &Cause| lab.context.settings.only_warns(cause.injections.scenario);
+            if verdict == Verdict::Caught && !evidence.cause.as_ref().is_some_and(only_warns) {
+                self.settled.insert(name.clone());
+            }
             if evidence.bypasses_the_proxy() {
                 self.bypassing.insert(name.clone());
             }
@@ -163,6 +169,9 @@ async fn finding(
         }
         (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, evidence, cause, Some(rehearsal))),
         (Verdict::Survived, _, Some(reading)) => Some(Finding::timed(test, evidence, reading)),
+        (Verdict::Survived, ..) if let Some(growth) = growth::measure(lab, rehearsal, test, evidence).await? => {
+            Some(growth)
+        }
         _ => evidence
             .unkeyed_wait
             .as_ref()

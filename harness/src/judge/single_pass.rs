@@ -14,9 +14,9 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let scenarios = lab.context.settings.scenarios.clone();
     let is_quiet = scenarios.is_empty();
     let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
-    let mut passes = lab.rehearsal.passes(&scenarios).into_iter();
+    let mut passes = lab.rehearsal.passes(&scenarios, &lab.context.settings.rules).into_iter();
     let scenarios =
-        passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| scenario.is_tenancy).collect());
+        passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| scenario.shares_a_pass).collect());
     if let Some(left_out) = passes.flatten().next() {
         lab.context
             .totals

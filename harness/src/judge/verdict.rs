@@ -19,6 +19,8 @@ pub const TRIALS: u32 = 3;
 pub struct TestEvidence {
     /// Its place in the order of the pass.
     pub position: usize,
+    /// How long it took in the pass.
+    pub duration: Duration,
     /// It had a result in the pass, if only that it was skipped.
     pub has_run: bool,
     /// It sent something through the proxy in the pass, as far as its runner tells.
@@ -99,6 +101,7 @@ impl TestEvidence {
         };
         if self.trials == 0 {
             self.position = result.position;
+            self.duration = result.duration;
             self.injections_are_own = trial.is_sure_of(test);
             self.knows_sleeps = trial.knows_sleeps;
             self.has_guessed = trial.journal.timeline.has_guessed(test);

@@ -10,12 +10,14 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
 use super::network::NetworkOptions;
+use super::options::Neighbours;
 use crate::settings;
 use crate::support::error::Failure;
 use crate::support::files::read_text;
 
 const DEFAULT_PATH: &str = "cotenant.toml";
 const VERSION: u32 = 1;
+const CLAIMABLE: [&str; 7] = ["table:", "topic:", "group:", "role:", "database:", "sessions:", "catalog:"];
 
 /// The settings in cotenant.toml. Each means what the option of the same name does.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -34,6 +36,8 @@ pub struct Config {
     pub scenario: Vec<String>,
     #[serde(deserialize_with = "duration")]
     pub delay: Option<String>,
+    pub neighbours: Option<Neighbours>,
+    pub strict: bool,
     pub seed: Option<u64>,
     pub out: Option<PathBuf>,
     pub junit: Option<String>,
@@ -114,11 +118,7 @@ impl Config {
         if let Some(topic) = config.topic.iter().find(|topic| topic.key.is_some() && topic.value.is_none()) {
             return Err(format!("topic `{}` has a key but no value; a template needs both", topic.name));
         }
-        match config
-            .claim
-            .iter()
-            .find(|claim| !["table:", "topic:", "group:"].iter().any(|kind| claim.resource.starts_with(kind)))
-        {
+        match config.claim.iter().find(|claim| !CLAIMABLE.iter().any(|kind| claim.resource.starts_with(kind))) {
             Some(claim) => Err(format!("the claim on `{0}` needs a kind, as in `table:{0}`", claim.resource)),
             None => Ok(config),
         }

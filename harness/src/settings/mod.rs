@@ -20,6 +20,7 @@ use crate::support::error::Failure;
 use crate::support::files;
 use file::{Config, SeverityOverride};
 use network::NetworkOptions;
+pub use options::Neighbours;
 use options::Options;
 use shard::Shard;
 
@@ -43,6 +44,8 @@ pub struct Settings {
     pub scenarios: Vec<ScenarioId>,
     /// The scenarios' names, as the user gave them.
     pub named_scenarios: Vec<String>,
+    pub neighbours: Neighbours,
+    pub is_strict: bool,
     pub allows_remote: bool,
     pub in_place: bool,
     pub delay: Option<Duration>,
@@ -174,6 +177,8 @@ impl Settings {
             kafka: Source::all("--kafka", &kafka, KafkaAddress::discover(&environment), KafkaAddress::parse)?,
             scenarios: scenarios(&named)?,
             named_scenarios: named,
+            neighbours: options.neighbours.or(config.neighbours).unwrap_or_default(),
+            is_strict: options.strict || config.strict,
             allows_remote: options.allow_remote || config.allow_remote,
             in_place: options.in_place || config.in_place,
             delay: options.delay.or(config.delay).map(|text| duration("delay", &text)).transpose()?,
@@ -199,6 +204,18 @@ impl Settings {
             can_replay: true,
             environment,
         })
+    }
+
+    pub fn has_timing(&self) -> bool {
+        self.scenarios.iter().any(|scenario| scenario.is_timing())
+    }
+
+    /// Whether what the scenario finds is only a warning. It is if the same options did not run it in the first release,
+    /// so that an upgrade turns no job red.
+    pub fn only_warns(&self, scenario: ScenarioId) -> bool {
+        let is_named =
+            self.named_scenarios.iter().flat_map(|list| list.split(',')).any(|it| it.trim() == scenario.name);
+        !self.is_strict && !is_named && !scenario.was_released_in(!self.named_scenarios.is_empty())
     }
 
     pub fn adds_rows(&self) -> bool {

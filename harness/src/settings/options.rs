@@ -2,9 +2,20 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::network::NetworkOptions;
+
+/// Who else may use the servers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Neighbours {
+    #[default]
+    Anyone,
+    ThisSuite,
+}
 
 #[derive(Args, Default)]
 pub struct Options {
@@ -14,9 +25,15 @@ pub struct Options {
     /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or KAFKA_BROKERS]
     #[arg(long, value_name = "HOST:PORT[,...]")]
     pub kafka: Vec<String>,
-    /// What the neighbour does: writer, flood, slow, late-join, shuffle, history, twin, all or none
+    /// What the neighbour does: writer, flood, slow, late-join, shuffle, history, twin, redeliver, all or none
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub scenario: Vec<String>,
+    /// Who else may use the servers. With `this-suite`, only findings that can happen today count [default: anyone]
+    #[arg(long, value_name = "WHO")]
+    pub neighbours: Option<Neighbours>,
+    /// Fail the check on what newer scenarios find too, which is otherwise a warning unless --scenario names them
+    #[arg(long)]
+    pub strict: bool,
     /// Hold things for this long in the timing scenarios, instead of until the test has looked
     #[arg(long, value_name = "DURATION")]
     pub delay: Option<String>,

@@ -1,5 +1,6 @@
 //! One run of the suite: what was asked for, and what came of it.
 
+pub mod company;
 pub mod context;
 pub mod lab;
 pub mod out_dir;
@@ -61,6 +62,8 @@ pub struct Trial {
     /// A hook reported the tests' sleeps, if they had any.
     pub knows_sleeps: bool,
     pub succeeded: bool,
+    /// cotenant stopped it at a limit on time.
+    pub was_stopped: bool,
     /// Why some results are missing.
     pub problem: Option<String>,
     pub duration: Duration,
@@ -150,7 +153,7 @@ impl Trial {
     pub fn is_sure_of(&self, test: &str) -> bool {
         let is_shared = |tests: &Tests| tests.len() > 1 && tests.iter().any(|other| other == test);
         self.results.len() == 1
-            || (self.followed.contains(test) && !self.journal.injected.keys().any(|(tests, _)| is_shared(tests)))
+            || (self.followed.contains(test) && !self.journal.injected.keys().any(|(tests, ..)| is_shared(tests)))
     }
 
     /// The injection that ended a poll of `test` early, if one did.
@@ -163,7 +166,8 @@ impl Trial {
             .flat_map(|(_, tables)| tables)
             .collect();
         let is_polled = |resource: &Resource| {
-            tables.iter().any(|table| resource.name().trim_end_matches('"').ends_with(table.as_str()))
+            let bare_name = resource.name().split_once('.').map_or(resource.name(), |(_, name)| name);
+            tables.iter().any(|table| *table == bare_name.trim_matches('"'))
         };
         let mut injected = if tables.is_empty() { vec![] } else { self.injected_into(test) }.into_iter();
         injected.find(|(resource, injections)| {
@@ -193,17 +197,21 @@ impl Trial {
     }
 
     fn injected_where(&self, is_wanted: impl Fn(&[String]) -> bool) -> Vec<(Resource, Injection)> {
-        let mut merged: BTreeMap<Resource, Injection> = BTreeMap::new();
-        for ((_, resource), injections) in self.journal.injected.iter().filter(|((tests, _), _)| is_wanted(tests)) {
+        let mut merged: BTreeMap<_, Injection> = BTreeMap::new();
+        for ((_, resource, scenario), injections) in
+            self.journal.injected.iter().filter(|((tests, ..), _)| is_wanted(tests))
+        {
             merged
-                .entry(resource.clone())
+                .entry((resource.clone(), *scenario))
                 .and_modify(|earlier| earlier.merge(injections))
                 .or_insert_with(|| injections.clone());
         }
-        let mut ranked: Vec<_> = merged.into_iter().collect();
+        let mut ranked: Vec<_> = merged.into_iter().map(|((resource, _), injection)| (resource, injection)).collect();
         // Foreign records on a topic also reach those that the application fills from it. The test reads the last.
         let sources = |resource: &Resource| self.journal.fed_from.get(resource).map_or(0, BTreeSet::len);
-        ranked.sort_by_key(|(resource, injections)| std::cmp::Reverse((sources(resource), injections.rank())));
+        // Foreign rows give most reads something to reorder, so another order is the less likely cause.
+        let is_noticeable = |it: &Injection| it.scenario.adds_data() && it.relevance > Relevance::Keyed;
+        ranked.sort_by_key(|(resource, it)| std::cmp::Reverse((sources(resource), is_noticeable(it), it.rank())));
         ranked
     }
 }

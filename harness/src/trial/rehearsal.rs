@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use cotenant_scenarios::internal::{Rehearsed, ScenarioId, timing};
 use cotenant_scenarios::timing::Schedule;
+use cotenant_scenarios::{Resource, Rules};
 use serde::{Deserialize, Serialize};
 
 use super::Trial;
+use super::company::Company;
 use crate::runner::Outcome;
 use crate::servers::Models;
 use crate::servers::isolation::Copyable;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Rehearsal {
@@ -33,6 +35,8 @@ pub struct Rehearsal {
     /// By server.
     pub copyable: BTreeMap<String, Copyable>,
     pub models: Models,
+    /// What tests or outside writers were seen to share.
+    pub shared_today: BTreeSet<Resource>,
     pub schedule: Arc<Schedule>,
     /// Some tests ran side by side, and the schedule has them from a run in which they took turns.
     #[serde(default)]
@@ -67,6 +71,7 @@ impl Rehearsal {
             copyable: BTreeMap::new(),
             schedule: Arc::new(Schedule::of(&trial.journal.timeline)),
             models: trial.models.clone(),
+            shared_today: Company::of(trial).shared_today(),
             is_timed_one_at_a_time: false,
         }
     }
@@ -98,19 +103,22 @@ impl Rehearsal {
     }
 
     /// Whether a pass of the scenario would have something to inject.
-    pub fn has_work_for(&self, scenario: ScenarioId) -> bool {
+    pub fn has_work_for(&self, scenario: ScenarioId, rules: &Rules) -> bool {
         scenario.has_work(&Rehearsed {
             postgres: self.models.postgres.values().map(Arc::as_ref).collect(),
             kafka: self.models.kafka.values().map(Arc::as_ref).collect(),
             schedule: &self.schedule,
+            rules,
         })
     }
 
     /// The scenarios of each pass that would have something to inject.
-    pub fn passes(&self, scenarios: &[ScenarioId]) -> Vec<Vec<ScenarioId>> {
-        let (tenancy, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.is_tenancy);
-        let has_work = |scenario: &ScenarioId| self.has_work_for(*scenario);
-        [tenancy]
+    pub fn passes(&self, scenarios: &[ScenarioId], rules: &Rules) -> Vec<Vec<ScenarioId>> {
+        let (mut sharing, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.shares_a_pass);
+        let has_work = |scenario: &ScenarioId| self.has_work_for(*scenario, rules);
+        // Foreign data on one server can lead the suite to use the other.
+        sharing.retain(|scenario: &ScenarioId| scenario.adds_data() || has_work(scenario));
+        [sharing]
             .into_iter()
             .chain(others.into_iter().map(|scenario| vec![scenario]))
             .filter(|pass| pass.iter().any(has_work))

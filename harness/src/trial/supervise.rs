@@ -33,6 +33,7 @@ pub struct Ending {
     pub results: Results,
     /// How the command failed, if it did.
     pub failure: Option<String>,
+    pub was_stopped: bool,
     pub tail: String,
     pub samples: Vec<Sample>,
 }
@@ -70,7 +71,7 @@ impl Supervisor<'_> {
                         .trim()
                         .into()
                 });
-                Ok(Ending { results: self.events.results(), failure, tail, samples })
+                Ok(Ending { results: self.events.results(), failure, was_stopped: false, tail, samples })
             }
             Err(Overdue { tests, limit }) => {
                 // What the runner says from here on is about being stopped.
@@ -83,7 +84,13 @@ impl Supervisor<'_> {
                     let failure = failures.remove(&test).unwrap_or_else(|| TestResult::failed(message.clone()));
                     results.insert(test, TestResult { duration: limit, ..failure });
                 }
-                Ok(Ending { results, failure: Some(message), tail: process.finish().await?, samples })
+                Ok(Ending {
+                    results,
+                    failure: Some(message),
+                    was_stopped: true,
+                    tail: process.finish().await?,
+                    samples,
+                })
             }
         }
     }

@@ -54,7 +54,7 @@ impl RunTotals {
     pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
         self.runs.push(run);
         let adding_data = journal.injected.iter().filter(|(_, injections)| injections.scenario.adds_data());
-        self.with_foreign_data.extend(adding_data.map(|((_, resource), _)| resource.clone()));
+        self.with_foreign_data.extend(adding_data.map(|((_, resource, _), _)| resource.clone()));
         self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);
         self.spared.extend(journal.spared.clone());
         self.spared.retain(|resource, _| !self.with_foreign_data.contains(resource));

@@ -69,6 +69,16 @@ impl SessionTap for Session {
         self.tap().map_or_else(|| Box::pin(async {}) as _, |tap| tap.before_produce(side_channel, batches))
     }
 
+    fn after_produce<'a>(&'a mut self, side_channel: SideChannel<'a>, appended: &'a [Partition]) -> BoxFuture<'a, ()> {
+        self.tap().map_or_else(|| Box::pin(async {}) as _, |tap| tap.after_produce(side_channel, appended))
+    }
+
+    fn delivers_real_records(&mut self, partition: &Partition) {
+        if let Some(tap) = self.tap() {
+            tap.delivers_real_records(partition);
+        }
+    }
+
     fn patience(&mut self, partitions: &[Partition]) -> Duration {
         self.tap().map_or(Duration::MAX, |tap| tap.patience(partitions))
     }

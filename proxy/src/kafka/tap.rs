@@ -69,6 +69,19 @@ pub trait SessionTap: Send {
         Box::pin(async {})
     }
 
+    /// The produce has been answered, and the client is told when this ends. `appended` are the partitions that took
+    /// their batch, and is empty if it wanted no answer.
+    fn after_produce<'a>(
+        &'a mut self,
+        _side_channel: SideChannel<'a>,
+        _appended: &'a [Partition],
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
+    /// The [`Event::Delivered`] that follows is of real records, and maybe of foreign ones too.
+    fn delivers_real_records(&mut self, _partition: &Partition) {}
+
     /// How long a fetch of these partitions may wait at the broker before [`Self::idle`] is asked.
     fn patience(&mut self, _partitions: &[Partition]) -> Duration {
         Duration::MAX
@@ -88,6 +101,8 @@ pub enum Action {
     Forward,
     /// It is forwarded when the future ends.
     Hold(BoxFuture<'static, ()>),
+    /// A commit is answered with this error code. It reaches the broker only if `is_applied`.
+    Fail { code: i16, is_applied: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,7 +136,7 @@ pub enum Request<'a> {
     },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
     Request,
     /// A produce has been answered, or sent if it wants no answer.

@@ -11,9 +11,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc, watch};
 
 use super::cancel::{Latch, Registry};
-use super::frames::{Frame, Frames};
+use super::frames::{Frame, Frames, message, take_string};
 use super::session::{Request, Session};
-use super::side_channel::{Answer, Heard};
+use super::side_channel::{Answer, Heard, Query, SUBSTITUTE};
 use super::startup::{Startup, dial, refusal};
 use super::{Action, Client, Hold, Route, SideChannel, Tap, binding};
 use crate::BoxFuture;
@@ -133,6 +133,25 @@ struct State {
     refusal: Option<String>,
 }
 
+/// What is run in place of a held statement.
+enum Substitute {
+    Query(String),
+    Prepared,
+}
+
+impl Substitute {
+    /// The message to send, given the body of the held one.
+    fn in_place_of(self, mut body: &[u8]) -> Option<Vec<u8>> {
+        Some(match self {
+            Self::Query(sql) => message(b'Q', &[sql.as_bytes(), b"\0"].concat()),
+            Self::Prepared => {
+                let (portal, _) = (take_string(&mut body)?, take_string(&mut body)?);
+                message(b'B', &[portal, b"\0", SUBSTITUTE.as_bytes(), b"\0", body].concat())
+            }
+        })
+    }
+}
+
 impl State {
     fn is_settled(&self) -> bool {
         self.session.is_drained() && self.answer.is_none()
@@ -147,8 +166,12 @@ impl Relay {
             while let Some((request, hold)) = self.scan_to_hold(&mut frames) {
                 send(server, frames.before_latest()).await?;
                 frames.forwarded(frames.before_latest().len());
-                self.wait_for(hold, server).await?;
+                let substitute = self.wait_for(hold, &request, server).await?;
                 self.state.lock().session.send(request);
+                if let Some(message) = substitute.and_then(|it| it.in_place_of(frames.latest_body())) {
+                    frames.cut_latest();
+                    send(server, &message).await?;
+                }
                 held = true;
             }
             if self.state.lock().refusal.is_some() {
@@ -180,7 +203,7 @@ impl Relay {
         None
     }
 
-    async fn wait_for(&self, hold: Hold, server: &mut Writer) -> io::Result<()> {
+    async fn wait_for(&self, hold: Hold, held: &Request, server: &mut Writer) -> io::Result<Option<Substitute>> {
         // The server keeps its replies to a batch until it is told to send them.
         let unflushed = {
             let session = &self.state.lock().session;
@@ -198,19 +221,32 @@ impl Relay {
                 questions,
                 transaction: session.transaction(),
                 preparing_backend: session.preparing_backend(),
+                held: held.whole_statement().cloned(),
             }
         };
         let mut work = hold(side_channel);
+        let mut substitute = None;
         loop {
             let question = tokio::select! {
-                () = &mut work => return Ok(()),
-                () = self.latch.hold() => return Ok(()),
+                () = &mut work => return Ok(substitute),
+                () = self.latch.hold() => return Ok(None),
                 Some(question) = asked.recv() => question,
             };
             let messages = {
                 let mut state = self.state.lock();
-                if question.ends_batch() {
-                    state.session.end_batch();
+                match &question.query {
+                    Query::EndOfBatch => state.session.end_batch(),
+                    Query::Substitute(sql, held) if held.bind.is_empty() => {
+                        substitute = Some(Substitute::Query(sql.clone()));
+                        question.skip();
+                        continue;
+                    }
+                    // After a Sync, a pooler could send the Bind to another backend.
+                    Query::Substitute(..) => {
+                        substitute = Some(Substitute::Prepared);
+                        state.session.begin_batch();
+                    }
+                    Query::Plain(..) | Query::LikeHeld(..) => {}
                 }
                 let (messages, answer) = question.encode(state.session.in_batch())?;
                 state.answer = Some(answer);

@@ -131,6 +131,10 @@ impl Session {
         self.backend_pid.filter(|_| self.in_batch && !self.has_bound && self.transaction() == Transaction::Idle)
     }
 
+    pub fn begin_batch(&mut self) {
+        self.in_batch = true;
+    }
+
     pub fn end_batch(&mut self) {
         (self.in_batch, self.has_bound) = (false, false);
     }
@@ -433,6 +437,16 @@ impl Session {
 
 /// A frame from the client that has been read but not yet sent on.
 pub(super) struct Request(Option<Pending>);
+
+impl Request {
+    /// Its statement, if all of that was read.
+    pub fn whole_statement(&self) -> Option<&Statement> {
+        match self.0.as_ref()? {
+            Pending::Bind(statement) => statement.as_ref().filter(|statement| !statement.bind.is_empty()),
+            other => other.statement(),
+        }
+    }
+}
 
 fn up_to_nul(text: &[u8]) -> &[u8] {
     text.split(|&byte| byte == 0).next().unwrap_or_default()

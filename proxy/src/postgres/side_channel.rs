@@ -9,18 +9,23 @@ use bytes::{Buf, BytesMut};
 use postgres_protocol::message::frontend;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Transaction;
-use super::frames::Frame;
+use super::frames::{Frame, message};
+use super::{Statement, Transaction};
 
 /// Named, so that the client's unnamed statement and portal survive.
 const NAME: &str = "cotenant_aside";
+/// The statement that a held Bind is led to, in place of its own.
+pub(super) const SUBSTITUTE: &str = "cotenant_substitute";
 
 /// The held connection, as a [`Hold`](super::Hold) may use it.
+#[derive(Clone)]
 pub struct SideChannel {
     pub(super) questions: mpsc::Sender<Question>,
     pub(super) transaction: Transaction,
     /// The backend's pid as the client was told it, if the batch has only prepared statements, outside a transaction.
     pub(super) preparing_backend: Option<i32>,
+    /// `None` if it was too long to read whole.
+    pub(super) held: Option<Statement>,
 }
 
 impl SideChannel {
@@ -33,10 +38,19 @@ impl SideChannel {
     /// `sql` must change nothing and be unable to fail: an error would abort the client's
     /// transaction.
     pub async fn ask(&self, sql: &'static str, parameters: Vec<String>) -> Option<Vec<String>> {
-        if self.transaction == Transaction::Failed {
-            return None;
-        }
-        self.exchange(Some((sql, parameters))).await
+        self.exchange(Query::Plain(sql, parameters)).await
+    }
+
+    /// Like [`Self::ask`], with the parameters of the held statement. `sql` has to use them all.
+    pub async fn ask_with_held_parameters(&self, sql: String) -> Option<Vec<String>> {
+        self.exchange(Query::LikeHeld(sql, self.held.clone()?)).await
+    }
+
+    /// Has `sql` run in place of the held statement, and returns whether it will. It must take the same parameters and
+    /// give the same columns.
+    pub async fn substitute(&self, sql: String) -> bool {
+        let Some(held) = self.held.clone() else { return false };
+        self.exchange(Query::Substitute(sql, held)).await.is_some()
     }
 
     /// Whether the server has begun a transaction only to parse the held statement.
@@ -50,53 +64,86 @@ impl SideChannel {
         if let Some(pid) = self.preparing_backend
             && self.ask("SELECT pg_catalog.pg_backend_pid()", vec![]).await == Some(vec![pid.to_string()])
         {
-            self.exchange(None).await;
+            self.exchange(Query::EndOfBatch).await;
         }
     }
 
-    async fn exchange(&self, query: Option<(&'static str, Vec<String>)>) -> Option<Vec<String>> {
+    async fn exchange(&self, query: Query) -> Option<Vec<String>> {
+        if self.transaction == Transaction::Failed {
+            return None;
+        }
         let (answer, answered) = oneshot::channel();
         self.questions.send(Question { query, answer }).await.ok()?;
         answered.await.ok()
     }
 }
 
+pub(super) enum Query {
+    Plain(&'static str, Vec<String>),
+    LikeHeld(String, Statement),
+    /// It is only prepared.
+    Substitute(String, Statement),
+    /// Only a Sync, which ends the client's batch.
+    EndOfBatch,
+}
+
 pub(super) struct Question {
-    /// Its text and parameters. `None` sends only a Sync, which ends the client's batch.
-    query: Option<(&'static str, Vec<String>)>,
+    pub query: Query,
     answer: oneshot::Sender<Vec<String>>,
 }
 
 impl Question {
-    pub fn ends_batch(&self) -> bool {
-        self.query.is_none()
+    /// Answers it with no rows, and without the server.
+    pub fn skip(self) {
+        let _ = self.answer.send(vec![]);
     }
 
     /// The messages to send, and the reader of their replies. Inside the client's batch a Sync
     /// would commit its implicit transaction, so there they end with Flush.
     pub fn encode(self, in_batch: bool) -> io::Result<(BytesMut, Answer)> {
         let mut out = BytesMut::new();
-        if let Some((sql, parameters)) = &self.query {
-            encode_query(sql, parameters, &mut out)?;
+        let mut closes_left = 3;
+        match &self.query {
+            Query::Plain(sql, parameters) => {
+                prepare(NAME, sql, &[], &mut out)?;
+                let text = |value: &String, out: &mut BytesMut| {
+                    out.extend_from_slice(value.as_bytes());
+                    Ok(postgres_protocol::IsNull::No)
+                };
+                frontend::bind(NAME, NAME, [], parameters, text, [], &mut out)
+                    .map_err(|_| io::Error::other("parameters too long"))?;
+                execute(&mut out)?;
+            }
+            Query::LikeHeld(sql, held) => {
+                prepare(NAME, sql, &held.types, &mut out)?;
+                let names = format!("{NAME}\0{NAME}\0");
+                out.extend(message(b'B', &[names.as_bytes(), held.parameter_bytes(), b"\0\0"].concat()));
+                execute(&mut out)?;
+            }
+            Query::Substitute(sql, held) => {
+                prepare(SUBSTITUTE, sql, &held.types, &mut out)?;
+                // Its reply marks the end.
+                frontend::close(b'S', NAME, &mut out)?;
+                closes_left = 2;
+            }
+            Query::EndOfBatch => {}
         }
         if in_batch {
             frontend::flush(&mut out)
         } else {
             frontend::sync(&mut out)
         }
-        Ok((out, Answer { rows: Some(vec![]), closes_left: 3, in_batch, answer: self.answer }))
+        Ok((out, Answer { rows: Some(vec![]), closes_left, in_batch, answer: self.answer }))
     }
 }
 
-fn encode_query(sql: &str, parameters: &[String], out: &mut BytesMut) -> io::Result<()> {
-    // Closing first also clears what a cancelled question left behind.
-    frontend::close(b'S', NAME, out)?;
-    frontend::parse(NAME, sql, [], out)?;
-    let text = |value: &String, out: &mut BytesMut| {
-        out.extend_from_slice(value.as_bytes());
-        Ok(postgres_protocol::IsNull::No)
-    };
-    frontend::bind(NAME, NAME, [], parameters, text, [], out).map_err(|_| io::Error::other("parameters too long"))?;
+/// Closing first also clears what a cancelled question left behind.
+fn prepare(name: &str, sql: &str, types: &[u32], out: &mut BytesMut) -> io::Result<()> {
+    frontend::close(b'S', name, out)?;
+    frontend::parse(name, sql, types.iter().copied(), out)
+}
+
+fn execute(out: &mut BytesMut) -> io::Result<()> {
     frontend::execute(NAME, 0, out)?;
     frontend::close(b'P', NAME, out)?;
     frontend::close(b'S', NAME, out)

@@ -55,14 +55,20 @@ impl Statement {
 
     /// The values of `$1`, `$2` and so on. A malformed Bind has none.
     pub fn parameters(&self) -> Vec<Parameter<'_>> {
-        self.decode_parameters().unwrap_or_default()
+        self.decode_parameters().unwrap_or_default().0
     }
 
-    fn decode_parameters(&self) -> Option<Vec<Parameter<'_>>> {
+    /// The parameters as a Bind has them, with their formats and their count.
+    pub(super) fn parameter_bytes(&self) -> &[u8] {
+        self.decode_parameters().map_or(&[0; 4], |(_, rest)| &self.bind[..self.bind.len() - rest])
+    }
+
+    /// Also returns how many bytes follow them.
+    fn decode_parameters(&self) -> Option<(Vec<Parameter<'_>>, usize)> {
         let mut body = &self.bind[..];
         let format_count = usize::from(body.try_get_u16().ok()?);
         let formats = body.split_off(..format_count * 2)?;
-        (0..usize::from(body.try_get_u16().ok()?))
+        let parameters = (0..usize::from(body.try_get_u16().ok()?))
             .map(|index| {
                 let Ok(length) = usize::try_from(body.try_get_i32().ok()?) else {
                     return Some(Parameter::Null);
@@ -75,7 +81,8 @@ impl Statement {
                     _ => Parameter::Text(bytes),
                 })
             })
-            .collect()
+            .collect::<Option<_>>()?;
+        Some((parameters, body.len()))
     }
 }
 

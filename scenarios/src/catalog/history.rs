@@ -1,7 +1,7 @@
 //! `history` on Kafka: the first time that a run touches a shared partition, it finds a backlog there, such as many
 //! earlier runs would have left. On Postgres, `writer` adds the backlog as a batch of foreign rows.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use cotenant_proxy::kafka::{Event, Partition, Produced, SessionTap, SideChannel};
@@ -11,26 +11,31 @@ use parking_lot::Mutex;
 use super::ScenarioSpec;
 use super::flood::{Flood, MOST_DERIVED_PER_PASS};
 use super::writer::Writer;
+use crate::heuristics::names::looks_generated;
 use crate::kafka::records::builder::describe;
 use crate::kafka::{KafkaScenario, Model};
 use crate::pass::{
-    ActivePass, FindingId, Injection, RecordDelivery, Relevance, Resource, RowTrigger, ScenarioFacts, ScenarioId, Tests,
+    ActivePass, Experiment, FindingId, Injection, RecordDelivery, Relevance, Resource, RowTrigger, ScenarioFacts,
+    ScenarioId, Tests,
 };
 
 /// A backlog repeats this many distinct records, so that a large one is cheap to make.
 const DISTINCT_RECORDS: usize = 32;
-const MOST_RECORDS_PER_PASS: u64 = 5_000_000;
+/// The topics get equal shares of it.
+const MOST_RECORDS_PER_PASS: usize = 5_000_000;
+const TOPICS_ALLOWED_FOR: usize = 20;
 
 const FACTS: ScenarioFacts = ScenarioFacts {
     name: "history",
     finds: FindingId::LEFTOVERS,
     warns_of: None,
     is_default: false,
-    is_tenancy: false,
+    shares_a_pass: false,
     needs: None,
     adds_rows: Some(RowTrigger::FirstUse),
     adds_records: Some(RecordDelivery::Spliced),
     creates_topics: false,
+    fails_requests: false,
     holds: None,
     idle_when: "the suite uses no table or topic that outlives a run",
     traced_as: "a backlog on",
@@ -39,8 +44,10 @@ const ID: ScenarioId = ScenarioId(&FACTS);
 
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
-    has_work: |rehearsed| rehearsed.uses_a_standing_table() || rehearsed.uses_a_standing_topic(),
-    on_postgres: Some(|start| Writer::boxed(start.neighbour)),
+    has_work: |rehearsed| {
+        rehearsed.uses_a_standing_table() || rehearsed.kafka.iter().any(|model| model.uses_a_standing_topic())
+    },
+    on_postgres: Some(|start| Writer::boxed(start.neighbour).into_iter().collect()),
     on_kafka: Some(|start| Arc::new(History::new(start.pass, start.rehearsed))),
 };
 
@@ -48,6 +55,9 @@ pub struct History {
     pass: Arc<ActivePass>,
     /// Decides which topics are shared, and makes the records.
     flood: Flood,
+    rehearsed: Arc<Model>,
+    /// How many records each topic gets.
+    backlog: usize,
     filled: Mutex<HashSet<Partition>>,
     reported: Mutex<HashSet<(Tests, Arc<str>)>>,
 }
@@ -59,12 +69,28 @@ struct Session {
 
 impl History {
     pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
-        Self { flood: Flood::new(pass.clone(), rehearsed), pass, filled: Mutex::default(), reported: Mutex::default() }
+        let read = || rehearsed.topics.iter().filter(|(_, topic)| topic.is_read && !topic.is_deleted);
+        // A name that looks generated is unlikely to come again, so no number of those makes a share small.
+        let likely = read().filter(|(name, _)| !looks_generated(name)).count().max(TOPICS_ALLOWED_FOR);
+        let topics = pass.focus.as_ref().map_or(read().count().min(likely), BTreeSet::len);
+        let wanted = if pass.experiment == Experiment::LargestBacklog { usize::MAX } else { pass.rules.backlog };
+        let backlog = wanted.min(MOST_RECORDS_PER_PASS / topics.max(1));
+        Self {
+            flood: Flood::new(pass.clone(), rehearsed.clone()),
+            rehearsed,
+            backlog,
+            pass,
+            filled: Mutex::default(),
+            reported: Mutex::default(),
+        }
     }
 
     async fn fill(&self, side_channel: &mut SideChannel<'_>, partition: &Partition, tests: &Tests) {
         let topic = &partition.topic;
         let resource = Resource::topic(topic);
+        if self.rehearsed.topics.get(&**topic).is_some_and(|topic| topic.is_deleted) {
+            return self.pass.journal.lock().spare(resource, "the suite deletes it, so it has no history");
+        }
         if !self.flood.is_open(topic, tests) {
             return;
         }
@@ -73,23 +99,22 @@ impl History {
             return;
         }
         if self.reported.lock().insert((tests.clone(), topic.clone())) {
-            let backlog = self.pass.rules.backlog;
+            let backlog = self.backlog;
             let injection = Injection::one(ID, &format!("a backlog of {backlog} records"), Relevance::Keyed);
             self.pass.journal.lock().inject(tests, resource, Injection { count: backlog as u64, ..injection });
         }
     }
 
     async fn splice(&self, side_channel: &mut SideChannel<'_>, partition: &Partition, tests: &Tests) -> bool {
-        let count =
-            self.pass.rules.backlog.div_ceil(side_channel.partition_count(&partition.topic).unwrap_or(1).max(1));
-        if self.pass.journal.lock().records.spliced + count as u64 > MOST_RECORDS_PER_PASS {
+        let count = (self.backlog / side_channel.partition_count(&partition.topic).unwrap_or(1).max(1)).max(1);
+        if self.pass.journal.lock().records.spliced + count as u64 > MOST_RECORDS_PER_PASS as u64 {
             let limit = format!("the pass had reached its limit of {MOST_RECORDS_PER_PASS} foreign records");
             self.pass.journal.lock().skipped(Resource::topic(&partition.topic), limit);
             return false;
         }
         let mut records = vec![];
         while records.len() < DISTINCT_RECORDS.min(count) {
-            let Some(record) = self.flood.make(side_channel, partition, tests).await else { return false };
+            let Some(record) = self.flood.make(side_channel, partition, tests, &[]).await else { return false };
             records.push(record);
         }
         // Another connection may have filled the partition meanwhile. If the splice fails, as it does while the

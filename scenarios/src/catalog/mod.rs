@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::kafka::{self, KafkaScenario};
 use crate::pass::schedule::Schedule;
-use crate::pass::{ActivePass, FindingId, ScenarioId};
+use crate::pass::{ActivePass, FindingId, Rules, ScenarioId};
 use crate::postgres;
 use crate::postgres::hooks::PostgresScenario;
 use crate::postgres::neighbour::Neighbour;
@@ -17,14 +17,23 @@ use crate::postgres::neighbour::Neighbour;
 mod flood;
 mod history;
 mod late_join;
+mod redeliver;
 mod shuffle;
 mod slow;
 mod twin;
 mod writer;
 
 /// In the order in which their passes run.
-const TABLE: &[ScenarioSpec] =
-    &[writer::SPEC, flood::SPEC, slow::SPEC, late_join::SPEC, shuffle::SPEC, history::SPEC, twin::SPEC];
+const TABLE: &[ScenarioSpec] = &[
+    writer::SPEC,
+    flood::SPEC,
+    shuffle::SPEC,
+    slow::SPEC,
+    late_join::SPEC,
+    history::SPEC,
+    twin::SPEC,
+    redeliver::SPEC,
+];
 
 pub struct ScenarioSpec {
     pub id: ScenarioId,
@@ -34,13 +43,14 @@ pub struct ScenarioSpec {
     pub on_kafka: Option<fn(KafkaStart) -> Arc<dyn KafkaScenario>>,
 }
 
-type StartOnPostgres = fn(&PostgresStart<'_>) -> Option<Box<dyn PostgresScenario>>;
+type StartOnPostgres = fn(&PostgresStart<'_>) -> Vec<Box<dyn PostgresScenario>>;
 
 /// What the rehearsal showed, on all servers.
 pub struct Rehearsed<'a> {
     pub postgres: Vec<&'a postgres::Model>,
     pub kafka: Vec<&'a kafka::Model>,
     pub schedule: &'a Schedule,
+    pub rules: &'a Rules,
 }
 
 /// What a scenario starts from on one Postgres server.
@@ -63,8 +73,8 @@ impl Rehearsed<'_> {
         self.postgres.iter().any(|model| model.uses_a_standing_table())
     }
 
-    fn uses_a_standing_topic(&self) -> bool {
-        self.kafka.iter().any(|model| model.uses_a_standing_topic())
+    fn may_use_a_shared_topic(&self) -> bool {
+        self.kafka.iter().any(|model| model.may_use_a_shared_topic(self.rules))
     }
 }
 

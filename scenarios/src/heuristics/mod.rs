@@ -8,5 +8,6 @@ pub mod diagnosis;
 pub mod names;
 pub mod records;
 pub mod sleeps;
+pub mod test_names;
 pub mod timing;
 pub mod usage;

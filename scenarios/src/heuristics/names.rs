@@ -63,8 +63,9 @@ pub fn is_named_like_a_category(column: &str) -> bool {
     names_a_status(column) || CATEGORY_WORDS.contains(&&*last_word(column))
 }
 
-/// Tools whose bookkeeping tables do not have "migration" in their name.
-const BOOKKEEPING: [&str; 12] = [
+/// Tools whose bookkeeping tables do not have the word "migration" in their name.
+const BOOKKEEPING: [&str; 14] = [
+    "__efmigrationshistory",
     "alembic_version",
     "ar_internal_metadata",
     "atlas_schema_revisions",
@@ -73,15 +74,25 @@ const BOOKKEEPING: [&str; 12] = [
     "django_content_type",
     "flyway_schema_history",
     "goose_db_version",
+    "pgmigrations",
     "refinery_schema_history",
     "schema_version",
     "schemaversions",
     "sequelizemeta",
 ];
 
+pub fn has_word(text: &str, words: &[&str]) -> bool {
+    let mut spaced = String::new();
+    for (at, letter) in text.char_indices() {
+        spaced.extend((letter.is_uppercase() && text[..at].ends_with(char::is_lowercase)).then_some(' '));
+        spaced.extend(letter.to_lowercase());
+    }
+    spaced.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
+}
+
+/// Whether a table is named like a migration tool's. How the suite writes it can show that it is not one.
 pub fn is_bookkeeping(bare_name: &str) -> bool {
-    let name = bare_name.to_lowercase();
-    name.contains("migration") || BOOKKEEPING.contains(&&*name)
+    has_word(bare_name, &["migration", "migrations"]) || BOOKKEEPING.contains(&&*bare_name.to_lowercase())
 }
 
 /// Statuses so common that a neighbour could set any of them, even if this suite never does.
@@ -118,9 +129,10 @@ pub fn is_new_in_each_run(database: &str) -> bool {
     database.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
 }
 
-/// Whether a test seems to have made the value up for itself, as with a status of `test-pending`.
+/// Whether a test seems to have made the value up for itself, as with a status of `test-pending`. It is asked only
+/// where the runner does not tell which tests use the value.
 pub fn is_tests_own_value(text: &str) -> bool {
-    looks_generated(text) || text.to_lowercase().contains("test")
+    looks_generated(text) || has_word(text, &["test"])
 }
 
 /// Kafka's own topics, and the state of Kafka Streams.
@@ -153,10 +165,10 @@ mod tests {
                 &["order-7", "confirmed", "2024-01-31T10:00:00.12345678"],
             ),
             (looks_like_date, &["2024-01-31", "2024-01-31 10:00"], &["2024-13-31", "2024013100", "today"]),
-            (is_bookkeeping, &["schema_migrations", "SequelizeMeta"], &["schemas", "versions"]),
+            (is_bookkeeping, &["schema_migrations", "DbMigration", "SequelizeMeta"], &["schemas", "immigration_cases"]),
             (is_common_status, &["pending", "FAILED"], &["test-pending", "blue"]),
             (is_new_in_each_run, &["test_3fa9c2d1", "app_20240131"], &["app_test", "test_gw12", "postgres16"]),
-            (is_tests_own_value, &["test-pending", "3fa9c2d1"], &["pending", "v2"]),
+            (is_tests_own_value, &["test-pending", "3fa9c2d1"], &["pending", "contested"]),
             (is_internal_topic, &["__consumer_offsets", "app-store-changelog"], &["orders", "changelog"]),
         ];
         for (rule, holds_for, fails_for) in table {

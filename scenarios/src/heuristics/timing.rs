@@ -81,9 +81,23 @@ pub fn test_timeout(rehearsed: Duration, longest_test: Duration) -> Duration {
     rehearsed.saturating_mul(SLOWDOWN).saturating_add(longest_test).saturating_add(Duration::from_secs(10))
 }
 
+/// Whether a test reads a whole backlog, given the time that one added to it and the time that a far larger one did. A
+/// client that only fetches ahead takes about as long with either.
+pub fn reads_its_backlog(added: Duration, added_by_larger: Duration) -> bool {
+    added_by_larger > added + Duration::from_secs(1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_time_that_grows_with_the_backlog_counts() {
+        let cases = [(300, 900), (300, 4000), (5000, 5000)];
+        let grows =
+            cases.map(|(small, large)| reads_its_backlog(Duration::from_millis(small), Duration::from_millis(large)));
+        assert_eq!(grows, [false, true, false]);
+    }
 
     #[test]
     fn timeouts_grow_with_the_rehearsal() {

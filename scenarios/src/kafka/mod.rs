@@ -6,9 +6,11 @@
 //!                                           on the right partition
 //! ```
 
+pub(crate) mod constants;
 mod hooks;
 mod model;
 pub(crate) mod records;
+pub(crate) mod restarts;
 pub(crate) mod timing;
 pub(crate) mod usage;
 

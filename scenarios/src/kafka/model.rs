@@ -1,7 +1,7 @@
 //! What a run shows about a suite's use of Kafka.
 //!
-//! A topic is shared if the rehearsal did not delete it and a later run uses the same name. This rule needs no listing
-//! of the cluster's topics, so cotenant needs no login of its own.
+//! A topic is shared if the rehearsal and a later run both use its name. This rule needs no listing of the cluster's
+//! topics, so cotenant needs no login of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,10 +9,15 @@ use bytes::Bytes;
 use cotenant_proxy::kafka::{Produced, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::pass::Tests;
+use super::constants::{Constants, parts_of};
+use super::restarts::Restarts;
+use crate::heuristics::names::looks_generated;
+use crate::heuristics::test_names::is_made_from;
 use crate::pass::tracker::names;
+use crate::pass::{Rules, Tests};
 
 const TEMPLATES_PER_TEST: usize = 4;
+const SAMPLED_PER_TEST: usize = 8;
 const TEMPLATES: usize = 32;
 const LARGEST_TEMPLATE: usize = 256 << 10;
 
@@ -22,6 +27,9 @@ pub struct Model {
     pub(crate) groups: BTreeSet<String>,
     /// The tests that produced to several partitions of one topic, or `NO_TEST`.
     spreaders: BTreeSet<String>,
+    /// Who produced each short value, to any topic.
+    pub(crate) values: Constants,
+    pub(crate) restarts: Restarts,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -30,6 +38,14 @@ pub(crate) struct TopicUsage {
     /// It was fetched from, or its offsets were looked up.
     pub is_read: bool,
     pub is_deleted: bool,
+    pub is_named_after_a_test: bool,
+    /// How many offsets the run added to it.
+    pub produced: u64,
+    /// Who produced each key, value of a header and field.
+    pub parts: Constants,
+    /// The tests that last used it, and how many of their records have been looked at.
+    #[serde(skip)]
+    pub sampled: (Tests, usize),
     /// A consumer started at an offset that it had kept outside Kafka.
     pub has_stored_offsets: bool,
     /// The tests that last produced to it, and the partition.
@@ -56,12 +72,34 @@ impl Model {
     }
 
     pub(crate) fn record(&mut self, produced: &Produced, tests: &Tests) {
-        let topic = self.topic(&produced.partition.topic);
+        let topic = self.used(&produced.partition.topic, tests);
         let index = produced.partition.index;
         topic.record(produced, tests);
+        let sample = topic.sample(produced, tests);
         if topic.latest.replace((tests.clone(), index)).is_some_and(|latest| latest.0 == *tests && latest.1 != index) {
             self.spreaders.extend(names(tests).map(String::from));
         }
+        sample.iter().filter_map(|record| record.value.as_ref()).for_each(|value| self.values.add(value, tests));
+    }
+
+    pub(crate) fn used(&mut self, name: &str, tests: &Tests) -> &mut TopicUsage {
+        let topic = self.topic(name);
+        if topic.sampled.0 != *tests {
+            topic.sampled = (tests.clone(), 0);
+            topic.is_named_after_a_test |= is_made_from(name, tests);
+        }
+        topic
+    }
+
+    /// How many records one run adds to the topic.
+    #[doc(hidden)]
+    pub fn records_per_run(&self, topic: &str) -> u64 {
+        self.topics.get(topic).map_or(0, |topic| topic.produced)
+    }
+
+    /// Only a second run tells whether a name is constant. One that looks generated and is deleted is not worth that.
+    pub(crate) fn may_use_a_shared_topic(&self, rules: &Rules) -> bool {
+        self.topics.iter().any(|(name, topic)| rules.topic(name).shared == Some(true) || topic.may_be_shared(name))
     }
 
     pub(crate) fn spreads(&self, tests: &Tests) -> bool {
@@ -83,8 +121,23 @@ impl Model {
 }
 
 impl TopicUsage {
+    pub fn may_be_shared(&self, name: &str) -> bool {
+        !self.is_deleted || !looks_generated(name)
+    }
+
+    /// Notes the parts of a test's first few records, and returns those records.
+    fn sample(&mut self, produced: &Produced, tests: &Tests) -> Vec<Record> {
+        let room = SAMPLED_PER_TEST - self.sampled.1;
+        let mut records = if room > 0 && !tests.is_empty() { produced.records() } else { vec![] };
+        records.truncate(room);
+        self.sampled.1 += records.len();
+        records.iter().flat_map(parts_of).for_each(|part| self.parts.add(part.as_bytes(), tests));
+        records
+    }
+
     pub fn record(&mut self, produced: &Produced, tests: &Tests) {
         self.is_deleted = false;
+        self.produced += produced.span().unsigned_abs();
         let of_test = self.templates.iter().filter(|template| !tests.is_empty() && template.tests == *tests).count();
         let room = (TEMPLATES - self.templates.len()).min(TEMPLATES_PER_TEST.saturating_sub(of_test));
         if room > 0 {

@@ -17,6 +17,8 @@ use crate::pass::{ActivePass, FindingKind, Resource, Tests};
 pub struct UsageLog {
     accesses: BTreeMap<Resource, Accesses>,
     deleted_groups: BTreeSet<String>,
+    /// By topic, who produced to it and did not delete it.
+    producers: BTreeMap<Resource, BTreeSet<Tests>>,
     partitions: HashMap<Partition, Growth>,
     /// By test and topic.
     consumers: BTreeMap<(Tests, Arc<str>), Consumer>,
@@ -48,6 +50,7 @@ impl UsageLog {
 
     pub fn produced(&mut self, produced: &Produced, actor: &Actor) {
         self.used(Resource::topic(&produced.partition.topic), actor);
+        self.producers.entry(Resource::topic(&produced.partition.topic)).or_default().insert(actor.tests.clone());
         let growth = self.partitions.entry(produced.partition.clone()).or_default();
         growth.produced += produced.span();
         growth.has_markers |= produced.is_transactional();
@@ -64,6 +67,9 @@ impl UsageLog {
                 self.consumers.insert((actor.tests.clone(), partition.topic.clone()), consumer);
             }
             Event::TopicCreated { topic } => self.used(Resource::topic(topic), actor),
+            Event::TopicDeleted { topic } => {
+                self.producers.entry(Resource::topic(topic)).or_default().remove(&actor.tests);
+            }
             Event::GroupDeleted { group } => drop(self.deleted_groups.insert(group.into())),
             Event::End { partition, offset } if offset.0 >= 0 => {
                 let ends = &mut self.partitions.entry(partition.clone()).or_default().ends;
@@ -77,6 +83,7 @@ impl UsageLog {
         let is_standing = |topic: &str| {
             !names::is_brokers_own_topic(topic) && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted)
         };
+        usage_report.left_by.extend(self.producers);
         for (resource, accesses) in &self.accesses {
             usage_report.add_accesses(resource.clone(), accesses, |_| true);
             let name = resource.name();

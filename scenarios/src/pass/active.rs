@@ -1,5 +1,6 @@
 //! A pass together with the scenarios that are switched on in it. This is what a scenario knows about its run.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
@@ -22,6 +23,8 @@ pub struct ActivePass {
     /// The scenarios that are switched on. Empty in a quiet run.
     pub enabled: Vec<ScenarioId>,
     pub experiment: Experiment,
+    /// If given, the only resources that have a neighbour.
+    pub shared_today: Option<BTreeSet<Resource>>,
 }
 
 impl Deref for ActivePass {
@@ -34,11 +37,7 @@ impl Deref for ActivePass {
 
 impl ActivePass {
     pub fn new(pass: Arc<Pass>, enabled: Vec<ScenarioId>) -> Arc<Self> {
-        Self::varied(pass, enabled, Experiment::Usual)
-    }
-
-    pub fn varied(pass: Arc<Pass>, enabled: Vec<ScenarioId>, experiment: Experiment) -> Arc<Self> {
-        Arc::new(Self { pass, enabled, experiment })
+        Arc::new(Self { pass, enabled, experiment: Experiment::Usual, shared_today: None })
     }
 
     pub fn is_placebo(&self) -> bool {
@@ -77,6 +76,15 @@ impl ActivePass {
 
     pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
         self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
+    }
+
+    /// Whether a neighbour may use the resource. If only the lack of a real one forbids that, the journal says so.
+    pub(crate) fn may_crowd(&self, resource: &Resource) -> bool {
+        let is_shared = self.shared_today.as_ref().is_none_or(|shared| shared.contains(resource));
+        if !is_shared {
+            self.journal.lock().spare(resource.clone(), "nobody in this suite shares it");
+        }
+        is_shared && self.is_in_focus(resource)
     }
 
     pub(crate) fn actor(&self, peer: &Peer, tests: &Tests) -> Actor {

@@ -34,9 +34,12 @@ impl FindingId {
     pub const DRAIN: Self = Self { name: "drain", meaning: "The test reads a shared topic until it is idle" };
     pub const WIPE: Self = Self { name: "wipe", meaning: "The test empties or drops something shared" };
     pub const LEAK: Self = Self { name: "leak", meaning: "Each run leaves something behind" };
+    pub const EXACTLY_ONCE: Self =
+        Self { name: "exactly-once", meaning: "The test expects each record once from an at-least-once consumer" };
+    pub const GROWTH: Self = Self { name: "growth", meaning: "The test gets slower with each run" };
 
     /// The kinds that reports have their own wording for, in the order in which reports list them.
-    pub(crate) const GENERAL: [Self; 13] = [
+    pub(crate) const GENERAL: [Self; 15] = [
         Self::OWNS_TABLE,
         Self::OWNS_TOPIC,
         Self::UNORDERED,
@@ -50,6 +53,8 @@ impl FindingId {
         Self::DRAIN,
         Self::WIPE,
         Self::LEAK,
+        Self::EXACTLY_ONCE,
+        Self::GROWTH,
     ];
 
     /// Whether a quiet run alone shows it.

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::timeline::Timeline;
 use super::trace::{Trace, TraceEvent, TraceEventKind};
-use super::{Injection, Injections, Minted, NeighbourLog, Records, Resource, RowCleanup, ServerKind, Tests};
+use super::{
+    Injection, Injections, Minted, NeighbourLog, Records, Resource, RowCleanup, ScenarioId, ServerKind, Tests,
+};
 use crate::heuristics::names::is_quoted;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -22,8 +24,8 @@ pub struct Journal {
     pub connections: u64,
     #[doc(hidden)]
     pub neighbour_log: NeighbourLog,
-    /// By the tests that were running, and the resource.
-    pub injected: BTreeMap<(Tests, Resource), Injection>,
+    /// By the tests that were running, the resource and the scenario.
+    pub injected: BTreeMap<(Tests, Resource, ScenarioId), Injection>,
     /// `injected` in the types of the first release. It is filled only if the pass was started through that release's
     /// API.
     pub injections: BTreeMap<(Tests, Resource), Injections>,
@@ -120,11 +122,11 @@ impl Journal {
             tracing::debug!(?tests, %resource, %scenario, count, ahead_of = ?relevance, "injected");
         }
         self.injected_so_far += latest.count;
-        let key = (tests.clone(), resource);
+        let key = (tests.clone(), resource, latest.scenario);
         let latest = Injection { moment: self.injected_so_far, ..latest };
         let all = self.injected.entry(key.clone()).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
         if self.keeps_released_form {
-            self.injections.extend(Injections::of(all).map(|released| (key, released)));
+            self.injections.extend(Injections::of(all).map(|released| ((key.0, key.1), released)));
         }
     }
 

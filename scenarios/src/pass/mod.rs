@@ -21,6 +21,7 @@ pub(crate) mod timeline;
 pub(crate) mod trace;
 pub(crate) mod tracker;
 pub(crate) mod usage_report;
+pub(crate) mod users;
 pub(crate) mod values;
 
 use std::collections::BTreeSet;

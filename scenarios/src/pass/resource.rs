@@ -19,6 +19,11 @@ pub enum ResourceKind {
     Connections,
     Channel,
     Group,
+    Role,
+    /// A database's list of sessions.
+    Sessions,
+    /// A database's list of tables.
+    Catalog,
 }
 
 impl ResourceKind {
@@ -32,12 +37,15 @@ impl ResourceKind {
             Self::Connections => "connections",
             Self::Channel => "channel",
             Self::Group => "group",
+            Self::Role => "role",
+            Self::Sessions => "sessions",
+            Self::Catalog => "catalog",
         }
     }
 }
 
 impl Resource {
-    fn of(kind: ResourceKind, name: &str) -> Self {
+    pub(crate) fn of(kind: ResourceKind, name: &str) -> Self {
         Self(format!("{}:{name}", kind.name()))
     }
 

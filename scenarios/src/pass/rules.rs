@@ -115,6 +115,12 @@ impl Rules {
 }
 
 impl TableRule {
+    /// Whether it covers a table of this name in some schema.
+    #[doc(hidden)]
+    pub fn may_cover(&self, bare_name: &str) -> bool {
+        matches(self.name.split_once('.').map_or(&self.name, |(_, name)| name), bare_name)
+    }
+
     pub fn covers(&self, table: &str) -> bool {
         matches(&self.name, table) || matches(&format!("*.{}", self.name), table)
     }

@@ -1,11 +1,12 @@
 //! What the rest of cotenant may know about a scenario. Each states these facts in its own file, in `catalog`.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Deref;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::FindingId;
+use super::{FindingId, Scenario};
 
 #[derive(Debug)]
 pub struct ScenarioFacts {
@@ -16,15 +17,17 @@ pub struct ScenarioFacts {
     /// The milder finding that it can also lead to.
     pub warns_of: Option<FindingId>,
     pub is_default: bool,
-    /// Tenancy scenarios share a pass. Every other scenario has its own pass, because the time that injections take
-    /// hides races, and a failure due to order would be blamed on foreign data.
-    pub is_tenancy: bool,
+    /// It is in the first pass, beside others. Any other scenario has its own, because the time that injections take
+    /// hides races, and a neighbour can play only one part at a time.
+    pub shares_a_pass: bool,
     /// The kind of server without which it is left out.
     pub needs: Option<ServerKind>,
     pub adds_rows: Option<RowTrigger>,
     pub adds_records: Option<RecordDelivery>,
     /// It creates topics on the real broker.
     pub creates_topics: bool,
+    /// It has a request fail. A test that stops there has nothing injected, and is not judged.
+    pub fails_requests: bool,
     pub holds: Option<Held>,
     /// Why it would have nothing to do in a suite, as the report says when it does not run.
     pub idle_when: &'static str,
@@ -91,6 +94,12 @@ impl ScenarioId {
         self.adds_rows.is_some() || self.adds_records.is_some()
     }
 
+    /// Whether the first release ran it by default, or with `of_all`, under `--scenario all`.
+    pub fn was_released_in(self, of_all: bool) -> bool {
+        let released = if of_all { Scenario::ALL } else { Scenario::DEFAULT };
+        released.iter().any(|scenario| scenario.name() == self.name)
+    }
+
     pub fn may_write_through(self) -> bool {
         self.adds_records == Some(RecordDelivery::SplicedOrWritten)
     }
@@ -111,6 +120,18 @@ impl PartialEq for ScenarioId {
 }
 
 impl Eq for ScenarioId {}
+
+impl Ord for ScenarioId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.name.cmp(other.name)
+    }
+}
+
+impl PartialOrd for ScenarioId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl fmt::Display for ScenarioId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -20,6 +20,9 @@ pub struct UsageReport {
     pub leaks: BTreeMap<Resource, Leak>,
     /// A server went away during the run, whether or not it came back.
     pub outage: Option<String>,
+    /// For each table and topic, the tests that ended with data of theirs still there.
+    #[doc(hidden)]
+    pub left_by: BTreeMap<Resource, BTreeSet<Tests>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -11,6 +11,8 @@ use crate::pass::Tests;
 pub trait PostgresScenario: Send + Sync {
     fn decide(&self, observed: &ObservedStatement) -> Action;
 
+    fn succeeded(&self, _observed: &ObservedStatement) {}
+
     /// A statement has been answered.
     fn finished(&self, _client: &Client) {}
 
@@ -42,4 +44,6 @@ pub struct ObservedStatement {
     pub sql: Arc<str>,
     pub analysis: Arc<Analysis>,
     pub arguments: Vec<Datum>,
+    /// `arguments` are its parameters, and were not lifted out of its text.
+    pub are_parameters: bool,
 }

@@ -1,4 +1,4 @@
-//! One cluster over one pass: every request is shown to the model and to the scenario.
+//! One cluster over one pass: every request is shown to the model and to the scenarios.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::catalog::{self, KafkaStart};
 use crate::kafka::timing::{HiddenTopics, TimingTap};
 use crate::kafka::usage::UsageLog;
 use crate::kafka::{KafkaScenario, Model};
-use crate::pass::{ActivePass, Actor, ServerKind, TraceEvent, TraceEventKind, UsageReport};
+use crate::pass::{ActivePass, Actor, ScenarioId, ServerKind, TraceEvent, TraceEventKind, UsageReport};
 
 #[derive(Clone)]
 pub struct KafkaPass {
@@ -23,7 +23,7 @@ pub struct KafkaPass {
     log: Arc<Mutex<UsageLog>>,
     created_topics: Arc<Mutex<BTreeSet<String>>>,
     outage: Arc<Mutex<Option<String>>>,
-    scenario: Option<Arc<dyn KafkaScenario>>,
+    scenarios: Vec<Arc<dyn KafkaScenario>>,
 }
 
 impl KafkaPass {
@@ -31,9 +31,10 @@ impl KafkaPass {
         let created_topics = Arc::<Mutex<BTreeSet<_>>>::default();
         let start =
             || KafkaStart { pass: pass.clone(), rehearsed: rehearsed.clone(), created_topics: created_topics.clone() };
-        // Only a scenario that adds records has a placebo on Kafka. The others change its answers, or nothing.
-        let mut specs = catalog::enabled_in(pass).filter(|spec| !pass.is_placebo() || spec.id.adds_records.is_some());
-        let scenario = specs.find_map(|spec| Some(spec.on_kafka?(start())));
+        // A scenario that only changes the order or the names has no placebo but doing nothing.
+        let has_placebo = |scenario: ScenarioId| scenario.adds_records.is_some() || scenario.fails_requests;
+        let specs = catalog::enabled_in(pass).filter(|spec| !pass.is_placebo() || has_placebo(spec.id));
+        let scenarios = specs.filter_map(|spec| Some(spec.on_kafka?(start()))).collect();
         Self {
             pass: pass.clone(),
             rehearsed: rehearsed.clone(),
@@ -41,7 +42,7 @@ impl KafkaPass {
             hidden_topics: Arc::default(),
             log: Arc::default(),
             outage: Arc::default(),
-            scenario,
+            scenarios,
             created_topics,
         }
     }
@@ -84,7 +85,7 @@ impl Tap for KafkaPass {
             peer,
             actor: Actor { tests: Arc::default(), stranger: None },
             produce: None,
-            scenario: self.scenario.clone().map(|scenario| scenario.open(peer)),
+            scenarios: self.scenarios.iter().map(|scenario| scenario.clone().open(peer)).collect(),
         })
     }
 
@@ -105,7 +106,7 @@ struct Session {
     actor: Actor,
     /// The topic of the produce that is under way, and when it came.
     produce: Option<(Arc<str>, Instant)>,
-    scenario: Option<Box<dyn SessionTap>>,
+    scenarios: Vec<Box<dyn SessionTap>>,
 }
 
 impl Session {
@@ -139,16 +140,14 @@ impl SessionTap for Session {
         let model = &self.server.model;
         match event {
             Event::Request => self.server.pass.journal.lock().add_traffic(ServerKind::Kafka, &self.actor.tests),
-            Event::Read { topic } => model.lock().topic(topic).is_read = true,
+            Event::Read { topic } => model.lock().used(topic, &self.actor.tests).is_read = true,
             Event::UnrevealedOffset { topic } => model.lock().topic(topic).has_stored_offsets = true,
-            Event::TopicCreated { topic } => model.lock().topic(topic).is_deleted = false,
+            Event::TopicCreated { topic } => model.lock().used(topic, &self.actor.tests).is_deleted = false,
             Event::TopicDeleted { topic } => model.lock().topic(topic).is_deleted = true,
             _ => {}
         }
         self.timing.event(&event);
-        if let Some(scenario) = &mut self.scenario {
-            scenario.event(event);
-        }
+        self.scenarios.iter_mut().for_each(|scenario| scenario.event(event));
     }
 
     fn decide(&mut self, request: Request<'_>) -> Action {
@@ -156,10 +155,10 @@ impl SessionTap for Session {
             self.server.log.lock().joined(group, &self.actor);
             self.server.model.lock().groups.insert(group.into());
         }
-        match self.timing.gate(request) {
-            Some(hold) => Action::Hold(hold),
-            None => self.scenario.as_mut().map(|scenario| scenario.decide(request)).unwrap_or_default(),
-        }
+        self.server.model.lock().restarts.record(request, &self.actor.tests);
+        let mut actions = self.scenarios.iter_mut().map(|scenario| scenario.decide(request));
+        let action = self.timing.gate(request).map(Action::Hold);
+        action.or_else(|| actions.find(|action| !matches!(action, Action::Forward))).unwrap_or_default()
     }
 
     /// For a tap that wraps this one and knows only `gate`.
@@ -169,7 +168,7 @@ impl SessionTap for Session {
 
     fn withholds(&mut self, partition: &Partition) -> bool {
         self.timing.withholds(&partition.topic)
-            || self.scenario.as_mut().is_some_and(|scenario| scenario.withholds(partition))
+            || self.scenarios.iter_mut().any(|scenario| scenario.withholds(partition))
     }
 
     fn splits(&mut self, partition: &Partition) -> bool {
@@ -177,19 +176,24 @@ impl SessionTap for Session {
     }
 
     fn is_taken(&mut self, name: Name<'_>) -> bool {
-        self.scenario.as_mut().is_some_and(|scenario| scenario.is_taken(name))
+        self.scenarios.iter_mut().any(|scenario| scenario.is_taken(name))
     }
 
-    fn before_read<'a>(&'a mut self, side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, ()> {
-        match &mut self.scenario {
-            Some(scenario) => scenario.before_read(side_channel, partitions),
-            None => Box::pin(async {}),
-        }
+    fn before_read<'a>(
+        &'a mut self,
+        mut side_channel: SideChannel<'a>,
+        partitions: &'a [Partition],
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            for scenario in &mut self.scenarios {
+                scenario.before_read(side_channel.reborrow(), partitions).await;
+            }
+        })
     }
 
     fn before_produce<'a>(
         &'a mut self,
-        side_channel: SideChannel<'a>,
+        mut side_channel: SideChannel<'a>,
         batches: &'a mut [Produced],
     ) -> BoxFuture<'a, ()> {
         let tests = self.actor.tests.clone();
@@ -197,18 +201,38 @@ impl SessionTap for Session {
         batches.iter().for_each(|produced| self.server.log.lock().produced(produced, &self.actor));
         let hold = self.timing.before_produce(batches, &tests);
         batches.iter().for_each(|produced| self.server.model.lock().record(produced, &tests));
-        match &mut self.scenario {
-            Some(scenario) => scenario.before_produce(side_channel, batches),
-            None => hold.unwrap_or_else(|| Box::pin(async {})),
-        }
+        hold.unwrap_or_else(|| {
+            Box::pin(async move {
+                for scenario in &mut self.scenarios {
+                    scenario.before_produce(side_channel.reborrow(), batches).await;
+                }
+            })
+        })
+    }
+
+    fn after_produce<'a>(
+        &'a mut self,
+        mut side_channel: SideChannel<'a>,
+        appended: &'a [Partition],
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            for scenario in &mut self.scenarios {
+                scenario.after_produce(side_channel.reborrow(), appended).await;
+            }
+        })
+    }
+
+    fn delivers_real_records(&mut self, partition: &Partition) {
+        self.scenarios.iter_mut().for_each(|scenario| scenario.delivers_real_records(partition));
     }
 
     fn patience(&mut self, partitions: &[Partition]) -> Duration {
-        self.scenario.as_mut().map_or(Duration::MAX, |scenario| scenario.patience(partitions))
+        self.scenarios.iter_mut().map(|scenario| scenario.patience(partitions)).min().unwrap_or(Duration::MAX)
     }
 
+    /// Only the scenario that adds records has a say, and it comes first.
     fn idle<'a>(&'a mut self, side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
-        match &mut self.scenario {
+        match self.scenarios.first_mut() {
             Some(scenario) => scenario.idle(side_channel, partitions),
             None => Box::pin(async { Idle::Reply }),
         }

@@ -45,12 +45,15 @@ impl ServerState {
         let is_used = |database: &str| rehearsed.databases.contains_key(database);
         let snapshot =
             CatalogSnapshot::take(self, &mut snapshot_connection, is_used, pass.row_scenario().is_some()).await?;
+        let tables = snapshot.databases.values().flatten().flat_map(|database| database.tables.values());
+        self.analyses.lock().learn(tables.map(|table| &table.bare_name));
         let snapshot = Arc::new(snapshot);
         let neighbour = pass
             .row_scenario()
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
         let start = PostgresStart { pass, rehearsed, neighbour: neighbour.as_ref() };
-        let scenarios = catalog::enabled_in(pass).filter_map(|spec| spec.on_postgres?(&start)).collect();
+        let scenarios =
+            catalog::enabled_in(pass).filter_map(|spec| spec.on_postgres).flat_map(|it| it(&start)).collect();
         let namesakes = if pass.is_quiet() { Namesakes::of(&snapshot) } else { Namesakes::default() };
         let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios, namesakes);
         Ok(PostgresPass { state: self.clone(), pass: pass.clone(), recorder, snapshot, row_counts, neighbour })
@@ -66,6 +69,7 @@ impl PostgresPass {
     pub async fn end(&self) {
         if let Some(neighbour) = &self.neighbour {
             neighbour.leave().await;
+            neighbour.drop_twins_objects().await;
         }
         if !self.pass.is_quiet() {
             let derived = std::mem::take(&mut *self.recorder.derived.lock());
@@ -97,8 +101,9 @@ impl PostgresPass {
         let contention = std::mem::take(&mut *self.recorder.contention.lock());
         leaks::of_names(&self.snapshot, &after, |database| contention.saw_created(database), usage_report);
         contention.add_to_model(&mut model, &self.snapshot);
+        model.add_declared_tables(&self.pass.rules, &after);
         model.settle(&self.snapshot, &after);
-        let log = std::mem::take(&mut *self.recorder.log.lock());
+        let mut log = std::mem::take(&mut *self.recorder.log.lock());
         let Server { database, .. } = &self.state.server;
         log.add_commits(&mut model);
         if let (Some(then), Some(before), Some(now)) =

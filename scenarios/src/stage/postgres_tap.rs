@@ -22,12 +22,13 @@ use crate::postgres::observe::derived::Derived;
 use crate::postgres::observe::inserts::OpenTransaction;
 use crate::postgres::observe::leaks::Connections;
 use crate::postgres::observe::namesakes::{Meanings, Namesakes};
-use crate::postgres::observe::timing::TimingTap;
+use crate::postgres::observe::timing::{TimingTap, hash};
 use crate::postgres::observe::usage::{Pending, UsageLog};
 use crate::postgres::sql::{Analysis, Datum, Read, WriteKind};
 
 /// Statements further down a pipeline are not timed.
 const LONGEST_PIPELINE: usize = 10_000;
+const MOST_LOOKS_AT_SESSIONS: usize = 1000;
 const QUERY_CANCELED: &str = "57014";
 
 pub struct Recorder {
@@ -131,6 +132,7 @@ impl Session {
             Source::Prepared(name) => format!("EXECUTE {}", crate::postgres::client::server::quote(name)).into(),
         };
         let (mut analysis, literals) = self.recorder.state.analyses.lock().of(&sql);
+        let are_parameters = literals.is_none();
         let mut arguments = literals.unwrap_or_else(|| statement.parameters().into_iter().map(Datum::from).collect());
         if let Some((name, operands)) = &analysis.executes
             && let Some(prepared) = self.prepared.get(name).cloned()
@@ -146,6 +148,7 @@ impl Session {
             sql,
             analysis,
             arguments,
+            are_parameters,
         }
     }
 
@@ -154,8 +157,8 @@ impl Session {
         let database = &self.client.database;
         self.prepared.extend(analysis.prepares.iter().cloned());
         let is_own = |read: &Read| !read.relation.is_system();
-        self.recorder.model.lock().has_open_order |=
-            rows > 1 && analysis.open_order.is_some() && analysis.reads.iter().all(is_own);
+        let has_open_order = (rows > 1 && analysis.open_order.is_some()) || (rows > 0 && analysis.may_be_reissued);
+        self.recorder.model.lock().has_open_order |= has_open_order && analysis.reads.iter().all(is_own);
         self.recorder.model.lock().database(database).record(
             analysis,
             &observed.arguments,
@@ -164,7 +167,14 @@ impl Session {
             &observed.tests,
         );
         self.transaction.record(observed, rows);
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.succeeded(observed));
         if self.recorder.pass.is_quiet() {
+            let mut model = self.recorder.model.lock();
+            model.database(database).record_constants(analysis, &observed.arguments, &observed.tests);
+            model.scratch.record(observed);
+            if analysis.looks_at_sessions() && model.looks_at_sessions.len() < MOST_LOOKS_AT_SESSIONS {
+                model.looks_at_sessions.insert(hash(&(&observed.sql, &observed.arguments)));
+            }
             self.recorder.contention.lock().record(observed, &*self.recorder.pass.witness);
         }
         if !analysis.writes.is_empty() && self.recorder.pass.adds_records() {
@@ -259,6 +269,18 @@ fn counted_as_held(hold: Hold, pass: Arc<ActivePass>) -> Hold {
     })
 }
 
+fn one_after_another(first: Action, second: Action) -> Action {
+    match (first, second) {
+        (Action::Hold(first), Action::Hold(second)) => Action::Hold(Box::new(move |side_channel| {
+            Box::pin(async move {
+                first(side_channel.clone()).await;
+                second(side_channel).await;
+            })
+        })),
+        (Action::Forward, only) | (only, _) => only,
+    }
+}
+
 impl SessionTap for Session {
     fn decide(&mut self, statement: &Statement) -> Action {
         let observed = self.observe(statement);
@@ -272,9 +294,11 @@ impl SessionTap for Session {
         if observed.analysis.too_long && !is_insert {
             self.met_limit("it is too long or too deeply nested to analyse");
         }
-        let mut actions = self.recorder.scenarios.iter().map(|scenario| scenario.decide(&observed));
-        let action = actions.find(|action| !matches!(action, Action::Forward));
-        let action = action.unwrap_or_else(|| self.meanings.look_up(&observed.analysis).into());
+        let actions = self.recorder.scenarios.iter().map(|scenario| scenario.decide(&observed));
+        let action = match actions.fold(Action::Forward, one_after_another) {
+            Action::Forward => self.meanings.look_up(&observed.analysis).into(),
+            other => other,
+        };
         let stall = self.timing.gate(&observed, statement.number);
         let stall = stall.map(|stall| {
             let mut cancellation =

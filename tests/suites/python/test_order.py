@@ -37,6 +37,26 @@ def test_sound_order_by_a_column_that_is_not_shown(titles):
     assert titles("title", "ORDER BY id") == TITLES
 
 
+def test_flawed_ties_on_a_column_that_is_not_shown(titles):
+    assert titles("title", "ORDER BY due_at DESC") == TITLES
+
+
+def test_flawed_page(titles):
+    assert titles("title", "LIMIT 1 OFFSET 2") == ["third"]
+
+
+def test_sound_pages_cover_everything(titles):
+    assert sorted(titles("DISTINCT title", "LIMIT 2") + titles("DISTINCT title", "LIMIT 2 OFFSET 2")) == TITLES
+
+
+def test_flawed_next_to_lock(titles):
+    assert titles("title", "ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED") == ["first"]
+
+
+def test_sound_sorted_page(titles):
+    assert titles("title", "ORDER BY id LIMIT 1 OFFSET 2") == ["third"]
+
+
 def test_sound_view_that_sorts(db, project, titles):
     db.execute("CREATE TEMP VIEW sorted AS SELECT * FROM tasks ORDER BY id")
     db.execute("CREATE TEMP VIEW on_sorted AS SELECT * FROM sorted")

@@ -107,8 +107,8 @@ impl<'a> Controller<'a> {
             (Mode::Idle | Mode::Rehearsal, []) => vec![],
             _ => return Err(bad("the mode `scenarios` needs a list of them, and no other mode takes one")),
         };
-        if scenarios.len() > 1 && !scenarios.iter().all(|scenario| scenario.is_tenancy) {
-            return Err(bad("only `writer` and `flood` can be on together"));
+        if scenarios.len() > 1 && !scenarios.iter().all(|scenario| scenario.shares_a_pass) {
+            return Err(bad("only `writer`, `flood` and `shuffle` can be on together"));
         }
         let delay = switch.delay.map(|text| settings::duration("delay", &text)).transpose().map_err(bad)?;
         settings
@@ -201,10 +201,11 @@ impl<'a> Controller<'a> {
     }
 
     async fn run_attached_pass(&self, mut channel: Channel, spec: PassSpec) -> io::Result<Channel> {
-        let (pass, enabled, experiment, models) = spec;
+        let (pass, enabled, experiment, shared_today, models) = spec;
         channel.wait_at_most(Some(ANSWER_TIMEOUT))?;
         let tracker = Arc::new(RemoteTracker(Mutex::default()));
-        let pass = ActivePass::varied(Arc::new(Pass { witness: tracker.clone(), ..pass }), enabled, experiment);
+        let pass = Arc::new(Pass { witness: tracker.clone(), ..pass });
+        let pass = Arc::new(ActivePass { pass, enabled, experiment, shared_today });
         let local_pass = match self.begin(&pass, &models).await {
             Ok(local_pass) => local_pass,
             Err(failure) => {

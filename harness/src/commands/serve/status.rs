@@ -125,7 +125,7 @@ fn counts(pass: &ActivePass) -> Value {
     let injections = journal
         .injected
         .iter()
-        .map(|((_, resource), it)| json!({ "resource": resource, "scenario": it.scenario, "count": it.count }));
+        .map(|((_, resource, _), it)| json!({ "resource": resource, "scenario": it.scenario, "count": it.count }));
     let skipped = journal.skips.iter().map(|(Skip { resource, reason }, count)| {
         json!({ "resource": resource, "reason": without_rejected_value(reason), "count": count })
     });

@@ -20,7 +20,7 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         let quiet = Plan { selection: trial.selection.clone(), ..Plan::new("control", &[]) };
         let mut log = NeighbourLog::default();
         let mut tests = tests.to_vec();
-        let has_placebo = self.adds_data();
+        let has_placebo = self.adds_data() || self.scenarios.iter().any(|scenario| scenario.fails_requests);
         if has_placebo {
             let experiment = Experiment::Placebo(self.neighbour_log.clone());
             let plan = Plan { scenarios: self.scenarios.into(), experiment, ..quiet.clone() };

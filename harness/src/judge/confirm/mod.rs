@@ -12,6 +12,7 @@ mod alone;
 mod chance;
 mod experiments;
 mod sleep;
+mod trace;
 mod whole;
 
 use std::collections::BTreeMap;
@@ -54,16 +55,26 @@ pub async fn investigate(
     tests: &[String],
     selects: bool,
 ) -> Result<BTreeMap<String, TestEvidence>, Failure> {
-    let mut confirmation = Confirmation {
-        trial_runner,
-        rehearsal,
-        scenarios,
-        evidence_by_test: tests.iter().map(|test| (test.clone(), TestEvidence::default())).collect(),
-        suspected: BTreeMap::new(),
-        neighbour_log: NeighbourLog::default(),
-        has_recovered_test: false,
-    };
-    let failed = confirmation.pass(selects).await?;
+    let (adding, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.adds_data());
+    let mut confirmation = Confirmation::new(trial_runner, rehearsal, scenarios, tests);
+    let mut failed = confirmation.pass(selects).await?;
+    let mut traced = BTreeMap::new();
+    if !adding.is_empty() && !others.is_empty() {
+        traced = confirmation.trace(&mut failed, [&adding, &others], selects).await?;
+        confirmation.scenarios = &adding;
+    }
+    let mut evidence_by_test = confirm(confirmation, &failed, selects).await?;
+    evidence_by_test.extend(traced);
+    Ok(evidence_by_test)
+}
+
+/// Makes the further trials and the controls for the tests that `failed` the pass.
+async fn confirm<R: TrialRunner>(
+    mut confirmation: Confirmation<'_, R>,
+    failed: &[String],
+    selects: bool,
+) -> Result<BTreeMap<String, TestEvidence>, Failure> {
+    let rehearsal = confirmation.rehearsal;
     let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
         failed.iter().cloned().partition(|test| confirmation.can_be_tried_alone(test));
     let alone::Unconfirmed { unreached, mut failing } = confirmation.confirm_alone(selectable).await?;
@@ -80,7 +91,7 @@ pub async fn investigate(
     confirmation.confirm_in_whole(in_whole).await?;
     confirmation.rule_out_luck(failed.len()).await?;
 
-    let mut evidence_by_test = confirmation.evidence_by_test;
+    let Confirmation { trial_runner, scenarios, mut evidence_by_test, .. } = confirmation;
     if !needing_whole_pass.is_empty() {
         let in_whole_pass = Box::pin(investigate(trial_runner, rehearsal, scenarios, &needing_whole_pass, false));
         evidence_by_test.extend(in_whole_pass.await?);
@@ -88,7 +99,19 @@ pub async fn investigate(
     Ok(evidence_by_test)
 }
 
-impl<R: TrialRunner> Confirmation<'_, R> {
+impl<'a, R: TrialRunner> Confirmation<'a, R> {
+    fn new(trial_runner: &'a mut R, rehearsal: &'a Trial, scenarios: &'a [ScenarioId], tests: &[String]) -> Self {
+        Self {
+            trial_runner,
+            rehearsal,
+            scenarios,
+            evidence_by_test: tests.iter().map(|test| (test.clone(), TestEvidence::default())).collect(),
+            suspected: BTreeMap::new(),
+            neighbour_log: NeighbourLog::default(),
+            has_recovered_test: false,
+        }
+    }
+
     fn evidence(&mut self, test: &str) -> &mut TestEvidence {
         self.evidence_by_test.entry(test.into()).or_default()
     }
@@ -157,8 +180,14 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         };
         let trials = self.run_to_the_end(plan, &selectable).await?;
         let has_passed = |test: &String| trials.iter().any(|trial| trial.outcome(test) == Some(Outcome::Passed));
-        self.has_recovered_test = self.rehearsal.tests(Outcome::Failed).any(has_passed);
-        Ok(self.count_first(&trials, &tests))
+        self.has_recovered_test |= self.rehearsal.tests(Outcome::Failed).any(has_passed);
+        let mut failed = self.count_first(&trials, &tests);
+        if self.scenarios.iter().any(|scenario| scenario.fails_requests) {
+            for test in failed.extract_if(.., |test| self.evidence_by_test[test].injections == 0).collect::<Vec<_>>() {
+                *self.evidence(&test) = TestEvidence { has_run: true, trials: 1, ..TestEvidence::default() };
+            }
+        }
+        Ok(failed)
     }
 }
 

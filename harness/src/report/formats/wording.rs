@@ -9,8 +9,8 @@ use cotenant_scenarios::{Records, Resource, RowCleanup};
 use super::coverage;
 use super::terminal::quote;
 use crate::report::{
-    Acceptance, Diagnosis, Finding, Group, Isolation, OtherUsers, Overall, Pattern, Report, Severity, Skipped,
-    SleepVerdict, TestReport, Verdict,
+    Acceptance, Diagnosis, Exposure, Finding, Group, Isolation, OtherUsers, Overall, Pattern, Report, Severity,
+    Skipped, SleepVerdict, TestReport, Verdict,
 };
 use crate::support::text::count;
 
@@ -28,6 +28,7 @@ impl Wording {
         let name = finding.resource.as_ref().map_or("the database", |resource| resource.name());
         let unit = if finding.resource.as_ref().is_some_and(Resource::is_topic) { "record" } else { "row" };
         let evidence = finding.evidence.as_deref().unwrap_or_default();
+        let is_of_kind = |kind| finding.resource.as_ref().is_some_and(|resource| resource.is(kind));
         let (claim, story, fix): (String, &str, &str) = match (finding.kind, finding.pattern) {
             (FindingId::OWNS_TABLE, _) => (
                 format!("assumes it owns {name}"),
@@ -64,7 +65,7 @@ impl Wording {
             ),
             (FindingId::UNORDERED, _) => (
                 format!("assumes an order of {name} that its query leaves open"),
-                "The rows came back in another order that this statement allows.",
+                "It got another answer that this statement allows.",
                 "end the ORDER BY with a unique column, or compare the rows without regard to order",
             ),
             (FindingId::LEFTOVERS, _) if finding.scenario.is_some() => (
@@ -72,10 +73,25 @@ impl Wording {
                 &format!("It found {} there, as from many earlier runs.", count(finding.injections, unit)),
                 "start from the test's own offset or key, so that the time it takes does not grow with what is there",
             ),
+            (FindingId::SHARED_NAME, _) if is_of_kind(ResourceKind::Sessions) || is_of_kind(ResourceKind::Catalog) => (
+                format!("takes every session or table in {name} for its own"),
+                "A twin had sessions or tables of its own there.",
+                "look only for the test's own, by a pid or by a name that is new in each run",
+            ),
             (FindingId::SHARED_NAME, _) => (
                 format!("clashes with another copy of the suite over {name}"),
-                "A twin, with the same constant names, got there first.",
-                "make the key, topic or group new in each run, with a random suffix",
+                "A twin used the same constant name or key at the same time.",
+                "make that name or key new in each run, with a random suffix, or take an advisory lock around its use",
+            ),
+            (FindingId::EXACTLY_ONCE, _) => (
+                format!("expects each record of {name} exactly once"),
+                "The last commit before its consumer rejoined failed, so records came again.",
+                "allow for repeats, or have the consumer stop when a commit fails",
+            ),
+            (FindingId::GROWTH, _) => (
+                format!("gets slower as earlier runs fill {name}"),
+                evidence,
+                "start from the test's own offset, so that the time it takes does not grow with what is there",
             ),
             (FindingId::LEAK, _) => (
                 format!("leaks {}", finding.resource.as_ref().map_or("", Resource::as_str)),
@@ -98,7 +114,7 @@ impl Wording {
                 "wait until the subscriber is listening, or has its position, and only then publish",
             ),
             (FindingId::SLEEP, _) => (
-                match finding.resource.as_ref().is_some_and(|resource| resource.is(ResourceKind::Database)) {
+                match is_of_kind(ResourceKind::Database) {
                     true => "sleeps instead of waiting for a query".into(),
                     false => format!("sleeps instead of waiting for {name}"),
                 },
@@ -152,11 +168,13 @@ impl Wording {
             }
         };
         let sender = finding.fixture.as_ref().map(|fixture| format!(" The statement is in the fixture {fixture}."));
+        let is_latent = finding.exposure == Some(Exposure::Latent) && finding.trials > 0;
+        let latent = if is_latent { " It is latent: no test does that today." } else { "" };
         Self {
             claim,
-            story: story.to_string() + &sender.unwrap_or_default(),
+            story: format!("{story}{latent}{}", sender.unwrap_or_default()),
             fix: fix.into(),
-            company: finding.company.as_ref().and_then(company),
+            company: company(finding),
         }
     }
 
@@ -193,7 +211,8 @@ pub fn same_cause(group: &Group<'_>) -> Option<String> {
     (!others.is_empty()).then(|| format!("The same cause affects {}.", others.join(" and ")))
 }
 
-fn company(OtherUsers { other_tests, such_as, outside_writer }: &OtherUsers) -> Option<String> {
+fn company(finding: &Finding) -> Option<String> {
+    let OtherUsers { other_tests, such_as, outside_writer } = finding.company.as_ref()?;
     let tests = other_tests.map(|others| match (others, such_as.first()) {
         (1, Some(other)) => format!("{other} uses it too."),
         (_, Some(other)) => format!("{others} other tests use it too, such as {other}."),

@@ -18,8 +18,11 @@ pub struct Finding {
     pub test: String,
     pub resource: Option<Resource>,
     pub severity: Severity,
+    /// Null in a report that did not tell.
+    #[serde(default)]
+    pub exposure: Option<Exposure>,
     pub tolerance_ms: Option<u64>,
-    /// For a leak, how many more there are after each run.
+    /// For a leak or a growth, how many more there are after each run.
     pub growth: Option<u64>,
     /// False where `resource` is only the likeliest of several.
     pub resource_is_certain: bool,
@@ -94,6 +97,14 @@ pub enum Severity {
     Warning,
 }
 
+/// Whether the suite, as it is run today, can meet what the neighbour did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Exposure {
+    Live,
+    Latent,
+}
+
 /// How a test came to fail on a topic or under a hold, where the wire tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -123,9 +134,15 @@ impl Finding {
         self.severity == Severity::Error && !self.accepted
     }
 
+    /// Whether it takes someone else's data or names to happen.
+    pub fn needs_company(&self) -> bool {
+        self.is_about_tenancy() || self.scenario.is_some_and(|scenario| scenario.adds_data())
+    }
+
     /// Whether a claim would settle it.
     pub fn is_about_tenancy(&self) -> bool {
         let kinds = [FindingId::SHARED_NAME, FindingId::UNKEYED_READ, FindingId::DRAIN, FindingId::WIPE];
-        self.scenario.is_some_and(|scenario| scenario.is_tenancy) || kinds.contains(&self.kind)
+        self.scenario.is_some_and(|scenario| scenario.shares_a_pass && scenario.adds_data())
+            || kinds.contains(&self.kind)
     }
 }

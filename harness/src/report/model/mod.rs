@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use declarations::{Acceptance, ClaimReport};
 pub use diagnosis::{Cause, Diagnosis, Explanation};
-pub use finding::{Finding, Moment, OtherUsers, Pattern, Severity, SleepPlace};
+pub use finding::{Exposure, Finding, Moment, OtherUsers, Pattern, Severity, SleepPlace};
 pub use group::Group;
 pub use rate::Rate;
 pub use runs::{Isolation, Latency, RunRecord, ServerReport, Time};
@@ -32,8 +32,8 @@ pub const SCHEMA: u32 = 1;
 pub const REPORT_FILE: &str = "report.json";
 /// A report's `reason` when nothing was injected.
 pub const NO_INJECTION: &str = "Nothing was injected, so this run proves nothing. `cotenant explain TEST` says why for \
-    each test. If a table or topic was spared, narrow its [[claim]], or give it shared = true under a [[table]] or \
-    [[topic]] in cotenant.toml.";
+    each test. If a table or topic was spared, narrow its [[claim]]. If its name and its database's are the same in \
+    each run, you can give it shared = true under a [[table]] or [[topic]] in cotenant.toml.";
 
 /// What a run of cotenant found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

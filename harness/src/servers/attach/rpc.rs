@@ -3,6 +3,7 @@
 //! The check sends a [`PassSpec`] for each pass. Until that ends it only answers, so `serve` can ask which test
 //! is running in the middle of handling a statement.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use cotenant_proxy::Peer;
 use cotenant_scenarios::internal::{Experiment, ScenarioId};
-use cotenant_scenarios::{Journal, Pass, Progress, TestTracker, Tests, UsageReport};
+use cotenant_scenarios::{Journal, Pass, Progress, Resource, TestTracker, Tests, UsageReport};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use crate::servers::proxies::Scopes;
 use crate::servers::{Models, Topology};
 
 /// It includes the version, because the messages change from release to release.
-pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+4");
+pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+5");
 const LONGEST_MESSAGE: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +38,7 @@ pub enum Request {
     Fingerprints(Scopes),
 }
 
-pub type PassSpec = (Pass, Vec<ScenarioId>, Experiment, Models);
+pub type PassSpec = (Pass, Vec<ScenarioId>, Experiment, Option<BTreeSet<Resource>>, Models);
 
 /// What `serve` says during a pass.
 #[derive(Serialize, Deserialize)]

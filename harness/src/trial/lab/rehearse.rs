@@ -1,7 +1,11 @@
 //! Making, saving and recalling the rehearsal.
 
+use std::collections::BTreeSet;
+
 use super::Lab;
 use crate::runner::Outcome;
+use crate::servers::Servers;
+use crate::settings::file::unknown;
 use crate::support::error::Failure;
 use crate::support::progress;
 use crate::support::text::count;
@@ -13,11 +17,15 @@ impl Lab<'_> {
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
         let trial = self.run(Plan::plain("rehearsal")).await?;
         self.adopt(&trial)?;
+        self.check_column_rules().await?;
         let Context { settings, totals, .. } = &mut *self.context;
         totals.warnings.extend(retry_flags::of_flags(&settings.command, &settings.environment, &trial));
         let tables: Vec<_> =
             self.rehearsal.models.postgres.values().flat_map(|model| model.standing_tables()).collect();
-        let unused = settings.rules.tables.iter().filter(|rule| !tables.iter().any(|table| rule.covers(table)));
+        let mut unused: Vec<_> = settings.rules.tables.iter().collect();
+        unused.retain(|rule| !tables.iter().any(|table| rule.covers(table)));
+        let contended = || self.rehearsal.models.postgres.values().flat_map(|model| model.contended_tables());
+        let unused = unused.into_iter().filter(|rule| !contended().any(|table| rule.may_cover(table)));
         totals.warnings.extend(
             unused.map(|rule| format!("The [[table]] named {} matches no table that outlives a run.", rule.name)),
         );
@@ -33,8 +41,7 @@ impl Lab<'_> {
     ) -> Result<Option<Trial>, Failure> {
         let is_wanted = |test: &&String| is_judged(test) && rehearsal.outcome(test) == Some(Outcome::Passed);
         let tests: Vec<_> = rehearsal.journal.side_by_side.iter().filter(is_wanted).cloned().collect();
-        let has_timing = self.context.settings.scenarios.iter().any(|scenario| scenario.is_timing());
-        if tests.is_empty() || !has_timing || self.rehearsal.is_timed_one_at_a_time {
+        if tests.is_empty() || !self.context.settings.has_timing() || self.rehearsal.is_timed_one_at_a_time {
             return Ok(None);
         }
         let plan = Plan { one_at_a_time: true, ..Plan::new("in-turns", &[]) };
@@ -82,7 +89,31 @@ impl Lab<'_> {
         };
         progress::line("rehearsal", &format!("from {}; delete that file to rehearse anew", path.display()));
         self.rehearsal = saved;
-        Ok(None)
+        self.check_column_rules().await.map(|()| None)
+    }
+
+    /// A rule for a column that none of its tables has would do nothing. Tables may exist only after the rehearsal.
+    async fn check_column_rules(&self) -> Result<(), Failure> {
+        let rules: Vec<_> = self.context.settings.rules.tables.iter().filter(|it| !it.columns.is_empty()).collect();
+        let mut tables = vec![];
+        for server in self.proxies.own().into_iter().flat_map(Servers::postgres).filter(|_| !rules.is_empty()) {
+            let model = self.rehearsal.models.postgres.get(&server.state.server.id);
+            for database in model.into_iter().flat_map(|model| model.standing_databases()) {
+                tables.extend(server.state.columns(database).await.unwrap_or_default());
+            }
+        }
+        for rule in rules {
+            let covered = tables.iter().filter(|(table, _)| rule.covers(table)).flat_map(|(_, columns)| columns);
+            let known = Vec::from_iter(BTreeSet::from_iter(covered.map(String::as_str)));
+            if let Some(name) = rule.columns.keys().find(|name| !known.is_empty() && !known.contains(&name.as_str())) {
+                return Err(Failure::Usage(format!(
+                    "in the [[table]] named {}: {}",
+                    rule.name,
+                    unknown("column", name, &known)
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn subject(&self) -> Option<Subject> {

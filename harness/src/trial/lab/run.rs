@@ -11,7 +11,7 @@ use super::{Lab, name_of_command};
 use crate::report::RunRecord;
 use crate::runner::{self, HookOptions, JunitFiles, Outcome, Results, TestEvents, TestResult};
 use crate::servers::Routing;
-use crate::settings::Settings;
+use crate::settings::{Neighbours, Settings};
 use crate::support::error::Failure;
 use crate::support::process::Launch;
 use crate::support::text::count;
@@ -38,7 +38,7 @@ impl Lab<'_> {
             selection: plan.selection.as_deref(),
             // It is the same for all the runs of a command, so that Go compiles the suite once. A standing proxy could
             // not follow a sleep closely enough.
-            reports_sleeps: settings.scenarios.iter().any(|it| it.is_timing()) && self.proxies.own().is_some(),
+            reports_sleeps: settings.has_timing() && self.proxies.own().is_some(),
             shortened: if let Experiment::Sleeps { shortened, .. } = &plan.experiment {
                 shortened.as_ref()
             } else {
@@ -52,7 +52,12 @@ impl Lab<'_> {
         // The second run shows which of the first one's leaks recur.
         let is_second = number > 1 && totals.later_leaks.is_none() && !plan.one_at_a_time;
         let pass = pass_of(&plan, number == 1 || is_second, settings, &self.rehearsal, events.clone());
-        let pass = ActivePass::varied(Arc::new(pass), plan.scenarios.clone(), plan.experiment.clone());
+        let pass = Arc::new(ActivePass {
+            pass: Arc::new(pass),
+            enabled: plan.scenarios.clone(),
+            experiment: plan.experiment.clone(),
+            shared_today: (settings.neighbours == Neighbours::ThisSuite).then(|| self.rehearsal.shared_today.clone()),
+        });
         let command = self.proxies.captured(&command, Routing::ThroughProxy);
         let mut on_servers = self.proxies.begin(&pass, &self.rehearsal.models).await?;
 
@@ -87,7 +92,7 @@ impl Lab<'_> {
         totals.add(&journal, !plan.scenarios.is_empty(), record);
         totals.time.add_run(start - preparing, duration, journal.held, span.end.elapsed());
 
-        let Ending { results, failure, tail, samples } = ending?;
+        let Ending { results, failure, was_stopped, tail, samples } = ending?;
         if let Some(fault) = journal.faults.first() {
             return Err(spoiled_by(fault));
         }
@@ -109,6 +114,7 @@ impl Lab<'_> {
             results,
             knows_sleeps: events.reports_sleeps(),
             succeeded: failure.is_none(),
+            was_stopped,
             problem: None,
             duration,
             cut_short: cut_short(&journal, &self.rehearsal),

@@ -122,6 +122,7 @@ impl Relay {
                 {
                     data.records = Some(first.bytes().clone());
                 }
+                let has_real = data.records.iter().flat_map(Batch::split).any(|batch| !batch.is_control());
                 let spliced = splice(log.map(&partition.topic, partition.index), *asked, data);
                 if spliced.has_records && self.tap.withholds(&partition) {
                     data.records = Some(Default::default());
@@ -130,6 +131,9 @@ impl Relay {
                     continue;
                 }
                 has_news |= spliced.has_batches || data.error_code != 0 || data.preferred_read_replica.0 >= 0;
+                if has_real {
+                    self.tap.delivers_real_records(&partition);
+                }
                 if spliced.has_records {
                     self.tap.event(Event::Delivered { partition: &partition, foreign: spliced.foreign.as_ref() });
                 }

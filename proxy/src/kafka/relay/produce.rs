@@ -24,11 +24,14 @@ impl Relay {
         self.tap.before_produce(SideChannel { broker: &mut self.broker, log }, &mut produced).await;
         if request.acks == 0 {
             self.tap.event(Event::Acknowledged);
-            return self.broker.send(frame).await.map(|()| None);
+            self.broker.send(frame).await?;
+            self.tap.after_produce(SideChannel { broker: &mut self.broker, log }, &[]).await;
+            return Ok(None);
         }
 
         let reply = self.broker.exchange(frame).await?;
         self.tap.event(Event::Acknowledged);
+        let mut appended = vec![];
         let reply = edited::<ProduceRequest>(reply, header.request_api_version, |reply| {
             for topic in &mut reply.responses {
                 for answer in &mut topic.partition_responses {
@@ -48,6 +51,7 @@ impl Relay {
                         let map = log.map(&partition.topic, partition.index);
                         map.reveal_range(base, end);
                         map.saw_end(end);
+                        appended.push(partition.clone());
                     }
                     let map = log.map(&partition.topic, partition.index);
                     answer.base_offset = map.up(base).0;
@@ -59,6 +63,7 @@ impl Relay {
                 .iter_mut()
                 .try_for_each(|broker| self.rewriter.rewrite(&mut broker.host, &mut broker.port))
         });
+        self.tap.after_produce(SideChannel { broker: &mut self.broker, log }, &appended).await;
         reply.map(Some)
     }
 }

@@ -1,5 +1,6 @@
 //! The offsets, addresses and gate points in each API other than Produce, Fetch and Metadata.
 
+use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
@@ -23,6 +24,11 @@ pub(crate) trait Translate: Request<Response: Clone + PartialEq> + Clone + Parti
 
     fn request(&mut self, _log: &mut Log) {}
 
+    /// The reply with which a broker would refuse it. `None` if a tap cannot have it fail.
+    fn refusal(&self, _code: i16) -> Option<Self::Response> {
+        None
+    }
+
     fn reply(&self, _reply: &mut Self::Response, _relay: &mut Relay) -> Result<(), WireError> {
         Ok(())
     }
@@ -33,16 +39,24 @@ impl Relay {
         let (header, original) = frame.request::<R>()?;
         let mut request = original.clone();
         let version = header.request_api_version;
+        let mut refusal = None;
         match original.gate().map(|request| self.tap.decide(request)).unwrap_or_default() {
             Action::Forward => {}
             Action::Hold(hold) => hold.await,
+            Action::Fail { code, is_applied } => {
+                let header = ResponseHeader::default().with_correlation_id(header.correlation_id);
+                refusal = original.refusal(code).map(|reply| Frame::of(&header, &reply, version));
+                if let Some(refusal) = refusal.take_if(|_| !is_applied) {
+                    return refusal;
+                }
+            }
         }
         let partitions = original.partitions(&self.brokers.log.lock());
         self.tap.before_read(SideChannel { broker: &mut self.broker, log: &self.brokers.log }, &partitions).await;
         request.request(&mut self.brokers.log.lock());
         let outgoing = if request == original { frame.clone() } else { Frame::of(&header, &request, version)? };
         let reply = self.broker.exchange(&outgoing).await?;
-        edited::<R>(reply, version, |reply| request.reply(reply, self))
+        refusal.unwrap_or_else(|| edited::<R>(reply, version, |reply| request.reply(reply, self)))
     }
 }
 
@@ -91,6 +105,18 @@ impl Translate for ListOffsetsRequest {
 impl Translate for OffsetCommitRequest {
     fn gate(&self) -> Option<crate::kafka::Request<'_>> {
         Some(crate::kafka::Request::Commit { group: &self.group_id })
+    }
+
+    fn refusal(&self, code: i16) -> Option<OffsetCommitResponse> {
+        let topics = self.topics.iter().map(|topic| {
+            let refused =
+                |index| OffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code);
+            OffsetCommitResponseTopic::default()
+                .with_name(topic.name.clone())
+                .with_topic_id(topic.topic_id)
+                .with_partitions(topic.partitions.iter().map(|commit| refused(commit.partition_index)).collect())
+        });
+        Some(OffsetCommitResponse::default().with_topics(topics.collect()))
     }
 
     fn reply(&self, _: &mut OffsetCommitResponse, relay: &mut Relay) -> Result<(), WireError> {

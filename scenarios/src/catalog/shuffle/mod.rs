@@ -15,12 +15,13 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     name: "shuffle",
     finds: FindingId::UNORDERED,
     warns_of: None,
-    is_default: false,
-    is_tenancy: false,
+    is_default: true,
+    shares_a_pass: true,
     needs: None,
     adds_rows: None,
     adds_records: None,
     creates_topics: false,
+    fails_requests: false,
     holds: None,
     idle_when: "no query leaves the order of several rows open, and no topic has several partitions",
     traced_as: "another order for",
@@ -33,6 +34,9 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
         rehearsed.postgres.iter().any(|model| model.has_open_order())
             || rehearsed.kafka.iter().any(|model| model.uses_several_partitions())
     },
-    on_postgres: Some(|start| Some(Box::new(Rows::new(start.pass.clone(), start.rehearsed.clone())))),
+    on_postgres: Some(|start| {
+        let rows = Rows::new(start.pass.clone(), start.rehearsed.clone());
+        if start.pass.is_placebo() { vec![] } else { vec![Box::new(rows)] }
+    }),
     on_kafka: Some(|start| Arc::new(Partitions::new(start.pass, start.rehearsed))),
 };

@@ -42,7 +42,7 @@ struct Session {
     peer: Peer,
     /// The partitions that the current fetch asks for.
     asked: Vec<Partition>,
-    /// The partitions that the last reply had records from. They count as received only at the next request, because a
+    /// The partitions that the last reply had real records from. They count as received only at the next request, because a
     /// fetch can be answered after its consumer has closed.
     delivered: Vec<Partition>,
 }
@@ -122,12 +122,12 @@ impl SessionTap for Session {
     }
 
     fn event(&mut self, event: Event<'_>) {
-        match event {
-            Event::Delivered { partition, .. } => self.delivered.push(partition.clone()),
-            Event::Request => {
-                self.delivered.drain(..).for_each(|partition| self.shuffle.was_taken(&partition, self.peer.id))
-            }
-            _ => {}
+        if let Event::Request = event {
+            self.delivered.drain(..).for_each(|partition| self.shuffle.was_taken(&partition, self.peer.id))
         }
+    }
+
+    fn delivers_real_records(&mut self, partition: &Partition) {
+        self.delivered.push(partition.clone());
     }
 }

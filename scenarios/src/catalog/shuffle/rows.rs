@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cotenant_proxy::postgres::{Action, Row};
+use cotenant_proxy::postgres::{Action, Client, Row, SideChannel};
 use parking_lot::Mutex;
 
 use super::ID;
@@ -11,7 +11,7 @@ use crate::heuristics::names::is_bookkeeping;
 use crate::pass::{ActivePass, Injection, Relevance, Resource};
 use crate::postgres;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::sql::Relation;
+use crate::postgres::sql::{Reissue, Relation};
 
 /// Whether a relation has no order of its own. A view that sorts, or that builds on another view or on
 /// a function, may have one.
@@ -26,32 +26,35 @@ const IS_ORDERLESS: &str = "SELECT c.relkind IN ('r', 'p') OR c.relkind IN ('v',
 /// A function that returns several rows does so in an order that callers rightly rely on.
 const IS_SCALAR: &str = "SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = $1 AND proretset)";
 
-/// A catalog query about one relation or function that may give a result an order: the database, the SQL and its
-/// parameters.
+/// To pick other rows the server has to read them all, so it must not be a large table.
+const IS_SMALL: &str = "SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = $1 AND reltuples > 100000)";
+const IS_TABLE: &str =
+    "SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = $1 AND relkind IN ('v', 'm'))";
+/// A reissued query calls its functions more often, and for more rows.
+const HAS_NO_EFFECTS: &str =
+    "SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = $1 AND provolatile = 'v')";
+
+/// A catalog query about one relation or function of a statement: the database, the SQL and its parameters.
 type Question = (String, &'static str, Vec<String>);
 
+#[derive(Clone)]
 pub struct Rows {
     pass: Arc<ActivePass>,
     rehearsed: Arc<postgres::Model>,
-    orderless: Arc<Mutex<HashMap<Question, bool>>>,
+    answers: Arc<Mutex<HashMap<Question, bool>>>,
+    /// The connections whose current statement is being reissued, each with whether it has been.
+    reissuing: Arc<Mutex<HashMap<u64, bool>>>,
 }
 
 impl Rows {
     pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<postgres::Model>) -> Self {
-        Self { pass, rehearsed, orderless: Arc::default() }
+        Self { pass, rehearsed, answers: Arc::default(), reissuing: Arc::default() }
     }
 
-    /// What has to be asked of the catalog before the statement's rows may be reordered. `None` if the statement fixes
-    /// its order, reads system or bookkeeping tables, or is outside the pass's focus.
-    fn questions<'a>(&self, observed: &'a ObservedStatement) -> Option<impl Iterator<Item = Question> + 'a> {
-        let is_own =
-            observed.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name));
-        let is_wanted =
-            observed.analysis.open_order.is_some() && is_own && self.pass.is_in_focus(&self.resource(observed)?);
-        let names = |Relation { schema, name }: &Relation| vec![name.clone(), schema.clone().unwrap_or_default()];
-        let relations = observed.analysis.relations().map(move |relation| (IS_ORDERLESS, names(relation)));
-        let questions = relations.chain(observed.analysis.calls.iter().map(|name| (IS_SCALAR, vec![name.clone()])));
-        is_wanted.then(|| questions.map(|(sql, parameters)| (observed.client.database.clone(), sql, parameters)))
+    /// False if the statement reads system or bookkeeping tables, or is outside the pass's focus.
+    fn is_wanted(&self, observed: &ObservedStatement) -> bool {
+        observed.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name))
+            && self.resource(observed).is_some_and(|resource| self.pass.is_in_focus(&resource))
     }
 
     fn resource(&self, observed: &ObservedStatement) -> Option<Resource> {
@@ -59,27 +62,94 @@ impl Rows {
             &self.rehearsed.qualified(&observed.client.database, &observed.analysis.relations().next()?.name),
         ))
     }
+
+    /// Whether the catalog says yes to all of them.
+    async fn ask(&self, side_channel: &SideChannel, questions: Vec<Question>) -> bool {
+        for question in &questions {
+            let is_known = self.answers.lock().contains_key(question);
+            if !is_known
+                && let Some(answer) =
+                    side_channel.ask(question.1, question.2.clone()).await.and_then(|mut rows| rows.pop())
+            {
+                self.answers.lock().insert(question.clone(), answer == "t");
+            }
+        }
+        self.are_answered_yes(&questions)
+    }
+
+    fn are_answered_yes(&self, questions: &[Question]) -> bool {
+        questions.iter().all(|question| self.answers.lock().get(question) == Some(&true))
+    }
+
+    /// Has the server run the statement in other words, if that gives another answer.
+    async fn reissue(&self, side_channel: &SideChannel, observed: &ObservedStatement) {
+        let Some(reissue) = Reissue::of(&observed.sql) else { return };
+        let of_relations = if reissue.needs_a_table { &[IS_SMALL, IS_TABLE][..] } else { &[IS_SMALL] };
+        let about = |sql, name: &String| (observed.client.database.clone(), sql, vec![name.clone()]);
+        let relations =
+            observed.analysis.relations().flat_map(|it| of_relations.iter().map(|sql| about(*sql, &it.name)));
+        let calls = observed.analysis.calls.iter().map(|name| about(HAS_NO_EFFECTS, name));
+        let questions = relations.chain(calls).collect();
+        if !self.ask(side_channel, questions).await {
+            return;
+        }
+        let connection = observed.client.peer.id;
+        self.reissuing.lock().insert(connection, false);
+        let Some(differs) = side_channel.ask_with_held_parameters(reissue.differs).await else { return };
+        if differs == ["t"] && side_channel.substitute(reissue.sql).await {
+            self.reissuing.lock().insert(connection, true);
+            self.note(observed);
+        } else {
+            self.reissuing.lock().remove(&connection);
+        }
+    }
+
+    fn note(&self, observed: &ObservedStatement) {
+        if let Some(resource) = self.resource(observed) {
+            let injection = Injection::one(ID, &observed.sql, Relevance::UnkeyedRead);
+            self.pass.journal.lock().inject(&observed.tests, resource, injection);
+        }
+    }
+}
+
+/// Whether the statement's relations and functions leave its rows without an order.
+fn questions_of_order(observed: &ObservedStatement) -> Vec<Question> {
+    let names = |relation: &Relation| vec![relation.name.clone(), relation.schema.clone().unwrap_or_default()];
+    let relations = observed.analysis.relations().map(|relation| (IS_ORDERLESS, names(relation)));
+    let questions = relations.chain(observed.analysis.calls.iter().map(|name| (IS_SCALAR, vec![name.clone()])));
+    questions.map(|(sql, parameters)| (observed.client.database.clone(), sql, parameters)).collect()
 }
 
 impl PostgresScenario for Rows {
     fn decide(&self, observed: &ObservedStatement) -> Action {
-        let questions = self.questions(observed).into_iter().flatten();
-        let unknown: Vec<_> = questions.filter(|key| !self.orderless.lock().contains_key(key)).collect();
-        if unknown.is_empty() {
+        let may_be_reissued = observed.analysis.may_be_reissued;
+        if !(may_be_reissued || observed.analysis.open_order.is_some()) || !self.is_wanted(observed) {
             return Action::Forward;
         }
-        let orderless = self.orderless.clone();
+        let questions = questions_of_order(observed);
+        if !may_be_reissued && questions.iter().all(|question| self.answers.lock().contains_key(question)) {
+            return Action::Forward;
+        }
+        let (rows, observed) = (self.clone(), observed.clone());
         Action::Hold(Box::new(move |side_channel| {
             Box::pin(async move {
-                for question in unknown {
-                    if let Some(answer) =
-                        side_channel.ask(question.1, question.2.clone()).await.and_then(|mut rows| rows.pop())
-                    {
-                        orderless.lock().insert(question, answer == "t");
-                    }
+                if rows.ask(&side_channel, questions).await && may_be_reissued {
+                    rows.reissue(&side_channel, &observed).await;
                 }
             })
         }))
+    }
+
+    fn failed(&self, observed: &ObservedStatement, _: &str) {
+        if self.reissuing.lock().contains_key(&observed.client.peer.id) {
+            let mut journal = self.pass.journal.lock();
+            journal.hindered.insert(observed.tests.clone());
+            journal.note("A query failed when `shuffle` asked it in other words.".into());
+        }
+    }
+
+    fn finished(&self, client: &Client) {
+        self.reissuing.lock().remove(&client.peer.id);
     }
 
     fn may_reorder(&self) -> bool {
@@ -87,8 +157,10 @@ impl PostgresScenario for Rows {
     }
 
     fn reorders(&self, observed: &ObservedStatement) -> bool {
-        self.questions(observed)
-            .is_some_and(|mut questions| questions.all(|key| self.orderless.lock().get(&key) == Some(&true)))
+        observed.analysis.open_order.is_some()
+            && self.reissuing.lock().get(&observed.client.peer.id) != Some(&true)
+            && self.is_wanted(observed)
+            && self.are_answered_yes(&questions_of_order(observed))
     }
 
     fn reorder(&self, observed: &ObservedStatement, columns: &[String], rows: &mut [Row<'_>]) {
@@ -102,9 +174,8 @@ impl PostgresScenario for Rows {
             has_changed |= !tied.iter().eq(tied.iter().rev());
             tied.reverse();
         }
-        if has_changed && let Some(resource) = self.resource(observed) {
-            let injection = Injection::one(ID, &observed.sql, Relevance::UnkeyedRead);
-            self.pass.journal.lock().inject(&observed.tests, resource, injection);
+        if has_changed {
+            self.note(observed);
         }
     }
 }

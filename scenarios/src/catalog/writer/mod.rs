@@ -23,11 +23,12 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     finds: FindingId::OWNS_TABLE,
     warns_of: Some(FindingId::UNKEYED_WAIT),
     is_default: true,
-    is_tenancy: true,
+    shares_a_pass: true,
     needs: Some(ServerKind::Postgres),
     adds_rows: Some(RowTrigger::EachUse),
     adds_records: None,
     creates_topics: false,
+    fails_requests: false,
     holds: None,
     idle_when: "the suite uses no table that outlives a run, as when it makes and drops its own database",
     traced_as: "",
@@ -37,7 +38,7 @@ const ID: ScenarioId = ScenarioId(&FACTS);
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
     has_work: |rehearsed| rehearsed.uses_a_standing_table(),
-    on_postgres: Some(|start| Writer::boxed(start.neighbour)),
+    on_postgres: Some(|start| Writer::boxed(start.neighbour).into_iter().collect()),
     on_kafka: None,
 };
 
@@ -236,7 +237,8 @@ impl PostgresScenario for Writer {
     }
 }
 
-async fn resolve(side_channel: &SideChannel, relation: Relation) -> Option<u32> {
+/// The oid of the table that the held connection means by the name.
+pub async fn resolve(side_channel: &SideChannel, relation: Relation) -> Option<u32> {
     let answer = match relation.schema {
         Some(schema) => side_channel.ask(RESOLVE_QUALIFIED, vec![relation.name, schema]).await,
         None => side_channel.ask(RESOLVE, vec![quote(&relation.name)]).await,

@@ -180,7 +180,7 @@ impl State {
         };
         let (is_due, rule) = match cause {
             Trigger::Backlog => return one_more(streaks.inserts.entry(tests.clone()).or_default()) == 1,
-            Trigger::Insert(_) | Trigger::Twin(..) => {
+            Trigger::Insert(_) | Trigger::Twin(..) | Trigger::TwinWrite(_) => {
                 streaks.reads.clear();
                 (insert_gets_a_row(one_more(streaks.inserts.entry(tests.clone()).or_default())), "insert_gets_a_row")
             }

@@ -5,7 +5,8 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::partitioner::Partitioners;
-use super::remint::{Reminted, fill_in, remint};
+use super::remint::{Hints, Reminted, fill_in, remint};
+use crate::kafka::constants::{Constants, parts_of};
 use crate::kafka::model::{Template, TopicUsage};
 use crate::pass::{Tests, TopicRule};
 
@@ -17,6 +18,9 @@ pub struct RecordBuilder<'a> {
     pub rehearsed: &'a TopicUsage,
     /// The first records that the suite produced in this run, other than derived ones.
     pub own: &'a [Record],
+    /// The parts of the record that is being produced which several tests use.
+    pub shared: &'a [String],
+    pub values: &'a Constants,
     pub rule: &'a TopicRule,
     pub tests: &'a Tests,
     pub partition: i32,
@@ -33,20 +37,25 @@ impl RecordBuilder<'_> {
         templates.shuffle(rng);
         templates.sort_by_key(|template| template.tests != *self.tests);
         let templates: Vec<_> = templates.into_iter().map(Template::record).collect();
-        for template in templates.iter().chain(self.own) {
-            if let Some(reminted) = self.on_its_partition(rng, |rng| remint(template, &self.rule.identity, rng)) {
+        let is_value_shared = |record: &Record| record.value.as_ref().is_some_and(|value| self.values.is_shared(value));
+        let has_shared = |record: &&Record| parts_of(record).iter().any(|part| self.shared.contains(part));
+        let keeping = templates.iter().filter(has_shared).map(|template| (template, self.shared));
+        for (template, shared) in keeping.chain(templates.iter().chain(self.own).map(|template| (template, &[][..]))) {
+            let hints = Hints { named: &self.rule.identity, shared, is_value_shared: is_value_shared(template) };
+            if let Some(reminted) = self.on_its_partition(rng, |rng| remint(template, hints, rng)) {
                 return Ok(Some(reminted));
             }
         }
         // No identity could be minted. A record from the rehearsal is still foreign if the suite's records differ from
-        // run to run. It has no minted values, so nothing is ever recognised as derived from it.
+        // run to run, or if another test produces the same. Nothing is ever recognised as derived from it.
         match templates.choose(rng) {
             None if self.own.is_empty() => {
                 Err("the suite produces nothing there to model a record on; give a [[topic]] a value")
             }
             _ if self.own.is_empty() => Ok(None),
             Some(earlier)
-                if !self.own.iter().any(|own| templates.iter().any(|template| template.value == own.value)) =>
+                if is_value_shared(earlier)
+                    || !self.own.iter().any(|own| templates.iter().any(|template| template.value == own.value)) =>
             {
                 Ok(Some(Reminted { record: earlier.clone(), identities: vec![] }))
             }
@@ -70,6 +79,7 @@ impl RecordBuilder<'_> {
         for _ in 0..MOST_KEYS {
             let reminted = mint(rng)?;
             let penalty = match &reminted.record.key {
+                Some(key) if self.shared.iter().any(|shared| shared.as_bytes() == key) => 0,
                 Some(key) if observed.iter().any(|(taken, _)| taken == key) => continue,
                 Some(key) => partitioners.penalty(key, self.partition),
                 None => 0,
@@ -112,8 +122,16 @@ mod tests {
         let templates =
             rehearsed.iter().filter_map(|(record, partition)| Template::of(record, *partition, &tests)).collect();
         let rehearsed = &TopicUsage { templates, ..TopicUsage::default() };
-        let build =
-            RecordBuilder { rehearsed, own, rule: &TopicRule::default(), tests: &tests, partition, partition_count: 8 };
+        let build = RecordBuilder {
+            rehearsed,
+            own,
+            shared: &[],
+            values: &Constants::default(),
+            rule: &TopicRule::default(),
+            tests: &tests,
+            partition,
+            partition_count: 8,
+        };
         Ok(build.make(&mut ChaCha8Rng::seed_from_u64(1))?.map(|reminted| reminted.record))
     }
 

@@ -94,7 +94,7 @@ async fn is_keyed(
         let Some(table) = database.table_named(&key.relation, near).await? else { continue };
         let (roles, Some(column)) = (knowledge.roles(&table), table.column(&key.column)) else { continue };
         let is_time = matches!(column.kind(), Kind::Date | Kind::Timestamp);
-        let is_identity = !is_time && !roles.is_category(column) && !roles.is_lookup(&column.name);
+        let is_identity = !is_time && !roles.may_be_shared(column);
         let is_keyed = if flow.is_row_by_row {
             // A pattern on a number is arithmetic, which does not pick out one test's rows.
             is_identity && (!key.is_pattern || matches!(column.kind(), Kind::Text | Kind::Uuid | Kind::Json))

@@ -14,8 +14,10 @@ use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, Row};
 
 use super::transport::Dialled;
+use crate::postgres::sql::Datum;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_PARSE: Duration = Duration::from_millis(200);
 
 /// Every setting is local to its transaction: behind a pooler, the next one may be a test's.
 const SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL DateStyle = ISO; SET LOCAL jit = off";
@@ -48,8 +50,12 @@ impl Server {
     }
 
     pub async fn connect(&self, database: &str) -> Result<Connection, DbError> {
+        self.connect_as("cotenant", database).await
+    }
+
+    pub(crate) async fn connect_as(&self, application: &str, database: &str) -> Result<Connection, DbError> {
         let mut config = Config::new();
-        config.user(&self.user).dbname(database).application_name("cotenant");
+        config.user(&self.user).dbname(database).application_name(application);
         if let Some(password) = &self.password {
             config.password(password);
         }
@@ -149,6 +155,25 @@ impl Connection {
         let wire: Vec<_> = parameters.iter().map(|text| Wire(Format::Text, text.as_bytes())).collect();
         let typed: Vec<_> = wire.iter().map(|value| (value as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
         self.enclosed(self.client.query_typed(sql, &typed)).await?.iter().map(texts).collect()
+    }
+
+    /// Runs one of the suite's statements, with its parameters as the suite sent them. Returns how many rows it changed.
+    pub(crate) async fn repeat(&self, sql: &str, parameters: &[Datum]) -> Result<u64, DbError> {
+        let wire = parameters.iter().map(|parameter| match parameter {
+            Datum::Text(text) => (Some(Wire(Format::Text, text.as_bytes())), 0),
+            Datum::Binary { type_oid, bytes } => (Some(Wire(Format::Binary, bytes)), *type_oid),
+            _ => (None, 0),
+        });
+        let wire: Vec<_> = wire.collect();
+        let of_type = |oid| Type::new(String::new(), oid, Kind::Simple, String::new());
+        let typed: Vec<_> = wire.iter().map(|(value, oid)| (value as &(dyn ToSql + Sync), of_type(*oid))).collect();
+        self.enclosed(self.client.execute_typed(sql, &typed)).await
+    }
+
+    /// Has the server list `sql` as this session's statement, without running it.
+    pub(crate) async fn show_as_statement(&self, sql: &str) {
+        // Parsing can wait for a lock of the test that is being held.
+        let _ = tokio::time::timeout(LONGEST_PARSE, self.client.prepare(sql)).await;
     }
 
     /// The first column of the first row.

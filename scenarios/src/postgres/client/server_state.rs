@@ -66,6 +66,23 @@ impl ServerState {
         self.connect_exactly(&target).await
     }
 
+    /// Like [`Self::connect`], under the name of another application.
+    pub(crate) async fn connect_as(&self, application: &str, database: &str) -> Result<Connection, DbError> {
+        let target = self.routing().target(database).to_string();
+        let connection = self.server.connect_as(application, &target).await?;
+        self.routing().count_session(&target);
+        Ok(connection)
+    }
+
+    /// The names of the columns of each table in a database, by qualified name.
+    #[doc(hidden)]
+    pub async fn columns(&self, database: &str) -> Result<BTreeMap<String, Vec<String>>, DbError> {
+        const COLUMNS: &str = "SELECT json_object_agg(format('%s.%I', relnamespace::regnamespace, relname), \
+            ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped))::text \
+            FROM pg_class c WHERE relkind IN ('r', 'p')";
+        Ok(self.connect(database).await?.document(COLUMNS, &[]).await?.unwrap_or_default())
+    }
+
     /// Whether what is written to the database is thrown away after the pass.
     pub(crate) fn is_copied(&self, database: &str) -> bool {
         self.routing().copies.contains_key(database)

@@ -39,6 +39,8 @@ pub struct DatabaseSnapshot {
     pub schemas: BTreeMap<u32, String>,
     pub tables: BTreeMap<String, TableSnapshot>,
     pub definitions: Vec<Definition>,
+    /// The oids of the whole server's roles.
+    pub roles: BTreeSet<u32>,
     /// The bare names of the tables and materialized views that have rows, or may have, if that was asked.
     #[serde(skip)]
     pub occupied: BTreeSet<String>,

@@ -13,6 +13,7 @@ SELECT json_build_object(
     'oid', (SELECT oid::int8 FROM pg_database WHERE datname = current_database()),
     'oldest_xid', txid_snapshot_xmin(txid_current_snapshot()) % 4294967296,
     'next_xid', txid_snapshot_xmax(txid_current_snapshot()) % 4294967296,
+    'roles', ARRAY(SELECT oid::int8 FROM pg_roles),
     'schemas', (SELECT coalesce(json_object_agg(oid::int8, nspname), '{}') FROM schemas),
     'tables', (SELECT coalesce(json_object_agg(name, json_build_object(
         'oid', oid::int8,

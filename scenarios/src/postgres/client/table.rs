@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use regex_lite::Regex;
 use serde::Deserialize;
 
-use super::server::{Connection, DbError};
+use super::server::{Connection, DbError, quote};
 use crate::postgres::sql::{Analysis, Datum, Operand, Operator};
 
 #[derive(Debug, Default, Deserialize)]
@@ -61,6 +61,7 @@ pub struct ForeignKey {
     pub child: String,
     pub child_oid: u32,
     pub parent: u32,
+    pub parent_name: String,
     /// The child's column, then the parent's.
     pub columns: Vec<(String, String)>,
 }
@@ -132,6 +133,10 @@ impl TextPredicate {
 impl Table {
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn is_in_schema(&self, schema: &str) -> bool {
+        is_in_schema(&self.name, schema)
     }
 
     pub fn holds_rows(&self) -> bool {
@@ -214,6 +219,10 @@ impl Column {
             _ => self.labels.clone(),
         }
     }
+}
+
+pub fn is_in_schema(qualified_name: &str, schema: &str) -> bool {
+    [schema, &quote(schema)].iter().any(|it| qualified_name.strip_prefix(it).is_some_and(|rest| rest.starts_with('.')))
 }
 
 /// The tables of one database, each read once.

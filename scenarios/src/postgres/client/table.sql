@@ -15,6 +15,7 @@ WITH RECURSIVE columns AS (
         'child', (SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = k.conrelid),
         'child_oid', k.conrelid::int8,
         'parent', k.confrelid::int8,
+        'parent_name', (SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = k.confrelid),
         'columns', (SELECT json_agg(json_build_array(c.attname, p.attname) ORDER BY n)
                     FROM unnest(k.conkey, k.confkey) WITH ORDINALITY pair(child, parent, n)
                     JOIN pg_attribute c ON (c.attrelid, c.attnum) = (k.conrelid, pair.child)

@@ -1,15 +1,15 @@
-//! What each column is to the suite: an identity, which is minted, or a category, which is shared.
+//! What each column is to the suite: an identity, which is minted, or a category, which takes only known values.
 
-use super::filter::{BoundPredicate, ReadFilter};
-use super::{ColumnUsage, Usage};
+use super::{ColumnUsage, DatabaseModel, Usage};
 use crate::heuristics::names::{self, is_named_like_a_category};
 use crate::pass::{ColumnRule, Rules};
 use crate::postgres::client::table::{Column, Kind, Table};
-use crate::postgres::sql::{Datum, Operator};
+use crate::postgres::sql::Datum;
 
 #[derive(Clone, Copy)]
 pub struct Roles<'a> {
     pub table: &'a Table,
+    pub model: &'a DatabaseModel,
     pub usage: &'a Usage,
     pub rules: &'a Rules,
     /// The suite adds rows, and may need any value of a unique key.
@@ -25,7 +25,8 @@ impl<'a> Roles<'a> {
         self.usage_of(column).is_some_and(|usage| usage.tested)
     }
 
-    /// Whether it sorts rows into kinds that every run shares, rather than telling runs apart.
+    /// Whether it seems to sort rows into kinds, so that the application may reject a made-up value. Whose each value
+    /// is, [`Self::shares`] decides.
     pub fn is_category(&self, column: &Column) -> bool {
         let (is_category, rule) = self.decide_category(column);
         tracing::debug!(table = self.table.name, column = column.name, is_category, rule, "the role of a column");
@@ -46,7 +47,7 @@ impl<'a> Roles<'a> {
             (true, "the schema lists its values")
         } else if !matches!(column.kind(), Kind::Text | Kind::SmallInteger | Kind::Integer) {
             (false, "it is neither text nor an integer")
-        } else if usage.is_some_and(|usage| usage.sought.iter().any(is_made_up)) {
+        } else if !self.model.knows_tests() && usage.is_some_and(|usage| usage.sought.iter().any(is_made_up)) {
             (false, "is_tests_own_value")
         } else if is_named_like_a_category(&column.name) {
             (true, "is_named_like_a_category")
@@ -83,18 +84,6 @@ impl<'a> Roles<'a> {
     /// A foreign key that stands for a status, as `status_id` does.
     pub fn is_lookup(&self, column: &str) -> bool {
         self.table.is_foreign_key(column) && names::names_a_status(column.trim_end_matches("_id"))
-    }
-
-    /// Whether the read picks out rows by an identity, which no foreign row will have.
-    pub fn is_keyed(&self, filter: &ReadFilter) -> bool {
-        let is_identity = |predicate: &BoundPredicate| {
-            self.table
-                .column(&predicate.column)
-                .is_some_and(|column| !self.is_category(column) && !self.is_lookup(&column.name))
-        };
-        filter.predicates.iter().any(|predicate| {
-            predicate.required && matches!(predicate.test, Operator::OneOf | Operator::Other) && is_identity(predicate)
-        })
     }
 
     /// The column by which a test would best pick out its own rows.

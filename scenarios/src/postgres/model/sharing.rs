@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::{Activity, DatabaseModel};
-use crate::heuristics::names::is_bookkeeping;
 use crate::postgres::client::snapshot::DatabaseSnapshot;
 use crate::postgres::client::table::Table;
 
@@ -47,7 +46,9 @@ impl Evidence<'_> {
             && !self.rehearsed.contended.contains(&table.bare_name)
         {
             Sharing::Private(reason)
-        } else if is_bookkeeping(&table.bare_name) {
+        } else if self.rehearsed.is_named_after_its_test(&table.name, &table.bare_name) {
+            Sharing::Private("it is named after the one test that uses it")
+        } else if self.rehearsed.is_bookkeeping(&table.bare_name) {
             Sharing::Spared("it is migration bookkeeping")
         } else if origin.is_some() || rehearsed == Some(Activity::Written) || is_written_since {
             Sharing::Shared

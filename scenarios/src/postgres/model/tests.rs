@@ -1,4 +1,6 @@
 use super::*;
+use crate::postgres::client::snapshot::{DatabaseSnapshot, TableSnapshot};
+use crate::postgres::sql::Analysis;
 
 /// The activity of table `t` after `sql` changed `rows` rows, given its counters before and after.
 fn activity(sql: &str, rows: u64, before: Option<(u64, u64)>, after: (u64, u64)) -> Activity {

@@ -4,6 +4,8 @@ mod faithful;
 mod parents;
 mod planner;
 mod transaction;
+mod twin_objects;
+mod twin_rows;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -25,6 +27,7 @@ use super::rows::plan::Knowledge;
 use super::sql::{Datum, Flow};
 use crate::pass::{ActivePass, Resource, ScenarioId, Tests};
 use planner::{Memory, Planner};
+pub use twin_rows::TwinWrite;
 
 /// Makes a pin time out, in case the test's statement goes on to wait for the pinned rows.
 const PIN: &str = "SET LOCAL idle_in_transaction_session_timeout = '5s'";
@@ -38,6 +41,8 @@ pub struct Neighbour {
     /// By database, the flows that the rehearsal did not show.
     unrehearsed_flows: Mutex<HashMap<String, BTreeSet<Flow>>>,
     pub(crate) has_untracked_rows: AtomicBool,
+    /// The roles and databases that a twin has created, each with its oid.
+    twins_objects: Mutex<Vec<(Resource, String)>>,
     /// Held for a whole injection, so that they happen one at a time.
     connections: tokio::sync::Mutex<Connections>,
     /// An injection runs to its end even if the statement that waits for it is cancelled.
@@ -83,6 +88,8 @@ pub enum Trigger {
     Backlog,
     /// An INSERT whose keys a twin takes first: its columns (empty for all of them) and its values.
     Twin(Vec<String>, Vec<Datum>),
+    /// A statement on a table that a twin changes first.
+    TwinWrite(TwinWrite),
 }
 
 impl Neighbour {
@@ -101,6 +108,7 @@ impl Neighbour {
             snapshot,
             unrehearsed_flows: Mutex::default(),
             has_untracked_rows: AtomicBool::new(false),
+            twins_objects: Mutex::default(),
             connections: Default::default(),
             tasks: TaskTracker::new(),
         })
@@ -258,7 +266,10 @@ impl Neighbour {
             return Err(DbError::refused("the table was not yet committed"));
         };
         name.clone_from(&table.name);
-        if !table.holds_rows() || !self.pass.is_in_focus(&Resource::table(name)) {
+        // Tests that were seen to use it at once share it today, whatever its schema is called.
+        let is_wanted =
+            if model.contended.contains(&table.bare_name) { ActivePass::is_in_focus } else { ActivePass::may_crowd };
+        if !table.holds_rows() || !is_wanted(&self.pass, &Resource::table(name)) {
             return Ok(());
         }
         let at_start = self.snapshot.of(&request.database);
@@ -277,8 +288,11 @@ impl Neighbour {
             &*known
         });
         let memory = &mut connections.memory;
-        Planner { neighbour: self, request, at_start, knowledge, database, older_rows, memory, transaction: &[] }
-            .inject(table)
-            .await
+        let mut planner =
+            Planner { neighbour: self, request, at_start, knowledge, database, older_rows, memory, transaction: &[] };
+        match &request.cause {
+            Trigger::TwinWrite(write) => planner.write_as_twin(&table, write).await,
+            _ => planner.inject(table).await,
+        }
     }
 }

@@ -88,6 +88,7 @@ impl Planner<'_> {
                 let mut filter = beside.get(&parent.bare_name).cloned().unwrap_or_default();
                 let is_set = |name: &String| BoundPredicate {
                     column: name.clone(),
+                    path: vec![],
                     test: Operator::NotNull,
                     values: vec![],
                     required: true,
@@ -119,7 +120,8 @@ impl Planner<'_> {
             let columns: Vec<_> = pairs.iter().filter(is_open).cloned().collect();
             let own = columns.iter().map(|(own, _)| key_rank(table, own)).max();
             if own < columns.iter().map(|(_, theirs)| key_rank(&other, theirs)).max() {
-                keys.push(ForeignKey { child: table.name.clone(), child_oid: table.oid, parent: other.oid, columns });
+                let (child, parent_name) = (table.name.clone(), other.name.clone());
+                keys.push(ForeignKey { child, child_oid: table.oid, parent: other.oid, parent_name, columns });
             }
         }
         Ok(keys)

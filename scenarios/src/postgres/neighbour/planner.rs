@@ -9,16 +9,18 @@ use rand_chacha::ChaCha8Rng;
 
 use super::transaction::RowTransaction;
 use super::{InjectRequest, Neighbour, Trigger};
+use crate::heuristics::test_names::is_made_from;
 use crate::pass::trace::{TraceEvent, TraceEventKind};
 use crate::pass::{Experiment, Injection, Relevance, Resource};
 use crate::postgres::cleanup::new_rows::NewRows;
 use crate::postgres::cleanup::older_rows::{FreshColumns, OlderRows};
 use crate::postgres::client::database::Database;
 use crate::postgres::client::ledger::transactions;
-use crate::postgres::client::server::{Cause, DbError};
+use crate::postgres::client::server::{Cause, Connection, DbError};
 use crate::postgres::client::snapshot::DatabaseSnapshot;
 use crate::postgres::client::table::Table;
 use crate::postgres::model::filter::{LARGEST_PAGE, ReadFilter, ReadFilters};
+use crate::postgres::model::repertoire::Key;
 use crate::postgres::model::sharing::{Evidence, Sharing};
 use crate::postgres::model::{Template, fingerprint};
 use crate::postgres::rows::plan::{Knowledge, RowPlan};
@@ -29,8 +31,6 @@ const MOST_ROWS_PER_PASS: u64 = 100_000;
 /// get their single rows.
 const MOST_PAGE_ROWS_PER_PASS: u64 = 50_000;
 const PAGES_PER_TEST_AND_TABLE: u32 = 3;
-const ANY_ADVISORY_LOCK: &str =
-    "SELECT '' FROM pg_locks WHERE locktype = 'advisory' AND granted AND database = $1::oid LIMIT 1";
 
 /// What the planner remembers from one injection to the next.
 #[derive(Default)]
@@ -43,6 +43,8 @@ pub struct Memory {
     removable: HashSet<(u32, u32)>,
     /// By table and test.
     tallies: HashMap<String, Tally>,
+    /// By table oid, the keys whose row was found to be older than the run.
+    pub older_keys: HashSet<(u32, Key)>,
     /// By table oid and column.
     pub real_values_used: HashMap<(u32, String), usize>,
 }
@@ -111,7 +113,7 @@ impl<'a> Planner<'a> {
                 pass.journal.lock().neighbour_log.is_short = true;
                 rows = 1;
             }
-            Experiment::Faithful { .. } | Experiment::Usual | Experiment::Sleeps { .. } => {}
+            _ => {}
         }
 
         let writing = Instant::now();
@@ -248,6 +250,7 @@ impl<'a> Planner<'a> {
                     ..one
                 })
             }
+            Trigger::TwinWrite(_) => None,
             _ if self.is_keyed(table).await? => Some(one),
             Trigger::Precaution => Some(RowQuota { filter: Some(filter), ..one }),
             Trigger::Read { also_writes, is_first } => Some(RowQuota {
@@ -278,7 +281,8 @@ impl<'a> Planner<'a> {
             let is_key =
                 roles.is_tested(column) || table.uniques.iter().any(|unique| unique.columns.contains(&column.name));
             let is_own = !roles.is_category(column) && !table.is_foreign_key(&column.name);
-            if is_key && is_own && !matches!(value, Datum::Now | Datum::FromNow { .. }) {
+            let is_named_after_test = value.as_text().is_some_and(|text| is_made_from(text, &self.request.tests));
+            if is_key && is_own && !is_named_after_test && !matches!(value, Datum::Now | Datum::FromNow { .. }) {
                 constants.extend(self.database.text_of(value, column).await.map(|text| (column.name.clone(), text)));
             }
         }
@@ -366,17 +370,24 @@ impl<'a> Planner<'a> {
         })
     }
 
-    async fn check_may_inject(&self) -> Result<(), DbError> {
+    pub async fn check_may_inject(&self) -> Result<(), DbError> {
         if self.neighbour.pass.journal.lock().receipt.inserted >= MOST_ROWS_PER_PASS {
             return Err(DbError::refused(format!(
                 "the pass had reached its limit of {MOST_ROWS_PER_PASS} foreign rows"
             )));
         }
-        if self.request.heeds_advisory_locks
-            && self.database.connection.value(ANY_ADVISORY_LOCK, &[self.database.oid.to_string()]).await?.is_some()
-        {
-            return Err(DbError::refused("a test held an advisory lock, which a neighbour would respect"));
+        if self.request.heeds_advisory_locks {
+            heed_advisory_locks(&self.database.connection).await?;
         }
         Ok(())
+    }
+}
+
+pub async fn heed_advisory_locks(connection: &Connection) -> Result<(), DbError> {
+    const ANY: &str = "SELECT '' FROM pg_locks JOIN pg_database d ON d.oid = database \
+        WHERE locktype = 'advisory' AND granted AND datname = current_database() LIMIT 1";
+    match connection.value(ANY, &[]).await? {
+        Some(_) => Err(DbError::refused("a test held an advisory lock, which a neighbour would respect")),
+        None => Ok(()),
     }
 }

@@ -11,10 +11,12 @@ use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
 use crate::pass::{FindingKind, Resource, Tests};
 use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition};
 use crate::postgres::hooks::ObservedStatement;
+use crate::postgres::model::repertoire::Repeatable;
 use crate::postgres::model::{Activity, Model, fingerprint};
 use crate::postgres::sql::{Analysis, Datum, Operand, Operator, Predicate, Relation, Rollback, WriteKind};
 
 const MOST_VALUES: usize = 50_000;
+const MOST_REPEATABLE: usize = 10_000;
 
 /// By database.
 #[derive(Default)]
@@ -33,6 +35,9 @@ struct DatabaseLog {
     /// The tests for which a bare name may mean a table of their own: the name of a temporary table, or `None` for any
     /// name, if they created a schema.
     shadows: BTreeSet<(Tests, Option<String>)>,
+    /// By bare name, how many more rows each test committed than it removed.
+    growth: BTreeMap<String, BTreeMap<Tests, i64>>,
+    repeatable: Vec<Repeatable>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +54,8 @@ pub struct Pending {
     wipes: BTreeMap<(Tests, Target), Arc<str>>,
     inserted: Vec<(String, u64)>,
     undone: Option<Rollback>,
+    tests: Tests,
+    repeatable: Vec<Repeatable>,
 }
 
 enum Change {
@@ -94,6 +101,11 @@ impl UsageLog {
                 pending.inserted.extend(prints.take(room).map(|print| (write.relation.name.clone(), print)));
             }
         }
+        pending.tests = tests.clone();
+        if log.repeatable.len() + pending.repeatable.len() < MOST_REPEATABLE {
+            let has_own_schema = log.shadows.iter().any(|(by, name)| by == tests && name.is_none());
+            pending.repeatable.extend(Repeatable::of(observed, has_own_schema));
+        }
         // A script may have committed something before it rolled back.
         let rollback = analysis.rolls_back.map(|extent| if analysis.commands > 1 { Rollback::Part } else { extent });
         pending.undone = rollback.or(pending.undone);
@@ -120,9 +132,18 @@ impl UsageLog {
     }
 
     /// The connection's transaction has ended.
-    pub fn settle(&mut self, database: &str, Pending { changes, wipes, inserted, undone }: Pending) {
+    pub fn settle(&mut self, database: &str, Pending { changes, wipes, inserted, undone, tests, repeatable }: Pending) {
         let Some(log) = self.0.get_mut(database) else { return };
         for (name, change) in changes {
+            if undone != Some(Rollback::Whole) {
+                let growth = entry(entry(&mut log.growth, &name), &tests);
+                *growth = match change {
+                    Change::Inserted(rows) => *growth + rows,
+                    // It may delete what others left, before it inserts.
+                    Change::Deleted(rows) => (*growth - rows).max(0),
+                    Change::Truncated(_) => 0,
+                };
+            }
             let Some(Some(bound)) = log.bounds.get_mut(&name) else { continue };
             match (change, undone) {
                 (Change::Inserted(rows), Some(Rollback::Whole)) | (Change::Deleted(rows), None) => bound.growth -= rows,
@@ -137,13 +158,17 @@ impl UsageLog {
             return;
         }
         log.committed.extend(inserted);
+        log.repeatable.extend(repeatable);
         for ((tests, target), sql) in wipes {
             log.symptoms.entry((FindingKind::Wipe, tests, target)).or_insert(sql);
         }
     }
 
-    pub fn add_commits(&self, model: &mut Model) {
-        for (database, log) in &self.0 {
+    pub fn add_commits(&mut self, model: &mut Model) {
+        for (database, log) in &mut self.0 {
+            if let Some(model) = model.databases.get_mut(database) {
+                log.repeatable.drain(..).for_each(|statement| model.repertoire.add(statement));
+            }
             for (table, print) in &log.committed {
                 if let Some(usage) = model.databases.get_mut(database).and_then(|it| it.usage.get_mut(table)) {
                     usage.committed.extend(usage.inserted.get(print));
@@ -237,6 +262,9 @@ impl UsageLog {
                 if let Some(name) = shared_name(relation, before, after) {
                     usage_report
                         .add_accesses(Resource::table(name), accesses, |actor| !is_shadowed(relation, &actor.tests));
+                    let growth = log.growth.get(&relation.name).into_iter().flatten();
+                    let leavers = growth.filter(|(_, rows)| **rows > 0).map(|(tests, _)| tests.clone());
+                    usage_report.left_by.entry(Resource::table(name)).or_default().extend(leavers);
                 }
             }
             for ((kind, tests, target), sql) in &log.symptoms {
@@ -286,12 +314,12 @@ impl DatabaseLog {
             let name = &write.relation.name;
             let entry = self.bounds.entry(name.clone()).or_insert_with(|| Some(Bound::default()));
             let is_truncate = write.kind == WriteKind::Other && analysis.reads.is_empty();
-            let Some((bound, rows)) =
-                entry.as_mut().zip(if is_truncate { Some(0) } else { affected(analysis, sql, rows) })
-            else {
-                *entry = None;
-                continue;
-            };
+            let counted = if is_truncate { Some(0) } else { affected(analysis, sql, rows) };
+            *entry = entry.take().filter(|_| counted.is_some());
+            // Without a bound, the count still shows roughly who leaves rows.
+            let mut unbounded = Bound::default();
+            let bound = entry.as_mut().unwrap_or(&mut unbounded);
+            let rows = counted.unwrap_or(rows.is_some().into());
             let change = match write.kind {
                 WriteKind::Other if is_truncate => Change::Truncated(bound.versions),
                 WriteKind::Other => {

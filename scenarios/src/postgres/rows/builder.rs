@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use rand::Rng;
 
 use super::cell::Cell;
+use super::inside;
 use super::values::{self, Minted, Strength};
-use crate::heuristics::names;
 use crate::pass::ColumnRule;
 use crate::postgres::client::table::{Column, Kind, TextPredicate, Unique};
+use crate::postgres::model::filter::BoundPredicate;
 use crate::postgres::model::roles::Roles;
 use crate::postgres::sql::{Operator, Sort};
 
@@ -46,6 +47,8 @@ pub struct RowBuilder<'a> {
     pub real: &'a BTreeMap<String, String>,
     /// What the read asks of each column.
     pub predicates: &'a BTreeMap<String, Vec<TextPredicate>>,
+    /// What it asks of the insides of columns.
+    pub inner: &'a [BoundPredicate],
     pub sort: &'a [Sort],
     /// For each category, the values that the suite wrote.
     pub written: &'a BTreeMap<String, Vec<String>>,
@@ -65,6 +68,7 @@ impl RowBuilder<'_> {
         let mut row = Row::default();
         for column in table.columns.iter().filter(|column| !column.generated) {
             self.fill(&mut row, column, rng);
+            self.fill_inside(&mut row, column, rng);
         }
         for unique in &table.uniques {
             if self.avoid_conflict(&mut row, unique, rng) || !self.roles.is_written {
@@ -134,15 +138,59 @@ impl RowBuilder<'_> {
 
     fn is_free(&self, column: &Column) -> bool {
         let fixed = matches!(self.roles.rules.column(&self.roles.table.name, &column.name), Some(ColumnRule::Value(_)));
-        !column.generated && !fixed && !self.links.contains_key(&column.name) && !self.roles.is_category(column)
+        let is_asked = self.asked(column).is_some() || self.asked_inside(column).next().is_some();
+        !column.generated
+            && !fixed
+            && !is_asked
+            && !self.links.contains_key(&column.name)
+            && !self.roles.is_category(column)
+    }
+
+    fn predicates_of(&self, column: &Column) -> &[TextPredicate] {
+        self.predicates.get(&column.name).filter(|_| self.deviation < Deviation::Plain).map_or(&[], Vec::as_slice)
+    }
+
+    fn values_of(&self, column: &Column, test: Operator) -> Vec<String> {
+        let predicates = self.predicates_of(column).iter().filter(|predicate| predicate.test == test);
+        predicates.flat_map(|predicate| &predicate.values).map(|value| values::normal(column, value)).collect()
+    }
+
+    /// A shared value that the read selects on. The plan has left out those that are a test's own.
+    fn asked(&self, column: &Column) -> Option<String> {
+        let refused = self.values_of(column, Operator::NoneOf);
+        self.values_of(column, Operator::OneOf).into_iter().find(|value| !refused.contains(value))
+    }
+
+    fn asked_inside(&self, column: &Column) -> impl Iterator<Item = &BoundPredicate> {
+        self.inner.iter().filter(|predicate| predicate.column == column.name && self.deviation < Deviation::Plain)
+    }
+
+    /// Changes a document, an array or a text so that it meets what the read asks of its inside.
+    fn fill_inside(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) {
+        let name = &column.name;
+        let predicates: Vec<_> = self.asked_inside(column).collect();
+        if predicates.is_empty() || self.links.contains_key(name) {
+            return;
+        }
+        // What else is in there may be a test's own.
+        let is_minted = self.mint(row, column, rng);
+        let start = match row.cells.get(name) {
+            Some(Cell::Text(text)) if is_minted => Some(text.as_str()),
+            _ => None,
+        };
+        let Some(text) = inside::meeting(column, start, &predicates, rng) else { return };
+        row.marks.remove(name);
+        row.real.remove(name);
+        row.guesses.remove(name);
+        if !predicates.iter().all(|predicate| inside::leaves_room(predicate)) {
+            row.fresh.remove(name);
+        }
+        row.cells.insert(name.clone(), Cell::Text(text));
     }
 
     fn fill(&self, row: &mut Row, column: &Column, rng: &mut impl Rng) {
         let name = &column.name;
-        let predicates: &[TextPredicate] = match self.predicates.get(name) {
-            Some(predicates) if self.deviation < Deviation::Plain => predicates.as_slice(),
-            _ => &[],
-        };
+        let predicates = self.predicates_of(column);
         let is_asked = |test| predicates.iter().any(|predicate| predicate.test == test);
         let ranges: Vec<_> = predicates.iter().filter(|predicate| predicate.is_range()).cloned().collect();
         let template = self.template.get(name);
@@ -164,8 +212,11 @@ impl RowBuilder<'_> {
             value.clone().map_or(Cell::Null, Cell::Text)
         } else if column.nullable && is_asked(Operator::IsNull) {
             Cell::Null
+        } else if let Some(value) = self.asked(column) {
+            Cell::Text(value)
         } else if self.roles.is_category(column)
-            && let Some(value) = self.category(column, template, predicates)
+            && (ranges.is_empty() || !column.choices().is_empty())
+            && let Some(value) = self.category(column, template)
         {
             Cell::Text(value)
         } else if column.serial && !self.roles.is_set_by_hand(column) {
@@ -173,8 +224,8 @@ impl RowBuilder<'_> {
             Cell::Default
         } else if stays_null {
             Cell::Null
-        } else if self.is_free(column)
-            && (column.serial || is_sorted_text || self.roles.is_identity(column, template))
+        } else if (template.is_some_and(|value| self.roles.is_own(column, value))
+            || (self.is_free(column) && (column.serial || is_sorted_text || self.roles.is_identity(column, template))))
             && self.mint(row, column, rng)
         {
             return;
@@ -214,22 +265,12 @@ impl RowBuilder<'_> {
         if ranges.is_empty() { Cell::Text(value) } else { Cell::Within(value, ranges) }
     }
 
-    /// The value for a category column. It is the one that the read asks for, if a run of this suite could have written
-    /// it: a test that filters on a status that does not exist is right to expect nothing.
-    fn category(&self, column: &Column, template: Option<&str>, predicates: &[TextPredicate]) -> Option<String> {
+    /// A known value for a category column of which the read asks none.
+    fn category(&self, column: &Column, template: Option<&str>) -> Option<String> {
         let choices = column.choices();
         let known =
             if choices.is_empty() { self.written.get(&column.name).cloned().unwrap_or_default() } else { choices };
-        let values_of = |test| {
-            predicates
-                .iter()
-                .filter(move |predicate| predicate.test == test)
-                .flat_map(|predicate| &predicate.values)
-                .map(|value| values::normal(column, value))
-        };
-        let is_possible =
-            |value: &String| known.contains(value) || (column.choices().is_empty() && names::is_common_status(value));
-        let refused: Vec<_> = values_of(Operator::NoneOf).collect();
+        let refused = self.values_of(column, Operator::NoneOf);
         let is_usual = refused.is_empty() && (column.has_default || column.nullable);
         let fallbacks = template
             .map(|value| values::normal(column, value))
@@ -242,11 +283,7 @@ impl RowBuilder<'_> {
         if self.sorts_descending(column) == Some(true) {
             ahead.reverse();
         }
-        values_of(Operator::OneOf)
-            .filter(is_possible)
-            .chain(ahead)
-            .chain(fallbacks)
-            .find(|value| !refused.contains(value))
+        ahead.into_iter().chain(fallbacks).find(|value| !refused.contains(value) && !self.roles.is_own(column, value))
     }
 
     /// Mints a value for the column. Returns false if its type cannot take a value that no test would use.

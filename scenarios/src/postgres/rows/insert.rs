@@ -193,6 +193,7 @@ impl<'a> Inserter<'a> {
             template: &plan.template,
             real: &plan.real,
             predicates: &plan.predicates,
+            inner: &plan.inner,
             sort: &plan.sort,
             written: &plan.written,
             links,

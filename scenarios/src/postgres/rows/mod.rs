@@ -4,6 +4,7 @@ pub(crate) mod builder;
 mod candidates;
 pub(crate) mod cell;
 pub(crate) mod insert;
+mod inside;
 pub(crate) mod plan;
 mod repair;
 pub(crate) mod values;

@@ -11,7 +11,7 @@ use crate::pass::Rules;
 use crate::postgres::client::database::Database;
 use crate::postgres::client::server::{DbError, quote};
 use crate::postgres::client::table::{Column, ForeignKey, Kind, Table, TextPredicate};
-use crate::postgres::model::filter::ReadFilter;
+use crate::postgres::model::filter::{BoundPredicate, ReadFilter};
 use crate::postgres::model::roles::Roles;
 use crate::postgres::model::{DatabaseModel, Template, Usage};
 use crate::postgres::sql::{Datum, Operator, Sort};
@@ -21,6 +21,8 @@ pub struct RowPlan {
     /// `None` is NULL. A column that is missing was left to its default.
     pub template: BTreeMap<String, Option<String>>,
     pub predicates: BTreeMap<String, Vec<TextPredicate>>,
+    /// What the read asks of the insides of columns.
+    pub inner: Vec<BoundPredicate>,
     pub sort: Vec<Sort>,
     /// For each category, the values that the suite wrote.
     pub written: BTreeMap<String, Vec<String>>,
@@ -62,7 +64,13 @@ impl<'a> Knowledge<'a> {
     pub fn roles(self, table: &'a Table) -> Roles<'a> {
         static UNUSED: Usage = Usage::NONE;
         let usage = self.model.usage.get(&table.bare_name).unwrap_or(&UNUSED);
-        Roles { table, usage, rules: self.rules, is_written: self.model.is_written(&table.name, &table.bare_name) }
+        Roles {
+            table,
+            model: self.model,
+            usage,
+            rules: self.rules,
+            is_written: self.model.is_written(&table.name, &table.bare_name),
+        }
     }
 }
 
@@ -72,13 +80,14 @@ impl RowPlan {
         database: &mut Database,
         knowledge: Knowledge<'_>,
         table: Arc<Table>,
-        ReadFilter { predicates, sort, .. }: &ReadFilter,
+        ReadFilter { predicates, sort, page }: &ReadFilter,
         template: Option<&Template>,
     ) -> Result<Self, DbError> {
         let mut plan = Self {
             table: table.clone(),
             template: BTreeMap::new(),
             predicates: BTreeMap::new(),
+            inner: vec![],
             sort: sort.clone(),
             written: BTreeMap::new(),
             constants: BTreeMap::new(),
@@ -108,13 +117,18 @@ impl RowPlan {
                 use Kind::*;
                 matches!(column.kind(), SmallInteger | Integer | Decimal | Date | Timestamp)
                     && !column.serial
-                    && !roles.is_category(column)
+                    // Only a value that is strictly ahead keeps the test's own row out of a LIMIT.
+                    && (!roles.is_category(column) || (*page > 0 && column.choices().is_empty()))
             };
             let Some(column) = table.column(&key.column).filter(is_counted) else { continue };
             plan.predicates.insert(column.name.clone(), ahead(database, roles, column, key.descending).await?);
         }
-        for predicate in predicates {
+        for predicate in predicates.iter().filter_map(|predicate| roles.shared_part(predicate)) {
             let Some(column) = table.column(&predicate.column) else { continue };
+            if predicate.is_inner() {
+                plan.inner.push(predicate);
+                continue;
+            }
             let mut values = vec![];
             for datum in &predicate.values {
                 values.extend(database.text_of(datum, column).await);
@@ -157,13 +171,15 @@ impl RowPlan {
             let is_checked = self.table.checks.iter().any(|check| check.columns.contains(name));
             let is_used = matches!(self.template.get(name), Some(Some(_)))
                 || is_asked(Operator::NotNull)
+                || is_asked(Operator::OneOf)
                 || is_asked(Operator::Joins)
                 || (is_checked && self.template.is_empty());
             self.table.column(name).is_some_and(|column| column.nullable) && (!is_used || is_asked(Operator::IsNull))
         })
     }
 
-    /// Picks a row of reference data to point at: the template's, unless tests select on it.
+    /// Picks a row of reference data to point at: a shared one that the read asks for, or else one that no test selects
+    /// on, and the template's if possible.
     pub async fn existing_parent(
         &self,
         database: &mut Database,
@@ -185,10 +201,11 @@ impl RowPlan {
         let roles = knowledge.roles(&self.table);
         let predicates =
             self.predicates.get(name).into_iter().flatten().filter(|predicate| predicate.test == Operator::OneOf);
-        let is_lookup = roles.is_lookup(name);
-        let is_asked: Vec<&String> =
-            if is_lookup { predicates.flat_map(|predicate| &predicate.values).collect() } else { vec![] };
-        if !is_lookup && let Some(column) = self.table.column(name) {
+        let is_asked: Vec<&String> = predicates.flat_map(|predicate| &predicate.values).collect();
+        if is_asked.is_empty()
+            && !roles.is_lookup(name)
+            && let Some(column) = self.table.column(name)
+        {
             for datum in roles.usage.columns.get(name).into_iter().flat_map(|usage| &usage.sought) {
                 sought.push(database.text_of(datum, column).await);
             }

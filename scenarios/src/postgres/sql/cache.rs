@@ -3,13 +3,13 @@
 //! Clients that write their values into the text make every statement distinct. So the literals that are
 //! plainly values are lifted out, and what is left is analysed as if they had been parameters.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 use std::sync::Arc;
 
 use squawk_lexer::{LiteralKind, TokenKind, tokenize};
 
-use super::{Analysis, Datum, Operand, WriteKind};
+use super::{Analysis, Datum, Operand, Relation, WriteKind};
 
 const CACHED_BYTES: usize = 4 << 20;
 /// About what an analysis takes beside its text.
@@ -22,9 +22,24 @@ pub struct Analyses {
     /// By the text with its literals lifted out. `None` where lifting changes the meaning.
     by_shape: HashMap<String, Option<Arc<Analysis>>>,
     bytes: usize,
+    /// The user's tables and views that are named like the server's catalogs.
+    like_catalogs: BTreeSet<String>,
 }
 
 impl Analyses {
+    /// Takes note of the bare names of the user's relations.
+    pub fn learn<'a>(&mut self, relations: impl Iterator<Item = &'a String>) {
+        for name in relations.filter(|name| Relation::new(None, name.to_string()).is_system) {
+            if self.like_catalogs.insert(name.clone()) {
+                self.forget();
+            }
+        }
+    }
+
+    fn forget(&mut self) {
+        *self = Self { like_catalogs: std::mem::take(&mut self.like_catalogs), ..Self::default() };
+    }
+
     /// The analysis of `sql`. If literals were lifted out, it also returns them, to be used as the statement's
     /// arguments.
     pub fn of(&mut self, sql: &Arc<str>) -> (Arc<Analysis>, Option<Vec<Datum>>) {
@@ -32,20 +47,25 @@ impl Analyses {
             return (known.clone(), None);
         }
         if self.bytes > CACHED_BYTES {
-            *self = Self::default();
+            self.forget();
         }
+        let analyse = |sql: &str| {
+            let mut analysis = Analysis::of(sql);
+            analysis.relations_mut().for_each(|it| it.is_system &= !self.like_catalogs.contains(&it.name));
+            analysis
+        };
         if let Some((shape, literals)) = lift(sql) {
             let known = self.by_shape.entry(shape).or_insert_with_key(|shape| {
                 self.bytes += shape.len() + BYTES_PER_ANALYSIS;
-                let general = Analysis::of(shape);
-                (general.clone().bound(&literals) == Analysis::of(sql)).then(|| Arc::new(general))
+                let general = analyse(shape);
+                (general.clone().bound(&literals) == analyse(sql)).then(|| Arc::new(general))
             });
             if let Some(analysis) = known {
                 return (analysis.clone(), Some(literals));
             }
         }
         self.bytes += sql.len() + BYTES_PER_ANALYSIS;
-        (self.by_text.entry(sql.clone()).or_insert(Arc::new(Analysis::of(sql))).clone(), None)
+        (self.by_text.entry(sql.clone()).or_insert(Arc::new(analyse(sql))).clone(), None)
     }
 }
 
@@ -104,11 +124,16 @@ impl Analysis {
             match operand {
                 Operand::Parameter(_) => *operand = Operand::Value(operand.bind(arguments)),
                 Operand::FromNow { interval: inner, .. } | Operand::Elements(inner) => bind(inner, arguments),
+                Operand::Joined(parts) => parts.iter_mut().for_each(|part| bind(part, arguments)),
                 Operand::Value(_) => {}
             }
         }
         for read in &mut self.reads {
-            let operands = read.conditions.iter_mut().flat_map(|condition| &mut condition.operands);
+            let operands = read.conditions.iter_mut().flat_map(|condition| {
+                let inner =
+                    condition.inner.iter_mut().flat_map(|inner| inner.path.iter_mut().chain(&mut inner.operands));
+                condition.operands.iter_mut().chain(inner)
+            });
             operands.chain(&mut read.page.size).for_each(|operand| bind(operand, arguments));
         }
         for write in &mut self.writes {

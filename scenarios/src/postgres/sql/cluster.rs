@@ -19,6 +19,8 @@ pub struct ClusterUse {
     /// It acts on databases that it picks by a value, as `pg_terminate_backend` or dynamic SQL can.
     picks_by_value: bool,
     pub drops_roles: bool,
+    pub created_roles: Vec<String>,
+    pub dropped_roles: Vec<String>,
     /// It asks for something in which a copy differs from its source, such as its name or its statistics.
     pub inspects_database: bool,
     /// The first part of each name that has three, which may be a database's.
@@ -92,6 +94,7 @@ impl ClusterUse {
             ["drop" | "reassign", "owned", ..] => self.drops_roles = true,
             _ => {}
         }
+        self.add_roles(&words);
         let has = |word| words.contains(&word);
         let signals = has("pg_terminate_backend") || has("pg_cancel_backend");
         self.picks_by_value |= (signals && has("datname")) || (has("update") && has("pg_database"));
@@ -102,6 +105,17 @@ impl ClusterUse {
             }
         }
         bodies.iter().for_each(|body| self.add_body(body));
+    }
+
+    fn add_roles(&mut self, words: &[&str]) {
+        match words {
+            [_, _, "mapping", ..] => {}
+            ["create", "role" | "user", name, ..] => self.created_roles.push(name.to_string()),
+            ["drop", "role" | "user", "if", "exists", names @ ..] | ["drop", "role" | "user", names @ ..] => {
+                self.dropped_roles.extend(names.iter().filter(|name| **name != ",").map(|name| name.to_string()));
+            }
+            _ => {}
+        }
     }
 
     fn add_list_after(&mut self, words: &[&str], phrase: &[&str]) {
@@ -116,6 +130,10 @@ impl ClusterUse {
 
     fn add_body(&mut self, source: &str) {
         let words = routine::words(source);
+        for piece in source.split(';').map(routine::words) {
+            let piece: Vec<_> = piece.iter().map(String::as_str).collect();
+            (0..piece.len()).for_each(|at| self.add_roles(&piece[at..]));
+        }
         let drops = |pair: &[String]| pair[0] == "drop" && matches!(&*pair[1], "role" | "user" | "owned");
         self.picks_by_value |= words.iter().any(|word| word == "database" || word == "datname");
         self.drops_roles |= words.windows(2).any(drops);

@@ -4,7 +4,7 @@ use squawk_syntax::ast::{self, AstNode, BinOp};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::statements::{child, identifier, unwrapped};
-use super::{Datum, Operand, Operator, Predicate};
+use super::{Datum, InnerPredicate, Operand, Operator, Predicate};
 
 const FILTERS: [K; 4] = [K::WHERE_CLAUSE, K::ON_CLAUSE, K::HAVING_CLAUSE, K::FILTER_CLAUSE];
 
@@ -60,12 +60,17 @@ impl Filters {
             _ => self.add_flag(&node, true, required),
         };
         if understood.is_none() {
+            let earlier = self.conditions.len();
             self.add_opaque(&node, required);
+            if let [(_, only)] = &mut self.conditions[earlier..] {
+                only.inner = InnerPredicate::of(&node);
+            }
         }
     }
 
     fn push(&mut self, column: Column, test: Operator, operands: Vec<Operand>, required: bool) {
-        self.conditions.push((column.qualifier, Predicate { column: column.name, test, operands, required }));
+        self.conditions
+            .push((column.qualifier, Predicate { column: column.name, test, operands, required, inner: None }));
     }
 
     fn add_flag(&mut self, node: &SyntaxNode, value: bool, required: bool) -> Option<()> {
@@ -106,7 +111,7 @@ impl Filters {
             (None, Some(column)) => (column, left, true),
             (None, None) => return None,
         };
-        let array = child(&other, K::ANY_FN).or_else(|| child(&other, K::ALL_FN)).and_then(|any| any.first_child());
+        let array = quantified(&other);
         let value = unwrapped(array.as_ref().unwrap_or(&other));
         let subquery = value.descendants().take(3).find(|node| node.kind() == K::SELECT);
         if let Some(subquery) = subquery
@@ -120,23 +125,7 @@ impl Filters {
             return Some(());
         }
         let operands = Operand::list(array.as_ref().unwrap_or(&other), array.is_some());
-        let is_null = operands == [Operand::Value(Datum::Null)];
-        let above = |upward: bool, strictly| {
-            if upward != flipped { Operator::Above { strictly } } else { Operator::Below { strictly } }
-        };
-        let test = match operator {
-            BinOp::Is(_) if is_null => Operator::IsNull,
-            BinOp::IsNot(_) if is_null => Operator::NotNull,
-            BinOp::Eq(_) | BinOp::In(_) | BinOp::Is(_) | BinOp::IsNotDistinctFrom(_) => Operator::OneOf,
-            BinOp::Neq(_) | BinOp::Neqb(_) | BinOp::NotIn(_) | BinOp::IsNot(_) | BinOp::IsDistinctFrom(_) => {
-                Operator::NoneOf
-            }
-            BinOp::RAngle(_) => above(true, true),
-            BinOp::Gteq(_) => above(true, false),
-            BinOp::LAngle(_) => above(false, true),
-            BinOp::Lteq(_) => above(false, false),
-            _ => return None,
-        };
+        let test = comparison(&operator, &operands, flipped)?;
         self.push(column, test, operands, required);
         // As in `$1 = ANY(tags)`, where the other side holds a column too.
         self.add_opaque(&other, required);
@@ -180,4 +169,30 @@ pub(super) fn column(node: &SyntaxNode) -> Option<Column> {
         }
         _ => None,
     }
+}
+
+/// `flipped` says that the column is on the right.
+pub(super) fn comparison(operator: &BinOp, operands: &[Operand], flipped: bool) -> Option<Operator> {
+    let is_null = operands == [Operand::Value(Datum::Null)];
+    let above = |upward: bool, strictly| {
+        if upward != flipped { Operator::Above { strictly } } else { Operator::Below { strictly } }
+    };
+    Some(match operator {
+        BinOp::Is(_) if is_null => Operator::IsNull,
+        BinOp::IsNot(_) if is_null => Operator::NotNull,
+        BinOp::Eq(_) | BinOp::In(_) | BinOp::Is(_) | BinOp::IsNotDistinctFrom(_) => Operator::OneOf,
+        BinOp::Neq(_) | BinOp::Neqb(_) | BinOp::NotIn(_) | BinOp::IsNot(_) | BinOp::IsDistinctFrom(_) => {
+            Operator::NoneOf
+        }
+        BinOp::RAngle(_) => above(true, true),
+        BinOp::Gteq(_) => above(true, false),
+        BinOp::LAngle(_) => above(false, true),
+        BinOp::Lteq(_) => above(false, false),
+        _ => return None,
+    })
+}
+
+/// The array in `ANY (…)` or `ALL (…)`.
+pub(super) fn quantified(node: &SyntaxNode) -> Option<SyntaxNode> {
+    child(node, K::ANY_FN).or_else(|| child(node, K::ALL_FN))?.first_child()
 }

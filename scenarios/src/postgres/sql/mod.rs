@@ -5,26 +5,31 @@ mod cluster;
 mod conditions;
 mod copy;
 mod flows;
+mod inner;
 mod operand;
 mod ordering;
 mod redact;
+mod reissue;
 pub mod routine;
 mod statements;
 #[cfg(test)]
 mod tests;
 
+use std::panic::UnwindSafe;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use squawk_syntax::SourceFile;
+use squawk_syntax::{SourceFile, SyntaxNode};
 
 pub use cache::Analyses;
 pub use cluster::ClusterUse;
 pub use copy::CopyFormat;
 pub use flows::{Flow, FlowKey};
-pub use operand::{Datum, Operand};
+pub use inner::InnerPredicate;
+pub use operand::{Datum, Leaf, Operand};
 pub use ordering::{OpenOrder, Page, Sort};
 pub use redact::without_values;
+pub use reissue::Reissue;
 
 /// Past any of these limits only the start of a text is read, and only for what it writes.
 const LONGEST_SQL: usize = 256 << 10;
@@ -44,6 +49,8 @@ pub struct Analysis {
     pub joins: Vec<[(String, String); 2]>,
     /// If it is one plain query, what it leaves open about the order of its rows.
     pub open_order: Option<OpenOrder>,
+    /// It has to be asked again in other words to show another legal answer. See [`Reissue`].
+    pub may_be_reissued: bool,
     pub skips_locked: bool,
     /// The names of the functions and procedures called.
     pub calls: Vec<String>,
@@ -69,6 +76,11 @@ pub struct Analysis {
     /// It may change the connection's default isolation level.
     pub changes_settings: bool,
     pub creates_table: bool,
+    pub created_table: Option<Relation>,
+    /// The tables that it drops, which are among `wipes` too.
+    pub drops_tables: Vec<String>,
+    /// It creates, alters or drops something.
+    pub changes_schema: bool,
     pub creates_schema: bool,
     pub creates_database: Option<String>,
     pub cluster: ClusterUse,
@@ -89,6 +101,8 @@ pub enum Rollback {
 pub struct Relation {
     pub schema: Option<String>,
     pub name: String,
+    /// It is one of the server's catalogs. Until [`Analyses`] has looked, that is a guess from the name.
+    is_system: bool,
 }
 
 /// A relation whose rows decide the statement's result. UPDATE and DELETE read their target.
@@ -107,6 +121,8 @@ pub struct Predicate {
     pub operands: Vec<Operand>,
     /// Not under an OR.
     pub required: bool,
+    /// For [`Operator::Other`], what it asks of the column, if a row can be made to meet that.
+    pub inner: Option<InnerPredicate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +143,12 @@ pub enum Operator {
     Joins,
     /// Takes part in the filter in some other way, such as LIKE or a function call.
     Other,
+    /// Matches a pattern. This and the following are only ever the test of an [`InnerPredicate`].
+    Like,
+    /// Is an array with one of the operands among its members.
+    HasOneOf,
+    /// Is an array or a document that has all that the operand has.
+    Contains,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -158,7 +180,12 @@ pub enum WriteKind {
 
 impl Relation {
     pub fn is_system(&self) -> bool {
-        self.name.starts_with("pg_") || self.schema.as_deref() == Some("information_schema")
+        self.is_system
+    }
+
+    fn new(schema: Option<String>, name: String) -> Self {
+        let is_system = name.starts_with("pg_") || schema.as_deref() == Some("information_schema");
+        Self { schema, name, is_system }
     }
 }
 
@@ -203,16 +230,12 @@ impl Analysis {
     /// Analyses everything but DO blocks, and returns their bodies separately.
     fn parse(sql: &str) -> (Self, Vec<String>) {
         let start = if is_within_limits(sql) { sql } else { &sql[..sql.floor_char_boundary(START)] };
-        let stack = (start.len() + 64) * STACK_PER_BYTE;
-        let analyse = || {
-            let file = SourceFile::parse(start).syntax_node();
-            (statements::analyse(&file), statements::blocks(&file))
-        };
         let (mut analysis, blocks) =
-            stacker::maybe_grow(stack, stack, || std::panic::catch_unwind(analyse)).unwrap_or_default();
+            with_tree(start, |file| (statements::analyse(file), statements::blocks(file))).unwrap_or_default();
         if start.len() < sql.len() {
             analysis.reads = vec![];
             analysis.open_order = None;
+            analysis.may_be_reissued = false;
             analysis.too_long = true;
         }
         (analysis, blocks)
@@ -253,9 +276,22 @@ impl Analysis {
 
     /// The relations that it names without a schema.
     pub fn unqualified(&mut self) -> impl Iterator<Item = &mut Relation> {
+        self.relations_mut().filter(|relation| relation.schema.is_none())
+    }
+
+    fn relations_mut(&mut self) -> impl Iterator<Item = &mut Relation> {
         let read = self.reads.iter_mut().map(|read| &mut read.relation);
         let written = self.writes.iter_mut().map(|write| &mut write.relation);
-        read.chain(written).chain(&mut self.wipes).filter(|relation| relation.schema.is_none())
+        read.chain(written).chain(&mut self.wipes)
+    }
+
+    pub fn looks_at_sessions(&self) -> bool {
+        self.reads.iter().any(|read| read.relation.name == "pg_stat_activity")
+    }
+
+    pub fn lists_tables(&self) -> bool {
+        let is_list = |it: &Relation| it.is_system && matches!(&*it.name, "pg_class" | "pg_tables" | "tables");
+        self.reads.iter().any(|read| is_list(&read.relation))
     }
 
     pub fn notifies(&self) -> bool {
@@ -265,6 +301,13 @@ impl Analysis {
     pub fn takes_advisory_lock(&self) -> bool {
         self.calls.iter().any(|name| name.starts_with("pg_") && name.contains("advisory"))
     }
+}
+
+/// Parses a text that [`is_within_limits`]. `None` if the parser panics.
+fn with_tree<T>(sql: &str, read: impl FnOnce(&SyntaxNode) -> T + UnwindSafe) -> Option<T> {
+    let stack = (sql.len() + 64) * STACK_PER_BYTE;
+    let parse = || read(&SourceFile::parse(sql).syntax_node());
+    stacker::maybe_grow(stack, stack, || std::panic::catch_unwind(parse)).ok()
 }
 
 /// Whether a text is small and shallow enough to parse whole. Building a syntax tree takes time in the square of its

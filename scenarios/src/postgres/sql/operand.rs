@@ -1,15 +1,20 @@
 //! Values in a statement: as its text gives them, and as one execution fills them in.
 
+use std::borrow::Cow;
+
 use cotenant_proxy::postgres::Parameter;
 use fallible_iterator::FallibleIterator;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use squawk_syntax::ast::{self, AstNode};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
+use tokio_postgres::types::Type;
 
 use super::statements::{function_name, identifier, unwrapped};
 
 /// A longer value is not worth keeping: the neighbour invents a short one.
 const LONGEST_VALUE: usize = 64 << 10;
+const LONGEST_DOCUMENT: usize = 4 << 10;
 const LONGEST_LIST: usize = 32;
 const CLOCKS: [&str; 7] = [
     "now",
@@ -33,6 +38,8 @@ pub enum Operand {
     },
     /// Each element of an array, as in `= ANY($1)`.
     Elements(Box<Operand>),
+    /// Texts, one after another.
+    Joined(Vec<Operand>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -53,6 +60,32 @@ pub enum Datum {
         ago: bool,
         interval: Box<Datum>,
     },
+}
+
+/// One scalar in a document or an array.
+#[derive(Debug, PartialEq)]
+pub struct Leaf {
+    pub path: Vec<String>,
+    pub value: String,
+    /// The path leads to an array that has it.
+    pub is_member: bool,
+}
+
+impl Leaf {
+    fn all_in(document: &Value, path: &mut Vec<String>, is_member: bool, leaves: &mut Vec<Self>) {
+        match document {
+            Value::Object(fields) if !is_member => {
+                for (key, inner) in fields {
+                    path.push(key.clone());
+                    Self::all_in(inner, path, false, leaves);
+                    path.pop();
+                }
+            }
+            Value::Array(members) if !is_member => members.iter().for_each(|it| Self::all_in(it, path, true, leaves)),
+            Value::String(text) => leaves.push(Self { path: path.clone(), value: text.clone(), is_member }),
+            other => leaves.push(Self { path: path.clone(), value: other.to_string(), is_member }),
+        }
+    }
 }
 
 impl Operand {
@@ -124,6 +157,10 @@ impl Operand {
                 Datum::FromNow { ago: *ago, interval: Box::new(interval.bind(arguments)) }
             }
             Self::Elements(_) => Datum::Unknown,
+            Self::Joined(parts) => {
+                let texts = parts.iter().map(|part| part.bind(arguments).plain().map(Cow::into_owned));
+                texts.collect::<Option<_>>().map_or(Datum::Unknown, Datum::Text)
+            }
         }
     }
 
@@ -165,6 +202,53 @@ impl Datum {
             Self::Text(text) => Some(text),
             Self::Binary { type_oid: 0, bytes } => str::from_utf8(bytes).ok(),
             _ => None,
+        }
+    }
+
+    /// A spelling that is the same for equal values, however a client sent them. It is the text form for text, whole
+    /// numbers, flags, UUIDs and JSON.
+    pub fn plain(&self) -> Option<Cow<'_, str>> {
+        use postgres_protocol::types::{int2_from_sql, int4_from_sql, int8_from_sql};
+        let (type_oid, bytes) = match self {
+            Self::Text(text) => return Some(text.into()),
+            Self::Binary { type_oid, bytes } => (*type_oid, &bytes[..]),
+            _ => return None,
+        };
+        let text = |bytes| str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).map(Cow::from);
+        let spelt = match Type::from_oid(type_oid) {
+            Some(Type::BOOL) => Some((bytes != [0]).to_string().into()),
+            Some(Type::INT2) => int2_from_sql(bytes).ok().map(|number| number.to_string().into()),
+            Some(Type::INT4) => int4_from_sql(bytes).ok().map(|number| number.to_string().into()),
+            Some(Type::INT8) => int8_from_sql(bytes).ok().map(|number| number.to_string().into()),
+            Some(Type::UUID) if bytes.len() == 16 => {
+                let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group]));
+                Some(groups.join("-").into())
+            }
+            // Its first byte is a version.
+            Some(Type::JSONB) => bytes.get(1..).and_then(text),
+            None | Some(Type::JSON | Type::BPCHAR | Type::NAME) => text(bytes),
+            _ => None,
+        };
+        spelt.or_else(|| Some(hex::encode(bytes).into()))
+    }
+
+    /// The scalars in a JSON document or an array. Empty for any other value.
+    pub fn leaves(&self) -> Vec<Leaf> {
+        let mut leaves = vec![];
+        let text = self.plain().filter(|text| text.len() <= LONGEST_DOCUMENT && text.starts_with(['{', '[']));
+        if let Some(document) = text.as_ref().and_then(|text| serde_json::from_str(text).ok()) {
+            Leaf::all_in(&document, &mut vec![], false, &mut leaves);
+        } else if self.is_array() {
+            let members = self.elements().into_iter().flatten().filter_map(|it| it.plain().map(Cow::into_owned));
+            leaves.extend(members.map(|value| Leaf { path: vec![], value, is_member: true }));
+        }
+        leaves
+    }
+
+    fn is_array(&self) -> bool {
+        match self {
+            Self::Binary { type_oid, .. } => Type::from_oid(*type_oid).is_some_and(|it| it.name().starts_with('_')),
+            other => other.as_text().is_some_and(|text| text.starts_with('{') && text.len() <= LONGEST_DOCUMENT),
         }
     }
 

@@ -61,12 +61,7 @@ impl OpenOrder {
     /// `None` if anything but the query's own ORDER BY may give its rows an order, or if the result
     /// does not show which rows tie.
     pub(super) fn of(query: &SyntaxNode) -> Option<Self> {
-        let gives_order = |node: SyntaxNode| match node.kind() {
-            K::FUNCTION_FROM_ITEM | K::VALUES | K::COMPOUND_SELECT | K::OVER_CLAUSE => true,
-            K::ORDER_BY_CLAUSE => node.ancestors().any(|outer| matches!(outer.kind(), K::FROM_CLAUSE | K::WITH_CLAUSE)),
-            _ => false,
-        };
-        if query.kind() != K::SELECT || child(query, K::FROM_CLAUSE).is_none() || query.descendants().any(gives_order) {
+        if !has_no_other_order(query) {
             return None;
         }
         sort_keys(query).map(|key| Key::of(query, &key.first_child()?)).collect::<Option<_>>().map(Self)
@@ -111,14 +106,24 @@ impl Key {
     }
 }
 
-fn sort_keys(query: &SyntaxNode) -> impl Iterator<Item = SyntaxNode> + use<> {
+/// Whether it is a plain query, and nothing but its own ORDER BY gives its rows an order.
+pub(super) fn has_no_other_order(query: &SyntaxNode) -> bool {
+    let gives_order = |node: SyntaxNode| match node.kind() {
+        K::FUNCTION_FROM_ITEM | K::VALUES | K::COMPOUND_SELECT | K::OVER_CLAUSE => true,
+        K::ORDER_BY_CLAUSE => node.ancestors().any(|outer| matches!(outer.kind(), K::FROM_CLAUSE | K::WITH_CLAUSE)),
+        _ => false,
+    };
+    query.kind() == K::SELECT && child(query, K::FROM_CLAUSE).is_some() && !query.descendants().any(gives_order)
+}
+
+pub(super) fn sort_keys(query: &SyntaxNode) -> impl Iterator<Item = SyntaxNode> + use<> {
     child(query, K::ORDER_BY_CLAUSE)
         .and_then(|clause| clause.first_child())
         .into_iter()
         .flat_map(|list| list.children())
 }
 
-fn targets(query: &SyntaxNode) -> Vec<SyntaxNode> {
+pub(super) fn targets(query: &SyntaxNode) -> Vec<SyntaxNode> {
     let list = child(query, K::SELECT_CLAUSE).and_then(|clause| child(&clause, K::TARGET_LIST));
     list.into_iter().flat_map(|list| list.children()).collect()
 }
@@ -127,12 +132,12 @@ fn alias(target: &SyntaxNode) -> Option<String> {
     Some(identifier(&child(target, K::AS_NAME)?.last_child()?))
 }
 
-fn position(key: &SyntaxNode) -> Option<usize> {
+pub(super) fn position(key: &SyntaxNode) -> Option<usize> {
     (key.kind() == K::LITERAL).then(|| key.text().to_string().parse::<usize>().ok()?.checked_sub(1))?
 }
 
 /// The expression behind a sort key that is the number or the alias of an output column.
-fn meaning(query: &SyntaxNode, key: &SyntaxNode) -> SyntaxNode {
+pub(super) fn meaning(query: &SyntaxNode, key: &SyntaxNode) -> SyntaxNode {
     let targets = targets(query);
     let named = || targets.iter().find(|target| key.kind() == K::NAME_REF && alias(target) == Some(identifier(key)));
     let target = position(key).and_then(|at| targets.get(at)).or_else(named);

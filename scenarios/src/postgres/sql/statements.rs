@@ -8,6 +8,7 @@ use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 use super::conditions::Filters;
 use super::{
     Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind, flows,
+    reissue,
 };
 
 const ROWS_PER_INSERT: usize = 16;
@@ -30,6 +31,8 @@ pub(super) fn analyse(file: &SyntaxNode) -> Analysis {
     }
     if analysis.commands == 1 && analysis.writes.is_empty() && !analysis.reads.is_empty() {
         analysis.open_order = file.first_child().and_then(|query| OpenOrder::of(&query));
+        analysis.may_be_reissued =
+            file.first_child().is_some_and(|query| reissue::is_needed(&query, analysis.open_order.is_some()));
     }
     analysis
 }
@@ -41,6 +44,8 @@ pub(super) fn blocks(file: &SyntaxNode) -> Vec<String> {
 }
 
 fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
+    analysis.changes_schema |=
+        command.first_token().is_some_and(|word| matches!(word.kind(), K::CREATE_KW | K::ALTER_KW | K::DROP_KW));
     match command.kind() {
         K::SELECT | K::SELECT_INTO | K::COMPOUND_SELECT | K::PAREN_SELECT | K::TABLE => add_query(analysis, command),
         K::VALUES | K::DECLARE | K::CALL => add_query(analysis, command),
@@ -51,6 +56,8 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
                 analysis.wipes.push(relation.clone());
                 if command.kind() == K::TRUNCATE {
                     analysis.writes.push(Write { relation, kind: WriteKind::Other });
+                } else {
+                    analysis.drops_tables.push(relation.name);
                 }
             }
         }
@@ -103,6 +110,9 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
             let name = child(command, K::TABLE_NAME).and_then(|name| name.descendants().last());
             if is_temporary && let Some(name) = name {
                 analysis.temporary_tables.push(identifier(&name));
+            } else if let Some(name) = name.filter(|_| command.kind() == K::CREATE_TABLE) {
+                let schema = child(command, K::TABLE_NAME).and_then(|path| relation(&path)).map(|it| it.name);
+                analysis.created_table = Some(Relation::new(schema, identifier(&name)));
             }
             command
                 .children()
@@ -275,7 +285,7 @@ fn columns(node: &SyntaxNode, list: K) -> Vec<String> {
 fn relation(node: &SyntaxNode) -> Option<Relation> {
     let path = node.descendants().find(|node| node.kind() == K::PATH_REF)?;
     let last = |path: &SyntaxNode| child(path, K::PATH_SEGMENT_REF).map(|segment| identifier(&segment));
-    Some(Relation { schema: child(&path, K::PATH_REF).and_then(|schema| last(&schema)), name: last(&path)? })
+    Some(Relation::new(child(&path, K::PATH_REF).and_then(|schema| last(&schema)), last(&path)?))
 }
 
 pub(super) fn function_name(call: &SyntaxNode) -> Option<String> {

@@ -6,6 +6,7 @@ use cotenant_proxy::kafka::varint::{put_varint, put_zigzag, take_zigzag};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
+use crate::heuristics::names;
 use crate::mint;
 
 const UUID_LENGTH: usize = 36;
@@ -17,6 +18,8 @@ pub struct Identities<'a> {
     pub in_key: bool,
     rng: &'a mut ChaCha8Rng,
     named: &'a [String],
+    /// Texts that several tests use, which stay as they are.
+    shared: &'a [String],
     /// Each old text and its replacement, in the order in which they were minted.
     texts: Vec<(String, String)>,
     numbers: HashMap<i64, i64>,
@@ -24,8 +27,8 @@ pub struct Identities<'a> {
 }
 
 impl<'a> Identities<'a> {
-    pub fn new(rng: &'a mut ChaCha8Rng, named: &'a [String]) -> Self {
-        Self { in_key: false, rng, named, texts: vec![], numbers: HashMap::new(), binaries: vec![] }
+    pub fn new(rng: &'a mut ChaCha8Rng, named: &'a [String], shared: &'a [String]) -> Self {
+        Self { in_key: false, rng, named, shared, texts: vec![], numbers: HashMap::new(), binaries: vec![] }
     }
 
     /// Whether the user lists the field at `path`, by its whole path or its end.
@@ -51,6 +54,9 @@ impl<'a> Identities<'a> {
     /// `text` with its known identities and random words replaced. If it has none and `is_identity` is set, the whole
     /// text is replaced. `None` if there is nothing to replace.
     pub fn text(&mut self, text: &str, is_identity: bool) -> Option<String> {
+        if self.shared.iter().any(|shared| shared == text) {
+            return None;
+        }
         if let Some((old, new)) =
             self.texts.iter().filter(|(old, _)| is_within(old, text)).max_by_key(|(old, _)| old.len()).cloned()
         {
@@ -60,7 +66,7 @@ impl<'a> Identities<'a> {
         // In an identity such as `test-refunds-…`, a test may select by the prefix, so the whole of it is replaced
         // below.
         let minted =
-            if is_identity && text.to_lowercase().contains("test") { text.into() } else { self.random_words(text) };
+            if is_identity && names::has_word(text, &["test"]) { text.into() } else { self.random_words(text) };
         if minted != text || !is_identity || text.is_empty() {
             return (minted != text).then_some(minted);
         }

@@ -29,9 +29,24 @@ pub struct Reminted {
     pub identities: Vec<Vec<u8>>,
 }
 
-/// `None` if the record has no identity to replace. `named` lists fields that hold one.
-pub fn remint(template: &Record, named: &[String], rng: &mut ChaCha8Rng) -> Option<Reminted> {
-    let mut identities = Identities::new(rng, named);
+/// What is known of a record beyond its bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Hints<'a> {
+    /// The fields that hold an identity.
+    pub named: &'a [String],
+    /// The keys, values of headers and fields that several tests use.
+    pub shared: &'a [String],
+    /// Several tests produce this very value, so none can know its record by that.
+    pub is_value_shared: bool,
+}
+
+/// `None` if the record has no identity to replace.
+pub fn remint(
+    template: &Record,
+    Hints { named, shared, is_value_shared }: Hints<'_>,
+    rng: &mut ChaCha8Rng,
+) -> Option<Reminted> {
+    let mut identities = Identities::new(rng, named, shared);
     let has_key_schema = template.headers.iter().any(|(name, _)| name == KEY_SCHEMA_HEADER);
     let key = template.key.as_ref().filter(|key| !key.is_empty());
     let key = key.map(|key| remint_key(key, has_key_schema, &mut identities));
@@ -51,7 +66,7 @@ pub fn remint(template: &Record, named: &[String], rng: &mut ChaCha8Rng) -> Opti
     };
     let headers: Vec<_> = template.headers.iter().map(header).collect();
     let is_named = |((name, new), (_, old)): (&(Bytes, _), &(Bytes, _))| {
-        new != old && named.iter().any(|field| field.as_bytes() == name)
+        new != old && (is_value_shared || named.iter().any(|field| field.as_bytes() == name))
     };
     let has_new_identity = has_new_identity || headers.iter().zip(&template.headers).any(is_named);
     let record = Record { key, value, headers };

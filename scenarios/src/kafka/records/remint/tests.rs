@@ -13,7 +13,8 @@ fn minted(key: Option<&[u8]>, value: &[u8], named: &[&str]) -> Option<Record> {
         vec![("trace".into(), Some(format!("00-{ID}-01").into())), ("content-type".into(), Some("json".into()))];
     let template = Record { key: key.map(Bytes::copy_from_slice), value: Some(Bytes::copy_from_slice(value)), headers };
     let named: Vec<_> = named.iter().map(ToString::to_string).collect();
-    remint(&template, &named, &mut ChaCha8Rng::seed_from_u64(1)).map(|reminted| reminted.record)
+    remint(&template, Hints { named: &named, ..Hints::default() }, &mut ChaCha8Rng::seed_from_u64(1))
+        .map(|reminted| reminted.record)
 }
 
 fn text(bytes: &Option<Bytes>) -> &str {
@@ -47,7 +48,7 @@ fn a_key_whose_schema_is_in_a_header_stays_an_avro_string() {
     let key = format!("H{ID}");
     let headers = vec![("__key_schema_id".into(), Some("1".into()))];
     let template = Record { key: Some(key.clone().into()), value: None, headers };
-    let record = remint(&template, &[], &mut ChaCha8Rng::seed_from_u64(1)).unwrap().record;
+    let record = remint(&template, Hints::default(), &mut ChaCha8Rng::seed_from_u64(1)).unwrap().record;
     assert!(text(&record.key) != key && text(&record.key).strip_prefix('H').is_some_and(mint::is_uuid));
 }
 

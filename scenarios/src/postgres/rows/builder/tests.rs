@@ -5,12 +5,14 @@ use super::*;
 use crate::pass::Rules;
 use crate::postgres::client::table::Table;
 use crate::postgres::model::DatabaseModel;
+use crate::postgres::model::filter::ReadFilter;
 use crate::postgres::sql::{Analysis, Datum};
 
 fn column(name: &str, type_name: &str) -> Column {
     let type_category = match type_name {
         "text" => 'S',
         "bool" => 'B',
+        "_text" => 'A',
         _ => 'U',
     };
     Column { name: name.into(), type_name: type_name.into(), type_category, modifier: -1, ..Column::default() }
@@ -20,22 +22,26 @@ fn serial() -> Column {
     Column { serial: true, has_default: true, ..column("id", "int8") }
 }
 
-/// A foreign row for `t`, after a rehearsal that ran `history`, meant for a read with `filter`.
+/// A foreign row for `t`, meant for a test's read with `filter`. In the rehearsal another test ran `history`.
 fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) -> Result<Row, String> {
     let mut model = DatabaseModel::default();
-    model.record(&Analysis::of(&format!("{history}; SELECT FROM t WHERE {filter}")), &[], &[], 1, &[]);
+    let read = Analysis::of(&format!("SELECT FROM t WHERE {filter}"));
+    for (analysis, test) in [(&Analysis::of(history), "other"), (&read, "own")] {
+        model.record(analysis, &[], &[], 1, &[test.into()]);
+        model.record_constants(analysis, &[], &[test.into()]);
+    }
     let usage = &model.usage["t"];
+    let roles = Roles { table, model: &model, usage, rules: &Rules::default(), is_written: true };
     let texts = |values: Vec<Datum>| values.iter().filter_map(Datum::as_text).map(String::from).collect();
-    let predicate = |c: crate::postgres::sql::Predicate| {
-        (
-            c.column,
-            vec![TextPredicate { test: c.test, values: texts(c.operands.iter().map(|o| o.bind(&[])).collect()) }],
-        )
-    };
+    let predicates = ReadFilter::of(&read.reads[0], &[]).predicates;
+    let (inner, whole): (Vec<_>, Vec<_>) =
+        predicates.iter().filter_map(|it| roles.shared_part(it)).partition(BoundPredicate::is_inner);
+    let predicate = |it: BoundPredicate| (it.column, vec![TextPredicate { test: it.test, values: texts(it.values) }]);
     RowBuilder {
-        roles: Roles { table, usage, rules: &Rules::default(), is_written: true },
+        roles,
         template: &template.iter().map(|(name, value)| (name.to_string(), Some(value.to_string()))).collect(),
-        predicates: &Analysis::conditions_of(filter).into_iter().map(predicate).collect(),
+        predicates: &whole.into_iter().map(predicate).collect(),
+        inner: &inner,
         written: &usage
             .columns
             .iter()
@@ -84,15 +90,55 @@ fn a_status_follows_the_read_only_to_a_value_that_a_neighbour_could_write() {
 }
 
 #[test]
-fn a_type_that_a_test_made_up_for_itself_is_no_category() {
-    let row = build(
-        &table(vec![column("type", "text")]),
-        "INSERT INTO t (type) VALUES ('test_a')",
-        &[("type", "test_a")],
-        "type = 'test_a'",
-    )
-    .unwrap();
-    assert_ne!(row.cells["type"], text("test_a"));
+fn a_constant_is_used_only_if_another_test_uses_it_too_whatever_its_column_is_called() {
+    for name in ["type", "queue", "name"] {
+        let row = |history: &str| {
+            let table = table(vec![column(name, "text")]);
+            build(&table, history, &[(name, "mine")], &format!("{name} = 'mine'")).unwrap().cells[name].clone()
+        };
+        assert_eq!(row("INSERT INTO t VALUES ('mine')"), text("mine"));
+        assert_ne!(row("INSERT INTO t VALUES ('theirs')"), text("mine"));
+        assert_ne!(row(&format!("SELECT FROM t WHERE {name} = 'mine'")), text("mine"), "nobody writes it");
+    }
+}
+
+#[test]
+fn a_number_that_a_sequence_may_have_given_is_not_shared() {
+    let table = table(vec![column("order_id", "int4"), column("lane", "int4")]);
+    let history = "INSERT INTO t (order_id, lane) VALUES (1, 1)";
+    let row = build(&table, history, &[("order_id", "1"), ("lane", "1")], "order_id = 1 OR lane = 1").unwrap();
+    assert_eq!((row.cells["order_id"] == text("1"), row.cells["lane"] == text("1")), (false, true));
+}
+
+#[test]
+fn the_inside_of_a_column_is_met_if_it_is_shared() {
+    let table = table(vec![column("doc", "jsonb"), column("tags", "_text"), column("path", "text")]);
+    let history =
+        r#"INSERT INTO t (doc, tags, path) VALUES ('{"a": {"b": "x"}, "n": 5, "l": ["p"]}', '{red}', '/in/1')"#;
+    let template = [("doc", r#"{"n": 1}"#), ("tags", "{}"), ("path", "/out")];
+    for (filter, name, expected) in [
+        ("doc -> 'a' ->> 'b' = 'x'", "doc", Some(r#""a":{"b":"x"}"#)),
+        ("doc #> '{a,b}' = '\"x\"'", "doc", Some(r#""a":{"b":"x"}"#)),
+        ("doc['a'] ->> 'b' IN ('x', 'y')", "doc", Some(r#""a":{"b":"x"}"#)),
+        (r#"doc @> '{"n": 5, "l": ["p"]}'"#, "doc", Some(r#"{"n":5,"l":["p"]}"#)),
+        ("(doc ->> 'n')::int > 70", "doc", Some(r#""n":71"#)),
+        (r#"doc -> 'a' @> '{"b": "x"}'"#, "doc", Some(r#""a":{"b":"x"}"#)),
+        ("doc ? 'l'", "doc", Some(r#""l":"#)),
+        ("doc -> 'a' ->> 'b' = 'mine'", "doc", None),
+        ("'red' = ANY(tags)", "tags", Some("red")),
+        ("tags @> ARRAY['red']", "tags", Some("red")),
+        ("tags && '{red,mine}'", "tags", Some(r#"{"red"}"#)),
+        ("tags @> '{mine}'", "tags", None),
+        ("path LIKE '/in/%'", "path", Some("/in/")),
+        ("upper(path) LIKE upper('/in/' || '%')", "path", Some("/in/")),
+        ("lower(path) = '/in/1'", "path", Some("/in/1")),
+        ("path LIKE 'mine%'", "path", None),
+    ] {
+        let Cell::Text(value) = &build(&table, history, &template, filter).unwrap().cells[name] else {
+            panic!("{filter}")
+        };
+        assert!(expected.map_or(!value.contains("mine"), |part| value.contains(part)), "{filter}: {value}");
+    }
 }
 
 #[test]

@@ -1,5 +1,4 @@
-//! `twin` on Kafka: a simultaneous run of the suite seems to have taken its constant group and topic names first. On
-//! Postgres, `writer` inserts a row with the test's own constant keys.
+//! The twin seems to have taken the suite's constant group and topic names first.
 //!
 //! A name is constant if the rehearsal used it too. The rival group member exists only in the proxy's replies, so no
 //! real group is rebalanced.
@@ -11,35 +10,10 @@ use cotenant_proxy::Peer;
 use cotenant_proxy::kafka::{Event, Name, SessionTap};
 use parking_lot::Mutex;
 
-use super::ScenarioSpec;
-use super::writer::Writer;
+use super::ID;
+use crate::heuristics::test_names::is_made_from;
 use crate::kafka::{KafkaScenario, Model};
-use crate::pass::{ActivePass, FindingId, Injection, Relevance, Resource, RowTrigger, ScenarioFacts, ScenarioId};
-
-const FACTS: ScenarioFacts = ScenarioFacts {
-    name: "twin",
-    finds: FindingId::SHARED_NAME,
-    warns_of: None,
-    is_default: false,
-    is_tenancy: false,
-    needs: None,
-    adds_rows: Some(RowTrigger::ConstantKeys),
-    adds_records: None,
-    creates_topics: true,
-    holds: None,
-    idle_when: "the suite uses no table or topic that outlives a run",
-    traced_as: "a twin has",
-};
-const ID: ScenarioId = ScenarioId(&FACTS);
-
-pub const SPEC: ScenarioSpec = ScenarioSpec {
-    id: ID,
-    has_work: |rehearsed| rehearsed.uses_a_standing_table() || rehearsed.kafka.iter().any(|model| model.takes_names()),
-    on_postgres: Some(|start| Writer::boxed(start.neighbour)),
-    on_kafka: Some(|start| {
-        Arc::new(Twin { pass: start.pass, rehearsed: start.rehearsed, topics: start.created_topics })
-    }),
-};
+use crate::pass::{ActivePass, Injection, Relevance, Resource};
 
 pub struct Twin {
     pub pass: Arc<ActivePass>,
@@ -80,7 +54,10 @@ impl SessionTap for Session {
                 "the topic already existed",
             ),
         };
-        let is_taken = is_constant && pass.is_in_focus(&resource) && !pass.rules.reserves(&resource, &tests);
+        let is_taken = is_constant
+            && !is_made_from(resource.name(), &tests)
+            && pass.may_crowd(&resource)
+            && !pass.rules.reserves(&resource, &tests);
         if is_taken {
             if resource.is_topic() {
                 topics.lock().insert(resource.name().into());

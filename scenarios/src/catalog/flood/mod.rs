@@ -1,25 +1,24 @@
-//! `flood`: foreign records appear on a shared topic, ahead of each produce and whenever a consumer
+//! `flood`: foreign records appear on a shared topic, around each produce and whenever a consumer
 //! would go idle.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+mod session;
 
-use cotenant_proxy::kafka::{Event, Idle, Partition, Produced, Record, SessionTap, SideChannel, WireError};
-use cotenant_proxy::{BoxFuture, Peer};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use cotenant_proxy::kafka::{Partition, Produced, Record, SideChannel, WireError};
 use parking_lot::Mutex;
 
 use super::ScenarioSpec;
-use crate::kafka::records::builder::{RecordBuilder, describe};
-use crate::kafka::{KafkaScenario, Model, TopicUsage};
+use crate::kafka::constants::parts_of;
+use crate::kafka::records::builder::RecordBuilder;
+use crate::kafka::{Model, TopicUsage};
 use crate::pass::{
-    ActivePass, Experiment, FindingId, Injection, Minted, RecordDelivery, Relevance, Resource, ScenarioFacts,
-    ScenarioId, ServerKind, Tests,
+    ActivePass, Experiment, FindingId, Injection, Minted, RecordDelivery, Resource, ScenarioFacts, ScenarioId,
+    ServerKind, Tests,
 };
 
-/// The gap between records for an idle consumer. In each gap the consumer is told once that it has caught up. Otherwise
-/// a test that reads to the end of the topic would never finish.
-const PACE: Duration = Duration::from_millis(100);
 const MOST_RECORDS_PER_TOPIC: u64 = 10_000;
 /// Derived records are real, and stay on the broker.
 pub(crate) const MOST_DERIVED_PER_PASS: u64 = 1_000;
@@ -31,20 +30,21 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     finds: FindingId::OWNS_TOPIC,
     warns_of: None,
     is_default: true,
-    is_tenancy: true,
+    shares_a_pass: true,
     needs: Some(ServerKind::Kafka),
     adds_rows: None,
     adds_records: Some(RecordDelivery::SplicedOrWritten),
     creates_topics: false,
+    fails_requests: false,
     holds: None,
-    idle_when: "the suite uses no topic that outlives a run",
+    idle_when: "the suite uses no topic with a constant name",
     traced_as: "a foreign record on",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);
 
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
-    has_work: |rehearsed| rehearsed.uses_a_standing_topic(),
+    has_work: |rehearsed| rehearsed.may_use_a_shared_topic(),
     on_postgres: None,
     on_kafka: Some(|start| Arc::new(Flood::new(start.pass, start.rehearsed))),
 };
@@ -53,7 +53,12 @@ pub struct Flood {
     pass: Arc<ActivePass>,
     rehearsed: Arc<Model>,
     topics: Mutex<HashMap<Arc<str>, Topic>>,
+    /// By connection, the batches that are on their way to the broker and are to be followed by a foreign record, each
+    /// with its shared parts.
+    under_way: Mutex<HashMap<u64, UnderWay>>,
 }
+
+type UnderWay = Vec<(Partition, Vec<String>)>;
 
 #[derive(Default)]
 struct Topic {
@@ -66,25 +71,14 @@ struct Topic {
     latest: HashMap<i32, Instant>,
 }
 
-struct Session {
-    flood: Arc<Flood>,
-    peer: Peer,
-    /// The consumer has had records since it was last told that it had caught up, so it is due an empty reply.
-    is_due_empty_reply: bool,
-    /// The tests that sent the current request. A long poll can outlast them.
-    asked_by: Tests,
-    not_before: Instant,
-}
-
 impl Flood {
     pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
-        Self { pass, rehearsed, topics: Mutex::default() }
+        Self { pass, rehearsed, topics: Mutex::default(), under_way: Mutex::default() }
     }
 
     /// The topic's usage in the rehearsal if it is shared, or else the reason why it is spared.
     fn shared(&self, topic: &str, tests: &Tests) -> Result<&TopicUsage, &'static str> {
-        static UNUSED: TopicUsage =
-            TopicUsage { templates: vec![], is_read: true, is_deleted: false, has_stored_offsets: false, latest: None };
+        static UNUSED: LazyLock<TopicUsage> = LazyLock::new(|| TopicUsage { is_read: true, ..TopicUsage::default() });
         let rules = &self.pass.rules;
         let usage = self.rehearsed.topics.get(topic);
         let writes_through = self.pass.writes_through();
@@ -96,11 +90,9 @@ impl Flood {
             ),
             (Some(true), _) => Ok(usage.unwrap_or(&UNUSED)),
             _ if crate::heuristics::names::is_internal_topic(topic) => Err("it is internal"),
-            (None, Some(usage)) if !usage.is_deleted && !usage.is_read && !writes_through => {
-                Err("nothing reads it through the proxy")
-            }
-            (None, Some(usage)) if !usage.is_deleted => Ok(usage),
-            (None, Some(_)) => Err("the suite deletes it"),
+            (None, Some(usage)) if usage.is_named_after_a_test => Err("it is named after its test"),
+            (None, Some(usage)) if !usage.is_read && !writes_through => Err("nothing reads it through the proxy"),
+            (None, Some(usage)) => Ok(usage),
             (None, None) => Err("its name is new in each run"),
         }
     }
@@ -111,15 +103,17 @@ impl Flood {
             self.pass.journal.lock().spare(resource, reason);
             return false;
         }
-        self.pass.is_in_focus(&resource) && !self.topics.lock().get(topic).is_some_and(|topic| topic.is_closed)
+        self.pass.may_crowd(&resource) && !self.topics.lock().get(topic).is_some_and(|topic| topic.is_closed)
     }
 
-    /// Makes one foreign record. If the topic can have none, the reason goes in the journal.
+    /// Makes one foreign record, with the `shared` parts of a real one. If the topic can have none, the reason goes in
+    /// the journal.
     pub(crate) async fn make(
         &self,
         side_channel: &mut SideChannel<'_>,
         partition: &Partition,
         tests: &Tests,
+        shared: &[String],
     ) -> Option<Record> {
         let name = &partition.topic;
         let resource = Resource::topic(&partition.topic);
@@ -140,7 +134,7 @@ impl Flood {
         if self.pass.is_placebo() {
             return None;
         }
-        match self.build(topic, partition, side_channel.partition_count(name).unwrap_or(1), tests) {
+        match self.build(topic, partition, side_channel.partition_count(name).unwrap_or(1), tests, shared) {
             Ok(record) => record,
             Err(reason) => {
                 topic.is_closed = true;
@@ -151,8 +145,14 @@ impl Flood {
     }
 
     /// Adds one foreign record and returns it.
-    async fn add(&self, mut side_channel: SideChannel<'_>, partition: &Partition, tests: &Tests) -> Option<Record> {
-        let mut record = self.make(&mut side_channel, partition, tests).await?;
+    async fn add(
+        &self,
+        mut side_channel: SideChannel<'_>,
+        partition: &Partition,
+        tests: &Tests,
+        shared: &[String],
+    ) -> Option<Record> {
+        let mut record = self.make(&mut side_channel, partition, tests, shared).await?;
         let resource = Resource::topic(&partition.topic);
         let writes_through = self.pass.writes_through();
         let added = if writes_through {
@@ -181,6 +181,7 @@ impl Flood {
         partition: &Partition,
         partition_count: usize,
         tests: &Tests,
+        shared: &[String],
     ) -> Result<Option<Record>, String> {
         if topic.made.values().sum::<u64>() >= MOST_RECORDS_PER_TOPIC {
             return Err(format!("it had reached the limit of {MOST_RECORDS_PER_TOPIC} foreign records in a pass"));
@@ -195,8 +196,16 @@ impl Flood {
         let mut rng = self.pass.rng(&format!("{} {tests:?} {made}", partition.topic));
         let rehearsed = self.shared(&partition.topic, tests)?;
         let rule = self.pass.rules.topic(&partition.topic);
-        let build =
-            RecordBuilder { rehearsed, own: &topic.own, rule, tests, partition: partition.index, partition_count };
+        let build = RecordBuilder {
+            rehearsed,
+            own: &topic.own,
+            shared,
+            values: &self.rehearsed.values,
+            rule,
+            tests,
+            partition: partition.index,
+            partition_count,
+        };
         let Some(reminted) = build.make(&mut rng)? else { return Ok(None) };
         for identity in reminted.identities {
             topic.minted.add(identity.clone());
@@ -231,6 +240,13 @@ impl Flood {
         own
     }
 
+    /// The parts of a batch's first record that two tests produced in the rehearsal too.
+    fn shared_parts(&self, produced: &Produced) -> Vec<String> {
+        let Some(usage) = self.rehearsed.topics.get(&*produced.partition.topic) else { return vec![] };
+        let parts = produced.records().first().map(parts_of).unwrap_or_default();
+        parts.into_iter().filter(|part| usage.parts.is_shared(part.as_bytes())).collect()
+    }
+
     fn note_derived(&self, record: &Record, topic: &str) {
         let is_source = |(name, source): &(&Arc<str>, &Topic)| &***name != topic && carries(record, &source.minted);
         let sources: Vec<_> =
@@ -261,121 +277,4 @@ impl Flood {
 fn carries(record: &Record, minted: &Minted) -> bool {
     let headers = record.headers.iter().map(|(_, value)| value);
     [&record.key, &record.value].into_iter().chain(headers).flatten().any(|part| minted.occurs_in(part))
-}
-
-impl KafkaScenario for Flood {
-    fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap> {
-        Box::new(Session {
-            flood: self,
-            peer,
-            is_due_empty_reply: false,
-            asked_by: Tests::default(),
-            not_before: Instant::now(),
-        })
-    }
-}
-
-impl Session {
-    fn tests(&self) -> Tests {
-        self.flood.pass.witness.tests(&self.peer)
-    }
-
-    /// For each topic among `partitions` that can be flooded, when its next record is due and the
-    /// partition that has waited longest.
-    fn due<'a>(&self, partitions: &'a [Partition], tests: &Tests) -> Vec<(Instant, &'a Partition)> {
-        let of_topic = |partitions: &'a [Partition]| {
-            let name = &partitions.first().filter(|first| self.flood.is_open(&first.topic, tests))?.topic;
-            if self.flood.would_build_a_backlog(name, tests) {
-                return None;
-            }
-            let topics = self.flood.topics.lock();
-            let latest =
-                |partition: &Partition| topics.get(name).and_then(|topic| topic.latest.get(&partition.index).copied());
-            let due = partitions
-                .iter()
-                .filter_map(latest)
-                .max()
-                .map_or(self.not_before, |latest| self.not_before.max(latest + PACE));
-            Some((due, partitions.iter().min_by_key(|partition| latest(partition))?))
-        };
-        partitions.chunk_by(|a, b| a.topic == b.topic).filter_map(of_topic).collect()
-    }
-}
-
-impl SessionTap for Session {
-    fn event(&mut self, event: Event<'_>) {
-        match event {
-            Event::Request => self.asked_by = self.tests(),
-            Event::Delivered { partition, foreign } => {
-                self.is_due_empty_reply = true;
-                if let Some(first) = foreign {
-                    let delivery = Injection::one(ID, &describe(first), Relevance::UnkeyedRead);
-                    self.flood.note(&self.asked_by, &partition.topic, Injection { count: 0, ..delivery });
-                }
-            }
-            Event::UnrevealedOffset { topic }
-                if self.flood.topics.lock().get(topic).is_some_and(|topic| !topic.latest.is_empty()) =>
-            {
-                let warning = format!(
-                    "A consumer of {topic} started at an offset from outside the proxy, and may have skipped or repeated records. --write-through avoids that."
-                );
-                self.flood.pass.journal.lock().note(warning);
-            }
-            _ => {}
-        }
-    }
-
-    fn before_produce<'a>(
-        &'a mut self,
-        mut side_channel: SideChannel<'a>,
-        batches: &'a mut [Produced],
-    ) -> BoxFuture<'a, ()> {
-        Box::pin(async move {
-            let tests = self.tests();
-            for produced in batches {
-                let own_records = self.flood.mark_derived(produced);
-                let topic = Resource::topic(&produced.partition.topic);
-                self.flood.pass.journal.lock().neighbour_log.add_produced(&topic, &tests, own_records);
-                if own_records > 0
-                    && self.flood.is_open(&produced.partition.topic, &tests)
-                    && let Some(record) = self.flood.add(side_channel.reborrow(), &produced.partition, &tests).await
-                {
-                    let injection = Injection::one(ID, &describe(&record), Relevance::UnkeyedWrite);
-                    self.flood.note(&tests, &produced.partition.topic, Injection { own_records, ..injection });
-                }
-            }
-        })
-    }
-
-    fn patience(&mut self, partitions: &[Partition]) -> Duration {
-        match self.due(partitions, &self.tests()).into_iter().map(|(due, _)| due).min() {
-            None => Duration::MAX,
-            Some(_) if self.is_due_empty_reply => Duration::ZERO,
-            Some(due) => due.saturating_duration_since(Instant::now()),
-        }
-    }
-
-    fn idle<'a>(&'a mut self, mut side_channel: SideChannel<'a>, partitions: &'a [Partition]) -> BoxFuture<'a, Idle> {
-        Box::pin(async move {
-            if std::mem::take(&mut self.is_due_empty_reply) {
-                return Idle::Reply;
-            }
-            let tests = self.tests();
-            let mut outcome = Idle::Wait;
-            let due = self.due(partitions, &tests);
-            for (_, partition) in due.iter().filter(|(due, _)| *due <= Instant::now()) {
-                self.not_before = Instant::now() + PACE;
-                if let Some(record) = self.flood.add(side_channel.reborrow(), partition, &tests).await {
-                    let injection = Injection::one(ID, &describe(&record), Relevance::UnkeyedWrite);
-                    self.flood.note(&self.asked_by, &partition.topic, Injection { while_idle: 1, ..injection });
-                    outcome = Idle::Retry;
-                }
-            }
-            // Nothing can be added yet, as behind an open transaction. That must not become a busy loop.
-            if due.is_empty() {
-                self.not_before = Instant::now() + PACE;
-            }
-            outcome
-        })
-    }
 }

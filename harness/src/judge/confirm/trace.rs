@@ -1,0 +1,50 @@
+//! Traces a failure in a shared pass to foreign data or to another order, by trying each without the other.
+
+use std::collections::BTreeMap;
+
+use cotenant_scenarios::internal::ScenarioId;
+
+use super::{Confirmation, confirm};
+use crate::judge::verdict::TestEvidence;
+use crate::support::error::Failure;
+use crate::trial::TrialRunner;
+
+impl<R: TrialRunner> Confirmation<'_, R> {
+    /// Takes the tests that the second of `parts` did something to out of `failed`, and returns the evidence on them.
+    pub(super) async fn trace(
+        &mut self,
+        failed: &mut Vec<String>,
+        parts: [&[ScenarioId]; 2],
+        selects: bool,
+    ) -> Result<BTreeMap<String, TestEvidence>, Failure> {
+        let met = |test: &String, part: &[ScenarioId]| {
+            self.evidence_by_test[test].injected.iter().any(|(_, injection)| part.contains(&injection.scenario))
+        };
+        let mut disputed: Vec<_> = failed.extract_if(.., |test| met(test, parts[1])).collect();
+        let mut traced = BTreeMap::new();
+        // A test that no part fails alone needs both, or the tests before it, or failed by chance.
+        for (part, is_last) in [(parts[0], false), (parts[1], false), (self.scenarios, true)] {
+            let tests: Vec<_> = disputed.iter().filter(|test| met(test, part)).cloned().collect();
+            if tests.is_empty() {
+                continue;
+            }
+            let selects = selects || !is_last;
+            let mut confirmation = Confirmation::new(&mut *self.trial_runner, self.rehearsal, part, &tests);
+            confirmation.has_recovered_test = self.has_recovered_test;
+            let failed = confirmation.pass(selects).await?;
+            for (test, mut evidence) in Box::pin(confirm(confirmation, &failed, selects)).await? {
+                let first = &self.evidence_by_test[&test];
+                if evidence.failures > 0 {
+                    evidence.was_stopped |= first.was_stopped;
+                } else if is_last {
+                    evidence = TestEvidence { trials: first.trials + evidence.trials, ..first.clone() };
+                } else {
+                    continue;
+                }
+                disputed.retain(|other| *other != test);
+                traced.insert(test, evidence);
+            }
+        }
+        Ok(traced)
+    }
+}

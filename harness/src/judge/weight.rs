@@ -1,0 +1,35 @@
+//! How much each finding counts: whether it can happen today, and whether it fails the check.
+
+use cotenant_scenarios::internal::FindingId;
+
+use super::rehearsal_warnings::other_users;
+use crate::report::{Exposure, Finding, Severity};
+use crate::settings::file::SeverityOverride;
+use crate::settings::{Neighbours, Settings};
+use crate::trial::Trial;
+use crate::trial::company::Company;
+
+pub fn weigh(findings: &mut Vec<Finding>, settings: &Settings, rehearsal: &Trial) {
+    let company = Company::of(rehearsal);
+    findings.retain_mut(|finding| {
+        let resource = finding.resource.as_ref();
+        let is_latent =
+            finding.needs_company() && resource.is_some_and(|it| !company.is_live(finding.kind, &finding.test, it));
+        finding.exposure = Some(if is_latent { Exposure::Latent } else { Exposure::Live });
+        finding.company =
+            resource.filter(|_| finding.is_about_tenancy()).map(|it| other_users(rehearsal, &finding.test, it));
+        let cannot_happen = is_latent && settings.neighbours == Neighbours::ThisSuite;
+        finding.severity = match settings.severities.get(&finding.kind) {
+            Some(SeverityOverride::Off) => return false,
+            // A caught test keeps its finding, so that its verdict has an explanation.
+            _ if cannot_happen && finding.trials == 0 => return false,
+            _ if cannot_happen => Severity::Warning,
+            Some(SeverityOverride::Error) => Severity::Error,
+            Some(SeverityOverride::Warning) => Severity::Warning,
+            None if finding.scenario.is_some_and(|scenario| settings.only_warns(scenario)) => Severity::Warning,
+            None if finding.kind == FindingId::GROWTH && settings.is_strict => Severity::Error,
+            None => finding.severity,
+        };
+        true
+    });
+}

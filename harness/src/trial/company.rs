@@ -1,0 +1,84 @@
+//! Who, by the rehearsal, could do today what the neighbour does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::internal::FindingId;
+use cotenant_scenarios::{FindingKind, Resource, Span};
+
+use super::{Trial, is_within};
+
+pub struct Company<'a> {
+    rehearsal: &'a Trial,
+    /// The tests that ran while another did.
+    overlapping: BTreeMap<&'a str, Span>,
+    /// Each table that is wiped, with the test that does it, or `None` if that happens between tests.
+    wipes: BTreeSet<(&'a Resource, Option<&'a str>)>,
+}
+
+fn are_related(test: &str, other: &str) -> bool {
+    is_within(test, other) || is_within(other, test)
+}
+
+impl<'a> Company<'a> {
+    pub fn of(rehearsal: &'a Trial) -> Self {
+        let is_test = |test: &String| rehearsal.results.get(test).is_some_and(|result| !result.is_container);
+        let mut spans: Vec<_> = rehearsal.spans.iter().filter(|(test, _)| is_test(test)).collect();
+        spans.sort_by_key(|(_, span)| span.start);
+        let mut overlapping = BTreeMap::new();
+        for (at, (test, span)) in spans.iter().enumerate() {
+            let mut later = spans[at + 1..].iter().take_while(|(_, other)| other.start < span.end);
+            overlapping.extend(later.any(|(other, _)| !are_related(test, other)).then_some((test.as_str(), **span)));
+        }
+        // That found the earlier of each pair, and this finds the later.
+        let mut last_to_end: Option<(&String, Span)> = None;
+        for (test, span) in spans {
+            if last_to_end.is_some_and(|(other, earlier)| earlier.overlaps(*span) && !are_related(test, other)) {
+                overlapping.insert(test.as_str(), *span);
+            }
+            last_to_end = last_to_end.filter(|(_, earlier)| earlier.end > span.end).or(Some((test, *span)));
+        }
+        let wipes = rehearsal.usage_report.tells.iter().filter(|symptom| symptom.kind == FindingKind::Wipe);
+        let wipes = wipes.map(|wipe| (&wipe.resource, wipe.tests.first().map(String::as_str))).collect();
+        Self { rehearsal, overlapping, wipes }
+    }
+
+    /// Whether a finding of this kind can happen in the suite as it is run today.
+    pub fn is_live(&self, kind: FindingId, test: &str, resource: &Resource) -> bool {
+        // A name or a wipe clashes only with someone who is there at the same time.
+        let minds_leftovers = kind != FindingId::SHARED_NAME && kind != FindingId::WIPE;
+        self.rehearsal.usage_report.outside.contains_key(resource)
+            || self.is_overlapped(test, resource)
+            || (minds_leftovers && self.meets_leftovers(kind, test, resource))
+    }
+
+    /// The resources on which some test has live company.
+    pub fn shared_today(&self) -> BTreeSet<Resource> {
+        let report = &self.rehearsal.usage_report;
+        let is_shared = |resource: &&Resource| {
+            let mut users = self.users(resource).chain(self.rehearsal.followed.is_empty().then_some(""));
+            users.any(|test| self.is_live(FindingId::LEFTOVERS, test, resource))
+        };
+        report.visits.keys().filter(is_shared).chain(report.outside.keys()).cloned().collect()
+    }
+
+    fn users(&self, resource: &Resource) -> impl Iterator<Item = &'a str> {
+        let visits = self.rehearsal.usage_report.visits.get(resource);
+        visits.into_iter().flat_map(|visits| visits.0.keys()).flat_map(|actor| actor.tests.iter().map(String::as_str))
+    }
+
+    /// Where the traffic does not show who uses a resource, any test may.
+    fn is_overlapped(&self, test: &str, resource: &Resource) -> bool {
+        let Some(span) = self.overlapping.get(test) else { return false };
+        let overlaps =
+            |other: &str| !are_related(test, other) && self.overlapping.get(other).is_some_and(|it| it.overlaps(*span));
+        self.users(resource).next().is_none() || self.users(resource).any(overlaps)
+    }
+
+    fn meets_leftovers(&self, kind: FindingId, test: &str, resource: &Resource) -> bool {
+        let mut leavers = self.rehearsal.usage_report.left_by.get(resource).into_iter().flatten();
+        // Where tests have no names, what the suite leaves may be any other test's.
+        let counts_its_own = kind == FindingId::LEFTOVERS || self.rehearsal.followed.is_empty();
+        let is_wiped = self.wipes.contains(&(resource, Some(test))) || self.wipes.contains(&(resource, None));
+        !is_wiped && leavers.any(|tests| counts_its_own || tests.iter().any(|other| !are_related(test, other)))
+    }
+}

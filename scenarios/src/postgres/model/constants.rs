@@ -1,0 +1,144 @@
+//! Which tests wrote each value of a column, or selected on it. A later run that has one of these values again has a
+//! constant.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatchPattern;
+
+use super::filter::BoundPredicate;
+use super::{DatabaseModel, LONGEST_KEPT_VALUE};
+use crate::heuristics::names::looks_generated;
+use crate::pass::maps::entry;
+use crate::pass::users::Users;
+use crate::postgres::sql::{Analysis, Datum, Operator, WriteKind};
+
+const MOST_VALUES: usize = 1024;
+/// Values that look new in each run stop sooner, so that they leave room for those that do not.
+const MOST_VALUES_IF_GENERATED: usize = 128;
+/// Stands for whatever value a JSON path has.
+pub const ANY_VALUE: &str = "\u{1}";
+
+/// By JSON path and value.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Constants(BTreeMap<String, Uses>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Uses {
+    pub users: Users,
+    pub is_written: bool,
+    pub is_sought: bool,
+}
+
+impl Uses {
+    fn add(&mut self, other: &Self) {
+        self.users.add(&other.users);
+        self.is_written |= other.is_written;
+        self.is_sought |= other.is_sought;
+    }
+}
+
+fn key(path: &[String], value: &str) -> String {
+    format!("{}\0{value}", path.join("\0"))
+}
+
+impl Constants {
+    pub fn uses(&self, path: &[String], value: &str) -> Option<&Uses> {
+        self.0.get(&key(path, value))
+    }
+
+    /// The uses of a pattern together with those of the written values that match it. `None` if the pattern is new.
+    pub fn uses_of_pattern(&self, path: &[String], pattern: &str) -> Option<Uses> {
+        let mut all = self.uses(path, pattern)?.clone();
+        let start = key(path, "");
+        let pattern = WildMatchPattern::<'%', '_'>::new_case_insensitive(&pattern.replace('\\', ""));
+        let is_match = |key: &str| key.strip_prefix(&start).is_some_and(|value| pattern.matches(value));
+        self.0.iter().filter(|(key, uses)| uses.is_written && is_match(key)).for_each(|(_, uses)| all.add(uses));
+        Some(all)
+    }
+
+    /// Whether a read may get a foreign row with a value that it seeks. A pattern may match what other tests write.
+    pub fn may_be_shared(&self, is_matched: bool) -> bool {
+        let mut users = Users::default();
+        self.0.values().filter(|_| is_matched).for_each(|uses| users.add(&uses.users));
+        users.are_several() || self.0.values().any(|uses| uses.is_sought && uses.users.are_several())
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|(key, uses)| entry(&mut self.0, key).add(uses));
+    }
+
+    pub fn forget_unsought(&mut self) {
+        self.0.retain(|_, uses| uses.is_sought);
+    }
+
+    pub fn sought(&mut self, predicate: &BoundPredicate, users: &Users) {
+        let uses = Uses { users: users.clone(), is_written: false, is_sought: true };
+        if matches!(predicate.test, Operator::OneOf | Operator::Like | Operator::HasOneOf) {
+            predicate.values.iter().filter_map(Datum::plain).for_each(|value| self.add(&predicate.path, &value, &uses));
+        } else if !predicate.path.is_empty() {
+            self.add(&predicate.path, ANY_VALUE, &uses);
+        }
+    }
+
+    fn written(&mut self, value: &Datum, users: &Users) {
+        let uses = Uses { users: users.clone(), is_written: true, is_sought: false };
+        for leaf in value.leaves() {
+            self.add(&leaf.path, &leaf.value, &uses);
+            (1..=leaf.path.len()).for_each(|depth| self.add(&leaf.path[..depth], ANY_VALUE, &uses));
+        }
+        value.plain().inspect(|value| self.add(&[], value, &uses));
+    }
+
+    fn add(&mut self, path: &[String], value: &str, uses: &Uses) {
+        if value.len() > LONGEST_KEPT_VALUE {
+            return;
+        }
+        let (key, count) = (key(path, value), self.0.len());
+        if let Some(known) = self.0.get_mut(&key) {
+            known.add(uses);
+        } else if count < MOST_VALUES_IF_GENERATED || (count < MOST_VALUES && !looks_generated(value)) {
+            self.0.insert(key, uses.clone());
+        }
+    }
+}
+
+impl DatabaseModel {
+    /// Learns from a statement of a quiet run that succeeded.
+    pub fn record_constants(&mut self, analysis: &Analysis, arguments: &[Datum], tests: &[String]) {
+        let users = Users::of(tests);
+        // A shared clean-up may list every test's own keys.
+        let deletes = analysis.writes.iter().any(|write| write.kind == WriteKind::Other);
+        let users_of_reads = if deletes { &Users::Unknown } else { &users };
+        for read in &analysis.reads {
+            let usage = entry(&mut self.usage, &read.relation.name);
+            for predicate in read.conditions.iter().flat_map(|condition| BoundPredicate::all_of(condition, arguments)) {
+                usage.filter_words.extend(predicate.path.last().cloned());
+                if !predicate.path.is_empty() || !predicate.values.is_empty() {
+                    entry(&mut usage.columns, &predicate.column).constants.sought(&predicate, users_of_reads);
+                }
+            }
+        }
+        for write in &analysis.writes {
+            let usage = entry(&mut self.usage, &write.relation.name);
+            let mut written =
+                |name: &str, value: Datum| entry(&mut usage.columns, name).constants.written(&value, &users);
+            match &write.kind {
+                WriteKind::Insert { columns, rows, .. } => {
+                    for (at, value) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+                        written(columns.get(at).unwrap_or(&position_name(at)), value.bind(arguments));
+                    }
+                }
+                WriteKind::Update { sets } => {
+                    sets.iter().for_each(|(name, value)| written(name, value.bind(arguments)))
+                }
+                WriteKind::Copy { .. } | WriteKind::Other => {}
+            }
+        }
+    }
+}
+
+/// What a column is filed under where an INSERT does not name it.
+pub fn position_name(position: usize) -> String {
+    format!("\0{position}")
+}

@@ -1,0 +1,166 @@
+//! Another wording of a query, for which the server gives another of its legal answers.
+//!
+//! Reversing the rows of a reply cannot change which rows a LIMIT picks, nor tell which rows tie on a key that is not in
+//! the reply. So the query gets a last sort key, which puts the rows that tie in the reverse of their usual order.
+
+use squawk_syntax::{SyntaxKind as K, SyntaxNode};
+
+use super::ordering::{has_no_other_order, meaning, position, sort_keys, targets};
+use super::statements::{child, unwrapped};
+use super::with_tree;
+
+const LIMITS: [K; 3] = [K::LIMIT_CLAUSE, K::OFFSET_CLAUSE, K::FETCH_CLAUSE];
+
+#[derive(Debug, PartialEq)]
+pub struct Reissue {
+    pub sql: String,
+    /// A query that takes the same parameters and no lock, and is true if `sql` would give another answer.
+    pub differs: String,
+    /// It sorts by where each row is stored, which a view does not tell.
+    pub needs_a_table: bool,
+}
+
+/// `shows_ties` says that the reply has all the sort keys.
+pub(super) fn is_needed(query: &SyntaxNode, shows_ties: bool) -> bool {
+    let is_limited = LIMITS.iter().any(|kind| child(query, *kind).is_some());
+    // A bare name is known to be in the reply only once the server has described that.
+    let is_star = |target: &SyntaxNode| target.last_token().is_some_and(|token| token.kind() == K::STAR);
+    let is_shown = |key: SyntaxNode| {
+        let meant = key.first_child().map(|key| meaning(query, &key).text());
+        targets(query).iter().any(|target| is_star(target) || target.first_child().map(|it| it.text()) == meant)
+    };
+    // As in `SELECT 1 … LIMIT 1`, which asks whether there is any row.
+    let is_constant = |target: &SyntaxNode| matches!(unwrapped(target).kind(), K::LITERAL);
+    (is_limited || !shows_ties || !sort_keys(query).all(is_shown))
+        && has_no_other_order(query)
+        && !targets(query).iter().all(is_constant)
+        && child(query, K::INTO_CLAUSE).is_none()
+}
+
+impl Reissue {
+    /// For a statement whose analysis says that it may be reissued.
+    pub fn of(sql: &str) -> Option<Self> {
+        with_tree(sql, |file| Self::of_query(&file.first_child()?))?
+    }
+
+    fn of_query(query: &SyntaxNode) -> Option<Self> {
+        let clauses = |is_wanted: &dyn Fn(K) -> bool| {
+            let wanted = query.children().filter(|clause| is_wanted(clause.kind()));
+            wanted.map(|clause| clause.text().to_string()).collect::<Vec<_>>().join(" ")
+        };
+        let is_tail = |kind| LIMITS.contains(&kind) || matches!(kind, K::ORDER_BY_CLAUSE | K::LOCKING_CLAUSE);
+        let (head, order) = (clauses(&|kind| !is_tail(kind)), clauses(&|kind| kind == K::ORDER_BY_CLAUSE));
+        let (limits, locks) = (clauses(&|kind| LIMITS.contains(&kind)), clauses(&|kind| kind == K::LOCKING_CLAUSE));
+        let distinct = child(&child(query, K::SELECT_CLAUSE)?, K::DISTINCT_CLAUSE);
+        let has_inner_locks =
+            query.descendants().any(|it| it.kind() == K::LOCKING_CLAUSE && it.parent().as_ref() != Some(query));
+        if has_inner_locks || query.descendants().any(|node| node.kind() == K::WITH_TIES) {
+            return None;
+        }
+        let by = if order.is_empty() { "ORDER BY".into() } else { format!("{order},") };
+        let reversed = match distinct {
+            Some(distinct) if !order.is_empty() || distinct.first_child().is_some() => return None,
+            // DISTINCT allows no sort key that is not among its columns.
+            Some(_) => {
+                format!("SELECT * FROM ({head}) cotenant_rows ORDER BY pg_catalog.row_number() OVER () DESC {limits}")
+            }
+            None if locks.is_empty() => {
+                format!("{head} {by} pg_catalog.row_number() OVER ({}) DESC {limits}", window(query)?)
+            }
+            // A query that locks may have no window.
+            None if is_on_one_relation(query) => format!("{head} {by} ctid DESC {limits}"),
+            None => return None,
+        };
+        let digest = |sql: &str| {
+            format!("ARRAY(SELECT pg_catalog.md5(cotenant_row::pg_catalog.text) FROM ({sql}) cotenant_row)")
+        };
+        Some(Self {
+            differs: format!("SELECT {} <> {}", digest(&format!("{head} {order} {limits}")), digest(&reversed)),
+            sql: format!("{reversed} {locks}"),
+            needs_a_table: !locks.is_empty(),
+        })
+    }
+}
+
+/// The query's ORDER BY for a window, where a key cannot be the name or the number of an output column.
+fn window(query: &SyntaxNode) -> Option<String> {
+    let is_star = |target: &SyntaxNode| target.last_token().is_some_and(|token| token.kind() == K::STAR);
+    let key = |key: SyntaxNode| {
+        let written = key.first_child()?;
+        let direction = key.text().slice(written.text_range().len()..);
+        let mut meant = meaning(query, &written);
+        // A bare name means an output column before it means an input one, of which there may be several.
+        let is_named_so = |value: &SyntaxNode| {
+            value.kind() == K::FIELD_EXPR && value.last_child().is_some_and(|name| name.text() == written.text())
+        };
+        meant = targets(query).iter().filter_map(SyntaxNode::first_child).find(is_named_so).unwrap_or(meant);
+        let is_unknown =
+            position(&meant).is_some() || (position(&written).is_some() && targets(query).iter().any(is_star));
+        (!is_unknown).then(|| format!("{meant}{direction}"))
+    };
+    let keys: Vec<_> = sort_keys(query).map(key).collect::<Option<_>>()?;
+    Some(if keys.is_empty() { String::new() } else { format!("ORDER BY {}", keys.join(", ")) })
+}
+
+fn is_on_one_relation(query: &SyntaxNode) -> bool {
+    let sources = child(query, K::FROM_CLAUSE).into_iter().flat_map(|from| from.descendants());
+    let kinds: Vec<_> =
+        sources.map(|it| it.kind()).filter(|it| matches!(it, K::RELATION_FROM_ITEM | K::SELECT)).collect();
+    kinds == [K::RELATION_FROM_ITEM] && child(query, K::WITH_CLAUSE).is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::postgres::sql::Analysis;
+
+    fn reissued(sql: &str) -> Option<String> {
+        let reissue = Analysis::of(sql).may_be_reissued.then(|| Reissue::of(sql))??;
+        Some(reissue.sql.replace("pg_catalog.", "").trim().into())
+    }
+
+    #[test]
+    fn ties_get_a_last_key() {
+        for (sql, expected) in [
+            (
+                "SELECT a FROM t -- all\n LIMIT $1 OFFSET 3;",
+                "SELECT a FROM t ORDER BY row_number() OVER () DESC LIMIT $1 OFFSET 3",
+            ),
+            (
+                "SELECT a AS x FROM t ORDER BY x, t.b DESC NULLS LAST",
+                "SELECT a AS x FROM t ORDER BY x, t.b DESC NULLS LAST, row_number() OVER (ORDER BY a, t.b DESC NULLS LAST) DESC",
+            ),
+            ("SELECT a FROM t ORDER BY b", "SELECT a FROM t ORDER BY b, row_number() OVER (ORDER BY b) DESC"),
+            (
+                "SELECT t.id FROM t, u ORDER BY id LIMIT 1",
+                "SELECT t.id FROM t, u ORDER BY id, row_number() OVER (ORDER BY t.id) DESC LIMIT 1",
+            ),
+            (
+                "SELECT DISTINCT a FROM t LIMIT 1",
+                "SELECT * FROM (SELECT DISTINCT a FROM t) cotenant_rows ORDER BY row_number() OVER () DESC LIMIT 1",
+            ),
+            (
+                "SELECT * FROM t ORDER BY p LIMIT 1 FOR UPDATE SKIP LOCKED",
+                "SELECT * FROM t ORDER BY p, ctid DESC LIMIT 1 FOR UPDATE SKIP LOCKED",
+            ),
+        ] {
+            assert_eq!(reissued(sql).as_deref(), Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_query_is_left_alone_if_its_reply_will_do_or_no_key_can_be_added() {
+        for sql in [
+            "SELECT a FROM t",
+            "SELECT a, b FROM t ORDER BY b",
+            "SELECT 1 AS one FROM t LIMIT 1",
+            "SELECT DISTINCT ON (a) a, b FROM t LIMIT 1",
+            "SELECT * FROM t ORDER BY 2 LIMIT 1",
+            "SELECT a FROM t ORDER BY b FETCH FIRST 1 ROW WITH TIES",
+            "SELECT a FROM (SELECT a FROM t ORDER BY b) s LIMIT 1",
+            "SELECT a FROM t, u LIMIT 1 FOR UPDATE",
+        ] {
+            assert_eq!(reissued(sql), None, "{sql}");
+        }
+    }
+}
