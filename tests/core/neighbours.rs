@@ -21,9 +21,9 @@ fn a_serial_suite_that_wipes_has_only_latent_findings() {
 }
 
 #[test]
-fn a_finding_is_live_beside_a_test_that_leaves_rows() {
+fn a_finding_is_live_beside_a_test_that_leaves_rows_if_no_wipe_comes_between() {
     let tests = format!(
-        "def test_sound(): {ADD}; count()\ndef test_flawed(): assert count() == count()\n\
+        "sql('TRUNCATE notes')\ndef test_sound(): {ADD}; count()\ndef test_flawed():\n try: assert count() == count()\n finally: sql('TRUNCATE notes')\n\
         def test_sound_alone(): assert sql('TABLE drafts').fetchall() == []"
     );
     let database = Database::new(&format!("{NOTES}; CREATE TABLE drafts (id int)"));

@@ -1,6 +1,6 @@
 //! A test that expects an order which nothing promises is caught.
 
-use cotenant_tests::fixtures::pytest;
+use cotenant_tests::fixtures::{NOTES, pytest, pytest_on};
 use cotenant_tests::{Cotenant, Database, suite};
 
 #[test]
@@ -71,4 +71,21 @@ def test_sound(author): assert sorted(bodies(author)) == ["a", "b"]
     assert_eq!(check.list("runs")[1]["label"], "writer+shuffle");
     cotenant.run("check", &["pytest", "-k", "order"]).exits(0);
     cotenant.run("check --strict", &["pytest", "-k", "order"]).exits(1);
+}
+
+#[test]
+fn a_query_that_fails_in_other_words_neither_accuses_its_test_nor_hides_a_flaw() {
+    let tests = r#"
+def first():
+    with psycopg.connect(os.environ["DATABASE_URL"]) as db:
+        # The server divides by zero only if it reads past the LIMIT.
+        assert db.execute("SELECT n FROM numbers WHERE 1 / n = 1 LIMIT 1").fetchone() == (1,)
+def test_sound(): first(); assert sorted(sql("SELECT n FROM numbers")) == [(0,), (1,)]; count()
+def test_flawed(): first(); assert count() == 0
+"#;
+    let database = Database::new(&format!(
+        "{NOTES}; CREATE TABLE numbers AS VALUES (1), (0); ALTER TABLE numbers RENAME column1 TO n"
+    ));
+    let check = pytest_on(&database, tests).run("check --scenario writer,shuffle", &["pytest"]);
+    check.judges_rightly("owns-table", 1, 1).says("was then left alone");
 }

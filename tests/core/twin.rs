@@ -24,8 +24,15 @@ def rebuild(table):
     finally: sql(f"DROP TABLE {table}")
 def test_flawed_table(): rebuild("scratch")
 def test_sound_minted_table(): rebuild(f"scratch_{uuid.uuid4().hex}")
+@pytest.fixture(scope="module")
+def shelf():
+    yield sql("CREATE TABLE shelf (id int)")
+    sql("DROP TABLE shelf")
 def tables(): return {name for name, in sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")}
 def test_flawed_listing(): assert tables() == {"switches"}
+def test_flawed_table_of_a_fixture(shelf): sql("INSERT INTO shelf VALUES (1)"); assert sql("TABLE shelf").rowcount > 0
+def test_sound_locked_last():
+    with sql("SELECT pg_advisory_lock(7)").connection: flip()
 "#;
 
 #[test]
@@ -34,10 +41,19 @@ fn it_updates_constant_rows_and_rebuilds_constant_tables_but_only_on_a_copy() {
     let before = database.dump();
     let cotenant = pytest_on(&database, CHANGES_ROWS);
     let check = cotenant.run("check --scenario twin", &["pytest"]);
-    let check = check.judges_rightly_sparing("shared-name", 3, 3, &["locked", "minted"]);
+    let check = check.judges_rightly_sparing("shared-name", 4, 4, &["locked", "minted"]);
     assert_eq!(check.finding("test_flawed_table")["resource"], "table:public.scratch");
     cotenant.run("check --scenario twin --in-place", &["pytest"]).exits(4).says("only on a copy");
     assert_eq!(database.dump(), before);
+}
+
+#[test]
+fn it_changes_no_row_where_a_write_could_leave_the_copy() {
+    let database = Database::new(&format!(
+        "{SWITCHES}; CREATE FOREIGN DATA WRAPPER far; CREATE SERVER away FOREIGN DATA WRAPPER far"
+    ));
+    let check = pytest_on(&database, CHANGES_ROWS).run("check --scenario twin", &["pytest", "-k", "flawed_update"]);
+    check.exits(4).says("could leave the copy");
 }
 
 #[test]
@@ -61,6 +77,9 @@ def test_flawed_grant():
 def test_sound_role_that_may_exist():
     with contextlib.suppress(psycopg.errors.DuplicateObject): sql(f"CREATE ROLE {NAME}_c")
     sql(f"DROP ROLE {NAME}_c")
+def test_sound_uncommitted_role():
+    with psycopg.connect(os.environ["DATABASE_URL"]) as db:
+        for verb in ["CREATE", "DROP"]: db.execute(f"{verb} ROLE {NAME}_d")
 def test_sound_older_role():
     with psycopg.connect(os.environ["DATABASE_URL"]) as db, db.transaction(force_rollback=True):
         db.execute(f"DROP OWNED BY {NAME}_old; DROP ROLE {NAME}_old; CREATE ROLE {NAME}_old; DROP ROLE {NAME}_old")
@@ -70,7 +89,7 @@ def test_sound_older_role():
     let name = format!("{}_twin", database.name);
     database.sql(&format!("CREATE ROLE {name}_old"));
     let check = pytest_on(&database, tests).env("NAME", &name).run("check --scenario twin", &["pytest"]);
-    check.judges_rightly_sparing("shared-name", 3, 3, &["minted", "older"]);
+    check.judges_rightly_sparing("shared-name", 3, 4, &["minted", "older", "uncommitted"]);
     let names = "SELECT rolname FROM pg_roles UNION SELECT datname FROM pg_database";
     assert_eq!(database.sql(&format!("SELECT * FROM ({names}) it WHERE rolname ~ '^{name}'")), format!("{name}_old"));
 }

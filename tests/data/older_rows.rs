@@ -128,3 +128,24 @@ fn a_filter_that_foreign_rows_meet_too_is_no_key() {
         assert_eq!(database.dump(), before, "{statement}");
     }
 }
+
+#[test]
+fn rows_that_tests_trim_by_a_constant_of_theirs_are_not_pushed_out() {
+    let tests = r#"
+def post():
+    [own] = sql("INSERT INTO posts (channel) VALUES ('general') RETURNING id").fetchone()
+    for [old] in sql("SELECT id FROM posts WHERE channel = 'general' ORDER BY id DESC").fetchall()[4:]:
+        sql("DELETE FROM posts WHERE id = %s", [old])
+    sql("DELETE FROM posts WHERE id = %s", [own])
+def test_first(): post()
+def test_second(): post()
+"#;
+    let database = Database::new(
+        "CREATE TABLE posts (id serial PRIMARY KEY, channel text);
+        INSERT INTO posts (channel) SELECT 'general' FROM generate_series(1, 3)",
+    );
+    let before = database.dump();
+    let check = cotenant_tests::fixtures::pytest_on(&database, tests).in_place().run("check", &["pytest"]);
+    check.exits(0).says("share only the values of categories");
+    assert_eq!(database.dump(), before);
+}

@@ -181,11 +181,17 @@ def test_one_fetch():
     first, _ = (topics.produce(topic, topics.new_key()) for _ in range(2))
     reader = topics.Reader(topic, first)
     assert reader.next() and reader.next(0.1)
+def test_one_batch():
+    reader = topics.Reader(topics.create(topics.named("gongs")))
+    producer = topics.kafka.Producer(topics.settings(**{"linger.ms": 5000}))
+    for _ in range(2): producer.produce(reader.topic, b"dong", partition=0)
+    producer.flush(topics.PATIENCE)
+    assert reader.next() and reader.next(0.1)
 "#;
     let cotenant = Cotenant::on_kafka(Kafka::shared()).env("PYTHONPATH", suite("python").to_str().unwrap());
     let check =
-        cotenant.file("test_it.py", tests).run("check --scenario slow", &["pytest"]).judges_rightly("sleep", 1, 3);
-    assert_eq!(["one_poll", "one_fetch"].map(|test| &check.finding(test)["kind"]), ["tight-timeout"; 2]);
-    assert_eq!(check.findings().len(), 3);
+        cotenant.file("test_it.py", tests).run("check --scenario slow", &["pytest"]).judges_rightly("sleep", 1, 4);
+    assert_eq!(["one_poll", "one_fetch", "one_batch"].map(|test| &check.finding(test)["kind"]), ["tight-timeout"; 3]);
+    assert_eq!(check.findings().len(), 4);
     assert_eq!(check.finding("test_flawed")["pattern"], "race");
 }

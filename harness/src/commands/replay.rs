@@ -82,6 +82,14 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         let recurs = check::from_rehearsal(lab, &rehearsal, &[]).await?.iter().any(|found| found.id == finding.id);
         return Ok((rehearsal.journal.traffic > 0).then_some(if recurs { Outcome::Failed } else { Outcome::Passed }));
     }
+    if finding.kind == FindingId::GROWTH {
+        let rehearsal = lab.rehearse().await?;
+        lab.context.settings.scenarios = Vec::from_iter(finding.scenario);
+        let judged = check::judge_tests(lab, &rehearsal, Some([finding.test.clone()].into())).await?;
+        let outcome =
+            if judged.findings.iter().any(|it| it.test == finding.test) { Outcome::Failed } else { Outcome::Passed };
+        return Ok(judged.reason.is_none().then_some(outcome));
+    }
     lab.recall_or_rehearse().await?;
     let mut outcome = None;
     for (what, mut plan) in replay_plans(finding) {

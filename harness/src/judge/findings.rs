@@ -227,9 +227,7 @@ impl Finding {
 }
 
 fn id_of(kind: FindingId, test: &str, resource: Option<&Resource>) -> String {
-    // What a test waits for may have a new name in each run.
-    let is_timing = [FindingId::SLEEP, FindingId::TIGHT_TIMEOUT, FindingId::EXACTLY_ONCE].contains(&kind);
-    short_hash([kind.name, test, resource.filter(|_| !is_timing).map_or("", Resource::as_str)])
+    short_hash([kind.name, test, resource.filter(|_| kind.has_a_stable_resource()).map_or("", Resource::as_str)])
 }
 
 pub fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {

@@ -26,8 +26,7 @@ pub struct Accepted {
 
 impl Acceptance {
     fn of(finding: &Finding) -> Self {
-        // The resource of a timing finding may have a new name in each run.
-        let is_stable = finding.resource_is_certain && !finding.scenario.is_some_and(ScenarioId::is_timing);
+        let is_stable = finding.resource_is_certain && finding.kind.has_a_stable_resource();
         Self {
             test: finding.test.clone(),
             kind: finding.kind,

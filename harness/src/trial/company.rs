@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::internal::FindingId;
-use cotenant_scenarios::{FindingKind, Resource, Span};
+use cotenant_scenarios::{Resource, Span};
 
 use super::{Trial, is_within};
 
@@ -11,8 +11,6 @@ pub struct Company<'a> {
     rehearsal: &'a Trial,
     /// The tests that ran while another did.
     overlapping: BTreeMap<&'a str, Span>,
-    /// Each table that is wiped, with the test that does it, or `None` if that happens between tests.
-    wipes: BTreeSet<(&'a Resource, Option<&'a str>)>,
 }
 
 fn are_related(test: &str, other: &str) -> bool {
@@ -37,9 +35,7 @@ impl<'a> Company<'a> {
             }
             last_to_end = last_to_end.filter(|(_, earlier)| earlier.end > span.end).or(Some((test, *span)));
         }
-        let wipes = rehearsal.usage_report.tells.iter().filter(|symptom| symptom.kind == FindingKind::Wipe);
-        let wipes = wipes.map(|wipe| (&wipe.resource, wipe.tests.first().map(String::as_str))).collect();
-        Self { rehearsal, overlapping, wipes }
+        Self { rehearsal, overlapping }
     }
 
     /// Whether a finding of this kind can happen in the suite as it is run today.
@@ -78,7 +74,8 @@ impl<'a> Company<'a> {
         let mut leavers = self.rehearsal.usage_report.left_by.get(resource).into_iter().flatten();
         // Where tests have no names, what the suite leaves may be any other test's.
         let counts_its_own = kind == FindingId::LEFTOVERS || self.rehearsal.followed.is_empty();
-        let is_wiped = self.wipes.contains(&(resource, Some(test))) || self.wipes.contains(&(resource, None));
+        let wipers = self.rehearsal.usage_report.wiped_first_by.get(resource);
+        let is_wiped = wipers.is_some_and(|it| it.contains(&[][..]) || it.contains(&[test.to_string()][..]));
         !is_wiped && leavers.any(|tests| counts_its_own || tests.iter().any(|other| !are_related(test, other)))
     }
 }

@@ -39,8 +39,8 @@ pub trait SessionTap: Send {
         false
     }
 
-    /// Whether a fetch that found several batches shows only the first, as a broker may. It is asked before
-    /// [`Self::withholds`].
+    /// Whether a fetch that found several batches shows only the first, or of a single batch only the first record. It
+    /// is asked before [`Self::withholds`].
     fn splits(&mut self, _partition: &Partition) -> bool {
         false
     }

@@ -28,7 +28,7 @@ const TOPICS_ALLOWED_FOR: usize = 20;
 const FACTS: ScenarioFacts = ScenarioFacts {
     name: "history",
     finds: FindingId::LEFTOVERS,
-    warns_of: None,
+    warns_of: Some(FindingId::GROWTH),
     is_default: false,
     shares_a_pass: false,
     needs: None,

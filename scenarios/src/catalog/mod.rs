@@ -56,6 +56,7 @@ pub struct Rehearsed<'a> {
 /// What a scenario starts from on one Postgres server.
 pub struct PostgresStart<'a> {
     pub pass: &'a Arc<ActivePass>,
+    pub state: &'a Arc<postgres::ServerState>,
     pub rehearsed: &'a Arc<postgres::Model>,
     pub neighbour: Option<&'a Arc<Neighbour>>,
 }

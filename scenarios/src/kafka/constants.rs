@@ -32,21 +32,37 @@ fn hash(value: &[u8]) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-/// The texts by which a test may know a record: its key, the values of its headers, and its JSON fields.
-pub(crate) fn parts_of(record: &Record) -> Vec<String> {
-    let headers = record.headers.iter().filter_map(|(_, value)| value.as_deref());
-    let texts = record.key.as_deref().into_iter().chain(headers).filter_map(|bytes| str::from_utf8(bytes).ok());
-    let mut parts: Vec<_> = texts.map(String::from).collect();
-    let value = record.value.as_deref().filter(|value| value.len() <= LONGEST_DOCUMENT);
-    let document = value.and_then(|value| serde_json::from_slice(value).ok()).filter(Value::is_object);
-    let mut unread = Vec::from_iter(document);
-    while let Some(value) = unread.pop() {
-        match value {
-            Value::Object(fields) => unread.extend(fields.into_values()),
-            Value::Array(members) => unread.extend(members),
-            Value::String(text) => parts.push(text),
-            _ => {}
+/// A text by which a test may know a record.
+pub(crate) struct Part {
+    /// Tells the key, each header and each JSON path apart.
+    place: String,
+    pub text: String,
+}
+
+impl Part {
+    pub fn all_of(record: &Record) -> Vec<Self> {
+        let part = |place: String, bytes: &[u8]| Some(Self { place, text: str::from_utf8(bytes).ok()?.into() });
+        let key = record.key.iter().filter_map(|key| part("key".into(), key));
+        let headers = record.headers.iter().filter_map(|(name, value)| part(format!("{name:?}"), value.as_ref()?));
+        let mut parts: Vec<_> = key.chain(headers).collect();
+        let value = record.value.as_deref().filter(|value| value.len() <= LONGEST_DOCUMENT);
+        let document = value.and_then(|value| serde_json::from_slice(value).ok()).filter(Value::is_object);
+        let mut unread = Vec::from_iter(document.map(|document| (String::new(), document)));
+        while let Some((place, value)) = unread.pop() {
+            match value {
+                Value::Object(fields) => {
+                    unread.extend(fields.into_iter().map(|(name, it)| (format!("{place}.{name}"), it)))
+                }
+                Value::Array(members) => unread.extend(members.into_iter().map(|it| (place.clone(), it))),
+                Value::String(text) => parts.push(Self { place, text }),
+                _ => {}
+            }
         }
+        parts
     }
-    parts
+
+    /// What it is filed under.
+    pub fn bytes(&self) -> Vec<u8> {
+        format!("{}\0{}", self.place, self.text).into()
+    }
 }

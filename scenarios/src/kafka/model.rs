@@ -9,7 +9,7 @@ use bytes::Bytes;
 use cotenant_proxy::kafka::{Produced, Record};
 use serde::{Deserialize, Serialize};
 
-use super::constants::{Constants, parts_of};
+use super::constants::{Constants, Part};
 use super::restarts::Restarts;
 use crate::heuristics::names::looks_generated;
 use crate::heuristics::test_names::is_made_from;
@@ -131,7 +131,7 @@ impl TopicUsage {
         let mut records = if room > 0 && !tests.is_empty() { produced.records() } else { vec![] };
         records.truncate(room);
         self.sampled.1 += records.len();
-        records.iter().flat_map(parts_of).for_each(|part| self.parts.add(part.as_bytes(), tests));
+        records.iter().flat_map(Part::all_of).for_each(|part| self.parts.add(&part.bytes(), tests));
         records
     }
 

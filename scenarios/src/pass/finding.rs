@@ -57,6 +57,11 @@ impl FindingId {
         Self::GROWTH,
     ];
 
+    /// What a test waits for, or consumes, may have a new name in each run.
+    pub fn has_a_stable_resource(self) -> bool {
+        !matches!(self, Self::SLEEP | Self::TIGHT_TIMEOUT | Self::EXACTLY_ONCE)
+    }
+
     /// Whether a quiet run alone shows it.
     pub fn is_from_rehearsal(self) -> bool {
         matches!(self, Self::CLAIM_COLLISION | Self::UNKEYED_READ | Self::DRAIN | Self::WIPE | Self::LEAK)

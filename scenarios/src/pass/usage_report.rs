@@ -23,6 +23,9 @@ pub struct UsageReport {
     /// For each table and topic, the tests that ended with data of theirs still there.
     #[doc(hidden)]
     pub left_by: BTreeMap<Resource, BTreeSet<Tests>>,
+    /// For each table, the tests that wipe it before they use it. An entry with no test stands for wipes between tests.
+    #[doc(hidden)]
+    pub wiped_first_by: BTreeMap<Resource, BTreeSet<Tests>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -51,7 +51,7 @@ impl ServerState {
         let neighbour = pass
             .row_scenario()
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
-        let start = PostgresStart { pass, rehearsed, neighbour: neighbour.as_ref() };
+        let start = PostgresStart { pass, state: self, rehearsed, neighbour: neighbour.as_ref() };
         let scenarios =
             catalog::enabled_in(pass).filter_map(|spec| spec.on_postgres).flat_map(|it| it(&start)).collect();
         let namesakes = if pass.is_quiet() { Namesakes::of(&snapshot) } else { Namesakes::default() };

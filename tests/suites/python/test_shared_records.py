@@ -23,6 +23,7 @@ def first_with_key(reader, key):
 
 def test_sound_sibling(topic, read):
     first_with_key(read(topic), b"kitchen")
+    produce(topic, new_key(), json.dumps({"next_to": "cellar"}))
 
 
 def test_flawed_shared_key(topic, read):

@@ -10,7 +10,8 @@ use crate::support::error::Failure;
 use crate::trial::TrialRunner;
 
 impl<R: TrialRunner> Confirmation<'_, R> {
-    /// Takes the tests that the second of `parts` did something to out of `failed`, and returns the evidence on them.
+    /// Takes the tests that the second of `parts` did something to, or that were hindered, out of `failed`. Returns the
+    /// evidence on them.
     pub(super) async fn trace(
         &mut self,
         failed: &mut Vec<String>,
@@ -18,7 +19,8 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         selects: bool,
     ) -> Result<BTreeMap<String, TestEvidence>, Failure> {
         let met = |test: &String, part: &[ScenarioId]| {
-            self.evidence_by_test[test].injected.iter().any(|(_, injection)| part.contains(&injection.scenario))
+            let TestEvidence { injected, was_stopped, .. } = &self.evidence_by_test[test];
+            *was_stopped || injected.iter().any(|(_, injection)| part.contains(&injection.scenario))
         };
         let mut disputed: Vec<_> = failed.extract_if(.., |test| met(test, parts[1])).collect();
         let mut traced = BTreeMap::new();
@@ -34,12 +36,11 @@ impl<R: TrialRunner> Confirmation<'_, R> {
             let failed = confirmation.pass(selects).await?;
             for (test, mut evidence) in Box::pin(confirm(confirmation, &failed, selects)).await? {
                 let first = &self.evidence_by_test[&test];
-                if evidence.failures > 0 {
-                    evidence.was_stopped |= first.was_stopped;
-                } else if is_last {
-                    evidence = TestEvidence { trials: first.trials + evidence.trials, ..first.clone() };
-                } else {
+                if evidence.failures == 0 && !is_last {
                     continue;
+                }
+                if evidence.failures == 0 && !first.was_stopped {
+                    evidence = TestEvidence { trials: first.trials + evidence.trials, ..first.clone() };
                 }
                 disputed.retain(|other| *other != test);
                 traced.insert(test, evidence);

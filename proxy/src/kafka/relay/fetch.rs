@@ -117,10 +117,14 @@ impl Relay {
                 let Some(asked) = asked.get(&partition) else { continue };
                 self.tap.event(Event::End { partition: &partition, offset: Real(data.high_watermark) });
                 let mut batches = data.records.iter().flat_map(Batch::split);
-                if let (Some(first), Some(_)) = (batches.next(), batches.next())
-                    && self.tap.splits(&partition)
-                {
-                    data.records = Some(first.bytes().clone());
+                let start = log.map(&partition.topic, partition.index).down(asked.offset);
+                if let Some(first) = batches.next() {
+                    let is_alone = batches.next().is_none();
+                    let can_be_split = !is_alone || (first.span() > 1 && first.base() == start);
+                    if can_be_split && self.tap.splits(&partition) {
+                        let part = if is_alone { first.first_record().unwrap_or(first) } else { first };
+                        data.records = Some(part.bytes().clone());
+                    }
                 }
                 let has_real = data.records.iter().flat_map(Batch::split).any(|batch| !batch.is_control());
                 let spliced = splice(log.map(&partition.topic, partition.index), *asked, data);

@@ -160,6 +160,12 @@ impl Batch {
         self.stored()?.iter().map(|stored| decode_record(&stored.contents)).collect()
     }
 
+    /// An uncompressed batch of only its first record, as its producer might have sent that.
+    pub fn first_record(&self) -> Option<Self> {
+        let records = self.stored().filter(|records| records.len() as i64 == self.span())?;
+        self.without(&Vec::from_iter(records.iter().skip(1).map(|record| self.base().plus(record.offset_delta))))
+    }
+
     /// An uncompressed copy without the records at the offsets in `hidden`, which must be sorted.
     /// The others move up to close the gaps.
     pub fn without(&self, hidden: &[Real]) -> Option<Self> {

@@ -11,7 +11,7 @@ use cotenant_proxy::kafka::{Partition, Produced, Record, SideChannel, WireError}
 use parking_lot::Mutex;
 
 use super::ScenarioSpec;
-use crate::kafka::constants::parts_of;
+use crate::kafka::constants::Part;
 use crate::kafka::records::builder::RecordBuilder;
 use crate::kafka::{Model, TopicUsage};
 use crate::pass::{
@@ -243,8 +243,8 @@ impl Flood {
     /// The parts of a batch's first record that two tests produced in the rehearsal too.
     fn shared_parts(&self, produced: &Produced) -> Vec<String> {
         let Some(usage) = self.rehearsed.topics.get(&*produced.partition.topic) else { return vec![] };
-        let parts = produced.records().first().map(parts_of).unwrap_or_default();
-        parts.into_iter().filter(|part| usage.parts.is_shared(part.as_bytes())).collect()
+        let parts = produced.records().first().map(Part::all_of).unwrap_or_default();
+        parts.into_iter().filter(|part| usage.parts.is_shared(&part.bytes())).map(|part| part.text).collect()
     }
 
     fn note_derived(&self, record: &Record, topic: &str) {

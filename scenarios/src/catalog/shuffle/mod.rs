@@ -34,9 +34,6 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
         rehearsed.postgres.iter().any(|model| model.has_open_order())
             || rehearsed.kafka.iter().any(|model| model.uses_several_partitions())
     },
-    on_postgres: Some(|start| {
-        let rows = Rows::new(start.pass.clone(), start.rehearsed.clone());
-        if start.pass.is_placebo() { vec![] } else { vec![Box::new(rows)] }
-    }),
+    on_postgres: Some(|start| if start.pass.is_placebo() { vec![] } else { vec![Box::new(Rows::new(start))] }),
     on_kafka: Some(|start| Arc::new(Partitions::new(start.pass, start.rehearsed))),
 };

@@ -1,17 +1,18 @@
 //! Rows come back in reverse wherever the SQL leaves their order open.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use cotenant_proxy::postgres::{Action, Client, Row, SideChannel};
+use cotenant_proxy::postgres::{Action, Client, Row, SideChannel, Transaction};
 use parking_lot::Mutex;
 
 use super::ID;
+use crate::catalog::PostgresStart;
 use crate::heuristics::names::is_bookkeeping;
 use crate::pass::{ActivePass, Injection, Relevance, Resource};
-use crate::postgres;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::sql::{Reissue, Relation};
+use crate::postgres::{Model, ServerState, without_values};
 
 /// Whether a relation has no order of its own. A view that sorts, or that builds on another view or on
 /// a function, may have one.
@@ -40,15 +41,17 @@ type Question = (String, &'static str, Vec<String>);
 #[derive(Clone)]
 pub struct Rows {
     pass: Arc<ActivePass>,
-    rehearsed: Arc<postgres::Model>,
+    state: Arc<ServerState>,
+    rehearsed: Arc<Model>,
     answers: Arc<Mutex<HashMap<Question, bool>>>,
-    /// The connections whose current statement is being reissued, each with whether it has been.
-    reissuing: Arc<Mutex<HashMap<u64, bool>>>,
+    /// The connections whose current statement has been reissued.
+    reissued: Arc<Mutex<HashSet<u64>>>,
 }
 
 impl Rows {
-    pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<postgres::Model>) -> Self {
-        Self { pass, rehearsed, answers: Arc::default(), reissuing: Arc::default() }
+    pub fn new(start: &PostgresStart<'_>) -> Self {
+        let (pass, state, rehearsed) = (start.pass.clone(), start.state.clone(), start.rehearsed.clone());
+        Self { pass, state, rehearsed, answers: Arc::default(), reissued: Arc::default() }
     }
 
     /// False if the statement reads system or bookkeeping tables, or is outside the pass's focus.
@@ -83,6 +86,10 @@ impl Rows {
 
     /// Has the server run the statement in other words, if that gives another answer.
     async fn reissue(&self, side_channel: &SideChannel, observed: &ObservedStatement) {
+        let has_failed = self.state.not_reissued.lock().contains(&without_values(&observed.sql));
+        if has_failed || side_channel.transaction() == Transaction::Failed {
+            return;
+        }
         let Some(reissue) = Reissue::of(&observed.sql) else { return };
         let of_relations = if reissue.needs_a_table { &[IS_SMALL, IS_TABLE][..] } else { &[IS_SMALL] };
         let about = |sql, name: &String| (observed.client.database.clone(), sql, vec![name.clone()]);
@@ -93,15 +100,22 @@ impl Rows {
         if !self.ask(side_channel, questions).await {
             return;
         }
-        let connection = observed.client.peer.id;
-        self.reissuing.lock().insert(connection, false);
-        let Some(differs) = side_channel.ask_with_held_parameters(reissue.differs).await else { return };
-        if differs == ["t"] && side_channel.substitute(reissue.sql).await {
-            self.reissuing.lock().insert(connection, true);
-            self.note(observed);
-        } else {
-            self.reissuing.lock().remove(&connection);
+        match side_channel.ask_with_held_parameters(reissue.differs).await {
+            Some(differs) if differs != ["t"] => {}
+            Some(_) if side_channel.substitute(reissue.sql).await => {
+                self.reissued.lock().insert(observed.client.peer.id);
+                self.note(observed);
+            }
+            _ => self.give_up_on(observed),
         }
+    }
+
+    /// The error may have reached the test, so it is not blamed, and later runs leave the statement alone.
+    fn give_up_on(&self, observed: &ObservedStatement) {
+        self.state.not_reissued.lock().insert(without_values(&observed.sql));
+        let mut journal = self.pass.journal.lock();
+        journal.hindered.insert(observed.tests.clone());
+        journal.note("A query failed when `shuffle` asked it in other words, and was then left alone.".into());
     }
 
     fn note(&self, observed: &ObservedStatement) {
@@ -141,15 +155,13 @@ impl PostgresScenario for Rows {
     }
 
     fn failed(&self, observed: &ObservedStatement, _: &str) {
-        if self.reissuing.lock().contains_key(&observed.client.peer.id) {
-            let mut journal = self.pass.journal.lock();
-            journal.hindered.insert(observed.tests.clone());
-            journal.note("A query failed when `shuffle` asked it in other words.".into());
+        if self.reissued.lock().contains(&observed.client.peer.id) {
+            self.give_up_on(observed);
         }
     }
 
     fn finished(&self, client: &Client) {
-        self.reissuing.lock().remove(&client.peer.id);
+        self.reissued.lock().remove(&client.peer.id);
     }
 
     fn may_reorder(&self) -> bool {
@@ -158,7 +170,7 @@ impl PostgresScenario for Rows {
 
     fn reorders(&self, observed: &ObservedStatement) -> bool {
         observed.analysis.open_order.is_some()
-            && self.reissuing.lock().get(&observed.client.peer.id) != Some(&true)
+            && !self.reissued.lock().contains(&observed.client.peer.id)
             && self.is_wanted(observed)
             && self.are_answered_yes(&questions_of_order(observed))
     }

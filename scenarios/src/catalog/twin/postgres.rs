@@ -12,7 +12,7 @@ use crate::heuristics::test_names::is_made_from;
 use crate::heuristics::usage::read_gets_a_row;
 use crate::pass::{Resource, ResourceKind, Tests};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::model::repertoire::{Update, key_of};
+use crate::postgres::model::repertoire::{Key, Update, key_of};
 use crate::postgres::model::scratch::{Scratch, created_by};
 use crate::postgres::neighbour::{InjectRequest, Neighbour, Trigger, TwinWrite};
 use crate::postgres::observe::timing::hash;
@@ -31,6 +31,9 @@ struct State {
     tests: Mutex<HashMap<Tests, TestState>>,
     /// By the connection whose statement is to see them.
     mirrors: Mutex<HashMap<u64, Vec<Connection>>>,
+    /// The tables that only another test or a shared fixture drops, each with the one test that the twin rebuilds it
+    /// under. Every test that uses such a table has the same flaw.
+    examples: Mutex<HashMap<String, Tests>>,
     /// The databases in which the twin has tables of its own.
     with_tables: Mutex<HashSet<String>>,
 }
@@ -41,6 +44,8 @@ struct TestState {
     roles: BTreeSet<Resource>,
     /// The bare names of the tables that it has inserted into.
     filled: BTreeSet<String>,
+    /// The keys by which it has written, each with the bare name of its table.
+    keys: BTreeSet<(String, Key)>,
     /// A hash of its latest write to each table.
     latest_writes: HashMap<String, u64>,
     /// How often the twin has been due, by what for.
@@ -63,6 +68,7 @@ impl Twin {
             dropped: Mutex::default(),
             tests: Mutex::default(),
             mirrors: Mutex::default(),
+            examples: Mutex::default(),
             with_tables: Mutex::default(),
         }))))
     }
@@ -84,9 +90,10 @@ impl State {
         let test = all.entry(tests.clone()).or_default();
         let mut steps = vec![];
         for relation in analysis.relations().filter(|relation| !relation.is_system()).collect::<BTreeSet<_>>() {
-            let write = self.rebuild(observed, relation, test).or_else(|| self.update(observed, relation, test));
-            let write = write.filter(|_| test.takes_a_turn(&relation.name));
-            steps.extend(write.map(|write| Step::Write(relation.clone(), write)));
+            let writes = [self.rebuild(observed, relation, test), self.update(observed, relation, test)];
+            if writes.iter().any(Option::is_some) && test.takes_a_turn(&relation.name) {
+                steps.extend(writes.into_iter().flatten().map(|write| Step::Write(relation.clone(), write)));
+            }
         }
         // Its text is sent again as it is, so it must do nothing else.
         if analysis.commands == 1 && !analysis.is_opaque {
@@ -114,7 +121,7 @@ impl State {
         steps
     }
 
-    /// Ahead of a read of what the test has put in a table that it also drops.
+    /// Ahead of a read of what the test has put in a table that the suite drops.
     fn rebuild(&self, observed: &ObservedStatement, table: &Relation, test: &TestState) -> Option<TwinWrite> {
         let is_read = observed.analysis.reads.iter().any(|read| read.relation == *table);
         if !is_read || !test.filled.contains(&table.name) {
@@ -123,10 +130,15 @@ impl State {
         let (dropped, tests) = (self.dropped.lock(), &observed.tests);
         let resource = Resource::table(&table.name);
         let was_rehearsed = !self.neighbour.standing(&observed.client.database, &table.name).is_empty();
-        let is_dropped = self.rehearsed.scratch.is_dropped_by(tests, &resource)
-            || (was_rehearsed && dropped.is_dropped_by(tests, &resource));
-        let dropped_schemas = self.rehearsed.scratch.schemas_dropped_by(tests);
-        (is_dropped || !dropped_schemas.is_empty()).then_some(TwinWrite::Rebuild { is_dropped, dropped_schemas })
+        let rebuild = |tests: Option<&[String]>| {
+            let is_dropped_in = |scratch: &Scratch| scratch.dropped_by(tests).any(|it| *it == resource);
+            let is_dropped = is_dropped_in(&self.rehearsed.scratch) || (was_rehearsed && is_dropped_in(&dropped));
+            let schemas = self.rehearsed.scratch.dropped_by(tests).filter(|it| it.is(ResourceKind::Schema));
+            let dropped_schemas: Vec<_> = schemas.map(|schema| schema.name().into()).collect();
+            (is_dropped || !dropped_schemas.is_empty()).then_some(TwinWrite::Rebuild { is_dropped, dropped_schemas })
+        };
+        let is_example = |_: &_| self.examples.lock().entry(table.name.clone()).or_insert(tests.clone()) == tests;
+        rebuild(Some(tests)).or_else(|| rebuild(None).filter(is_example))
     }
 
     /// Ahead of a statement on a row that the test updated in the rehearsal too. An update other than the test's latest
@@ -134,8 +146,10 @@ impl State {
     fn update(&self, observed: &ObservedStatement, table: &Relation, test: &TestState) -> Option<TwinWrite> {
         let updates = self.neighbour.rehearsed(&observed.client.database)?.repertoire.updates.get(&table.name)?;
         let key = key_of(observed, &table.name)?;
-        let is_of_row =
-            |update: &&Update| update.key.is_subset(&key) || (key.is_subset(&update.key) && !key.is_empty());
+        let is_of_row = |update: &&Update| {
+            let is_written = || test.keys.contains(&(table.name.clone(), update.key.clone()));
+            update.key.is_subset(&key) || (key.is_subset(&update.key) && (!key.is_empty() || is_written()))
+        };
         let own = updates.iter().filter(is_of_row).find(|update| update.tests == observed.tests)?;
         let is_another = |update: &&Update| {
             update.key == own.key
@@ -167,6 +181,8 @@ impl State {
                 };
                 self.neighbour.inject(request).await;
             }
+            // Others would only wait for what a transaction has created and may never commit.
+            Step::CreateFirst(_) if side_channel.transaction() != Transaction::Idle => {}
             Step::CreateFirst(resource) => self.neighbour.create_first(observed.clone(), resource).await,
             Step::RebuildRole(role) => self.neighbour.rebuild_role(observed, &role).await,
             Step::AddTables(statements) => {
@@ -208,6 +224,7 @@ impl PostgresScenario for Twin {
         for write in &analysis.writes {
             let parameters = if observed.are_parameters { &arguments[..] } else { &[] };
             test.latest_writes.insert(write.relation.name.clone(), hash(&(&**sql, parameters)));
+            test.keys.extend(key_of(observed, &write.relation.name).map(|key| (write.relation.name.clone(), key)));
             if matches!(write.kind, WriteKind::Insert { .. } | WriteKind::Copy { .. }) {
                 test.filled.insert(write.relation.name.clone());
             }

@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::partitioner::Partitioners;
 use super::remint::{Hints, Reminted, fill_in, remint};
-use crate::kafka::constants::{Constants, parts_of};
+use crate::kafka::constants::{Constants, Part};
 use crate::kafka::model::{Template, TopicUsage};
 use crate::pass::{Tests, TopicRule};
 
@@ -38,7 +38,7 @@ impl RecordBuilder<'_> {
         templates.sort_by_key(|template| template.tests != *self.tests);
         let templates: Vec<_> = templates.into_iter().map(Template::record).collect();
         let is_value_shared = |record: &Record| record.value.as_ref().is_some_and(|value| self.values.is_shared(value));
-        let has_shared = |record: &&Record| parts_of(record).iter().any(|part| self.shared.contains(part));
+        let has_shared = |record: &&Record| Part::all_of(record).iter().any(|part| self.shared.contains(&part.text));
         let keeping = templates.iter().filter(has_shared).map(|template| (template, self.shared));
         for (template, shared) in keeping.chain(templates.iter().chain(self.own).map(|template| (template, &[][..]))) {
             let hints = Hints { named: &self.rule.identity, shared, is_value_shared: is_value_shared(template) };

@@ -27,6 +27,8 @@ pub struct ServerState {
     pub(crate) analyses: Mutex<Analyses>,
     /// By database, the bare names of the tables that the suite has written under a scenario.
     pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    /// The statements, without their values, that failed when they were asked in other words.
+    pub(crate) not_reissued: Mutex<BTreeSet<String>>,
     pub(crate) later_rows: Mutex<LaterRows>,
     /// By database and table oid, what each table that triggers insert into held when this pass first added such a row.
     pub(crate) new_rows: Mutex<BTreeMap<String, BTreeMap<u32, Option<NewRows>>>>,
@@ -42,6 +44,7 @@ impl ServerState {
             routing: Mutex::default(),
             analyses: Mutex::default(),
             written_since: Mutex::default(),
+            not_reissued: Mutex::default(),
             later_rows: Mutex::default(),
             new_rows: Mutex::default(),
         })

@@ -18,6 +18,8 @@ const MOST_VALUES: usize = 1024;
 const MOST_VALUES_IF_GENERATED: usize = 128;
 /// Stands for whatever value a JSON path has.
 pub const ANY_VALUE: &str = "\u{1}";
+const ANY_TEXT: char = '\u{2}';
+const ANY_LETTER: char = '\u{3}';
 
 /// By JSON path and value.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -51,7 +53,14 @@ impl Constants {
     pub fn uses_of_pattern(&self, path: &[String], pattern: &str) -> Option<Uses> {
         let mut all = self.uses(path, pattern)?.clone();
         let start = key(path, "");
-        let pattern = WildMatchPattern::<'%', '_'>::new_case_insensitive(&pattern.replace('\\', ""));
+        let mut letters = pattern.chars();
+        let unescaped = std::iter::from_fn(|| match letters.next()? {
+            '%' => Some(ANY_TEXT),
+            '_' => Some(ANY_LETTER),
+            '\\' => letters.next(),
+            other => Some(other),
+        });
+        let pattern = WildMatchPattern::<ANY_TEXT, ANY_LETTER>::new(&unescaped.collect::<String>());
         let is_match = |key: &str| key.strip_prefix(&start).is_some_and(|value| pattern.matches(value));
         self.0.iter().filter(|(key, uses)| uses.is_written && is_match(key)).for_each(|(_, uses)| all.add(uses));
         Some(all)
@@ -62,6 +71,11 @@ impl Constants {
         let mut users = Users::default();
         self.0.values().filter(|_| is_matched).for_each(|uses| users.add(&uses.users));
         users.are_several() || self.0.values().any(|uses| uses.is_sought && uses.users.are_several())
+    }
+
+    /// Those of the column itself, and not of its JSON paths.
+    pub fn sought_values(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, uses)| uses.is_sought).filter_map(|(key, _)| key.strip_prefix('\0'))
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -80,13 +80,14 @@ impl Roles<'_> {
 
     /// Whether a foreign row may ever have a value there that a read selects on.
     pub fn may_be_shared(&self, column: &Column) -> bool {
-        let is_in_schema = column.default_sql.as_ref().is_some_and(|default| default.starts_with('\''));
         let is_matched = self.usage_of(column).is_some_and(|usage| usage.matched);
-        let by_evidence = self.constants(column).is_some_and(|constants| constants.may_be_shared(is_matched));
-        let is_indexed = self.partial_indexes().any(|predicate| predicate.contains(&column.name));
+        let constants = self.constants(column).filter(|_| self.shares_constants);
+        let is_shared = |constants: &Constants| {
+            constants.may_be_shared(is_matched) || constants.sought_values().any(|it| self.is_in_schema(column, it))
+        };
         self.is_category(column)
             || self.is_lookup(&column.name)
-            || ((is_matched || !self.is_never_shared(column)) && (by_evidence || is_in_schema || is_indexed))
+            || ((is_matched || !self.is_never_shared(column)) && constants.is_some_and(|it| is_shared(&it)))
     }
 
     fn shares(&self, sought: Sought<'_>) -> bool {
@@ -113,6 +114,8 @@ impl Roles<'_> {
             (false, "it is unique, or refers to rows that the suite makes")
         } else if sought.is_whole() && !column.choices().is_empty() {
             (column.choices().contains(&normal(column, value)), "the schema lists the column's values")
+        } else if !(self.shares_constants || (is_category && sought.is_whole())) {
+            (false, "older rows are at stake")
         } else if self.may_be_drawn(sought) && rule.is_none() {
             (false, "may_be_drawn")
         } else if sought.is_whole() && self.is_in_schema(column, value) {

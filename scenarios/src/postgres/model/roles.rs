@@ -14,6 +14,9 @@ pub struct Roles<'a> {
     pub rules: &'a Rules,
     /// The suite adds rows, and may need any value of a unique key.
     pub is_written: bool,
+    /// If not, only the values of categories are shared. The application may read rows by a constant and then change
+    /// older ones by their keys, which no statement shows.
+    pub shares_constants: bool,
 }
 
 impl<'a> Roles<'a> {

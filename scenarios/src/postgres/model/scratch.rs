@@ -44,9 +44,10 @@ impl Scratch {
         names(tests).any(|test| self.0.get(test).is_some_and(|dropped| dropped.contains(resource)))
     }
 
-    pub fn schemas_dropped_by(&self, tests: &[String]) -> Vec<String> {
-        let dropped = names(tests).filter_map(|test| self.0.get(test)).flatten();
-        dropped.filter(|it| it.is(ResourceKind::Schema)).map(|it| it.name().into()).collect()
+    /// With `None`, by anyone.
+    pub fn dropped_by<'a>(&'a self, tests: Option<&'a [String]>) -> impl Iterator<Item = &'a Resource> {
+        let is_wanted = move |test: &str| tests.is_none_or(|tests| names(tests).any(|wanted| wanted == test));
+        self.0.iter().filter(move |(test, _)| is_wanted(test)).flat_map(|(_, dropped)| dropped)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -273,7 +273,14 @@ impl Neighbour {
             return Ok(());
         }
         let at_start = self.snapshot.of(&request.database);
-        let knowledge = Knowledge { model, rules: &self.pass.rules };
+        let mut occupied = at_start.filter(|_| !database.is_copy).into_iter().flat_map(|it| &it.occupied);
+        let shares_constants = !occupied.any(|table| model.usage.get(table).is_some_and(|it| it.written || it.updated));
+        if !shares_constants && model.knows_tests() {
+            let note =
+                "In place, beside older rows that the suite writes, foreign rows share only the values of categories.";
+            self.pass.journal.lock().note(note.into());
+        }
+        let knowledge = Knowledge { model, rules: &self.pass.rules, shares_constants };
         let is_users = !database.is_copy && at_start.is_some_and(|snapshot| snapshot.oid == database.oid);
         if is_users && self.state.routing().redirects() {
             let reason = "its database has no copy, since the rehearsal showed no lasting use of it";

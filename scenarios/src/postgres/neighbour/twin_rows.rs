@@ -10,6 +10,9 @@ use crate::postgres::client::table::Table;
 use crate::postgres::model::repertoire::{Key, Update};
 use crate::postgres::model::sharing::Sharing;
 
+const LEADS_ELSEWHERE: &str =
+    "SELECT '' FROM pg_foreign_server UNION SELECT '' FROM pg_extension WHERE extname = 'dblink'";
+
 #[derive(Clone)]
 pub enum TwinWrite {
     /// It sends one of the suite's updates, with the test's `search_path`.
@@ -32,6 +35,9 @@ impl Planner<'_> {
         }
         if !self.database.is_copy {
             return Err(DbError::refused("a twin changes rows that are already there only on a copy"));
+        }
+        if self.database.connection.value(LEADS_ELSEWHERE, &[]).await?.is_some() {
+            return Err(DbError::refused("a twin's write could leave the copy by a foreign server or dblink"));
         }
         self.check_may_inject().await?;
         let emptying = self.emptying(table).await?;

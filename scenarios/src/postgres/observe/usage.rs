@@ -37,6 +37,8 @@ struct DatabaseLog {
     shadows: BTreeSet<(Tests, Option<String>)>,
     /// By bare name, how many more rows each test committed than it removed.
     growth: BTreeMap<String, BTreeMap<Tests, i64>>,
+    /// By bare name. See [`UsageReport::wiped_first_by`].
+    wiped_first_by: BTreeMap<String, BTreeSet<Tests>>,
     repeatable: Vec<Repeatable>,
 }
 
@@ -111,6 +113,16 @@ impl UsageLog {
         pending.undone = rollback.or(pending.undone);
         let own = analysis.temporary_tables.iter().cloned().map(Some).chain(analysis.creates_schema.then_some(None));
         log.shadows.extend(own.map(|name| (tests.clone(), name)));
+        for table in &analysis.wipes {
+            let is_first_use = log.accesses.get(table).is_none_or(|accesses| !accesses.0.contains_key(actor));
+            // One wipe ahead of all the tests does not come between them.
+            let recurs =
+                || log.symptoms.contains_key(&(FindingKind::Wipe, tests.clone(), Target::Table(table.clone())));
+            let comes_first = if tests.is_empty() { recurs() } else { is_first_use };
+            if comes_first {
+                entry(&mut log.wiped_first_by, &table.name).insert(tests.clone());
+            }
+        }
         for relation in analysis.relations().chain(&analysis.wipes).filter(|relation| !relation.is_system()) {
             entry(&mut log.accesses, relation).add(actor);
         }
@@ -265,6 +277,8 @@ impl UsageLog {
                     let growth = log.growth.get(&relation.name).into_iter().flatten();
                     let leavers = growth.filter(|(_, rows)| **rows > 0).map(|(tests, _)| tests.clone());
                     usage_report.left_by.entry(Resource::table(name)).or_default().extend(leavers);
+                    let wipers = log.wiped_first_by.get(&relation.name).into_iter().flatten().cloned();
+                    usage_report.wiped_first_by.entry(Resource::table(name)).or_default().extend(wipers);
                 }
             }
             for ((kind, tests, target), sql) in &log.symptoms {

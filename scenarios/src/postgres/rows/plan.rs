@@ -58,6 +58,8 @@ pub enum Parent {
 pub struct Knowledge<'a> {
     pub model: &'a DatabaseModel,
     pub rules: &'a Rules,
+    /// See [`Roles::shares_constants`].
+    pub shares_constants: bool,
 }
 
 impl<'a> Knowledge<'a> {
@@ -69,6 +71,7 @@ impl<'a> Knowledge<'a> {
             model: self.model,
             usage,
             rules: self.rules,
+            shares_constants: self.shares_constants,
             is_written: self.model.is_written(&table.name, &table.bare_name),
         }
     }

@@ -140,7 +140,8 @@ impl Filters {
         match node.kind() {
             K::SELECT => {}
             K::LITERAL => {
-                let in_operator = node.parent().is_some_and(|parent| child(&parent, K::CUSTOM_OP).is_some());
+                let operation = node.parent().filter(|parent| parent.kind() == K::BIN_EXPR);
+                let in_operator = operation.is_some_and(|operation| child(&operation, K::CUSTOM_OP).is_some());
                 if in_operator {
                     self.words.extend(ast::Literal::cast(node.clone()).and_then(|word| word.string_value()));
                 }

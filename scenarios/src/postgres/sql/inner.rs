@@ -7,8 +7,8 @@ use super::conditions::{column, comparison, quantified};
 use super::statements::{child, function_name, unwrapped};
 use super::{Operand, Operator};
 
-/// Functions by which a comparison ignores the spelling of its first argument, and so holds for that argument itself.
-const NORMALISERS: [&str; 5] = ["lower", "upper", "btrim", "unaccent", "to_jsonb"];
+/// Functions that leave an ordinary first argument as it is, or only change its spelling.
+const NORMALISERS: [&str; 6] = ["coalesce", "lower", "upper", "btrim", "unaccent", "to_jsonb"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct InnerPredicate {
@@ -91,7 +91,7 @@ fn arguments(call: &SyntaxNode) -> Vec<SyntaxNode> {
 fn bare(node: &SyntaxNode) -> SyntaxNode {
     let mut node = unwrapped(node);
     while function_name(&node).is_some_and(|name| NORMALISERS.contains(&&*name))
-        && let [argument] = &arguments(&node)[..]
+        && let [argument, ..] = &arguments(&node)[..]
     {
         node = unwrapped(argument);
     }

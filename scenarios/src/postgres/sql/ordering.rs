@@ -88,7 +88,6 @@ impl Key {
         }
         let meant = meaning(query, key);
         let targets = targets(query);
-        let is_star = |target: &SyntaxNode| target.last_token().is_some_and(|token| token.kind() == K::STAR);
         let is_meant = |target: &SyntaxNode| target.first_child().is_some_and(|value| value.text() == meant.text());
         if let Some(position) = targets.iter().take_while(|target| !is_star(target)).position(is_meant) {
             return Some(Self::Position(position));
@@ -126,6 +125,10 @@ pub(super) fn sort_keys(query: &SyntaxNode) -> impl Iterator<Item = SyntaxNode> 
 pub(super) fn targets(query: &SyntaxNode) -> Vec<SyntaxNode> {
     let list = child(query, K::SELECT_CLAUSE).and_then(|clause| child(&clause, K::TARGET_LIST));
     list.into_iter().flat_map(|list| list.children()).collect()
+}
+
+pub(super) fn is_star(target: &SyntaxNode) -> bool {
+    target.last_token().is_some_and(|token| token.kind() == K::STAR)
 }
 
 fn alias(target: &SyntaxNode) -> Option<String> {

@@ -5,8 +5,9 @@
 
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
-use super::ordering::{has_no_other_order, meaning, position, sort_keys, targets};
-use super::statements::{child, unwrapped};
+use super::conditions::column;
+use super::ordering::{has_no_other_order, is_star, meaning, position, sort_keys, targets};
+use super::statements::{child, identifier, unwrapped};
 use super::with_tree;
 
 const LIMITS: [K; 3] = [K::LIMIT_CLAUSE, K::OFFSET_CLAUSE, K::FETCH_CLAUSE];
@@ -24,7 +25,6 @@ pub struct Reissue {
 pub(super) fn is_needed(query: &SyntaxNode, shows_ties: bool) -> bool {
     let is_limited = LIMITS.iter().any(|kind| child(query, *kind).is_some());
     // A bare name is known to be in the reply only once the server has described that.
-    let is_star = |target: &SyntaxNode| target.last_token().is_some_and(|token| token.kind() == K::STAR);
     let is_shown = |key: SyntaxNode| {
         let meant = key.first_child().map(|key| meaning(query, &key).text());
         targets(query).iter().any(|target| is_star(target) || target.first_child().map(|it| it.text()) == meant)
@@ -84,19 +84,30 @@ impl Reissue {
 
 /// The query's ORDER BY for a window, where a key cannot be the name or the number of an output column.
 fn window(query: &SyntaxNode) -> Option<String> {
-    let is_star = |target: &SyntaxNode| target.last_token().is_some_and(|token| token.kind() == K::STAR);
+    let targets = targets(query);
     let key = |key: SyntaxNode| {
         let written = key.first_child()?;
         let direction = key.text().slice(written.text_range().len()..);
         let mut meant = meaning(query, &written);
+        if position(&written).is_some() && (meant == written || targets.iter().any(is_star)) {
+            return None;
+        }
         // A bare name means an output column before it means an input one, of which there may be several.
-        let is_named_so = |value: &SyntaxNode| {
-            value.kind() == K::FIELD_EXPR && value.last_child().is_some_and(|name| name.text() == written.text())
-        };
-        meant = targets(query).iter().filter_map(SyntaxNode::first_child).find(is_named_so).unwrap_or(meant);
-        let is_unknown =
-            position(&meant).is_some() || (position(&written).is_some() && targets(query).iter().any(is_star));
-        (!is_unknown).then(|| format!("{meant}{direction}"))
+        if meant == written && written.kind() == K::NAME_REF {
+            let name = identifier(&written);
+            let mentions = |target: &&SyntaxNode| {
+                let has_alias = child(target, K::AS_NAME).is_some();
+                !has_alias && target.descendants().any(|part| part.kind() == K::NAME_REF && identifier(&part) == name)
+            };
+            match targets.iter().find(mentions).and_then(SyntaxNode::first_child) {
+                Some(value) if column(&value).is_some_and(|column| column.name == name) => meant = value,
+                // The server names a column after its function, among others.
+                Some(_) => return None,
+                None if targets.iter().any(is_star) && !is_on_one_relation(query) => return None,
+                None => {}
+            }
+        }
+        Some(format!("{meant}{direction}"))
     };
     let keys: Vec<_> = sort_keys(query).map(key).collect::<Option<_>>()?;
     Some(if keys.is_empty() { String::new() } else { format!("ORDER BY {}", keys.join(", ")) })
@@ -132,8 +143,8 @@ mod tests {
             ),
             ("SELECT a FROM t ORDER BY b", "SELECT a FROM t ORDER BY b, row_number() OVER (ORDER BY b) DESC"),
             (
-                "SELECT t.id FROM t, u ORDER BY id LIMIT 1",
-                "SELECT t.id FROM t, u ORDER BY id, row_number() OVER (ORDER BY t.id) DESC LIMIT 1",
+                r#"SELECT t."id" FROM t, u ORDER BY id LIMIT 1"#,
+                r#"SELECT t."id" FROM t, u ORDER BY id, row_number() OVER (ORDER BY t."id") DESC LIMIT 1"#,
             ),
             (
                 "SELECT DISTINCT a FROM t LIMIT 1",
@@ -159,6 +170,8 @@ mod tests {
             "SELECT a FROM t ORDER BY b FETCH FIRST 1 ROW WITH TIES",
             "SELECT a FROM (SELECT a FROM t ORDER BY b) s LIMIT 1",
             "SELECT a FROM t, u LIMIT 1 FOR UPDATE",
+            "SELECT t.* FROM t, u ORDER BY id LIMIT 1",
+            "SELECT a, count(*) FROM t GROUP BY a ORDER BY count LIMIT 1",
         ] {
             assert_eq!(reissued(sql), None, "{sql}");
         }

@@ -31,7 +31,8 @@ fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) 
         model.record_constants(analysis, &[], &[test.into()]);
     }
     let usage = &model.usage["t"];
-    let roles = Roles { table, model: &model, usage, rules: &Rules::default(), is_written: true };
+    let roles =
+        Roles { table, model: &model, usage, rules: &Rules::default(), is_written: true, shares_constants: true };
     let texts = |values: Vec<Datum>| values.iter().filter_map(Datum::as_text).map(String::from).collect();
     let predicates = ReadFilter::of(&read.reads[0], &[]).predicates;
     let (inner, whole): (Vec<_>, Vec<_>) =
@@ -133,11 +134,22 @@ fn the_inside_of_a_column_is_met_if_it_is_shared() {
         ("upper(path) LIKE upper('/in/' || '%')", "path", Some("/in/")),
         ("lower(path) = '/in/1'", "path", Some("/in/1")),
         ("path LIKE 'mine%'", "path", None),
+        ("coalesce(path, '') = '/in/1'", "path", Some("/in/1")),
     ] {
         let Cell::Text(value) = &build(&table, history, &template, filter).unwrap().cells[name] else {
             panic!("{filter}")
         };
         assert!(expected.map_or(!value.contains("mine"), |part| value.contains(part)), "{filter}: {value}");
+    }
+}
+
+#[test]
+fn a_pattern_is_shared_only_if_it_really_matches_another_tests_value() {
+    for (pattern, is_shared) in [("in_%", true), (r"in\_%", false), ("IN%", false)] {
+        let filter = format!("path LIKE '{pattern}'");
+        let row = build(&table(vec![column("path", "text")]), "INSERT INTO t VALUES ('inbox')", &[], &filter).unwrap();
+        let Cell::Text(path) = &row.cells["path"] else { panic!("{row:?}") };
+        assert_eq!(path.starts_with("in_") || path.starts_with("IN"), is_shared, "{pattern}: {path}");
     }
 }
 
