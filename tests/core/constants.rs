@@ -76,3 +76,20 @@ fn a_misspelt_column_is_refused_with_the_nearest_name() {
         pytest("def test_it(): count()").file("cotenant.toml", "[[table]]\nname = '*'\ncolumns.bodi = 'identity'");
     cotenant.run("check", &["pytest"]).exits(2).says("unknown column `bodi`; did you mean `body`?");
 }
+
+#[test]
+fn a_row_sorts_first_even_if_a_test_uses_the_end_of_the_type() {
+    let tests = r#"
+import uuid
+def take(queue, priority):
+    job = uuid.uuid4()
+    sql("INSERT INTO jobs VALUES (%s, %s, %s)", [job, queue, priority])
+    try: return sql("SELECT id FROM jobs WHERE queue = %s ORDER BY priority LIMIT 1", [queue]).fetchone() == (job,)
+    finally: sql("DELETE FROM jobs WHERE id = %s", [job])
+def test_sound_sibling(): take("default", -2 ** 31)
+def test_flawed(): assert take("default", 0)
+def test_sound(): assert take(str(uuid.uuid4()), 0)
+"#;
+    let database = Database::new("CREATE TABLE jobs (id uuid PRIMARY KEY, queue text NOT NULL, priority int NOT NULL)");
+    pytest_on(&database, tests).run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 1, 2);
+}

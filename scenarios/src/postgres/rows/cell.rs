@@ -27,7 +27,9 @@ impl Cell {
 /// An expression for the value nearest to `text` that satisfies every constraint.
 fn within(column: &Column, text: &str, constraints: &[TextPredicate], parameters: &mut Parameters) -> String {
     let step = match column.kind() {
-        Kind::SmallInteger | Kind::Integer | Kind::Decimal | Kind::Date => Some("1"),
+        // As a numeric, so that a step past the end of the type can be taken back.
+        Kind::SmallInteger | Kind::Integer => Some("1.0"),
+        Kind::Decimal | Kind::Date => Some("1"),
         Kind::Timestamp => Some(match column.modifier {
             0..=2 => "interval '1 second'",
             3..=5 => "interval '1 millisecond'",
@@ -49,5 +51,11 @@ fn within(column: &Column, text: &str, constraints: &[TextPredicate], parameters
         };
         expression = format!("{function}({expression}, {}{past})", typed(bound));
     }
-    expression
+    let highest = match &*column.type_name {
+        "int2" => i16::MAX.into(),
+        "int4" => i32::MAX.into(),
+        "int8" => i64::MAX,
+        _ => return expression,
+    };
+    format!("greatest(least({expression}, {highest}), {})", -highest - 1)
 }

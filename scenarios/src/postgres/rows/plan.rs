@@ -276,7 +276,11 @@ async fn ahead(
     let mut bounds: Vec<_> = database.connection.value(&sql, &[]).await?.into_iter().collect();
     let a_while_ago = Datum::FromNow { ago: true, interval: Box::new(Datum::Text("1 minute".into())) };
     let written = roles.usage_of(column).into_iter().flat_map(|usage| &usage.written);
-    for datum in written.chain((is_time && !descending).then_some(&a_while_ago)) {
+    // Only the templates have the values of an INSERT that names no columns.
+    let at = roles.table.columns.iter().position(|it| it.name == column.name);
+    let unnamed = roles.usage.templates.iter().filter(|it| it.columns.is_empty()).filter_map(|it| it.values.get(at?));
+    let unnamed: Vec<_> = unnamed.filter(|_| !is_time).collect();
+    for datum in written.chain(unnamed).chain((is_time && !descending).then_some(&a_while_ago)) {
         bounds.extend(database.text_of(datum, column).await);
     }
     // The application may read it into an unsigned type.
