@@ -1,10 +1,11 @@
 //! What only the `cotenant` command needs. It may change in any release.
 
 pub use crate::catalog::Rehearsed;
-pub use crate::heuristics::{chance, diagnosis, names, records, sleeps, timing};
+pub use crate::heuristics::{chance, diagnosis, names, records, sleeps, test_names, timing};
 pub use crate::pass::{
-    ActivePass, Activity, Experiment, FindingId, Held, Injection, LeftRows, NeighbourLog, RecordDelivery, ResourceKind,
-    RowTrigger, ScenarioFacts, ScenarioId, ServerKind, SleepEvent, SleepPlan, SleepSite, without_rejected_value,
+    ActivePass, Activity, Aims, Experiment, FindingId, Held, Injection, LeftRows, NeighbourLog, Reach, RecordDelivery,
+    ResourceKind, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, SleepEvent, SleepPlan, SleepSite,
+    without_rejected_value,
 };
 pub use crate::postgres::client::routing::{Routing, RoutingTap, Sightings};
 pub use crate::stage::kafka::KafkaPass;

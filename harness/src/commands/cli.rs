@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::settings::options::Options;
+use crate::settings::scope::ScopeOptions;
 use crate::settings::shard::Shard;
 
 const EXAMPLES: &str = "\
@@ -35,7 +36,7 @@ pub struct Cli {
 pub enum Command {
     /// Run a suite with a neighbour, and give each test a verdict
     #[command(
-        after_help = "Examples:\n  cotenant check -- pytest tests/integration\n  cotenant check --accept -- go test ./...\n  cotenant check --shard 2/4 --scenario all -- npm test"
+        after_help = "Examples:\n  cotenant check -- pytest tests/integration\n  cotenant check --accept -- go test ./...\n  cotenant check --changed origin/main --budget 5m -- pytest\n  cotenant check --shard 2/4 --scenario all -- npm test"
     )]
     Check {
         /// Record today's findings, so that only new ones fail
@@ -44,6 +45,8 @@ pub enum Command {
         /// Judge only this share of the tests; `report merge` joins the shares
         #[arg(long, value_name = "I/N")]
         shard: Option<Shard>,
+        #[command(flatten)]
+        scope: ScopeOptions,
         #[command(flatten)]
         suite: Suite,
     },
@@ -79,7 +82,7 @@ pub enum Command {
         #[arg(last = true)]
         command: Vec<String>,
     },
-    /// Force one finding of the last check again
+    /// Force one finding of an earlier check again
     #[command(after_help = "Examples:\n  cotenant replay 4f1c\n  cotenant replay 4f1c --out downloaded/cotenant.out")]
     Replay {
         /// The finding's id, or the start of it

@@ -47,17 +47,16 @@ pub fn conclude(
     judged: Result<CommandResult, Failure>,
     amend: impl FnOnce(&mut Report) -> Result<(), Failure>,
 ) -> Result<Report, Failure> {
-    let (mut command_result, failure) = match judged.map_err(|failure| failure.masked(&context.secrets)) {
+    let (command_result, failure) = match judged.map_err(|failure| failure.masked(&context.secrets)) {
         Ok(command_result) => (command_result, None),
-        Err(failure @ Failure::Interrupted(_)) => {
+        Err(failure) if failure.cuts_short() => {
             (CommandResult::without_tests(Overall::Inconclusive, failure.to_string()), Some(failure))
         }
         Err(failure) => (CommandResult::without_tests(Overall::Blocked, failure.to_string()), Some(failure)),
     };
-    let assertions = report::locate(&mut command_result.findings);
-    let mut report: Report = context.secrets.mask_all(&Report::new(context, command_result))?;
+    let (mut report, assertions) = Report::masked(context, command_result)?;
     let amended = amend(&mut report);
-    let stored = if context.settings.shows_values { report.clone() } else { report.without_values(&assertions) };
+    let stored = report.to_store(context, &assertions);
     let saved = context.out.save_report(&stored, context.settings.shows_values);
     if failure.is_none() {
         show(&report::render(&report, context.settings.replay_options().as_deref()));
@@ -69,5 +68,8 @@ pub fn conclude(
         clean::warn_of(&context.totals, &context.secrets);
         return Err(failure);
     }
-    saved.and(amended).map(|()| report)
+    match &context.totals.cut_short {
+        Some(signal @ Failure::Interrupted(_)) => Err(signal.clone()),
+        _ => saved.and(amended).map(|()| report),
+    }
 }

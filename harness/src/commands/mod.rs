@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod check;
 mod clean;
 pub mod cli;
 mod demo;
@@ -14,28 +15,18 @@ mod serve;
 
 use cotenant_scenarios::internal::Held;
 
-use crate::judge::{check, diagnose, single_pass};
-use crate::report::accepted::Accepted;
+use crate::judge::{diagnose, single_pass};
 use crate::runner;
 use crate::servers::capture;
 use crate::settings::Settings;
 use crate::support::error::{Exit, Failure};
 use crate::trial::lab::Lab;
 use cli::{Command, Suite, TestBinary};
-use finish::{apply_accepted, run_and_report};
+use finish::run_and_report;
 
 pub async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
-        Command::Check { accept, shard, suite: Suite { options, command } } => {
-            let settings = Settings { shard, ..Settings::load(options, command)? };
-            let path = settings.accepted.clone();
-            let mut accepted = Accepted::load(&path)?;
-            let report = run_and_report(settings, check::judge, |report| {
-                apply_accepted(report, &mut accepted, accept.then_some(&path))
-            })
-            .await?;
-            Ok(report.verdict.exit())
-        }
+        Command::Check { accept, shard, scope, suite } => check::check(accept, shard, scope, suite).await,
         Command::Run(Suite { options, command }) => {
             let mut settings = Settings::load(options, command)?;
             // Its one pass would otherwise be one that delays nothing.

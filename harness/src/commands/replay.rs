@@ -1,4 +1,4 @@
-//! `cotenant replay`: reproduces one finding of the last report, with as little interference as it takes.
+//! `cotenant replay`: reproduces one finding of an earlier check, with as little interference as it takes.
 
 use cotenant_scenarios::internal::{FindingId, RowTrigger};
 use cotenant_scenarios::postgres::without_values;
@@ -16,17 +16,16 @@ use crate::support::progress;
 use crate::support::text::{printable, show};
 use crate::trial::context::Context;
 use crate::trial::lab::Lab;
+use crate::trial::out_dir::reports_in;
 use crate::trial::{Plan, TrialRunner};
 
 pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
-    let path = options
-        .out
-        .as_ref()
-        .or(config.out.as_ref())
-        .map_or(DEFAULT_OUT.as_ref(), |out| out.as_path())
-        .join(REPORT_FILE);
-    let Report { seed, scenarios, invocation, findings, .. } = Report::load(&path)?;
+    let directory = options.out.as_ref().or(config.out.as_ref()).map_or(DEFAULT_OUT.as_ref(), |out| out.as_path());
+    let path = directory.join(REPORT_FILE);
+    let has_it = |report: &Report| report.findings.iter().any(|finding| finding.id.starts_with(id));
+    let report = reports_in(directory).into_iter().find(has_it);
+    let Report { seed, scenarios, invocation, findings, .. } = report.map_or_else(|| Report::load(&path), Ok)?;
     let finding = match &findings.iter().filter(|finding| finding.id.starts_with(id)).collect::<Vec<_>>()[..] {
         [finding] => (*finding).clone(),
         matching => {

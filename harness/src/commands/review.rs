@@ -13,7 +13,7 @@ use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 
 pub async fn review(base: &str, Suite { options, command }: Suite) -> Result<Exit, Failure> {
-    let change = change::since(base)?;
+    let change = change::since("--base", base)?;
     let mut settings = Settings::unchecked(options, command)?;
     settings.scenarios.retain(|scenario| scenario.is_timing());
     // The config's scenarios are meant for `check`.

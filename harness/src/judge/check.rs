@@ -1,33 +1,51 @@
 //! A check: a verdict for every test.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use cotenant_scenarios::internal::ScenarioId;
 use sha2::{Digest, Sha256};
 
 use super::pass::Judged;
 use super::result::CommandResult;
+use super::sleeps::change::Change;
 use super::verdict::TestEvidence;
-use super::{claims, coverage, inconclusive, rehearsal_warnings, weight};
+use super::{claims, coverage, inconclusive, rehearsal_warnings, selection, weight};
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::settings::Neighbours;
 use crate::support::error::Failure;
+use crate::support::progress;
+use crate::support::text::count;
 use crate::trial::Trial;
 use crate::trial::lab::Lab;
 
-pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
-    let rehearsal = lab.rehearse().await?;
+const WORTH_AN_ESTIMATE: Duration = Duration::from_secs(5);
+
+/// With a `change`, only the tests that it touches are judged.
+pub async fn judge(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<CommandResult, Failure> {
+    let (rehearsal, chosen) = selection::rehearse(lab, change).await?;
     let shard = lab.context.settings.shard;
-    let share = shard.map(|shard| rehearsal.results.keys().filter(|test| shard.has(test)).cloned().collect());
-    let mut command_result = judge_tests(lab, &rehearsal, share).await?;
-    let rehearsal_findings = from_rehearsal(lab, &rehearsal, &command_result.tests).await?;
-    command_result
-        .findings
-        .extend(rehearsal_findings.into_iter().filter(|finding| shard.is_none_or(|shard| shard.has(&finding.test))));
+    let is_wanted = |test: &str| {
+        // A finding may be in the name of a claim, a fixture or the whole command.
+        let is_test =
+            rehearsal.results.get(test).is_some_and(|it| !it.is_container || rehearsal.followed.contains(test));
+        shard.is_none_or(|shard| shard.has(test))
+            && chosen.as_ref().is_none_or(|chosen| chosen.contains(test) || !is_test)
+    };
+    let share = rehearsal.results.keys().filter(|test| is_wanted(test)).cloned().collect();
+    let mut command_result =
+        judge_tests(lab, &rehearsal, (chosen.is_some() || shard.is_some()).then_some(share)).await?;
+    let rehearsal_findings = Failure::unless_cut_short(from_rehearsal(lab, &rehearsal, &command_result.tests).await)?;
+    command_result.findings.extend(rehearsal_findings.into_iter().flatten().filter(|it| is_wanted(&it.test)));
+    weight::weigh(&mut command_result.findings, lab, &rehearsal);
+    if change.is_some() && selection::has_nothing_to_try(lab, &rehearsal, &command_result) {
+        command_result.reason = None;
+        lab.context.totals.warnings.insert("No new or changed test gave a neighbour anything to do.".into());
+    }
+    command_result.reason = command_result.reason.or_else(|| inconclusive::about_cut(lab));
 
     let settings = &lab.context.settings;
-    weight::weigh(&mut command_result.findings, settings, &rehearsal);
     Ok(CommandResult {
         verdict: Overall::of(&command_result.findings, &command_result.reason),
         claims: settings.rules.claims.iter().map(|claim| ClaimReport::of(claim, &rehearsal)).collect(),
@@ -79,17 +97,27 @@ pub async fn judge_tests(
         tests.insert(name.clone(), test);
     }
     if unusable.is_none() {
-        lab.rehearse_in_turns(rehearsal, |test| tests.contains_key(test)).await?;
+        Failure::unless_cut_short(lab.rehearse_in_turns(rehearsal, |test| tests.contains_key(test)).await)?;
     }
     let mut judged = Judged { tests, selects: only.is_some(), ..Judged::default() };
     let mut ran = vec![];
-    for scenarios in lab.rehearsal.passes(&lab.context.settings.scenarios, &lab.context.settings.rules) {
+    let passes = lab.rehearsal.passes(&lab.context.settings.scenarios, &lab.context.settings.rules);
+    if unusable.is_none() && rehearsal.duration > WORTH_AN_ESTIMATE {
+        let most = rehearsal.duration.as_secs() * passes.len() as u64;
+        progress::line(
+            "plan",
+            &format!(
+                "{} to go, or about {most} s if every test takes part and none fails",
+                count(passes.len(), "round")
+            ),
+        );
+    }
+    for scenarios in passes {
         if unusable.is_some() || judged.open(rehearsal).iter().all(|test| rehearsal.results[test].is_container) {
             break;
         }
-        if judged.pass(lab, rehearsal, &scenarios).await? {
-            ran.extend(&scenarios);
-        }
+        let Some(has_run) = Failure::unless_cut_short(judged.pass(lab, rehearsal, &scenarios).await)? else { break };
+        ran.extend(scenarios.iter().filter(|_| has_run));
     }
     if ran.iter().any(|scenario: &ScenarioId| scenario.is_timing()) && !rehearsal.knows_sleeps {
         let note = "No hook reported the tests' sleeps, so they were judged from traffic alone, which catches fewer.";
@@ -114,6 +142,7 @@ pub async fn judge_tests(
         (red, unusable) => red.or(unusable),
     };
     let reason = reason
+        .or_else(|| inconclusive::about_cut(lab))
         .or_else(|| inconclusive::about_bypass(lab, rehearsal, &bypassing))
         .or_else(|| (!was_exercised).then(|| NO_INJECTION.into()));
     let mut tests: Vec<_> = tests.into_values().collect();

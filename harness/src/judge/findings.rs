@@ -107,8 +107,8 @@ impl Finding {
         }
     }
 
-    pub fn with_tolerance(self, tolerance: Duration, is_own: bool) -> Self {
-        Self { tolerance_ms: tolerance.as_millis().try_into().ok(), trigger_is_own: is_own, ..self }
+    pub fn with_tolerance(self, tolerance: Option<Duration>, is_own: bool) -> Self {
+        Self { tolerance_ms: tolerance.and_then(|it| it.as_millis().try_into().ok()), trigger_is_own: is_own, ..self }
     }
 
     pub fn unkeyed_wait(test: &str, test_evidence: &TestEvidence, resource: &Resource, injections: &Injection) -> Self {

@@ -66,3 +66,8 @@ pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
         last_lines(&rehearsal.tail, 8)
     ))
 }
+
+pub fn about_cut(lab: &Lab<'_>) -> Option<String> {
+    let why = lab.context.totals.cut_short.as_ref()?;
+    Some(format!("The check was cut short: {why}. Its findings are confirmed, and there may be more."))
+}

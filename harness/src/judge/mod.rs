@@ -14,6 +14,7 @@ mod pass;
 mod rehearsal_warnings;
 pub mod result;
 mod rounds;
+mod selection;
 pub mod single_pass;
 pub mod sleeps;
 mod timeline;

@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::Resource;
+use cotenant_scenarios::internal::test_names::parents;
 use cotenant_scenarios::internal::{FindingId, ScenarioId};
 
 use super::confirm::{find_sleep, investigate};
+use super::result::CommandResult;
 use super::rounds::{InRound, Round, Rounds};
 use super::verdict::{Cause, Excuse, TRIALS, TestEvidence};
+use super::weight::weigh;
 use super::{growth, tolerance};
-use crate::report::{Finding, TestReport, Verdict};
+use crate::report::{Finding, Overall, Report, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::support::text::count;
@@ -51,6 +54,7 @@ impl Judged {
         for &round in Round::all(scenarios, &schedule, lab.context.settings.delay.is_some()) {
             let open = self.open(rehearsal);
             let wanted = rounds.tests(round, scenarios, &schedule, rehearsal, &open);
+            let wanted = wanted.or_else(|| with_traffic(lab, rehearsal, scenarios, &open));
             let is_test = |test: &&String| !rehearsal.results[*test].is_container;
             let wanted_count = wanted.as_ref().unwrap_or(&open).iter().filter(is_test).count();
             if wanted_count == 0 {
@@ -66,15 +70,32 @@ impl Judged {
                     && evidence.passed_control
                     && !evidence.was_stopped
                 {
-                    find_sleep(lab, &alone(Plan::new("sleep", scenarios), rehearsal, test, evidence), test, evidence)
-                        .await?;
+                    let plan = alone(Plan::new("sleep", scenarios), rehearsal, test, evidence);
+                    if Failure::unless_cut_short(find_sleep(lab, &plan, test, evidence).await)?.is_none() {
+                        evidence.excuse = Some(Excuse::CutShort);
+                    }
                 }
             }
             rounds.note(&evidence_by_test);
             self.add(lab, rehearsal, scenarios, &evidence_by_test).await?;
+            self.save(lab, rehearsal)?;
             has_run = true;
         }
         Ok(has_run)
+    }
+
+    /// Saves the findings so far, in case cotenant is killed.
+    fn save(&self, lab: &Lab<'_>, rehearsal: &Trial) -> Result<(), Failure> {
+        let mut findings = self.findings.clone();
+        if findings.is_empty() {
+            return Ok(());
+        }
+        weigh(&mut findings, lab, rehearsal);
+        let unfinished = CommandResult::without_tests(Overall::Inconclusive, "The check did not finish.".into());
+        let tests = self.tests.values().filter(|test| test.trials > 0 && !rehearsal.results[&test.name].is_container);
+        let (report, assertions) =
+            Report::masked(lab.context, CommandResult { findings, tests: tests.cloned().collect(), ..unfinished })?;
+        lab.context.out.save_report(&report.to_store(lab.context, &assertions), lab.context.settings.shows_values)
     }
 
     async fn add(
@@ -131,6 +152,28 @@ impl Judged {
     }
 }
 
+/// Those of `open` that a scenario can reach. `None` if one may meet foreign rows by a route past the proxy, which only
+/// a run with it shows, or if the runner cannot select them.
+fn with_traffic(lab: &Lab<'_>, rehearsal: &Trial, scenarios: &[ScenarioId], open: &[String]) -> Option<Vec<String>> {
+    let is_selectable = |test: &String| rehearsal.followed.contains(test) || rehearsal.results[test].is_container;
+    // What is sent between tests, or by a fixture that they share, can matter to any of them.
+    let is_between_tests = rehearsal.journal.reached.values().flatten().any(|tests| tests.is_empty());
+    let is_in_shared_fixture = rehearsal.fixtures.iter().any(|(test, fixtures)| {
+        fixtures.iter().any(|(fixture, _)| fixture.is_shared)
+            && rehearsal.statements_of_fixtures(test).iter().any(|(fixture, _)| fixture.is_shared)
+    });
+    let can_select = lab.rehearsal.rules_out_a_bypass()
+        && !is_between_tests
+        && !is_in_shared_fixture
+        && open.iter().all(is_selectable);
+    let is_reached = |test: &&String| {
+        rehearsal.followed.contains(*test)
+            && parents(test).chain([test.as_str()]).any(|it| !rehearsal.servers_reached_by(it).is_empty())
+    };
+    (can_select && !scenarios.iter().any(|it| it.is_timing()))
+        .then(|| open.iter().filter(is_reached).cloned().collect())
+}
+
 /// Narrows `plan` to the test, if the runner can select it.
 fn alone(plan: Plan, rehearsal: &Trial, test: &str, evidence: &TestEvidence) -> Plan {
     let can_be_alone = evidence.is_confirmed_alone && rehearsal.followed.contains(test);
@@ -162,14 +205,15 @@ async fn finding(
         }
         (Verdict::Caught, Some(cause), Some(reading)) => {
             let plan = alone(Plan::new("tolerance", scenarios), rehearsal, test, evidence);
-            Some(
-                Finding::timed(test, evidence, reading)
-                    .with_tolerance(tolerance::measure(lab, plan, test, reading).await?, cause.is_own),
-            )
+            let tolerance = Failure::unless_cut_short(tolerance::measure(lab, plan, test, reading).await)?;
+            Some(Finding::timed(test, evidence, reading).with_tolerance(tolerance, cause.is_own))
         }
         (Verdict::Caught, Some(cause), None) => Some(Finding::caused_by(test, evidence, cause, Some(rehearsal))),
         (Verdict::Survived, _, Some(reading)) => Some(Finding::timed(test, evidence, reading)),
-        (Verdict::Survived, ..) if let Some(growth) = growth::measure(lab, rehearsal, test, evidence).await? => {
+        (Verdict::Survived, ..)
+            if let Some(growth) =
+                Failure::unless_cut_short(growth::measure(lab, rehearsal, test, evidence).await)?.flatten() =>
+        {
             Some(growth)
         }
         _ => evidence

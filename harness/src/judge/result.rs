@@ -6,11 +6,12 @@ use super::grouping;
 use super::verdict::TestEvidence;
 use crate::address::{KafkaAddress, PostgresAddress};
 use crate::report::{
-    ClaimReport, Diagnosis, Finding, Injected, Invocation, NotRun, Overall, Report, SCHEMA, Skipped, SleepReport,
-    Spared, TestReport, Verdict,
+    Assertions, ClaimReport, Diagnosis, Finding, Injected, Invocation, NotRun, Overall, Report, SCHEMA, Skipped,
+    SleepReport, Spared, TestReport, Verdict, locate,
 };
 use crate::runner::TestResult;
 use crate::settings::EPHEMERAL;
+use crate::support::error::Failure;
 use crate::trial::context::Context;
 
 /// What a command concluded.
@@ -92,7 +93,17 @@ fn injected(evidence: &TestEvidence) -> impl Iterator<Item = Injected> {
 }
 
 impl Report {
-    pub fn new(Context { settings, totals, .. }: &Context, mut result: CommandResult) -> Self {
+    /// With its findings located in the source, and its passwords masked.
+    pub fn masked(context: &Context, mut result: CommandResult) -> Result<(Self, Assertions), Failure> {
+        let assertions = locate(&mut result.findings);
+        Ok((context.secrets.mask_all(&Self::new(context, result))?, assertions))
+    }
+
+    pub fn to_store(&self, context: &Context, assertions: &Assertions) -> Self {
+        if context.settings.shows_values { self.clone() } else { self.without_values(assertions) }
+    }
+
+    fn new(Context { settings, totals, .. }: &Context, mut result: CommandResult) -> Self {
         result.use_stable_names(&totals.stable_names);
         grouping::assign(&mut result.findings);
         let CommandResult { verdict, reason, tests, findings, not_run, sleeps, claims, suite, diagnosis } = result;
@@ -117,6 +128,7 @@ impl Report {
                     .collect(),
                 write_through: settings.rules.writes_through,
                 in_place: settings.in_place,
+                partial: settings.scope.changed.is_some() || !settings.scope.only.is_empty(),
                 junit: settings.junit.clone(),
                 setup: settings.setup.clone(),
                 backlog: settings.rules.backlog,

@@ -46,7 +46,7 @@ pub struct TestEvidence {
     pub quoted_foreign: bool,
     /// The tables and columns whose made-up value a failure quoted.
     pub quoted_columns: BTreeSet<(String, String)>,
-    /// Why it failed, where a faithful trial showed that this was not its fault.
+    /// Why its failure does not count.
     pub excuse: Option<Excuse>,
     /// It failed when the neighbour added nothing, and passed with no neighbour at all.
     pub failed_placebo: bool,
@@ -80,6 +80,9 @@ pub enum Excuse {
     Backlog,
     /// A hold outlasted something that has to be renewed, such as a lease.
     Expiry,
+    /// It failed just as an earlier test did, with nothing injected into it.
+    Echo,
+    CutShort,
 }
 
 #[derive(Clone, Debug)]
@@ -197,6 +200,10 @@ impl TestEvidence {
             (Verdict::Unstable, "it fails only when foreign records come faster than the application handles them")
         } else if self.excuse == Some(Excuse::Expiry) {
             (Verdict::Survived, "it does not fail that way under a short hold, so the long one let something expire")
+        } else if self.excuse == Some(Excuse::Echo) {
+            (Verdict::Unstable, "it only repeats the failure of an earlier test, as over a fixture that they share")
+        } else if self.excuse == Some(Excuse::CutShort) {
+            (Verdict::Unstable, "the check was cut short before its failure was confirmed")
         } else if self.failed_placebo {
             (Verdict::Unstable, "it fails over the neighbour's connection or delays, even when nothing is added")
         } else if self.was_stopped {

@@ -4,17 +4,20 @@ use cotenant_scenarios::internal::FindingId;
 
 use super::rehearsal_warnings::other_users;
 use crate::report::{Exposure, Finding, Severity};
+use crate::settings::Neighbours;
 use crate::settings::file::SeverityOverride;
-use crate::settings::{Neighbours, Settings};
 use crate::trial::Trial;
 use crate::trial::company::Company;
+use crate::trial::lab::Lab;
 
-pub fn weigh(findings: &mut Vec<Finding>, settings: &Settings, rehearsal: &Trial) {
-    let company = Company::of(rehearsal);
+pub fn weigh(findings: &mut Vec<Finding>, lab: &Lab<'_>, rehearsal: &Trial) {
+    let (settings, company) = (&lab.context.settings, Company::of(rehearsal));
     findings.retain_mut(|finding| {
         let resource = finding.resource.as_ref();
-        let is_latent =
-            finding.needs_company() && resource.is_some_and(|it| !company.is_live(finding.kind, &finding.test, it));
+        let is_latent = finding.needs_company()
+            && resource.is_some_and(|it| {
+                !company.is_live(finding.kind, &finding.test, it) && !lab.rehearsal.is_shared_by_others(it)
+            });
         finding.exposure = Some(if is_latent { Exposure::Latent } else { Exposure::Live });
         finding.company =
             resource.filter(|_| finding.is_about_tenancy()).map(|it| other_users(rehearsal, &finding.test, it));

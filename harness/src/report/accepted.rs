@@ -47,13 +47,12 @@ impl Acceptance {
 
     /// Whether the run would have found it again. A test that did not run proves nothing.
     fn was_looked_for(&self, report: &Report) -> bool {
+        let is_whole = report.shard.is_none() && !report.invocation.partial;
         let scenario = match self.kind {
-            FindingId::CLAIM_COLLISION
-                if report.shard.is_none() && report.claims.iter().any(|claim| claim.owner == self.test) =>
-            {
+            FindingId::CLAIM_COLLISION if is_whole && report.claims.iter().any(|claim| claim.owner == self.test) => {
                 return true;
             }
-            FindingId::LEAK if report.shard.is_none() && self.test == command_line(&report.invocation.command) => {
+            FindingId::LEAK if is_whole && self.test == command_line(&report.invocation.command) => {
                 return true;
             }
             kind => ScenarioId::all().find(|scenario| scenario.finds == kind || scenario.warns_of == Some(kind)),

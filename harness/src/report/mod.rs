@@ -14,6 +14,6 @@ pub use formats::explain::render as explain;
 pub use formats::github::annotate_for_github;
 pub use formats::terminal::render;
 pub use formats::wording::receipt;
-pub use locate::locate;
+pub use locate::{Assertions, locate};
 pub use merge::merge;
 pub use model::*;

@@ -77,6 +77,8 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
     if pattern.as_ref().is_some_and(String::is_empty) && flag("-test.").is_some() {
         std::process::exit(0);
     }
+    let skipped = super::tests_in(super::EXCLUSION_VARIABLE).map(|tests| package.pattern(&tests));
+    let skipped = skipped.filter(|pattern| (1..=LONGEST_PATTERN).contains(&pattern.len()));
     // `go run` comes this way too, and so does a `go test` that a test has started.
     if let Some(Ok((output, errors))) = flag("-test.").map(|_| divert_output(package)) {
         let pattern =
@@ -90,10 +92,16 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
         command
             .arg("-test.v=test2json")
             .args(&pattern)
+            .args(skipped.map(|pattern| format!("-test.skip={pattern}")))
             .args(takes_turns.then_some("-test.parallel=1"))
             .env(go_sleeps::REPORTER_VARIABLE, std::process::id().to_string())
             .args(arguments.iter().filter(|argument| !is_replaced(&argument.to_string_lossy())));
-        command.stdout(output).stderr(errors).env_remove(EVENTS_VARIABLE).env_remove(super::SELECTION_VARIABLE);
+        command
+            .stdout(output)
+            .stderr(errors)
+            .env_remove(EVENTS_VARIABLE)
+            .env_remove(super::SELECTION_VARIABLE)
+            .env_remove(super::EXCLUSION_VARIABLE);
     } else {
         command.args(&arguments);
     }

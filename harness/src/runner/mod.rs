@@ -37,6 +37,8 @@ use crate::support::error::Failure;
 pub const EVENTS_VARIABLE: &str = "COTENANT_FEED";
 /// If set, a file with a JSON list of the only tests to run.
 pub const SELECTION_VARIABLE: &str = "COTENANT_SELECTION";
+/// If set, a file with a JSON list of tests to leave out.
+const EXCLUSION_VARIABLE: &str = "COTENANT_EXCLUSION";
 /// Where cotenant was started, which test names are relative to.
 const ROOT_VARIABLE: &str = "COTENANT_ROOT";
 /// If set, hooks report the tests' sleeps. It holds the milliseconds that a shortened sleep lasts.
@@ -61,6 +63,7 @@ struct Runner {
 pub struct HookOptions<'a> {
     /// If given, the only tests to run.
     pub selection: Option<&'a [String]>,
+    pub exclusion: &'a [String],
     pub reports_sleeps: bool,
     /// The stacks of the sleeps to cut short, and the length to cut them to.
     pub shortened: Option<&'a (Vec<String>, Duration)>,
@@ -138,7 +141,7 @@ pub fn hook(
     command: &mut Vec<String>,
     environment: &mut Environment,
     directory: &Path,
-    HookOptions { selection, reports_sleeps, shortened, one_at_a_time }: HookOptions<'_>,
+    HookOptions { selection, exclusion, reports_sleeps, shortened, one_at_a_time }: HookOptions<'_>,
 ) -> Result<Arc<TestEvents>, Failure> {
     let (shortened, short) = shortened.cloned().unwrap_or_default();
     environment.set(SLEEPS_VARIABLE, if reports_sleeps { short.as_millis().to_string() } else { String::new() });
@@ -147,16 +150,25 @@ pub fn hook(
     // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");
-    let events = hook_all(&mut HookTarget { command, environment, directory }, selection);
+    let events = hook_all(&mut HookTarget { command, environment, directory }, selection, exclusion);
     events.map_err(Failure::blocked("cannot prepare to follow the tests"))
 }
 
-fn hook_all(target: &mut HookTarget<'_>, selection: Option<&[String]>) -> io::Result<Arc<TestEvents>> {
+fn hook_all(
+    target: &mut HookTarget<'_>,
+    selection: Option<&[String]>,
+    exclusion: &[String],
+) -> io::Result<Arc<TestEvents>> {
     let socket = target.directory.join("feed");
-    let selected = target.directory.join("selection.json");
-    std::fs::write(&selected, serde_json::to_vec(&selection)?)?;
+    let exclusion = Some(exclusion).filter(|tests| !tests.is_empty());
+    for (variable, name, tests) in
+        [(SELECTION_VARIABLE, "selection.json", selection), (EXCLUSION_VARIABLE, "exclusion.json", exclusion)]
+    {
+        let path = target.directory.join(name);
+        std::fs::write(&path, serde_json::to_vec(&tests)?)?;
+        target.environment.set(variable, tests.map(|_| path.to_string_lossy()).unwrap_or_default());
+    }
     target.environment.set(EVENTS_VARIABLE, socket.to_string_lossy());
-    target.environment.set(SELECTION_VARIABLE, selection.map(|_| selected.to_string_lossy()).unwrap_or_default());
     target.environment.set(ROOT_VARIABLE, std::env::current_dir()?.to_string_lossy());
     RUNNERS.iter().try_for_each(|runner| (runner.hook)(target))?;
     TestEvents::open(&socket)
@@ -172,5 +184,9 @@ pub fn recognise(command: &[String]) -> Option<&'static str> {
 
 /// The tests that this process has been asked to run, if not all.
 pub fn selection() -> Option<Vec<String>> {
-    crate::support::files::load(Path::new(&std::env::var_os(SELECTION_VARIABLE)?)).ok()
+    tests_in(SELECTION_VARIABLE)
+}
+
+fn tests_in(variable: &str) -> Option<Vec<String>> {
+    crate::support::files::load(Path::new(&std::env::var_os(variable)?)).ok()
 }

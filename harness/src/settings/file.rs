@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::network::NetworkOptions;
 use super::options::Neighbours;
+use super::scope::ScopeOptions;
 use crate::settings;
 use crate::support::error::Failure;
 use crate::support::files::read_text;
@@ -38,6 +39,12 @@ pub struct Config {
     pub delay: Option<String>,
     pub neighbours: Option<Neighbours>,
     pub strict: bool,
+    changed: Option<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
+    only: Vec<String>,
+    #[serde(deserialize_with = "duration")]
+    budget: Option<String>,
     pub seed: Option<u64>,
     pub out: Option<PathBuf>,
     pub junit: Option<String>,
@@ -111,6 +118,10 @@ impl Config {
             tls_cert: self.tls_cert.clone(),
             tls_key: self.tls_key.clone(),
         }
+    }
+
+    pub fn scope(&self) -> ScopeOptions {
+        ScopeOptions { changed: self.changed.clone(), only: self.only.clone(), budget: self.budget.clone() }
     }
 
     fn parse(text: &str) -> Result<Self, String> {

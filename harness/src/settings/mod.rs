@@ -4,6 +4,7 @@ pub mod file;
 pub mod network;
 pub mod options;
 mod passwords;
+pub mod scope;
 pub mod shard;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use file::{Config, SeverityOverride};
 use network::NetworkOptions;
 pub use options::Neighbours;
 use options::Options;
+use scope::Scope;
 use shard::Shard;
 
 pub const EPHEMERAL: &str = "ephemeral";
@@ -61,6 +63,8 @@ pub struct Settings {
     pub severities: BTreeMap<FindingId, SeverityOverride>,
     pub accepted: PathBuf,
     pub shard: Option<Shard>,
+    /// Only `check` has one.
+    pub scope: Scope,
     /// Whether `out` outlives the command, as a replay needs it to.
     pub can_replay: bool,
     /// cotenant's own environment, with the env file's variables added.
@@ -201,6 +205,7 @@ impl Settings {
             severities: config.severity,
             accepted: config.accepted.unwrap_or_else(|| DEFAULT_ACCEPTED.into()),
             shard: None,
+            scope: Scope::default(),
             can_replay: true,
             environment,
         })

@@ -30,7 +30,7 @@ impl Exit {
 }
 
 /// Why a command could not reach a verdict. Each message says what happened and what to do.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
     /// A flag or the config is wrong.
     #[error("{0}")]
@@ -40,6 +40,8 @@ pub enum Failure {
     Blocked(String),
     #[error("interrupted")]
     Interrupted(u8),
+    #[error("the time that --budget gives ran out")]
+    OutOfTime,
     #[error("this is a bug in cotenant: {0}")]
     Internal(String),
 }
@@ -50,8 +52,18 @@ impl Failure {
             Self::Usage(_) => Exit::Usage,
             Self::Blocked(_) => Exit::Blocked,
             Self::Interrupted(signal) => Exit::Signal(*signal),
+            Self::OutOfTime => Exit::Inconclusive,
             Self::Internal(_) => Exit::Internal,
         }
+    }
+
+    pub fn cuts_short(&self) -> bool {
+        matches!(self, Self::Interrupted(_) | Self::OutOfTime)
+    }
+
+    /// For work whose results so far are still worth reporting. Every later run fails in the same way.
+    pub fn unless_cut_short<T>(result: Result<T, Self>) -> Result<Option<T>, Self> {
+        result.map(Some).or_else(|failure| if failure.cuts_short() { Ok(None) } else { Err(failure) })
     }
 
     pub fn masked(self, secrets: &Secrets) -> Self {
@@ -59,7 +71,7 @@ impl Failure {
             Self::Usage(message) => Self::Usage(secrets.mask(&message)),
             Self::Blocked(message) => Self::Blocked(secrets.mask(&message)),
             Self::Internal(message) => Self::Internal(secrets.mask(&message)),
-            Self::Interrupted(_) => self,
+            Self::Interrupted(_) | Self::OutOfTime => self,
         }
     }
 

@@ -1,4 +1,7 @@
-//! Ctrl-C and other signals to stop. They never end cotenant at once, since it has foreign rows to remove first.
+//! Ctrl-C, other signals to stop, and the end of a budget. They never end cotenant at once, since it has foreign rows to
+//! remove first.
+
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
@@ -6,11 +9,15 @@ use tokio::sync::watch;
 
 use super::error::Failure;
 
+/// The part of a budget that is kept for stopping the suite, cleaning up and reporting, up to [`LONGEST_WIND_UP`].
+const WIND_UP_SHARE: u32 = 10;
+const LONGEST_WIND_UP: Duration = Duration::from_secs(5);
+
 #[derive(Clone)]
-pub struct Interrupt(watch::Receiver<Option<Signal>>);
+pub struct Interrupt(watch::Receiver<Option<Failure>>);
 
 impl Interrupt {
-    pub fn listen() -> Result<Self, Failure> {
+    pub fn listen(budget: Option<Duration>) -> Result<Self, Failure> {
         let (sender, receiver) = watch::channel(None);
         for which in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
             let mut arrivals =
@@ -18,28 +25,34 @@ impl Interrupt {
             let sender = sender.clone();
             tokio::spawn(async move {
                 arrivals.recv().await;
-                sender.send_replace(Some(which));
+                sender.send_replace(Some(Failure::Interrupted(which as u8)));
+            });
+        }
+        if let Some(budget) = budget {
+            tokio::spawn(async move {
+                tokio::time::sleep(budget - (budget / WIND_UP_SHARE).min(LONGEST_WIND_UP)).await;
+                sender.send_modify(|reason| *reason = reason.take().or(Some(Failure::OutOfTime)));
             });
         }
         Ok(Self(receiver))
     }
 
-    pub async fn arrived(&self) -> Signal {
-        match self.0.clone().wait_for(Option::is_some).await.ok().and_then(|signal| *signal) {
-            Some(signal) => signal,
+    pub async fn arrived(&self) -> Failure {
+        match self.0.clone().wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone()) {
+            Some(reason) => reason,
             None => std::future::pending().await,
         }
     }
 
     pub fn check(&self) -> Result<(), Failure> {
-        self.0.borrow().map_or(Ok(()), |signal| Err(Failure::Interrupted(signal as u8)))
+        self.0.borrow().clone().map_or(Ok(()), Err)
     }
 
-    /// Drops `work` if a signal comes first.
+    /// Drops `work` if it is cut short first.
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         tokio::select! {
             biased;
-            signal = self.arrived() => Err(Failure::Interrupted(signal as u8)),
+            reason = self.arrived() => Err(reason),
             result = work => result,
         }
     }

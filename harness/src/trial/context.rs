@@ -22,7 +22,7 @@ impl Context {
         allow_many_descriptors();
         let secrets = Secrets::of(&settings);
         Ok(Self {
-            interrupt: Interrupt::listen()?,
+            interrupt: Interrupt::listen(settings.scope.budget)?,
             out: OutDir::open(&settings.out)?,
             secrets,
             totals: RunTotals::default(),

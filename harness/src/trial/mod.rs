@@ -12,7 +12,7 @@ pub mod totals;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cotenant_scenarios::internal::{Experiment, FindingId, Injection, ScenarioId, ServerKind};
+use cotenant_scenarios::internal::{Aims, Experiment, FindingId, Injection, ScenarioId, ServerKind};
 use cotenant_scenarios::timing::Gate;
 use cotenant_scenarios::{Journal, Relevance, Resource, Span, Symptom, Tests, UsageReport};
 
@@ -29,6 +29,10 @@ pub struct Plan {
     pub experiment: Experiment,
     /// If given, the only tests to run.
     pub selection: Option<Vec<String>>,
+    /// Tests not to run. A hook may run them anyway.
+    pub exclusion: Vec<String>,
+    /// If given, the only tests to inject into.
+    pub aims: Option<Aims>,
     /// If given, the only resources to inject into.
     pub focus: Option<BTreeSet<Resource>>,
     /// If given, the only statement to put rows ahead of.

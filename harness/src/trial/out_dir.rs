@@ -1,12 +1,13 @@
 //! The directory for reports, logs, the rehearsal and the ledger.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use cotenant_scenarios::postgres::Ledger;
 use serde::Serialize;
 
-use crate::report::{FORMATS, Report};
+use crate::report::{FORMATS, REPORT_FILE, Report};
 use crate::servers::isolation::CopyList;
 use crate::support::error::Failure;
 use crate::support::files::{load, replace, replace_privately};
@@ -18,6 +19,8 @@ pub const DEBUG_LOG: &str = "debug.log";
 const LEDGER: &str = "ledger.jsonl";
 const COPIES: &str = "copies.json";
 const DIRECTORIES: &str = ".directories";
+const EARLIER_FINDINGS: &str = "earlier-findings.json";
+const MOST_EARLIER_REPORTS: usize = 50;
 const LOGS: &str = "logs";
 
 /// The output directory, locked while this value lives: a second cotenant would delete this one's foreign rows.
@@ -53,6 +56,7 @@ impl OutDir {
 
     /// Removes the report and logs of an earlier command, and nothing that cotenant did not write.
     pub fn clear_results(&self) {
+        self.keep_findings();
         let is_log = |name: &str| {
             name.ends_with(".log")
                 && name.split_once('-').is_some_and(|(number, _)| number.len() == 3 && number.parse::<u16>().is_ok())
@@ -64,6 +68,25 @@ impl OutDir {
             .chain(FORMATS.map(|(name, _)| self.file(name)))
         {
             let _ = fs::remove_file(path);
+        }
+    }
+
+    /// Adds the last report's findings to the earlier ones, so that they can still be replayed.
+    fn keep_findings(&self) {
+        let mut reports = reports_in(&self.path);
+        let mut ids = BTreeSet::new();
+        reports.retain_mut(|report| {
+            report.tests.clear();
+            report.findings.retain_mut(|finding| {
+                finding.timeline.clear();
+                ids.insert(finding.id.clone())
+            });
+            !report.findings.is_empty()
+        });
+        let reports: Vec<_> =
+            reports.iter().take(MOST_EARLIER_REPORTS).map(|it| it.without_values(&Default::default())).collect();
+        if let (Ok(text), false) = (serde_json::to_string(&reports), reports.is_empty()) {
+            let _ = replace_privately(&self.file(EARLIER_FINDINGS), &text);
         }
     }
 
@@ -107,4 +130,10 @@ impl OutDir {
         let write = if has_values { replace_privately } else { replace };
         FORMATS.iter().try_for_each(|(name, render)| write(&self.file(name), &render(report)))
     }
+}
+
+/// The last report in a directory, and then what is kept of the earlier ones, newest first.
+pub fn reports_in(directory: &Path) -> Vec<Report> {
+    let earlier: Vec<Report> = load(&directory.join(EARLIER_FINDINGS)).unwrap_or_default();
+    Report::load(&directory.join(REPORT_FILE)).into_iter().chain(earlier).collect()
 }

@@ -6,16 +6,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cotenant_scenarios::internal::test_names::parents;
 use cotenant_scenarios::internal::{Rehearsed, ScenarioId, timing};
 use cotenant_scenarios::timing::Schedule;
-use cotenant_scenarios::{Resource, Rules};
+use cotenant_scenarios::{Resource, Rules, Span};
 use serde::{Deserialize, Serialize};
 
 use super::Trial;
 use super::company::Company;
 use crate::runner::Outcome;
 use crate::servers::Models;
-use crate::servers::isolation::Copyable;
+use crate::servers::isolation::{Copyable, Obstacle};
 
 const VERSION: u32 = 2;
 
@@ -41,6 +42,14 @@ pub struct Rehearsal {
     /// Some tests ran side by side, and the schedule has them from a run in which they took turns.
     #[serde(default)]
     pub is_timed_one_at_a_time: bool,
+    /// That run was part of this command.
+    #[serde(skip)]
+    pub has_had_turns: bool,
+    /// How long the runner took before its first test and after its last.
+    outside_tests: Option<Duration>,
+    /// This command has rehearsed only some of the tests.
+    #[serde(skip)]
+    is_extended: bool,
 }
 
 /// What was rehearsed.
@@ -73,7 +82,61 @@ impl Rehearsal {
             models: trial.models.clone(),
             shared_today: Company::of(trial).shared_today(),
             is_timed_one_at_a_time: false,
+            has_had_turns: false,
+            outside_tests: trial
+                .spans
+                .values()
+                .copied()
+                .reduce(Span::with)
+                .map(|it| trial.duration.saturating_sub(it.end - it.start)),
+            is_extended: false,
         }
+    }
+
+    /// Adds a run of some tests, whose models began as this rehearsal's. What was known of `forgotten` goes.
+    pub fn extend(&mut self, trial: &Trial, forgotten: &BTreeSet<String>) {
+        let part = Self::of(trial, None);
+        let is_outdated = |test: &str| forgotten.contains(test) || part.tests.contains_key(test);
+        self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.journal.timeline), is_outdated));
+        self.order.retain(|test| !is_outdated(test));
+        self.passed.retain(|test| !is_outdated(test));
+        let added = part.tests.iter().filter(|(test, _)| !self.tests.contains_key(*test)).map(|(_, took)| *took).sum();
+        self.duration = self.duration.map(|duration| duration.saturating_add(added)).max(part.duration);
+        self.tests.retain(|test, _| !is_outdated(test));
+        self.order.extend(part.order);
+        self.passed.extend(part.passed);
+        self.tests.extend(part.tests);
+        self.longest_test = self.longest_test.max(part.longest_test);
+        self.shared_today.extend(part.shared_today);
+        self.models = part.models;
+        self.is_extended = true;
+    }
+
+    /// The tests that have no subtests, and nothing to do with any of `wanted`.
+    pub fn leaves_apart_from(&self, wanted: &BTreeSet<String>) -> Vec<String> {
+        let with_subtests: BTreeSet<_> = self.order.iter().chain(wanted).flat_map(|test| parents(test)).collect();
+        let is_apart = |test: &&String| !parents(test).chain([test.as_str()]).any(|it| wanted.contains(it));
+        self.order.iter().filter(is_apart).filter(|test| !with_subtests.contains(test.as_str())).cloned().collect()
+    }
+
+    /// Of the tests that this command has not rehearsed, nothing else is known.
+    pub fn is_shared_by_others(&self, resource: &Resource) -> bool {
+        self.is_extended && self.shared_today.contains(resource)
+    }
+
+    /// Whether the suite, if not the tests that were last rehearsed, is known to pass and to send all its traffic that way.
+    pub fn reaches_the_proxy(&self) -> bool {
+        let is_bypassed = self.copyable.values().any(|it| matches!(it, Err(Obstacle::ReachedPastProxy { .. })));
+        (self.is_extended || self.subject.is_some()) && !is_bypassed
+    }
+
+    /// A copy is made only if nothing connected past the proxy.
+    pub fn rules_out_a_bypass(&self) -> bool {
+        self.models.postgres.keys().all(|server| self.copyable.get(server).is_some_and(Result::is_ok))
+    }
+
+    pub fn exit_timeout(&self) -> Option<Duration> {
+        self.outside_tests.map(timing::exit_timeout)
     }
 
     /// Adds the schedule of a quiet run in which the tests took turns.
@@ -81,7 +144,7 @@ impl Rehearsal {
         let has_passed = |test: &str| trial.outcome(test) == Some(Outcome::Passed);
         self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.journal.timeline), has_passed));
         self.duration = self.duration.max(Some(trial.duration));
-        self.is_timed_one_at_a_time = true;
+        (self.is_timed_one_at_a_time, self.has_had_turns) = (true, true);
     }
 
     /// How long the tests would take one after another.

@@ -50,11 +50,12 @@ impl Supervisor<'_> {
         let pid = process.id();
         let ended = tokio::select! {
             biased;
-            signal = self.interrupt.arrived() => {
+            reason = self.interrupt.arrived() => {
                 progress::line("stopping", "the tests, then taking back any foreign rows");
-                self.stop(&mut process, signal).await;
+                let signal = if let Failure::Interrupted(number) = reason { Signal::try_from(i32::from(number)).ok() } else { None };
+                self.stop(&mut process, signal.unwrap_or(Signal::SIGINT)).await;
                 process.finish().await?;
-                return Err(Failure::Interrupted(signal as u8));
+                return Err(reason);
             }
             status = process.exited() => Ok(status?),
             overdue = self.watch(&mut sampler, pid) => Err(overdue),
@@ -113,14 +114,22 @@ impl Supervisor<'_> {
         let step = Step::start(&self.plan.label, "", !self.plan.live);
         let started = Instant::now();
         let mut heartbeats = 1;
+        let expected = self.plan.selection.as_ref().unwrap_or(&self.rehearsal.order);
+        let expected = if self.plan.exclusion.is_empty() { &expected[..] } else { &[] };
+        let mut quiet_since = (Default::default(), Instant::now());
         loop {
             self.events.poll();
             sampler.iter_mut().for_each(|sampler| sampler.tick(pid));
             let running = self.events.running();
+            let finished = self.events.finished();
+            let signs_of_life = (finished, self.pass.journal.lock().traffic);
+            if signs_of_life != quiet_since.0 || !running.is_empty() {
+                quiet_since = (signs_of_life, Instant::now());
+            }
             let state = || {
                 format!(
-                    "{} done  {}",
-                    count(self.events.finished(), "test"),
+                    "{}  {}",
+                    how_far(finished, expected.len(), started.elapsed()),
                     running.first().map_or("", |(test, _)| test)
                 )
             };
@@ -129,11 +138,21 @@ impl Supervisor<'_> {
                 progress::line(&self.plan.label, &format!("{heartbeats} min, {}", state()));
                 heartbeats += 1;
             }
-            if let Some(overdue) = self.overdue(started.elapsed(), running) {
+            let lingering = || self.lingering(expected, quiet_since.1.elapsed());
+            if let Some(overdue) = self.overdue(started.elapsed(), running).or_else(lingering) {
                 return overdue;
             }
             tokio::time::sleep(TICK).await;
         }
+    }
+
+    /// A failed test can leave a thread behind, which keeps its runner alive after the last result.
+    fn lingering(&self, expected: &[String], quiet_for: Duration) -> Option<Overdue> {
+        let quiet_for = quiet_for.saturating_sub(self.pass.journal.lock().held);
+        let limit = self.rehearsal.exit_timeout().filter(|limit| quiet_for > *limit && self.timeout.is_none())?;
+        let results = self.events.results();
+        let is_complete = !expected.is_empty() && expected.iter().all(|test| results.contains_key(test));
+        (is_complete && results.values().any(TestResult::has_failed)).then_some(Overdue { tests: vec![], limit })
     }
 
     fn overdue(&self, elapsed: Duration, running: Vec<(String, Duration)>) -> Option<Overdue> {
@@ -154,4 +173,13 @@ impl Supervisor<'_> {
             Some(Overdue { limit: exceeded(self.rehearsal.test_timeout(&test), spent)?, tests: vec![test] })
         })
     }
+}
+
+/// `expected` is 0 if it is not known.
+fn how_far(finished: usize, expected: usize, elapsed: Duration) -> String {
+    if !(1..expected).contains(&finished) {
+        return format!("{} done", count(finished, "test"));
+    }
+    let left = elapsed.mul_f64((expected - finished) as f64 / finished as f64);
+    format!("{finished} of {expected} tests done, about {} s left", left.as_secs() + 1)
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cotenant_scenarios::{Journal, Latencies, Leak, Records, Resource, RowCleanup, Skip, TraceEventKind};
 
 use crate::report::{Latency, RunRecord, ServerReport, Time};
+use crate::support::error::Failure;
 
 #[derive(Default)]
 pub struct RunTotals {
@@ -26,6 +27,8 @@ pub struct RunTotals {
     pub later_leaks: Option<BTreeMap<Resource, Leak>>,
     /// See [`Trial::stable_names`](super::Trial::stable_names).
     pub stable_names: BTreeMap<String, String>,
+    /// Why a run that was due did not finish.
+    pub cut_short: Option<Failure>,
     pub servers: Vec<ServerReport>,
     pub time: Time,
     /// The latencies of quiet runs, and those of the others.

@@ -12,6 +12,12 @@ pub fn family(test: &str) -> &str {
     cases.map_or(test, |(at, _)| &test[..test.len() - path.len() + at])
 }
 
+/// The names of the tests that this one is a subtest of.
+pub fn parents(test: &str) -> impl Iterator<Item = &str> {
+    let start = test.find("::").unwrap_or(0);
+    test.match_indices('/').filter(move |(at, _)| *at > start).map(|(at, _)| &test[..at])
+}
+
 /// Whether `name` holds the whole name of one of the tests, whatever the case and the punctuation.
 pub fn is_made_from(name: &str, tests: &[String]) -> bool {
     let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");

@@ -81,6 +81,11 @@ pub fn test_timeout(rehearsed: Duration, longest_test: Duration) -> Duration {
     rehearsed.saturating_mul(SLOWDOWN).saturating_add(longest_test).saturating_add(Duration::from_secs(10))
 }
 
+/// How long a runner may go on after its last result, given how long it was outside any test in the rehearsal.
+pub fn exit_timeout(outside_tests: Duration) -> Duration {
+    outside_tests * 2 + Duration::from_secs(2)
+}
+
 /// Whether a test reads a whole backlog, given the time that one added to it and the time that a far larger one did. A
 /// client that only fetches ahead takes about as long with either.
 pub fn reads_its_backlog(added: Duration, added_by_larger: Duration) -> bool {

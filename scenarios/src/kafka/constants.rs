@@ -7,13 +7,13 @@ use cotenant_proxy::kafka::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::pass::users::Users;
+use crate::pass::users::{Forgotten, Users};
 
 const MOST_VALUES: usize = 10_000;
 const LONGEST_DOCUMENT: usize = 16 << 10;
 
 /// By hash.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Constants(BTreeMap<u64, Users>);
 
 impl Constants {
@@ -21,6 +21,10 @@ impl Constants {
         if self.0.len() < MOST_VALUES || self.0.contains_key(&hash(value)) {
             self.0.entry(hash(value)).or_default().add(&Users::of(tests));
         }
+    }
+
+    pub fn forget(&mut self, forgotten: &Forgotten<'_>) {
+        self.0.values_mut().for_each(|users| users.forget(forgotten));
     }
 
     pub fn is_shared(&self, value: &[u8]) -> bool {

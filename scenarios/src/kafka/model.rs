@@ -14,6 +14,7 @@ use super::restarts::Restarts;
 use crate::heuristics::names::looks_generated;
 use crate::heuristics::test_names::is_made_from;
 use crate::pass::tracker::names;
+use crate::pass::users::Forgotten;
 use crate::pass::{Rules, Tests};
 
 const TEMPLATES_PER_TEST: usize = 4;
@@ -21,7 +22,7 @@ const SAMPLED_PER_TEST: usize = 8;
 const TEMPLATES: usize = 32;
 const LARGEST_TEMPLATE: usize = 256 << 10;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Model {
     pub(crate) topics: BTreeMap<String, TopicUsage>,
     pub(crate) groups: BTreeSet<String>,
@@ -32,7 +33,7 @@ pub struct Model {
     pub(crate) restarts: Restarts,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TopicUsage {
     pub templates: Vec<Template>,
     /// It was fetched from, or its offsets were looked up.
@@ -54,7 +55,7 @@ pub(crate) struct TopicUsage {
 }
 
 /// A record that the suite produced.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Template {
     pub tests: Tests,
     pub partition: i32,
@@ -63,7 +64,7 @@ pub(crate) struct Template {
     headers: Vec<(Hex, Option<Hex>)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Hex(#[serde(with = "hex")] Vec<u8>);
 
 impl Model {
@@ -80,6 +81,19 @@ impl Model {
             self.spreaders.extend(names(tests).map(String::from));
         }
         sample.iter().filter_map(|record| record.value.as_ref()).for_each(|value| self.values.add(value, tests));
+    }
+
+    /// A copy without what `tests` did, which have changed or gone.
+    pub(crate) fn without(&self, tests: &[String]) -> Self {
+        let (mut model, forgotten) = (self.clone(), Forgotten::new(tests));
+        model.values.forget(&forgotten);
+        model.restarts.forget(&forgotten);
+        model.spreaders.retain(|test| !forgotten.has(test));
+        for topic in model.topics.values_mut() {
+            topic.parts.forget(&forgotten);
+            topic.templates.retain(|template| !template.tests.iter().any(|test| forgotten.has(test)));
+        }
+        model
     }
 
     pub(crate) fn used(&mut self, name: &str, tests: &Tests) -> &mut TopicUsage {

@@ -6,12 +6,13 @@ use cotenant_proxy::kafka::Request;
 use serde::{Deserialize, Serialize};
 
 use crate::pass::NO_TEST;
+use crate::pass::users::Forgotten;
 
 /// By test. A commit is known by how many the test has made, since its group's name may be new in each run.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Restarts(BTreeMap<String, Commits>);
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Commits {
     last_before_a_join: BTreeSet<u32>,
     #[serde(skip)]
@@ -43,6 +44,10 @@ impl Restarts {
             Request::LatestOffset { .. } => {}
         }
         None
+    }
+
+    pub fn forget(&mut self, forgotten: &Forgotten<'_>) {
+        self.0.retain(|test, _| !forgotten.has(test));
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,6 +1,6 @@
 //! A pass together with the scenarios that are switched on in it. This is what a scenario knows about its run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
@@ -23,9 +23,20 @@ pub struct ActivePass {
     /// The scenarios that are switched on. Empty in a quiet run.
     pub enabled: Vec<ScenarioId>,
     pub experiment: Experiment,
+    pub reach: Reach,
+}
+
+/// Narrows what a pass injects into. Holds are not affected.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Reach {
     /// If given, the only resources that have a neighbour.
     pub shared_today: Option<BTreeSet<Resource>>,
+    /// If given, the only tests that are injected into. Foreign rows are then taken out between tests.
+    pub aims: Option<Aims>,
 }
+
+/// By test, the one resource to inject into, or `None` for all.
+pub type Aims = BTreeMap<String, Option<Resource>>;
 
 impl Deref for ActivePass {
     type Target = Pass;
@@ -37,11 +48,16 @@ impl Deref for ActivePass {
 
 impl ActivePass {
     pub fn new(pass: Arc<Pass>, enabled: Vec<ScenarioId>) -> Arc<Self> {
-        Arc::new(Self { pass, enabled, experiment: Experiment::Usual, shared_today: None })
+        Arc::new(Self { pass, enabled, experiment: Experiment::Usual, reach: Reach::default() })
     }
 
     pub fn is_placebo(&self) -> bool {
         matches!(self.experiment, Experiment::Placebo(_))
+    }
+
+    /// The tests to forget, if the run's model is to begin as the rehearsal's.
+    pub(crate) fn extends(&self) -> Option<&[String]> {
+        if let Experiment::Extension { forgotten } = &self.experiment { Some(forgotten) } else { None }
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -78,13 +94,20 @@ impl ActivePass {
         self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
     }
 
+    pub(crate) fn is_aimed_at(&self, resource: &Resource, tests: &[String]) -> bool {
+        let is_aim = |aims: &Aims| {
+            tests.iter().filter_map(|test| aims.get(test)).any(|aim| aim.as_ref().is_none_or(|aim| aim == resource))
+        };
+        self.is_in_focus(resource) && self.reach.aims.as_ref().is_none_or(is_aim)
+    }
+
     /// Whether a neighbour may use the resource. If only the lack of a real one forbids that, the journal says so.
-    pub(crate) fn may_crowd(&self, resource: &Resource) -> bool {
-        let is_shared = self.shared_today.as_ref().is_none_or(|shared| shared.contains(resource));
+    pub(crate) fn may_crowd(&self, resource: &Resource, tests: &[String]) -> bool {
+        let is_shared = self.reach.shared_today.as_ref().is_none_or(|shared| shared.contains(resource));
         if !is_shared {
             self.journal.lock().spare(resource.clone(), "nobody in this suite shares it");
         }
-        is_shared && self.is_in_focus(resource)
+        is_shared && self.is_aimed_at(resource, tests)
     }
 
     pub(crate) fn actor(&self, peer: &Peer, tests: &Tests) -> Actor {

@@ -25,6 +25,8 @@ pub enum Experiment {
     },
     /// Made-up rows as usual, but one at a time and only where the logged run had rows.
     SameRows(NeighbourLog),
+    /// A quiet run of some tests. Its model begins as the rehearsal's, without what these tests did there.
+    Extension { forgotten: Vec<String> },
     /// Topics get as large a backlog as a pass may have.
     LargestBacklog,
     /// Tests with reported sleeps have requests held around those, and not what their traffic suggests.

@@ -31,7 +31,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-pub use active::ActivePass;
+pub use active::{ActivePass, Aims, Reach};
 pub use experiment::{Experiment, NeighbourLog};
 pub use finding::FindingId;
 pub use foreign::{LeftRows, Records, RowCleanup};

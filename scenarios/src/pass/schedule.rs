@@ -122,6 +122,7 @@ impl Schedule {
         let (mut waits, mut sleeps) = (self.waits.clone(), self.sleeps.clone());
         waits.retain(|gate, _| !is_wanted(&gate.test));
         waits.extend(other.waits.into_iter().filter(|(gate, _)| is_wanted(&gate.test)));
+        sleeps.retain(|test, _| !is_wanted(test));
         sleeps.extend(other.sleeps.into_iter().filter(|(test, _)| is_wanted(test)));
         Self { waits, sleeps, set_ups: self.set_ups.clone().into_iter().chain(other.set_ups).collect() }
     }

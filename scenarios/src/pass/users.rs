@@ -1,49 +1,71 @@
 //! Whether a constant is one test's alone.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 
 use crate::heuristics::test_names::family;
 
-/// The tests that used one value. All the cases of a parametrised test count as one.
+/// More than two are kept, so that a value stays shared when one of its tests is forgotten.
+const ENOUGH_USES: usize = 4;
+const MOST_USES: usize = 16;
+
+/// The tests that used one value. Each use is the tests that were running, by the hashes of their names. All the cases
+/// of a parametrised test count as one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Users {
-    /// It was used between tests, or the runner does not name them.
-    #[default]
-    Unknown,
-    /// A single test can explain every use, and it is one of these, by the hash of its name.
-    OneOf(Vec<u64>),
-    Several,
+pub(crate) struct Users(Vec<Vec<u64>>);
+
+/// The tests of a saved rehearsal that have changed or gone since.
+pub(crate) struct Forgotten<'a> {
+    names: BTreeSet<&'a str>,
+    hashes: BTreeSet<u64>,
+}
+
+fn hash(test: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(family(test))
 }
 
 impl Users {
-    /// For one use, made while `tests` were running.
+    /// For one use, made while `tests` were running. With none, it tells nothing.
     pub fn of(tests: &[String]) -> Self {
-        let hash = |test: &String| {
-            let mut hasher = DefaultHasher::new();
-            family(test).hash(&mut hasher);
-            hasher.finish()
-        };
-        if tests.is_empty() { Self::Unknown } else { Self::OneOf(tests.iter().map(hash).collect()) }
+        Self(if tests.is_empty() { vec![] } else { vec![tests.iter().map(|test| hash(test)).collect()] })
+    }
+
+    /// For a value that is no test's, such as one in the query of a view.
+    pub fn several() -> Self {
+        Self(vec![vec![]])
     }
 
     pub fn add(&mut self, other: &Self) {
-        match (&mut *self, other) {
-            (Self::Several, _) | (_, Self::Unknown) => {}
-            (Self::OneOf(known), Self::OneOf(more)) => {
-                known.retain(|test| more.contains(test));
-                if known.is_empty() {
-                    *self = Self::Several;
-                }
+        for tests in &other.0 {
+            let has_room = self.0.len() < ENOUGH_USES || (self.0.len() < MOST_USES && !self.are_several());
+            if has_room && !self.0.contains(tests) {
+                self.0.push(tests.clone());
             }
-            _ => self.clone_from(other),
         }
     }
 
+    /// Whether no single test explains every use.
     pub fn are_several(&self) -> bool {
-        *self == Self::Several
+        self.0.first().is_some_and(|first| !first.iter().any(|test| self.0.iter().all(|tests| tests.contains(test))))
+    }
+
+    pub fn forget(&mut self, forgotten: &Forgotten<'_>) {
+        self.0.retain(|tests| !tests.iter().any(|test| forgotten.hashes.contains(test)));
+    }
+}
+
+impl<'a> Forgotten<'a> {
+    pub fn new(tests: &'a [String]) -> Self {
+        Self {
+            names: tests.iter().map(String::as_str).collect(),
+            hashes: tests.iter().map(|test| hash(test)).collect(),
+        }
+    }
+
+    pub fn has(&self, test: &str) -> bool {
+        self.names.contains(test)
     }
 }
 

@@ -38,7 +38,7 @@ impl KafkaPass {
         Self {
             pass: pass.clone(),
             rehearsed: rehearsed.clone(),
-            model: Arc::default(),
+            model: Arc::new(Mutex::new(pass.extends().map(|tests| rehearsed.without(tests)).unwrap_or_default())),
             hidden_topics: Arc::default(),
             log: Arc::default(),
             outage: Arc::default(),

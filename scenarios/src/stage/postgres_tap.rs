@@ -53,7 +53,7 @@ impl Recorder {
         namesakes: Namesakes,
     ) -> Arc<Self> {
         Arc::new(Self {
-            model: Mutex::default(),
+            model: Mutex::new(pass.extends().map(|tests| rehearsed.without(tests)).unwrap_or_default()),
             derived: Mutex::default(),
             contention: Mutex::default(),
             log: Mutex::default(),

@@ -18,6 +18,7 @@ use crate::support::environment::Environment;
 use crate::support::error::{Exit, Failure};
 use crate::support::scratch_dir::ScratchDir;
 use crate::support::text::{printable_lines, show};
+use crate::trial::lab::Lab;
 
 pub async fn demo() -> Result<Exit, Failure> {
     // The demo must not use the user's own servers or settings.
@@ -48,7 +49,7 @@ pub async fn demo() -> Result<Exit, Failure> {
         show(&format!("The Kafka tests are left out: {}\n\n", printable_lines(&reason.to_string())));
     }
     show("All are green, and the first of each pair will flake one day. This is `cotenant check` on them:\n\n");
-    let report = run_and_report(settings, check::judge, |_| Ok(())).await?;
+    let report = run_and_report(settings, async |lab: &mut Lab<'_>| check::judge(lab, None).await, |_| Ok(())).await?;
     let expected: BTreeMap<_, _> =
         pairs.iter().flat_map(|pair| [(pair.flawed.0, Verdict::Caught), (pair.sound.0, Verdict::Survived)]).collect();
     if !report.tests.iter().map(|test| (&*test.name, test.verdict)).eq(expected) {

@@ -201,11 +201,11 @@ impl<'a> Controller<'a> {
     }
 
     async fn run_attached_pass(&self, mut channel: Channel, spec: PassSpec) -> io::Result<Channel> {
-        let (pass, enabled, experiment, shared_today, models) = spec;
+        let (pass, enabled, experiment, reach, models) = spec;
         channel.wait_at_most(Some(ANSWER_TIMEOUT))?;
         let tracker = Arc::new(RemoteTracker(Mutex::default()));
         let pass = Arc::new(Pass { witness: tracker.clone(), ..pass });
-        let pass = Arc::new(ActivePass { pass, enabled, experiment, shared_today });
+        let pass = Arc::new(ActivePass { pass, enabled, experiment, reach });
         let local_pass = match self.begin(&pass, &models).await {
             Ok(local_pass) => local_pass,
             Err(failure) => {

@@ -10,10 +10,14 @@ use crate::support::error::Failure;
 use crate::trial::{Plan, TrialRunner};
 
 impl<R: TrialRunner> Confirmation<'_, R> {
+    pub(super) fn shows_randomness(&self) -> bool {
+        let is_random = |it: &TestEvidence| it.is_erratic() && it.verdict(false) == Verdict::Unstable;
+        self.has_recovered_test || self.evidence_by_test.values().any(is_random)
+    }
+
     /// Gives the tests that would be caught more trials and controls. `failed` is how many tests failed the pass.
     pub(super) async fn rule_out_luck(&mut self, failed: usize) -> Result<(), Failure> {
-        let is_random = |it: &TestEvidence| it.is_erratic() && it.verdict(false) == Verdict::Unstable;
-        if !self.has_recovered_test && !self.evidence_by_test.values().any(is_random) {
+        if !self.shows_randomness() {
             return Ok(());
         }
         let rounds = further_rounds(failed);

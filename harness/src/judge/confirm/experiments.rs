@@ -10,8 +10,12 @@ use crate::trial::{Plan, Trial, TrialRunner};
 
 impl<R: TrialRunner> Confirmation<'_, R> {
     /// A scenario that only holds or reorders has no placebo but a quiet run, and no values to get wrong.
-    fn adds_data(&self) -> bool {
+    pub(super) fn adds_data(&self) -> bool {
         self.scenarios.iter().any(|scenario| scenario.adds_data())
+    }
+
+    pub(super) fn has_placebo(&self) -> bool {
+        self.adds_data() || self.scenarios.iter().any(|scenario| scenario.fails_requests)
     }
 
     /// Runs the control for `trial`: a placebo, and then a quiet run for those of `tests` that fail it. Returns the
@@ -20,7 +24,7 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         let quiet = Plan { selection: trial.selection.clone(), ..Plan::new("control", &[]) };
         let mut log = NeighbourLog::default();
         let mut tests = tests.to_vec();
-        let has_placebo = self.adds_data() || self.scenarios.iter().any(|scenario| scenario.fails_requests);
+        let has_placebo = self.has_placebo();
         if has_placebo {
             let experiment = Experiment::Placebo(self.neighbour_log.clone());
             let plan = Plan { scenarios: self.scenarios.into(), experiment, ..quiet.clone() };

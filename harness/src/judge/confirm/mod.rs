@@ -6,16 +6,17 @@
 //!
 //! The control is a placebo, and the third trial is a faithful one: see [`Experiment`]. A test that the runner can run
 //! alone gets both of them alone, with injections into one resource only. That rules out another test's failure as the
-//! cause, and proves which resource it was. Any other test is confirmed by runs of the whole suite.
+//! cause, and proves which resource it was. Many such tests are confirmed in a [batch](batch) first. Any other test is confirmed by runs of the whole suite.
 
 mod alone;
+mod batch;
 mod chance;
 mod experiments;
 mod sleep;
 mod trace;
 mod whole;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::Resource;
 #[cfg(doc)]
@@ -23,7 +24,8 @@ use cotenant_scenarios::internal::Experiment;
 use cotenant_scenarios::internal::{Injection, NeighbourLog, ScenarioId};
 
 pub use self::sleep::find_sleep;
-use super::verdict::TestEvidence;
+use super::verdict::{Excuse, TestEvidence};
+use crate::report::Verdict;
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::{Plan, Trial, TrialRunner};
@@ -74,29 +76,19 @@ async fn confirm<R: TrialRunner>(
     failed: &[String],
     selects: bool,
 ) -> Result<BTreeMap<String, TestEvidence>, Failure> {
-    let rehearsal = confirmation.rehearsal;
-    let (selectable, mut in_whole): (Vec<_>, Vec<_>) =
-        failed.iter().cloned().partition(|test| confirmation.can_be_tried_alone(test));
-    let alone::Unconfirmed { unreached, mut failing } = confirmation.confirm_alone(selectable).await?;
-    in_whole.extend(unreached);
-    let mut needing_whole_pass = vec![];
-    if selects {
-        // The selection may have missed a test, or left out those that it builds on.
-        needing_whole_pass.append(&mut failing);
-        let never_ran = confirmation.evidence_by_test.iter().filter(|(_, evidence)| !evidence.has_run);
-        let is_test = |test: &&String| rehearsal.results.get(*test).is_some_and(|result| !result.is_container);
-        needing_whole_pass.extend(never_ran.map(|(test, _)| test).filter(is_test).cloned());
+    let needing_whole_pass = confirmation.repeat(failed, selects).await;
+    let (trial_runner, rehearsal, scenarios) =
+        (&mut *confirmation.trial_runner, confirmation.rehearsal, confirmation.scenarios);
+    let in_whole_pass = match needing_whole_pass {
+        Ok(tests) if tests.is_empty() => Ok(BTreeMap::new()),
+        Ok(tests) => Box::pin(investigate(trial_runner, rehearsal, scenarios, &tests, false)).await,
+        Err(failure) => Err(failure),
+    };
+    match Failure::unless_cut_short(in_whole_pass)? {
+        Some(evidence) => confirmation.evidence_by_test.extend(evidence),
+        None => confirmation.leave_unconfirmed(),
     }
-    in_whole.extend(confirmation.sort_out_leftovers(failing).await?);
-    confirmation.confirm_in_whole(in_whole).await?;
-    confirmation.rule_out_luck(failed.len()).await?;
-
-    let Confirmation { trial_runner, scenarios, mut evidence_by_test, .. } = confirmation;
-    if !needing_whole_pass.is_empty() {
-        let in_whole_pass = Box::pin(investigate(trial_runner, rehearsal, scenarios, &needing_whole_pass, false));
-        evidence_by_test.extend(in_whole_pass.await?);
-    }
-    Ok(evidence_by_test)
+    Ok(confirmation.evidence_by_test)
 }
 
 impl<'a, R: TrialRunner> Confirmation<'a, R> {
@@ -110,6 +102,55 @@ impl<'a, R: TrialRunner> Confirmation<'a, R> {
             neighbour_log: NeighbourLog::default(),
             has_recovered_test: false,
         }
+    }
+
+    /// Returns the tests that a selection could not judge.
+    async fn repeat(&mut self, failed: &[String], selects: bool) -> Result<Vec<String>, Failure> {
+        let mut suspects = failed.to_vec();
+        self.set_echoes_aside(&mut suspects);
+        let (mut selectable, mut in_whole): (Vec<_>, Vec<_>) =
+            suspects.into_iter().partition(|test| self.can_be_tried_alone(test));
+        self.confirm_in_batch(&mut selectable).await?;
+        let alone::Unconfirmed { unreached, mut failing } = self.confirm_alone(selectable).await?;
+        in_whole.extend(unreached);
+        let mut needing_whole_pass = vec![];
+        if selects {
+            // The selection may have missed a test, or left out those that it builds on.
+            needing_whole_pass.append(&mut failing);
+            let never_ran = self.evidence_by_test.iter().filter(|(_, evidence)| !evidence.has_run);
+            let is_test = |test: &&String| self.rehearsal.results.get(*test).is_some_and(|result| !result.is_container);
+            needing_whole_pass.extend(never_ran.map(|(test, _)| test).filter(is_test).cloned());
+        }
+        in_whole.extend(self.sort_out_leftovers(failing).await?);
+        self.confirm_in_whole(in_whole).await?;
+        self.rule_out_luck(failed.len()).await?;
+        Ok(needing_whole_pass)
+    }
+
+    /// The check was cut short. A catch stands if it has had all its runs.
+    fn leave_unconfirmed(&mut self) {
+        let may_be_luck = self.shows_randomness();
+        for evidence in self.evidence_by_test.values_mut().filter(|evidence| evidence.failures > 0) {
+            if may_be_luck || evidence.cause.is_none() || evidence.verdict(false) != Verdict::Caught {
+                evidence.excuse = evidence.excuse.or(Some(Excuse::CutShort));
+            }
+        }
+    }
+
+    /// A fixture that many tests share fails them all in the same words, though only the first was injected into.
+    fn set_echoes_aside(&mut self, failed: &mut Vec<String>) {
+        if self.scenarios.iter().any(|scenario| scenario.is_timing()) {
+            return;
+        }
+        failed.sort_by_key(|test| self.evidence_by_test[test].position);
+        let mut seen = BTreeSet::new();
+        failed.retain(|test| {
+            let evidence = self.evidence(test);
+            let words = evidence.failure.as_ref().and_then(|it| Some((it.location.clone()?, it.message.clone())));
+            let is_echo = words.is_some_and(|words| !seen.insert(words)) && evidence.injections == 0;
+            evidence.excuse = is_echo.then_some(Excuse::Echo);
+            !is_echo
+        });
     }
 
     fn evidence(&mut self, test: &str) -> &mut TestEvidence {
@@ -158,7 +199,15 @@ impl<'a, R: TrialRunner> Confirmation<'a, R> {
         let mut failed = vec![];
         for (test, trial) in tests.iter().filter_map(|test| Some((test, first_with(trials, test)?))) {
             if !self.count(trial, std::slice::from_ref(test)).is_empty() {
-                self.suspected.entry(test.clone()).or_insert_with(|| trial.injected_into(test));
+                let injected = trial.injected_into(test);
+                // A name that is new in each run cannot be aimed at.
+                let recurs = |(resource, _): &(Resource, _)| injected.iter().any(|(again, _)| again == resource);
+                let suspected = self.suspected.entry(test.clone()).or_insert_with(|| injected.clone());
+                if suspected.iter().any(recurs) {
+                    suspected.retain(recurs);
+                } else {
+                    suspected.truncate(1);
+                }
                 failed.push(test.clone());
             }
         }

@@ -39,11 +39,15 @@ impl TrialRunner for Suite {
                 && !matches!(plan.experiment, Experiment::Placebo(_))
                 && plan.focus.as_ref().is_none_or(|focus| focus.contains(&Resource::table(table)))
         };
-        let crowded: BTreeSet<_> = ["a", "b"].into_iter().filter(in_focus).collect();
         let mut trial = Trial::default();
         for (name, behaviour) in
             self.tests.iter().filter(|(name, _)| plan.selection.iter().all(|only| only.contains(&name.to_string())))
         {
+            let is_aim = |table: &&str| {
+                let aim = plan.aims.as_ref().map_or(Some(&None), |aims| aims.get(*name));
+                aim.is_some_and(|aim| aim.iter().all(|aim| aim.name() == *table))
+            };
+            let crowded: BTreeSet<_> = ["a", "b"].into_iter().filter(in_focus).filter(is_aim).collect();
             let tests = self.is_followed.then(|| name.to_string()).into_iter().collect();
             for table in &crowded {
                 trial.journal.add_injection(
@@ -55,7 +59,10 @@ impl TrialRunner for Suite {
             let passes = behaviour(&Moment { crowded: &crowded, earlier: &trial, plan: &plan, run: self.runs });
             trial.results.insert(
                 name.to_string(),
-                if passes { TestResult::default() } else { TestResult::failed(String::new()) },
+                TestResult {
+                    position: trial.results.len(),
+                    ..if passes { TestResult::default() } else { TestResult::failed(String::new()) }
+                },
             );
             trial.reached.insert(name.to_string(), [ServerKind::Postgres].into());
             trial.journal.reached.entry(ServerKind::Postgres).or_default();
@@ -173,4 +180,37 @@ async fn a_runner_that_breaks_down_once_loses_no_finding() {
         let mut suite = Suite { breaks_down_in: Some(run), ..suite(&[("owns all", |now| now.crowded.len() < 2)]) };
         assert_eq!(judge(&mut suite).await[0].0, Caught, "in run {run}");
     }
+}
+
+fn many(count: usize, behaviour: Behaviour) -> Vec<(&'static str, Behaviour)> {
+    (0..count).map(|number| (&*format!("test {number}").leak(), behaviour)).collect()
+}
+
+const OWNS_B: Behaviour = |now| !now.crowded.contains("b");
+
+#[tokio::test]
+async fn many_failures_take_few_runs() {
+    for (count, most_runs) in [(40, 12), (300, 20)] {
+        let mut suite = suite(&many(count, OWNS_B));
+        assert_eq!(judge(&mut suite).await, vec![(Caught, Some("b".into())); count]);
+        assert!(suite.runs <= most_runs, "{count} tests took {} runs", suite.runs);
+    }
+}
+
+#[tokio::test]
+async fn in_a_batch_no_victim_of_one_other_test_is_accused_wherever_it_runs() {
+    let victim: Behaviour = |now| now.earlier.outcome("test 2") != Some(Outcome::Failed);
+    for place in 3..=12 {
+        let mut tests = many(12, OWNS_B);
+        tests.insert(place, ("victim", victim));
+        let mut verdicts = judge(&mut suite(&tests)).await;
+        assert_eq!(verdicts.remove(place), (Unstable, None));
+        assert_eq!(verdicts, vec![(Caught, Some("b".into())); 12]);
+    }
+}
+
+#[tokio::test]
+async fn in_a_batch_a_wrong_guess_at_the_table_is_put_right() {
+    let tests = [many(8, OWNS_B), vec![OWNS_A]].concat();
+    assert_eq!(judge(&mut suite(&tests)).await.pop(), Some(caught_on_a()));
 }

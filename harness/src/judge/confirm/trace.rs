@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cotenant_scenarios::internal::ScenarioId;
 
 use super::{Confirmation, confirm};
-use crate::judge::verdict::TestEvidence;
+use crate::judge::verdict::{Excuse, TestEvidence};
 use crate::support::error::Failure;
 use crate::trial::TrialRunner;
 
@@ -33,7 +33,7 @@ impl<R: TrialRunner> Confirmation<'_, R> {
             let selects = selects || !is_last;
             let mut confirmation = Confirmation::new(&mut *self.trial_runner, self.rehearsal, part, &tests);
             confirmation.has_recovered_test = self.has_recovered_test;
-            let failed = confirmation.pass(selects).await?;
+            let Some(failed) = Failure::unless_cut_short(confirmation.pass(selects).await)? else { break };
             for (test, mut evidence) in Box::pin(confirm(confirmation, &failed, selects)).await? {
                 let first = &self.evidence_by_test[&test];
                 if evidence.failures == 0 && !is_last {
@@ -46,6 +46,10 @@ impl<R: TrialRunner> Confirmation<'_, R> {
                 traced.insert(test, evidence);
             }
         }
+        // Only a check that was cut short has any left.
+        let unconfirmed =
+            |test: &String| TestEvidence { excuse: Some(Excuse::CutShort), ..self.evidence_by_test[test].clone() };
+        traced.extend(disputed.iter().map(|test| (test.clone(), unconfirmed(test))));
         Ok(traced)
     }
 }

@@ -1,6 +1,7 @@
 //! What a change does to the source: which lines it touches, and which sleeps its text shows to be new.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -16,6 +17,10 @@ pub struct Change {
     pub root: PathBuf,
     /// The source files with new or changed code, and the numbers of those lines.
     pub lines: BTreeMap<String, BTreeSet<usize>>,
+    /// The same, together with the nearest lines to where code was removed.
+    pub touched: BTreeMap<String, BTreeSet<usize>>,
+    /// The files that are gone, and the changed ones that define no functions, such as a schema.
+    pub other_files: Vec<String>,
     pub added_sleeps: Vec<Sleep>,
     /// The names that are given a larger number than before, with that number.
     pub raised: BTreeMap<String, f64>,
@@ -29,13 +34,14 @@ impl Change {
     }
 }
 
-pub fn since(base: &str) -> Result<Change, Failure> {
+/// `option` is the one that gave `base`.
+pub fn since(option: &str, base: &str) -> Result<Change, Failure> {
     let root = git(Path::new("."), &["rev-parse", "--show-toplevel"])
-        .map_err(Failure::usage("`review` needs a git checkout"))?;
+        .map_err(Failure::usage(format!("{option} needs a git checkout")))?;
     let root = Path::new(root.trim_end_matches('\n'));
     let commit = git(root, &["rev-parse", "--verify", "--end-of-options", &format!("{base}^{{commit}}")]);
     let commit = commit.map_err(|_| {
-        Failure::Usage(format!("--base `{base}` is not a revision here. In a shallow clone, fetch it first"))
+        Failure::Usage(format!("{option} `{base}` is not a revision here. In a shallow clone, fetch it first"))
     })?;
     let start = git(root, &["merge-base", commit.trim(), "HEAD"]).unwrap_or(commit);
     let start = start.trim();
@@ -44,11 +50,12 @@ pub fn since(base: &str) -> Result<Change, Failure> {
     let untracked = list(&["ls-files", "--others", "--exclude-standard", "-z"])?;
     let changed = list(&["diff", "--name-only", "--no-renames", "-z", start, "--"])? + &untracked;
     let (mut before, mut after, mut lines, mut raised) = (vec![], vec![], BTreeMap::new(), BTreeMap::new());
+    let mut touched = BTreeMap::new();
     for (path, language) in changed.split('\0').filter_map(|path| Some((path, language::of(path)?))) {
         let (old, new) = (git(root, &["show", &format!("{start}:{path}")]), read(root, path));
         let code: Vec<_> = new.lines().map(str::trim).collect();
-        let mut numbers = match old {
-            Ok(_) => new_lines(&list(&[
+        let (mut numbers, removals) = match old {
+            Ok(_) => changed_lines(&list(&[
                 "--literal-pathspecs",
                 "diff",
                 "--no-ext-diff",
@@ -58,11 +65,16 @@ pub fn since(base: &str) -> Result<Change, Failure> {
                 "--",
                 path,
             ])?),
-            Err(_) => (1..=code.len()).collect(),
+            Err(_) => ((1..=code.len()).collect(), vec![]),
         };
         numbers.retain(|number| {
             code.get(number - 1).is_some_and(|it| !it.is_empty() && !it.starts_with(language.comment))
         });
+        let is_code = |number: &usize| !code[number - 1].is_empty();
+        let around = removals
+            .iter()
+            .flat_map(|gap| [(1..=gap.start.min(code.len())).rfind(is_code), (gap.end..=code.len()).find(is_code)]);
+        touched.insert(path.into(), around.flatten().chain(numbers.iter().copied()).collect());
         if !numbers.is_empty() {
             lines.insert(path.into(), numbers);
         }
@@ -72,7 +84,9 @@ pub fn since(base: &str) -> Result<Change, Failure> {
         after.extend(sleeps_in(path, &new));
     }
     let paths = (list(&["ls-files", "-z"])? + &untracked).split_terminator('\0').map(String::from).collect();
-    Ok(Change { root: root.into(), lines, added_sleeps: added(before, after), raised, paths })
+    let is_other = |path: &&str| language::of(path).is_none() || path.ends_with(".sql") || !root.join(path).exists();
+    let other_files = changed.split_terminator('\0').filter(is_other).map(String::from).collect();
+    Ok(Change { root: root.into(), lines, touched, other_files, added_sleeps: added(before, after), raised, paths })
 }
 
 pub fn raised_constants(old: &str, new: &str) -> BTreeMap<String, f64> {
@@ -95,15 +109,22 @@ fn read(root: &Path, path: &str) -> String {
     String::from_utf8_lossy(&std::fs::read(root.join(path)).unwrap_or_default()).into()
 }
 
-/// The numbers of the lines that a diff with no context adds.
-fn new_lines(diff: &str) -> BTreeSet<usize> {
-    let added = |line: &str| {
-        let range = line.strip_prefix("@@ ")?.split(' ').nth(1)?.strip_prefix('+')?;
-        let (first, count) = range.split_once(',').unwrap_or((range, "1"));
-        let first: usize = first.parse().ok()?;
+/// The numbers of the lines that a diff with no context adds, and of the lines on either side of each place where it
+/// removes some. If it puts others in their place, both are the first of those.
+fn changed_lines(diff: &str) -> (BTreeSet<usize>, Vec<Range<usize>>) {
+    let range = |text: &str| {
+        let (first, count) = text.split_once(',').unwrap_or((text, "1"));
+        let first: usize = first.trim_start_matches(['-', '+']).parse().ok()?;
         Some(first..first + count.parse::<usize>().ok()?)
     };
-    diff.lines().filter_map(added).flatten().collect()
+    let hunk = |line: &str| {
+        let mut ranges = line.strip_prefix("@@ ")?.split(' ').map(range);
+        ranges.next()?.zip(ranges.next()?)
+    };
+    let hunks: Vec<_> = diff.lines().filter_map(hunk).collect();
+    let removals = hunks.iter().filter(|(old, _)| !old.is_empty());
+    let gaps = removals.map(|(_, new)| new.start..new.start + usize::from(new.is_empty())).collect();
+    (hunks.into_iter().flat_map(|(_, new)| new).collect(), gaps)
 }
 
 /// The sleeps of `after` that are new. One from `before` that was only moved or made shorter is not.

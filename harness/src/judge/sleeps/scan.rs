@@ -129,7 +129,7 @@ fn indentation(line: &str) -> usize {
 }
 
 /// The lines that open the blocks around line `at`, innermost first.
-fn enclosing(lines: &[&str], at: usize) -> Vec<usize> {
+pub fn enclosing(lines: &[&str], at: usize) -> Vec<usize> {
     let mut depth = indentation(lines[at]);
     let opens = |above: &usize| {
         // A lone bracket belongs to the line before it, and so does the end of a long signature.

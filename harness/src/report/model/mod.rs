@@ -96,6 +96,9 @@ pub struct Invocation {
     pub write_through: bool,
     #[serde(default)]
     pub in_place: bool,
+    /// `--changed` or `--only` left some tests out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     pub junit: Option<String>,
     pub setup: Option<String>,
     pub reset: Option<String>,

@@ -24,7 +24,8 @@ import org.junit.platform.launcher.TestIdentifier;
 public final class Listener implements TestExecutionListener, PostDiscoveryFilter {
     private static final int LONGEST_MESSAGE = 2000;
     /** A JSON list of names, or null for all. */
-    private static final String SELECTION = selection();
+    private static final String SELECTION = testsIn("COTENANT_SELECTION");
+    private static final String EXCLUSION = testsIn("COTENANT_EXCLUSION");
     private static SocketChannel feed;
 
     public Listener() {}
@@ -33,8 +34,15 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
     public FilterResult apply(TestDescriptor test) {
         // A parameterised test can be selected only as a whole.
         String name = method(test.getSource()).map(method -> quote(method).replaceAll("\"$", "")).orElse(null);
+        if (name == null) {
+            return FilterResult.included(null);
+        }
         return FilterResult.includedIf(
-                SELECTION == null || name == null || SELECTION.contains(name + '"') || SELECTION.contains(name + '/'));
+                SELECTION == null ? EXCLUSION == null || !lists(EXCLUSION, name) : lists(SELECTION, name));
+    }
+
+    private static boolean lists(String tests, String name) {
+        return tests.contains(name + '"') || tests.contains(name + '/');
     }
 
     @Override
@@ -98,8 +106,8 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
         return '"' + text.replace("\\", "\\\\").replace("\"", "\\\"").replaceAll("\\p{Cntrl}", " ") + '"';
     }
 
-    private static String selection() {
-        String path = System.getenv().getOrDefault("COTENANT_SELECTION", "");
+    private static String testsIn(String variable) {
+        String path = System.getenv().getOrDefault(variable, "");
         try {
             return path.isEmpty() ? null : Files.readString(Path.of(path));
         } catch (IOException error) {

@@ -36,13 +36,13 @@ class Feed:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        path = os.environ.get("COTENANT_SELECTION")
-        if path:
-            with open(path, encoding="utf-8") as file:
-                wanted = set(json.load(file))
-            config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in wanted])
+        wanted, excluded = tests_in("COTENANT_SELECTION"), tests_in("COTENANT_EXCLUSION")
+        if wanted is not None or excluded is not None:
+            names = {item.nodeid for item in items}
+            unwanted = names - wanted if wanted is not None else names & (excluded or set())
+            config.hook.pytest_deselected(items=[item for item in items if item.nodeid in unwanted])
             self.has_deselected = bool(items)
-            items[:] = [item for item in items if item.nodeid in wanted]
+            items[:] = [item for item in items if item.nodeid not in unwanted]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # The selected tests may be those of a later pytest in the same command, which an error would keep from running.
@@ -102,6 +102,14 @@ class Feed:
 
     def pytest_unconfigure(self) -> None:
         self.socket.close()
+
+
+def tests_in(variable: str) -> set[str] | None:
+    path = os.environ.get(variable)
+    if not path:
+        return None
+    with open(path, encoding="utf-8") as file:
+        return set(json.load(file))
 
 
 def describe(fixture: pytest.FixtureDef[Any]) -> dict[str, Any]:

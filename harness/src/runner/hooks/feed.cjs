@@ -6,10 +6,11 @@ const { connect } = require("node:net");
 const { relative } = require("node:path");
 const sleeps = require("./sleeps.cjs");
 
-const { COTENANT_FEED = "", COTENANT_ROOT = ".", COTENANT_SELECTION } = process.env;
+const { COTENANT_FEED = "", COTENANT_ROOT = ".", COTENANT_SELECTION, COTENANT_EXCLUSION } = process.env;
 
 /** @type {string[] | undefined} */
 const wanted = COTENANT_SELECTION ? JSON.parse(readFileSync(COTENANT_SELECTION, "utf8")) : undefined;
+const excluded = new Set(COTENANT_EXCLUSION ? JSON.parse(readFileSync(COTENANT_EXCLUSION, "utf8")) : []);
 const socket = connect(COTENANT_FEED).unref();
 // Once it is connected, a write reaches cotenant at once, ahead of anything that the test sends.
 const connected = new Promise((resolve) => socket.on("connect", resolve).on("error", resolve));
@@ -39,7 +40,7 @@ function distinctTitle(item, siblings, titleOf) {
 }
 
 /** A wanted test needs its parents and its subtests too. @param {string} name */
-const isWanted = (name) => wanted?.some((other) => `${other}/`.startsWith(`${name}/`) || name.startsWith(`${other}/`)) ?? true;
+const isWanted = (name) => wanted?.some((other) => `${other}/`.startsWith(`${name}/`) || name.startsWith(`${other}/`)) ?? !excluded.has(name);
 
 /** @param {string} file @param {{ message?: unknown, stack?: unknown } | null | undefined} error */
 function failure(file, error) {

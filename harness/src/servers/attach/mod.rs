@@ -76,7 +76,7 @@ impl Attachment {
     }
 
     pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<RemotePass, Failure> {
-        let spec = Channel::encode(&(&*pass.pass, &pass.enabled, &pass.experiment, &pass.shared_today, rehearsed))
+        let spec = Channel::encode(&(&*pass.pass, &pass.enabled, &pass.experiment, &pass.reach, rehearsed))
             .map_err(|error| Failure::Internal(error.to_string()))?;
         let (begun, has_begun) = oneshot::channel();
         let is_over = Arc::new(AtomicBool::new(false));

@@ -3,15 +3,14 @@
 //! The check sends a [`PassSpec`] for each pass. Until that ends it only answers, so `serve` can ask which test
 //! is running in the middle of handling a statement.
 
-use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_proxy::Peer;
-use cotenant_scenarios::internal::{Experiment, ScenarioId};
-use cotenant_scenarios::{Journal, Pass, Progress, Resource, TestTracker, Tests, UsageReport};
+use cotenant_scenarios::internal::{Experiment, Reach, ScenarioId};
+use cotenant_scenarios::{Journal, Pass, Progress, TestTracker, Tests, UsageReport};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -38,7 +37,7 @@ pub enum Request {
     Fingerprints(Scopes),
 }
 
-pub type PassSpec = (Pass, Vec<ScenarioId>, Experiment, Option<BTreeSet<Resource>>, Models);
+pub type PassSpec = (Pass, Vec<ScenarioId>, Experiment, Reach, Models);
 
 /// What `serve` says during a pass.
 #[derive(Serialize, Deserialize)]

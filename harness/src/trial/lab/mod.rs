@@ -106,6 +106,14 @@ impl Drop for Lab<'_> {
 
 impl TrialRunner for Lab<'_> {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        let trial = self.prepare_and_run(plan).await;
+        self.context.totals.cut_short = trial.as_ref().err().filter(|failure| failure.cuts_short()).cloned();
+        trial
+    }
+}
+
+impl Lab<'_> {
+    async fn prepare_and_run(&mut self, plan: Plan) -> Result<Trial, Failure> {
         let interrupt = self.context.interrupt.clone();
         let preparing = Instant::now();
         let is_plain = plan.is_plain && !self.isolation.is_settled;

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use cotenant_scenarios::internal::Experiment;
+
 use super::Lab;
 use crate::runner::Outcome;
 use crate::servers::Servers;
+use crate::servers::isolation::Obstacle;
 use crate::settings::file::unknown;
 use crate::support::error::Failure;
 use crate::support::progress;
@@ -41,7 +44,7 @@ impl Lab<'_> {
     ) -> Result<Option<Trial>, Failure> {
         let is_wanted = |test: &&String| is_judged(test) && rehearsal.outcome(test) == Some(Outcome::Passed);
         let tests: Vec<_> = rehearsal.journal.side_by_side.iter().filter(is_wanted).cloned().collect();
-        if tests.is_empty() || !self.context.settings.has_timing() || self.rehearsal.is_timed_one_at_a_time {
+        if tests.is_empty() || !self.context.settings.has_timing() || self.rehearsal.has_had_turns {
             return Ok(None);
         }
         let plan = Plan { one_at_a_time: true, ..Plan::new("in-turns", &[]) };
@@ -75,21 +78,45 @@ impl Lab<'_> {
 
     /// Uses the saved rehearsal if it is of this command and these servers, or else rehearses.
     pub async fn recall_or_rehearse(&mut self) -> Result<Option<Trial>, Failure> {
-        let path = self.context.out.file(out_dir::REHEARSAL);
-        let saved = crate::support::files::load::<Rehearsal>(&path)
-            .ok()
-            .filter(|saved| self.subject().is_some_and(|subject| saved.is_of(&subject)))
-            .filter(|saved| self.copies.recall(&saved.copyable));
-        let Some(saved) = saved else {
+        if self.recall().is_none() {
             let trial = self.rehearse().await?;
             if self.context.settings.scenarios.first().is_some_and(|scenario| scenario.is_timing()) {
                 self.rehearse_in_turns(&trial, |_| true).await?;
             }
             return Ok(Some(trial));
-        };
-        progress::line("rehearsal", &format!("from {}; delete that file to rehearse anew", path.display()));
-        self.rehearsal = saved;
+        }
         self.check_column_rules().await.map(|()| None)
+    }
+
+    /// Takes up the saved rehearsal, if it is of this command and these servers.
+    pub fn recall(&mut self) -> Option<()> {
+        let path = self.context.out.file(out_dir::REHEARSAL);
+        let subject = self.subject()?;
+        let saved = crate::support::files::load::<Rehearsal>(&path).ok();
+        self.rehearsal = saved.filter(|saved| saved.is_of(&subject) && self.copies.recall(&saved.copyable))?;
+        progress::line("rehearsal", &format!("from {}; delete that file to rehearse anew", path.display()));
+        Some(())
+    }
+
+    /// Rehearses the tests in `again` and any new ones, and brings the recalled rehearsal up to date.
+    pub async fn rehearse_part(&mut self, again: &BTreeSet<String>) -> Result<Trial, Failure> {
+        let experiment = Experiment::Extension { forgotten: again.iter().cloned().collect() };
+        let plan = Plan { exclusion: self.rehearsal.leaves_apart_from(again), experiment, ..Plan::plain("rehearsal") };
+        let trial = self.run(plan).await?;
+        self.rehearsal.extend(&trial, again);
+        // A few tests may use fewer databases than the suite, or show fewer obstacles to a copy.
+        for (server, copyable) in self.copies.copyable() {
+            let is_news = match (&copyable, self.rehearsal.copyable.get(&server)) {
+                (Err(obstacle), _) => *obstacle != Obstacle::NothingToCopy,
+                (Ok(_), known) => matches!(known, None | Some(Err(Obstacle::NothingToCopy))),
+            };
+            self.rehearsal.copyable.extend(is_news.then_some((server, copyable)));
+        }
+        self.copies.recall(&self.rehearsal.copyable);
+        if trial.succeeded {
+            self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)?;
+        }
+        self.check_column_rules().await.map(|()| trial)
     }
 
     /// A rule for a column that none of its tables has would do nothing. Tables may exist only after the rehearsal.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use cotenant_scenarios::internal::{ActivePass, Experiment, ServerKind};
+use cotenant_scenarios::internal::{ActivePass, Experiment, Reach, ServerKind};
 use cotenant_scenarios::{Journal, Pass, Progress, Span, TestTracker};
 
 use super::{Lab, name_of_command};
@@ -36,6 +36,7 @@ impl Lab<'_> {
         let is_timing = plan.scenarios.iter().any(|scenario| scenario.is_timing());
         let options = HookOptions {
             selection: plan.selection.as_deref(),
+            exclusion: &plan.exclusion,
             // It is the same for all the runs of a command, so that Go compiles the suite once. A standing proxy could
             // not follow a sleep closely enough.
             reports_sleeps: settings.has_timing() && self.proxies.own().is_some(),
@@ -56,7 +57,11 @@ impl Lab<'_> {
             pass: Arc::new(pass),
             enabled: plan.scenarios.clone(),
             experiment: plan.experiment.clone(),
-            shared_today: (settings.neighbours == Neighbours::ThisSuite).then(|| self.rehearsal.shared_today.clone()),
+            reach: Reach {
+                shared_today: (settings.neighbours == Neighbours::ThisSuite)
+                    .then(|| self.rehearsal.shared_today.clone()),
+                aims: plan.aims.clone(),
+            },
         });
         let command = self.proxies.captured(&command, Routing::ThroughProxy);
         let mut on_servers = self.proxies.begin(&pass, &self.rehearsal.models).await?;

@@ -103,7 +103,7 @@ impl Flood {
             self.pass.journal.lock().spare(resource, reason);
             return false;
         }
-        self.pass.may_crowd(&resource) && !self.topics.lock().get(topic).is_some_and(|topic| topic.is_closed)
+        self.pass.may_crowd(&resource, tests) && !self.topics.lock().get(topic).is_some_and(|topic| topic.is_closed)
     }
 
     /// Makes one foreign record, with the `shared` parts of a real one. If the topic can have none, the reason goes in

@@ -86,7 +86,7 @@ impl SessionTap for Session {
         for Partition { topic, index } in batches.iter().map(|produced| &produced.partition) {
             match late.get_mut(topic).filter(|late| late.tests == tests) {
                 Some(late) => late.has_rival |= late.partition != *index,
-                None if rehearsed.spreads(&tests) && pass.is_in_focus(&Resource::topic(topic)) => {
+                None if rehearsed.spreads(&tests) && pass.is_aimed_at(&Resource::topic(topic), &tests) => {
                     let first = Late {
                         tests: tests.clone(),
                         partition: *index,

@@ -57,7 +57,7 @@ impl Rows {
     /// False if the statement reads system or bookkeeping tables, or is outside the pass's focus.
     fn is_wanted(&self, observed: &ObservedStatement) -> bool {
         observed.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name))
-            && self.resource(observed).is_some_and(|resource| self.pass.is_in_focus(&resource))
+            && self.resource(observed).is_some_and(|resource| self.pass.is_aimed_at(&resource, &observed.tests))
     }
 
     fn resource(&self, observed: &ObservedStatement) -> Option<Resource> {

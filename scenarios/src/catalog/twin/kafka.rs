@@ -56,7 +56,7 @@ impl SessionTap for Session {
         };
         let is_taken = is_constant
             && !is_made_from(resource.name(), &tests)
-            && pass.may_crowd(&resource)
+            && pass.may_crowd(&resource, &tests)
             && !pass.rules.reserves(&resource, &tests);
         if is_taken {
             if resource.is_topic() {

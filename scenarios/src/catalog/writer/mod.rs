@@ -56,7 +56,7 @@ struct State {
     /// By bare table name.
     streaks: Mutex<HashMap<String, Streaks>>,
     sessions: Mutex<HashMap<u64, Session>>,
-    owners_seen: Mutex<HashSet<Tests>>,
+    started_clean: Mutex<HashSet<Tests>>,
     uses_advisory_locks: AtomicBool,
 }
 
@@ -80,18 +80,19 @@ impl Writer {
             neighbour,
             streaks: Mutex::default(),
             sessions: Mutex::default(),
-            owners_seen: Mutex::default(),
+            started_clean: Mutex::default(),
             uses_advisory_locks: AtomicBool::new(false),
         }))))
     }
 }
 
 impl State {
-    /// True the first time that `tests` are seen, if they own a claim. The owner must not find the foreign rows that
-    /// were meant for the tests before it.
-    fn is_new_claim_owner(&self, tests: &Tests) -> bool {
-        self.neighbour.pass.rules.claims.iter().any(|claim| claim.is_owned_by(tests))
-            && self.owners_seen.lock().insert(tests.clone())
+    /// True the first time that `tests` are seen, if they must not find the foreign rows that were meant for the tests
+    /// before them.
+    fn needs_a_clean_start(&self, tests: &Tests) -> bool {
+        let pass = &self.neighbour.pass;
+        (pass.reach.aims.is_some() || pass.rules.claims.iter().any(|claim| claim.is_owned_by(tests)))
+            && self.started_clean.lock().insert(tests.clone())
     }
 
     async fn withdraw_for(&self, ObservedStatement { client, tests, .. }: &ObservedStatement) {
@@ -165,7 +166,7 @@ impl PostgresScenario for Writer {
         if is_left_out && !analysis.requires_withdrawal && !has_new_flow && !analysis.takes_advisory_lock() {
             return Action::Forward;
         }
-        let withdraws = writer.is_new_claim_owner(&observed.tests) || analysis.requires_withdrawal || has_new_flow;
+        let withdraws = writer.needs_a_clean_start(&observed.tests) || analysis.requires_withdrawal || has_new_flow;
         let targets = if analysis.requires_withdrawal || is_left_out { vec![] } else { writer.targets(observed) };
         writer.uses_advisory_locks.fetch_or(analysis.takes_advisory_lock(), Ordering::Relaxed);
         let takes_snapshots = writer.session(&observed.client, |session| {

@@ -10,7 +10,7 @@ use super::filter::BoundPredicate;
 use super::{DatabaseModel, LONGEST_KEPT_VALUE};
 use crate::heuristics::names::looks_generated;
 use crate::pass::maps::entry;
-use crate::pass::users::Users;
+use crate::pass::users::{Forgotten, Users};
 use crate::postgres::sql::{Analysis, Datum, Operator, WriteKind};
 
 const MOST_VALUES: usize = 1024;
@@ -82,8 +82,8 @@ impl Constants {
         other.0.iter().for_each(|(key, uses)| entry(&mut self.0, key).add(uses));
     }
 
-    pub fn forget_unsought(&mut self) {
-        self.0.retain(|_, uses| uses.is_sought);
+    pub fn forget(&mut self, forgotten: &Forgotten<'_>) {
+        self.0.values_mut().for_each(|uses| uses.users.forget(forgotten));
     }
 
     pub fn sought(&mut self, predicate: &BoundPredicate, users: &Users) {
@@ -123,7 +123,7 @@ impl DatabaseModel {
         let users = Users::of(tests);
         // A shared clean-up may list every test's own keys.
         let deletes = analysis.writes.iter().any(|write| write.kind == WriteKind::Other);
-        let users_of_reads = if deletes { &Users::Unknown } else { &users };
+        let users_of_reads = if deletes { &Users::default() } else { &users };
         for read in &analysis.reads {
             let usage = entry(&mut self.usage, &read.relation.name);
             for predicate in read.conditions.iter().flat_map(|condition| BoundPredicate::all_of(condition, arguments)) {

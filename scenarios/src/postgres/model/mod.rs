@@ -24,6 +24,7 @@ use crate::heuristics::names::is_bookkeeping;
 use crate::heuristics::test_names::is_made_from;
 use crate::pass::maps::entry;
 use crate::pass::tracker::{NO_TEST, names};
+use crate::pass::users::Forgotten;
 use constants::Constants;
 use filter::{ReadFilter, ReadFilters};
 use repertoire::Repertoire;
@@ -32,7 +33,7 @@ use scratch::Scratch;
 /// Only short values can be categories.
 const LONGEST_KEPT_VALUE: usize = 64;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Model {
     pub(crate) databases: BTreeMap<String, DatabaseModel>,
     pub(crate) has_open_order: bool,
@@ -41,7 +42,7 @@ pub struct Model {
     pub(crate) looks_at_sessions: BTreeSet<u64>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DatabaseModel {
     pub usage: BTreeMap<String, Usage>,
     /// By test, the relations that it read or wrote, each with the filters of its first few kinds of read. What belongs
@@ -85,7 +86,7 @@ pub(crate) enum Activity {
     WrittenByTriggers,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Usage {
     pub templates: Vec<Template>,
     pub columns: BTreeMap<String, ColumnUsage>,
@@ -146,7 +147,7 @@ impl Template {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ColumnUsage {
     /// A filter selected on it, other than by range.
     pub tested: bool,
@@ -165,6 +166,21 @@ pub(crate) struct ColumnUsage {
 impl Model {
     pub(crate) fn database(&mut self, name: &str) -> &mut DatabaseModel {
         entry(&mut self.databases, name)
+    }
+
+    /// A copy without what would be held against a test in the name of `tests`, which have changed or gone.
+    pub(crate) fn without(&self, tests: &[String]) -> Self {
+        let (mut model, forgotten) = (self.clone(), Forgotten::new(tests));
+        model.scratch.forget(&forgotten);
+        for database in model.databases.values_mut() {
+            database.used_by.retain(|test, _| !forgotten.has(test));
+            let columns = database.usage.values_mut().flat_map(|usage| usage.columns.values_mut());
+            columns.for_each(|column| column.constants.forget(&forgotten));
+            for updates in database.repertoire.updates.values_mut() {
+                updates.retain(|update| !update.tests.iter().any(|test| forgotten.has(test)));
+            }
+        }
+        model
     }
 
     /// The name that reports use for a table, where there is only one by that name.

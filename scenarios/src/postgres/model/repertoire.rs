@@ -20,7 +20,7 @@ const GENERATED_TABLES: usize = 8;
 /// Columns, and the plain values that a statement requires of them.
 pub type Key = BTreeSet<(String, String)>;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Repertoire {
     /// By bare table name.
     pub updates: BTreeMap<String, Vec<Update>>,

@@ -8,6 +8,7 @@ use crate::heuristics::names::is_new_in_each_run;
 use crate::heuristics::test_names::is_made_from;
 use crate::pass::maps::entry;
 use crate::pass::tracker::names;
+use crate::pass::users::Forgotten;
 use crate::pass::{Resource, ResourceKind};
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::sql::Analysis;
@@ -15,7 +16,7 @@ use crate::postgres::sql::Analysis;
 const MOST_PER_TEST: usize = 1000;
 
 /// By test. A table is known by its bare name. A role or a database counts only if the test did not create it again.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scratch(BTreeMap<String, BTreeSet<Resource>>);
 
 impl Scratch {
@@ -48,6 +49,10 @@ impl Scratch {
     pub fn dropped_by<'a>(&'a self, tests: Option<&'a [String]>) -> impl Iterator<Item = &'a Resource> {
         let is_wanted = move |test: &str| tests.is_none_or(|tests| names(tests).any(|wanted| wanted == test));
         self.0.iter().filter(move |(test, _)| is_wanted(test)).flat_map(|(_, dropped)| dropped)
+    }
+
+    pub fn forget(&mut self, forgotten: &Forgotten<'_>) {
+        self.0.retain(|test, _| !forgotten.has(test));
     }
 
     pub fn is_empty(&self) -> bool {

@@ -44,7 +44,6 @@ impl Model {
             // then shows what was written.
             let then = before.databases.get(name).map_or(&empty, |details| details.as_ref().unwrap_or(now));
             database.settle(then, now);
-            database.forget_unsought_constants();
             true
         });
     }
@@ -105,6 +104,10 @@ impl DatabaseModel {
                 && now.inserted > 0
                 && now.changed == 0;
             let activity = match usage {
+                // A saved rehearsal has shown that, and a run of a few tests may not.
+                _ if self.standing.get(name).is_some_and(|table| table.activity == Activity::Written) => {
+                    Activity::Written
+                }
                 Some(usage) if usage.written && !first_fill => Activity::Written,
                 _ if filled_by_triggers.contains(&now.bare_name) => Activity::WrittenByTriggers,
                 Some(usage) if usage.seeded_by_script || (usage.upserted && now.inserted == then.inserted) => {
@@ -137,14 +140,6 @@ impl DatabaseModel {
         self.add_constants_of_views();
     }
 
-    /// Those of a column that is matched with patterns stay, and so do those whose column is not known by name.
-    fn forget_unsought_constants(&mut self) {
-        let columns = self.usage.values_mut().flat_map(|usage| &mut usage.columns);
-        for (_, column) in columns.filter(|(name, column)| !column.matched && !name.starts_with('\0')) {
-            column.constants.forget_unsought();
-        }
-    }
-
     /// A read of a view selects on the columns behind it, and the values in its own query are everyone's.
     fn add_constants_of_views(&mut self) {
         for (outer, filters) in &self.inner_filters {
@@ -154,7 +149,7 @@ impl DatabaseModel {
                 let columns = &mut entry(&mut self.usage, table).columns;
                 on_view.iter().for_each(|(name, constants)| entry(columns, name).constants.merge(constants));
                 for predicate in &filter.predicates {
-                    entry(columns, &predicate.column).constants.sought(predicate, &Users::Several);
+                    entry(columns, &predicate.column).constants.sought(predicate, &Users::several());
                 }
             }
         }

@@ -268,8 +268,8 @@ impl Neighbour {
         name.clone_from(&table.name);
         // Tests that were seen to use it at once share it today, whatever its schema is called.
         let is_wanted =
-            if model.contended.contains(&table.bare_name) { ActivePass::is_in_focus } else { ActivePass::may_crowd };
-        if !table.holds_rows() || !is_wanted(&self.pass, &Resource::table(name)) {
+            if model.contended.contains(&table.bare_name) { ActivePass::is_aimed_at } else { ActivePass::may_crowd };
+        if !table.holds_rows() || !is_wanted(&self.pass, &Resource::table(name), &request.tests) {
             return Ok(());
         }
         let at_start = self.snapshot.of(&request.database);

@@ -116,7 +116,7 @@ impl Neighbour {
         what: &str,
         work: impl AsyncFnOnce(&Connection) -> Result<bool, DbError>,
     ) -> bool {
-        if !self.pass.may_crowd(resource) || self.pass.rules.reserves(resource, tests) {
+        if !self.pass.may_crowd(resource, tests) || self.pass.rules.reserves(resource, tests) {
             return false;
         }
         let done = async {

@@ -1,0 +1,72 @@
+//! What a check costs, beside a plain run of the same suite.
+//!
+//! `cargo bench --bench cost`
+
+use std::time::Instant;
+
+use cotenant_tests::Database;
+use cotenant_tests::fixtures::{NOTES, pytest_on};
+
+const ROUNDS: usize = 3;
+
+/// Every test works for 20 ms, and every other one uses the database.
+fn clean_suite(tests: usize) -> String {
+    let test = |n: usize| {
+        let read = if n.is_multiple_of(2) { "count() >= 0" } else { "True" };
+        format!("def test_{n}():\n    work()\n    assert {read}\n")
+    };
+    let work = "def work():\n    end = time.process_time() + 0.02\n    while time.process_time() < end: pass\n";
+    format!("{work}{}", (0..tests).map(test).collect::<String>())
+}
+
+fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64()
+}
+
+fn median(mut ratios: Vec<f64>) -> f64 {
+    ratios.sort_by(f64::total_cmp);
+    ratios[ratios.len() / 2]
+}
+
+fn clean_and_changed(database: &Database<'_>) {
+    let round = |_| {
+        let cotenant = pytest_on(database, &clean_suite(300)).file(".gitignore", ".pytest_cache\n__pycache__\n");
+        let commit = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm base";
+        cotenant.directly(&["sh", "-ec", &format!("git init -q; git add -A; {commit}")]);
+        let plain = seconds(|| cotenant.directly(&["pytest"]));
+        let whole = seconds(|| cotenant.run("check", &["pytest"]).exits(0));
+        let cotenant = cotenant.file("test_it.py", &pytest_on(database, &clean_suite(301)).read("test_it.py"));
+        let changed = seconds(|| cotenant.run("check --changed HEAD", &["pytest"]).exits(0).says("1 survived"));
+        (whole / plain, changed / plain)
+    };
+    let (whole, changed) = (0..ROUNDS).map(round).unzip();
+    println!("| A clean suite of 300 tests | {:.2} times a plain run |", median(whole));
+    println!("| One new test in it | {:.2} times a plain run |", median(changed));
+}
+
+fn failing(database: &Database<'_>, tests: usize) {
+    let suite = format!("@pytest.mark.parametrize('n', range({tests}))\ndef test_it(n): assert count() == 0\n");
+    let check = pytest_on(database, &suite).run("check", &["pytest", "--tb=line"]).exits(1);
+    assert_eq!(check.findings().len(), tests);
+    println!("| {tests} failing tests | {} runs |", check.list("runs").len());
+}
+
+fn long_list(database: &Database<'_>) {
+    let check = |items: usize| {
+        let suite = format!(
+            "def test_it():\n    for _ in range(10): sql(f'SELECT FROM notes WHERE id IN {{tuple(range({items}))}}')\n"
+        );
+        seconds(|| pytest_on(database, &suite).run("check --scenario none", &["pytest"]).exits(0))
+    };
+    println!("| IN lists of 30,000 values | {:.1} times those of 3,000 |", check(30_000) / check(3_000));
+}
+
+fn main() {
+    let database = Database::new(NOTES);
+    clean_and_changed(&database);
+    failing(&database, 40);
+    failing(&database, 300);
+    long_list(&database);
+}

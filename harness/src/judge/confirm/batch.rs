@@ -1,0 +1,106 @@
+//! Confirms many failures with a few runs, and still tells a test's own failure from one that another test brought on.
+//!
+//! The tests are numbered down to 1 in the order in which they run. There is a run for each binary digit, and it injects
+//! only into the tests whose number has that digit. So for any two tests, some run injects into the earlier one and not
+//! into the later. A test is confirmed if it fails in exactly the runs that inject into it. Any other is disputed, and is
+//! tried alone.
+
+use std::collections::BTreeMap;
+
+use cotenant_scenarios::Relevance;
+use cotenant_scenarios::internal::{Aims, Experiment};
+
+use super::Confirmation;
+use crate::judge::verdict::{Cause, TestEvidence};
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::support::progress;
+use crate::support::text::count;
+use crate::trial::{Plan, Trial, TrialRunner};
+
+/// Fewer tests take no more runs one by one.
+const SMALLEST_BATCH: usize = 4;
+
+/// The tests that no run has disputed yet, each with its evidence so far.
+type Undisputed = BTreeMap<String, TestEvidence>;
+
+impl<R: TrialRunner> Confirmation<'_, R> {
+    /// Takes the tests that it confirms out of `failed`, which is in the order in which they ran.
+    pub(super) async fn confirm_in_batch(&mut self, failed: &mut Vec<String>) -> Result<(), Failure> {
+        let tests: Vec<_> = failed.iter().filter(|test| self.fits_a_batch(test)).cloned().collect();
+        if tests.len() < SMALLEST_BATCH {
+            return Ok(());
+        }
+        let digits = tests.len().ilog2() + 1;
+        progress::line(
+            "confirming",
+            &format!("{} together, in {}", count(tests.len(), "test"), count(digits + 2, "run")),
+        );
+        let mut undisputed: Undisputed = tests.iter().map(|test| (test.clone(), self.evidence(test).clone())).collect();
+
+        let placebo = Experiment::Placebo(self.neighbour_log.clone());
+        let control = match self.has_placebo() {
+            true => Plan { experiment: placebo, ..self.aimed_at("control", &tests, &tests) },
+            false => Plan::new("control", &[]).only(&tests),
+        };
+        let control = self.trial_runner.run(control).await?;
+        // Such a test may fail at random, and need not show that again when it is tried alone.
+        self.has_recovered_test |= tests.iter().any(|test| control.outcome(test) == Some(Outcome::Failed));
+        undisputed.retain(|test, _| control.outcome(test) == Some(Outcome::Passed));
+
+        let faithful = Experiment::Faithful { control: control.journal.neighbour_log, quoted: Default::default() };
+        let mut runs = vec![(if self.adds_data() { faithful } else { Experiment::Usual }, tests.clone())];
+        for digit in 0..digits {
+            let numbered = tests.iter().zip((1..=tests.len()).rev());
+            let aims = numbered.filter(|(_, number)| number >> digit & 1 == 1).map(|(test, _)| test.clone());
+            runs.push((Experiment::Usual, aims.collect()));
+        }
+        for (experiment, aims) in runs {
+            if undisputed.len() < SMALLEST_BATCH.div_ceil(2) {
+                return Ok(());
+            }
+            // A disputed test stays in, since it may be what fails a later one.
+            let trial = self.trial_runner.run(Plan { experiment, ..self.aimed_at("confirm", &tests, &aims) }).await?;
+            self.has_recovered_test |= aims.iter().any(|test| trial.outcome(test) == Some(Outcome::Passed));
+            self.count_batch(&mut undisputed, &trial, &aims);
+        }
+        failed.retain(|test| !undisputed.contains_key(test));
+        self.evidence_by_test.extend(undisputed);
+        Ok(())
+    }
+
+    fn fits_a_batch(&self, test: &str) -> bool {
+        let evidence = &self.evidence_by_test[test];
+        let likeliest = self.suspected.get(test).and_then(|all| all.first());
+        evidence.injections_are_own
+            && evidence.quoted_columns.is_empty()
+            && likeliest.is_some_and(|(_, it)| it.relevance > Relevance::Keyed && !it.scenario.is_timing())
+    }
+
+    /// Runs `tests`, and injects into the likeliest resource of each of `aims`.
+    fn aimed_at(&self, label: &str, tests: &[String], aims: &[String]) -> Plan {
+        let likeliest =
+            |test: &String| self.suspected.get(test).filter(|all| all.len() > 1).map(|all| all[0].0.clone());
+        let aims: Aims = aims.iter().map(|test| (test.clone(), likeliest(test))).collect();
+        Plan { aims: Some(aims), ..Plan::new(label, self.scenarios).only(tests) }
+    }
+
+    fn count_batch(&self, undisputed: &mut Undisputed, trial: &Trial, aims: &[String]) {
+        undisputed.retain(|test, evidence| {
+            if !aims.contains(test) {
+                return trial.outcome(test) == Some(Outcome::Passed);
+            }
+            let has_failed = evidence.count(trial, test, self.rehearsal.results[test].duration);
+            let injected = trial.injected_into(test);
+            let is_certain = injected.len() == 1;
+            evidence.cause = injected.into_iter().next().map(|(resource, injections)| Cause {
+                resource,
+                injections,
+                is_certain,
+                is_own: true,
+            });
+            (evidence.passed_control, evidence.is_confirmed_alone) = (true, true);
+            has_failed && evidence.cause.is_some() && evidence.quoted_columns.is_empty()
+        });
+    }
+}

@@ -1,0 +1,131 @@
+//! Which tests `--only` and `--changed` leave to judge, and how little has to be rehearsed for them.
+
+mod touched;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use cotenant_scenarios::internal::test_names::{family, parents};
+use wildmatch::WildMatch;
+
+use super::inconclusive;
+use super::result::CommandResult;
+use super::sleeps::change::Change;
+use crate::report::NO_INJECTION;
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::support::files::read_text;
+use crate::support::progress;
+use crate::support::text::count;
+use crate::trial::Trial;
+use crate::trial::lab::Lab;
+use touched::Sources;
+
+const MOST_NAMED: usize = 5;
+
+/// Returns the rehearsal and the tests to judge, or `None` for all. If the whole suite's rehearsal is saved, only those
+/// tests and new ones are rehearsed, and the saved one is brought up to date.
+pub async fn rehearse(
+    lab: &mut Lab<'_>,
+    change: Option<&Change>,
+) -> Result<(Trial, Option<BTreeSet<String>>), Failure> {
+    let globs = lab.context.settings.scope.only.clone();
+    if change.is_none() && globs.is_empty() {
+        return Ok((lab.rehearse().await?, None));
+    }
+    let sources = change.map(Sources::of);
+    let is_named = |test: &String| globs.is_empty() || globs.iter().any(|glob| matches(glob, test));
+    let choose = |names: &[String]| {
+        let mut chosen = sources.as_ref().map_or_else(|| names.iter().cloned().collect(), |it| it.touched(names));
+        chosen.retain(is_named);
+        chosen
+    };
+    let names_in = |trial: &Trial| {
+        Vec::from_iter(trial.results.iter().filter(|(_, it)| !it.is_container).map(|(name, _)| name.clone()))
+    };
+    let (rehearsal, mut chosen) = match lab.recall().map(|()| lab.rehearsal.order.clone()) {
+        None => {
+            let rehearsal = lab.rehearse().await?;
+            let chosen = choose(&names_in(&rehearsal));
+            (rehearsal, chosen)
+        }
+        Some(known) => {
+            let mut files = HashMap::new();
+            let gone = known.iter().filter(|test| is_gone(test, sources.as_ref(), &mut files)).cloned();
+            let again: BTreeSet<_> = gone.chain(choose(&known)).collect();
+            let rehearsal = lab.rehearse_part(&again).await?;
+            let known: BTreeSet<_> = known.iter().collect();
+            let is_due = |test: &String| (again.contains(test) || !known.contains(test)) && is_named(test);
+            let chosen = names_in(&rehearsal).into_iter().filter(is_due).collect();
+            (rehearsal, chosen)
+        }
+    };
+    // A command that counts as one test may hold any change.
+    if change.is_some() && globs.is_empty() && rehearsal.followed.is_empty() && rehearsal.results.len() == 1 {
+        chosen.extend(names_in(&rehearsal));
+    }
+    if change.is_none() && chosen.is_empty() && rehearsal.tests(Outcome::Failed).next().is_none() {
+        return Err(Failure::Usage(format!("--only `{}` matches no test", globs.join("`, `"))));
+    }
+    announce(&chosen);
+    // A parent has assertions of its own.
+    let parents: Vec<_> = chosen.iter().flat_map(|test| parents(test)).map(String::from).collect();
+    chosen.extend(parents);
+    Ok((rehearsal, Some(chosen)))
+}
+
+/// Whether the tests of a change pass, and merely give a neighbour nothing to do.
+pub fn has_nothing_to_try(lab: &Lab<'_>, rehearsal: &Trial, result: &CommandResult) -> bool {
+    let is_idle = result.reason.as_deref() == Some(NO_INJECTION) || rehearsal.journal.traffic == 0;
+    is_idle
+        && (result.tests.is_empty() || result.tests.iter().any(|test| !test.was_skipped))
+        && lab.rehearsal.reaches_the_proxy()
+        && rehearsal.problem.is_none()
+        && inconclusive::about_red(lab, rehearsal).is_none()
+}
+
+/// A glob may leave out the file or the class that a name starts with, and the parameters or subtests that it ends with.
+fn matches(glob: &str, test: &str) -> bool {
+    let glob = WildMatch::new(glob);
+    let mut names = parents(test).chain([test, family(test)]);
+    names.any(|name| {
+        name.match_indices([':', '/']).map(|(at, _)| at + 1).chain([0]).any(|start| glob.matches(&name[start..]))
+    })
+}
+
+/// Whether the source no longer has a test of the saved rehearsal. What it used must not count as another test's.
+fn is_gone(test: &str, sources: Option<&Sources<'_>>, files: &mut HashMap<String, Option<String>>) -> bool {
+    let (place, own) = family(test).rsplit_once("::").unwrap_or(("", family(test)));
+    let own = own.rsplit('/').next().unwrap_or(own);
+    let file = place.split("::").next().unwrap_or(place);
+    match files.entry(file.into()).or_insert_with(|| read_text(Path::new(file)).ok()) {
+        Some(text) => !text.contains(own),
+        None => sources.is_some_and(|sources| !sources.have_words_of(own)),
+    }
+}
+
+fn announce(chosen: &BTreeSet<String>) {
+    let named = Vec::from_iter(chosen.iter().take(MOST_NAMED).map(String::as_str)).join(", ");
+    let tests = count(chosen.len(), "test");
+    let line = match chosen.len() {
+        0 => tests,
+        1..=MOST_NAMED => format!("{tests}: {named}"),
+        _ => format!("{tests}, such as {named}"),
+    };
+    progress::line("selected", &line);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_may_start_at_any_part_of_a_name() {
+        let test = "tests/test_orders.py::test_total[eur]";
+        for glob in ["test_total", "test_to*", "test_orders.py::*", "tests/*", "*[eur]", test] {
+            assert!(matches(glob, test), "{glob}");
+        }
+        assert!(!matches("total", test) && !matches("test_orders", test));
+        assert!(matches("TestOrders", "shop/api::TestOrders/empty") && !matches("shop", "shop/api::TestOrders"));
+    }
+}

@@ -1,0 +1,120 @@
+//! `--only` and `--changed` judge some tests as the whole suite would.
+
+use cotenant_tests::fixtures::{NOTES, pytest_on};
+use cotenant_tests::{Cotenant, Database, Finished};
+
+const CONFTEST: &str = r#"import pytest
+
+@pytest.fixture
+def most():
+    return 1000
+"#;
+const TESTS: &str = r#"
+def is_few():
+    return count() < 1000
+
+def test_old_flawed():
+    open("ran", "a").write("x")
+    assert count() == 0
+
+def test_with_helper():
+    assert is_few()
+
+def test_with_fixture(most):
+    assert count() < most
+"#;
+
+/// A repository whose suite has been checked once.
+fn checked_repository() -> Cotenant {
+    let cotenant = pytest_on(&Database::new(NOTES), TESTS).file("conftest.py", CONFTEST);
+    let cotenant = cotenant.file(".gitignore", ".pytest_cache\n__pycache__\nran\n");
+    let commit = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm base";
+    cotenant.directly(&["sh", "-ec", &format!("git init -q; git add -A; {commit}")]);
+    cotenant.run("check --scenario none", &["pytest"]).exits(0);
+    cotenant
+}
+
+fn edited(cotenant: Cotenant, file: &str, old: &str, new: &str) -> Cotenant {
+    let text = cotenant.read(file).replacen(old, new, 1);
+    cotenant.file(file, &text)
+}
+
+fn judged(check: &Finished) -> Vec<(&str, &str)> {
+    check.verdicts().into_iter().map(|(test, verdict)| (test.rsplit("::").next().unwrap(), verdict)).collect()
+}
+
+#[test]
+fn only_a_new_test_is_run_and_judged() {
+    let added = "def test_new():\n    assert count() == 0\n\ndef test_with_helper";
+    let cotenant = edited(checked_repository(), "test_it.py", "def test_with_helper", added);
+    let check =
+        cotenant.run("check --changed HEAD", &["pytest"]).exits(1).says("selected 1 test: test_it.py::test_new");
+    assert_eq!(judged(&check), [("test_new", "caught")]);
+    assert_eq!(cotenant.read("ran"), "x");
+}
+
+#[test]
+fn a_changed_helper_or_fixture_selects_the_tests_that_use_it() {
+    let cotenant = edited(checked_repository(), "test_it.py", "count() < 1000", "count() < 1");
+    assert_eq!(judged(&cotenant.run("check --changed HEAD", &["pytest"]).exits(1)), [("test_with_helper", "caught")]);
+    let cotenant = edited(edited(cotenant, "test_it.py", "count() < 1", "count() < 1000"), "conftest.py", "1000", "1");
+    assert_eq!(judged(&cotenant.run("check --changed HEAD", &["pytest"]).exits(1)), [("test_with_fixture", "caught")]);
+}
+
+#[test]
+fn without_a_saved_rehearsal_the_whole_suite_is_rehearsed_and_only_the_change_is_judged() {
+    let cotenant = edited(checked_repository(), "test_it.py", "assert is_few()", "assert is_few() is True");
+    std::fs::remove_file(cotenant.path("cotenant.out/rehearsal.json")).unwrap();
+    assert_eq!(judged(&cotenant.run("check --changed HEAD", &["pytest"]).exits(0)), [("test_with_helper", "survived")]);
+}
+
+#[test]
+fn a_change_that_touches_no_test_passes_and_says_so_but_a_failing_one_does_not() {
+    let cotenant = checked_repository().file("README.md", "Notes\n");
+    cotenant.run("check --changed HEAD", &["pytest"]).exits(0).says("No new or changed test");
+    cotenant.run("check --changed nowhere", &["pytest"]).exits(2).says("--changed `nowhere`");
+    let cotenant = edited(cotenant, "test_it.py", "assert is_few()", "assert not is_few()");
+    cotenant.run("check --changed HEAD", &["pytest"]).exits(4);
+    let cotenant = edited(cotenant, "test_it.py", "assert not is_few()", "assert (");
+    cotenant.run("check --changed HEAD", &["pytest"]).exits(4);
+}
+
+#[test]
+fn a_table_that_only_another_test_writes_is_still_shared_for_a_test_checked_alone() {
+    let database = Database::new(&format!("{NOTES}; INSERT INTO notes (author_id) VALUES ('old')"));
+    let tests = r#"
+def test_writes(): sql("DELETE FROM notes WHERE id = %s", sql("INSERT INTO notes (author_id) VALUES ('me') RETURNING id").fetchone())
+def test_flawed(): assert count() == 1
+"#;
+    let cotenant = pytest_on(&database, tests);
+    for _first_and_from_the_saved_rehearsal in 0..2 {
+        assert_eq!(judged(&cotenant.run("check --only test_fl*", &["pytest"]).exits(1)), [("test_flawed", "caught")]);
+    }
+    cotenant.run("check --only test_missing", &["pytest"]).exits(2).says("matches no test");
+}
+
+#[test]
+fn a_line_that_is_removed_or_commented_out_selects_its_test() {
+    let line = "    open(\"ran\", \"a\").write(\"x\")\n";
+    for replacement in ["", "    # open()\n"] {
+        let cotenant = edited(checked_repository(), "test_it.py", line, replacement);
+        assert_eq!(
+            judged(&cotenant.run("check --changed HEAD", &["pytest"]).exits(1)),
+            [("test_old_flawed", "caught")]
+        );
+    }
+}
+
+#[test]
+fn a_change_whose_tests_are_skipped_proves_nothing() {
+    let cotenant = edited(checked_repository(), "test_it.py", "assert is_few()", "pytest.skip()");
+    cotenant.run("check --changed HEAD", &["pytest"]).exits(4).says("all were skipped");
+}
+
+#[test]
+fn accepting_the_findings_of_some_tests_keeps_those_of_the_whole_suite() {
+    let cotenant = checked_repository();
+    let leak = "version = 1\n\n[[finding]]\ntest = \"pytest\"\nkind = \"leak\"\nresource = \"table:public.notes\"\n";
+    let cotenant = cotenant.file("cotenant.accepted.toml", leak);
+    cotenant.run("check --only test_with_helper --accept", &["pytest"]).exits(0).says("1 finding in");
+}
