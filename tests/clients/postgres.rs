@@ -126,3 +126,24 @@ fn clients_that_verify_trust_the_proxy() {
             .judges_rightly_sparing("owns-table", flawed, sound, &["offline"]);
     }
 }
+
+#[test]
+fn a_saved_rehearsal_spares_each_runner_the_tests_that_are_not_selected() {
+    let node = r#"const read = () => require("child_process").execSync('psql "$DATABASE_URL" -c "TABLE orders"');
+        require("node:test")("flawed", () => void read());
+        require("node:test")("sound", () => void read());"#;
+    for (cotenant, command) in [
+        (within("go"), "go test ./databasesql"),
+        (Cotenant::on(&Database::for_suites()).file("it.test.cjs", node), "node --test"),
+        (within("jdbc"), "mvn --offline --batch-mode surefire:test"),
+    ] {
+        let command = Vec::from_iter(command.split(' '));
+        let whole = cotenant.run("check --scenario none", &command).exits(0);
+        let part = cotenant.run("check --scenario none --only *lawed*", &command).exits(0);
+        let flawed = Vec::from_iter(whole.verdicts().into_keys().filter(|test| is_flawed(test)));
+        assert_eq!(Vec::from_iter(part.verdicts().into_keys()), flawed);
+        let passed = format!("rehearsal {} passed", flawed.len());
+        let alone = format!("rehearsal {} passed", flawed[0]);
+        assert!(part.output.contains(&passed) || part.output.contains(&alone), "{}", part.output);
+    }
+}

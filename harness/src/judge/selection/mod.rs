@@ -52,10 +52,10 @@ pub async fn rehearse(
         Some(known) => {
             let mut files = HashMap::new();
             let gone = known.iter().filter(|test| is_gone(test, sources.as_ref(), &mut files)).cloned();
-            let again: BTreeSet<_> = gone.chain(choose(&known)).collect();
-            let rehearsal = lab.rehearse_part(&again).await?;
+            let touched = choose(&known);
+            let rehearsal = lab.rehearse_part(&gone.chain(touched.iter().cloned()).collect()).await?;
             let known: BTreeSet<_> = known.iter().collect();
-            let is_due = |test: &String| (again.contains(test) || !known.contains(test)) && is_named(test);
+            let is_due = |test: &String| (touched.contains(test) || !known.contains(test)) && is_named(test);
             let chosen = names_in(&rehearsal).into_iter().filter(is_due).collect();
             (rehearsal, chosen)
         }
@@ -93,7 +93,8 @@ fn matches(glob: &str, test: &str) -> bool {
     })
 }
 
-/// Whether the source no longer has a test of the saved rehearsal. What it used must not count as another test's.
+/// Whether a test of the saved rehearsal may be gone, which a run then shows. What it used must not count as another
+/// test's.
 fn is_gone(test: &str, sources: Option<&Sources<'_>>, files: &mut HashMap<String, Option<String>>) -> bool {
     let (place, own) = family(test).rsplit_once("::").unwrap_or(("", family(test)));
     let own = own.rsplit('/').next().unwrap_or(own);
