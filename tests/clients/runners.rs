@@ -122,12 +122,13 @@ fn a_test_that_skips_itself_when_crowded_has_not_survived() {
 fn what_a_failing_test_leaves_is_not_blamed_on_the_next() {
     let tests = r#"
 db = psycopg.connect(os.environ['DATABASE_URL'], autocommit=True)
+me = os.urandom(16).hex()
 def check(query):
-    db.execute("INSERT INTO notes (author_id) VALUES ('me')")
+    db.execute("INSERT INTO notes (author_id) VALUES (%s)", [me])
     assert db.execute(query).fetchone() == (1,)
-    db.execute("DELETE FROM notes WHERE author_id = 'me'")
+    db.execute("DELETE FROM notes WHERE author_id = %s", [me])
 def test_flawed(): check("SELECT count(*) FROM notes")
-def test_after(): check("SELECT count(*) FROM notes WHERE author_id = 'me'")
+def test_after(): check(f"SELECT count(*) FROM notes WHERE author_id = '{me}'")
 "#;
     let check = pytest(tests).run("check", &["pytest"]).exits(1);
     assert_eq!(

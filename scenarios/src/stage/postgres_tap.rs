@@ -17,6 +17,7 @@ use crate::postgres::ServerState;
 use crate::postgres::client::routing::RoutedSession;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::model::Model;
+use crate::postgres::model::constants::Writers;
 use crate::postgres::observe::contention::Contention;
 use crate::postgres::observe::derived::Derived;
 use crate::postgres::observe::inserts::OpenTransaction;
@@ -93,6 +94,7 @@ impl Tap for RecorderTap {
             asked: VecDeque::new(),
             pending: Pending::default(),
             transaction: OpenTransaction::default(),
+            writers: Writers::default(),
         })
     }
 
@@ -123,6 +125,7 @@ struct Session {
     asked: VecDeque<(u64, Instant)>,
     pending: Pending,
     transaction: OpenTransaction,
+    writers: Writers,
 }
 
 impl Session {
@@ -171,6 +174,7 @@ impl Session {
         if self.recorder.pass.is_quiet() {
             let mut model = self.recorder.model.lock();
             model.database(database).record_constants(analysis, &observed.arguments, &observed.tests);
+            self.writers.record(analysis, &observed.arguments, &observed.tests);
             model.scratch.record(observed);
             if analysis.looks_at_sessions() && model.looks_at_sessions.len() < MOST_LOOKS_AT_SESSIONS {
                 model.looks_at_sessions.insert(hash(&(&observed.sql, &observed.arguments)));
@@ -215,6 +219,9 @@ impl Session {
     fn idle(&mut self) {
         let transaction = std::mem::take(&mut self.transaction);
         let Recorder { pass, model, state, .. } = &*self.recorder;
+        if !self.writers.is_empty() {
+            model.lock().database(&self.client.database).record_commit(std::mem::take(&mut self.writers));
+        }
         // A faithful run must not copy the ids that its own tests are using.
         let is_faithful = matches!(pass.experiment, Experiment::Faithful { .. });
         if pass.is_quiet() && transaction.is_replayable() {

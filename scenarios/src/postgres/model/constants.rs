@@ -11,7 +11,7 @@ use super::{DatabaseModel, LONGEST_KEPT_VALUE};
 use crate::heuristics::names::looks_generated;
 use crate::pass::maps::entry;
 use crate::pass::users::{Forgotten, Users};
-use crate::postgres::sql::{Analysis, Datum, Operator, WriteKind};
+use crate::postgres::sql::{Analysis, Datum, Operator, Rollback, WriteKind};
 
 const MOST_VALUES: usize = 1024;
 /// Values that look new in each run stop sooner, so that they leave room for those that do not.
@@ -133,21 +133,58 @@ impl DatabaseModel {
                 }
             }
         }
-        for write in &analysis.writes {
-            let usage = entry(&mut self.usage, &write.relation.name);
-            let mut written =
-                |name: &str, value: Datum| entry(&mut usage.columns, name).constants.written(&value, &users);
-            match &write.kind {
-                WriteKind::Insert { columns, rows, .. } => {
-                    for (at, value) in rows.iter().flat_map(|row| row.iter().enumerate()) {
-                        written(columns.get(at).unwrap_or(&position_name(at)), value.bind(arguments));
-                    }
+        // Who wrote a value counts only once it is committed.
+        for_each_written(analysis, arguments, |table, column, value| {
+            entry(&mut entry(&mut self.usage, table).columns, column).constants.written(&value, &Users::default());
+        });
+    }
+
+    pub fn record_commit(&mut self, Writers(writers): Writers) {
+        for (table, columns) in writers {
+            for (column, Constants(written)) in columns {
+                let known = &mut entry(&mut entry(&mut self.usage, &table).columns, &column).constants.0;
+                for (key, uses) in written {
+                    known.entry(key).and_modify(|known| known.add(&uses));
                 }
-                WriteKind::Update { sets } => {
-                    sets.iter().for_each(|(name, value)| written(name, value.bind(arguments)))
-                }
-                WriteKind::Copy { .. } | WriteKind::Other => {}
             }
+        }
+    }
+}
+
+/// Which tests wrote each value in an open transaction, by table and column. No other test can meet a value that is
+/// rolled back.
+#[derive(Default)]
+pub struct Writers(BTreeMap<String, BTreeMap<String, Constants>>);
+
+impl Writers {
+    pub fn record(&mut self, analysis: &Analysis, arguments: &[Datum], tests: &[String]) {
+        if analysis.rolls_back == Some(Rollback::Whole) && analysis.commands == 1 {
+            self.0.clear();
+        }
+        for_each_written(analysis, arguments, |table, column, value| {
+            entry(entry(&mut self.0, table), column).written(&value, &Users::of(tests));
+        });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Calls `visit` with each table, column and value.
+fn for_each_written(analysis: &Analysis, arguments: &[Datum], mut visit: impl FnMut(&str, &str, Datum)) {
+    for write in &analysis.writes {
+        let table = &write.relation.name;
+        match &write.kind {
+            WriteKind::Insert { columns, rows, .. } => {
+                for (at, value) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+                    visit(table, columns.get(at).unwrap_or(&position_name(at)), value.bind(arguments));
+                }
+            }
+            WriteKind::Update { sets } => {
+                sets.iter().for_each(|(name, value)| visit(table, name, value.bind(arguments)))
+            }
+            WriteKind::Copy { .. } | WriteKind::Other => {}
         }
     }
 }

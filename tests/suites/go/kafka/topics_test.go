@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -33,7 +34,8 @@ func TestSarama(t *testing.T)  { scenarios(t, newSarama(t)) }
 func TestKafkaGo(t *testing.T) { scenarios(t, newKafkaGo()) }
 
 func scenarios(t *testing.T, c client) {
-	shared := os.Getenv("PREFIX") + "." + t.Name()
+	// A topic that had the test's whole name would be its own.
+	shared := os.Getenv("PREFIX") + "." + strings.TrimPrefix(t.Name(), "Test")
 	must(t, c.create(shared))
 	run := func(name string, test func(topic)) {
 		t.Run(name, func(t *testing.T) { test(topic{t, c, shared}) })

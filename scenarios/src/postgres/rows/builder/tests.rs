@@ -29,6 +29,9 @@ fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) 
     for (analysis, test) in [(&Analysis::of(history), "other"), (&read, "own")] {
         model.record(analysis, &[], &[], 1, &[test.into()]);
         model.record_constants(analysis, &[], &[test.into()]);
+        let mut writers = crate::postgres::model::constants::Writers::default();
+        writers.record(analysis, &[], &[test.into()]);
+        model.record_commit(writers);
     }
     let usage = &model.usage["t"];
     let roles =
