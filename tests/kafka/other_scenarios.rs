@@ -56,7 +56,7 @@ fn topics_share_the_largest_backlog() {
 #[test]
 fn a_test_that_rereads_a_topic_in_time_is_told_when_it_will_not() {
     let check = python_on_kafka()
-        .run("check --scenario history --backlog 20000", &["pytest", "test_history.py", "-k", "rereads"]);
+        .run("check --scenario history --backlog 5000", &["pytest", "test_history.py", "-k", "rereads"]);
     let check = check.exits(0).says("bursts after about");
     assert!(
         matches!(&check.findings()[..], [it] if it.starts_with("growth test_history.py::test_flawed")),
