@@ -118,3 +118,12 @@ fn accepting_the_findings_of_some_tests_keeps_those_of_the_whole_suite() {
     let cotenant = cotenant.file("cotenant.accepted.toml", leak);
     cotenant.run("check --only test_with_helper --accept", &["pytest"]).exits(0).says("1 finding in");
 }
+
+#[test]
+fn a_new_test_is_not_taken_for_an_old_one_with_another_number() {
+    let test = |name: &str| format!("def test_{name}():\n    assert count() >= 0\n\ndef is_few");
+    let cotenant = edited(checked_repository(), "test_it.py", "def is_few", &test("100"));
+    cotenant.run("check --only test_100", &["pytest"]).exits(0);
+    let cotenant = edited(cotenant, "test_it.py", "def is_few", &test("101"));
+    assert_eq!(judged(&cotenant.run("check --only test_101", &["pytest"]).exits(0)), [("test_101", "survived")]);
+}

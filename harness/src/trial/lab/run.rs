@@ -48,7 +48,10 @@ impl Lab<'_> {
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;
-        events.expect_names(&self.rehearsal.order);
+        // A new test must not be taken for one that was left out, and whose name differs only in a number.
+        if !matches!(plan.experiment, Experiment::Extension { .. }) {
+            events.expect_names(&self.rehearsal.order);
+        }
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
         // The second run shows which of the first one's leaks recur.
         let is_second = number > 1 && totals.later_leaks.is_none() && !plan.one_at_a_time;
