@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::test_names::parents;
 use cotenant_scenarios::internal::{FindingId, ScenarioId};
 
 use super::confirm::{find_sleep, investigate};
@@ -166,10 +165,8 @@ fn with_traffic(lab: &Lab<'_>, rehearsal: &Trial, scenarios: &[ScenarioId], open
         && !is_between_tests
         && !is_in_shared_fixture
         && open.iter().all(is_selectable);
-    let is_reached = |test: &&String| {
-        rehearsal.followed.contains(*test)
-            && parents(test).chain([test.as_str()]).any(|it| !rehearsal.servers_reached_by(it).is_empty())
-    };
+    let is_reached =
+        |test: &&String| rehearsal.followed.contains(*test) && !rehearsal.servers_reached_by(test).is_empty();
     (can_select && !scenarios.iter().any(|it| it.is_timing()))
         .then(|| open.iter().filter(is_reached).cloned().collect())
 }

@@ -6,7 +6,8 @@
 //!
 //! The control is a placebo, and the third trial is a faithful one: see [`Experiment`]. A test that the runner can run
 //! alone gets both of them alone, with injections into one resource only. That rules out another test's failure as the
-//! cause, and proves which resource it was. Many such tests are confirmed in a [batch](batch) first. Any other test is confirmed by runs of the whole suite.
+//! cause, and proves which resource it was. Many such tests are confirmed in a [batch] first. Any other test
+//! is confirmed by runs of the whole suite.
 
 mod alone;
 mod batch;
