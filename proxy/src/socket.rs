@@ -119,6 +119,15 @@ pub(crate) async fn send(writer: &mut Writer, bytes: &[u8]) -> io::Result<()> {
     writer.flush().await
 }
 
+/// Writes what the socket takes without waiting, and returns how much that was.
+pub(crate) async fn send_at_once(writer: &mut Writer, bytes: &[u8]) -> io::Result<usize> {
+    tokio::select! {
+        biased;
+        written = writer.write(bytes) => written,
+        () = async {} => Ok(0),
+    }
+}
+
 pub(crate) enum Listener {
     Tcp(TcpListener),
     Unix(UnixListener),

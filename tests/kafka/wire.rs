@@ -16,6 +16,21 @@ fn every_feature_of_the_protocol_works_in_a_flood_and_after_it() {
 }
 
 #[test]
+fn produces_that_are_under_way_together_keep_their_order() {
+    let script = r#"
+from topics import *
+reader, offsets = Reader(create(named("many"))), []
+producer = kafka.Producer(settings(**{"enable.idempotence": True, "batch.num.messages": 1}))
+for number in range(500):
+    producer.produce(reader.topic, str(number) * 1000, on_delivery=lambda _, record: offsets.append(record.offset()))
+    if number % 100 == 99:
+        producer.list_topics(reader.topic, PATIENCE)
+assert producer.flush(PATIENCE) == 0 and offsets == list(range(500))
+assert [reader.next().value() for _ in offsets] == [str(number).encode() * 1000 for number in offsets]"#;
+    python_on_kafka().run("run --scenario none", &["python3", "-c", script]).exits(0);
+}
+
+#[test]
 fn sasl_passes_through() {
     for mechanism in ["PLAIN", "SCRAM-SHA-256"] {
         let login = format!(

@@ -24,6 +24,12 @@ pub trait Tap: Send + Sync {
 pub trait SessionTap: Send {
     fn event(&mut self, event: Event<'_>);
 
+    /// Whether it neither holds a produce nor uses the side channel around one. If so, further produces are shown to it
+    /// and sent on before the first has been answered.
+    fn only_watches(&self) -> bool {
+        false
+    }
+
     /// The client has sent a request that can be held.
     fn decide(&mut self, request: Request<'_>) -> Action {
         self.gate(request).map_or(Action::Forward, Action::Hold)

@@ -19,7 +19,7 @@ use super::{Action, Client, Hold, Route, SideChannel, Tap, binding};
 use crate::BoxFuture;
 use crate::net::Upstream;
 use crate::net::listeners::{Accepted, MOST_CONNECTIONS};
-use crate::socket::{Reader, Socket, Writer, send};
+use crate::socket::{Reader, Socket, Writer, send, send_at_once};
 use crate::tls::{Acceptor, TlsError};
 
 const FLUSH: &[u8] = b"H\0\0\0\x04";
@@ -88,6 +88,7 @@ pub(super) async fn relay(
     session: Session,
     shared: Arc<Shared>,
 ) -> io::Result<()> {
+    let only_watches = session.only_watches();
     let relay = Relay {
         state: Mutex::new(State { session, answer: None, in_rows: false, refusal: None }),
         settled: Notify::new(),
@@ -96,7 +97,10 @@ pub(super) async fn relay(
         shared,
     };
     let requests = async {
-        let _ = relay.requests(&mut client.reader, &mut server.writer).await;
+        let _ = match only_watches {
+            true => relay.watched_requests(&mut client.reader, &mut server.writer).await,
+            false => relay.requests(&mut client.reader, &mut server.writer).await,
+        };
         relay.client_left.send_replace(true);
         let _ = server.writer.shutdown().await;
         // A client that has half-closed still gets its replies.
@@ -185,6 +189,26 @@ impl Relay {
             }
         }
         send(server, frames.all()).await
+    }
+
+    /// The server works on a request while the tap reads it. Nothing waits in between, so no reply is read meanwhile.
+    async fn watched_requests(&self, client: &mut Reader, server: &mut Writer) -> io::Result<()> {
+        let mut frames = Frames::default();
+        let mut sent = 0;
+        while client.read_buf(frames.space()).await? > 0 {
+            sent += send_at_once(server, &frames.all()[sent..]).await?;
+            {
+                let session = &mut self.state.lock().session;
+                while let Some(frame) = frames.next(|tag| session.wanted_of_request(tag)) {
+                    let (request, _) = session.request(frame);
+                    session.send(request);
+                }
+            }
+            send(server, &frames.all()[sent..]).await?;
+            frames.forwarded(frames.scanned().len());
+            sent = frames.all().len();
+        }
+        Ok(())
     }
 
     /// Scans requests up to the first that is to be held, and returns it. It also stops at one that is refused.

@@ -96,6 +96,10 @@ impl Session {
         }
     }
 
+    pub fn only_watches(&self) -> bool {
+        self.tap.only_watches()
+    }
+
     pub fn wanted_of_request(&self, tag: u8) -> usize {
         match tag {
             b'Q' | b'P' | b'B' | b'D' | b'E' | b'C' => LONGEST_STATEMENT,

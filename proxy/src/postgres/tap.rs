@@ -42,6 +42,12 @@ pub trait SessionTap: Send {
     /// A notification is about to be delivered. It, and all behind it, waits for the future.
     fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>>;
 
+    /// Whether it will neither hold nor refuse any statement. It is asked once, and if so, the server gets each request
+    /// before the tap does. The tap still sees a request before its reply.
+    fn only_watches(&self) -> bool {
+        false
+    }
+
     /// Whether this tap may reorder rows. It is asked once, and if not, results stream through unread.
     fn may_reorder(&self) -> bool {
         false

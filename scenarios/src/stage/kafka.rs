@@ -1,6 +1,6 @@
 //! One cluster over one pass: every request is shown to the model and to the scenarios.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -84,7 +84,7 @@ impl Tap for KafkaPass {
             server: self.clone(),
             peer,
             actor: Actor { tests: Arc::default(), stranger: None },
-            produce: None,
+            produces: VecDeque::new(),
             scenarios: self.scenarios.iter().map(|scenario| scenario.clone().open(peer)).collect(),
         })
     }
@@ -104,8 +104,8 @@ struct Session {
     peer: Peer,
     /// Who sent the current request.
     actor: Actor,
-    /// The topic of the produce that is under way, and when it came.
-    produce: Option<(Arc<str>, Instant)>,
+    /// The topic of each produce that is under way, and when it came.
+    produces: VecDeque<(Arc<str>, Instant)>,
     scenarios: Vec<Box<dyn SessionTap>>,
 }
 
@@ -118,7 +118,7 @@ impl Session {
         let has_ended = |tests: &[String]| matches!(tests, [test] if pass.witness.progress(test).ended.is_some());
         match event {
             Event::Request => self.actor = pass.actor(&self.peer, &pass.witness.tests(&self.peer)),
-            Event::Acknowledged if let Some((topic, since)) = self.produce.take() => {
+            Event::Acknowledged if let Some((topic, since)) = self.produces.pop_front() => {
                 pass.journal.lock().trace.add(traced(TraceEventKind::Produce, format!("produced to {topic}"), since));
             }
             // A closed consumer's last fetch can be answered with the next test's record.
@@ -148,6 +148,10 @@ impl SessionTap for Session {
         }
         self.timing.event(&event);
         self.scenarios.iter_mut().for_each(|scenario| scenario.event(event));
+    }
+
+    fn only_watches(&self) -> bool {
+        self.server.pass.is_quiet()
     }
 
     fn decide(&mut self, request: Request<'_>) -> Action {
@@ -197,7 +201,7 @@ impl SessionTap for Session {
         batches: &'a mut [Produced],
     ) -> BoxFuture<'a, ()> {
         let tests = self.actor.tests.clone();
-        self.produce = batches.first().map(|produced| (produced.partition.topic.clone(), Instant::now()));
+        self.produces.extend(batches.first().map(|produced| (produced.partition.topic.clone(), Instant::now())));
         batches.iter().for_each(|produced| self.server.log.lock().produced(produced, &self.actor));
         let hold = self.timing.before_produce(batches, &tests);
         batches.iter().for_each(|produced| self.server.model.lock().record(produced, &tests));

@@ -354,6 +354,11 @@ impl SessionTap for Session {
         }
     }
 
+    fn only_watches(&self) -> bool {
+        let Recorder { pass, state, .. } = &*self.recorder;
+        pass.is_quiet() && state.routing().guarded.is_empty() && self.meanings.are_all_plain()
+    }
+
     fn may_reorder(&self) -> bool {
         self.recorder.scenarios.iter().any(|scenario| scenario.may_reorder())
     }

@@ -54,11 +54,15 @@ impl Connection {
 
     pub(super) async fn exchange(&mut self, request: &Frame) -> Result<Frame, WireError> {
         self.send(request).await?;
+        self.receive().await
+    }
+
+    pub(super) async fn receive(&mut self) -> Result<Frame, WireError> {
         Frame::read(&mut self.reader, LONGEST_REPLY).await
     }
 
-    /// Returns when the broker closes the connection. With no request outstanding, anything that it sends means that.
-    pub(super) async fn closed(&mut self) {
+    /// Returns when the broker sends something, or closes the connection.
+    pub(super) async fn readable(&mut self) {
         let _ = self.reader.fill_buf().await;
     }
 

@@ -6,6 +6,7 @@ pub(super) mod names;
 pub(super) mod produce;
 pub(super) mod translate;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -20,6 +21,10 @@ use crate::net::listeners::{Accepted, MOST_CONNECTIONS};
 use crate::socket::{Origin, Reader, Writer, send};
 use crate::tls::TlsError;
 use addresses::{AddressRewriter, BrokerListener, Brokers};
+use produce::SentProduce;
+
+/// As many as an idempotent producer may have.
+const MOST_PRODUCES_UNDER_WAY: usize = 5;
 
 pub(super) struct Relay {
     client: BufReader<Reader>,
@@ -27,6 +32,8 @@ pub(super) struct Relay {
     pub brokers: Arc<Brokers>,
     pub rewriter: AddressRewriter,
     pub tap: Box<dyn SessionTap>,
+    /// The produces that the broker has yet to answer, oldest first.
+    produces: VecDeque<SentProduce>,
     /// After a version 0 SASL handshake, this many frames are tokens without a header.
     bare_tokens: u8,
 }
@@ -67,6 +74,7 @@ impl Relay {
             brokers: rewriter.broker_listener.brokers.clone(),
             rewriter,
             tap,
+            produces: VecDeque::new(),
             bare_tokens: 0,
         }
     }
@@ -82,18 +90,37 @@ impl Relay {
 
     pub async fn run(&mut self, mut writer: Writer) -> Result<(), WireError> {
         loop {
-            tokio::select! {
+            let has_room = self.produces.len() < MOST_PRODUCES_UNDER_WAY;
+            let has_request = tokio::select! {
                 biased;
-                waiting = self.client.fill_buf() => if waiting?.is_empty() { return Ok(()) },
-                () = self.broker.closed() => return Ok(()),
+                waiting = self.client.fill_buf(), if has_room => Some(!waiting?.is_empty()),
+                () = self.broker.readable() => None,
+            };
+            match has_request {
+                Some(true) => {}
+                Some(false) => return self.answer_produces(&mut writer).await,
+                // With no request outstanding, the broker can only be closing the connection.
+                None if self.produces.is_empty() => return Ok(()),
+                None => {
+                    self.answer_oldest_produce(&mut writer).await?;
+                    continue;
+                }
             }
             let request = Frame::read(&mut self.client, LONGEST_REQUEST).await?;
+            let is_produce = request.api().is_ok_and(|(key, _)| key == ApiKey::Produce as i16);
+            if !is_produce {
+                self.answer_produces(&mut writer).await?;
+            }
             if let Some(reply) = self.answer(&request).await? {
                 send(&mut writer, &reply.0).await?;
+            }
+            if !self.tap.only_watches() {
+                self.answer_produces(&mut writer).await?;
             }
         }
     }
 
+    /// `None` for a produce, whose reply comes later if it has one.
     async fn answer(&mut self, request: &Frame) -> Result<Option<Frame>, WireError> {
         if self.bare_tokens > 0 {
             self.bare_tokens -= 1;
@@ -109,7 +136,7 @@ impl Relay {
                     "the client used API {key} v{version}, which it was not offered"
                 )));
             }
-            Ok(ApiKey::Produce) => return self.produce(request).await,
+            Ok(ApiKey::Produce) => return self.send_produce(request).await.map(|()| None),
             Ok(ApiKey::Fetch) => self.fetch(request).await?,
             Ok(ApiKey::Metadata) => self.metadata(request).await?,
             Ok(ApiKey::SaslHandshake) if version == 0 => {

@@ -5,10 +5,15 @@ use kafka_protocol::messages::ProduceRequest;
 use super::{Relay, edited};
 use crate::kafka::wire::{Frame, WireError};
 use crate::kafka::{Event, Produced, Real, SideChannel};
+use crate::socket::{Writer, send};
+
+pub struct SentProduce {
+    version: i16,
+    produced: Vec<Produced>,
+}
 
 impl Relay {
-    /// With `acks=0` there is no reply.
-    pub async fn produce(&mut self, frame: &Frame) -> Result<Option<Frame>, WireError> {
+    pub async fn send_produce(&mut self, frame: &Frame) -> Result<(), WireError> {
         let (header, request) = frame.request::<ProduceRequest>()?;
         let log = &self.brokers.log;
         let mut produced = vec![];
@@ -26,13 +31,26 @@ impl Relay {
             self.tap.event(Event::Acknowledged);
             self.broker.send(frame).await?;
             self.tap.after_produce(SideChannel { broker: &mut self.broker, log }, &[]).await;
-            return Ok(None);
+            return Ok(());
         }
+        self.produces.push_back(SentProduce { version: header.request_api_version, produced });
+        self.broker.send(frame).await
+    }
 
-        let reply = self.broker.exchange(frame).await?;
+    pub async fn answer_produces(&mut self, client: &mut Writer) -> Result<(), WireError> {
+        while !self.produces.is_empty() {
+            self.answer_oldest_produce(client).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn answer_oldest_produce(&mut self, client: &mut Writer) -> Result<(), WireError> {
+        let Some(SentProduce { version, produced }) = self.produces.pop_front() else { return Ok(()) };
+        let log = &self.brokers.log;
+        let reply = self.broker.receive().await?;
         self.tap.event(Event::Acknowledged);
         let mut appended = vec![];
-        let reply = edited::<ProduceRequest>(reply, header.request_api_version, |reply| {
+        let reply = edited::<ProduceRequest>(reply, version, |reply| {
             for topic in &mut reply.responses {
                 for answer in &mut topic.partition_responses {
                     let mut log = log.lock();
@@ -64,6 +82,6 @@ impl Relay {
                 .try_for_each(|broker| self.rewriter.rewrite(&mut broker.host, &mut broker.port))
         });
         self.tap.after_produce(SideChannel { broker: &mut self.broker, log }, &appended).await;
-        reply.map(Some)
+        Ok(send(client, &reply?.0).await?)
     }
 }

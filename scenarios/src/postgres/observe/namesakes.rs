@@ -49,6 +49,10 @@ impl Meanings {
         relations.filter(|it| it.schema.is_none() && self.ambiguous.contains(&it.name)).map(|it| &it.name)
     }
 
+    pub fn are_all_plain(&self) -> bool {
+        self.ambiguous.is_empty()
+    }
+
     /// Asks for the meaning of the statement's names, unless they are known.
     pub fn look_up(&self, analysis: &Analysis) -> Option<Hold> {
         let unknown = self.names_in(analysis).filter(|name| !self.schemas.lock().contains_key(*name));
