@@ -1,9 +1,10 @@
 //! What a check costs, beside a plain run of the same suite.
 //!
-//! `cargo bench --bench cost`
+//! `cargo bench --bench cost [-- clean|failing|jobs|growth]`
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use cotenant_benches::{is_wanted, number_after};
 use cotenant_tests::Database;
 use cotenant_tests::fixtures::{NOTES, pytest_on};
 
@@ -63,10 +64,58 @@ fn long_list(database: &Database<'_>) {
     println!("| IN lists of 30,000 values | {:.1} times those of 3,000 |", check(30_000) / check(3_000));
 }
 
+/// The tests wait for the server and leave the processor free, as most do.
+fn jobs(database: &Database<'_>) {
+    let suite =
+        "@pytest.mark.parametrize('n', range(100))\ndef test_it(n): sql('SELECT pg_sleep(0.1), count(*) FROM notes')\n";
+    let after_rehearsal = |jobs: usize| {
+        let mut rehearsal = 0.0;
+        let whole = seconds(|| {
+            let check = pytest_on(database, suite).run(&format!("check --jobs {jobs}"), &["pytest"]).exits(0);
+            rehearsal = check.list("runs")[0]["seconds"].as_f64().unwrap();
+        });
+        whole - rehearsal
+    };
+    println!("| `--jobs 4`, after the rehearsal | {:.2} times one job |", after_rehearsal(4) / after_rehearsal(1));
+}
+
+/// cotenant's own processor time and peak memory, from /proc.
+fn growth(database: &Database<'_>, what: &str, usual: usize, assertion: &str, code: i32) {
+    let measure = |tests: usize| {
+        let suite = format!("@pytest.mark.parametrize('n', range({tests}))\ndef test_it(n): assert {assertion}\n");
+        let cotenant = pytest_on(database, &suite);
+        let mut running = cotenant.start("check", &["pytest", "--tb=line"]);
+        let (mut ticks, mut kilobytes) = (0.0, 0.0);
+        while running.child.try_wait().unwrap().is_none() {
+            let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", running.child.id())).unwrap();
+            let status = read("status");
+            kilobytes = if status.contains("VmHWM:") { number_after("VmHWM:", &status) } else { kilobytes };
+            ticks = read("stat").split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        running.finish().exits(code);
+        [ticks, kilobytes]
+    };
+    let (small, large) = (measure(usual), measure(10 * usual));
+    let [time, memory] = [0, 1].map(|at| large[at] / small[at]);
+    println!("| {} {what} | {time:.1} times the time and {memory:.1} times the memory of {usual} |", 10 * usual);
+}
+
 fn main() {
     let database = Database::new(NOTES);
-    clean_and_changed(&database);
-    failing(&database, 40);
-    failing(&database, 300);
-    long_list(&database);
+    if is_wanted("clean") {
+        clean_and_changed(&database);
+    }
+    if is_wanted("failing") {
+        failing(&database, 40);
+        failing(&database, 300);
+    }
+    if is_wanted("jobs") {
+        jobs(&database);
+    }
+    if is_wanted("growth") {
+        long_list(&database);
+        growth(&database, "sound tests", 300, "count() >= 0", 0);
+        growth(&database, "failing tests", 40, "count() == 0", 1);
+    }
 }

@@ -3,9 +3,9 @@
 pub use crate::catalog::Rehearsed;
 pub use crate::heuristics::{chance, diagnosis, names, records, sleeps, test_names, timing};
 pub use crate::pass::{
-    ActivePass, Activity, Aims, Experiment, FindingId, Held, Injection, LeftRows, NeighbourLog, Reach, RecordDelivery,
-    ResourceKind, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, SleepEvent, SleepPlan, SleepSite,
-    without_rejected_value,
+    ActivePass, Activity, Aims, Experiment, Fault, FaultKind, Faults, FindingId, Held, Injection, LeftRows,
+    NeighbourLog, Reach, RecordDelivery, ResourceKind, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, SleepEvent,
+    SleepPlan, SleepSite, without_rejected_value,
 };
 pub use crate::postgres::client::routing::{Routing, RoutingTap, Sightings};
 pub use crate::stage::kafka::KafkaPass;

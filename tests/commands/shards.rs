@@ -40,6 +40,24 @@ fn merged_shards_give_the_findings_of_one_run_and_a_missing_one_is_inconclusive(
 }
 
 #[test]
+fn shards_with_a_saved_rehearsal_run_only_their_own_tests_and_new_ones() {
+    let logs = "@pytest.fixture(autouse=True)\ndef log(request): open('ran', 'a').write(request.node.name + '\\n')\n";
+    let cotenant = pytest(&format!("{logs}{TESTS}"));
+    cotenant.run("run --scenario none", &["pytest"]).exits(0);
+    let saved = cotenant.read("cotenant.out/rehearsal.json");
+    let tests = cotenant.read("test_it.py") + "def test_flawed_and_new(): assert count() == 0\n";
+    let mut cotenant = cotenant.file("test_it.py", &tests).file("ran", "");
+    for index in 1..=3 {
+        cotenant = cotenant.file(&format!("s{index}/rehearsal.json"), &saved);
+        cotenant.run(&format!("check --scenario writer --shard {index}/3 --out s{index}"), &["pytest"]).exits(1);
+    }
+    assert_eq!(cotenant.read("ran").matches("test_offline").count(), 1);
+    let merged = cotenant.run("report merge s1 s2 s3", &[]).exits(1);
+    let whole = cotenant.run("check --scenario writer", &["pytest"]).exits(1);
+    assert_eq!((merged.findings(), merged.list("tests").len()), (whole.findings(), whole.verdicts().len()));
+}
+
+#[test]
 fn a_shard_with_nothing_to_inject_does_not_spoil_the_merge() {
     let cotenant = pytest("def test_sound(): assert count() >= 0\n");
     let mut codes =
@@ -54,8 +72,11 @@ fn tests_that_build_on_another_shards_are_still_judged() {
     let tests = "done = []\n@pytest.mark.parametrize('n', range(4))\n\
         def test_step(n):\n    assert len(done) == n and count() >= 0\n    done.append(n)\n";
     let cotenant = pytest(tests);
-    for index in 1..=2 {
-        cotenant.run(&format!("check --scenario writer --shard {index}/2 --out s{index}"), &["pytest"]).exits(0);
+    // The second time, each shard has a saved rehearsal.
+    for _ in 0..2 {
+        for index in 1..=2 {
+            cotenant.run(&format!("check --scenario writer --shard {index}/2 --out s{index}"), &["pytest"]).exits(0);
+        }
+        cotenant.run("report merge s1 s2", &[]).exits(0).says("4 survived");
     }
-    cotenant.run("report merge s1 s2", &[]).exits(0).says("4 survived");
 }

@@ -3,6 +3,7 @@
 mod both_servers;
 mod derived_rows;
 mod ephemeral;
+mod faults;
 mod flood;
 mod mishaps;
 mod other_scenarios;

@@ -64,3 +64,24 @@ fn a_test_that_rereads_a_topic_in_time_is_told_when_it_will_not() {
         check.output
     );
 }
+
+#[test]
+fn no_confirming_run_aims_at_the_name_that_a_topic_had_before() {
+    let tests = r#"
+import time, uuid
+from topics import Reader, create, named, new_key, produce
+def test_flawed():
+    own, shared = (Reader(create(named(name))) for name in (uuid.uuid4(), "constant"))
+    for reader in shared, own:
+        produce(reader.topic, new_key())
+    shared.next()
+    time.sleep(0.5)
+    assert own.next(0)
+"#;
+    let path = cotenant_tests::suite("python").display().to_string();
+    let cotenant =
+        Cotenant::on_kafka(cotenant_tests::Kafka::shared()).env("PYTHONPATH", &path).file("test_it.py", tests);
+    let check = cotenant.run("check --scenario slow", &["pytest"]);
+    let confirming = Vec::from_iter(check.output.lines().filter(|line| line.trim().starts_with("confirm ")));
+    assert!(!confirming.is_empty() && confirming.iter().all(|it| !it.contains(" 0 injections")), "{}", check.output);
+}

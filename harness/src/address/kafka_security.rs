@@ -10,7 +10,7 @@ use regex_lite::Regex;
 use super::{KafkaAddress, Protocol};
 use crate::support::environment::Environment;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct KafkaSecurity(BTreeMap<String, String>);
 
 impl KafkaSecurity {

@@ -7,7 +7,7 @@ use cotenant_proxy::Endpoint;
 use super::split_host;
 
 /// The listen addresses for each kind of server, in the order of the servers.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Listens {
     pub postgres: Vec<Endpoint>,
     pub kafka: Vec<Endpoint>,

@@ -12,6 +12,7 @@ use crate::settings::shard::Shard;
 use crate::support::environment::Environment;
 use crate::support::error::{Exit, Failure};
 use crate::trial::lab::Lab;
+use crate::trial::out_dir::REHEARSAL;
 
 pub async fn check(
     accept: bool,
@@ -21,8 +22,12 @@ pub async fn check(
 ) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
     let scope = Scope::of(scope, config.scope())?;
-    let change = scope.changed.as_deref().map(|base| change::since("--changed", base)).transpose()?;
+    let mut change = scope.changed.as_deref().map(|base| change::since("--changed", base)).transpose()?;
     let settings = Settings { shard, scope, ..Settings::merge(options, config, command, Environment::current())? };
+    // A rehearsal that comes from a cache has no .gitignore beside it.
+    if let Some((change, out)) = change.as_mut().zip(settings.out.canonicalize().ok()) {
+        change.other_files.retain(|path| change.root.join(path) != out.join(REHEARSAL));
+    }
     let path = settings.accepted.clone();
     let mut accepted = Accepted::load(&path)?;
     let judge = async |lab: &mut Lab<'_>| judge(lab, change.as_ref()).await;

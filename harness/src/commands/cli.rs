@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::settings::faults::FaultOptions;
 use crate::settings::options::Options;
 use crate::settings::scope::ScopeOptions;
 use crate::settings::shard::Shard;
@@ -52,9 +53,14 @@ pub enum Command {
     },
     /// Run a suite once with a neighbour, showing its output
     #[command(
-        after_help = "Examples:\n  cotenant run -- pytest -k test_replay\n  cotenant run --scenario slow --delay 500ms -- go test ./orders"
+        after_help = "Examples:\n  cotenant run -- pytest -k test_replay\n  cotenant run --scenario slow --delay 500ms -- go test ./orders\n  cotenant run --crowd table:jobs --slow topic:orders=500ms -- pytest"
     )]
-    Run(Suite),
+    Run {
+        #[command(flatten)]
+        faults: FaultOptions,
+        #[command(flatten)]
+        suite: Suite,
+    },
     /// Judge the sleeps that a change adds
     #[command(after_help = "Examples:\n  cotenant review --base origin/main -- go test ./...")]
     Review {

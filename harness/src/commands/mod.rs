@@ -11,11 +11,10 @@ mod man;
 mod replay;
 mod report;
 mod review;
+mod run;
 mod serve;
 
-use cotenant_scenarios::internal::Held;
-
-use crate::judge::{diagnose, single_pass};
+use crate::judge::diagnose;
 use crate::runner;
 use crate::servers::capture;
 use crate::settings::Settings;
@@ -27,14 +26,7 @@ use finish::run_and_report;
 pub async fn execute(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Check { accept, shard, scope, suite } => check::check(accept, shard, scope, suite).await,
-        Command::Run(Suite { options, command }) => {
-            let mut settings = Settings::load(options, command)?;
-            // Its one pass would otherwise be one that delays nothing.
-            if settings.delay.is_some() && settings.named_scenarios.is_empty() {
-                settings.scenarios.retain(|scenario| scenario.holds == Some(Held::Deliveries));
-            }
-            Ok(run_and_report(settings, single_pass::judge, |_| Ok(())).await?.verdict.exit())
-        }
+        Command::Run { faults, suite } => run::run(faults, suite).await,
         Command::Diagnose { runs, suite: Suite { options, command } } => {
             let judge = async |lab: &mut Lab<'_>| diagnose::judge(lab, runs).await;
             Ok(run_and_report(Settings::load(options, command)?, judge, |_| Ok(())).await?.verdict.exit())

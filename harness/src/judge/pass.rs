@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use cotenant_scenarios::Resource;
 use cotenant_scenarios::internal::{FindingId, ScenarioId};
 
-use super::confirm::{find_sleep, investigate};
+use super::examination::{Examination, alone};
 use super::result::CommandResult;
-use super::rounds::{InRound, Round, Rounds};
-use super::verdict::{Cause, Excuse, TRIALS, TestEvidence};
+use super::rounds::{Round, Rounds};
+use super::verdict::{Cause, Excuse, TestEvidence};
 use super::weight::weigh;
-use super::{growth, tolerance};
+use super::{growth, jobs, tolerance};
 use crate::report::{Finding, Overall, Report, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
@@ -61,20 +61,8 @@ impl Judged {
             }
             let selects = self.selects || (wanted.is_some() && wanted_count < rehearsal.tests(Outcome::Passed).count());
             let tests = wanted.filter(|_| selects).unwrap_or(open);
-            let mut evidence_by_test =
-                investigate(&mut InRound(lab, round), rehearsal, scenarios, &tests, selects).await?;
-            for (test, evidence) in &mut evidence_by_test {
-                if evidence.failures >= TRIALS
-                    && !evidence.is_erratic()
-                    && evidence.passed_control
-                    && !evidence.was_stopped
-                {
-                    let plan = alone(Plan::new("sleep", scenarios), rehearsal, test, evidence);
-                    if Failure::unless_cut_short(find_sleep(lab, &plan, test, evidence).await)?.is_none() {
-                        evidence.excuse = Some(Excuse::CutShort);
-                    }
-                }
-            }
+            let examination = Examination { round, rehearsal, scenarios };
+            let evidence_by_test = jobs::examine(lab, &examination, &tests, selects).await?;
             rounds.note(&evidence_by_test);
             self.add(lab, rehearsal, scenarios, &evidence_by_test).await?;
             self.save(lab, rehearsal)?;
@@ -169,12 +157,6 @@ fn with_traffic(lab: &Lab<'_>, rehearsal: &Trial, scenarios: &[ScenarioId], open
         |test: &&String| rehearsal.followed.contains(*test) && !rehearsal.servers_reached_by(test).is_empty();
     (can_select && !scenarios.iter().any(|it| it.is_timing()))
         .then(|| open.iter().filter(is_reached).cloned().collect())
-}
-
-/// Narrows `plan` to the test, if the runner can select it.
-fn alone(plan: Plan, rehearsal: &Trial, test: &str, evidence: &TestEvidence) -> Plan {
-    let can_be_alone = evidence.is_confirmed_alone && rehearsal.followed.contains(test);
-    if can_be_alone { plan.only(&[test.into()]) } else { plan }
 }
 
 fn advice_on_made_up_values(evidence: &TestEvidence) -> impl Iterator<Item = String> {

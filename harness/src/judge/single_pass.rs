@@ -47,7 +47,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
 }
 
 /// One trial cannot confirm a failure, so the test is `unstable`, and its finding is only a warning.
-fn unconfirmed_verdicts(
+pub fn unconfirmed_verdicts(
     trial: &Trial,
     baseline: Option<&Trial>,
     rehearsed: &Rehearsal,

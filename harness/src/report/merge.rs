@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cotenant_scenarios::RowCleanup;
 
-use super::{Isolation, NO_INJECTION, Overall, Report, SCHEMA};
+use super::{Isolation, NO_INJECTION, Overall, Report, SAVED_SUITE, SCHEMA, Verdict};
 
 /// Fails, with the reason, if they are not shards of one check.
 pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
@@ -19,7 +19,9 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
         .filter(|index| shards.iter().all(|shard| shard.index != *index))
         .map(|index| format!("{index}/{count}"))
         .collect();
-    let ran: Vec<_> = reports.iter().filter(|report| report.suite.is_some()).collect();
+    let suites = reports.iter().filter_map(|report| report.suite.as_deref()).filter(|suite| *suite != SAVED_SUITE);
+    let do_differ =
+        BTreeSet::from_iter(suites).len() > 1 || reports.array_windows().any(|[a, b]| a.scenarios != b.scenarios);
     let stopped = reports.iter().zip(&shards).find(|(report, _)| report.suite.is_none());
     let flaw = match stopped {
         _ if shards.is_empty() => Some((Overall::Inconclusive, "No shard has a report.".into())),
@@ -31,7 +33,7 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
             report.verdict,
             format!("Shard {shard} did not finish: {}", report.reason.as_deref().unwrap_or_default()),
         )),
-        None => ran.array_windows().any(|[a, b]| (&a.suite, &a.scenarios) != (&b.suite, &b.scenarios)).then(|| {
+        None => do_differ.then(|| {
             (
                 Overall::Inconclusive,
                 "The shards ran different tests or scenarios, so some tests may not have been judged.".into(),
@@ -42,7 +44,12 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
     let mut reports = reports.into_iter();
     let mut merged = reports.next().map_or_else(|| Report { schema: SCHEMA, ..Report::default() }, labelled);
     reports.for_each(|report| absorb(&mut merged, labelled(report)));
-    merged.tests.sort_by(|a, b| a.name.cmp(&b.name));
+    // Every shard lists the tests that failed its rehearsal, and those that the saved rehearsal lacks.
+    let ranks = [Verdict::Caught, Verdict::Unstable, Verdict::AlreadyFailing, Verdict::Survived, Verdict::NotExercised];
+    merged.tests.sort_by_cached_key(|test| (test.name.clone(), ranks.iter().position(|it| *it == test.verdict)));
+    merged.tests.dedup_by(|a, b| a.name == b.name);
+    let mut ids = BTreeSet::new();
+    merged.findings.retain(|finding| ids.insert(finding.id.clone()));
     merged.findings.sort_by(|a, b| (!a.fails_the_check(), &a.test).cmp(&(!b.fails_the_check(), &b.test)));
     merged.changed = Vec::from_iter(BTreeSet::from_iter(merged.changed));
     merged.changes = Vec::from_iter(BTreeSet::from_iter(merged.changes));
@@ -69,16 +76,7 @@ fn labelled(mut report: Report) -> Report {
 }
 
 fn absorb(merged: &mut Report, report: Report) {
-    // Every shard lists the tests that failed its rehearsal.
-    for test in report.tests {
-        match merged.tests.iter_mut().find(|known| known.name == test.name) {
-            Some(known) if test.verdict == crate::report::Verdict::AlreadyFailing && known.failures == 0 => {
-                *known = test
-            }
-            Some(_) => {}
-            None => merged.tests.push(test),
-        }
-    }
+    merged.tests.extend(report.tests);
     for skipped in report.skipped {
         match merged
             .skipped

@@ -93,6 +93,16 @@ impl Servers {
         Ok(Self { postgres, kafka, ledger, authority, is_standing: listeners.settings.is_standing })
     }
 
+    /// Further proxies in front of the same Postgres servers. A job writes only to copies and to databases that its run
+    /// created, so its ledger need not outlast it.
+    pub fn for_job(&self, listeners: &ListenerFactory<'_>) -> Result<Self, Failure> {
+        let ledger = Arc::new(Mutex::new(Ledger::in_memory()));
+        let postgres = self.postgres.iter().enumerate().map(|(at, server)| server.for_job(at, listeners, &ledger));
+        let postgres = postgres.collect::<Result<_, _>>()?;
+        let authority = self.authority.as_ref().and(listeners.authority.certificate().map(Vec::from));
+        Ok(Self { postgres, kafka: vec![], ledger, authority, is_standing: false })
+    }
+
     pub fn topology(&self) -> Topology {
         Topology {
             postgres: self.postgres.iter().map(|server| server.route.clone()).collect(),

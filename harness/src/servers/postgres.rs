@@ -59,10 +59,33 @@ impl Postgres {
             ""
         };
         progress::line("postgres", &format!("{version} at {}{remark}", address.endpoint));
+        let (proxy, route) = Self::open_proxy(&server, address, known_as, number, listeners)?;
+        Ok(Self { route, state: ServerState::new(server, ledger.clone()), proxy, version, ephemeral })
+    }
 
+    /// The same server behind another proxy.
+    pub fn for_job(
+        &self,
+        number: usize,
+        listeners: &ListenerFactory<'_>,
+        ledger: &Arc<Mutex<Ledger>>,
+    ) -> Result<Self, Failure> {
+        let (server, PostgresRoute { address, known_as, .. }) = (self.state.server.clone(), self.route.clone());
+        let (proxy, route) = Self::open_proxy(&server, address, known_as, number, listeners)?;
+        let state = ServerState::new(server, ledger.clone());
+        Ok(Self { route, state, proxy, version: self.version.clone(), ephemeral: None })
+    }
+
+    fn open_proxy(
+        server: &Server,
+        address: PostgresAddress,
+        known_as: PostgresAddress,
+        number: usize,
+        listeners: &ListenerFactory<'_>,
+    ) -> Result<(Proxy, PostgresRoute), Failure> {
         // A socket's permissions may be all that guards the server, so its proxy is as private.
         let directory = listeners.directory.join(number.to_string());
-        let listen = match (settings.listens.postgres.get(number), &address.endpoint) {
+        let listen = match (listeners.settings.listens.postgres.get(number), &address.endpoint) {
             (Some(pinned), _) => pinned.clone(),
             (None, Endpoint::Tcp { .. }) => Endpoint::loopback(),
             (None, Endpoint::Unix(path)) => {
@@ -81,7 +104,7 @@ impl Postgres {
             proxy: proxy.address().clone(),
             offers_tls: listen_config.authority.is_some(),
         };
-        Ok(Self { route, state: ServerState::new(server, ledger.clone()), proxy, version, ephemeral })
+        Ok((proxy, route))
     }
 
     pub fn major_version(&self) -> u32 {

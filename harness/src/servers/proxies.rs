@@ -52,7 +52,7 @@ impl Proxies {
         ledger: Ledger,
         scratch: &Path,
     ) -> Result<Self, Failure> {
-        let capture = if settings.network.capture { Some(Capture::start(scratch).await?) } else { None };
+        let capture = start_capture(settings, scratch).await?;
         let (host, topology) = match settings.network.attach.clone() {
             Some(api) => Self::attach(settings, secrets, &api).await?,
             None => {
@@ -66,6 +66,30 @@ impl Proxies {
                 (Host::Own(servers), topology)
             }
         };
+        if capture.is_some() {
+            let captured: Vec<_> =
+                topology.routes(Routing::Direct, None).iter().map(|route| route.from.to_string()).collect();
+            progress::line("capturing", &captured.join(", "));
+        }
+        Self::with_routes(host, topology, capture, settings, scratch)
+    }
+
+    /// Further proxies in front of the same Postgres servers.
+    pub async fn for_job(&self, settings: &Settings, scratch: &Path) -> Result<Self, Failure> {
+        let own = self.own().ok_or_else(|| Failure::Internal("an attached check has no jobs".into()))?;
+        let servers = own.for_job(&ListenerFactory::new(settings, scratch, None)?)?;
+        let topology = servers.topology();
+        Self::with_routes(Host::Own(servers), topology, start_capture(settings, scratch).await?, settings, scratch)
+    }
+
+    /// Prepares what leads a suite to the proxies of `topology`.
+    fn with_routes(
+        host: Host,
+        topology: Topology,
+        capture: Option<Capture>,
+        settings: &Settings,
+        scratch: &Path,
+    ) -> Result<Self, Failure> {
         let trust = Trust::of(&topology, &settings.environment, scratch)
             .map_err(Failure::blocked("cannot write the proxies' certificate"))?;
         if let Some(capture) = &capture {
@@ -76,9 +100,6 @@ impl Proxies {
                     .try_for_each(|route| diversions.add(&route.from, &route.to))
                     .map_err(Failure::blocked("cannot prepare --capture"))?;
             }
-            let captured: Vec<_> =
-                topology.routes(Routing::Direct, None).iter().map(|route| route.from.to_string()).collect();
-            progress::line("capturing", &captured.join(", "));
         }
         let mut service_files = vec![];
         for routing in Routing::ALL {
@@ -151,6 +172,10 @@ impl Proxies {
             Host::Attached(attachment) => attachment.begin(pass, rehearsed).await.map(RunningPass::Attached),
         }
     }
+}
+
+async fn start_capture(settings: &Settings, scratch: &Path) -> Result<Option<Capture>, Failure> {
+    if settings.network.capture { Capture::start(scratch).await.map(Some) } else { Ok(None) }
 }
 
 impl RunningPass<'_> {

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
+use super::faults::FaultOptions;
 use super::network::NetworkOptions;
 use super::options::Neighbours;
 use super::scope::ScopeOptions;
@@ -45,6 +46,13 @@ pub struct Config {
     only: Vec<String>,
     #[serde(deserialize_with = "duration")]
     budget: Option<String>,
+    jobs: Option<usize>,
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
+    slow: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
+    crowd: Vec<String>,
     pub seed: Option<u64>,
     pub out: Option<PathBuf>,
     pub junit: Option<String>,
@@ -121,7 +129,16 @@ impl Config {
     }
 
     pub fn scope(&self) -> ScopeOptions {
-        ScopeOptions { changed: self.changed.clone(), only: self.only.clone(), budget: self.budget.clone() }
+        ScopeOptions {
+            changed: self.changed.clone(),
+            only: self.only.clone(),
+            budget: self.budget.clone(),
+            jobs: self.jobs,
+        }
+    }
+
+    pub fn faults(&self) -> FaultOptions {
+        FaultOptions { slow: self.slow.clone(), crowd: self.crowd.clone() }
     }
 
     fn parse(text: &str) -> Result<Self, String> {

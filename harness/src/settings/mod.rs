@@ -1,5 +1,6 @@
 //! Flags, config and environment, merged and checked. Nothing here connects to anything.
 
+pub mod faults;
 pub mod file;
 pub mod network;
 pub mod options;
@@ -34,6 +35,7 @@ pub const TOKEN_VARIABLE: &str = "COTENANT_TOKEN";
 const DEFAULT_BACKLOG: usize = 250_000;
 const LARGEST_BACKLOG: usize = 5_000_000;
 
+#[derive(Clone)]
 pub struct Settings {
     pub command: Vec<String>,
     pub postgres: Vec<Source<PostgresAddress>>,
@@ -71,6 +73,7 @@ pub struct Settings {
     pub environment: Environment,
 }
 
+#[derive(Clone)]
 pub enum Source<Address> {
     Real(Address),
     /// It takes the place of the server that the environment names.

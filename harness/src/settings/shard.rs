@@ -1,5 +1,5 @@
-//! One job's share of the tests. Every shard rehearses the whole suite, so that all agree on what is shared and what a
-//! foreign row looks like. It then judges only its own tests.
+//! One CI job's share of the tests. Every shard goes by a rehearsal of the whole suite, saved or its own, so that all
+//! agree on what is shared and what a foreign row looks like. It then judges only its own tests.
 
 use std::fmt;
 use std::str::FromStr;

@@ -30,6 +30,17 @@ impl Context {
         })
     }
 
+    /// The context of one of several jobs. Its totals go back by [`RunTotals::absorb`].
+    pub fn for_job(&self) -> Self {
+        Self {
+            settings: self.settings.clone(),
+            out: self.out.clone(),
+            secrets: self.secrets.clone(),
+            totals: self.totals.for_job(),
+            interrupt: self.interrupt.clone(),
+        }
+    }
+
     pub fn start_debug_log(&self) -> Result<(), Failure> {
         let level = self.settings.environment.get(debug_log::LEVEL_VARIABLE);
         debug_log::open(&self.out.file(out_dir::DEBUG_LOG), level, &self.secrets)

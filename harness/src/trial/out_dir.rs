@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use cotenant_scenarios::postgres::Ledger;
 use serde::Serialize;
@@ -24,9 +25,10 @@ const MOST_EARLIER_REPORTS: usize = 50;
 const LOGS: &str = "logs";
 
 /// The output directory, locked while this value lives: a second cotenant would delete this one's foreign rows.
+#[derive(Clone)]
 pub struct OutDir {
     path: PathBuf,
-    _lock: File,
+    _lock: Arc<File>,
 }
 
 impl OutDir {
@@ -43,7 +45,7 @@ impl OutDir {
                 path.display()
             )));
         }
-        Ok(Self { path: path.into(), _lock: lock })
+        Ok(Self { path: path.into(), _lock: Arc::new(lock) })
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

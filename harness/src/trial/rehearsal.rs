@@ -20,7 +20,7 @@ use crate::servers::isolation::{Copyable, Obstacle};
 
 const VERSION: u32 = 2;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rehearsal {
     version: u32,
     /// `None` if it must not be used again: the suite failed or sent no traffic, or its server was a throwaway one.
@@ -53,7 +53,7 @@ pub struct Rehearsal {
 }
 
 /// What was rehearsed.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     /// cotenant's own version.
     pub release: String,
@@ -145,6 +145,12 @@ impl Rehearsal {
         self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.journal.timeline), has_passed));
         self.duration = self.duration.max(Some(trial.duration));
         (self.is_timed_one_at_a_time, self.has_had_turns) = (true, true);
+    }
+
+    /// A run with delays of the user's own gets no other holds, and no timeouts.
+    pub fn forget_times(&mut self) {
+        let Self { passed, order, copyable, models, .. } = std::mem::take(self);
+        *self = Self { passed, order, copyable, models, ..Self::default() };
     }
 
     /// How long the tests would take one after another.

@@ -27,6 +27,8 @@ pub struct Supervisor<'a> {
     /// The user's `--timeout`, which replaces the timeouts that come from the rehearsal.
     pub timeout: Option<Duration>,
     pub interrupt: &'a Interrupt,
+    /// Other jobs write to the terminal meanwhile.
+    pub is_one_of_several: bool,
 }
 
 pub struct Ending {
@@ -111,7 +113,7 @@ impl Supervisor<'_> {
 
     /// Reads test events and shows progress. Returns only when a timeout is exceeded.
     async fn watch(&self, sampler: &mut Option<Sampler>, pid: i32) -> Overdue {
-        let step = Step::start(&self.plan.label, "", !self.plan.live);
+        let step = Step::start(&self.plan.label, "", !self.plan.live && !self.is_one_of_several);
         let started = Instant::now();
         let mut heartbeats = 1;
         let expected = self.plan.selection.as_ref().unwrap_or(&self.rehearsal.order);

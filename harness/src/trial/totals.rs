@@ -1,6 +1,8 @@
 //! What cotenant did, summed over the runs of one command.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cotenant_scenarios::{Journal, Latencies, Leak, Records, Resource, RowCleanup, Skip, TraceEventKind};
 
@@ -10,6 +12,8 @@ use crate::support::error::Failure;
 #[derive(Default)]
 pub struct RunTotals {
     pub runs: Vec<RunRecord>,
+    /// Jobs share it, so that each run has a log of its own.
+    runs_started: Arc<AtomicUsize>,
     pub spared: BTreeMap<Resource, String>,
     pub skips: BTreeMap<Skip, u64>,
     pub warnings: BTreeSet<String>,
@@ -36,6 +40,43 @@ pub struct RunTotals {
 }
 
 impl RunTotals {
+    /// The number of a run that is about to start, from 1.
+    pub fn start_run(&self) -> usize {
+        self.runs_started.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn for_job(&self) -> Self {
+        let later_leaks = self.later_leaks.as_ref().map(|_| BTreeMap::new());
+        Self { runs_started: self.runs_started.clone(), later_leaks, ..Self::default() }
+    }
+
+    /// Adds the totals of a job that has ended.
+    pub fn absorb(&mut self, job: Self) {
+        self.runs.extend(job.runs);
+        self.with_foreign_data.extend(job.with_foreign_data);
+        self.add_remarks(job.spared, job.skips, job.warnings);
+        // No later clean-up knows of a job's rows.
+        self.left_for_good.extend(job.receipt.left_behind.iter().cloned());
+        self.receipt.merge(job.receipt);
+        self.has_left_data |= job.has_left_data;
+        if let Some(leaks) = job.later_leaks {
+            self.later_leaks.get_or_insert_default().extend(leaks);
+        }
+        self.stable_names.extend(job.stable_names);
+        self.cut_short = self.cut_short.take().or(job.cut_short);
+        self.time.add(&job.time);
+        self.latencies.iter_mut().zip(&job.latencies).for_each(|(all, of_job)| all.merge(of_job));
+    }
+
+    fn add_remarks(&mut self, spared: BTreeMap<Resource, String>, skips: BTreeMap<Skip, u64>, notes: BTreeSet<String>) {
+        self.spared.extend(spared);
+        self.spared.retain(|resource, _| !self.with_foreign_data.contains(resource));
+        for (skip, count) in skips {
+            *self.skips.entry(skip).or_default() += count;
+        }
+        self.warnings.extend(notes);
+    }
+
     pub fn latencies(&self) -> Vec<Latency> {
         let runs = self.latencies.iter().zip(["in quiet runs", "beside the neighbour"]);
         let all =
@@ -59,12 +100,7 @@ impl RunTotals {
         let adding_data = journal.injected.iter().filter(|(_, injections)| injections.scenario.adds_data());
         self.with_foreign_data.extend(adding_data.map(|((_, resource, _), _)| resource.clone()));
         self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);
-        self.spared.extend(journal.spared.clone());
-        self.spared.retain(|resource, _| !self.with_foreign_data.contains(resource));
-        for (skip, count) in &journal.skips {
-            *self.skips.entry(skip.clone()).or_default() += count;
-        }
-        self.warnings.extend(journal.notes.iter().cloned());
+        self.add_remarks(journal.spared.clone(), journal.skips.clone(), journal.notes.clone());
         self.records.merge(&journal.records);
         let kept = "has foreign records, or records that the application derived from them";
         self.changed.extend(journal.changed_topics.iter().map(|topic| (topic.clone(), kept.into())));

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::kafka::{self, KafkaScenario};
 use crate::pass::schedule::Schedule;
-use crate::pass::{ActivePass, FindingId, Rules, ScenarioId};
+use crate::pass::{ActivePass, Fault, Faults, FindingId, Rules, ScenarioId};
 use crate::postgres;
 use crate::postgres::hooks::PostgresScenario;
 use crate::postgres::neighbour::Neighbour;
@@ -95,6 +95,18 @@ impl ScenarioId {
 
     pub fn has_work(self, rehearsed: &Rehearsed<'_>) -> bool {
         TABLE.iter().any(|spec| spec.id == self && (spec.has_work)(rehearsed))
+    }
+}
+
+impl Faults {
+    /// The scenarios that bring these faults about.
+    pub fn scenarios(&self) -> Vec<ScenarioId> {
+        let of = |fault: &Fault| match (fault.adds_data(), fault.target.is_topic()) {
+            (true, false) => writer::SPEC.id,
+            (true, true) => flood::SPEC.id,
+            (false, _) => slow::SPEC.id,
+        };
+        ScenarioId::all().filter(|scenario| self.0.iter().any(|fault| of(fault) == *scenario)).collect()
     }
 }
 

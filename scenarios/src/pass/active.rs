@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::timeline::{Gate, Kind, Step};
 use super::values::Values;
-use super::{Actor, Experiment, Held, NO_TEST, Pass, Resource, ScenarioId, Tests};
+use super::{Actor, Experiment, Faults, Held, NO_TEST, Pass, Rate, Resource, ScenarioId, Tests};
 
 const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
 
@@ -60,6 +60,19 @@ impl ActivePass {
         if let Experiment::Extension { forgotten } = &self.experiment { Some(forgotten) } else { None }
     }
 
+    pub(crate) fn faults(&self) -> Option<&Faults> {
+        if let Experiment::OnDemand(faults) = &self.experiment { Some(faults) } else { None }
+    }
+
+    /// Whether the user has asked for foreign data there, which settles that it is shared.
+    pub(crate) fn is_crowded_on_demand(&self, resource: &Resource) -> bool {
+        self.faults().is_some_and(|faults| faults.crowds(resource))
+    }
+
+    pub(crate) fn rate_of(&self, resource: &Resource) -> Option<Rate> {
+        self.faults()?.rate_of(resource)
+    }
+
     pub fn is_quiet(&self) -> bool {
         self.enabled.is_empty()
     }
@@ -92,6 +105,7 @@ impl ActivePass {
 
     pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
         self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
+            && self.faults().is_none_or(|faults| faults.crowds(resource))
     }
 
     pub(crate) fn is_aimed_at(&self, resource: &Resource, tests: &[String]) -> bool {
@@ -103,7 +117,8 @@ impl ActivePass {
 
     /// Whether a neighbour may use the resource. If only the lack of a real one forbids that, the journal says so.
     pub(crate) fn may_crowd(&self, resource: &Resource, tests: &[String]) -> bool {
-        let is_shared = self.reach.shared_today.as_ref().is_none_or(|shared| shared.contains(resource));
+        let is_shared =
+            self.faults().is_some() || self.reach.shared_today.as_ref().is_none_or(|shared| shared.contains(resource));
         if !is_shared {
             self.journal.lock().spare(resource.clone(), "nobody in this suite shares it");
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Resource;
 use super::sleep_holds::SleepPlan;
+use super::{Faults, Resource};
 use crate::heuristics::timing::placebo_hold;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum Experiment {
     SameRows(NeighbourLog),
     /// A quiet run of some tests. Its model begins as the rehearsal's, without what these tests did there.
     Extension { forgotten: Vec<String> },
+    /// The scenarios act on the resources that the user has named, and on no others.
+    OnDemand(Faults),
     /// Topics get as large a backlog as a pass may have.
     LargestBacklog,
     /// Tests with reported sleeps have requests held around those, and not what their traffic suggests.

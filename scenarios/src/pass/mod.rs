@@ -3,6 +3,7 @@
 mod active;
 pub mod epoch;
 mod experiment;
+mod faults;
 mod finding;
 mod foreign;
 mod injection;
@@ -33,6 +34,8 @@ use serde::{Deserialize, Serialize};
 
 pub use active::{ActivePass, Aims, Reach};
 pub use experiment::{Experiment, NeighbourLog};
+pub(crate) use faults::Rate;
+pub use faults::{Fault, FaultKind, Faults};
 pub use finding::FindingId;
 pub use foreign::{LeftRows, Records, RowCleanup};
 pub use injection::{Injection, Relevance};

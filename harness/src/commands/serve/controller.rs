@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_scenarios::internal::ActivePass;
+use cotenant_scenarios::internal::{ActivePass, Experiment};
 use cotenant_scenarios::timing::Schedule;
 use cotenant_scenarios::{NoTracker, Pass, epoch};
 use hyper::StatusCode;
@@ -20,6 +20,7 @@ use super::status::{AttachGuard, Mode, Status};
 use crate::servers::attach::rpc::{Channel, Greeting, PassSpec, RemoteTracker, Request, ServeMessage};
 use crate::servers::{LocalPass, Models, Servers};
 use crate::settings;
+use crate::settings::faults::FaultOptions;
 use crate::support::error::Failure;
 use crate::support::progress;
 use crate::trial::context::Context;
@@ -40,6 +41,10 @@ pub struct Switch {
     mode: Mode,
     #[serde(default)]
     scenarios: Vec<String>,
+    #[serde(default)]
+    slow: Vec<String>,
+    #[serde(default)]
+    crowd: Vec<String>,
     seed: Option<u64>,
     delay: Option<String>,
 }
@@ -102,12 +107,17 @@ impl<'a> Controller<'a> {
 
     async fn switch(&self, state: &mut ModeState<'a>, switch: Switch) -> Result<(), Refusal> {
         let settings = &self.context.settings;
+        let faults = FaultOptions { slow: switch.slow, crowd: switch.crowd }.parse().map_err(bad)?;
+        let is_on_demand = switch.mode == Mode::Faults;
+        if faults.0.is_empty() == is_on_demand {
+            return Err(bad("the mode `faults` needs `slow` or `crowd`, and no other mode takes them"));
+        }
         let scenarios = match (switch.mode, &switch.scenarios[..]) {
             (Mode::Scenarios, names @ [_, ..]) => settings::scenarios(names).map_err(bad)?,
-            (Mode::Idle | Mode::Rehearsal, []) => vec![],
+            (Mode::Idle | Mode::Rehearsal | Mode::Faults, []) => faults.scenarios(),
             _ => return Err(bad("the mode `scenarios` needs a list of them, and no other mode takes one")),
         };
-        if scenarios.len() > 1 && !scenarios.iter().all(|scenario| scenario.shares_a_pass) {
+        if !is_on_demand && scenarios.len() > 1 && !scenarios.iter().all(|scenario| scenario.shares_a_pass) {
             return Err(bad("only `writer`, `flood` and `shuffle` can be on together"));
         }
         let delay = switch.delay.map(|text| settings::duration("delay", &text)).transpose().map_err(bad)?;
@@ -118,7 +128,9 @@ impl<'a> Controller<'a> {
             Refusal(StatusCode::SERVICE_UNAVAILABLE, self.context.secrets.mask(&failure.to_string()))
         };
         self.end_current_pass(state).await.map_err(unavailable)?;
-        if !scenarios.is_empty() && !self.status.state.lock().is_rehearsed {
+        // Foreign rows go into the real database, where it takes a rehearsal to keep the older ones safe.
+        let needs_rehearsal = scenarios.iter().any(|scenario| !is_on_demand || scenario.adds_rows.is_some());
+        if needs_rehearsal && !self.status.state.lock().is_rehearsed {
             return Err(Refusal(
                 StatusCode::CONFLICT,
                 "the neighbour has nothing to go by. Send traffic in the mode `rehearsal` first".into(),
@@ -133,12 +145,13 @@ impl<'a> Controller<'a> {
                 only_gate: None,
                 counts_rows: false,
                 delay: delay.or(settings.delay),
-                schedule: state.schedule.clone(),
+                schedule: if is_on_demand { Arc::default() } else { state.schedule.clone() },
                 rules: settings.rules.clone(),
                 witness: NoTracker::witness(),
                 journal: Mutex::default(),
             });
-            let pass = ActivePass::new(pass, scenarios);
+            let experiment = if is_on_demand { Experiment::OnDemand(faults) } else { Experiment::Usual };
+            let pass = Arc::new(ActivePass { pass, enabled: scenarios, experiment, reach: Default::default() });
             state.current = Some((pass.clone(), self.begin(&pass, &state.models).await.map_err(unavailable)?));
         }
         Ok(())

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use cotenant_scenarios::Skip;
 use cotenant_scenarios::TraceEventKind;
-use cotenant_scenarios::internal::ActivePass;
-use cotenant_scenarios::internal::without_rejected_value;
+use cotenant_scenarios::internal::{ActivePass, Experiment, without_rejected_value};
 use cotenant_scenarios::postgres::without_values;
 use hyper::StatusCode;
 use parking_lot::Mutex;
@@ -25,6 +24,7 @@ pub enum Mode {
     Idle,
     Rehearsal,
     Scenarios,
+    Faults,
 }
 
 pub struct Status {
@@ -71,7 +71,11 @@ impl Status {
 
     pub fn show(&self, pass: &Arc<ActivePass>) {
         let mut state = self.state.lock();
-        state.mode = if pass.enabled.is_empty() { Mode::Rehearsal } else { Mode::Scenarios };
+        state.mode = match pass.experiment {
+            Experiment::OnDemand(_) => Mode::Faults,
+            _ if pass.is_quiet() => Mode::Rehearsal,
+            _ => Mode::Scenarios,
+        };
         if let Some(earlier) = state.pass.replace(pass.clone()) {
             let trace = &earlier.journal.lock().trace;
             state.earlier_events += trace.dropped + trace.beats().count() as u64;
@@ -129,8 +133,11 @@ fn counts(pass: &ActivePass) -> Value {
     let skipped = journal.skips.iter().map(|(Skip { resource, reason }, count)| {
         json!({ "resource": resource, "reason": without_rejected_value(reason), "count": count })
     });
+    let faults = if let Experiment::OnDemand(faults) = &pass.experiment { &faults.0[..] } else { &[] };
+    let never_fired = faults.iter().filter(|fault| !fault.has_fired(&journal)).map(|fault| &fault.target);
     json!({
         "scenarios": pass.enabled,
+        "never_fired": never_fired.collect::<Vec<_>>(),
         "seed": pass.seed,
         "traffic": journal.traffic,
         "injections": injections.collect::<Vec<_>>(),

@@ -1,4 +1,4 @@
-//! Which tests `--only` and `--changed` leave to judge, and how little has to be rehearsed for them.
+//! Which tests `--only`, `--changed` and `--shard` leave to judge, and how little has to be rehearsed for them.
 
 mod touched;
 
@@ -23,15 +23,23 @@ use touched::Sources;
 
 const MOST_NAMED: usize = 5;
 
-/// Returns the rehearsal and the tests to judge, or `None` for all. If the whole suite's rehearsal is saved, only those
-/// tests and new ones are rehearsed, and the saved one is brought up to date.
-pub async fn rehearse(
-    lab: &mut Lab<'_>,
-    change: Option<&Change>,
-) -> Result<(Trial, Option<BTreeSet<String>>), Failure> {
+pub struct Selection {
+    pub rehearsal: Trial,
+    /// The tests to judge, or `None` for all.
+    pub chosen: Option<BTreeSet<String>>,
+    /// `chosen` is a shard's share, and the other shards' tests were not rehearsed.
+    pub is_share: bool,
+}
+
+/// If the whole suite's rehearsal is saved, only the tests to judge and new ones are rehearsed, and the saved one is
+/// brought up to date.
+pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Selection, Failure> {
     let globs = lab.context.settings.scope.only.clone();
     if change.is_none() && globs.is_empty() {
-        return Ok((lab.rehearse().await?, None));
+        return match rehearse_share(lab).await? {
+            Some(selection) => Ok(selection),
+            None => Ok(Selection { rehearsal: lab.rehearse().await?, chosen: None, is_share: false }),
+        };
     }
     let sources = change.map(Sources::of);
     let is_named = |test: &String| globs.is_empty() || globs.iter().any(|glob| matches(glob, test));
@@ -71,10 +79,28 @@ pub async fn rehearse(
     // A parent has assertions of its own.
     let parents: Vec<_> = chosen.iter().flat_map(|test| parents(test)).map(String::from).collect();
     chosen.extend(parents);
-    Ok((rehearsal, Some(chosen)))
+    Ok(Selection { rehearsal, chosen: Some(chosen), is_share: false })
 }
 
-/// Whether the tests of a change pass, and merely give a neighbour nothing to do.
+/// Rehearses a shard's tests alone. `None` if it takes the whole suite.
+async fn rehearse_share(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure> {
+    // A claim can be broken by a test of another shard.
+    let shard = lab.context.settings.shard.filter(|_| lab.context.settings.rules.claims.is_empty());
+    let Some(shard) = shard.filter(|_| lab.recall().is_some()) else { return Ok(None) };
+    let known: BTreeSet<_> = lab.rehearsal.order.iter().cloned().collect();
+    let rehearsal = lab.rehearse_part(&known.iter().filter(|test| shard.has(test)).cloned().collect()).await?;
+    // Some of its tests may build on those of another shard.
+    if !rehearsal.succeeded && !known.is_empty() {
+        lab.rehearsal = Default::default();
+        return Ok(None);
+    }
+    // A name that the saved rehearsal lacks may be new in each run, and then no other shard has it.
+    let is_due = |test: &&String| shard.has(test) || (rehearsal.followed.contains(*test) && !known.contains(*test));
+    let chosen = rehearsal.results.keys().filter(is_due).cloned().collect();
+    Ok(Some(Selection { rehearsal, chosen: Some(chosen), is_share: true }))
+}
+
+/// Whether the selected tests pass, and merely give a neighbour nothing to do.
 pub fn has_nothing_to_try(lab: &Lab<'_>, rehearsal: &Trial, result: &CommandResult) -> bool {
     let is_idle = result.reason.as_deref() == Some(NO_INJECTION) || rehearsal.journal.traffic == 0;
     is_idle

@@ -31,6 +31,8 @@ use crate::support::files;
 pub const SCHEMA: u32 = 1;
 pub const REPORT_FILE: &str = "report.json";
 /// A report's `reason` when nothing was injected.
+/// See [`Report::suite`].
+pub const SAVED_SUITE: &str = "saved";
 pub const NO_INJECTION: &str = "Nothing was injected, so this run proves nothing. `cotenant explain TEST` says why for \
     each test. If a table or topic was spared, narrow its [[claim]]. If its name and its database's are the same in \
     each run, you can give it shared = true under a [[table]] or [[topic]] in cotenant.toml.";
@@ -58,7 +60,8 @@ pub struct Report {
     pub fixed: Vec<Acceptance>,
     pub claims: Vec<ClaimReport>,
     pub shard: Option<Shard>,
-    /// A hash of the names of all the suite's tests, by which shards know each other.
+    /// A hash of the names of all the suite's tests, by which shards know each other. It is `saved` for a shard that
+    /// rehearsed only its own.
     pub suite: Option<String>,
     /// From `review` only.
     pub sleeps: Option<Vec<SleepReport>>,

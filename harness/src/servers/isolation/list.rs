@@ -3,7 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::EPHEMERAL;
@@ -27,9 +29,11 @@ struct Stored {
     databases: Vec<Listed>,
 }
 
+/// Clones share one list.
+#[derive(Clone)]
 pub struct CopyList {
     path: PathBuf,
-    listed: Vec<Listed>,
+    listed: Arc<Mutex<Vec<Listed>>>,
 }
 
 impl CopyList {
@@ -40,11 +44,11 @@ impl CopyList {
             Err(error) if error.kind() == io::ErrorKind::NotFound => vec![],
             Err(error) => return Err(unusable()(error.to_string())),
         };
-        Ok(Self { path: path.into(), listed })
+        Ok(Self { path: path.into(), listed: Arc::new(Mutex::new(listed)) })
     }
 
-    pub fn listed(&self) -> &[Listed] {
-        &self.listed
+    pub fn listed(&self) -> Vec<Listed> {
+        self.listed.lock().clone()
     }
 
     /// It is on disk when this returns. A throwaway server's copies go with it, and are not listed.
@@ -52,21 +56,23 @@ impl CopyList {
         if copy.server == EPHEMERAL {
             return Ok(());
         }
-        self.listed.retain(|known| (&known.server, &known.name) != (&copy.server, &copy.name));
-        self.listed.push(copy);
-        self.save()
+        let mut listed = self.listed.lock();
+        listed.retain(|known| (&known.server, &known.name) != (&copy.server, &copy.name));
+        listed.push(copy);
+        self.save(&listed)
     }
 
     /// Takes `copy` off the list. Errors are ignored, since a name that stays listed does no harm.
     pub fn strike(&mut self, copy: &Listed) {
-        self.listed.retain(|known| known != copy);
-        let _ = if self.listed.is_empty() { fs::remove_file(&self.path) } else { self.save() };
+        let mut listed = self.listed.lock();
+        listed.retain(|known| known != copy);
+        let _ = if listed.is_empty() { fs::remove_file(&self.path) } else { self.save(&listed) };
     }
 
-    fn save(&self) -> io::Result<()> {
+    fn save(&self, listed: &[Listed]) -> io::Result<()> {
         let draft = self.path.with_added_extension("new");
         let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(&Stored { version: VERSION, databases: self.listed.clone() })?)?;
+        file.write_all(&serde_json::to_vec_pretty(&Stored { version: VERSION, databases: listed.into() })?)?;
         file.sync_data()?;
         fs::rename(draft, &self.path)
     }

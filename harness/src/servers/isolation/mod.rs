@@ -53,6 +53,49 @@ impl Copies {
         Self { servers: servers.map(|server| ServerCopies::new(server, settings)).collect(), list, are_fresh: true }
     }
 
+    /// `servers` are the same ones behind a job's proxies.
+    pub fn for_job(&self, servers: Option<&Servers>) -> Self {
+        let both = self.servers.iter().zip(servers.into_iter().flat_map(Servers::postgres));
+        let servers = both.map(|(copies, server)| copies.for_job(server)).collect();
+        Self { servers, list: self.list.clone(), are_fresh: false }
+    }
+
+    /// Drops the copies of a job that has ended.
+    pub async fn absorb(&mut self, job: &mut Self) {
+        for (own, of_job) in self.servers.iter_mut().zip(&mut job.servers) {
+            own.absorb(of_job, &mut self.list).await;
+        }
+        // The next copies have to go on from the job's sequences.
+        self.are_fresh = false;
+    }
+
+    pub async fn note_sequences(&mut self) -> Result<(), Failure> {
+        for server in &mut self.servers {
+            server.note_sequences().await?;
+        }
+        Ok(())
+    }
+
+    /// Whether there are servers, and each has copies.
+    pub fn has_every_server(&self) -> bool {
+        !self.servers.is_empty() && self.servers.iter().all(|server| server.copied().next().is_some())
+    }
+
+    pub fn check_disk_for(&self, jobs: usize) -> Result<(), Obstacle> {
+        self.servers.iter().try_for_each(|server| server.check_disk_for(jobs))
+    }
+
+    /// Takes each server's own database for the one to copy. Returns false if one of them is known not to allow it.
+    pub async fn choose_named_databases(&mut self) -> Result<bool, Failure> {
+        for server in &self.servers {
+            if server.forecast().await?.is_some() {
+                return Ok(false);
+            }
+        }
+        self.servers.iter_mut().for_each(ServerCopies::choose_named_database);
+        Ok(true)
+    }
+
     pub fn may_redirect(&self) -> bool {
         self.servers.iter().any(ServerCopies::may_redirect)
     }
@@ -170,7 +213,7 @@ impl Copies {
                 Err(error) => drop(errors.insert(&server.state.server.id, error)),
             }
         }
-        let left = self.list.listed().iter().map(|copy| {
+        let left = self.list.listed().into_iter().map(|copy| {
             let why = errors.get(&copy.server).map_or("it is on another server".into(), ToString::to_string);
             format!(
                 "some in the copy {} at {}: {why}. `cotenant clean` with that server drops it",

@@ -1,5 +1,7 @@
 //! The copies on one Postgres server, over one command.
 
+mod jobs;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -89,6 +91,11 @@ impl ServerCopies {
         let admin = self.admin(&[database]).await?;
         let survey = admin.settled_survey(&[database]).await.map_err(|error| self.failure(&error))?;
         Ok(self.check_now(&admin, &survey, database).err())
+    }
+
+    /// Takes the server's own database for the one to copy, as a rehearsal might have.
+    pub fn choose_named_database(&mut self) {
+        self.copyable = Some(Ok([(self.state.server.database.clone(), Origin::Older)].into()));
     }
 
     pub async fn before_plain_run(&mut self) -> Result<(), Failure> {
@@ -204,7 +211,7 @@ impl ServerCopies {
     fn check_now(&self, admin: &Admin, survey: &Survey, database: &str) -> Result<(), Obstacle> {
         check_route(admin, survey)?;
         survey.obstacle([&database.to_string()], &self.state.server.user)?;
-        if is_this_machine(&self.state.server.endpoint) { survey.check_disk(database) } else { Ok(()) }
+        if is_this_machine(&self.state.server.endpoint) { survey.check_disk(database, 2) } else { Ok(()) }
     }
 
     /// Gives the next run fresh copies, and leads it there.
@@ -264,8 +271,7 @@ impl ServerCopies {
 
     /// Drops every copy that the list has for this server. Returns how many there were, or else the last error.
     pub async fn drop_listed(&self, list: &mut CopyList) -> Result<usize, DbError> {
-        let own: Vec<Listed> =
-            list.listed().iter().filter(|copy| copy.server == self.state.server.id).cloned().collect();
+        let own: Vec<Listed> = list.listed().into_iter().filter(|copy| copy.server == self.state.server.id).collect();
         if own.is_empty() {
             return Ok(0);
         }

@@ -69,12 +69,13 @@ impl Survey {
         Ok(())
     }
 
-    /// For a server on this machine. Where its disk cannot be seen, only an attempt will tell.
-    pub fn check_disk(&self, database: &str) -> Result<(), Obstacle> {
+    /// Whether `copies` more of the database fit, on a server on this machine. Where its disk cannot be seen, only an
+    /// attempt will tell.
+    pub fn check_disk(&self, database: &str, copies: u64) -> Result<(), Obstacle> {
         let Some(survey) = self.databases.get(database) else { return Ok(()) };
         let directory = survey.tablespace.as_ref().or(self.data_directory.as_ref());
         let Some(disk) = directory.and_then(|directory| rustix::fs::statvfs(directory).ok()) else { return Ok(()) };
-        let needed_mb = survey.needed_mb();
+        let needed_mb = survey.mb_for(copies);
         let free_mb = disk.f_bavail.saturating_mul(disk.f_frsize) / MEGABYTE;
         if free_mb < needed_mb {
             return Err(Obstacle::Disk { database: database.into(), needed_mb, free_mb });
@@ -130,7 +131,11 @@ impl Survey {
 impl DatabaseSurvey {
     /// The disk space that a template and one copy of it need.
     pub fn needed_mb(&self) -> u64 {
-        (2 * self.bytes + SPARE_BYTES).div_ceil(MEGABYTE)
+        self.mb_for(2)
+    }
+
+    fn mb_for(&self, copies: u64) -> u64 {
+        self.bytes.saturating_mul(copies).saturating_add(SPARE_BYTES).div_ceil(MEGABYTE)
     }
 }
 
@@ -169,6 +174,6 @@ mod tests {
     fn a_database_that_would_not_fit_twice_is_not_copied() {
         let mut survey = Survey { data_directory: Some(std::env::temp_dir()), ..survey(&[("app", 1, 0)]) };
         survey.databases.get_mut("app").unwrap().bytes = 1 << 60;
-        assert!(survey.check_disk("app").unwrap_err().to_string().starts_with("there is too little disk"));
+        assert!(survey.check_disk("app", 2).unwrap_err().to_string().starts_with("there is too little disk"));
     }
 }

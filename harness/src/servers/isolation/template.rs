@@ -19,10 +19,12 @@ const ADVANCE_SEQUENCES: &str = "SELECT count(setval(name, reached::int8))::text
       AND last_value IS NOT NULL AND reached::int8 BETWEEN min_value AND max_value \
       AND sign(increment_by) * sign(reached::numeric - last_value) >= 0";
 
+#[derive(Clone)]
 pub struct Template {
     name: String,
     original: DatabaseSurvey,
-    usage: Use,
+    is_redirected: bool,
+    keeps_sequences_rising: bool,
     /// The name of each run's copy. On a throwaway server it is the source's own, so that nothing is redirected.
     pub copy: String,
     /// The oid of the database that has that name now.
@@ -30,6 +32,8 @@ pub struct Template {
     /// How far the runs so far have drawn each sequence. Kafka, caches and files remember the ids of earlier
     /// runs, so a run must not draw them again.
     sequences: BTreeMap<String, i64>,
+    /// `sequences` is ahead of the last run's copy.
+    has_noted_sequences: bool,
 }
 
 /// What kind of copies a template gives.
@@ -53,7 +57,30 @@ impl Template {
         let name = name_of_template(source);
         NewDatabase { name: &name, from: source, original, is_template: true }.create(admin, list).await?;
         let copy = if usage == Use::Redirect { name_of_copy(source) } else { source.into() };
-        Ok(Self { name, original: original.clone(), usage, copy, copy_oid: None, sequences: BTreeMap::new() })
+        Ok(Self {
+            name,
+            original: original.clone(),
+            is_redirected: usage == Use::Redirect,
+            keeps_sequences_rising: usage != Use::ReplaceExactly,
+            copy,
+            copy_oid: None,
+            sequences: BTreeMap::new(),
+            has_noted_sequences: false,
+        })
+    }
+
+    /// The same template, for copies under another name.
+    pub fn for_job(&self, source: &str) -> Self {
+        Self { is_redirected: true, copy: name_of_copy(source), copy_oid: None, ..self.clone() }
+    }
+
+    /// Later copies go on from where a job's sequences stood, where those have come further.
+    pub fn absorb(&mut self, job: &Self) {
+        self.has_noted_sequences = true;
+        for (name, &reached) in &job.sequences {
+            let known = self.sequences.entry(name.clone()).or_insert(reached);
+            *known = std::cmp::max_by_key(*known, reached, |value| value.unsigned_abs());
+        }
     }
 
     pub fn needed_mb(&self) -> u64 {
@@ -62,19 +89,10 @@ impl Template {
 
     /// Drops the last run's copy and makes the next one's. Returns the database that its name leads to.
     pub async fn renew(&mut self, admin: &Admin, list: &mut CopyList) -> Result<String, CopyError> {
-        let is_redirected = self.usage == Use::Redirect;
-        if self.copy_oid.is_some() && self.usage != Use::ReplaceExactly {
-            self.note_sequences(admin).await?;
-        }
-        // On a throwaway server the suite may have recreated the database, so it is dropped whatever its oid.
-        let last_oid = self.copy_oid.take();
-        let oid = if is_redirected { last_oid } else { None };
-        if oid.is_some() || !is_redirected {
-            let last = Listed { server: admin.state.server.id.clone(), name: self.copy.clone(), oid };
-            drop_copy(admin, list, &last).await?;
-        }
+        self.drop_copy(admin, list).await?;
         let next = NewDatabase { name: &self.copy, from: &self.name, original: &self.original, is_template: false };
         self.copy_oid = Some(next.create(admin, list).await?);
+        self.has_noted_sequences = false;
 
         let inside = self.enter(admin).await?;
         let reached = inside.value("SELECT current_database()::text", &[]).await?.unwrap_or_default();
@@ -84,7 +102,21 @@ impl Template {
         Ok(reached)
     }
 
-    async fn note_sequences(&mut self, admin: &Admin) -> Result<(), DbError> {
+    pub async fn drop_copy(&mut self, admin: &Admin, list: &mut CopyList) -> Result<(), DbError> {
+        self.note_sequences(admin).await?;
+        // On a throwaway server the suite may have recreated the database, so it is dropped whatever its oid.
+        let oid = self.copy_oid.take().filter(|_| self.is_redirected);
+        if oid.is_some() || !self.is_redirected {
+            let last = Listed { server: admin.state.server.id.clone(), name: self.copy.clone(), oid };
+            drop_copy(admin, list, &last).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn note_sequences(&mut self, admin: &Admin) -> Result<(), DbError> {
+        if self.copy_oid.is_none() || self.has_noted_sequences || !self.keeps_sequences_rising {
+            return Ok(());
+        }
         let drawn: Option<BTreeMap<String, i64>> = match self.enter(admin).await {
             Ok(inside) => inside.document(SEQUENCES, &[]).await?,
             Err(error) if error.cause == Cause::Lost => return Err(error),

@@ -28,7 +28,31 @@ pub(super) struct IsolationState {
     are_copies_tested: bool,
 }
 
+impl IsolationState {
+    /// The runs are on copies, and stay there however they go.
+    pub fn on_copies_for_good() -> Self {
+        Self { is_settled: true, are_copies_tested: true, ..Self::default() }
+    }
+}
+
 impl Lab<'_> {
+    /// Copies the database that each server's address names, with no rehearsal to go by. Returns false, and copies
+    /// nothing, if one of them cannot be copied.
+    pub async fn copy_unrehearsed(&mut self) -> Result<bool, Failure> {
+        let has_postgres = !self.proxies.topology.postgres.is_empty();
+        if (has_postgres && self.proxies.own().is_none()) || !self.copies.choose_named_databases().await? {
+            return Ok(false);
+        }
+        self.isolation.are_copies_tested = true;
+        let interrupt = self.context.interrupt.clone();
+        interrupt.guard(self.isolate()).await.map(|()| true)
+    }
+
+    /// Whether something has used a real database past the proxy since it was copied.
+    pub async fn are_copies_bypassed(&self) -> Result<bool, Failure> {
+        self.copies.are_bypassed().await
+    }
+
     /// Makes the copies and takes the baseline fingerprints. It is called before the first run that is not plain.
     pub(super) async fn isolate(&mut self) -> Result<(), Failure> {
         if std::mem::replace(&mut self.isolation.is_settled, true) {

@@ -1,6 +1,7 @@
 //! The [`Lab`] runs the suite. It owns the proxies and the copies for as long as a command lasts.
 
 mod isolation;
+mod jobs;
 mod rehearse;
 mod run;
 mod scripts;
@@ -31,6 +32,8 @@ pub struct Lab<'a> {
     copies: Copies,
     isolation: IsolationState,
     scratch_dir: ScratchDir,
+    /// Its number, if it is one of several that work side by side.
+    job: Option<usize>,
 }
 
 impl<'a> Lab<'a> {
@@ -83,7 +86,7 @@ impl<'a> Lab<'a> {
         }
         let rehearsal = Rehearsal::default();
         let isolation = IsolationState::default();
-        let mut lab = Self { context, proxies, rewritten, rehearsal, copies, isolation, scratch_dir };
+        let mut lab = Self { context, proxies, rewritten, rehearsal, copies, isolation, scratch_dir, job: None };
         if let Some(script) = &lab.context.settings.setup {
             lab.script("setup", script, 0, Routing::Direct).await?;
             if !lab.context.settings.is_standing {

@@ -25,7 +25,7 @@ impl Lab<'_> {
     /// Runs the suite once, on whichever databases the proxies now lead to.
     pub(super) async fn run_once(&mut self, plan: Plan) -> Result<Trial, Failure> {
         self.context.interrupt.check()?;
-        let number = self.context.totals.runs.len() + 1;
+        let number = self.context.totals.start_run();
         debug_log::start_run(number, &plan.label);
         let preparing = Instant::now();
         self.reset(number).await?;
@@ -85,6 +85,7 @@ impl Lab<'_> {
             rehearsal: &self.rehearsal,
             timeout: settings.timeout,
             interrupt,
+            is_one_of_several: self.job.is_some(),
         };
         let start = Instant::now();
         let ending = supervisor.run_to_end(launch).await;
@@ -140,7 +141,8 @@ impl Lab<'_> {
             trial.add_command(name_of_command(settings, secrets), failure, events.was_heard());
             totals.warnings.extend(retry_flags::of_results(&trial));
         }
-        progress::line(&plan.label, &secrets.mask(&summary(&plan, &trial)));
+        let job = self.job.map(|number| format!(", in job {number}")).unwrap_or_default();
+        progress::line(&plan.label, &secrets.mask(&(summary(&plan, &trial) + &job)));
         Ok(trial)
     }
 }

@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 
 use super::ScenarioSpec;
 use crate::kafka::constants::Part;
-use crate::kafka::records::builder::RecordBuilder;
+use crate::kafka::records::builder::{RecordBuilder, describe};
 use crate::kafka::{Model, TopicUsage};
 use crate::pass::{
-    ActivePass, Experiment, FindingId, Injection, Minted, RecordDelivery, Resource, ScenarioFacts, ScenarioId,
-    ServerKind, Tests,
+    ActivePass, Experiment, FindingId, Injection, Minted, RecordDelivery, Relevance, Resource, ScenarioFacts,
+    ScenarioId, ServerKind, Tests,
 };
 
 const MOST_RECORDS_PER_TOPIC: u64 = 10_000;
@@ -52,6 +52,7 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
 pub struct Flood {
     pass: Arc<ActivePass>,
     rehearsed: Arc<Model>,
+    began: Instant,
     topics: Mutex<HashMap<Arc<str>, Topic>>,
     /// By connection, the batches that are on their way to the broker and are to be followed by a foreign record, each
     /// with its shared parts.
@@ -73,7 +74,7 @@ struct Topic {
 
 impl Flood {
     pub fn new(pass: Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
-        Self { pass, rehearsed, topics: Mutex::default(), under_way: Mutex::default() }
+        Self { pass, rehearsed, began: Instant::now(), topics: Mutex::default(), under_way: Mutex::default() }
     }
 
     /// The topic's usage in the rehearsal if it is shared, or else the reason why it is spared.
@@ -82,7 +83,7 @@ impl Flood {
         let rules = &self.pass.rules;
         let usage = self.rehearsed.topics.get(topic);
         let writes_through = self.pass.writes_through();
-        match (rules.topic(topic).shared, usage) {
+        match (self.declared_sharing(topic), usage) {
             _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),
             (Some(false), _) => Err("cotenant.toml says that it is not shared"),
             (_, Some(usage)) if usage.has_stored_offsets && !writes_through => Err(
@@ -95,6 +96,18 @@ impl Flood {
             (None, Some(usage)) => Ok(usage),
             (None, None) => Err("its name is new in each run"),
         }
+    }
+
+    /// Whether the user has said that the topic is shared, or that it is not.
+    fn declared_sharing(&self, topic: &str) -> Option<bool> {
+        let is_named = self.pass.is_crowded_on_demand(&Resource::topic(topic));
+        is_named.then_some(true).or(self.pass.rules.topic(topic).shared)
+    }
+
+    /// How many foreign records to add at a point where one would be, if the user had not set a rate.
+    fn records_due(&self, topic: &str) -> u64 {
+        let Some(rate) = self.pass.rate_of(&Resource::topic(topic)) else { return 1 };
+        rate.due(self.began.elapsed(), self.topics.lock().get(topic).map_or(0, |topic| topic.made.values().sum()))
     }
 
     pub(crate) fn is_open(&self, topic: &str, tests: &Tests) -> bool {
@@ -126,7 +139,7 @@ impl Flood {
         let mut topics = self.topics.lock();
         let topic = topics.entry(name.clone()).or_default();
         topic.is_compacted = Some(is_compacted);
-        if is_compacted && self.pass.rules.topic(name).shared.is_none() {
+        if is_compacted && self.declared_sharing(name).is_none() {
             topic.is_closed = true;
             self.pass.journal.lock().spare(resource, "it is compacted");
             return None;
@@ -142,6 +155,22 @@ impl Flood {
                 None
             }
         }
+    }
+
+    /// Adds the foreign records that are due, and returns them as an injection.
+    async fn add_due(
+        &self,
+        side_channel: &mut SideChannel<'_>,
+        partition: &Partition,
+        tests: &Tests,
+        shared: &[String],
+    ) -> Option<Injection> {
+        let mut injection = None;
+        for count in 1..=self.records_due(&partition.topic) {
+            let Some(record) = self.add(side_channel.reborrow(), partition, tests, shared).await else { break };
+            injection = Some(Injection { count, ..Injection::one(ID, &describe(&record), Relevance::UnkeyedWrite) });
+        }
+        injection
     }
 
     /// Adds one foreign record and returns it.
@@ -191,11 +220,19 @@ impl Flood {
                 "the application had republished {MOST_DERIVED_PER_PASS} foreign records, which is the limit for a pass"
             ));
         }
+        let rehearsed = self.shared(&partition.topic, tests)?;
+        let rule = self.pass.rules.topic(&partition.topic);
+        // With no rehearsal, the suite may yet produce a record to go by.
+        if self.pass.faults().is_some()
+            && rehearsed.templates.is_empty()
+            && topic.own.is_empty()
+            && rule.value.is_none()
+        {
+            return Ok(None);
+        }
         let made = topic.made.entry(tests.clone()).or_default();
         *made += 1;
         let mut rng = self.pass.rng(&format!("{} {tests:?} {made}", partition.topic));
-        let rehearsed = self.shared(&partition.topic, tests)?;
-        let rule = self.pass.rules.topic(&partition.topic);
         let build = RecordBuilder {
             rehearsed,
             own: &topic.own,

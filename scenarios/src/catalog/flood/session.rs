@@ -108,10 +108,9 @@ impl SessionTap for Session {
                     continue;
                 }
                 let shared = self.flood.shared_parts(produced);
-                if let Some(record) =
-                    self.flood.add(side_channel.reborrow(), &produced.partition, &tests, &shared).await
+                if let Some(injection) =
+                    self.flood.add_due(&mut side_channel, &produced.partition, &tests, &shared).await
                 {
-                    let injection = Injection::one(ID, &describe(&record), Relevance::UnkeyedWrite);
                     self.flood.note(&tests, &produced.partition.topic, Injection { own_records, ..injection });
                     self.flood
                         .under_way
@@ -134,13 +133,9 @@ impl SessionTap for Session {
             let batches = flood.under_way.lock().get(&self.peer.id).cloned().unwrap_or_default();
             for (partition, shared) in batches.iter().filter(|(partition, _)| appended.contains(partition)) {
                 if !flood.would_build_a_backlog(&partition.topic, tests)
-                    && let Some(record) = flood.add(side_channel.reborrow(), partition, tests, shared).await
+                    && let Some(injection) = flood.add_due(&mut side_channel, partition, tests, shared).await
                 {
-                    flood.note(
-                        tests,
-                        &partition.topic,
-                        Injection::one(ID, &describe(&record), Relevance::UnkeyedWrite),
-                    );
+                    flood.note(tests, &partition.topic, injection);
                 }
             }
             flood.under_way.lock().remove(&self.peer.id);
@@ -171,9 +166,9 @@ impl SessionTap for Session {
             let due = self.due(partitions, &tests);
             for (_, partition) in due.iter().filter(|(due, _)| *due <= Instant::now()) {
                 self.not_before = Instant::now() + PACE;
-                if let Some(record) = self.flood.add(side_channel.reborrow(), partition, &tests, &[]).await {
-                    let injection = Injection::one(ID, &describe(&record), Relevance::UnkeyedWrite);
-                    self.flood.note(&self.asked_by, &partition.topic, Injection { while_idle: 1, ..injection });
+                if let Some(injection) = self.flood.add_due(&mut side_channel, partition, &tests, &[]).await {
+                    let while_idle = injection.count;
+                    self.flood.note(&self.asked_by, &partition.topic, Injection { while_idle, ..injection });
                     outcome = Idle::Retry;
                 }
             }

@@ -36,6 +36,10 @@ struct Targets<'a> {
 impl Targets<'_> {
     fn add(&mut self, bare_name: &str, as_written: Option<&Relation>, mut cause: Trigger, filter: ReadFilter) {
         let ObservedStatement { client, tests, sql, .. } = self.observed;
+        let faults = self.writer.neighbour.pass.faults();
+        if faults.is_some_and(|faults| !faults.crowds(&Resource::table(bare_name))) {
+            return;
+        }
         match self.writer.neighbour.scenario.adds_rows {
             Some(RowTrigger::FirstUse) => {
                 if let Some(reason) = self.writer.reason_for_no_history(&client.database, bare_name) {
@@ -47,7 +51,8 @@ impl Targets<'_> {
             _ => {}
         }
         let standing = self.writer.neighbour.standing(&client.database, bare_name);
-        if standing.is_empty() || !self.writer.is_due(bare_name, tests, &mut cause, &filter) {
+        let has_rate = faults.is_some_and(|faults| faults.rate_of(&Resource::table(bare_name)).is_some());
+        if standing.is_empty() || !(has_rate || self.writer.is_due(bare_name, tests, &mut cause, &filter)) {
             return;
         }
         for name in standing.into_iter().take(if as_written.is_some() { 1 } else { usize::MAX }) {

@@ -100,7 +100,8 @@ impl Ledger {
         Ok(Self { file: Some((path.into(), rewrite(path, &entries)?)), entries })
     }
 
-    pub(crate) fn in_memory() -> Self {
+    #[doc(hidden)]
+    pub fn in_memory() -> Self {
         Self { file: None, entries: vec![] }
     }
 

@@ -10,6 +10,7 @@ mod twin_rows;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
@@ -25,7 +26,7 @@ use super::model::filter::{ReadFilter, ReadFilters};
 use super::model::{DatabaseModel, Model};
 use super::rows::plan::Knowledge;
 use super::sql::{Datum, Flow};
-use crate::pass::{ActivePass, Resource, ScenarioId, Tests};
+use crate::pass::{ActivePass, Faults, Resource, ScenarioId, Tests};
 use planner::{Memory, Planner};
 pub use twin_rows::TwinWrite;
 
@@ -37,6 +38,9 @@ pub struct Neighbour {
     pub pass: Arc<ActivePass>,
     pub state: Arc<ServerState>,
     rehearsed: Arc<Model>,
+    /// It stands in for a rehearsal under `--crowd`, and knows only the names of the tables.
+    on_demand: Option<DatabaseModel>,
+    began: Instant,
     snapshot: Arc<CatalogSnapshot>,
     /// By database, the flows that the rehearsal did not show.
     unrehearsed_flows: Mutex<HashMap<String, BTreeSet<Flow>>>,
@@ -100,7 +104,13 @@ impl Neighbour {
         rehearsed: Arc<Model>,
         snapshot: Arc<CatalogSnapshot>,
     ) -> Arc<Self> {
+        let model_of = |faults: &Faults| DatabaseModel {
+            contended: faults.crowded_tables().map(String::from).collect(),
+            ..DatabaseModel::default()
+        };
         Arc::new(Self {
+            on_demand: pass.faults().map(model_of),
+            began: Instant::now(),
             scenario,
             pass,
             state,
@@ -117,7 +127,10 @@ impl Neighbour {
     /// What the rehearsal showed of a database, if that outlives a run or tests share it.
     pub fn rehearsed(&self, database: &str) -> Option<&DatabaseModel> {
         let model = self.rehearsed.databases.get(database);
-        model.filter(|model| self.snapshot.of(database).is_some() || !model.contended.is_empty())
+        let model = model.filter(|model| self.snapshot.of(database).is_some() || !model.contended.is_empty());
+        // It takes a rehearsal to keep older rows safe.
+        let has_no_older_rows = || self.state.is_copied(database) || !self.snapshot.databases.contains_key(database);
+        model.or(self.on_demand.as_ref().filter(|_| has_no_older_rows()))
     }
 
     /// The qualified names of the tables with this bare name that outlive a run. A table that
@@ -136,7 +149,9 @@ impl Neighbour {
             .map(|(name, table)| (name, &table.bare_name));
         let names: BTreeSet<_> =
             rehearsed.chain(at_start).filter(|(_, bare)| *bare == bare_name).map(|(name, _)| name).collect();
-        let contended = self.rehearsed(database).and_then(|model| model.contended.get(bare_name));
+        let contended = self.rehearsed(database).and_then(|model| {
+            model.contended.get(bare_name).or_else(|| self.on_demand.as_ref()?.contended.get(bare_name))
+        });
         if names.is_empty() { contended.into_iter().collect() } else { names }
     }
 

@@ -41,6 +41,8 @@ pub struct Memory {
     backlogs: HashSet<(u32, u32)>,
     /// By database and table oid, the tables where a trial deletion of a foreign row has worked.
     removable: HashSet<(u32, u32)>,
+    /// By table, how many foreign rows it has had.
+    added: HashMap<String, u64>,
     /// By table and test.
     tallies: HashMap<String, Tally>,
     /// By table oid, the keys whose row was found to be older than the run.
@@ -84,7 +86,12 @@ impl<'a> Planner<'a> {
         let request = self.request;
         let resource = Resource::table(&table.name);
         let purpose = format!("{} {:?}", table.name, request.tests);
-        let Some(quota) = self.quota(&table, &purpose).await? else { return Ok(()) };
+        let Some(mut quota) = self.quota(&table, &purpose).await? else { return Ok(()) };
+        if let Some(rate) = pass.rate_of(&resource) {
+            let added = self.memory.added.get(&table.name).copied().unwrap_or(0);
+            let Ok(due @ 1..) = rate.due(self.neighbour.began.elapsed(), added).try_into() else { return Ok(()) };
+            quota.rows = due;
+        }
         if let Sharing::Spared(reason) | Sharing::Private(reason) = self.sharing(&table).await? {
             pass.journal.lock().spare(resource, reason);
             return Ok(());
@@ -145,6 +152,7 @@ impl<'a> Planner<'a> {
                 return Err(error);
             }
         };
+        *self.memory.added.entry(table.name.clone()).or_default() += u64::from(injected.rows);
         if self.database.is_copy {
             self.neighbour.has_untracked_rows.fetch_or(plan.reacts(), Ordering::Relaxed);
         }
@@ -298,6 +306,8 @@ impl<'a> Planner<'a> {
                 "{} got single foreign rows and no pages of them, which in place could push its older rows out.",
                 table.name
             ));
+        } else if self.neighbour.pass.rate_of(&Resource::table(&table.name)).is_some() {
+            return rows;
         } else if rows > LARGEST_PAGE {
             journal.note(format!("A LIMIT over {LARGEST_PAGE} was not filled."));
         } else if rows > 1 && journal.receipt.inserted >= MOST_PAGE_ROWS_PER_PASS {
@@ -333,7 +343,8 @@ impl<'a> Planner<'a> {
         if rules.claim(&Resource::table(&table.name), &self.request.tests).is_some() {
             return Ok(Sharing::Spared("it is claimed"));
         }
-        let sharing = match rules.is_shared(&table.name) {
+        let is_named = self.neighbour.pass.is_crowded_on_demand(&Resource::table(&table.name));
+        let sharing = match is_named.then_some(true).or(rules.is_shared(&table.name)) {
             Some(false) => Sharing::Spared("cotenant.toml says that it is not shared"),
             Some(true) if !table.temporary => Sharing::Shared,
             _ => {

@@ -1,0 +1,157 @@
+//! Splits the tests of a round among jobs that run side by side.
+//!
+//! Jobs have their own databases, and share all else: ports, files, roles and the processor. So a failure in a job never
+//! stands by itself. A catch has to fail once more with nothing beside it, and any other failure is judged anew.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use cotenant_scenarios::internal::test_names::parents;
+
+use super::examination::{EvidenceByTest, Examination};
+use super::rounds::InRound;
+use super::verdict::{Excuse, TestEvidence};
+use crate::report::Verdict;
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::trial::lab::Lab;
+use crate::trial::{Plan, Trial, TrialRunner};
+
+/// Makes the examination in as many jobs as the user and the suite allow.
+pub async fn examine(
+    lab: &mut Lab<'_>,
+    examination: &Examination<'_>,
+    tests: &[String],
+    selects: bool,
+) -> Result<EvidenceByTest, Failure> {
+    let Examination { rehearsal, .. } = examination;
+    let (followed, others): (Vec<_>, Vec<_>) = tests.iter().cloned().partition(|it| rehearsal.followed.contains(it));
+    let mut jobs = lab.jobs().await?;
+    if jobs > 1 && others.iter().any(|test| !rehearsal.results[test].is_container) {
+        lab.give_up_jobs("the runner cannot select tests");
+        jobs = 1;
+    }
+    let parts = split(&followed, rehearsal, jobs);
+    if parts.len() > 1
+        && let Some(evidence_by_test) = examine_parts(lab, examination, &parts).await?
+    {
+        return settle(lab, examination, evidence_by_test).await;
+    }
+    examination.of(lab, tests, selects).await
+}
+
+/// `None` if a job went wrong as a whole.
+async fn examine_parts(
+    lab: &mut Lab<'_>,
+    examination: &Examination<'_>,
+    parts: &[Vec<String>],
+) -> Result<Option<EvidenceByTest>, Failure> {
+    let work = async |job: &mut Lab<'_>, part: &Vec<String>| examination.of(&mut InJob(job), part, true).await;
+    let mut evidence_by_test = EvidenceByTest::new();
+    for result in lab.side_by_side(parts, work).await? {
+        match Failure::unless_cut_short(result) {
+            Ok(evidence) => evidence_by_test.extend(evidence.unwrap_or_default()),
+            Err(Failure::Blocked(why)) => {
+                lab.give_up_jobs(&format!("in a job, {why}"));
+                return Ok(None);
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(Some(evidence_by_test))
+}
+
+/// Makes sure, with nothing else running, of every failure in the jobs.
+async fn settle(
+    lab: &mut Lab<'_>,
+    examination: &Examination<'_>,
+    mut evidence_by_test: EvidenceByTest,
+) -> Result<EvidenceByTest, Failure> {
+    // A job gives its catches more trials only for the randomness that it has seen itself.
+    let shows_randomness = evidence_by_test.values().any(|it| it.is_erratic() || it.has_erratic_controls);
+    let is_catch = |it: &TestEvidence| it.verdict(false) == Verdict::Caught && it.is_confirmed_alone;
+    let is_doubtful = |(test, it): &(&String, &TestEvidence)| {
+        it.failures > 0 || (it.trials == 0 && !examination.rehearsal.results[*test].is_container)
+    };
+    let doubtful = evidence_by_test.iter().filter(is_doubtful).map(|(test, _)| test.clone());
+    let (mut caught, mut disputed): (Vec<_>, Vec<_>) =
+        doubtful.partition(|test| !shows_randomness && is_catch(&evidence_by_test[test]));
+
+    if !caught.is_empty() {
+        let plan = Plan::new("one-job", examination.scenarios).only(&caught);
+        let trial = Failure::unless_cut_short(InRound(lab, examination.round).run(plan).await)?;
+        let has_failed = |test: &String| trial.as_ref().is_some_and(|it| it.outcome(test) == Some(Outcome::Failed));
+        disputed.extend(caught.extract_if(.., |test| !has_failed(test)));
+    }
+    if disputed.is_empty() {
+        return Ok(evidence_by_test);
+    }
+    let Some(anew) = Failure::unless_cut_short(examination.of(lab, &disputed, true).await)? else {
+        for test in disputed {
+            evidence_by_test.entry(test).and_modify(|it| it.excuse = Some(Excuse::CutShort));
+        }
+        return Ok(evidence_by_test);
+    };
+    if let Some((test, _)) = anew.iter().find(|(_, it)| it.trials > 0 && it.failures == 0) {
+        lab.give_up_jobs(&format!("{test} passes by itself, and did not beside another job"));
+    }
+    evidence_by_test.extend(anew);
+    Ok(evidence_by_test)
+}
+
+/// At most `jobs` parts of about the same duration. Each has tests that ran one after another, with their subtests.
+fn split(tests: &[String], rehearsal: &Trial, jobs: usize) -> Vec<Vec<String>> {
+    let mut by_parent: BTreeMap<&str, Vec<&String>> = BTreeMap::new();
+    tests.iter().for_each(|test| by_parent.entry(parents(test).next().unwrap_or(test)).or_default().push(test));
+    let mut groups: Vec<_> = by_parent.into_values().collect();
+    groups.sort_by_key(|group| rehearsal.results[group[0]].position);
+    let duration = |group: &Vec<&String>| -> Duration {
+        let leaves = group.iter().map(|test| &rehearsal.results[*test]).filter(|result| !result.is_container);
+        leaves.map(|result| result.duration).sum::<Duration>().max(Duration::from_millis(1))
+    };
+    let whole: Duration = groups.iter().map(duration).sum();
+    let mut parts = vec![vec![]; jobs];
+    let mut before = Duration::ZERO;
+    for group in &groups {
+        let middle = (before + duration(group) / 2).div_duration_f64(whole);
+        parts[((middle * jobs as f64) as usize).min(jobs - 1)].extend(group.iter().copied().cloned());
+        before += duration(group);
+    }
+    parts.retain(|part| !part.is_empty());
+    parts
+}
+
+/// Ends a job whose command fails with no test to blame, since a run of selected tests has no result for that.
+struct InJob<'a, R>(&'a mut R);
+
+impl<R: TrialRunner> TrialRunner for InJob<'_, R> {
+    async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        let trial = self.0.run(plan).await?;
+        if !trial.succeeded && trial.tests(Outcome::Failed).next().is_none() {
+            return Err(Failure::Blocked("the command failed though no test did".into()));
+        }
+        Ok(trial)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runner::TestResult;
+
+    fn parts(seconds_by_test: &[(&str, u64)], jobs: usize) -> Vec<String> {
+        let result = |(position, (test, seconds)): (usize, &(&str, u64))| {
+            (test.to_string(), TestResult { position, duration: Duration::from_secs(*seconds), ..Default::default() })
+        };
+        let rehearsal = Trial { results: seconds_by_test.iter().enumerate().map(result).collect(), ..Trial::default() };
+        let tests = Vec::from_iter(rehearsal.results.keys().cloned());
+        split(&tests, &rehearsal, jobs).iter().map(|part| part.join(" ")).collect()
+    }
+
+    #[test]
+    fn parts_keep_the_order_of_the_run_and_take_about_as_long() {
+        assert_eq!(parts(&[("d", 1), ("c", 1), ("b", 1), ("a", 3)], 2), ["d c b", "a"]);
+        assert_eq!(parts(&[("p::A/x", 1), ("p::A/y", 1), ("p::B", 0)], 8), ["p::A/x p::A/y", "p::B"]);
+        assert!(parts(&[], 2).is_empty());
+    }
+}

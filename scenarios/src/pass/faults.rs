@@ -1,0 +1,120 @@
+//! Faults that the user asks for by name, with `--slow` and `--crowd`.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use super::{Journal, Resource, ResourceKind};
+
+/// The most that one request waits for, when foreign data is due at a rate.
+const MOST_AT_ONCE: u64 = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Faults(pub Vec<Fault>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    /// A table or a topic. Its name is a glob, and a table's may leave out the schema.
+    pub target: Resource,
+    pub kind: FaultKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FaultKind {
+    Slow(Duration),
+    Crowd { per_second: Option<u32> },
+}
+
+impl Fault {
+    /// A table whose schema is not known is covered if it would be in some schema.
+    pub fn covers(&self, resource: &Resource) -> bool {
+        let matches = |glob, name| WildMatch::new(glob).matches(name);
+        if resource.kind() != self.target.kind() || resource.is_topic() {
+            return matches(self.target.as_str(), resource.as_str());
+        }
+        let ((schemas, tables), (schema, table)) = (parts(self.target.name()), parts(resource.name()));
+        matches(tables, table) && schemas.zip(schema).is_none_or(|(schemas, schema)| matches(schemas, schema))
+    }
+
+    pub fn adds_data(&self) -> bool {
+        matches!(self.kind, FaultKind::Crowd { .. })
+    }
+
+    pub fn has_fired(&self, journal: &Journal) -> bool {
+        journal.injected.iter().any(|((_, resource, scenario), injection)| {
+            injection.count > 0 && scenario.adds_data() == self.adds_data() && self.covers(resource)
+        })
+    }
+}
+
+impl Faults {
+    pub(crate) fn delay_of(&self, resource: &Resource) -> Option<Duration> {
+        self.on(resource).find_map(|kind| if let FaultKind::Slow(delay) = kind { Some(delay) } else { None })
+    }
+
+    pub(crate) fn crowds(&self, resource: &Resource) -> bool {
+        self.on(resource).any(|kind| matches!(kind, FaultKind::Crowd { .. }))
+    }
+
+    pub(crate) fn rate_of(&self, resource: &Resource) -> Option<Rate> {
+        self.on(resource)
+            .find_map(|kind| if let FaultKind::Crowd { per_second } = kind { per_second } else { None })
+            .map(Rate)
+    }
+
+    /// The names of the crowded tables, without their schemas.
+    pub(crate) fn crowded_tables(&self) -> impl Iterator<Item = &str> {
+        let crowded = self.0.iter().filter(|fault| fault.adds_data() && fault.target.is(ResourceKind::Table));
+        crowded.map(|fault| parts(fault.target.name()).1)
+    }
+
+    fn on(&self, resource: &Resource) -> impl Iterator<Item = FaultKind> {
+        self.0.iter().filter(move |fault| fault.covers(resource)).map(|fault| fault.kind)
+    }
+}
+
+/// Foreign rows or records in each second.
+#[derive(Clone, Copy)]
+pub(crate) struct Rate(u32);
+
+impl Rate {
+    /// How many to add now, if the first was due `elapsed` ago.
+    pub fn due(self, elapsed: Duration, added: u64) -> u64 {
+        (1 + (elapsed.as_secs_f64() * f64::from(self.0)) as u64).saturating_sub(added).min(MOST_AT_ONCE)
+    }
+}
+
+/// A table's schema, if its name has one, and its own name.
+fn parts(table: &str) -> (Option<&str>, &str) {
+    let (schema, name) = table.split_once('.').map_or((None, table), |(schema, name)| (Some(schema), name));
+    (schema.map(|it| it.trim_matches('"')), name.trim_matches('"'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_covers_its_own_resource_however_that_is_spelt() {
+        for (target, resource, is_covered) in [
+            ("table:orders", "table:public.orders", true),
+            ("table:public.orders", "table:orders", true),
+            ("table:User", r#"table:public."User""#, true),
+            ("table:shop.order*", "table:shop.order_lines", true),
+            ("table:shop.orders", "table:public.orders", false),
+            ("table:*", "topic:orders", false),
+            ("topic:orders", "topic:eu.orders", false),
+            ("topic:*.orders", "topic:eu.orders", true),
+        ] {
+            let fault = Fault { target: Resource::parse(target), kind: FaultKind::Slow(Duration::ZERO) };
+            assert_eq!(fault.covers(&Resource::parse(resource)), is_covered, "{target} {resource}");
+        }
+    }
+
+    #[test]
+    fn a_rate_starts_at_once_and_catches_up() {
+        let due = |millis, added| Rate(10).due(Duration::from_millis(millis), added);
+        assert_eq!([due(0, 0), due(50, 1), due(1000, 1), due(1_000_000, 0)], [1, 0, 10, MOST_AT_ONCE]);
+    }
+}
