@@ -11,6 +11,9 @@ inputs:
   shard:
     description: This job's share of the tests, as I/N
     default: ""
+  whole:
+    description: With `true`, a pull request's check judges every test, and not only the new and changed ones
+    default: "false"
   merge:
     description: A glob over the shards' downloaded directories, to merge instead of running a check
     default: ""
@@ -31,10 +34,16 @@ runs:
   steps:
     - id: source
       shell: bash
+      env:
+        INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_OPTIONS: ${{ inputs.options }}
       run: |
         cd "$GITHUB_ACTION_PATH"
         hash=$(find Cargo.lock proxy scenarios harness -type f -print0 | sort -z | xargs -0 cat | git hash-object --stdin)
         echo "hash=$hash" >>"$GITHUB_OUTPUT"
+        suite=$(printf '%s\n' "$hash" "$GITHUB_JOB" "$INPUT_COMMAND" "$INPUT_OPTIONS" | git hash-object --stdin)
+        echo "rehearsals=cotenant-rehearsal-$suite-" >>"$GITHUB_OUTPUT"
+        echo "rehearsal=cotenant-rehearsal-$suite-$GITHUB_RUN_ID-$RANDOM$RANDOM" >>"$GITHUB_OUTPUT"
 
     - id: cache
       uses: actions/cache/restore@v4
@@ -55,6 +64,14 @@ runs:
         path: ${{ runner.temp }}/cotenant
         key: ${{ steps.cache.outputs.cache-primary-key }}
 
+    # Any other event rehearses the whole suite, so that the saved rehearsal does not grow stale.
+    - if: inputs.command != '' && github.event_name == 'pull_request'
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ inputs.out }}/rehearsal.json
+        key: ${{ steps.source.outputs.rehearsal }}
+        restore-keys: ${{ steps.source.outputs.rehearsals }}
+
     - id: run
       shell: bash
       env:
@@ -63,6 +80,7 @@ runs:
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_MERGE: ${{ inputs.merge }}
         INPUT_OUT: ${{ inputs.out }}
+        BASE: ${{ inputs.whole != 'true' && github.event_name == 'pull_request' && github.event.pull_request.base.sha || '' }}
       run: |
         cotenant=$RUNNER_TEMP/cotenant/bin/cotenant
         read -ra options <<<"$INPUT_OPTIONS"
@@ -70,6 +88,11 @@ runs:
         if [ -n "$INPUT_MERGE" ]; then
           "$cotenant" report merge --out "$INPUT_OUT" "${options[@]}" $INPUT_MERGE || status=$?
         elif [ -n "$INPUT_COMMAND" ]; then
+          # A checkout is usually shallow. If the base cannot be had, every test is judged.
+          if [[ -n $BASE && -z $INPUT_SHARD && $INPUT_OPTIONS != *--changed* ]] &&
+            { git cat-file -e "$BASE^{commit}" 2>/dev/null || git fetch --quiet --no-tags --depth=1 origin "$BASE"; }; then
+            options+=(--changed "$BASE")
+          fi
           "$cotenant" check --out "$INPUT_OUT" ${INPUT_SHARD:+--shard "$INPUT_SHARD"} "${options[@]}" \
             -- bash -ec "$INPUT_COMMAND" || status=$?
         else
@@ -80,7 +103,13 @@ runs:
         echo "verdict=${verdicts[status]:-blocked}" >>"$GITHUB_OUTPUT"
         exit "$status"
 
-    # The logs and the rehearsal stay behind: they hold the suite's values.
+    - if: ${{ !cancelled() && inputs.command != '' && hashFiles(format('{0}/rehearsal.json', inputs.out)) != '' }}
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ inputs.out }}/rehearsal.json
+        key: ${{ steps.source.outputs.rehearsal }}
+
+    # The logs and the rehearsal are not among the artifacts: they hold the suite's values.
     - if: ${{ !cancelled() && inputs.artifact != '' }}
       uses: actions/upload-artifact@v4
       with:

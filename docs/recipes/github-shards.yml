@@ -1,6 +1,10 @@
 # A large suite over a matrix. `cotenant` is the job to require.
 name: integration
-on: pull_request
+on:
+  pull_request:
+  # This saves the rehearsal that pull requests start from.
+  push:
+    branches: [main]
 
 jobs:
   shard:

@@ -1,6 +1,10 @@
 # One job, with Postgres and Kafka as service containers.
 name: integration
-on: pull_request
+on:
+  pull_request:
+  # This saves the rehearsal that pull requests start from.
+  push:
+    branches: [main]
 
 jobs:
   cotenant:

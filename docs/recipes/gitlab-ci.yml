@@ -24,6 +24,8 @@ shard:
     - >-
       .cotenant/bin/cotenant check --allow-remote --shard "$CI_NODE_INDEX/$CI_NODE_TOTAL"
       --out "shards/$CI_NODE_INDEX" -- make integration-test
+  # With a saved rehearsal, a shard rehearses only its own tests.
+  cache: { key: "rehearsal-$CI_NODE_INDEX", when: always, paths: [shards/*/rehearsal.json] }
   allow_failure: true
   artifacts: { when: always, paths: [shards/*/report.json] }
 

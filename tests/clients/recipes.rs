@@ -23,9 +23,9 @@ fn the_workflows_pass_actionlint_and_their_schemas() {
     repository.directly(&["sh", "-c", "git init -q && actionlint"]);
 }
 
-#[test]
-fn the_actions_own_script_checks_shards_and_merges_them() {
-    let cotenant = pytest("def test_flawed(): assert count() == 0\n");
+/// A suite, with the script of the action's main step as `step.sh`.
+fn with_the_action(tests: &str) -> Cotenant {
+    let cotenant = pytest(tests);
     let extract = "import sys, ruamel.yaml as y; print(*[s['run'] for s in y.YAML().load(open(sys.argv[1]))['runs']['steps'] if s.get('id') == 'run'])";
     let script = cotenant.directly(&["python3", "-c", extract, suite("../../action.yml").to_str().unwrap()]);
     let cotenant = cotenant
@@ -34,6 +34,32 @@ fn the_actions_own_script_checks_shards_and_merges_them() {
         .env("RUNNER_TEMP", ".")
         .env("GITHUB_OUTPUT", "output");
     std::os::unix::fs::symlink(binary(), cotenant.path("cotenant/bin/cotenant")).unwrap();
+    cotenant
+}
+
+#[test]
+fn on_a_pull_request_the_action_fetches_the_base_and_judges_the_change_with_the_cached_rehearsal() {
+    let cotenant = with_the_action("def test_flawed(): open('../ran', 'a').write('x'); assert count() == 0\n");
+    let steps = r#"
+        export RUNNER_TEMP=$PWD INPUT_COMMAND=pytest INPUT_OPTIONS='--scenario writer' INPUT_OUT=cotenant.out
+        commit() { git add -A; git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm "$1"; }
+        mkdir origin; mv test_it.py origin; cd origin; git init -q; echo __pycache__ >.gitignore; commit base
+        git clone -q . ../job; base=$(git rev-parse HEAD)
+        printf 'from test_it import count\ndef test_new():\n    assert count() >= 0\n' >test_new.py; commit change
+        cd ../job; bash -eo pipefail ../step.sh >/dev/null || echo "exit $?"
+        cd ..; mv job/cotenant.out/rehearsal.json .; rm -rf job ran
+        git clone -q --depth=1 "file://$PWD/origin" job; cd job; mkdir cotenant.out; mv ../rehearsal.json cotenant.out
+        BASE=$base bash -eo pipefail ../step.sh"#;
+    let output = cotenant.directly(&["sh", "-ec", steps]);
+    assert!(
+        output.starts_with("exit 1") && output.contains("1 survived") && !cotenant.path("ran").exists(),
+        "{output}"
+    );
+}
+
+#[test]
+fn the_actions_own_script_checks_shards_and_merges_them() {
+    let cotenant = with_the_action("def test_flawed(): assert count() == 0\n");
     let steps = r#"for i in 1 2; do INPUT_COMMAND='pytest -k "flawed or other"' INPUT_OPTIONS='--seed 1' INPUT_SHARD=$i/2 INPUT_OUT="shards/$i" bash -eo pipefail step.sh; done
         INPUT_MERGE='shards/*' INPUT_OUT=merged bash -eo pipefail step.sh >/dev/null; echo "exit $?""#;
     assert!(cotenant.directly(&["sh", "-c", steps]).ends_with("exit 1"));
