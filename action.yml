@@ -92,6 +92,7 @@ runs:
           if [[ -n $BASE && -z $INPUT_SHARD && $INPUT_OPTIONS != *--changed* ]] &&
             { git cat-file -e "$BASE^{commit}" 2>/dev/null || git fetch --quiet --no-tags --depth=1 origin "$BASE"; }; then
             options+=(--changed "$BASE")
+            echo "::notice::Only new and changed tests are run. If this is your only test job, set whole: true."
           fi
           "$cotenant" check --out "$INPUT_OUT" ${INPUT_SHARD:+--shard "$INPUT_SHARD"} "${options[@]}" \
             -- bash -ec "$INPUT_COMMAND" || status=$?

@@ -33,9 +33,8 @@ fn median(mut ratios: Vec<f64>) -> f64 {
 
 fn clean_and_changed(database: &Database<'_>) {
     let round = |_| {
-        let cotenant = pytest_on(database, &clean_suite(300)).file(".gitignore", ".pytest_cache\n__pycache__\n");
-        let commit = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm base";
-        cotenant.directly(&["sh", "-ec", &format!("git init -q; git add -A; {commit}")]);
+        let cotenant = pytest_on(database, &clean_suite(300));
+        cotenant.commit_all();
         let plain = seconds(|| cotenant.directly(&["pytest"]));
         let whole = seconds(|| cotenant.run("check", &["pytest"]).exits(0));
         let cotenant = cotenant.file("test_it.py", &pytest_on(database, &clean_suite(301)).read("test_it.py"));

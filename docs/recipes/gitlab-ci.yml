@@ -20,6 +20,8 @@ shard:
     DATABASE_URL: postgres://postgres:postgres@postgres:5432/postgres
   script:
     - make migrate
+    # The default branch rehearses the whole suite, so that the saved rehearsal does not grow stale.
+    - if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then rm -f shards/*/rehearsal.json; fi
     # A service container is another host, so the neighbour needs leave to write to it.
     - >-
       .cotenant/bin/cotenant check --allow-remote --shard "$CI_NODE_INDEX/$CI_NODE_TOTAL"

@@ -81,3 +81,11 @@ fn the_api_takes_faults() {
         (&1.into(), r#"["table:nodes"]"#.into())
     );
 }
+
+#[test]
+fn a_database_that_is_neither_copied_nor_new_gets_no_rows() {
+    let (database, other) = (Database::new(NOTES), Database::new(NOTES));
+    let script = format!("psql -d {} -c 'SELECT count(*) FROM notes'", other.name);
+    Cotenant::on(&database).shell("run --crowd table:notes", &script).exits(4).says("never fired");
+    assert_eq!(other.sql("SELECT is_called FROM notes_id_seq"), "f");
+}

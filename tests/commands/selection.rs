@@ -27,9 +27,7 @@ def test_with_fixture(most):
 /// A repository whose suite has been checked once.
 fn checked_repository() -> Cotenant {
     let cotenant = pytest_on(&Database::new(NOTES), TESTS).file("conftest.py", CONFTEST);
-    let cotenant = cotenant.file(".gitignore", ".pytest_cache\n__pycache__\nran\n");
-    let commit = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm base";
-    cotenant.directly(&["sh", "-ec", &format!("git init -q; git add -A; {commit}")]);
+    cotenant.commit_all();
     cotenant.run("check --scenario none", &["pytest"]).exits(0);
     cotenant
 }
@@ -126,4 +124,23 @@ fn a_new_test_is_not_taken_for_an_old_one_with_another_number() {
     cotenant.run("check --only test_100", &["pytest"]).exits(0);
     let cotenant = edited(cotenant, "test_it.py", "def is_few", &test("101"));
     assert_eq!(judged(&cotenant.run("check --only test_101", &["pytest"]).exits(0)), [("test_101", "survived")]);
+}
+
+#[test]
+fn a_new_test_gets_a_copy_of_its_own_database_and_may_not_bypass_the_proxy() {
+    let (database, other) = (Database::new(NOTES), Database::new(NOTES));
+    let cotenant = pytest_on(&database, TESTS).file("conftest.py", CONFTEST).env("OTHER", &other.name);
+    cotenant.run("check --scenario none", &["pytest"]).exits(0);
+    let new = "def connect(**where): return psycopg.connect(os.environ['DATABASE_URL'], autocommit=True, **where)\n\
+        def test_other(): connect(dbname=os.environ['OTHER']).execute(\"INSERT INTO notes (author_id) VALUES ('me')\")\n\
+        def is_few";
+    let cotenant = edited(cotenant, "test_it.py", "def is_few", new);
+    cotenant.run("check --only test_other", &["pytest"]).exits(0).on_copies();
+    assert_eq!(other.sql("SELECT count(*) FROM notes"), "1");
+
+    cotenant.commit_all();
+    let new =
+        format!("def test_direct():\n    connect(port={}).execute('TABLE notes')\ndef is_few", database.server.port);
+    let cotenant = edited(cotenant, "test_it.py", "def is_few", &new);
+    cotenant.run("check --changed HEAD", &["pytest"]).exits(4).says("Nothing reached the proxy");
 }

@@ -111,6 +111,13 @@ impl Cotenant {
         output_of(&mut self.beside(command))
     }
 
+    /// Makes a repository of the directory, with one commit. Git ignores what pytest leaves, and the file `ran`.
+    pub fn commit_all(&self) {
+        let commit = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm base";
+        fs::write(self.path(".gitignore"), ".pytest_cache\n__pycache__\nran\n").unwrap();
+        self.directly(&["sh", "-ec", &format!("git init -q; git add -A; {commit}")]);
+    }
+
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.environment.insert(name.into(), value.into());
         self

@@ -25,8 +25,8 @@ const WORTH_AN_ESTIMATE: Duration = Duration::from_secs(5);
 
 /// With a `change`, only the tests that it touches are judged.
 pub async fn judge(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<CommandResult, Failure> {
-    let Selection { rehearsal, chosen, is_share } = selection::rehearse(lab, change).await?;
-    let shard = lab.context.settings.shard.filter(|_| !is_share);
+    let Selection { rehearsal, chosen, is_partial_shard } = selection::rehearse(lab, change).await?;
+    let shard = lab.context.settings.shard.filter(|_| !is_partial_shard);
     let is_wanted = |test: &str| {
         // A finding may be in the name of a claim, a fixture or the whole command.
         let is_test =
@@ -43,7 +43,7 @@ pub async fn judge(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Command
     if change.is_some() && selection::has_nothing_to_try(lab, &rehearsal, &command_result) {
         command_result.reason = None;
         lab.context.totals.warnings.insert("No new or changed test gave a neighbour anything to do.".into());
-    } else if is_share && selection::has_nothing_to_try(lab, &rehearsal, &command_result) {
+    } else if is_partial_shard && selection::has_nothing_to_try(lab, &rehearsal, &command_result) {
         command_result.reason = Some(NO_INJECTION.into());
     }
     command_result.reason = command_result.reason.or_else(|| inconclusive::about_cut(lab));
@@ -52,7 +52,7 @@ pub async fn judge(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Command
     Ok(CommandResult {
         verdict: Overall::of(&command_result.findings, &command_result.reason),
         claims: settings.rules.claims.iter().map(|claim| ClaimReport::of(claim, &rehearsal)).collect(),
-        suite: Some(if is_share { SAVED_SUITE.into() } else { fingerprint(&rehearsal) }),
+        suite: Some(if is_partial_shard { SAVED_SUITE.into() } else { fingerprint(&rehearsal) }),
         ..command_result
     })
 }

@@ -60,7 +60,8 @@ pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
     if !is_red {
         return None;
     }
-    let log = lab.context.totals.runs.first()?.log.display();
+    let runs = &lab.context.totals.runs;
+    let log = runs.iter().rfind(|run| run.label == "rehearsal").or(runs.first())?.log.display();
     Some(format!(
         "The suite fails without a neighbour, so fix that first. Its output is in {log}.\n{}",
         last_lines(&rehearsal.tail, 8)

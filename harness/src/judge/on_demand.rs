@@ -53,7 +53,7 @@ fn never_fired(fault: &Fault, trial: &Trial) -> String {
     let why = match (fault.adds_data(), fault.target.is_topic()) {
         (true, _) if skips.any(|resource| fault.covers(resource)) => "it took no foreign data, as the report says",
         (true, true) => "the suite produced no record there to model a foreign one on",
-        (true, false) => "no statement read it, or drew an id for it",
+        (true, false) => "no statement read it or drew an id for it, in a database that was copied or new",
         (false, true) => "no consumer found a record there",
         (false, false) => "no statement wrote to it by that name",
     };

@@ -28,7 +28,7 @@ pub struct Selection {
     /// The tests to judge, or `None` for all.
     pub chosen: Option<BTreeSet<String>>,
     /// `chosen` is a shard's share, and the other shards' tests were not rehearsed.
-    pub is_share: bool,
+    pub is_partial_shard: bool,
 }
 
 /// If the whole suite's rehearsal is saved, only the tests to judge and new ones are rehearsed, and the saved one is
@@ -36,15 +36,16 @@ pub struct Selection {
 pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Selection, Failure> {
     let globs = lab.context.settings.scope.only.clone();
     if change.is_none() && globs.is_empty() {
-        return match rehearse_share(lab).await? {
+        return match rehearse_shard(lab).await? {
             Some(selection) => Ok(selection),
-            None => Ok(Selection { rehearsal: lab.rehearse().await?, chosen: None, is_share: false }),
+            None => Ok(Selection { rehearsal: lab.rehearse().await?, chosen: None, is_partial_shard: false }),
         };
     }
     let sources = change.map(Sources::of);
     let is_named = |test: &String| globs.is_empty() || globs.iter().any(|glob| matches(glob, test));
-    let choose = |names: &[String]| {
-        let mut chosen = sources.as_ref().map_or_else(|| names.iter().cloned().collect(), |it| it.touched(names));
+    let choose = |names: &[String], are_all: bool| {
+        let mut chosen =
+            sources.as_ref().map_or_else(|| names.iter().cloned().collect(), |it| it.touched(names, are_all));
         chosen.retain(is_named);
         chosen
     };
@@ -54,17 +55,24 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Sele
     let (rehearsal, mut chosen) = match lab.recall().map(|()| lab.rehearsal.order.clone()) {
         None => {
             let rehearsal = lab.rehearse().await?;
-            let chosen = choose(&names_in(&rehearsal));
+            let chosen = choose(&names_in(&rehearsal), true);
             (rehearsal, chosen)
         }
         Some(known) => {
             let mut files = HashMap::new();
             let gone = known.iter().filter(|test| is_gone(test, sources.as_ref(), &mut files)).cloned();
-            let touched = choose(&known);
-            let rehearsal = lab.rehearse_part(&gone.chain(touched.iter().cloned()).collect()).await?;
+            let mut due = choose(&known, false);
+            let mut rehearsal = lab.rehearse_part(&gone.chain(due.iter().cloned()).collect()).await?;
             let known: BTreeSet<_> = known.iter().collect();
-            let is_due = |test: &String| (touched.contains(test) || !known.contains(test)) && is_named(test);
-            let chosen = names_in(&rehearsal).into_iter().filter(is_due).collect();
+            due.extend(names_in(&rehearsal).into_iter().filter(|test| !known.contains(test) && is_named(test)));
+            // Only now are the names of the new tests known. One that the source does not show may be in the file already.
+            let mut left_out = choose(&lab.rehearsal.order, true);
+            left_out.retain(|test| !rehearsal.results.contains_key(test));
+            if !left_out.is_empty() && rehearsal.succeeded {
+                due.extend(left_out);
+                rehearsal = lab.rehearse_part(&due).await?;
+            }
+            let chosen = names_in(&rehearsal).into_iter().filter(|test| due.contains(test)).collect();
             (rehearsal, chosen)
         }
     };
@@ -79,11 +87,11 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Sele
     // A parent has assertions of its own.
     let parents: Vec<_> = chosen.iter().flat_map(|test| parents(test)).map(String::from).collect();
     chosen.extend(parents);
-    Ok(Selection { rehearsal, chosen: Some(chosen), is_share: false })
+    Ok(Selection { rehearsal, chosen: Some(chosen), is_partial_shard: false })
 }
 
 /// Rehearses a shard's tests alone. `None` if it takes the whole suite.
-async fn rehearse_share(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure> {
+async fn rehearse_shard(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure> {
     // A claim can be broken by a test of another shard.
     let shard = lab.context.settings.shard.filter(|_| lab.context.settings.rules.claims.is_empty());
     let Some(shard) = shard.filter(|_| lab.recall().is_some()) else { return Ok(None) };
@@ -97,7 +105,7 @@ async fn rehearse_share(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure>
     // A name that the saved rehearsal lacks may be new in each run, and then no other shard has it.
     let is_due = |test: &&String| shard.has(test) || (rehearsal.followed.contains(*test) && !known.contains(*test));
     let chosen = rehearsal.results.keys().filter(is_due).cloned().collect();
-    Ok(Some(Selection { rehearsal, chosen: Some(chosen), is_share: true }))
+    Ok(Some(Selection { rehearsal, chosen: Some(chosen), is_partial_shard: true }))
 }
 
 /// Whether the selected tests pass, and merely give a neighbour nothing to do.

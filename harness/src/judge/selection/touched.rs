@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::judge::sleeps::change::Change;
 use crate::judge::sleeps::language;
-use crate::judge::sleeps::scan::{enclosing, is_test_code, names_around, tests_named};
+use crate::judge::sleeps::scan::{enclosing, is_test_code, name_in, names_around, tests_named};
 
 /// A file, and the index of a line in it.
 type Place<'a> = (&'a str, usize);
@@ -42,8 +42,8 @@ impl<'a> Sources<'a> {
         words(name).all(|word| self.words.contains_key(word))
     }
 
-    /// Those of `tests` that the change may affect. A new test need not be among them.
-    pub fn touched(&self, tests: &[String]) -> BTreeSet<String> {
+    /// Those of `tests` that the change may affect. Unless they `are_all` of today's, a new test need not be among them.
+    pub fn touched(&self, tests: &[String], are_all: bool) -> BTreeSet<String> {
         // Any test may load a schema or a sample.
         if self.change.other_files.iter().any(|path| is_test_code(path)) {
             return tests.iter().cloned().collect();
@@ -56,7 +56,7 @@ impl<'a> Sources<'a> {
             for at in numbers.iter().map(|number| number - 1).filter(|at| *at < source.len()) {
                 let (_, statement) = names_of(source, at);
                 if read.insert((path, statement)) {
-                    selected.extend(self.reached_from((path, at), &lines, &tests));
+                    selected.extend(self.reached_from((path, at), &lines, &tests, are_all));
                 }
             }
         }
@@ -65,7 +65,13 @@ impl<'a> Sources<'a> {
 
     /// The tests that lead to a changed line. If it is test code that seems to serve none, the runner itself may call
     /// it, so they are all the tests near it.
-    fn reached_from<'t>(&self, changed: Place<'_>, lines: &Lines<'_>, tests: &[&'t str]) -> Vec<&'t str> {
+    fn reached_from<'t>(
+        &self,
+        changed: Place<'_>,
+        lines: &Lines<'_>,
+        tests: &[&'t str],
+        are_all: bool,
+    ) -> Vec<&'t str> {
         let nearby =
             |path| Some(tests_in(path, tests)).filter(|it| !it.is_empty()).unwrap_or_else(|| tests_beside(path, tests));
         let (mut unread, mut read, mut reached) = (vec![changed], BTreeSet::new(), vec![]);
@@ -84,10 +90,16 @@ impl<'a> Sources<'a> {
             let named = tests_named(deciding, if in_file.is_empty() { tests } else { &in_file });
             if source[statement.saturating_sub(3)..=statement].iter().any(|line| line.contains("autouse")) {
                 reached.extend(nearby(path));
-            } else if named.is_some() || is_new_test {
+            } else if let Some(named) = named {
                 is_explained |= path == changed.0 || !is_among_tests;
-                reached.extend(named.into_iter().flatten());
+                reached.extend(named);
             } else if is_test_code(path) {
+                // It may also be a helper that is named like a test, so its uses are followed as well.
+                if is_new_test {
+                    is_explained |= path == changed.0 || !is_among_tests;
+                    // Its name is put together when it runs, or it is no test.
+                    reached.extend(in_file.into_iter().filter(|_| are_all));
+                }
                 let code = source[statement];
                 let is_import =
                     words(code).next().is_some_and(|word| matches!(word, "import" | "from" | "use" | "package"));
@@ -95,7 +107,7 @@ impl<'a> Sources<'a> {
                     Some(name) => vec![name],
                     // An import matters where this file uses what it brings, unless it is only the way to a helper.
                     None if is_import && (path, at) == changed => {
-                        source[statement..=at].iter().flat_map(|it| words(it)).collect()
+                        source[statement..=at.max(statement)].iter().flat_map(|it| words(it)).collect()
                     }
                     None if is_import => vec![],
                     None => assigned_by(code).into_iter().collect(),
@@ -117,8 +129,10 @@ impl<'a> Sources<'a> {
         let opens_test = |at: &usize| {
             let with_decorator =
                 source[at.saturating_sub(1)..=*at].iter().filter(|line| is_decorator(line)).chain([&source[*at]]);
+            let is_call = ["it(", "it.", "test(", "test."].iter().any(|it| source[*at].trim_start().starts_with(it));
             let mut words = with_decorator.flat_map(|line| words(line.split('(').next().unwrap_or(line)));
             is_added(*at)
+                && (is_call || name_in(source[*at]).is_some())
                 && words.any(|word| word == "it" || word.to_lowercase().starts_with("test") && word != "TestMain")
         };
         let (_, statement) = names_of(source, at);
@@ -186,10 +200,21 @@ mod tests {
     const CART: &str =
         "describe('cart', () => {\n  beforeEach(() => {\n    reset();\n  });\n  it('adds', () => {});\n});\n";
 
-    fn selected(file: &str, numbers: &[usize]) -> String {
+    const HELPED: &str = "@mark\n\nimport os\nTEST_TOPIC = 'a'\ndef make():\n    test_user = new()\n\
+        def test_d():\n    make()\ndef test_e():\n    read(TEST_TOPIC)\n";
+    const LOOP: &str = "for (const n of [1]) {\n  it(`sums ${n}`, () => {});\n}\n";
+
+    fn selected(file: &str, numbers: &[usize], are_all: bool) -> String {
         let root = tempfile::tempdir().unwrap();
-        let files =
-            [("conftest.py", CONFTEST), ("test_orders.py", ORDERS), ("test_users.py", USERS), ("cart.test.js", CART)];
+        let files = [
+            ("conftest.py", CONFTEST),
+            ("test_orders.py", ORDERS),
+            ("test_users.py", USERS),
+            ("cart.test.js", CART),
+            ("b/test_helped.py", HELPED),
+            ("b/loop.test.js", LOOP),
+        ];
+        std::fs::create_dir(root.path().join("b")).unwrap();
         files.iter().for_each(|(name, text)| std::fs::write(root.path().join(name), text).unwrap());
         let lines = BTreeMap::from([(file.to_string(), numbers.iter().copied().collect())]);
         let change = Change {
@@ -201,9 +226,16 @@ mod tests {
             raised: BTreeMap::new(),
             paths: files.map(|(name, _)| name.into()).into(),
         };
-        let tests =
-            ["test_orders.py::test_a", "test_orders.py::test_b", "test_users.py::test_c", "cart.test.js::cart/adds"];
-        let selected = Sources::of(&change).touched(&tests.map(String::from));
+        let tests = [
+            "test_orders.py::test_a",
+            "test_orders.py::test_b",
+            "test_users.py::test_c",
+            "cart.test.js::cart/adds",
+            "b/test_helped.py::test_d",
+            "b/test_helped.py::test_e",
+            "b/loop.test.js::sums 1",
+        ];
+        let selected = Sources::of(&change).touched(&tests.map(String::from), are_all);
         selected.iter().filter_map(|test| test.rsplit("::").next()).collect::<Vec<_>>().join(" ")
     }
 
@@ -216,9 +248,17 @@ mod tests {
             ("test_orders.py", &[3], "test_a test_b"),
             ("test_orders.py", &[10, 11, 12], ""),
             ("cart.test.js", &[3], "cart/adds"),
-            ("conftest.py", &[4], "cart/adds test_a test_b test_c"),
+            ("conftest.py", &[4], "sums 1 test_d test_e cart/adds test_a test_b test_c"),
+            ("b/test_helped.py", &[4], "test_e"),
+            ("b/test_helped.py", &[6], "test_d"),
+            ("b/test_helped.py", &[1], ""),
         ] {
-            assert_eq!(selected(file, lines), expected, "{file} {lines:?}");
+            assert_eq!(selected(file, lines, false), expected, "{file} {lines:?}");
         }
+    }
+
+    #[test]
+    fn a_new_test_whose_name_is_not_in_the_source_selects_its_file() {
+        assert_eq!([false, true].map(|are_all| selected("b/loop.test.js", &[2], are_all)), ["", "sums 1"]);
     }
 }

@@ -105,7 +105,7 @@ pub fn is_test_code(file: &str) -> bool {
     PATTERNS.test_path.is_match(file)
 }
 
-fn name_in(header: &str) -> Option<String> {
+pub fn name_in(header: &str) -> Option<String> {
     Some(PATTERNS.header.captures(header)?.iter().skip(1).flatten().next()?.as_str().trim_matches('`').into())
 }
 

@@ -30,9 +30,9 @@ use crate::support::files;
 
 pub const SCHEMA: u32 = 1;
 pub const REPORT_FILE: &str = "report.json";
-/// A report's `reason` when nothing was injected.
 /// See [`Report::suite`].
 pub const SAVED_SUITE: &str = "saved";
+/// A report's `reason` when nothing was injected.
 pub const NO_INJECTION: &str = "Nothing was injected, so this run proves nothing. `cotenant explain TEST` says why for \
     each test. If a table or topic was spared, narrow its [[claim]]. If its name and its database's are the same in \
     each run, you can give it shared = true under a [[table]] or [[topic]] in cotenant.toml.";

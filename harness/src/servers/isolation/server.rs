@@ -111,6 +111,8 @@ impl ServerCopies {
         let Some(before) = &self.survey else { return Ok(()) };
         let mut used: BTreeSet<_> = self.state.routing().sightings.used.clone();
         used.extend(model.used_through_routines().cloned());
+        // Those of a saved rehearsal count too, though a run of a few tests may use them only past the proxy.
+        used.extend(self.copyable.iter().flatten().flat_map(BTreeMap::keys).cloned());
         used.retain(|name| before.databases.contains_key(name) || !is_new_in_each_run(name));
         let names: Vec<_> = used.iter().map(String::as_str).collect();
         let admin = self.admin(&names).await?;

@@ -45,7 +45,11 @@ impl Lab<'_> {
         }
         self.isolation.are_copies_tested = true;
         let interrupt = self.context.interrupt.clone();
-        interrupt.guard(self.isolate()).await.map(|()| true)
+        interrupt.guard(self.isolate()).await?;
+        if has_postgres && !self.copies.has_every_server() {
+            return Err(Failure::Blocked("the database could not be copied, as is said above. Use --in-place".into()));
+        }
+        Ok(true)
     }
 
     /// Whether something has used a real database past the proxy since it was copied.

@@ -18,7 +18,7 @@ use crate::trial::{Plan, Trial, TrialRunner, out_dir, retry_flags};
 
 impl Lab<'_> {
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
-        let trial = self.run(Plan::plain("rehearsal")).await?;
+        let trial = self.run_rehearsal(Plan::plain("rehearsal")).await?;
         self.adopt(&trial)?;
         self.check_column_rules().await?;
         let Context { settings, totals, .. } = &mut *self.context;
@@ -102,12 +102,16 @@ impl Lab<'_> {
     pub async fn rehearse_part(&mut self, again: &BTreeSet<String>) -> Result<Trial, Failure> {
         let experiment = Experiment::Extension { forgotten: again.iter().cloned().collect() };
         let plan = Plan { exclusion: self.rehearsal.leaves_apart_from(again), experiment, ..Plan::plain("rehearsal") };
-        let trial = self.run(plan).await?;
+        let trial = self.run_rehearsal(plan).await?;
         self.rehearsal.extend(&trial, again);
-        // A few tests may use fewer databases than the suite, or show fewer obstacles to a copy.
-        for (server, copyable) in self.copies.copyable() {
-            let is_news = match (&copyable, self.rehearsal.copyable.get(&server)) {
+        // A few tests may show fewer obstacles to a copy than the suite.
+        for (server, mut copyable) in self.copies.copyable() {
+            let is_news = match (&mut copyable, self.rehearsal.copyable.get(&server)) {
                 (Err(obstacle), _) => *obstacle != Obstacle::NothingToCopy,
+                (Ok(databases), Some(Ok(known))) => {
+                    databases.extend(known.clone());
+                    true
+                }
                 (Ok(_), known) => matches!(known, None | Some(Err(Obstacle::NothingToCopy))),
             };
             self.rehearsal.copyable.extend(is_news.then_some((server, copyable)));
@@ -117,6 +121,13 @@ impl Lab<'_> {
             self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)?;
         }
         self.check_column_rules().await.map(|()| trial)
+    }
+
+    async fn run_rehearsal(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        let trial = self.run(plan).await?;
+        // If an earlier rehearsal was not enough, this one is still the run that later ones are compared with.
+        self.context.totals.later_leaks = None;
+        Ok(trial)
     }
 
     /// A rule for a column that none of its tables has would do nothing. Tables may exist only after the rehearsal.

@@ -91,17 +91,16 @@ impl Relay {
     pub async fn run(&mut self, mut writer: Writer) -> Result<(), WireError> {
         loop {
             let has_room = self.produces.len() < MOST_PRODUCES_UNDER_WAY;
-            let has_request = tokio::select! {
+            tokio::select! {
                 biased;
-                waiting = self.client.fill_buf(), if has_room => Some(!waiting?.is_empty()),
-                () = self.broker.readable() => None,
-            };
-            match has_request {
-                Some(true) => {}
-                Some(false) => return self.answer_produces(&mut writer).await,
-                // With no request outstanding, the broker can only be closing the connection.
-                None if self.produces.is_empty() => return Ok(()),
-                None => {
+                waiting = self.client.fill_buf(), if has_room => if waiting?.is_empty() {
+                    return self.answer_produces(&mut writer).await;
+                },
+                () = self.broker.readable() => {
+                    // With no request outstanding, the broker can only be closing the connection.
+                    if self.produces.is_empty() {
+                        return Ok(());
+                    }
                     self.answer_oldest_produce(&mut writer).await?;
                     continue;
                 }

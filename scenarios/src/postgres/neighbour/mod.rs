@@ -129,7 +129,9 @@ impl Neighbour {
         let model = self.rehearsed.databases.get(database);
         let model = model.filter(|model| self.snapshot.of(database).is_some() || !model.contended.is_empty());
         // It takes a rehearsal to keep older rows safe.
-        let has_no_older_rows = || self.state.is_copied(database) || !self.snapshot.databases.contains_key(database);
+        let is_new =
+            || !self.snapshot.databases.contains_key(database) && self.state.routing().created.contains(database);
+        let has_no_older_rows = || self.state.is_copied(database) || is_new();
         model.or(self.on_demand.as_ref().filter(|_| has_no_older_rows()))
     }
 

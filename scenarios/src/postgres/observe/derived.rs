@@ -85,11 +85,16 @@ impl Derived {
     pub async fn enter(self, state: &ServerState, at_start: &CatalogSnapshot, journal: &Mutex<Journal>) {
         for ((database, table), sightings) in self.0.into_iter().filter(|(_, sightings)| sightings.rows_inserted > 0) {
             // A database that the run created is the suite's to drop, and a copy is dropped anyway.
-            let Some(snapshot) = at_start.of(&database) else { continue };
-            if state.is_copied(&database) {
+            if !at_start.databases.contains_key(&database) || state.is_copied(&database) {
                 continue;
             }
-            if let Err(error) = sightings.enter(state, &database, &table, snapshot.oldest_xid, journal).await {
+            let entered = match at_start.of(&database) {
+                Some(snapshot) => sightings.enter(state, &database, &table, snapshot.oldest_xid, journal).await,
+                None => {
+                    Err(DbError::refused(format!("no rehearsal showed that the suite uses the database {database}")))
+                }
+            };
+            if let Err(error) = entered {
                 journal.lock().leave_for_good(format!("some in {table}, derived from foreign records: {error}"));
             }
         }
