@@ -8,6 +8,8 @@ use crate::heuristics::names::{looks_generated, looks_like_date, names_a_status,
 /// With this many random characters, a value cannot be anyone else's.
 pub const UNMISTAKABLE: usize = 10;
 
+const LONG_ID: usize = 20;
+
 const LOWER: &[u8] = b"abcdefghijklmnopqrstuvwxyz";
 const UPPER: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 const DIGITS: &[u8] = b"123456789";
@@ -73,6 +75,11 @@ fn scramble(rng: &mut impl Rng, word: &str) -> Vec<char> {
             .into_iter()
             .find(|alphabet| within(alphabet) && word.bytes().any(|byte| byte.is_ascii_digit()))
     };
+    // A long id, such as a ULID, has an alphabet of its own, and its first character may have a narrow range.
+    let distinct = Vec::from_iter(std::collections::BTreeSet::from_iter(word.bytes()));
+    if whole.is_none() && word.len() >= LONG_ID && distinct.len() >= UNMISTAKABLE && looks_generated(word) {
+        return word.chars().take(1).chain((1..word.len()).map(|_| pick(rng, &distinct))).collect();
+    }
     let class = |byte: u8| match byte {
         b'0'..=b'9' => DIGITS,
         b'A'..=b'Z' => UPPER,
@@ -144,6 +151,14 @@ mod tests {
         let minted = text(&mut rng(), "00000000-0000-0000-0000-000000000001", 36);
         assert!(is_uuid(&minted));
         assert_eq!(minted, text(&mut rng(), "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee", 36));
+    }
+
+    #[test]
+    fn a_long_id_keeps_its_alphabet_and_its_first_character() {
+        let like = "01ARZ3NDEKTSV4RRFFQ69G5FAV";
+        let minted = text(&mut rng(), like, 99);
+        assert!(minted.len() == 26 && minted.starts_with('0') && minted.chars().all(|c| like.contains(c)), "{minted}");
+        assert_ne!(minted[..10], like[..10]);
     }
 
     #[test]

@@ -88,3 +88,26 @@ def test_sound_bound(): assert count() >= sql(f"SELECT FROM notes WHERE id IN ({
 "#;
     assert_eq!(with_verdict(&pytest(tests).run("check", &["pytest"]).exits(0), "survived"), 2);
 }
+
+#[test]
+fn a_failed_test_whose_clean_up_waits_for_its_own_lock_is_set_free() {
+    let tests = r#"
+@pytest.fixture
+def db():
+    connection = psycopg.connect(os.environ["DATABASE_URL"])
+    yield connection
+    sql("TRUNCATE notes")
+def test_flawed(db):
+    assert db.execute("TABLE notes").rowcount == 0
+    db.rollback()
+def test_sound(db):
+    import threading
+    assert db.execute("TABLE notes").rowcount >= 0
+    waiter = threading.Thread(target=sql, args=["TRUNCATE notes"])
+    waiter.start()
+    waiter.join(0.5)
+    db.commit()
+"#;
+    let check = pytest(tests).run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 1, 1);
+    assert!(check.list("runs").iter().all(|run| run["label"] != "rerun"), "{}", check.output);
+}

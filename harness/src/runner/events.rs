@@ -132,6 +132,11 @@ impl TestEvents {
         self.0.lock().sources.iter().flat_map(|source| source.running.failures()).collect()
     }
 
+    /// Whether a running test may still pass.
+    pub fn has_undecided(&self) -> bool {
+        self.0.lock().sources.iter().any(|source| source.running.has_undecided())
+    }
+
     /// From now on, tests are known by these names, which they had in the rehearsal.
     pub fn expect_names(&self, rehearsed: &[String]) {
         self.0.lock().history.names = KnownNames::new(rehearsed);

@@ -171,6 +171,10 @@ impl Transcript for Output {
             shown.extend(printed);
             return serde_json::from_str(report).ok();
         }
+        if let Some(test) = frame.strip_prefix("=== FAILED ") {
+            shown.extend(printed);
+            return self.failure(test.trim(), false);
+        }
         let is_progress_line =
             ["===", "--- PASS", "--- SKIP"].iter().any(|start| frame.trim_start().starts_with(start));
         shown.extend(match self.package.verbosity.as_deref() {
@@ -179,7 +183,7 @@ impl Transcript for Output {
             _ => plain(if is_progress_line { printed } else { line }),
         });
         let has_logged = self.note(&String::from_utf8_lossy(&plain(printed)));
-        self.read_frame(frame.trim()).or_else(|| self.possible_failure().filter(|_| has_logged))
+        self.read_frame(frame.trim()).or_else(|| self.failure(&self.current_test, true).filter(|_| has_logged))
     }
 }
 
@@ -188,12 +192,12 @@ impl Output {
         Self { package, open: vec![], current_test: String::new(), last_logged: HashMap::new() }
     }
 
-    /// Go marks a failure only when the test ends. If it hangs in its clean-up first, its last words are all there is.
-    fn possible_failure(&self) -> Option<Message> {
-        let (location, words) = self.last_logged.get(&self.current_test)?;
+    /// Go prints a failure only when the test ends. If it hangs in its clean-up first, its last words are all there is.
+    fn failure(&self, test: &str, is_guess: bool) -> Option<Message> {
+        let (location, words) = self.last_logged.get(test)?;
         let result = TestResult::failed(format!("it did not finish, and had last logged: {words}"));
         let result = TestResult { location: Some(location.clone()), ..result };
-        Some(Message::Failure { test: self.package.qualify(&self.current_test, "::"), result })
+        Some(Message::Failure { test: self.package.qualify(test, "::"), result, is_guess })
     }
 
     /// Returns whether `printed` is part of what a test logged.

@@ -1,4 +1,5 @@
-//! Makes Go's `time.Sleep` report, through an overlay of the standard library. The project's sources are untouched.
+//! Makes Go's `time.Sleep` and a test's `Fail` report, through an overlay of the standard library. The project's sources
+//! are untouched.
 
 use std::path::Path;
 use std::process::Command;
@@ -54,17 +55,29 @@ fn replacements(environment: &Environment, directory: &Path) -> io::Result<Optio
     else {
         return Ok(None);
     };
-    let original = format!("{root}/src/time/sleep.go");
-    let Some(source) = fs::read_to_string(&original).ok().and_then(|source| with_hook(&source)) else {
-        return Ok(None);
+    let mut files = serde_json::Map::new();
+    let mut replace = |package: &str, file: &str, with_hook: fn(&str) -> Option<String>| -> io::Result<bool> {
+        let (original, replacement) = (format!("{root}/src/{package}/{file}"), directory.join(file));
+        let Some(source) = fs::read_to_string(&original).ok().and_then(|it| with_hook(&it)) else { return Ok(false) };
+        fs::write(&replacement, source)?;
+        files.insert(original, replacement.to_string_lossy().into());
+        Ok(true)
     };
-    let replacement = directory.join("sleep.go");
-    fs::write(&replacement, source)?;
-    Ok(Some(serde_json::json!({ original: replacement })))
+    replace("testing", "testing.go", with_failure_hook)?;
+    Ok(replace("time", "sleep.go", with_sleep_hook)?.then(|| files.into()))
+}
+
+fn with_failure_hook(source: &str) -> Option<String> {
+    const FAIL: &str = "\nfunc (c *common) Fail() {\n";
+    let (_, code) = include_str!("hooks/cotenant_fail.go").split_once("\n)\n")?;
+    let (before, after) = source.split_once(FAIL)?;
+    // The call shares a line, so that no other line moves.
+    let has_imports = ["\t\"fmt\"\n", "\t\"os\"\n"].iter().all(|import| before.contains(import));
+    has_imports.then(|| format!("{before}{FAIL}\tc.cotenantFailed(); {after}{code}"))
 }
 
 /// The hook goes into the same file. Go's cover tool ignores overlays, and would fail on a file that is not there.
-fn with_hook(source: &str) -> Option<String> {
+fn with_sleep_hook(source: &str) -> Option<String> {
     const PACKAGE: &str = "\npackage time\n";
     let (imports, code) = include_str!("hooks/cotenant_sleep.go").split_once(PACKAGE)?.1.split_once("\n)\n")?;
     let (head, rest) = source.split_once(PACKAGE)?;

@@ -66,6 +66,9 @@ pub enum Message {
     Failure {
         test: String,
         result: TestResult,
+        /// It may only have logged something.
+        #[serde(default)]
+        is_guess: bool,
     },
     /// A fixture's set-up or teardown begins. With `None`, the innermost one ends.
     Fixture {

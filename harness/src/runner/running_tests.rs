@@ -26,6 +26,8 @@ struct Open {
     has_children: bool,
     child_failed: bool,
     failure: Option<TestResult>,
+    /// `failure` is more than a guess.
+    has_failed: bool,
 }
 
 impl RunningTests {
@@ -45,12 +47,14 @@ impl RunningTests {
                     has_children: false,
                     child_failed: false,
                     failure: None,
+                    has_failed: false,
                 });
             }
             Message::Body { .. } | Message::Teardown { .. } | Message::Fixture { .. } | Message::Sleep { .. } => return,
-            Message::Failure { test, result } => {
+            Message::Failure { test, result, is_guess } => {
                 if let Some(open) = self.find(&test) {
                     open.failure = Some(result);
+                    open.has_failed |= !is_guess;
                 }
             }
             Message::Pause { test } => self.find(&test).into_iter().for_each(|open| open.since = None),
@@ -105,6 +109,11 @@ impl RunningTests {
     /// The tests that have failed and have yet to finish.
     pub fn failures(&self) -> impl Iterator<Item = (String, TestResult)> {
         self.open.iter().filter_map(|test| Some((test.name.clone(), test.failure.clone()?)))
+    }
+
+    /// Whether a test is under way that may still pass. A parent's result may be only its subtest's.
+    pub fn has_undecided(&self) -> bool {
+        self.open.iter().any(|test| self.active.contains(&test.name) && (!test.has_failed || test.has_children))
     }
 
     /// The process has gone. Of several tests that were running, none can be blamed.

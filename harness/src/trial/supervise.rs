@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 use super::Plan;
 use super::rehearsal::Rehearsal;
 use crate::runner::{Results, TestEvents, TestResult};
+use crate::servers::isolation::Copies;
 use crate::support::error::Failure;
 use crate::support::host_sampler::{Sample, Sampler};
 use crate::support::interrupt::Interrupt;
@@ -16,6 +17,8 @@ use crate::support::progress::{self, Step};
 use crate::support::text::count;
 
 const TICK: Duration = Duration::from_millis(10);
+/// For how long tests that have failed may be silent, before cotenant looks whether they are stuck.
+const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 /// CI systems end a job that prints nothing for long.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
@@ -26,6 +29,7 @@ pub struct Supervisor<'a> {
     pub rehearsal: &'a Rehearsal,
     /// The user's `--timeout`, which replaces the timeouts that come from the rehearsal.
     pub timeout: Option<Duration>,
+    pub copies: &'a Copies,
     pub interrupt: &'a Interrupt,
     /// Other jobs write to the terminal meanwhile.
     pub is_one_of_several: bool,
@@ -119,14 +123,21 @@ impl Supervisor<'_> {
         let expected = self.plan.selection.as_ref().unwrap_or(&self.rehearsal.order);
         let expected = if self.plan.exclusion.is_empty() { &expected[..] } else { &[] };
         let mut quiet_since = (Default::default(), Instant::now());
+        let mut patience = PATIENCE_AFTER_FAILURE;
         loop {
             self.events.poll();
             sampler.iter_mut().for_each(|sampler| sampler.tick(pid));
             let running = self.events.running();
             let finished = self.events.finished();
             let signs_of_life = (finished, self.pass.journal.lock().traffic);
-            if signs_of_life != quiet_since.0 || !running.is_empty() {
+            if signs_of_life != quiet_since.0 || self.events.has_undecided() {
                 quiet_since = (signs_of_life, Instant::now());
+                patience = PATIENCE_AFTER_FAILURE;
+            }
+            // A failed test skips its rollback, and its clean-up may then wait for ever for a lock of its own.
+            if !running.is_empty() && !self.plan.scenarios.is_empty() && quiet_since.1.elapsed() > patience {
+                self.copies.end_blockers().await;
+                patience *= 2;
             }
             let state = || {
                 format!(

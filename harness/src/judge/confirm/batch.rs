@@ -27,14 +27,13 @@ type Undisputed = BTreeMap<String, TestEvidence>;
 impl<R: TrialRunner> Confirmation<'_, R> {
     /// Takes the tests that it confirms out of `failed`, which is in the order in which they ran.
     pub(super) async fn confirm_in_batch(&mut self, failed: &mut Vec<String>) -> Result<(), Failure> {
-        let tests: Vec<_> = failed.iter().filter(|test| self.fits_a_batch(test)).cloned().collect();
+        let mut tests: Vec<_> = failed.iter().filter(|test| self.fits_a_batch(test)).cloned().collect();
         if tests.len() < SMALLEST_BATCH {
             return Ok(());
         }
-        let digits = tests.len().ilog2() + 1;
         progress::line(
             "confirming",
-            &format!("{} together, in {}", count(tests.len(), "test"), count(digits + 2, "run")),
+            &format!("{} together, in {}", count(tests.len(), "test"), count(digits_for(&tests) + 2, "run")),
         );
         let mut undisputed: Undisputed = tests.iter().map(|test| (test.clone(), self.evidence(test).clone())).collect();
 
@@ -48,20 +47,28 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         self.has_recovered_test |= tests.iter().any(|test| control.outcome(test) == Some(Outcome::Failed));
         undisputed.retain(|test, _| control.outcome(test) == Some(Outcome::Passed));
 
+        // A test that is disputed by now takes no further part. It may be slow, and what it brings on shows without it.
         let faithful = Experiment::Faithful { control: control.journal.neighbour_log, quoted: Default::default() };
-        let mut runs = vec![(if self.adds_data() { faithful } else { Experiment::Usual }, tests.clone())];
-        for digit in 0..digits {
-            let numbered = tests.iter().zip((1..=tests.len()).rev());
-            let aims = numbered.filter(|(_, number)| number >> digit & 1 == 1).map(|(test, _)| test.clone());
-            runs.push((Experiment::Usual, aims.collect()));
+        let experiment = if self.adds_data() { faithful } else { Experiment::Usual };
+        tests.retain(|test| undisputed.contains_key(test));
+        if is_too_small(&undisputed) {
+            return Ok(());
         }
-        for (experiment, aims) in runs {
-            if undisputed.len() < SMALLEST_BATCH.div_ceil(2) {
+        let trial = self.trial_runner.run(Plan { experiment, ..self.aimed_at("confirm", &tests, &tests) }).await?;
+        // Passing beside other values is no sign of chance.
+        self.has_recovered_test |= !self.adds_data() && has_any_passed(&trial, &tests);
+        self.count_batch(&mut undisputed, &trial, &tests);
+
+        tests.retain(|test| undisputed.contains_key(test));
+        for digit in 0..digits_for(&tests) {
+            if is_too_small(&undisputed) {
                 return Ok(());
             }
-            // A disputed test stays in, since it may be what fails a later one.
-            let trial = self.trial_runner.run(Plan { experiment, ..self.aimed_at("confirm", &tests, &aims) }).await?;
-            self.has_recovered_test |= aims.iter().any(|test| trial.outcome(test) == Some(Outcome::Passed));
+            // A test that is disputed from here on stays in, since it may be what fails a later one.
+            let numbered = tests.iter().zip((1..=tests.len()).rev());
+            let aims = Vec::from_iter(numbered.filter(|(_, it)| it >> digit & 1 == 1).map(|(test, _)| test.clone()));
+            let trial = self.trial_runner.run(self.aimed_at("confirm", &tests, &aims)).await?;
+            self.has_recovered_test |= has_any_passed(&trial, &aims);
             self.count_batch(&mut undisputed, &trial, &aims);
         }
         failed.retain(|test| !undisputed.contains_key(test));
@@ -103,4 +110,16 @@ impl<R: TrialRunner> Confirmation<'_, R> {
             has_failed && evidence.cause.is_some() && evidence.quoted_columns.is_empty()
         });
     }
+}
+
+fn digits_for(tests: &[String]) -> u32 {
+    tests.len().checked_ilog2().map_or(0, |highest| highest + 1)
+}
+
+fn is_too_small(undisputed: &Undisputed) -> bool {
+    undisputed.len() < SMALLEST_BATCH.div_ceil(2)
+}
+
+fn has_any_passed(trial: &Trial, tests: &[String]) -> bool {
+    tests.iter().any(|test| trial.outcome(test) == Some(Outcome::Passed))
 }

@@ -10,23 +10,21 @@ use crate::support::error::Failure;
 use crate::trial::TrialRunner;
 
 impl<R: TrialRunner> Confirmation<'_, R> {
-    /// Takes the tests that the second of `parts` did something to, or that were hindered, out of `failed`. Returns the
-    /// evidence on them.
+    /// Takes the tests that the second of `parts` did something to, or that were hindered, out of `failed`, unless they
+    /// fail under the first part alone. Returns the evidence on those that it took.
     pub(super) async fn trace(
         &mut self,
         failed: &mut Vec<String>,
         parts: [&[ScenarioId]; 2],
         selects: bool,
     ) -> Result<BTreeMap<String, TestEvidence>, Failure> {
-        let met = |test: &String, part: &[ScenarioId]| {
-            let TestEvidence { injected, was_stopped, .. } = &self.evidence_by_test[test];
-            *was_stopped || injected.iter().any(|(_, injection)| part.contains(&injection.scenario))
-        };
-        let mut disputed: Vec<_> = failed.extract_if(.., |test| met(test, parts[1])).collect();
+        let mut disputed: Vec<_> = failed.extract_if(.., |test| self.has_met(test, parts[1])).collect();
+        let retried = Failure::unless_cut_short(self.retry_under(parts[0], &disputed).await)?.unwrap_or_default();
+        failed.extend(disputed.extract_if(.., |test| retried.contains(test)));
         let mut traced = BTreeMap::new();
         // A test that no part fails alone needs both, or the tests before it, or failed by chance.
-        for (part, is_last) in [(parts[0], false), (parts[1], false), (self.scenarios, true)] {
-            let tests: Vec<_> = disputed.iter().filter(|test| met(test, part)).cloned().collect();
+        for (part, is_last) in [(parts[1], false), (self.scenarios, true)] {
+            let tests: Vec<_> = disputed.iter().filter(|test| self.has_met(test, part)).cloned().collect();
             if tests.is_empty() {
                 continue;
             }
@@ -51,5 +49,27 @@ impl<R: TrialRunner> Confirmation<'_, R> {
             |test: &String| TestEvidence { excuse: Some(Excuse::CutShort), ..self.evidence_by_test[test].clone() };
         traced.extend(disputed.iter().map(|test| (test.clone(), unconfirmed(test))));
         Ok(traced)
+    }
+
+    fn has_met(&self, test: &str, part: &[ScenarioId]) -> bool {
+        let TestEvidence { injected, was_stopped, .. } = &self.evidence_by_test[test];
+        *was_stopped || injected.iter().any(|(_, injection)| part.contains(&injection.scenario))
+    }
+
+    /// Returns those of `tests` that fail a pass of `part` alone. That pass becomes their first trial.
+    async fn retry_under(&mut self, part: &[ScenarioId], tests: &[String]) -> Result<Vec<String>, Failure> {
+        let tests: Vec<_> = tests.iter().filter(|test| self.has_met(test, part)).cloned().collect();
+        if tests.is_empty() {
+            return Ok(tests);
+        }
+        let mut retry = Confirmation::new(&mut *self.trial_runner, self.rehearsal, part, &tests);
+        let failed = retry.pass(true).await?;
+        for test in &failed {
+            self.evidence_by_test.extend(retry.evidence_by_test.remove_entry(test));
+            self.suspected.extend(retry.suspected.remove_entry(test));
+        }
+        self.neighbour_log.merge(&retry.neighbour_log);
+        self.has_recovered_test |= retry.has_recovered_test;
+        Ok(failed)
     }
 }

@@ -183,6 +183,14 @@ impl Copies {
         signs
     }
 
+    /// Ends the sessions on the copies that sit in a transaction and keep another session waiting.
+    pub async fn end_blockers(&self) {
+        for server in self.servers.iter().filter(|server| server.copied().next().is_some()) {
+            // If that fails, the run only goes on to its timeout.
+            let _ = server.end_blockers().await;
+        }
+    }
+
     pub async fn are_bypassed(&self) -> Result<bool, Failure> {
         for server in &self.servers {
             if server.is_bypassed().await? {

@@ -22,6 +22,9 @@ use crate::support::error::Failure;
 
 /// A copy is cancelled if a client connects meanwhile. That may have been only autovacuum, so it is tried again.
 const ATTEMPTS: usize = 3;
+const END_BLOCKERS: &str = "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity \
+    WHERE datname IN (SELECT json_array_elements_text($1::json)) AND state LIKE 'idle in transaction%' \
+      AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock')";
 
 pub struct ServerCopies {
     pub state: Arc<ServerState>,
@@ -262,6 +265,16 @@ impl ServerCopies {
         Ok(self
             .copied()
             .any(|name| matches!(now.check_sessions(earlier, name), Err(Obstacle::ReachedPastProxy { .. }))))
+    }
+
+    pub async fn end_blockers(&self) -> Result<(), Failure> {
+        let copies = serde_json::json!(Vec::from_iter(self.templates.values().map(|template| &template.copy)));
+        let admin = self.admin(&Vec::from_iter(self.copied())).await?;
+        let ended = admin.connection.rows(END_BLOCKERS, &[copies.to_string()]).await.map_err(|it| self.failure(&it))?;
+        if !ended.is_empty() {
+            tracing::debug!(sessions = ended.len(), rule = "a failed test waits for its own lock", "ended");
+        }
+        Ok(())
     }
 
     /// Goes on in place. Copies that cannot be dropped stay in the list.

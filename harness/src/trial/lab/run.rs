@@ -84,6 +84,7 @@ impl Lab<'_> {
             pass: &pass,
             rehearsal: &self.rehearsal,
             timeout: settings.timeout,
+            copies: &self.copies,
             interrupt,
             is_one_of_several: self.job.is_some(),
         };
