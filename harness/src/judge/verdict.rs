@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::timing::outlasted_its_pass;
+use cotenant_scenarios::internal::timing::{outlasted_its_pass, plainly_waited};
 use cotenant_scenarios::internal::{Injection, ResourceKind, SleepSite};
 use cotenant_scenarios::timing::{SleepAnalysis, WaitAnalysis, WaitBehaviour};
 
@@ -174,6 +174,12 @@ impl TestEvidence {
         find(|conduct| conduct == WaitBehaviour::KeptLooking)
             .or_else(|| find(WaitBehaviour::is_sleep))
             .or(self.readings.last())
+    }
+
+    /// Whether it ran out of time in a wait, so plainly that no further trial could show a sleep.
+    pub fn has_plainly_waited(&self) -> bool {
+        let is_plain = |it: &WaitAnalysis| it.gate.sleep().is_none() && plainly_waited(it.after, it.slack);
+        self.injections_are_own && self.reading().is_some_and(|it| !it.conduct.is_sleep() && is_plain(it))
     }
 
     /// `others_left_data` says that cotenant, or a test that it made fail, may be the reason why a

@@ -53,6 +53,11 @@ pub fn outlasted_its_pass(failure: Duration, pass: Duration) -> bool {
     failure > pass + noise_in(pass)
 }
 
+/// Whether a test went on for so much longer than it takes to pass that no busy machine explains it.
+pub fn plainly_waited(after: Duration, slack: Duration) -> bool {
+    after > slack.saturating_mul(2).saturating_add(Duration::from_secs(2))
+}
+
 /// Whether repeats of one read make it a poll. One earlier read may be a check that the thing is not there yet.
 pub fn is_polling(reads_before: usize, reads_after: usize) -> bool {
     reads_before > 1 || reads_after > 0
@@ -109,6 +114,13 @@ mod tests {
         let seconds = Duration::from_secs;
         assert_eq!([0, 60].map(seconds).map(run_timeout), [20, 320].map(seconds));
         assert_eq!(test_timeout(seconds(1), seconds(30)), seconds(45));
+    }
+
+    #[test]
+    fn only_a_wait_far_past_the_usual_time_is_plain() {
+        let is_plain =
+            [(3000, 10), (1500, 10), (6000, 5000)].map(|(after, slack)| plainly_waited(ms(after), ms(slack)));
+        assert_eq!(is_plain, [true, false, false]);
     }
 
     fn ms(milliseconds: u64) -> Duration {

@@ -109,6 +109,8 @@ impl<'a, R: TrialRunner> Confirmation<'a, R> {
     async fn repeat(&mut self, failed: &[String], selects: bool) -> Result<Vec<String>, Failure> {
         let mut suspects = failed.to_vec();
         self.set_echoes_aside(&mut suspects);
+        // Such a test is only warned, and each further trial would take as long as its timeout.
+        suspects.retain(|test| !self.evidence_by_test[test].has_plainly_waited());
         let (mut selectable, mut in_whole): (Vec<_>, Vec<_>) =
             suspects.into_iter().partition(|test| self.can_be_tried_alone(test));
         self.confirm_in_batch(&mut selectable).await?;
