@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::Resource;
+use cotenant_scenarios::internal::names::pattern_of;
 use cotenant_scenarios::internal::{FindingId, ResourceKind};
 use cotenant_scenarios::postgres::without_values;
 
@@ -40,10 +41,13 @@ pub fn assign(findings: &mut [Finding]) {
 fn cause(finding: &Finding) -> Option<String> {
     let resource = finding.resource.as_ref()?;
     let is_table = resource.is(ResourceKind::Table);
+    let (is_timing, pattern) = (finding.scenario.is_some_and(|it| it.is_timing()), pattern_of(resource.name()));
     Some(match &finding.trigger {
         _ if finding.kind == FindingId::LEAK => resource.kind().into(),
         _ if let Some(sleep) = &finding.sleep => sleep.location.clone(),
-        _ if finding.scenario.is_some_and(|scenario| scenario.is_timing()) => finding.location.clone()?,
+        // Topics that one fixture names anew for each test are used in one way.
+        _ if is_timing && !is_table && pattern != resource.name() => format!("{pattern} {:?}", finding.pattern),
+        _ if is_timing => finding.location.clone()?,
         Some(statement) if is_table => format!("{resource} {}", without_values(statement)),
         _ => format!("{resource} {:?}", finding.pattern),
     })
@@ -71,6 +75,17 @@ mod tests {
             read("c", "SELECT count(*) FROM t"),
         ];
         assert_eq!(groups(&reads), [0, 0, 2]);
+    }
+
+    #[test]
+    fn timeouts_on_topics_with_made_up_names_are_one_habit() {
+        let timeout = |(test, topic)| Finding {
+            scenario: cotenant_scenarios::internal::ScenarioId::named("slow"),
+            ..Finding::from_symptom(FindingId::TIGHT_TIMEOUT, test, &Resource::topic(topic), "", None)
+        };
+        let mut timeouts = [("a", "t-8f3a21"), ("b", "t-90bc11"), ("c", "orders")].map(timeout);
+        assign(&mut timeouts);
+        assert!(timeouts[0].group == timeouts[1].group && timeouts[0].group != timeouts[2].group);
     }
 
     #[test]
