@@ -1,5 +1,7 @@
 //! New identities that look like the suite's own and equal none of them.
 
+use std::collections::BTreeSet;
+
 use rand::{Rng, RngExt};
 use serde_json::Value;
 
@@ -76,9 +78,11 @@ fn scramble(rng: &mut impl Rng, word: &str) -> Vec<char> {
             .find(|alphabet| within(alphabet) && word.bytes().any(|byte| byte.is_ascii_digit()))
     };
     // A long id, such as a ULID, has an alphabet of its own, and its first character may have a narrow range.
-    let distinct = Vec::from_iter(std::collections::BTreeSet::from_iter(word.bytes()));
-    if whole.is_none() && word.len() >= LONG_ID && distinct.len() >= UNMISTAKABLE && looks_generated(word) {
-        return word.chars().take(1).chain((1..word.len()).map(|_| pick(rng, &distinct))).collect();
+    if whole.is_none() && word.len() >= LONG_ID && looks_generated(word) {
+        let alphabet = Vec::from_iter(BTreeSet::from_iter(word.bytes()));
+        if alphabet.len() >= UNMISTAKABLE {
+            return word.chars().take(1).chain((1..word.len()).map(|_| pick(rng, &alphabet))).collect();
+        }
     }
     let class = |byte: u8| match byte {
         b'0'..=b'9' => DIGITS,

@@ -71,8 +71,8 @@ fn with_failure_hook(source: &str) -> Option<String> {
     const FAIL: &str = "\nfunc (c *common) Fail() {\n";
     let (_, code) = include_str!("hooks/cotenant_fail.go").split_once("\n)\n")?;
     let (before, after) = source.split_once(FAIL)?;
-    // The call shares a line, so that no other line moves.
     let has_imports = ["\t\"fmt\"\n", "\t\"os\"\n"].iter().all(|import| before.contains(import));
+    // The call shares a line, so that no other line moves.
     has_imports.then(|| format!("{before}{FAIL}\tc.cotenantFailed(); {after}{code}"))
 }
 

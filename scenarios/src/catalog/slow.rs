@@ -35,7 +35,7 @@ const ID: ScenarioId = ScenarioId(&FACTS);
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
     has_work: |rehearsed| rehearsed.schedule.has_waits_for(Held::Deliveries),
-    on_postgres: Some(|start| vec![Box::new(Delays(start.pass.clone()))]),
+    on_postgres: Some(|start| start.pass.faults().map_or(vec![], |_| vec![Box::new(Delays(start.pass.clone()))])),
     on_kafka: Some(|start| Arc::new(Delays(start.pass))),
 };
 

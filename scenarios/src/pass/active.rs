@@ -60,7 +60,7 @@ impl ActivePass {
         if let Experiment::Extension { forgotten } = &self.experiment { Some(forgotten) } else { None }
     }
 
-    pub(crate) fn faults(&self) -> Option<&Faults> {
+    pub fn faults(&self) -> Option<&Faults> {
         if let Experiment::OnDemand(faults) = &self.experiment { Some(faults) } else { None }
     }
 

@@ -81,6 +81,10 @@ impl ServerCopies {
         Admin::connect(&self.state, self.major_version, avoided).await.map_err(|error| self.failure(&error))
     }
 
+    async fn admin_outside_copied(&self) -> Result<Admin, Failure> {
+        self.admin(&Vec::from_iter(self.copied())).await
+    }
+
     fn failure(&self, error: &DbError) -> Failure {
         failure(&self.state.server, error)
     }
@@ -224,7 +228,7 @@ impl ServerCopies {
         if self.templates.is_empty() {
             return Ok(Ok(()));
         }
-        let admin = self.admin(&Vec::from_iter(self.copied())).await?;
+        let admin = self.admin_outside_copied().await?;
         for (source, template) in &mut self.templates {
             match template.renew(&admin, list).await {
                 Ok(reached) if reached == template.copy => {}
@@ -260,7 +264,7 @@ impl ServerCopies {
             return Ok(false);
         }
         let Some(earlier) = &self.survey else { return Ok(false) };
-        let admin = self.admin(&Vec::from_iter(self.copied())).await?;
+        let admin = self.admin_outside_copied().await?;
         let now = admin.settled_survey(&[]).await.map_err(|error| self.failure(&error))?;
         Ok(self
             .copied()
@@ -269,7 +273,7 @@ impl ServerCopies {
 
     pub async fn end_blockers(&self) -> Result<(), Failure> {
         let copies = serde_json::json!(Vec::from_iter(self.templates.values().map(|template| &template.copy)));
-        let admin = self.admin(&Vec::from_iter(self.copied())).await?;
+        let admin = self.admin_outside_copied().await?;
         let ended = admin.connection.rows(END_BLOCKERS, &[copies.to_string()]).await.map_err(|it| self.failure(&it))?;
         if !ended.is_empty() {
             tracing::debug!(sessions = ended.len(), rule = "a failed test waits for its own lock", "ended");

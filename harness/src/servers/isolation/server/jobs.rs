@@ -16,7 +16,7 @@ impl ServerCopies {
 
     /// Jobs then start where the last run's sequences stood.
     pub async fn note_sequences(&mut self) -> Result<(), Failure> {
-        let admin = self.admin(&Vec::from_iter(self.copied())).await?;
+        let admin = self.admin_outside_copied().await?;
         let mut result = Ok(());
         for template in self.templates.values_mut() {
             result = result.and(template.note_sequences(&admin).await);
@@ -39,7 +39,7 @@ impl ServerCopies {
 
     /// Drops a job's copies. Any that cannot be dropped stay in the list, and go with the templates.
     pub async fn absorb(&mut self, job: &mut Self, list: &mut CopyList) {
-        if let Ok(admin) = job.admin(&Vec::from_iter(job.copied())).await {
+        if let Ok(admin) = job.admin_outside_copied().await {
             for template in job.templates.values_mut() {
                 let _ = template.drop_copy(&admin, list).await;
             }
