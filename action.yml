@@ -6,7 +6,7 @@ inputs:
     description: The shell command that runs the tests. Give this or `merge`.
     default: ""
   options:
-    description: More options for `cotenant check`, separated by spaces
+    description: More options for `cotenant check`, separated by spaces or line ends
     default: ""
   shard:
     description: This job's share of the tests, as I/N
@@ -83,7 +83,7 @@ runs:
         BASE: ${{ inputs.whole != 'true' && github.event_name == 'pull_request' && github.event.pull_request.base.sha || '' }}
       run: |
         cotenant=$RUNNER_TEMP/cotenant/bin/cotenant
-        read -ra options <<<"$INPUT_OPTIONS"
+        read -rd '' -a options <<<"$INPUT_OPTIONS" || true
         status=0
         if [ -n "$INPUT_MERGE" ]; then
           "$cotenant" report merge --out "$INPUT_OUT" "${options[@]}" $INPUT_MERGE || status=$?

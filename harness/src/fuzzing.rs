@@ -6,19 +6,25 @@ use crate::address::{self, ClientTls, KafkaAddress, KafkaSecurity, Listens, Post
 use crate::runner::message::Dialect;
 use crate::runner::running_tests::RunningTests;
 use crate::runner::{Results, junit_xml, libtest};
-use crate::support::environment::{Environment, parse_dotenv};
+use crate::settings::env_file;
+use crate::support::environment::Environment;
 
 pub fn addresses(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let _ = (KafkaAddress::parse(&text), Listens::parse(&[text.to_string()], 1, 1), address::passwords(&text));
     let _ = KafkaSecurity::of(&text, &Environment::default()).map(|security| security.login());
-    let mut environment: Environment = parse_dotenv(&text).into_iter().flatten().collect();
+    let mut environment: Environment = env_file::parse(&text, &Environment::default()).into_iter().flatten().collect();
     environment.set("ANY", &*text);
     let Ok(server) = PostgresAddress::parse(&text, &environment) else { return };
     let _ = server.url();
     address::rewrite(
         &environment,
-        &[Route { from: server.endpoint, to: Endpoint::loopback(), tls: ClientTls::ProxyCa("roots".into()) }],
+        &[Route {
+            from: server.endpoint,
+            user: Some(server.user),
+            to: Endpoint::loopback(),
+            tls: ClientTls::ProxyCa("roots".into()),
+        }],
     );
 }
 

@@ -26,6 +26,8 @@ pub mod tls;
 
 pub use legacy::root::*;
 pub use net::listeners::MOST_CONNECTIONS;
+#[doc(hidden)]
+pub use net::sniff;
 pub use net::{ListenConfig, Upstream};
 pub use socket::{Endpoint, Origin, Peer, Stream};
 

@@ -10,3 +10,4 @@ pub use crate::pass::{
 pub use crate::postgres::client::routing::{Routing, RoutingTap, Sightings};
 pub use crate::stage::kafka::KafkaPass;
 pub use crate::stage::postgres::PostgresPass;
+pub use crate::stage::started::StartedPostgresPass;

@@ -60,9 +60,11 @@ fn on_a_pull_request_the_action_fetches_the_base_and_judges_the_change_with_the_
 #[test]
 fn the_actions_own_script_checks_shards_and_merges_them() {
     let cotenant = with_the_action("def test_flawed(): assert count() == 0\n");
-    let steps = r#"for i in 1 2; do INPUT_COMMAND='pytest -k "flawed or other"' INPUT_OPTIONS='--seed 1' INPUT_SHARD=$i/2 INPUT_OUT="shards/$i" bash -eo pipefail step.sh; done
+    let steps = r#"for i in 1 2; do INPUT_COMMAND='pytest -k "flawed or other"' INPUT_OPTIONS='--scenario writer
+            --seed 1' INPUT_SHARD=$i/2 INPUT_OUT="shards/$i" bash -eo pipefail step.sh; done
         INPUT_MERGE='shards/*' INPUT_OUT=merged bash -eo pipefail step.sh >/dev/null; echo "exit $?""#;
     assert!(cotenant.directly(&["sh", "-c", steps]).ends_with("exit 1"));
+    assert!(cotenant.read("shards/1/report.json").contains(r#""seed": 1,"#));
     assert!(cotenant.read("output").ends_with("verdict=findings\n"));
 }
 

@@ -89,3 +89,45 @@ fn a_service_wins_over_the_pg_variables() {
     let unknown = Cotenant::default().env("DATABASE_URL", "service=none");
     unknown.run("check", &["true"]).exits(2).says("no service file defines the service `none`");
 }
+
+#[test]
+fn a_frameworks_variables_are_used_where_the_standard_ones_name_no_server() {
+    let database = Database::new(NOTES);
+    let with_parts = || {
+        let cotenant =
+            Cotenant::default().env("DB_HOST", "localhost").env("DB_PORT", &database.server.port.to_string());
+        cotenant.env("DB_USER", "tester").env("DB_PASSWORD", PASSWORD).env("DB_NAME", &database.name)
+    };
+    let script = "PGPASSWORD=$DB_PASSWORD psql -X -h $DB_HOST -p $DB_PORT -U $DB_USER -d $DB_NAME -c SELECT";
+    with_parts().shell("check --scenario none", script).exits(0).says("rewrote DB_HOST, DB_PORT");
+    let ambiguous = with_parts().env("TEST_DATABASE_URL", "postgres://localhost:1/x");
+    ambiguous.shell("check", script).exits(2).says("TEST_DATABASE_URL (localhost:1), DB_HOST").says("--postgres");
+    let standard = ambiguous.env("DATABASE_URL", &database.url()).env("SPRING_KAFKA_BOOTSTRAP_SERVERS", "localhost:1");
+    standard.shell("check --scenario none", script).exits(0).says("left out");
+}
+
+#[test]
+fn the_accepted_file_lies_beside_the_config_unless_one_is_here_already() {
+    let cotenant = Cotenant::on(&Database::new(NOTES)).file("conf/c.toml", "scenario = 'writer'");
+    cotenant.shell("check --config conf/c.toml --accept", COUNTS_ALL_NOTES).exits(0);
+    std::fs::rename(cotenant.path("conf/cotenant.accepted.toml"), cotenant.path("cotenant.accepted.toml")).unwrap();
+    cotenant.shell("check --config conf/c.toml", COUNTS_ALL_NOTES).exits(0);
+}
+
+#[test]
+fn a_throwaway_server_is_reached_by_a_url_that_asks_for_direct_tls() {
+    let url = "postgres://me:secret@db.invalid/app?sslmode=require&sslnegotiation=direct";
+    let cotenant = Cotenant::default()
+        .env("DATABASE_URL", url)
+        .file("cotenant.toml", r#"setup = 'psql "$DATABASE_URL" -Xc SELECT'"#);
+    cotenant.shell("check --postgres ephemeral --scenario none", "sql SELECT").exits(0);
+}
+
+#[test]
+fn a_parameter_past_the_limit_is_noted() {
+    let script = "import os, psycopg; psycopg.connect(os.environ['DATABASE_URL']).execute('SELECT length(%s)', ['x' * 50_000_000])";
+    Cotenant::on(&Database::new(""))
+        .run("check --scenario none", &["python3", "-c", script])
+        .exits(0)
+        .says("over 8 MiB");
+}

@@ -6,6 +6,7 @@ mod ephemeral;
 mod faults;
 mod flood;
 mod mishaps;
+mod old_broker;
 mod other_scenarios;
 mod rehearsal;
 mod serve;

@@ -42,3 +42,24 @@ fn the_advertised_host_is_what_kafka_clients_are_told() {
     let script = "import sys, confluent_kafka as k; print(*k.Producer({'bootstrap.servers': sys.argv[1]}).list_topics().brokers.values())";
     assert!(proxy.starts_with("localhost:") && host.directly(&["python3", "-c", script, &proxy]).starts_with(&proxy));
 }
+
+#[test]
+fn what_a_flood_leaves_under_serve_does_not_crash_kafka_python() {
+    let host = Cotenant::on_kafka(Kafka::shared());
+    let serve = Serve::start(&host, "");
+    let tests = Cotenant::on_kafka(Kafka::shared()).within(suite("python"));
+    let suite = "from topics import *; reader = Reader(create(named('gap'))); key = new_key(); produce(reader.topic, key); \
+        print('next', reader.until_key(key)[-1].offset() + 1); reader.next(0.3)";
+    let run = tests.run(&format!("run --scenario flood --attach {}", serve.api), &["python3", "-c", suite]).exits(0);
+    let next = run.output.split("next ").nth(1).unwrap().lines().next().unwrap();
+    let reader = r#"
+import sys, kafka as old, topics
+consumer = old.KafkaConsumer(bootstrap_servers=sys.argv[1], api_version=(2, 1), fetch_max_wait_ms=50)
+partition = old.TopicPartition(topics.named("gap"), 0)
+consumer.assign([partition])
+consumer.seek(partition, int(sys.argv[2]))
+assert consumer.end_offsets([partition])[partition] > int(sys.argv[2]) and not consumer.poll(500)
+topics.produce(partition.topic, b"last")
+assert next(consumer).key == b"last""#;
+    tests.directly(&["python3", "-c", reader, &serve.proxy("kafka"), next]);
+}

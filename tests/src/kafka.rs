@@ -31,11 +31,7 @@ impl Kafka {
         let mut arguments = vec![installed("kafka") + "/libs", certificate(""), free_port().to_string()];
         arguments.extend(ports.iter().map(|(plain, sasl, tls, own)| format!("{own}:{plain}:{sasl}:{tls}")));
         let (keeper, _) = Keeper::start(include_str!("kafka.sh"), &arguments);
-        // The first group would otherwise wait for the offsets topic to be made.
-        let first_group = "import sys, confluent_kafka as k; k.Consumer({'bootstrap.servers': sys.argv[1], 'group.id': 'first'}).committed([k.TopicPartition('none', 0)], 120)";
-        let mut join = tool("python3");
-        join.args(["-c", first_group, &format!("127.0.0.1:{}", ports[0].0)]);
-        wait_until("groups have a coordinator", || join.output().unwrap().status.success());
+        wait_for_groups(&format!("127.0.0.1:{}", ports[0].0));
         Self {
             brokers: format!("127.0.0.1:{}", ports[0].0),
             sasl_brokers: format!("127.0.0.1:{}", ports[0].1),
@@ -44,8 +40,25 @@ impl Kafka {
         }
     }
 
+    /// Kafka 2.7, without SASL or TLS.
+    pub fn old() -> Self {
+        let (port, zookeeper) = (free_port().to_string(), free_port().to_string());
+        let brokers = format!("127.0.0.1:{port}");
+        let (keeper, _) = Keeper::start(include_str!("old_kafka.sh"), &[installed("old-kafka"), port, zookeeper]);
+        wait_for_groups(&brokers);
+        Self { brokers, sasl_brokers: String::new(), tls_brokers: String::new(), _keeper: keeper }
+    }
+
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Kafka> = LazyLock::new(|| Kafka::start(1));
         &SHARED
     }
+}
+
+/// The first group would otherwise wait for the offsets topic to be made.
+fn wait_for_groups(brokers: &str) {
+    let first_group = "import sys, confluent_kafka as k; k.Consumer({'bootstrap.servers': sys.argv[1], 'group.id': 'first'}).committed([k.TopicPartition('none', 0)], 120)";
+    let mut join = tool("python3");
+    join.args(["-c", first_group, brokers]);
+    wait_until("groups have a coordinator", || join.output().unwrap().status.success());
 }

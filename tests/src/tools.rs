@@ -26,12 +26,15 @@ pub fn installed(name: &str) -> String {
 pub fn tool(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
-        if ["PG", "DATABASE_", "KAFKA_", "GITHUB_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+        if ["PG", "POSTGRES", "DATABASE_", "DB_", "TEST_D", "KAFKA_", "SPRING_", "DOCKER_", "GITHUB_"]
+            .iter()
+            .any(|start| name.to_string_lossy().starts_with(start))
+        {
             command.env_remove(name);
         }
     }
-    // These two plugins are a quarter of the time that a short run of pytest takes.
-    command.env("PYTEST_ADDOPTS", "-p no:cacheprovider -p no:unraisableexception");
+    // These plugins are much of the time that a short run of pytest takes.
+    command.env("PYTEST_ADDOPTS", "-p no:cacheprovider -p no:unraisableexception -p no:pytest_postgresql -p no:anyio");
     command.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
     command.env("PATH", &*PATH).env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
     command

@@ -1,6 +1,7 @@
 //! The syntax of Postgres connection strings: URLs of any driver, and `key=value` lists. What is
 //! not changed is written back exactly as it was.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
@@ -8,11 +9,17 @@ use regex_lite::Regex;
 use super::split_host;
 use crate::support::text::{percent_decoded, percent_encoded};
 
-#[expect(clippy::unwrap_used, reason = "the patterns are constants")]
-static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    let url = r"(?is)^((?:jdbc:|r2dbc:)?(?:postgres(?:ql)?|postgis|pgsql|pgx\d?|ecto)(?:\+\w+)?://)([^/?]*@)?([^/?]*)([^?]*)(?:\?(.*))?$";
-    let pair = r"(?i)(user id|ssl mode|root certificate|channel binding|\w+)\s*=\s*('(?:[^'\\]|\\.)*'|[^\s;]*)";
-    [url, pair].map(|pattern| Regex::new(pattern).unwrap())
+#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+static URL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?is)^((?:jdbc:|r2dbc:)?(?:postgres(?:ql)?|postgis|pgsql|pgx\d?|ecto)(?:\+\w+)?://)([^/?]*@)?([^/?]*)([^?]*)(?:\?(.*))?$").unwrap()
+});
+/// A pair as libpq writes it, among others with spaces between them.
+#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+static SPACED_PAIR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\w+)\s*=\s*('(?:[^'\\]|\\.)*'|\S*)").unwrap());
+/// A pair as .NET and PDO write it, with semicolons between.
+#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+static SEMICOLON_PAIR: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(\w+(?: \w+)*)\s*=[ \t]*('(?:[^'\\]|\\.)*'|"(?:[^"]|"")*"|(?:[^;]*[^;\s])?)"#).unwrap()
 });
 
 pub enum ConnectionString {
@@ -30,14 +37,14 @@ pub enum ConnectionString {
 impl ConnectionString {
     pub fn recognise(text: &str) -> Option<Self> {
         let text = text.trim();
-        if let Some(url) = PATTERNS[0].captures(text) {
+        if let Some(url) = URL.captures(text) {
             let part = |at| url.get(at).map_or("", |part| part.as_str()).to_string();
             let query = url.get(5).into_iter().flat_map(|query| query.as_str().split('&')).map(String::from).collect();
             return Some(Self::Url { scheme: part(1), login: part(2), hosts: part(3), path: part(4), query });
         }
         let keywords = Self::Keywords(text.into());
         let starts_with_pair =
-            PATTERNS[1].find(text.trim_start_matches("pgsql:")).is_some_and(|pair| pair.start() == 0);
+            pair_in(text).find(text.trim_start_matches("pgsql:")).is_some_and(|pair| pair.start() == 0);
         (starts_with_pair && ["host", "hostaddr", "dbname", "service"].iter().any(|key| keywords.get(key).is_some()))
             .then_some(keywords)
     }
@@ -45,11 +52,17 @@ impl ConnectionString {
     /// A setting by its libpq name.
     pub fn get(&self, key: &str) -> Option<String> {
         let value = match self {
-            Self::Keywords(text) => PATTERNS[1]
-                .captures_iter(text)
-                .filter(|pair| means(&pair[1], key))
-                .last()
-                .map(|pair| unquoted(&pair[2])),
+            Self::Keywords(text) => {
+                let written = |key| Some(unquoted(&text[place_of(text, key)?]));
+                // Npgsql takes `Host=name:port`, and that port wins.
+                let host = written("host").filter(|_| has_semicolons(text)).unwrap_or_default();
+                match (key, split_host(&host)) {
+                    (_, (name, _)) if name.contains([':', ',']) && !host.starts_with('[') => written(key),
+                    ("host", (name, Some(_))) => Some(name.into()),
+                    ("port", (_, Some(port))) => Some(port.into()),
+                    _ => written(key),
+                }
+            }
             Self::Url { login, hosts, path, query, .. } => {
                 let login = login.strip_suffix('@').unwrap_or_default();
                 let (user, password) = login.split_once(':').unwrap_or((login, ""));
@@ -63,7 +76,12 @@ impl ConnectionString {
                     _ => "",
                 };
                 let mut pairs = query.iter().filter_map(|pair| pair.split_once('='));
-                Some(percent_decoded(pairs.rfind(|(name, _)| means(name, key)).map_or(in_place, |(_, value)| value)))
+                Some(match pairs.rfind(|(name, _)| means(name, key)) {
+                    // Drivers differ on `+`. In options, only a space makes sense.
+                    Some((_, value)) if self.is_jdbc() || key == "options" => percent_decoded(&value.replace('+', " ")),
+                    Some((_, value)) => percent_decoded(value),
+                    None => percent_decoded(in_place),
+                })
             }
         };
         value.filter(|value| !value.is_empty())
@@ -96,10 +114,16 @@ impl ConnectionString {
             (true, _) => {}
             (false, Self::Url { query, .. }) => query.push(format!("{key}={}", percent_encoded(value))),
             (false, Self::Keywords(text)) => {
-                let separator = if text.contains(';') { ';' } else { ' ' };
+                let separator = if has_semicolons(text) { ';' } else { ' ' };
                 *text = format!("{}{separator}{key}={}", text.trim_end_matches(';'), quoted(value));
             }
         }
+    }
+
+    /// Whether it could as well be for MySQL or SQL Server, whose strings have the same keys.
+    pub fn may_be_for_another_product(&self) -> bool {
+        matches!(self, Self::Keywords(text) if has_semicolons(text) && text.to_lowercase().contains("server"))
+            && self.get("port").is_none()
     }
 
     pub fn is_jdbc(&self) -> bool {
@@ -116,14 +140,7 @@ impl ConnectionString {
                     let range = pair.find('=').map_or(0, |at| at + 1)..pair.len();
                     (pair, range, percent_encoded(value))
                 }),
-            Self::Keywords(text) => {
-                let range = PATTERNS[1]
-                    .captures_iter(text)
-                    .filter(|pair| means(&pair[1], key))
-                    .last()
-                    .and_then(|pair| Some(pair.get(2)?.range()));
-                range.map(|range| (text, range, quoted(value)))
-            }
+            Self::Keywords(text) => place_of(text, key).map(|range| (text, range, quoted(value))),
         };
         place.map(|(text, range, value)| text.replace_range(range, &value)).is_some()
     }
@@ -143,12 +160,31 @@ impl std::fmt::Display for ConnectionString {
     }
 }
 
+/// Whether semicolons part the pairs. The first pair tells, since a later one may be a password.
+fn has_semicolons(text: &str) -> bool {
+    let first = SPACED_PAIR.captures(text).and_then(|pair| pair.get(2));
+    first.is_some_and(|value| {
+        (!value.as_str().starts_with('\'') && value.as_str().contains(';'))
+            || text[value.end()..].trim_start().starts_with(';')
+    })
+}
+
+fn pair_in(text: &str) -> &'static Regex {
+    if has_semicolons(text) { &SEMICOLON_PAIR } else { &SPACED_PAIR }
+}
+
+/// Where the value of `key` is written.
+fn place_of(text: &str, key: &str) -> Option<Range<usize>> {
+    Some(pair_in(text).captures_iter(text).filter(|pair| means(&pair[1], key)).last()?.get(2)?.range())
+}
+
 /// Whether `name` is libpq's `key`, or .NET's word for it.
 fn means(name: &str, key: &str) -> bool {
     match &*name.to_ascii_lowercase() {
         "server" => key == "host",
         "database" => key == "dbname",
-        "username" | "user id" => key == "user",
+        "username" | "user id" | "userid" | "uid" => key == "user",
+        "pwd" => key == "password",
         "ssl mode" => key == "sslmode",
         "root certificate" => key == "sslrootcert",
         "channel binding" | "channelbinding" => key == "channel_binding",
@@ -157,6 +193,9 @@ fn means(name: &str, key: &str) -> bool {
 }
 
 fn unquoted(value: &str) -> String {
+    if let Some(inner) = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        return inner.replace("\"\"", "\"");
+    }
     let Some(inner) = value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) else { return value.into() };
     let mut chars = inner.chars();
     std::iter::from_fn(|| chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })).collect()

@@ -73,7 +73,11 @@ impl KafkaAddress {
     }
 
     pub fn discover(environment: &Environment) -> Result<Option<Self>, String> {
-        let found = VARIABLES.iter().find_map(|name| Some((name, environment.get(name)?)));
+        Self::in_first_of(&VARIABLES, environment)
+    }
+
+    pub(super) fn in_first_of(variables: &[&str], environment: &Environment) -> Result<Option<Self>, String> {
+        let found = variables.iter().find_map(|name| Some((name, environment.get(name)?)));
         found.map(|(name, value)| Self::parse(value).map_err(|error| format!("{name}: {error}"))).transpose()
     }
 

@@ -5,10 +5,22 @@ use std::path::{Path, PathBuf};
 
 use cotenant_proxy::kafka::Login;
 use cotenant_proxy::tls::{Connector, Identity, TlsError, Verify};
+use java_properties::PropertiesIter;
 use regex_lite::Regex;
 
 use super::{KafkaAddress, Protocol};
 use crate::support::environment::Environment;
+
+const LOGIN_KEYS: [&str; 8] = [
+    "security.protocol",
+    "sasl.mechanism",
+    "sasl.mechanisms",
+    "sasl.jaas.config",
+    "sasl.username",
+    "sasl.password",
+    "sasl.plain.username",
+    "sasl.plain.password",
+];
 
 #[derive(Clone, Default)]
 pub struct KafkaSecurity(BTreeMap<String, String>);
@@ -19,11 +31,11 @@ impl KafkaSecurity {
         let variables = environment.iter().filter_map(|(name, value)| Some((name.strip_prefix("KAFKA_")?, value)));
         let mut settings: BTreeMap<_, _> =
             variables.map(|(name, value)| (name.to_lowercase().replace('_', "."), value.into())).collect();
-        for (number, line) in logical_lines(properties) {
-            // The line may hold a password.
-            let (key, value) = line.split_once(['=', ':']).ok_or_else(|| format!("line {number} is not key=value"))?;
-            settings.insert(key.trim().into(), value.trim().into());
-        }
+        let mut lines = PropertiesIter::new_with_encoding(properties.as_bytes(), encoding_rs::UTF_8);
+        // The library's message may quote a password.
+        lines
+            .read_into(|key, value| drop(settings.insert(key, value.trim().into())))
+            .map_err(|error| format!("line {} has a broken \\u escape", error.line_number().unwrap_or(1)))?;
         let security = Self(settings);
         match security.get(&["security.protocol"]) {
             Some(name) if Protocol::parse(name).is_none() => {
@@ -63,30 +75,36 @@ impl KafkaSecurity {
 
     /// The SASL login. `None` if there are no credentials, or if cotenant does not support the mechanism.
     pub fn login(&self) -> Option<Login> {
+        self.login_or_lack().ok()
+    }
+
+    fn login_or_lack(&self) -> Result<Login, String> {
         let part = |name: &str| {
             let in_jaas = || {
-                let option = Regex::new(&format!(r#"\b{name}\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s;]+))"#)).ok()?;
-                Some(option.captures(self.get(&["sasl.jaas.config"])?)?.iter().skip(1).flatten().next()?.as_str())
+                let pattern = format!(r#"\b{name}\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s;]+))"#);
+                let option = Regex::new(&pattern).ok()?.captures(self.get(&["sasl.jaas.config"])?)?;
+                let value = option.iter().skip(1).flatten().next()?.as_str();
+                Some(Regex::new(r#"\\(["\\])"#).ok()?.replace_all(value, "$1").into_owned())
             };
-            self.get(&[&format!("sasl.{name}"), &format!("sasl.plain.{name}"), name]).or_else(in_jaas).map(String::from)
+            let given = self.get(&[&format!("sasl.{name}"), &format!("sasl.plain.{name}"), name]).map(String::from);
+            given.or_else(in_jaas).ok_or_else(|| format!("neither sasl.{name} nor sasl.jaas.config gives a {name}"))
         };
         let mechanism = self.get(&["sasl.mechanism", "sasl.mechanisms"]).unwrap_or("PLAIN").to_uppercase();
-        let login = Login { mechanism, user: part("username")?, password: part("password")? };
-        Login::MECHANISMS.contains(&&*login.mechanism).then_some(login)
-    }
-}
-
-/// The numbered lines of a properties file, without comments. A line that ends in a backslash is joined to the next.
-fn logical_lines(text: &str) -> Vec<(usize, String)> {
-    let mut lines: Vec<(usize, String)> = vec![];
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        match lines.last_mut() {
-            Some((_, last)) if last.ends_with('\\') => last.replace_range(last.len() - 1.., line),
-            _ if line.is_empty() || line.starts_with(['#', '!']) => {}
-            _ => lines.push((number, line.into())),
+        if !Login::MECHANISMS.contains(&&*mechanism) {
+            return Err(format!("its sasl.mechanism is none of {}", Login::MECHANISMS.join(", ")));
         }
+        Ok(Login { mechanism, user: part("username")?, password: part("password")? })
     }
-    lines
+
+    /// A sentence for each key that looks misspelt, and for a login that is called for and cannot be tried.
+    pub fn doubts(&self, protocol: Protocol) -> Vec<String> {
+        let misspelt = self.0.keys().filter(|key| !LOGIN_KEYS.contains(&key.as_str())).filter_map(|key| {
+            let meant = LOGIN_KEYS.iter().find(|known| strsim::damerau_levenshtein(key, known) <= 2)?;
+            Some(format!("The Kafka setting `{key}` is not known; did you mean `{meant}`?"))
+        });
+        let lack = self.login_or_lack().err().filter(|_| protocol.has_sasl);
+        misspelt.chain(lack.map(|lack| format!("cotenant tries no login of its own on Kafka: {lack}."))).collect()
+    }
 }
 
 #[cfg(test)]
@@ -112,7 +130,27 @@ mod tests {
     }
 
     #[test]
+    fn a_file_as_java_stores_it_is_read_as_java_reads_it() {
+        let stored = r#"#Tue Jan 02 10:00:00 UTC 2024
+            security.protocol SASL_PLAINTEXT
+            sasl.jaas.config=Module required username\="ren\u00e9" password\="a\\"b\:ü";"#;
+        let security = KafkaSecurity::of(stored, &Environment::default()).unwrap();
+        let Login { user, password, .. } = security.login().unwrap();
+        assert_eq!([user, password], ["rené", "a\"b:ü"]);
+        assert!(security.doubts(security.protocol(&KafkaAddress::of(vec![]))).is_empty());
+    }
+
+    #[test]
+    fn a_misspelt_key_and_the_login_that_it_costs_are_named() {
+        let text = "security.protocol=SASL_SSL\nsasl.usernam=me\nsasl.password=hunter2";
+        let security = KafkaSecurity::of(text, &Environment::default()).unwrap();
+        let doubts = security.doubts(security.protocol(&KafkaAddress::of(vec![]))).join(" ");
+        assert!(doubts.contains("did you mean `sasl.username`") && doubts.contains("tries no login"), "{doubts}");
+    }
+
+    #[test]
     fn a_bad_line_is_named_and_not_shown() {
-        assert_eq!(KafkaSecurity::of("\nhunter2", &Environment::default()).err().unwrap(), "line 2 is not key=value");
+        let error = KafkaSecurity::of("\nkey=hunter2\\uZZ", &Environment::default()).err().unwrap();
+        assert!(error.starts_with("line 2") && !error.contains("hunter2"), "{error}");
     }
 }

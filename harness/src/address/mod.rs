@@ -1,6 +1,7 @@
 //! Server addresses as people write them, and their rewriting to the proxy's.
 
 mod connection_string;
+pub mod discover;
 mod kafka;
 mod kafka_security;
 mod listen;

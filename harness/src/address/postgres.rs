@@ -212,9 +212,24 @@ mod tests {
             "jdbc:postgresql://db:6000/app?user=me&password=p%40ss",
             "host=db port = 6000 user=me password='p@ss' dbname=app",
             "Host=db;Port=6000;Username=me;Password=p@ss;Database=app",
+            "Host=db:6000; User Id=me; Password=\"p@ss\"; Database=app;",
+            "pgsql:host=db;port=6000;user=me;password=p@ss;dbname=app",
         ] {
             assert_eq!(parse(text).unwrap(), "postgresql://me:p%40ss@db:6000/app", "{text}");
         }
+    }
+
+    #[test]
+    fn a_separator_inside_a_value_is_part_of_it() {
+        let address = |text| PostgresAddress::parse(text, &Environment::default()).unwrap();
+        for text in
+            ["host=db password=a;b", "host=db password='a;b'", "Host=db;Password=\"a;b\"", "Host=db;Password='a;b'"]
+        {
+            assert_eq!(address(text).password.unwrap(), "a;b", "{text}");
+        }
+        assert_eq!(address("Host=db;Password=a b;Database=app").password.unwrap(), "a b");
+        assert_eq!(address("postgres://db?password=a+b").password.unwrap(), "a+b");
+        assert_eq!(address("postgres://db?options=-c+search_path%3Da").options.unwrap(), "-c search_path=a");
     }
 
     #[test]

@@ -8,6 +8,7 @@ use cotenant_proxy::tls::Verify;
 use regex_lite::{Captures, Regex};
 
 use super::connection_string::ConnectionString;
+use super::discover::may_be_postgres;
 use super::postgres::{DEFAULT_PORT, endpoint, host_and_port};
 use super::{PostgresAddress, is_same_server, service, split_host};
 use crate::support::environment::Environment;
@@ -17,6 +18,8 @@ static HOST_AND_PORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\[[0-9a-f
 
 pub struct Route {
     pub from: Endpoint,
+    /// The login that the suite has there, on Postgres.
+    pub user: Option<String>,
     pub to: Endpoint,
     pub tls: ClientTls,
 }
@@ -72,7 +75,10 @@ pub fn rewrite_services(environment: &Environment, routes: &[Route]) -> Option<S
         service.remove("hostaddr");
         service.insert("host".into(), host);
         match &route.tls {
-            ClientTls::None => drop(service.insert("sslmode".into(), "disable".into())),
+            ClientTls::None => {
+                service.insert("sslmode".into(), "disable".into());
+                service.remove("sslnegotiation");
+            }
             ClientTls::ProxyCa(roots) if address.tls.verify() != Verify::Nothing => {
                 service.insert("sslrootcert".into(), roots.to_string_lossy().into());
             }
@@ -105,6 +111,9 @@ impl<'a> Routes<'a> {
             }
             _ => {}
         }
+        if *client_tls == ClientTls::None && original.get("PGSSLNEGOTIATION").is_some() {
+            rewritten.set("PGSSLNEGOTIATION", "postgres");
+        }
         original.get("PGCHANNELBINDING").map(|_| rewritten.set("PGCHANNELBINDING", "disable"))
     }
 
@@ -118,12 +127,16 @@ impl<'a> Routes<'a> {
                 return None;
             }
             let route = self.route(&address.endpoint)?;
+            if string.may_be_for_another_product() && route.user.as_ref() != Some(&address.user) {
+                return None;
+            }
             let (host, port) = host_and_port(&route.to);
             string.set_server(&host, port);
             match &route.tls {
                 ClientTls::None if address.tls.is_required() => {
                     string.replace("sslmode", "disable");
                     string.replace("ssl", "false");
+                    string.replace("sslnegotiation", "postgres");
                 }
                 // JDBC does not read `PGSSLROOTCERT`, so the string has to name the file.
                 ClientTls::ProxyCa(roots)
@@ -157,8 +170,7 @@ impl<'a> Routes<'a> {
             .chain(&["PORT"])
             .find_map(|word| name.strip_suffix(word))
             .filter(|stem| !stem.is_empty())?;
-        let is_postgres =
-            stem.split('_').any(|word| matches!(word, "PG" | "POSTGRES" | "POSTGRESQL" | "PGSQL" | "DB" | "DATABASE"));
+        let is_postgres = may_be_postgres(stem, original);
         let port_name = format!("{stem}PORT");
         let port = match original.get(&port_name) {
             Some(port) => port.trim().parse().ok()?,
@@ -186,14 +198,12 @@ mod tests {
 
     fn rewritten(variables: &[(&str, &str)]) -> Vec<String> {
         let routes = [
-            Route { from: endpoint(Some("localhost"), 5432), to: endpoint(Some("127.0.0.1"), 9), tls: ClientTls::None },
-            Route { from: endpoint(Some("/run/pg"), 5433), to: endpoint(Some("/proxy"), 5433), tls: ClientTls::None },
-            Route {
-                from: endpoint(Some("secure"), 5432),
-                to: endpoint(Some("127.0.0.1"), 8),
-                tls: ClientTls::ProxyCa("ours".into()),
-            },
+            (("localhost", 5432), ("127.0.0.1", 9), ClientTls::None),
+            (("/run/pg", 5433), ("/proxy", 5433), ClientTls::None),
+            (("secure", 5432), ("127.0.0.1", 8), ClientTls::ProxyCa("ours".into())),
         ];
+        let at = |(host, port)| endpoint(Some(host), port);
+        let routes = routes.map(|(from, to, tls)| Route { from: at(from), user: Some("me".into()), to: at(to), tls });
         rewrite(&variables.iter().copied().collect(), &routes).0.iter().map(|(_, value)| value.into()).collect()
     }
 
@@ -212,6 +222,13 @@ mod tests {
             ),
             ("jdbc:postgresql://secure/db?ssl=true", "jdbc:postgresql://127.0.0.1:8/db?ssl=true&sslrootcert=ours"),
             ("postgres://secure/db?sslmode=require", "postgres://127.0.0.1:8/db?sslmode=require"),
+            ("Host=localhost:5432;Database=db", "Host=127.0.0.1;Database=db;port=9"),
+            ("Server=localhost;User Id=me", "Server=127.0.0.1;User Id=me;port=9"),
+            ("host=localhost password='a;b'", "host=127.0.0.1 password='a;b' port=9"),
+            (
+                "postgres://localhost/db?sslmode=require&sslnegotiation=direct",
+                "postgres://127.0.0.1:9/db?sslmode=disable&sslnegotiation=postgres",
+            ),
             ("other:1, LOCALHOST:5432", "other:1, 127.0.0.1:9"),
             ("-Durl=jdbc:postgresql://localhost:5432/db -Xmx1g", "-Durl=jdbc:postgresql://127.0.0.1:9/db -Xmx1g"),
         ] {
@@ -228,9 +245,13 @@ mod tests {
             "redis://localhost:6379",
             "host=db port=5432",
             "5432",
+            "Server=127.0.0.1;Database=app;Uid=root",
+            "mysql:host=localhost;dbname=app",
         ] {
             assert_eq!(rewritten(&[("ANY", value)]), [value]);
         }
+        assert_eq!(rewritten(&[("MONGO_DB_HOST", "localhost")]), ["localhost"]);
+        assert_eq!(rewritten(&[("DB_CONNECTION", "mysql"), ("DB_HOST", "localhost")]), ["mysql", "localhost"]);
         assert_eq!(
             rewritten(&[("REDIS_HOST", "localhost"), ("WEB_HOST", "localhost"), ("WEB_PORT", "80")]),
             ["localhost", "localhost", "80"]

@@ -15,8 +15,8 @@ use crate::servers::capture::Capture;
 use crate::servers::isolation::{Obstacle, ServerCopies};
 use crate::servers::kafka::Kafka;
 use crate::servers::postgres::Postgres;
-use crate::settings::Settings;
 use crate::settings::options::Options;
+use crate::settings::{Settings, Source};
 use crate::support::error::{Exit, Failure};
 use crate::support::scratch_dir::ScratchDir;
 use crate::support::secrets::Secrets;
@@ -37,7 +37,23 @@ impl Checklist {
     fn note(&mut self, what: &str, result: Result<String, Failure>) {
         self.problems += usize::from(result.is_err());
         let (mark, text) = result.map_or_else(|failure| ("FAILED", failure.to_string()), |text| ("ok", text));
-        show(&format!("{mark:<7}{what:<10}{}\n", printable_lines(&self.secrets.mask(&text))));
+        self.show(mark, what, &text);
+    }
+
+    fn warn(&self, what: &str, text: &str) {
+        self.show("NOTE", what, text);
+    }
+
+    /// A server that the command can do without is no problem.
+    fn absent<Address>(&mut self, what: &str, source: &Source<Address>, failure: Failure) {
+        match source {
+            Source::Optional(_) => self.warn(what, &format!("it is left out, unless the suite starts it: {failure}")),
+            _ => self.note(what, Err(failure)),
+        }
+    }
+
+    fn show(&self, mark: &str, what: &str, text: &str) {
+        show(&format!("{mark:<7}{what:<10}{}\n", printable_lines(&self.secrets.mask(text))));
     }
 }
 
@@ -65,8 +81,12 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
         checklist.note("isolation", Ok(format!("in place: {}", Obstacle::StandingProxy)));
     }
     if settings.network.capture {
-        checklist
-            .note("capture", Capture::start(scratch.directory()).await.map(|_| "connections can be diverted".into()));
+        checklist.note(
+            "capture",
+            Capture::start(scratch.directory())
+                .await
+                .map(|_| "connections can be diverted, also to servers that the suite starts".into()),
+        );
     }
     let listeners = ListenerFactory::new(&settings, scratch.directory(), None)?;
     if may_connect && settings.network.attach.is_none() {
@@ -77,20 +97,21 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
                     checklist.note("isolation", isolation(&server, &settings).await);
                     checklist.note("neighbour", rights(&server).await);
                 }
-                Err(failure) => checklist.note("postgres", Err(failure)),
+                Err(failure) => checklist.absent("postgres", source, failure),
             }
         }
         for (number, source) in settings.kafka.iter().enumerate() {
-            checklist.note(
-                "kafka",
-                Kafka::start(source, number, &listeners)
-                    .await
-                    .map(|kafka| format!("{} at {}", kafka.version, kafka.route.address)),
-            );
+            match Kafka::start(source, number, &listeners).await {
+                Ok(kafka) => checklist.note("kafka", Ok(format!("{} at {}", kafka.version, kafka.route.address))),
+                Err(failure) => checklist.absent("kafka", source, failure),
+            }
         }
     }
     if !settings.command.is_empty() {
-        checklist.note("runner", find_program(&settings).map(|()| runner_of(&settings)));
+        match (find_program(&settings), runner_of(&settings)) {
+            (Ok(()), Err(obstacle)) => checklist.warn("runner", &obstacle),
+            (found, runner) => checklist.note("runner", found.map(|()| runner.unwrap_or_default())),
+        }
     }
     checklist.note("leftovers", leftovers(&settings));
     Ok(if checklist.problems == 0 { Exit::Clean } else { Exit::Blocked })
@@ -119,11 +140,18 @@ async fn rights(server: &Postgres) -> Result<String, Failure> {
     }
 }
 
-fn runner_of(settings: &Settings) -> String {
-    match (runner::recognise(&settings.command), &settings.junit) {
-        (Some(runner), _) => format!("{runner}, with a verdict for each test"),
-        (None, Some(pattern)) => format!("JUnit XML from {pattern}"),
-        (None, None) => "none is named. One that the command starts is still followed; otherwise use --junit, or it counts as one test".into(),
+/// The error is not a failure: a check still works, with fewer verdicts.
+fn runner_of(settings: &Settings) -> Result<String, String> {
+    let obstacle = runner::obstacle(&settings.command, &settings.environment);
+    match (obstacle, runner::recognise(&settings.command), &settings.junit) {
+        (None, Some(runner), _) => Ok(format!("{runner}, with a verdict for each test")),
+        (_, _, Some(pattern)) => Ok(format!("JUnit XML from {pattern}")),
+        (Some(obstacle), ..) => Err(obstacle),
+        (None, None, None) => {
+            Err("none that cotenant follows is named. One that the command starts is still followed. \
+            Any other is not followed, and counts as one test unless it writes JUnit XML for --junit"
+                .into())
+        }
     }
 }
 

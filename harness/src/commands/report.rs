@@ -7,7 +7,7 @@ use super::finish::apply_accepted;
 use crate::report::accepted::Accepted;
 use crate::report::{self, REPORT_FILE, Report};
 use crate::settings::file::Config;
-use crate::settings::{DEFAULT_ACCEPTED, DEFAULT_OUT, replay_options};
+use crate::settings::{DEFAULT_OUT, replay_options};
 use crate::support::error::{Exit, Failure};
 use crate::support::progress;
 use crate::support::text::show;
@@ -23,10 +23,10 @@ pub fn execute(action: Option<ReportAction>, out: Option<PathBuf>, config: Optio
         return Ok(Exit::Clean);
     }
     let config = Config::load(config)?;
-    let out = out.or(config.out).unwrap_or_else(|| DEFAULT_OUT.into());
+    let out = out.or(config.out.clone()).unwrap_or_else(|| DEFAULT_OUT.into());
     let report = match action {
         Some(ReportAction::Merge { reports, accept }) => {
-            let path = config.accepted.unwrap_or_else(|| DEFAULT_ACCEPTED.into());
+            let path = config.accepted();
             let mut report = report::merge(shards(&reports)?).map_err(Failure::Usage)?;
             // The shards have marked what was accepted, in case this job has no checkout.
             if accept || path.exists() {

@@ -65,5 +65,9 @@ pub fn not_run(lab: &Lab<'_>, ran: &[ScenarioId]) -> Vec<NotRun> {
         };
         Some(NotRun { scenario: *scenario, reason: reason.into() })
     };
-    lab.context.settings.scenarios.iter().filter_map(why).collect()
+    // Under `--capture`, only the rehearsal shows which kinds of server there are.
+    let has_server = |scenario: &&ScenarioId| {
+        scenario.needs.is_none_or(|kind| lab.context.totals.servers.iter().any(|server| server.kind == kind.name()))
+    };
+    lab.context.settings.scenarios.iter().filter(has_server).filter_map(why).collect()
 }

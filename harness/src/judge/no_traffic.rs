@@ -29,7 +29,7 @@ const PROSE: [&str; 4] = ["md", "rst", "txt", "log"];
 const DOTENV: &str =
     "If it loads a .env file over its environment, have the environment win, and pass --env-file; or use --capture.";
 const HARD_CODED: &str = "If its address is in code, a config file or an argument, use --capture on Linux. Elsewhere, move the server and give the proxy its port with --listen.";
-const CONTAINERS: &str = "If it starts a server of its own, as Testcontainers does, have it use those variables when they are set, and use --postgres ephemeral or --kafka ephemeral.";
+const CONTAINERS: &str = "If it starts a server of its own, as Testcontainers does, use --capture on Linux. Elsewhere, have it use those variables when they are set, and use --postgres ephemeral or --kafka ephemeral.";
 const COMPOSE: &str = "If it runs in a compose file that it starts, add `cotenant serve` to that file, point the services at it, and use --attach.";
 
 /// Advice for the user: the remedies for which there is evidence, or all of them if there is none.

@@ -58,6 +58,7 @@ struct Source {
     /// The one that last slept.
     thread: Option<i32>,
     reports_sleeps: bool,
+    serves_all: bool,
     input: File,
     unread: Vec<u8>,
     transcript: Option<Relayed>,
@@ -176,8 +177,12 @@ impl TestTracker for TestEvents {
 
     fn activity(&self, test: &str) -> Activity {
         let runs_it = |source: &&Source| source.running.active.iter().any(|active| active == test);
-        let ids = self.0.lock().sources.iter().find(runs_it).map(|source| (source.pid, source.thread));
-        ids.map(|(pid, thread)| procfs::activity(pid, thread)).unwrap_or_default()
+        let sources = &self.0.lock().sources;
+        let mut activity = sources.iter().find(runs_it).map(|it| procfs::activity(it.pid, it.thread)).unwrap_or_default();
+        // A test that waits for its browser or its web server is not yet waiting for the database.
+        let mut helpers = sources.iter().filter(|source| source.serves_all).flat_map(|it| procfs::family(it.pid));
+        activity.is_running = activity.is_running || helpers.any(procfs::is_running);
+        activity
     }
 
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
@@ -207,7 +212,9 @@ impl TestTracker for TestEvents {
             return Tests::default();
         }
         // The newest first: a worker is also a descendant of the process that started it.
-        let pids = || state.sources.iter().rev().map(|source| source.pid).collect::<Vec<_>>();
+        let pids = || {
+            state.sources.iter().rev().filter(|source| !source.serves_all).map(|source| source.pid).collect::<Vec<_>>()
+        };
         let owner = *state.owners.entry(peer.id).or_insert_with(|| procfs::among(peer.origin, &pids()));
         let suspects = state.sources.iter().filter(|source| owner.is_none_or(|pid| pid == source.pid));
         suspects.flat_map(|source| source.running.active.iter().cloned()).collect()
@@ -274,6 +281,7 @@ impl Source {
             pid: hello.pid,
             thread: None,
             reports_sleeps: hello.reports_sleeps,
+            serves_all: hello.serves_all,
             input: input.into(),
             unread: unread.into(),
             transcript,

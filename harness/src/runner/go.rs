@@ -41,7 +41,16 @@ pub struct Package {
     verbosity: Option<String>,
 }
 
-pub(super) const RUNNER: Runner = Runner { commands: &["go test"], hook };
+pub(super) const RUNNER: Runner = Runner {
+    commands: &["go test"],
+    variable: "GOFLAGS",
+    hook,
+    obstacle: |line, environment| {
+        let flags = environment.get("GOFLAGS").filter(|flags| !flags.contains(" go-exec")).unwrap_or_default();
+        let has_own = line.contains(" go test ") && (line.contains(" -exec") || flags.contains("-exec"));
+        has_own.then(|| "`go test` is not followed with an -exec of its own. Leave that flag out.".into())
+    },
+};
 
 fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> io::Result<()> {
     // Setting the variable hides the flags that `go env -w` has stored, so those are copied into it.

@@ -46,7 +46,32 @@ pub fn usual_reports(command: &[String]) -> Option<&'static str> {
     Tool::of(command).map(|tool| tool.reports)
 }
 
-pub(super) const RUNNER: Runner = Runner { commands: &["mvn", "mvnw", "gradle", "gradlew"], hook };
+pub(super) const RUNNER: Runner =
+    Runner { commands: &["mvn", "mvnw", "gradle", "gradlew"], variable: "JAVA_TOOL_OPTIONS", hook, obstacle };
+
+const OLDEST_JDK: u32 = 17;
+
+fn obstacle(line: &str, environment: &Environment) -> Option<String> {
+    line.split(' ').find(|word| MAVEN.is(word) || GRADLE.is(word))?;
+    let java = environment.get("JAVA_HOME").map(|home| Path::new(home).join("bin/java"));
+    let java = java.or_else(|| which::which_in("java", environment.get("PATH"), ".").ok()?.canonicalize().ok())?;
+    let release = fs::read_to_string(java.parent()?.with_file_name("release")).ok()?;
+    let version = release.lines().find_map(|line| line.strip_prefix("JAVA_VERSION=\""))?;
+    let major: u32 = version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+    (major < OLDEST_JDK || !java.with_file_name("javac").exists()).then(|| unfollowed(version.trim_end_matches('"')))
+}
+
+/// What the agent has noted about a JVM whose tests it could not follow.
+pub fn complaint(directory: &Path) -> Option<String> {
+    fs::read_to_string(directory.join("jvm/unfollowed")).ok().map(|version| unfollowed(&version))
+}
+
+fn unfollowed(version: &str) -> String {
+    format!(
+        "JUnit is not followed on this Java {version}, since that takes a whole JDK {OLDEST_JDK} or later. Use one, or \
+         name the XML reports with --junit."
+    )
+}
 
 fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> io::Result<()> {
     environment.append("GRADLE_OPTS", ' ', "-Dorg.gradle.caching=false");

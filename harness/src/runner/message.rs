@@ -22,6 +22,9 @@ pub struct Hello {
     pub dialect: Option<Dialect>,
     #[serde(default)]
     pub reports_sleeps: bool,
+    /// It runs no test itself, and what it starts beside its workers serves them all, as a web server does.
+    #[serde(default)]
+    pub serves_all: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,7 +124,12 @@ pub fn connect(dialect: Option<Dialect>, descriptors: &[BorrowedFd<'_>]) -> io::
     let path = std::env::var_os(super::EVENTS_VARIABLE).ok_or(io::ErrorKind::NotFound)?;
     let stream = UnixStream::connect(path)?;
     let reports_sleeps = matches!(dialect, Some(Dialect::Go(_))) && super::go_sleeps::is_hooked();
-    let hello = serde_json::to_string(&Hello { pid: nix::unistd::getpid().as_raw(), dialect, reports_sleeps })? + "\n";
+    let hello = serde_json::to_string(&Hello {
+        pid: nix::unistd::getpid().as_raw(),
+        dialect,
+        reports_sleeps,
+        serves_all: false,
+    })? + "\n";
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() {

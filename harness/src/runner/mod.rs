@@ -15,7 +15,8 @@ pub mod libtest;
 pub mod message;
 mod names;
 mod node;
-mod pytest;
+mod python;
+mod ruby;
 pub mod running_tests;
 pub mod rust;
 
@@ -49,13 +50,17 @@ const SHORTENED_VARIABLE: &str = "COTENANT_SHORTENED";
 const ONE_AT_A_TIME_VARIABLE: &str = "COTENANT_ONE_AT_A_TIME";
 
 /// Every one is hooked in every run, since a script may hide which of them the command starts.
-const RUNNERS: &[Runner] = &[pytest::RUNNER, go::RUNNER, rust::RUNNER, node::RUNNER, jvm::RUNNER];
+const RUNNERS: &[Runner] = &[python::RUNNER, go::RUNNER, rust::RUNNER, node::RUNNER, jvm::RUNNER, ruby::RUNNER];
 
 /// The test runners of one language, which share a hook.
 struct Runner {
     /// The words by which a command names each of them.
     commands: &'static [&'static str],
+    /// The variable that carries the hook.
+    variable: &'static str,
     hook: fn(&mut HookTarget<'_>) -> io::Result<()>,
+    /// Given the command as one line, says what is known to keep the hook from working, and what to do.
+    obstacle: fn(&str, &Environment) -> Option<String>,
 }
 
 /// What the hooks are to do in one run.
@@ -174,12 +179,50 @@ fn hook_all(
     TestEvents::open(&socket)
 }
 
-/// The runner that the command names, if it is one that cotenant follows.
-pub fn recognise(command: &[String]) -> Option<&'static str> {
+/// The command's words, without their directories, and with a space on both sides of each.
+fn line_of(command: &[String]) -> String {
     let words =
         command.iter().flat_map(|argument| argument.split_whitespace()).filter_map(|word| word.rsplit('/').next());
-    let line = format!(" {} ", words.collect::<Vec<_>>().join(" "));
-    RUNNERS.iter().flat_map(|runner| runner.commands).copied().find(|name| line.contains(&format!(" {name} ")))
+    format!(" {} ", words.collect::<Vec<_>>().join(" "))
+}
+
+fn named_in(command: &[String]) -> Option<(&'static str, &'static Runner)> {
+    let mut names = RUNNERS.iter().flat_map(|runner| runner.commands.iter().map(move |name| (*name, runner)));
+    let line = line_of(command);
+    names.find(|(name, _)| line.contains(&format!(" {name} ")))
+}
+
+/// The runner that the command names, if it is one that cotenant follows.
+pub fn recognise(command: &[String]) -> Option<&'static str> {
+    named_in(command).map(|(name, _)| name)
+}
+
+/// What is known, before any run, to keep the command's tests from being followed.
+pub fn obstacle(command: &[String], environment: &Environment) -> Option<String> {
+    RUNNERS.iter().find_map(|runner| (runner.obstacle)(&line_of(command), environment))
+}
+
+/// Why some or all of a run's tests were not followed, and what to do. `directory` is the one that [`hook`] had.
+pub fn why_unfollowed(
+    command: &[String],
+    environment: &Environment,
+    directory: &Path,
+    has_tests: bool,
+) -> Option<String> {
+    let cause = jvm::complaint(directory).or_else(|| obstacle(command, environment));
+    if has_tests {
+        return cause;
+    }
+    let cause = cause.unwrap_or_else(|| match named_in(command) {
+        Some((name, runner)) => {
+            format!("If a script replaces {}, have it keep what is there, for {name}.", runner.variable)
+        }
+        None => "If a script starts the runner, have it pass the environment on.".into(),
+    });
+    Some(format!(
+        "No test runner was followed, so the command counts as one test. {cause} For any other runner, have it write \
+         JUnit XML and pass --junit."
+    ))
 }
 
 /// The tests that this process has been asked to run, if not all.

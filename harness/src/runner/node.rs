@@ -1,10 +1,11 @@
-//! Loads hooks into Node through its environment, for `node --test`, Jest, Vitest and Mocha.
+//! Loads hooks into Node through its environment, for `node --test`, Jest, Vitest, Mocha and Playwright.
 
 use std::io;
 
 use super::{HookTarget, Runner};
+use crate::support::environment::Environment;
 
-const HOOKS: [(&str, &str); 7] = [
+const HOOKS: [(&str, &str); 8] = [
     ("preload.cjs", include_str!("hooks/preload.cjs")),
     ("feed.cjs", include_str!("hooks/feed.cjs")),
     ("sleeps.cjs", include_str!("hooks/sleeps.cjs")),
@@ -12,13 +13,30 @@ const HOOKS: [(&str, &str); 7] = [
     ("jest.cjs", include_str!("hooks/jest.cjs")),
     ("mocha.cjs", include_str!("hooks/mocha.cjs")),
     ("vitest.cjs", include_str!("hooks/vitest.cjs")),
+    ("playwright.cjs", include_str!("hooks/playwright.cjs")),
 ];
 
-pub(super) const RUNNER: Runner = Runner { commands: &["node --test", "jest", "vitest", "mocha"], hook };
+pub(super) const RUNNER: Runner = Runner {
+    commands: &["node --test", "jest", "vitest", "mocha", "playwright test"],
+    variable: "NODE_OPTIONS",
+    hook,
+    obstacle,
+};
+
+fn obstacle(line: &str, _: &Environment) -> Option<String> {
+    let has = |option: &str, value: &str| line.replace('=', " ").contains(&format!("{option} {value}"));
+    if has("test-isolation", "none") {
+        return Some("`node --test` is not followed with --test-isolation=none. Leave that option out.".into());
+    }
+    has("--env-mode", "strict")
+        .then(|| "Turborepo's --env-mode=strict keeps the hooks from the tests. Leave that option out.".into())
+}
 
 fn hook(HookTarget { environment, directory, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     HOOKS.iter().try_for_each(|(name, source)| std::fs::write(directory.join(name), source))?;
     let preload = serde_json::json!(directory.join(HOOKS[0].0).to_string_lossy());
     environment.append("NODE_OPTIONS", ' ', &format!("--require {preload}"));
+    // Otherwise Turborepo passes on only the variables that its settings list.
+    environment.set("TURBO_ENV_MODE", "loose");
     Ok(())
 }

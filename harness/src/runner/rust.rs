@@ -14,6 +14,8 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use cargo_platform::Platform;
+
 use super::libtest::{Binary, failure};
 use super::message::{self, Dialect, Message};
 use super::{EVENTS_VARIABLE, HookTarget, Runner, SELECTION_VARIABLE, TestResult};
@@ -27,28 +29,63 @@ const LIBTEST: &str = "The \"json\" format is only accepted on the nightly compi
 const TAKES_A_VALUE: [&str; 7] =
     ["--test-threads", "--skip", "--color", "--format", "--logfile", "--shuffle-seed", "-Z"];
 
-pub(super) const RUNNER: Runner = Runner { commands: &["cargo test", "cargo nextest"], hook };
+pub(super) const RUNNER: Runner = Runner {
+    commands: &["cargo test", "cargo nextest"],
+    variable: "CARGO_TARGET_*_RUNNER",
+    hook,
+    obstacle: |line, environment| {
+        let place = own_runner(&std::env::current_dir().ok()?, environment).filter(|_| line.contains("cargo"))?;
+        Some(format!(
+            "Cargo's tests are not followed, because {place} gives them a runner. Do without that for the check."
+        ))
+    },
+};
 
 fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     let own_path = std::env::current_exe()?.to_string_lossy().into_owned();
-    let here = std::env::current_dir()?;
     // The variable would override a runner of the user's own.
-    if has_own_runner(&here, environment) || own_path.contains(char::is_whitespace) {
-        return Ok(());
-    }
-    for target in TARGETS {
-        let name = format!("CARGO_TARGET_{}_{target}_RUNNER", std::env::consts::ARCH.to_uppercase());
-        environment.set_if_unset(&name, format!("{own_path} rust-exec"));
+    if own_runner(&std::env::current_dir()?, environment).is_none() && !own_path.contains(char::is_whitespace) {
+        variables().for_each(|name| environment.set(&name, format!("{own_path} rust-exec")));
     }
     Ok(())
 }
 
-/// Whether any config that cargo reads in `directory` mentions a runner.
-fn has_own_runner(directory: &Path, environment: &Environment) -> bool {
+fn variables() -> impl Iterator<Item = String> {
+    TARGETS.into_iter().map(|target| format!("CARGO_TARGET_{}_{target}_RUNNER", std::env::consts::ARCH.to_uppercase()))
+}
+
+/// The variable or the file in which cargo, run in `directory`, finds a runner for this machine's own programs.
+fn own_runner(directory: &Path, environment: &Environment) -> Option<String> {
     let default_home = environment.get("HOME").map(|home| Path::new(home).join(".cargo"));
     let home = environment.get("CARGO_HOME").map(PathBuf::from).or(default_home);
-    let mut settings = directory.ancestors().map(|directory| directory.join(".cargo")).chain(home);
-    settings.any(|cargo| std::fs::read_to_string(cargo.join("config.toml")).is_ok_and(|text| text.contains("runner")))
+    let folders = directory.ancestors().map(|directory| directory.join(".cargo")).chain(home);
+    let mut files = folders.flat_map(|cargo| ["config.toml", "config"].map(|name| cargo.join(name)));
+    let has_runner = |file: &PathBuf| {
+        let settings = std::fs::read_to_string(file).ok().and_then(|text| text.parse::<toml::Table>().ok());
+        let mut targets = settings.iter().filter_map(|it| it.get("target")?.as_table()).flatten();
+        targets.any(|(target, keys)| keys.get("runner").is_some() && is_this_machine(target))
+    };
+    let variable = variables().find(|name| environment.get(name).is_some_and(|it| !it.ends_with(" rust-exec")));
+    variable.or_else(|| Some(files.find(has_runner)?.display().to_string()))
+}
+
+/// `target` is a triple, or an expression such as `cfg(unix)`.
+fn is_this_machine(target: &str) -> bool {
+    use std::env::consts::{ARCH, OS};
+    match target.parse::<Platform>() {
+        Ok(Platform::Cfg(expression)) => {
+            let pairs = [("target_arch", ARCH), ("target_os", OS), ("target_family", "unix")];
+            let facts = pairs.map(|(key, value)| format!("{key} = \"{value}\"")).into_iter().chain(["unix".into()]);
+            expression.matches(&Vec::from_iter(facts.filter_map(|fact| fact.parse().ok())))
+        }
+        _ => variables().any(|it| it == format!("CARGO_TARGET_{}_RUNNER", target.to_uppercase().replace('-', "_"))),
+    }
+}
+
+/// Cargo gives the programs that `cargo run` starts no hash.
+fn is_built_as_a_test(binary: &Path) -> bool {
+    let hash = binary.file_name().and_then(|name| Some(name.to_str()?.rsplit_once('-')?.1));
+    hash.is_some_and(|hash| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 /// Runs `binary` and exits with its status. It returns only if the binary cannot be started.
@@ -58,8 +95,7 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
     let has = |flag: &str| words.iter().any(|word| word.starts_with(flag));
     let tests = Binary::at(Path::new(binary));
     let selection = super::selection();
-    let is_test = std::env::var_os(EVENTS_VARIABLE).is_some()
-        && Path::new(binary).parent().is_some_and(|it| it.ends_with("deps"));
+    let is_test = std::env::var_os(EVENTS_VARIABLE).is_some() && is_built_as_a_test(Path::new(binary));
     command.env_remove(EVENTS_VARIABLE).env_remove(SELECTION_VARIABLE);
     let error = match (is_test, &selection) {
         (true, Some(selection)) if has("--list") => list(command.args(&arguments), &tests.own(selection)),
@@ -160,13 +196,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_runner_in_the_default_cargo_home_is_left_alone() {
+    fn only_a_runner_for_this_machine_stands_in_the_way() {
         let (home, project) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let mut environment = Environment::default();
-        environment.set("HOME", home.path().to_str().unwrap());
-        assert!(!has_own_runner(project.path(), &environment));
+        let environment = [("HOME", home.path().to_str().unwrap())].into_iter().collect();
         std::fs::create_dir(home.path().join(".cargo")).unwrap();
-        std::fs::write(home.path().join(".cargo/config.toml"), "target.'cfg(unix)'.runner = 'valgrind'").unwrap();
-        assert!(has_own_runner(project.path(), &environment));
+        for (settings, is_in_the_way) in [
+            ("# for the CI runner", false),
+            ("target.wasm32-wasip1.runner = 'wasmtime'", false),
+            (r#"target.'cfg(target_os = "none")'.runner = 'probe-rs run'"#, false),
+            ("target.'cfg(unix)'.runner = 'valgrind'", true),
+        ] {
+            std::fs::write(home.path().join(".cargo/config.toml"), settings).unwrap();
+            assert_eq!(own_runner(project.path(), &environment).is_some(), is_in_the_way, "{settings}");
+        }
+    }
+
+    #[test]
+    fn a_test_binary_is_known_in_any_directory() {
+        assert!(is_built_as_a_test("target/debug/build/shop/1f/out/orders-0123456789abcdef".as_ref()));
+        assert!(!is_built_as_a_test("target/debug/shop-server".as_ref()));
     }
 }

@@ -39,7 +39,7 @@ impl Kafka {
         let settings = listeners.settings;
         let security = &settings.kafka_security;
         let (id, address, known_as, ephemeral) = match source {
-            Source::Real(address) => (
+            Source::Real(address) | Source::Optional(address) => (
                 address.brokers.iter().map(address::identity).collect::<Vec<_>>().join(","),
                 address.clone(),
                 address.clone(),
@@ -55,6 +55,7 @@ impl Kafka {
         };
         let expected = security.protocol(&known_as);
         let protocol = if ephemeral.is_some() { Protocol::default() } else { expected };
+        security.doubts(protocol).iter().for_each(|doubt| progress::line("warning", doubt));
         let tls = protocol
             .has_tls
             .then(|| security.connector())

@@ -8,6 +8,7 @@ pub mod kafka;
 mod listeners;
 pub mod postgres;
 pub mod proxies;
+mod started;
 mod topology;
 mod trust;
 
@@ -25,14 +26,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{self, PostgresAddress};
 use crate::report::ServerReport;
-use crate::settings::EPHEMERAL;
+use crate::settings::{EPHEMERAL, Source};
 use crate::support::error::Failure;
+use crate::support::progress;
 use crate::support::secrets::Secrets;
 use ephemeral::daemon::Daemon;
 use isolation::fingerprint::Fingerprint;
 use kafka::Kafka;
 use postgres::Postgres;
 use proxies::{Fingerprints, Scopes};
+use started::{Started, StartedPass};
 
 pub use listeners::ListenerFactory;
 pub use topology::{Routing, Topology};
@@ -46,6 +49,10 @@ const LULL_TRIES: usize = 12;
 pub struct Servers {
     postgres: Vec<Postgres>,
     kafka: Vec<Kafka>,
+    /// Under `--capture`.
+    started: Option<Arc<Started>>,
+    /// Why a server that the environment names was left out.
+    pub absence: Option<Failure>,
     ledger: Arc<Mutex<Ledger>>,
     authority: Option<Vec<u8>>,
     is_standing: bool,
@@ -64,6 +71,7 @@ pub struct LocalPass<'a> {
     is_standing: bool,
     postgres: Vec<(&'a Postgres, scenarios::internal::PostgresPass)>,
     kafka: Vec<(&'a Kafka, scenarios::internal::KafkaPass)>,
+    started: Option<StartedPass>,
 }
 
 impl Servers {
@@ -76,9 +84,10 @@ impl Servers {
         ledger.strike(|entry| entry.server == EPHEMERAL).map_err(Failure::blocked("cannot write the ledger"))?;
         let ledger = Arc::new(Mutex::new(ledger));
         let mut postgres = Vec::<Postgres>::new();
-        let mut kafka = vec![];
+        let (mut kafka, mut absence) = (vec![], None);
         for (number, source) in listeners.settings.postgres.iter().enumerate() {
-            let server = Postgres::start(source, number, listeners, &ledger).await?;
+            let started = Postgres::start(source, number, listeners, &ledger).await;
+            let Some(server) = unless_optional(started, source, &mut absence)? else { continue };
             let PostgresAddress { endpoint, user, password, database, .. } = &server.route.address;
             password.iter().for_each(|password| secrets.add(password, &[user, database]));
             if postgres.iter().all(|other| !address::is_same_server(&other.route.address.endpoint, endpoint)) {
@@ -86,11 +95,12 @@ impl Servers {
             }
         }
         for (number, source) in listeners.settings.kafka.iter().enumerate() {
-            kafka.push(Kafka::start(source, number, listeners).await?);
+            kafka.extend(unless_optional(Kafka::start(source, number, listeners).await, source, &mut absence)?);
         }
         let offers_tls = postgres.iter().any(|it| it.route.offers_tls) || kafka.iter().any(|it| it.route.offers_tls);
         let authority = if offers_tls { listeners.authority.certificate().map(Vec::from) } else { None };
-        Ok(Self { postgres, kafka, ledger, authority, is_standing: listeners.settings.is_standing })
+        let (started, is_standing) = (Started::of(listeners), listeners.settings.is_standing);
+        Ok(Self { postgres, kafka, started, absence, ledger, authority, is_standing })
     }
 
     /// Further proxies in front of the same Postgres servers. A job writes only to copies and to databases that its run
@@ -100,7 +110,8 @@ impl Servers {
         let postgres = self.postgres.iter().enumerate().map(|(at, server)| server.for_job(at, listeners, &ledger));
         let postgres = postgres.collect::<Result<_, _>>()?;
         let authority = self.authority.as_ref().and(listeners.authority.certificate().map(Vec::from));
-        Ok(Self { postgres, kafka: vec![], ledger, authority, is_standing: false })
+        let started = Started::of(listeners);
+        Ok(Self { postgres, kafka: vec![], started, absence: None, ledger, authority, is_standing: false })
     }
 
     pub fn topology(&self) -> Topology {
@@ -148,6 +159,11 @@ impl Servers {
             }),
         );
         cleanup
+    }
+
+    /// Those that the suite has been seen to start.
+    pub fn started(&self) -> Vec<ServerReport> {
+        self.started.iter().flat_map(|started| started.reports()).collect()
     }
 
     fn describe(&self) -> Vec<ServerReport> {
@@ -207,8 +223,10 @@ impl Servers {
     }
 
     pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<LocalPass<'_>, Failure> {
+        let started = self.started.as_ref().map(|started| started.begin(pass, rehearsed)).transpose();
+        let started = started.map_err(Failure::blocked("cannot prepare --capture"))?;
         let mut local_pass =
-            LocalPass { pass: pass.clone(), is_standing: self.is_standing, postgres: vec![], kafka: vec![] };
+            LocalPass { pass: pass.clone(), is_standing: self.is_standing, postgres: vec![], kafka: vec![], started };
         for server in &self.postgres {
             let model = rehearsed.postgres.get(&server.state.server.id).cloned().unwrap_or_default();
             local_pass
@@ -229,9 +247,28 @@ impl Servers {
     }
 }
 
+/// `None` for a server that cannot be used, and that the command can do without.
+fn unless_optional<T, Address>(
+    server: Result<T, Failure>,
+    source: &Source<Address>,
+    absence: &mut Option<Failure>,
+) -> Result<Option<T>, Failure> {
+    match (server, source) {
+        (Err(failure @ Failure::Blocked(_)), Source::Optional(_)) => {
+            progress::line("left out", &failure.to_string());
+            *absence = Some(failure);
+            Ok(None)
+        }
+        (server, _) => server.map(Some),
+    }
+}
+
 impl LocalPass<'_> {
     /// Detaches the proxies from the pass, and removes the foreign data.
     pub async fn end(&self) {
+        if let Some(started) = &self.started {
+            started.end().await;
+        }
         for (cluster, server_pass) in &self.kafka {
             cluster.proxy.detach().await;
             server_pass.end();
@@ -277,6 +314,7 @@ impl LocalPass<'_> {
             cluster.preflight().await?;
             models.kafka.insert(cluster.id.clone(), Arc::new(server_pass.model(&mut usage_report)));
         }
+        self.started.iter().for_each(|started| started.observe(&mut models, &mut usage_report));
         Ok((models, usage_report))
     }
 }

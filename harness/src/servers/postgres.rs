@@ -38,7 +38,7 @@ impl Postgres {
     ) -> Result<Self, Failure> {
         let settings = listeners.settings;
         let (address, known_as, ephemeral) = match source {
-            Source::Real(address) => (address.clone(), address.clone(), None),
+            Source::Real(address) | Source::Optional(address) => (address.clone(), address.clone(), None),
             Source::Ephemeral { replaces } => {
                 let (address, daemon) = ephemeral::postgres::start(replaces.as_ref(), &settings.environment).await?;
                 let usual = Endpoint::Tcp { host: "localhost".into(), port: DEFAULT_PORT };

@@ -69,7 +69,7 @@ impl Proxies {
         if capture.is_some() {
             let captured: Vec<_> =
                 topology.routes(Routing::Direct, None).iter().map(|route| route.from.to_string()).collect();
-            progress::line("capturing", &captured.join(", "));
+            progress::line("capturing", &[captured, vec!["servers that the suite starts".into()]].concat().join(", "));
         }
         Self::with_routes(host, topology, capture, settings, scratch)
     }
@@ -77,9 +77,11 @@ impl Proxies {
     /// Further proxies in front of the same Postgres servers.
     pub async fn for_job(&self, settings: &Settings, scratch: &Path) -> Result<Self, Failure> {
         let own = self.own().ok_or_else(|| Failure::Internal("an attached check has no jobs".into()))?;
-        let servers = own.for_job(&ListenerFactory::new(settings, scratch, None)?)?;
+        let capture = start_capture(settings, scratch).await?;
+        let diversions = capture.as_ref().map(|capture| capture.diversions(Routing::ThroughProxy));
+        let servers = own.for_job(&ListenerFactory::new(settings, scratch, diversions)?)?;
         let topology = servers.topology();
-        Self::with_routes(Host::Own(servers), topology, start_capture(settings, scratch).await?, settings, scratch)
+        Self::with_routes(Host::Own(servers), topology, capture, settings, scratch)
     }
 
     /// Prepares what leads a suite to the proxies of `topology`.

@@ -67,7 +67,7 @@ impl PostgresRoute {
             (_, Some(trust)) => (&self.proxy, ClientTls::ProxyCa(trust.bundle.clone())),
             (_, None) => (&self.proxy, ClientTls::Unchanged),
         };
-        Route { from: self.known_as.endpoint.clone(), to: to.clone(), tls }
+        Route { from: self.known_as.endpoint.clone(), user: Some(self.known_as.user.clone()), to: to.clone(), tls }
     }
 
     fn address_by(&self, route: Route) -> PostgresAddress {
@@ -92,7 +92,12 @@ impl Topology {
         let brokers = self.kafka.iter().flat_map(|cluster| {
             cluster.known_as.brokers.iter().zip(cluster.address_by(routing).brokers.iter().cycle())
         });
-        let kafka = brokers.map(|(from, to)| Route { from: from.clone(), to: to.clone(), tls: ClientTls::Unchanged });
+        let kafka = brokers.map(|(from, to)| Route {
+            from: from.clone(),
+            user: None,
+            to: to.clone(),
+            tls: ClientTls::Unchanged,
+        });
         self.postgres.iter().map(|server| server.route(routing, trust)).chain(kafka).collect()
     }
 

@@ -18,6 +18,7 @@ use crate::support::error::Failure;
 use crate::support::files::read_text;
 
 const DEFAULT_PATH: &str = "cotenant.toml";
+const DEFAULT_ACCEPTED: &str = "cotenant.accepted.toml";
 const VERSION: u32 = 1;
 const CLAIMABLE: [&str; 7] = ["table:", "topic:", "group:", "role:", "database:", "sessions:", "catalog:"];
 
@@ -84,7 +85,10 @@ pub struct Config {
     #[serde(alias = "tls_key")]
     tls_key: Option<PathBuf>,
     /// The file of accepted findings.
-    pub accepted: Option<PathBuf>,
+    accepted: Option<PathBuf>,
+    /// Where this file is.
+    #[serde(skip)]
+    path: PathBuf,
     /// Overrides, by kind, whether a finding fails the check.
     pub severity: BTreeMap<FindingId, SeverityOverride>,
     pub claim: Vec<Claim>,
@@ -113,7 +117,13 @@ impl Config {
         let Some(path) = path.or(Some(Path::new(DEFAULT_PATH)).filter(|path| path.exists())) else {
             return Ok(Self::default());
         };
-        Self::parse(&read_text(path)?).map_err(Failure::usage(path.display()))
+        Ok(Self { path: path.into(), ..Self::parse(&read_text(path)?).map_err(Failure::usage(path.display()))? })
+    }
+
+    /// The file of accepted findings. One in the current directory is still used if there is none beside this file.
+    pub fn accepted(&self) -> PathBuf {
+        let (beside, here) = (self.path.with_file_name(DEFAULT_ACCEPTED), Path::new(DEFAULT_ACCEPTED));
+        self.accepted.clone().unwrap_or(if !beside.exists() && here.exists() { here.into() } else { beside })
     }
 
     pub fn network(&self) -> NetworkOptions {

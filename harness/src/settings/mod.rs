@@ -1,5 +1,6 @@
 //! Flags, config and environment, merged and checked. Nothing here connects to anything.
 
+pub mod env_file;
 pub mod faults;
 pub mod file;
 pub mod network;
@@ -7,6 +8,7 @@ pub mod options;
 mod passwords;
 pub mod scope;
 pub mod shard;
+mod sources;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -26,10 +28,11 @@ pub use options::Neighbours;
 use options::Options;
 use scope::Scope;
 use shard::Shard;
+pub use sources::Source;
+use sources::Sources;
 
 pub const EPHEMERAL: &str = "ephemeral";
 pub const DEFAULT_OUT: &str = "cotenant.out";
-pub const DEFAULT_ACCEPTED: &str = "cotenant.accepted.toml";
 /// Holds the token of `serve`'s API.
 pub const TOKEN_VARIABLE: &str = "COTENANT_TOKEN";
 const DEFAULT_BACKLOG: usize = 250_000;
@@ -73,43 +76,6 @@ pub struct Settings {
     pub environment: Environment,
 }
 
-#[derive(Clone)]
-pub enum Source<Address> {
-    Real(Address),
-    /// It takes the place of the server that the environment names.
-    Ephemeral {
-        replaces: Option<Address>,
-    },
-}
-
-impl<Address> Source<Address> {
-    pub fn real(&self) -> Option<&Address> {
-        if let Self::Real(address) = self { Some(address) } else { None }
-    }
-
-    /// The servers that `flag` was given, or else the one that was `discovered`.
-    fn all(
-        flag: &str,
-        given: &[String],
-        discovered: Result<Option<Address>, String>,
-        parse: impl Fn(&str) -> Result<Address, String>,
-    ) -> Result<Vec<Self>, Failure> {
-        let real = |text: &String| match text.trim() {
-            EPHEMERAL => Err(Failure::Usage(format!("{flag} ephemeral must come first, and only once"))),
-            text => parse(text).map(Self::Real).map_err(Failure::usage(flag)),
-        };
-        match given.split_first() {
-            None => Ok(discovered.map_err(Failure::Usage)?.into_iter().map(Self::Real).collect()),
-            Some((first, rest)) if first.trim() == EPHEMERAL => {
-                std::iter::once(Ok(Self::Ephemeral { replaces: discovered.ok().flatten() }))
-                    .chain(rest.iter().map(real))
-                    .collect()
-            }
-            Some(_) => given.iter().map(real).collect(),
-        }
-    }
-}
-
 impl Settings {
     pub fn load(options: Options, command: Vec<String>) -> Result<Self, Failure> {
         let mut settings = Self::unchecked(options, command)?;
@@ -137,7 +103,9 @@ impl Settings {
         if self.network.attach.is_some() {
             return Ok(());
         }
-        self.fit_scenarios_to(!self.postgres.is_empty(), !self.kafka.is_empty())?;
+        // A server that the suite starts itself is not known yet.
+        let captures = self.network.capture;
+        self.fit_scenarios_to(captures || !self.postgres.is_empty(), captures || !self.kafka.is_empty())?;
         self.listens = Listens::parse(&self.network.listen, self.postgres.len(), self.kafka.len())
             .map_err(Failure::usage("--listen"))?;
         self.permits(&self.scenarios, self.rules.writes_through)
@@ -150,13 +118,13 @@ impl Settings {
         mut environment: Environment,
     ) -> Result<Self, Failure> {
         let either = |flags: Vec<String>, configured| if flags.is_empty() { configured } else { flags };
-        let network = options.network.or(config.network());
+        let (network, accepted) = (options.network.or(config.network()), config.accepted());
         if network.tls_cert.is_some() != network.tls_key.is_some() {
             return Err(Failure::Usage("--tls-cert and --tls-key go together".into()));
         }
         let env_file = options.env_file.or(config.env_file);
         if let Some(path) = &env_file {
-            environment.add_file(path)?;
+            env_file::add_to(&mut environment, path)?;
         }
         let junit = options.junit.or(config.junit);
         if let Some(pattern) = &junit {
@@ -168,6 +136,9 @@ impl Settings {
         }
         let named = either(options.scenario, config.scenario);
         let (postgres, kafka) = (either(options.postgres, config.postgres), either(options.kafka, config.kafka));
+        let allows_remote = options.allow_remote || config.allow_remote;
+        let Sources { postgres, kafka } =
+            Sources::of([&postgres, &kafka], &environment, network.capture, allows_remote)?;
         let properties = network.kafka_config.as_deref().map(files::read_text).transpose()?;
         let origin = network.kafka_config.as_deref().unwrap_or(Path::new("KAFKA_SECURITY_PROTOCOL")).display();
         let kafka_security =
@@ -178,15 +149,13 @@ impl Settings {
             network,
             listens: Listens::default(),
             is_standing: false,
-            postgres: Source::all("--postgres", &postgres, PostgresAddress::discover(&environment), |text| {
-                PostgresAddress::parse(text, &environment)
-            })?,
-            kafka: Source::all("--kafka", &kafka, KafkaAddress::discover(&environment), KafkaAddress::parse)?,
+            postgres,
+            kafka,
             scenarios: scenarios(&named)?,
             named_scenarios: named,
             neighbours: options.neighbours.or(config.neighbours).unwrap_or_default(),
             is_strict: options.strict || config.strict,
-            allows_remote: options.allow_remote || config.allow_remote,
+            allows_remote,
             in_place: options.in_place || config.in_place,
             delay: options.delay.or(config.delay).map(|text| duration("delay", &text)).transpose()?,
             // Short enough to type, and exact in any JSON reader.
@@ -206,7 +175,7 @@ impl Settings {
             }),
             shows_values: options.show_values || config.show_values,
             severities: config.severity,
-            accepted: config.accepted.unwrap_or_else(|| DEFAULT_ACCEPTED.into()),
+            accepted,
             shard: None,
             scope: Scope::default(),
             can_replay: true,
@@ -243,7 +212,7 @@ impl Settings {
     pub fn fit_scenarios_to(&mut self, has_postgres: bool, has_kafka: bool) -> Result<(), Failure> {
         if !has_postgres && !has_kafka {
             return Err(Failure::Usage(
-                "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, or use --postgres ephemeral".into(),
+                "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, or use --postgres ephemeral. If the suite starts its own, use --capture".into(),
             ));
         }
         for (kind, flag, is_there) in

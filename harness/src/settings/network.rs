@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Args, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NetworkOptions {
-    /// Linux: also route hard-coded addresses through the proxy
+    /// Linux: also proxy hard-coded addresses, and servers that the suite starts itself
     #[arg(long)]
     pub capture: bool,
     /// Pin a proxy's port; KIND is postgres or kafka; repeatable [default: any free one, on loopback]

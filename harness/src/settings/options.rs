@@ -19,10 +19,10 @@ pub enum Neighbours {
 
 #[derive(Args, Default)]
 pub struct Options {
-    /// The real server, or `ephemeral` for a throwaway one; repeatable [default: from DATABASE_URL or PG*]
+    /// The real server, or `ephemeral` for a throwaway one; repeatable [default: from DATABASE_URL, PG* or the like]
     #[arg(long, value_name = "URL")]
     pub postgres: Vec<String>,
-    /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or KAFKA_BROKERS]
+    /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or the like]
     #[arg(long, value_name = "HOST:PORT[,...]")]
     pub kafka: Vec<String>,
     /// What the neighbour does: writer, flood, slow, late-join, shuffle, history, twin, redeliver, all or none

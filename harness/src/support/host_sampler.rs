@@ -43,7 +43,9 @@ impl Counters {
         let field = |text: &str, name: &str| {
             text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<u64>().ok())
         };
-        let (cpu, memory) = (read("cpu.stat"), read("memory.events"));
+        // The other file counts what happens in descendants too, and an ancestor's include our siblings.
+        let events = if cgroup.join("memory.events.local").exists() { "memory.events.local" } else { "memory.events" };
+        let (cpu, memory) = (read("cpu.stat"), read(events));
         let events = ["high", "max", "oom_kill"].iter().filter_map(|name| field(&memory, name));
         Self {
             throttled_us: field(&cpu, "throttled_usec")
@@ -113,4 +115,18 @@ fn own_cgroups() -> Vec<PathBuf> {
         })
     });
     directories.flatten().filter(|directory| directory.exists()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_siblings_hits_of_its_memory_limit_are_not_counted() {
+        let parent = tempfile::tempdir().unwrap();
+        fs::write(parent.path().join("memory.events"), "high 0\nmax 40\noom_kill 1\n").unwrap();
+        assert_eq!(Counters::of(parent.path()).memory_events, 41);
+        fs::write(parent.path().join("memory.events.local"), "high 0\nmax 2\noom_kill 0\n").unwrap();
+        assert_eq!(Counters::of(parent.path()).memory_events, 2);
+    }
 }

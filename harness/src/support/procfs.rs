@@ -30,16 +30,20 @@ pub fn outside_process(origin: Origin, runners: &[i32]) -> Option<String> {
 pub fn activity(pid: i32, thread: Option<i32>) -> Activity {
     // The unit of times in /proc on every architecture.
     const TICK: Duration = Duration::from_millis(10);
-    // They follow the name, which may hold anything.
-    let fields = |directory: &Path| {
-        let stat = fs::read_to_string(directory.join("stat")).unwrap_or_default();
-        stat.rsplit(") ").next().unwrap_or_default().to_string()
-    };
     let process =
         fields(Path::new(&thread.map_or(format!("/proc/{pid}"), |thread| format!("/proc/{pid}/task/{thread}"))));
     let ticks: u32 = process.split(' ').skip(11).take(2).filter_map(|field| field.parse::<u32>().ok()).sum();
-    let is_running = entries(&format!("/proc/{pid}/task")).any(|thread| fields(&thread.path()).starts_with(['R', 'D']));
-    Activity { is_running, cpu: TICK * ticks }
+    Activity { is_running: is_running(pid), cpu: TICK * ticks }
+}
+
+pub fn is_running(pid: i32) -> bool {
+    entries(&format!("/proc/{pid}/task")).any(|thread| fields(&thread.path()).starts_with(['R', 'D']))
+}
+
+/// Those of a process or thread that follow its name, which may hold anything.
+fn fields(directory: &Path) -> String {
+    let stat = fs::read_to_string(directory.join("stat")).unwrap_or_default();
+    stat.rsplit(") ").next().unwrap_or_default().into()
 }
 
 fn holds(origin: Origin) -> Option<Box<dyn Fn(i32) -> bool>> {

@@ -23,11 +23,12 @@ mod wire;
 use std::io;
 use std::sync::Arc;
 
-use crate::net::ListenConfig;
+use crate::net::sniff::Incoming;
 use crate::net::tap_slot::TapSlot;
+use crate::net::{ListenConfig, Upstream};
 use crate::socket::Endpoint;
 use crate::tls::Connector;
-use relay::addresses::{Brokers, ListenerKind};
+use relay::addresses::{BrokerListener, Brokers, ListenerKind};
 
 pub use client::Connection;
 pub use client::login::Login;
@@ -63,6 +64,19 @@ impl Proxy {
     /// Like [`Self::address_of`], for connections that are diverted from the broker.
     pub fn diversion_of(&self, broker: &Endpoint) -> io::Result<Endpoint> {
         self.brokers.listener(broker, ListenerKind::Diverted, None)
+    }
+
+    /// Serves a connection that was meant for `broker`, and was accepted elsewhere. The broker may go away at any time.
+    #[doc(hidden)]
+    pub fn serve(&self, broker: &Endpoint, Incoming { socket, peer }: Incoming) {
+        let broker_listener = Arc::new(BrokerListener {
+            brokers: self.brokers.clone(),
+            broker: Upstream { endpoint: broker.clone(), tls: None },
+            acceptor: None,
+            kind: ListenerKind::Diverted,
+            was_reached: false.into(),
+        });
+        self.brokers.listeners.admit(socket, peer, |accepted| relay::serve(accepted, broker_listener));
     }
 
     pub fn connections(&self) -> usize {

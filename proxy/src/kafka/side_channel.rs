@@ -30,6 +30,7 @@ impl SideChannel<'_> {
 
     /// Appends `count` records that only this run's clients will see, repeating `records` as needed.
     pub async fn splice(&mut self, partition: &Partition, records: &[Record], count: usize) -> Result<(), WireError> {
+        self.check_clients()?;
         let Partition { topic, index } = partition;
         if self.log.lock().map(topic, *index).anchor().is_none() {
             let end = self.broker.end_offset(partition).await?;
@@ -52,8 +53,14 @@ impl SideChannel<'_> {
 
     /// Really produces a record, which later runs will not see.
     pub async fn write(&mut self, partition: &Partition, record: &Record) -> Result<(), WireError> {
+        self.check_clients()?;
         let offset = self.broker.produce(partition, record).await?;
-        self.log.lock().hide_later(partition, offset);
+        self.log.lock().hide_later(partition, offset, record);
         Ok(())
+    }
+
+    fn check_clients(&self) -> Result<(), WireError> {
+        const TOO_OLD: &str = "a client uses requests from before Kafka 0.11, whose offsets cotenant cannot translate";
+        if self.log.lock().has_old_client { Err(WireError::Malformed(TOO_OLD.into())) } else { Ok(()) }
     }
 }

@@ -60,7 +60,21 @@ impl<T: ?Sized + Send + Sync + 'static> Listeners<T> {
         connections.wait().await;
     }
 
-    /// Serves `listener` until the handle is dropped. With no tap attached, clients are refused.
+    /// With no tap attached, the client is refused.
+    pub fn admit<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        socket: Socket,
+        peer: Peer,
+        serve: impl FnOnce(Accepted<T>) -> F,
+    ) {
+        if let Some(Attachment { tap, connections, hang_up }) = &*self.attached.lock() {
+            let is_one_too_many = connections.len() >= MOST_CONNECTIONS;
+            let connection = serve(Accepted { socket, peer, tap: tap.clone(), is_one_too_many });
+            connections.spawn(hang_up.clone().run_until_cancelled_owned(connection));
+        }
+    }
+
+    /// Serves `listener` until the handle is dropped.
     pub fn listen<F>(
         self: &Arc<Self>,
         listener: Listener,
@@ -76,11 +90,7 @@ impl<T: ?Sized + Send + Sync + 'static> Listeners<T> {
                     tokio::time::sleep(ACCEPT_RETRY).await;
                     continue;
                 };
-                if let Some(Attachment { tap, connections, hang_up }) = &*listeners.attached.lock() {
-                    let is_one_too_many = connections.len() >= MOST_CONNECTIONS;
-                    let connection = serve(Accepted { socket, peer, tap: tap.clone(), is_one_too_many });
-                    connections.spawn(hang_up.clone().run_until_cancelled_owned(connection));
-                }
+                listeners.admit(socket, peer, &serve);
             }
         }))
     }

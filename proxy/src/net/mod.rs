@@ -2,6 +2,7 @@
 
 pub(crate) mod listeners;
 mod sides;
+pub mod sniff;
 pub(crate) mod tap_slot;
 
 pub use sides::{ListenConfig, Upstream};

@@ -25,6 +25,7 @@ use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::net::listeners::Listeners;
+use crate::net::sniff::Incoming;
 use crate::net::tap_slot::TapSlot;
 use crate::net::{ListenConfig, Upstream};
 use crate::socket::{Endpoint, Listener};
@@ -42,6 +43,7 @@ pub struct Proxy {
     address: Endpoint,
     listeners: Arc<Listeners<dyn Tap>>,
     tap_slot: Option<Arc<TapSlot<dyn Tap>>>,
+    shared: Arc<relay::Shared>,
     _accepting: AbortOnDropHandle<()>,
 }
 
@@ -53,8 +55,15 @@ impl Proxy {
         tap_slot.iter().for_each(|tap_slot| listeners.attach(tap_slot.clone()));
         let acceptor = config.acceptor(&server, Some("postgresql"))?;
         let shared = Arc::new(relay::Shared { server, acceptor, cancels: cancel::Registry::default() });
-        let accepting = listeners.listen(listener, move |accepted| relay::serve(accepted, shared.clone()));
-        Ok(Self { address: config.address(&bound, None), listeners, tap_slot, _accepting: accepting })
+        let of_listener = shared.clone();
+        let accepting = listeners.listen(listener, move |accepted| relay::serve(accepted, of_listener.clone()));
+        Ok(Self { address: config.address(&bound, None), listeners, tap_slot, shared, _accepting: accepting })
+    }
+
+    /// Serves a connection that was accepted elsewhere.
+    #[doc(hidden)]
+    pub fn serve(&self, Incoming { socket, peer }: Incoming) {
+        self.listeners.admit(socket, peer, |accepted| relay::serve(accepted, self.shared.clone()));
     }
 
     pub fn address(&self) -> &Endpoint {

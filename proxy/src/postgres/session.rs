@@ -222,6 +222,7 @@ impl Session {
             types,
             row_limit: 0,
             is_suspended: false,
+            has_unread_parameters: false,
             sqlstate: None,
         }
     }
@@ -262,7 +263,8 @@ impl Session {
             }
             None => (Source::Prepared(String::from_utf8_lossy(name).into()), Arc::default()),
         };
-        let statement = self.statement(source, if frame.truncated { &[] } else { body }, types);
+        let mut statement = self.statement(source, if frame.truncated { &[] } else { body }, types);
+        statement.has_unread_parameters = frame.truncated;
         self.portals.insert(portal.into(), statement.clone());
         Some(statement)
     }

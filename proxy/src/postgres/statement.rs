@@ -17,6 +17,7 @@ pub struct Statement {
     /// The most rows that its Execute asked for, or 0 for all.
     pub(super) row_limit: u32,
     pub(super) is_suspended: bool,
+    pub(super) has_unread_parameters: bool,
     pub(super) sqlstate: Option<[u8; 5]>,
 }
 
@@ -46,6 +47,11 @@ impl Statement {
     /// Whether it stopped at the client's limit on rows. If so, its outcome's row count is only a lower bound.
     pub fn is_suspended(&self) -> bool {
         self.is_suspended
+    }
+
+    /// Whether its parameters came to over 8 MiB, so that [`Self::parameters`] has none of them.
+    pub fn has_unread_parameters(&self) -> bool {
+        self.has_unread_parameters
     }
 
     /// Its error code, if it failed itself. A statement that failed only because its batch did has none.
@@ -123,6 +129,7 @@ mod tests {
             types: Arc::new([23]),
             row_limit: 0,
             is_suspended: false,
+            has_unread_parameters: false,
             sqlstate: None,
         }
     }

@@ -69,6 +69,12 @@ pub struct KafkaStart {
     pub created_topics: Arc<Mutex<BTreeSet<String>>>,
 }
 
+impl PostgresStart<'_> {
+    pub fn scenarios(&self) -> Vec<Box<dyn PostgresScenario>> {
+        enabled_in(self.pass).filter_map(|spec| spec.on_postgres).flat_map(|start| start(self)).collect()
+    }
+}
+
 impl Rehearsed<'_> {
     fn uses_a_standing_table(&self) -> bool {
         self.postgres.iter().any(|model| model.uses_a_standing_table())

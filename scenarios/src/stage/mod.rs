@@ -3,3 +3,4 @@
 pub mod kafka;
 pub mod postgres;
 mod postgres_tap;
+pub mod started;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use cotenant_proxy::postgres::Tap;
 
-use super::postgres_tap::{Recorder, RecorderTap};
-use crate::catalog::{self, PostgresStart};
+use super::postgres_tap::{Recorder, RecorderTap, first_model};
+use crate::catalog::PostgresStart;
 use crate::pass::{ActivePass, Resource, UsageReport};
 use crate::postgres::ServerState;
 use crate::postgres::cleanup::sweep::{self, Patience, Swept, sweep};
@@ -51,11 +51,10 @@ impl ServerState {
         let neighbour = pass
             .row_scenario()
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
-        let start = PostgresStart { pass, state: self, rehearsed, neighbour: neighbour.as_ref() };
-        let scenarios =
-            catalog::enabled_in(pass).filter_map(|spec| spec.on_postgres).flat_map(|it| it(&start)).collect();
+        let scenarios = PostgresStart { pass, state: self, rehearsed, neighbour: neighbour.as_ref() }.scenarios();
         let namesakes = if pass.is_quiet() { Namesakes::of(&snapshot) } else { Namesakes::default() };
-        let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios, namesakes);
+        let model = first_model(pass, rehearsed);
+        let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios, namesakes, model);
         Ok(PostgresPass { state: self.clone(), pass: pass.clone(), recorder, snapshot, row_counts, neighbour })
     }
 }

@@ -33,7 +33,8 @@ const MOST_LOOKS_AT_SESSIONS: usize = 1000;
 const QUERY_CANCELED: &str = "57014";
 
 pub struct Recorder {
-    pub model: Mutex<Model>,
+    /// The servers that a suite starts share one.
+    pub model: Arc<Mutex<Model>>,
     pub derived: Mutex<Derived>,
     pub contention: Mutex<Contention>,
     pub log: Mutex<UsageLog>,
@@ -52,9 +53,10 @@ impl Recorder {
         rehearsed: Arc<Model>,
         scenarios: Vec<Box<dyn PostgresScenario>>,
         namesakes: Namesakes,
+        model: Arc<Mutex<Model>>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            model: Mutex::new(pass.extends().map(|tests| rehearsed.without(tests)).unwrap_or_default()),
+            model,
             derived: Mutex::default(),
             contention: Mutex::default(),
             log: Mutex::default(),
@@ -66,6 +68,11 @@ impl Recorder {
             scenarios,
         })
     }
+}
+
+/// What a run's model begins as.
+pub fn first_model(pass: &ActivePass, rehearsed: &Model) -> Arc<Mutex<Model>> {
+    Arc::new(Mutex::new(pass.extends().map(|tests| rehearsed.without(tests)).unwrap_or_default()))
 }
 
 pub struct RecorderTap(pub Arc<Recorder>);
@@ -99,7 +106,9 @@ impl Tap for RecorderTap {
     }
 
     fn fault(&self, reason: String) {
-        self.0.pass.journal.lock().faults.insert(reason);
+        if !self.0.state.is_started {
+            self.0.pass.journal.lock().faults.insert(reason);
+        }
     }
 
     fn note(&self, sentence: String) {
@@ -296,6 +305,9 @@ impl SessionTap for Session {
         if let Some(reason) = self.routed.screen(&observed.sql, &observed.analysis, &observed.arguments) {
             return self.refuse(reason);
         }
+        if statement.has_unread_parameters() {
+            pass.journal.lock().note("A statement's parameters came to over 8 MiB, and were forwarded unread.".into());
+        }
         let is_insert =
             matches!(observed.analysis.writes.first().map(|write| &write.kind), Some(WriteKind::Insert { .. }));
         if observed.analysis.too_long && !is_insert {
@@ -355,8 +367,8 @@ impl SessionTap for Session {
     }
 
     fn only_watches(&self) -> bool {
-        let Recorder { pass, state, .. } = &*self.recorder;
-        pass.is_quiet() && state.routing().guarded.is_empty() && self.meanings.are_all_plain()
+        let Recorder { pass, state, scenarios, .. } = &*self.recorder;
+        pass.is_quiet() && scenarios.is_empty() && state.routing().guarded.is_empty() && self.meanings.are_all_plain()
     }
 
     fn may_reorder(&self) -> bool {

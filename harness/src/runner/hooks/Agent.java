@@ -2,6 +2,7 @@ package cotenant;
 
 import java.io.ByteArrayOutputStream;
 import java.io.File;
+import java.io.IOException;
 import java.io.OutputStream;
 import java.lang.instrument.Instrumentation;
 import java.nio.file.Files;
@@ -29,7 +30,10 @@ public final class Agent {
                 return;
             }
             Path jar = Paths.get(directory, "listener.jar");
-            if (Files.exists(jar) || build(Paths.get(directory), jar)) {
+            boolean isOld = System.getProperty("java.specification.version").matches("1\\..*|9|1[0-6]");
+            if (isOld || !(Files.exists(jar) || build(Paths.get(directory), jar))) {
+                complain(directory);
+            } else {
                 instrumentation.appendToSystemClassLoaderSearch(new JarFile(jar.toFile()));
                 if (!System.getenv().getOrDefault("COTENANT_SLEEPS", "").isEmpty()) {
                     // One that can retransform runs after a coverage agent's, which knows a class by its bytes.
@@ -37,7 +41,16 @@ public final class Agent {
                 }
             }
         } catch (Exception | LinkageError unsupported) {
-            // The tests run unfollowed.
+            complain(directory);
+        }
+    }
+
+    /** The tests run unfollowed, and cotenant says so. */
+    private static void complain(String directory) {
+        try {
+            Files.write(Paths.get(directory, "unfollowed"), System.getProperty("java.version").getBytes("UTF-8"));
+        } catch (IOException unwritable) {
+            // The tests must still run.
         }
     }
 

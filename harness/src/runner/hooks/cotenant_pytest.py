@@ -3,46 +3,29 @@
 from __future__ import annotations
 
 import inspect
-import json
 import os
-import socket
 from typing import Any, Generator
 
 import cotenant_sleeps
 import pytest
-from cotenant_sleeps import relative
+from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, relative
 
-LONGEST_MESSAGE = 2000
-IS_FOLLOWED = bool(os.environ.get("COTENANT_FEED")) and not os.environ.get("PYTEST_CURRENT_TEST")
-REPORTS_SLEEPS = IS_FOLLOWED and bool(os.environ.get("COTENANT_SLEEPS"))
 # A conftest may import `sleep` by name before any hook of pytest's runs.
-if REPORTS_SLEEPS:
+if REPORTS_SLEEPS and os.environ.get("COTENANT_FEED") and not os.environ.get("PYTEST_CURRENT_TEST"):
     cotenant_sleeps.install()
 
 
-class Feed:
-    def __init__(self, path: str) -> None:
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(path)
-        # Bound now, because a test may patch either.
-        self.write, self.encode = self.socket.sendall, json.JSONEncoder(ensure_ascii=False).encode
-        self.send({"pid": os.getpid(), "reports_sleeps": REPORTS_SLEEPS})
-        self.result: dict[str, Any] | None = None
-        self.test = ""
-        self.has_deselected = False
-
-    def send(self, message: dict[str, Any]) -> None:
-        self.write(self.encode(message).encode(errors="replace") + b"\n")
+class Plugin(Feed):
+    result: dict[str, Any] | None = None
+    test = ""
+    has_deselected = False
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        wanted, excluded = tests_in("COTENANT_SELECTION"), tests_in("COTENANT_EXCLUSION")
-        if wanted is not None or excluded is not None:
-            names = {item.nodeid for item in items}
-            unwanted = names - wanted if wanted is not None else names & (excluded or set())
-            config.hook.pytest_deselected(items=[item for item in items if item.nodeid in unwanted])
+        if self.selects():
+            config.hook.pytest_deselected(items=[item for item in items if not self.is_wanted(item.nodeid)])
             self.has_deselected = bool(items)
-            items[:] = [item for item in items if item.nodeid not in unwanted]
+            items[:] = [item for item in items if self.is_wanted(item.nodeid)]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # The selected tests may be those of a later pytest in the same command, which an error would keep from running.
@@ -104,14 +87,6 @@ class Feed:
         self.socket.close()
 
 
-def tests_in(variable: str) -> set[str] | None:
-    path = os.environ.get(variable)
-    if not path:
-        return None
-    with open(path, encoding="utf-8") as file:
-        return set(json.load(file))
-
-
 def describe(fixture: pytest.FixtureDef[Any]) -> dict[str, Any]:
     code = getattr(inspect.unwrap(fixture.func), "__code__", None)
     place = f"{relative(code.co_filename)}:{code.co_firstlineno}" if code else None
@@ -136,4 +111,4 @@ def location(report: pytest.TestReport | pytest.CollectReport) -> str | None:
 def pytest_configure(config: pytest.Config) -> None:
     path = os.environ.get("COTENANT_FEED")
     if path and not os.environ.get("PYTEST_CURRENT_TEST"):
-        config.pluginmanager.register(Feed(path), "cotenant-feed")
+        config.pluginmanager.register(Plugin(path), "cotenant-feed")

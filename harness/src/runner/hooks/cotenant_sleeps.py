@@ -14,8 +14,11 @@ import time
 from types import FrameType
 from typing import Any, Callable
 
-ROOT = os.path.join(os.getcwd(), "")
+from cotenant_feed import relative
+
 STANDARD_LIBRARY = (os.path.join(os.path.dirname(os.__file__), ""), "<", __file__)
+# What is further out than this hook has started the runner, as manage.py does.
+UNITTEST_HOOK = os.path.join(os.path.dirname(__file__), "cotenant_unittest.py")
 SHORTENED = os.environ.get("COTENANT_SHORTENED", "").split("\n")
 SHORT = float(os.environ.get("COTENANT_SLEEPS") or 0) / 1000
 # Finding who awaits a task takes time in the number of tasks. This is the limit for one line in one test.
@@ -62,7 +65,7 @@ def project_frames(caller: FrameType | None, is_async: bool) -> list[FrameType]:
     """Empty if it is a library that waits. In a task, the frames end at the event loop."""
     frames: list[FrameType] = []
     while caller and not (is_async and caller.f_code.co_filename == asyncio.events.__file__):
-        if is_installed(caller) and not frames:
+        if (is_installed(caller) and not frames) or caller.f_code.co_filename == UNITTEST_HOOK:
             break
         if not is_installed(caller) and not caller.f_code.co_filename.startswith(STANDARD_LIBRARY):
             frames.append(caller)
@@ -99,11 +102,6 @@ def is_main(task: object) -> bool:
     return any("run_until_complete" in getattr(callback, "__qualname__", "") for callback, _ in callbacks)
 
 
-def relative(path: str) -> str:
-    """Needs no current directory, which a fixture may have changed or removed."""
-    return path[len(ROOT) :] if path.startswith(ROOT) else path
-
-
 class Sleep:
     """An object, because a function would turn into a method if a class kept it, and the real one does not."""
 
@@ -121,6 +119,7 @@ class Sleep:
         return "sleep"
 
 
+@functools.lru_cache(maxsize=None)
 def install() -> None:
     real_sleep, real_wait_for = asyncio.sleep, asyncio.wait_for
     real_wait, real_join = threading.Condition.wait, threading.Thread.join

@@ -16,7 +16,9 @@ const socket = connect(COTENANT_FEED).unref();
 const connected = new Promise((resolve) => socket.on("connect", resolve).on("error", resolve));
 /** @param {object} message */
 const send = (message) => socket.write(`${JSON.stringify(message)}\n`);
-send({ pid: process.pid, reports_sleeps: Boolean(process.env.COTENANT_SLEEPS) });
+// Playwright's first process only starts the workers and the web server.
+const servesAll = !process.send && /\/(playwright|@playwright\/test\/cli\.js|playwright\/cli\.js)$/.test(process.argv[1] ?? "");
+send({ pid: process.pid, reports_sleeps: Boolean(process.env.COTENANT_SLEEPS), serves_all: servesAll });
 const takesTurns = Boolean(process.env.COTENANT_ONE_AT_A_TIME);
 
 /** @param {string} test @param {string | null} parent */

@@ -22,7 +22,8 @@ function watchModules() {
     load.call(this, file);
     const { exports } = this;
     if (/\/mocha\/lib\/mocha\.c?js$/.test(file)) require("./mocha.cjs").follow(exports.Runner.prototype);
-    if (file.endsWith("/jest-circus/build/runner.js")) this.exports = require("./jest.cjs").follow(exports.default);
+    if (/\/jest-circus\/(build\/)?runner\.js$/.test(file)) this.exports = require("./jest.cjs").follow(exports.default ?? exports);
+    if (/\/(playwright|@playwright\/test)\/lib\//.test(file)) require("./playwright.cjs").onLoad(file);
   };
 }
 

@@ -10,7 +10,7 @@ const { promiseHooks } = require("node:v8");
 
 const { COTENANT_ROOT = ".", COTENANT_SHORTENED = "", COTENANT_SLEEPS } = process.env;
 const SHORTENED = COTENANT_SHORTENED.split("\n");
-const RUNNERS = /\/node_modules\/(@vitest|jest-circus|mocha)\//;
+const RUNNERS = /\/node_modules\/(@vitest|jest-circus|mocha|playwright)\//;
 // How many promises a helper may put between its timer and the test.
 const MOST_PROMISES = 20;
 const SHORTEST_MS = 5;
@@ -73,7 +73,17 @@ function began(ms) {
     if (test) watchWhoResumes(id, test);
     return result;
   }
-  return { length, end };
+  return { length, end, confirm: () => test.send({ sleep: { id, is_own: true } }) };
+}
+
+/**
+ * For a wait that only a test's own code calls.
+ * @param {number} ms @param {(ms: number) => Promise<void>} wait
+ */
+async function asOwn(ms, wait) {
+  const sleep = began(ms);
+  await wait(sleep?.length ?? ms);
+  sleep?.confirm();
 }
 
 /** Fake timers replace these in turn, and put them back as they would the real ones. */
@@ -103,4 +113,4 @@ function follow(send, test) {
   if (running?.file !== file) running = { send, file };
 }
 
-module.exports = { follow, install };
+module.exports = { asOwn, follow, install };

@@ -4,6 +4,8 @@
 //! cotenant ─▶ stand-in ─▶ supervisor ─▶ command      each connect() waits for the supervisor, which
 //!    └────── routes ─────────▲                       lets it go on, or makes it elsewhere
 //! ```
+//!
+//! During a pass, the supervisor also asks cotenant about each local address that has no route. See `servers::started`.
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
@@ -31,8 +33,8 @@ pub struct Capture {
 #[derive(Clone)]
 pub struct Diversions(PathBuf);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Target {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Target {
     Inet(SocketAddr),
     Unix(PathBuf),
 }
@@ -93,6 +95,11 @@ impl Diversions {
         to.iter().try_for_each(|to| Target::all(from).iter().try_for_each(|from| self.append(from, to)))
     }
 
+    /// The socket on which the supervisor asks. It sends a [`Target`], and gets back the one to connect to, or null.
+    pub fn questions(&self) -> PathBuf {
+        self.0.with_extension("ask")
+    }
+
     fn append(&self, from: &Target, to: &Target) -> io::Result<()> {
         let line = serde_json::to_string(&(from.canonical(), to))? + "\n";
         std::fs::File::options().create(true).append(true).open(&self.0)?.write_all(line.as_bytes())
@@ -100,7 +107,7 @@ impl Diversions {
 }
 
 impl Target {
-    fn all(endpoint: &Endpoint) -> Vec<Self> {
+    pub fn all(endpoint: &Endpoint) -> Vec<Self> {
         match endpoint {
             Endpoint::Tcp { host, port } => {
                 (&**host, *port).to_socket_addrs().into_iter().flatten().map(Self::Inet).collect()

@@ -107,6 +107,14 @@ impl Lab<'_> {
             return Err(spoiled_by(fault));
         }
         let (models, usage_report) = on_servers.observations().await?;
+        if let Some(servers) = self.proxies.own() {
+            totals.servers.truncate(self.proxies.topology.servers.len());
+            totals.servers.extend(servers.started());
+            // The suite has not started the server that was missing, nor any other.
+            if let Some(absence) = servers.absence.as_ref().filter(|_| totals.servers.is_empty() && number == 1) {
+                return Err(absence.clone());
+            }
+        }
         // A suite that passes may well have restarted the server itself.
         if let (Some(outage), Some(_)) = (&usage_report.outage, &failure) {
             return Err(spoiled_by(&format!("{outage} while the tests ran")));
@@ -139,6 +147,12 @@ impl Lab<'_> {
             if let Some(junit) = junit {
                 trial.add_results_from(&junit);
             }
+            totals.warnings.extend(runner::why_unfollowed(
+                &settings.command,
+                &environment,
+                self.scratch_dir.directory(),
+                !trial.results.is_empty() || events.was_heard(),
+            ));
             trial.add_command(name_of_command(settings, secrets), failure, events.was_heard());
             totals.warnings.extend(retry_flags::of_results(&trial));
         }

@@ -11,8 +11,8 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    ApiVersionsRequest, DeleteTopicsRequest, DescribeConfigsRequest, FetchRequest, ListOffsetsRequest, MetadataRequest,
-    MetadataResponse, ProduceRequest, RequestHeader, TopicName,
+    ApiKey, ApiVersionsRequest, DeleteTopicsRequest, DescribeConfigsRequest, FetchRequest, ListOffsetsRequest,
+    MetadataRequest, MetadataResponse, ProduceRequest, RequestHeader, TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -79,6 +79,17 @@ impl Connection {
     pub async fn greet(&mut self) -> Result<&'static str, WireError> {
         let reply = self.ask(0, &ApiVersionsRequest::default()).await?;
         checked(reply.error_code, crate::kafka::wire::versions::release(&reply))
+    }
+
+    /// The ports of the cluster's brokers, or none if it takes a login to ask. `None` if this is only a controller.
+    #[doc(hidden)]
+    pub async fn broker_ports(&mut self) -> Result<Option<Vec<i32>>, WireError> {
+        let offered = self.ask(0, &ApiVersionsRequest::default()).await?.api_keys;
+        if offered.iter().all(|api| api.api_key != ApiKey::FindCoordinator as i16) {
+            return Ok(None);
+        }
+        let brokers = self.metadata(4, &[], false).await.map(|reply| reply.brokers).unwrap_or_default();
+        Ok(Some(brokers.iter().map(|broker| broker.port).collect()))
     }
 
     pub async fn delete_topic(&mut self, topic: &str) -> Result<(), WireError> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::Record;
 use offsets::{OffsetMap, Real, Virtual};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +25,8 @@ pub(super) struct Log {
     pub has_topic_ids: bool,
     /// Nothing may be spliced in.
     pub is_between_runs: bool,
+    /// A client has used a request whose offsets cannot be translated, so the log has to stay as it is.
+    pub has_old_client: bool,
 }
 
 #[derive(Default)]
@@ -31,6 +34,8 @@ struct Topic {
     id: Option<Uuid>,
     /// By partition, the real offsets to hide once the next run begins.
     to_hide: HashMap<i32, BTreeSet<Real>>,
+    /// The latest of them and its partition. Without an id, only this tells the topic from a later one of its name.
+    sample: Option<(i32, Real, Record)>,
     run: Run,
 }
 
@@ -111,8 +116,31 @@ impl Log {
         self.topics.remove(topic);
     }
 
-    pub fn hide_later(&mut self, partition: &Partition, offset: Real) {
-        self.topic(&partition.topic).to_hide.entry(partition.index).or_default().insert(offset);
+    pub fn hide_later(&mut self, partition: &Partition, offset: Real, record: &Record) {
+        let topic = self.topic(&partition.topic);
+        topic.to_hide.entry(partition.index).or_default().insert(offset);
+        topic.sample = Some((partition.index, offset, record.clone()));
+        topic.run.is_identified = true;
+    }
+
+    /// A hidden record and its place, if nothing has shown in this run that the topic is still the same one.
+    pub fn unconfirmed_sample(&self, topic: &str) -> Option<(Partition, Real, Record)> {
+        let known = self.topics.get(topic).filter(|it| !it.run.is_identified && !it.to_hide.is_empty())?;
+        let (index, offset, record) = known.sample.clone()?;
+        Some((Partition { topic: topic.into(), index }, offset, record))
+    }
+
+    pub fn confirm(&mut self, topic: &str, is_the_same: bool) {
+        if !is_the_same && self.unconfirmed_sample(topic).is_some() {
+            let partition_count = self.partition_count(topic);
+            *self.topic(topic) = Topic { run: Run { partition_count, ..Run::default() }, ..Topic::default() };
+        }
+        self.topic(topic).run.is_identified = true;
+    }
+
+    /// Whether clients see every offset as it is.
+    pub fn is_identity(&self) -> bool {
+        self.topics.values().flat_map(|topic| topic.run.maps.values()).all(OffsetMap::is_identity)
     }
 
     pub fn commit(&mut self, group: &str, topic: &str, index: i32, offset: Virtual) -> Real {
@@ -152,7 +180,7 @@ mod tests {
     fn hiding_starts_with_the_next_run_and_ends_when_the_topic_is_made_again() {
         let mut log = Log::default();
         log.learn("t", Uuid::from_u128(1), 1);
-        log.hide_later(&Partition { topic: "t".into(), index: 0 }, Real(0));
+        log.hide_later(&Partition { topic: "t".into(), index: 0 }, Real(0), &record("foreign"));
         assert_eq!(log.map("t", 0).up(Real(3)), Virtual(3));
         log.begin_run();
         assert_eq!(log.map("t", 0).up(Real(3)), Virtual(2));

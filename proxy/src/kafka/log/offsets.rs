@@ -114,8 +114,12 @@ impl OffsetMap {
         self.foreign_from(self.deleted_before).iter().filter_map(timed).find(|(_, time)| *time >= timestamp)
     }
 
+    /// Whether the next record from `offset` on is a foreign one.
     pub fn is_foreign(&self, offset: Virtual) -> bool {
-        self.foreign_from(offset).first().is_some_and(|foreign| foreign.offset == offset)
+        let due = self.foreign_from(offset);
+        // The retired ones come first.
+        let retired = due.partition_point(|foreign| foreign.batch.is_none());
+        due.get(retired).is_some_and(|foreign| foreign.offset.0 - offset.0 == retired as i64)
     }
 
     /// Notes that a client is about to be shown `real`.

@@ -105,7 +105,10 @@ fn merge<'a>(map: &'a OffsetMap, asked: Asked, batches: &[Batch], limit: Real) -
     let (reached, leader_epoch) =
         batches.last().map_or((map.down(asked.offset), asked.leader_epoch), |last| (last.end(), last.leader_epoch()));
     serve_before(&mut out, map.up(reached.min(limit)), leader_epoch);
-    (out.into(), &foreign[..served])
+    // Some clients crash on a reply with nothing but a gap, or go back. The gap can wait for the next record.
+    let out = Bytes::from(out);
+    let is_only_a_gap = served > 0 && Batch::split(&out).all(|batch| batch.is_gap());
+    (if is_only_a_gap { Bytes::new() } else { out }, &foreign[..served])
 }
 
 #[cfg(test)]
@@ -160,6 +163,17 @@ mod tests {
         let records = data.records.unwrap();
         assert_eq!(Batch::split(&records).map(|batch| batch.end().0).collect::<Vec<_>>(), [5, 6]);
         assert_eq!(read(&records), [(5, "2".into())]);
+    }
+
+    #[test]
+    fn a_gap_is_never_sent_alone() {
+        let (mut map, _) = History { steps: vec![(2, 3)], hidden: vec![] }.play();
+        map.saw_end(Real(2));
+        map.append(Batch::of(&record("foreign")));
+        map.retire();
+        let mut data = PartitionData::default().with_high_watermark(2);
+        assert!(splice(&mut map, asked(5, false), &mut data).is_at_end);
+        assert!(data.records.unwrap().is_empty() && !map.is_foreign(Virtual(5)));
     }
 
     #[test]

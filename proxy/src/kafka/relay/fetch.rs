@@ -31,6 +31,10 @@ enum Found {
 impl Relay {
     pub async fn fetch(&mut self, frame: &Frame) -> Result<Frame, WireError> {
         let (header, mut request) = frame.request::<FetchRequest>()?;
+        // In an embedded cluster, a broker's connections are captured too. A replica must get the real log.
+        if request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0 {
+            return self.broker.exchange(frame).await;
+        }
         let version = header.request_api_version;
         let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0));
         let (partitions, asked) = self.translate_request(&mut request);

@@ -3,6 +3,7 @@
 pub(super) mod addresses;
 pub(super) mod fetch;
 pub(super) mod names;
+mod old_versions;
 pub(super) mod produce;
 pub(super) mod translate;
 
@@ -135,6 +136,7 @@ impl Relay {
                     "the client used API {key} v{version}, which it was not offered"
                 )));
             }
+            Ok(api) if versions::is_too_old(key, version) => return self.too_old(request, api, version).await,
             Ok(ApiKey::Produce) => return self.send_produce(request).await.map(|()| None),
             Ok(ApiKey::Fetch) => self.fetch(request).await?,
             Ok(ApiKey::Metadata) => self.metadata(request).await?,
@@ -195,7 +197,17 @@ impl Relay {
             let identified = self.broker.metadata(METADATA_WITH_IDS, &unidentified, false).await?;
             self.learn(&identified);
         }
+        for topic in reply.topics.iter().filter_map(|topic| topic.name.as_ref()) {
+            self.confirm_by_sample(topic).await;
+        }
         Frame::of(&header, &reply, version)
+    }
+
+    /// Records stay hidden only if one of them is still in its place. Otherwise real ones could be hidden instead.
+    async fn confirm_by_sample(&mut self, topic: &str) {
+        let Some((partition, mut offset, sample)) = self.brokers.log.lock().unconfirmed_sample(topic) else { return };
+        let there = self.broker.fetch(&partition, &mut offset, 0).await.unwrap_or_default();
+        self.brokers.log.lock().confirm(topic, there.contains(&sample));
     }
 
     /// Returns the topics whose ids are still to be learnt.

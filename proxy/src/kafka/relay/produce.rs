@@ -59,9 +59,10 @@ impl Relay {
                     if base.0 >= 0
                         && let Some(sent) = produced.iter().find(|sent| sent.partition == partition)
                     {
-                        sent.hide_later
-                            .iter()
-                            .for_each(|position| log.hide_later(&partition, base.plus(*position as i64)));
+                        let records = if sent.hide_later.is_empty() { vec![] } else { sent.records() };
+                        for (at, record) in sent.hide_later.iter().filter_map(|at| Some((*at, records.get(*at)?))) {
+                            log.hide_later(&partition, base.plus(at as i64), record);
+                        }
                         let end = base.plus(sent.span());
                         [base, end]
                             .into_iter()

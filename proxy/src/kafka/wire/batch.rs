@@ -76,6 +76,10 @@ impl Batch {
         Self::assemble(header, &[])
     }
 
+    pub fn is_gap(&self) -> bool {
+        self.0.len() == RECORDS
+    }
+
     fn assemble(mut batch: Vec<u8>, records: &[Stored]) -> Self {
         for record in records {
             let mut body = record.head.to_vec();

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::Message;
+use kafka_protocol::protocol::{Message, VersionRange};
 
 use crate::kafka::client::METADATA_WITH_IDS;
 
@@ -10,36 +10,45 @@ const UNSUPPORTED_VERSION: i16 = 35;
 
 /// The highest version of an API that clients may use, or `None` if it is withdrawn.
 pub(crate) fn highest(key: i16) -> Option<i16> {
+    range(key).map(|range| range.max)
+}
+
+fn range(key: i16) -> Option<VersionRange> {
     use ApiKey::*;
     Some(match ApiKey::try_from(key).ok()? {
-        ApiVersions => ApiVersionsRequest::VERSIONS.max,
-        ConsumerGroupHeartbeat => ConsumerGroupHeartbeatRequest::VERSIONS.max,
-        JoinGroup => JoinGroupRequest::VERSIONS.max,
-        CreateTopics => CreateTopicsRequest::VERSIONS.max,
-        DeleteGroups => DeleteGroupsRequest::VERSIONS.max,
-        SyncGroup => SyncGroupRequest::VERSIONS.max,
-        DeleteRecords => DeleteRecordsRequest::VERSIONS.max,
-        DeleteTopics => DeleteTopicsRequest::VERSIONS.max,
-        DescribeCluster => DescribeClusterRequest::VERSIONS.max,
-        DescribeConfigs => DescribeConfigsRequest::VERSIONS.max,
-        DescribeProducers => DescribeProducersRequest::VERSIONS.max,
-        Fetch => FetchRequest::VERSIONS.max,
-        FindCoordinator => FindCoordinatorRequest::VERSIONS.max,
-        ListOffsets => ListOffsetsRequest::VERSIONS.max,
-        Metadata => MetadataRequest::VERSIONS.max,
-        OffsetCommit => OffsetCommitRequest::VERSIONS.max,
-        OffsetFetch => OffsetFetchRequest::VERSIONS.max,
-        OffsetForLeaderEpoch => OffsetForLeaderEpochRequest::VERSIONS.max,
-        Produce => ProduceRequest::VERSIONS.max,
-        TxnOffsetCommit => TxnOffsetCommitRequest::VERSIONS.max,
+        ApiVersions => ApiVersionsRequest::VERSIONS,
+        ConsumerGroupHeartbeat => ConsumerGroupHeartbeatRequest::VERSIONS,
+        JoinGroup => JoinGroupRequest::VERSIONS,
+        CreateTopics => CreateTopicsRequest::VERSIONS,
+        DeleteGroups => DeleteGroupsRequest::VERSIONS,
+        SyncGroup => SyncGroupRequest::VERSIONS,
+        DeleteRecords => DeleteRecordsRequest::VERSIONS,
+        DeleteTopics => DeleteTopicsRequest::VERSIONS,
+        DescribeCluster => DescribeClusterRequest::VERSIONS,
+        DescribeConfigs => DescribeConfigsRequest::VERSIONS,
+        DescribeProducers => DescribeProducersRequest::VERSIONS,
+        Fetch => FetchRequest::VERSIONS,
+        FindCoordinator => FindCoordinatorRequest::VERSIONS,
+        ListOffsets => ListOffsetsRequest::VERSIONS,
+        Metadata => MetadataRequest::VERSIONS,
+        OffsetCommit => OffsetCommitRequest::VERSIONS,
+        OffsetFetch => OffsetFetchRequest::VERSIONS,
+        OffsetForLeaderEpoch => OffsetForLeaderEpochRequest::VERSIONS,
+        Produce => ProduceRequest::VERSIONS,
+        TxnOffsetCommit => TxnOffsetCommitRequest::VERSIONS,
         // Later versions give the controllers' addresses.
-        DescribeQuorum => 1,
+        DescribeQuorum => VersionRange { min: 0, max: 1 },
         // The broker keeps a share group's offsets record by record.
         ShareGroupHeartbeat | ShareFetch | ShareAcknowledge | DescribeShareGroupOffsets | AlterShareGroupOffsets => {
             return None;
         }
-        _ => i16::MAX,
+        _ => VersionRange { min: 0, max: i16::MAX },
     })
+}
+
+/// Whether the proxy reads this API, and the codec no longer has this version of it. Brokers before 4.0 take them.
+pub(crate) fn is_too_old(key: i16, version: i16) -> bool {
+    range(key).is_some_and(|range| version < range.min)
 }
 
 /// Lowers each API's highest version to [`highest`]. Lowest versions are never raised, because librdkafka infers a

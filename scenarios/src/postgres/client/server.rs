@@ -118,7 +118,7 @@ impl Connection {
         let Ok(begun) = tokio::time::timeout(self.waits.pool, self.run(&sql)).await else {
             self.is_abandoned.store(true, Relaxed);
             let message = "the server did not answer, as when the tests hold all the connections of a pooler";
-            return Err(DbError { cause: Cause::Busy, message: message.into() });
+            return Err(DbError { cause: Cause::Busy, ..DbError::refused(message) });
         };
         self.in_transaction.store(true, Relaxed);
         begun
@@ -253,6 +253,7 @@ impl ToSql for Wire<'_> {
 pub struct DbError {
     pub cause: Cause,
     message: String,
+    is_not_ready: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -273,17 +274,26 @@ pub enum Cause {
 
 impl DbError {
     pub(crate) fn lost(message: String) -> Self {
-        Self { cause: Cause::Lost, message }
+        Self { cause: Cause::Lost, ..Self::refused(message) }
     }
 
     pub(crate) fn refused(message: impl Into<String>) -> Self {
-        Self { cause: Cause::Refused, message: message.into() }
+        Self { cause: Cause::Refused, message: message.into(), is_not_ready: false }
+    }
+
+    /// Whether the server is there, and is starting up or shutting down.
+    #[doc(hidden)]
+    pub fn is_not_ready(&self) -> bool {
+        self.is_not_ready
     }
 }
 
 impl From<std::io::Error> for DbError {
     fn from(error: std::io::Error) -> Self {
-        Self { cause: if TlsError::is_cause_of(&error) { Cause::Tls } else { Cause::Lost }, message: error.to_string() }
+        Self {
+            cause: if TlsError::is_cause_of(&error) { Cause::Tls } else { Cause::Lost },
+            ..Self::refused(error.to_string())
+        }
     }
 }
 
@@ -293,7 +303,7 @@ impl From<tokio_postgres::Error> for DbError {
             let message = error.source().map_or_else(|| error.to_string(), ToString::to_string);
             return Self {
                 cause: if message.contains("password") { Cause::Credentials } else { Cause::Lost },
-                message,
+                ..Self::refused(message)
             };
         };
         let cause = match reply.code() {
@@ -313,6 +323,6 @@ impl From<tokio_postgres::Error> for DbError {
             (_, code) if code.starts_with("22") => format!("a value was refused with {code}: \"{}\"", reply.message()),
             _ => reply.message().into(),
         };
-        Self { cause, message }
+        Self { cause, message, is_not_ready: *reply.code() == SqlState::CANNOT_CONNECT_NOW }
     }
 }

@@ -18,6 +18,8 @@ use crate::postgres::sql::Analyses;
 /// What lasts from pass to pass.
 pub struct ServerState {
     pub server: Server,
+    /// The suite started it in this run, so all that it holds goes with it, at any moment.
+    pub(crate) is_started: bool,
     /// Kept from the end of one pass to the start of the next, since a new backend is slow to read the catalog.
     pub(crate) snapshot_connection: Mutex<Option<SnapshotConnection>>,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
@@ -36,8 +38,17 @@ pub struct ServerState {
 
 impl ServerState {
     pub fn new(server: Server, ledger: Arc<Mutex<Ledger>>) -> Arc<Self> {
+        Self::of(server, ledger, false)
+    }
+
+    pub(crate) fn started(server: Server) -> Arc<Self> {
+        Self::of(server, Arc::new(Mutex::new(Ledger::in_memory())), true)
+    }
+
+    fn of(server: Server, ledger: Arc<Mutex<Ledger>>, is_started: bool) -> Arc<Self> {
         Arc::new(Self {
             server,
+            is_started,
             ledger,
             ledger_of_copies: Mutex::new(Ledger::in_memory()),
             snapshot_connection: Mutex::default(),
@@ -88,7 +99,7 @@ impl ServerState {
 
     /// Whether what is written to the database is thrown away after the pass.
     pub(crate) fn is_copied(&self, database: &str) -> bool {
-        self.routing().copies.contains_key(database)
+        self.is_started || self.routing().copies.contains_key(database)
     }
 
     pub(crate) fn ledger_of(&self, database: &str) -> &Mutex<Ledger> {

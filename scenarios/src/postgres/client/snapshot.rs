@@ -120,7 +120,7 @@ impl CatalogSnapshot {
     }
 }
 
-async fn snapshot_database(
+pub async fn snapshot_database(
     connection: &mut Connection,
     looks_for_rows: bool,
 ) -> Result<Option<DatabaseSnapshot>, DbError> {

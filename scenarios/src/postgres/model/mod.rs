@@ -84,6 +84,8 @@ pub(crate) enum Activity {
     Still,
     Written,
     WrittenByTriggers,
+    /// Each run fills it anew as it creates it, on a server that the suite starts.
+    Seeded,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -108,6 +110,9 @@ pub(crate) struct Usage {
     pub seeded_by_script: bool,
     pub updated: bool,
     pub upserted: bool,
+    /// On a server that the suite starts, the tests that each have a table of this name to themselves.
+    #[serde(default)]
+    pub private_to: BTreeSet<String>,
 }
 
 /// A row that the suite inserted, whether or not it went on to commit.
@@ -343,6 +348,7 @@ impl Usage {
         committed: BTreeSet::new(),
         wiped: false,
         inserted_by: BTreeSet::new(),
+        private_to: BTreeSet::new(),
     };
 
     /// Whether all the writes under this name went to tables other than the one with the qualified `name`.

@@ -22,6 +22,9 @@ pub struct Evidence<'a> {
     /// `None` if this run created it.
     pub at_start: Option<&'a DatabaseSnapshot>,
     pub rehearsed: &'a DatabaseModel,
+    /// The suite starts the server anew in each run, and the rehearsal alone says which tables are the same each time.
+    pub is_started: bool,
+    pub tests: &'a [String],
     /// Bare names of the tables that the suite has written since the rehearsal.
     pub written_since: &'a BTreeSet<String>,
 }
@@ -30,6 +33,7 @@ impl Evidence<'_> {
     pub fn sharing(&self, table: &Table) -> Sharing {
         let rehearsed = self.rehearsed.standing.get(&table.name).map(|standing| standing.activity);
         let origin = match self.at_start {
+            None if self.is_started => rehearsed.is_none().then_some("its name is new in each run"),
             None => Some("this run created its database"),
             Some(snapshot) if !snapshot.schemas.contains_key(&table.schema_oid) => Some("this run created its schema"),
             Some(snapshot) if rehearsed.is_none() && !snapshot.tables.contains_key(&table.name) => {
@@ -48,6 +52,10 @@ impl Evidence<'_> {
             Sharing::Private(reason)
         } else if self.rehearsed.is_named_after_its_test(&table.name, &table.bare_name) {
             Sharing::Private("it is named after the one test that uses it")
+        } else if usage.is_some_and(|usage| self.tests.iter().any(|test| usage.private_to.contains(test))) {
+            Sharing::Private("each test has one of its own")
+        } else if rehearsed == Some(Activity::Seeded) {
+            Sharing::Spared("it is reference data: it is filled where it is created, and never changed")
         } else if self.rehearsed.is_bookkeeping(&table.bare_name) {
             Sharing::Spared("it is migration bookkeeping")
         } else if origin.is_some() || rehearsed == Some(Activity::Written) || is_written_since {
@@ -72,6 +80,8 @@ mod tests {
         Evidence {
             at_start: Some(&DatabaseSnapshot { schemas: [(1, "app".into())].into(), ..DatabaseSnapshot::default() }),
             rehearsed: &DatabaseModel { standing: standing.into_iter().collect(), ..DatabaseModel::default() },
+            is_started: false,
+            tests: &[],
             written_since: &written_since.then_some(bare_name).into_iter().collect(),
         }
         .sharing(&table)

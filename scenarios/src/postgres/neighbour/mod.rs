@@ -127,7 +127,8 @@ impl Neighbour {
     /// What the rehearsal showed of a database, if that outlives a run or tests share it.
     pub fn rehearsed(&self, database: &str) -> Option<&DatabaseModel> {
         let model = self.rehearsed.databases.get(database);
-        let model = model.filter(|model| self.snapshot.of(database).is_some() || !model.contended.is_empty());
+        let is_there = self.state.is_started || self.snapshot.of(database).is_some();
+        let model = model.filter(|model| is_there || !model.contended.is_empty());
         // It takes a rehearsal to keep older rows safe.
         let is_new =
             || !self.snapshot.databases.contains_key(database) && self.state.routing().created.contains(database);
@@ -180,6 +181,7 @@ impl Neighbour {
             let Err(error) = this.fill(&mut connections, &request, &mut name).await else { return true };
             let mut journal = this.pass.journal.lock();
             match error.cause {
+                Cause::Lost if this.state.is_started => {}
                 Cause::Lost => drop(
                     journal
                         .faults
@@ -244,6 +246,12 @@ impl Neighbour {
     /// Whether a withdrawal may have missed rows. On a copy, those that triggers add are in no ledger.
     pub fn may_have_rows_in(&self, database: &str) -> bool {
         self.has_untracked_rows.load(Ordering::Relaxed) || !self.tables_with_foreign_rows(database).is_empty()
+    }
+
+    /// Disconnects soon, until the next request.
+    pub fn hang_up(self: &Arc<Self>) {
+        let this = self.clone();
+        self.tasks.spawn(async move { this.connections.lock().await.databases.clear() });
     }
 
     /// Finishes what is under way and disconnects.

@@ -351,7 +351,8 @@ impl<'a> Planner<'a> {
                 let mut written_since = self.neighbour.state.written_since.lock();
                 let written_since = written_since.entry(self.request.database.clone()).or_default();
                 let at_start = self.at_start.filter(|snapshot| snapshot.oid == self.database.oid);
-                Evidence { at_start, rehearsed: self.knowledge.model, written_since }.sharing(table)
+                let (is_started, tests) = (self.neighbour.state.is_started, &*self.request.tests);
+                Evidence { at_start, rehearsed: self.knowledge.model, is_started, tests, written_since }.sharing(table)
             }
         };
         if sharing != Sharing::SharedIfEmpty {

@@ -13,17 +13,19 @@ const ARCHITECTURE: u32 = if cfg!(target_arch = "aarch64") { 0xC000_00B7 } else 
 const NUMBER_AT: u32 = 0;
 const ARCHITECTURE_AT: u32 = 4;
 
-/// Makes each connect() wait for an answer.
+/// Makes each connect() and getpeername() wait for an answer.
 pub struct Filter(OwnedFd);
 
-/// A connect() that is waiting.
+/// A call that is waiting.
 pub struct Call {
     id: u64,
+    pub is_connect: bool,
     pub thread: u32,
     pub socket: RawFd,
     /// In the caller's memory.
     pub address: u64,
-    pub address_length: usize,
+    /// For getpeername(), where in that memory the length is.
+    pub address_length: u64,
 }
 
 /// Returns whether this is the child. The process must have one thread.
@@ -52,8 +54,9 @@ impl Filter {
         let step = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
         let mut steps = [
             step(BPF_LD | BPF_W | BPF_ABS, ARCHITECTURE_AT, 0),
-            step(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 3),
+            step(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 4),
             step(BPF_LD | BPF_W | BPF_ABS, NUMBER_AT, 0),
+            sock_filter { jt: 1, ..step(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_getpeername as u32, 0) },
             step(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_connect as u32, 1),
             step(BPF_RET | BPF_K, libc::SECCOMP_RET_USER_NOTIF, 0),
             step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
@@ -81,10 +84,11 @@ impl Filter {
                     let [socket, address, length, ..] = call.data.args;
                     return Some(Call {
                         id: call.id,
+                        is_connect: i64::from(call.data.nr) == libc::SYS_connect,
                         thread: call.pid,
                         socket: socket as RawFd,
                         address,
-                        address_length: length as u32 as usize,
+                        address_length: length,
                     });
                 }
                 // The caller has died meanwhile.

@@ -1,7 +1,7 @@
-//! Offers a plugin to pytest through its module path, wherever in the command pytest is.
+//! Offers hooks to pytest and unittest through Python's module path, wherever in the command they are.
 //!
-//! It is offered as an installed package and not demanded with `-p`, so a script that replaces the
-//! module path loses the plugin and nothing else.
+//! pytest's plugin is offered as an installed package and not demanded with `-p`, so a script that replaces the
+//! module path loses the hooks and nothing else.
 
 use std::fs;
 use std::io;
@@ -9,8 +9,20 @@ use std::io;
 use super::{HookTarget, Runner};
 
 const MODULE: &str = "cotenant_pytest";
+const HOOKS: [(&str, &str); 5] = [
+    ("cotenant_feed.py", include_str!("hooks/cotenant_feed.py")),
+    ("cotenant_pytest.py", include_str!("hooks/cotenant_pytest.py")),
+    ("cotenant_sleeps.py", include_str!("hooks/cotenant_sleeps.py")),
+    ("cotenant_unittest.py", include_str!("hooks/cotenant_unittest.py")),
+    ("sitecustomize.py", include_str!("hooks/sitecustomize.py")),
+];
 
-pub(super) const RUNNER: Runner = Runner { commands: &["pytest"], hook };
+pub(super) const RUNNER: Runner = Runner {
+    commands: &["pytest", "unittest", "manage.py test", "django-admin test", "django test"],
+    variable: "PYTHONPATH",
+    hook,
+    obstacle: |_, _| None,
+};
 
 fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> io::Result<()> {
     let directory = directory.join("python");
@@ -18,8 +30,7 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
     fs::create_dir_all(&package)?;
     fs::write(package.join("METADATA"), format!("Metadata-Version: 2.1\nName: {MODULE}\nVersion: 1\n"))?;
     fs::write(package.join("entry_points.txt"), format!("[pytest11]\n{MODULE} = {MODULE}\n"))?;
-    fs::write(directory.join(format!("{MODULE}.py")), include_str!("hooks/cotenant_pytest.py"))?;
-    fs::write(directory.join("cotenant_sleeps.py"), include_str!("hooks/cotenant_sleeps.py"))?;
+    HOOKS.iter().try_for_each(|(name, source)| fs::write(directory.join(name), source))?;
     let directory = directory.to_string_lossy();
     environment.append("PYTHONPATH", ':', &directory);
     if environment.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD").is_some()

@@ -1,0 +1,44 @@
+"""What the hooks for Python's runners share: the line to cotenant, and the tests that it asks for."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import Any
+
+LONGEST_MESSAGE = 2000
+ROOT = os.path.join(os.getcwd(), "")
+REPORTS_SLEEPS = bool(os.environ.get("COTENANT_SLEEPS"))
+
+
+class Feed:
+    def __init__(self, path: str) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.connect(path)
+        # Bound now, because a test may patch either.
+        self.write, self.encode = self.socket.sendall, json.JSONEncoder(ensure_ascii=False).encode
+        self.send({"pid": os.getpid(), "reports_sleeps": REPORTS_SLEEPS})
+        self.wanted, self.excluded = tests_in("COTENANT_SELECTION"), tests_in("COTENANT_EXCLUSION")
+
+    def send(self, message: dict[str, Any]) -> None:
+        self.write(self.encode(message).encode(errors="replace") + b"\n")
+
+    def selects(self) -> bool:
+        return self.wanted is not None or self.excluded is not None
+
+    def is_wanted(self, test: str) -> bool:
+        return test in self.wanted if self.wanted is not None else test not in (self.excluded or ())
+
+
+def tests_in(variable: str) -> set[str] | None:
+    path = os.environ.get(variable)
+    if not path:
+        return None
+    with open(path, encoding="utf-8") as file:
+        return set(json.load(file))
+
+
+def relative(path: str) -> str:
+    """Needs no current directory, which a fixture may have changed or removed."""
+    return path[len(ROOT) :] if path.startswith(ROOT) else path

@@ -1,0 +1,35 @@
+"""Loaded into every Python of the command. It does nothing until unittest is imported."""
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
+
+
+class UnittestFinder:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        spec = PathFinder.find_spec(name) if name == "unittest" else None
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_follow(module: object) -> None:
+                sys.meta_path.remove(self)
+                load(module)  # type: ignore[arg-type]
+                __import__("cotenant_unittest").follow()
+
+            spec.loader.exec_module = load_and_follow  # type: ignore[method-assign]
+        return spec
+
+
+def load_the_one_that_this_hides() -> None:
+    others = [directory for directory in sys.path if directory != os.path.dirname(__file__)]
+    spec = PathFinder.find_spec(__name__, others)
+    if spec and spec.loader:
+        sys.modules[__name__] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[__name__])
+
+
+# A runner that a test starts is none of cotenant's business.
+if os.environ.get("COTENANT_FEED") and not os.environ.get("PYTEST_CURRENT_TEST") and sys.version_info >= (3, 8):
+    sys.meta_path.insert(0, UnittestFinder())
+load_the_one_that_this_hides()

@@ -1,0 +1,105 @@
+//! The Postgres servers that the suite starts, over one pass. They come and go, and share one model.
+
+use std::sync::Arc;
+
+use cotenant_proxy::postgres::{Action, Client, Tap};
+use parking_lot::Mutex;
+
+use super::postgres_tap::{Recorder, RecorderTap, first_model};
+use crate::catalog::PostgresStart;
+use crate::pass::{ActivePass, UsageReport};
+use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
+use crate::postgres::neighbour::Neighbour;
+use crate::postgres::observe::started::{StartedLog, StartedObserver};
+use crate::postgres::{Model, Server, ServerState};
+
+pub struct StartedPostgresPass {
+    pass: Arc<ActivePass>,
+    rehearsed: Arc<Model>,
+    model: Arc<Mutex<Model>>,
+    log: Arc<Mutex<StartedLog>>,
+    recorders: Mutex<Vec<Arc<Recorder>>>,
+    neighbours: Mutex<Vec<Arc<Neighbour>>>,
+}
+
+/// A server that is told to stop may wait for its clients, so the neighbour leaves when the suite does.
+struct LastOut {
+    neighbour: Arc<Neighbour>,
+    connected: Mutex<std::collections::HashSet<u64>>,
+}
+
+impl PostgresScenario for LastOut {
+    fn decide(&self, observed: &ObservedStatement) -> Action {
+        self.connected.lock().insert(observed.client.peer.id);
+        Action::Forward
+    }
+
+    fn closed(&self, client: &Client) {
+        let mut connected = self.connected.lock();
+        if connected.remove(&client.peer.id) && connected.is_empty() {
+            self.neighbour.hang_up();
+        }
+    }
+}
+
+impl StartedPostgresPass {
+    pub fn new(pass: &Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
+        Self {
+            model: first_model(pass, &rehearsed),
+            pass: pass.clone(),
+            rehearsed,
+            log: Arc::default(),
+            recorders: Mutex::default(),
+            neighbours: Mutex::default(),
+        }
+    }
+
+    /// The tap for one more server. Unless it `may_write`, cotenant never connects there itself.
+    pub fn add(&self, server: Server, may_write: bool) -> Arc<dyn Tap> {
+        let Self { pass, rehearsed, .. } = self;
+        let state = ServerState::started(server);
+        let neighbour = pass
+            .row_scenario()
+            .filter(|_| may_write)
+            .map(|scenario| Neighbour::new(scenario, state.clone(), pass.clone(), rehearsed.clone(), Arc::default()));
+        let mut scenarios = PostgresStart { pass, state: &state, rehearsed, neighbour: neighbour.as_ref() }.scenarios();
+        if let Some(neighbour) = neighbour {
+            self.neighbours.lock().push(neighbour.clone());
+            scenarios.push(Box::new(LastOut { neighbour, connected: Mutex::default() }));
+        }
+        let mut recorders = self.recorders.lock();
+        if may_write && pass.is_quiet() {
+            let (number, state, log) = (recorders.len(), state.clone(), self.log.clone());
+            let (read, changing) = Default::default();
+            scenarios.push(Box::new(StartedObserver { number, state, log, read, changing }));
+        }
+        let recorder =
+            Recorder::new(state, pass.clone(), rehearsed.clone(), scenarios, Default::default(), self.model.clone());
+        recorders.push(recorder.clone());
+        Arc::new(RecorderTap(recorder))
+    }
+
+    /// The foreign rows go with their servers.
+    pub async fn end(&self) {
+        let neighbours = std::mem::take(&mut *self.neighbours.lock());
+        for neighbour in neighbours {
+            neighbour.leave().await;
+            self.pass.journal.lock().receipt.removed += neighbour.state.ledger_of_copies.lock().entries().len() as u64;
+        }
+    }
+
+    /// What this pass, once ended, showed about the suite. `None` if it started no server.
+    pub fn model(&self, usage_report: &mut UsageReport) -> Option<Model> {
+        let recorders = std::mem::take(&mut *self.recorders.lock());
+        recorders.first()?;
+        let (mut model, log) = (std::mem::take(&mut *self.model.lock()), self.log.lock());
+        model.settle(&log.catalog, &log.catalog);
+        log.add_to_model(&mut model);
+        for recorder in recorders {
+            let mut usage = std::mem::take(&mut *recorder.log.lock());
+            usage.add_commits(&mut model);
+            usage.add_to_report(&model, [&log.catalog, &log.catalog], usage_report);
+        }
+        Some(model)
+    }
+}
