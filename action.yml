@@ -45,20 +45,37 @@ runs:
         echo "rehearsals=cotenant-rehearsal-$suite-" >>"$GITHUB_OUTPUT"
         echo "rehearsal=cotenant-rehearsal-$suite-$GITHUB_RUN_ID-$RANDOM$RANDOM" >>"$GITHUB_OUTPUT"
 
+    - id: download
+      shell: bash
+      env:
+        RELEASE: ${{ github.server_url }}/${{ github.action_repository }}/releases/download/${{ github.action_ref }}
+      run: |
+        case $(uname) in Darwin) system=apple-darwin ;; *) system=unknown-linux-gnu ;; esac
+        archive=cotenant-$(uname -m | sed s/arm64/aarch64/)-$system.tar.gz
+        mkdir -p "$RUNNER_TEMP/cotenant/bin" && cd "$RUNNER_TEMP/cotenant/bin"
+        # Only a tag has a release. Anything else is built from its source.
+        if curl --fail --silent --location --retry 2 --remote-name-all "$RELEASE/$archive" "$RELEASE/$archive.sha256" &&
+          [ -f "$archive" ]; then
+          shasum -a 256 --check "$archive.sha256"
+          tar xzf "$archive" cotenant
+          echo found=true >>"$GITHUB_OUTPUT"
+        fi
+
     - id: cache
+      if: steps.download.outputs.found != 'true'
       uses: actions/cache/restore@v4
       with:
         path: ${{ runner.temp }}/cotenant
         key: cotenant-${{ runner.os }}-${{ runner.arch }}-${{ steps.source.outputs.hash }}
 
     - id: build
-      if: steps.cache.outputs.cache-hit != 'true'
+      if: steps.cache.outcome == 'success' && steps.cache.outputs.cache-hit != 'true'
       shell: bash
       # From its own directory, so that a toolchain that the project pins does not apply.
       run: cd "$GITHUB_ACTION_PATH" && cargo install --locked --path harness --root "$RUNNER_TEMP/cotenant"
 
     # Saved now, because a job that fails saves no cache at its end.
-    - if: steps.cache.outputs.cache-hit != 'true'
+    - if: steps.build.outcome == 'success'
       uses: actions/cache/save@v4
       with:
         path: ${{ runner.temp }}/cotenant

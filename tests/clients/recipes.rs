@@ -1,6 +1,6 @@
 //! What a team copies is valid: the action, the recipes, the schemas, the completions and the manual's config.
 
-use cotenant_tests::fixtures::pytest;
+use cotenant_tests::fixtures::{action_step, pytest};
 use cotenant_tests::{Cotenant, binary, suite};
 
 fn at_root() -> Cotenant {
@@ -12,7 +12,12 @@ fn the_workflows_pass_actionlint_and_their_schemas() {
     let root = at_root();
     root.directly(&["check-jsonschema", "--builtin-schema", "vendor.github-actions", "action.yml"]);
     root.directly(&["check-jsonschema", "--builtin-schema", "vendor.gitlab-ci", "docs/recipes/gitlab-ci.yml"]);
-    root.directly(&["actionlint", "docs/recipes/github.yml", "docs/recipes/github-shards.yml"]);
+    root.directly(&[
+        "actionlint",
+        "docs/recipes/github.yml",
+        "docs/recipes/github-shards.yml",
+        ".github/workflows/release.yml",
+    ]);
     // As a local action, its inputs are checked too.
     let read = |name: &str| std::fs::read_to_string(suite("../..").join(name)).unwrap();
     let mut repository = Cotenant::default().file("action.yml", &read("action.yml"));
@@ -26,10 +31,8 @@ fn the_workflows_pass_actionlint_and_their_schemas() {
 /// A suite, with the script of the action's main step as `step.sh`.
 fn with_the_action(tests: &str) -> Cotenant {
     let cotenant = pytest(tests);
-    let extract = "import sys, ruamel.yaml as y; print(*[s['run'] for s in y.YAML().load(open(sys.argv[1]))['runs']['steps'] if s.get('id') == 'run'])";
-    let script = cotenant.directly(&["python3", "-c", extract, suite("../../action.yml").to_str().unwrap()]);
     let cotenant = cotenant
-        .file("step.sh", &script)
+        .file("step.sh", &action_step("run"))
         .file("cotenant/bin/.keep", "")
         .env("RUNNER_TEMP", ".")
         .env("GITHUB_OUTPUT", "output");

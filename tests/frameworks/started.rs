@@ -51,10 +51,14 @@ fn an_embedded_postgres_on_a_socket() {
 }
 
 #[test]
-fn a_sleep_on_an_embedded_broker() {
-    let run = spring_on(&Database::for_suites()).run("run --capture --scenario slow", &launch("EmbeddedBrokerTest"));
-    assert_eq!(run.failed(), ["shop.EmbeddedBrokerTest::flawedSleep"], "{}", run.output);
-    assert!(run.finding("flawedSleep")["sleep"]["location"].as_str().unwrap().ends_with("Orders.java:49"));
+fn an_embedded_broker() {
+    let cotenant = spring_on(&Database::for_suites());
+    for (scenario, flawed, kind) in [("slow", "flawedSleep", "sleep"), ("flood", "flawedLastPayload", "owns-topic")] {
+        let run = cotenant.run(&format!("run --capture --scenario {scenario}"), &launch("EmbeddedBrokerTest"));
+        assert_eq!(run.failed(), [format!("shop.EmbeddedBrokerTest::{flawed}")], "{}", run.output);
+        assert!(run.finding(flawed)["kind"] == kind && run.finding(flawed)["line"].is_u64(), "{}", run.output);
+        assert_eq!(run.test("soundAwait")["verdict"], "survived");
+    }
 }
 
 #[test]

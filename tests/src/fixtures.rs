@@ -90,3 +90,10 @@ pub fn check_sound_suite(database: &Database<'_>, seed: u64, tests: usize) -> Fi
     database.sql(&cotenant.directly(&["python3", "test_generated.py"]));
     cotenant.run(&format!("check --seed {seed}"), &["pytest", "test_generated.py"])
 }
+
+/// The script of one step of the GitHub action.
+pub fn action_step(id: &str) -> String {
+    let extract = "import sys, ruamel.yaml as y; \
+        print(*[it['run'] for it in y.YAML().load(open(sys.argv[1]))['runs']['steps'] if it.get('id') == sys.argv[2]])";
+    Cotenant::default().directly(&["python3", "-c", extract, suite("../../action.yml").to_str().unwrap(), id])
+}

@@ -178,7 +178,8 @@ impl TestTracker for TestEvents {
     fn activity(&self, test: &str) -> Activity {
         let runs_it = |source: &&Source| source.running.active.iter().any(|active| active == test);
         let sources = &self.0.lock().sources;
-        let mut activity = sources.iter().find(runs_it).map(|it| procfs::activity(it.pid, it.thread)).unwrap_or_default();
+        let mut activity =
+            sources.iter().find(runs_it).map(|it| procfs::activity(it.pid, it.thread)).unwrap_or_default();
         // A test that waits for its browser or its web server is not yet waiting for the database.
         let mut helpers = sources.iter().filter(|source| source.serves_all).flat_map(|it| procfs::family(it.pid));
         activity.is_running = activity.is_running || helpers.any(procfs::is_running);

@@ -51,7 +51,10 @@ class Container:
             "State": {"Running": bool(self.server), "Status": "running" if self.server else "exited"}
             | {"StartedAt": IMAGE["Created"], "FinishedAt": "0001-01-01T00:00:00Z", "ExitCode": 0},
             "HostConfig": {"NetworkMode": "bridge"},
-            "NetworkSettings": {"Ports": ports, "Networks": {}},
+            "NetworkSettings": {
+                "Ports": ports,
+                "Networks": {"bridge": {"IPAddress": "127.0.0.1", "Gateway": "127.0.0.1"}},
+            },
             "Ports": [{"PrivatePort": 5432, "PublicPort": self.port, "Type": "tcp"}],
         }
 

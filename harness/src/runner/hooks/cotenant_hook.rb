@@ -45,7 +45,7 @@ module Cotenant
     end
 
     def failure(error, file)
-      frame = Array(error.backtrace).reverse.find { |line| line.start_with?("#{file}:") || line.start_with?("#{relative(file)}:") }
+      frame = Array(error.backtrace).reverse.find { |line| line.start_with?("#{file}:", "#{relative(file)}:") }
       location = frame && "#{relative(file)}:#{frame[/:(\d+):in/, 1]}"
       message = error.message.to_s.dup.force_encoding("UTF-8").scrub.strip[0, LONGEST_MESSAGE]
       { outcome: "failed", message: message, location: location }

@@ -35,11 +35,12 @@ class Follower(Feed):
                 setattr(results, method, lambda *arguments: (note(*arguments), original(*arguments))[1])
 
         self.results_object = results
-        also("startTest", lambda test: test is self.test and self.note(test, {"outcome": "passed"}))
-        also("addSkip", lambda test, reason: hasattr(test, "test_case") or self.note(test, {"outcome": "skipped"}))
+        also("startTest", lambda test: self.note(test, {"outcome": "passed"}) if test is self.test else None)
+        # A subtest has a `test_case`, which goes on after it is skipped.
+        also("addSkip", lambda test, _: None if hasattr(test, "test_case") else self.note(test, {"outcome": "skipped"}))
         also("addError", self.fail)
         also("addFailure", self.fail)
-        also("addSubTest", lambda test, subtest, error: error and self.fail(test, error))
+        also("addSubTest", lambda test, _, error: self.fail(test, error) if error else None)
         also("addUnexpectedSuccess", lambda test: self.note(test, {"outcome": "failed", "message": "it passed"}))
 
     def fail(self, test: Any, error: Any) -> None:
