@@ -1,9 +1,10 @@
 //! What only the `cotenant` command needs. It may change in any release.
 
 pub use crate::catalog::Rehearsed;
-pub use crate::heuristics::{chance, diagnosis, names, records, sleeps, test_names, timing};
+pub use crate::heuristics::{chance, diagnosis, names, races, records, sleeps, test_names, timing};
+pub use crate::pass::rivalry;
 pub use crate::pass::{
-    ActivePass, Activity, Aims, Experiment, Fault, FaultKind, Faults, FindingId, Held, Injection, LeftRows,
+    ActivePass, Activity, Aims, Experiment, Fault, FaultError, FaultKind, Faults, FindingId, Held, Injection, LeftRows,
     NeighbourLog, Reach, RecordDelivery, ResourceKind, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, SleepEvent,
     SleepPlan, SleepSite, without_rejected_value,
 };

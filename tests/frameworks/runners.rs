@@ -106,7 +106,7 @@ fn doctor_and_check_say_what_is_not_followed() {
 #[test]
 fn a_jvm_that_cannot_be_followed_is_named() {
     let cotenant = Cotenant::on(&Database::new("")).within(suite("spring"));
-    let [java, rest @ ..] = launch("Launch");
+    let [java, rest @ ..] = launch("shop.Launch");
     let command = [&[java, "--limit-modules=java.se"], &rest[..]].concat();
     cotenant.run("check", &command).says("JUnit is not followed on this Java");
     let old = Cotenant::on(&Database::new("")).file("jdk/release", "JAVA_VERSION=\"11.0.2\"\n").env("JAVA_HOME", "jdk");

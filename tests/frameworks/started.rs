@@ -54,7 +54,7 @@ fn an_embedded_postgres_on_a_socket() {
 fn an_embedded_broker() {
     let cotenant = spring_on(&Database::for_suites());
     for (scenario, flawed, kind) in [("slow", "flawedSleep", "sleep"), ("flood", "flawedLastPayload", "owns-topic")] {
-        let run = cotenant.run(&format!("run --capture --scenario {scenario}"), &launch("EmbeddedBrokerTest"));
+        let run = cotenant.run(&format!("run --capture --scenario {scenario}"), &launch("shop.EmbeddedBrokerTest"));
         assert_eq!(run.failed(), [format!("shop.EmbeddedBrokerTest::{flawed}")], "{}", run.output);
         assert!(run.finding(flawed)["kind"] == kind && run.finding(flawed)["line"].is_u64(), "{}", run.output);
         assert_eq!(run.test("soundAwait")["verdict"], "survived");
@@ -71,7 +71,7 @@ fn testcontainers_for_python() {
 #[test]
 fn testcontainers_for_java() {
     let (_engine, cotenant) = with_an_engine(Cotenant::default().within(suite("spring")));
-    let run = cotenant.run("run --capture --scenario writer", &launch("ContainerIT"));
+    let run = cotenant.run("run --capture --scenario writer", &launch("shop.ContainerIT"));
     assert_eq!(run.exits(1).failed(), ["shop.ContainerIT::flawedCount"]);
 }
 

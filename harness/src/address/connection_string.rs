@@ -122,8 +122,8 @@ impl ConnectionString {
 
     /// Whether it could as well be for MySQL or SQL Server, whose strings have the same keys.
     pub fn may_be_for_another_product(&self) -> bool {
-        matches!(self, Self::Keywords(text) if has_semicolons(text) && text.to_lowercase().contains("server"))
-            && self.get("port").is_none()
+        let says_server = |text| pair_in(text).captures_iter(text).any(|pair| pair[1].eq_ignore_ascii_case("server"));
+        matches!(self, Self::Keywords(text) if has_semicolons(text) && says_server(text)) && self.get("port").is_none()
     }
 
     pub fn is_jdbc(&self) -> bool {

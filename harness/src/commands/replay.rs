@@ -5,7 +5,7 @@ use cotenant_scenarios::postgres::without_values;
 
 use super::clean;
 use crate::judge::check;
-use crate::report::{Finding, REPORT_FILE, Report};
+use crate::report::{self, Finding, REPORT_FILE, Report};
 use crate::runner::Outcome;
 use crate::settings::file::Config;
 use crate::settings::options::Options;
@@ -81,12 +81,15 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         let recurs = check::from_rehearsal(lab, &rehearsal, &[]).await?.iter().any(|found| found.id == finding.id);
         return Ok((rehearsal.journal.traffic > 0).then_some(if recurs { Outcome::Failed } else { Outcome::Passed }));
     }
-    if finding.kind == FindingId::GROWTH {
+    if finding.kind == FindingId::GROWTH || finding.kind.is_in_application() {
         let rehearsal = lab.rehearse().await?;
         lab.context.settings.scenarios = Vec::from_iter(finding.scenario);
         let judged = check::judge_tests(lab, &rehearsal, Some([finding.test.clone()].into())).await?;
-        let outcome =
-            if judged.findings.iter().any(|it| it.test == finding.test) { Outcome::Failed } else { Outcome::Passed };
+        let again = judged.findings.iter().find(|it| it.test == finding.test && it.kind == finding.kind);
+        for line in again.into_iter().flat_map(|it| report::side_by_side(it).into_iter().chain(it.values.clone())) {
+            show(&format!("{}\n", printable(&lab.context.secrets.mask(&line))));
+        }
+        let outcome = if again.is_some() { Outcome::Failed } else { Outcome::Passed };
         return Ok(judged.reason.is_none().then_some(outcome));
     }
     lab.recall_or_rehearse().await?;

@@ -15,7 +15,7 @@ use crate::trial::lab::Lab;
 pub async fn run(flags: FaultOptions, Suite { mut options, command }: Suite) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
     if !flags.is_empty() && options.scenario.iter().any(|name| name != "none") {
-        return Err(Failure::Usage("--slow and --crowd take the place of --scenario, so leave that out".into()));
+        return Err(Failure::Usage("faults such as --slow take the place of --scenario, so leave that out".into()));
     }
     let faults = if flags.is_empty() && options.scenario.is_empty() { config.faults() } else { flags }.parse()?;
     if !faults.0.is_empty() {

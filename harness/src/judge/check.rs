@@ -11,7 +11,7 @@ use super::result::CommandResult;
 use super::selection::Selection;
 use super::sleeps::change::Change;
 use super::verdict::TestEvidence;
-use super::{claims, coverage, inconclusive, rehearsal_warnings, selection, weight};
+use super::{application, claims, coverage, inconclusive, rehearsal_warnings, selection, weight};
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, SAVED_SUITE, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::settings::Neighbours;
@@ -121,6 +121,11 @@ pub async fn judge_tests(
         }
         let Some(has_run) = Failure::unless_cut_short(judged.pass(lab, rehearsal, &scenarios).await)? else { break };
         ran.extend(scenarios.iter().filter(|_| has_run));
+    }
+    for scenario in lab.context.settings.scenarios.clone().into_iter().filter(|_| unusable.is_none()) {
+        let searched = application::judge(lab, rehearsal, &mut judged, scenario).await;
+        let Some(has_run) = Failure::unless_cut_short(searched)? else { break };
+        ran.extend(has_run.then_some(scenario));
     }
     if ran.iter().any(|scenario: &ScenarioId| scenario.is_timing()) && !rehearsal.knows_sleeps {
         let note = "No hook reported the tests' sleeps, so they were judged from traffic alone, which catches fewer.";

@@ -59,6 +59,9 @@ pub fn not_run(lab: &Lab<'_>, ran: &[ScenarioId]) -> Vec<NotRun> {
         let reason = match (lab.rehearsal.has_work_for(*scenario, &lab.context.settings.rules), ran.contains(scenario))
         {
             (true, true) => return None,
+            (false, true) if !lab.rehearsal.tests_to_survey(*scenario, &lab.context.settings.rules).is_empty() => {
+                return None;
+            }
             (true, false) if lab.context.totals.cut_short.is_some() => "the check was cut short",
             (true, false) => "no test was left to judge",
             (false, _) => scenario.idle_when,

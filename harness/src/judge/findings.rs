@@ -180,7 +180,9 @@ impl Finding {
     /// Blames another test, or the same test by another name.
     pub fn rename(&mut self, test: &str) {
         self.test = test.into();
-        self.id = id_of(self.kind, test, self.resource.as_ref());
+        if !self.kind.is_in_application() {
+            self.id = id_of(self.kind, test, self.resource.as_ref());
+        }
     }
 
     /// Notes the fixture among `statements` that sent the trigger, if one did.
@@ -191,7 +193,13 @@ impl Finding {
         Some(fixture)
     }
 
-    fn new(kind: FindingId, test: &str, resource: Option<Resource>, failure: Option<&TestResult>, trials: u32) -> Self {
+    pub(super) fn new(
+        kind: FindingId,
+        test: &str,
+        resource: Option<Resource>,
+        failure: Option<&TestResult>,
+        trials: u32,
+    ) -> Self {
         Self {
             id: id_of(kind, test, resource.as_ref()),
             group: String::new(),
@@ -222,6 +230,7 @@ impl Finding {
             gate: None,
             sleep: None,
             example: None,
+            values: None,
         }
     }
 }
@@ -250,7 +259,7 @@ fn pattern_of(test: &str, test_evidence: &TestEvidence, cause: &Cause, rehearsal
 }
 
 /// Shortens a long text. It cuts between words, because half a password would not be masked.
-fn clipped(text: &str) -> String {
+pub fn clipped(text: &str) -> String {
     match text.get(..text.floor_char_boundary(LONGEST_TEXT)).filter(|start| start.len() < text.len()) {
         Some(start) => format!("{} …", start.rsplit_once(char::is_whitespace).map_or("", |(words, _)| words)),
         None => text.into(),

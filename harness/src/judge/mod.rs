@@ -1,5 +1,6 @@
 //! From runs to verdicts: which runs it takes to judge a test, and what they prove.
 
+mod application;
 pub mod check;
 mod claims;
 mod confirm;

@@ -1,6 +1,6 @@
-//! What `cotenant run` does with `--slow` and `--crowd`: one run with those faults, and no others.
+//! What `cotenant run` does with faults on demand: one run with those faults, and no others.
 
-use cotenant_scenarios::internal::{Experiment, Fault, Faults};
+use cotenant_scenarios::internal::{Experiment, Fault, FaultKind, Faults, ResourceKind};
 
 use super::result::CommandResult;
 use super::{coverage, inconclusive, single_pass};
@@ -12,7 +12,7 @@ use crate::trial::{Plan, Trial, TrialRunner};
 
 pub async fn judge(lab: &mut Lab<'_>, faults: &Faults) -> Result<CommandResult, Failure> {
     let mut is_rehearsed = lab.recall().is_some();
-    let adds_data = faults.0.iter().any(Fault::adds_data);
+    let adds_data = faults.change_data();
     let is_on_unrehearsed_copies = !is_rehearsed && adds_data && lab.copy_unrehearsed().await?;
     if !is_rehearsed && !is_on_unrehearsed_copies && lab.context.settings.adds_rows() {
         progress::line("no copy", "so it takes a rehearsal to keep the rows that are there safe");
@@ -36,7 +36,7 @@ pub async fn judge(lab: &mut Lab<'_>, faults: &Faults) -> Result<CommandResult, 
         is_on_unrehearsed_copies && (!trial.journal.hindered.is_empty() || lab.are_copies_bypassed().await?);
     let reason = inconclusive::about_run(lab, &trial)
         .or_else(|| has_missed_copies.then(|| MISSED_COPIES.into()))
-        .or_else(|| faults.0.iter().find(|fault| !fault.has_fired(&trial.journal)).map(|it| never_fired(it, &trial)));
+        .or_else(|| faults.never_fired(&trial.journal).next().map(|it| never_fired(it, &trial)));
     let verdict = match reason {
         Some(_) => Overall::Inconclusive,
         None if trial.succeeded => Overall::Clean,
@@ -50,13 +50,22 @@ const MISSED_COPIES: &str = "The run was on a copy of the database, and somethin
 
 fn never_fired(fault: &Fault, trial: &Trial) -> String {
     let mut skips = trial.journal.skips.keys().map(|skip| &skip.resource).chain(trial.journal.spared.keys());
-    let why = match (fault.adds_data(), fault.target.is_topic()) {
-        (true, _) if skips.any(|resource| fault.covers(resource)) => "it took no foreign data, as the report says",
-        (true, true) => "the suite produced no record there to model a foreign one on",
-        (true, false) => "no statement read it or drew an id for it, in a database that was copied or new",
-        (false, true) => "no consumer found a record there",
-        (false, false) => "no statement wrote to it by that name",
+    let why = match (fault.kind, fault.target.is(ResourceKind::Table)) {
+        (FaultKind::Slow(_), false) => "no consumer found a record there",
+        (FaultKind::Slow(_), true) => "no statement wrote to it by that name",
+        (FaultKind::Crowd { .. } | FaultKind::Duplicate { .. }, _) if skips.any(|resource| fault.covers(resource)) => {
+            "it took no foreign data, as the report says"
+        }
+        (FaultKind::Crowd { .. }, false) => "the suite produced no record there to model a foreign one on",
+        (FaultKind::Crowd { .. }, true) => {
+            "no statement read it or drew an id for it, in a database that was copied or new"
+        }
+        (FaultKind::Cut { is_applied: true, .. }, true) => {
+            "too few statements named it, or their transaction never committed"
+        }
+        (_, true) => "too few statements named it",
+        (_, false) if fault.target.is_topic() => "too few produces went there",
+        (_, false) => "it committed too seldom",
     };
-    let flag = if fault.adds_data() { "--crowd" } else { "--slow" };
-    format!("{flag} {} never fired: {why}. Check the name.", fault.target)
+    format!("{} {} never fired: {why}. Check the name.", fault.kind.flag(), fault.target)
 }

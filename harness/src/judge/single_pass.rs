@@ -3,7 +3,7 @@
 use super::result::CommandResult;
 use super::rounds::Round;
 use super::verdict::{Cause, TestEvidence};
-use super::{coverage, inconclusive};
+use super::{check, coverage, inconclusive};
 use crate::report::{Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
@@ -13,6 +13,10 @@ use crate::trial::{Plan, Trial, TrialRunner};
 pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let scenarios = lab.context.settings.scenarios.clone();
     let is_quiet = scenarios.is_empty();
+    // One run could show nothing of the application's races.
+    if !is_quiet && scenarios.iter().all(|scenario| scenario.only_tries_the_application()) {
+        return check::judge(lab, None).await;
+    }
     let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
     let mut passes = lab.rehearsal.passes(&scenarios, &lab.context.settings.rules).into_iter();
     let scenarios =

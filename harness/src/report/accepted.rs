@@ -31,11 +31,15 @@ impl Acceptance {
             test: finding.test.clone(),
             kind: finding.kind,
             resource: if is_stable { finding.resource.clone() } else { None },
+            id: finding.kind.is_in_application().then(|| finding.id.clone()),
             note: None,
         }
     }
 
     fn covers(&self, finding: &Finding) -> bool {
+        if let Some(id) = &self.id {
+            return *id == finding.id;
+        }
         let is_same_resource = match (&self.resource, &finding.resource) {
             (Some(accepted), Some(found)) => is_spelling_of(accepted.as_str(), found.as_str()),
             (accepted, _) => accepted.is_none(),
@@ -55,9 +59,11 @@ impl Acceptance {
             FindingId::LEAK if is_whole && self.test == command_line(&report.invocation.command) => {
                 return true;
             }
-            kind => ScenarioId::all().find(|scenario| scenario.finds == kind || scenario.warns_of == Some(kind)),
+            kind => ScenarioId::finding(kind),
         };
-        let has_passed = |verdict| matches!(verdict, Verdict::Survived | Verdict::NotExercised);
+        // A race that no rival could try has not been fixed.
+        let has_passed =
+            |verdict| verdict == Verdict::Survived || (verdict == Verdict::NotExercised && self.id.is_none());
         let is_judged = |verdict| has_passed(verdict) || (verdict == Verdict::Caught && self.kind.is_from_rehearsal());
         let has_run = |test: &TestReport| !test.was_skipped;
         scenario.is_none_or(|scenario| report.scenarios.contains(&scenario))

@@ -13,7 +13,7 @@ pub use formats::FORMATS;
 pub use formats::explain::render as explain;
 pub use formats::github::annotate_for_github;
 pub use formats::terminal::render;
-pub use formats::wording::receipt;
+pub use formats::wording::{receipt, side_by_side};
 pub use locate::{Assertions, locate};
 pub use merge::merge;
 pub use model::*;

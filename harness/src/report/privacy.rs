@@ -44,6 +44,7 @@ impl Report {
             *message = message.as_ref().map(|text| outline(text, assertions.get(test).map_or("", String::as_str)));
         }
         for finding in &mut report.findings {
+            finding.values = None;
             finding.trigger = finding.trigger.take().map(|trigger| match finding.scenario {
                 Some(scenario)
                     if scenario.adds_records.is_some() && finding.resource.as_ref().is_some_and(Resource::is_topic) =>

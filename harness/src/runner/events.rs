@@ -14,6 +14,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
+use cotenant_scenarios::internal::rivalry::Site;
 use cotenant_scenarios::internal::{Activity, SleepEvent};
 use cotenant_scenarios::{Progress, Span, TestTracker, Tests};
 use parking_lot::Mutex;
@@ -48,6 +49,8 @@ struct State {
     reports_sleeps: bool,
     /// The highest id of a connection that has been asked about.
     newest_peer: u64,
+    /// How many times a hook has been asked for a site.
+    questions: u64,
     buffer: Box<[u8]>,
     read_at: Instant,
 }
@@ -59,6 +62,8 @@ struct Source {
     thread: Option<i32>,
     reports_sleeps: bool,
     serves_all: bool,
+    marks_bodies: bool,
+    tells_sites: bool,
     input: File,
     unread: Vec<u8>,
     transcript: Option<Relayed>,
@@ -87,6 +92,7 @@ impl TestEvents {
             was_heard: false,
             reports_sleeps: false,
             newest_peer: 0,
+            questions: 0,
             buffer,
             read_at: Instant::now(),
         }))))
@@ -166,7 +172,7 @@ impl TestTracker for TestEvents {
     }
 
     fn is_running(&self, test: &str) -> bool {
-        self.0.lock().sources.iter().any(|source| source.running.active.iter().any(|active| active == test))
+        self.0.lock().sources.iter().any(|source| source.runs(test))
     }
 
     fn sleep_events(&self, test: &str, skipped: usize) -> Vec<SleepEvent> {
@@ -176,7 +182,7 @@ impl TestTracker for TestEvents {
     }
 
     fn activity(&self, test: &str) -> Activity {
-        let runs_it = |source: &&Source| source.running.active.iter().any(|active| active == test);
+        let runs_it = |source: &&Source| source.runs(test);
         let sources = &self.0.lock().sources;
         let mut activity =
             sources.iter().find(runs_it).map(|it| procfs::activity(it.pid, it.thread)).unwrap_or_default();
@@ -184,6 +190,25 @@ impl TestTracker for TestEvents {
         let mut helpers = sources.iter().filter(|source| source.serves_all).flat_map(|it| procfs::family(it.pid));
         activity.is_running = activity.is_running || helpers.any(procfs::is_running);
         activity
+    }
+
+    fn is_setting_up(&self, test: &str) -> bool {
+        let State { sources, history, .. } = &*self.0.lock();
+        let is_in_body = history.progress.get(test).is_some_and(|progress| progress.in_body);
+        history.is_in_set_up(test) || (!is_in_body && sources.iter().any(|it| it.marks_bodies && it.runs(test)))
+    }
+
+    fn ask_for_site(&self, test: &str) -> Option<u64> {
+        let State { sources, questions, .. } = &mut *self.0.lock();
+        *questions += 1;
+        let source = sources.iter_mut().find(|source| source.tells_sites && source.runs(test))?;
+        source.input.write_all(format!("{questions}\n").as_bytes()).ok().map(|()| *questions)
+    }
+
+    fn site(&self, question: u64) -> Option<Site> {
+        let state = &mut *self.0.lock();
+        state.read();
+        state.history.sites.remove(&question)
     }
 
     fn stranger(&self, peer: &Peer) -> Option<Arc<str>> {
@@ -251,6 +276,10 @@ impl State {
 }
 
 impl Source {
+    fn runs(&self, test: &str) -> bool {
+        self.running.active.iter().any(|active| active == test)
+    }
+
     fn greet(stream: &UnixStream) -> io::Result<Self> {
         let mut line = [0; 8 << 10];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
@@ -283,6 +312,8 @@ impl Source {
             thread: None,
             reports_sleeps: hello.reports_sleeps,
             serves_all: hello.serves_all,
+            marks_bodies: hello.marks_bodies,
+            tells_sites: hello.tells_sites,
             input: input.into(),
             unread: unread.into(),
             transcript,

@@ -1,9 +1,10 @@
 //! What the test processes of one run have reported so far.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use cotenant_scenarios::internal::SleepEvent;
+use cotenant_scenarios::internal::rivalry::Site;
 use cotenant_scenarios::{Progress, Span};
 
 use super::message::Message;
@@ -22,11 +23,18 @@ pub struct History {
     pub fixtures: BTreeMap<String, Vec<(Fixture, Span)>>,
     /// By test, up to its result.
     pub sleeps: HashMap<String, Vec<SleepEvent>>,
+    /// By the number of their question.
+    pub sites: HashMap<u64, Site>,
+    setting_up: HashSet<String>,
     failed_at: HashMap<String, Instant>,
     open_fixtures: HashMap<String, Vec<(Fixture, Instant)>>,
 }
 
 impl History {
+    pub fn is_in_set_up(&self, test: &str) -> bool {
+        self.setting_up.contains(test) || self.open_fixtures.get(test).is_some_and(|open| !open.is_empty())
+    }
+
     /// Notes when `message` came, and gives its tests the names that they had in the rehearsal. `active` are the
     /// tests that its process is running.
     pub fn note(&mut self, message: &mut Message, active: &[String]) {
@@ -37,6 +45,8 @@ impl History {
                 self.progress.insert(test.clone(), Progress { started: Some(now), ..Progress::default() });
             }
             Message::Body { test } => self.progress.entry(test.clone()).or_default().in_body = true,
+            Message::Setup { test, is_under_way: true } => drop(self.setting_up.insert(test.clone())),
+            Message::Setup { test, is_under_way: false } => drop(self.setting_up.remove(test)),
             Message::Teardown { test, ago_ms } => {
                 let ended = now.checked_sub(Duration::from_millis((*ago_ms).into()));
                 self.progress.entry(test.clone()).or_default().ended = ended;
@@ -63,6 +73,7 @@ impl History {
                     events.push(SleepEvent { id: *id, at: now, site: site.clone(), is_own: *is_own });
                 }
             }
+            Message::Site { id, site } => drop(self.sites.insert(*id, site.clone())),
             Message::Pause { .. } | Message::Sleep { .. } => {}
         }
     }

@@ -7,8 +7,9 @@ use std::{fs, io};
 use super::{HookTarget, ONE_AT_A_TIME_VARIABLE, Runner};
 use crate::support::environment::Environment;
 
-const AGENT: [(&str, &str); 3] = [
+const AGENT: [(&str, &str); 4] = [
     ("Agent.java", include_str!("hooks/Agent.java")),
+    ("Sites.java", include_str!("hooks/Sites.java")),
     ("Sleeps.java", include_str!("hooks/Sleeps.java")),
     ("SleepCalls.java", include_str!("hooks/SleepCalls.java")),
 ];

@@ -8,13 +8,14 @@ use std::os::unix::net::UnixStream;
 #[cfg(doc)]
 use cotenant_scenarios::internal::SleepEvent;
 use cotenant_scenarios::internal::SleepSite;
+use cotenant_scenarios::internal::rivalry::Site;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 
 use super::{Fixture, TestResult, go, libtest};
 
 /// The first line.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Hello {
     pub pid: i32,
     /// If set, the process sends no more lines, and cotenant reads its output instead. The process passes two
@@ -25,6 +26,12 @@ pub struct Hello {
     /// It runs no test itself, and what it starts beside its workers serves them all, as a web server does.
     #[serde(default)]
     pub serves_all: bool,
+    /// It sends [`Message::Body`] when a test's set-up is over.
+    #[serde(default)]
+    pub marks_bodies: bool,
+    /// It reads a number on each line, and answers each with a [`Message::Site`].
+    #[serde(default)]
+    pub tells_sites: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +66,11 @@ pub enum Message {
     Body {
         test: String,
     },
+    /// Its set-up begins or ends, in a runner that does not mark bodies.
+    Setup {
+        test: String,
+        is_under_way: bool,
+    },
     /// It has its result, and only its teardown is left. The result came `ago_ms` earlier.
     Teardown {
         test: String,
@@ -77,6 +89,11 @@ pub enum Message {
     Fixture {
         test: String,
         fixture: Option<Fixture>,
+    },
+    /// Where the process is, in answer to the question with this number.
+    Site {
+        id: u64,
+        site: Site,
     },
     Pause {
         test: String,
@@ -103,8 +120,9 @@ impl Message {
     pub fn names(&mut self) -> impl Iterator<Item = &mut String> {
         let (test, parent) = match self {
             Self::Start { test, parent } => (Some(test), parent.as_mut()),
-            Self::Sleep { .. } => (None, None),
+            Self::Sleep { .. } | Self::Site { .. } => (None, None),
             Self::Body { test }
+            | Self::Setup { test, .. }
             | Self::Teardown { test, .. }
             | Self::Failure { test, .. }
             | Self::Fixture { test, .. }
@@ -128,7 +146,7 @@ pub fn connect(dialect: Option<Dialect>, descriptors: &[BorrowedFd<'_>]) -> io::
         pid: nix::unistd::getpid().as_raw(),
         dialect,
         reports_sleeps,
-        serves_all: false,
+        ..Hello::default()
     })? + "\n";
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);

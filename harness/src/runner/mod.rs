@@ -46,6 +46,8 @@ const ROOT_VARIABLE: &str = "COTENANT_ROOT";
 const SLEEPS_VARIABLE: &str = "COTENANT_SLEEPS";
 /// The stacks of the sleeps to shorten, one on each line.
 const SHORTENED_VARIABLE: &str = "COTENANT_SHORTENED";
+/// If set, hooks say where a statement comes from when they are asked.
+const SITES_VARIABLE: &str = "COTENANT_SITES";
 /// If set, tests that would run side by side in one process take turns.
 const ONE_AT_A_TIME_VARIABLE: &str = "COTENANT_ONE_AT_A_TIME";
 
@@ -73,6 +75,7 @@ pub struct HookOptions<'a> {
     /// The stacks of the sleeps to cut short, and the length to cut them to.
     pub shortened: Option<&'a (Vec<String>, Duration)>,
     pub one_at_a_time: bool,
+    pub tells_sites: bool,
 }
 
 /// The run that is about to start, for a hook to change.
@@ -146,12 +149,13 @@ pub fn hook(
     command: &mut Vec<String>,
     environment: &mut Environment,
     directory: &Path,
-    HookOptions { selection, exclusion, reports_sleeps, shortened, one_at_a_time }: HookOptions<'_>,
+    HookOptions { selection, exclusion, reports_sleeps, shortened, one_at_a_time, tells_sites }: HookOptions<'_>,
 ) -> Result<Arc<TestEvents>, Failure> {
     let (shortened, short) = shortened.cloned().unwrap_or_default();
     environment.set(SLEEPS_VARIABLE, if reports_sleeps { short.as_millis().to_string() } else { String::new() });
     environment.set(SHORTENED_VARIABLE, shortened.join("\n"));
     environment.set(ONE_AT_A_TIME_VARIABLE, if one_at_a_time { "1" } else { "" });
+    environment.set(SITES_VARIABLE, if tells_sites { "1" } else { "" });
     // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");

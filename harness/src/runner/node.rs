@@ -5,9 +5,10 @@ use std::io;
 use super::{HookTarget, Runner};
 use crate::support::environment::Environment;
 
-const HOOKS: [(&str, &str); 8] = [
+const HOOKS: [(&str, &str); 9] = [
     ("preload.cjs", include_str!("hooks/preload.cjs")),
     ("feed.cjs", include_str!("hooks/feed.cjs")),
+    ("sites.cjs", include_str!("hooks/sites.cjs")),
     ("sleeps.cjs", include_str!("hooks/sleeps.cjs")),
     ("node_test.cjs", include_str!("hooks/node_test.cjs")),
     ("jest.cjs", include_str!("hooks/jest.cjs")),

@@ -9,9 +9,10 @@ use std::io;
 use super::{HookTarget, Runner};
 
 const MODULE: &str = "cotenant_pytest";
-const HOOKS: [(&str, &str); 5] = [
+const HOOKS: [(&str, &str); 6] = [
     ("cotenant_feed.py", include_str!("hooks/cotenant_feed.py")),
     ("cotenant_pytest.py", include_str!("hooks/cotenant_pytest.py")),
+    ("cotenant_sites.py", include_str!("hooks/cotenant_sites.py")),
     ("cotenant_sleeps.py", include_str!("hooks/cotenant_sleeps.py")),
     ("cotenant_unittest.py", include_str!("hooks/cotenant_unittest.py")),
     ("sitecustomize.py", include_str!("hooks/sitecustomize.py")),

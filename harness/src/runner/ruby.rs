@@ -4,10 +4,11 @@ use std::io;
 
 use super::{HookTarget, Runner};
 
-const HOOKS: [(&str, &str); 4] = [
+const HOOKS: [(&str, &str); 5] = [
     ("cotenant_hook.rb", include_str!("hooks/cotenant_hook.rb")),
     ("cotenant_minitest.rb", include_str!("hooks/cotenant_minitest.rb")),
     ("cotenant_rspec.rb", include_str!("hooks/cotenant_rspec.rb")),
+    ("cotenant_sites.rb", include_str!("hooks/cotenant_sites.rb")),
     ("cotenant_sleeps.rb", include_str!("hooks/cotenant_sleeps.rb")),
 ];
 

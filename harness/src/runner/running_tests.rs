@@ -50,7 +50,12 @@ impl RunningTests {
                     has_failed: false,
                 });
             }
-            Message::Body { .. } | Message::Teardown { .. } | Message::Fixture { .. } | Message::Sleep { .. } => return,
+            Message::Body { .. }
+            | Message::Setup { .. }
+            | Message::Teardown { .. }
+            | Message::Fixture { .. }
+            | Message::Sleep { .. }
+            | Message::Site { .. } => return,
             Message::Failure { test, result, is_guess } => {
                 if let Some(open) = self.find(&test) {
                     open.failure = Some(result);

@@ -223,6 +223,8 @@ impl Servers {
     }
 
     pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<LocalPass<'_>, Failure> {
+        let absence = self.absence.iter().map(|why| format!("A server that the environment names was left out: {why}"));
+        pass.journal.lock().notes.extend(absence);
         let started = self.started.as_ref().map(|started| started.begin(pass, rehearsed)).transpose();
         let started = started.map_err(Failure::blocked("cannot prepare --capture"))?;
         let mut local_pass =

@@ -101,6 +101,7 @@ impl Postgres {
         let route = PostgresRoute {
             address,
             known_as,
+            is_guessed: listeners.settings.has_guessed_postgres,
             proxy: proxy.address().clone(),
             offers_tls: listen_config.authority.is_some(),
         };

@@ -27,6 +27,9 @@ pub struct PostgresRoute {
     pub address: PostgresAddress,
     /// The address that the suite has for it.
     pub known_as: PostgresAddress,
+    /// It comes from a framework's variables, so its database may be the developer's own and not the tests'.
+    #[serde(default)]
+    pub is_guessed: bool,
     pub proxy: Endpoint,
     pub offers_tls: bool,
 }
@@ -109,7 +112,7 @@ impl Topology {
         trust: Option<&Trust>,
     ) -> (Environment, Vec<String>) {
         let (mut environment, mut rewritten) = address::rewrite(original, &self.routes(routing, trust));
-        if let Some(first) = self.postgres.first() {
+        if let Some(first) = self.postgres.first().filter(|server| !server.is_guessed) {
             first.address_by(first.route(routing, trust)).fill_in(&mut environment);
         }
         if let Some(first) = self.kafka.first() {

@@ -27,7 +27,9 @@ pub fn add_to(environment: &mut Environment, path: &Path) -> Result<(), Failure>
 
 /// Errors never quote the text, because it may hold a password.
 pub fn parse(text: &str, environment: &Environment) -> Result<Vec<(String, String)>, String> {
-    let set = environment.iter().filter(|(_, value)| !value.is_empty()).map(|(name, it)| (name.into(), it.into()));
+    // An empty variable gives way to the file's.
+    let is_kept = |(name, value): &(&str, &str)| !value.is_empty() || !text.contains(&format!("{name}="));
+    let set = environment.iter().filter(is_kept).map(|(name, it)| (name.into(), it.into()));
     let loader = EnvLoader::new().target(TargetEnv::from_memory(set.collect()));
     // The loader fills in variables only as it reads a file.
     let mut file = tempfile::NamedTempFile::new().map_err(|error| error.to_string())?;
@@ -57,13 +59,14 @@ mod tests {
 
     #[test]
     fn values_are_what_a_suites_own_loader_gives() {
-        let environment = [("SET", "real")].into_iter().collect();
+        let environment = [("SET", "real"), ("EMPTY", "")].into_iter().collect();
         for (written, value) in [
             ("pa$word1", "pa$word1"),
             (r#"{"a":"b"}"#, r#"{"a":"b"}"#),
             ("${X:-fallback}", "fallback"),
             ("${SET:-fallback}/$EARLIER", "real/1"),
             ("'${SET}'", "${SET}"),
+            ("u:${EMPTY}@h${EMPTY:-ost}", "u:@host"),
             ("it's", "it's"),
             (r"C:\temp", r"C:\temp"),
             ("host=db password='a b' # for CI", "host=db password='a b'"),

@@ -54,6 +54,15 @@ pub struct Config {
     #[serde(deserialize_with = "one_or_many")]
     #[schemars(with = "OneOrMany")]
     crowd: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
+    fail: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
+    duplicate: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
+    cut: Vec<String>,
     pub seed: Option<u64>,
     pub out: Option<PathBuf>,
     pub junit: Option<String>,
@@ -148,7 +157,9 @@ impl Config {
     }
 
     pub fn faults(&self) -> FaultOptions {
-        FaultOptions { slow: self.slow.clone(), crowd: self.crowd.clone() }
+        let [slow, crowd, fail, duplicate, cut] =
+            [&self.slow, &self.crowd, &self.fail, &self.duplicate, &self.cut].map(Vec::clone);
+        FaultOptions { slow, crowd, fail, duplicate, cut }
     }
 
     fn parse(text: &str) -> Result<Self, String> {

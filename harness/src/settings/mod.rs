@@ -43,6 +43,7 @@ pub struct Settings {
     pub command: Vec<String>,
     pub postgres: Vec<Source<PostgresAddress>>,
     pub kafka: Vec<Source<KafkaAddress>>,
+    pub has_guessed_postgres: bool,
     pub kafka_security: KafkaSecurity,
     pub network: NetworkOptions,
     pub listens: Listens,
@@ -137,7 +138,7 @@ impl Settings {
         let named = either(options.scenario, config.scenario);
         let (postgres, kafka) = (either(options.postgres, config.postgres), either(options.kafka, config.kafka));
         let allows_remote = options.allow_remote || config.allow_remote;
-        let Sources { postgres, kafka } =
+        let Sources { postgres, kafka, has_guessed_postgres } =
             Sources::of([&postgres, &kafka], &environment, network.capture, allows_remote)?;
         let properties = network.kafka_config.as_deref().map(files::read_text).transpose()?;
         let origin = network.kafka_config.as_deref().unwrap_or(Path::new("KAFKA_SECURITY_PROTOCOL")).display();
@@ -150,6 +151,7 @@ impl Settings {
             listens: Listens::default(),
             is_standing: false,
             postgres,
+            has_guessed_postgres,
             kafka,
             scenarios: scenarios(&named)?,
             named_scenarios: named,
@@ -238,7 +240,7 @@ impl Settings {
     pub fn permits(&self, scenarios: &[ScenarioId], writes_through: bool) -> Result<(), Failure> {
         let mut written: Vec<_> = vec![];
         // Foreign records count too, because cotenant deletes the rows that the application derives from them.
-        if scenarios.iter().any(|scenario| scenario.adds_data()) {
+        if scenarios.iter().any(|scenario| scenario.adds_data() || scenario.finds == FindingId::LOST_UPDATE) {
             written.extend(self.real_postgres().map(|address| &address.endpoint));
         }
         if scenarios.iter().any(|scenario| scenario.creates_topics || (writes_through && scenario.may_write_through()))

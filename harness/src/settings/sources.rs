@@ -1,5 +1,11 @@
 //! Which servers a command stands in front of: those that are named, or else those in the environment.
 
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use cotenant_proxy::Endpoint;
+
 use super::EPHEMERAL;
 use crate::address::{self, KafkaAddress, PostgresAddress, discover};
 use crate::support::environment::Environment;
@@ -27,9 +33,19 @@ struct Candidates<'a, Address> {
     other: Result<Option<Address>, String>,
 }
 
+#[derive(Clone, Copy)]
+struct Circumstances {
+    /// A flag or a standard variable names a server of either kind.
+    has_named: bool,
+    captures: bool,
+    allows_remote: bool,
+}
+
 pub struct Sources {
     pub postgres: Vec<Source<PostgresAddress>>,
     pub kafka: Vec<Source<KafkaAddress>>,
+    /// Only a framework's variables name the Postgres. Its database may then be another than the tests use.
+    pub has_guessed_postgres: bool,
 }
 
 impl<Address> Source<Address> {
@@ -51,14 +67,15 @@ impl Sources {
         let (standard, other) = (KafkaAddress::discover(environment), discover::kafka(environment));
         let kafka = Candidates { flag: "--kafka", given: kafka, standard, other };
         let has_named = postgres.is_named() || kafka.is_named();
-        let is_allowed = |endpoint: &_| allows_remote || address::is_this_machine(endpoint);
+        let circumstances = Circumstances { has_named, captures, allows_remote };
         Ok(Self {
+            has_guessed_postgres: !postgres.is_named(),
             postgres: postgres.choose(
-                (has_named, captures),
+                circumstances,
                 |text| PostgresAddress::parse(text, environment),
-                |address| is_allowed(&address.endpoint),
+                |address| std::slice::from_ref(&address.endpoint),
             )?,
-            kafka: kafka.choose((has_named, captures), KafkaAddress::parse, |it| it.brokers.iter().all(is_allowed))?,
+            kafka: kafka.choose(circumstances, KafkaAddress::parse, |address| &address.brokers)?,
         })
     }
 }
@@ -71,16 +88,22 @@ impl<Address> Candidates<'_, Address> {
     /// Beside a server that is named, a framework's variables never stop a check.
     fn choose(
         self,
-        (has_named, captures): (bool, bool),
+        Circumstances { has_named, captures, allows_remote }: Circumstances,
         parse: impl Fn(&str) -> Result<Address, String>,
-        is_allowed: impl Fn(&Address) -> bool,
+        endpoints: impl Fn(&Address) -> &[Endpoint],
     ) -> Result<Vec<Source<Address>>, Failure> {
         let Self { flag, given, standard, other } = self;
         let real = |text: &String| match text.trim() {
             EPHEMERAL => Err(Failure::Usage(format!("{flag} ephemeral must come first, and only once"))),
             text => parse(text).map(Source::Real).map_err(Failure::usage(flag)),
         };
-        let found = |address| if captures { Source::Optional(address) } else { Source::Real(address) };
+        let is_allowed = |address: &_| allows_remote || endpoints(address).iter().all(address::is_this_machine);
+        // A server that is up and cannot be used stops the command: the suite would reach it past the proxy.
+        let is_vacant = |endpoint: &_| address::is_this_machine(endpoint) && !is_listening(endpoint);
+        let found = |address| match captures && endpoints(&address).iter().all(is_vacant) {
+            true => Source::Optional(address),
+            false => Source::Real(address),
+        };
         let left_out = |why: &str| {
             progress::line("left out", why);
             Ok(vec![])
@@ -100,5 +123,15 @@ impl<Address> Candidates<'_, Address> {
             }
             (None, _, Ok(address)) => Ok(address.into_iter().map(Source::Optional).collect()),
         }
+    }
+}
+
+fn is_listening(endpoint: &Endpoint) -> bool {
+    const PATIENCE: Duration = Duration::from_secs(2);
+    match endpoint {
+        Endpoint::Tcp { host, port } => (&**host, *port)
+            .to_socket_addrs()
+            .is_ok_and(|mut addresses| addresses.any(|address| TcpStream::connect_timeout(&address, PATIENCE).is_ok())),
+        Endpoint::Unix(path) => UnixStream::connect(path).is_ok(),
     }
 }

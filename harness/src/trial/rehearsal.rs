@@ -18,7 +18,7 @@ use crate::runner::Outcome;
 use crate::servers::Models;
 use crate::servers::isolation::{Copyable, Obstacle};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rehearsal {
@@ -173,12 +173,21 @@ impl Rehearsal {
 
     /// Whether a pass of the scenario would have something to inject.
     pub fn has_work_for(&self, scenario: ScenarioId, rules: &Rules) -> bool {
-        scenario.has_work(&Rehearsed {
+        scenario.has_work(&self.rehearsed(rules))
+    }
+
+    /// The tests in which the scenario may find a race of the application's.
+    pub fn tests_to_survey(&self, scenario: ScenarioId, rules: &Rules) -> BTreeSet<String> {
+        scenario.tests_to_survey(&self.rehearsed(rules)).unwrap_or_default()
+    }
+
+    fn rehearsed<'a>(&'a self, rules: &'a Rules) -> Rehearsed<'a> {
+        Rehearsed {
             postgres: self.models.postgres.values().map(Arc::as_ref).collect(),
             kafka: self.models.kafka.values().map(Arc::as_ref).collect(),
             schedule: &self.schedule,
             rules,
-        })
+        }
     }
 
     /// The scenarios of each pass that would have something to inject.

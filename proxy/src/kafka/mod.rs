@@ -38,7 +38,7 @@ pub use relay::addresses::Divert;
 pub use side_channel::SideChannel;
 pub use tap::{Action, Event, Idle, Name, Produced, Request, SessionTap, Tap};
 pub use wire::batch::Record;
-pub use wire::{WireError, varint};
+pub use wire::{WireError, error_code, varint};
 
 pub use crate::legacy::kafka::*;
 

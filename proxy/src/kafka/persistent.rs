@@ -46,6 +46,10 @@ impl SessionTap for Session {
         }
     }
 
+    fn decide_produce(&mut self, batches: &[Produced]) -> Action {
+        self.tap().map(|tap| tap.decide_produce(batches)).unwrap_or_default()
+    }
+
     fn withholds(&mut self, partition: &Partition) -> bool {
         self.tap().is_some_and(|tap| tap.withholds(partition))
     }

@@ -35,6 +35,11 @@ pub trait SessionTap: Send {
         self.gate(request).map_or(Action::Forward, Action::Hold)
     }
 
+    /// The client has sent a produce. It cannot be held here, but in [`Self::before_produce`].
+    fn decide_produce(&mut self, _batches: &[Produced]) -> Action {
+        Action::Forward
+    }
+
     /// For a tap that only ever holds. It is called by [`Self::decide`], unless that is implemented.
     fn gate(&mut self, _request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
         None
@@ -107,8 +112,10 @@ pub enum Action {
     Forward,
     /// It is forwarded when the future ends.
     Hold(BoxFuture<'static, ()>),
-    /// A commit is answered with this error code. It reaches the broker only if `is_applied`.
+    /// A commit or a produce is answered with this error code. A commit reaches the broker if `is_applied`.
     Fail { code: i16, is_applied: bool },
+    /// The connection is dropped with no answer. The request reaches the broker only if `is_applied`.
+    Cut { is_applied: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,6 +154,8 @@ pub enum Event<'a> {
     Request,
     /// A produce has been answered, or sent if it wants no answer.
     Acknowledged,
+    /// A request is too old for its offsets to be translated, and the connection is closed.
+    Untranslatable,
     Committed,
     /// A group's committed offsets have been read.
     CommitsRead,

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,6 +24,7 @@ use crate::socket::{Reader, Socket, Writer, send, send_at_once};
 use crate::tls::{Acceptor, TlsError};
 
 const FLUSH: &[u8] = b"H\0\0\0\x04";
+const LONGEST_OPEN_BATCH: Duration = Duration::from_secs(1);
 const LARGEST_REORDERED: usize = 8 << 20;
 
 /// What the connections of one proxy share.
@@ -93,6 +95,7 @@ pub(super) async fn relay(
         state: Mutex::new(State { session, answer: None, in_rows: false, refusal: None }),
         settled: Notify::new(),
         client_left: watch::Sender::new(false),
+        is_cut: watch::Sender::new(false),
         latch: Arc::default(),
         shared,
     };
@@ -110,6 +113,7 @@ pub(super) async fn relay(
         biased;
         _ = relay.replies(&mut server.reader, &mut client.writer) => {}
         () = requests => {}
+        () = relay.end_of_cut() => {}
     }
     let reason = relay.state.lock().refusal.take();
     if let Some(reason) = reason {
@@ -123,6 +127,8 @@ struct Relay {
     /// Woken when the server owes no more replies.
     settled: Notify,
     client_left: watch::Sender<bool>,
+    /// The client gets no more replies, and loses its connection once the server has done what it was sent.
+    is_cut: watch::Sender<bool>,
     latch: Arc<Latch>,
     shared: Arc<Shared>,
 }
@@ -270,6 +276,21 @@ impl Relay {
                         substitute = Some(Substitute::Prepared);
                         state.session.begin_batch();
                     }
+                    Query::Failing(sql) if held.is_simple_query() => {
+                        substitute = Some(Substitute::Query(sql.clone()));
+                        question.skip();
+                        continue;
+                    }
+                    // The server then discards the rest of the client's batch.
+                    Query::Failing(_) => state.session.begin_batch(),
+                    Query::Cut { is_applied } => {
+                        self.is_cut.send_replace(true);
+                        if !is_applied {
+                            return Err(io::ErrorKind::ConnectionAborted.into());
+                        }
+                        question.skip();
+                        continue;
+                    }
                     Query::Plain(..) | Query::LikeHeld(..) => {}
                 }
                 let (messages, answer) = question.encode(state.session.in_batch())?;
@@ -294,6 +315,11 @@ impl Relay {
     async fn replies(&self, server: &mut Reader, client: &mut Writer) -> io::Result<()> {
         let mut frames = Frames::default();
         while server.read_buf(frames.space()).await? > 0 {
+            if *self.is_cut.borrow() {
+                while self.scan_replies(&mut frames).is_some() {}
+                frames.forwarded(frames.scanned().len());
+                continue;
+            }
             while let Some(delay) = self.scan_replies(&mut frames) {
                 send(client, frames.before_latest()).await?;
                 frames.forwarded(frames.before_latest().len());
@@ -307,7 +333,19 @@ impl Relay {
             send(client, frames.scanned()).await?;
             frames.forwarded(frames.scanned().len());
         }
-        send(client, frames.all()).await
+        if *self.is_cut.borrow() { Ok(()) } else { send(client, frames.all()).await }
+    }
+
+    /// A client may wait for a reply before it ends its batch, and then the statement never runs to its commit.
+    async fn end_of_cut(&self) {
+        let _ = self.is_cut.subscribe().wait_for(|is_cut| *is_cut).await;
+        loop {
+            let is_woken = tokio::time::timeout(LONGEST_OPEN_BATCH, self.settled.notified()).await.is_ok();
+            let state = self.state.lock();
+            if state.is_settled() && !(is_woken && state.session.in_batch()) {
+                return;
+            }
+        }
     }
 
     /// Stops at a notification that is to be held.

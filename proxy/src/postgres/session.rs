@@ -445,6 +445,10 @@ impl Session {
 pub(super) struct Request(Option<Pending>);
 
 impl Request {
+    pub fn is_simple_query(&self) -> bool {
+        matches!(self.0, Some(Pending::Query { .. }))
+    }
+
     /// Its statement, if all of that was read.
     pub fn whole_statement(&self) -> Option<&Statement> {
         match self.0.as_ref()? {

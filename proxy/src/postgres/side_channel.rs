@@ -38,7 +38,27 @@ impl SideChannel {
     /// `sql` must change nothing and be unable to fail: an error would abort the client's
     /// transaction.
     pub async fn ask(&self, sql: &'static str, parameters: Vec<String>) -> Option<Vec<String>> {
-        self.exchange(Query::Plain(sql, parameters)).await
+        self.exchange(Query::Plain(sql.into(), parameters)).await
+    }
+
+    /// Like [`Self::ask`], for SQL that is not known beforehand.
+    pub async fn ask_made(&self, sql: String) -> Option<Vec<String>> {
+        self.exchange(Query::Plain(sql, vec![])).await
+    }
+
+    /// Has the server raise this error in place of the held statement, with all that follows from a real one.
+    pub async fn fail(&self, sqlstate: [u8; 5]) {
+        let code: String =
+            sqlstate.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(|byte| *byte as char).collect();
+        let sql = format!(
+            "DO $$ BEGIN RAISE 'cotenant: this statement is to fail with {code}' USING ERRCODE = '{code}'; END $$"
+        );
+        self.send(Query::Failing(sql)).await;
+    }
+
+    /// Drops the connection without a word. The server first runs the held statement if `is_applied`.
+    pub async fn cut(&self, is_applied: bool) {
+        self.send(Query::Cut { is_applied }).await;
     }
 
     /// Like [`Self::ask`], with the parameters of the held statement. `sql` has to use them all.
@@ -72,6 +92,10 @@ impl SideChannel {
         if self.transaction == Transaction::Failed {
             return None;
         }
+        self.send(query).await
+    }
+
+    async fn send(&self, query: Query) -> Option<Vec<String>> {
         let (answer, answered) = oneshot::channel();
         self.questions.send(Question { query, answer }).await.ok()?;
         answered.await.ok()
@@ -79,7 +103,12 @@ impl SideChannel {
 }
 
 pub(super) enum Query {
-    Plain(&'static str, Vec<String>),
+    Plain(String, Vec<String>),
+    /// Its error is for the client.
+    Failing(String),
+    Cut {
+        is_applied: bool,
+    },
     LikeHeld(String, Statement),
     /// It is only prepared.
     Substitute(String, Statement),
@@ -126,7 +155,12 @@ impl Question {
                 frontend::close(b'S', NAME, &mut out)?;
                 closes_left = 2;
             }
-            Query::EndOfBatch => {}
+            Query::Failing(sql) => {
+                prepare(NAME, sql, &[], &mut out)?;
+                out.extend(message(b'B', format!("{NAME}\0{NAME}\0\0\0\0\0\0\0").as_bytes()));
+                execute(&mut out)?;
+            }
+            Query::EndOfBatch | Query::Cut { .. } => {}
         }
         if in_batch {
             frontend::flush(&mut out)

@@ -47,6 +47,7 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
     has_work: |rehearsed| {
         rehearsed.uses_a_standing_table() || rehearsed.kafka.iter().any(|model| model.uses_a_standing_topic())
     },
+    surveys: None,
     on_postgres: Some(|start| Writer::boxed(start.neighbour).into_iter().collect()),
     on_kafka: Some(|start| Arc::new(History::new(start.pass, start.rehearsed))),
 };

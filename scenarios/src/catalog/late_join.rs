@@ -24,6 +24,7 @@ const ID: ScenarioId = ScenarioId(&FACTS);
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
     has_work: |rehearsed| rehearsed.schedule.has_waits_for(Held::Joins),
+    surveys: None,
     on_postgres: None,
     on_kafka: None,
 };

@@ -1,5 +1,6 @@
 //! The scenarios. A new one is a file here, and a row in the table below. No code outside this folder names one.
 
+mod disruptions;
 mod stored;
 
 use std::collections::BTreeSet;
@@ -9,15 +10,19 @@ use parking_lot::Mutex;
 
 use crate::kafka::{self, KafkaScenario};
 use crate::pass::schedule::Schedule;
-use crate::pass::{ActivePass, Fault, Faults, FindingId, Rules, ScenarioId};
+use crate::pass::{ActivePass, Fault, FaultKind, Faults, FindingId, ResourceKind, Rules, ScenarioId};
 use crate::postgres;
+use crate::postgres::client::snapshot::CatalogSnapshot;
 use crate::postgres::hooks::PostgresScenario;
+use crate::postgres::model::leads::Lead;
 use crate::postgres::neighbour::Neighbour;
 
 mod flood;
 mod history;
 mod late_join;
+mod race;
 mod redeliver;
+mod retry;
 mod shuffle;
 mod slow;
 mod twin;
@@ -33,12 +38,16 @@ const TABLE: &[ScenarioSpec] = &[
     history::SPEC,
     twin::SPEC,
     redeliver::SPEC,
+    race::SPEC,
+    retry::SPEC,
 ];
 
 pub struct ScenarioSpec {
     pub id: ScenarioId,
     /// Whether a pass of this scenario would have anything to inject.
     has_work: fn(&Rehearsed<'_>) -> bool,
+    /// If it tries the application itself, the tests that are worth a survey.
+    surveys: Option<fn(&Rehearsed<'_>) -> BTreeSet<String>>,
     pub on_postgres: Option<StartOnPostgres>,
     pub on_kafka: Option<fn(KafkaStart) -> Arc<dyn KafkaScenario>>,
 }
@@ -59,6 +68,24 @@ pub struct PostgresStart<'a> {
     pub state: &'a Arc<postgres::ServerState>,
     pub rehearsed: &'a Arc<postgres::Model>,
     pub neighbour: Option<&'a Arc<Neighbour>>,
+    pub disposable: Disposable,
+}
+
+/// Tells which databases hold nothing that outlasts the run.
+#[derive(Clone)]
+pub struct Disposable {
+    pub state: Arc<postgres::ServerState>,
+    /// The catalog when the pass began. `None` for a server that the suite started on older data.
+    pub at_start: Option<Arc<CatalogSnapshot>>,
+}
+
+impl Disposable {
+    fn has(&self, database: &str) -> bool {
+        let is_new = |at_start: &CatalogSnapshot| {
+            !at_start.databases.contains_key(database) && self.state.routing().created.contains(database)
+        };
+        self.at_start.as_ref().is_some_and(|at_start| self.state.is_copied(database) || is_new(at_start))
+    }
 }
 
 /// What a scenario starts from on one Kafka cluster.
@@ -78,6 +105,10 @@ impl PostgresStart<'_> {
 impl Rehearsed<'_> {
     fn uses_a_standing_table(&self) -> bool {
         self.postgres.iter().any(|model| model.uses_a_standing_table())
+    }
+
+    fn tests_with(&self, is_wanted: fn(&Lead) -> bool) -> BTreeSet<String> {
+        self.postgres.iter().flat_map(|model| model.leads.tests(is_wanted)).collect()
     }
 
     fn may_use_a_shared_topic(&self) -> bool {
@@ -102,15 +133,36 @@ impl ScenarioId {
     pub fn has_work(self, rehearsed: &Rehearsed<'_>) -> bool {
         TABLE.iter().any(|spec| spec.id == self && (spec.has_work)(rehearsed))
     }
+
+    /// The tests in which it may find a race of the application's. `None` if it looks for none.
+    pub fn tests_to_survey(self, rehearsed: &Rehearsed<'_>) -> Option<BTreeSet<String>> {
+        TABLE.iter().find(|spec| spec.id == self)?.surveys.map(|tests| tests(rehearsed))
+    }
+
+    /// Whether it has nothing to do but try the application.
+    pub fn only_tries_the_application(self) -> bool {
+        self.finds.is_in_application()
+    }
+
+    /// The one that finds this kind, if one is needed.
+    pub fn finding(kind: FindingId) -> Option<Self> {
+        match kind {
+            FindingId::CHECK_THEN_INSERT => Some(race::SPEC.id),
+            FindingId::NOT_IDEMPOTENT => Some(redeliver::SPEC.id),
+            _ => Self::all().find(|scenario| scenario.finds == kind || scenario.warns_of == Some(kind)),
+        }
+    }
 }
 
 impl Faults {
     /// The scenarios that bring these faults about.
     pub fn scenarios(&self) -> Vec<ScenarioId> {
-        let of = |fault: &Fault| match (fault.adds_data(), fault.target.is_topic()) {
-            (true, false) => writer::SPEC.id,
-            (true, true) => flood::SPEC.id,
-            (false, _) => slow::SPEC.id,
+        let of = |fault: &Fault| match (fault.kind, fault.target.is(ResourceKind::Table)) {
+            (FaultKind::Crowd { .. }, true) => writer::SPEC.id,
+            (FaultKind::Crowd { .. }, false) => flood::SPEC.id,
+            (FaultKind::Slow(_), _) => slow::SPEC.id,
+            (_, true) => retry::SPEC.id,
+            (_, false) => redeliver::SPEC.id,
         };
         ScenarioId::all().filter(|scenario| self.0.iter().any(|fault| of(fault) == *scenario)).collect()
     }
@@ -119,6 +171,6 @@ impl Faults {
 impl FindingId {
     pub fn all() -> impl Iterator<Item = Self> {
         let of_scenarios = ScenarioId::all().flat_map(|scenario| scenario.warns_of.into_iter().chain([scenario.finds]));
-        Self::GENERAL.into_iter().chain(of_scenarios).collect::<BTreeSet<_>>().into_iter()
+        Self::GENERAL.into_iter().chain(Self::IN_APPLICATION).chain(of_scenarios).collect::<BTreeSet<_>>().into_iter()
     }
 }

@@ -13,7 +13,6 @@ use super::ScenarioSpec;
 use crate::kafka::KafkaScenario;
 use crate::pass::{ActivePass, FindingId, Held, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, Tests};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::sql::Relation;
 
 const FACTS: ScenarioFacts = ScenarioFacts {
     name: "slow",
@@ -35,6 +34,7 @@ const ID: ScenarioId = ScenarioId(&FACTS);
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
     has_work: |rehearsed| rehearsed.schedule.has_waits_for(Held::Deliveries),
+    surveys: None,
     on_postgres: Some(|start| start.pass.faults().map_or(vec![], |_| vec![Box::new(Delays(start.pass.clone()))])),
     on_kafka: Some(|start| Arc::new(Delays(start.pass))),
 };
@@ -53,10 +53,8 @@ impl Delays {
 
 impl PostgresScenario for Delays {
     fn decide(&self, ObservedStatement { analysis, tests, sql, .. }: &ObservedStatement) -> Action {
-        let table = |Relation { schema, name, .. }: &Relation| {
-            Resource::table(&schema.as_ref().map_or_else(|| name.clone(), |schema| format!("{schema}.{name}")))
-        };
-        let delays = analysis.writes.iter().filter_map(|it| self.begin(table(&it.relation), || tests.clone(), sql));
+        let delays =
+            analysis.writes.iter().filter_map(|it| self.begin(it.relation.as_written(), || tests.clone(), sql));
         delays
             .max()
             .map_or(Action::Forward, |delay| Action::Hold(Box::new(move |_| Box::pin(tokio::time::sleep(delay)))))

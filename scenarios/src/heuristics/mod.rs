@@ -6,6 +6,7 @@
 pub mod chance;
 pub mod diagnosis;
 pub mod names;
+pub mod races;
 pub mod records;
 pub mod sleeps;
 pub mod test_names;

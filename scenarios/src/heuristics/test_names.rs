@@ -27,6 +27,16 @@ pub fn is_made_from(name: &str, tests: &[String]) -> bool {
     own_names.any(|own| own.len() >= 6 && name.contains(&own))
 }
 
+/// Whether `place`, a `file:line`, is in a module of fixtures or helpers for tests. The test's own file does not count,
+/// since a small application may be in it.
+pub fn supports_tests(place: &str, test: &str) -> bool {
+    let file = place.rsplit_once(':').map_or(place, |(file, _)| file).to_lowercase();
+    let (folders, name) = file.rsplit_once('/').unwrap_or(("", &file));
+    let is_among_tests = folders.split('/').any(|folder| ["test", "tests", "spec", "__tests__"].contains(&folder));
+    let is_helper = ["fixture", "factor", "helper", "support", "util", "test_"].iter().any(|word| file.contains(word));
+    (name == "conftest.py" || (is_among_tests && is_helper)) && !test.to_lowercase().starts_with(&file)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -50,5 +60,19 @@ mod tests {
         let tests = ["t.py::test_refunds[1]".to_string(), "a.js::orders/adds".into()];
         assert!(is_made_from("events-Test-Refunds", &tests));
         assert!(!is_made_from("refunds", &tests) && !is_made_from("adds", &tests) && !is_made_from("orders", &tests));
+    }
+
+    #[test]
+    fn helpers_of_tests_are_known_by_their_place() {
+        for (place, is_support) in [
+            ("conftest.py:3", true),
+            ("shop/tests/fixtures/orders.py:3", true),
+            ("tests/utils/user.py:3", true),
+            ("tests/test_a.py:3", false),
+            ("tests/app.py:3", false),
+            ("shop/utils.py:3", false),
+        ] {
+            assert_eq!(supports_tests(place, "tests/test_a.py::test_b"), is_support, "{place}");
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::rivalry::Rivals;
 use super::sleep_holds::SleepPlan;
 use super::{Faults, Resource};
 use crate::heuristics::timing::placebo_hold;
@@ -26,9 +27,14 @@ pub enum Experiment {
     /// Made-up rows as usual, but one at a time and only where the logged run had rows.
     SameRows(NeighbourLog),
     /// A quiet run of some tests. Its model begins as the rehearsal's, without what these tests did there.
-    Extension { forgotten: Vec<String> },
+    Extension {
+        forgotten: Vec<String>,
+    },
     /// The scenarios act on the resources that the user has named, and on no others.
     OnDemand(Faults),
+    /// The application's traffic is searched for suspects, and nothing is changed.
+    Survey,
+    Rivals(Rivals),
     /// Topics get as large a backlog as a pass may have.
     LargestBacklog,
     /// Tests with reported sleeps have requests held around those, and not what their traffic suggests.

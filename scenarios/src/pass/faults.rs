@@ -1,4 +1,4 @@
-//! Faults that the user asks for by name, with `--slow` and `--crowd`.
+//! Faults that the user asks for by name, with `--slow`, `--crowd`, `--fail`, `--duplicate` and `--cut`.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ pub struct Faults(pub Vec<Fault>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
-    /// A table or a topic. Its name is a glob, and a table's may leave out the schema.
+    /// A table, a topic or a group. Its name is a glob, and a table's may leave out the schema.
     pub target: Resource,
     pub kind: FaultKind,
 }
@@ -23,14 +23,52 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FaultKind {
     Slow(Duration),
-    Crowd { per_second: Option<u32> },
+    Crowd {
+        per_second: Option<u32>,
+    },
+    /// These happen to the `nth` request, counted from 1, or with `None` to each.
+    Fail {
+        error: FaultError,
+        nth: Option<u32>,
+    },
+    Duplicate {
+        nth: Option<u32>,
+    },
+    Cut {
+        is_applied: bool,
+        nth: Option<u32>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FaultError {
+    SqlState([u8; 5]),
+    Kafka(i16),
+}
+
+impl FaultKind {
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Slow(_) => "--slow",
+            Self::Crowd { .. } => "--crowd",
+            Self::Fail { .. } => "--fail",
+            Self::Duplicate { .. } => "--duplicate",
+            Self::Cut { .. } => "--cut",
+        }
+    }
+
+    /// Whether it happens to the request with this number. `None` if it is no fault of single requests.
+    pub(crate) fn is_due_at(self, number: u32) -> Option<bool> {
+        let (Self::Fail { nth, .. } | Self::Duplicate { nth } | Self::Cut { nth, .. }) = self else { return None };
+        Some(nth.is_none_or(|nth| nth == number))
+    }
 }
 
 impl Fault {
     /// A table whose schema is not known is covered if it would be in some schema.
     pub fn covers(&self, resource: &Resource) -> bool {
         let matches = |glob, name| WildMatch::new(glob).matches(name);
-        if resource.kind() != self.target.kind() || resource.is_topic() {
+        if resource.kind() != self.target.kind() || !resource.is(ResourceKind::Table) {
             return matches(self.target.as_str(), resource.as_str());
         }
         let ((schemas, tables), (schema, table)) = (parts(self.target.name()), parts(resource.name()));
@@ -40,15 +78,27 @@ impl Fault {
     pub fn adds_data(&self) -> bool {
         matches!(self.kind, FaultKind::Crowd { .. })
     }
-
-    pub fn has_fired(&self, journal: &Journal) -> bool {
-        journal.injected.iter().any(|((_, resource, scenario), injection)| {
-            injection.count > 0 && scenario.adds_data() == self.adds_data() && self.covers(resource)
-        })
-    }
 }
 
 impl Faults {
+    pub fn never_fired<'a>(&'a self, journal: &'a Journal) -> impl Iterator<Item = &'a Fault> {
+        let has_fired = |at: usize, fault: &Fault| {
+            let mut injected =
+                journal.injected.iter().filter(|((_, resource, _), it)| it.count > 0 && fault.covers(resource));
+            match fault.kind {
+                FaultKind::Slow(_) => injected.any(|((.., scenario), _)| scenario.is_timing()),
+                FaultKind::Crowd { .. } => injected.any(|((.., scenario), _)| scenario.adds_data()),
+                _ => journal.fired.contains(&at),
+            }
+        };
+        self.0.iter().enumerate().filter(move |(at, fault)| !has_fired(*at, fault)).map(|(_, fault)| fault)
+    }
+
+    /// Whether one of them puts in data that the suite alone would not.
+    pub fn change_data(&self) -> bool {
+        self.0.iter().any(|fault| matches!(fault.kind, FaultKind::Crowd { .. } | FaultKind::Duplicate { .. }))
+    }
+
     pub(crate) fn delay_of(&self, resource: &Resource) -> Option<Duration> {
         self.on(resource).find_map(|kind| if let FaultKind::Slow(delay) = kind { Some(delay) } else { None })
     }

@@ -38,6 +38,21 @@ impl FindingId {
         Self { name: "exactly-once", meaning: "The test expects each record once from an at-least-once consumer" };
     pub const GROWTH: Self = Self { name: "growth", meaning: "The test gets slower with each run" };
 
+    pub const LOST_UPDATE: Self =
+        Self { name: "lost-update", meaning: "The application writes back what it read, over another client's change" };
+    pub const CHECK_THEN_INSERT: Self = Self {
+        name: "check-then-insert",
+        meaning: "The application looks for a key and then inserts it, with nothing to stop another client doing the same",
+    };
+    pub const NO_RETRY: Self =
+        Self { name: "no-retry", meaning: "The application does not retry a transaction that fails to serialize" };
+    pub const NOT_IDEMPOTENT: Self =
+        Self { name: "not-idempotent", meaning: "The application acts twice on a record that comes twice" };
+
+    /// The kinds that are flaws of the application, and not of a test.
+    pub(crate) const IN_APPLICATION: [Self; 4] =
+        [Self::LOST_UPDATE, Self::CHECK_THEN_INSERT, Self::NO_RETRY, Self::NOT_IDEMPOTENT];
+
     /// The kinds that reports have their own wording for, in the order in which reports list them.
     pub(crate) const GENERAL: [Self; 15] = [
         Self::OWNS_TABLE,
@@ -60,6 +75,10 @@ impl FindingId {
     /// What a test waits for, or consumes, may have a new name in each run.
     pub fn has_a_stable_resource(self) -> bool {
         !matches!(self, Self::SLEEP | Self::TIGHT_TIMEOUT | Self::EXACTLY_ONCE)
+    }
+
+    pub fn is_in_application(self) -> bool {
+        Self::IN_APPLICATION.contains(&self)
     }
 
     /// Whether a quiet run alone shows it.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::rivalry::RivalryLog;
 use super::timeline::Timeline;
 use super::trace::{Trace, TraceEvent, TraceEventKind};
 use super::{
@@ -52,6 +53,9 @@ pub struct Journal {
     pub hindered: BTreeSet<Tests>,
     /// The pass ran in place, and foreign rows went into a table that the suite copies to another.
     pub may_have_copied_rows: bool,
+    /// The suite writes to a lasting Postgres on which cotenant cannot clean up.
+    #[serde(default)]
+    pub(crate) cannot_remove_derived_rows: bool,
     pub receipt: RowCleanup,
     /// The lines of `receipt.left_behind` that no later sweep will report again, since the ledger does not list their
     /// rows.
@@ -62,6 +66,10 @@ pub struct Journal {
     /// For each topic that got derived records, the topics whose foreign records they came from.
     #[doc(hidden)]
     pub fed_from: BTreeMap<Resource, BTreeSet<Resource>>,
+    #[doc(hidden)]
+    pub rivalry: RivalryLog,
+    /// The positions of the faults that have failed, cut or doubled a request.
+    pub(crate) fired: BTreeSet<usize>,
     pub minted: Minted,
     guesses: Vec<Guess>,
     pub timeline: Timeline,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use cotenant_proxy::Peer;
 use serde::{Deserialize, Serialize};
 
+use super::rivalry::Site;
 use super::sleeps::SleepEvent;
 
 /// The tests that may have caused an event: one where that is known, several where they run side by side, and none
@@ -42,6 +43,24 @@ pub trait TestTracker: Send + Sync {
     #[doc(hidden)]
     fn activity(&self, _test: &str) -> Activity {
         Activity::default()
+    }
+
+    /// Whether its runner says that it has yet to begin its own code.
+    #[doc(hidden)]
+    fn is_setting_up(&self, _test: &str) -> bool {
+        false
+    }
+
+    /// Asks the test's hook where its process is, if the hook can tell. The result is for [`Self::site`].
+    #[doc(hidden)]
+    fn ask_for_site(&self, _test: &str) -> Option<u64> {
+        None
+    }
+
+    /// The answer, once it has come.
+    #[doc(hidden)]
+    fn site(&self, _question: u64) -> Option<Site> {
+        None
     }
 }
 

@@ -11,12 +11,16 @@ use crate::pass::Tests;
 pub trait PostgresScenario: Send + Sync {
     fn decide(&self, observed: &ObservedStatement) -> Action;
 
-    fn succeeded(&self, _observed: &ObservedStatement) {}
+    /// `rows` were returned or changed.
+    fn succeeded(&self, _observed: &ObservedStatement, _rows: u64) {}
 
     /// A statement has been answered.
     fn finished(&self, _client: &Client) {}
 
     fn failed(&self, _observed: &ObservedStatement, _sqlstate: &str) {}
+
+    /// The server has said that the connection is outside any transaction.
+    fn ready(&self, _client: &Client) {}
 
     /// The connection is outside any transaction, or has closed.
     fn idle(&self, _client: &Client) {}

@@ -28,12 +28,22 @@ pub struct KafkaPass {
 
 impl KafkaPass {
     pub fn start(pass: &Arc<ActivePass>, rehearsed: &Arc<Model>) -> Self {
+        Self::with(pass, rehearsed, |_| true)
+    }
+
+    /// For a broker that the suite has started. It may be a tunnel to a real one, so nothing is written to it.
+    pub fn start_without_writing(pass: &Arc<ActivePass>, rehearsed: &Arc<Model>) -> Self {
+        Self::with(pass, rehearsed, |it| !(it.creates_topics || (pass.writes_through() && it.may_write_through())))
+    }
+
+    fn with(pass: &Arc<ActivePass>, rehearsed: &Arc<Model>, is_allowed: impl Fn(ScenarioId) -> bool) -> Self {
         let created_topics = Arc::<Mutex<BTreeSet<_>>>::default();
         let start =
             || KafkaStart { pass: pass.clone(), rehearsed: rehearsed.clone(), created_topics: created_topics.clone() };
         // A scenario that only changes the order or the names has no placebo but doing nothing.
         let has_placebo = |scenario: ScenarioId| scenario.adds_records.is_some() || scenario.fails_requests;
-        let specs = catalog::enabled_in(pass).filter(|spec| !pass.is_placebo() || has_placebo(spec.id));
+        let specs = catalog::enabled_in(pass)
+            .filter(|spec| is_allowed(spec.id) && (!pass.is_placebo() || has_placebo(spec.id)));
         let scenarios = specs.filter_map(|spec| Some(spec.on_kafka?(start()))).collect();
         Self {
             pass: pass.clone(),
@@ -121,6 +131,7 @@ impl Session {
             Event::Acknowledged if let Some((topic, since)) = self.produces.pop_front() => {
                 pass.journal.lock().trace.add(traced(TraceEventKind::Produce, format!("produced to {topic}"), since));
             }
+            Event::Untranslatable => pass.journal.lock().hindered.extend([self.actor.tests.clone()]),
             // A closed consumer's last fetch can be answered with the next test's record.
             Event::Delivered { .. } if has_ended(&self.actor.tests) => return,
             Event::Delivered { partition, foreign } => {
@@ -163,6 +174,11 @@ impl SessionTap for Session {
         let mut actions = self.scenarios.iter_mut().map(|scenario| scenario.decide(request));
         let action = self.timing.gate(request).map(Action::Hold);
         action.or_else(|| actions.find(|action| !matches!(action, Action::Forward))).unwrap_or_default()
+    }
+
+    fn decide_produce(&mut self, batches: &[Produced]) -> Action {
+        let mut actions = self.scenarios.iter_mut().map(|scenario| scenario.decide_produce(batches));
+        actions.find(|action| !matches!(action, Action::Forward)).unwrap_or_default()
     }
 
     /// For a tap that wraps this one and knows only `gate`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cotenant_proxy::postgres::Tap;
 
 use super::postgres_tap::{Recorder, RecorderTap, first_model};
-use crate::catalog::PostgresStart;
+use crate::catalog::{Disposable, PostgresStart};
 use crate::pass::{ActivePass, Resource, UsageReport};
 use crate::postgres::ServerState;
 use crate::postgres::cleanup::sweep::{self, Patience, Swept, sweep};
@@ -51,7 +51,9 @@ impl ServerState {
         let neighbour = pass
             .row_scenario()
             .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
-        let scenarios = PostgresStart { pass, state: self, rehearsed, neighbour: neighbour.as_ref() }.scenarios();
+        let disposable = Disposable { state: self.clone(), at_start: Some(snapshot.clone()) };
+        let scenarios =
+            PostgresStart { pass, state: self, rehearsed, neighbour: neighbour.as_ref(), disposable }.scenarios();
         let namesakes = if pass.is_quiet() { Namesakes::of(&snapshot) } else { Namesakes::default() };
         let model = first_model(pass, rehearsed);
         let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios, namesakes, model);

@@ -102,6 +102,7 @@ impl Tap for RecorderTap {
             pending: Pending::default(),
             transaction: OpenTransaction::default(),
             writers: Writers::default(),
+            is_in_transaction: false,
         })
     }
 
@@ -135,6 +136,7 @@ struct Session {
     pending: Pending,
     transaction: OpenTransaction,
     writers: Writers,
+    is_in_transaction: bool,
 }
 
 impl Session {
@@ -179,12 +181,14 @@ impl Session {
             &observed.tests,
         );
         self.transaction.record(observed, rows);
-        self.recorder.scenarios.iter().for_each(|scenario| scenario.succeeded(observed));
+        self.recorder.scenarios.iter().for_each(|scenario| scenario.succeeded(observed, rows));
         if self.recorder.pass.is_quiet() {
             let mut model = self.recorder.model.lock();
             model.database(database).record_constants(analysis, &observed.arguments, &observed.tests);
             self.writers.record(analysis, &observed.arguments, &observed.tests);
             model.scratch.record(observed);
+            model.leads.record(observed, self.is_in_transaction, &self.recorder.pass);
+            self.is_in_transaction |= analysis.begins;
             if analysis.looks_at_sessions() && model.looks_at_sessions.len() < MOST_LOOKS_AT_SESSIONS {
                 model.looks_at_sessions.insert(hash(&(&observed.sql, &observed.arguments)));
             }
@@ -226,6 +230,7 @@ impl Session {
     }
 
     fn idle(&mut self) {
+        self.is_in_transaction = false;
         let transaction = std::mem::take(&mut self.transaction);
         let Recorder { pass, model, state, .. } = &*self.recorder;
         if !self.writers.is_empty() {
@@ -413,6 +418,7 @@ impl SessionTap for Session {
                 if transaction == Transaction::Idle {
                     self.meanings.transaction_ended();
                     self.recorder.log.lock().settle(&self.client.database, std::mem::take(&mut self.pending));
+                    self.recorder.scenarios.iter().for_each(|scenario| scenario.ready(&self.client));
                     self.idle();
                 }
             }

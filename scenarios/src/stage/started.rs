@@ -6,7 +6,7 @@ use cotenant_proxy::postgres::{Action, Client, Tap};
 use parking_lot::Mutex;
 
 use super::postgres_tap::{Recorder, RecorderTap, first_model};
-use crate::catalog::PostgresStart;
+use crate::catalog::{Disposable, PostgresStart};
 use crate::pass::{ActivePass, UsageReport};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::neighbour::Neighbour;
@@ -44,6 +44,7 @@ impl PostgresScenario for LastOut {
 
 impl StartedPostgresPass {
     pub fn new(pass: &Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
+        pass.journal.lock().cannot_remove_derived_rows |= rehearsed.has_older_data;
         Self {
             model: first_model(pass, &rehearsed),
             pass: pass.clone(),
@@ -54,6 +55,12 @@ impl StartedPostgresPass {
         }
     }
 
+    /// A server's data outlasts the run, so rows that the application derives from foreign records would stay there.
+    pub fn note_older_data(&self) {
+        self.model.lock().has_older_data = true;
+        self.pass.journal.lock().cannot_remove_derived_rows = true;
+    }
+
     /// The tap for one more server. Unless it `may_write`, cotenant never connects there itself.
     pub fn add(&self, server: Server, may_write: bool) -> Arc<dyn Tap> {
         let Self { pass, rehearsed, .. } = self;
@@ -62,7 +69,9 @@ impl StartedPostgresPass {
             .row_scenario()
             .filter(|_| may_write)
             .map(|scenario| Neighbour::new(scenario, state.clone(), pass.clone(), rehearsed.clone(), Arc::default()));
-        let mut scenarios = PostgresStart { pass, state: &state, rehearsed, neighbour: neighbour.as_ref() }.scenarios();
+        let disposable = Disposable { state: state.clone(), at_start: may_write.then(Arc::default) };
+        let mut scenarios =
+            PostgresStart { pass, state: &state, rehearsed, neighbour: neighbour.as_ref(), disposable }.scenarios();
         if let Some(neighbour) = neighbour {
             self.neighbours.lock().push(neighbour.clone());
             scenarios.push(Box::new(LastOut { neighbour, connected: Mutex::default() }));

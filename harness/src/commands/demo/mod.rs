@@ -4,8 +4,11 @@ mod ingest;
 mod projection;
 mod redrive;
 pub mod suite;
+mod wallet;
 
 use std::collections::BTreeMap;
+
+use cotenant_scenarios::internal::{FindingId, ScenarioId};
 
 use super::finish::run_and_report;
 use crate::judge::check;
@@ -25,6 +28,7 @@ pub async fn demo() -> Result<Exit, Failure> {
     let inherited = Environment::current();
     let names_a_server = |name: &str| {
         name.starts_with("PG")
+            || name.starts_with("SPRING_KAFKA")
             || matches!(name, "DATABASE_URL" | "KAFKA_BROKERS" | "KAFKA_BOOTSTRAP_SERVERS" | "KAFKA_SECURITY_PROTOCOL")
     };
     let environment: Environment =
@@ -38,6 +42,10 @@ pub async fn demo() -> Result<Exit, Failure> {
     let options = Options {
         postgres: vec![EPHEMERAL.into()],
         kafka,
+        scenario: ScenarioId::all()
+            .filter(|it| it.is_default || it.finds == FindingId::LOST_UPDATE)
+            .map(|it| it.to_string())
+            .collect(),
         out: Some(scratch.directory().join("out")),
         ..Options::default()
     };
@@ -48,15 +56,13 @@ pub async fn demo() -> Result<Exit, Failure> {
     if let Some(reason) = no_kafka {
         show(&format!("The Kafka tests are left out: {}\n\n", printable_lines(&reason.to_string())));
     }
-    show("All are green, and the first of each pair will flake one day. This is `cotenant check` on them:\n\n");
+    show("All are green, and the first of each pair will go wrong one day. This is `cotenant check` on them:\n\n");
     let report = run_and_report(settings, async |lab: &mut Lab<'_>| check::judge(lab, None).await, |_| Ok(())).await?;
     let expected: BTreeMap<_, _> =
         pairs.iter().flat_map(|pair| [(pair.flawed.0, Verdict::Caught), (pair.sound.0, Verdict::Survived)]).collect();
     if !report.tests.iter().map(|test| (&*test.name, test.verdict)).eq(expected) {
         return Err(Failure::Internal("the demo did not end as it should".into()));
     }
-    show(
-        "\nAs expected, each flawed test was caught and no fix was. Now try your own suite:\n\n  cotenant check -- pytest\n",
-    );
+    show("\nAs expected, each flaw was caught and no fix was. Now try your own suite:\n\n  cotenant check -- pytest\n");
     Ok(Exit::Clean)
 }

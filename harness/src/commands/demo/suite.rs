@@ -5,7 +5,7 @@ use std::error::Error;
 use std::panic::Location;
 use std::pin::Pin;
 
-use super::{ingest, projection, redrive};
+use super::{ingest, projection, redrive, wallet};
 use crate::runner::message::{self, Message};
 use crate::runner::{self, TestResult};
 use crate::support::error::{Exit, Failure};
@@ -21,7 +21,7 @@ pub struct Pair {
     pub sound: (&'static str, Test),
 }
 
-pub const PAIRS: [Pair; 3] = [ingest::PAIR, redrive::PAIR, projection::PAIR];
+pub const PAIRS: [Pair; 4] = [ingest::PAIR, redrive::PAIR, projection::PAIR, wallet::PAIR];
 
 /// Passes if `holds`, and otherwise fails with `message` at the caller's line.
 #[track_caller]

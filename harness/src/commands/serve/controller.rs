@@ -45,6 +45,12 @@ pub struct Switch {
     slow: Vec<String>,
     #[serde(default)]
     crowd: Vec<String>,
+    #[serde(default)]
+    fail: Vec<String>,
+    #[serde(default)]
+    duplicate: Vec<String>,
+    #[serde(default)]
+    cut: Vec<String>,
     seed: Option<u64>,
     delay: Option<String>,
 }
@@ -107,10 +113,13 @@ impl<'a> Controller<'a> {
 
     async fn switch(&self, state: &mut ModeState<'a>, switch: Switch) -> Result<(), Refusal> {
         let settings = &self.context.settings;
-        let faults = FaultOptions { slow: switch.slow, crowd: switch.crowd }.parse().map_err(bad)?;
+        let Switch { slow, crowd, fail, duplicate, cut, .. } = switch;
+        let faults = FaultOptions { slow, crowd, fail, duplicate, cut }.parse().map_err(bad)?;
         let is_on_demand = switch.mode == Mode::Faults;
         if faults.0.is_empty() == is_on_demand {
-            return Err(bad("the mode `faults` needs `slow` or `crowd`, and no other mode takes them"));
+            return Err(bad(
+                "the mode `faults` needs `slow`, `crowd`, `fail`, `duplicate` or `cut`, and no other mode takes them",
+            ));
         }
         let scenarios = match (switch.mode, &switch.scenarios[..]) {
             (Mode::Scenarios, names @ [_, ..]) => settings::scenarios(names).map_err(bad)?,
@@ -119,6 +128,9 @@ impl<'a> Controller<'a> {
         };
         if !is_on_demand && scenarios.len() > 1 && !scenarios.iter().all(|scenario| scenario.shares_a_pass) {
             return Err(bad("only `writer`, `flood` and `shuffle` can be on together"));
+        }
+        if !is_on_demand && let Some(scenario) = scenarios.iter().find(|it| it.only_tries_the_application()) {
+            return Err(bad(format!("`{scenario}` takes several runs of a suite, so it is for `cotenant check`")));
         }
         let delay = switch.delay.map(|text| settings::duration("delay", &text)).transpose().map_err(bad)?;
         settings

@@ -133,8 +133,7 @@ fn counts(pass: &ActivePass) -> Value {
     let skipped = journal.skips.iter().map(|(Skip { resource, reason }, count)| {
         json!({ "resource": resource, "reason": without_rejected_value(reason), "count": count })
     });
-    let faults = pass.faults().into_iter().flat_map(|faults| &faults.0);
-    let never_fired = faults.filter(|fault| !fault.has_fired(&journal)).map(|fault| &fault.target);
+    let never_fired = pass.faults().into_iter().flat_map(|faults| faults.never_fired(&journal)).map(|it| &it.target);
     json!({
         "scenarios": pass.enabled,
         "never_fired": never_fired.collect::<Vec<_>>(),

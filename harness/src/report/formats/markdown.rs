@@ -1,6 +1,6 @@
 //! summary.md, fit to post on a pull request.
 
-use super::wording::{Wording, conclusion, label, notes, same_cause, sleep_label};
+use super::wording::{Wording, conclusion, label, notes, same_cause, side_by_side, sleep_label};
 use crate::report::Report;
 use crate::support::text::printable;
 
@@ -35,7 +35,9 @@ pub fn render(report: &Report) -> String {
         let finding = group.first();
         let Wording { claim, story, fix, company } = Wording::of(finding);
         blocks.push(format!("### {}: {} {}", label(finding), code(&finding.test), text(&claim)));
-        blocks.extend(finding.location.as_deref().map(code).into_iter().chain(finding.trigger.as_deref().map(fenced)));
+        let transactions = Some(side_by_side(finding).join("\n")).filter(|it| !it.is_empty());
+        let shown = transactions.as_deref().or(finding.trigger.as_deref());
+        blocks.extend(finding.location.as_deref().map(code).into_iter().chain(shown.map(fenced)));
         blocks.extend([story].iter().chain(&same_cause(group)).chain(&company).map(|sentence| text(sentence)));
         blocks.push(format!("**Fix:** {}", text(&fix)));
         blocks.extend(finding.example.as_deref().map(fenced));

@@ -2,7 +2,7 @@
 
 use console::style;
 
-use super::wording::{Wording, conclusion, label, notes, same_cause, sleep_label};
+use super::wording::{Wording, conclusion, label, notes, same_cause, side_by_side, sleep_label};
 use crate::report::{Explanation, Group, Overall, Report, Severity, SleepReport, SleepVerdict};
 use crate::support::text::{QUOTED, printable, printable_lines};
 
@@ -49,10 +49,12 @@ fn group_lines(group: &Group<'_>, replay_options: Option<&str>) -> Vec<String> {
         vec![format!("{}  {}  {claim}{}{}", label.bold(), style(&test).bold(), " ".repeat(gap), style(trials).dim())];
 
     let location = finding.sleep.as_ref().map(|sleep| &sleep.location).or(finding.location.as_ref());
-    let place: Vec<_> = [location, finding.trigger.as_ref()].into_iter().flatten().map(|text| quote(text)).collect();
+    let trigger = finding.trigger.as_ref().filter(|_| !finding.kind.is_in_application());
+    let place: Vec<_> = [location, trigger].into_iter().flatten().map(|text| quote(text)).collect();
     if !place.is_empty() {
         lines.push(format!("  {}", place.join("   ")));
     }
+    lines.extend(side_by_side(finding).iter().map(|line| format!("    {line}")));
     let said =
         finding.message.as_deref().map(|message| format!(" The test said: {}", quote(message))).unwrap_or_default();
     lines.push(format!("  {story}{said}"));

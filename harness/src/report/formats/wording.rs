@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use console::Alignment;
 use cotenant_scenarios::internal::names::pattern_of;
 use cotenant_scenarios::internal::{FindingId, LeftRows, ResourceKind};
 use cotenant_scenarios::{Records, Resource, RowCleanup};
@@ -9,8 +10,8 @@ use cotenant_scenarios::{Records, Resource, RowCleanup};
 use super::coverage;
 use super::terminal::quote;
 use crate::report::{
-    Acceptance, Diagnosis, Exposure, Finding, Group, Isolation, OtherUsers, Overall, Pattern, Report, Severity,
-    Skipped, SleepVerdict, TestReport, Verdict,
+    Acceptance, Diagnosis, Exposure, Finding, Group, Isolation, Moment, OtherUsers, Overall, Pattern, RIVAL_LANE,
+    Report, Severity, Skipped, SleepVerdict, TestReport, Verdict,
 };
 use crate::support::text::count;
 
@@ -163,6 +164,26 @@ impl Wording {
                 "This takes away the rows of any test that runs beside it, and it is that test which fails.",
                 "delete only what the test created, or roll its transaction back",
             ),
+            (FindingId::LOST_UPDATE, _) => (
+                format!("runs code that loses updates to {name}"),
+                &with_values(finding),
+                "read with FOR UPDATE, or update in one statement as in  SET x = x + $1, or check a version in the WHERE",
+            ),
+            (FindingId::CHECK_THEN_INSERT, _) => (
+                format!("runs code that checks for a key of {name} and then inserts it"),
+                &with_values(finding),
+                "have a unique index, and insert with ON CONFLICT or catch the violation; or take a lock before the check",
+            ),
+            (FindingId::NO_RETRY, _) => (
+                format!("runs code that does not retry a transaction on {name}"),
+                evidence,
+                "on SQLSTATE 40001, also at the commit, run the whole transaction again, a few times at most",
+            ),
+            (FindingId::NOT_IDEMPOTENT, _) => (
+                format!("runs a consumer that writes to {name} twice for one record"),
+                &with_values(finding),
+                "insert a key of the record under a unique index in the same transaction, and stop if it is there",
+            ),
             (other, _) => {
                 (format!("fails when {name} is disturbed"), other.meaning, "see the manual for this scenario")
             }
@@ -186,8 +207,40 @@ impl Wording {
             finding.example.clone(),
             Some(format!("Replay: cotenant replay {}", finding.id)),
         ];
-        let lines = [finding.trigger.clone(), Some(self.story.clone()), self.company.clone(), said, same_cause(group)];
+        let statements = Some(side_by_side(finding).join("\n")).filter(|it| !it.is_empty()).or(finding.trigger.clone());
+        let lines = [statements, Some(self.story.clone()), self.company.clone(), said, same_cause(group)];
         lines.into_iter().chain(ending).flatten().collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn with_values(finding: &Finding) -> String {
+    Vec::from_iter([&finding.values, &finding.evidence].into_iter().flatten().rev().cloned()).join(" ")
+}
+
+/// For a race of the application's, its transaction and the rival's in two columns.
+pub fn side_by_side(finding: &Finding) -> Vec<String> {
+    const WIDTH: usize = 56;
+    let row =
+        |left: &str, right: &str| format!("{} | {right}", console::pad_str(left, WIDTH, Alignment::Left, Some("…")));
+    let of_step = |moment: &Moment| match &*moment.lane {
+        RIVAL_LANE => row("", &quote(&moment.text)),
+        _ => row(&quote(&without_column_list(&moment.text)), "").trim_end().into(),
+    };
+    let steps = finding.timeline.iter().map(of_step);
+    [row("the application", "the rival")]
+        .into_iter()
+        .chain(steps)
+        .filter(|_| finding.kind.is_in_application())
+        .collect()
+}
+
+/// An ORM's list of columns would push the table out of sight.
+fn without_column_list(sql: &str) -> String {
+    const LONGEST_LIST: usize = 20;
+    let upper = sql.to_ascii_uppercase();
+    match upper.starts_with("SELECT ").then(|| upper.find("FROM ")).flatten() {
+        Some(from) if from > "SELECT ".len() + LONGEST_LIST => format!("SELECT … {}", &sql[from..]),
+        _ => sql.into(),
     }
 }
 

@@ -36,6 +36,9 @@ pub struct Acceptance {
     pub kind: FindingId,
     /// Without one, it is about any resource.
     pub resource: Option<Resource>,
+    /// For a fault of the application, the id of its finding. That holds whichever test shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     /// The user's own. It is kept when the file is rewritten.
     pub note: Option<String>,
 }

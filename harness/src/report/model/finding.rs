@@ -5,9 +5,13 @@ use cotenant_scenarios::{Resource, TraceEventKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub const APPLICATION_LANE: &str = "application";
+pub const RIVAL_LANE: &str = "rival";
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    /// Depends on the kind, the test and the resource alone, so it is the same in every run.
+    /// Depends on the kind, the test and the resource alone, so it is the same in every run. For a race of the
+    /// application's, its statements take the place of the test.
     pub id: String,
     /// Findings with one cause have the same group.
     #[serde(default)]
@@ -56,13 +60,16 @@ pub struct Finding {
     /// Code that waits properly, in the test's language.
     #[serde(default)]
     pub example: Option<String>,
+    /// For a race of the application's, the value that was lost or doubled. It is saved only with `--show-values`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values: Option<String>,
     /// Names, for a replay, the one thing to hold.
     pub gate: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Moment {
-    /// `connection 1` and so on, `neighbour` or `test`.
+    /// `connection 1` and so on, `neighbour`, `test`, `application` or `rival`.
     pub lane: String,
     pub kind: TraceEventKind,
     /// From the first moment.

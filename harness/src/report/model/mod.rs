@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use declarations::{Acceptance, ClaimReport};
 pub use diagnosis::{Cause, Diagnosis, Explanation};
-pub use finding::{Exposure, Finding, Moment, OtherUsers, Pattern, Severity, SleepPlace};
+pub use finding::{APPLICATION_LANE, Exposure, Finding, Moment, OtherUsers, Pattern, RIVAL_LANE, Severity, SleepPlace};
 pub use group::Group;
 pub use rate::Rate;
 pub use runs::{Isolation, Latency, RunRecord, ServerReport, Time};

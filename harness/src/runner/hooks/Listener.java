@@ -3,6 +3,7 @@ package cotenant;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.UnixDomainSocketAddress;
+import java.nio.ByteBuffer;
 import java.nio.channels.SocketChannel;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
@@ -26,7 +27,10 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
     /** A JSON list of names, or null for all. */
     private static final String SELECTION = testsIn("COTENANT_SELECTION");
     private static final String EXCLUSION = testsIn("COTENANT_EXCLUSION");
+    private static final boolean TELLS_SITES = !System.getenv().getOrDefault("COTENANT_SITES", "").isEmpty();
     private static SocketChannel feed;
+    private static volatile Thread thread;
+    private static volatile String running;
 
     public Listener() {}
 
@@ -48,6 +52,9 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
     @Override
     public void executionStarted(TestIdentifier test) {
         if (test.isTest()) {
+            thread = Thread.currentThread();
+            // A dynamic test, or one that is not Java's, has no frame with its name.
+            running = test.getUniqueId().matches(".*\\[(method|test-template):.*") ? method(test.getSource()).orElse("") : "";
             send("{\"start\":{\"test\":" + quote(name(test)) + "}}");
             Sleeps.FEED.set(Listener::send);
         }
@@ -115,6 +122,23 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
         }
     }
 
+    /** A stream would keep the channel locked against `send` while it waits. */
+    private static void answerQuestions() {
+        StringBuilder id = new StringBuilder();
+        try {
+            for (ByteBuffer next = ByteBuffer.allocate(1); feed.read(next.clear()) > 0; ) {
+                if (next.get(0) != '\n') {
+                    id.append((char) next.get(0));
+                } else {
+                    send("{\"site\":{\"id\":" + id + ",\"site\":{" + Sites.describe(thread, running) + "}}}");
+                    id.setLength(0);
+                }
+            }
+        } catch (IOException | UncheckedIOException closed) {
+            // cotenant has gone, and asks no more.
+        }
+    }
+
     private static synchronized void send(String line) {
         // A write from an interrupted thread would close the channel.
         boolean wasInterrupted = Thread.interrupted();
@@ -122,7 +146,13 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
             if (feed == null) {
                 feed = SocketChannel.open(UnixDomainSocketAddress.of(System.getenv("COTENANT_FEED")));
                 boolean reportsSleeps = !Sleeps.PROJECT.isEmpty();
-                send("{\"pid\":" + ProcessHandle.current().pid() + ",\"reports_sleeps\":" + reportsSleeps + "}");
+                send("{\"pid\":" + ProcessHandle.current().pid() + ",\"reports_sleeps\":" + reportsSleeps
+                        + ",\"tells_sites\":" + TELLS_SITES + "}");
+                if (TELLS_SITES) {
+                    Thread answering = new Thread(Listener::answerQuestions, "cotenant");
+                    answering.setDaemon(true);
+                    answering.start();
+                }
             }
             feed.write(StandardCharsets.UTF_8.encode(line + "\n"));
         } catch (IOException error) {

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import socket
+import threading
+from types import CodeType
 from typing import Any
 
 LONGEST_MESSAGE = 2000
@@ -18,7 +21,11 @@ class Feed:
         self.socket.connect(path)
         # Bound now, because a test may patch either.
         self.write, self.encode = self.socket.sendall, json.JSONEncoder(ensure_ascii=False).encode
-        self.send({"pid": os.getpid(), "reports_sleeps": REPORTS_SLEEPS})
+        tells = bool(os.environ.get("COTENANT_SITES"))
+        self.send({"pid": os.getpid(), "reports_sleeps": REPORTS_SLEEPS, "marks_bodies": True, "tells_sites": tells})
+        self.test_code: CodeType | None = None
+        if tells:
+            threading.Thread(target=__import__("cotenant_sites").answer_questions, args=[self], daemon=True).start()
         self.wanted, self.excluded = tests_in("COTENANT_SELECTION"), tests_in("COTENANT_EXCLUSION")
 
     def send(self, message: dict[str, Any]) -> None:
@@ -29,6 +36,10 @@ class Feed:
 
     def is_wanted(self, test: str) -> bool:
         return test in self.wanted if self.wanted is not None else test not in (self.excluded or ())
+
+
+def code_of(function: Any) -> CodeType | None:
+    return getattr(function and inspect.unwrap(function), "__code__", None)
 
 
 def tests_in(variable: str) -> set[str] | None:

@@ -5,6 +5,7 @@ module Cotenant
   FEED = ENV.fetch("COTENANT_FEED", "")
   ROOT = File.join(ENV.fetch("COTENANT_ROOT", Dir.pwd), "")
   REPORTS_SLEEPS = !ENV.fetch("COTENANT_SLEEPS", "").empty?
+  TELLS_SITES = !ENV.fetch("COTENANT_SITES", "").empty?
   LONGEST_MESSAGE = 2000
   LOCK = Mutex.new
   HOOKS = { "Minitest::Test" => "cotenant_minitest", "RSpec::Core::Example" => "cotenant_rspec" }.freeze
@@ -55,6 +56,11 @@ module Cotenant
       File.expand_path(path, ROOT).delete_prefix(ROOT)
     end
 
+    def project?(frame)
+      path = frame.absolute_path.to_s
+      path.start_with?(ROOT) && !path.include?("/gems/")
+    end
+
     private
 
     # Each fork needs a line of its own. Loaded any earlier, json could be another version than Bundler wants.
@@ -63,7 +69,12 @@ module Cotenant
       require "socket"
       @pid = Process.pid
       @socket = UNIXSocket.new(FEED)
-      @socket.write("#{JSON.generate(pid: @pid, reports_sleeps: REPORTS_SLEEPS)}\n")
+      hello = { pid: @pid, reports_sleeps: REPORTS_SLEEPS, marks_bodies: true, tells_sites: TELLS_SITES }
+      @socket.write("#{JSON.generate(hello)}\n")
+      return unless TELLS_SITES
+
+      require_relative "cotenant_sites"
+      Thread.new { Sites.answer_questions(@socket) }
     end
 
     def tests_in(variable)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from typing import Any, Generator
 
 import cotenant_sleeps
 import pytest
-from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, relative
+from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, code_of, relative
 
 # A conftest may import `sleep` by name before any hook of pytest's runs.
 if REPORTS_SLEEPS and os.environ.get("COTENANT_FEED") and not os.environ.get("PYTEST_CURRENT_TEST"):
@@ -56,7 +55,8 @@ class Plugin(Feed):
         self.result = {"outcome": "passed"}
         self.test = item.nodeid
         self.send({"start": {"test": item.nodeid}})
-        cotenant_sleeps.running = cotenant_sleeps.RunningTest(self.send, getattr(item, "function", None))
+        self.test_code = code_of(getattr(item, "function", None))
+        cotenant_sleeps.running = cotenant_sleeps.RunningTest(self.send, self.test_code)
         outcome = yield
         cotenant_sleeps.running = None
         if outcome.excinfo and self.result["outcome"] != "failed":
@@ -88,7 +88,7 @@ class Plugin(Feed):
 
 
 def describe(fixture: pytest.FixtureDef[Any]) -> dict[str, Any]:
-    code = getattr(inspect.unwrap(fixture.func), "__code__", None)
+    code = code_of(fixture.func)
     place = f"{relative(code.co_filename)}:{code.co_firstlineno}" if code else None
     return {"name": fixture.argname, "location": place, "is_shared": fixture.scope != "function"}
 

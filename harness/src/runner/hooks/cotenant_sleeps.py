@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import collections
 import functools
-import inspect
 import itertools
 import os
 import sys
 import threading
 import time
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Callable
 
 from cotenant_feed import relative
@@ -29,9 +28,9 @@ SLEEP, GET_PID, GET_THREAD = time.sleep, os.getpid, threading.get_ident
 
 
 class RunningTest:
-    def __init__(self, send: Callable[[dict[str, Any]], None], function: Callable[..., Any] | None) -> None:
+    def __init__(self, send: Callable[[dict[str, Any]], None], code: CodeType | None) -> None:
         self.send, self.thread = send, (GET_PID(), GET_THREAD())
-        self.code = getattr(function and inspect.unwrap(function), "__code__", None)
+        self.code = code
         self.searches: collections.Counter[object] = collections.Counter()
 
     def owns(self, frames: list[FrameType]) -> bool:

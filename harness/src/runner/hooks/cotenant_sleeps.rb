@@ -25,15 +25,10 @@ module Cotenant
       def project_stack
         frames = caller_locations.drop_while { |frame| frame.path == __FILE__ }
         frames = frames.take_while { |frame| !frame.path.end_with?("cotenant_hook.rb") }
-        return unless frames.first && project?(frames.first)
+        return unless frames.first && Cotenant.project?(frames.first)
 
-        places = frames.select { |frame| project?(frame) }.map { |it| "#{Cotenant.relative(it.path)}:#{it.lineno}" }
-        places.uniq.join(" < ")
-      end
-
-      def project?(frame)
-        path = frame.absolute_path.to_s
-        path.start_with?(ROOT) && !path.include?("/gems/")
+        own = frames.select { |frame| Cotenant.project?(frame) }
+        own.map { |frame| "#{Cotenant.relative(frame.path)}:#{frame.lineno}" }.uniq.join(" < ")
       end
     end
 

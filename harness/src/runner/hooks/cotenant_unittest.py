@@ -10,7 +10,7 @@ import unittest
 from typing import Any, Callable
 
 import cotenant_feed
-from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, relative
+from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, code_of, relative
 
 # It keeps these frames out of unittest's tracebacks.
 __unittest = True
@@ -56,7 +56,8 @@ class Follower(Feed):
         function = "" if isinstance(test, unittest.TestCase) else str(test)
         if function.startswith("setUp"):
             self.shared_result = result
-        elif function.startswith("tearDownModule"):
+        # The next test has begun by then, unless the module is the last.
+        elif function.startswith("tearDownModule") and not self.result:
             self.send({"finish": {"test": self.previous, "result": result}})
         elif not self.result or self.result["outcome"] != "failed":
             self.result = result
@@ -70,11 +71,11 @@ class Follower(Feed):
         self.test, self.name = test, name_of(test)
         self.send({"start": {"test": self.name}})
         mark_body_of(type(test))
+        self.test_code = code_of(getattr(test, getattr(test, "_testMethodName", ""), None))
         if REPORTS_SLEEPS:
             import cotenant_sleeps
 
-            method = getattr(test, getattr(test, "_testMethodName", ""), None)
-            cotenant_sleeps.running = cotenant_sleeps.RunningTest(self.send, method)
+            cotenant_sleeps.running = cotenant_sleeps.RunningTest(self.send, self.test_code)
 
     def finish(self) -> None:
         if self.test is not None:

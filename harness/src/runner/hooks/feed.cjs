@@ -4,6 +4,7 @@
 const { readFileSync } = require("node:fs");
 const { connect } = require("node:net");
 const { relative } = require("node:path");
+const sites = require("./sites.cjs");
 const sleeps = require("./sleeps.cjs");
 
 const { COTENANT_FEED = "", COTENANT_ROOT = ".", COTENANT_SELECTION, COTENANT_EXCLUSION } = process.env;
@@ -18,7 +19,9 @@ const connected = new Promise((resolve) => socket.on("connect", resolve).on("err
 const send = (message) => socket.write(`${JSON.stringify(message)}\n`);
 // Playwright's first process only starts the workers and the web server.
 const servesAll = !process.send && /\/(playwright|@playwright\/test\/cli\.js|playwright\/cli\.js)$/.test(process.argv[1] ?? "");
-send({ pid: process.pid, reports_sleeps: Boolean(process.env.COTENANT_SLEEPS), serves_all: servesAll });
+const tellsSites = Boolean(process.env.COTENANT_SITES);
+send({ pid: process.pid, reports_sleeps: Boolean(process.env.COTENANT_SLEEPS), serves_all: servesAll, tells_sites: tellsSites });
+if (tellsSites) socket.on("data", (ids) => String(ids).match(/\d+/g)?.forEach((id) => send({ site: { id: Number(id), site: sites.latest() } })));
 const takesTurns = Boolean(process.env.COTENANT_ONE_AT_A_TIME);
 
 /** @param {string} test @param {string | null} parent */
@@ -28,6 +31,12 @@ function start(test, parent = null) {
   send({ start: { test, parent } });
   sleeps.follow(send, test);
 }
+
+/**
+ * What a test's `beforeEach` sends is not the application's doing.
+ * @param {string} test @param {boolean} isSettingUp
+ */
+const markSetUp = (test, isSettingUp) => send({ setup: { test, is_under_way: isSettingUp } });
 
 /** @param {string} file @param {string[]} titles */
 const nameOf = (file, titles) => `${relative(COTENANT_ROOT, file)}::${titles.join("/")}`;
@@ -56,4 +65,4 @@ function failure(file, error) {
   };
 }
 
-module.exports = { connected, distinctTitle, failure, isWanted, nameOf, send, start, takesTurns };
+module.exports = { connected, distinctTitle, failure, isWanted, markSetUp, nameOf, send, start, takesTurns };

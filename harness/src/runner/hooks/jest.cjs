@@ -32,6 +32,7 @@ function report(file, event, entry) {
   const test = feed.nameOf(file, titles(entry));
   if (!feed.isWanted(test)) return;
   if (event === "test_start") feed.start(test);
+  if (event === "test_start" || event === "test_fn_start") feed.markSetUp(test, event === "test_start");
   if (event === "test_fn_start") feed.send({ body: { test } });
   if (event === "test_fn_success" || event === "test_fn_failure") feed.send({ teardown: { test } });
   if (event === "test_skip" || event === "test_todo") feed.send({ finish: { test, result: { outcome: "skipped" } } });

@@ -70,6 +70,7 @@ function listen(runner) {
   };
   runner.on("test", begin).on("fail", fail).on("retry", fail).on("suite", close).on("suite end", close).on("end", close);
   runner.on("hook", (hook) => hook.title.startsWith('"after all"') && close());
+  runner.on("hook", () => open && feed.markSetUp(open.test, true)).on("hook end", () => open && feed.markSetUp(open.test, false));
   runner.on("test end", () => open && feed.send({ teardown: { test: open.test } }));
   runner.on("pending", (test) => {
     (open?.test === nameOf(test) ? open : begin(test)).result = { outcome: "skipped" };

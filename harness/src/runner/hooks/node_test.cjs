@@ -43,6 +43,7 @@ function follow(prototype) {
     const mark = () => feed.send({ teardown: { test: nameOf(test), ago_ms: Math.floor(performance.now() - lastTick) } });
     test.fn = new Proxy(test.fn, {
       apply(fn, self, args) {
+        feed.markSetUp(nameOf(test), false);
         const returned = Reflect.apply(fn, self, args);
         if (returned instanceof Promise) returned.then(mark, mark);
         return returned;
@@ -64,6 +65,7 @@ function follow(prototype) {
       this.parent.activeSubtests--;
       markEnd(this);
       feed.start(nameOf(this), isTest(this.parent) ? nameOf(this.parent) : null);
+      feed.markSetUp(nameOf(this), true);
     } else if (isTest(this)) {
       Object.assign(this, { fn() {}, skipped: true });
     }

@@ -53,6 +53,7 @@ function follow(globals) {
     if (!feed.isWanted(test) && !isNeededByOthers(info)) return void (info.expectedStatus = "skipped");
     open = { test, info };
     feed.start(test);
+    feed.markSetUp(test, true);
   }
   /** @param {WorkerEvent} event */
   function hear({ method, params }) {
@@ -60,7 +61,10 @@ function follow(globals) {
     if (!open) return;
     const { test } = open;
     if (method === "stepBegin" && params.title === "Before Hooks") open.setUp = params.stepId;
-    if (method === "stepEnd" && params.stepId === open.setUp) feed.send({ body: { test } });
+    if (method === "stepEnd" && params.stepId === open.setUp) {
+      feed.markSetUp(test, false);
+      feed.send({ body: { test } });
+    }
     if (method === "stepBegin" && params.title === "After Hooks") feed.send({ teardown: { test } });
     if (method === "testEnd") {
       feed.send({ finish: { test, result: resultOf(open.info, params) } });

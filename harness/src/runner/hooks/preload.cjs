@@ -15,16 +15,27 @@ function watchForNodeTest() {
   }).enable();
 }
 
-function watchModules() {
+/** @param {(module: Module, file: string) => void} listener */
+function afterEachLoad(listener) {
   const prototype = /** @type {{ load: (this: Module, file: string) => void }} */ (/** @type {unknown} */ (Module.prototype));
   const { load } = prototype;
   prototype.load = function (file) {
     load.call(this, file);
-    const { exports } = this;
-    if (/\/mocha\/lib\/mocha\.c?js$/.test(file)) require("./mocha.cjs").follow(exports.Runner.prototype);
-    if (/\/jest-circus\/(build\/)?runner\.js$/.test(file)) this.exports = require("./jest.cjs").follow(exports.default ?? exports);
-    if (/\/(playwright|@playwright\/test)\/lib\//.test(file)) require("./playwright.cjs").onLoad(file);
+    listener(this, file);
   };
+}
+
+/** @param {Module} module @param {string} file */
+function followRunner(module, file) {
+  const { exports } = module;
+  if (/\/mocha\/lib\/mocha\.c?js$/.test(file)) require("./mocha.cjs").follow(exports.Runner.prototype);
+  if (/\/jest-circus\/(build\/)?runner\.js$/.test(file)) module.exports = require("./jest.cjs").follow(exports.default ?? exports);
+  if (/\/(playwright|@playwright\/test)\/lib\//.test(file)) require("./playwright.cjs").onLoad(file);
+}
+
+/** @param {Module} module @param {string} file */
+function watchDriver({ exports }, file) {
+  if (/\/(pg\/lib\/client|pg-pool\/index)\.js$/.test(file)) require("./sites.cjs").watch(exports.prototype);
 }
 
 // A worker's state is defined as a global, and nothing else gives it away.
@@ -38,7 +49,8 @@ function watchForVitest() {
 
 if (process.env.COTENANT_FEED) {
   if (process.env.COTENANT_SLEEPS) require("./sleeps.cjs").install();
+  if (process.env.COTENANT_SITES) afterEachLoad(watchDriver);
   if (process.env.NODE_TEST_CONTEXT) watchForNodeTest();
   else if (process.env.VITEST) watchForVitest();
-  else watchModules();
+  else afterEachLoad(followRunner);
 }

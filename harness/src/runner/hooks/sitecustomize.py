@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 
@@ -15,7 +16,9 @@ class UnittestFinder:
             def load_and_follow(module: object) -> None:
                 sys.meta_path.remove(self)
                 load(module)  # type: ignore[arg-type]
-                __import__("cotenant_unittest").follow()
+                # A process that has cleared its environment or its path is no runner.
+                with suppress(ImportError, KeyError, OSError):
+                    __import__("cotenant_unittest").follow()
 
             spec.loader.exec_module = load_and_follow  # type: ignore[method-assign]
         return spec

@@ -113,4 +113,4 @@ function follow(send, test) {
   if (running?.file !== file) running = { send, file };
 }
 
-module.exports = { asOwn, follow, install };
+module.exports = { asOwn, follow, frames, install, isInProject, runningFile: () => running?.file };

@@ -16,7 +16,7 @@ const { nextTick } = process;
  * @property {Task[]} [tasks]
  * @property {{ filepath: string, tasks: Task[] }} file
  * @property {string} [filepath]
- * @property {{ state: string, errors?: Error[], retryCount?: number }} [result]
+ * @property {{ state: string, errors?: Error[], retryCount?: number, hooks?: object }} [result]
  */
 
 /** @type {(task: Task | undefined) => string[]} */
@@ -62,6 +62,19 @@ function markFailure(test) {
   if (test.result) Object.defineProperty(test.result, "state", { get: () => state, set, configurable: true, enumerable: true });
 }
 
+/** Its result notes when each kind of hook starts and ends. @param {Task} test */
+function markHooks(test) {
+  /** @type {ProxyHandler<object>} */
+  const marking = {
+    set(hooks, name, state) {
+      feed.markSetUp(nameOf(test), state === "run" && /^(before|after)Each$/.test(String(name)));
+      return Reflect.set(hooks, name, state);
+    },
+  };
+  // A proxy could not be sent to the main process, so it is kept out of what is copied.
+  if (test.result && !test.result.hooks) Object.defineProperty(test.result, "hooks", { value: new Proxy({}, marking), writable: true });
+}
+
 /** @param {object} state */
 function follow(state) {
   /** @type {Set<Task>} */
@@ -92,6 +105,7 @@ function follow(state) {
       feed.start(nameOf(task));
       // Its result is made just after it becomes current.
       nextTick(markFailure, task);
+      nextTick(markHooks, task);
     }
   }
   Object.defineProperty(state, "current", { get: () => current, set, configurable: true, enumerable: true });

@@ -19,7 +19,7 @@ use crate::servers::proxies::Scopes;
 use crate::servers::{Models, Topology};
 
 /// It includes the version, because the messages change from release to release.
-pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+6");
+pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+7");
 const LONGEST_MESSAGE: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]

@@ -18,7 +18,7 @@ const SURVEY: &str = "SELECT split_part(current_setting('server_version'), ' ', 
 
 const NO_LOGIN: &str = "cotenant found no login for a Postgres that the suite started, so that server got no foreign rows. \
     Timing and order were still tried there. For foreign rows, put its password in PGPASSWORD.";
-const OLDER_DATA: &str = "The suite started a Postgres on data that is older than the run, so that server got no foreign \
+pub const OLDER_DATA: &str = "The suite started a Postgres on data that is older than the run, so that server got no foreign \
     rows. Timing and order were still tried there. For foreign rows, start it beforehand and name it with --postgres.";
 
 pub struct Access {

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cotenant_proxy::sniff::{Incoming, Protocol, Sniffer};
 use cotenant_proxy::{Endpoint, ListenConfig, Upstream, kafka, postgres};
@@ -35,6 +36,12 @@ use listening::Listening;
 const ROLE: &str = "started by the suite";
 const ENCRYPTED: &str = "The suite started a Postgres that uses TLS, and that server was not proxied. Start it without TLS, \
     or start it beforehand and name it with --postgres.";
+const SILENT: &str = "The suite started a server that did not answer cotenant, and that server was not proxied.";
+/// Longer than a Postgres is given to take logins.
+const LONGEST_PROBE: Duration = Duration::from_secs(15);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// By then, whoever was diverted to a sniffer has connected.
+const IDLE_SNIFFER: Duration = Duration::from_secs(2);
 
 /// What lasts over a command.
 pub struct Started {
@@ -105,13 +112,16 @@ impl Started {
             pass: pass.clone(),
             listening: Listening::from_now(),
             postgres: StartedPostgresPass::new(pass, rehearsed.postgres.get(ROLE).cloned().unwrap_or_default()),
-            kafka: KafkaPass::start(pass, &rehearsed.kafka.get(ROLE).cloned().unwrap_or_default()),
+            kafka: KafkaPass::start_without_writing(pass, &rehearsed.kafka.get(ROLE).cloned().unwrap_or_default()),
             state: Mutex::new(State { engines: Vec::from_iter(engine::named(&self.environment)), ..State::default() }),
         });
         let answerer = shared.clone();
         let answering = tokio::spawn(async move {
-            while let Ok((supervisor, _)) = questions.accept().await {
-                let _ = answerer.answer(supervisor).await;
+            loop {
+                match questions.accept().await {
+                    Ok((supervisor, _)) => drop(answerer.answer(supervisor).await),
+                    Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
+                }
             }
         });
         Ok(StartedPass { shared, _answering: AbortOnDropHandle::new(answering) })
@@ -172,14 +182,25 @@ impl Shared {
         let (sniffer, bound) = Sniffer::bind(&self.listen_like(&endpoint, "sniffer", inode)).ok()?;
         let (shared, newcomer) = (self.clone(), Arc::new(Newcomer { target, endpoint, inode, role: OnceCell::new() }));
         let accepting = tokio::spawn(async move {
-            while let Ok(incoming) = sniffer.accept().await {
-                // A connection that is only relayed may outlast the pass.
-                tokio::spawn(shared.clone().serve(newcomer.clone(), incoming));
+            loop {
+                match tokio::time::timeout(IDLE_SNIFFER, sniffer.accept()).await {
+                    // A connection that is only relayed may outlast the pass.
+                    Ok(Ok(incoming)) => drop(tokio::spawn(shared.clone().serve(newcomer.clone(), incoming))),
+                    Ok(Err(_)) => tokio::time::sleep(ACCEPT_RETRY).await,
+                    // A suite may open thousands of web servers, and each sniffer costs a descriptor.
+                    Err(_) if shared.forget_if_other(&newcomer) => return,
+                    Err(_) => {}
+                }
             }
         });
         let diverted = Target::all(&bound).pop()?;
         state.sniffers.insert(inode, (diverted.clone(), AbortOnDropHandle::new(accepting)));
         Some(diverted)
+    }
+
+    fn forget_if_other(&self, newcomer: &Newcomer) -> bool {
+        let state = &mut *self.state.lock();
+        state.others.contains(&newcomer.target) && state.sniffers.remove(&newcomer.inode).is_some()
     }
 
     /// A socket's permissions may be all that guards the server, so what stands in front of it is as private.
@@ -197,7 +218,10 @@ impl Shared {
             Some(role @ (Role::Postgres(_) | Role::Broker(_))) => (role, incoming),
             _ => {
                 let sniffed = incoming.sniff(&newcomer.endpoint).await?;
-                let find = async || self.role_of(&newcomer, &sniffed.protocol).await.ok_or(());
+                let find = async || {
+                    let role = tokio::time::timeout(LONGEST_PROBE, self.role_of(&newcomer, &sniffed.protocol)).await;
+                    role.unwrap_or_else(|_| Some(self.pass_over(SILENT))).ok_or(())
+                };
                 match newcomer.role.get_or_try_init(find).await {
                     Ok(Role::Other) => {
                         self.state.lock().others.insert(newcomer.target.clone());
@@ -223,13 +247,15 @@ impl Shared {
         match protocol {
             Protocol::Postgres { user, database } => self.add_postgres(newcomer, user, database).await,
             Protocol::Kafka => self.add_broker(&newcomer.endpoint).await,
-            Protocol::EncryptedPostgres => {
-                self.pass.journal.lock().notes.insert(ENCRYPTED.into());
-                Some(Role::Other)
-            }
+            Protocol::EncryptedPostgres => Some(self.pass_over(ENCRYPTED)),
             Protocol::Other => Some(Role::Other),
             Protocol::Unused => None,
         }
+    }
+
+    fn pass_over(&self, why: &str) -> Role {
+        self.pass.journal.lock().notes.insert(why.into());
+        Role::Other
     }
 
     async fn add_postgres(&self, newcomer: &Newcomer, user: &str, database: &str) -> Option<Role> {
@@ -239,6 +265,9 @@ impl Shared {
         let engines = self.state.lock().engines.clone();
         let access = login::find(&address, &engines, &self.started.environment, self.listening.seconds()).await?;
         self.pass.journal.lock().notes.extend(access.obstacle.map(String::from));
+        if access.obstacle == Some(login::OLDER_DATA) {
+            self.postgres.note_older_data();
+        }
         self.report(ServerKind::Postgres, access.version.as_deref().unwrap_or("unknown"));
         let listen = self.listen_like(&newcomer.endpoint, "proxy", newcomer.inode);
         let proxy =

@@ -45,6 +45,7 @@ impl Lab<'_> {
             } else {
                 None
             },
+            tells_sites: plan.experiment == Experiment::Survey,
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;

@@ -137,7 +137,7 @@ impl Relay {
                 )));
             }
             Ok(api) if versions::is_too_old(key, version) => return self.too_old(request, api, version).await,
-            Ok(ApiKey::Produce) => return self.send_produce(request).await.map(|()| None),
+            Ok(ApiKey::Produce) => return self.send_produce(request).await,
             Ok(ApiKey::Fetch) => self.fetch(request).await?,
             Ok(ApiKey::Metadata) => self.metadata(request).await?,
             Ok(ApiKey::SaslHandshake) if version == 0 => {
@@ -227,6 +227,11 @@ impl Relay {
         }
         unidentified
     }
+}
+
+/// The error with which a tap's cut ends a connection.
+fn cut() -> WireError {
+    std::io::Error::from(std::io::ErrorKind::ConnectionAborted).into()
 }
 
 /// The reply after `edit`. If that changed nothing, it is the original bytes.

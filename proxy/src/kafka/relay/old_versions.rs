@@ -4,10 +4,13 @@ use bytes::{Buf, BufMut};
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest};
 
 use super::Relay;
+use crate::kafka::Event;
 use crate::kafka::wire::{Frame, WireError};
 
 /// The length, the API's key and version, and the correlation id.
 const FIXED_HEADER: usize = 12;
+/// The length and the correlation id.
+const REPLY_HEADER: usize = 8;
 const DEFAULT_RETENTION: i64 = -1;
 
 impl Relay {
@@ -19,9 +22,9 @@ impl Relay {
             return self.translated::<OffsetCommitRequest>(&newer).await.map(Some);
         }
         if matches!(key, Produce | Fetch | ListOffsets | OffsetCommit | OffsetFetch | OffsetForLeaderEpoch) {
-            let mut log = self.brokers.log.lock();
-            log.has_old_client = true;
-            if !log.is_identity() {
+            self.brokers.log.lock().has_old_client = true;
+            if !self.brokers.log.lock().is_identity() {
+                self.tap.event(Event::Untranslatable);
                 let reason = format!("the client used {key:?} v{version}, whose offsets cotenant cannot translate");
                 return Err(WireError::Malformed(reason));
             }
@@ -30,7 +33,26 @@ impl Relay {
         if key == Produce && take_string(&mut body).is_some() && body.try_get_i16() == Ok(0) {
             return self.broker.send(request).await.map(|()| None);
         }
-        self.broker.exchange(request).await.map(Some)
+        let reply = self.broker.exchange(request).await?;
+        // Both replies begin with a list of names, each with its error, and from version 1 with a message.
+        let mut results =
+            reply.0.get(REPLY_HEADER..).filter(|_| matches!(key, CreateTopics | DeleteTopics)).unwrap_or_default();
+        for _ in 0..results.try_get_i32().unwrap_or(0) {
+            let (Some(name), Ok(error)) = (take_string(&mut results), results.try_get_i16()) else { break };
+            let topic = &String::from_utf8_lossy(&name[2..]);
+            match (key, error) {
+                (CreateTopics, 0) => self.tap.event(Event::TopicCreated { topic }),
+                (DeleteTopics, 0) => {
+                    self.brokers.log.lock().forget(topic);
+                    self.tap.event(Event::TopicDeleted { topic });
+                }
+                _ => {}
+            }
+            if version > 0 {
+                take_string(&mut results);
+            }
+        }
+        Ok(Some(reply))
     }
 }
 

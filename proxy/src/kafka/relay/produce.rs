@@ -1,10 +1,11 @@
 //! Produce: the tap goes first, the request is sent on untouched, and its offsets are translated.
 
-use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, ResponseHeader};
 
-use super::{Relay, edited};
+use super::{Relay, cut, edited};
 use crate::kafka::wire::{Frame, WireError};
-use crate::kafka::{Event, Produced, Real, SideChannel};
+use crate::kafka::{Action, Event, Produced, Real, SideChannel};
 use crate::socket::{Writer, send};
 
 pub struct SentProduce {
@@ -13,7 +14,8 @@ pub struct SentProduce {
 }
 
 impl Relay {
-    pub async fn send_produce(&mut self, frame: &Frame) -> Result<(), WireError> {
+    /// Returns a reply only if the tap has the produce fail.
+    pub async fn send_produce(&mut self, frame: &Frame) -> Result<Option<Frame>, WireError> {
         let (header, request) = frame.request::<ProduceRequest>()?;
         let log = &self.brokers.log;
         let mut produced = vec![];
@@ -24,6 +26,23 @@ impl Relay {
                 batches: data.records.clone().unwrap_or_default(),
             }));
         }
+        match self.tap.decide_produce(&produced) {
+            Action::Fail { code, .. } => {
+                let reply_header = ResponseHeader::default().with_correlation_id(header.correlation_id);
+                let reply = Frame::of(&reply_header, &refusal(&request, code), header.request_api_version)?;
+                return Ok((request.acks != 0).then_some(reply));
+            }
+            Action::Cut { is_applied } => {
+                if is_applied {
+                    self.broker.send(frame).await?;
+                }
+                if is_applied && request.acks != 0 {
+                    self.broker.receive().await?;
+                }
+                return Err(cut());
+            }
+            Action::Forward | Action::Hold(_) => {}
+        }
         // The tap goes first: once the produce is acknowledged, a consumer may have read the record, and nothing can be
         // put ahead of it.
         self.tap.before_produce(SideChannel { broker: &mut self.broker, log }, &mut produced).await;
@@ -31,10 +50,10 @@ impl Relay {
             self.tap.event(Event::Acknowledged);
             self.broker.send(frame).await?;
             self.tap.after_produce(SideChannel { broker: &mut self.broker, log }, &[]).await;
-            return Ok(());
+            return Ok(None);
         }
         self.produces.push_back(SentProduce { version: header.request_api_version, produced });
-        self.broker.send(frame).await
+        self.broker.send(frame).await.map(|()| None)
     }
 
     pub async fn answer_produces(&mut self, client: &mut Writer) -> Result<(), WireError> {
@@ -85,4 +104,16 @@ impl Relay {
         self.tap.after_produce(SideChannel { broker: &mut self.broker, log }, &appended).await;
         Ok(send(client, &reply?.0).await?)
     }
+}
+
+fn refusal(request: &ProduceRequest, code: i16) -> ProduceResponse {
+    let refused =
+        |index| PartitionProduceResponse::default().with_index(index).with_error_code(code).with_base_offset(-1);
+    let topics = request.topic_data.iter().map(|topic| {
+        TopicProduceResponse::default()
+            .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
+            .with_partition_responses(topic.partition_data.iter().map(|data| refused(data.index)).collect())
+    });
+    ProduceResponse::default().with_responses(topics.collect())
 }

@@ -4,7 +4,7 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
-use super::{Relay, edited};
+use super::{Relay, cut, edited};
 use crate::kafka::client::LATEST;
 use crate::kafka::log::Log;
 use crate::kafka::wire::{Frame, WireError};
@@ -39,10 +39,12 @@ impl Relay {
         let (header, original) = frame.request::<R>()?;
         let mut request = original.clone();
         let version = header.request_api_version;
-        let mut refusal = None;
+        let (mut refusal, mut is_cut) = (None, false);
         match original.gate().map(|request| self.tap.decide(request)).unwrap_or_default() {
             Action::Forward => {}
             Action::Hold(hold) => hold.await,
+            Action::Cut { is_applied: true } => is_cut = true,
+            Action::Cut { is_applied: false } => return Err(cut()),
             Action::Fail { code, is_applied } => {
                 let header = ResponseHeader::default().with_correlation_id(header.correlation_id);
                 refusal = original.refusal(code).map(|reply| Frame::of(&header, &reply, version));
@@ -56,6 +58,9 @@ impl Relay {
         request.request(&mut self.brokers.log.lock());
         let outgoing = if request == original { frame.clone() } else { Frame::of(&header, &request, version)? };
         let reply = self.broker.exchange(&outgoing).await?;
+        if is_cut {
+            return Err(cut());
+        }
         refusal.unwrap_or_else(|| edited::<R>(reply, version, |reply| request.reply(reply, self)))
     }
 }

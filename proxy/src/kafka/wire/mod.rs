@@ -9,6 +9,7 @@ pub(super) mod versions;
 use std::io;
 
 use bytes::{Buf, Bytes};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -30,6 +31,15 @@ pub enum WireError {
     Refused(i16),
     #[error("{0}")]
     Login(String),
+}
+
+/// The code of a broker's error, given as a name such as `NOT_ENOUGH_REPLICAS` or as a number.
+pub fn error_code(name: &str) -> Option<i16> {
+    let is_named = |code: &i16| match ResponseError::try_from_code(*code) {
+        None | Some(ResponseError::Unknown(_)) => false,
+        Some(error) => name.parse() == Ok(*code) || format!("{error:?}").eq_ignore_ascii_case(&name.replace('_', "")),
+    };
+    (-1..=i16::from(u8::MAX)).find(is_named)
 }
 
 /// A request or a reply, with its length.

@@ -45,6 +45,7 @@ const ID: ScenarioId = ScenarioId(&FACTS);
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
     has_work: |rehearsed| rehearsed.may_use_a_shared_topic(),
+    surveys: None,
     on_postgres: None,
     on_kafka: Some(|start| Arc::new(Flood::new(start.pass, start.rehearsed))),
 };
@@ -86,6 +87,9 @@ impl Flood {
         match (self.declared_sharing(topic), usage) {
             _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),
             (Some(false), _) => Err("cotenant.toml says that it is not shared"),
+            _ if self.pass.journal.lock().cannot_remove_derived_rows => {
+                Err("the suite starts a Postgres on older data, where rows derived from foreign records would stay")
+            }
             (_, Some(usage)) if usage.has_stored_offsets && !writes_through => Err(
                 "a consumer keeps its offsets outside Kafka, where they cannot be translated; --write-through avoids that for `flood`",
             ),

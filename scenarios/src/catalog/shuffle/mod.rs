@@ -34,6 +34,7 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
         rehearsed.postgres.iter().any(|model| model.has_open_order())
             || rehearsed.kafka.iter().any(|model| model.uses_several_partitions())
     },
+    surveys: None,
     on_postgres: Some(|start| if start.pass.is_placebo() { vec![] } else { vec![Box::new(Rows::new(start))] }),
     on_kafka: Some(|start| Arc::new(Partitions::new(start.pass, start.rehearsed))),
 };

@@ -33,6 +33,7 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
             || rehearsed.postgres.iter().any(|model| model.has_work_for_a_twin())
             || rehearsed.kafka.iter().any(|model| model.takes_names())
     },
+    surveys: None,
     on_postgres: Some(|start| Writer::boxed(start.neighbour).into_iter().chain(postgres::Twin::boxed(start)).collect()),
     on_kafka: Some(|start| {
         Arc::new(kafka::Twin { pass: start.pass, rehearsed: start.rehearsed, topics: start.created_topics })

@@ -214,7 +214,7 @@ impl PostgresScenario for Twin {
         }))
     }
 
-    fn succeeded(&self, observed: &ObservedStatement) {
+    fn succeeded(&self, observed: &ObservedStatement, _: u64) {
         let ObservedStatement { analysis, tests, sql, arguments, .. } = observed;
         self.0.dropped.lock().record(observed);
         let mut all = self.0.tests.lock();

@@ -38,6 +38,7 @@ const ID: ScenarioId = ScenarioId(&FACTS);
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
     has_work: |rehearsed| rehearsed.uses_a_standing_table(),
+    surveys: None,
     on_postgres: Some(|start| Writer::boxed(start.neighbour).into_iter().collect()),
     on_kafka: None,
 };

@@ -5,6 +5,7 @@
 
 pub(crate) mod constants;
 pub(crate) mod filter;
+pub(crate) mod leads;
 pub(crate) mod ownership;
 mod recording;
 pub(crate) mod repertoire;
@@ -27,6 +28,7 @@ use crate::pass::tracker::{NO_TEST, names};
 use crate::pass::users::Forgotten;
 use constants::Constants;
 use filter::{ReadFilter, ReadFilters};
+use leads::Leads;
 use repertoire::Repertoire;
 use scratch::Scratch;
 
@@ -37,7 +39,12 @@ const LONGEST_KEPT_VALUE: usize = 64;
 pub struct Model {
     pub(crate) databases: BTreeMap<String, DatabaseModel>,
     pub(crate) has_open_order: bool,
+    /// Of the servers that the suite starts, one has data from before the run.
+    #[serde(default)]
+    pub(crate) has_older_data: bool,
     pub(crate) scratch: Scratch,
+    #[serde(default)]
+    pub(crate) leads: Leads,
     /// Hashes of the statements that looked at the server's sessions, with their values.
     pub(crate) looks_at_sessions: BTreeSet<u64>,
 }
@@ -177,6 +184,7 @@ impl Model {
     pub(crate) fn without(&self, tests: &[String]) -> Self {
         let (mut model, forgotten) = (self.clone(), Forgotten::new(tests));
         model.scratch.forget(&forgotten);
+        model.leads.forget(&forgotten);
         for database in model.databases.values_mut() {
             database.used_by.retain(|test, _| !forgotten.has(test));
             let columns = database.usage.values_mut().flat_map(|usage| usage.columns.values_mut());

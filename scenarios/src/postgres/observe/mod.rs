@@ -6,6 +6,7 @@ pub(crate) mod inserts;
 pub(crate) mod leaks;
 pub(crate) mod namesakes;
 pub(crate) mod outside_writes;
+pub(crate) mod scopes;
 pub(crate) mod started;
 pub(crate) mod timing;
 pub(crate) mod usage;

@@ -75,7 +75,7 @@ impl PostgresScenario for StartedObserver {
         }))
     }
 
-    fn succeeded(&self, observed: &ObservedStatement) {
+    fn succeeded(&self, observed: &ObservedStatement, _: u64) {
         if observed.analysis.changes_schema || observed.analysis.is_opaque {
             self.changing.lock().insert(observed.client.peer.id);
         }
@@ -131,11 +131,17 @@ impl StartedLog {
 
     /// Completes a model that has been settled with [`Self::catalog`].
     pub fn add_to_model(&self, model: &mut Model) {
+        let mut users_of_server = BTreeMap::<_, BTreeSet<_>>::new();
+        for life in self.lives.values().flatten() {
+            users_of_server.entry(life.server).or_default().extend(&life.users);
+        }
+        let is_one_of_many = |server| users_of_server.len() > 1 && users_of_server[&server].len() == 1;
         for ((database, table), lives) in &self.lives {
             let usage = model.databases.get_mut(database).and_then(|database| database.usage.get_mut(table));
             let owners = lives.iter().filter_map(|life| {
                 let only = life.users.first().filter(|_| life.users.len() == 1)?;
-                (lives.len() > 1 || life.dropped_by.iter().flatten().any(|test| test == only)).then(|| only.clone())
+                let is_dropped = life.dropped_by.iter().flatten().any(|test| test == only);
+                (lives.len() > 1 || is_dropped || is_one_of_many(life.server)).then(|| only.clone())
             });
             usage.into_iter().zip([owners]).for_each(|(usage, owners)| usage.private_to.extend(owners));
         }

@@ -21,6 +21,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use squawk_syntax::{SourceFile, SyntaxNode};
 
+use crate::pass::Resource;
 pub use cache::Analyses;
 pub use cluster::ClusterUse;
 pub use copy::CopyFormat;
@@ -28,7 +29,7 @@ pub use flows::{Flow, FlowKey};
 pub use inner::InnerPredicate;
 pub use operand::{Datum, Leaf, Operand};
 pub use ordering::{OpenOrder, Page, Sort};
-pub use redact::without_values;
+pub use redact::{shape_of, without_values};
 pub use reissue::Reissue;
 
 /// Past any of these limits only the start of a text is read, and only for what it writes.
@@ -52,6 +53,14 @@ pub struct Analysis {
     /// It has to be asked again in other words to show another legal answer. See [`Reissue`].
     pub may_be_reissued: bool,
     pub skips_locked: bool,
+    /// It locks rows against writers, with FOR UPDATE or the like, or locks a table.
+    pub locks: bool,
+    /// It has ON CONFLICT, of either kind.
+    pub handles_conflicts: bool,
+    /// The columns that it sets to a sum or the like of their own value, as in `x = x + 1`.
+    pub accumulates: Vec<String>,
+    pub sets_savepoint: bool,
+    pub releases_savepoint: bool,
     /// The names of the functions and procedures called.
     pub calls: Vec<String>,
     /// String literals in filters that are not a plain comparison, such as JSON keys.
@@ -183,6 +192,12 @@ impl Relation {
         self.is_system
     }
 
+    pub fn as_written(&self) -> Resource {
+        Resource::table(
+            &self.schema.as_ref().map_or_else(|| self.name.clone(), |schema| format!("{schema}.{}", self.name)),
+        )
+    }
+
     fn new(schema: Option<String>, name: String) -> Self {
         let is_system = name.starts_with("pg_") || schema.as_deref() == Some("information_schema");
         Self { schema, name, is_system }
@@ -206,6 +221,10 @@ impl WriteKind {
 }
 
 impl Write {
+    pub fn is_copy(&self) -> bool {
+        matches!(self.kind, WriteKind::Copy { .. })
+    }
+
     pub fn is_upsert(&self) -> bool {
         matches!(self.kind, WriteKind::Insert { upserts_on: Some(_), .. })
     }

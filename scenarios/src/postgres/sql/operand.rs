@@ -232,6 +232,22 @@ impl Datum {
         spelt.or_else(|| Some(hex::encode(bytes).into()))
     }
 
+    /// Its value as a number, in whatever form a client sent that.
+    pub fn number(&self) -> Option<f64> {
+        use postgres_protocol::types::{float4_from_sql, float8_from_sql};
+        let number = match self {
+            Self::Binary { type_oid, bytes } => match Type::from_oid(*type_oid)? {
+                Type::FLOAT4 => float4_from_sql(bytes).ok()?.into(),
+                Type::FLOAT8 => float8_from_sql(bytes).ok()?,
+                Type::NUMERIC => numeric(bytes)?,
+                Type::INT2 | Type::INT4 | Type::INT8 => self.plain()?.parse().ok()?,
+                _ => return None,
+            },
+            other => other.as_text()?.trim().parse().ok()?,
+        };
+        number.is_finite().then_some(number)
+    }
+
     /// The scalars in a JSON document or an array. Empty for any other value.
     pub fn leaves(&self) -> Vec<Leaf> {
         let mut leaves = vec![];
@@ -274,6 +290,14 @@ impl Datum {
             _ => None,
         }
     }
+}
+
+/// A numeric is its count of digits, the weight of the first, its sign, its scale, and digits in base 10,000.
+fn numeric(bytes: &[u8]) -> Option<f64> {
+    let words: Vec<_> = bytes.as_chunks().0.iter().map(|word| i16::from_be_bytes(*word)).collect();
+    let [_, weight, sign @ (0 | 0x4000), _, digits @ ..] = &words[..] else { return None };
+    let digits: String = digits.iter().map(|digit| format!("{digit:04}")).collect();
+    format!("{}0.{digits}0e{}", if *sign == 0 { "" } else { "-" }, 4 * (i32::from(*weight) + 1)).parse().ok()
 }
 
 impl From<Parameter<'_>> for Datum {

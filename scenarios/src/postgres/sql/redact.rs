@@ -19,6 +19,11 @@ pub fn without_values(sql: &str) -> String {
     shown.collect()
 }
 
+/// What stays of a statement whatever its values are, and however a client sends them.
+pub fn shape_of(sql: &str) -> String {
+    without_values(sql).replace("'…'", "").replace(|c: char| c.is_ascii_digit() || "$-".contains(c), "")
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use squawk_syntax::ast::{self, AstNode};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
-use super::conditions::Filters;
+use super::conditions::{Filters, column};
 use super::{
     Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind, flows,
     reissue,
@@ -44,8 +44,13 @@ pub(super) fn blocks(file: &SyntaxNode) -> Vec<String> {
 }
 
 fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
-    analysis.changes_schema |=
-        command.first_token().is_some_and(|word| matches!(word.kind(), K::CREATE_KW | K::ALTER_KW | K::DROP_KW));
+    match command.first_token().map(|word| word.kind()) {
+        Some(K::CREATE_KW | K::ALTER_KW | K::DROP_KW) => analysis.changes_schema = true,
+        Some(K::SAVEPOINT_KW) => analysis.sets_savepoint = true,
+        Some(K::RELEASE_KW) => analysis.releases_savepoint = true,
+        Some(K::LOCK_KW) => analysis.locks = true,
+        _ => {}
+    }
     match command.kind() {
         K::SELECT | K::SELECT_INTO | K::COMPOUND_SELECT | K::PAREN_SELECT | K::TABLE => add_query(analysis, command),
         K::VALUES | K::DECLARE | K::CALL => add_query(analysis, command),
@@ -152,6 +157,19 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
             }
             K::SKIP_LOCKED => {
                 analysis.skips_locked = true;
+                continue;
+            }
+            K::LOCKING_CLAUSE => {
+                let words: Vec<_> = node.descendants_with_tokens().map(|word| word.kind()).collect();
+                analysis.locks |= !(words.contains(&K::KEY_KW) && words.contains(&K::SHARE_KW));
+                continue;
+            }
+            K::ON_CONFLICT_CLAUSE => {
+                analysis.handles_conflicts = true;
+                continue;
+            }
+            K::SET_SINGLE_COLUMN => {
+                analysis.accumulates.extend(accumulated(&node));
                 continue;
             }
             K::RELATION_FROM_ITEM | K::TABLE => (true, None),
@@ -275,6 +293,18 @@ fn update(node: &SyntaxNode) -> WriteKind {
         Some((identifier(&column), Operand::of(&child(&assignment, K::SET_EXPR)?)))
     };
     WriteKind::Update { sets: assignments.filter(|node| node.kind() == K::SET_SINGLE_COLUMN).filter_map(set).collect() }
+}
+
+/// The column of an assignment, if it is also a term of a sum, a difference or a product on the other side.
+fn accumulated(assignment: &SyntaxNode) -> Option<String> {
+    let name = identifier(&child(assignment, K::COLUMN_TARGET)?.first_child()?);
+    let sum = ast::BinExpr::cast(unwrapped(&child(assignment, K::SET_EXPR)?))?;
+    let is_own = |term: SyntaxNode| {
+        let is_whole = term.parent().is_none_or(|parent| parent.kind() != K::FIELD_EXPR);
+        is_whole && column(&term).is_some_and(|it| it.name == name && it.qualifier.as_deref() != Some("excluded"))
+    };
+    let is_arithmetic = matches!(sum.op()?, ast::BinOp::Plus(_) | ast::BinOp::Minus(_) | ast::BinOp::Star(_));
+    (is_arithmetic && sum.syntax().descendants().any(is_own)).then_some(name)
 }
 
 fn columns(node: &SyntaxNode, list: K) -> Vec<String> {

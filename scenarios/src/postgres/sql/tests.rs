@@ -199,3 +199,25 @@ fn an_explained_write_may_have_done_anything() {
     assert!(Analysis::of("EXPLAIN ANALYZE INSERT INTO a VALUES (1)").is_opaque);
     assert!(!Analysis::of("EXPLAIN ANALYZE SELECT * FROM a").is_opaque);
 }
+
+#[test]
+fn locks_conflicts_and_sums_are_told_apart_from_what_looks_like_them() {
+    for (sql, locks) in [("FOR UPDATE", true), ("FOR NO KEY UPDATE OF t", true), ("FOR KEY SHARE", false), ("", false)]
+    {
+        assert_eq!(Analysis::of(&format!("SELECT FROM t {sql}")).locks, locks, "{sql}");
+    }
+    for (value, accumulates) in
+        [("t.x + $1", true), ("(coalesce(x, 0) - 1)", true), ("excluded.x + 1", false), ("greatest(x, 1)", false)]
+    {
+        let analysis = Analysis::of(&format!("INSERT INTO t VALUES (1) ON CONFLICT (id) DO UPDATE SET x = {value}"));
+        assert_eq!((analysis.handles_conflicts, analysis.accumulates == ["x"]), (true, accumulates), "{value}");
+    }
+}
+
+#[test]
+fn a_binary_numeric_is_a_number() {
+    let numeric =
+        |words: &[i16]| Datum::Binary { type_oid: 1700, bytes: words.iter().flat_map(|it| it.to_be_bytes()).collect() };
+    let numbers = [&[3, 1, 0x4000, 2, 1, 2345, 6700][..], &[1, -1, 0, 2, 500], &[0, 0, 0, 0], &[0, 0, -0x4000, 0]];
+    assert_eq!(numbers.map(|words| numeric(words).number()), [Some(-12345.67), Some(0.05), Some(0.0), None]);
+}

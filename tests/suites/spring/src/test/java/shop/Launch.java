@@ -13,7 +13,7 @@ public final class Launch {
 
     public static void main(String[] arguments) {
         var listener = new SummaryGeneratingListener();
-        var request = LauncherDiscoveryRequestBuilder.request().selectors(selectClass("shop." + arguments[0]));
+        var request = LauncherDiscoveryRequestBuilder.request().selectors(selectClass(arguments[0]));
         LauncherFactory.create().execute(request.build(), listener);
         listener.getSummary().printFailuresTo(new PrintWriter(System.out, true), 30);
         System.exit(listener.getSummary().getTotalFailureCount() == 0 ? 0 : 1);

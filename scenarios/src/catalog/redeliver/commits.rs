@@ -1,4 +1,4 @@
-//! `redeliver`: the last commit before a consumer restarts or rebalances fails, so its records come again.
+//! The last commit before a consumer restarts or rebalances fails, so its records come again.
 //!
 //! The commit really does not reach the broker. Records never come again after a commit that succeeded, since no broker
 //! would do that.
@@ -10,47 +10,15 @@ use cotenant_proxy::Peer;
 use cotenant_proxy::kafka::{Action, Event, Partition, Request, SessionTap};
 use parking_lot::Mutex;
 
-use super::ScenarioSpec;
+use super::ID;
+use crate::catalog::KafkaStart;
 use crate::kafka::restarts::Restarts;
 use crate::kafka::{KafkaScenario, Model};
-use crate::pass::{
-    ActivePass, FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind, Tests,
-};
+use crate::pass::{ActivePass, Injection, Relevance, Resource, Tests};
 
 const REBALANCE_IN_PROGRESS: i16 = 27;
 
-const FACTS: ScenarioFacts = ScenarioFacts {
-    name: "redeliver",
-    finds: FindingId::EXACTLY_ONCE,
-    warns_of: None,
-    is_default: false,
-    shares_a_pass: false,
-    needs: Some(ServerKind::Kafka),
-    adds_rows: None,
-    adds_records: None,
-    creates_topics: false,
-    fails_requests: true,
-    holds: None,
-    idle_when: "no consumer commits and then joins its group again",
-    traced_as: "records again on",
-};
-const ID: ScenarioId = ScenarioId(&FACTS);
-
-pub const SPEC: ScenarioSpec = ScenarioSpec {
-    id: ID,
-    has_work: |rehearsed| rehearsed.kafka.iter().any(|model| !model.restarts.is_empty()),
-    on_postgres: None,
-    on_kafka: Some(|start| {
-        Arc::new(Redeliver {
-            pass: start.pass,
-            rehearsed: start.rehearsed,
-            seen: Mutex::default(),
-            lost: Mutex::default(),
-        })
-    }),
-};
-
-struct Redeliver {
+pub struct FailedCommits {
     pass: Arc<ActivePass>,
     rehearsed: Arc<Model>,
     seen: Mutex<Restarts>,
@@ -64,13 +32,19 @@ struct LostCommit {
 }
 
 struct Session {
-    redeliver: Arc<Redeliver>,
+    commits: Arc<FailedCommits>,
     peer: Peer,
 }
 
-impl KafkaScenario for Redeliver {
+impl FailedCommits {
+    pub fn new(KafkaStart { pass, rehearsed, .. }: KafkaStart) -> Self {
+        Self { pass, rehearsed, seen: Mutex::default(), lost: Mutex::default() }
+    }
+}
+
+impl KafkaScenario for FailedCommits {
     fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap> {
-        Box::new(Session { redeliver: self, peer })
+        Box::new(Session { commits: self, peer })
     }
 }
 
@@ -78,7 +52,7 @@ impl SessionTap for Session {
     fn event(&mut self, _: Event<'_>) {}
 
     fn decide(&mut self, request: Request<'_>) -> Action {
-        let Redeliver { pass, rehearsed, seen, lost } = &*self.redeliver;
+        let FailedCommits { pass, rehearsed, seen, lost } = &*self.commits;
         let tests = pass.witness.tests(&self.peer);
         let number = seen.lock().record(request, &tests);
         match request {
@@ -99,7 +73,7 @@ impl SessionTap for Session {
     }
 
     fn delivers_real_records(&mut self, partition: &Partition) {
-        let Redeliver { pass, lost, .. } = &*self.redeliver;
+        let FailedCommits { pass, lost, .. } = &*self.commits;
         for (_, commit) in lost.lock().extract_if(|_, commit| commit.has_rejoined) {
             let injection = Injection::one(ID, "a commit failed with REBALANCE_IN_PROGRESS", Relevance::UnkeyedRead);
             pass.journal.lock().inject(&commit.tests, Resource::topic(&partition.topic), injection);

@@ -1,0 +1,84 @@
+//! One suspect, and what its rivals have shown.
+
+use cotenant_scenarios::internal::races::{follows_alike, shows_violation};
+use cotenant_scenarios::internal::rivalry::{Aim, Attempt, Suspect, Witness};
+
+use crate::judge::verdict::TRIALS;
+use crate::runner::TestResult;
+use crate::trial::Trial;
+
+pub struct Case {
+    pub suspect: Suspect,
+    /// The attempts that have shown the flaw.
+    pub proofs: Vec<Attempt>,
+    has_passed_control: bool,
+    has_missed: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Standing {
+    Undecided,
+    Proven,
+    Cleared,
+    /// No rival came to its place.
+    Unreached,
+}
+
+impl Case {
+    pub fn new(suspect: Suspect) -> Self {
+        Self { suspect, proofs: vec![], has_passed_control: false, has_missed: false }
+    }
+
+    pub fn next_rival(&self) -> (Suspect, usize) {
+        (self.suspect.clone(), self.proofs.len() + usize::from(self.has_passed_control))
+    }
+
+    /// Whether its finding would also be that of `other`. One write is one flaw, however many columns it loses.
+    pub fn covers(&self, other: &Suspect) -> bool {
+        let own = &self.suspect;
+        let is_same_write =
+            matches!((&own.aim, &other.aim), (Aim::Overwrite(a), Aim::Overwrite(b)) if a.write == b.write);
+        let is_same_place = other.place.is_some() && (&own.pattern, &own.place) == (&other.pattern, &other.place);
+        own.resource == other.resource && (is_same_place || (own.test == other.test && is_same_write))
+    }
+
+    /// Takes in one more run, in which the test had this `result`.
+    pub fn add(&mut self, attempt: Option<&Attempt>, result: Option<&TestResult>, trial: &Trial) -> Standing {
+        let is_hindered = trial.journal.hindered.iter().any(|tests| tests.contains(&self.suspect.test));
+        let Some(attempt) = attempt.filter(|_| !is_hindered) else {
+            // A slip in timing gets one more try, once there is something to lose.
+            let tries_again = !self.proofs.is_empty() && !std::mem::replace(&mut self.has_missed, true);
+            return if tries_again { Standing::Undecided } else { Standing::Unreached };
+        };
+        // A rollback that the test makes anyway is no answer to the rival.
+        let is_kept = attempt.undo.is_none() || attempt.undo == self.suspect.undo;
+        let is_proof = match &attempt.witness {
+            Witness::Noticed => {
+                self.has_passed_control = true;
+                return Standing::Undecided;
+            }
+            Witness::Harmless => false,
+            Witness::Lost { per_unit } => is_kept && self.proofs.iter().all(|earlier| moves_alike(earlier, *per_unit)),
+            Witness::TwoRows => is_kept && self.suspect.needs_a_control(),
+            Witness::Violation(signs) => {
+                // The message of a command that counts as one test is only its last line.
+                let output = if trial.followed.is_empty() { &*trial.tail } else { "" };
+                let said = result.filter(|it| it.has_failed()).map(|it| it.message.as_deref().unwrap_or_default());
+                !attempt.steps.is_empty()
+                    && said.is_some_and(|said| [said, output].iter().any(|it| shows_violation(it, signs)))
+            }
+            Witness::NotRetried | Witness::Twice => true,
+        };
+        self.proofs.extend(is_proof.then(|| attempt.clone()));
+        match is_proof {
+            true if self.proofs.len() >= TRIALS as usize => Standing::Proven,
+            true => Standing::Undecided,
+            false => Standing::Cleared,
+        }
+    }
+}
+
+fn moves_alike(earlier: &Attempt, per_unit: Option<f64>) -> bool {
+    let Witness::Lost { per_unit: earlier } = earlier.witness else { return false };
+    earlier.zip(per_unit).is_none_or(|(earlier, now)| follows_alike(earlier, now))
+}

@@ -1,0 +1,192 @@
+//! The application's own races: a survey of the tests' traffic, and then rivals for each suspect.
+
+mod case;
+mod findings;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use cotenant_scenarios::Skip;
+use cotenant_scenarios::internal::rivalry::{Aim, Rivals, Suspect};
+use cotenant_scenarios::internal::{Experiment, ScenarioId};
+
+use super::pass::Judged;
+use crate::report::{Injected, Verdict};
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::support::text::count;
+use crate::trial::lab::Lab;
+use crate::trial::{Plan, Trial, TrialRunner};
+use case::{Case, Standing};
+
+/// How many tests try the same statements at one line. Where the line is not known, they may be in different code.
+const MOST_TESTS_PER_PLACE: usize = 3;
+const MOST_TESTS_PER_PATTERN: usize = 32;
+const MOST_SUSPECTS_PER_TEST: usize = 8;
+
+const NOWHERE_SAFE: &str = "a rival changes rows, so it needs a copy of the database, one that the run creates, or a \
+    transaction that the test rolls back";
+const ATTACHED: &str =
+    "The application's races were not tried, since a standing proxy cannot tell them from a test's set-up.";
+
+struct Search<'a, 'l> {
+    lab: &'a mut Lab<'l>,
+    rehearsal: &'a Trial,
+    judged: &'a mut Judged,
+    scenario: ScenarioId,
+}
+
+/// Returns whether the scenario found anything to try.
+pub async fn judge(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    judged: &mut Judged,
+    scenario: ScenarioId,
+) -> Result<bool, Failure> {
+    let mut tests = lab.rehearsal.tests_to_survey(scenario, &lab.context.settings.rules);
+    let mut search = Search { lab, rehearsal, judged, scenario };
+    tests.retain(|test| search.name_of(test).is_some());
+    if tests.is_empty() {
+        return Ok(false);
+    }
+    if search.lab.proxies.own().is_none() {
+        search.lab.context.totals.warnings.insert(ATTACHED.into());
+        return Ok(false);
+    }
+    let mut survey = search.run("survey", Experiment::Survey, &tests).await?;
+    let mut suspects = std::mem::take(&mut survey.journal.rivalry.suspects);
+    suspects.retain(|suspect| tests.contains(&suspect.test) && search.is_open_to_a_rival(suspect, &survey));
+    let (safe, skipped): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|it| it.is_disposable || it.is_rolled_back);
+    for suspect in &skipped {
+        let skip = Skip { resource: suspect.resource.clone(), reason: NOWHERE_SAFE.into() };
+        *search.lab.context.totals.skips.entry(skip).or_default() += 1;
+    }
+    // What is guarded proves nothing of a suite whose suspects could not be tried.
+    if skipped.is_empty() {
+        search.add_injections(&survey);
+    }
+    let has_work = !safe.is_empty() || !skipped.is_empty() || survey.journal.injection_count() > 0;
+    let mut proven = vec![];
+    let tried = search.try_all(&safe, &mut proven).await;
+    findings::add(search.judged, &proven, &safe, scenario, |test| command_or(rehearsal, test));
+    tried.map(|()| has_work)
+}
+
+/// Where the runner does not report tests, all traffic is the command's.
+fn command_or(rehearsal: &Trial, test: &str) -> Option<String> {
+    match test {
+        "" => rehearsal.results.keys().next().filter(|_| rehearsal.results.len() == 1).cloned(),
+        _ => Some(test.into()),
+    }
+}
+
+impl Search<'_, '_> {
+    /// Its name in the report, if it is being judged and has passed the rehearsal.
+    fn name_of(&self, test: &str) -> Option<String> {
+        let name = command_or(self.rehearsal, test)?;
+        (self.judged.tests.contains_key(&name) && self.rehearsal.outcome(&name) == Some(Outcome::Passed))
+            .then_some(name)
+    }
+
+    fn is_open_to_a_rival(&self, suspect: &Suspect, survey: &Trial) -> bool {
+        let is_out_of_reach = match suspect.aim {
+            // It is the test's own transaction, or one that never gets to its commit.
+            Aim::Transaction { .. } => suspect.is_rolled_back,
+            _ => suspect.is_rolled_back && suspect.is_on_new_row,
+        };
+        !is_out_of_reach
+            && self.name_of(&suspect.test).is_some_and(|name| survey.outcome(&name) == Some(Outcome::Passed))
+    }
+
+    async fn run(&mut self, label: &str, experiment: Experiment, tests: &BTreeSet<String>) -> Result<Trial, Failure> {
+        let is_side_by_side = tests.iter().any(|test| self.rehearsal.journal.side_by_side.contains(test));
+        let plan = Plan { experiment, one_at_a_time: is_side_by_side, ..Plan::new(label, &[self.scenario]) };
+        if tests.iter().all(|test| self.rehearsal.followed.contains(test)) {
+            let trial = self.lab.run(plan.clone().only(&Vec::from_iter(tests.iter().cloned()))).await?;
+            // A test whose name is new in each run cannot be selected.
+            if tests.iter().all(|test| trial.outcome(test).is_some()) || !trial.succeeded {
+                return Ok(trial);
+            }
+        }
+        self.lab.run(plan).await
+    }
+
+    /// Each run gives every test one rival, for the first of its suspects that is still undecided.
+    async fn try_all(&mut self, suspects: &[Suspect], proven: &mut Vec<Case>) -> Result<(), Failure> {
+        let mut queues = self.queues(suspects);
+        loop {
+            for queue in queues.values_mut() {
+                queue.retain(|case| !proven.iter().any(|known| known.covers(&case.suspect)));
+            }
+            let next = |(test, queue): (&String, &VecDeque<Case>)| Some((test.clone(), queue.front()?.next_rival()));
+            let rivals: Rivals = queues.iter().filter_map(next).collect();
+            let tests = BTreeSet::from_iter(rivals.keys().cloned());
+            if tests.is_empty() {
+                return Ok(());
+            }
+            let trial = self.run(self.scenario.name, Experiment::Rivals(rivals), &tests).await?;
+            self.add_injections(&trial);
+            for (test, queue) in &mut queues {
+                let Some(mut case) = queue.pop_front() else { continue };
+                let result = self.name_of(test).and_then(|name| trial.results.get(&name));
+                let standing = case.add(trial.journal.rivalry.attempts.get(test), result, &trial);
+                tracing::debug!(test, case.suspect.pattern, ?standing, "tried by a rival");
+                match standing {
+                    Standing::Undecided => queue.push_front(case),
+                    Standing::Proven => proven.push(case),
+                    Standing::Cleared => {}
+                    Standing::Unreached => {
+                        let reason =
+                            "the rival could not write there, or the application then took another path".into();
+                        *self
+                            .lab
+                            .context
+                            .totals
+                            .skips
+                            .entry(Skip { resource: case.suspect.resource, reason })
+                            .or_default() += 1;
+                    }
+                }
+            }
+        }
+    }
+
+    fn queues(&mut self, suspects: &[Suspect]) -> BTreeMap<String, VecDeque<Case>> {
+        let mut queues: BTreeMap<String, VecDeque<Case>> = BTreeMap::new();
+        let mut tests_by_place: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
+        for suspect in suspects {
+            let tests = tests_by_place.entry((&suspect.resource, &suspect.pattern, &suspect.place)).or_default();
+            let most = if suspect.place.is_some() { MOST_TESTS_PER_PLACE } else { MOST_TESTS_PER_PATTERN };
+            let queue = queues.entry(suspect.test.clone()).or_default();
+            if tests.len() < most && queue.len() < MOST_SUSPECTS_PER_TEST && tests.insert(&suspect.test) {
+                queue.push_back(Case::new(suspect.clone()));
+            }
+        }
+        if let untried @ 1.. = tests_by_place.values().filter(|tests| tests.is_empty()).count() {
+            self.lab.context.totals.warnings.insert(format!(
+                "{} got no rival, since a test has at most {MOST_SUSPECTS_PER_TEST} tried.",
+                count(untried, "suspected race")
+            ));
+        }
+        queues
+    }
+
+    /// A correct test may fail beside a rival, so its result says nothing about it.
+    fn add_injections(&mut self, trial: &Trial) {
+        for ((tests, resource, scenario), injection) in &trial.journal.injected {
+            let name = self.name_of(tests.first().map_or("", String::as_str));
+            let Some(test) = name.and_then(|name| self.judged.tests.get_mut(&name)) else { continue };
+            test.injections += injection.count;
+            match test.injected.iter_mut().find(|known| known.scenario == *scenario && known.resource == *resource) {
+                Some(known) => known.count += injection.count,
+                None => test.injected.push(Injected {
+                    scenario: *scenario,
+                    resource: resource.clone(),
+                    count: injection.count,
+                }),
+            }
+            if test.verdict == Verdict::NotExercised {
+                (test.verdict, test.trials) = (Verdict::Survived, test.trials.max(1));
+            }
+        }
+    }
+}

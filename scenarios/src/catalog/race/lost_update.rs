@@ -1,0 +1,219 @@
+//! `lost-update`. The rival changes the row twice. Its first change comes ahead of the read, and shows in the write if
+//! that rests on the read. Its second comes just ahead of the write, so the application cannot have read it.
+
+use serde_json::Value;
+
+use super::rival::Rival;
+use super::survey::{Pair, SeenRead};
+use super::table::{Column, Filter, Kind, Row, Table, conditions_on, filter_on, literal};
+use super::{Held, Shared};
+use crate::heuristics::races::{NUDGES, RIVALS_ADDITION, has_not_moved};
+use crate::pass::FindingId;
+use crate::pass::rivalry::{Aim, Attempt, Overwrite, Site, Step, Suspect, ValueShape, Witness};
+use crate::postgres::observe::scopes::Watched;
+use crate::postgres::quote;
+use crate::postgres::sql::{Datum, Operand, Operator, WriteKind};
+
+/// Of the rows that a read could return, this many are changed ahead of it.
+const MOST_NUDGED: usize = 20;
+const FIRST_MARK: &str = "cotenant_seen";
+const SECOND_MARK: &str = "cotenant_rival";
+
+/// The rows as they were before the rival's first change, each with what was added if the column is a number.
+pub struct Nudged(Vec<(Row, f64)>);
+
+pub async fn survey(
+    shared: &Shared,
+    write: &Held<'_>,
+    site: &Site,
+    (table, sets): (&Table, &[(String, Operand)]),
+    reads: &[SeenRead],
+) -> Option<()> {
+    let key = key_of(table, &filter_on(write.observed, &write.relation.name))?;
+    let row = written_row(write, table, &key).await?;
+    let may_be_source = |read: &&SeenRead| !read.is_stale || (read.site.call.is_some() && site.call.is_some());
+    let read =
+        reads.iter().filter(may_be_source).find(|read| read.rows > Some(0) && table.matches(&read.filter, &row))?;
+    let pair = Pair { shared, write, site, table, read };
+    let values = sets.iter().filter_map(|(name, it)| Some((table.column(name)?, it.bind(&write.observed.arguments))));
+    let values: Vec<_> = values.collect();
+
+    let is_changed = |name: &str| {
+        let is_new = |(column, value): &(&Column, Datum)| {
+            column.spelling(value).is_none_or(|new| Some(new) != column.spelling_in(&row))
+        };
+        name == "xmin" || values.iter().any(|it| it.0.name == name && is_new(it))
+    };
+    let is_exact = |test| !matches!(test, Operator::Above { .. } | Operator::Below { .. });
+    let compares = conditions_on(write.observed, &write.relation.name)
+        .iter()
+        .any(|it| is_exact(it.test) && is_changed(&it.column));
+    let is_free =
+        |column: &Column| column.parent.is_none() && table.uniques.iter().all(|it| !it.columns.contains(&column.name));
+    let free = values.iter().filter(|(column, _)| is_free(column));
+    let suspected: Vec<_> = free.filter_map(|(it, new)| Some((it, shape_of(it, row.get(&it.name)?, new)?))).collect();
+    let guard = match () {
+        () if compares => Some("a version check"),
+        () if suspected.is_empty() => Some("a write that carries nothing over from the read"),
+        () => pair.guard(&["repeatable read", "serializable"]).await,
+    };
+    if let Some(guard) = guard {
+        pair.clear(guard);
+        return Some(());
+    }
+    let columns = Vec::from_iter(sets.iter().map(|(name, _)| name.as_str())).join(", ");
+    for (column, shape) in suspected {
+        let (name, column) = (&write.relation.name, column.name.clone());
+        let what = format!("{column} among {columns}");
+        let aim = Overwrite { table: name.clone(), read: read.nth, write: write.nth, key: key.clone(), column, shape };
+        pair.suspect(FindingId::LOST_UPDATE, &what, Aim::Overwrite(aim), &[name]);
+    }
+    Some(())
+}
+
+/// The columns by which a write finds its row: the primary key if it gives that, and otherwise all that it gives.
+fn key_of(table: &Table, filter: &Filter) -> Option<Vec<String>> {
+    let single = table.spelt(filter).into_iter().filter(|(_, values)| values.len() == 1);
+    let given: Vec<_> = single.map(|(column, _)| column.name.clone()).collect();
+    let primary = table.uniques.iter().find(|it| it.is_primary && it.columns.iter().all(|name| given.contains(name)));
+    Some(primary.map_or(given, |it| it.columns.clone())).filter(|key| !key.is_empty())
+}
+
+/// The row that the held write is about to change, if it is just one.
+async fn written_row(write: &Held<'_>, table: &Table, key: &[String]) -> Option<Row> {
+    let mut filter = filter_on(write.observed, &write.relation.name);
+    filter.retain(|(column, _)| key.contains(column));
+    let [row] = table.rows(write.side_channel, &filter, 2).await?.try_into().ok()?;
+    Some(row)
+}
+
+/// What kind of value it is, if the application has changed it and may have started from the old one. An ORM also writes
+/// back the columns that were not changed.
+fn shape_of(column: &Column, old: &Value, new: &Datum) -> Option<ValueShape> {
+    let text = new.plain()?;
+    let of_document = |old: &Value| match serde_json::from_str(&text).ok()? {
+        new @ Value::Object(_) if old.is_object() || old.is_null() => (new != *old).then_some(ValueShape::Document),
+        new @ Value::Array(_) if old.is_array() || old.is_null() => (new != *old).then_some(ValueShape::List),
+        _ => None,
+    };
+    match (column.kind, old) {
+        (Kind::Number, _) => {
+            Some(new.number()? - old.as_f64()?).filter(|it| *it != 0.0).map(|change| ValueShape::Number { change })
+        }
+        (Kind::Json, _) => of_document(old),
+        (Kind::Texts, Value::Array(members)) => {
+            let is_same = new.leaves().iter().map(|leaf| Some(&*leaf.value)).eq(members.iter().map(Value::as_str));
+            (!is_same).then_some(ValueShape::Array)
+        }
+        (Kind::Text, Value::String(old))
+            if let Ok(document @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(old) =>
+        {
+            of_document(&document)
+        }
+        (Kind::Text, Value::String(old)) => (text != **old && text.contains(&**old)).then_some(ValueShape::Text),
+        _ => None,
+    }
+}
+
+/// Adds `amount` to a number, or `mark` to anything else. A number that may not grow is made smaller. Returns what was
+/// added to it.
+async fn change(
+    rival: &Rival<'_>,
+    table: &Table,
+    aim: &Overwrite,
+    row: &Row,
+    (amount, mark): (f64, &str),
+) -> Option<f64> {
+    let (column, condition) = (table.column(&aim.column)?, table.condition(&table.filter_for(&aim.key, row)?));
+    let name = quote(&column.name);
+    let merged = |empty: &str, part: Value| {
+        format!(
+            "(coalesce(nullif({name}::jsonb, 'null'), '{empty}') || {}::jsonb)::text::{}",
+            literal(&part.to_string()),
+            column.type_sql
+        )
+    };
+    for amount in [amount, -amount] {
+        let value = match aim.shape {
+            ValueShape::Number { .. } => format!("{name} + ({amount})"),
+            ValueShape::Document => merged("{}", serde_json::json!({ mark: mark })),
+            ValueShape::List => merged("[]", serde_json::json!([mark])),
+            ValueShape::Array => format!("array_append({name}, '{mark}')"),
+            ValueShape::Text => format!("{name} || ' {mark}'"),
+        };
+        if rival.write(&format!("UPDATE {} SET {name} = {value} WHERE {condition}", table.name)).await {
+            return Some(amount);
+        }
+    }
+    None
+}
+
+pub async fn try_it(
+    shared: &Shared,
+    held: &Held<'_>,
+    (suspect, aim): (&Suspect, &Overwrite),
+    round: usize,
+) -> Option<()> {
+    let is_write = !held.observed.analysis.writes.is_empty();
+    (held.nth == if is_write { aim.write } else { aim.read }).then_some(())?;
+    let table = shared.table(held).await?;
+    let rival = Rival::open(shared, suspect, held.observed, held.side_channel).await?;
+    if is_write {
+        return overwrite(shared, held, (&table, aim), &rival).await;
+    }
+    let mut nudged = vec![];
+    for row in table.rows(held.side_channel, &filter_on(held.observed, &aim.table), MOST_NUDGED).await? {
+        let amount = change(&rival, &table, aim, &row, (NUDGES[round % NUDGES.len()], FIRST_MARK)).await;
+        nudged.extend(amount.map(|amount| (row, amount)));
+    }
+    shared
+        .test(held.test, |state| (state.read, state.nudged) = (Some(held.observed.sql.clone()), Some(Nudged(nudged))));
+    Some(())
+}
+
+async fn overwrite(
+    shared: &Shared,
+    write: &Held<'_>,
+    (table, aim): (&Table, &Overwrite),
+    rival: &Rival<'_>,
+) -> Option<()> {
+    let (read, Nudged(nudged)) = shared.test(write.test, |state| state.read.take().zip(state.nudged.take()))?;
+    let WriteKind::Update { sets } = &write.observed.analysis.writes.first()?.kind else { return None };
+    let written = sets.iter().find(|(name, _)| *name == aim.column)?.1.bind(&write.observed.arguments);
+    let row = written_row(write, table, &aim.key).await?;
+    let key = table.filter_for(&aim.key, &row)?;
+    let (before, nudge) = nudged.iter().find(|(before, _)| table.matches(&key, before))?;
+    let added = change(rival, table, aim, &row, (RIVALS_ADDITION, SECOND_MARK)).await?;
+    shared.tried(write, table, &write.observed.sql);
+
+    let column = &aim.column;
+    let (witness, values) = match aim.shape {
+        ValueShape::Number { change } => {
+            let (seen, written) = (before.get(column)?.as_f64()? + nudge, written.number()?);
+            let moved = written - (seen - nudge) - change;
+            let rivals = row.get(column)?.as_f64()? + added;
+            let values = format!("It read {column} = {seen}, the rival made that {rivals}, and it wrote {written}.");
+            (
+                if has_not_moved(moved) { Witness::Harmless } else { Witness::Lost { per_unit: Some(moved / nudge) } },
+                values,
+            )
+        }
+        _ => {
+            let bytes = if let Datum::Binary { bytes, .. } = &written { bytes } else { written.as_text()?.as_bytes() };
+            let is_carried = String::from_utf8_lossy(bytes).contains(FIRST_MARK);
+            let values = format!("The rival added {SECOND_MARK} to {column}, and that is gone.");
+            (if is_carried { Witness::Lost { per_unit: None } } else { Witness::Harmless }, values)
+        }
+    };
+    let steps = vec![
+        Step::Application(read.to_string()),
+        Step::Rival(format!("changes {column} in that row")),
+        Step::Application(write.observed.sql.to_string()),
+    ];
+    shared.pass.journal.lock().rivalry.attempts.insert(write.test.into(), Attempt::new(Witness::Harmless, vec![]));
+    shared.session(&write.observed.client, |session| {
+        session.awaited = Some((write.test.into(), Attempt { values: Some(values), ..Attempt::new(witness, steps) }));
+        session.scopes.watch(Watched::Attempt(write.test.into()));
+    });
+    Some(())
+}

@@ -1,0 +1,61 @@
+//! What counts as evidence about the application's races.
+
+/// How far a number is moved ahead of the read, for each rival in turn. They are small, so that the application takes
+/// its usual path, and uneven, so that a value which follows them is not doing so by chance.
+pub const NUDGES: [f64; 3] = [1.0, 3.0, 7.0];
+/// What the rival then adds, between the read and the write.
+pub const RIVALS_ADDITION: f64 = 10.0;
+/// A sum that is rounded to cents is off by this much.
+const ROUNDING: f64 = 0.011;
+
+/// Whether a written number stayed where it was, although the one that was read had moved.
+pub fn has_not_moved(distance: f64) -> bool {
+    distance.abs() < ROUNDING
+}
+
+/// Whether the written number followed the read one in the same proportion, both times.
+pub fn follows_alike(per_unit: f64, other: f64) -> bool {
+    (per_unit - other).abs() < 2.0 * ROUNDING
+}
+
+/// Whether a test failed over the violation itself. One that the application has caught shows in other words, if at all.
+pub fn shows_violation(message: &str, signs: &[String]) -> bool {
+    let general = ["23505", "unique constraint", "UniqueViolation", "Internal Server Error"].map(String::from);
+    general.iter().chain(signs).any(|sign| message.to_lowercase().contains(&sign.to_lowercase()))
+}
+
+/// Whether a column may hold a record's offset. A copy of a record has another, so an application that knows records by
+/// their offsets is not judged.
+pub fn may_hold_an_offset(column: &str) -> bool {
+    column.to_lowercase().contains("offset")
+}
+
+/// Whether a number may be a time, which differs on each handling and is no sum.
+pub fn may_be_a_time(number: f64) -> bool {
+    number.abs() > 1e9
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_violations_own_words_show_it() {
+        let signs = ["users_email_key".to_string()];
+        for (message, is_shown) in [
+            ("ERROR: doppelter Schlüsselwert verletzt Unique-Constraint »users_email_key«", true),
+            ("Unique constraint failed on the fields: (`email`)", true),
+            ("assert 500 == 200 where 500 = <Response [500 Internal Server Error]>.status_code", true),
+            ("EmailTaken: that address is in use", false),
+            ("current transaction is aborted (SQLSTATE 25P02)", false),
+        ] {
+            assert_eq!(shows_violation(message, &signs), is_shown, "{message}");
+        }
+    }
+
+    #[test]
+    fn rounding_is_neither_movement_nor_a_change_of_proportion() {
+        assert_eq!([0.0, 0.01, 0.5].map(has_not_moved), [true, true, false]);
+        assert_eq!([1.05, 1.0533, 1.2].map(|other| follows_alike(1.05, other)), [true, true, false]);
+    }
+}

@@ -1,0 +1,218 @@
+//! The search for the application's own races. A survey finds suspects, and a rival then tries each of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::{ActivePass, Experiment, FindingId, NO_TEST, Resource};
+use crate::heuristics::test_names::supports_tests;
+
+/// A hook that takes longer to say where a statement comes from is not waited for.
+const LONGEST_QUESTION: Duration = Duration::from_secs(1);
+
+/// Where a statement comes from, as far as the runner's hook can tell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Site {
+    /// `file:line` of the project's innermost frame.
+    pub place: Option<String>,
+    /// That frame is the test's function, or its set-up.
+    pub is_tests_own: bool,
+    /// Where the test was. It is the same for all that one call into the application sends.
+    pub call: Option<String>,
+    /// An ORM sent it unasked, to see whether an object is new.
+    pub is_implied: bool,
+}
+
+/// A place in one test's traffic where the application may be unsafe beside a second copy of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub kind: FindingId,
+    pub test: String,
+    pub resource: Resource,
+    /// The same wherever the same statements are used in the same way.
+    pub pattern: String,
+    pub place: Option<String>,
+    /// Its database is thrown away after the run.
+    pub is_disposable: bool,
+    /// The application seems to have made the row in the same call, so that nobody else could know of it.
+    pub is_on_new_row: bool,
+    /// All of it is in one transaction, and that ended in a rollback.
+    pub is_rolled_back: bool,
+    /// How its write was undone before the test ended, if it was.
+    pub undo: Option<Undo>,
+    pub aim: Aim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Undo {
+    ToSavepoint,
+    Whole,
+}
+
+/// How a later run finds a suspect again. A statement is known by how many reads or writes of the table came before it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Aim {
+    Overwrite(Overwrite),
+    Insertion(Insertion),
+    Transaction { table: String, write: u32, fails_at_commit: bool },
+    Handling { signature: u64, count: usize, looks: BTreeSet<u64> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overwrite {
+    pub table: String,
+    pub read: u32,
+    pub write: u32,
+    /// The columns by which the write finds its row.
+    pub key: Vec<String>,
+    pub column: String,
+    pub shape: ValueShape,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ValueShape {
+    /// `change` is what the application added to it in the survey.
+    Number {
+        change: f64,
+    },
+    Document,
+    List,
+    Array,
+    Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Insertion {
+    pub table: String,
+    pub read: u32,
+    pub write: u32,
+    pub key: Vec<String>,
+    /// Where no unique index shows that the read is a check: SQL for the other columns of a row that it should find.
+    pub control_row: Option<Vec<(String, String)>>,
+}
+
+/// What came of one rival.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub witness: Witness,
+    pub steps: Vec<Step>,
+    /// A sentence with the value that was lost or doubled.
+    pub values: Option<String>,
+    pub undo: Option<Undo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Witness {
+    Harmless,
+    /// The rival's row was there before the read, and the application inserted none.
+    Noticed,
+    /// For a number, `per_unit` is how far the written value moved for each unit that the read one was moved.
+    Lost {
+        per_unit: Option<f64>,
+    },
+    TwoRows,
+    /// With the texts by which a failure's message would show that it is this violation.
+    Violation(Vec<String>),
+    NotRetried,
+    Twice,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// A statement.
+    Application(String),
+    /// What the rival did, in words.
+    Rival(String),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RivalryLog {
+    pub suspects: Vec<Suspect>,
+    /// By test.
+    pub attempts: BTreeMap<String, Attempt>,
+    /// By test, the topic and the words of the records that it has produced.
+    pub(crate) records: BTreeMap<String, (String, BTreeSet<String>)>,
+    /// The tests that have been delivered a record.
+    pub(crate) consumers: BTreeSet<String>,
+}
+
+/// By test, the suspect to try, and how many rivals it has had.
+pub type Rivals = BTreeMap<String, (Suspect, usize)>;
+
+impl Suspect {
+    pub(crate) fn new(kind: FindingId, test: &str, resource: Resource, pattern: String, aim: Aim) -> Self {
+        let (test, place, undo) = (test.into(), None, None);
+        Self {
+            kind,
+            test,
+            resource,
+            pattern,
+            place,
+            is_disposable: false,
+            is_on_new_row: false,
+            is_rolled_back: false,
+            undo,
+            aim,
+        }
+    }
+
+    /// Whether its first rival is only a control.
+    pub fn needs_a_control(&self) -> bool {
+        matches!(&self.aim, Aim::Insertion(insertion) if insertion.control_row.is_some())
+    }
+}
+
+impl Attempt {
+    pub(crate) fn new(witness: Witness, steps: Vec<Step>) -> Self {
+        Self { witness, steps, values: None, undo: None }
+    }
+}
+
+impl Site {
+    pub(crate) fn is_in_call_of(&self, other: &Self) -> bool {
+        self.call.as_ref().zip(other.call.as_ref()).is_none_or(|(own, other)| own == other)
+    }
+}
+
+impl ActivePass {
+    pub(crate) fn is_survey(&self) -> bool {
+        self.experiment == Experiment::Survey
+    }
+
+    pub(crate) fn has_rivals(&self) -> bool {
+        matches!(self.experiment, Experiment::Rivals(_))
+    }
+
+    pub(crate) fn rival_for(&self, test: &str) -> Option<&(Suspect, usize)> {
+        if let Experiment::Rivals(rivals) = &self.experiment { rivals.get(test) } else { None }
+    }
+
+    /// Whether the test is past its set-up, and has not come to its result.
+    pub(crate) fn is_in_body(&self, test: &str) -> bool {
+        !self.witness.is_setting_up(test) && self.witness.progress(test).ended.is_none()
+    }
+
+    /// The one test on whose behalf the application is at work.
+    pub(crate) fn test_in_body<'a>(&self, tests: &'a [String]) -> Option<&'a str> {
+        match tests {
+            [] => Some(NO_TEST),
+            [test] => self.is_in_body(test).then_some(test),
+            _ => None,
+        }
+    }
+
+    /// Asks the test's hook about the statement that is being held.
+    pub(crate) async fn site(&self, test: &str) -> Site {
+        let (Some(question), asked) = (self.witness.ask_for_site(test), Instant::now()) else { return Site::default() };
+        while asked.elapsed() < LONGEST_QUESTION {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            if let Some(mut site) = self.witness.site(question) {
+                site.is_tests_own |= site.place.as_ref().is_some_and(|place| supports_tests(place, test));
+                return site;
+            }
+        }
+        Site::default()
+    }
+}
