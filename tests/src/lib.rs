@@ -1,5 +1,6 @@
 //! Real servers, real suites and the real binary, for the end-to-end tests and the benchmarks.
 
+pub mod bank;
 mod certificates;
 mod cotenant;
 pub mod fixtures;

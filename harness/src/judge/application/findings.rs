@@ -12,7 +12,7 @@ use crate::judge::pass::Judged;
 use crate::report::{APPLICATION_LANE, Finding, Moment, RIVAL_LANE, Verdict};
 use crate::support::text::count;
 
-/// `suspects` are all that the survey found. `name_of` gives a test's name in the report.
+/// `suspects` are those of the survey that no rival has cleared. `name_of` gives a test's name in the report.
 pub fn add(
     judged: &mut Judged,
     proven: &[Case],

@@ -55,7 +55,8 @@ pub async fn judge(
     let mut survey = search.run("survey", Experiment::Survey, &tests).await?;
     let mut suspects = std::mem::take(&mut survey.journal.rivalry.suspects);
     suspects.retain(|suspect| tests.contains(&suspect.test) && search.is_open_to_a_rival(suspect, &survey));
-    let (safe, skipped): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|it| it.is_disposable || it.is_rolled_back);
+    let (mut safe, skipped): (Vec<_>, Vec<_>) =
+        suspects.into_iter().partition(|it| it.is_disposable || it.is_rolled_back);
     for suspect in &skipped {
         let skip = Skip { resource: suspect.resource.clone(), reason: NOWHERE_SAFE.into() };
         *search.lab.context.totals.skips.entry(skip).or_default() += 1;
@@ -66,7 +67,7 @@ pub async fn judge(
     }
     let has_work = !safe.is_empty() || !skipped.is_empty() || survey.journal.injection_count() > 0;
     let mut proven = vec![];
-    let tried = search.try_all(&safe, &mut proven).await;
+    let tried = search.try_all(&mut safe, &mut proven).await;
     findings::add(search.judged, &proven, &safe, scenario, |test| command_or(rehearsal, test));
     tried.map(|()| has_work)
 }
@@ -110,8 +111,9 @@ impl Search<'_, '_> {
         self.lab.run(plan).await
     }
 
-    /// Each run gives every test one rival, for the first of its suspects that is still undecided.
-    async fn try_all(&mut self, suspects: &[Suspect], proven: &mut Vec<Case>) -> Result<(), Failure> {
+    /// Each run gives every test one rival, for the first of its suspects that is still undecided. Those that are
+    /// cleared are taken out of `suspects`.
+    async fn try_all(&mut self, suspects: &mut Vec<Suspect>, proven: &mut Vec<Case>) -> Result<(), Failure> {
         let mut queues = self.queues(suspects);
         loop {
             for queue in queues.values_mut() {
@@ -133,7 +135,7 @@ impl Search<'_, '_> {
                 match standing {
                     Standing::Undecided => queue.push_front(case),
                     Standing::Proven => proven.push(case),
-                    Standing::Cleared => {}
+                    Standing::Cleared => suspects.retain(|suspect| *suspect != case.suspect),
                     Standing::Unreached => {
                         let reason =
                             "the rival could not write there, or the application then took another path".into();

@@ -20,12 +20,18 @@ const { setImmediate } = timers;
 let running;
 let count = 0;
 
-/** The current stack with its awaiting callers, innermost first. Node's own frames have no file. */
-function frames() {
+/** Keeps the current stack. It is put into words, which is slow, only if it is read. */
+function snapshot() {
   const limit = Error.stackTraceLimit;
   Error.stackTraceLimit = 40;
-  const lines = String(new Error().stack).split("\n");
+  const error = new Error();
   Error.stackTraceLimit = limit;
+  return error;
+}
+
+/** A stack with its awaiting callers, innermost first. Node's own frames have no file. */
+function frames(error = snapshot()) {
+  const lines = String(error.stack).split("\n");
   return lines.flatMap((text) => {
     const [, name = "", path, line] = /^\s*at (?:async )?(?:(.*?) \()?((?:file:\/\/)?\/.*?)(?:\?.*)?:(\d+):\d+\)?$/.exec(text) ?? [];
     const file = path?.startsWith("file:") ? fileURLToPath(path) : path;
@@ -113,4 +119,4 @@ function follow(send, test) {
   if (running?.file !== file) running = { send, file };
 }
 
-module.exports = { asOwn, follow, frames, install, isInProject, runningFile: () => running?.file };
+module.exports = { asOwn, follow, frames, install, isInProject, runningFile: () => running?.file, snapshot };

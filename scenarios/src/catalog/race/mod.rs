@@ -79,6 +79,8 @@ struct State {
 #[derive(Default)]
 struct Session {
     scopes: Scopes,
+    /// Where the last statement that the survey held came from.
+    last_site: Site,
     must_not_commit: bool,
     /// What the write that has just been let go shows, if it succeeds.
     awaited: Option<(String, Attempt)>,
@@ -169,6 +171,13 @@ impl Shared {
     ) {
         check_then_insert::keep_rivals_row(self, test, observed, side_channel).await;
         let site = if self.pass.is_survey() { self.pass.site(test).await } else { Site::default() };
+        self.session(&observed.client, |session| {
+            let last = std::mem::replace(&mut session.last_site, site.clone());
+            // Only the test's own transaction lasts from one of its calls to the next.
+            if last.is_tests_own || !last.is_in_call_of(&site) {
+                session.scopes.forget_updates();
+            }
+        });
         for (relation, nth) in tables {
             let held = Held { test, observed, side_channel, relation, nth: *nth };
             match self.pass.rival_for(test) {

@@ -64,6 +64,11 @@ impl Scopes {
         self.frames.iter().any(|frame| frame.began_in_body && frame.has_updated)
     }
 
+    /// What is open is the test's own, so the rows that were changed in it would not be locked in production.
+    pub fn forget_updates(&mut self) {
+        self.frames.iter_mut().for_each(|frame| frame.has_updated = false);
+    }
+
     /// Whether the application has inserted into the table under a savepoint that is still open.
     pub fn has_inserted(&self, table: &str) -> bool {
         self.frames.iter().skip(1).any(|frame| frame.began_in_body && frame.inserted.contains(table))

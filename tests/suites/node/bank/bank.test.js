@@ -16,7 +16,7 @@ aroundEach(async (run) => {
     await run();
     tx.rollback();
   };
-  await expect(pool.transaction(runAndRollBack)).rejects.toThrow(TransactionRollbackError);
+  expect(await pool.transaction(runAndRollBack).catch((error) => error)).toBeInstanceOf(TransactionRollbackError);
 });
 beforeEach(async () => {
   id = randomUUID();

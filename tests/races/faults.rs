@@ -1,0 +1,76 @@
+//! `--fail`, `--duplicate` and `--cut` on tables. What the server holds afterwards fits what the client was told.
+
+use cotenant_tests::fixtures::{NOTES, pytest, pytest_on};
+use cotenant_tests::{Cotenant, Database, Serve};
+
+const HEAD: &str = r#"
+INSERT = "INSERT INTO notes (author_id) VALUES (%s)"
+def connect(): return psycopg.connect(os.environ["DATABASE_URL"])
+def test_it():
+"#;
+
+/// Returns how many notes there are after a test with this body has passed under the fault.
+fn notes_after(fault: &str, body: &str) -> String {
+    let database = Database::new(NOTES);
+    pytest_on(&database, &format!("{HEAD}{body}")).run(&format!("run --isolate none {fault}"), &["pytest"]).exits(0);
+    database.sql("SELECT count(*) FROM notes")
+}
+
+#[test]
+fn a_statement_that_fails_takes_its_transaction_with_it() {
+    let body = r#"
+    db = connect()
+    db.execute(INSERT, ["a"])
+    with pytest.raises(psycopg.errors.DeadlockDetected): db.execute(INSERT, ["b"])
+    with pytest.raises(psycopg.errors.InFailedSqlTransaction): db.execute("SELECT 1")
+    db.commit()
+    db.execute(INSERT, ["c"])
+    db.commit()
+"#;
+    assert_eq!(notes_after("--fail table:notes=40P01@2", body), "1");
+}
+
+#[test]
+fn a_cut_comes_after_the_commit_and_before_its_answer() {
+    let body = r#"
+    db = connect()
+    db.execute(INSERT, ["a"])
+    with pytest.raises(psycopg.OperationalError): db.commit()
+    assert count() == 1
+"#;
+    assert_eq!(notes_after("--cut table:notes", body), "1");
+    let alone = "    with pytest.raises(psycopg.OperationalError): sql(INSERT, ['a'])\n";
+    assert_eq!([notes_after("--cut table:notes", alone), notes_after("--cut table:notes=before", alone)], ["1", "0"]);
+}
+
+#[test]
+fn a_write_is_duplicated_only_on_a_copy() {
+    let database = Database::new(NOTES);
+    let cotenant = pytest_on(&database, &format!("{HEAD}    sql(INSERT, ['a'])\n    assert count() == 2\n"));
+    cotenant.run("run --duplicate table:notes", &["pytest"]).exits(0).on_copies();
+    assert_eq!(database.sql("SELECT count(*) FROM notes"), "0");
+    cotenant.run("run --duplicate table:notes --isolate none", &["pytest"]).says("copy");
+    assert_eq!(database.sql("SELECT count(*) FROM notes"), "1");
+}
+
+#[test]
+fn a_fault_that_never_fired_proves_nothing() {
+    let cotenant = pytest(&format!("{HEAD}    count()\n"));
+    for fault in ["--fail table:notes=40001@2", "--duplicate table:notes", "--cut table:nodes"] {
+        cotenant.run(&format!("run {fault}"), &["pytest"]).exits(4).says("never fired");
+    }
+}
+
+#[test]
+fn the_api_takes_them() {
+    let database = Database::new(NOTES);
+    let host = Cotenant::on(&database);
+    let serve = Serve::start(&host, "");
+    let switch = |faults: &str| serve.request("PUT /v1/mode", "", &format!(r#"{{"mode": "faults", {faults}}}"#)).0;
+    assert_eq!(switch(r#""fail": ["table:notes"]"#), 400);
+    assert_eq!(switch(r#""fail": ["table:notes=53300"], "cut": ["table:nodes"]"#), 200);
+    let insert = ["psql", &serve.url_of(&database), "-c", "INSERT INTO notes (author_id) VALUES ('me')"];
+    let successes = [(); 2].map(|()| host.beside(&insert).output().unwrap().status.success());
+    assert_eq!((successes, &*database.sql("SELECT count(*) FROM notes")), ([false, true], "1"));
+    assert_eq!(serve.switch("idle")["pass"]["never_fired"].to_string(), r#"["table:nodes"]"#);
+}

@@ -1,0 +1,30 @@
+//! The application's own races, and the faults that a user asks for.
+
+mod consumers;
+mod faults;
+mod findings;
+mod libraries;
+mod safety;
+
+use cotenant_tests::bank::SCHEMA;
+use cotenant_tests::{Cotenant, Database};
+
+const APPLICATION: &str = r#"
+def deposit(db, key):
+    [balance] = db.execute("SELECT balance FROM wallets WHERE id = %s", [key]).fetchone()
+    db.execute("UPDATE wallets SET balance = %s WHERE id = %s", [balance + 5, key])
+"#;
+const WALLET: &str = "00000000-0000-0000-0000-000000000001";
+
+fn with_a_wallet() -> Database<'static> {
+    Database::new(&format!("{SCHEMA} INSERT INTO wallets VALUES ('{WALLET}', 100)"))
+}
+
+/// A pytest suite in which `deposit(db, KEY)` loses updates to a wallet that is older than the run.
+fn depositing(database: &Database<'_>, tests: &str) -> Cotenant {
+    let head = format!(
+        "import os, pathlib, psycopg, pytest\nfrom app import deposit\nKEY = '{WALLET}'\n\
+         @pytest.fixture\ndef db():\n    db = psycopg.connect(os.environ['DATABASE_URL'])\n    yield db\n    db.close()\n"
+    );
+    Cotenant::on(database).file("app.py", APPLICATION).file("test_it.py", &format!("{head}{tests}"))
+}
