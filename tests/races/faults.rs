@@ -12,7 +12,7 @@ def test_it():
 /// Returns how many notes there are after a test with this body has passed under the fault.
 fn notes_after(fault: &str, body: &str) -> String {
     let database = Database::new(NOTES);
-    pytest_on(&database, &format!("{HEAD}{body}")).run(&format!("run --isolate none {fault}"), &["pytest"]).exits(0);
+    pytest_on(&database, &format!("{HEAD}{body}")).run(&format!("run {fault}"), &["pytest"]).exits(0);
     database.sql("SELECT count(*) FROM notes")
 }
 
@@ -49,8 +49,20 @@ fn a_write_is_duplicated_only_on_a_copy() {
     let cotenant = pytest_on(&database, &format!("{HEAD}    sql(INSERT, ['a'])\n    assert count() == 2\n"));
     cotenant.run("run --duplicate table:notes", &["pytest"]).exits(0).on_copies();
     assert_eq!(database.sql("SELECT count(*) FROM notes"), "0");
-    cotenant.run("run --duplicate table:notes --isolate none", &["pytest"]).says("copy");
+    cotenant.run("run --duplicate table:notes --in-place", &["pytest"]).says("copy");
     assert_eq!(database.sql("SELECT count(*) FROM notes"), "1");
+}
+
+#[test]
+fn a_duplicate_that_fails_shows_the_statements_own_error() {
+    for parameters in ["", ", ['unused']"] {
+        let value = if parameters.is_empty() { "NULL" } else { "nullif(%s, $$unused$$)" };
+        let body = format!(
+            "    sql(INSERT, ['a'])\n    with pytest.raises(psycopg.errors.NotNullViolation):\n        \
+             connect().execute('INSERT INTO notes (author_id) VALUES ({value})'{parameters})\n"
+        );
+        pytest(&format!("{HEAD}{body}")).run("run --duplicate table:notes --timeout 1m", &["pytest"]).exits(0);
+    }
 }
 
 #[test]

@@ -13,9 +13,9 @@ fn one_pattern_is_one_finding_that_can_be_replayed_and_accepted() {
         check.says("| changes balance in that row").says("It is also reached by 1 other test").says("FOR UPDATE");
     let [finding] = check.list("findings") else { panic!("{}", check.output) };
     assert_eq!(finding["location"], "app.py:4");
-    assert_eq!(finding["values"], "It read balance = 107, the rival made that 117, and it wrote 112.");
+    assert_eq!(finding["values"], "It read balance = 117, the rival made that 127, and it wrote 122.");
     assert!(cotenant.read("cotenant.out/summary.md").contains("| changes balance in that row"));
-    cotenant.run(&format!("replay {}", finding["id"].as_str().unwrap()), &[]).exits(1).says("loses updates");
+    cotenant.run(&format!("replay {}", finding["id"].as_str().unwrap()), &[]).exits(1).says("It recurred");
 
     cotenant.run("check --scenario race --accept", &["pytest", "-k", "first"]).exits(0);
     cotenant.run("check --scenario race", &["pytest", "-k", "second"]).exits(0).says("1 finding accepted");
@@ -35,13 +35,40 @@ fn what_a_test_or_its_fixture_does_itself_is_not_the_application() {
 def funded(db):
     deposit(db, KEY)
 def test_with_a_fixture(db, funded):
-    db.execute("SELECT FROM wallets")
+    db.execute("SELECT 1")
 def test_by_hand(db):
     [balance] = db.execute("SELECT balance FROM wallets WHERE id = %s", [KEY]).fetchone()
     db.execute("UPDATE wallets SET balance = %s WHERE id = %s", [balance + 1, KEY])
 "#;
     let check = depositing(&with_a_wallet(), tests).run("check --scenario race", &["pytest"]).exits(4);
     assert!(check.list("findings").is_empty(), "{}", check.output);
+}
+
+#[test]
+fn a_private_function_is_judged_only_through_its_callers() {
+    let tests = "from app import _deposit\ndef test_it(db):\n    _deposit(db, KEY)\n";
+    depositing(&with_a_wallet(), tests).run("check --scenario race", &["pytest"]).exits(4).says("a private function");
+}
+
+#[test]
+fn a_second_read_under_a_lock_is_the_one_that_counts() {
+    let tests = "from app import deposit_after_a_look\ndef test_it(db):\n    deposit_after_a_look(db, KEY)\n";
+    depositing(&with_a_wallet(), tests).run("check --scenario race", &["pytest"]).exits(0);
+}
+
+#[test]
+fn a_lock_that_another_client_holds_throughout_guards_nothing() {
+    let tests = "leader = psycopg.connect(os.environ['DATABASE_URL'], autocommit=True)\n\
+        leader.execute('SELECT pg_advisory_lock(1)')\ndef test_it(db):\n    deposit(db, KEY)\n";
+    depositing(&with_a_wallet(), tests).run("check --scenario race", &["pytest"]).exits(1).says("loses updates");
+}
+
+#[test]
+fn with_no_hook_an_assertion_that_nothing_is_there_is_no_check() {
+    let script = r#"
+        [ "$(sql "SELECT count(*) FROM subscriptions WHERE email = 'ann'")" = 0 ] || exit 1
+        sql "INSERT INTO subscriptions (email) VALUES ('ann')" "DELETE FROM subscriptions WHERE email = 'ann'""#;
+    depositing(&with_a_wallet(), "").shell("check --scenario race", script).exits(0).says("race exercised 1");
 }
 
 #[test]

@@ -13,6 +13,18 @@ const APPLICATION: &str = r#"
 def deposit(db, key):
     [balance] = db.execute("SELECT balance FROM wallets WHERE id = %s", [key]).fetchone()
     db.execute("UPDATE wallets SET balance = %s WHERE id = %s", [balance + 5, key])
+
+def _deposit(db, key):
+    deposit(db, key)
+
+def sign_up(db, email):
+    if not db.execute("SELECT FROM members WHERE email = %s", [email]).rowcount:
+        db.execute("INSERT INTO members (email) VALUES (%s)", [email])
+
+def deposit_after_a_look(db, key):
+    db.execute("SELECT balance FROM wallets WHERE id = %s", [key])
+    db.execute("UPDATE wallets SET version = version + 1 WHERE id = %s", [key])
+    deposit(db, key)
 "#;
 const WALLET: &str = "00000000-0000-0000-0000-000000000001";
 

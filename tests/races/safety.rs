@@ -2,7 +2,7 @@
 
 use crate::{depositing, with_a_wallet};
 
-const IN_PLACE: &str = "check --scenario race --isolate none";
+const IN_PLACE: &str = "check --scenario race --in-place";
 
 #[test]
 fn off_a_copy_a_suite_that_commits_gets_no_rival() {
@@ -18,6 +18,26 @@ fn off_a_copy_a_suite_that_rolls_back_is_judged_and_leaves_no_trace() {
     let before = database.dump();
     let check = depositing(&database, "def test_it(db):\n    deposit(db, KEY)\n").run(IN_PLACE, &["pytest"]).exits(1);
     assert_eq!((&check.finding("test_it")["kind"], database.dump()), (&"lost-update".into(), before));
+}
+
+#[test]
+fn a_clean_up_after_the_rollback_still_commits() {
+    let tests = r#"
+from app import sign_up
+def test_it(db):
+    db.execute("INSERT INTO handled VALUES ('seed')")
+    db.commit()
+    try:
+        sign_up(db, "ann")
+    finally:
+        db.rollback()
+        db.execute("DELETE FROM handled WHERE id = 'seed'")
+        db.commit()
+"#;
+    let database = with_a_wallet();
+    let check = depositing(&database, tests).run(IN_PLACE, &["pytest"]).exits(1);
+    assert_eq!(check.finding("test_it")["kind"], "check-then-insert");
+    assert_eq!(database.sql("SELECT count(*) FROM handled"), "0");
 }
 
 #[test]

@@ -85,12 +85,13 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         let rehearsal = lab.rehearse().await?;
         lab.context.settings.scenarios = Vec::from_iter(finding.scenario);
         let judged = check::judge_tests(lab, &rehearsal, Some([finding.test.clone()].into())).await?;
-        let again = judged.findings.iter().find(|it| it.test == finding.test && it.kind == finding.kind);
+        let again = judged.findings.iter().find(|it| it.id == finding.id);
         for line in again.into_iter().flat_map(|it| report::side_by_side(it).into_iter().chain(it.values.clone())) {
             show(&format!("{}\n", printable(&lab.context.secrets.mask(&line))));
         }
         let outcome = if again.is_some() { Outcome::Failed } else { Outcome::Passed };
-        return Ok(judged.reason.is_none().then_some(outcome));
+        let was_tried = judged.tests.iter().any(|test| test.name == finding.test && test.injections > 0);
+        return Ok((judged.reason.is_none() && (was_tried || again.is_some())).then_some(outcome));
     }
     lab.recall_or_rehearse().await?;
     let mut outcome = None;

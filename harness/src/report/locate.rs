@@ -30,15 +30,20 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
     let Ok(here) = std::env::current_dir() else { return assertions };
     let root = here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here);
     let sources: LazyCell<Vec<Source>, _> = LazyCell::new(|| list(&here));
+    // A large suite has thousands of warnings, about far fewer tests and statements.
+    let (mut tests, mut fragments) = (HashMap::new(), HashMap::new());
     for finding in findings {
         let failed_at = at_location(finding.location.as_ref(), &sources);
         if let (Some((path, line)), Some(_)) = (&failed_at, &finding.message) {
             assertions.insert(finding.test.clone(), statement_at(path, *line));
         }
-        let found = at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources)
-            .or(failed_at)
-            .or_else(|| at_statement(finding, &sources))
-            .or_else(|| at_test(finding, &sources));
+        let found =
+            at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources).or(failed_at).or_else(|| {
+                let test = tests.entry(finding.test.clone()).or_insert_with(|| at_test(finding, &sources));
+                let Some(fragment) = fragment_of(finding) else { return test.clone() };
+                let places = fragments.entry(fragment.to_string()).or_insert_with(|| places_of(fragment, &sources));
+                at_statement(places, test.as_ref()).or(test.clone())
+            });
         let Some((path, line)) = found.and_then(|(path, line)| Some((path.canonicalize().ok()?, line))) else {
             continue;
         };
@@ -99,17 +104,22 @@ fn at_location(
     Some((path, line.parse().ok().filter(|line| *line > 0)?))
 }
 
-/// Finds the statement by its longest plain stretch, since the source has its own placeholders and line breaks.
-fn at_statement(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
+/// A statement is found by its longest plain stretch, since the source has its own placeholders and line breaks.
+fn fragment_of(finding: &Finding) -> Option<&str> {
     let fragments = finding.trigger.as_ref()?.split(['\n', '$', '\'', '"']).map(str::trim);
-    let fragment =
-        fragments.max_by_key(|fragment| fragment.len()).filter(|fragment| fragment.len() >= SHORTEST_FRAGMENT)?;
-    let places = |source| lines_with(source, |line| line.contains(fragment));
-    let in_its_test = at_test(finding, sources).and_then(|(path, start)| {
-        let is_next = |(_, line): &(PathBuf, usize)| (start..start + 40).contains(line);
-        sources.iter().filter(|source| source.path == path).flat_map(places).find(is_next)
+    fragments.max_by_key(|fragment| fragment.len()).filter(|fragment| fragment.len() >= SHORTEST_FRAGMENT)
+}
+
+fn places_of(text: &str, sources: &[Source]) -> Vec<(PathBuf, usize)> {
+    sources.iter().flat_map(|source| lines_with(source, text)).collect()
+}
+
+/// The place inside the test, or else the only one.
+fn at_statement(places: &[(PathBuf, usize)], test: Option<&(PathBuf, usize)>) -> Option<(PathBuf, usize)> {
+    let in_its_test = test.and_then(|(file, start)| {
+        places.iter().find(|(path, line)| path == file && (*start..start + 40).contains(line))
     });
-    in_its_test.or_else(|| only(sources.iter().flat_map(places)))
+    in_its_test.or_else(|| only(places.iter())).cloned()
 }
 
 fn at_test(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
@@ -127,19 +137,12 @@ fn at_test(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
     // Look for a title in quotes, or else a function. A function's name lacks the test's parameters and subtests.
     let (title, function) = (own.rsplit('/').next()?, own.split(['/', '[', '(']).next()?);
     let spellings = [format!("\"{title}\""), format!("'{title}'"), format!(" {function}(")];
-    spellings.iter().find_map(|spelling| {
-        only(searched.iter().flat_map(|source| lines_with(source, |line| line.contains(spelling))))
-    })
+    spellings.iter().find_map(|spelling| only(searched.iter().flat_map(|source| lines_with(source, spelling))))
 }
 
-fn lines_with(source: &Source, is_wanted: impl Fn(&str) -> bool) -> Vec<(PathBuf, usize)> {
-    source
-        .text
-        .lines()
-        .zip(1..)
-        .filter(|(line, _)| is_wanted(line))
-        .map(|(_, number)| (source.path.clone(), number))
-        .collect()
+fn lines_with(source: &Source, text: &str) -> Vec<(PathBuf, usize)> {
+    let lines = source.text.contains(text).then(|| source.text.lines().zip(1..)).into_iter().flatten();
+    lines.filter(|(line, _)| line.contains(text)).map(|(_, number)| (source.path.clone(), number)).collect()
 }
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {

@@ -40,6 +40,9 @@ pub trait SessionTap: Send {
         Action::Forward
     }
 
+    /// A request is too old for its offsets to be translated, and the connection is about to be closed.
+    fn refused_as_too_old(&mut self) {}
+
     /// For a tap that only ever holds. It is called by [`Self::decide`], unless that is implemented.
     fn gate(&mut self, _request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
         None
@@ -154,8 +157,6 @@ pub enum Event<'a> {
     Request,
     /// A produce has been answered, or sent if it wants no answer.
     Acknowledged,
-    /// A request is too old for its offsets to be translated, and the connection is closed.
-    Untranslatable,
     Committed,
     /// A group's committed offsets have been read.
     CommitsRead,

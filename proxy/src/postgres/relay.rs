@@ -250,6 +250,7 @@ impl Relay {
             SideChannel {
                 questions,
                 transaction: session.transaction(),
+                is_in_batch: session.in_batch(),
                 preparing_backend: session.preparing_backend(),
                 held: held.whole_statement().cloned(),
             }

@@ -26,9 +26,15 @@ pub struct SideChannel {
     pub(super) preparing_backend: Option<i32>,
     /// `None` if it was too long to read whole.
     pub(super) held: Option<Statement>,
+    pub(super) is_in_batch: bool,
 }
 
 impl SideChannel {
+    /// Whether the client would be shown a question's error. The server then answers no further question.
+    pub fn shows_errors(&self) -> bool {
+        self.is_in_batch
+    }
+
     pub fn transaction(&self) -> Transaction {
         self.transaction
     }
@@ -131,7 +137,7 @@ impl Question {
     /// would commit its implicit transaction, so there they end with Flush.
     pub fn encode(self, in_batch: bool) -> io::Result<(BytesMut, Answer)> {
         let mut out = BytesMut::new();
-        let mut closes_left = 3;
+        let mut closes_left = 4;
         match &self.query {
             Query::Plain(sql, parameters) => {
                 prepare(NAME, sql, &[], &mut out)?;
@@ -153,7 +159,7 @@ impl Question {
                 prepare(SUBSTITUTE, sql, &held.types, &mut out)?;
                 // Its reply marks the end.
                 frontend::close(b'S', NAME, &mut out)?;
-                closes_left = 2;
+                closes_left = 3;
             }
             Query::Failing(sql) => {
                 prepare(NAME, sql, &[], &mut out)?;
@@ -171,8 +177,9 @@ impl Question {
     }
 }
 
-/// Closing first also clears what a cancelled question left behind.
+/// Closing first also clears what a cancelled or failed question left behind.
 fn prepare(name: &str, sql: &str, types: &[u32], out: &mut BytesMut) -> io::Result<()> {
+    frontend::close(b'P', NAME, out)?;
     frontend::close(b'S', name, out)?;
     frontend::parse(name, sql, types.iter().copied(), out)
 }

@@ -88,11 +88,23 @@ impl TableState {
             FaultKind::Duplicate { .. } if !self.disposable.has(&client.database) => {
                 return self.disruptions.pass.journal.lock().skipped(due.resource, NO_COPY.into());
             }
-            _ if side_channel.ask_with_held_parameters(sql.to_string()).await.is_some() => {}
+            _ if run_unseen(sql, is_uncommitted, side_channel).await => {}
             _ => return,
         }
         self.disruptions.fired(due, &observed.tests);
     }
+}
+
+/// Runs the held statement once, ahead of itself. If that fails, the client is to see its own run fail in the same way.
+async fn run_unseen(sql: &str, is_in_transaction: bool, side_channel: &postgres::SideChannel) -> bool {
+    let has_savepoint = is_in_transaction
+        && !side_channel.shows_errors()
+        && side_channel.ask("SAVEPOINT cotenant", vec![]).await.is_some();
+    let has_run = side_channel.ask_with_held_parameters(sql.into()).await.is_some();
+    if has_savepoint && (has_run || side_channel.ask("ROLLBACK TO cotenant", vec![]).await.is_some()) {
+        side_channel.ask("RELEASE cotenant", vec![]).await;
+    }
+    has_run
 }
 
 impl PostgresScenario for OnTables {

@@ -15,7 +15,8 @@ pub fn has_not_moved(distance: f64) -> bool {
 
 /// Whether the written number followed the read one in the same proportion, both times.
 pub fn follows_alike(per_unit: f64, other: f64) -> bool {
-    (per_unit - other).abs() < 2.0 * ROUNDING
+    // Jitter in a measured number would shrink as the nudge grows.
+    (per_unit - other).abs() < (2.0 * ROUNDING).min(per_unit.abs() / 2.0)
 }
 
 /// Whether a test failed over the violation itself. One that the application has caught shows in other words, if at all.
@@ -28,6 +29,14 @@ pub fn shows_violation(message: &str, signs: &[String]) -> bool {
 /// their offsets is not judged.
 pub fn may_hold_an_offset(column: &str) -> bool {
     column.to_lowercase().contains("offset")
+}
+
+/// Whether two texts differ only in one number, which has gone up by one, as the offsets of a record and its copy do.
+pub fn is_next_position(earlier: &str, later: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let numbers = |text: &str| Vec::from_iter(text.split(|c| !is_digit(c)).filter_map(|it| it.parse::<i64>().ok()));
+    let steps = numbers(earlier).into_iter().zip(numbers(later)).map(|(earlier, later)| later - earlier);
+    earlier.replace(is_digit, "") == later.replace(is_digit, "") && steps.filter(|step| *step != 0).eq([1])
 }
 
 /// Whether a number may be a time, which differs on each handling and is no sum.
@@ -57,5 +66,15 @@ mod tests {
     fn rounding_is_neither_movement_nor_a_change_of_proportion() {
         assert_eq!([0.0, 0.01, 0.5].map(has_not_moved), [true, true, false]);
         assert_eq!([1.05, 1.0533, 1.2].map(|other| follows_alike(1.05, other)), [true, true, false]);
+        assert!(!follows_alike(0.02, 0.007));
+    }
+
+    #[test]
+    fn a_position_goes_up_by_one_and_keeps_the_rest() {
+        for (earlier, later, is_next) in
+            [("17", "18", true), ("orders:0:99", "orders:0:100", true), ("a1-5", "b1-6", false), ("5", "5", false)]
+        {
+            assert_eq!(is_next_position(earlier, later), is_next, "{later}");
+        }
     }
 }

@@ -21,6 +21,8 @@ pub struct Site {
     pub is_tests_own: bool,
     /// Where the test was. It is the same for all that one call into the application sends.
     pub call: Option<String>,
+    /// The test has called a private function, and so has passed by whatever its callers do first.
+    pub is_entered_privately: bool,
     /// An ORM sent it unasked, to see whether an object is new.
     pub is_implied: bool,
 }
@@ -38,6 +40,9 @@ pub struct Suspect {
     pub is_disposable: bool,
     /// The application seems to have made the row in the same call, so that nobody else could know of it.
     pub is_on_new_row: bool,
+    /// A hook has shown that its read and its write belong to one call from the test.
+    pub is_in_one_call: bool,
+    pub is_in_one_transaction: bool,
     /// All of it is in one transaction, and that ended in a rollback.
     pub is_rolled_back: bool,
     /// How its write was undone before the test ended, if it was.
@@ -152,6 +157,8 @@ impl Suspect {
             place,
             is_disposable: false,
             is_on_new_row: false,
+            is_in_one_call: false,
+            is_in_one_transaction: false,
             is_rolled_back: false,
             undo,
             aim,

@@ -131,7 +131,6 @@ impl Session {
             Event::Acknowledged if let Some((topic, since)) = self.produces.pop_front() => {
                 pass.journal.lock().trace.add(traced(TraceEventKind::Produce, format!("produced to {topic}"), since));
             }
-            Event::Untranslatable => pass.journal.lock().hindered.extend([self.actor.tests.clone()]),
             // A closed consumer's last fetch can be answered with the next test's record.
             Event::Delivered { .. } if has_ended(&self.actor.tests) => return,
             Event::Delivered { partition, foreign } => {
@@ -159,6 +158,10 @@ impl SessionTap for Session {
         }
         self.timing.event(&event);
         self.scenarios.iter_mut().for_each(|scenario| scenario.event(event));
+    }
+
+    fn refused_as_too_old(&mut self) {
+        self.server.pass.journal.lock().hindered.insert(self.actor.tests.clone());
     }
 
     fn only_watches(&self) -> bool {

@@ -42,6 +42,11 @@ impl Case {
         own.resource == other.resource && (is_same_place || (own.test == other.test && is_same_write))
     }
 
+    /// Whether its read is surely part of the same code as its write.
+    fn is_one_piece(&self) -> bool {
+        self.suspect.is_in_one_call || (self.suspect.is_in_one_transaction && !self.suspect.is_rolled_back)
+    }
+
     /// Takes in one more run, in which the test had this `result`.
     pub fn add(&mut self, attempt: Option<&Attempt>, result: Option<&TestResult>, trial: &Trial) -> Standing {
         let is_hindered = trial.journal.hindered.iter().any(|tests| tests.contains(&self.suspect.test));
@@ -53,6 +58,8 @@ impl Case {
         // A rollback that the test makes anyway is no answer to the rival.
         let is_kept = attempt.undo.is_none() || attempt.undo == self.suspect.undo;
         let is_proof = match &attempt.witness {
+            // Without a hook, the look may be the test's own assertion that nothing is there yet.
+            Witness::Noticed if !self.is_one_piece() && result.is_none_or(TestResult::has_failed) => false,
             Witness::Noticed => {
                 self.has_passed_control = true;
                 return Standing::Undecided;

@@ -25,6 +25,7 @@ const MOST_SUSPECTS_PER_TEST: usize = 8;
 
 const NOWHERE_SAFE: &str = "a rival changes rows, so it needs a copy of the database, one that the run creates, or a \
     transaction that the test rolls back";
+const UNREACHED: &str = "the rival could not write there, or the application then took another path";
 const ATTACHED: &str =
     "The application's races were not tried, since a standing proxy cannot tell them from a test's set-up.";
 
@@ -33,6 +34,8 @@ struct Search<'a, 'l> {
     rehearsal: &'a Trial,
     judged: &'a mut Judged,
     scenario: ScenarioId,
+    /// The tests with a suspect that no rival has reached.
+    untried: BTreeSet<String>,
 }
 
 /// Returns whether the scenario found anything to try.
@@ -43,7 +46,7 @@ pub async fn judge(
     scenario: ScenarioId,
 ) -> Result<bool, Failure> {
     let mut tests = lab.rehearsal.tests_to_survey(scenario, &lab.context.settings.rules);
-    let mut search = Search { lab, rehearsal, judged, scenario };
+    let mut search = Search { lab, rehearsal, judged, scenario, untried: BTreeSet::new() };
     tests.retain(|test| search.name_of(test).is_some());
     if tests.is_empty() {
         return Ok(false);
@@ -57,17 +60,24 @@ pub async fn judge(
     suspects.retain(|suspect| tests.contains(&suspect.test) && search.is_open_to_a_rival(suspect, &survey));
     let (mut safe, skipped): (Vec<_>, Vec<_>) =
         suspects.into_iter().partition(|it| it.is_disposable || it.is_rolled_back);
-    for suspect in &skipped {
-        let skip = Skip { resource: suspect.resource.clone(), reason: NOWHERE_SAFE.into() };
-        *search.lab.context.totals.skips.entry(skip).or_default() += 1;
+    skipped.iter().for_each(|suspect| search.skip(suspect, NOWHERE_SAFE));
+    let failed = Vec::from_iter(tests.into_iter().filter(|test| !search.has_passed(test, &survey)));
+    if !failed.is_empty() {
+        search.lab.context.totals.warnings.insert(format!(
+            "{} failed in the survey for `{scenario}`, and got no rival.",
+            count(failed.len(), "test")
+        ));
     }
-    // What is guarded proves nothing of a suite whose suspects could not be tried.
-    if skipped.is_empty() {
-        search.add_injections(&survey);
-    }
-    let has_work = !safe.is_empty() || !skipped.is_empty() || survey.journal.injection_count() > 0;
+    let has_work =
+        !(safe.is_empty() && skipped.is_empty() && failed.is_empty()) || survey.journal.injection_count() > 0;
+    search.untried.extend(failed);
     let mut proven = vec![];
     let tried = search.try_all(&mut safe, &mut proven).await;
+    // What is guarded proves nothing of a suite whose suspects could not be tried.
+    if skipped.is_empty() && tried.is_ok() {
+        survey.journal.injected.retain(|(tests, ..), _| !search.untried.contains(tests.first().map_or("", |it| it)));
+        search.add_injections(&survey);
+    }
     findings::add(search.judged, &proven, &safe, scenario, |test| command_or(rehearsal, test));
     tried.map(|()| has_work)
 }
@@ -94,8 +104,17 @@ impl Search<'_, '_> {
             Aim::Transaction { .. } => suspect.is_rolled_back,
             _ => suspect.is_rolled_back && suspect.is_on_new_row,
         };
-        !is_out_of_reach
-            && self.name_of(&suspect.test).is_some_and(|name| survey.outcome(&name) == Some(Outcome::Passed))
+        !is_out_of_reach && self.has_passed(&suspect.test, survey)
+    }
+
+    fn has_passed(&self, test: &str, trial: &Trial) -> bool {
+        self.name_of(test).is_some_and(|name| trial.outcome(&name) == Some(Outcome::Passed))
+    }
+
+    fn skip(&mut self, suspect: &Suspect, reason: &str) {
+        let skip = Skip { resource: suspect.resource.clone(), reason: reason.into() };
+        *self.lab.context.totals.skips.entry(skip).or_default() += 1;
+        self.untried.insert(suspect.test.clone());
     }
 
     async fn run(&mut self, label: &str, experiment: Experiment, tests: &BTreeSet<String>) -> Result<Trial, Failure> {
@@ -136,17 +155,7 @@ impl Search<'_, '_> {
                     Standing::Undecided => queue.push_front(case),
                     Standing::Proven => proven.push(case),
                     Standing::Cleared => suspects.retain(|suspect| *suspect != case.suspect),
-                    Standing::Unreached => {
-                        let reason =
-                            "the rival could not write there, or the application then took another path".into();
-                        *self
-                            .lab
-                            .context
-                            .totals
-                            .skips
-                            .entry(Skip { resource: case.suspect.resource, reason })
-                            .or_default() += 1;
-                    }
+                    Standing::Unreached => self.skip(&case.suspect, UNREACHED),
                 }
             }
         }

@@ -67,19 +67,32 @@ def describe(test: CodeType | None) -> dict[str, Any]:
     senders = senders or [stack for stack in own if is_in_project(stack[0])]
     if len(senders) != 1:
         return {}
-    called = {frame.f_code.co_name for frame in in_libraries(senders[0])}
-    frame = next(filter(is_in_project, senders[0]))
+    stack = without_wrappers(senders[0])
+    called = {frame.f_code.co_name for frame in in_libraries(stack)}
+    frame = next(filter(is_in_project, stack))
     if frame.f_code is test and called & PUTS_OFF:
         return {}
     # A small application may be in the test's file. Otherwise the test's helpers are there.
     helpers = test.co_filename if test and test.co_filename != frame.f_code.co_filename else None
     call = [it for it in of_test if it.f_code is test or it.f_code.co_filename == helpers]
+    entry = [it.f_code.co_name for it in stack if is_in_project(it) and it not in call][-1:]
     return {
         "place": place(frame),
         "is_tests_own": frame.f_code is test,
         "call": " < ".join(map(place, call)) or None,
+        "is_entered_privately": any(re.match("_[a-z]", name) for name in entry),
         "is_implied": bool(called & ASKS_UNBIDDEN),
     }
+
+
+def without_wrappers(stack: Stack) -> Stack:
+    """An ORM may pass each statement through a function of the project's. That has the ORM's file on both its sides."""
+    files = [frame.f_code.co_filename for frame in stack]
+    inner = set(filter(DRIVER.search, files[: len(in_libraries(stack))]))
+    caller = next((at for at in range(len(in_libraries(stack)), len(stack)) if not is_in_project(stack[at])), None)
+    if caller and files[caller] in inner and any(map(is_in_project, stack[caller:])):
+        return in_libraries(stack) + stack[caller:]
+    return stack
 
 
 def in_libraries(stack: Stack) -> Stack:

@@ -8,34 +8,45 @@ const sleeps = require("./sleeps.cjs");
 
 const { COTENANT_ROOT = "." } = process.env;
 
+/** The hook's own frames, and then the one that has made the promise. */
+const FRAMES_OF_A_PROMISE = 5;
+
 /** @type {object} */
 let latest = {};
-/** @type {Error[] | undefined} The stacks on which promises have been made since the last query. */
-let promised;
-const MOST_PROMISED = 64;
+/** @type {ReturnType<typeof sleeps.frames> | undefined} The project's frames at its last `await` since the last query. */
+let awaiting;
+
+/** @param {{ file: string, line: string }} frame */
+const place = ({ file, line }) => `${relative(COTENANT_ROOT, file)}:${line}`;
+
+/** It runs for every promise, so it takes only a few frames, and does not put them into words. */
+function isCalledByProject() {
+  const { prepareStackTrace, stackTraceLimit } = Error;
+  Object.assign(Error, { prepareStackTrace: (/** @type {Error} */ _, /** @type {unknown} */ raw) => raw, stackTraceLimit: FRAMES_OF_A_PROMISE });
+  const stack = /** @type {NodeJS.CallSite[]} */ (/** @type {unknown} */ (new Error().stack));
+  Object.assign(Error, { prepareStackTrace, stackTraceLimit });
+  const file = stack.map?.((frame) => frame.getFileName() ?? "").find((name) => name.includes("/") && !name.startsWith("node:") && !name.startsWith(__dirname));
+  return sleeps.isInProject({ file: file ?? "" });
+}
 
 /**
  * An ORM's query runs only once it is awaited, and on a stack of its own. That `await` has just made a promise, and so
  * have those of its callers, after it.
  */
-function awaitingFrames() {
-  /** @type {ReturnType<typeof sleeps.frames>} */
-  let deepest = [];
-  for (const stack of [...(promised ?? [])].reverse()) {
-    const own = sleeps.frames(stack).filter(sleeps.isInProject);
-    const [known, other] = [deepest.at(-1), own.at(-1)];
-    if (known && other && place(known) !== place(other)) break;
-    if (own.length > deepest.length) deepest = own;
-  }
-  return deepest;
+function notePromise() {
+  const own = isCalledByProject() ? sleeps.frames().filter(sleeps.isInProject) : [];
+  const [known, outermost] = [awaiting?.at(-1), own.at(-1)];
+  const isCaller = known && outermost && place(known) === place(outermost) && own.length < (awaiting?.length ?? 0);
+  if (outermost && !isCaller) awaiting = own;
 }
 
-function note() {
+function noteQuery() {
   const all = sleeps.frames();
+  const isDirect = all.some(sleeps.isInProject);
   // A pool passes the query on to a client later, from its own stack.
-  if (!all.some(sleeps.isInProject) && all.some(({ file }) => file.includes("/pg-pool/"))) return;
-  const own = all.some(sleeps.isInProject) ? all.filter(sleeps.isInProject) : awaitingFrames();
-  promised = [];
+  if (!isDirect && all.some(({ file }) => file.includes("/pg-pool/"))) return;
+  const own = isDirect ? all.filter(sleeps.isInProject) : (awaiting ?? []);
+  awaiting = [];
   const [innermost, outermost] = [own[0], own.at(-1)];
   const isTest = (/** @type {typeof outermost} */ frame) => Boolean(frame) && frame?.file === sleeps.runningFile() && !frame?.name;
   latest = innermost ? { place: place(innermost), is_tests_own: own.length === 1 && isTest(innermost), call: outermost && isTest(outermost) ? place(outermost) : null } : {};
@@ -43,9 +54,9 @@ function note() {
 
 /** @param {{ query: Function }} prototype of a client or a pool */
 function watch(prototype) {
-  if (!promised) promiseHooks.onInit(() => (promised?.push(sleeps.snapshot()) ?? 0) > MOST_PROMISED && promised?.shift());
-  promised = [];
-  prototype.query = new Proxy(prototype.query, { apply: (...call) => (note(), Reflect.apply(...call)) });
+  if (!awaiting) promiseHooks.onInit(notePromise);
+  awaiting = [];
+  prototype.query = new Proxy(prototype.query, { apply: (...call) => (noteQuery(), Reflect.apply(...call)) });
 }
 
 module.exports = { latest: () => latest, watch };

@@ -20,18 +20,12 @@ const { setImmediate } = timers;
 let running;
 let count = 0;
 
-/** Keeps the current stack. It is put into words, which is slow, only if it is read. */
-function snapshot() {
+/** The current stack with its awaiting callers, innermost first. Node's own frames have no file. */
+function frames() {
   const limit = Error.stackTraceLimit;
   Error.stackTraceLimit = 40;
-  const error = new Error();
+  const lines = String(new Error().stack).split("\n");
   Error.stackTraceLimit = limit;
-  return error;
-}
-
-/** A stack with its awaiting callers, innermost first. Node's own frames have no file. */
-function frames(error = snapshot()) {
-  const lines = String(error.stack).split("\n");
   return lines.flatMap((text) => {
     const [, name = "", path, line] = /^\s*at (?:async )?(?:(.*?) \()?((?:file:\/\/)?\/.*?)(?:\?.*)?:(\d+):\d+\)?$/.exec(text) ?? [];
     const file = path?.startsWith("file:") ? fileURLToPath(path) : path;
@@ -119,4 +113,4 @@ function follow(send, test) {
   if (running?.file !== file) running = { send, file };
 }
 
-module.exports = { asOwn, follow, frames, install, isInProject, runningFile: () => running?.file, snapshot };
+module.exports = { asOwn, follow, frames, install, isInProject, runningFile: () => running?.file };

@@ -104,7 +104,9 @@ impl Lab<'_> {
     /// could have noticed.
     pub(super) async fn gives_up_copies(&mut self, plan: &Plan, trial: &Trial) -> Result<bool, Failure> {
         let mut signs = self.copies.take_signs();
-        let went_well = trial.succeeded && self.not_passing(trial).is_empty();
+        // A test may well fail beside a rival, and it has passed the survey on a copy.
+        let has_rivals = matches!(plan.experiment, cotenant_scenarios::internal::Experiment::Rivals(_));
+        let went_well = has_rivals || (trial.succeeded && self.not_passing(trial).is_empty());
         if went_well || self.isolation.are_copies_tested || !self.copies.redirects() {
             return Ok(false);
         }

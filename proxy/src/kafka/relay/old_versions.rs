@@ -24,7 +24,7 @@ impl Relay {
         if matches!(key, Produce | Fetch | ListOffsets | OffsetCommit | OffsetFetch | OffsetForLeaderEpoch) {
             self.brokers.log.lock().has_old_client = true;
             if !self.brokers.log.lock().is_identity() {
-                self.tap.event(Event::Untranslatable);
+                self.tap.refused_as_too_old();
                 let reason = format!("the client used {key:?} v{version}, whose offsets cotenant cannot translate");
                 return Err(WireError::Malformed(reason));
             }

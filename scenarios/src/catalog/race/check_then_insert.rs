@@ -14,7 +14,7 @@ use crate::pass::rivalry::{Aim, Attempt, Insertion, Site, Step, Suspect, Witness
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::observe::scopes::{Scopes, Watched};
 use crate::postgres::quote;
-use crate::postgres::sql::{Analysis, Datum, Rollback, WriteKind};
+use crate::postgres::sql::{Analysis, Datum, WriteKind};
 
 const UNIQUE_VIOLATION: &str = "23505";
 /// Some libraries word an error as the statement that failed.
@@ -27,13 +27,18 @@ pub struct RivalsRow {
     insert: String,
     /// How many savepoints and transactions it is inside.
     depth: usize,
-    pub is_gone: bool,
+    is_gone: bool,
 }
 
 impl RivalsRow {
+    /// Its transaction has ended, and it must not follow the test into the next.
+    pub fn end(&mut self) {
+        (self.is_gone, self.depth) = (true, 0);
+    }
+
     /// `scopes` have taken the statement in.
     pub fn follow(&mut self, analysis: &Analysis, scopes: &Scopes) {
-        self.is_gone |= analysis.rolls_back == Some(Rollback::Part) && scopes.depth() < self.depth;
+        self.is_gone |= analysis.rolls_back.is_some() && scopes.depth() < self.depth;
         self.depth = self.depth.min(scopes.depth());
     }
 }
@@ -78,7 +83,8 @@ pub async fn survey(shared: &Shared, write: &Held<'_>, site: &Site, table: &Tabl
     // A count, or an EXISTS, has a row even if it has found none.
     (read.rows == Some(0) || table.rows(write.side_channel, &filter_for(&key, &row), 1).await?.is_empty())
         .then_some(())?;
-    let pair = Pair { shared, write, site, table, read };
+    let last_read = reads.iter().rfind(|it| key_in(table, &it.filter, &row).is_some_and(|it| it.len() == key.len()))?;
+    let pair = Pair { shared, write, site, table, read, last_read };
     let guard = match write.observed.analysis.handles_conflicts {
         true => Some("ON CONFLICT"),
         false => pair.guard(&["serializable"]).await,
@@ -269,10 +275,8 @@ pub async fn keep_rivals_row(
         .session(&observed.client, |session| session.rivals_row.take_if(is_due))
         .filter(|row| row.test == test)?;
     let (suspect, _) = shared.pass.rival_for(test)?;
-    let is_back = match Rival::open(shared, suspect, observed, side_channel).await {
-        Some(rival) if row.depth > 0 => rival.write(&row.insert).await,
-        _ => false,
-    };
+    let rival = if row.depth > 0 { Rival::open(shared, suspect, observed, side_channel).await } else { None };
+    let is_back = if let Some(rival) = rival { rival.write(&row.insert).await } else { false };
     shared.session(&observed.client, |session| {
         let depth = if is_back { session.scopes.depth() } else { 0 };
         session.rivals_row = Some(RivalsRow { depth, is_gone: !is_back, ..row });

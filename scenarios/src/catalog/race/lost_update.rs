@@ -7,7 +7,7 @@ use super::rival::Rival;
 use super::survey::{Pair, SeenRead};
 use super::table::{Column, Filter, Kind, Row, Table, conditions_on, filter_on, literal};
 use super::{Held, Shared};
-use crate::heuristics::races::{NUDGES, RIVALS_ADDITION, has_not_moved};
+use crate::heuristics::races::{NUDGES, RIVALS_ADDITION, has_not_moved, may_be_a_time};
 use crate::pass::FindingId;
 use crate::pass::rivalry::{Aim, Attempt, Overwrite, Site, Step, Suspect, ValueShape, Witness};
 use crate::postgres::observe::scopes::Watched;
@@ -32,9 +32,10 @@ pub async fn survey(
     let key = key_of(table, &filter_on(write.observed, &write.relation.name))?;
     let row = written_row(write, table, &key).await?;
     let may_be_source = |read: &&SeenRead| !read.is_stale || (read.site.call.is_some() && site.call.is_some());
-    let read =
-        reads.iter().filter(may_be_source).find(|read| read.rows > Some(0) && table.matches(&read.filter, &row))?;
-    let pair = Pair { shared, write, site, table, read };
+    let mut sources =
+        reads.iter().filter(may_be_source).filter(|read| read.rows > Some(0) && table.matches(&read.filter, &row));
+    let read = sources.next()?;
+    let pair = Pair { shared, write, site, table, read, last_read: sources.next_back().unwrap_or(read) };
     let values = sets.iter().filter_map(|(name, it)| Some((table.column(name)?, it.bind(&write.observed.arguments))));
     let values: Vec<_> = values.collect();
 
@@ -98,7 +99,8 @@ fn shape_of(column: &Column, old: &Value, new: &Datum) -> Option<ValueShape> {
     };
     match (column.kind, old) {
         (Kind::Number, _) => {
-            Some(new.number()? - old.as_f64()?).filter(|it| *it != 0.0).map(|change| ValueShape::Number { change })
+            let old = old.as_f64().filter(|old| !may_be_a_time(*old))?;
+            Some(new.number()? - old).filter(|it| *it != 0.0).map(|change| ValueShape::Number { change })
         }
         (Kind::Json, _) => of_document(old),
         (Kind::Texts, Value::Array(members)) => {

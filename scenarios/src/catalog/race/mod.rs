@@ -93,6 +93,7 @@ struct TestState {
     /// By bare table name and whether they write, how many statements there have been.
     counts: HashMap<(String, bool), u32>,
     reads: Vec<SeenRead>,
+    has_asked_for_a_lock: bool,
     /// The bare name of each table that the application has inserted into, and from where.
     inserted: Vec<(String, Site)>,
     /// The suspect's read, once it has come.
@@ -221,7 +222,10 @@ impl PostgresScenario for Race {
             }
         });
         if let Some(test) = test.filter(|_| pass.is_survey()) {
-            self.0.test(test, |state| survey::answered(&mut state.reads, observed, rows));
+            self.0.test(test, |state| {
+                state.has_asked_for_a_lock |= observed.analysis.locks;
+                survey::answered(&mut state.reads, observed, rows);
+            });
         }
     }
 
@@ -239,7 +243,7 @@ impl PostgresScenario for Race {
         self.0.session(client, |session| {
             session.scopes.idle(&self.0.pass);
             session.must_not_commit = false;
-            session.rivals_row.iter_mut().for_each(|row| row.is_gone = true);
+            session.rivals_row.iter_mut().for_each(check_then_insert::RivalsRow::end);
         });
     }
 

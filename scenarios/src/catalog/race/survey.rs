@@ -12,9 +12,12 @@ use crate::postgres::sql::WriteKind;
 
 /// Older reads of a test are forgotten.
 const MOST_READS: usize = 500;
-/// Whether anyone holds an advisory lock, and the transaction's level.
+const PRIVATE: &str = "the test calls a private function, whose callers may hold a lock";
+/// Whether an advisory lock is held, and the transaction's level. Another connection's lock counts only if the test has
+/// asked for one: a queue's leader holds its own all the time.
 const GUARDS: &str = "SELECT CASE WHEN EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid = l.database \
-    WHERE locktype = 'advisory' AND granted AND datname = current_database()) THEN 'advisory' \
+    WHERE locktype = 'advisory' AND granted AND datname = current_database() \
+    AND (pid = pg_catalog.pg_backend_pid() OR $1::text = 'true')) THEN 'advisory' \
     ELSE current_setting('transaction_isolation') END";
 
 #[derive(Clone)]
@@ -42,6 +45,8 @@ pub struct Pair<'a> {
     pub site: &'a Site,
     pub table: &'a Table,
     pub read: &'a SeenRead,
+    /// Careful code looks once more, under its guard. This is `read` if it has not.
+    pub last_read: &'a SeenRead,
 }
 
 pub async fn look_at(shared: &Shared, held: &Held<'_>, site: &Site) -> Option<()> {
@@ -101,10 +106,9 @@ pub fn answered(reads: &mut [SeenRead], observed: &ObservedStatement, rows: u64)
 }
 
 impl Pair<'_> {
-    fn is_in_one_transaction(&self) -> bool {
+    fn is_in_transaction_of(&self, read: &SeenRead) -> bool {
         let client = &self.write.observed.client;
-        self.shared
-            .session(client, |it| it.scopes.is_open() && self.read.transaction == (client.peer.id, it.scopes.number))
+        self.shared.session(client, |it| it.scopes.is_open() && read.transaction == (client.peer.id, it.scopes.number))
     }
 
     /// What keeps a second copy of the application out, if anything does. `levels` are the isolation levels that would.
@@ -115,12 +119,15 @@ impl Pair<'_> {
             let sessions = &self.shared.state.lock().sessions;
             sessions.values().any(|it| it.scopes.is_locked() && it.scopes.test.as_deref() == Some(self.write.test))
         };
-        if is_locked || (self.read.follows_an_update && self.is_in_one_transaction()) {
+        if is_locked || (self.last_read.follows_an_update && self.is_in_transaction_of(self.last_read)) {
             return Some("a lock");
         }
-        match &*self.write.side_channel.ask(GUARDS, vec![]).await.unwrap_or_default().concat() {
+        let has_asked = self.shared.test(self.write.test, |state| state.has_asked_for_a_lock);
+        match &*self.write.side_channel.ask(GUARDS, vec![has_asked.to_string()]).await.unwrap_or_default().concat() {
             "advisory" => Some("an advisory lock"),
-            level => (levels.contains(&level) && self.is_in_one_transaction()).then_some("its isolation level"),
+            level => {
+                (levels.contains(&level) && self.is_in_transaction_of(self.last_read)).then_some("its isolation level")
+            }
         }
     }
 
@@ -133,9 +140,15 @@ impl Pair<'_> {
     /// `owners` are the bare names of the tables whose rows a rival would have to know of.
     pub fn suspect(&self, kind: FindingId, what: &str, aim: Aim, owners: &[&str]) {
         let Held { test, observed, .. } = self.write;
+        if self.site.is_entered_privately {
+            return self.shared.pass.journal.lock().skipped(Resource::table(&self.table.name), PRIVATE.into());
+        }
         let sought = Vec::from_iter(self.table.spelt(&self.read.filter).iter().map(|(column, _)| &*column.name));
         let pattern = format!("by {}: {what}", sought.join(", "));
+        let is_whole = self.is_in_transaction_of(self.read);
         let suspect = Suspect {
+            is_in_one_call: self.read.site.call.is_some(),
+            is_in_one_transaction: is_whole,
             // An ORM may put the write off until a commit, far from the code that made it.
             place: self.site.place.clone().or(self.read.site.place.clone()),
             is_disposable: self.shared.disposable.has(&observed.client.database),
@@ -148,7 +161,6 @@ impl Pair<'_> {
             suspects.push(suspect);
             suspects.len() - 1
         };
-        let is_whole = self.is_in_one_transaction();
         self.shared.session(&observed.client, |session| session.scopes.watch(Watched::Suspect { at, is_whole }));
     }
 }

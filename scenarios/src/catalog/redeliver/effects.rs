@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::copies::words_in;
 use crate::catalog::{Disposable, PostgresStart};
-use crate::heuristics::races::{may_be_a_time, may_hold_an_offset};
+use crate::heuristics::races::{is_next_position, may_be_a_time, may_hold_an_offset};
 use crate::pass::rivalry::{Aim, Site, Step, Suspect, Witness};
 use crate::pass::{ActivePass, FindingId, Resource};
 use crate::postgres::Model;
@@ -48,6 +48,10 @@ struct TestState {
     /// The tables that it has deleted from, where an insert may only replace a row.
     deleted_from: HashSet<String>,
     uses_offsets: bool,
+    /// By the shape of an insert, what it last wrote that was not in a record.
+    last_inserted: HashMap<String, Vec<String>>,
+    /// Something of its has been written where it lasts, and a copy could have that written twice.
+    writes_for_good: bool,
     /// The connections that have had effects, and when the latest one was.
     handlers: HashSet<u64>,
     last_effect: Option<Instant>,
@@ -59,6 +63,12 @@ struct Write {
     site: Site,
     /// The same for two writes only if the second changes nothing more. `None` if a second never does.
     effect: Option<u64>,
+}
+
+impl Write {
+    fn inserts(&self) -> bool {
+        self.observed.analysis.writes.iter().any(|write| matches!(write.kind, WriteKind::Insert { .. }))
+    }
 }
 
 impl Effects {
@@ -125,20 +135,32 @@ impl Shared {
     }
 
     fn committed(&self, writes: &[Write]) -> Option<()> {
-        let main = writes.iter().rfind(|write| write.effect.is_some())?;
-        let (test, ObservedStatement { analysis, client, sql, .. }) = (&main.test, &main.observed);
+        let adds = |write: &&Write| write.inserts() || !write.observed.analysis.accumulates.is_empty();
+        let main = writes.iter().filter(|write| write.effect.is_some()).max_by_key(adds)?;
+        let (test, ObservedStatement { analysis, client, .. }) = (&main.test, &main.observed);
         let (topic, words) = self.pass.journal.lock().rivalry.records.get(test)?.clone();
         let is_from_record = |value: &Datum| value.plain().is_some_and(|it| words_in(&it).any(|it| words.contains(it)));
         let carried: Vec<_> = writes.iter().flat_map(|it| values_of(&it.observed)).filter(is_from_record).collect();
         (!carried.is_empty() && !main.site.is_tests_own).then_some(())?;
         let shapes: Vec<_> = writes.iter().map(|write| shape_of(&write.observed.sql)).collect();
-        let signature = hash(&BTreeSet::from_iter(&shapes));
-        let (count, uses_offsets) = {
+        let pattern = Vec::from_iter(BTreeSet::from_iter(shapes.iter().map(String::as_str))).join("; ");
+        let signature = hash(&pattern);
+        let (count, uses_offsets, writes_for_good) = {
             let state = &mut *self.state.lock();
             let state = state.tests.get_mut(test)?;
             let effects = state.effects.entry(signature).or_default();
-            effects.insert(hash(&Vec::from_iter(writes.iter().map(|write| write.effect))));
-            (effects.len(), state.uses_offsets)
+            // A batch handles a record and its copy in one transaction.
+            effects.extend(writes.iter().filter_map(|write| write.effect));
+            let count = effects.len();
+            // An insert beside the effect may note the record's position, under any name.
+            for (write, shape) in writes.iter().zip(&shapes).filter(|(write, _)| writes.len() > 1 && write.inserts()) {
+                let values = values_of(&write.observed);
+                let texts = values.iter().filter_map(Datum::plain).filter(|text| !words.contains(&**text));
+                let texts = Vec::from_iter(texts.map(String::from));
+                let earlier = state.last_inserted.insert(shape.clone(), texts.clone()).unwrap_or_default();
+                state.uses_offsets |= earlier.iter().any(|old| texts.iter().any(|new| is_next_position(old, new)));
+            }
+            (count, state.uses_offsets, state.writes_for_good)
         };
         let table = &analysis.writes.first()?.relation.name;
         let resource = Resource::table(&self.rehearsed.qualified(&client.database, table));
@@ -149,11 +171,12 @@ impl Shared {
         };
         if uses_offsets {
             suspects.retain(|suspect| suspect.test != *test);
+            journal.rivalry.attempts.remove(test);
             journal.skipped(Resource::topic(&topic), BY_OFFSET.into());
         } else if self.pass.is_survey() {
             let aim = Aim::Handling { signature, count, looks: BTreeSet::new() };
-            let suspect = Suspect::new(FindingId::NOT_IDEMPOTENT, test, resource, shape_of(sql), aim);
-            let (place, is_disposable) = (main.site.place.clone(), self.disposable.has(&client.database));
+            let suspect = Suspect::new(FindingId::NOT_IDEMPOTENT, test, resource, pattern, aim);
+            let (place, is_disposable) = (main.site.place.clone(), !writes_for_good);
             suspects.retain(|suspect| !is_known(suspect));
             suspects.push(Suspect { place, is_disposable, ..suspect });
         } else if let (suspect @ Suspect { aim: Aim::Handling { count: usual, .. }, .. }, _) =
@@ -215,6 +238,11 @@ impl PostgresScenario for Effects {
     fn succeeded(&self, observed: &ObservedStatement, rows: u64) {
         let (ObservedStatement { analysis, .. }, connection) = (observed, observed.client.peer.id);
         let test = self.0.consuming(observed);
+        let lasts = !analysis.writes.is_empty() && !self.0.disposable.has(&observed.client.database);
+        if lasts {
+            let suspects = &mut self.0.pass.journal.lock().rivalry.suspects;
+            suspects.iter_mut().filter(|it| Some(&*it.test) == test).for_each(|it| it.is_disposable = false);
+        }
         let State { open, sites, tests } = &mut *self.0.state.lock();
         if analysis.rolls_back.is_some() {
             open.remove(&connection);
@@ -222,6 +250,7 @@ impl PostgresScenario for Effects {
         let Some(test) = test else { return };
         let state = tests.entry(test.into()).or_default();
         state.uses_offsets |= names_an_offset(analysis);
+        state.writes_for_good |= lasts;
         let deletes = analysis.writes.iter().filter(|write| write.kind == WriteKind::Other);
         state.deleted_from.extend(deletes.map(|write| write.relation.name.clone()));
         if rows > 0 && !analysis.writes.is_empty() {

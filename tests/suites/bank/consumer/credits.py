@@ -21,5 +21,10 @@ def add_unless_seen(db, credit):
         add(db, credit)
 
 
+def add_once_per_position(db, credit):
+    if db.execute("INSERT INTO handled VALUES (%s) ON CONFLICT DO NOTHING", [credit["position"]]).rowcount:
+        add(db, credit)
+
+
 def overwrite(db, credit):
     db.execute("UPDATE wallets SET balance = %s WHERE id = %s", [credit["amount"], credit["wallet"]])

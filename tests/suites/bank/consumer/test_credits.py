@@ -20,7 +20,7 @@ def consume(consumer, handle, stop):
         while not stop.is_set():
             if record := consumer.poll(0.05):
                 with db.transaction():
-                    handle(db, json.loads(record.value()))
+                    handle(db, json.loads(record.value()) | {"position": f"0:{record.offset()}"})
                 consumer.commit(record, asynchronous=False)
     consumer.close()
 
@@ -58,6 +58,10 @@ def test_sound_dedupe_key(credit_with):
 
 def test_sound_look_first(credit_with):
     credit_with(credits.add_unless_seen)
+
+
+def test_sound_position(credit_with):
+    credit_with(credits.add_once_per_position)
 
 
 def test_sound_overwrite(credit_with):

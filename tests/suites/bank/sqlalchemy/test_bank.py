@@ -1,11 +1,10 @@
 import os
 import uuid
 
+import bank
 import pytest
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
-
-import bank
 
 COMMITS = "ROLLS_BACK" not in os.environ
 engine = create_engine(os.environ["DATABASE_URL"].replace("postgres://", "postgresql://"))
