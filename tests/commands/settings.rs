@@ -131,3 +131,14 @@ fn a_parameter_past_the_limit_is_noted() {
         .exits(0)
         .says("over 8 MiB");
 }
+
+#[test]
+fn a_database_that_was_only_guessed_is_not_handed_to_the_suite() {
+    let database = Database::new("");
+    let (port, password) = (database.server.port.to_string(), PASSWORD);
+    let cotenant = Cotenant::default().env("DB_HOST", "127.0.0.1").env("DB_PORT", &port).env("DB_USER", "tester");
+    let cotenant = cotenant.env("DB_PASSWORD", password).env("DB_NAME", &database.name);
+    let script = r#"[ -z "$DATABASE_URL$PGDATABASE" ] &&
+        psql "host=$DB_HOST port=$DB_PORT user=tester password=$DB_PASSWORD dbname=$DB_NAME" -c 'SELECT 1'"#;
+    cotenant.run("run --scenario none", &["sh", "-c", script]).exits(0);
+}

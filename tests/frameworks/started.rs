@@ -91,6 +91,12 @@ fn a_server_that_the_environment_names_may_be_absent_only_if_the_suite_starts_on
     let run = cotenant.shell("run --capture --scenario writer", &with_own_postgres(COUNTS_ALL_NOTES));
     assert_eq!(run.exits(1).says("left out").finding("")["kind"], "owns-table");
     cotenant.run("check --capture", &["true"]).exits(3).says("cannot reach Postgres");
+
+    // One that is up, and turns cotenant away, would be reached past the proxy.
+    let refusing = Database::new("").url().replace("tester", "nobody");
+    let cotenant = cotenant.env("DATABASE_URL", &refusing).file("ran", "");
+    cotenant.run("check --capture", &["rm", "ran"]).exits(3);
+    assert!(cotenant.path("ran").exists());
 }
 
 #[test]

@@ -223,6 +223,7 @@ mod tests {
             ("jdbc:postgresql://secure/db?ssl=true", "jdbc:postgresql://127.0.0.1:8/db?ssl=true&sslrootcert=ours"),
             ("postgres://secure/db?sslmode=require", "postgres://127.0.0.1:8/db?sslmode=require"),
             ("Host=localhost:5432;Database=db", "Host=127.0.0.1;Database=db;port=9"),
+            ("Host=localhost;Username=app;Database=idserver", "Host=127.0.0.1;Username=app;Database=idserver;port=9"),
             ("Server=localhost;User Id=me", "Server=127.0.0.1;User Id=me;port=9"),
             ("host=localhost password='a;b'", "host=127.0.0.1 password='a;b' port=9"),
             (

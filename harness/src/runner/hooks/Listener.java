@@ -87,6 +87,8 @@ public final class Listener implements TestExecutionListener, PostDiscoveryFilte
         String location = Arrays.stream(error.getStackTrace())
                 .filter(frame -> name(test).startsWith(frame.getClassName() + "::"))
                 .reduce((inner, outer) -> outer)
+                // A test may be inherited.
+                .or(() -> Arrays.stream(error.getStackTrace()).filter(frame -> name(test).endsWith("::" + frame.getMethodName())).findFirst())
                 .map(Sleeps::place)
                 .map(place -> ",\"location\":" + quote(place))
                 .orElse("");
