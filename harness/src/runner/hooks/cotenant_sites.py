@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any, Iterator, List
 
@@ -75,7 +76,8 @@ def describe(test: CodeType | None) -> dict[str, Any]:
     # A small application may be in the test's file. Otherwise the test's helpers are there.
     helpers = test.co_filename if test and test.co_filename != frame.f_code.co_filename else None
     call = [it for it in of_test if it.f_code is test or it.f_code.co_filename == helpers]
-    entry = [it.f_code.co_name for it in stack if is_in_project(it) and it not in call][-1:]
+    below_test = takewhile(lambda it: it not in call, stack if call and call[0] in stack else [])
+    entry = [it.f_code.co_name for it in below_test if is_in_project(it)][-1:]
     return {
         "place": place(frame),
         "is_tests_own": frame.f_code is test,

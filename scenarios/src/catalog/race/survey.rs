@@ -79,7 +79,7 @@ fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<
     // A helper in the test's own file may both set up and call the application.
     let is_apart =
         site.place.as_ref().and_then(|place| place.rsplit_once(':')).is_some_and(|(file, _)| !test.starts_with(file));
-    let is_in_call = |other: &Site| is_apart && other.call.is_some() && other.call == site.call && !other.is_tests_own;
+    let is_in_call = |other: &Site| is_apart && other.call.is_some() && other.call == site.call;
     let inserted = own.inserted.iter().filter(|(table, other)| scopes.has_inserted(table) || is_in_call(other));
     let read = SeenRead {
         table: relation.name.clone(),
