@@ -56,7 +56,8 @@ fn an_embedded_broker() {
     for (scenario, flawed, kind) in [("slow", "flawedSleep", "sleep"), ("flood", "flawedLastPayload", "owns-topic")] {
         let run = cotenant.run(&format!("run --capture --scenario {scenario}"), &launch("shop.EmbeddedBrokerTest"));
         assert_eq!(run.failed(), [format!("shop.EmbeddedBrokerTest::{flawed}")], "{}", run.output);
-        assert!(run.finding(flawed)["kind"] == kind && run.finding(flawed)["line"].is_u64(), "{}", run.output);
+        let (finding, file) = (run.finding(flawed), run.finding(flawed)["file"].as_str().unwrap_or_default());
+        assert!(finding["kind"] == kind && finding["line"].is_u64() && file.ends_with("/Orders.java"), "{finding}");
         assert_eq!(run.test("soundAwait")["verdict"], "survived");
     }
 }

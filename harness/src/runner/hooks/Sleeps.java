@@ -67,6 +67,10 @@ public final class Sleeps {
     private static String stack() {
         StringJoiner stack = new StringJoiner(" < ");
         for (StackTraceElement frame : new Throwable().getStackTrace()) {
+            // A project may start the runner itself.
+            if (frame.getClassName().startsWith("org.junit.platform.launcher.")) {
+                break;
+            }
             if (PROJECT.contains(frame.getClassName())) {
                 stack.add(place(frame));
             }
