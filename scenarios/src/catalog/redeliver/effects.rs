@@ -18,7 +18,8 @@ use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::observe::timing::hash;
 use crate::postgres::sql::{Analysis, Datum, Operand, WriteKind, shape_of};
 
-/// A test's look at the result waits until the consumer has been quiet for this long, so that it gets to the copy.
+/// A test's look at the result waits until the consumer has had an effect and has then been quiet for this long, so that
+/// it gets to the copy.
 const QUIET: Duration = Duration::from_millis(300);
 const LONGEST_LOOK: Duration = Duration::from_secs(2);
 const BY_OFFSET: &str = "the application may know records by their offsets, and a copy would have another";
@@ -55,6 +56,8 @@ struct TestState {
     /// The connections that have had effects, and when the latest one was.
     handlers: HashSet<u64>,
     last_effect: Option<Instant>,
+    /// By connection, the shapes of its reads. The look that first sees an effect may come before its commit is answered.
+    looks: HashMap<u64, BTreeSet<u64>>,
 }
 
 struct Write {
@@ -145,7 +148,7 @@ impl Shared {
         let shapes: Vec<_> = writes.iter().map(|write| shape_of(&write.observed.sql)).collect();
         let pattern = Vec::from_iter(BTreeSet::from_iter(shapes.iter().map(String::as_str))).join("; ");
         let signature = hash(&pattern);
-        let (count, uses_offsets, writes_for_good) = {
+        let (count, uses_offsets, writes_for_good, looks) = {
             let state = &mut *self.state.lock();
             let state = state.tests.get_mut(test)?;
             let effects = state.effects.entry(signature).or_default();
@@ -160,7 +163,9 @@ impl Shared {
                 let earlier = state.last_inserted.insert(shape.clone(), texts.clone()).unwrap_or_default();
                 state.uses_offsets |= earlier.iter().any(|old| texts.iter().any(|new| is_next_position(old, new)));
             }
-            (count, state.uses_offsets, state.writes_for_good)
+            let onlookers = state.looks.iter().filter(|(connection, _)| !state.handlers.contains(connection));
+            let looks = onlookers.flat_map(|(_, looks)| looks).copied().collect();
+            (count, state.uses_offsets, state.writes_for_good, looks)
         };
         let table = &analysis.writes.first()?.relation.name;
         let resource = Resource::table(&self.rehearsed.qualified(&client.database, table));
@@ -174,7 +179,7 @@ impl Shared {
             journal.rivalry.attempts.remove(test);
             journal.skipped(Resource::topic(&topic), BY_OFFSET.into());
         } else if self.pass.is_survey() {
-            let aim = Aim::Handling { signature, count, looks: BTreeSet::new() };
+            let aim = Aim::Handling { signature, count, looks };
             let suspect = Suspect::new(FindingId::NOT_IDEMPOTENT, test, resource, pattern, aim);
             let (place, is_disposable) = (main.site.place.clone(), !writes_for_good);
             suspects.retain(|suspect| !is_known(suspect));
@@ -198,7 +203,7 @@ impl Shared {
     async fn wait_for_the_consumer(&self, test: &str) {
         let began = Instant::now();
         let is_busy =
-            || self.state.lock().tests.get(test).and_then(|it| it.last_effect).is_some_and(|at| at.elapsed() < QUIET);
+            || self.state.lock().tests.get(test).and_then(|it| it.last_effect).is_none_or(|at| at.elapsed() < QUIET);
         while is_busy() && began.elapsed() < LONGEST_LOOK {
             tokio::time::sleep(QUIET / 30).await;
         }
@@ -222,6 +227,7 @@ impl PostgresScenario for Effects {
             return Action::Forward;
         }
         let look = hash(&shape_of(&observed.sql));
+        shared.state.lock().tests.entry(test.clone()).or_default().looks.entry(connection).or_default().insert(look);
         for suspect in shared.pass.journal.lock().rivalry.suspects.iter_mut().filter(|suspect| suspect.test == test) {
             if let Aim::Handling { looks, .. } = &mut suspect.aim {
                 looks.insert(look);
