@@ -23,6 +23,7 @@ fn sqlalchemy() {
 #[test]
 fn drizzle() {
     is_judged_rightly(&bank::DRIZZLE, Ending::Commits);
+    is_judged_rightly(&bank::DRIZZLE, Ending::RollsBack);
 }
 
 #[test]

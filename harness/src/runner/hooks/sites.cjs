@@ -47,9 +47,9 @@ function noteQuery() {
   if (!isDirect && all.some(({ file }) => file.includes("/pg-pool/"))) return;
   const own = isDirect ? all.filter(sleeps.isInProject) : (awaiting ?? []);
   awaiting = [];
-  const [innermost, outermost] = [own[0], own.at(-1)];
-  const isTest = (/** @type {typeof outermost} */ frame) => Boolean(frame) && frame?.file === sleeps.runningFile() && !frame?.name;
-  latest = innermost ? { place: place(innermost), is_tests_own: own.length === 1 && isTest(innermost), call: outermost && isTest(outermost) ? place(outermost) : null } : {};
+  // What wraps a test, as `aroundEach` does, is on only some of its stacks.
+  const test = own.find(({ file, name }) => file === sleeps.runningFile() && !name);
+  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: test ? place(test) : null } : {};
 }
 
 /** @param {{ query: Function }} prototype of a client or a pool */
