@@ -64,6 +64,21 @@ fn a_lock_that_another_client_holds_throughout_guards_nothing() {
 }
 
 #[test]
+fn an_advisory_lock_guards_from_any_connection_but_only_what_is_read_under_it() {
+    let tests = r#"
+import app
+def test_on_another_connection(db):
+    with psycopg.connect(os.environ['DATABASE_URL'], autocommit=True) as other:
+        app.deposit_under_a_lock_from(other, db, KEY)
+def test_after_the_read(db):
+    app.deposit_with_a_late_lock(db, KEY)
+"#;
+    let check = depositing(&with_a_wallet(), tests).run("check --scenario race", &["pytest"]).exits(1);
+    assert_eq!(Vec::from_iter(check.verdicts().into_values()), ["caught", "survived"], "{}", check.output);
+    assert_eq!(check.finding("test_after_the_read")["kind"], "lost-update");
+}
+
+#[test]
 fn with_no_hook_an_assertion_that_nothing_is_there_is_no_check() {
     let script = r#"
         [ "$(sql "SELECT count(*) FROM subscriptions WHERE email = 'ann'")" = 0 ] || exit 1

@@ -25,6 +25,18 @@ def deposit_after_a_look(db, key):
     db.execute("SELECT balance FROM wallets WHERE id = %s", [key])
     db.execute("UPDATE wallets SET version = version + 1 WHERE id = %s", [key])
     deposit(db, key)
+
+def deposit_under_a_lock_from(other, db, key):
+    other.execute("SELECT pg_advisory_lock(1)")
+    deposit(db, key)
+    db.commit()
+    other.execute("SELECT pg_advisory_unlock(1)")
+
+def deposit_with_a_late_lock(db, key):
+    [balance] = db.execute("SELECT balance FROM wallets WHERE id = %s", [key]).fetchone()
+    db.execute("SELECT pg_advisory_xact_lock(1)")
+    db.execute("UPDATE wallets SET balance = %s WHERE id = %s", [balance + 5, key])
+    db.commit()
 "#;
 const WALLET: &str = "00000000-0000-0000-0000-000000000001";
 

@@ -1,5 +1,6 @@
 //! The scenarios. A new one is a file here, and a row in the table below. No code outside this folder names one.
 
+mod application;
 mod disruptions;
 mod stored;
 

@@ -5,14 +5,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cotenant_proxy::postgres::{Action, Client, SideChannel};
-use parking_lot::Mutex;
 
 use super::disruptions::{Disruptions, OnTables};
-use super::{Disposable, PostgresStart, ScenarioSpec};
+use super::{PostgresStart, ScenarioSpec, application};
 use crate::pass::maps::entry;
 use crate::pass::rivalry::{Aim, Attempt, Step, Suspect, Witness};
-use crate::pass::{ActivePass, FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind};
-use crate::postgres::Model;
+use crate::pass::{FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::observe::scopes::{Scopes, Watched};
 use crate::postgres::sql::{WriteKind, shape_of};
@@ -45,22 +43,16 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
     on_kafka: None,
 };
 
-fn on_postgres(PostgresStart { pass, rehearsed, disposable, .. }: &PostgresStart<'_>) -> Box<dyn PostgresScenario> {
-    let (pass, rehearsed, disposable) = (Arc::clone(pass), Arc::clone(rehearsed), disposable.clone());
-    match pass.faults() {
-        Some(_) => Box::new(OnTables::new(Disruptions::new(&pass, ID), disposable)),
-        None => Box::new(Retry(Arc::new(Shared { pass, rehearsed, disposable, state: Mutex::default() }))),
+fn on_postgres(start: &PostgresStart<'_>) -> Box<dyn PostgresScenario> {
+    match start.pass.faults() {
+        Some(_) => Box::new(OnTables::new(Disruptions::new(start.pass, ID), start.disposable.clone())),
+        None => Box::new(Retry(Shared::new(start))),
     }
 }
 
 struct Retry(Arc<Shared>);
 
-struct Shared {
-    pass: Arc<ActivePass>,
-    rehearsed: Arc<Model>,
-    disposable: Disposable,
-    state: Mutex<State>,
-}
+type Shared = application::Shared<State>;
 
 #[derive(Default)]
 struct State {
@@ -106,11 +98,7 @@ impl Shared {
         let aim = Aim::Transaction { table, write: nth, fails_at_commit: level == "serializable" };
         let suspect = Suspect::new(FindingId::NO_RETRY, test, resource, format!("{level} {}", shape_of(sql)), aim);
         let suspect = Suspect { place: site.place, is_disposable: self.disposable.has(&client.database), ..suspect };
-        let at = {
-            let suspects = &mut self.pass.journal.lock().rivalry.suspects;
-            suspects.push(suspect);
-            suspects.len() - 1
-        };
+        let at = self.pass.journal.lock().rivalry.add_suspect(suspect);
         self.session(client, |session| session.scopes.watch(Watched::Suspect { at, is_whole: true }));
         Some(())
     }

@@ -171,6 +171,14 @@ impl Suspect {
     }
 }
 
+impl RivalryLog {
+    /// Returns its position.
+    pub(crate) fn add_suspect(&mut self, suspect: Suspect) -> usize {
+        self.suspects.push(suspect);
+        self.suspects.len() - 1
+    }
+}
+
 impl Attempt {
     pub(crate) fn new(witness: Witness, steps: Vec<Step>) -> Self {
         Self { witness, steps, values: None, undo: None }

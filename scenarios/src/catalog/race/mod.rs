@@ -15,17 +15,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cotenant_proxy::postgres::{Action, Client, SideChannel};
-use parking_lot::Mutex;
 
 use super::writer::resolve;
-use super::{Disposable, ScenarioSpec};
+use super::{ScenarioSpec, application};
 use crate::pass::rivalry::{Aim, Attempt, Site};
-use crate::pass::{ActivePass, FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind};
-use crate::postgres::Model;
+use crate::pass::{FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::observe::scopes::Scopes;
 use crate::postgres::sql::Relation;
-use survey::SeenRead;
+use survey::{AdvisoryLock, SeenRead};
 use table::Table;
 
 const NO_COMMIT: &str = "a transaction that a rival had written in was about to commit, though it had been rolled back \
@@ -52,21 +50,13 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
     has_work: |_| false,
     surveys: Some(|rehearsed| rehearsed.tests_with(|lead| !lead.read_then_written.is_empty())),
-    on_postgres: Some(|start| {
-        let (pass, rehearsed, disposable) = (start.pass.clone(), start.rehearsed.clone(), start.disposable.clone());
-        vec![Box::new(Race(Arc::new(Shared { pass, rehearsed, disposable, state: Mutex::default() })))]
-    }),
+    on_postgres: Some(|start| vec![Box::new(Race(Shared::new(start)))]),
     on_kafka: None,
 };
 
 struct Race(Arc<Shared>);
 
-struct Shared {
-    pass: Arc<ActivePass>,
-    rehearsed: Arc<Model>,
-    disposable: Disposable,
-    state: Mutex<State>,
-}
+type Shared = application::Shared<State>;
 
 #[derive(Default)]
 struct State {
@@ -93,7 +83,7 @@ struct TestState {
     /// By bare table name and whether they write, how many statements there have been.
     counts: HashMap<(String, bool), u32>,
     reads: Vec<SeenRead>,
-    has_asked_for_a_lock: bool,
+    advisory_lock: AdvisoryLock,
     /// The bare name of each table that the application has inserted into, and from where.
     inserted: Vec<(String, Site)>,
     /// The suspect's read, once it has come.
@@ -223,7 +213,7 @@ impl PostgresScenario for Race {
         });
         if let Some(test) = test.filter(|_| pass.is_survey()) {
             self.0.test(test, |state| {
-                state.has_asked_for_a_lock |= observed.analysis.locks;
+                state.advisory_lock.follow(&observed.analysis);
                 survey::answered(&mut state.reads, observed, rows);
             });
         }

@@ -8,16 +8,15 @@ use crate::pass::rivalry::{Aim, Site, Suspect};
 use crate::pass::{FindingId, Resource};
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::observe::scopes::Watched;
-use crate::postgres::sql::WriteKind;
+use crate::postgres::sql::{Analysis, WriteKind};
 
 /// Older reads of a test are forgotten.
 const MOST_READS: usize = 500;
 const PRIVATE: &str = "the test calls a private function, whose callers may hold a lock";
-/// Whether an advisory lock is held, and the transaction's level. Another connection's lock counts only if the test has
-/// asked for one: a queue's leader holds its own all the time.
+/// Whether an advisory lock is held, and the transaction's level. `$1` says whose locks count.
 const GUARDS: &str = "SELECT CASE WHEN EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid = l.database \
     WHERE locktype = 'advisory' AND granted AND datname = current_database() \
-    AND (pid = pg_catalog.pg_backend_pid() OR $1::text = 'true')) THEN 'advisory' \
+    AND ($1::text = 'any' OR $1::text = 'own' AND pid = pg_catalog.pg_backend_pid())) THEN 'advisory' \
     ELSE current_setting('transaction_isolation') END";
 
 #[derive(Clone)]
@@ -36,6 +35,26 @@ pub struct SeenRead {
     follows_an_update: bool,
     /// The tables that the application had inserted into by then, in the same call or the same savepoint.
     after_inserts_into: Vec<String>,
+}
+
+/// What a test has done about advisory locks.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum AdvisoryLock {
+    #[default]
+    NotAskedFor,
+    /// Nothing has been read since, so a rival could have come and gone just ahead of it.
+    Unused,
+    ReadUnder,
+}
+
+impl AdvisoryLock {
+    pub fn follow(&mut self, analysis: &Analysis) {
+        let asks = analysis.takes_advisory_lock();
+        let may_read = !analysis.reads.is_empty() || (!asks && !analysis.calls.is_empty());
+        if asks || *self == Self::Unused {
+            *self = if may_read || *self == Self::ReadUnder { Self::ReadUnder } else { Self::Unused };
+        }
+    }
 }
 
 /// A read, and the write that is being held.
@@ -122,8 +141,13 @@ impl Pair<'_> {
         if is_locked || (self.last_read.follows_an_update && self.is_in_transaction_of(self.last_read)) {
             return Some("a lock");
         }
-        let has_asked = self.shared.test(self.write.test, |state| state.has_asked_for_a_lock);
-        match &*self.write.side_channel.ask(GUARDS, vec![has_asked.to_string()]).await.unwrap_or_default().concat() {
+        let whose = match self.shared.test(self.write.test, |state| state.advisory_lock) {
+            // A function may have taken one. Another connection's is no guard: a queue's leader holds its own all the time.
+            AdvisoryLock::NotAskedFor => "own",
+            AdvisoryLock::Unused => "none",
+            AdvisoryLock::ReadUnder => "any",
+        };
+        match &*self.write.side_channel.ask(GUARDS, vec![whose.into()]).await.unwrap_or_default().concat() {
             "advisory" => Some("an advisory lock"),
             level => {
                 (levels.contains(&level) && self.is_in_transaction_of(self.last_read)).then_some("its isolation level")
@@ -156,11 +180,7 @@ impl Pair<'_> {
             ..Suspect::new(kind, test, Resource::table(&self.table.name), pattern, aim)
         };
         tracing::debug!(test, table = self.table.name, suspect.pattern, suspect.place, "suspected");
-        let at = {
-            let suspects = &mut self.shared.pass.journal.lock().rivalry.suspects;
-            suspects.push(suspect);
-            suspects.len() - 1
-        };
+        let at = self.shared.pass.journal.lock().rivalry.add_suspect(suspect);
         self.shared.session(&observed.client, |session| session.scopes.watch(Watched::Suspect { at, is_whole }));
     }
 }

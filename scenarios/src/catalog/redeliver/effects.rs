@@ -6,14 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::postgres::{Action, Client};
-use parking_lot::Mutex;
 
 use super::copies::words_in;
-use crate::catalog::{Disposable, PostgresStart};
+use crate::catalog::{PostgresStart, application};
 use crate::heuristics::races::{is_next_position, may_be_a_time, may_hold_an_offset};
 use crate::pass::rivalry::{Aim, Site, Step, Suspect, Witness};
-use crate::pass::{ActivePass, FindingId, Resource};
-use crate::postgres::Model;
+use crate::pass::{FindingId, Resource};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::observe::timing::hash;
 use crate::postgres::sql::{Analysis, Datum, Operand, WriteKind, shape_of};
@@ -26,12 +24,7 @@ const BY_OFFSET: &str = "the application may know records by their offsets, and 
 
 pub struct Effects(Arc<Shared>);
 
-struct Shared {
-    pass: Arc<ActivePass>,
-    rehearsed: Arc<Model>,
-    disposable: Disposable,
-    state: Mutex<State>,
-}
+type Shared = application::Shared<State>;
 
 #[derive(Default)]
 struct State {
@@ -75,9 +68,8 @@ impl Write {
 }
 
 impl Effects {
-    pub fn new(PostgresStart { pass, rehearsed, disposable, .. }: &PostgresStart<'_>) -> Self {
-        let (pass, rehearsed, disposable) = (Arc::clone(pass), Arc::clone(rehearsed), disposable.clone());
-        Self(Arc::new(Shared { pass, rehearsed, disposable, state: Mutex::default() }))
+    pub fn new(start: &PostgresStart<'_>) -> Self {
+        Self(Shared::new(start))
     }
 }
 
