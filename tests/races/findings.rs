@@ -22,6 +22,14 @@ fn one_pattern_is_one_finding_that_can_be_replayed_and_accepted() {
 }
 
 #[test]
+fn a_test_whose_race_is_left_to_other_tests_has_not_survived() {
+    let tests = "from app import deposit_after_a_look\n@pytest.mark.parametrize('n', range(4))\ndef test_it(db, n):\n    \
+        deposit_after_a_look(db, KEY)\n    db.commit()\n    deposit(db, KEY)\n    db.commit()\n";
+    let check = depositing(&with_a_wallet(), tests).run("check --scenario race", &["pytest"]).exits(1);
+    assert_eq!(check.verdicts().into_values().last(), Some("not-exercised"), "{}", check.output);
+}
+
+#[test]
 fn it_only_warns_unless_it_is_asked_for_by_name() {
     let check = depositing(&with_a_wallet(), TWO_CALLERS).run("check --scenario all", &["pytest", "-k", "first"]);
     let check = check.exits(0).says("WARNED");

@@ -5,9 +5,9 @@ mod findings;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use cotenant_scenarios::Skip;
 use cotenant_scenarios::internal::rivalry::{Aim, Rivals, Suspect};
 use cotenant_scenarios::internal::{Experiment, ScenarioId};
+use cotenant_scenarios::{Resource, Skip};
 
 use super::pass::Judged;
 use crate::report::{Injected, Verdict};
@@ -90,6 +90,11 @@ fn command_or(rehearsal: &Trial, test: &str) -> Option<String> {
     }
 }
 
+/// The same for the suspects of all tests that pass through the same statements at the same line.
+fn spot(suspect: &Suspect) -> (Resource, String, Option<String>) {
+    (suspect.resource.clone(), suspect.pattern.clone(), suspect.place.clone())
+}
+
 impl Search<'_, '_> {
     /// Its name in the report, if it is being judged and has passed the rehearsal.
     fn name_of(&self, test: &str) -> Option<String> {
@@ -133,7 +138,7 @@ impl Search<'_, '_> {
     /// Each run gives every test one rival, for the first of its suspects that is still undecided. Those that are
     /// cleared are taken out of `suspects`.
     async fn try_all(&mut self, suspects: &mut Vec<Suspect>, proven: &mut Vec<Case>) -> Result<(), Failure> {
-        let mut queues = self.queues(suspects);
+        let (mut queues, mut cleared_spots) = (self.queues(suspects), BTreeSet::new());
         loop {
             for queue in queues.values_mut() {
                 queue.retain(|case| !proven.iter().any(|known| known.covers(&case.suspect)));
@@ -142,10 +147,14 @@ impl Search<'_, '_> {
             let rivals: Rivals = queues.iter().filter_map(next).collect();
             let tests = BTreeSet::from_iter(rivals.keys().cloned());
             if tests.is_empty() {
+                // A suspect that was left out is as good as tried only if another test's rival has cleared its spot.
+                let open = suspects.iter().filter(|suspect| !cleared_spots.contains(&spot(suspect)));
+                self.untried.extend(open.map(|suspect| suspect.test.clone()));
                 return Ok(());
             }
             let trial = self.run(self.scenario.name, Experiment::Rivals(rivals), &tests).await?;
             self.add_injections(&trial);
+            let mut cleared = BTreeMap::new();
             for (test, queue) in &mut queues {
                 let Some(mut case) = queue.pop_front() else { continue };
                 let result = self.name_of(test).and_then(|name| trial.results.get(&name));
@@ -154,10 +163,12 @@ impl Search<'_, '_> {
                 match standing {
                     Standing::Undecided => queue.push_front(case),
                     Standing::Proven => proven.push(case),
-                    Standing::Cleared => suspects.retain(|suspect| *suspect != case.suspect),
+                    Standing::Cleared => drop(cleared.insert(test, case.suspect)),
                     Standing::Unreached => self.skip(&case.suspect, UNREACHED),
                 }
             }
+            suspects.retain(|suspect| cleared.get(&suspect.test) != Some(suspect));
+            cleared_spots.extend(cleared.values().map(spot));
         }
     }
 
@@ -165,7 +176,7 @@ impl Search<'_, '_> {
         let mut queues: BTreeMap<String, VecDeque<Case>> = BTreeMap::new();
         let mut tests_by_place: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
         for suspect in suspects {
-            let tests = tests_by_place.entry((&suspect.resource, &suspect.pattern, &suspect.place)).or_default();
+            let tests = tests_by_place.entry(spot(suspect)).or_default();
             let most = if suspect.place.is_some() { MOST_TESTS_PER_PLACE } else { MOST_TESTS_PER_PATTERN };
             let queue = queues.entry(suspect.test.clone()).or_default();
             if tests.len() < most && queue.len() < MOST_SUSPECTS_PER_TEST && tests.insert(&suspect.test) {
