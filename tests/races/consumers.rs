@@ -9,7 +9,10 @@ fn a_handler_without_a_dedupe_key_is_caught() {
     let database = Database::new(SCHEMA);
     let cotenant = Cotenant::on_kafka(Kafka::shared()).env("DATABASE_URL", &database.url());
     let check = cotenant.within(suite("bank/consumer")).run("check --scenario redeliver --strict", &["pytest"]);
-    let check = check.judges_rightly("not-idempotent", 2, 4).says("delivers the record on").says("by their offsets");
+    let check = check
+        .judges_rightly_sparing("not-idempotent", 2, 4, &["position"])
+        .says("delivers the record on")
+        .says("by their offsets");
     assert_eq!(check.finding("flawed_add")["location"], "credits.py:5");
 }
 

@@ -44,6 +44,13 @@ fn a_cut_comes_after_the_commit_and_before_its_answer() {
 }
 
 #[test]
+fn a_cut_has_not_fired_if_its_transaction_failed() {
+    let body = "    db = connect()\n    db.execute(INSERT, ['a'])\n    \
+        with pytest.raises(psycopg.errors.DivisionByZero): db.execute('SELECT 1 / 0')\n    db.commit()\n";
+    pytest(&format!("{HEAD}{body}")).run("run --cut table:notes", &["pytest"]).exits(4).says("never committed");
+}
+
+#[test]
 fn a_write_is_duplicated_only_on_a_copy() {
     let database = Database::new(NOTES);
     let cotenant = pytest_on(&database, &format!("{HEAD}    sql(INSERT, ['a'])\n    assert count() == 2\n"));

@@ -87,6 +87,14 @@ def test_after_the_read(db):
 }
 
 #[test]
+fn a_serializable_transaction_guards_though_the_test_rolls_it_back() {
+    let tests =
+        "def test_it(db):\n    db.isolation_level = psycopg.IsolationLevel.SERIALIZABLE\n    deposit(db, KEY)\n";
+    let check = depositing(&with_a_wallet(), tests).run("check --scenario race,retry", &["pytest"]).exits(0);
+    assert_eq!(Vec::from_iter(check.verdicts().into_values()), ["survived"]);
+}
+
+#[test]
 fn with_no_hook_an_assertion_that_nothing_is_there_is_no_check() {
     let script = r#"
         [ "$(sql "SELECT count(*) FROM subscriptions WHERE email = 'ann'")" = 0 ] || exit 1

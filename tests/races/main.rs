@@ -3,6 +3,7 @@
 mod consumers;
 mod faults;
 mod findings;
+mod forms;
 mod libraries;
 mod safety;
 

@@ -55,3 +55,13 @@ fn a_transaction_that_a_rival_wrote_in_cannot_commit_however_it_tries() {
         assert_eq!(database.sql("SELECT balance FROM wallets"), "100", "{commit}");
     }
 }
+
+#[test]
+fn nothing_is_written_twice_or_by_a_rival_where_a_write_could_leave_the_database() {
+    let database = with_a_wallet();
+    database.sql("CREATE FOREIGN DATA WRAPPER elsewhere; CREATE SERVER far FOREIGN DATA WRAPPER elsewhere");
+    let cotenant = depositing(&database, "def test_it(db):\n    deposit(db, KEY)\n");
+    for options in ["check --scenario race", "run --duplicate table:wallets"] {
+        cotenant.run(options, &["pytest"]).exits(4).says("by a foreign server or dblink");
+    }
+}

@@ -10,8 +10,8 @@ pub struct Bank {
     pub name: &'static str,
     directory: &'static str,
     pub command: &'static [&'static str],
-    /// Where its plain deposit writes, if a hook can tell.
-    deposit: Option<&'static str>,
+    /// Where its plain deposit writes.
+    deposit: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,15 +24,15 @@ pub const DJANGO: Bank = Bank {
     name: "django",
     directory: "bank/django",
     command: &["python3", "manage.py", "test", "--noinput"],
-    deposit: Some("bank/services.py:10"),
+    deposit: "bank/services.py:10",
 };
 pub const SQLALCHEMY: Bank =
-    Bank { name: "sqlalchemy", directory: "bank/sqlalchemy", command: &["pytest"], deposit: Some("bank.py:42") };
+    Bank { name: "sqlalchemy", directory: "bank/sqlalchemy", command: &["pytest"], deposit: "bank.py:42" };
 pub const DRIZZLE: Bank = Bank {
     name: "drizzle",
     directory: "node",
     command: &["node_modules/.bin/vitest", "run", "bank/"],
-    deposit: Some("bank/bank.js:13"),
+    deposit: "bank/bank.js:13",
 };
 pub const JPA: Bank = Bank {
     name: "jpa",
@@ -46,9 +46,10 @@ pub const JPA: Bank = Bank {
         "shop.Launch",
         "bank.BankIT",
     ],
-    deposit: Some("bank/Bank.java:54"),
+    deposit: "bank/Bank.java:54",
 };
-pub const PGX: Bank = Bank { name: "pgx", directory: "go", command: &["go", "test", "./bank"], deposit: None };
+pub const PGX: Bank =
+    Bank { name: "pgx", directory: "go", command: &["go", "test", "./bank"], deposit: "bank/bank.go:37" };
 pub const ALL: [Bank; 5] = [DJANGO, SQLALCHEMY, DRIZZLE, JPA, PGX];
 
 impl Bank {
@@ -78,7 +79,7 @@ impl Bank {
         tests.retain(|test, _| ending == Ending::Commits || kind_of(test) != "no-retry");
         let is_right = |(test, verdict): &(&str, &str)| match races.get(test) {
             Some(race) => {
-                let place = self.deposit.filter(|_| test.to_lowercase().contains("deposit"));
+                let place = Some(self.deposit).filter(|_| test.to_lowercase().contains("deposit"));
                 is_flawed(test) && race["kind"] == kind_of(test) && place.is_none_or(|it| race["location"] == it)
             }
             None => !is_flawed(test) && *verdict == "survived",

@@ -26,7 +26,7 @@ pub fn describe(tests: &mut [TestReport], trial: &Trial, totals: &RunTotals) {
             None if is_only_test => trial.usage_report.visits.keys().cloned().collect(),
             None => vec![],
         };
-        if test.verdict == Verdict::NotExercised {
+        if test.verdict == Verdict::NotExercised && test.reason.is_none() {
             test.reason = Some(why_not_exercised(test, totals));
         }
     }

@@ -64,6 +64,8 @@ struct Source {
     serves_all: bool,
     marks_bodies: bool,
     tells_sites: bool,
+    /// Where it last sent from, if it says so unasked.
+    sent_from: Option<Site>,
     input: File,
     unread: Vec<u8>,
     transcript: Option<Relayed>,
@@ -199,8 +201,14 @@ impl TestTracker for TestEvents {
     }
 
     fn ask_for_site(&self, test: &str) -> Option<u64> {
-        let State { sources, questions, .. } = &mut *self.0.lock();
+        let state = &mut *self.0.lock();
+        state.read();
+        let State { sources, questions, history, .. } = state;
         *questions += 1;
+        if let Some(site) = sources.iter().filter(|source| source.runs(test)).find_map(|it| it.sent_from.clone()) {
+            history.sites.insert(*questions, site);
+            return Some(*questions);
+        }
         let source = sources.iter_mut().find(|source| source.tells_sites && source.runs(test))?;
         source.input.write_all(format!("{questions}\n").as_bytes()).ok().map(|()| *questions)
     }
@@ -314,6 +322,7 @@ impl Source {
             serves_all: hello.serves_all,
             marks_bodies: hello.marks_bodies,
             tells_sites: hello.tells_sites,
+            sent_from: None,
             input: input.into(),
             unread: unread.into(),
             transcript,
@@ -344,8 +353,10 @@ impl Source {
                     None => serde_json::from_slice(line).ok(),
                 };
                 let Some(mut message) = message else { continue };
-                if let Message::Sleep { thread: Some(thread), .. } = message {
-                    self.thread = Some(thread);
+                match &message {
+                    Message::Sleep { thread: Some(thread), .. } => self.thread = Some(*thread),
+                    Message::Sending(site) => self.sent_from = Some(site.clone()),
+                    _ => {}
                 }
                 history.note(&mut message, &self.running.active);
                 self.running.handle(message, &mut history.results);

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::message::{self, Dialect, Message, Transcript};
 use super::{EVENTS_VARIABLE, Outcome, ROOT_VARIABLE, TestResult};
-use super::{HookTarget, ONE_AT_A_TIME_VARIABLE, Runner, go_sleeps};
+use super::{HookTarget, ONE_AT_A_TIME_VARIABLE, Runner, go_overlay};
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 
@@ -63,7 +63,7 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
     // Go's quoting has no escapes.
     if !flags.contains("-exec") && !own_path.contains(['\'', '"']) {
         environment.append("GOFLAGS", ' ', &format!("'-exec=\"{own_path}\" go-exec'"));
-        go_sleeps::hook(command, environment, directory)?;
+        go_overlay::hook(command, environment, directory)?;
     }
     Ok(())
 }
@@ -103,7 +103,7 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
             .args(&pattern)
             .args(skipped.map(|pattern| format!("-test.skip={pattern}")))
             .args(takes_turns.then_some("-test.parallel=1"))
-            .env(go_sleeps::REPORTER_VARIABLE, std::process::id().to_string())
+            .env(go_overlay::REPORTER_VARIABLE, std::process::id().to_string())
             .args(arguments.iter().filter(|argument| !is_replaced(&argument.to_string_lossy())));
         command
             .stdout(output)
@@ -176,7 +176,7 @@ impl Transcript for Output {
             bytes.iter().copied().filter(|byte| !matches!(byte, 0x0e | 0x0f | &FRAME)).collect::<Vec<_>>()
         };
         let frame = String::from_utf8_lossy(&plain(frame)).into_owned();
-        if let Some(report) = frame.strip_prefix("=== SLEEP ") {
+        if let Some(report) = frame.strip_prefix("=== COTENANT ") {
             shown.extend(printed);
             return serde_json::from_str(report).ok();
         }

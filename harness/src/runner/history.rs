@@ -74,7 +74,7 @@ impl History {
                 }
             }
             Message::Site { id, site } => drop(self.sites.insert(*id, site.clone())),
-            Message::Pause { .. } | Message::Sleep { .. } => {}
+            Message::Pause { .. } | Message::Sleep { .. } | Message::Sending(_) => {}
         }
     }
 }

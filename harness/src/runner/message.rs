@@ -95,6 +95,8 @@ pub enum Message {
         id: u64,
         site: Site,
     },
+    /// Where the process is as it sends something. A hook that cannot be asked says so each time.
+    Sending(Site),
     Pause {
         test: String,
     },
@@ -120,7 +122,7 @@ impl Message {
     pub fn names(&mut self) -> impl Iterator<Item = &mut String> {
         let (test, parent) = match self {
             Self::Start { test, parent } => (Some(test), parent.as_mut()),
-            Self::Sleep { .. } | Self::Site { .. } => (None, None),
+            Self::Sleep { .. } | Self::Site { .. } | Self::Sending(_) => (None, None),
             Self::Body { test }
             | Self::Setup { test, .. }
             | Self::Teardown { test, .. }
@@ -141,7 +143,7 @@ impl Message {
 pub fn connect(dialect: Option<Dialect>, descriptors: &[BorrowedFd<'_>]) -> io::Result<UnixStream> {
     let path = std::env::var_os(super::EVENTS_VARIABLE).ok_or(io::ErrorKind::NotFound)?;
     let stream = UnixStream::connect(path)?;
-    let reports_sleeps = matches!(dialect, Some(Dialect::Go(_))) && super::go_sleeps::is_hooked();
+    let reports_sleeps = matches!(dialect, Some(Dialect::Go(_))) && super::go_overlay::reports_sleeps();
     let hello = serde_json::to_string(&Hello {
         pid: nix::unistd::getpid().as_raw(),
         dialect,

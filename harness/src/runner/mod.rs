@@ -7,7 +7,7 @@
 
 mod events;
 pub mod go;
-mod go_sleeps;
+mod go_overlay;
 mod history;
 pub mod junit_xml;
 mod jvm;
@@ -75,7 +75,8 @@ pub struct HookOptions<'a> {
     /// The stacks of the sleeps to cut short, and the length to cut them to.
     pub shortened: Option<&'a (Vec<String>, Duration)>,
     pub one_at_a_time: bool,
-    pub tells_sites: bool,
+    /// `None` unless some run of the command may have to.
+    pub tells_sites: Option<bool>,
 }
 
 /// The run that is about to start, for a hook to change.
@@ -155,7 +156,8 @@ pub fn hook(
     environment.set(SLEEPS_VARIABLE, if reports_sleeps { short.as_millis().to_string() } else { String::new() });
     environment.set(SHORTENED_VARIABLE, shortened.join("\n"));
     environment.set(ONE_AT_A_TIME_VARIABLE, if one_at_a_time { "1" } else { "" });
-    environment.set(SITES_VARIABLE, if tells_sites { "1" } else { "" });
+    environment.set(SITES_VARIABLE, if tells_sites == Some(true) { "1" } else { "" });
+    environment.set(go_overlay::WANTED_VARIABLE, if reports_sleeps || tells_sites.is_some() { "1" } else { "" });
     // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");

@@ -55,7 +55,8 @@ impl RunningTests {
             | Message::Teardown { .. }
             | Message::Fixture { .. }
             | Message::Sleep { .. }
-            | Message::Site { .. } => return,
+            | Message::Site { .. }
+            | Message::Sending(_) => return,
             Message::Failure { test, result, is_guess } => {
                 if let Some(open) = self.find(&test) {
                     open.failure = Some(result);

@@ -5,12 +5,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use cotenant_proxy::kafka::{self, Event, Produced, Request, SessionTap, SideChannel};
-use cotenant_proxy::postgres::{self, Client};
+use cotenant_proxy::postgres::{self, Client, Transaction};
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
-use super::Disposable;
-use crate::kafka::KafkaScenario;
+use super::application::leads_elsewhere;
+use super::{Disposable, KafkaStart};
+use crate::kafka::{KafkaScenario, Model};
 use crate::pass::{ActivePass, FaultError, FaultKind, Injection, Relevance, Resource, ScenarioId, Tests};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 
@@ -81,12 +82,17 @@ impl TableState {
             FaultKind::Cut { is_applied: true, .. } if is_uncommitted && !analysis.writes.is_empty() => {
                 return drop(self.cuts.lock().insert(client.peer.id, due));
             }
+            // The COMMIT of a transaction that has failed commits nothing.
+            FaultKind::Cut { is_applied: true, .. } if side_channel.transaction() == Transaction::Failed => return,
             FaultKind::Cut { is_applied, .. } => {
                 self.disruptions.fired(due, &observed.tests);
                 return side_channel.cut(is_applied).await;
             }
             FaultKind::Duplicate { .. } if !self.disposable.has(&client.database) => {
                 return self.disruptions.pass.journal.lock().skipped(due.resource, NO_COPY.into());
+            }
+            _ if let Some(reason) = leads_elsewhere(side_channel).await => {
+                return self.disruptions.pass.journal.lock().skipped(due.resource, reason.into());
             }
             _ if run_unseen(sql, is_uncommitted, side_channel).await => {}
             _ => return,
@@ -136,14 +142,26 @@ impl PostgresScenario for OnTables {
     }
 }
 
+pub struct OnTopics {
+    disruptions: Arc<Disruptions>,
+    rehearsed: Arc<Model>,
+}
+
 struct Session {
     disruptions: Arc<Disruptions>,
+    rehearsed: Arc<Model>,
     peer: Peer,
 }
 
-impl KafkaScenario for Disruptions {
+impl OnTopics {
+    pub fn new(KafkaStart { pass, rehearsed, .. }: KafkaStart, scenario: ScenarioId) -> Self {
+        Self { disruptions: Arc::new(Disruptions::new(&pass, scenario)), rehearsed }
+    }
+}
+
+impl KafkaScenario for OnTopics {
     fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap> {
-        Box::new(Session { disruptions: self, peer })
+        Box::new(Session { disruptions: self.disruptions.clone(), rehearsed: self.rehearsed.clone(), peer })
     }
 }
 
@@ -188,7 +206,7 @@ impl SessionTap for Session {
             for batch in batches.iter() {
                 let topic = [Resource::topic(&batch.partition.topic)];
                 if let Some(due) = self.disruptions.due(&topic, |kind| matches!(kind, FaultKind::Duplicate { .. }))
-                    && show_twice(batch, &mut side_channel, pass).await
+                    && show_twice(batch, &mut side_channel, pass, &self.rehearsed).await
                 {
                     self.disruptions.fired(due, &pass.witness.tests(&self.peer));
                 }
@@ -198,10 +216,18 @@ impl SessionTap for Session {
 }
 
 /// Puts a copy of a batch just ahead of it, where only the proxy's clients see it. Returns whether it did.
-pub async fn show_twice(batch: &Produced, side_channel: &mut SideChannel<'_>, pass: &ActivePass) -> bool {
+pub async fn show_twice(
+    batch: &Produced,
+    side_channel: &mut SideChannel<'_>,
+    pass: &ActivePass,
+    rehearsed: &Model,
+) -> bool {
     let records = batch.records();
     let spliced = match batch.is_transactional() {
         true => Err("its records are in a transaction, which may yet be aborted".into()),
+        false if rehearsed.topics.get(&*batch.partition.topic).is_some_and(|usage| usage.has_stored_offsets) => {
+            Err("a consumer keeps its offsets outside Kafka, and a second delivery would shift them".into())
+        }
         false => {
             side_channel.splice(&batch.partition, &records, records.len()).await.map_err(|error| error.to_string())
         }

@@ -140,6 +140,10 @@ impl ScenarioId {
         TABLE.iter().find(|spec| spec.id == self)?.surveys.map(|tests| tests(rehearsed))
     }
 
+    pub fn makes_surveys(self) -> bool {
+        TABLE.iter().any(|spec| spec.id == self && spec.surveys.is_some())
+    }
+
     /// Whether it has nothing to do but try the application.
     pub fn only_tries_the_application(self) -> bool {
         self.finds.is_in_application()

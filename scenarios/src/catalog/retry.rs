@@ -88,16 +88,19 @@ impl Shared {
         let write = analysis.writes.first()?;
         self.session(client, |it| it.scopes.began_in_body() && it.surveyed != Some(it.scopes.number)).then_some(())?;
         let level = side_channel.ask(ISOLATION, vec![]).await?.concat();
-        // At REPEATABLE READ, only a change to an existing row can fail.
-        let can_fail = level == "serializable" || !matches!(write.kind, WriteKind::Insert { upserts_on: None, .. });
+        // At REPEATABLE READ, only a change to a row from before the transaction can fail.
+        let is_new = matches!(write.kind, WriteKind::Insert { upserts_on: None, .. })
+            || self.session(client, |it| it.scopes.has_inserted(&write.relation.name, 0));
+        let can_fail = level == "serializable" || !is_new;
         self.session(client, |it| it.surveyed = (can_fail || level.starts_with("read")).then_some(it.scopes.number));
         (can_fail && !level.starts_with("read")).then_some(())?;
         let site = Some(self.pass.site(test).await).filter(|site| !site.is_tests_own)?;
         let table = write.relation.name.clone();
         let resource = Resource::table(&self.rehearsed.qualified(&client.database, &table));
         let aim = Aim::Transaction { table, write: nth, fails_at_commit: level == "serializable" };
-        let suspect = Suspect::new(FindingId::NO_RETRY, test, resource, format!("{level} {}", shape_of(sql)), aim);
-        let suspect = Suspect { place: site.place, is_disposable: self.disposable.has(&client.database), ..suspect };
+        let suspect =
+            Suspect::new(FindingId::NO_RETRY, (test, &site), resource, format!("{level} {}", shape_of(sql)), aim);
+        let suspect = Suspect { is_disposable: self.disposable.has(&client.database), ..suspect };
         let at = self.pass.journal.lock().rivalry.add_suspect(suspect);
         self.session(client, |session| session.scopes.watch(Watched::Suspect { at, is_whole: true }));
         Some(())

@@ -21,8 +21,11 @@ pub fn follows_alike(per_unit: f64, other: f64) -> bool {
 
 /// Whether a test failed over the violation itself. One that the application has caught shows in other words, if at all.
 pub fn shows_violation(message: &str, signs: &[String]) -> bool {
-    let general = ["23505", "unique constraint", "UniqueViolation", "Internal Server Error"].map(String::from);
-    general.iter().chain(signs).any(|sign| message.to_lowercase().contains(&sign.to_lowercase()))
+    let general = ["23505", "unique constraint", "UniqueConstraint", "UniqueViolation", "Internal Server Error"]
+        .map(String::from);
+    // A line's number follows a colon.
+    let has_status = message.split(|c: char| !c.is_alphanumeric() && !".:-_".contains(c)).any(|word| word == "500");
+    has_status || general.iter().chain(signs).any(|sign| message.to_lowercase().contains(&sign.to_lowercase()))
 }
 
 /// Whether a column may hold a record's offset. A copy of a record has another, so an application that knows records by
@@ -55,6 +58,9 @@ mod tests {
             ("ERROR: doppelter Schlüsselwert verletzt Unique-Constraint »users_email_key«", true),
             ("Unique constraint failed on the fields: (`email`)", true),
             ("assert 500 == 200 where 500 = <Response [500 Internal Server Error]>.status_code", true),
+            ("AssertionError: expected 500 to be 201", true),
+            ("SequelizeUniqueConstraintError: Validation error", true),
+            ("users_test.go:500: expected 409 to be 201 within 1500 ms", false),
             ("EmailTaken: that address is in use", false),
             ("current transaction is aborted (SQLSTATE 25P02)", false),
         ] {

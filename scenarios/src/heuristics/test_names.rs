@@ -27,6 +27,11 @@ pub fn is_made_from(name: &str, tests: &[String]) -> bool {
     own_names.any(|own| own.len() >= 6 && name.contains(&own))
 }
 
+/// Whether `place`, a `file:line`, is in the test's own file. A Go test's name has no file in it.
+pub fn is_in_file_of(test: &str, place: &str) -> bool {
+    place.rsplit_once(':').is_some_and(|(file, _)| test.starts_with(file) || file.ends_with("_test.go"))
+}
+
 /// Whether `place`, a `file:line`, is in a module of fixtures or helpers for tests. The test's own file does not count,
 /// since a small application may be in it.
 pub fn supports_tests(place: &str, test: &str) -> bool {
@@ -34,7 +39,7 @@ pub fn supports_tests(place: &str, test: &str) -> bool {
     let (folders, name) = file.rsplit_once('/').unwrap_or(("", &file));
     let is_among_tests = folders.split('/').any(|folder| ["test", "tests", "spec", "__tests__"].contains(&folder));
     let is_helper = ["fixture", "factor", "helper", "support", "util", "test_"].iter().any(|word| file.contains(word));
-    (name == "conftest.py" || (is_among_tests && is_helper)) && !test.to_lowercase().starts_with(&file)
+    (name == "conftest.py" || (is_among_tests && is_helper)) && !is_in_file_of(test, place)
 }
 
 #[cfg(test)]

@@ -38,8 +38,9 @@ pub struct Suspect {
     pub place: Option<String>,
     /// Its database is thrown away after the run.
     pub is_disposable: bool,
-    /// The application seems to have made the row in the same call, so that nobody else could know of it.
-    pub is_on_new_row: bool,
+    /// Its transaction went on to check a version, which a second copy of the application would have changed.
+    pub is_guarded_later: bool,
+    pub is_entered_privately: bool,
     /// A hook has shown that its read and its write belong to one call from the test.
     pub is_in_one_call: bool,
     pub is_in_one_transaction: bool,
@@ -147,8 +148,14 @@ pub struct RivalryLog {
 pub type Rivals = BTreeMap<String, (Suspect, usize)>;
 
 impl Suspect {
-    pub(crate) fn new(kind: FindingId, test: &str, resource: Resource, pattern: String, aim: Aim) -> Self {
-        let (test, place, undo) = (test.into(), None, None);
+    pub(crate) fn new(
+        kind: FindingId,
+        (test, site): (&str, &Site),
+        resource: Resource,
+        pattern: String,
+        aim: Aim,
+    ) -> Self {
+        let (test, place, undo) = (test.into(), site.place.clone(), None);
         Self {
             kind,
             test,
@@ -156,7 +163,8 @@ impl Suspect {
             pattern,
             place,
             is_disposable: false,
-            is_on_new_row: false,
+            is_guarded_later: false,
+            is_entered_privately: site.is_entered_privately,
             is_in_one_call: false,
             is_in_one_transaction: false,
             is_rolled_back: false,

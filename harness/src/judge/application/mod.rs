@@ -10,7 +10,7 @@ use cotenant_scenarios::internal::{Experiment, ScenarioId};
 use cotenant_scenarios::{Resource, Skip};
 
 use super::pass::Judged;
-use crate::report::{Injected, Verdict};
+use crate::report::{Injected, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::support::text::count;
@@ -26,6 +26,7 @@ const MOST_SUSPECTS_PER_TEST: usize = 8;
 const NOWHERE_SAFE: &str = "a rival changes rows, so it needs a copy of the database, one that the run creates, or a \
     transaction that the test rolls back";
 const UNREACHED: &str = "the rival could not write there, or the application then took another path";
+const PRIVATE: &str = "the test calls a private function, whose callers may hold a lock";
 const ATTACHED: &str =
     "The application's races were not tried, since a standing proxy cannot tell them from a test's set-up.";
 
@@ -34,8 +35,18 @@ struct Search<'a, 'l> {
     rehearsal: &'a Trial,
     judged: &'a mut Judged,
     scenario: ScenarioId,
-    /// The tests with a suspect that no rival has reached.
-    untried: BTreeSet<String>,
+    /// The tests that cannot be said to have survived, each with the reason.
+    unsettled: BTreeMap<String, String>,
+    cleared: BTreeSet<Spot>,
+    /// By test and resource, how many rivals there have been, or guards that keep them out.
+    injections: BTreeMap<(String, Resource), u64>,
+}
+
+/// The same for the suspects of all tests that pass through the same statements at the same line.
+type Spot = (Resource, String, Option<String>);
+
+fn spot(suspect: &Suspect) -> Spot {
+    (suspect.resource.clone(), suspect.pattern.clone(), suspect.place.clone())
 }
 
 /// Returns whether the scenario found anything to try.
@@ -46,7 +57,8 @@ pub async fn judge(
     scenario: ScenarioId,
 ) -> Result<bool, Failure> {
     let mut tests = lab.rehearsal.tests_to_survey(scenario, &lab.context.settings.rules);
-    let mut search = Search { lab, rehearsal, judged, scenario, untried: BTreeSet::new() };
+    let (unsettled, cleared, injections) = Default::default();
+    let mut search = Search { lab, rehearsal, judged, scenario, unsettled, cleared, injections };
     tests.retain(|test| search.name_of(test).is_some());
     if tests.is_empty() {
         return Ok(false);
@@ -58,6 +70,7 @@ pub async fn judge(
     let mut survey = search.run("survey", Experiment::Survey, &tests).await?;
     let mut suspects = std::mem::take(&mut survey.journal.rivalry.suspects);
     suspects.retain(|suspect| tests.contains(&suspect.test) && search.is_open_to_a_rival(suspect, &survey));
+    suspects.extract_if(.., |it| it.is_entered_privately).for_each(|suspect| search.skip(&suspect, PRIVATE));
     let (mut safe, skipped): (Vec<_>, Vec<_>) =
         suspects.into_iter().partition(|it| it.is_disposable || it.is_rolled_back);
     skipped.iter().for_each(|suspect| search.skip(suspect, NOWHERE_SAFE));
@@ -69,16 +82,24 @@ pub async fn judge(
         ));
     }
     let has_work =
-        !(safe.is_empty() && skipped.is_empty() && failed.is_empty()) || survey.journal.injection_count() > 0;
-    search.untried.extend(failed);
+        !(safe.is_empty() && search.unsettled.is_empty() && failed.is_empty()) || survey.journal.injection_count() > 0;
+    search.unsettled.extend(failed.into_iter().map(|test| (test, "it failed in the survey".into())));
     let mut proven = vec![];
     let tried = search.try_all(&mut safe, &mut proven).await;
     // What is guarded proves nothing of a suite whose suspects could not be tried.
     if skipped.is_empty() && tried.is_ok() {
-        survey.journal.injected.retain(|(tests, ..), _| !search.untried.contains(tests.first().map_or("", |it| it)));
-        search.add_injections(&survey);
+        search.count_injections(&survey);
+    }
+    // A suspect that was left out is as good as tried only if another test's rival has cleared its spot.
+    for suspect in safe.iter().filter(|suspect| !search.cleared.contains(&spot(suspect))) {
+        let reason = match proven.iter().any(|case| case.covers(suspect) || case.suspect == *suspect) {
+            true => "it runs code with a race, which is reported under another test",
+            false => "it runs code that may have a race, which no rival has settled",
+        };
+        search.unsettled.entry(suspect.test.clone()).or_insert(reason.into());
     }
     findings::add(search.judged, &proven, &safe, scenario, |test| command_or(rehearsal, test));
+    search.report_tests();
     tried.map(|()| has_work)
 }
 
@@ -90,11 +111,6 @@ fn command_or(rehearsal: &Trial, test: &str) -> Option<String> {
     }
 }
 
-/// The same for the suspects of all tests that pass through the same statements at the same line.
-fn spot(suspect: &Suspect) -> (Resource, String, Option<String>) {
-    (suspect.resource.clone(), suspect.pattern.clone(), suspect.place.clone())
-}
-
 impl Search<'_, '_> {
     /// Its name in the report, if it is being judged and has passed the rehearsal.
     fn name_of(&self, test: &str) -> Option<String> {
@@ -104,12 +120,9 @@ impl Search<'_, '_> {
     }
 
     fn is_open_to_a_rival(&self, suspect: &Suspect, survey: &Trial) -> bool {
-        let is_out_of_reach = match suspect.aim {
-            // It is the test's own transaction, or one that never gets to its commit.
-            Aim::Transaction { .. } => suspect.is_rolled_back,
-            _ => suspect.is_rolled_back && suspect.is_on_new_row,
-        };
-        !is_out_of_reach && self.has_passed(&suspect.test, survey)
+        // It is the test's own transaction, or one that never gets to its commit.
+        let is_out_of_reach = matches!(suspect.aim, Aim::Transaction { .. }) && suspect.is_rolled_back;
+        !is_out_of_reach && !suspect.is_guarded_later && self.has_passed(&suspect.test, survey)
     }
 
     fn has_passed(&self, test: &str, trial: &Trial) -> bool {
@@ -119,7 +132,7 @@ impl Search<'_, '_> {
     fn skip(&mut self, suspect: &Suspect, reason: &str) {
         let skip = Skip { resource: suspect.resource.clone(), reason: reason.into() };
         *self.lab.context.totals.skips.entry(skip).or_default() += 1;
-        self.untried.insert(suspect.test.clone());
+        self.unsettled.insert(suspect.test.clone(), format!("{} was left alone: {reason}", suspect.resource));
     }
 
     async fn run(&mut self, label: &str, experiment: Experiment, tests: &BTreeSet<String>) -> Result<Trial, Failure> {
@@ -138,7 +151,7 @@ impl Search<'_, '_> {
     /// Each run gives every test one rival, for the first of its suspects that is still undecided. Those that are
     /// cleared are taken out of `suspects`.
     async fn try_all(&mut self, suspects: &mut Vec<Suspect>, proven: &mut Vec<Case>) -> Result<(), Failure> {
-        let (mut queues, mut cleared_spots) = (self.queues(suspects), BTreeSet::new());
+        let mut queues = self.queues(suspects);
         loop {
             for queue in queues.values_mut() {
                 queue.retain(|case| !proven.iter().any(|known| known.covers(&case.suspect)));
@@ -147,19 +160,18 @@ impl Search<'_, '_> {
             let rivals: Rivals = queues.iter().filter_map(next).collect();
             let tests = BTreeSet::from_iter(rivals.keys().cloned());
             if tests.is_empty() {
-                // A suspect that was left out is as good as tried only if another test's rival has cleared its spot.
-                let open = suspects.iter().filter(|suspect| !cleared_spots.contains(&spot(suspect)));
-                self.untried.extend(open.map(|suspect| suspect.test.clone()));
                 return Ok(());
             }
             let trial = self.run(self.scenario.name, Experiment::Rivals(rivals), &tests).await?;
-            self.add_injections(&trial);
+            self.count_injections(&trial);
             let mut cleared = BTreeMap::new();
             for (test, queue) in &mut queues {
                 let Some(mut case) = queue.pop_front() else { continue };
                 let result = self.name_of(test).and_then(|name| trial.results.get(&name));
-                let standing = case.add(trial.journal.rivalry.attempts.get(test), result, &trial);
-                tracing::debug!(test, case.suspect.pattern, ?standing, "tried by a rival");
+                let attempt = trial.journal.rivalry.attempts.get(test);
+                let standing = case.add(attempt, result, &trial);
+                let witness = attempt.map(|attempt| &attempt.witness);
+                tracing::debug!(test, case.suspect.pattern, ?witness, ?standing, "tried by a rival");
                 match standing {
                     Standing::Undecided => queue.push_front(case),
                     Standing::Proven => proven.push(case),
@@ -168,7 +180,7 @@ impl Search<'_, '_> {
                 }
             }
             suspects.retain(|suspect| cleared.get(&suspect.test) != Some(suspect));
-            cleared_spots.extend(cleared.values().map(spot));
+            self.cleared.extend(cleared.values().map(spot));
         }
     }
 
@@ -192,22 +204,32 @@ impl Search<'_, '_> {
         queues
     }
 
-    /// A correct test may fail beside a rival, so its result says nothing about it.
-    fn add_injections(&mut self, trial: &Trial) {
-        for ((tests, resource, scenario), injection) in &trial.journal.injected {
-            let name = self.name_of(tests.first().map_or("", String::as_str));
-            let Some(test) = name.and_then(|name| self.judged.tests.get_mut(&name)) else { continue };
-            test.injections += injection.count;
-            match test.injected.iter_mut().find(|known| known.scenario == *scenario && known.resource == *resource) {
-                Some(known) => known.count += injection.count,
-                None => test.injected.push(Injected {
-                    scenario: *scenario,
-                    resource: resource.clone(),
-                    count: injection.count,
-                }),
-            }
+    fn count_injections(&mut self, trial: &Trial) {
+        for ((tests, resource, _), injection) in &trial.journal.injected {
+            let test = tests.first().cloned().unwrap_or_default();
+            *self.injections.entry((test, resource.clone())).or_default() += injection.count;
+        }
+    }
+
+    fn report_of(&mut self, test: &str) -> Option<&mut TestReport> {
+        self.name_of(test).and_then(|name| self.judged.tests.get_mut(&name))
+    }
+
+    /// A correct test may fail beside a rival, so it has survived if all its suspects are cleared, whatever its results.
+    fn report_tests(mut self) {
+        let (scenario, unsettled) = (self.scenario, std::mem::take(&mut self.unsettled));
+        for ((name, resource), count) in std::mem::take(&mut self.injections) {
+            let counts = |test: &&mut TestReport| test.verdict == Verdict::Caught || !unsettled.contains_key(&name);
+            let Some(test) = self.report_of(&name).filter(counts) else { continue };
+            test.injections += count;
+            test.injected.push(Injected { scenario, resource, count });
             if test.verdict == Verdict::NotExercised {
-                (test.verdict, test.trials) = (Verdict::Survived, test.trials.max(1));
+                (test.verdict, test.trials, test.reason) = (Verdict::Survived, test.trials.max(1), None);
+            }
+        }
+        for (name, reason) in unsettled {
+            if let Some(test) = self.report_of(&name).filter(|test| test.verdict == Verdict::NotExercised) {
+                test.reason = Some(reason);
             }
         }
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from itertools import takewhile
+from itertools import islice, takewhile
 from types import CodeType, FrameType
 from typing import Any, Iterator, List
 
@@ -60,6 +60,12 @@ def place(frame: FrameType) -> str:
     return f"{relative(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
+def position(frame: FrameType) -> str:
+    """Tells two calls on one line apart, from Python 3.11 on."""
+    positions = getattr(frame.f_code, "co_positions", list)()
+    return f"{place(frame)} {next(islice(positions, frame.f_lasti // 2, None), '')}"
+
+
 def describe(test: CodeType | None) -> dict[str, Any]:
     own = [stack for stack in stacks() if any(map(is_in_project, stack))]
     of_test = next((stack for stack in own if any(frame.f_code is test for frame in stack)), [])
@@ -81,7 +87,7 @@ def describe(test: CodeType | None) -> dict[str, Any]:
     return {
         "place": place(frame),
         "is_tests_own": frame.f_code is test,
-        "call": " < ".join(map(place, call)) or None,
+        "call": " < ".join(map(position, call)) or None,
         "is_entered_privately": any(re.match("_[a-z]", name) for name in entry),
         "is_implied": bool(called & ASKS_UNBIDDEN),
     }

@@ -15,6 +15,8 @@ import (
 //go:linkname cotenantRealSleep time.Sleep
 func cotenantRealSleep(d Duration)
 
+const cotenantReport = "\x16=== COTENANT "
+
 var (
 	cotenantReports   = cotenantSetting("COTENANT_SLEEPS_PID") == cotenantNumber(syscall.Getpid())
 	cotenantRoot      = cotenantSetting("COTENANT_ROOT") + "/"
@@ -29,7 +31,7 @@ var (
 func Sleep(d Duration) {
 	stack := ""
 	// The fake clock of testing/synctest has no monotonic reading.
-	if cotenantReports && d >= Millisecond && Now().wall&hasMonotonic != 0 {
+	if cotenantReports && cotenantShort != "ms" && d >= Millisecond && Now().wall&hasMonotonic != 0 {
 		stack = cotenantStack()
 	}
 	if stack == "" {
@@ -39,7 +41,7 @@ func Sleep(d Duration) {
 	if short, err := ParseDuration(cotenantShort); err == nil && cotenantIndex(cotenantShortened, "\n"+stack+"\n") >= 0 {
 		d = short
 	}
-	start := "\x16=== SLEEP " + `{"sleep":{"is_own":true,"id":` + cotenantNumber(int(atomic.AddInt32(&cotenantSleeps, 1)))
+	start := cotenantReport + `{"sleep":{"is_own":true,"id":` + cotenantNumber(int(atomic.AddInt32(&cotenantSleeps, 1)))
 	syscall.Write(1, []byte(start+`,"site":{"stack":"`+stack+`","ms":`+cotenantNumber(int(d/Millisecond))+"}}}\n"))
 	cotenantRealSleep(d)
 	syscall.Write(1, []byte(start+"}}\n"))
@@ -53,22 +55,30 @@ func cotenantStack() string {
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		file := frame.File
-		isLibrary := cotenantIndex(file, "@v") >= 0 || cotenantIndex(file, "/vendor/") >= 0 ||
-			(runtime.GOROOT() != "" && cotenantIndex(file, runtime.GOROOT()+"/") == 0)
+		place := cotenantPlace(frame)
 		switch {
 		case frame.Function == "testing.tRunner" && stack != "":
 			return stack[len(" < "):]
-		case isLibrary && stack == "":
+		case place == "" && stack == "":
 			return ""
-		case !isLibrary:
-			if cotenantIndex(file, cotenantRoot) == 0 {
-				file = file[len(cotenantRoot):]
-			}
-			stack += " < " + file + ":" + cotenantNumber(frame.Line)
+		case place != "":
+			stack += " < " + place
 		}
 	}
 	return ""
+}
+
+// cotenantPlace returns the file and line, unless the frame is a library's.
+func cotenantPlace(frame runtime.Frame) string {
+	file := frame.File
+	if cotenantIndex(file, "@v") >= 0 || cotenantIndex(file, "/vendor/") >= 0 ||
+		(runtime.GOROOT() != "" && cotenantIndex(file, runtime.GOROOT()+"/") == 0) {
+		return ""
+	}
+	if cotenantIndex(file, cotenantRoot) == 0 {
+		file = file[len(cotenantRoot):]
+	}
+	return file + ":" + cotenantNumber(frame.Line)
 }
 
 // The time package may import neither os, strings nor strconv.

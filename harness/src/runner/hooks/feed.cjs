@@ -53,10 +53,12 @@ function distinctTitle(item, siblings, titleOf) {
 /** A wanted test needs its parents and its subtests too. @param {string} name */
 const isWanted = (name) => wanted?.some((other) => `${other}/`.startsWith(`${name}/`) || name.startsWith(`${other}/`)) ?? !excluded.has(name);
 
-/** @param {string} file @param {{ message?: unknown, stack?: unknown } | null | undefined} error */
+/** @param {string} file @param {{ name?: unknown, message?: unknown, stack?: unknown } | null | undefined} error */
 function failure(file, error) {
   const line = String(error?.stack).split(`${file}:`)[1]?.split(":")[0];
-  const message = require("node:util").stripVTControlCharacters(String(error?.message ?? error));
+  // The name of a library's error may be all that says what went wrong.
+  const name = error?.message && /^(?!.*Assertion)\w+Error$/.test(String(error.name)) ? `${error.name}: ` : "";
+  const message = require("node:util").stripVTControlCharacters(name + String(error?.message ?? error));
   return {
     outcome: "failed",
     // The round trip drops half a character, which would not be valid JSON.

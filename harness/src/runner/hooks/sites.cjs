@@ -2,6 +2,7 @@
 // the latest query through node-postgres.
 "use strict";
 
+const { subscribe } = require("node:diagnostics_channel");
 const { relative } = require("node:path");
 const { promiseHooks } = require("node:v8");
 const sleeps = require("./sleeps.cjs");
@@ -15,6 +16,11 @@ const FRAMES_OF_A_PROMISE = 5;
 let latest = {};
 /** @type {ReturnType<typeof sleeps.frames> | undefined} The project's frames at its last `await` since the last query. */
 let awaiting;
+/** @type {{ readyForQuery?: boolean }} The client that has the latest query. */
+let sender = {};
+let requests = 0;
+/** @type {string | null} Names the HTTP request that this process is serving. Its handler's stack has no test on it. */
+let request = null;
 
 /** @param {{ file: string, line: string }} frame */
 const place = ({ file, line }) => `${relative(COTENANT_ROOT, file)}:${line}`;
@@ -49,14 +55,19 @@ function noteQuery() {
   awaiting = [];
   // What wraps a test, as `aroundEach` does, is on only some of its stacks.
   const test = own.find(({ file, name }) => file === sleeps.runningFile() && !name);
-  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: test ? place(test) : null } : {};
+  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: request ?? (test ? place(test) : null) } : {};
 }
 
 /** @param {{ query: Function }} prototype of a client or a pool */
 function watch(prototype) {
-  if (!awaiting) promiseHooks.onInit(notePromise);
+  if (!awaiting) {
+    promiseHooks.onInit(notePromise);
+    subscribe("http.server.request.start", () => (request = `request ${++requests}`));
+    subscribe("http.server.response.finish", () => (request = null));
+  }
   awaiting = [];
-  prototype.query = new Proxy(prototype.query, { apply: (...call) => (noteQuery(), Reflect.apply(...call)) });
+  prototype.query = new Proxy(prototype.query, { apply: (...call) => ((sender = call[1]), noteQuery(), Reflect.apply(...call)) });
 }
 
-module.exports = { latest: () => latest, watch };
+// Once that query has been answered, a statement comes from another driver.
+module.exports = { latest: () => (sender.readyForQuery ? {} : latest), watch };

@@ -71,8 +71,14 @@ function markHooks(test) {
       return Reflect.set(hooks, name, state);
     },
   };
-  // A proxy could not be sent to the main process, so it is kept out of what is copied.
-  if (test.result && !test.result.hooks) Object.defineProperty(test.result, "hooks", { value: new Proxy({}, marking), writable: true });
+  let { result } = test;
+  /** A hook may start in the same tick. @param {Task["result"]} next */
+  function set(next) {
+    result = next;
+    // A proxy could not be sent to the main process, so it is kept out of what is copied.
+    if (next && !next.hooks) Object.defineProperty(next, "hooks", { value: new Proxy({}, marking), writable: true });
+  }
+  Object.defineProperty(test, "result", { get: () => result, set, configurable: true, enumerable: true });
 }
 
 /** @param {object} state */
@@ -105,7 +111,7 @@ function follow(state) {
       feed.start(nameOf(task));
       // Its result is made just after it becomes current.
       nextTick(markFailure, task);
-      nextTick(markHooks, task);
+      markHooks(task);
     }
   }
   Object.defineProperty(state, "current", { get: () => current, set, configurable: true, enumerable: true });

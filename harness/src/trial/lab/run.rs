@@ -34,6 +34,8 @@ impl Lab<'_> {
         let mut command = settings.command.clone();
         let (mut environment, _) = self.proxies.environment(&settings.environment, Routing::ThroughProxy);
         let is_timing = plan.scenarios.iter().any(|scenario| scenario.is_timing());
+        let may_survey = settings.scenarios.iter().any(|scenario| scenario.makes_surveys())
+            && !matches!(plan.experiment, Experiment::OnDemand(_));
         let options = HookOptions {
             selection: plan.selection.as_deref(),
             exclusion: &plan.exclusion,
@@ -45,7 +47,7 @@ impl Lab<'_> {
             } else {
                 None
             },
-            tells_sites: plan.experiment == Experiment::Survey,
+            tells_sites: may_survey.then_some(plan.experiment == Experiment::Survey),
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;

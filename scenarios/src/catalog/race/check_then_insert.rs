@@ -7,7 +7,7 @@ use cotenant_proxy::postgres::SideChannel;
 
 use super::rival::Rival;
 use super::survey::{Pair, SeenRead};
-use super::table::{Column, Filter, Kind, Table, filter_on, literal};
+use super::table::{Column, Filter, Kind, Table, literal, sought_in};
 use super::{Held, Shared};
 use crate::pass::FindingId;
 use crate::pass::rivalry::{Aim, Attempt, Insertion, Site, Step, Suspect, Witness};
@@ -57,7 +57,8 @@ fn key_in<'a>(table: &'a Table, filter: &Filter, row: &[(&Column, Datum)]) -> Op
     let mut key = vec![];
     for (column, sought) in table.spelt(filter) {
         if let Some((_, value)) = row.iter().find(|(given, _)| given.name == column.name) {
-            key.push(column.spelling(value).filter(|value| sought.contains(value)).map(|_| column)?);
+            let is_sought = |value: &String| sought.iter().any(|it| it.to_lowercase() == value.to_lowercase());
+            key.push(column.spelling(value).filter(is_sought).map(|_| column)?);
         }
     }
     Some(key).filter(|key| !key.is_empty())
@@ -72,20 +73,26 @@ fn filter_for(key: &[String], row: &[(&Column, Datum)]) -> Filter {
 
 pub async fn survey(shared: &Shared, write: &Held<'_>, site: &Site, table: &Table, reads: &[SeenRead]) -> Option<()> {
     let row = inserted(write.observed, table)?;
-    // A UUID that an ORM looks for by itself was made a moment ago, and nobody else can have it.
+    // An id that an ORM looks for by itself was made a moment ago, and nobody else can have it.
+    let is_primary = |column: &Column| table.uniques.iter().any(|it| it.is_primary && it.columns == [&*column.name]);
     let is_new = |read: &SeenRead, key: &[&Column]| {
-        read.site.is_implied && key.iter().all(|it| it.kind == Kind::Uuid && it.parent.is_none())
+        read.site.is_implied && key.iter().all(|it| (it.kind == Kind::Uuid || is_primary(it)) && it.parent.is_none())
     };
-    let checks = reads.iter().filter_map(|read| Some((read, key_in(table, &read.filter, &row)?)));
+    let checks = reads.iter().filter_map(|read| Some((read, key_in(table, &read.sought, &row)?)));
     let (read, columns) =
         checks.filter(|(read, key)| !is_new(read, key)).min_by_key(|(_, key)| std::cmp::Reverse(key.len()))?;
     let key: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
     // A count, or an EXISTS, has a row even if it has found none.
     (read.rows == Some(0) || table.rows(write.side_channel, &filter_for(&key, &row), 1).await?.is_empty())
         .then_some(())?;
-    let last_read = reads.iter().rfind(|it| key_in(table, &it.filter, &row).is_some_and(|it| it.len() == key.len()))?;
+    let last_read = reads.iter().rfind(|it| key_in(table, &it.sought, &row).is_some_and(|it| it.len() == key.len()))?;
+    let mut parents = columns.iter().filter_map(|column| column.parent.as_ref());
+    (!parents.any(|parent| read.follows_an_insert_into(&parent.bare_name))).then_some(())?;
     let pair = Pair { shared, write, site, table, read, last_read };
-    let guard = match write.observed.analysis.handles_conflicts {
+    // Two copies would each have made up a primary key of their own.
+    let may_conflict =
+        table.uniques.iter().any(|it| !it.is_primary || it.columns.iter().any(|name| key.contains(name)));
+    let guard = match write.observed.analysis.handles_conflicts && may_conflict {
         true => Some("ON CONFLICT"),
         false => pair.guard(&["serializable"]).await,
     };
@@ -98,10 +105,9 @@ pub async fn survey(shared: &Shared, write: &Held<'_>, site: &Site, table: &Tabl
     let others = row.iter().filter(|(column, _)| !key.contains(&column.name));
     let control_row =
         (!is_unique).then(|| others.filter_map(|(it, value)| Some((it.name.clone(), like(it, value)?))).collect());
-    let owners: Vec<_> = columns.iter().filter_map(|column| Some(&*column.parent.as_ref()?.bare_name)).collect();
     let what = format!("then {}", Vec::from_iter(row.iter().map(|(column, _)| &*column.name)).join(", "));
     let aim = Insertion { table: write.relation.name.clone(), read: read.nth, write: write.nth, key, control_row };
-    pair.suspect(FindingId::CHECK_THEN_INSERT, &what, Aim::Insertion(aim), &owners);
+    pair.suspect(FindingId::CHECK_THEN_INSERT, &what, Aim::Insertion(aim));
     Some(())
 }
 
@@ -153,7 +159,7 @@ async fn control(
     table: &Table,
     others: &[(String, String)],
 ) -> Option<()> {
-    let mut key = filter_on(read.observed, &aim.table);
+    let mut key = sought_in(read.observed, &aim.table);
     key.retain(|(column, _)| aim.key.contains(column));
     let sought =
         table.spelt(&key).into_iter().filter_map(|(it, values)| Some((it.name.clone(), literal(values.first()?))));

@@ -10,6 +10,7 @@ mod lost_update;
 mod rival;
 mod survey;
 mod table;
+mod versions;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,8 +24,9 @@ use crate::pass::{FindingId, Injection, Relevance, Resource, ScenarioFacts, Scen
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::observe::scopes::Scopes;
 use crate::postgres::sql::Relation;
-use survey::{AdvisoryLock, SeenRead};
+use survey::{AdvisoryLock, NewRow, SeenRead};
 use table::Table;
+use versions::VersionChecks;
 
 const NO_COMMIT: &str = "a transaction that a rival had written in was about to commit, though it had been rolled back \
     before. That was refused, since the run was not on a copy";
@@ -71,6 +73,7 @@ struct Session {
     scopes: Scopes,
     /// Where the last statement that the survey held came from.
     last_site: Site,
+    versions: VersionChecks,
     must_not_commit: bool,
     /// What the write that has just been let go shows, if it succeeds.
     awaited: Option<(String, Attempt)>,
@@ -84,8 +87,7 @@ struct TestState {
     counts: HashMap<(String, bool), u32>,
     reads: Vec<SeenRead>,
     advisory_lock: AdvisoryLock,
-    /// The bare name of each table that the application has inserted into, and from where.
-    inserted: Vec<(String, Site)>,
+    inserted: Vec<Arc<NewRow>>,
     /// The suspect's read, once it has come.
     read: Option<Arc<str>>,
     nudged: Option<lost_update::Nudged>,
@@ -167,6 +169,7 @@ impl Shared {
             // Only the test's own transaction lasts from one of its calls to the next.
             if last.is_tests_own || !last.is_in_call_of(&site) {
                 session.scopes.forget_updates();
+                session.versions = VersionChecks::default();
             }
         });
         for (relation, nth) in tables {
@@ -206,6 +209,9 @@ impl PostgresScenario for Race {
         let test = pass.test_in_body(&observed.tests);
         self.0.session(&observed.client, |session| {
             session.scopes.record(&observed.analysis, rows, test, pass);
+            if pass.is_survey() && rows > 0 && session.scopes.is_open() {
+                session.versions.follow(observed, pass);
+            }
             session.rivals_row.iter_mut().for_each(|row| row.follow(&observed.analysis, &session.scopes));
             if let Some((test, attempt)) = session.awaited.take().filter(|_| rows > 0) {
                 pass.journal.lock().rivalry.attempts.insert(test, attempt);
@@ -232,7 +238,7 @@ impl PostgresScenario for Race {
     fn idle(&self, client: &Client) {
         self.0.session(client, |session| {
             session.scopes.idle(&self.0.pass);
-            session.must_not_commit = false;
+            (session.must_not_commit, session.versions) = (false, VersionChecks::default());
             session.rivals_row.iter_mut().for_each(check_then_insert::RivalsRow::end);
         });
     }

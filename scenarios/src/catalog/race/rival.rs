@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cotenant_proxy::postgres::{SideChannel, Transaction};
 
 use super::Shared;
+use crate::catalog::application::leads_elsewhere;
 use crate::pass::rivalry::Suspect;
 use crate::postgres::Connection;
 use crate::postgres::hooks::ObservedStatement;
@@ -36,6 +37,10 @@ impl<'a> Rival<'a> {
         side_channel: &'a SideChannel,
     ) -> Option<Self> {
         static CURSORS: AtomicU64 = AtomicU64::new(0);
+        if let Some(reason) = leads_elsewhere(side_channel).await {
+            shared.pass.journal.lock().skipped(suspect.resource.clone(), reason.into());
+            return None;
+        }
         let is_disposable = shared.disposable.has(&client.database);
         if !suspect.is_rolled_back {
             let search_path = side_channel.ask("SHOW search_path", vec![]).await.filter(|_| is_disposable)?;

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::table::{Filter, Table, filter_on};
+use super::table::{Filter, Row, Table, filter_on, sought_in};
 use super::{Held, Shared, check_then_insert, lost_update};
+use crate::heuristics::test_names::is_in_file_of;
 use crate::pass::rivalry::{Aim, Site, Suspect};
 use crate::pass::{FindingId, Resource};
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::observe::scopes::Watched;
-use crate::postgres::sql::{Analysis, WriteKind};
+use crate::postgres::sql::{Analysis, Operand, WriteKind, shape_of};
 
-/// Older reads of a test are forgotten.
-const MOST_READS: usize = 500;
-const PRIVATE: &str = "the test calls a private function, whose callers may hold a lock";
+/// Older reads and inserts of a test are forgotten.
+const MOST_REMEMBERED: usize = 500;
 /// Whether an advisory lock is held, and the transaction's level. `$1` says whose locks count.
 const GUARDS: &str = "SELECT CASE WHEN EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid = l.database \
     WHERE locktype = 'advisory' AND granted AND datname = current_database() \
@@ -24,6 +24,7 @@ pub struct SeenRead {
     pub table: String,
     pub nth: u32,
     pub filter: Filter,
+    pub sought: Filter,
     pub site: Site,
     /// `None` until it has been answered.
     pub rows: Option<u64>,
@@ -33,8 +34,36 @@ pub struct SeenRead {
     /// Its connection, and its transaction there.
     transaction: (u64, u64),
     follows_an_update: bool,
-    /// The tables that the application had inserted into by then, in the same call or the same savepoint.
-    after_inserts_into: Vec<String>,
+    /// What the application had inserted by then, in the same call or the same savepoint.
+    new_rows: Vec<Arc<NewRow>>,
+}
+
+/// What an INSERT has added.
+pub struct NewRow {
+    table: String,
+    /// Empty if there were several rows.
+    values: Filter,
+    site: Site,
+}
+
+impl SeenRead {
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.sql == other.sql || shape_of(&self.sql) == shape_of(&other.sql)
+    }
+
+    /// Whether a second copy of the application would have made a row of its own in that table.
+    pub fn follows_an_insert_into(&self, table: &str) -> bool {
+        self.new_rows.iter().any(|new| new.table == table)
+    }
+
+    /// Like [`Self::follows_an_insert_into`], unless a key or a parent shows that `row` is another.
+    pub fn follows_the_insert_of(&self, row: &Row, table: &Table) -> bool {
+        self.new_rows.iter().filter(|new| new.table == self.table).any(|new| {
+            let mut identity = new.values.clone();
+            identity.retain(|(name, _)| table.column(name).is_some_and(|column| table.identifies(column)));
+            table.matches(&identity, row)
+        })
+    }
 }
 
 /// What a test has done about advisory locks.
@@ -73,8 +102,15 @@ pub async fn look_at(shared: &Shared, held: &Held<'_>, site: &Site) -> Option<()
     let Some(write) = held.observed.analysis.writes.first() else { return note_read(shared, held, site) };
     let mut reads = shared.test(held.test, |state| {
         let reads = Vec::from_iter(state.reads.iter().filter(|read| read.table == *name).cloned());
-        match write.kind {
-            WriteKind::Insert { .. } => state.inserted.push((name.clone(), site.clone())),
+        match &write.kind {
+            // With ON CONFLICT, the application expects that another may have made the row.
+            WriteKind::Insert { columns, rows, .. } if !held.observed.analysis.handles_conflicts => {
+                let bind = |(name, it): (&String, &Operand)| (name.clone(), vec![it.bind(&held.observed.arguments)]);
+                let values = if let [row] = &rows[..] { columns.iter().zip(row).map(bind).collect() } else { vec![] };
+                state.inserted.drain(..state.inserted.len().saturating_sub(MOST_REMEMBERED));
+                state.inserted.push(Arc::new(NewRow { table: name.clone(), values, site: site.clone() }));
+            }
+            WriteKind::Insert { upserts_on: None, .. } => {}
             _ => state.reads.iter_mut().filter(|read| read.table == *name).for_each(|read| read.is_stale = true),
         }
         reads
@@ -83,11 +119,9 @@ pub async fn look_at(shared: &Shared, held: &Held<'_>, site: &Site) -> Option<()
     reads.retain(|read| read.rows.is_some() && read.site.is_in_call_of(site) && !site.is_tests_own);
     reads.first()?;
     let table = shared.table(held).await?;
-    match &write.kind {
-        WriteKind::Update { sets } => lost_update::survey(shared, held, site, (&table, sets), &reads).await,
-        WriteKind::Insert { .. } => check_then_insert::survey(shared, held, site, &table, &reads).await,
-        _ => None,
-    }
+    let is_judged = lost_update::survey(shared, held, site, &table, &reads).await.is_some();
+    (!is_judged).then_some(())?;
+    check_then_insert::survey(shared, held, site, &table, &reads).await
 }
 
 fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<'_>, site: &Site) -> Option<()> {
@@ -96,25 +130,23 @@ fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<
     let scopes = &state.sessions.entry(observed.client.peer.id).or_default().scopes;
     let own = state.tests.entry(test.to_string()).or_default();
     // A helper in the test's own file may both set up and call the application.
-    let is_apart =
-        site.place.as_ref().and_then(|place| place.rsplit_once(':')).is_some_and(|(file, _)| !test.starts_with(file));
-    let is_in_call = |other: &Site| is_apart && other.call.is_some() && other.call == site.call;
-    let inserted = own.inserted.iter().filter(|(table, other)| scopes.has_inserted(table) || is_in_call(other));
+    let is_apart = |site: &Site| !site.is_tests_own && site.place.as_ref().is_some_and(|it| !is_in_file_of(test, it));
+    let is_in_call = |other: &Site| is_apart(other) && other.call.is_some() && other.call == site.call;
+    let inserted = own.inserted.iter().filter(|new| scopes.has_inserted(&new.table, 1) || is_in_call(&new.site));
     let read = SeenRead {
         table: relation.name.clone(),
         nth: *nth,
         filter: filter_on(observed, &relation.name),
+        sought: sought_in(observed, &relation.name),
         site: site.clone(),
         rows: None,
         is_stale: false,
         sql: observed.sql.clone(),
         transaction: (observed.client.peer.id, scopes.number),
         follows_an_update: scopes.has_updated(),
-        after_inserts_into: Vec::from_iter(std::collections::BTreeSet::from_iter(
-            inserted.map(|(table, _)| table.clone()),
-        )),
+        new_rows: inserted.cloned().collect(),
     };
-    own.reads.drain(..own.reads.len().saturating_sub(MOST_READS));
+    own.reads.drain(..own.reads.len().saturating_sub(MOST_REMEMBERED));
     own.reads.push(read);
     Some(())
 }
@@ -124,10 +156,14 @@ pub fn answered(reads: &mut [SeenRead], observed: &ObservedStatement, rows: u64)
     reads.iter_mut().filter(|read| read.rows.is_none()).filter(is_it).for_each(|read| read.rows = Some(rows));
 }
 
+pub fn are_in_one_transaction(shared: &Shared, read: &SeenRead, write: &Held<'_>) -> bool {
+    let client = &write.observed.client;
+    shared.session(client, |it| it.scopes.is_open() && read.transaction == (client.peer.id, it.scopes.number))
+}
+
 impl Pair<'_> {
     fn is_in_transaction_of(&self, read: &SeenRead) -> bool {
-        let client = &self.write.observed.client;
-        self.shared.session(client, |it| it.scopes.is_open() && read.transaction == (client.peer.id, it.scopes.number))
+        are_in_one_transaction(self.shared, read, self.write)
     }
 
     /// What keeps a second copy of the application out, if anything does. `levels` are the isolation levels that would.
@@ -140,6 +176,9 @@ impl Pair<'_> {
         };
         if is_locked || (self.last_read.follows_an_update && self.is_in_transaction_of(self.last_read)) {
             return Some("a lock");
+        }
+        if self.shared.session(&self.write.observed.client, |session| session.versions.has_checked) {
+            return Some("a version check");
         }
         let whose = match self.shared.test(self.write.test, |state| state.advisory_lock) {
             // A function may have taken one. Another connection's is no guard: a queue's leader holds its own all the time.
@@ -161,13 +200,9 @@ impl Pair<'_> {
         self.shared.tried(self.write, self.table, &format!("a rival is kept out by {guard}"));
     }
 
-    /// `owners` are the bare names of the tables whose rows a rival would have to know of.
-    pub fn suspect(&self, kind: FindingId, what: &str, aim: Aim, owners: &[&str]) {
+    pub fn suspect(&self, kind: FindingId, what: &str, aim: Aim) {
         let Held { test, observed, .. } = self.write;
-        if self.site.is_entered_privately {
-            return self.shared.pass.journal.lock().skipped(Resource::table(&self.table.name), PRIVATE.into());
-        }
-        let sought = Vec::from_iter(self.table.spelt(&self.read.filter).iter().map(|(column, _)| &*column.name));
+        let sought = Vec::from_iter(self.table.spelt(&self.read.sought).iter().map(|(column, _)| &*column.name));
         let pattern = format!("by {}: {what}", sought.join(", "));
         let is_whole = self.is_in_transaction_of(self.read);
         let suspect = Suspect {
@@ -176,11 +211,13 @@ impl Pair<'_> {
             // An ORM may put the write off until a commit, far from the code that made it.
             place: self.site.place.clone().or(self.read.site.place.clone()),
             is_disposable: self.shared.disposable.has(&observed.client.database),
-            is_on_new_row: self.read.after_inserts_into.iter().any(|table| owners.contains(&table.as_str())),
-            ..Suspect::new(kind, test, Resource::table(&self.table.name), pattern, aim)
+            ..Suspect::new(kind, (test, self.site), Resource::table(&self.table.name), pattern, aim)
         };
         tracing::debug!(test, table = self.table.name, suspect.pattern, suspect.place, "suspected");
         let at = self.shared.pass.journal.lock().rivalry.add_suspect(suspect);
-        self.shared.session(&observed.client, |session| session.scopes.watch(Watched::Suspect { at, is_whole }));
+        self.shared.session(&observed.client, |session| {
+            session.scopes.watch(Watched::Suspect { at, is_whole });
+            session.versions.suspects.push(at);
+        });
     }
 }

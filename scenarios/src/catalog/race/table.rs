@@ -72,6 +72,16 @@ pub fn filter_on(observed: &ObservedStatement, table: &str) -> Filter {
     equalities.map(|it| (it.column.clone(), Operand::bind_all(&it.operands, &observed.arguments))).collect()
 }
 
+/// Like [`filter_on`], with the comparisons that ignore case.
+pub fn sought_in(observed: &ObservedStatement, table: &str) -> Filter {
+    let loose = conditions_on(observed, table).iter().filter(|it| it.required).filter_map(|it| {
+        let inner =
+            it.inner.as_ref().filter(|it| it.path.is_empty() && matches!(it.test, Operator::OneOf | Operator::Like))?;
+        Some((it.column.clone(), Operand::bind_all(&inner.operands, &observed.arguments)))
+    });
+    filter_on(observed, table).into_iter().chain(loose).collect()
+}
+
 impl Column {
     /// One spelling for equal values. `None` if the value is not known, or its type has no such spelling.
     pub fn spelling(&self, value: &Datum) -> Option<String> {
@@ -117,6 +127,11 @@ impl Table {
 
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// Whether the column is part of a key, or refers to one.
+    pub fn identifies(&self, column: &Column) -> bool {
+        column.parent.is_some() || self.uniques.iter().any(|unique| unique.columns.contains(&column.name))
     }
 
     /// The part of a filter that is on this table's columns, and whose values can be spelt.

@@ -98,7 +98,7 @@ impl SessionTap for Session {
                 }
                 self.waiting.push(batch.partition.clone());
                 waiting.lock().push(batch.partition.clone());
-                if show_twice(batch, &mut side_channel, pass).await {
+                if show_twice(batch, &mut side_channel, pass, rehearsed).await {
                     let mut journal = pass.journal.lock();
                     journal.rivalry.attempts.entry(test.into()).or_insert(Attempt::new(Witness::Harmless, vec![]));
                     journal.inject(

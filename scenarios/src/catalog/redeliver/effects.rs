@@ -172,10 +172,9 @@ impl Shared {
             journal.skipped(Resource::topic(&topic), BY_OFFSET.into());
         } else if self.pass.is_survey() {
             let aim = Aim::Handling { signature, count, looks };
-            let suspect = Suspect::new(FindingId::NOT_IDEMPOTENT, test, resource, pattern, aim);
-            let (place, is_disposable) = (main.site.place.clone(), !writes_for_good);
+            let suspect = Suspect::new(FindingId::NOT_IDEMPOTENT, (test, &main.site), resource, pattern, aim);
             suspects.retain(|suspect| !is_known(suspect));
-            suspects.push(Suspect { place, is_disposable, ..suspect });
+            suspects.push(Suspect { is_disposable: !writes_for_good, ..suspect });
         } else if let (suspect @ Suspect { aim: Aim::Handling { count: usual, .. }, .. }, _) =
             self.pass.rival_for(test)?
             && is_known(suspect)

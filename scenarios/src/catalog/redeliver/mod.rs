@@ -8,7 +8,7 @@ mod effects;
 use std::sync::Arc;
 
 use super::ScenarioSpec;
-use super::disruptions::Disruptions;
+use super::disruptions::OnTopics;
 use crate::pass::{FindingId, ScenarioFacts, ScenarioId, ServerKind};
 
 const FACTS: ScenarioFacts = ScenarioFacts {
@@ -40,7 +40,7 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
         false => vec![],
     }),
     on_kafka: Some(|start| match &start.pass {
-        pass if pass.faults().is_some() => Arc::new(Disruptions::new(pass, ID)),
+        pass if pass.faults().is_some() => Arc::new(OnTopics::new(start, ID)),
         pass if pass.is_survey() || pass.has_rivals() => Arc::new(copies::Copies::new(start)),
         _ => Arc::new(commits::FailedCommits::new(start)),
     }),

@@ -5,7 +5,7 @@ mod parents;
 mod planner;
 mod transaction;
 mod twin_objects;
-mod twin_rows;
+pub(crate) mod twin_rows;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

@@ -10,7 +10,8 @@ use crate::postgres::client::table::Table;
 use crate::postgres::model::repertoire::{Key, Update};
 use crate::postgres::model::sharing::Sharing;
 
-const LEADS_ELSEWHERE: &str =
+/// Has a row if a write could go on to another database.
+pub const LEADS_ELSEWHERE: &str =
     "SELECT '' FROM pg_foreign_server UNION SELECT '' FROM pg_extension WHERE extname = 'dblink'";
 
 #[derive(Clone)]

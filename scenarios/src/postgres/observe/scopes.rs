@@ -69,9 +69,9 @@ impl Scopes {
         self.frames.iter_mut().for_each(|frame| frame.has_updated = false);
     }
 
-    /// Whether the application has inserted into the table under a savepoint that is still open.
-    pub fn has_inserted(&self, table: &str) -> bool {
-        self.frames.iter().skip(1).any(|frame| frame.began_in_body && frame.inserted.contains(table))
+    /// Whether the application has inserted into the table in what is still open, under at least so many `savepoints`.
+    pub fn has_inserted(&self, table: &str, savepoints: usize) -> bool {
+        self.frames.iter().skip(savepoints).any(|frame| frame.began_in_body && frame.inserted.contains(table))
     }
 
     pub fn watch(&mut self, write: Watched) {

@@ -11,6 +11,7 @@ mod ordering;
 mod redact;
 mod reissue;
 pub mod routine;
+mod row_change;
 mod statements;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use operand::{Datum, Leaf, Operand};
 pub use ordering::{OpenOrder, Page, Sort};
 pub use redact::{shape_of, without_values};
 pub use reissue::Reissue;
+pub use row_change::RowChange;
 
 /// Past any of these limits only the start of a text is read, and only for what it writes.
 const LONGEST_SQL: usize = 256 << 10;
@@ -59,6 +61,7 @@ pub struct Analysis {
     pub handles_conflicts: bool,
     /// The columns that it sets to a sum or the like of their own value, as in `x = x + 1`.
     pub accumulates: Vec<String>,
+    pub row_change: Option<RowChange>,
     pub sets_savepoint: bool,
     pub releases_savepoint: bool,
     /// The names of the functions and procedures called.

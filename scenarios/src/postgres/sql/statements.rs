@@ -6,9 +6,10 @@ use squawk_syntax::ast::{self, AstNode};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::conditions::{Filters, column};
+use super::row_change::assignments;
 use super::{
-    Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, Write, WriteKind, flows,
-    reissue,
+    Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, RowChange, Write, WriteKind,
+    flows, reissue,
 };
 
 const ROWS_PER_INSERT: usize = 16;
@@ -208,6 +209,9 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
         if is_wiped {
             analysis.wipes.push(relation.clone());
         }
+        if let Some(kind) = &kind {
+            analysis.row_change = RowChange::of(&node, kind);
+        }
         analysis.writes.extend(kind.map(|kind| Write { relation, kind }));
     }
 
@@ -284,15 +288,9 @@ fn insert(node: &SyntaxNode) -> WriteKind {
 }
 
 fn update(node: &SyntaxNode) -> WriteKind {
-    let assignments = node
-        .children()
-        .filter(|clause| matches!(clause.kind(), K::SET_CLAUSE | K::MERGE_WHEN_MATCHED))
-        .flat_map(|clause| clause.descendants());
-    let set = |assignment: SyntaxNode| {
-        let column = child(&assignment, K::COLUMN_TARGET)?.first_child()?;
-        Some((identifier(&column), Operand::of(&child(&assignment, K::SET_EXPR)?)))
-    };
-    WriteKind::Update { sets: assignments.filter(|node| node.kind() == K::SET_SINGLE_COLUMN).filter_map(set).collect() }
+    let clauses = node.children().filter(|clause| matches!(clause.kind(), K::SET_CLAUSE | K::MERGE_WHEN_MATCHED));
+    let sets = clauses.flat_map(|clause| assignments(&clause));
+    WriteKind::Update { sets: sets.map(|(column, value)| (column, Operand::of(&value))).collect() }
 }
 
 /// The column of an assignment, if it is also a term of a sum, a difference or a product on the other side.

@@ -1,5 +1,5 @@
-//! Makes Go's `time.Sleep` and a test's `Fail` report, through an overlay of the standard library. The project's sources
-//! are untouched.
+//! Makes Go's `time.Sleep`, a test's `Fail` and a connection's `Write` report, through an overlay of the standard
+//! library. The project's sources are untouched.
 
 use std::path::Path;
 use std::process::Command;
@@ -10,15 +10,17 @@ use crate::support::environment::Environment;
 
 /// Holds the pid of the one process that is to report, since a test may start its own binary again.
 pub const REPORTER_VARIABLE: &str = "COTENANT_SLEEPS_PID";
-const OVERLAY: &str = "cotenant-sleeps.json";
+/// The same in all the runs of a command, so that Go compiles the suite once.
+pub const WANTED_VARIABLE: &str = "COTENANT_GO_OVERLAY";
+const OVERLAY: &str = "cotenant-overlay.json";
 const DECLARATION: &str = "\nfunc Sleep(d Duration)\n";
 
 /// Adds the overlay to `GOFLAGS`, where that is wanted and possible.
 pub fn hook(command: &[String], environment: &mut Environment, directory: &Path) -> io::Result<()> {
     let overlay = directory.join(OVERLAY);
     let has_overlay = environment.get("GOFLAGS").is_some_and(|flags| flags.contains("-overlay"));
-    if environment.get(SLEEPS_VARIABLE).is_none() || has_overlay || overlay.to_string_lossy().contains([' ', '\'', '"'])
-    {
+    let is_wanted = environment.get(WANTED_VARIABLE).is_some();
+    if !is_wanted || has_overlay || overlay.to_string_lossy().contains([' ', '\'', '"']) {
         return Ok(());
     }
     if !overlay.exists() {
@@ -35,8 +37,9 @@ pub fn hook(command: &[String], environment: &mut Environment, directory: &Path)
 }
 
 /// In the process that starts a test binary.
-pub fn is_hooked() -> bool {
+pub fn reports_sleeps() -> bool {
     std::env::var("GOFLAGS").is_ok_and(|flags| flags.contains(OVERLAY))
+        && std::env::var(SLEEPS_VARIABLE).is_ok_and(|value| !value.is_empty())
 }
 
 fn may_use_go(command: &[String]) -> bool {
@@ -64,7 +67,17 @@ fn replacements(environment: &Environment, directory: &Path) -> io::Result<Optio
         Ok(true)
     };
     replace("testing", "testing.go", with_failure_hook)?;
-    Ok(replace("time", "sleep.go", with_sleep_hook)?.then(|| files.into()))
+    if !replace("time", "sleep.go", with_sleep_hook)? {
+        return Ok(None);
+    }
+    replace("net", "net.go", with_write_hook)?;
+    Ok(Some(files.into()))
+}
+
+fn with_write_hook(source: &str) -> Option<String> {
+    const WRITE: &str = "\nfunc (c *conn) Write(b []byte) (int, error) {\n";
+    let (before, after) = source.split_once(WRITE)?;
+    before.contains("\t\"time\"\n").then(|| format!("{before}{WRITE}\ttime.CotenantTellSite(); {after}"))
 }
 
 fn with_failure_hook(source: &str) -> Option<String> {
@@ -80,8 +93,10 @@ fn with_failure_hook(source: &str) -> Option<String> {
 fn with_sleep_hook(source: &str) -> Option<String> {
     const PACKAGE: &str = "\npackage time\n";
     let (imports, code) = include_str!("hooks/cotenant_sleep.go").split_once(PACKAGE)?.1.split_once("\n)\n")?;
+    let (_, site_code) = include_str!("hooks/cotenant_site.go").split_once("\n)\n")?;
     let (head, rest) = source.split_once(PACKAGE)?;
     let (before, after) = rest.split_once(DECLARATION)?;
     let is_imported = |line: &str| line.starts_with("\t\"") && before.contains(line.trim());
-    (!imports.lines().any(is_imported)).then(|| format!("{head}{PACKAGE}{imports}\n)\n{before}\n\n{after}{code}"))
+    (!imports.lines().any(is_imported))
+        .then(|| format!("{head}{PACKAGE}{imports}\n)\n{before}\n\n{after}{code}{site_code}"))
 }
