@@ -7,7 +7,7 @@ import re
 import sys
 from itertools import islice, takewhile
 from types import CodeType, FrameType
-from typing import Any, Iterator, List
+from typing import Any, Iterable, Iterator, List
 
 from cotenant_feed import ROOT, Feed, relative
 
@@ -62,7 +62,7 @@ def place(frame: FrameType) -> str:
 
 def position(frame: FrameType) -> str:
     """Tells two calls on one line apart, from Python 3.11 on."""
-    positions = getattr(frame.f_code, "co_positions", list)()
+    positions: Iterable[object] = getattr(frame.f_code, "co_positions", list)()
     return f"{place(frame)} {next(islice(positions, frame.f_lasti // 2, None), '')}"
 
 
