@@ -200,12 +200,14 @@ impl TestTracker for TestEvents {
         history.is_in_set_up(test) || (!is_in_body && sources.iter().any(|it| it.marks_bodies && it.runs(test)))
     }
 
-    fn ask_for_site(&self, test: &str) -> Option<u64> {
+    fn ask_for_site(&self, test: &str, peer: &Peer) -> Option<u64> {
         let state = &mut *self.0.lock();
         state.read();
         let State { sources, questions, history, .. } = state;
         *questions += 1;
-        if let Some(site) = sources.iter().filter(|source| source.runs(test)).find_map(|it| it.sent_from.clone()) {
+        let told =
+            |it: &Source| it.sent_from.clone().filter(|_| it.runs(test) && !procfs::is_another(peer.origin, it.pid));
+        if let Some(site) = sources.iter().find_map(told) {
             history.sites.insert(*questions, site);
             return Some(*questions);
         }
@@ -233,8 +235,8 @@ impl TestTracker for TestEvents {
 
     fn tests(&self, peer: &Peer) -> Tests {
         let state = &mut *self.0.lock();
-        // A process connects here before its tests connect to anything.
-        if peer.id > state.newest_peer || !state.greeting.is_empty() {
+        // A process connects here before its tests connect to anything, unless they use the connection of its set-up.
+        if peer.id > state.newest_peer || !state.greeting.is_empty() || state.sources.is_empty() {
             state.newest_peer = state.newest_peer.max(peer.id);
             state.admit();
         }

@@ -13,6 +13,11 @@ pub fn among(origin: Origin, pids: &[i32]) -> Option<i32> {
     pids.iter().copied().find(|pid| family(*pid).into_iter().any(&holds))
 }
 
+/// Whether the connection is known to be that of a process other than `pid`.
+pub fn is_another(origin: Origin, pid: i32) -> bool {
+    holds(origin).is_some_and(|holds| !holds(pid))
+}
+
 /// The name of the process that holds the connection, if the command started it and it is neither an
 /// ancestor nor a descendant of any of `runners`.
 pub fn outside_process(origin: Origin, runners: &[i32]) -> Option<String> {

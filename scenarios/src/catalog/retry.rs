@@ -94,7 +94,7 @@ impl Shared {
         let can_fail = level == "serializable" || !is_new;
         self.session(client, |it| it.surveyed = (can_fail || level.starts_with("read")).then_some(it.scopes.number));
         (can_fail && !level.starts_with("read")).then_some(())?;
-        let site = Some(self.pass.site(test).await).filter(|site| !site.is_tests_own)?;
+        let site = Some(self.pass.site(test, &client.peer).await).filter(|site| !site.is_tests_own)?;
         let table = write.relation.name.clone();
         let resource = Resource::table(&self.rehearsed.qualified(&client.database, &table));
         let aim = Aim::Transaction { table, write: nth, fails_at_commit: level == "serializable" };

@@ -23,9 +23,15 @@ pub fn follows_alike(per_unit: f64, other: f64) -> bool {
 pub fn shows_violation(message: &str, signs: &[String]) -> bool {
     let general = ["23505", "unique constraint", "UniqueConstraint", "UniqueViolation", "Internal Server Error"]
         .map(String::from);
-    // A line's number follows a colon.
-    let has_status = message.split(|c: char| !c.is_alphanumeric() && !".:-_".contains(c)).any(|word| word == "500");
-    has_status || general.iter().chain(signs).any(|sign| message.to_lowercase().contains(&sign.to_lowercase()))
+    message.lines().any(shows_a_server_error)
+        || general.iter().chain(signs).any(|sign| message.to_lowercase().contains(&sign.to_lowercase()))
+}
+
+/// Whether 500 stands beside a sign that it is a status, and no amount. The number of a line of source follows a colon.
+fn shows_a_server_error(line: &str) -> bool {
+    let words = Vec::from_iter(line.split(|c: char| !c.is_alphanumeric() && !".:-_".contains(c)));
+    let is_sign = |word: &&str| ["200", "201", "202", "204"].contains(word) || word.to_lowercase().contains("status");
+    words.contains(&"500") && words.iter().any(is_sign)
 }
 
 /// Whether a column may hold a record's offset. A copy of a record has another, so an application that knows records by
@@ -61,6 +67,7 @@ mod tests {
             ("AssertionError: expected 500 to be 201", true),
             ("SequelizeUniqueConstraintError: Validation error", true),
             ("users_test.go:500: expected 409 to be 201 within 1500 ms", false),
+            ("assert 0 == 500", false),
             ("EmailTaken: that address is in use", false),
             ("current transaction is aborted (SQLSTATE 25P02)", false),
         ] {

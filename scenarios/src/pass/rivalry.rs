@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use cotenant_proxy::Peer;
 use serde::{Deserialize, Serialize};
 
 use super::{ActivePass, Experiment, FindingId, NO_TEST, Resource};
@@ -227,8 +228,10 @@ impl ActivePass {
     }
 
     /// Asks the test's hook about the statement that is being held.
-    pub(crate) async fn site(&self, test: &str) -> Site {
-        let (Some(question), asked) = (self.witness.ask_for_site(test), Instant::now()) else { return Site::default() };
+    pub(crate) async fn site(&self, test: &str, peer: &Peer) -> Site {
+        let (Some(question), asked) = (self.witness.ask_for_site(test, peer), Instant::now()) else {
+            return Site::default();
+        };
         while asked.elapsed() < LONGEST_QUESTION {
             tokio::time::sleep(Duration::from_millis(1)).await;
             if let Some(mut site) = self.witness.site(question) {

@@ -53,7 +53,7 @@ pub trait TestTracker: Send + Sync {
 
     /// Asks the test's hook where its process is, if the hook can tell. The result is for [`Self::site`].
     #[doc(hidden)]
-    fn ask_for_site(&self, _test: &str) -> Option<u64> {
+    fn ask_for_site(&self, _test: &str, _peer: &Peer) -> Option<u64> {
         None
     }
 

@@ -91,9 +91,10 @@ pub async fn judge(
         search.count_injections(&survey);
     }
     // A suspect that was left out is as good as tried only if another test's rival has cleared its spot.
-    for suspect in safe.iter().filter(|suspect| !search.cleared.contains(&spot(suspect))) {
+    for suspect in &safe {
         let reason = match proven.iter().any(|case| case.covers(suspect) || case.suspect == *suspect) {
             true => "it runs code with a race, which is reported under another test",
+            false if search.cleared.contains(&spot(suspect)) => continue,
             false => "it runs code that may have a race, which no rival has settled",
         };
         search.unsettled.entry(suspect.test.clone()).or_insert(reason.into());

@@ -38,14 +38,17 @@ func CotenantTellSite() {
 	syscall.Write(1, []byte(cotenantReport+`{"sending":{`+site+"}}\n"))
 }
 
-// cotenantCall says where the test was. Its files hold its helpers, unless a small application is in there too.
+// cotenantCall says where the test was. A sender in its files may be its helper or a small application.
 func cotenantCall(places, addresses []string) string {
 	isInTestFile := func(at int) bool { return cotenantIndex(places[at], "_test.go:") >= 0 }
 	if len(places) == 1 {
 		return `,"is_tests_own":true`
 	}
+	if isInTestFile(0) {
+		return ""
+	}
 	call := addresses[len(places)-1]
-	for at := 1; at < len(places)-1 && !isInTestFile(0); at++ {
+	for at := 1; at < len(places)-1; at++ {
 		if isInTestFile(at) {
 			call += " " + addresses[at]
 		}

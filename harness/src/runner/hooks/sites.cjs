@@ -55,15 +55,21 @@ function noteQuery() {
   awaiting = [];
   // What wraps a test, as `aroundEach` does, is on only some of its stacks.
   const test = own.find(({ file, name }) => file === sleeps.runningFile() && !name);
-  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: request ?? (test ? place(test) : null) } : {};
+  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: test ? place(test) : request } : {};
+}
+
+/** @param {unknown} message */
+function noteRequest(message) {
+  const own = (request = `request ${++requests}`);
+  const { response } = /** @type {{ response: import("node:http").ServerResponse }} */ (message);
+  response.once("close", () => request === own && (request = null));
 }
 
 /** @param {{ query: Function }} prototype of a client or a pool */
 function watch(prototype) {
   if (!awaiting) {
     promiseHooks.onInit(notePromise);
-    subscribe("http.server.request.start", () => (request = `request ${++requests}`));
-    subscribe("http.server.response.finish", () => (request = null));
+    subscribe("http.server.request.start", noteRequest);
   }
   awaiting = [];
   prototype.query = new Proxy(prototype.query, { apply: (...call) => ((sender = call[1]), noteQuery(), Reflect.apply(...call)) });

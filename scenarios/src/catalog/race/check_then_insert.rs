@@ -89,9 +89,9 @@ pub async fn survey(shared: &Shared, write: &Held<'_>, site: &Site, table: &Tabl
     let mut parents = columns.iter().filter_map(|column| column.parent.as_ref());
     (!parents.any(|parent| read.follows_an_insert_into(&parent.bare_name))).then_some(())?;
     let pair = Pair { shared, write, site, table, read, last_read };
-    // Two copies would each have made up a primary key of their own.
-    let may_conflict =
-        table.uniques.iter().any(|it| !it.is_primary || it.columns.iter().any(|name| key.contains(name)));
+    // Two copies would each draw a primary key of their own from a default.
+    let is_given = |name: &String| row.iter().any(|(column, _)| column.name == *name);
+    let may_conflict = table.uniques.iter().any(|it| !it.is_primary || it.columns.iter().any(is_given));
     let guard = match write.observed.analysis.handles_conflicts && may_conflict {
         true => Some("ON CONFLICT"),
         false => pair.guard(&["serializable"]).await,

@@ -163,7 +163,8 @@ impl Shared {
         side_channel: &SideChannel,
     ) {
         check_then_insert::keep_rivals_row(self, test, observed, side_channel).await;
-        let site = if self.pass.is_survey() { self.pass.site(test).await } else { Site::default() };
+        let site =
+            if self.pass.is_survey() { self.pass.site(test, &observed.client.peer).await } else { Site::default() };
         self.session(&observed.client, |session| {
             let last = std::mem::replace(&mut session.last_site, site.clone());
             // Only the test's own transaction lasts from one of its calls to the next.
@@ -209,7 +210,7 @@ impl PostgresScenario for Race {
         let test = pass.test_in_body(&observed.tests);
         self.0.session(&observed.client, |session| {
             session.scopes.record(&observed.analysis, rows, test, pass);
-            if pass.is_survey() && rows > 0 && session.scopes.is_open() {
+            if pass.is_survey() && test.is_some() && rows > 0 && session.scopes.is_open() {
                 session.versions.follow(observed, pass);
             }
             session.rivals_row.iter_mut().for_each(|row| row.follow(&observed.analysis, &session.scopes));

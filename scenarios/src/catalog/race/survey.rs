@@ -143,7 +143,7 @@ fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<
         is_stale: false,
         sql: observed.sql.clone(),
         transaction: (observed.client.peer.id, scopes.number),
-        follows_an_update: scopes.has_updated(),
+        follows_an_update: scopes.has_updated() && scopes.test.as_deref() == Some(test),
         new_rows: inserted.cloned().collect(),
     };
     own.reads.drain(..own.reads.len().saturating_sub(MOST_REMEMBERED));

@@ -19,20 +19,21 @@ impl VersionChecks {
         if observed.analysis.writes.iter().any(|write| moves_a_version_on(write, observed)) {
             self.has_checked = true;
             let suspects = &mut pass.journal.lock().rivalry.suspects;
-            self.suspects.drain(..).for_each(|at| suspects[at].is_guarded_later = true);
+            for at in self.suspects.drain(..) {
+                suspects.get_mut(at).into_iter().for_each(|suspect| suspect.is_guarded_later = true);
+            }
         }
     }
 }
 
-/// Whether it changes a number on condition that the number is still what it was.
+/// Whether it counts a number up on condition that the number is still what it was.
 fn moves_a_version_on(write: &Write, observed: &ObservedStatement) -> bool {
     let WriteKind::Update { sets } = &write.kind else { return false };
     let conditions = conditions_on(observed, &write.relation.name);
     conditions.iter().filter(|it| it.required && it.test == Operator::OneOf).any(|condition| {
         let old = condition.operands.first().and_then(|it| it.bind(&observed.arguments).number());
         let new = sets.iter().find(|(column, _)| *column == condition.column);
-        let is_moved =
-            new.and_then(|(_, it)| it.bind(&observed.arguments).number()).is_some_and(|new| Some(new) != old);
-        old.is_some() && (is_moved || observed.analysis.accumulates.contains(&condition.column))
+        let new = new.and_then(|(_, it)| it.bind(&observed.arguments).number());
+        old.is_some_and(|old| new == Some(old + 1.0) || observed.analysis.accumulates.contains(&condition.column))
     })
 }

@@ -206,9 +206,10 @@ impl PostgresScenario for Effects {
         let (shared, connection) = (self.0.clone(), observed.client.peer.id);
         let Some(test) = shared.consuming(observed).map(String::from) else { return Action::Forward };
         if !observed.analysis.writes.is_empty() {
+            let client = observed.client.clone();
             return Action::Hold(Box::new(move |_| {
                 Box::pin(async move {
-                    let site = shared.pass.site(&test).await;
+                    let site = shared.pass.site(&test, &client.peer).await;
                     shared.state.lock().sites.insert(connection, site);
                 })
             }));
