@@ -53,6 +53,15 @@ def test_by_hand(db):
 }
 
 #[test]
+fn what_a_factory_has_the_application_do_to_its_new_row_is_set_up() {
+    let factory = "import uuid, app\ndef funded(db):\n    \
+        db.execute('INSERT INTO wallets VALUES (%s, 1)', [key := uuid.uuid4()])\n    app.deposit(db, key)\n";
+    let tests = "from tests.factories import funded\ndef test_it(db):\n    funded(db)\n";
+    let cotenant = depositing(&with_a_wallet(), tests).file("tests/factories.py", factory);
+    assert!(cotenant.run("check --scenario race", &["pytest"]).exits(4).list("findings").is_empty());
+}
+
+#[test]
 fn a_private_function_is_judged_only_through_its_callers() {
     let tests = "from app import _deposit\ndef test_it(db):\n    _deposit(db, KEY)\n";
     depositing(&with_a_wallet(), tests).run("check --scenario race", &["pytest"]).exits(4).says("a private function");

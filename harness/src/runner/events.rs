@@ -370,3 +370,21 @@ impl Source {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cotenant_proxy::Origin;
+
+    use super::*;
+
+    #[test]
+    fn a_runners_first_test_is_known_on_a_connection_that_is_older_than_the_runners_line() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("feed");
+        let (events, peer) = (TestEvents::open(&socket).unwrap(), Peer { id: 1, origin: Origin::Unknown });
+        assert!(events.tests(&peer).is_empty());
+        let mut line = UnixStream::connect(&socket).unwrap();
+        line.write_all(b"{\"pid\": 1}\n{\"start\": {\"test\": \"first\"}}\n").unwrap();
+        assert_eq!(&events.tests(&peer)[..], ["first"]);
+    }
+}

@@ -2,6 +2,7 @@ package cotenant;
 
 import java.security.CodeSource;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 
 /** Says where the statement that cotenant is holding comes from. Its sender is waiting, so its stack stands still. */
@@ -12,7 +13,8 @@ public final class Sites {
     public static String describe(Thread tests, String method) {
         List<StackTraceElement[]> senders = new ArrayList<>();
         for (StackTraceElement[] stack : Thread.getAllStackTraces().values()) {
-            if (find(stack, "org.postgresql.") >= 0) {
+            // A pool fills itself on threads of its own, which have none of the project's frames.
+            if (find(stack, "org.postgresql.") >= 0 && Arrays.stream(stack).anyMatch(it -> isInProject(it, tests))) {
                 senders.add(stack);
             }
         }

@@ -130,7 +130,7 @@ fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<
     let scopes = &state.sessions.entry(observed.client.peer.id).or_default().scopes;
     let own = state.tests.entry(test.to_string()).or_default();
     // A helper in the test's own file may both set up and call the application.
-    let is_apart = |site: &Site| !site.is_tests_own && site.place.as_ref().is_some_and(|it| !is_in_file_of(test, it));
+    let is_apart = |site: &Site| site.place.as_ref().is_some_and(|it| !is_in_file_of(test, it));
     let is_in_call = |other: &Site| is_apart(other) && other.call.is_some() && other.call == site.call;
     let inserted = own.inserted.iter().filter(|new| scopes.has_inserted(&new.table, 1) || is_in_call(&new.site));
     let read = SeenRead {
