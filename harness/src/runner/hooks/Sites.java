@@ -34,7 +34,9 @@ public final class Sites {
                 // What is sent at a commit is far from the code that changed it.
                 return isPutOff ? "" : "\"place\":\"" + Sleeps.place(frame) + "\",\"is_tests_own\":" + isOwn + call;
             }
-            isPutOff |= frame.getMethodName().matches("flush|commit");
+            // The sender may still be in the driver's own flush, of its socket.
+            isPutOff = !frame.getClassName().startsWith("org.postgresql.")
+                    && (isPutOff || frame.getMethodName().matches("flush|commit"));
             isImplied |= frame.getMethodName().equals("merge");
         }
         return "";
