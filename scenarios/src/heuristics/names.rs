@@ -25,6 +25,11 @@ pub fn names_an_identity(name: &str) -> bool {
         || matches!(&*name.to_ascii_lowercase(), "name" | "title" | "label" | "tag" | "customer" | "user" | "account")
 }
 
+/// Nothing but its name tells a port from another number. No port is reserved for examples, so none is minted.
+pub fn names_a_port(name: &str) -> bool {
+    last_word(name) == "port"
+}
+
 pub fn names_a_status(name: &str) -> bool {
     matches!(&*last_word(name), "status" | "state" | "stage" | "phase")
 }
@@ -154,7 +159,8 @@ mod tests {
 
     #[test]
     fn each_rule_holds_for_its_examples_alone() {
-        let table: [Examples; 11] = [
+        let table: [Examples; 12] = [
+            (names_a_port, &["port", "smtpPort", "db_port"], &["report", "port_id"]),
             (names_an_id, &["id", "order_id", "orderId", "Order-ID", "id2"], &["paid", "valid", "", "é"]),
             (names_an_identity, &["user_email", "Name", "tenant", "key"], &["file_name", "status", "body"]),
             (names_a_status, &["status", "jobState"], &["statement", "status_id"]),

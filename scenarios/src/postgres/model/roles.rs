@@ -2,6 +2,7 @@
 
 use super::{ColumnUsage, DatabaseModel, Usage};
 use crate::heuristics::names::{self, is_named_like_a_category};
+use crate::mint;
 use crate::pass::{ColumnRule, Rules};
 use crate::postgres::client::table::{Column, Kind, Table};
 use crate::postgres::sql::Datum;
@@ -70,7 +71,7 @@ impl<'a> Roles<'a> {
     pub fn is_surely_identity(&self, column: &Column, template: Option<&str>) -> bool {
         let by_nature = match column.kind() {
             Kind::Uuid | Kind::Json => true,
-            Kind::Text => names::names_an_identity(&column.name) || template.is_some_and(names::looks_generated),
+            Kind::Text => names::names_an_identity(&column.name) || template.is_some_and(mint::has_generated_word),
             Kind::Integer | Kind::SmallInteger => names::names_an_id(&column.name),
             _ => false,
         };

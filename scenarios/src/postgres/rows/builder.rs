@@ -8,6 +8,7 @@ use rand::Rng;
 use super::cell::Cell;
 use super::inside;
 use super::values::{self, Minted, Strength};
+use crate::mint::contacts;
 use crate::pass::ColumnRule;
 use crate::postgres::client::table::{Column, Kind, TextPredicate, Unique};
 use crate::postgres::model::filter::BoundPredicate;
@@ -313,6 +314,13 @@ impl RowBuilder<'_> {
         else {
             return false;
         };
+        // The same goes for a host, as in `LIKE '%@example.com'`.
+        if is_matched {
+            let apart = contacts::with_new_hosts(rng, &minted.text);
+            if apart.chars().count() <= column.room() {
+                minted.text = apart;
+            }
+        }
         if let Some(descending) = self.sorts_descending(column) {
             values::put_ahead(column, &mut minted.text, descending);
         }

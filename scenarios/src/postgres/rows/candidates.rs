@@ -10,7 +10,7 @@ use regex_lite::Regex;
 use super::builder::{Row, RowBuilder};
 use super::cell::Cell;
 use super::values;
-use crate::mint;
+use crate::mint::{self, contacts};
 use crate::pass::ColumnRule;
 use crate::postgres::client::table::{Column, Kind};
 
@@ -80,8 +80,9 @@ fn texts(column: &Column, constants: &[String], is_identity: bool, rng: &mut imp
     for length in lengths(constants) {
         texts.extend(["x", "X", "1"].map(|class| mint::text(rng, &class.repeat(length), length)));
     }
-    texts.retain(|text| text.chars().count() <= column.room());
-    texts
+    let written = constants.join(" ");
+    let texts = texts.iter().filter_map(|text| contacts::confined(rng, text, &written, column.room()));
+    texts.filter(|text| text.chars().count() <= column.room()).collect()
 }
 
 /// A long string that matches `pattern`, if that is a regular expression that many strings match.

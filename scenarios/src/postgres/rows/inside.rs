@@ -3,7 +3,7 @@
 use rand::Rng;
 use serde_json::{Map, Value};
 
-use crate::mint;
+use crate::mint::{self, contacts};
 use crate::postgres::client::table::{Column, Kind};
 use crate::postgres::model::filter::BoundPredicate;
 use crate::postgres::sql::Operator;
@@ -53,7 +53,8 @@ fn matching(pattern: &str, rng: &mut impl Rng) -> String {
             other => text.push(other),
         }
     }
-    text
+    // A pattern such as `%@acme.com` would otherwise give a stranger's mailbox.
+    contacts::confined(rng, &text, pattern, usize::MAX).unwrap_or_default()
 }
 
 fn meet(document: &mut Value, path: &[String], predicate: &BoundPredicate, rng: &mut impl Rng) {

@@ -4,7 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use rand::{Rng, RngExt};
 
 use super::builder::Deviation;
-use crate::mint;
+use crate::heuristics::names::names_a_port;
+use crate::mint::{self, contacts};
 use crate::postgres::client::table::{Column, Kind};
 use crate::postgres::sql::Operator;
 
@@ -43,10 +44,17 @@ pub fn mint(
         constraints.flat_map(|predicate| &predicate.values).find_map(|value| value.parse::<i32>().ok())
     };
     let (text, strength) = match column.kind() {
-        Kind::Text if deviation > Deviation::Full && template.is_some() => (mint::tail(rng, template?), Unlikely),
+        _ if names_a_port(&column.name) && template.is_none_or(|port| port.parse::<u16>().is_ok()) => return None,
         Kind::Text => {
-            let text = mint::text(rng, template.unwrap_or_default(), column.room());
-            let strength = if mint::entropy(&text) >= mint::UNMISTAKABLE { Unmistakable } else { Unlikely };
+            let gentle = template.filter(|_| deviation > Deviation::Full);
+            let text = match gentle {
+                Some(template) => mint::tail(rng, template, column.room()),
+                None => mint::text(rng, template.unwrap_or_default(), column.room()),
+            };
+            if template == Some(&text) {
+                return None;
+            }
+            let strength = if gentle.is_none() && mint::is_unmistakable(&text) { Unmistakable } else { Unlikely };
             (text, strength)
         }
         Kind::Uuid => (mint::uuid(rng), Unmistakable),
@@ -58,7 +66,12 @@ pub fn mint(
             }
             (rng.random_range(lowest..highest).to_string(), Unlikely)
         }
-        Kind::Integer => (mint::number(rng).to_string(), Unmistakable),
+        Kind::Integer => {
+            let like = template.filter(|_| column.type_name == "int8").and_then(|like| like.parse().ok());
+            let text = mint::number_like(rng, like.unwrap_or(0)).to_string();
+            let strength = if mint::is_unmistakable(&text) { Unmistakable } else { Unlikely };
+            (text, strength)
+        }
         Kind::SmallInteger => (rng.random_range(20_000..32_000).to_string(), Unlikely),
         Kind::Decimal => {
             (rng.random_range(101..=if deviation == Deviation::Full { 99_999 } else { 999 }).to_string(), Unlikely)
@@ -83,9 +96,7 @@ pub fn mint(
         }
         Kind::Array => ("{}".into(), Partial),
         Kind::Range => (remote_range(column, rng)?, Unlikely),
-        Kind::Other if column.type_name == "inet" => {
-            (format!("2001:db8::{:x}:{:x}", rng.random::<u16>(), rng.random::<u16>()), Unlikely)
-        }
+        Kind::Other if column.type_name == "inet" => (contacts::ipv6(rng), Unlikely),
         Kind::Boolean | Kind::Other => return None,
     };
     Some(Minted { text, strength })
@@ -117,7 +128,11 @@ pub fn put_ahead(column: &Column, minted: &mut String, descending: bool) {
     match column.kind() {
         Kind::Uuid => minted.replace_range(..4, if descending { "ffff" } else { "0000" }),
         Kind::Text if minted.chars().count() + 4 <= column.room() && !minted.contains("://") => {
-            minted.insert_str(0, if descending { "zzzz" } else { "0000" });
+            let ahead = format!("{}{minted}", if descending { "zzzz" } else { "0000" });
+            let count = |text: &str| contacts::find(text).len();
+            if contacts::strangers(&ahead, minted).is_empty() && count(&ahead) == count(minted) {
+                *minted = ahead;
+            }
         }
         _ => {}
     }

@@ -1,11 +1,13 @@
 //! Replaces identities in Avro. It cannot be parsed without its schema, but a string is a length followed by text,
 //! which is enough to find the strings that hold identities.
 
+use std::ops::Range;
+
 use cotenant_proxy::kafka::varint::{put_zigzag, take_zigzag};
 
 use super::as_text;
 use super::identities::Identities;
-use crate::mint;
+use crate::mint::{self, contacts};
 
 /// A container file holds its records in blocks of a stated size, perhaps compressed.
 const CONTAINER_MAGIC: &[u8] = b"Obj\x01";
@@ -21,18 +23,33 @@ pub fn remint(bytes: &[u8], identities: &mut Identities<'_>) -> Option<Vec<u8>> 
         return Some(minted);
     }
     // Any byte may pass for a length, so candidates overlap. The likeliest are taken first.
+    let are_known = is_only_strings(bytes);
+    let starts: Vec<_> = if are_known { strings_from_start(bytes).collect() } else { (0..bytes.len()).collect() };
     let mut candidates: Vec<_> =
-        (0..bytes.len()).filter_map(|at| string_at(bytes, at).map(|(end, text)| (at..end, text))).collect();
+        starts.into_iter().filter_map(|at| string_at(bytes, at).map(|(end, text)| (at..end, text))).collect();
+    // A wrong candidate can cut a contact short or run on past it, so each is kept safe from the others.
+    let outside: Vec<_> = candidates.iter().flat_map(|(range, text)| outside_contacts(range.end, text)).collect();
     candidates.retain(|(_, text)| identities.recognises(text));
     candidates.sort_by_key(|(_, text)| std::cmp::Reverse((mint::is_uuid(text), text.len())));
-    let mut edits: Vec<(std::ops::Range<usize>, Vec<u8>)> = vec![];
-    let mut edit = |range: std::ops::Range<usize>, replacement: &mut dyn FnMut() -> Option<Vec<u8>>| {
+    let mut edits: Vec<(Range<usize>, Vec<u8>)> = vec![];
+    let mut edit = |range: Range<usize>, replacement: &mut dyn FnMut() -> Option<Vec<u8>>| {
         if edits.iter().all(|(taken, _)| taken.end <= range.start || range.end <= taken.start) {
             edits.extend(replacement().map(|replacement| (range, replacement)));
         }
     };
     for (range, text) in candidates {
-        edit(range, &mut || identities.text(text, false).map(|minted| string(&minted)));
+        let start = range.end - text.len();
+        let keeps = |minted: &String, contact: &Range<usize>| {
+            let overlap = contact.start.max(start) - start..contact.end.clamp(start, range.end) - start;
+            *contact == (start..range.end) || text.get(overlap).is_none_or(|part| minted.contains(part))
+        };
+        edit(range.clone(), &mut || {
+            let minted = identities.text(text, false)?;
+            // A length that is printable may be a letter of another string, which a new length would spoil.
+            let may_be_letter = !are_known && as_text(&bytes[range.start..start]).is_some();
+            let is_safe = minted.len() == text.len() || !may_be_letter;
+            (is_safe && outside.iter().all(|contact| keeps(&minted, contact))).then(|| string(&minted))
+        });
     }
     let numbers =
         identities.known_numbers().into_iter().map(|old| (long(old), long(identities.number(old)))).collect::<Vec<_>>();
@@ -48,6 +65,13 @@ pub fn remint(bytes: &[u8], identities: &mut Identities<'_>) -> Option<Vec<u8>> 
     (minted != bytes).then_some(minted)
 }
 
+/// Where the contacts that are not reserved lie in the record, given where `text` ends there.
+fn outside_contacts(end: usize, text: &str) -> Vec<Range<usize>> {
+    let start = end - text.len();
+    let found = contacts::find(text).into_iter().filter(|it| !it.is_reserved(text));
+    found.map(|it| start + it.whole.start..start + it.whole.end).collect()
+}
+
 /// A key that is one string or one number.
 fn remint_bare_key(bytes: &[u8], identities: &mut Identities<'_>) -> Option<Vec<u8>> {
     let mut rest = bytes;
@@ -61,9 +85,12 @@ fn remint_bare_key(bytes: &[u8], identities: &mut Identities<'_>) -> Option<Vec<
 /// Whether the bytes are nothing but Avro strings. The length of a long string is a printable byte, so such a record
 /// would otherwise be mistaken for plain text.
 pub fn is_only_strings(bytes: &[u8]) -> bool {
-    std::iter::successors(string_at(bytes, 0), |(end, _)| string_at(bytes, *end))
-        .last()
-        .is_some_and(|(end, _)| end == bytes.len())
+    !bytes.is_empty() && strings_from_start(bytes).last() == Some(bytes.len())
+}
+
+/// The start of the bytes, and the end of each string that follows on from there.
+fn strings_from_start(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(0), |at| string_at(bytes, *at).map(|(end, _)| end))
 }
 
 /// The string whose length is at `at`, and where it ends.

@@ -7,7 +7,7 @@ use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
 use crate::heuristics::names;
-use crate::mint;
+use crate::mint::{self, contacts};
 
 const UUID_LENGTH: usize = 36;
 /// A shorter identity, such as `a1`, is replaced only where it is the whole of a value.
@@ -57,25 +57,38 @@ impl<'a> Identities<'a> {
         if self.shared.iter().any(|shared| shared == text) {
             return None;
         }
-        if let Some((old, new)) =
-            self.texts.iter().filter(|(old, _)| is_within(old, text)).max_by_key(|(old, _)| old.len()).cloned()
-        {
-            let pieces: Vec<_> = text.split(&old).map(|piece| self.random_words(piece)).collect();
-            return Some(pieces.join(&new));
-        }
         // In an identity such as `test-refunds-…`, a test may select by the prefix, so the whole of it is replaced
         // below.
-        let minted =
-            if is_identity && names::has_word(text, &["test"]) { text.into() } else { self.random_words(text) };
+        let is_known = self.texts.iter().any(|(old, _)| is_within(old, text));
+        let is_replaced_whole = is_identity && !is_known && names::has_word(text, &["test"]);
+        let minted = if is_replaced_whole { text.into() } else { self.words_outside_contacts(text) };
         if minted != text || !is_identity || text.is_empty() {
             return (minted != text).then_some(minted);
         }
         let minted = match text.parse() {
-            Ok(number) => self.number(number).to_string(),
-            Err(_) => mint::text(self.rng, text, usize::MAX),
+            Ok(number) if !text.starts_with('+') => self.number(number).to_string(),
+            _ => mint::text(self.rng, text, usize::MAX),
         };
         self.texts.push((text.into(), minted.clone()));
         Some(minted)
+    }
+
+    /// Like [`Self::known_and_random_words`], but a contact stays as it is if a change would make it a stranger's.
+    fn words_outside_contacts(&mut self, text: &str) -> String {
+        let minted = self.known_and_random_words(text);
+        if contacts::strangers(&minted, text).is_empty() {
+            return minted;
+        }
+        let kept: Vec<_> = contacts::find(text).into_iter().map(|contact| contact.whole).collect();
+        let minted = mint::around(text, &kept, |part| self.known_and_random_words(part));
+        if contacts::strangers(&minted, text).is_empty() { minted } else { text.into() }
+    }
+
+    fn known_and_random_words(&mut self, text: &str) -> String {
+        match self.texts.iter().filter(|(old, _)| is_within(old, text)).max_by_key(|(old, _)| old.len()).cloned() {
+            Some((old, new)) => Vec::from_iter(text.split(&old).map(|piece| self.random_words(piece))).join(&new),
+            None => self.random_words(text),
+        }
     }
 
     /// Each replacement has the length of the word that it replaces.
@@ -95,7 +108,7 @@ impl<'a> Identities<'a> {
     pub fn number(&mut self, old: i64) -> i64 {
         let as_text =
             self.texts.iter().find(|(text, _)| *text == old.to_string()).and_then(|(_, new)| new.parse().ok());
-        *self.numbers.entry(old).or_insert_with(|| as_text.unwrap_or_else(|| mint::number(self.rng).into()))
+        *self.numbers.entry(old).or_insert_with(|| as_text.unwrap_or_else(|| mint::number_like(self.rng, old)))
     }
 
     /// Eight bytes can be a Java long, or Confluent's framing and an Avro number of three bytes. The new key is valid

@@ -28,7 +28,7 @@ fn visit(value: &mut Value, original: &Value, path: &str, by_name: bool, identit
         Value::Array(items) => {
             items.iter_mut().enumerate().for_each(|(at, item)| visit(item, &original[at], path, by_name, identities))
         }
-        _ if value != original => {}
+        _ if value != original || names::names_a_port(field) => {}
         Value::String(text) => {
             // `name` and its like often say what kind of event this is.
             let is_identity = is_chosen

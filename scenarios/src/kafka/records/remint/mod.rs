@@ -126,7 +126,10 @@ fn remint_payload(payload: &[u8], identities: &mut Identities<'_>) -> Option<Vec
     } else if let Some(message) = protobuf::Message::parse(body, !framing.is_empty())
         .filter(|message| as_text(body).is_none() || message.is_convincing())
     {
-        message.remint(identities).or_else(|| avro::remint(body, identities))?
+        match message.remint(identities) {
+            None if !message.is_convincing() => avro::remint(body, identities)?,
+            minted => minted?,
+        }
     } else if let Some(text) = as_text(body)
         && framing.is_empty()
         && !avro::is_only_strings(body)

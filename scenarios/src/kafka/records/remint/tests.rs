@@ -1,10 +1,12 @@
 //! tests/suites/python/test_formats.py has real Avro and protobuf libraries read the results.
 
+use cotenant_proxy::kafka::varint::{put_varint, take_varint};
 use proptest::prelude::*;
 use rand::SeedableRng;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::mint::outsiders::{outsiders, text_with_a_contact};
 
 const ID: &str = "0b1f6c52-8d0e-4c7b-9a55-3c2d7e41f9aa";
 
@@ -122,4 +124,59 @@ proptest! {
             prop_assert!(record.key.as_deref() != key.as_deref() || record.value.unwrap() != value);
         }
     }
+}
+
+#[test]
+fn no_record_names_an_outside_party() {
+    type Format = (fn(&[String]) -> Vec<u8>, fn(&[u8]) -> Vec<String>);
+    /// Each text behind its length, and behind its tag if `is_protobuf`. Avro doubles the length.
+    fn encode(texts: &[String], is_protobuf: bool) -> Vec<u8> {
+        let mut bytes = if is_protobuf { vec![] } else { vec![0, 0, 0, 0, 7] };
+        for (text, field) in texts.iter().zip(1..) {
+            bytes.extend(is_protobuf.then_some(field << 3 | 2));
+            put_varint(&mut bytes, (text.len() << usize::from(!is_protobuf)) as u64);
+            bytes.extend(text.bytes());
+            // With fields that are no strings, Avro's strings have to be guessed.
+            bytes.extend((!is_protobuf && texts[0].len().is_multiple_of(2)).then_some(0));
+        }
+        bytes
+    }
+    fn decode(bytes: &[u8], is_protobuf: bool) -> Vec<String> {
+        let mut rest = &bytes[if is_protobuf { 0 } else { 5 }..];
+        let text = || {
+            rest.split_off(..usize::from(is_protobuf))?;
+            let length = take_varint(&mut rest)? as usize >> usize::from(!is_protobuf);
+            Some(String::from_utf8(rest.split_off(..length)?.into()).unwrap())
+        };
+        std::iter::from_fn(text).filter(|text| !text.is_empty()).collect()
+    }
+    let formats: [Format; 4] = [
+        (|texts| texts.join("\n").into(), |bytes| str::from_utf8(bytes).unwrap().lines().map(String::from).collect()),
+        (
+            |texts| json!({"id": texts[0], "email": texts[1], "note": texts[2]}).to_string().into(),
+            |bytes| str::from_utf8(bytes).unwrap().split('"').skip(3).step_by(4).map(String::from).collect(),
+        ),
+        (|texts| encode(texts, false), |bytes| decode(bytes, false)),
+        (|texts| encode(texts, true), |bytes| decode(bytes, true)),
+    ];
+    let mut minted_some = 0;
+    for seed in 0..1000 {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let id = ["3fa9c2d1", "acme", "8080"][seed as usize % 3];
+        let written: Vec<_> = (0..5).map(|_| text_with_a_contact(rng, id)).collect();
+        let (encode, decode) = formats[seed as usize % 4];
+        let key = if seed % 5 == 0 { written[3].clone() } else { id.into() };
+        let headers = vec![("reply-to-id".into(), Some(written[4].clone().into()))];
+        let template = Record { key: Some(key.into()), value: Some(encode(&written[..3]).into()), headers };
+        let Some(Reminted { record, .. }) = remint(&template, Hints::default(), rng) else { continue };
+        let values = decode(record.value.as_ref().unwrap());
+        assert_eq!(values.len(), 3, "seed {seed}: {record:?} from {template:?}");
+        // In plain text, only the whole is a value.
+        let values = if seed % 4 == 0 { vec![values.join("\n")] } else { values };
+        for text in values.iter().map(String::as_str).chain([text(&record.key), text(&record.headers[0].1)]) {
+            assert_eq!(outsiders(text, &written), [""; 0], "seed {seed}: {text} from {written:?}");
+        }
+        minted_some += 1;
+    }
+    assert!(minted_some > 900, "{minted_some}");
 }

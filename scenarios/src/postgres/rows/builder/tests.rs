@@ -1,7 +1,8 @@
-use rand::SeedableRng;
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
+use crate::mint::outsiders::{outsiders, text_with_a_contact};
 use crate::pass::Rules;
 use crate::postgres::client::table::Table;
 use crate::postgres::model::DatabaseModel;
@@ -24,6 +25,17 @@ fn serial() -> Column {
 
 /// A foreign row for `t`, meant for a test's read with `filter`. In the rehearsal another test ran `history`.
 fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) -> Result<Row, String> {
+    build_with(table, history, template, filter, Deviation::Full, &mut ChaCha8Rng::seed_from_u64(1))
+}
+
+fn build_with(
+    table: &Table,
+    history: &str,
+    template: &[(&str, &str)],
+    filter: &str,
+    deviation: Deviation,
+    rng: &mut ChaCha8Rng,
+) -> Result<Row, String> {
     let mut model = DatabaseModel::default();
     let read = Analysis::of(&format!("SELECT FROM t WHERE {filter}"));
     for (analysis, test) in [(&Analysis::of(history), "other"), (&read, "own")] {
@@ -54,11 +66,11 @@ fn build(table: &Table, history: &str, template: &[(&str, &str)], filter: &str) 
         real: &BTreeMap::new(),
         links: &BTreeMap::new(),
         sort: &[],
-        deviation: Deviation::Full,
+        deviation,
         is_repaired: false,
         needs_lasting_mark: true,
     }
-    .build(&mut ChaCha8Rng::seed_from_u64(1))
+    .build(rng)
 }
 
 fn table(columns: Vec<Column>) -> Table {
@@ -196,4 +208,44 @@ fn a_row_that_may_be_updated_always_carries_a_mark() {
         build(&table, "UPDATE t SET hits = hits + 1", &[("hits", "0")], "true").unwrap().marks,
         ["id".to_string()].into()
     );
+}
+
+#[test]
+fn no_row_names_an_outside_party() {
+    let mut minted_some = 0;
+    for seed in 0..300 {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let written: Vec<_> = (0..4).map(|_| text_with_a_contact(rng, "3fa9c2d1")).collect();
+        let document = serde_json::json!({"id": written[1], "to": [written[2]], "port": 8080}).to_string();
+        let list = format!("{{\"{}\"}}", written[3]);
+        let template =
+            [("target", &*written[0]), ("payload", &document), ("cc", &list), ("ip", "10.1.2.3"), ("port", "8080")];
+        let room = [-1, 4 + written[0].len() as i32][rng.random_range(0..2)];
+        let target = Column { modifier: room, ..column("target", "text") };
+        let others = [("payload", "jsonb"), ("cc", "_text"), ("ip", "inet"), ("port", "int2")];
+        let table = table([target].into_iter().chain(others.map(|(name, kind)| column(name, kind))).collect());
+        let filter = [
+            "true",
+            "target = 'own' AND ip = '10.1.2.3' AND port = 8080 AND payload->>'to' = 'own' AND cc = '{}'",
+            "target LIKE 'own%' AND payload->>'port' = '1'",
+            "target LIKE '%@acme.com'",
+            "target LIKE 'https://%.acme.io/'",
+        ][rng.random_range(0..5)];
+        // What another test asks for too is shared, and the row is made to meet it.
+        let history = format!("SELECT FROM t WHERE {}", if filter.contains("acme") { filter } else { "true" });
+        let deviation = [Deviation::Full, Deviation::Gentle][rng.random_range(0..2)];
+        let row = build_with(&table, &history, &template, filter, deviation, rng).unwrap();
+        let written = [&written[..], &["10.1.2.3".into()]].concat();
+        for (name, cell) in &row.cells {
+            let Cell::Text(value) = cell else { continue };
+            let texts = if name == "payload" || name == "cc" { value.split('"').collect() } else { vec![&**value] };
+            for text in texts {
+                assert_eq!(outsiders(text, &written), [""; 0], "seed {seed}: {value} from {written:?}");
+            }
+        }
+        assert_eq!(row.cells["port"], text("8080"));
+        assert!(matches!(&row.cells["payload"], Cell::Text(document) if document.contains("8080")), "seed {seed}");
+        minted_some += usize::from(row.cells["target"] != text(&written[0]));
+    }
+    assert!(minted_some > 150, "{minted_some}");
 }
