@@ -8,7 +8,7 @@ pub use crate::pass::{
     NeighbourLog, Reach, RecordDelivery, ResourceKind, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, SleepEvent,
     SleepPlan, SleepSite, without_rejected_value,
 };
-pub use crate::postgres::client::routing::{Routing, RoutingTap, Sightings};
+pub use crate::postgres::client::routing::{Routing, RoutingTap, Sightings, Touched};
 pub use crate::stage::kafka::KafkaPass;
 pub use crate::stage::postgres::PostgresPass;
 pub use crate::stage::started::StartedPostgresPass;

@@ -136,7 +136,7 @@ fn a_new_test_gets_a_copy_of_its_own_database_and_may_not_bypass_the_proxy() {
         def is_few";
     let cotenant = edited(cotenant, "test_it.py", "def is_few", new);
     cotenant.run("check --only test_other", &["pytest"]).exits(0).on_copies();
-    assert_eq!(other.sql("SELECT count(*) FROM notes"), "1");
+    assert_eq!(other.sql("SELECT count(*) FROM notes"), "0");
 
     cotenant.commit_all();
     let new =

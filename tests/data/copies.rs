@@ -231,11 +231,15 @@ fn databases_that_the_suite_makes_and_drops_beside_its_own_do_not_cost_the_copie
 }
 
 #[test]
-fn no_foreign_row_goes_into_a_database_that_was_left_without_a_copy() {
+fn a_database_whose_name_only_looked_new_in_each_run_is_copied_too() {
     let server = Postgres::start();
     let script = format!(
         r#"sql "TABLE notes"; createdb run_20261226 2>/dev/null && psql -Xq run_20261226 -c "{NOTES}"
         [ "$(psql -XAt run_20261226 -c "SELECT count(*) FROM notes")" = 0 ]"#
     );
-    Cotenant::on(&server.database(NOTES)).shell("check", &script).exits(0).on_copies().says("has no copy");
+    Cotenant::on(&server.database(NOTES)).shell("check", &script).exits(1).on_copies();
+    assert_eq!(
+        Database { server: &server, name: "run_20261226".into() }.sql("SELECT is_called FROM notes_id_seq"),
+        "f"
+    );
 }

@@ -33,13 +33,32 @@ fn on_a_signal() {
 
 #[test]
 fn after_kill_9_by_clean_or_the_next_check() {
-    let database = Database::new(NOTES);
+    // `clean` drops whatever is abandoned on its server.
+    let server = Postgres::start();
+    let database = server.database(NOTES);
     let cotenant = killed_in_a_pass(&database);
     cotenant.run("doctor", &[]).exits(3).says("may have left 2 databases");
     cotenant.run("clean", &[]).exits(0).says("dropped 2 databases");
     assert_eq!(database.copies(), [""; 0]);
     killed_in_a_pass(&database).shell("check", COUNTS_ALL_NOTES).exits(1).says("dropped 2 databases").on_copies();
     assert_eq!(database.copies(), [""; 0]);
+}
+
+#[test]
+fn by_the_servers_own_records_when_the_workspace_is_gone_but_never_those_of_a_running_check() {
+    let server = Postgres::start();
+    let (database, busy) = (server.database(NOTES), server.database(NOTES));
+    let working = Cotenant::on(&busy);
+    let running = in_a_pass(&working);
+    drop(killed_in_a_pass(&database));
+    let cotenant = Cotenant::on(&database);
+    cotenant.run("doctor", &[]).exits(3).says("may have left 2 databases");
+    cotenant.run("clean", &[]).exits(0).says("dropped 2 databases");
+    drop(killed_in_a_pass(&database));
+    cotenant.shell("check", COUNTS_ALL_NOTES).exits(1).says("dropped 2 databases");
+    assert_eq!((database.copies().len(), busy.copies().len()), (0, 2));
+    running.signal("TERM");
+    running.finish().exits(143);
 }
 
 #[test]
@@ -61,7 +80,8 @@ fn after_kill_9_while_the_server_is_still_copying() {
 
 #[test]
 fn never_a_database_that_only_has_a_copys_name() {
-    let database = Database::new(NOTES);
+    let server = Postgres::start();
+    let database = server.database(NOTES);
     let cotenant = killed_in_a_pass(&database);
     let (taken, alike) = (database.copies().remove(0), format!("{0}_cotenant_0123456789_{0}", database.name));
     for statement in [format!("DROP DATABASE {taken} WITH (FORCE)"), format!("CREATE DATABASE {taken}")] {

@@ -65,7 +65,7 @@ fn a_teardown_that_drops_the_database_after_a_failure_does_not_hide_the_failure(
 }
 
 /// It answers each line of its input on one connection.
-fn service(url: &str, first: &str) -> Keeper {
+pub fn service(url: &str, first: &str) -> Keeper {
     Keeper::start(r#"{ echo "$2; SELECT 'ready';"; cat; } | psql -XAtq "$1""#, &[url.into(), first.into()]).0
 }
 

@@ -59,6 +59,19 @@ impl Postgres {
         Self { port, socket_directory, _keeper: keeper }
     }
 
+    /// Its roles with their passwords, memberships and settings, its databases with theirs, and its own settings.
+    pub fn shared_state(&self) -> Vec<String> {
+        let postgres = Database { server: self, name: "postgres".into() };
+        let state = postgres.sql(
+            "SELECT (to_jsonb(r) - 'oid')::text FROM pg_authid r
+            UNION ALL SELECT concat_ws(' ', roleid::regrole, member::regrole, admin_option) FROM pg_auth_members
+            UNION ALL SELECT concat_ws(' ', datname, datdba::regrole, datconnlimit, datacl) FROM pg_database
+            UNION ALL SELECT concat_ws(' ', setdatabase, setrole::regrole, setconfig) FROM pg_db_role_setting
+            UNION ALL SELECT name || setting FROM pg_file_settings ORDER BY 1",
+        );
+        state.lines().map(String::from).collect()
+    }
+
     pub fn database(&self, schema: &str) -> Database<'_> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let database = Database { server: self, name: format!("db{}", MADE.fetch_add(1, Ordering::Relaxed)) };

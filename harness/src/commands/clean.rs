@@ -1,4 +1,4 @@
-//! `cotenant clean`: removes what a killed cotenant left, by its ledger and its list of copies.
+//! `cotenant clean`: removes what a killed cotenant left, by its ledger, its list of copies and the server's own records.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use crate::support::environment::Environment;
 use crate::support::error::{Exit, Failure};
 use crate::support::progress;
 use crate::support::secrets::Secrets;
-use crate::support::text::show;
+use crate::support::text::{printable, show};
 use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 use crate::trial::out_dir::OutDir;
@@ -23,26 +23,32 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
     {
         show(&format!("Removed {directories} of its temporary directories.\n"));
     }
-    if leftovers(&out)? == (0, 0) {
-        show(&format!(
-            "{} lists no foreign rows, and no copies.\n",
-            crate::support::text::printable(&out.to_string_lossy())
-        ));
-        return Ok(Exit::Clean);
-    }
+    let is_listed = leftovers(&out)? != (0, 0);
     // With no scenario, no permission to write is asked for: it was given when the rows were inserted.
     let options = Options { scenario: vec!["none".into()], ..options };
-    let mut context = Context::open(Settings {
-        kafka: vec![],
-        setup: None,
-        network: Default::default(),
-        listens: Default::default(),
-        ..Settings::merge(options, config, vec![], Environment::current())?
-    })?;
-    let opened = Lab::with(&mut context, async |_| Ok(())).await;
-    opened.map_err(|failure| failure.masked(&context.secrets))?;
+    let cleaned = async {
+        let mut settings = Settings::merge(options, config, vec![], Environment::current())?;
+        settings.postgres.retain(|source| source.real().is_some());
+        let (network, listens) = Default::default();
+        let mut context = Context::open(Settings { kafka: vec![], setup: None, network, listens, ..settings })?;
+        let opened = Lab::with(&mut context, async |_| Ok(())).await;
+        opened.map_err(|failure| failure.masked(&context.secrets)).map(|()| context)
+    };
+    let cleaned = cleaned.await;
+    if !is_listed {
+        show(&format!("{} lists no foreign rows, and no copies.\n", printable(&out.to_string_lossy())));
+    }
+    let context = match cleaned {
+        Err(failure @ (Failure::Usage(_) | Failure::Blocked(_))) if !is_listed => {
+            progress::line("not asked", &format!("no server was asked for its own records of copies: {failure}"));
+            return Ok(Exit::Clean);
+        }
+        cleaned => cleaned?,
+    };
     let cleanup = &context.totals.receipt;
-    show(&format!("Foreign rows: {}.\n", crate::report::receipt(cleanup)));
+    if is_listed {
+        show(&format!("Foreign rows: {}.\n", crate::report::receipt(cleanup)));
+    }
     warn_of(&context.totals, &context.secrets);
     Ok(if cleanup.left_behind.is_empty() { Exit::Clean } else { Exit::Blocked })
 }

@@ -52,6 +52,27 @@ impl Checklist {
         }
     }
 
+    /// Returns how many abandoned copies there are of the server's own database, and tells of any others.
+    async fn copies_on(&mut self, server: &Postgres, settings: &Settings) -> usize {
+        let orphans = match ServerCopies::new(server, settings).orphans().await {
+            Ok(orphans) => orphans,
+            Err(failure) => {
+                self.note("copies", Err(failure));
+                return 0;
+            }
+        };
+        let own = orphans.abandoned.iter().filter(|(_, home)| *home == server.route.address.database).count();
+        if let others @ 1.. = orphans.abandoned.len() - own {
+            let others = count(others, "database");
+            self.warn("copies", &format!("checks of other databases left {others} here, which `cotenant clean` drops"));
+        }
+        if !orphans.unproven.is_empty() {
+            let names = orphans.unproven.join(", ");
+            self.warn("copies", &format!("no record shows whose these are, so cotenant never drops them: {names}"));
+        }
+        own
+    }
+
     fn show(&self, mark: &str, what: &str, text: &str) {
         show(&format!("{mark:<7}{what:<10}{}\n", printable_lines(&self.secrets.mask(text))));
     }
@@ -89,6 +110,7 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
         );
     }
     let listeners = ListenerFactory::new(&settings, scratch.directory(), None)?;
+    let mut abandoned = 0;
     if may_connect && settings.network.attach.is_none() {
         for (number, source) in settings.postgres.iter().enumerate() {
             match Postgres::start(source, number, &listeners, &unused).await {
@@ -96,6 +118,7 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
                     checklist.note("postgres", Ok(format!("{} at {}", server.version, server.route.address.endpoint)));
                     checklist.note("isolation", isolation(&server, &settings).await);
                     checklist.note("neighbour", rights(&server).await);
+                    abandoned += checklist.copies_on(&server, &settings).await;
                 }
                 Err(failure) => checklist.absent("postgres", source, failure),
             }
@@ -113,7 +136,7 @@ pub async fn doctor(options: Options, command: Vec<String>) -> Result<Exit, Fail
             (found, runner) => checklist.note("runner", found.map(|()| runner.unwrap_or_default())),
         }
     }
-    checklist.note("leftovers", leftovers(&settings));
+    checklist.note("leftovers", leftovers(&settings, abandoned));
     Ok(if checklist.problems == 0 { Exit::Clean } else { Exit::Blocked })
 }
 
@@ -155,8 +178,10 @@ fn runner_of(settings: &Settings) -> Result<String, String> {
     }
 }
 
-fn leftovers(settings: &Settings) -> Result<String, Failure> {
-    let left = match clean::leftovers(&settings.out)? {
+/// The server's records may show copies that the output directory does not list.
+fn leftovers(settings: &Settings, abandoned: usize) -> Result<String, Failure> {
+    let (rows, listed) = clean::leftovers(&settings.out)?;
+    let left = match (rows, listed.max(abandoned)) {
         (0, 0) => return Ok("none".into()),
         (rows, 0) => count(rows, "foreign row"),
         (0, copies) => count(copies, "database"),

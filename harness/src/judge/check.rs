@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cotenant_scenarios::internal::ScenarioId;
+use cotenant_scenarios::internal::{FindingId, ScenarioId};
 use sha2::{Digest, Sha256};
 
 use super::pass::Judged;
@@ -25,7 +25,21 @@ const WORTH_AN_ESTIMATE: Duration = Duration::from_secs(5);
 
 /// With a `change`, only the tests that it touches are judged.
 pub async fn judge(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<CommandResult, Failure> {
-    let Selection { rehearsal, chosen, is_partial_shard } = selection::rehearse(lab, change).await?;
+    let selection = selection::rehearse(lab, change, true).await?;
+    let result = judge_selection(lab, selection, change).await?;
+    // The tests that a partial rehearsal left out may be the ones that clean up.
+    if !lab.rehearsal.is_extended || result.findings.iter().all(|finding| finding.kind != FindingId::LEFTOVERS) {
+        return Ok(result);
+    }
+    let selection = selection::rehearse(lab, change, false).await?;
+    judge_selection(lab, selection, change).await
+}
+
+async fn judge_selection(
+    lab: &mut Lab<'_>,
+    Selection { rehearsal, chosen, is_partial_shard }: Selection,
+    change: Option<&Change>,
+) -> Result<CommandResult, Failure> {
     let shard = lab.context.settings.shard.filter(|_| !is_partial_shard);
     let is_wanted = |test: &str| {
         // A finding may be in the name of a claim, a fixture or the whole command.
@@ -155,6 +169,7 @@ pub async fn judge_tests(
         .or_else(|| (!was_exercised).then(|| NO_INJECTION.into()));
     let mut tests: Vec<_> = tests.into_values().collect();
     coverage::describe(&mut tests, rehearsal, &lab.context.totals);
+    let reason = reason.or_else(|| inconclusive::about_verdicts(&tests));
     let not_run = if rehearsal.journal.traffic > 0 { coverage::not_run(lab, &ran) } else { vec![] };
     let verdict = Overall::of(&findings, &reason);
     Ok(CommandResult { verdict, reason, tests, findings, not_run, ..CommandResult::default() })

@@ -26,25 +26,40 @@ pub fn describe(tests: &mut [TestReport], trial: &Trial, totals: &RunTotals) {
             None if is_only_test => trial.usage_report.visits.keys().cloned().collect(),
             None => vec![],
         };
+        if test.verdict == Verdict::Survived
+            && let Some(table) = skipped_table(test, trial, totals)
+        {
+            test.verdict = Verdict::NotExercised;
+            test.reason = left_alone(table, totals);
+        }
         if test.verdict == Verdict::NotExercised && test.reason.is_none() {
             test.reason = Some(why_not_exercised(test, totals));
         }
     }
 }
 
+/// A table that the test read, and that never got the foreign rows which were due for it.
+fn skipped_table<'a>(test: &TestReport, trial: &Trial, totals: &'a RunTotals) -> Option<&'a Resource> {
+    let has_had_rows =
+        |table: &Resource| test.injected.iter().any(|it| it.resource == *table && it.scenario.adds_data());
+    let mut skipped = totals.unserved.iter().filter(|(tests, _)| trial.concerns(&test.name, tests));
+    skipped.find(|(_, table)| !has_had_rows(table)).map(|(_, table)| table)
+}
+
+fn left_alone(resource: &Resource, totals: &RunTotals) -> Option<String> {
+    let skip = || totals.skips.keys().find(|skip| skip.resource == *resource).map(|skip| &skip.reason);
+    let reason = totals.spared.get(resource).or_else(skip)?;
+    Some(format!("{resource} was left alone: {}", without_rejected_value(reason)))
+}
+
 fn why_not_exercised(test: &TestReport, totals: &RunTotals) -> String {
-    let left_alone = |resource: &Resource| {
-        let skip = || totals.skips.keys().find(|skip| skip.resource == *resource).map(|skip| &skip.reason);
-        let reason = totals.spared.get(resource).or_else(skip)?;
-        Some(format!("{resource} was left alone: {}", without_rejected_value(reason)))
-    };
     if test.was_skipped {
         "its runner skipped it".into()
     } else if test.reached.as_ref().is_some_and(Vec::is_empty) {
         "it sent nothing through the proxy".into()
     } else if test.trials == 0 && !test.used.is_empty() {
         "it did not run beside a neighbour, or had nothing to hold".into()
-    } else if let Some(reason) = test.used.iter().find_map(left_alone) {
+    } else if let Some(reason) = test.used.iter().find_map(|resource| left_alone(resource, totals)) {
         reason
     } else if test.used.is_empty() {
         "it uses no shared table or topic, and nothing that it waits for could be held".into()

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::no_traffic;
+use super::verdict::HINDERED;
+use crate::report::{TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::support::text::{count, last_lines};
 use crate::trial::Trial;
@@ -71,4 +73,13 @@ pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
 pub fn about_cut(lab: &Lab<'_>) -> Option<String> {
     let why = lab.context.totals.cut_short.as_ref()?;
     Some(format!("The check was cut short: {why}. Its findings are confirmed, and there may be more."))
+}
+
+/// Why the check proves nothing, if something was injected and still no test has a verdict of its own.
+pub fn about_verdicts(tests: &[TestReport]) -> Option<String> {
+    let is_hindered = |test: &TestReport| test.reason.as_deref() == Some(HINDERED);
+    let mut injected = tests.iter().filter(|test| test.injections > 0).peekable();
+    (injected.peek().is_some() && injected.all(|test| test.verdict == Verdict::NotExercised || is_hindered(test))).then(|| {
+        "No test could be judged: each reads a table that was skipped, or cotenant got in its way. The report says why.".into()
+    })
 }

@@ -13,6 +13,7 @@ use crate::runner::{Fixture, Outcome, TestResult};
 use crate::trial::Trial;
 
 pub const TRIALS: u32 = 3;
+pub const HINDERED: &str = "cotenant got in its way, as a note says";
 
 /// The evidence about a test that passed the rehearsal.
 #[derive(Clone, Debug, Default)]
@@ -213,7 +214,7 @@ impl TestEvidence {
         } else if self.failed_placebo {
             (Verdict::Unstable, "it fails over the neighbour's connection or delays, even when nothing is added")
         } else if self.was_stopped {
-            (Verdict::Unstable, "cotenant got in its way, as a note says")
+            (Verdict::Unstable, HINDERED)
         } else if !fails_quietly && self.reading().is_some_and(has_waited) {
             (Verdict::Survived, "it waited, and only ran out of time")
         } else if self.is_erratic() || self.has_erratic_controls {

@@ -41,6 +41,21 @@ pub fn activity(pid: i32, thread: Option<i32>) -> Activity {
     Activity { is_running: is_running(pid), cpu: TICK * ticks }
 }
 
+/// A name that two processes share only if they see the same process ids.
+pub fn machine() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    format!("{} {} {}", host.display(), boot.trim(), namespace.display())
+}
+
+/// Whether the process exists and has not ended. In doubt it does.
+pub fn is_alive(pid: u32) -> bool {
+    let Some(process) = pid.try_into().ok().and_then(rustix::process::Pid::from_raw) else { return true };
+    rustix::process::test_kill_process(process) != Err(rustix::io::Errno::SRCH)
+        && !fields(Path::new(&format!("/proc/{pid}"))).starts_with('Z')
+}
+
 pub fn is_running(pid: i32) -> bool {
     entries(&format!("/proc/{pid}/task")).any(|thread| fields(&thread.path()).starts_with(['R', 'D']))
 }

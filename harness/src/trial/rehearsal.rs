@@ -49,7 +49,7 @@ pub struct Rehearsal {
     outside_tests: Option<Duration>,
     /// This command has rehearsed only some of the tests.
     #[serde(skip)]
-    is_extended: bool,
+    pub is_extended: bool,
 }
 
 /// What was rehearsed.
@@ -126,13 +126,14 @@ impl Rehearsal {
 
     /// Whether the suite, if not the tests that were last rehearsed, is known to pass and to send all its traffic that way.
     pub fn reaches_the_proxy(&self) -> bool {
-        let is_bypassed = self.copyable.values().any(|it| matches!(it, Err(Obstacle::ReachedPastProxy { .. })));
+        let is_bypassed =
+            self.copyable.values().any(|it| matches!(it.databases, Err(Obstacle::ReachedPastProxy { .. })));
         (self.is_extended || self.subject.is_some()) && !is_bypassed
     }
 
     /// A copy is made only if nothing connected past the proxy.
     pub fn rules_out_a_bypass(&self) -> bool {
-        self.models.postgres.keys().all(|server| self.copyable.get(server).is_some_and(Result::is_ok))
+        self.models.postgres.keys().all(|server| self.copyable.get(server).is_some_and(|it| it.databases.is_ok()))
     }
 
     pub fn exit_timeout(&self) -> Option<Duration> {

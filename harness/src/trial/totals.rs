@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cotenant_scenarios::{Journal, Latencies, Leak, Records, Resource, RowCleanup, Skip, TraceEventKind};
+use cotenant_scenarios::{Journal, Latencies, Leak, Records, Resource, RowCleanup, Skip, Tests, TraceEventKind};
 
 use crate::report::{Latency, RunRecord, ServerReport, Time};
 use crate::support::error::Failure;
@@ -16,6 +16,8 @@ pub struct RunTotals {
     runs_started: Arc<AtomicUsize>,
     pub spared: BTreeMap<Resource, String>,
     pub skips: BTreeMap<Skip, u64>,
+    /// See [`Journal::unserved`].
+    pub unserved: BTreeSet<(Tests, Resource)>,
     pub warnings: BTreeSet<String>,
     pub receipt: RowCleanup,
     /// The lines of `receipt.left_behind` that no later clean-up will report again.
@@ -53,6 +55,7 @@ impl RunTotals {
     /// Adds the totals of a job that has ended.
     pub fn absorb(&mut self, job: Self) {
         self.runs.extend(job.runs);
+        self.unserved.extend(job.unserved);
         self.with_foreign_data.extend(job.with_foreign_data);
         self.add_remarks(job.spared, job.skips, job.warnings);
         // No later clean-up knows of a job's rows.
@@ -97,6 +100,7 @@ impl RunTotals {
 
     pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
         self.runs.push(run);
+        self.unserved.extend(journal.unserved.iter().cloned());
         let adding_data = journal.injected.iter().filter(|(_, injections)| injections.scenario.adds_data());
         self.with_foreign_data.extend(adding_data.map(|((_, resource, _), _)| resource.clone()));
         self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);

@@ -266,6 +266,8 @@ impl Relay {
             let messages = {
                 let mut state = self.state.lock();
                 match &question.query {
+                    // An earlier question has failed the client's batch, and the server would never answer this one.
+                    query if state.session.is_discarding() && !matches!(query, Query::Cut { .. }) => continue,
                     Query::EndOfBatch => state.session.end_batch(),
                     Query::Substitute(sql, held) if held.bind.is_empty() => {
                         substitute = Some(Substitute::Query(sql.clone()));

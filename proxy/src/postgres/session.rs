@@ -143,6 +143,10 @@ impl Session {
         (self.in_batch, self.has_bound) = (false, false);
     }
 
+    pub fn is_discarding(&self) -> bool {
+        self.discarding
+    }
+
     /// An error that the session did not see has put the server in its discarding state.
     pub fn batch_failed(&mut self) {
         self.discarding = true;

@@ -62,6 +62,13 @@ impl SideChannel {
         self.send(Query::Failing(sql)).await;
     }
 
+    /// Fails the held statement for lack of a right, and leaves the connection open.
+    pub async fn forbid(&self, reason: &'static str) {
+        let reason = reason.replace('\'', "''");
+        self.send(Query::Failing(format!("DO $$ BEGIN RAISE 'cotenant: {reason}' USING ERRCODE = '42501'; END $$")))
+            .await;
+    }
+
     /// Drops the connection without a word. The server first runs the held statement if `is_applied`.
     pub async fn cut(&self, is_applied: bool) {
         self.send(Query::Cut { is_applied }).await;

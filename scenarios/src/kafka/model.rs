@@ -129,6 +129,10 @@ impl Model {
         !self.spreaders.is_empty()
     }
 
+    pub fn has_left_records(&self) -> bool {
+        self.topics.values().any(|topic| topic.produced > 0 && !topic.is_deleted)
+    }
+
     pub fn uses_a_standing_topic(&self) -> bool {
         self.topics.values().any(|topic| !topic.is_deleted)
     }

@@ -45,7 +45,7 @@ impl ResourceKind {
 }
 
 impl Resource {
-    pub(crate) fn of(kind: ResourceKind, name: &str) -> Self {
+    pub fn of(kind: ResourceKind, name: &str) -> Self {
         Self(format!("{}:{name}", kind.name()))
     }
 

@@ -9,6 +9,7 @@
 
 pub(crate) mod cleanup;
 pub(crate) mod client;
+pub(crate) mod guard;
 pub(crate) mod hooks;
 pub(crate) mod model;
 pub(crate) mod neighbour;
@@ -17,7 +18,7 @@ pub(crate) mod rows;
 pub(crate) mod sql;
 
 pub use client::ledger::{Entry, Ledger};
-pub use client::server::{Cause, Connection, DbError, Server, quote};
+pub use client::server::{Cause, Connection, DbError, Server, literal, quote};
 pub use client::server_state::ServerState;
 pub(crate) use model::DatabaseModel;
 pub use model::Model;

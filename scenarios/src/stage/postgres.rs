@@ -12,6 +12,7 @@ use crate::postgres::cleanup::sweep::{self, Patience, Swept, sweep};
 use crate::postgres::client::ledger::Ledger;
 use crate::postgres::client::server::{DbError, Server};
 use crate::postgres::client::snapshot::{CatalogSnapshot, SnapshotConnection};
+use crate::postgres::guard::Guard;
 use crate::postgres::model::Model;
 use crate::postgres::neighbour::Neighbour;
 use crate::postgres::observe::leaks;
@@ -42,21 +43,25 @@ impl ServerState {
         // statistics by then.
         let row_counts =
             if pass.counts_rows { RowCounts::take(&snapshot_connection, &pass.rules, None).await } else { None };
-        let is_used = |database: &str| rehearsed.databases.contains_key(database);
-        let snapshot =
-            CatalogSnapshot::take(self, &mut snapshot_connection, is_used, pass.row_scenario().is_some()).await?;
+        let is_used =
+            |database: &str| rehearsed.databases.contains_key(database) || self.routing().copies.contains_key(database);
+        let looks_for_rows = pass.row_scenario().is_some() || !self.routing().with_older_rows.is_empty();
+        let snapshot = CatalogSnapshot::take(self, &mut snapshot_connection, is_used, looks_for_rows).await?;
         let tables = snapshot.databases.values().flatten().flat_map(|database| database.tables.values());
         self.analyses.lock().learn(tables.map(|table| &table.bare_name));
+        if let Some(database) = snapshot.databases.values().flatten().next() {
+            self.routing().first_xid.get_or_insert(database.next_xid);
+        }
+        let model = first_model(pass, rehearsed);
+        let rehearsed = &rehearsed.for_databases_of(&snapshot);
         let snapshot = Arc::new(snapshot);
-        let neighbour = pass
-            .row_scenario()
-            .map(|scenario| Neighbour::new(scenario, self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone()));
+        let guard = Guard::new(self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone());
+        let neighbour = pass.row_scenario().map(|scenario| Neighbour::new(scenario, guard.clone()));
         let disposable = Disposable { state: self.clone(), at_start: Some(snapshot.clone()) };
         let scenarios =
             PostgresStart { pass, state: self, rehearsed, neighbour: neighbour.as_ref(), disposable }.scenarios();
         let namesakes = if pass.is_quiet() { Namesakes::of(&snapshot) } else { Namesakes::default() };
-        let model = first_model(pass, rehearsed);
-        let recorder = Recorder::new(self.clone(), pass.clone(), rehearsed.clone(), scenarios, namesakes, model);
+        let recorder = Recorder::new(guard, scenarios, namesakes, model);
         Ok(PostgresPass { state: self.clone(), pass: pass.clone(), recorder, snapshot, row_counts, neighbour })
     }
 }

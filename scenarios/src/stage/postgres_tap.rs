@@ -15,6 +15,7 @@ use crate::pass::trace::{TraceEvent, TraceEventKind};
 use crate::pass::{ActivePass, Experiment, ServerKind};
 use crate::postgres::ServerState;
 use crate::postgres::client::routing::RoutedSession;
+use crate::postgres::guard::Guard;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::model::Model;
 use crate::postgres::model::constants::Writers;
@@ -40,6 +41,7 @@ pub struct Recorder {
     pub log: Mutex<UsageLog>,
     pub connections: Mutex<Connections>,
     namesakes: Namesakes,
+    guard: Arc<Guard>,
     state: Arc<ServerState>,
     rehearsed: Arc<Model>,
     pass: Arc<ActivePass>,
@@ -48,9 +50,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(
-        state: Arc<ServerState>,
-        pass: Arc<ActivePass>,
-        rehearsed: Arc<Model>,
+        guard: Arc<Guard>,
         scenarios: Vec<Box<dyn PostgresScenario>>,
         namesakes: Namesakes,
         model: Arc<Mutex<Model>>,
@@ -62,9 +62,10 @@ impl Recorder {
             log: Mutex::default(),
             connections: Mutex::default(),
             namesakes,
-            state,
-            rehearsed,
-            pass,
+            state: guard.state.clone(),
+            rehearsed: guard.rehearsed.clone(),
+            pass: guard.pass.clone(),
+            guard,
             scenarios,
         })
     }
@@ -181,6 +182,8 @@ impl Session {
             &observed.tests,
         );
         self.transaction.record(observed, rows);
+        self.routed.succeeded(analysis);
+        self.recorder.guard.succeeded(observed);
         self.recorder.scenarios.iter().for_each(|scenario| scenario.succeeded(observed, rows));
         if self.recorder.pass.is_quiet() {
             let mut model = self.recorder.model.lock();
@@ -208,6 +211,8 @@ impl Session {
         let pass = &self.recorder.pass;
         self.recorder.connections.lock().used(self.client.peer.id, &self.client.database, &observed.tests);
         if pass.is_quiet() {
+            // A test may expect its statement to fail, and a later run must be allowed to send it too.
+            self.recorder.model.lock().database(&self.client.database).acts.record(observed);
             let actor = pass.actor(&self.client.peer, &observed.tests);
             self.recorder.log.lock().record(&mut self.pending, observed, &actor, rows);
         }
@@ -323,6 +328,7 @@ impl SessionTap for Session {
             Action::Forward => self.meanings.look_up(&observed.analysis).into(),
             other => other,
         };
+        let guarding = self.recorder.guard.decide(&observed);
         let stall = self.timing.gate(&observed, statement.number);
         let stall = stall.map(|stall| {
             let mut cancellation =
@@ -336,11 +342,12 @@ impl SessionTap for Session {
         if self.asked.len() < LONGEST_PIPELINE {
             self.asked.push_back((statement.number, Instant::now()));
         }
-        match (stall, action) {
-            (Some(stall), _) => Action::Hold(Box::new(|_| Box::pin(stall))),
-            (None, Action::Hold(hold)) => Action::Hold(counted_as_held(hold, pass.clone())),
-            (None, other) => other,
-        }
+        let counted = |action| match action {
+            Action::Hold(hold) => Action::Hold(counted_as_held(hold, pass.clone())),
+            other => other,
+        };
+        let action = stall.map_or_else(|| counted(action), |stall| Action::Hold(Box::new(|_| Box::pin(stall))));
+        one_after_another(action, counted(guarding))
     }
 
     /// For a tap that wraps this one and knows only `gate`.
@@ -349,7 +356,9 @@ impl SessionTap for Session {
     }
 
     fn decide_unread(&mut self, sql: &[u8]) -> Action {
-        self.routed.screen_unread(sql).map_or(Action::Forward, |reason| self.refuse(reason))
+        let reason = self.routed.screen_unread(sql);
+        let reason = reason.or_else(|| self.recorder.guard.screen_unread(&self.client.database, sql));
+        reason.map_or(Action::Forward, |reason| self.refuse(reason))
     }
 
     fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>> {
@@ -373,7 +382,7 @@ impl SessionTap for Session {
 
     fn only_watches(&self) -> bool {
         let Recorder { pass, state, scenarios, .. } = &*self.recorder;
-        pass.is_quiet() && scenarios.is_empty() && state.routing().guarded.is_empty() && self.meanings.are_all_plain()
+        pass.is_quiet() && scenarios.is_empty() && !state.routing().is_guarded && self.meanings.are_all_plain()
     }
 
     fn may_reorder(&self) -> bool {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::postgres_tap::{Recorder, RecorderTap, first_model};
 use crate::catalog::{Disposable, PostgresStart};
 use crate::pass::{ActivePass, UsageReport};
+use crate::postgres::guard::Guard;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::neighbour::Neighbour;
 use crate::postgres::observe::started::{StartedLog, StartedObserver};
@@ -65,10 +66,9 @@ impl StartedPostgresPass {
     pub fn add(&self, server: Server, may_write: bool) -> Arc<dyn Tap> {
         let Self { pass, rehearsed, .. } = self;
         let state = ServerState::started(server);
-        let neighbour = pass
-            .row_scenario()
-            .filter(|_| may_write)
-            .map(|scenario| Neighbour::new(scenario, state.clone(), pass.clone(), rehearsed.clone(), Arc::default()));
+        let guard = Guard::new(state.clone(), pass.clone(), rehearsed.clone(), Arc::default());
+        let neighbour =
+            pass.row_scenario().filter(|_| may_write).map(|scenario| Neighbour::new(scenario, guard.clone()));
         let disposable = Disposable { state: state.clone(), at_start: may_write.then(Arc::default) };
         let mut scenarios =
             PostgresStart { pass, state: &state, rehearsed, neighbour: neighbour.as_ref(), disposable }.scenarios();
@@ -82,8 +82,7 @@ impl StartedPostgresPass {
             let (read, changing) = Default::default();
             scenarios.push(Box::new(StartedObserver { number, state, log, read, changing }));
         }
-        let recorder =
-            Recorder::new(state, pass.clone(), rehearsed.clone(), scenarios, Default::default(), self.model.clone());
+        let recorder = Recorder::new(guard, scenarios, Default::default(), self.model.clone());
         recorders.push(recorder.clone());
         Arc::new(RecorderTap(recorder))
     }

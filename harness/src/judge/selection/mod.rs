@@ -31,12 +31,12 @@ pub struct Selection {
     pub is_partial_shard: bool,
 }
 
-/// If the whole suite's rehearsal is saved, only the tests to judge and new ones are rehearsed, and the saved one is
-/// brought up to date.
-pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Selection, Failure> {
+/// If the whole suite's rehearsal is saved and `may_recall` is set, only the tests to judge and new ones are rehearsed,
+/// and the saved one is brought up to date.
+pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>, may_recall: bool) -> Result<Selection, Failure> {
     let globs = lab.context.settings.scope.only.clone();
     if change.is_none() && globs.is_empty() {
-        return match rehearse_shard(lab).await? {
+        return match if may_recall { rehearse_shard(lab).await? } else { None } {
             Some(selection) => Ok(selection),
             None => Ok(Selection { rehearsal: lab.rehearse().await?, chosen: None, is_partial_shard: false }),
         };
@@ -49,30 +49,15 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Sele
         chosen.retain(is_named);
         chosen
     };
-    let names_in = |trial: &Trial| {
-        Vec::from_iter(trial.results.iter().filter(|(_, it)| !it.is_container).map(|(name, _)| name.clone()))
+    let part = match may_recall.then(|| lab.recall()).flatten() {
+        Some(()) => rehearse_chosen(lab, sources.as_ref(), choose, is_named).await?,
+        None => None,
     };
-    let (rehearsal, mut chosen) = match lab.recall().map(|()| lab.rehearsal.order.clone()) {
+    let (rehearsal, mut chosen) = match part {
+        Some(part) => part,
         None => {
             let rehearsal = lab.rehearse().await?;
             let chosen = choose(&names_in(&rehearsal), true);
-            (rehearsal, chosen)
-        }
-        Some(known) => {
-            let mut files = HashMap::new();
-            let gone = known.iter().filter(|test| is_gone(test, sources.as_ref(), &mut files)).cloned();
-            let mut due = choose(&known, false);
-            let mut rehearsal = lab.rehearse_part(&gone.chain(due.iter().cloned()).collect()).await?;
-            let known: BTreeSet<_> = known.iter().collect();
-            due.extend(names_in(&rehearsal).into_iter().filter(|test| !known.contains(test) && is_named(test)));
-            // Only now are the names of the new tests known. One that the source does not show may be in the file already.
-            let mut left_out = choose(&lab.rehearsal.order, true);
-            left_out.retain(|test| !rehearsal.results.contains_key(test));
-            if !left_out.is_empty() && rehearsal.succeeded {
-                due.extend(left_out);
-                rehearsal = lab.rehearse_part(&due).await?;
-            }
-            let chosen = names_in(&rehearsal).into_iter().filter(|test| due.contains(test)).collect();
             (rehearsal, chosen)
         }
     };
@@ -90,16 +75,50 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Sele
     Ok(Selection { rehearsal, chosen: Some(chosen), is_partial_shard: false })
 }
 
+fn names_in(trial: &Trial) -> Vec<String> {
+    trial.results.iter().filter(|(_, it)| !it.is_container).map(|(name, _)| name.clone()).collect()
+}
+
+/// Rehearses the tests that `choose` picks and the new ones, and returns those to judge. `None` if it takes the whole
+/// suite.
+async fn rehearse_chosen(
+    lab: &mut Lab<'_>,
+    sources: Option<&Sources<'_>>,
+    choose: impl Fn(&[String], bool) -> BTreeSet<String>,
+    is_named: impl Fn(&String) -> bool,
+) -> Result<Option<(Trial, BTreeSet<String>)>, Failure> {
+    let known = lab.rehearsal.order.clone();
+    let mut files = HashMap::new();
+    let gone = known.iter().filter(|test| is_gone(test, sources, &mut files)).cloned();
+    let mut due = choose(&known, false);
+    let Some(mut rehearsal) = lab.rehearse_part(&gone.chain(due.iter().cloned()).collect()).await? else {
+        return Ok(None);
+    };
+    let known: BTreeSet<_> = known.iter().collect();
+    due.extend(names_in(&rehearsal).into_iter().filter(|test| !known.contains(test) && is_named(test)));
+    // Only now are the names of the new tests known. One that the source does not show may be in the file already.
+    let mut left_out = choose(&lab.rehearsal.order, true);
+    left_out.retain(|test| !rehearsal.results.contains_key(test));
+    if !left_out.is_empty() {
+        due.extend(left_out);
+        let Some(again) = lab.rehearse_part(&due).await? else { return Ok(None) };
+        rehearsal = again;
+    }
+    let chosen = names_in(&rehearsal).into_iter().filter(|test| due.contains(test)).collect();
+    Ok(lab.go_on_from_part().await?.then_some((rehearsal, chosen)))
+}
+
 /// Rehearses a shard's tests alone. `None` if it takes the whole suite.
 async fn rehearse_shard(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure> {
     // A claim can be broken by a test of another shard.
     let shard = lab.context.settings.shard.filter(|_| lab.context.settings.rules.claims.is_empty());
     let Some(shard) = shard.filter(|_| lab.recall().is_some()) else { return Ok(None) };
     let known: BTreeSet<_> = lab.rehearsal.order.iter().cloned().collect();
-    let rehearsal = lab.rehearse_part(&known.iter().filter(|test| shard.has(test)).cloned().collect()).await?;
-    // Some of its tests may build on those of another shard.
-    if !rehearsal.succeeded && !known.is_empty() {
-        lab.rehearsal = Default::default();
+    let Some(rehearsal) = lab.rehearse_part(&known.iter().filter(|test| shard.has(test)).cloned().collect()).await?
+    else {
+        return Ok(None);
+    };
+    if !lab.go_on_from_part().await? {
         return Ok(None);
     }
     // A name that the saved rehearsal lacks may be new in each run, and then no other shard has it.

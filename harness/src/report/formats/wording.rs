@@ -443,7 +443,9 @@ fn what_is_left(report: &Report) -> Vec<String> {
         (_, true) if rows.inserted + rows.derived > 0 => facts.push("ran in place".into()),
         _ => {}
     }
-    for kind in [ResourceKind::Table, ResourceKind::Database].into_iter().filter(|kind| changed(*kind) > 0) {
+    for kind in
+        [ResourceKind::Table, ResourceKind::Database, ResourceKind::Role].into_iter().filter(|kind| changed(*kind) > 0)
+    {
         facts.push(format!("{} CHANGED from what one plain run leaves", count(changed(kind), kind.name())));
     }
     if *spliced > 0 {

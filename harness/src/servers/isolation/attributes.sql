@@ -1,7 +1,8 @@
 -- The statements that give the database $2 what CREATE DATABASE does not copy from $1. There are none once the
 -- two are alike. With $3, settings are taken from the session, which keeps a list such as search_path a list.
+-- $4 is the comment that it is to have, as JSON.
 WITH source AS (
-    SELECT oid, datconnlimit, shobj_description(oid, 'pg_database') AS comment FROM pg_database WHERE datname = $1::name
+    SELECT oid, datconnlimit, $4::json #>> '{}' AS comment FROM pg_database WHERE datname = $1::name
 ), target AS (
     SELECT oid, datconnlimit, shobj_description(oid, 'pg_database') AS comment FROM pg_database WHERE datname = $2::name
 ), rights AS (

@@ -12,7 +12,7 @@ use super::survey::DatabaseSurvey;
 const LONGEST_NAME: usize = 63;
 /// A larger database is copied with `FILE_COPY`, which costs two checkpoints but fails harmlessly. The default strategy
 /// writes the whole database to the write-ahead log, and a server whose log fills the disk stops.
-const LARGEST_LOGGED_BYTES: u64 = 64 << 20;
+pub const LARGEST_LOGGED_BYTES: u64 = 64 << 20;
 /// How long to wait before watching for clients that the copy blocks. A small copy is done by then.
 const WATCH_AFTER: Duration = Duration::from_millis(50);
 const LONGEST_ANSWER: Duration = Duration::from_secs(1);
@@ -56,6 +56,10 @@ pub fn name_of_template(source: &str) -> String {
     let mut name = format!("template{}{source}", random_middle());
     name.truncate(name.floor_char_boundary(LONGEST_NAME - 1));
     name + "_"
+}
+
+pub fn is_name_of_template(name: &str) -> bool {
+    name.strip_prefix("template").is_some_and(|rest| rest.starts_with(MARKER))
 }
 
 fn random_middle() -> String {
@@ -117,7 +121,9 @@ impl NewDatabase<'_> {
     async fn repeat_attributes(&self, admin: &Admin) -> Result<(), CopyError> {
         // The third round only shows that the second left no difference.
         for round in 1..=3 {
-            let parameters = [self.from.into(), self.name.into(), (round > 1).to_string()];
+            // A template's comment is for its record.
+            let comment = serde_json::json!(self.original.comment.as_ref().filter(|_| !self.is_template));
+            let parameters = [self.from.into(), self.name.into(), (round > 1).to_string(), comment.to_string()];
             let statements = admin.connection.rows(include_str!("attributes.sql"), &parameters).await?;
             if statements.is_empty() {
                 return Ok(());

@@ -16,11 +16,17 @@ const TABLES_PER_QUERY: usize = 100;
 /// By database, the tables that are read whatever their size.
 pub type Scope = BTreeMap<String, BTreeSet<String>>;
 
+/// By table and part. What belongs to no table has an empty name.
+type Schema = BTreeMap<String, BTreeMap<String, String>>;
+
 /// The fingerprint of one server.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fingerprint {
     /// By database and table.
     tables: BTreeMap<String, BTreeMap<String, TablePrint>>,
+    /// By database, a hash of each part of the schema, if no lock was in the way.
+    #[serde(default)]
+    schemas: BTreeMap<String, Schema>,
     /// The databases that the suite has created, and that are there.
     created: BTreeSet<String>,
 }
@@ -47,6 +53,10 @@ impl Fingerprint {
             };
             connection.be_patient();
             fingerprint.tables.insert(database.clone(), tables(&connection, always_read).await?);
+            match connection.document(include_str!("schema.sql"), &[]).await {
+                Err(error) if error.cause == Cause::Locked => {}
+                schema => fingerprint.schemas.extend(schema?.map(|schema| (database.clone(), schema))),
+            }
             let names = connection.rows("SELECT datname::text FROM pg_database", &[]).await?;
             fingerprint.created = names.into_iter().flatten().flatten().filter(|name| created.contains(name)).collect();
         }
@@ -66,8 +76,27 @@ impl Fingerprint {
                 found.extend(difference(then.get(name), now.get(name)).map(|how| (Resource::table(name), how)));
             }
         }
+        for (database, then) in &earlier.schemas {
+            let Some(now) = self.schemas.get(database) else { continue };
+            for name in then.keys().chain(now.keys()).collect::<BTreeSet<_>>() {
+                let resource = if name.is_empty() { Resource::database(database) } else { Resource::table(name) };
+                found.extend(difference_of_schema(then.get(name), now.get(name)).map(|how| (resource, how)));
+            }
+        }
         found
     }
+}
+
+fn difference_of_schema(
+    then: Option<&BTreeMap<String, String>>,
+    now: Option<&BTreeMap<String, String>>,
+) -> Option<String> {
+    let (Some(then), Some(now)) = (then, now) else {
+        return Some(if now.is_some() { "is new" } else { "is gone" }.into());
+    };
+    let parts: BTreeSet<_> = then.keys().chain(now.keys()).filter(|part| then.get(*part) != now.get(*part)).collect();
+    (!parts.is_empty())
+        .then(|| format!("has other {}", Vec::from_iter(parts.into_iter().map(String::as_str)).join(" and ")))
 }
 
 fn difference(then: Option<&TablePrint>, now: Option<&TablePrint>) -> Option<String> {

@@ -6,15 +6,18 @@
 //!        decides whether to copy     └─ fingerprint               └─ the proxy leads the suite here
 //! ```
 //!
-//! Where there is an [`Obstacle`], the runs are in place.
+//! Where there is an [`Obstacle`], the runs are in place. Either way they are refused whatever the rehearsal did not use,
+//! and what they change for the whole server is put back.
 
 mod admin;
 mod create;
 pub mod fingerprint;
 mod list;
 mod obstacle;
+mod record;
 mod removal;
 mod server;
+mod server_wide;
 mod survey;
 mod template;
 
@@ -23,6 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use list::CopyList;
 pub use obstacle::Obstacle;
 pub use server::ServerCopies;
+pub use server_wide::Repair;
 pub use survey::Copyable;
 
 use super::{Models, Servers};
@@ -42,6 +46,8 @@ pub struct Copies {
 #[derive(Default)]
 pub struct CopySigns {
     pub may_have_noticed: bool,
+    /// A copy turned a login away, and the real database had turned none away.
+    pub was_turned_away: bool,
     /// The databases, older than the rehearsal, that it tried to act on by name.
     pub refused: BTreeSet<String>,
 }
@@ -69,9 +75,11 @@ impl Copies {
         self.are_fresh = false;
     }
 
-    pub async fn note_sequences(&mut self) -> Result<(), Failure> {
+    pub async fn before_jobs(&mut self) -> Result<(), Failure> {
         for server in &mut self.servers {
+            server.put_back(&mut self.list).await?;
             server.note_sequences().await?;
+            server.contain().await?;
         }
         Ok(())
     }
@@ -113,7 +121,7 @@ impl Copies {
     /// Restores [`Self::copyable`] from a saved rehearsal. Returns false if that lacks a server that could have copies.
     pub fn recall(&mut self, copyable: &BTreeMap<String, Copyable>) -> bool {
         self.servers.iter_mut().for_each(|server| server.copyable = copyable.get(&server.state.server.id).cloned());
-        self.servers.iter().all(|server| server.copyable.is_some() || !server.may_redirect())
+        self.servers.iter().all(|server| server.copyable.is_some() || !server.needs_a_rehearsal())
     }
 
     pub async fn keep_as_set_up(&mut self) -> Result<(), Failure> {
@@ -130,9 +138,21 @@ impl Copies {
         Ok(())
     }
 
+    pub async fn keep_unrehearsed(&mut self) -> Result<(), Failure> {
+        for server in &mut self.servers {
+            server.keep_unrehearsed(&mut self.list).await?;
+        }
+        Ok(())
+    }
+
     pub async fn after_plain_run(&mut self, models: &Models) -> Result<(), Failure> {
         for server in &mut self.servers {
-            server.after_plain_run(&models.postgres.get(&server.state.server.id).cloned().unwrap_or_default()).await?;
+            let model = models.postgres.get(&server.state.server.id).cloned().unwrap_or_default();
+            server.after_plain_run(&model).await?;
+            let could_notice = server.state.routing().sightings.may_have_noticed || model.inspects_itself();
+            if !could_notice {
+                server.drop_unrehearsed(&mut self.list).await?;
+            }
         }
         Ok(())
     }
@@ -159,15 +179,68 @@ impl Copies {
     pub async fn prepare_run(&mut self) -> Result<(), Failure> {
         if !std::mem::take(&mut self.are_fresh) {
             for server in &mut self.servers {
+                server.put_back(&mut self.list).await?;
                 server.renew(&mut self.list).await?.map_err(server::cannot_go_on)?;
             }
         }
         Ok(())
     }
 
-    /// Sends one run to the real databases, to compare. The run after it is on copies again.
-    pub fn lead_to_originals(&self) {
-        self.servers.iter().filter(|server| server.redirects()).for_each(ServerCopies::lead_to_originals);
+    /// Like [`Self::prepare_run`], for a run that follows the rehearsal.
+    pub async fn prepare_later_run(&mut self) -> Result<(), Failure> {
+        self.prepare_run().await?;
+        for server in &mut self.servers {
+            server.contain().await?;
+        }
+        Ok(())
+    }
+
+    /// Whether some server has data of the user's that the runs are to be kept from.
+    pub fn needs_a_rehearsal(&self) -> bool {
+        self.servers.iter().any(ServerCopies::needs_a_rehearsal)
+    }
+
+    pub fn is_in_place_unasked(&self) -> bool {
+        self.servers.iter().any(ServerCopies::is_in_place_unasked)
+    }
+
+    /// The databases that have copies, on the server at this position.
+    pub fn copied_on(&self, position: usize) -> Vec<String> {
+        self.servers.get(position).into_iter().flat_map(ServerCopies::copied).map(String::from).collect()
+    }
+
+    /// Copies the databases that the last run was refused. Returns the position of each one's server, its name, and why
+    /// it has no copy, if it has none.
+    pub async fn copy_wanted(&mut self) -> Result<Vec<(usize, String, Result<(), Obstacle>)>, Failure> {
+        let mut outcomes = vec![];
+        for (position, server) in self.servers.iter_mut().enumerate() {
+            let wanted = server.copy_wanted(&mut self.list).await?;
+            outcomes.extend(wanted.into_iter().map(|(name, outcome)| (position, name, outcome)));
+        }
+        Ok(outcomes)
+    }
+
+    /// Takes what the last run left for the start of every later one. Returns false if that cannot be done.
+    pub async fn go_on_from_last_run(&mut self) -> Result<bool, Failure> {
+        for server in &mut self.servers {
+            if !server.go_on_from_last_run(&mut self.list).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn has_unrehearsed(&self) -> bool {
+        self.servers.iter().any(ServerCopies::has_unrehearsed)
+    }
+
+    /// Leads the prepared run to copies from before the rehearsal. Returns whether all its databases are such copies.
+    pub async fn lead_to_unrehearsed(&mut self) -> Result<bool, Failure> {
+        let mut is_whole = true;
+        for server in self.servers.iter_mut().filter(|server| server.redirects()) {
+            is_whole &= server.lead_to_unrehearsed(&mut self.list).await?;
+        }
+        Ok(is_whole)
     }
 
     /// The signs about the runs since this was last called.
@@ -176,7 +249,9 @@ impl Copies {
         for server in &self.servers {
             let sightings = std::mem::take(&mut server.state.routing().sightings);
             if server.redirects() {
-                signs.may_have_noticed |= sightings.may_have_noticed;
+                let is_usual = server.copyable.as_ref().is_some_and(|it| it.uses.has_failed_logins);
+                signs.may_have_noticed |= sightings.may_have_noticed || sightings.was_turned_away;
+                signs.was_turned_away |= sightings.was_turned_away && !is_usual;
                 signs.refused.extend(sightings.refused.into_iter().filter(|name| !server.is_suites_own(name)));
             }
         }
@@ -204,11 +279,44 @@ impl Copies {
     pub async fn give_up(&mut self, obstacle: &Obstacle) -> Vec<usize> {
         let mut positions = vec![];
         for (position, server) in self.servers.iter_mut().enumerate().filter(|(_, server)| server.redirects()) {
-            server.copyable = Some(Err(obstacle.clone()));
-            server.give_up(&mut self.list).await;
+            server.copyable.iter_mut().for_each(|copyable| copyable.databases = Err(obstacle.clone()));
+            server.give_up(&mut self.list, obstacle.clone()).await;
             positions.push(position);
         }
         positions
+    }
+
+    /// Returns the names of the sequences that moved.
+    pub async fn advance_real_sequences(&mut self) -> Result<Vec<String>, Failure> {
+        let mut advanced = vec![];
+        for server in &mut self.servers {
+            advanced.extend(server.advance_real_sequences().await?);
+        }
+        Ok(advanced)
+    }
+
+    /// Drops the copies and puts back what the runs changed. Returns each repair, with why it was not made if it was
+    /// not, and what kept any from being tried.
+    pub async fn release(&mut self) -> (Vec<(Repair, Option<String>)>, Option<Failure>) {
+        let (mut repairs, mut failure) = (vec![], None);
+        for server in &mut self.servers {
+            failure = server.release(&mut self.list).await.err().or(failure);
+            repairs.append(&mut server.containment.repairs);
+        }
+        (repairs, failure)
+    }
+
+    /// Lists the copies that the servers' own records show to be abandoned. Unless `of_any_database` is set, those are
+    /// only the ones that were made for the database in the server's address.
+    pub async fn list_orphans(&mut self, of_any_database: bool) -> Result<(), Failure> {
+        for server in self.servers.iter().filter(|server| of_any_database || server.may_redirect()) {
+            for (copy, home) in server.orphans().await?.abandoned {
+                if of_any_database || home == server.state.server.database {
+                    self.list.add(copy).map_err(Failure::blocked("cannot write the list of copies"))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Drops every copy in the list, an earlier cotenant's too. Returns how many, and a line for each that stays.

@@ -60,7 +60,7 @@ pub enum Obstacle {
     )]
     Failed { database: String, error: String, needed_mb: u64 },
     #[error(
-        "{test} fails on a copy and passes on the real database. For a copy, keep the suite from depending on the \
+        "{test} fails on a copy and passed on the real database. For a copy, keep the suite from depending on the \
          database's name or statistics"
     )]
     Noticed { test: String },

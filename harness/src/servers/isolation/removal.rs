@@ -18,7 +18,7 @@ const FIND: &str = "SELECT json_build_object('oid', oid::int8, 'is_template', da
     'is_pinned', EXISTS (SELECT FROM pg_prepared_xacts WHERE database = datname) \
         OR EXISTS (SELECT FROM pg_subscription WHERE subdbid = d.oid))::text FROM pg_database d WHERE datname = $1";
 const DISCONNECT: &str =
-    "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE datid = $1::oid AND usesysid IS NOT NULL";
+    "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE datname = $1 AND usesysid IS NOT NULL";
 /// A subscription's slot is on another server, and is left there.
 const UNPIN: &str = "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database() \
     UNION ALL SELECT format(command, subname) FROM pg_subscription JOIN pg_database d ON d.oid = subdbid, \
@@ -45,11 +45,19 @@ pub async fn drop_copy(admin: &Admin, list: &mut CopyList, copy: &Listed) -> Res
     {
         tokio::time::sleep(RECHECK).await;
     }
-    let found: Option<Found> = connection.document(FIND, std::slice::from_ref(&copy.name)).await?;
-    let found = found.filter(|found| copy.oid.is_none_or(|oid| oid == found.oid));
+    let was_there = drop_database(admin, &copy.name, copy.oid).await?;
+    list.strike(copy);
+    Ok(was_there)
+}
+
+/// Drops the database, unless it has another oid than the one given. Returns whether it was there.
+pub async fn drop_database(admin: &Admin, database: &str, oid: Option<u32>) -> Result<bool, DbError> {
+    let (connection, name) = (&admin.connection, quote(database));
+    let found: Option<Found> = connection.document(FIND, &[database.into()]).await?;
+    let found = found.filter(|found| oid.is_none_or(|oid| oid == found.oid));
     if let Some(found) = &found {
         if found.is_pinned {
-            let inside = admin.state.connect_exactly(&copy.name).await?;
+            let inside = admin.state.connect_exactly(database).await?;
             for statement in inside.rows(UNPIN, &[]).await?.into_iter().flatten().flatten() {
                 inside.run(&statement).await?;
             }
@@ -58,11 +66,14 @@ pub async fn drop_copy(admin: &Admin, list: &mut CopyList, copy: &Listed) -> Res
             connection.run(&format!("ALTER DATABASE {name} IS_TEMPLATE false")).await?;
         }
         if found.has_sessions {
-            // Another user's session may be out of its reach, and may still end while DROP waits.
-            let _ = connection.rows(DISCONNECT, &[found.oid.to_string()]).await;
+            disconnect(admin, database).await;
         }
         connection.run(&format!("DROP DATABASE IF EXISTS {name}")).await?;
     }
-    list.strike(copy);
     Ok(found.is_some())
+}
+
+/// Another user's session may be out of reach. It may still end while the next statement waits for it.
+pub async fn disconnect(admin: &Admin, database: &str) {
+    let _ = admin.connection.rows(DISCONNECT, &[database.into()]).await;
 }

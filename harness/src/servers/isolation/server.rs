@@ -1,6 +1,8 @@
 //! The copies on one Postgres server, over one command.
 
+mod containment;
 mod jobs;
+mod unrehearsed;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,15 +12,17 @@ use cotenant_scenarios::postgres::{Cause, DbError, Model, ServerState};
 
 use super::Obstacle;
 use super::admin::Admin;
-use super::create::CopyError;
+use super::create::{CopyError, is_name_of_template};
 use super::list::{CopyList, Listed};
-use super::removal::drop_copy;
-use super::survey::{Copyable, Origin, Survey};
+use super::record::Orphans;
+use super::removal::{disconnect, drop_copy};
+use super::survey::{Copyable, DatabasesToCopy, Origin, Survey, Uses};
 use super::template::{Template, Use};
 use crate::address::is_this_machine;
 use crate::servers::postgres::{Postgres, failure};
 use crate::settings::Settings;
 use crate::support::error::Failure;
+use containment::Containment;
 
 /// A copy is cancelled if a client connects meanwhile. That may have been only autovacuum, so it is tried again.
 const ATTEMPTS: usize = 3;
@@ -38,6 +42,9 @@ pub struct ServerCopies {
     pub copyable: Option<Copyable>,
     /// By the name of the source.
     templates: BTreeMap<String, Template>,
+    /// The server's own database as it was before the rehearsal.
+    unrehearsed: Option<Template>,
+    pub containment: Containment,
 }
 
 impl ServerCopies {
@@ -60,6 +67,8 @@ impl ServerCopies {
             survey: None,
             copyable: None,
             templates: BTreeMap::new(),
+            unrehearsed: None,
+            containment: Containment::new(!is_throwaway && !settings.in_place),
         }
     }
 
@@ -102,11 +111,12 @@ impl ServerCopies {
 
     /// Takes the server's own database for the one to copy, as a rehearsal might have.
     pub fn choose_named_database(&mut self) {
-        self.copyable = Some(Ok([(self.state.server.database.clone(), Origin::Older)].into()));
+        let databases = Ok([(self.state.server.database.clone(), Origin::Older)].into());
+        self.copyable = Some(Copyable { databases, uses: Uses::default() });
     }
 
     pub async fn before_plain_run(&mut self) -> Result<(), Failure> {
-        if self.ruled_out.is_none() && self.survey.is_none() {
+        if self.ruled_out != Some(Obstacle::Asked) && self.survey.is_none() {
             let survey = self.admin(&[]).await?.settled_survey(&[]).await;
             self.survey = Some(survey.map_err(|error| self.failure(&error))?);
         }
@@ -118,27 +128,45 @@ impl ServerCopies {
         let Some(before) = &self.survey else { return Ok(()) };
         let mut used: BTreeSet<_> = self.state.routing().sightings.used.clone();
         used.extend(model.used_through_routines().cloned());
-        // Those of a saved rehearsal count too, though a run of a few tests may use them only past the proxy.
-        used.extend(self.copyable.iter().flatten().flat_map(BTreeMap::keys).cloned());
-        used.retain(|name| before.databases.contains_key(name) || !is_new_in_each_run(name));
-        let names: Vec<_> = used.iter().map(String::as_str).collect();
+        let standing = used.iter().filter(|name| before.databases.contains_key(*name) || !is_new_in_each_run(name));
+        let standing: BTreeSet<_> = standing.cloned().collect();
+        let names: Vec<_> = standing.iter().map(String::as_str).collect();
         let admin = self.admin(&names).await?;
-        let wanted = if self.is_throwaway { &[][..] } else { &names };
+        let wanted = if self.may_redirect() { &names } else { &[][..] };
         let after = admin.settled_survey(wanted).await.map_err(|error| self.failure(&error))?;
         let routing = self.state.routing();
-        let existing = used.iter().filter(|name| after.databases.contains_key(*name));
-        self.copyable = Some(if !self.is_throwaway {
+        let sightings = &routing.sightings;
+        let existing = standing.iter().filter(|name| after.databases.contains_key(*name));
+        let databases = if let Some(obstacle) = &self.ruled_out {
+            Err(obstacle.clone())
+        } else if !self.is_throwaway {
             check_route(&admin, &after)
-                .and_then(|()| after.copyable(before, &used, &routing.sightings, &self.state.server.user))
-        } else if routing.sightings.drops_roles {
+                .and_then(|()| after.copyable(before, &standing, sightings, &self.state.server.user))
+        } else if sightings.drops_roles {
             Err(Obstacle::DropsRoles)
-        } else if routing.sightings.replicates {
+        } else if sightings.replicates {
             Err(Obstacle::Replicates)
         } else {
             // Its copies take the real names, so nothing else that the suite does can miss them.
             Ok(existing.map(|name| (name.clone(), Origin::Suite)).collect())
-        });
+        };
+        let is_database = |name: &&String| [before, &after].iter().any(|it| it.databases.contains_key(*name));
+        let created = routing.touched.created.iter().filter(|name| routing.created.contains(*name));
+        let uses = Uses {
+            used,
+            named: sightings.named.iter().filter(is_database).cloned().collect(),
+            dropped: sightings.dropped.clone(),
+            created: created.cloned().collect(),
+            calls: &sightings.calls - &model.reaching_tables().cloned().collect(),
+            has_failed_logins: sightings.was_turned_away,
+        };
+        self.copyable = Some(Copyable { databases, uses });
         Ok(())
+    }
+
+    fn databases_to_copy(&self) -> DatabasesToCopy {
+        let rehearsed = self.copyable.as_ref().map(|it| it.databases.clone());
+        self.ruled_out.clone().map(Err).or(rehearsed).unwrap_or(Err(Obstacle::NothingToCopy))
     }
 
     /// Keeps a throwaway server's database as `--setup` left it, for every run to start from.
@@ -151,11 +179,10 @@ impl ServerCopies {
 
     /// Makes the templates, and the first run's copies. If it cannot, it returns why and leaves nothing behind.
     pub async fn make(&mut self, list: &mut CopyList) -> Result<Result<(), Obstacle>, Failure> {
-        let copyable =
-            self.ruled_out.clone().map(Err).or(self.copyable.clone()).unwrap_or(Err(Obstacle::NothingToCopy));
-        let databases = match copyable {
+        let databases = match self.databases_to_copy() {
             Ok(databases) => databases,
-            Err(obstacle) => return Ok(Err(obstacle)),
+            Err(obstacle) if self.is_throwaway => return Ok(Err(obstacle)),
+            Err(obstacle) => return Ok(Err(self.give_up(list, obstacle).await)),
         };
         let names: Vec<_> =
             databases.keys().filter(|name| !self.templates.contains_key(*name)).map(|it| &**it).collect();
@@ -166,10 +193,7 @@ impl ServerCopies {
         }
         match made {
             Err(obstacle) if self.is_throwaway && !self.templates.is_empty() => Err(cannot_go_on(obstacle)),
-            Err(obstacle) => {
-                self.give_up(list).await;
-                Ok(Err(obstacle))
-            }
+            Err(obstacle) => Ok(Err(self.give_up(list, obstacle).await)),
             Ok(()) => Ok(Ok(())),
         }
     }
@@ -201,8 +225,7 @@ impl ServerCopies {
         let mut attempt = 1;
         loop {
             if self.is_throwaway {
-                let disconnect = "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE datname = $1";
-                admin.connection.rows(disconnect, &[name.into()]).await?;
+                disconnect(admin, name).await;
             }
             let survey = self.survey.insert(admin.settled_survey(&[name]).await?).clone();
             let Some(original) = survey.databases.get(name) else { return Ok(Ok(None)) };
@@ -241,21 +264,12 @@ impl ServerCopies {
     }
 
     fn lead_to_copies(&self) {
-        let mut routing = self.state.routing();
-        routing.copies = self.templates.iter().map(|(source, it)| (source.clone(), it.copy.clone())).collect();
-        routing.guarded = if self.is_throwaway { Default::default() } else { self.templates.keys().cloned().collect() };
-    }
-
-    /// Leads the next run to the real databases. Those that are older than the rehearsal stay guarded.
-    pub fn lead_to_originals(&self) {
-        self.state.disconnect();
-        let mut routing = self.state.routing();
-        routing.copies.clear();
-        routing.guarded.retain(|name| !self.is_suites_own(name));
+        self.state.routing().copies =
+            self.templates.iter().map(|(source, it)| (source.clone(), it.copy.clone())).collect();
     }
 
     pub fn is_suites_own(&self, database: &str) -> bool {
-        matches!(&self.copyable, Some(Ok(databases)) if databases.get(database) == Some(&Origin::Suite))
+        self.databases_to_copy().is_ok_and(|databases| databases.get(database) == Some(&Origin::Suite))
     }
 
     /// Whether anything has connected to a real database past the proxy since it was copied.
@@ -281,16 +295,46 @@ impl ServerCopies {
         Ok(())
     }
 
-    /// Goes on in place. Copies that cannot be dropped stay in the list.
-    pub async fn give_up(&mut self, list: &mut CopyList) {
+    /// Goes on in place, and returns `obstacle`. Copies that cannot be dropped stay in the list.
+    pub async fn give_up(&mut self, list: &mut CopyList, obstacle: Obstacle) -> Obstacle {
+        self.containment.obstacle = Some(obstacle.clone());
+        self.forget_copies(list).await;
+        obstacle
+    }
+
+    async fn forget_copies(&mut self, list: &mut CopyList) {
         self.templates.clear();
+        self.unrehearsed = None;
         self.lead_to_copies();
         let _ = self.drop_listed(list).await;
     }
 
+    /// Makes the real sequences go on from where the copies' stood. Returns the names of those that moved.
+    pub async fn advance_real_sequences(&mut self) -> Result<Vec<String>, Failure> {
+        let mut advanced = vec![];
+        if self.redirects() {
+            let admin = self.admin_outside_copied().await?;
+            for (source, template) in &mut self.templates {
+                let moved = template.advance_source(&admin, source).await;
+                advanced.extend(moved.map_err(|error| failure(&self.state.server, &error))?);
+            }
+        }
+        Ok(advanced)
+    }
+
+    pub async fn orphans(&self) -> Result<Orphans, Failure> {
+        if self.is_throwaway {
+            return Ok(Orphans::default());
+        }
+        Orphans::find(&self.admin(&[]).await?).await.map_err(|error| self.failure(&error))
+    }
+
     /// Drops every copy that the list has for this server. Returns how many there were, or else the last error.
     pub async fn drop_listed(&self, list: &mut CopyList) -> Result<usize, DbError> {
-        let own: Vec<Listed> = list.listed().into_iter().filter(|copy| copy.server == self.state.server.id).collect();
+        let mut own: Vec<Listed> =
+            list.listed().into_iter().filter(|copy| copy.server == self.state.server.id).collect();
+        // A template has the record by which its clones are found.
+        own.sort_by_key(|copy| is_name_of_template(&copy.name));
         if own.is_empty() {
             return Ok(0);
         }

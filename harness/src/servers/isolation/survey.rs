@@ -27,6 +27,9 @@ pub struct DatabaseSurvey {
     pub owner: String,
     may_copy: bool,
     pub bytes: u64,
+    pub comment: Option<String>,
+    /// Roles other than its owner and the login have rights in it. A copy would keep those from being dropped.
+    pub has_other_roles: bool,
     tablespace: Option<PathBuf>,
     /// It changes whenever the database's owner, rights or settings do.
     definition: String,
@@ -44,8 +47,28 @@ pub struct Holder {
     name: String,
 }
 
+/// What the plain runs showed of one server.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Copyable {
+    pub databases: DatabasesToCopy,
+    pub uses: Uses,
+}
+
 /// The databases to copy, or why there is to be no copy.
-pub type Copyable = Result<BTreeMap<String, Origin>, Obstacle>;
+pub type DatabasesToCopy = Result<BTreeMap<String, Origin>, Obstacle>;
+
+/// What the plain runs did to the server's databases, which later runs may then do too.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Uses {
+    pub used: BTreeSet<String>,
+    /// Those that they acted on by name.
+    pub named: BTreeSet<String>,
+    pub dropped: BTreeSet<String>,
+    pub created: BTreeSet<String>,
+    /// The functions that they called, and that reach no table.
+    pub calls: BTreeSet<String>,
+    pub has_failed_logins: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
@@ -99,7 +122,13 @@ impl Survey {
     }
 
     /// Which databases to copy, given a run that led from `earlier` to this and used those in `used`.
-    pub fn copyable(&self, earlier: &Self, used: &BTreeSet<String>, sightings: &Sightings, user: &str) -> Copyable {
+    pub fn copyable(
+        &self,
+        earlier: &Self,
+        used: &BTreeSet<String>,
+        sightings: &Sightings,
+        user: &str,
+    ) -> DatabasesToCopy {
         let mut copyable = BTreeMap::new();
         let mut recreated = None;
         for (name, now) in used.iter().filter_map(|name| self.databases.get_key_value(name)) {

@@ -7,6 +7,10 @@ SELECT json_build_object(
         'owner', pg_get_userbyid(d.datdba),
         'may_copy', (SELECT rolsuper OR rolcreatedb AND pg_has_role(d.datdba, 'USAGE') FROM pg_roles WHERE rolname = current_user),
         'bytes', CASE WHEN $1::jsonb ? d.datname AND has_database_privilege(d.oid, 'CONNECT') THEN pg_database_size(d.oid) ELSE 0 END,
+        'comment', shobj_description(d.oid, 'pg_database'),
+        'has_other_roles', CASE WHEN $1::jsonb ? d.datname THEN EXISTS (
+            SELECT FROM pg_shdepend JOIN pg_roles r ON r.oid = refobjid
+            WHERE (dbid = d.oid OR objid = d.oid) AND r.oid <> d.datdba AND rolname <> current_user AND rolname !~ '^pg_') ELSE false END,
         'tablespace', nullif(pg_tablespace_location(d.dattablespace), ''),
         'definition', concat(d.xmin, ARRAY(SELECT s.xmin FROM pg_db_role_setting s WHERE setdatabase = d.oid ORDER BY setrole)),
         -- Postgres 13 has no such column.

@@ -1,5 +1,5 @@
-//! The lab's part in keeping runs off the user's data: when copies are made, whether the suite can tell, and what
-//! the real databases look like in the end.
+//! The lab's part in keeping runs off the user's data: when copies are made, and what the real databases look like in
+//! the end.
 
 use std::collections::BTreeSet;
 
@@ -7,13 +7,13 @@ use cotenant_scenarios::Resource;
 
 use super::Lab;
 use crate::report::Isolation;
-use crate::runner::Outcome;
-use crate::servers::isolation::Obstacle;
 use crate::servers::isolation::fingerprint::Scope;
+use crate::servers::isolation::{Obstacle, Repair};
 use crate::servers::proxies::{Fingerprints, Scopes};
+use crate::settings::EPHEMERAL;
 use crate::support::error::Failure;
 use crate::support::progress;
-use crate::trial::{Plan, Trial, out_dir};
+use crate::trial::{Trial, out_dir};
 
 /// How far a command has come with its copies.
 #[derive(Default)]
@@ -23,9 +23,13 @@ pub(super) struct IsolationState {
     /// The fingerprints of the real databases when that was decided.
     baseline: Option<Fingerprints>,
     /// After a failed run, cotenant has checked whether something bypasses the proxy.
-    has_looked_for_bypass: bool,
+    pub has_looked_for_bypass: bool,
     /// A quiet run has shown what copies do to the suite.
-    are_copies_tested: bool,
+    pub are_copies_tested: bool,
+    /// The tests that fail on a copy with no neighbour, and may only have noticed it.
+    pub failing_on_copies: BTreeSet<String>,
+    /// A run has left records on a broker that outlasts the command.
+    has_published: bool,
 }
 
 impl IsolationState {
@@ -92,59 +96,67 @@ impl Lab<'_> {
             Err(obstacle) => (Isolation::InPlace, "in place", obstacle.to_string()),
         };
         let at = if has_several { format!("at {}, ", server.address) } else { String::new() };
-        progress::line(label, &self.context.secrets.mask(&format!("{at}{reason}")));
+        if server.isolation_reason.as_ref() != Some(&reason) || isolation == Isolation::InPlace {
+            progress::line(label, &self.context.secrets.mask(&format!("{at}{reason}")));
+        }
         server.isolation = Some(isolation);
         server.isolation_reason = Some(reason);
     }
 
-    /// Finds out whether a run failed for being on copies. If so, the runs from now on are in place.
-    ///
-    /// A test that fails a quiet run on a copy either trips over what the rehearsal left, or has noticed the copy.
-    /// Only a run on the real database tells which. That adds to the user's data, so it is kept for suites that
-    /// could have noticed.
-    pub(super) async fn gives_up_copies(&mut self, plan: &Plan, trial: &Trial) -> Result<bool, Failure> {
-        let mut signs = self.copies.take_signs();
-        // A test may well fail beside a rival, and it has passed the survey on a copy.
-        let has_rivals = matches!(plan.experiment, cotenant_scenarios::internal::Experiment::Rivals(_));
-        let went_well = has_rivals || (trial.succeeded && self.not_passing(trial).is_empty());
-        if went_well || self.isolation.are_copies_tested || !self.copies.redirects() {
-            return Ok(false);
-        }
-        let is_quiet = plan.scenarios.is_empty();
-        let looks_for_bypass = is_quiet || !std::mem::replace(&mut self.isolation.has_looked_for_bypass, true);
-        let could_notice = signs.may_have_noticed
-            || self.rehearsal.models.postgres.values().any(|model| model.inspects_itself())
-            || (looks_for_bypass && self.copies.are_bypassed().await?);
-        if !could_notice {
-            return Ok(false);
-        }
-        self.isolation.are_copies_tested = true;
-
-        // It takes two failures, so that a flake does not cost the copies.
-        let mut failing: Option<BTreeSet<String>> = None;
-        for _ in 0..2 {
-            self.copies.prepare_run().await?;
-            let control = self.run_once(Plan::new("control", &[])).await?;
-            signs = self.copies.take_signs();
-            let mut now = self.not_passing(&control);
-            now.retain(|test| failing.as_ref().is_none_or(|earlier| earlier.contains(test)));
-            if failing.insert(now).is_empty() {
-                return Ok(false);
+    /// Copies the databases that the last run was refused. Returns whether it copied any, so that the run is worth making
+    /// again.
+    pub(super) async fn copies_more(&mut self) -> Result<bool, Failure> {
+        let mut has_copied = false;
+        for (position, database, outcome) in self.copies.copy_wanted().await? {
+            let copied = self.copies.copied_on(position);
+            if let Err(obstacle) = outcome {
+                let warning = format!("A run was refused the database {database}, which has no copy: {obstacle}.");
+                self.context.totals.warnings.insert(warning);
+            } else if copied.contains(&database) {
+                self.announce(position, Ok(copied));
+                has_copied = true;
             }
         }
-        if let Some(database) = signs.refused.first() {
-            return Err(Failure::Blocked(format!(
-                "the suite acts on the real database {database} by name, which the rehearsal did not show. That was \
-                 refused, since the suite ran on a copy, and the suite then failed. To allow it, use --in-place"
-            )));
-        }
-        self.copies.lead_to_originals();
-        let on_original = self.run_once(Plan::new("no-copy", &[])).await?;
-        let Some(test) = failing.into_iter().flatten().find(|test| on_original.outcome(test) == Some(Outcome::Passed))
-        else {
+        Ok(has_copied)
+    }
+
+    /// Makes the copies for a rehearsal of only some tests, which the real databases must not see. Returns false if the
+    /// whole suite has to be rehearsed instead.
+    pub(super) async fn isolate_part(&mut self) -> Result<bool, Failure> {
+        if self
+            .copies
+            .copyable()
+            .values()
+            .any(|it| it.databases.as_ref().is_err_and(|it| *it != Obstacle::NothingToCopy))
+        {
             return Ok(false);
-        };
-        self.go_on_in_place(Obstacle::Noticed { test }).await.map(|()| true)
+        }
+        let interrupt = self.context.interrupt.clone();
+        interrupt.guard(self.isolate()).await?;
+        Ok(!self.copies.is_in_place_unasked())
+    }
+
+    /// Starts every later run from what the partial rehearsal left, as it would be had that been on the real databases.
+    /// Returns false if the whole suite has to be rehearsed instead.
+    pub async fn go_on_from_part(&mut self) -> Result<bool, Failure> {
+        if !self.copies.needs_a_rehearsal() {
+            return Ok(true);
+        }
+        if self.copies.are_bypassed().await? || !self.copies.go_on_from_last_run().await? {
+            return Ok(false);
+        }
+        // The rehearsal may have created a database that the saved one knows.
+        for (position, outcome) in self.copies.make().await?.into_iter().enumerate() {
+            self.announce(position, outcome);
+        }
+        Ok(!self.copies.is_in_place_unasked())
+    }
+
+    pub(super) fn note_later_run(&mut self, trial: &mut Trial) {
+        trial.journal.hindered.extend(self.isolation.failing_on_copies.iter().map(|test| [test.clone()].into()));
+        let is_lasting = |cluster: &str| cluster != EPHEMERAL;
+        self.isolation.has_published |=
+            trial.models.kafka.iter().any(|(id, model)| is_lasting(id) && model.has_left_records());
     }
 
     pub(super) async fn go_on_in_place(&mut self, obstacle: Obstacle) -> Result<(), Failure> {
@@ -155,22 +167,31 @@ impl Lab<'_> {
         self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
     }
 
-    /// The tests that passed the rehearsal, and that failed or were skipped in `trial`.
-    fn not_passing(&self, trial: &Trial) -> BTreeSet<String> {
-        let others = trial.results.iter().filter(|(_, result)| result.outcome != Outcome::Passed);
-        others.map(|(name, _)| name).filter(|name| self.rehearsal.has_passed(name)).cloned().collect()
-    }
-
     /// Drops the copies, and notes whatever is not as the plain run left it.
     pub(super) async fn end_isolation(&mut self) {
-        if !self.isolation.is_settled {
-            return;
+        let IsolationState { baseline, has_published, .. } = std::mem::take(&mut self.isolation);
+        if has_published {
+            self.advance_real_sequences().await;
         }
+        let (repairs, failure) = self.copies.release().await;
+        let totals = &mut self.context.totals;
+        for (Repair { resource, how, .. }, why_not) in repairs {
+            match why_not {
+                Some(why) => totals.changed.insert((resource, format!("{how}, and was not put back: {why}"))),
+                None if how == "is new" => false,
+                None => {
+                    totals.warnings.insert(format!("After a run, {resource} was put back as the rehearsal left it."))
+                }
+            };
+        }
+        let unknown =
+            |failure| format!("What the runs changed of roles and databases may not have been put back: {failure}");
+        totals.warnings.extend(failure.map(unknown));
         let (_, left) = self.copies.drop_all().await;
-        let known = &mut self.context.totals.receipt.left_behind;
+        let known = &mut totals.receipt.left_behind;
         known.retain(|line| !left.contains(line));
         known.extend(left);
-        let Some(baseline) = self.isolation.baseline.take() else { return };
+        let Some(baseline) = baseline else { return };
         let scopes = self.scopes();
         match self.proxies.fingerprints(&scopes).await {
             Ok(now) => {
@@ -182,5 +203,22 @@ impl Lab<'_> {
                 self.context.totals.changed.extend(scopes.values().flat_map(Scope::keys).map(unknown));
             }
         }
+    }
+
+    /// A test may find its record by an id, and would then find an earlier run's.
+    async fn advance_real_sequences(&mut self) {
+        let note = match self.copies.advance_real_sequences().await {
+            Ok(sequences) if sequences.is_empty() => return,
+            Ok(sequences) => format!(
+                "Runs on copies left records on Kafka. So that your next run draws none of their ids, these sequences of \
+                 the real database were advanced: {}.",
+                sequences.join(", ")
+            ),
+            Err(failure) => format!(
+                "Runs on copies left records on Kafka, and your next run may draw their ids again, since the real sequences \
+                 could not be advanced: {failure}"
+            ),
+        };
+        self.context.totals.warnings.insert(note);
     }
 }

@@ -47,7 +47,7 @@ impl Lab<'_> {
         inputs: &[I],
         work: impl AsyncFn(&mut Lab<'_>, &I) -> Result<T, Failure>,
     ) -> Result<Vec<Result<T, Failure>>, Failure> {
-        self.copies.note_sequences().await?;
+        self.copies.before_jobs().await?;
         let mut contexts: Vec<_> = inputs.iter().map(|_| self.context.for_job()).collect();
         let mut labs = vec![];
         for (context, number) in contexts.iter_mut().zip(1..) {

@@ -2,6 +2,7 @@
 
 mod isolation;
 mod jobs;
+mod noticing;
 mod rehearse;
 mod run;
 mod scripts;
@@ -79,6 +80,8 @@ impl<'a> Lab<'a> {
             progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&totals.receipt)));
         }
         let mut copies = Copies::new(proxies.own(), settings, out.copy_list()?);
+        // Only `clean` has no command, and it looks after the whole server.
+        copies.list_orphans(settings.command.is_empty() && !settings.is_standing).await?;
         let (dropped, left) = copies.drop_all().await;
         totals.receipt.left_behind.extend(left);
         if dropped > 0 {
@@ -121,22 +124,25 @@ impl Lab<'_> {
         let preparing = Instant::now();
         let is_plain = plan.is_plain && !self.isolation.is_settled;
         let prepared = async {
-            if is_plain {
-                self.copies.before_plain_run().await?
-            } else {
-                self.isolate().await?
+            if !is_plain {
+                self.isolate().await?;
+                return self.copies.prepare_later_run().await;
             }
+            self.copies.before_plain_run().await?;
             self.copies.prepare_run().await
         };
         interrupt.guard(prepared).await?;
         self.context.totals.time.startup_s += preparing.elapsed().as_secs_f64();
-        let trial = self.run_once(plan.clone()).await?;
+        let mut trial = self.run_once(plan.clone()).await?;
         if is_plain {
             self.copies.after_plain_run(&trial.models).await?;
-        } else if self.gives_up_copies(&plan, &trial).await? {
-            self.copies.prepare_run().await?;
-            return self.run_once(plan).await;
+            return Ok(trial);
         }
+        while self.copies_more().await? || self.gives_up_copies(&plan, &trial).await? {
+            interrupt.guard(self.copies.prepare_later_run()).await?;
+            trial = self.run_once(plan.clone()).await?;
+        }
+        self.note_later_run(&mut trial);
         Ok(trial)
     }
 }

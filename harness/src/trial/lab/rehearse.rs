@@ -7,7 +7,6 @@ use cotenant_scenarios::internal::Experiment;
 use super::Lab;
 use crate::runner::Outcome;
 use crate::servers::Servers;
-use crate::servers::isolation::Obstacle;
 use crate::settings::file::unknown;
 use crate::support::error::Failure;
 use crate::support::progress;
@@ -18,6 +17,15 @@ use crate::trial::{Plan, Trial, TrialRunner, out_dir, retry_flags};
 
 impl Lab<'_> {
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
+        // A partial rehearsal may have come first, and the real databases have then seen no run yet.
+        if self.isolation.is_settled {
+            self.end_isolation().await;
+        }
+        self.rehearsal = Rehearsal::default();
+        if !self.context.settings.scenarios.is_empty() {
+            let interrupt = self.context.interrupt.clone();
+            interrupt.guard(self.copies.keep_unrehearsed()).await?;
+        }
         let trial = self.run_rehearsal(Plan::plain("rehearsal")).await?;
         self.adopt(&trial)?;
         self.check_column_rules().await?;
@@ -98,29 +106,22 @@ impl Lab<'_> {
         Some(())
     }
 
-    /// Rehearses the tests in `again` and any new ones, and brings the recalled rehearsal up to date.
-    pub async fn rehearse_part(&mut self, again: &BTreeSet<String>) -> Result<Trial, Failure> {
+    /// Rehearses the tests in `again` and any new ones on copies, and brings the recalled rehearsal up to date. `None` if
+    /// it takes the whole suite: there is no copy, or the tests fail, perhaps for lack of the others.
+    pub async fn rehearse_part(&mut self, again: &BTreeSet<String>) -> Result<Option<Trial>, Failure> {
+        let is_contained = self.copies.needs_a_rehearsal();
+        if is_contained && !self.isolate_part().await? {
+            return Ok(None);
+        }
         let experiment = Experiment::Extension { forgotten: again.iter().cloned().collect() };
         let plan = Plan { exclusion: self.rehearsal.leaves_apart_from(again), experiment, ..Plan::plain("rehearsal") };
         let trial = self.run_rehearsal(plan).await?;
+        if !trial.succeeded || !trial.journal.hindered.is_empty() || self.copies.is_in_place_unasked() {
+            return Ok(None);
+        }
         self.rehearsal.extend(&trial, again);
-        // A few tests may show fewer obstacles to a copy than the suite.
-        for (server, mut copyable) in self.copies.copyable() {
-            let is_news = match (&mut copyable, self.rehearsal.copyable.get(&server)) {
-                (Err(obstacle), _) => *obstacle != Obstacle::NothingToCopy,
-                (Ok(databases), Some(Ok(known))) => {
-                    databases.extend(known.clone());
-                    true
-                }
-                (Ok(_), known) => matches!(known, None | Some(Err(Obstacle::NothingToCopy))),
-            };
-            self.rehearsal.copyable.extend(is_news.then_some((server, copyable)));
-        }
-        self.copies.recall(&self.rehearsal.copyable);
-        if trial.succeeded {
-            self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)?;
-        }
-        self.check_column_rules().await.map(|()| trial)
+        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)?;
+        self.check_column_rules().await.map(|()| Some(trial))
     }
 
     async fn run_rehearsal(&mut self, plan: Plan) -> Result<Trial, Failure> {

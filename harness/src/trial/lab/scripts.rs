@@ -18,7 +18,8 @@ impl Lab<'_> {
         if uses_proxy && let Some(servers) = self.proxies.own() {
             match servers.routing_only(self.script("reset", &script, number, Routing::ThroughPostgresProxy)).await {
                 Err(Failure::Blocked(_)) if self.copies.redirects() => {
-                    self.go_on_in_place(Obstacle::ResetFails).await?
+                    self.go_on_in_place(Obstacle::ResetFails).await?;
+                    self.copies.prepare_later_run().await?;
                 }
                 result => return result,
             }

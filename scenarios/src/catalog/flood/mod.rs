@@ -87,9 +87,9 @@ impl Flood {
         match (self.declared_sharing(topic), usage) {
             _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),
             (Some(false), _) => Err("cotenant.toml says that it is not shared"),
-            _ if self.pass.journal.lock().cannot_remove_derived_rows => {
-                Err("the suite starts a Postgres on older data, where rows derived from foreign records would stay")
-            }
+            _ if self.pass.journal.lock().cannot_remove_derived_rows => Err(
+                "the suite writes through a foreign server, or starts a Postgres on older data, where rows derived from foreign records would stay",
+            ),
             (_, Some(usage)) if usage.has_stored_offsets && !writes_through => Err(
                 "a consumer keeps its offsets outside Kafka, where they cannot be translated; --write-through avoids that for `flood`",
             ),

@@ -7,10 +7,11 @@ use cotenant_proxy::postgres::SideChannel;
 
 use super::rival::Rival;
 use super::survey::{Pair, SeenRead};
-use super::table::{Column, Filter, Kind, Table, literal, sought_in};
+use super::table::{Column, Filter, Kind, Table, sought_in};
 use super::{Held, Shared};
 use crate::pass::FindingId;
 use crate::pass::rivalry::{Aim, Attempt, Insertion, Site, Step, Suspect, Witness};
+use crate::postgres::client::server::literal;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::observe::scopes::{Scopes, Watched};
 use crate::postgres::quote;

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::rival::Rival;
 use super::survey::{Pair, SeenRead, are_in_one_transaction};
-use super::table::{Column, Filter, Kind, Row, Table, conditions_on, filter_on, literal};
+use super::table::{Column, Filter, Kind, Row, Table, conditions_on, filter_on};
 use super::{Held, Shared};
 use crate::heuristics::races::{NUDGES, RIVALS_ADDITION, has_not_moved, may_be_a_time};
 use crate::pass::FindingId;
 use crate::pass::rivalry::{Aim, Attempt, Overwrite, Site, Step, Suspect, ValueShape, Witness};
+use crate::postgres::client::server::literal;
 use crate::postgres::observe::scopes::Watched;
 use crate::postgres::quote;
 use crate::postgres::sql::{self, Datum, Operand, Operator, Predicate, RowChange, WriteKind};

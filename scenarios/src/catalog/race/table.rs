@@ -4,6 +4,7 @@ use cotenant_proxy::postgres::SideChannel;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::postgres::client::server::literal;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::quote;
 use crate::postgres::sql::{Datum, Operand, Operator, Predicate};
@@ -56,10 +57,6 @@ pub enum Kind {
     Json,
     Time,
     Other,
-}
-
-pub fn literal(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"))
 }
 
 /// The conditions of a statement on the table with this bare name.

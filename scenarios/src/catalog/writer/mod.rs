@@ -92,7 +92,9 @@ impl State {
     /// before them.
     fn needs_a_clean_start(&self, tests: &Tests) -> bool {
         let pass = &self.neighbour.pass;
-        (pass.reach.aims.is_some() || pass.rules.claims.iter().any(|claim| claim.is_owned_by(tests)))
+        (pass.reach.aims.is_some()
+            || self.neighbour.guard.spares(tests)
+            || pass.rules.claims.iter().any(|claim| claim.is_owned_by(tests)))
             && self.started_clean.lock().insert(tests.clone())
     }
 

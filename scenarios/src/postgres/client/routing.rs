@@ -1,14 +1,14 @@
-//! Routes connections to the copies of databases, and refuses statements that name the real ones. It also records what
-//! is needed to decide whether a copy can stand in for its source.
+//! Routes connections to the copies of databases, and refuses statements that would act on the real ones. It also
+//! records what is needed to decide whether a copy can stand in for its source.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cotenant_proxy::BoxFuture;
-use cotenant_proxy::postgres::{Action, Client, Event, Route, SessionTap, Source, Statement, Tap};
+use cotenant_proxy::postgres::{Action, Client, Event, Outcome, Route, SessionTap, Source, Statement, Tap};
 
 use crate::postgres::ServerState;
-use crate::postgres::sql::{Analysis, ClusterUse, Datum};
+use crate::postgres::sql::{Analysis, ClusterUse, Datum, possible_names};
 
 #[derive(Default)]
 pub struct Routing {
@@ -17,6 +17,19 @@ pub struct Routing {
     pub copies: BTreeMap<String, String>,
     /// The databases that no statement may act on by name.
     pub guarded: BTreeSet<String>,
+    /// The databases that no statement may drop.
+    pub kept: BTreeSet<String>,
+    /// The real databases in which a client may only look at the catalogs, and manage the server.
+    pub closed: BTreeSet<String>,
+    /// The functions that it may call there, besides the server's own.
+    pub harmless_calls: BTreeSet<String>,
+    /// The real databases that the run uses in place, and whose older rows it must leave as they are.
+    pub with_older_rows: BTreeSet<String>,
+    /// The run follows the rehearsal, and its statements may be refused.
+    pub is_guarded: bool,
+    /// No transaction of this command's first run is older.
+    pub(crate) first_xid: Option<u32>,
+    pub touched: Touched,
     /// How many sessions cotenant and the proxy have opened, by the database that the server counts them for.
     pub sessions: BTreeMap<String, u64>,
     /// Every database that the suite has asked to create.
@@ -34,10 +47,52 @@ pub struct Sightings {
     pub dropped: BTreeSet<String>,
     pub drops_roles: bool,
     pub replicates: bool,
-    /// The suite could have told a copy from its source.
+    /// The functions that it called in a database before it had used that.
+    pub calls: BTreeSet<String>,
+    /// It asked for something in which a copy differs from its source.
     pub may_have_noticed: bool,
+    /// A copy turned one of its connections away.
+    pub was_turned_away: bool,
     /// The guarded databases that it tried to act on.
     pub refused: BTreeSet<String>,
+    /// The closed databases that it tried to use.
+    pub wanted: BTreeSet<String>,
+}
+
+/// What a run may have changed of all that the server's databases share. Others may use the server too, so no change is
+/// put down to the run unless it is named here.
+#[derive(Clone, Default)]
+pub struct Touched {
+    /// Every word and value that could name a role, a database or a setting.
+    pub names: BTreeSet<String>,
+    /// The roles and databases that it created.
+    pub created: BTreeSet<String>,
+    /// It may have worked names out, so that they are in no statement.
+    pub is_incomplete: bool,
+}
+
+impl Touched {
+    pub fn merge(&mut self, other: Self) {
+        self.names.extend(other.names);
+        self.created.extend(other.created);
+        self.is_incomplete |= other.is_incomplete;
+    }
+
+    /// For a statement that may run the routines with this `source`.
+    pub(crate) fn add_routines(&mut self, source: &str, sql: &str, arguments: &[Datum]) {
+        let of_routines = ClusterUse::of_body(source);
+        if !of_routines.created_roles.is_empty() {
+            self.created.extend(of_routines.created_roles.into_iter().chain(possible_names(sql, arguments)));
+        }
+        self.add(source, &[]);
+        self.add(sql, arguments);
+    }
+
+    fn add(&mut self, sql: &str, arguments: &[Datum]) {
+        let names = possible_names(sql, arguments);
+        self.is_incomplete |= names.iter().any(|word| word == "execute");
+        self.names.extend(names);
+    }
 }
 
 impl Routing {
@@ -51,6 +106,10 @@ impl Routing {
         self.copies.iter().any(|(source, copy)| source != copy)
     }
 
+    pub(crate) fn keeps_older_rows_of(&self, database: &str) -> bool {
+        self.with_older_rows.contains(database)
+    }
+
     pub(crate) fn count_session(&mut self, target: &str) {
         *self.sessions.entry(target.into()).or_default() += 1;
     }
@@ -60,7 +119,7 @@ impl Routing {
         match self.target(database) {
             // The proxy does not read such a connection, which can run any SQL.
             _ if is_replication && self.redirects() => {
-                self.sightings.may_have_noticed = true;
+                self.sightings.was_turned_away = true;
                 Route::Refused("replication does not work on a copy of the database; use --in-place".into())
             }
             target if target == database => Route::AsAsked,
@@ -70,21 +129,39 @@ impl Routing {
 
     /// Returns the reason if the statement must not reach the server.
     fn screen(&mut self, cluster: &ClusterUse, sql: &str, arguments: &[Datum]) -> Option<String> {
-        let Self { sightings, guarded, .. } = self;
+        let Self { sightings, guarded, kept, copies, touched, .. } = self;
         sightings.dropped.extend(cluster.dropped.iter().cloned());
         sightings.drops_roles |= cluster.drops_roles;
-        sightings.may_have_noticed |=
-            cluster.inspects_database || cluster.qualifiers.iter().any(|name| guarded.contains(name));
+        sightings.may_have_noticed |= cluster.inspects_database
+            || cluster.qualifiers.iter().any(|name| sightings.used.contains(name) || copies.contains_key(name));
         let names = cluster.names(sql, arguments);
-        let Some(real) = names.iter().find(|name| guarded.contains(*name)) else {
+        let real = names.iter().find(|name| guarded.contains(*name));
+        let Some(real) = real.or_else(|| cluster.dropped.iter().find(|name| kept.contains(*name))) else {
             sightings.named.extend(names);
+            if cluster.changes_server {
+                touched.add(sql, arguments);
+            }
             return None;
         };
-        sightings.may_have_noticed = true;
         sightings.refused.insert(real.clone());
         Some(format!(
-            "a statement named the real database {real} while the suite ran on a copy of it, and was refused. \
-             To allow it, use --in-place"
+            "a statement named the real database {real}, which the rehearsal had not done, and was refused. To allow it, \
+             use --in-place"
+        ))
+    }
+
+    /// Notes that a statement uses the database, and returns the reason if it must not.
+    fn enter(&mut self, database: &str) -> Option<String> {
+        if !self.closed.contains(database) {
+            if !self.sightings.used.contains(database) {
+                self.sightings.used.insert(database.into());
+            }
+            return None;
+        }
+        self.sightings.wanted.insert(database.into());
+        Some(format!(
+            "a statement used the real database {database}, which the rehearsal had not done and which has no copy, and \
+             was refused. To allow it, use --in-place"
         ))
     }
 }
@@ -112,27 +189,38 @@ impl RoutedSession {
     /// Returns the reason if the statement must not reach the server.
     pub fn screen(&self, sql: &str, analysis: &Analysis, arguments: &[Datum]) -> Option<String> {
         let mut routing = self.state.routing();
-        if analysis.touches_user_objects() && !routing.sightings.used.contains(&self.database) {
-            routing.sightings.used.insert(self.database.clone());
+        let is_unknown = |name: &String| !name.starts_with("pg_") && !routing.harmless_calls.contains(name);
+        let uses = analysis.touches_user_objects()
+            || (routing.closed.contains(&self.database) && analysis.calls.iter().any(is_unknown));
+        if !uses && !routing.sightings.used.contains(&self.database) {
+            routing.sightings.calls.extend(analysis.calls.iter().cloned());
         }
         routing.created.extend(analysis.creates_database.clone());
-        routing.screen(&analysis.cluster, sql, arguments)
+        uses.then(|| routing.enter(&self.database))
+            .flatten()
+            .or_else(|| routing.screen(&analysis.cluster, sql, arguments))
     }
 
     pub fn screen_unread(&self, sql: &[u8]) -> Option<String> {
         let sql = String::from_utf8_lossy(sql);
         let mut routing = self.state.routing();
-        routing.sightings.used.insert(self.database.clone());
-        routing.screen(&ClusterUse::of(&sql), &sql, &[])
+        routing.screen(&ClusterUse::of(&sql), &sql, &[]).or_else(|| routing.enter(&self.database))
+    }
+
+    /// A CREATE that failed may have met someone else's role or database.
+    pub fn succeeded(&self, analysis: &Analysis) {
+        if analysis.cluster.changes_server {
+            let created = analysis.cluster.created_roles.iter().chain(&analysis.creates_database);
+            self.state.routing().touched.created.extend(created.cloned());
+        }
     }
 }
 
-/// A login that never completed counts as noticing the copy: the server may refuse a login to a copy that it would
-/// accept to the source.
+/// The server may refuse a login to a copy that it would accept to the source.
 impl Drop for RoutedSession {
     fn drop(&mut self) {
         let mut routing = self.state.routing();
-        routing.sightings.may_have_noticed |= !self.has_logged_in && routing.copies.contains_key(&self.database);
+        routing.sightings.was_turned_away |= !self.has_logged_in;
     }
 }
 
@@ -172,8 +260,16 @@ impl SessionTap for RoutedSession {
     }
 
     fn event(&mut self, event: Event<'_>) {
-        if let Event::Ready(_) = event {
-            self.ready();
+        match event {
+            Event::Ready(_) => self.ready(),
+            Event::Finished {
+                statement: Statement { source: Source::Sql(sql), .. },
+                outcome: Outcome::Done { .. },
+            } => {
+                let (analysis, _) = self.state.analyses.lock().of(sql);
+                self.succeeded(&analysis);
+            }
+            _ => {}
         }
     }
 }

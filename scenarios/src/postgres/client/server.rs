@@ -216,6 +216,10 @@ pub fn quote(identifier: &str) -> String {
     format!("\"{}\"", identifier.replace('"', "\"\""))
 }
 
+pub fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"))
+}
+
 /// Collects a statement's parameters while its text is built.
 #[derive(Default)]
 pub(crate) struct Parameters(pub Vec<String>);

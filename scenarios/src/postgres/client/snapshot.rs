@@ -39,6 +39,11 @@ pub struct DatabaseSnapshot {
     pub schemas: BTreeMap<u32, String>,
     pub tables: BTreeMap<String, TableSnapshot>,
     pub definitions: Vec<Definition>,
+    /// The bare names of the foreign tables, and of the functions that reach another server.
+    pub exits: BTreeSet<String>,
+    /// The bare name of a relation, and a text that names what a write to it also runs or writes: a trigger's function,
+    /// a rule's action, a partition, or a child that follows it.
+    pub reactions: Vec<(String, String)>,
     /// The oids of the whole server's roles.
     pub roles: BTreeSet<u32>,
     /// The bare names of the tables and materialized views that have rows, or may have, if that was asked.
@@ -55,6 +60,8 @@ pub struct TableSnapshot {
     pub bare_name: String,
     pub schema: String,
     pub schema_oid: u32,
+    /// The columns of its primary key.
+    pub key: Vec<String>,
     pub inserted: u64,
     /// Updated or deleted.
     pub changed: u64,

@@ -22,8 +22,23 @@ SELECT json_build_object(
         'schema_oid', relnamespace::int8,
         'inserted', pg_stat_get_tuples_inserted(oid),
         'changed', pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid),
+        'key', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
+            WHERE indrelid = oid AND indisprimary),
         'analysed_with_rows', reltuples > 0)), '{}')
         FROM relations WHERE relkind IN ('r', 'p')),
+    'exits', ARRAY(
+        SELECT relname FROM pg_class WHERE relkind = 'f'
+        UNION ALL
+        SELECT proname FROM pg_extension e JOIN pg_depend ON refobjid = e.oid JOIN pg_proc p ON p.oid = objid
+        WHERE extname IN ('dblink', 'http', 'pg_net') AND classid = 'pg_proc'::regclass AND deptype = 'e'),
+    'reactions', (SELECT coalesce(json_agg(json_build_array(relname, source)), '[]') FROM relations JOIN (
+        SELECT tgrelid, tgfoid::regproc::text FROM pg_trigger WHERE NOT tgisinternal
+        UNION ALL SELECT ev_class, substring(pg_get_ruledef(oid) FROM ' DO (.*)') FROM pg_rewrite
+            WHERE ev_type <> '1' AND ev_class IN (SELECT oid FROM relations)
+        UNION ALL SELECT inhparent, inhrelid::regclass::text FROM pg_inherits
+        UNION ALL SELECT confrelid, conrelid::regclass::text FROM pg_constraint
+            WHERE contype = 'f' AND (confdeltype NOT IN ('a', 'r') OR confupdtype NOT IN ('a', 'r'))
+        ) reaction(relation, source) ON oid = relation WHERE source IS NOT NULL),
     'definitions', (SELECT coalesce(json_agg(definition), '[]') FROM (
         SELECT relname AS name, coalesce(pg_get_viewdef(oid), '') AS source, false AS trigger
         FROM relations WHERE relkind IN ('v', 'm')

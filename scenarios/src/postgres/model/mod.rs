@@ -3,6 +3,7 @@
 //!
 //! Usage is filed under bare table names. A quiet run asks the server what a name means only if several tables have it.
 
+pub(crate) mod acts;
 pub(crate) mod constants;
 pub(crate) mod filter;
 pub(crate) mod leads;
@@ -15,10 +16,12 @@ mod settling;
 pub(crate) mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::client::snapshot::{CatalogSnapshot, DatabaseSnapshot};
 use super::client::table::{Column, Table, is_in_schema};
 use super::sql::{Datum, Flow, Relation};
 use crate::heuristics::names::is_bookkeeping;
@@ -26,6 +29,7 @@ use crate::heuristics::test_names::is_made_from;
 use crate::pass::maps::entry;
 use crate::pass::tracker::{NO_TEST, names};
 use crate::pass::users::Forgotten;
+use acts::Acts;
 use constants::Constants;
 use filter::{ReadFilter, ReadFilters};
 use leads::Leads;
@@ -66,6 +70,8 @@ pub(crate) struct DatabaseModel {
     /// Those of them that use SKIP LOCKED.
     pub skip_locked: BTreeSet<String>,
     pub called: BTreeSet<String>,
+    #[serde(default)]
+    pub acts: Acts,
     pub repertoire: Repertoire,
     /// The tests that created, altered or dropped something.
     pub schema_changed_by: BTreeSet<String>,
@@ -225,6 +231,29 @@ impl Model {
     pub fn used_through_routines(&self) -> impl Iterator<Item = &String> {
         let calls_one = |database: &DatabaseModel| database.called.iter().any(|name| database.reach.contains_key(name));
         self.databases.iter().filter(move |(_, database)| calls_one(database)).map(|(name, _)| name)
+    }
+
+    /// The views and routines that reach a table.
+    pub fn reaching_tables(&self) -> impl Iterator<Item = &String> {
+        self.databases.values().flat_map(|database| database.reach.keys())
+    }
+
+    /// The model, with what it knows of a database also under the name of each unrehearsed one that has the same tables.
+    /// A runner may give each of its workers such a database, and a test to any worker.
+    pub(crate) fn for_databases_of(self: &Arc<Self>, snapshot: &CatalogSnapshot) -> Arc<Self> {
+        let mut model = self.clone();
+        for (name, database) in &snapshot.databases {
+            let is_used = |database: &&DatabaseModel| !database.usage.is_empty() || !database.reach.is_empty();
+            if let Some(DatabaseSnapshot { tables, .. }) = database
+                && self.databases.get(name).filter(is_used).is_none()
+                && !tables.is_empty()
+                && let Some(alike) =
+                    self.databases.values().filter(is_used).find(|it| it.standing.keys().eq(tables.keys()))
+            {
+                Arc::make_mut(&mut model).databases.insert(name.clone(), alike.clone());
+            }
+        }
+        model
     }
 
     /// Whether a view or routine could tell a copy of a database from its source.

@@ -22,6 +22,7 @@ use super::client::database::Database;
 use super::client::ledger::{Entry, transactions};
 use super::client::server::{Cause, Connection, DbError};
 use super::client::snapshot::CatalogSnapshot;
+use super::guard::Guard;
 use super::model::filter::{ReadFilter, ReadFilters};
 use super::model::{DatabaseModel, Model};
 use super::rows::plan::Knowledge;
@@ -37,6 +38,7 @@ pub struct Neighbour {
     pub scenario: ScenarioId,
     pub pass: Arc<ActivePass>,
     pub state: Arc<ServerState>,
+    pub guard: Arc<Guard>,
     rehearsed: Arc<Model>,
     /// It stands in for a rehearsal under `--crowd`, and knows only the names of the tables.
     on_demand: Option<DatabaseModel>,
@@ -97,13 +99,8 @@ pub enum Trigger {
 }
 
 impl Neighbour {
-    pub fn new(
-        scenario: ScenarioId,
-        state: Arc<ServerState>,
-        pass: Arc<ActivePass>,
-        rehearsed: Arc<Model>,
-        snapshot: Arc<CatalogSnapshot>,
-    ) -> Arc<Self> {
+    pub fn new(scenario: ScenarioId, guard: Arc<Guard>) -> Arc<Self> {
+        let Guard { state, pass, rehearsed, snapshot, .. } = &*guard;
         let model_of = |faults: &Faults| DatabaseModel {
             contended: faults.crowded_tables().map(String::from).collect(),
             ..DatabaseModel::default()
@@ -112,10 +109,11 @@ impl Neighbour {
             on_demand: pass.faults().map(model_of),
             began: Instant::now(),
             scenario,
-            pass,
-            state,
-            rehearsed,
-            snapshot,
+            pass: pass.clone(),
+            state: state.clone(),
+            rehearsed: rehearsed.clone(),
+            snapshot: snapshot.clone(),
+            guard,
             unrehearsed_flows: Mutex::default(),
             has_untracked_rows: AtomicBool::new(false),
             twins_objects: Mutex::default(),
@@ -180,6 +178,9 @@ impl Neighbour {
             let mut name = request.name.clone();
             let Err(error) = this.fill(&mut connections, &request, &mut name).await else { return true };
             let mut journal = this.pass.journal.lock();
+            if matches!(request.cause, Trigger::Read { .. }) {
+                journal.unserved.insert((request.tests.clone(), Resource::table(&name)));
+            }
             match error.cause {
                 Cause::Lost if this.state.is_started => {}
                 Cause::Lost => drop(

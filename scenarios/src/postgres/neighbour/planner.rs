@@ -107,6 +107,10 @@ impl<'a> Planner<'a> {
         let nth = tally.injections;
         let mut rng = pass.rng(&format!("{purpose} {nth}"));
         let plan = self.plan_for_request(&table, &quota, &mut rng).await?;
+        let guard = &self.neighbour.guard;
+        if plan.tables().iter().flat_map(|it| &it.family).any(|name| guard.lets_travel(&request.database, name)) {
+            return Err(DbError::refused("its rows could go on to another server, by a foreign table or dblink"));
+        }
         let mut rows = self.rows_within_limits(&table, quota.rows, &purpose);
         let is_varied = plan.all().iter().any(|plan| !plan.real.is_empty() || !plan.siblings.is_empty());
         match &pass.experiment {
@@ -387,6 +391,11 @@ impl<'a> Planner<'a> {
             return Err(DbError::refused(format!(
                 "the pass had reached its limit of {MOST_ROWS_PER_PASS} foreign rows"
             )));
+        }
+        if self.neighbour.guard.spares(&self.request.tests) {
+            return Err(DbError::refused(
+                "a test reads, and then sends values where they would last: to another server, or in place to older rows",
+            ));
         }
         if self.request.heeds_advisory_locks {
             heed_advisory_locks(&self.database.connection).await?;

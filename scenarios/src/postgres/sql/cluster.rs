@@ -9,6 +9,30 @@ use super::{Datum, routine};
 
 /// Postgres cuts a longer name short.
 const LONGEST_NAME: usize = 63;
+/// The commands that change nothing in a database, unless they name one of its tables or routines.
+const HARMLESS: [&str; 21] = [
+    "abort",
+    "begin",
+    "checkpoint",
+    "close",
+    "commit",
+    "deallocate",
+    "discard",
+    "end",
+    "fetch",
+    "listen",
+    "notify",
+    "release",
+    "reset",
+    "rollback",
+    "savepoint",
+    "select",
+    "set",
+    "show",
+    "start",
+    "unlisten",
+    "with",
+];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterUse {
@@ -19,6 +43,10 @@ pub struct ClusterUse {
     /// It acts on databases that it picks by a value, as `pg_terminate_backend` or dynamic SQL can.
     picks_by_value: bool,
     pub drops_roles: bool,
+    /// It may change a role, a database's attributes or a setting of the server, or defines a routine that may.
+    pub changes_server: bool,
+    /// It has a command that is neither a query, nor about the session or the server.
+    pub acts_within_database: bool,
     pub created_roles: Vec<String>,
     pub dropped_roles: Vec<String>,
     /// It asks for something in which a copy differs from its source, such as its name or its statistics.
@@ -45,6 +73,9 @@ impl ClusterUse {
                     command.push(unquoted(text, '\''));
                 }
                 TokenKind::Literal { .. } if command.first().is_some_and(|word| word == "do") => literals.push(text),
+                TokenKind::Literal { .. } if command.last().is_some_and(|word| word == "as") => {
+                    found.changes_server |= Self::of_body(text).changes_server;
+                }
                 _ => {}
             }
         }
@@ -64,15 +95,7 @@ impl ClusterUse {
     pub fn names(&self, sql: &str, arguments: &[Datum]) -> Vec<String> {
         let mut names = self.databases.clone();
         if self.picks_by_value {
-            let values = arguments.iter().filter_map(|argument| match argument {
-                Datum::Text(text) => Some(text.clone()),
-                Datum::Binary { bytes, .. } => Some(String::from_utf8_lossy(bytes).into()),
-                _ => None,
-            });
-            for text in values.chain([sql.into()]) {
-                names.extend(text.split(['\'', '"']).map(String::from));
-                names.extend(routine::words(&text));
-            }
+            names.extend(possible_names(sql, arguments));
         }
         names.iter_mut().for_each(|name| name.truncate(name.floor_char_boundary(LONGEST_NAME)));
         names
@@ -95,10 +118,13 @@ impl ClusterUse {
             _ => {}
         }
         self.add_roles(&words);
+        self.changes_server |= changes_server(&words);
+        self.acts_within_database |= !changes_server(&words) && words.first().is_some_and(|it| !HARMLESS.contains(it));
+        self.acts_within_database |= matches!(words[..], [_, "owned", ..]);
         let has = |word| words.contains(&word);
         let signals = has("pg_terminate_backend") || has("pg_cancel_backend");
         self.picks_by_value |= (signals && has("datname")) || (has("update") && has("pg_database"));
-        self.inspects_database |= words.iter().any(|word| may_inspect_database(word));
+        self.inspects_database |= may_inspect_database(&words);
         for name in words.windows(4).filter(|name| name[1] == "." && name[3] == ".") {
             if self.qualifiers.iter().all(|known| known != name[0]) {
                 self.qualifiers.push(name[0].into());
@@ -133,20 +159,56 @@ impl ClusterUse {
         for piece in source.split(';').map(routine::words) {
             let piece: Vec<_> = piece.iter().map(String::as_str).collect();
             (0..piece.len()).for_each(|at| self.add_roles(&piece[at..]));
+            self.changes_server |= (0..piece.len()).any(|at| changes_server(&piece[at..]));
         }
         let drops = |pair: &[String]| pair[0] == "drop" && matches!(&*pair[1], "role" | "user" | "owned");
         self.picks_by_value |= words.iter().any(|word| word == "database" || word == "datname");
         self.drops_roles |= words.windows(2).any(drops);
-        self.inspects_database |= words.iter().any(|word| may_inspect_database(word));
+        self.inspects_database |= may_inspect_database(&Vec::from_iter(words.iter().map(String::as_str)));
     }
 }
 
-/// Whether a word may ask for something in which a copy differs from its source. It errs towards yes, which costs only
-/// an extra run.
-fn may_inspect_database(word: &str) -> bool {
-    let is_of_catalog = (word.ends_with("_catalog") && word != "pg_catalog") || word == "catalog_name";
-    let is_of_server = word.starts_with("pg_") && ["stat", "pg_locks", "slot"].iter().any(|part| word.contains(part));
-    is_of_catalog || is_of_server || word.contains("database") || word == "datname"
+/// Every word and value of a statement that could be a name.
+pub fn possible_names(sql: &str, arguments: &[Datum]) -> Vec<String> {
+    let values = arguments.iter().filter_map(|argument| match argument {
+        Datum::Text(text) => Some(text.clone()),
+        Datum::Binary { bytes, .. } => Some(String::from_utf8_lossy(bytes).into()),
+        _ => None,
+    });
+    let mut names = vec![];
+    for text in values.chain([sql.into()]) {
+        names.extend(text.split(['\'', '"']).map(String::from));
+        names.extend(routine::words(&text));
+    }
+    names.iter_mut().for_each(|name| name.truncate(name.floor_char_boundary(LONGEST_NAME)));
+    names
+}
+
+/// Whether the command that begins with these words acts on what all databases share.
+fn changes_server(words: &[&str]) -> bool {
+    match words {
+        [_, "user", "mapping", ..] => false,
+        ["create" | "alter" | "drop", "role" | "user" | "group" | "database" | "system", ..] => true,
+        ["drop" | "reassign", "owned", ..] | ["comment", "on", "role" | "database", ..] => true,
+        ["update", "pg_database" | "pg_authid", ..] => true,
+        ["grant" | "revoke", rest @ ..] => match rest.iter().position(|word| matches!(*word, "on" | "to" | "from")) {
+            Some(at) => rest[at] != "on" || rest.get(at + 1) == Some(&"database"),
+            None => false,
+        },
+        _ => false,
+    }
+}
+
+/// Whether the words may ask for something in which a copy differs from its source. It errs towards yes, which costs
+/// only some runs on copies.
+fn may_inspect_database(words: &[&str]) -> bool {
+    let reads_catalog_names = words.contains(&"information_schema");
+    words.iter().any(|word| {
+        let is_of_catalog = (word.ends_with("_catalog") && *word != "pg_catalog") || *word == "catalog_name";
+        let is_of_server = word.starts_with("pg_") && ["stat", "pg_locks", "slot"].iter().any(|it| word.contains(it));
+        let is_name = word.contains("database") || matches!(*word, "datname" | "current_catalog");
+        (reads_catalog_names && is_of_catalog) || is_of_server || is_name
+    })
 }
 
 fn unquoted(text: &str, quote: char) -> String {
@@ -193,6 +255,27 @@ mod tests {
     }
 
     #[test]
+    fn a_command_acts_on_the_server_or_within_its_database_or_on_neither() {
+        for (sql, changes_server, acts_within) in [
+            ("BEGIN; SET jit = off; SELECT 1", false, false),
+            ("ALTER ROLE web SET jit = off", true, false),
+            ("GRANT admin TO web; REVOKE ALL ON DATABASE app FROM web", true, false),
+            ("GRANT ALL ON orders TO web", false, true),
+            ("DROP OWNED BY web", true, true),
+            ("CREATE EXTENSION citext", false, true),
+            ("a command of a later Postgres", false, true),
+            (
+                "CREATE FUNCTION f() RETURNS void AS $$ BEGIN ALTER SYSTEM RESET ALL; END $$ LANGUAGE plpgsql",
+                true,
+                true,
+            ),
+        ] {
+            let found = ClusterUse::of(sql);
+            assert_eq!((found.changes_server, found.acts_within_database), (changes_server, acts_within), "{sql}");
+        }
+    }
+
+    #[test]
     fn roles_and_questions_about_the_database_are_seen() {
         for (sql, drops_roles, inspects) in [
             ("DROP ROLE IF EXISTS me", true, false),
@@ -202,6 +285,7 @@ mod tests {
             ("SELECT FROM information_schema.tables WHERE table_catalog = $1", false, true),
             ("SELECT n_tup_ins FROM pg_stat_user_tables", false, true),
             ("SELECT pg_advisory_lock(1)", false, false),
+            ("INSERT INTO product_catalog VALUES (1)", false, false),
             ("SELECT 'database' FROM pg_catalog.pg_class", false, false),
         ] {
             let found = ClusterUse::of(sql);

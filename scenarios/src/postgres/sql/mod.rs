@@ -6,6 +6,7 @@ mod conditions;
 mod copy;
 mod flows;
 mod inner;
+mod narrowing;
 mod operand;
 mod ordering;
 mod redact;
@@ -24,10 +25,11 @@ use squawk_syntax::{SourceFile, SyntaxNode};
 
 use crate::pass::Resource;
 pub use cache::Analyses;
-pub use cluster::ClusterUse;
+pub use cluster::{ClusterUse, possible_names};
 pub use copy::CopyFormat;
 pub use flows::{Flow, FlowKey};
 pub use inner::InnerPredicate;
+pub use narrowing::Narrowing;
 pub use operand::{Datum, Leaf, Operand};
 pub use ordering::{OpenOrder, Page, Sort};
 pub use redact::{shape_of, without_values};
@@ -55,6 +57,8 @@ pub struct Analysis {
     /// It has to be asked again in other words to show another legal answer. See [`Reissue`].
     pub may_be_reissued: bool,
     pub skips_locked: bool,
+    pub has_subquery: bool,
+    pub has_returning: bool,
     /// It locks rows against writers, with FOR UPDATE or the like, or locks a table.
     pub locks: bool,
     /// It has ON CONFLICT, of either kind.
@@ -285,9 +289,9 @@ impl Analysis {
 
     /// Whether it works with more than the catalogs, and the databases and roles of the server.
     pub fn touches_user_objects(&self) -> bool {
-        let defines = self.creates_table || self.creates_schema || !self.drops_schemas.is_empty();
-        let is_unknown = self.is_opaque || self.too_long;
-        defines || is_unknown || self.relations().chain(&self.wipes).any(|relation| !relation.is_system())
+        self.cluster.acts_within_database
+            || self.too_long
+            || self.relations().chain(&self.wipes).any(|relation| !relation.is_system())
     }
 
     /// Whether another query may go ahead of it on its connection. That would take the transaction's snapshot, and some

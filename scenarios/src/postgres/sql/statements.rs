@@ -156,6 +156,14 @@ fn add_query(analysis: &mut Analysis, query: &SyntaxNode) {
                 analysis.calls.extend(function_name(&node));
                 continue;
             }
+            K::SELECT if node != *query => {
+                analysis.has_subquery = true;
+                continue;
+            }
+            K::RETURNING_CLAUSE => {
+                analysis.has_returning = true;
+                continue;
+            }
             K::SKIP_LOCKED => {
                 analysis.skips_locked = true;
                 continue;

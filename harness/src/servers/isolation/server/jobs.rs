@@ -1,6 +1,6 @@
 //! Copies for jobs that run side by side. They come from the same templates, and each has a name of its own.
 
-use super::ServerCopies;
+use super::{Containment, ServerCopies};
 use crate::address::is_this_machine;
 use crate::servers::isolation::{CopyList, Obstacle};
 use crate::servers::postgres::Postgres;
@@ -26,6 +26,8 @@ impl ServerCopies {
 
     /// `server` is this one behind the job's proxy. Even on a throwaway server, a job's copies stand beside their source.
     pub fn for_job(&self, server: &Postgres) -> Self {
+        let mut containment = Containment::new(self.containment.is_wanted);
+        containment.is_job = true;
         Self {
             state: server.state.clone(),
             major_version: self.major_version,
@@ -34,6 +36,8 @@ impl ServerCopies {
             survey: None,
             copyable: self.copyable.clone(),
             templates: self.templates.iter().map(|(source, it)| (source.clone(), it.for_job(source))).collect(),
+            unrehearsed: None,
+            containment,
         }
     }
 
@@ -44,8 +48,11 @@ impl ServerCopies {
                 let _ = template.drop_copy(&admin, list).await;
             }
         }
-        self.templates.values_mut().zip(job.templates.values()).for_each(|(own, of_job)| own.absorb(of_job));
+        for (source, of_job) in &job.templates {
+            self.templates.get_mut(source).into_iter().for_each(|own| own.absorb(of_job));
+        }
         let mut routing = self.state.routing();
+        routing.touched.merge(std::mem::take(&mut job.state.routing().touched));
         for (database, sessions) in &job.state.routing().sessions {
             *routing.sessions.entry(database.clone()).or_default() += sessions;
         }

@@ -1,0 +1,200 @@
+//! The roles, databases and settings of a server. A copy does not isolate them, so what a run changes is put back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::Resource;
+use cotenant_scenarios::internal::{ResourceKind, Touched};
+use cotenant_scenarios::postgres::{Cause, DbError};
+use serde::Deserialize;
+
+use super::admin::Admin;
+use super::removal::drop_database;
+
+/// The facts that only a superuser can read. A password is kept as the server's hash, and only in memory.
+const PRIVILEGED: &str = "SELECT json_agg(facts)::text FROM ( \
+    SELECT 3, 'role:' || rolname, 'password', ARRAY[rolname::text], format('ALTER ROLE %I PASSWORD %L', rolname, rolpassword), NULL \
+    FROM pg_authid WHERE rolname !~ '^pg_' \
+    UNION ALL \
+    SELECT 8, 'server:', 'setting ' || name, ARRAY['system'], format('ALTER SYSTEM SET %I = %L', name, setting), \
+        format('ALTER SYSTEM RESET %I', name) \
+    FROM pg_file_settings WHERE sourcefile LIKE '%postgresql.auto.conf') facts(step, owner, what, names, make, undo)";
+const IS_SUPERUSER: &str = "SELECT '' FROM pg_roles WHERE rolname = current_user AND rolsuper";
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+struct Fact {
+    /// A fact can be made only after those of lower steps.
+    step: u8,
+    owner: String,
+    /// Empty for the fact that its owner exists.
+    what: String,
+    names: Vec<String>,
+    make: Option<String>,
+    undo: Option<String>,
+}
+
+#[derive(Default)]
+pub struct ServerWide(BTreeMap<(String, String), Fact>);
+
+/// One thing to put back.
+#[derive(Debug, PartialEq)]
+pub struct Repair {
+    pub resource: Resource,
+    /// What differs, as the end of a sentence about the resource.
+    pub how: String,
+    action: Action,
+}
+
+#[derive(Debug, PartialEq)]
+enum Action {
+    Run(String),
+    DropDatabase,
+    /// The change may be someone else's, or cannot be taken back.
+    Leave,
+}
+
+impl ServerWide {
+    pub async fn read(admin: &Admin) -> Result<Self, DbError> {
+        let connection = &admin.connection;
+        let mut facts: Vec<Fact> = connection.document(include_str!("server_wide.sql"), &[]).await?.unwrap_or_default();
+        if connection.value(IS_SUPERUSER, &[]).await?.is_some() {
+            facts.extend(connection.document::<Vec<_>>(PRIVILEGED, &[]).await?.unwrap_or_default());
+        }
+        Ok(Self::of(facts))
+    }
+
+    fn of(facts: Vec<Fact>) -> Self {
+        Self(facts.into_iter().map(|fact| ((fact.owner.clone(), fact.what.clone()), fact)).collect())
+    }
+
+    pub fn databases(&self) -> BTreeSet<String> {
+        self.0.keys().filter_map(|(owner, _)| owner.strip_prefix("database:")).map(String::from).collect()
+    }
+
+    /// What leads from `now` back to this, in order, as far as a run that `touched` those names is behind it.
+    pub fn repairs(&self, now: &Self, touched: &Touched) -> Vec<Repair> {
+        let exists = |facts: &Self, owner: &String| facts.0.contains_key(&(owner.clone(), String::new()));
+        // DROP ROLE and DROP OWNED change facts about others, which they do not name.
+        let takes_others_along = |name: &String| {
+            let role = format!("role:{name}");
+            touched.names.contains("owned") || (exists(self, &role) && !exists(now, &role))
+        };
+        let is_touched = |fact: &Fact| {
+            let named = || fact.names.iter().filter(|name| touched.names.contains(*name));
+            named().count() == fact.names.len() || named().any(takes_others_along)
+        };
+        let mut added: Vec<_> = now.0.iter().filter(|(key, fact)| self.0.get(key) != Some(fact)).collect();
+        let mut lost: Vec<_> = self.0.iter().filter(|(key, fact)| now.0.get(key) != Some(fact)).collect();
+        added.sort_by_key(|(_, fact)| std::cmp::Reverse(fact.step));
+        lost.sort_by_key(|(_, fact)| fact.step);
+
+        let mut repairs = vec![];
+        // A new role or database goes last, once nothing older refers to it.
+        let (new, added): (Vec<_>, Vec<_>) = added.into_iter().partition(|(_, fact)| fact.what.is_empty());
+        for (key, fact) in added.into_iter().filter(|(_, fact)| exists(self, &fact.owner) || !exists(now, &fact.owner))
+        {
+            let is_new = !self.0.contains_key(key);
+            let action = fact.undo.clone().filter(|_| is_touched(fact)).map(Action::Run);
+            let action = action.or((touched.is_incomplete && is_new).then_some(Action::Leave));
+            repairs.extend(action.map(|action| fact.repair(format!("has another {}", fact.what), action)));
+        }
+        for (key, fact) in lost {
+            let is_gone = exists(self, &fact.owner) && !exists(now, &fact.owner);
+            let how = if is_gone { "is gone".into() } else { format!("has another {}", fact.what) };
+            match &fact.make {
+                // The rehearsal dropped it too, or the statement would have been refused.
+                _ if is_gone && fact.owner.starts_with("database:") => {}
+                Some(sql) if is_touched(fact) || now.0.get(key).is_some_and(is_touched) => {
+                    repairs.push(fact.repair(how, Action::Run(sql.clone())));
+                }
+                _ if touched.is_incomplete => repairs.push(fact.repair(how, Action::Leave)),
+                _ => {}
+            }
+        }
+        for (_, fact) in new {
+            let action = match fact.undo.clone() {
+                _ if !fact.names.iter().any(|name| touched.created.contains(name)) => {
+                    touched.is_incomplete.then_some(Action::Leave)
+                }
+                Some(sql) => Some(Action::Run(sql)),
+                None => Some(Action::DropDatabase),
+            };
+            repairs.extend(action.map(|action| fact.repair("is new".into(), action)));
+        }
+        repairs
+    }
+}
+
+impl Fact {
+    fn repair(&self, how: String, action: Action) -> Repair {
+        let resource = match self.owner.split_once(':') {
+            Some(("role", name)) => Resource::of(ResourceKind::Role, name),
+            Some(("database", name)) => Resource::database(name),
+            _ => Resource::database("*"),
+        };
+        Repair { resource, how, action }
+    }
+}
+
+impl Repair {
+    /// Returns why not, if the server is there and the difference stays.
+    pub async fn apply(&self, admin: &Admin) -> Result<Option<String>, DbError> {
+        let done = match &self.action {
+            Action::Run(sql) if sql.starts_with("ALTER SYSTEM") => match admin.connection.run(sql).await {
+                Ok(()) => admin.connection.run("SELECT pg_reload_conf()").await,
+                failed => failed,
+            },
+            Action::Run(sql) => admin.connection.run(sql).await,
+            Action::DropDatabase => drop_database(admin, self.resource.name(), None).await.map(drop),
+            Action::Leave => return Ok(Some("no statement of the run names it".into())),
+        };
+        match done {
+            Err(error) if error.cause == Cause::Lost => Err(error),
+            done => Ok(done.err().map(|error| error.to_string())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each fact is a role, what the fact is about, and its value.
+    fn facts(facts: &[(&str, &str, &str)]) -> ServerWide {
+        let fact = |&(role, what, value): &(&str, &str, &str)| Fact {
+            step: if what.is_empty() { 1 } else { 7 },
+            owner: format!("role:{role}"),
+            what: what.into(),
+            names: vec![role.into()],
+            make: Some(format!("make {role}/{what}={value}")),
+            undo: Some(format!("undo {role}/{what}")),
+        };
+        ServerWide::of(facts.iter().map(fact).collect())
+    }
+
+    #[test]
+    fn only_what_a_run_named_is_put_back_and_only_what_it_created_is_dropped() {
+        let then = facts(&[
+            ("web", "", ""),
+            ("web", "jit", "on"),
+            ("gone", "", ""),
+            ("gone", "jit", "on"),
+            ("theirs", "", ""),
+        ]);
+        let now = facts(&[
+            ("web", "", ""),
+            ("web", "jit", "off"),
+            ("theirs", "", ""),
+            ("theirs", "jit", "off"),
+            ("ours", "", ""),
+            ("ours", "jit", "off"),
+            ("granted", "", ""),
+        ]);
+        let names = ["web", "gone", "ours", "granted"].map(String::from).into();
+        let mut touched = Touched { names, created: ["ours".into()].into(), is_incomplete: false };
+        let actions = |touched: &Touched| Vec::from_iter(then.repairs(&now, touched).into_iter().map(|it| it.action));
+        let expected = ["undo web/jit", "make gone/=", "make gone/jit=on", "make web/jit=on", "undo ours/"];
+        assert_eq!(actions(&touched), expected.map(|sql| Action::Run(sql.into())));
+        touched.is_incomplete = true;
+        assert_eq!(actions(&touched).iter().filter(|action| **action == Action::Leave).count(), 2);
+    }
+}
