@@ -144,25 +144,27 @@ def test_application():
 fn what_a_later_run_changes_for_the_whole_server_is_put_back_and_no_more() {
     let server = Postgres::start();
     let database = server.database(&format!(
-        "{NOTES}; CREATE ROLE web LOGIN PASSWORD 'first'; CREATE ROLE readers; CREATE ROLE other; GRANT readers TO web;
+        "{NOTES}; CREATE ROLE web LOGIN PASSWORD 'first'; CREATE ROLE readers; CREATE ROLE other; CREATE ROLE named; GRANT readers TO web;
         ALTER ROLE web SET search_path = \"A b\", public"
     ));
     database.sql(&format!(
         "CREATE FUNCTION tune() RETURNS void LANGUAGE plpgsql AS $$ BEGIN ALTER DATABASE {} SET work_mem = '77MB'; END $$",
         database.name
     ));
-    let before = server.shared_state();
+    let past_the_proxy = Database { server: &server, name: "postgres".into() };
+    past_the_proxy.sql("ALTER SYSTEM SET temp_tablespaces = '', pg_default");
+    let before = (server.shared_state(), database.sql("SELECT 'named'::regrole::oid"));
     let changes = r#"sql "SELECT tune()" "ALTER ROLE web NOLOGIN CONNECTION LIMIT 1 PASSWORD 'second'" "ALTER ROLE web RESET ALL" \
             "REVOKE readers FROM web" "GRANT pg_monitor TO web" "CREATE ROLE extra" "GRANT ALL ON notes TO extra" \
             "CREATE DATABASE extra OWNER extra" "ALTER SYSTEM SET work_mem = '9MB'" "DROP ROLE other" \
+            "ALTER SYSTEM RESET temp_tablespaces" "ALTER ROLE named RENAME TO renamed" \
             "ALTER ROLE CURRENT_USER SET default_transaction_read_only = on"
         [ -e made ] || psql -Xq "$(cat url)" -c "SET default_transaction_read_only = off" -c "CREATE ROLE theirs"; touch made; false"#;
-    let past_the_proxy = Database { server: &server, name: "postgres".into() };
     let check = Cotenant::on(&database)
         .file("url", &past_the_proxy.url())
         .shell("check --scenario writer", &when_crowded(changes));
     let check = check.exits(1).on_copies().says("role:web was put back");
     assert_eq!(check.list("changed").len(), 0, "{}", check.output);
     past_the_proxy.sql("DROP ROLE theirs");
-    assert_eq!(server.shared_state(), before);
+    assert_eq!((server.shared_state(), database.sql("SELECT 'named'::regrole::oid")), before);
 }

@@ -31,8 +31,14 @@ pub async fn judge(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Command
     if !lab.rehearsal.is_extended || result.findings.iter().all(|finding| finding.kind != FindingId::LEFTOVERS) {
         return Ok(result);
     }
-    let selection = selection::rehearse(lab, change, false).await?;
-    judge_selection(lab, selection, change).await
+    if let Some(selection) = Failure::unless_cut_short(selection::rehearse(lab, change, false).await)? {
+        return judge_selection(lab, selection, change).await;
+    }
+    let (doubtful, findings): (Vec<_>, Vec<_>) =
+        result.findings.into_iter().partition(|it| it.kind == FindingId::LEFTOVERS);
+    let tests = result.tests.into_iter().filter(|test| doubtful.iter().all(|it| it.test != test.name)).collect();
+    let reason = inconclusive::about_cut(lab);
+    Ok(CommandResult { verdict: Overall::of(&findings, &reason), reason, findings, tests, ..result })
 }
 
 async fn judge_selection(

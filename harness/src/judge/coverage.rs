@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::Resource;
+use cotenant_scenarios::internal::test_names::parents;
 use cotenant_scenarios::internal::{ScenarioId, without_rejected_value};
 
 use crate::report::{NotRun, TestReport, Verdict};
@@ -42,8 +43,11 @@ pub fn describe(tests: &mut [TestReport], trial: &Trial, totals: &RunTotals) {
 fn skipped_table<'a>(test: &TestReport, trial: &Trial, totals: &'a RunTotals) -> Option<&'a Resource> {
     let has_had_rows =
         |table: &Resource| test.injected.iter().any(|it| it.resource == *table && it.scenario.adds_data());
-    let mut skipped = totals.unserved.iter().filter(|(tests, _)| trial.concerns(&test.name, tests));
-    skipped.find(|(_, table)| !has_had_rows(table)).map(|(_, table)| table)
+    if !trial.followed.contains(&test.name) {
+        return totals.unserved.values().flatten().find(|table| !has_had_rows(table));
+    }
+    let own = parents(&test.name).chain([&*test.name]).filter_map(|name| totals.unserved.get(name));
+    own.flatten().find(|table| !has_had_rows(table))
 }
 
 fn left_alone(resource: &Resource, totals: &RunTotals) -> Option<String> {

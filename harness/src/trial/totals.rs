@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cotenant_scenarios::{Journal, Latencies, Leak, Records, Resource, RowCleanup, Skip, Tests, TraceEventKind};
+use cotenant_scenarios::{Journal, Latencies, Leak, Records, Resource, RowCleanup, Skip, TraceEventKind};
 
 use crate::report::{Latency, RunRecord, ServerReport, Time};
 use crate::support::error::Failure;
@@ -17,7 +17,7 @@ pub struct RunTotals {
     pub spared: BTreeMap<Resource, String>,
     pub skips: BTreeMap<Skip, u64>,
     /// See [`Journal::unserved`].
-    pub unserved: BTreeSet<(Tests, Resource)>,
+    pub unserved: BTreeMap<String, BTreeSet<Resource>>,
     pub warnings: BTreeSet<String>,
     pub receipt: RowCleanup,
     /// The lines of `receipt.left_behind` that no later clean-up will report again.
@@ -55,7 +55,7 @@ impl RunTotals {
     /// Adds the totals of a job that has ended.
     pub fn absorb(&mut self, job: Self) {
         self.runs.extend(job.runs);
-        self.unserved.extend(job.unserved);
+        self.add_unserved(&job.unserved);
         self.with_foreign_data.extend(job.with_foreign_data);
         self.add_remarks(job.spared, job.skips, job.warnings);
         // No later clean-up knows of a job's rows.
@@ -69,6 +69,12 @@ impl RunTotals {
         self.cut_short = self.cut_short.take().or(job.cut_short);
         self.time.add(&job.time);
         self.latencies.iter_mut().zip(&job.latencies).for_each(|(all, of_job)| all.merge(of_job));
+    }
+
+    fn add_unserved(&mut self, unserved: &BTreeMap<String, BTreeSet<Resource>>) {
+        for (test, tables) in unserved {
+            self.unserved.entry(test.clone()).or_default().extend(tables.iter().cloned());
+        }
     }
 
     fn add_remarks(&mut self, spared: BTreeMap<Resource, String>, skips: BTreeMap<Skip, u64>, notes: BTreeSet<String>) {
@@ -100,7 +106,7 @@ impl RunTotals {
 
     pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
         self.runs.push(run);
-        self.unserved.extend(journal.unserved.iter().cloned());
+        self.add_unserved(&journal.unserved);
         let adding_data = journal.injected.iter().filter(|(_, injections)| injections.scenario.adds_data());
         self.with_foreign_data.extend(adding_data.map(|((_, resource, _), _)| resource.clone()));
         self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);

@@ -30,6 +30,11 @@ pub fn names_a_port(name: &str) -> bool {
     last_word(name) == "port"
 }
 
+/// Only its name shows that a number of nine digits or fewer is a phone's.
+pub fn names_a_phone(name: &str) -> bool {
+    has_word(name, &["fax", "mobile", "msisdn", "phone", "tel", "telephone"]) && !names_an_id(name)
+}
+
 pub fn names_a_status(name: &str) -> bool {
     matches!(&*last_word(name), "status" | "state" | "stage" | "phase")
 }
@@ -159,7 +164,8 @@ mod tests {
 
     #[test]
     fn each_rule_holds_for_its_examples_alone() {
-        let table: [Examples; 12] = [
+        let table: [Examples; 13] = [
+            (names_a_phone, &["phone", "mobileNumber", "home_tel"], &["hotel", "phone_id"]),
             (names_a_port, &["port", "smtpPort", "db_port"], &["report", "port_id"]),
             (names_an_id, &["id", "order_id", "orderId", "Order-ID", "id2"], &["paid", "valid", "", "é"]),
             (names_an_identity, &["user_email", "Name", "tenant", "key"], &["file_name", "status", "body"]),

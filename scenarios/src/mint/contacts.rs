@@ -159,20 +159,20 @@ pub fn find(text: &str) -> Vec<Contact> {
         return vec![Contact { kind, whole: 0..text.len(), host: 0..text.len() }];
     }
     let mut found: Vec<Contact> = vec![];
-    if !text.contains(['.', ':', '@', '+']) && !text.contains("localhost") {
+    if !text.contains(['.', ':', '@', '+', '-']) && !text.contains("localhost") {
         return found;
     }
     for (at, first) in text.char_indices() {
         let is_taken = found.last().is_some_and(|last| at < last.whole.end);
         let starts_a_word = !text[..at].ends_with(char::is_alphanumeric);
-        if !is_taken && starts_a_word && (first.is_alphanumeric() || matches!(first, '+' | ':')) {
+        if !is_taken && starts_a_word && (first.is_alphanumeric() || matches!(first, '+' | ':' | '(')) {
             found.extend(contact_at(text, at));
         }
     }
     found
 }
 
-/// A number without a calling code is taken for a phone number only if it is the whole text.
+/// A number without a calling code is taken for a phone number only if it is the whole text, or is laid out as one.
 fn whole_number(text: &str) -> Option<Kind> {
     let is_laid_out = |c: char| c.is_ascii_digit() || " -.()".contains(c);
     let is_number = text.len() <= 24 && text.chars().all(is_laid_out) && (10..=15).contains(&digits_of(text).len());
@@ -206,6 +206,14 @@ fn contact_at(text: &str, at: usize) -> Option<Contact> {
 }
 
 fn phone_in<'a>(rest: &'a str, before: &str) -> Option<&'a str> {
+    let is_laid_out = |layout: &&str| {
+        let fits = |(kind, byte): (u8, u8)| if kind == b'9' { byte.is_ascii_digit() } else { kind == byte };
+        let after = rest.get(layout.len()..);
+        layout.bytes().zip(rest.bytes()).all(fits) && after.is_some_and(|it| !it.starts_with(char::is_alphanumeric))
+    };
+    if let Some(layout) = ["999-999-9999", "999.999.9999", "(999) 999-9999"].into_iter().find(is_laid_out) {
+        return Some(&rest[..layout.len()]);
+    }
     let has_scheme = before.ends_with("tel:") || before.ends_with("sms:");
     let digits = rest.strip_prefix('+').or(has_scheme.then_some(rest))?;
     let number = leading(digits, |c| c.is_ascii_digit() || " -.()".contains(c));
@@ -261,6 +269,7 @@ mod tests {
             ("Ann <ann.b+x@acme.io>, or +44 20 7946 0000.", &["ann.b+x@acme.io", "+44 20 7946 0000"]),
             ("db.internal and localhost:5432", &["db.internal", "localhost:5432"]),
             ("(500) 555-0006", &["(500) 555-0006"]),
+            ("call 415-555-0123 or (415) 555-0124", &["415-555-0123", "(415) 555-0124"]),
             ("tel:5005550006", &["5005550006"]),
             ("10.0.0.0/8", &["10.0.0.0"]),
             ("report.pdf order.created Foo::bar 2024-01-31T10:00:00+02:00 1.5", &[]),

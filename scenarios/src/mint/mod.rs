@@ -11,7 +11,7 @@ use rand::{Rng, RngExt};
 use serde_json::Value;
 
 use crate::heuristics::names::{
-    looks_generated, looks_like_date, names_a_port, names_a_status, names_an_id, names_an_identity,
+    looks_generated, looks_like_date, names_a_phone, names_a_port, names_a_status, names_an_id, names_an_identity,
 };
 use contacts::Kind;
 
@@ -47,8 +47,9 @@ pub fn number(rng: &mut impl Rng) -> i32 {
 
 /// Like [`number`], unless `like` could be a phone number. The result then has its length, and reaches nobody.
 pub fn number_like(rng: &mut impl Rng, like: i64) -> i64 {
-    let like = like.to_string();
-    let could_be_dialled = contacts::find(&like).first().is_some_and(|it| it.kind == Kind::Digits);
+    // The application may keep such an id in 32 bits.
+    let (is_small, like) = (i32::try_from(like).is_ok(), like.to_string());
+    let could_be_dialled = !is_small && contacts::find(&like).first().is_some_and(|it| it.kind == Kind::Digits);
     could_be_dialled.then(|| contacts::phone(rng, &like).parse().ok()).flatten().unwrap_or_else(|| number(rng).into())
 }
 
@@ -189,7 +190,7 @@ pub fn json(rng: &mut impl Rng, key: &str, value: &mut Value, is_sought: &impl F
     match value {
         Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| json(rng, key, value, is_sought)),
         Value::Array(items) => items.iter_mut().for_each(|item| json(rng, key, item, is_sought)),
-        _ if names_a_port(key) => {}
+        _ if names_a_port(key) || names_a_phone(key) => {}
         Value::String(like)
             if !looks_like_date(like) && (sought || names_an_identity(key) || has_generated_word(like)) =>
         {

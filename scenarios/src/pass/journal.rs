@@ -32,9 +32,9 @@ pub struct Journal {
     pub injections: BTreeMap<(Tests, Resource), Injections>,
     pub(crate) keeps_released_form: bool,
     pub skips: BTreeMap<Skip, u64>,
-    /// The tables that were skipped ahead of a read, each with the tests that made the read.
+    /// By test, the tables that were skipped ahead of a read.
     #[serde(default)]
-    pub unserved: BTreeSet<(Tests, Resource)>,
+    pub unserved: BTreeMap<String, BTreeSet<Resource>>,
     /// What was deliberately left alone, and why.
     pub spared: BTreeMap<Resource, String>,
     /// Limits of cotenant that the suite met, and connections that it closed.

@@ -49,9 +49,6 @@ impl ServerState {
         let snapshot = CatalogSnapshot::take(self, &mut snapshot_connection, is_used, looks_for_rows).await?;
         let tables = snapshot.databases.values().flatten().flat_map(|database| database.tables.values());
         self.analyses.lock().learn(tables.map(|table| &table.bare_name));
-        if let Some(database) = snapshot.databases.values().flatten().next() {
-            self.routing().first_xid.get_or_insert(database.next_xid);
-        }
         let model = first_model(pass, rehearsed);
         let rehearsed = &rehearsed.for_databases_of(&snapshot);
         let snapshot = Arc::new(snapshot);

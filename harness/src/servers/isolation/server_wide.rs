@@ -4,20 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::Resource;
 use cotenant_scenarios::internal::{ResourceKind, Touched};
-use cotenant_scenarios::postgres::{Cause, DbError};
+use cotenant_scenarios::postgres::{Cause, DbError, quote};
 use serde::Deserialize;
 
 use super::admin::Admin;
 use super::removal::drop_database;
 
-/// The facts that only a superuser can read. A password is kept as the server's hash, and only in memory.
+/// The facts that only a superuser can read. A password is kept as the server's hash, and only in memory. A
+/// list is set item by item, since one literal would become one name.
 const PRIVILEGED: &str = "SELECT json_agg(facts)::text FROM ( \
     SELECT 3, 'role:' || rolname, 'password', ARRAY[rolname::text], format('ALTER ROLE %I PASSWORD %L', rolname, rolpassword), NULL \
     FROM pg_authid WHERE rolname !~ '^pg_' \
     UNION ALL \
-    SELECT 8, 'server:', 'setting ' || name, ARRAY['system'], format('ALTER SYSTEM SET %I = %L', name, setting), \
+    SELECT 8, 'server:', 'setting ' || name, ARRAY['system'], format('ALTER SYSTEM SET %I = %s', name, CASE \
+        WHEN name ~ '^(search_path|temp_tablespaces|unix_socket_directories|.*_libraries)$' AND setting <> '' \
+        THEN (SELECT string_agg(quote_literal(btrim(item, ' \"')), ', ') FROM unnest(string_to_array(setting, ',')) item) \
+        ELSE quote_literal(setting) END), \
         format('ALTER SYSTEM RESET %I', name) \
     FROM pg_file_settings WHERE sourcefile LIKE '%postgresql.auto.conf') facts(step, owner, what, names, make, undo)";
+const ROLES: &str = "SELECT json_object_agg(rolname, oid::int8)::text FROM pg_roles";
+const NEXT_XID: &str = "SELECT (txid_snapshot_xmax(txid_current_snapshot()) % 4294967296)::text";
 const IS_SUPERUSER: &str = "SELECT '' FROM pg_roles WHERE rolname = current_user AND rolsuper";
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -33,7 +39,14 @@ struct Fact {
 }
 
 #[derive(Default)]
-pub struct ServerWide(BTreeMap<(String, String), Fact>);
+pub struct ServerWide {
+    /// By their owner and what they are about.
+    facts: BTreeMap<(String, String), Fact>,
+    /// The oid of each role, by which it is known under another name.
+    roles: BTreeMap<String, u32>,
+    /// No transaction that has committed is as new.
+    pub next_xid: u32,
+}
 
 /// One thing to put back.
 #[derive(Debug, PartialEq)]
@@ -59,20 +72,23 @@ impl ServerWide {
         if connection.value(IS_SUPERUSER, &[]).await?.is_some() {
             facts.extend(connection.document::<Vec<_>>(PRIVILEGED, &[]).await?.unwrap_or_default());
         }
-        Ok(Self::of(facts))
+        let roles = connection.document(ROLES, &[]).await?.unwrap_or_default();
+        let next_xid = connection.document(NEXT_XID, &[]).await?.unwrap_or_default();
+        Ok(Self { roles, next_xid, ..Self::of(facts) })
     }
 
     fn of(facts: Vec<Fact>) -> Self {
-        Self(facts.into_iter().map(|fact| ((fact.owner.clone(), fact.what.clone()), fact)).collect())
+        let facts = facts.into_iter().map(|fact| ((fact.owner.clone(), fact.what.clone()), fact)).collect();
+        Self { facts, ..Self::default() }
     }
 
     pub fn databases(&self) -> BTreeSet<String> {
-        self.0.keys().filter_map(|(owner, _)| owner.strip_prefix("database:")).map(String::from).collect()
+        self.facts.keys().filter_map(|(owner, _)| owner.strip_prefix("database:")).map(String::from).collect()
     }
 
     /// What leads from `now` back to this, in order, as far as a run that `touched` those names is behind it.
     pub fn repairs(&self, now: &Self, touched: &Touched) -> Vec<Repair> {
-        let exists = |facts: &Self, owner: &String| facts.0.contains_key(&(owner.clone(), String::new()));
+        let exists = |facts: &Self, owner: &String| facts.facts.contains_key(&(owner.clone(), String::new()));
         // DROP ROLE and DROP OWNED change facts about others, which they do not name.
         let takes_others_along = |name: &String| {
             let role = format!("role:{name}");
@@ -82,8 +98,8 @@ impl ServerWide {
             let named = || fact.names.iter().filter(|name| touched.names.contains(*name));
             named().count() == fact.names.len() || named().any(takes_others_along)
         };
-        let mut added: Vec<_> = now.0.iter().filter(|(key, fact)| self.0.get(key) != Some(fact)).collect();
-        let mut lost: Vec<_> = self.0.iter().filter(|(key, fact)| now.0.get(key) != Some(fact)).collect();
+        let mut added: Vec<_> = now.facts.iter().filter(|(key, fact)| self.facts.get(key) != Some(fact)).collect();
+        let mut lost: Vec<_> = self.facts.iter().filter(|(key, fact)| now.facts.get(key) != Some(fact)).collect();
         added.sort_by_key(|(_, fact)| std::cmp::Reverse(fact.step));
         lost.sort_by_key(|(_, fact)| fact.step);
 
@@ -92,7 +108,7 @@ impl ServerWide {
         let (new, added): (Vec<_>, Vec<_>) = added.into_iter().partition(|(_, fact)| fact.what.is_empty());
         for (key, fact) in added.into_iter().filter(|(_, fact)| exists(self, &fact.owner) || !exists(now, &fact.owner))
         {
-            let is_new = !self.0.contains_key(key);
+            let is_new = !self.facts.contains_key(key);
             let action = fact.undo.clone().filter(|_| is_touched(fact)).map(Action::Run);
             let action = action.or((touched.is_incomplete && is_new).then_some(Action::Leave));
             repairs.extend(action.map(|action| fact.repair(format!("has another {}", fact.what), action)));
@@ -103,8 +119,9 @@ impl ServerWide {
             match &fact.make {
                 // The rehearsal dropped it too, or the statement would have been refused.
                 _ if is_gone && fact.owner.starts_with("database:") => {}
-                Some(sql) if is_touched(fact) || now.0.get(key).is_some_and(is_touched) => {
-                    repairs.push(fact.repair(how, Action::Run(sql.clone())));
+                Some(sql) if is_touched(fact) || now.facts.get(key).is_some_and(is_touched) => {
+                    let sql = self.rename_back(now, fact).unwrap_or_else(|| sql.clone());
+                    repairs.push(fact.repair(how, Action::Run(sql)));
                 }
                 _ if touched.is_incomplete => repairs.push(fact.repair(how, Action::Leave)),
                 _ => {}
@@ -121,6 +138,13 @@ impl ServerWide {
             repairs.extend(action.map(|action| fact.repair("is new".into(), action)));
         }
         repairs
+    }
+
+    /// If the fact is that a role exists, and the role only has another name by `now`.
+    fn rename_back(&self, now: &Self, fact: &Fact) -> Option<String> {
+        let name = fact.owner.strip_prefix("role:").filter(|_| fact.what.is_empty())?;
+        let (current, _) = now.roles.iter().find(|(_, oid)| self.roles.get(name) == Some(oid))?;
+        Some(format!("ALTER ROLE {} RENAME TO {}", quote(current), quote(name)))
     }
 }
 

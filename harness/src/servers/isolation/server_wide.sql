@@ -46,6 +46,8 @@ WITH roles AS (
         format('REVOKE %s ON DATABASE %I FROM %s', privilege_type, datname, holder)
     FROM databases, aclexplode(coalesce(datacl, acldefault('d', datdba))),
         LATERAL (SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END) grantees(holder)
+    -- The owner's rights pass to a new owner and back.
+    WHERE grantee <> datdba
     UNION ALL
     SELECT 7, coalesce('role:' || rolname, 'database:' || datname, 'role:ALL'), concat_ws(' in ', 'setting ' || name, CASE WHEN setrole <> 0 THEN datname END),
         ARRAY[coalesce(rolname, datname, 'all')::text],

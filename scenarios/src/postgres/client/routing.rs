@@ -27,8 +27,8 @@ pub struct Routing {
     pub with_older_rows: BTreeSet<String>,
     /// The run follows the rehearsal, and its statements may be refused.
     pub is_guarded: bool,
-    /// No transaction of this command's first run is older.
-    pub(crate) first_xid: Option<u32>,
+    /// No transaction of the run, or of its `--reset`, is older.
+    pub next_xid: u32,
     pub touched: Touched,
     /// How many sessions cotenant and the proxy have opened, by the database that the server counts them for.
     pub sessions: BTreeMap<String, u64>,
@@ -138,7 +138,8 @@ impl Routing {
         let real = names.iter().find(|name| guarded.contains(*name));
         let Some(real) = real.or_else(|| cluster.dropped.iter().find(|name| kept.contains(*name))) else {
             sightings.named.extend(names);
-            if cluster.changes_server {
+            // To create or drop a database changes nothing of the others that it names, such as its owner.
+            if cluster.changes_server && !cluster.creates_database && cluster.dropped.is_empty() {
                 touched.add(sql, arguments);
             }
             return None;
@@ -210,8 +211,13 @@ impl RoutedSession {
     /// A CREATE that failed may have met someone else's role or database.
     pub fn succeeded(&self, analysis: &Analysis) {
         if analysis.cluster.changes_server {
-            let created = analysis.cluster.created_roles.iter().chain(&analysis.creates_database);
-            self.state.routing().touched.created.extend(created.cloned());
+            let (cluster, mut routing) = (&analysis.cluster, self.state.routing());
+            routing
+                .touched
+                .created
+                .retain(|name| !cluster.dropped.contains(name) && !cluster.dropped_roles.contains(name));
+            routing.touched.created.extend(cluster.created_roles.iter().chain(&analysis.creates_database).cloned());
+            routing.closed.retain(|name| analysis.creates_database.as_ref() != Some(name));
         }
     }
 }

@@ -24,7 +24,7 @@ use super::model::Model;
 use super::model::acts::{Act, has_values, plainly_changed, returns_rows};
 use super::sql::{Analysis, Narrowing};
 use crate::pass::tracker::names;
-use crate::pass::{ActivePass, Tests};
+use crate::pass::{ActivePass, ScenarioId, Tests};
 use hazards::{Hazard, Hazards};
 
 const NO_EXIT: &str = "a statement was refused, since it could take foreign data to another server";
@@ -115,7 +115,8 @@ impl Guard {
     }
 
     pub fn succeeded(&self, observed: &ObservedStatement) {
-        let is_open = self.hazards.contains_key(&observed.client.database) && !self.is_exposed(&observed.tests);
+        let is_open =
+            self.hazards.contains_key(&observed.client.database) && !self.has_read_foreign_rows(&observed.tests);
         if is_open && returns_rows(&observed.analysis) && self.reads_foreign_rows(observed) {
             self.exposed.lock().extend(names(&observed.tests).map(String::from));
         }
@@ -143,8 +144,15 @@ impl Guard {
     }
 
     fn is_exposed(&self, tests: &Tests) -> bool {
-        let has_foreign_records = self.pass.journal.lock().records.spliced > 0;
-        has_foreign_records || names(tests).any(|test| self.exposed.lock().contains(test))
+        let is_flooded = |(flooded, _, scenario): &(Tests, _, ScenarioId)| {
+            scenario.adds_records.is_some() && names(flooded).any(|test| names(tests).any(|own| own == test))
+        };
+        self.has_read_foreign_rows(tests)
+            || (self.pass.adds_records() && self.pass.journal.lock().injected.keys().any(is_flooded))
+    }
+
+    fn has_read_foreign_rows(&self, tests: &Tests) -> bool {
+        names(tests).any(|test| self.exposed.lock().contains(test))
     }
 
     fn reads_foreign_rows(&self, ObservedStatement { analysis, client, .. }: &ObservedStatement) -> bool {

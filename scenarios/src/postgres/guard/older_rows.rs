@@ -1,4 +1,4 @@
-//! Keeps a plain UPDATE or DELETE from the rows that this run did not write.
+//! Keeps a plain UPDATE or DELETE from the rows that were there before the run.
 //!
 //! The server is first asked, on the test's own connection, whether the statement would meet such a row. If so, it runs
 //! with one more condition, as though a neighbour had got to those rows first. An error would serve too, but the test
@@ -24,7 +24,6 @@ impl Guard {
         narrowing: &Narrowing,
     ) {
         let database = &observed.client.database;
-        let Some(snapshot) = self.snapshot.of(database) else { return };
         let acts = self.rehearsed.databases.get(database).map(|model| &model.acts);
         let is_exposed = self.is_exposed(&observed.tests);
         let is_wipe = !observed.analysis.wipes.is_empty();
@@ -38,17 +37,16 @@ impl Guard {
             return;
         }
 
-        // A test may clear away what the earlier runs of this command left, unless foreign rows have told it to.
-        let first_xid = self.state.routing().first_xid.filter(|_| deletes && !is_exposed);
+        let next_xid = self.state.routing().next_xid;
         let key = self.key_of(database, table, &narrowing.qualifier);
         let slot = (database.clone(), table.to_string());
         let is_older = is_older(
             &narrowing.qualifier,
-            first_xid.unwrap_or(snapshot.next_xid),
+            next_xid,
             key.as_deref(),
             &Vec::from_iter(self.updated.lock().get(&slot).into_iter().flatten().cloned()),
         );
-        let question = narrowing.rows_that_meet(key.as_deref().unwrap_or("''"), &is_older);
+        let question = narrowing.rows_that_meet(key.as_deref().unwrap_or("''"), &is_older, &observed.arguments);
         let met = side_channel.ask_with_held_parameters(format!("{question} LIMIT {MOST_KEYS}")).await;
         match met {
             Some(keys) if keys.is_empty() => {}

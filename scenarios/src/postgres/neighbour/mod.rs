@@ -27,6 +27,7 @@ use super::model::filter::{ReadFilter, ReadFilters};
 use super::model::{DatabaseModel, Model};
 use super::rows::plan::Knowledge;
 use super::sql::{Datum, Flow};
+use crate::pass::tracker::names;
 use crate::pass::{ActivePass, Faults, Resource, ScenarioId, Tests};
 use planner::{Memory, Planner};
 pub use twin_rows::TwinWrite;
@@ -179,7 +180,9 @@ impl Neighbour {
             let Err(error) = this.fill(&mut connections, &request, &mut name).await else { return true };
             let mut journal = this.pass.journal.lock();
             if matches!(request.cause, Trigger::Read { .. }) {
-                journal.unserved.insert((request.tests.clone(), Resource::table(&name)));
+                for test in names(&request.tests) {
+                    journal.unserved.entry(test.into()).or_default().insert(Resource::table(&name));
+                }
             }
             match error.cause {
                 Cause::Lost if this.state.is_started => {}

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use rand::{Rng, RngExt};
 
 use super::builder::Deviation;
-use crate::heuristics::names::names_a_port;
+use crate::heuristics::names::{names_a_phone, names_a_port};
 use crate::mint::{self, contacts};
 use crate::postgres::client::table::{Column, Kind};
 use crate::postgres::sql::Operator;
@@ -45,6 +45,16 @@ pub fn mint(
     };
     let (text, strength) = match column.kind() {
         _ if names_a_port(&column.name) && template.is_none_or(|port| port.parse::<u16>().is_ok()) => return None,
+        Kind::Text | Kind::Integer
+            if names_a_phone(&column.name)
+                && let Some(like) = template.filter(|it| is_short_number(it)) =>
+        {
+            let number = contacts::phone(rng, like);
+            if number.len() > column.room() || column.type_name == "int4" {
+                return None;
+            }
+            (number, Unlikely)
+        }
         Kind::Text => {
             let gentle = template.filter(|_| deviation > Deviation::Full);
             let text = match gentle {
@@ -100,6 +110,10 @@ pub fn mint(
         Kind::Boolean | Kind::Other => return None,
     };
     Some(Minted { text, strength })
+}
+
+fn is_short_number(text: &str) -> bool {
+    !text.is_empty() && !text.contains(char::is_alphabetic) && contacts::find(text).is_empty()
 }
 
 /// Successive days so far in the past that no test uses them.

@@ -42,6 +42,7 @@ pub struct ClusterUse {
     pub dropped: Vec<String>,
     /// It acts on databases that it picks by a value, as `pg_terminate_backend` or dynamic SQL can.
     picks_by_value: bool,
+    pub creates_database: bool,
     pub drops_roles: bool,
     /// It may change a role, a database's attributes or a setting of the server, or defines a routine that may.
     pub changes_server: bool,
@@ -109,7 +110,10 @@ impl ClusterUse {
                 self.dropped.push(name.into());
             }
             ["alter", "database", name, ..] => self.databases.push(name.into()),
-            ["create", "database", _, ref options @ ..] => self.add_list_after(options, &["template"]),
+            ["create", "database", _, ref options @ ..] => {
+                self.creates_database = true;
+                self.add_list_after(options, &["template"]);
+            }
             ["grant" | "revoke" | "comment" | "security", ..] => self.add_list_after(&words, &["on", "database"]),
             ["alter", "role" | "user", ..] => self.add_list_after(&words, &["in", "database"]),
             ["drop", "role" | "user" | "group", name, ..] => self.drops_roles |= name != "mapping",

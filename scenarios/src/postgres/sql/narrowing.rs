@@ -6,7 +6,7 @@ use squawk_lexer::{TokenKind, tokenize};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::statements::child;
-use super::{is_within_limits, with_tree};
+use super::{Datum, is_within_limits, with_tree};
 
 pub struct Narrowing {
     /// The name by which the statement's conditions know its table.
@@ -60,11 +60,16 @@ impl Narrowing {
 
     /// A query for `column` of the rows that the statement would change, and that meet `condition`. It takes the
     /// statement's parameters.
-    pub fn rows_that_meet(&self, column: &str, condition: &str) -> String {
+    pub fn rows_that_meet(&self, column: &str, condition: &str, arguments: &[Datum]) -> String {
         let Self { with, sources, condition: own, .. } = self;
         let used = parameters_in(&[with, sources, own].map(String::as_str).join("\n"));
         // The server refuses a parameter whose type it cannot tell.
-        let unused: String = self.parameters.difference(&used).map(|name| format!(", {name}::text")).collect();
+        let typed = |name: &String| {
+            let argument = name[1..].parse::<usize>().ok().and_then(|number| arguments.get(number.checked_sub(1)?));
+            let is_raw = matches!(argument, Some(Datum::Binary { type_oid: 0, .. }));
+            format!(", {name}::{}", if is_raw { "bytea" } else { "text" })
+        };
+        let unused: String = self.parameters.difference(&used).map(typed).collect();
         format!("{with}\nSELECT {column}{unused} FROM {sources}\nWHERE ({own}\n) AND {condition}")
     }
 
@@ -116,7 +121,7 @@ mod tests {
         ] {
             let narrowing = Narrowing::of(sql).unwrap();
             assert_eq!(narrowing.qualifier, qualifier);
-            assert_eq!(plain(narrowing.rows_that_meet("k", "old")), question);
+            assert_eq!(plain(narrowing.rows_that_meet("k", "old", &[])), question);
             assert_eq!(plain(narrowing.sparing("old")), narrowed);
         }
         for sql in [

@@ -76,6 +76,7 @@ impl ServerCopies {
         routing.closed = &(&before.databases() - &copied) - &(&in_place | &uses.dropped);
         routing.with_older_rows = &in_place - &uses.dropped;
         routing.kept = lasting;
+        routing.next_xid = before.next_xid;
         routing.harmless_calls.clone_from(&uses.calls);
         if !self.containment.is_job {
             routing.touched = Default::default();
@@ -106,7 +107,7 @@ impl ServerCopies {
     async fn due_repairs(&mut self) -> Result<Vec<Repair>, Failure> {
         let Some(before) = self.containment.before.take() else { return Ok(vec![]) };
         let mut touched = std::mem::take(&mut self.state.routing().touched);
-        if touched.names.is_empty() {
+        if touched.names.is_empty() && touched.created.is_empty() {
             return Ok(vec![]);
         }
         if OWN_ROLE.iter().any(|name| touched.names.contains(*name)) {
@@ -148,6 +149,9 @@ impl ServerCopies {
         if !self.containment.is_wanted {
             return Ok(true);
         }
+        // The saved rehearsal does not know the databases that a new test makes, and may drop again.
+        let created = self.state.routing().touched.created.clone();
+        self.copyable.iter_mut().for_each(|copyable| copyable.uses.dropped.extend(created.clone()));
         self.containment.deferred = self.due_repairs().await?;
         let admin = self.admin_outside_copied().await?;
         for template in self.templates.values_mut() {
