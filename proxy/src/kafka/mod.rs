@@ -11,6 +11,7 @@
 //! ```
 
 mod client;
+mod footprint;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod log;
@@ -41,6 +42,15 @@ pub use wire::batch::Record;
 pub use wire::{WireError, error_code, varint};
 
 pub use crate::legacy::kafka::*;
+
+/// What only the harness needs. It promises nothing.
+#[doc(hidden)]
+pub mod internal {
+    pub use super::client::groups::{Commit, Member};
+    pub use super::client::layout::{Layout, TopicLayout};
+    pub use super::footprint::{Appended, Creation, Footprint, GroupFootprint, StoredBatch, TopicFootprint};
+    pub use super::wire::{error_name, is_retriable};
+}
 
 /// Stands in front of one cluster, with a listener for each broker, for as long as it lives.
 pub struct Proxy {
@@ -81,6 +91,17 @@ impl Proxy {
 
     pub fn connections(&self) -> usize {
         self.brokers.listeners.connections()
+    }
+
+    /// From now on it notes what clients make, run after run.
+    #[doc(hidden)]
+    pub fn begin_footprint(&self) {
+        self.brokers.log.lock().footprint = Some(Default::default());
+    }
+
+    #[doc(hidden)]
+    pub fn end_footprint(&self) -> Option<internal::Footprint> {
+        self.brokers.log.lock().footprint.take()
     }
 
     /// Shows every connection from now on to `tap`, on a log without foreign records.

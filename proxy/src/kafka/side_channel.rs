@@ -55,7 +55,9 @@ impl SideChannel<'_> {
     pub async fn write(&mut self, partition: &Partition, record: &Record) -> Result<(), WireError> {
         self.check_clients()?;
         let offset = self.broker.produce(partition, record).await?;
-        self.log.lock().hide_later(partition, offset, record);
+        let mut log = self.log.lock();
+        log.hide_later(partition, offset, record);
+        log.note(|footprint| footprint.appended_mut(partition).add(offset..offset.plus(1)));
         Ok(())
     }
 

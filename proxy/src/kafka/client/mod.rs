@@ -1,5 +1,7 @@
 //! A connection to one broker, and the few requests that cotenant makes for itself.
 
+pub(super) mod groups;
+pub(super) mod layout;
 pub(super) mod login;
 
 use std::io;
@@ -17,6 +19,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use super::footprint::StoredBatch;
 use super::wire::batch::Batch;
 use super::wire::{Frame, LONGEST_REPLY, WireError};
 use super::{Partition, Real, Record};
@@ -24,11 +27,13 @@ use crate::net::Upstream;
 use crate::socket::{CONNECT_TIMEOUT, Reader, Socket, Writer, send};
 
 pub(super) const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const FETCH_WITH_ZSTD: i16 = 10;
 pub(super) const METADATA_WITH_IDS: i16 = 10;
 const TOPIC_RESOURCE: i8 = 2;
 const ALL_REPLICAS: i16 = -1;
 
-/// Its own requests use versions that every broker from 2.0 to 4.x takes.
+/// Its own requests use versions that every broker from 2.1 to 4.x takes, or that the broker has offered.
 pub struct Connection {
     reader: BufReader<Reader>,
     writer: Writer,
@@ -81,6 +86,11 @@ impl Connection {
         checked(reply.error_code, crate::kafka::wire::versions::release(&reply))
     }
 
+    async fn offers(&mut self, api: ApiKey, version: i16) -> Result<bool, WireError> {
+        let offered = self.ask(0, &ApiVersionsRequest::default()).await?.api_keys;
+        Ok(offered.iter().any(|it| it.api_key == api as i16 && it.max_version >= version))
+    }
+
     /// The ports of the cluster's brokers, or none if it takes a login to ask. `None` if this is only a controller.
     #[doc(hidden)]
     pub async fn broker_ports(&mut self) -> Result<Option<Vec<i32>>, WireError> {
@@ -118,8 +128,17 @@ impl Connection {
     }
 
     pub async fn end_offset(&mut self, partition: &Partition) -> Result<Real, WireError> {
-        let latest = ListOffsetsPartition::default().with_partition_index(partition.index).with_timestamp(LATEST);
-        let topic = ListOffsetsTopic::default().with_name(name(&partition.topic)).with_partitions(vec![latest]);
+        self.offset_at(partition, LATEST).await
+    }
+
+    #[doc(hidden)]
+    pub async fn start_offset(&mut self, partition: &Partition) -> Result<Real, WireError> {
+        self.offset_at(partition, EARLIEST).await
+    }
+
+    async fn offset_at(&mut self, partition: &Partition, timestamp: i64) -> Result<Real, WireError> {
+        let asked = ListOffsetsPartition::default().with_partition_index(partition.index).with_timestamp(timestamp);
+        let topic = ListOffsetsTopic::default().with_name(name(&partition.topic)).with_partitions(vec![asked]);
         let reply =
             self.ask(1, &ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic])).await?;
         let answer = only(reply.topics.iter().flat_map(|topic| &topic.partitions))?;
@@ -163,18 +182,43 @@ impl Connection {
         position: &mut Real,
         max_wait_ms: i32,
     ) -> Result<Vec<Record>, WireError> {
+        let batches = self.batches(4, partition, *position, max_wait_ms).await?;
+        *position = batches.last().map_or(*position, Batch::end);
+        Ok(batches.iter().filter_map(Batch::records).flatten().collect())
+    }
+
+    /// Some of the batches from `position` on.
+    #[doc(hidden)]
+    pub async fn stored(&mut self, partition: &Partition, position: Real) -> Result<Vec<StoredBatch>, WireError> {
+        let batches = self.batches(FETCH_WITH_ZSTD, partition, position, 0).await?;
+        let stored = |it: &Batch| StoredBatch {
+            offsets: it.base()..it.end(),
+            checksum: it.checksum(),
+            is_control: it.is_control(),
+        };
+        Ok(batches.iter().map(stored).collect())
+    }
+
+    async fn batches(
+        &mut self,
+        version: i16,
+        partition: &Partition,
+        position: Real,
+        max_wait_ms: i32,
+    ) -> Result<Vec<Batch>, WireError> {
         let wanted = FetchPartition::default()
             .with_partition(partition.index)
             .with_fetch_offset(position.0)
             .with_partition_max_bytes(1 << 20);
         let topic = FetchTopic::default().with_topic(name(&partition.topic)).with_partitions(vec![wanted]);
         let reply = self
-            .ask(4, &FetchRequest::default().with_max_wait_ms(max_wait_ms).with_min_bytes(1).with_topics(vec![topic]))
+            .ask(
+                version,
+                &FetchRequest::default().with_max_wait_ms(max_wait_ms).with_min_bytes(1).with_topics(vec![topic]),
+            )
             .await?;
         let answer = only(reply.responses.iter().flat_map(|topic| &topic.partitions))?;
-        let batches: Vec<_> = Batch::split(answer.records.as_ref().unwrap_or(&Bytes::new())).collect();
-        *position = batches.last().map_or(*position, Batch::end);
-        checked(answer.error_code, batches.iter().filter_map(Batch::records).flatten().collect())
+        checked(answer.error_code, Batch::split(answer.records.as_ref().unwrap_or(&Bytes::new())).collect())
     }
 }
 
@@ -183,7 +227,7 @@ fn name(topic: &str) -> TopicName {
 }
 
 fn only<T>(mut answers: impl Iterator<Item = T>) -> Result<T, WireError> {
-    answers.next().ok_or_else(|| WireError::Malformed("a reply leaves out the partition that was asked about".into()))
+    answers.next().ok_or_else(|| WireError::Malformed("a reply leaves out what was asked about".into()))
 }
 
 fn checked<T>(error_code: i16, value: T) -> Result<T, WireError> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::Record;
+use super::footprint::Footprint;
 use offsets::{OffsetMap, Real, Virtual};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +28,8 @@ pub(super) struct Log {
     pub is_between_runs: bool,
     /// A client has used a request whose offsets cannot be translated, so the log has to stay as it is.
     pub has_old_client: bool,
+    /// `None` unless one is being taken.
+    pub footprint: Option<Footprint>,
 }
 
 #[derive(Default)]
@@ -76,6 +79,10 @@ impl Log {
         self.is_between_runs = false;
     }
 
+    pub fn note(&mut self, note: impl FnOnce(&mut Footprint)) {
+        self.footprint.as_mut().map(note);
+    }
+
     fn topic(&mut self, name: &str) -> &mut Topic {
         let name = self.topics.get_key_value(name).map_or_else(|| name.into(), |(known, _)| known.clone());
         self.topics.entry(name).or_default()
@@ -97,6 +104,7 @@ impl Log {
                 self.forget(name);
             }
             self.names.insert(id, name.into());
+            self.note(|footprint| footprint.topic(name).identified(id));
             let topic = self.topic(name);
             topic.id = Some(id);
             topic.run.is_identified = true;
@@ -145,6 +153,7 @@ impl Log {
 
     pub fn commit(&mut self, group: &str, topic: &str, index: i32, offset: Virtual) -> Real {
         let real = self.map(topic, index).down(offset);
+        self.note(|footprint| _ = footprint.group(group).commits.insert((topic.into(), index, real)));
         self.topic(topic).run.commits.insert((group.into(), index), (real, offset));
         real
     }

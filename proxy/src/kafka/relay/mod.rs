@@ -2,6 +2,7 @@
 
 pub(super) mod addresses;
 pub(super) mod fetch;
+mod footprint;
 pub(super) mod names;
 mod old_versions;
 pub(super) mod produce;
@@ -188,9 +189,10 @@ impl Relay {
     }
 
     async fn metadata(&mut self, request: &Frame) -> Result<Frame, WireError> {
-        let version = request.request::<MetadataRequest>()?.0.request_api_version;
+        let (RequestHeader { request_api_version: version, .. }, asked) = request.request::<MetadataRequest>()?;
         let (header, mut reply) = self.broker.exchange(request).await?.reply::<MetadataRequest>(version)?;
         reply.brokers.iter_mut().try_for_each(|broker| self.rewriter.rewrite(&mut broker.host, &mut broker.port))?;
+        self.note_auto_creation(&asked, &reply);
         // Only its id tells a topic from an earlier one of the same name, and old clients do not ask for it.
         let unidentified = self.learn(&reply);
         if !unidentified.is_empty() {

@@ -4,7 +4,6 @@ use bytes::{Buf, BufMut};
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest};
 
 use super::Relay;
-use crate::kafka::Event;
 use crate::kafka::wire::{Frame, WireError};
 
 /// The length, the API's key and version, and the correlation id.
@@ -41,11 +40,8 @@ impl Relay {
             let (Some(name), Ok(error)) = (take_string(&mut results), results.try_get_i16()) else { break };
             let topic = &String::from_utf8_lossy(&name[2..]);
             match (key, error) {
-                (CreateTopics, 0) => self.tap.event(Event::TopicCreated { topic }),
-                (DeleteTopics, 0) => {
-                    self.brokers.log.lock().forget(topic);
-                    self.tap.event(Event::TopicDeleted { topic });
-                }
+                (CreateTopics, 0) => self.topic_created(topic),
+                (DeleteTopics, 0) => self.topic_deleted(topic),
                 _ => {}
             }
             if version > 0 {

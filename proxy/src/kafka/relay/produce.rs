@@ -26,6 +26,7 @@ impl Relay {
                 batches: data.records.clone().unwrap_or_default(),
             }));
         }
+        self.note(|footprint| produced.iter().for_each(|batches| footprint.sent(batches)));
         match self.tap.decide_produce(&produced) {
             Action::Fail { code, .. } => {
                 let reply_header = ResponseHeader::default().with_correlation_id(header.correlation_id);
@@ -83,6 +84,7 @@ impl Relay {
                             log.hide_later(&partition, base.plus(at as i64), record);
                         }
                         let end = base.plus(sent.span());
+                        log.note(|footprint| footprint.acknowledged(sent, base..end));
                         [base, end]
                             .into_iter()
                             .for_each(|offset| self.tap.event(Event::End { partition: &partition, offset }));

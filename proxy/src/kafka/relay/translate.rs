@@ -17,6 +17,11 @@ pub(crate) trait Translate: Request<Response: Clone + PartialEq> + Clone + Parti
         None
     }
 
+    /// The group that it creates if there is none yet, and the member that sends it, which may be empty.
+    fn membership(&self) -> Option<(&str, &str)> {
+        None
+    }
+
     /// The partitions whose offsets it reveals.
     fn partitions(&self, _log: &Log) -> Vec<Partition> {
         vec![]
@@ -55,6 +60,10 @@ impl Relay {
         }
         let partitions = original.partitions(&self.brokers.log.lock());
         self.tap.before_read(SideChannel { broker: &mut self.broker, log: &self.brokers.log }, &partitions).await;
+        if let Some((group, member)) = original.membership() {
+            self.note_group(group).await;
+            self.note_member(group, member);
+        }
         request.request(&mut self.brokers.log.lock());
         let outgoing = if request == original { frame.clone() } else { Frame::of(&header, &request, version)? };
         let reply = self.broker.exchange(&outgoing).await?;
@@ -108,6 +117,10 @@ impl Translate for ListOffsetsRequest {
 }
 
 impl Translate for OffsetCommitRequest {
+    fn membership(&self) -> Option<(&str, &str)> {
+        Some((&self.group_id, &self.member_id))
+    }
+
     fn gate(&self) -> Option<crate::kafka::Request<'_>> {
         Some(crate::kafka::Request::Commit { group: &self.group_id })
     }
@@ -140,6 +153,10 @@ impl Translate for OffsetCommitRequest {
 }
 
 impl Translate for TxnOffsetCommitRequest {
+    fn membership(&self) -> Option<(&str, &str)> {
+        Some((&self.group_id, &self.member_id))
+    }
+
     fn request(&mut self, log: &mut Log) {
         for topic in &mut self.topics {
             for commit in &mut topic.partitions {

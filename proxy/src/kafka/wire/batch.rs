@@ -107,6 +107,10 @@ impl Batch {
         &self.0
     }
 
+    pub fn checksum(&self) -> u32 {
+        u32::from_be_bytes(self.field(CHECKSUM))
+    }
+
     pub fn base(&self) -> Real {
         Real(i64::from_be_bytes(self.field(0)))
     }

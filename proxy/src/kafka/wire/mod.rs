@@ -42,6 +42,15 @@ pub fn error_code(name: &str) -> Option<i16> {
     (-1..=i16::from(u8::MAX)).find(is_named)
 }
 
+/// Such as `GroupAuthorizationFailed`.
+pub fn error_name(code: i16) -> String {
+    ResponseError::try_from_code(code).map_or_else(|| code.to_string(), |error| format!("{error:?}"))
+}
+
+pub fn is_retriable(code: i16) -> bool {
+    ResponseError::try_from_code(code).is_some_and(|error| error.is_retriable())
+}
+
 /// A request or a reply, with its length.
 #[derive(Clone)]
 pub(super) struct Frame(pub Bytes);
