@@ -194,6 +194,10 @@ impl Servers {
         &self.postgres
     }
 
+    pub fn kafka(&self) -> &[Kafka] {
+        &self.kafka
+    }
+
     /// While `work` runs, the Postgres proxies redirect clients to the copies and do nothing else.
     pub async fn routing_only<T>(&self, work: impl Future<Output = T>) -> T {
         self.postgres.iter().for_each(|server| server.proxy.attach(Arc::new(RoutingTap(server.state.clone()))));

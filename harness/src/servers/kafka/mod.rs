@@ -1,10 +1,16 @@
-//! One Kafka cluster: its preflight, and its proxy.
+//! One Kafka cluster: its preflight, its proxy, and the clean-up after later runs.
+
+mod admin;
+mod backlog;
+mod baseline;
+mod cleanup;
 
 use std::time::Duration;
 
 use cotenant_proxy::kafka::{Connection, Divert, Login, Proxy, WireError};
 use cotenant_proxy::tls::{Connector, TlsError};
 use cotenant_proxy::{Endpoint, Upstream};
+use parking_lot::Mutex;
 
 use super::ephemeral;
 use super::ephemeral::daemon::Daemon;
@@ -14,6 +20,9 @@ use crate::address::{self, KafkaAddress, Protocol};
 use crate::settings::{EPHEMERAL, Source};
 use crate::support::error::Failure;
 use crate::support::progress;
+use baseline::Baseline;
+
+pub use cleanup::Cleanup;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const USUAL_PORT: u16 = 9092;
@@ -27,6 +36,10 @@ pub struct Kafka {
     pub ephemeral: Option<Daemon>,
     tls: Option<Connector>,
     login: Option<Login>,
+    /// The brokers want a login, and only the suite has one.
+    lacks_login: bool,
+    /// While later runs are under way: the baseline, or why there is none.
+    baseline: Mutex<Option<Result<Baseline, String>>>,
 }
 
 impl Kafka {
@@ -91,6 +104,8 @@ impl Kafka {
             ephemeral,
             tls,
             login: if protocol.has_sasl { security.login() } else { None },
+            lacks_login: protocol.has_sasl && security.login().is_none(),
+            baseline: Mutex::default(),
         };
         kafka.version = kafka.preflight().await?;
         let remark = match protocol {

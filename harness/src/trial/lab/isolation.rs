@@ -62,6 +62,7 @@ impl Lab<'_> {
         if std::mem::replace(&mut self.isolation.is_settled, true) {
             return Ok(());
         }
+        self.begin_later_runs_on_kafka().await;
         let mut outcomes = self.copies.make().await?;
         outcomes.resize(self.proxies.topology.postgres.len(), Err(Obstacle::StandingProxy));
         outcomes.into_iter().enumerate().for_each(|(position, outcome)| self.announce(position, outcome));
@@ -166,6 +167,7 @@ impl Lab<'_> {
         if !self.isolation.is_settled {
             return;
         }
+        self.end_later_runs_on_kafka().await;
         let (_, left) = self.copies.drop_all().await;
         let known = &mut self.context.totals.receipt.left_behind;
         known.retain(|line| !left.contains(line));

@@ -2,6 +2,7 @@
 
 mod isolation;
 mod jobs;
+mod kafka;
 mod rehearse;
 mod run;
 mod scripts;
