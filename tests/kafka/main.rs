@@ -1,6 +1,7 @@
 //! Checks of suites in Python on Kafka.
 
 mod both_servers;
+mod cleanup;
 mod derived_rows;
 mod ephemeral;
 mod faults;

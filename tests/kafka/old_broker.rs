@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use cotenant_tests::{Cotenant, Kafka, suite};
 
-static OLD: LazyLock<Kafka> = LazyLock::new(Kafka::old);
+pub static OLD: LazyLock<Kafka> = LazyLock::new(Kafka::old);
 
 fn on_the_old_broker() -> Cotenant {
     Cotenant::on_kafka(&OLD).within(suite("python"))

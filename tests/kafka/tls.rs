@@ -3,7 +3,7 @@
 use cotenant_tests::fixtures::python_on_kafka;
 use cotenant_tests::{Cotenant, Kafka, certificate, installed};
 
-fn sasl_ssl(authority: &str, password: &str) -> Cotenant {
+pub fn sasl_ssl(authority: &str, password: &str) -> Cotenant {
     let properties = format!(
         "security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-256\nsasl.username=tester\nsasl.password={password}\nssl.ca.location={}\n",
         certificate(authority)
@@ -15,7 +15,7 @@ fn sasl_ssl(authority: &str, password: &str) -> Cotenant {
         .file("client.properties", &properties)
 }
 
-fn configured(cotenant: &Cotenant, subcommand: &str) -> String {
+pub fn configured(cotenant: &Cotenant, subcommand: &str) -> String {
     format!("{subcommand} --kafka-config {}", cotenant.path("client.properties").display())
 }
 
