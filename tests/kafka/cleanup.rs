@@ -108,6 +108,22 @@ fn plain_runs_pass_after_a_failed_run_left_its_record_unread() {
 }
 
 #[test]
+fn they_pass_after_a_run_with_no_rehearsal_too() {
+    let cotenant = on(Kafka::shared());
+    cotenant.directly(&command("constant_group"));
+    cotenant.run("run --crowd topic:*.orders", &command("constant_group")).exits(1).says("they were skipped for");
+    cotenant.directly(&command("constant_group"));
+}
+
+#[test]
+fn a_group_that_lagged_before_goes_on_lagging() {
+    let cotenant = on(Kafka::shared());
+    let check = check(&cotenant, "one_behind").exits(0);
+    let audit = audit(&cotenant, "orders");
+    assert_eq!(audit["commits"][0].as_i64().unwrap() + 1, audit["ends"][0], "{}", check.output);
+}
+
+#[test]
 fn someone_elses_record_is_never_skipped() {
     let cotenant = on(Kafka::shared()).env("MEDDLES", "1");
     let run = cotenant.run("run --scenario flood", &command("constant_group"));

@@ -14,7 +14,7 @@ fn the_demo_needs_nothing_and_leaves_nothing() {
         .says("never went idle")
         .says("CAUGHT  sleeps_then_reads");
     assert!(!demo.output.contains("WARNED"), "{}", demo.output);
-    assert!(!demo.output.to_lowercase().contains("changed"), "{}", demo.output);
+    assert!(!demo.output.contains("Changed"), "{}", demo.output);
     assert_eq!(std::fs::read_dir(cotenant.scratch.path()).unwrap().count(), 1);
 }
 

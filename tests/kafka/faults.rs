@@ -5,6 +5,8 @@ use cotenant_tests::fixtures::{audit, python_on_kafka, records};
 #[test]
 fn a_crowded_topic_fails_the_tests_that_own_it_with_no_rehearsal() {
     let cotenant = python_on_kafka();
+    // A topic that only this run created would be deleted.
+    cotenant.directly(&["python3", "-c", "from topics import *; create(named('dlq'))"]);
     let run =
         cotenant.run("run --crowd topic:*.dlq", &["pytest", "test_topics.py", "-k", "first or my_key or created"]);
     let run = run.exits(1);

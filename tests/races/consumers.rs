@@ -19,6 +19,8 @@ fn a_handler_without_a_dedupe_key_is_caught() {
 /// Runs `script` under a fault on its `topic`, and returns how many records the broker then has there.
 fn records_after(fault: &str, script: &str) -> usize {
     let cotenant = python_on_kafka();
+    // A topic that only this run created would be deleted.
+    cotenant.directly(&["python3", "-c", "from topics import *; create(named('it'))"]);
     let script = format!("from topics import *\ntopic = create(named('it'))\nreader = Reader(topic)\n{script}");
     cotenant.run(&format!("run {fault}"), &["python3", "-c", &script]).exits(0);
     records(&audit(&cotenant, "it")).len()

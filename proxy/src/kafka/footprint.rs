@@ -40,6 +40,8 @@ pub enum Creation {
 pub struct GroupFootprint {
     /// Whether it was absent when a client first used it. `None` until its coordinator has said.
     pub is_new: Option<bool>,
+    /// What it had committed by then.
+    pub earlier_commits: Vec<Commit>,
     pub members: BTreeSet<String>,
     /// Each offset that a client asked to commit, with its topic and partition.
     pub(super) commits: BTreeSet<(String, i32, Real)>,
@@ -146,6 +148,10 @@ impl Appended {
     /// The first offset from `offset` on that no client is known to have been given.
     pub fn skip(&self, offset: Real) -> Real {
         self.stretches.range(..=offset).next_back().map_or(offset, |(_, end)| offset.max(*end))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stretches.is_empty() && self.unanswered.is_empty()
     }
 
     /// Whether a client was given `offset` or a later one.

@@ -120,12 +120,6 @@ impl Model {
         names(tests).any(|test| self.spreaders.contains(test))
     }
 
-    /// The groups that the suite joined or committed for.
-    #[doc(hidden)]
-    pub fn groups(&self) -> &BTreeSet<String> {
-        &self.groups
-    }
-
     /// Whether the suite uses names that a twin could take: it joins a group, or creates a topic that it also deletes.
     pub fn takes_names(&self) -> bool {
         !self.groups.is_empty() || self.topics.values().any(|topic| topic.is_deleted)

@@ -127,6 +127,14 @@ def constant_group():
     assert taken == key
 
 
+def one_behind():
+    """Each run leaves its last record for the next."""
+    shared_round_trip()
+    topic = create(named("orders"))
+    produce(topic, new_key())
+    commit(topic, topic, produce(topic, new_key()))
+
+
 def show():
     """Prints the suite's topics, and then its groups."""
     admin = AdminClient(settings())

@@ -89,10 +89,6 @@ impl<'a> Admin<'a> {
         self.ask(any, async |broker| broker.coordinator(group).await).await
     }
 
-    pub fn leader(&self, partition: &Partition) -> Option<i32> {
-        self.layout.topics.get(&*partition.topic)?.leaders.get(&partition.index).copied()
-    }
-
     /// Each with its leader.
     pub fn partitions(&self, topic: &str) -> Vec<(Partition, i32)> {
         let leaders = self.layout.topics.get(topic).into_iter().flat_map(|topic| &topic.leaders);

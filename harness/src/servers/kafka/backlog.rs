@@ -39,6 +39,26 @@ impl Backlog {
         Ok((backlog, end))
     }
 
+    /// Whose the first record from `from` on is.
+    pub async fn first(
+        leader: &mut Connection,
+        partition: &Partition,
+        from: Real,
+        appended: &Appended,
+    ) -> Result<Self, WireError> {
+        let end = leader.end_offset(partition).await?;
+        let mut position = from.max(leader.start_offset(partition).await?);
+        while position < end {
+            let batches = leader.stored(partition, position).await?;
+            match (batches.iter().find(|batch| !batch.is_control), batches.last()) {
+                (Some(first), _) => return Ok(Self::of(std::slice::from_ref(first), appended)),
+                (None, Some(marker)) if marker.offsets.end > position => position = marker.offsets.end,
+                _ => return Ok(Self::OfOthers),
+            }
+        }
+        Ok(Self::Empty)
+    }
+
     fn of(batches: &[StoredBatch], appended: &Appended) -> Self {
         let whose = |batch| if appended.includes(batch) { Self::OfLaterRuns } else { Self::OfOthers };
         batches.iter().filter(|batch| !batch.is_control).map(whose).max().unwrap_or(Self::Empty)

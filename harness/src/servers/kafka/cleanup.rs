@@ -10,7 +10,7 @@ use cotenant_scenarios::Resource;
 use super::Kafka;
 use super::admin::Admin;
 use super::backlog::Backlog;
-use super::baseline::{Baseline, position};
+use super::baseline::Baseline;
 
 const UNKNOWN_COMMIT: &str = "a commit did not come through the proxy";
 
@@ -26,11 +26,11 @@ pub struct Cleanup {
 }
 
 impl Kafka {
-    /// The runs from now on are later ones. `groups` are those that the suite is known to use.
-    pub async fn begin_later_runs(&self, groups: &BTreeSet<String>) {
+    /// The runs from now on are later ones.
+    pub async fn begin_later_runs(&self) {
         // Nothing on a throwaway broker is the user's.
         if self.ephemeral.is_none() {
-            let baseline = Baseline::take(self, groups).await;
+            let baseline = Baseline::take(self).await;
             *self.baseline.lock() = Some(baseline);
             self.proxy.begin_footprint();
         }
@@ -81,8 +81,8 @@ impl Cleanup {
             let vacated = vacate(admin, name, group).await;
             if new.contains(name.as_str()) {
                 self.note_deletion(resource, async { delete_group(admin, vacated?, name, group).await }.await);
-            } else if let Some(partitions) = baseline.caught_up.get(name) {
-                match async { catch_up(admin, vacated, name, &partitions.clone()?, footprint).await }.await {
+            } else if !group.earlier_commits.is_empty() {
+                match catch_up(admin, vacated, name, &group.earlier_commits, footprint).await {
                     Ok(has_moved) => self.moved.extend(has_moved.then_some(resource)),
                     Err(why) => self.behind.entry(why).or_default().push(resource),
                 }
@@ -149,21 +149,32 @@ async fn delete_group(
     admin.ask(coordinator, async |broker| broker.delete_group(name).await).await
 }
 
-/// Commits the end of each of the partitions on which only records of later runs are unread. Returns whether there was
-/// one. `vacated` is the outcome of [`vacate`], which matters only then.
+/// Commits the end of each partition where the group was caught up with its `earlier` commits, and now lags only by
+/// records of later runs. Returns whether there was one. `vacated` is the outcome of [`vacate`], which matters only then.
 async fn catch_up(
     admin: &mut Admin<'_>,
     vacated: Result<i32, String>,
     group: &str,
-    partitions: &[Partition],
+    earlier: &[Commit],
     footprint: &Footprint,
 ) -> Result<bool, String> {
     let coordinator = admin.coordinator(group).await?;
     let commits = admin.ask(coordinator, async |broker| broker.commits(group).await).await?;
     let (mut has_moved, mut is_stuck) = (false, false);
-    for partition in partitions {
-        let Some(leader) = admin.leader(partition) else { continue };
-        let (from, appended) = (position(&commits, partition), footprint.appended(partition));
+    // A consumer commits nothing for a partition that has had no record, so a topic's other partitions count too.
+    let topics = BTreeSet::from_iter(earlier.iter().map(|commit| &commit.partition.topic));
+    let partitions = Vec::from_iter(topics.into_iter().flat_map(|topic| admin.partitions(topic)));
+    for &(ref partition, leader) in &partitions {
+        let (then, from) = (position(earlier, partition), position(&commits, partition));
+        let appended = footprint.appended(partition);
+        if appended.is_empty() {
+            continue;
+        }
+        let next = admin.ask(leader, async |broker| Backlog::first(broker, partition, then, appended).await).await?;
+        if next == Backlog::OfOthers {
+            // It lagged before the later runs came, and the suite may count on that.
+            continue;
+        }
         match admin.ask(leader, async |broker| Backlog::read(broker, partition, from, appended).await).await? {
             (Backlog::Empty, _) => {}
             (Backlog::OfOthers, _) => is_stuck |= appended.reaches(from),
@@ -176,6 +187,11 @@ async fn catch_up(
         }
     }
     if is_stuck { Err("someone else's records are unread too".into()) } else { Ok(has_moved) }
+}
+
+/// Where a group with these commits may go on reading.
+fn position(commits: &[Commit], partition: &Partition) -> Real {
+    commits.iter().find(|commit| commit.partition == *partition).map_or(Real(0), |commit| commit.offset)
 }
 
 async fn creates_topics(admin: &mut Admin<'_>) -> Result<bool, String> {

@@ -17,9 +17,7 @@ impl Lab<'_> {
     /// Notes how the clusters are, and from now on what the runs make on them.
     pub(super) async fn begin_later_runs_on_kafka(&self) {
         for cluster in self.proxies.own().into_iter().flat_map(Servers::kafka) {
-            let model = self.rehearsal.models.kafka.get(&cluster.id);
-            let groups = model.iter().flat_map(|model| model.groups()).cloned().collect();
-            cluster.begin_later_runs(&groups).await;
+            cluster.begin_later_runs().await;
         }
     }
 

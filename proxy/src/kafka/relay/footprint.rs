@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use super::Relay;
-use crate::kafka::footprint::Footprint;
+use crate::kafka::footprint::{Footprint, GroupFootprint};
 
 impl Relay {
     pub fn note(&self, note: impl FnOnce(&mut Footprint)) {
@@ -15,11 +15,18 @@ impl Relay {
     pub async fn note_group(&mut self, group: &str) {
         let mut is_unknown = false;
         self.note(|footprint| is_unknown = footprint.group(group).is_new.is_none());
-        // Any failure is about to meet the client's own request too.
-        if is_unknown && let Ok(exists) = self.broker.has_group(group).await {
-            // Another connection may have got its answer meanwhile, and made the group.
-            self.note(|footprint| _ = footprint.group(group).is_new.get_or_insert(!exists));
+        if !is_unknown {
+            return;
         }
+        // Any failure is about to meet the client's own request too.
+        let Ok(exists) = self.broker.has_group(group).await else { return };
+        let commits = if exists { self.broker.commits(group).await.unwrap_or_default() } else { vec![] };
+        self.note(|footprint| {
+            // Another connection may have got its answer meanwhile, and made the group.
+            if let group @ GroupFootprint { is_new: None, .. } = footprint.group(group) {
+                (group.is_new, group.earlier_commits) = (Some(!exists), commits);
+            }
+        });
     }
 
     pub fn note_member(&self, group: &str, member: &str) {
