@@ -46,10 +46,10 @@ pub use crate::legacy::kafka::*;
 /// What only the harness needs. It promises nothing.
 #[doc(hidden)]
 pub mod internal {
-    pub use super::client::groups::{Commit, Member};
-    pub use super::client::layout::{Layout, TopicLayout};
-    pub use super::footprint::{Appended, Creation, Footprint, GroupFootprint, StoredBatch, TopicFootprint};
-    pub use super::wire::{error_name, is_retriable};
+    pub use crate::kafka::client::groups::{Commit, Member};
+    pub use crate::kafka::client::layout::{Layout, TopicLayout};
+    pub use crate::kafka::footprint::{Appended, Creation, Footprint, GroupFootprint, StoredBatch, TopicFootprint};
+    pub use crate::kafka::wire::{error_name, is_retriable};
 }
 
 /// Stands in front of one cluster, with a listener for each broker, for as long as it lives.

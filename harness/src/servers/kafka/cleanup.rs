@@ -150,7 +150,7 @@ async fn delete_group(
 }
 
 /// Commits the end of each partition where the group was caught up with its `earlier` commits, and now lags only by
-/// records of later runs. Returns whether there was one. `vacated` is the outcome of [`vacate`], which matters only then.
+/// records of later runs. Returns whether there was one. Only then does it matter how [`vacate`] went.
 async fn catch_up(
     admin: &mut Admin<'_>,
     vacated: Result<i32, String>,

@@ -79,8 +79,8 @@ mod tests {
         cleanup.left.insert("of that".into(), vec![Resource::group("h")]);
         assert_eq!(
             Vec::from_iter(warnings(&cleanup)),
-            ["Later runs created these, and they are still on Kafka: group h, because of that; \
-              topic a, topic b, topic c, topic d, topic e and 2 more, because of this."]
+            ["Later runs created these, and they are still on Kafka: group:h, because of that; \
+              topic:a, topic:b, topic:c, topic:d, topic:e and 2 more, because of this."]
         );
     }
 }
