@@ -159,6 +159,11 @@ impl Rehearsal {
         self.tests.values().sum()
     }
 
+    /// False for the empty one that a command has until it makes or recalls one.
+    pub fn has_run(&self) -> bool {
+        self.version == VERSION
+    }
+
     pub fn is_of(&self, subject: &Subject) -> bool {
         self.version == VERSION && self.subject.as_ref() == Some(subject)
     }

@@ -455,7 +455,7 @@ fn what_is_left(report: &Report) -> Vec<String> {
         facts.push(format!("{} written, which STAY on their topics", count(*written, "foreign record")));
     }
     if *derived > 0 {
-        facts.push(format!("{derived} republished by the application, which stay on its topics"));
+        facts.push(format!("{derived} republished by the application"));
     }
     facts
 }

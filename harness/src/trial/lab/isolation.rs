@@ -66,6 +66,10 @@ impl Lab<'_> {
         if std::mem::replace(&mut self.isolation.is_settled, true) {
             return Ok(());
         }
+        // With no rehearsal, the run to come stands for the plain one, and the user may want what it produces.
+        if self.rehearsal.has_run() {
+            self.begin_later_runs_on_kafka().await;
+        }
         let mut outcomes = self.copies.make().await?;
         outcomes.resize(self.proxies.topology.postgres.len(), Err(Obstacle::StandingProxy));
         outcomes.into_iter().enumerate().for_each(|(position, outcome)| self.announce(position, outcome));
@@ -173,6 +177,7 @@ impl Lab<'_> {
         if has_published {
             self.advance_real_sequences().await;
         }
+        self.end_later_runs_on_kafka().await;
         let (repairs, failure) = self.copies.release().await;
         let totals = &mut self.context.totals;
         for (Repair { resource, how, .. }, why_not) in repairs {

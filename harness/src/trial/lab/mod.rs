@@ -2,6 +2,7 @@
 
 mod isolation;
 mod jobs;
+mod kafka;
 mod noticing;
 mod rehearse;
 mod run;
