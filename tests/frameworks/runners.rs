@@ -112,3 +112,17 @@ fn a_jvm_that_cannot_be_followed_is_named() {
     let old = Cotenant::on(&Database::new("")).file("jdk/release", "JAVA_VERSION=\"11.0.2\"\n").env("JAVA_HOME", "jdk");
     old.run("doctor", &["mvn", "test"]).says("NOTE   runner").says("Java 11.0.2");
 }
+
+#[test]
+fn rubys_coverage_counts_no_hook() {
+    let source = r#"require "coverage"; Coverage.start; require "minitest/autorun"
+        class It < Minitest::Test
+          def test_it
+            assert system("psql", ENV["DATABASE_URL"], "-c", "TABLE notes")
+            assert_empty Coverage.peek_result.keys.grep(/cotenant_\w+\.rb/)
+          end
+        end"#;
+    let cotenant = Cotenant::on(&Database::new(NOTES)).file("it_test.rb", source);
+    let check = cotenant.run("check --scenario writer,slow", &["ruby", "it_test.rb"]).exits(0);
+    assert_eq!(check.test("test_it")["verdict"], "survived");
+}

@@ -34,6 +34,9 @@ fn obstacle(line: &str, _: &Environment) -> Option<String> {
 }
 
 fn hook(HookTarget { environment, directory, .. }: &mut HookTarget<'_>) -> io::Result<()> {
+    // Node's own coverage and c8 leave out what is under this name.
+    let directory = directory.join("node_modules/cotenant-hooks");
+    std::fs::create_dir_all(&directory)?;
     HOOKS.iter().try_for_each(|(name, source)| std::fs::write(directory.join(name), source))?;
     let preload = serde_json::json!(directory.join(HOOKS[0].0).to_string_lossy());
     environment.append("NODE_OPTIONS", ' ', &format!("--require {preload}"));

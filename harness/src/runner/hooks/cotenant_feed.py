@@ -38,6 +38,11 @@ class Feed:
         return test in self.wanted if self.wanted is not None else test not in (self.excluded or ())
 
 
+def is_in_a_test() -> bool:
+    """Whether one of the suite's pytest tests is running. cotenant itself may have been started by another."""
+    return os.environ.get("PYTEST_CURRENT_TEST", "") not in ("", os.environ.get("COTENANT_OUTER_TEST"))
+
+
 def code_of(function: Any) -> CodeType | None:
     return getattr(function and inspect.unwrap(function), "__code__", None)
 

@@ -61,6 +61,15 @@ module Cotenant
       path.start_with?(ROOT) && !path.include?("/gems/")
     end
 
+    # Coverage counts every file that is required after its start, but not what is evaluated.
+    def load_hook(name)
+      return if (@loaded ||= []).include?(name)
+
+      @loaded << name
+      path = File.join(__dir__, "#{name}.rb")
+      Object.class_eval(File.read(path, encoding: "UTF-8"), path)
+    end
+
     private
 
     # Each fork needs a line of its own. Loaded any earlier, json could be another version than Bundler wants.
@@ -73,7 +82,7 @@ module Cotenant
       @socket.write("#{JSON.generate(hello)}\n")
       return unless TELLS_SITES
 
-      require_relative "cotenant_sites"
+      load_hook("cotenant_sites")
       Thread.new { Sites.answer_questions(@socket) }
     end
 
@@ -88,8 +97,8 @@ module Cotenant
     name_of = Module.instance_method(:name)
     TracePoint.new(:end) do |point|
       hook = HOOKS[name_of.bind(point.self).call]
-      require_relative "cotenant_sleeps" if hook && REPORTS_SLEEPS
-      require_relative hook if hook
+      load_hook("cotenant_sleeps") if hook && REPORTS_SLEEPS
+      load_hook(hook) if hook
     end.enable
   end
 end

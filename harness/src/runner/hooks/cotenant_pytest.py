@@ -7,10 +7,10 @@ from typing import Any, Generator
 
 import cotenant_sleeps
 import pytest
-from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, code_of, relative
+from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, code_of, is_in_a_test, relative
 
 # A conftest may import `sleep` by name before any hook of pytest's runs.
-if REPORTS_SLEEPS and os.environ.get("COTENANT_FEED") and not os.environ.get("PYTEST_CURRENT_TEST"):
+if REPORTS_SLEEPS and os.environ.get("COTENANT_FEED") and not is_in_a_test():
     cotenant_sleeps.install()
 
 
@@ -110,5 +110,5 @@ def location(report: pytest.TestReport | pytest.CollectReport) -> str | None:
 
 def pytest_configure(config: pytest.Config) -> None:
     path = os.environ.get("COTENANT_FEED")
-    if path and not os.environ.get("PYTEST_CURRENT_TEST"):
+    if path and not is_in_a_test():
         config.pluginmanager.register(Plugin(path), "cotenant-feed")

@@ -15,9 +15,9 @@ from typing import Any, Callable
 
 from cotenant_feed import relative
 
-STANDARD_LIBRARY = (os.path.join(os.path.dirname(os.__file__), ""), "<", __file__)
+STANDARD_LIBRARY = (os.path.join(os.path.dirname(os.__file__), ""), "<")
 # What is further out than this hook has started the runner, as manage.py does.
-UNITTEST_HOOK = os.path.join(os.path.dirname(__file__), "cotenant_unittest.py")
+UNITTEST_HOOK = "<cotenant_unittest>"
 SHORTENED = os.environ.get("COTENANT_SHORTENED", "").split("\n")
 SHORT = float(os.environ.get("COTENANT_SLEEPS") or 0) / 1000
 # Finding who awaits a task takes time in the number of tasks. This is the limit for one line in one test.

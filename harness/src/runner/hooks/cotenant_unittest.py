@@ -10,7 +10,7 @@ import unittest
 from typing import Any, Callable
 
 import cotenant_feed
-from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, code_of, relative
+from cotenant_feed import LONGEST_MESSAGE, REPORTS_SLEEPS, Feed, code_of, is_in_a_test, relative
 
 # It keeps these frames out of unittest's tracebacks.
 __unittest = True
@@ -140,7 +140,7 @@ def follow() -> None:
         global follower
         # Django's workers are forks, and each needs a line of its own.
         if not follower or follower.pid != os.getpid():
-            if os.environ.get("PYTEST_CURRENT_TEST") or (follower and follower.results_object):
+            if is_in_a_test() or (follower and follower.results_object):
                 return run(self, results, debug)
             follower = Follower()
         is_outermost = follower.results_object is None
