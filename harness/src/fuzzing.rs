@@ -14,6 +14,7 @@ pub fn addresses(input: &[u8]) {
     let _ = (KafkaAddress::parse(&text), Listens::parse(&[text.to_string()], 1, 1), address::passwords(&text));
     let _ = KafkaSecurity::of(&text, &Environment::default()).map(|security| security.login());
     let mut environment: Environment = env_file::parse(&text, &Environment::default()).into_iter().flatten().collect();
+    crate::support::credentials::credentials_in(&text);
     environment.set("ANY", &*text);
     let Ok(server) = PostgresAddress::parse(&text, &environment) else { return };
     let _ = server.url();

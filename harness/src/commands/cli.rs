@@ -95,6 +95,9 @@ pub enum Command {
         finding_id: String,
         #[command(flatten)]
         options: Options,
+        /// The command that runs the tests [default: the one in the report]
+        #[arg(last = true)]
+        command: Vec<String>,
     },
     /// Say what the last check did to a test, and what it did not and why
     #[command(

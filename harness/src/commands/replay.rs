@@ -13,13 +13,14 @@ use crate::settings::{DEFAULT_OUT, Settings};
 use crate::support::environment::Environment;
 use crate::support::error::{Exit, Failure};
 use crate::support::progress;
-use crate::support::text::{printable, show};
+use crate::support::secrets::MASK;
+use crate::support::text::{command_line, printable, show};
 use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 use crate::trial::out_dir::reports_in;
 use crate::trial::{Plan, TrialRunner};
 
-pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
+pub async fn replay(id: &str, options: Options, command: Vec<String>) -> Result<Exit, Failure> {
     let config = Config::load(options.config.as_deref())?;
     let directory = options.out.as_ref().or(config.out.as_ref()).map_or(DEFAULT_OUT.as_ref(), |out| out.as_path());
     let path = directory.join(REPORT_FILE);
@@ -36,6 +37,10 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
             )));
         }
     };
+    if command.is_empty() && invocation.command.iter().any(|argument| argument.contains(MASK)) {
+        return Err(masked("test command", &command_line(&invocation.command), "-- COMMAND"));
+    }
+    let command = if command.is_empty() { invocation.command } else { command };
     let options = Options {
         postgres: if options.postgres.is_empty() && config.postgres.is_empty() {
             invocation.postgres
@@ -48,14 +53,14 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
         scenario: scenarios.iter().map(ToString::to_string).collect(),
         seed: options.seed.or(Some(seed)),
         junit: options.junit.or(invocation.junit),
-        setup: options.setup.or(invocation.setup),
+        setup: script("--setup", options.setup, invocation.setup, &config.setup)?,
         backlog: options.backlog.or(Some(invocation.backlog)),
-        reset: options.reset.or(invocation.reset),
+        reset: script("--reset", options.reset, invocation.reset, &config.reset)?,
         env_file: options.env_file.or(invocation.env_file),
         network: options.network.or(invocation.network),
         ..options
     };
-    let mut context = Context::open(Settings::merge(options, config, invocation.command, Environment::current())?)?;
+    let mut context = Context::open(Settings::merge(options, config, command, Environment::current())?)?;
     context.start_debug_log()?;
     let outcome = Lab::with(&mut context, async |lab| force(lab, &finding).await).await;
     clean::warn_of(&context.totals, &context.secrets);
@@ -66,6 +71,28 @@ pub async fn replay(id: &str, options: Options) -> Result<Exit, Failure> {
     };
     show(&format!("\n{}\n", words.replace("{}", &printable(&finding.test))));
     Ok(exit)
+}
+
+/// The script to run for an option. The report's cannot be run if a secret in it is masked.
+fn script(
+    option: &str,
+    given: Option<String>,
+    stored: Option<String>,
+    configured: &Option<String>,
+) -> Result<Option<String>, Failure> {
+    match stored {
+        Some(stored) if given.is_none() && stored.contains(MASK) => {
+            configured.clone().map(Some).ok_or_else(|| masked(option, &stored, &format!("{option} SCRIPT")))
+        }
+        stored => Ok(given.or(stored)),
+    }
+}
+
+fn masked(what: &str, text: &str, arguments: &str) -> Failure {
+    Failure::Usage(format!(
+        "the report has the {what} with a secret masked: {}. Give it again, as in `cotenant replay ID {arguments}`",
+        printable(text)
+    ))
 }
 
 async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, Failure> {

@@ -103,7 +103,7 @@ impl Report {
         if context.settings.shows_values { self.clone() } else { self.without_values(assertions) }
     }
 
-    fn new(Context { settings, totals, .. }: &Context, mut result: CommandResult) -> Self {
+    fn new(Context { settings, totals, secrets, .. }: &Context, mut result: CommandResult) -> Self {
         result.use_stable_names(&totals.stable_names);
         grouping::assign(&mut result.findings);
         let CommandResult { verdict, reason, tests, findings, not_run, sleeps, claims, suite, diagnosis } = result;
@@ -115,7 +115,7 @@ impl Report {
             seed: settings.seed,
             scenarios: settings.scenarios.clone(),
             invocation: Invocation {
-                command: settings.command.clone(),
+                command: secrets.mask_command(&settings.command),
                 postgres: settings
                     .postgres
                     .iter()

@@ -1,5 +1,6 @@
 //! Plumbing that knows nothing of tests or servers.
 
+pub mod credentials;
 pub mod debug_log;
 pub mod environment;
 pub mod error;

@@ -6,10 +6,11 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::credentials::{Credential, credentials_in};
 use super::error::Failure;
-use super::text::percent_encoded;
+use super::text::{command_line, percent_encoded};
 
-const MASK: &str = "***";
+pub const MASK: &str = "***";
 /// Masking these everywhere would mangle ordinary text, and give them away by doing so.
 const EVERYDAY_WORDS: [&str; 6] = ["postgres", "postgresql", "password", "secret", "testing", "example"];
 /// Fields that hold the names of tests and resources, which replays and accepted findings depend on.
@@ -31,7 +32,7 @@ const SETTINGS: [(&str, &str); 8] = [
 /// Clones share one list, so each masks a password that any of them learns.
 #[derive(Clone, Debug, Default)]
 pub struct Secrets {
-    /// The longest first.
+    /// The longest password first, since a shorter one may be a part of it.
     needles: Arc<RwLock<Vec<Needle>>>,
 }
 
@@ -43,12 +44,19 @@ struct Needle {
     is_word: bool,
 }
 
+impl Needle {
+    /// Of the password, and then of the whole text.
+    fn lengths(&self) -> (usize, usize) {
+        (self.text.len() + MASK.len() - self.replacement.len(), self.text.len())
+    }
+}
+
 impl Secrets {
     /// `public` are the names that are shown anyway: the user's and the database's.
     pub fn add(&mut self, password: &str, public: &[&str]) {
         let is_everyday = password.len() < 5 || EVERYDAY_WORDS.contains(&password) || public.contains(&password);
-        let is_word = password.bytes().all(|byte| byte.is_ascii_alphabetic());
-        let mut needles = self.needles.write();
+        let is_word = password.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+        let mut needles = vec![];
         for spelling in spellings(password).iter().filter(|spelling| !spelling.is_empty()) {
             if !is_everyday {
                 needles.push(Needle { text: spelling.clone(), replacement: MASK.into(), is_word });
@@ -58,7 +66,20 @@ impl Secrets {
                 needles.push(Needle { text, replacement, is_word: false });
             }
         }
-        needles.sort_by(|a, b| b.text.len().cmp(&a.text.len()).then(a.cmp(b)));
+        self.insert(needles);
+    }
+
+    /// It is also masked where it was found, however short or common it is.
+    pub fn add_found(&mut self, Credential { lead, value }: &Credential<'_>, public: &[&str]) {
+        self.add(value, public);
+        let [text, replacement] = [value, MASK].map(|end| format!("{lead}{end}"));
+        self.insert(vec![Needle { text, replacement, is_word: false }]);
+    }
+
+    fn insert(&mut self, new: Vec<Needle>) {
+        let mut needles = self.needles.write();
+        needles.extend(new);
+        needles.sort_by(|a, b| b.lengths().cmp(&a.lengths()).then(a.cmp(b)));
         needles.dedup();
     }
 
@@ -66,26 +87,53 @@ impl Secrets {
         String::from_utf8_lossy(&self.mask_bytes(text.into(), false)).into()
     }
 
+    /// An argument may be a password only by the one before it, as in `--password test`.
+    pub fn mask_command(&self, command: &[String]) -> Vec<String> {
+        let line = command_line(command);
+        let found = credentials_in(&line);
+        let is_password = |option: &str, argument: &str| {
+            let is_after_option = |it: &Credential<'_>| it.lead.trim_end_matches([' ', '\'', '"']).ends_with(option);
+            option.starts_with('-') && found.iter().any(|it| it.value == argument && is_after_option(it))
+        };
+        let before = std::iter::once("").chain(command.iter().map(String::as_str));
+        before
+            .zip(command)
+            .map(|(option, it)| if is_password(option, it) { MASK.into() } else { self.mask(it) })
+            .collect()
+    }
+
     /// A copy with every string in it masked.
     pub fn mask_all<T: DeserializeOwned>(&self, value: &impl Serialize) -> Result<T, Failure> {
+        self.mask_copy(value, false)
+    }
+
+    /// For what cotenant reads back and acts on. There a password that is a plain word is likelier a name or a status.
+    pub fn mask_sparing_words(&self, value: &impl Serialize) -> Result<serde_json::Value, Failure> {
+        self.mask_copy(value, true)
+    }
+
+    fn mask_copy<T: DeserializeOwned>(&self, value: &impl Serialize, all_are_names: bool) -> Result<T, Failure> {
         let masked = serde_json::to_value(value).and_then(|mut document| {
-            self.mask_json(&mut document, false);
+            self.mask_json(&mut document, all_are_names, all_are_names);
             serde_json::from_value(document)
         });
         masked.map_err(|error| Failure::Internal(error.to_string()))
     }
 
-    fn mask_json(&self, value: &mut serde_json::Value, is_name: bool) {
+    fn mask_json(&self, value: &mut serde_json::Value, is_name: bool, all_are_names: bool) {
         let masked = |text: &str, is_name| String::from_utf8_lossy(&self.mask_bytes(text.into(), is_name)).into_owned();
         match value {
             serde_json::Value::String(text) => *text = masked(text, is_name),
-            serde_json::Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item, is_name)),
+            serde_json::Value::Array(items) => {
+                items.iter_mut().for_each(|item| self.mask_json(item, is_name, all_are_names))
+            }
             serde_json::Value::Object(fields) => {
                 for (key, mut field) in std::mem::take(fields) {
                     if !FIXED_VOCABULARY.contains(&key.as_str()) {
-                        self.mask_json(&mut field, NAMES.contains(&key.as_str()));
+                        self.mask_json(&mut field, all_are_names || NAMES.contains(&key.as_str()), all_are_names);
                     }
-                    fields.insert(masked(&key, true), field);
+                    // A hash may have the digits of a password by chance.
+                    fields.insert(if key.parse::<u64>().is_ok() { key } else { masked(&key, true) }, field);
                 }
             }
             _ => {}
@@ -185,6 +233,12 @@ mod tests {
             "postgres://postgres:***@h/postgres"
         );
         assert_eq!(secrets("shop_app").mask("user=shop_app password=shop_app"), "user=shop_app password=***");
+    }
+
+    #[test]
+    fn a_short_password_is_masked_after_its_option_only() {
+        let command = ["make", "test", "--password", "test", "-k", "test"].map(String::from);
+        assert_eq!(Secrets::default().mask_command(&command), ["make", "test", "--password", "***", "-k", "test"]);
     }
 
     #[test]
