@@ -127,7 +127,7 @@ runs:
         path: ${{ inputs.out }}/rehearsal.json
         key: ${{ steps.source.outputs.rehearsal }}
 
-    # The logs and the rehearsal are not among the artifacts: they hold the suite's values.
+    # The logs and private-values.json are neither uploaded nor cached: they hold the suite's values.
     - if: ${{ !cancelled() && inputs.artifact != '' }}
       uses: actions/upload-artifact@v4
       with:

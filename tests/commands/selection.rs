@@ -144,3 +144,56 @@ fn a_new_test_gets_a_copy_of_its_own_database_and_may_not_bypass_the_proxy() {
     let cotenant = edited(cotenant, "test_it.py", "def is_few", &new);
     cotenant.run("check --changed HEAD", &["pytest"]).exits(4).says("Nothing reached the proxy");
 }
+
+#[test]
+fn new_tests_are_judged_rightly_from_a_rehearsal_without_its_values() {
+    let database = Database::new(&format!("{NOTES}; CREATE TABLE events (id serial PRIMARY KEY, span text NOT NULL)"));
+    let tests = r#"
+def with_note(author):
+    own = sql("INSERT INTO notes (author_id) VALUES (%s) RETURNING id", [author]).fetchone()
+    found = sql("SELECT count(*) FROM notes WHERE author_id = %s", [author]).fetchone()[0]
+    sql("DELETE FROM notes WHERE id = %s", own)
+    return found
+
+def test_old_note():
+    open("ran", "a").write("x")
+    assert with_note("ann") > 0
+
+def test_old_event():
+    sql("DELETE FROM events WHERE id = %s", sql("INSERT INTO events (span) VALUES ('1 to 2') RETURNING id").fetchone())
+"#;
+    let cotenant = pytest_on(&database, tests);
+    cotenant.commit_all();
+    cotenant.run("check --scenario none", &["pytest"]).exits(0);
+    std::fs::remove_file(cotenant.path("cotenant.out/private-values.json")).unwrap();
+    let new = r#"
+def test_flawed_shared_author():
+    assert with_note("ann") == 1
+
+def test_sound_own_author():
+    assert with_note("bob") == 1
+
+def test_sound_reader():
+    assert all(" to " in span for span, in sql("SELECT span FROM events"))
+"#;
+    let all = cotenant.read("test_it.py") + new;
+    let cotenant = cotenant.file("test_it.py", &all).file("ran", "");
+    for _from_the_cached_file_and_from_the_one_that_this_saves in 0..2 {
+        let check = cotenant.run("check --changed HEAD", &["pytest"]).says("of 1 more test");
+        check.judges_rightly("owns-table", 1, 2);
+    }
+    assert_eq!(cotenant.read("ran"), "");
+    cotenant.run("run", &["pytest"]);
+    assert!(cotenant.path("cotenant.out/private-values.json").exists(), "a run rehearses the whole suite anew");
+}
+
+#[test]
+fn values_are_used_only_with_the_rehearsal_that_they_belong_to() {
+    let cotenant = checked_repository();
+    let is_recalled = |cotenant: &Cotenant| cotenant.run("run", &["pytest"]).output.contains("to rehearse anew");
+    let earlier = cotenant.read("cotenant.out/rehearsal.json");
+    assert!(is_recalled(&cotenant));
+    std::fs::remove_file(cotenant.path("cotenant.out/rehearsal.json")).unwrap();
+    assert!(!is_recalled(&cotenant));
+    assert!(!is_recalled(&cotenant.file("cotenant.out/rehearsal.json", &earlier)));
+}

@@ -9,6 +9,7 @@ mod mishaps;
 mod old_broker;
 mod other_scenarios;
 mod rehearsal;
+mod secrets;
 mod serve;
 mod tls;
 mod wire;

@@ -29,6 +29,20 @@ pub fn pytest(tests: &str) -> Cotenant {
     pytest_on(&Database::new(NOTES), tests)
 }
 
+/// Fails if a file that CI uploads or caches has the text `canary`, plain or in hex. The private file must have it.
+#[track_caller]
+pub fn assert_no_canary_is_published(cotenant: &Cotenant) {
+    let lines_with_canary = |file: &str| {
+        let text = cotenant.read(&format!("cotenant.out/{file}")).to_lowercase();
+        let has_canary = |line: &&str| line.contains("canary") || line.contains("63616e617279");
+        Vec::from_iter(text.lines().filter(has_canary).map(String::from))
+    };
+    assert!(!lines_with_canary("private-values.json").is_empty());
+    for file in ["rehearsal.json", "report.json", "report.html", "report.sarif", "junit.xml", "summary.md"] {
+        assert_eq!(lines_with_canary(file), [""; 0], "{file}");
+    }
+}
+
 /// On the shared broker, in the directory of the Python suites.
 pub fn python_on_kafka() -> Cotenant {
     Cotenant::on_kafka(Kafka::shared()).within(suite("python"))

@@ -6,6 +6,7 @@ pub mod lab;
 pub mod out_dir;
 pub mod rehearsal;
 mod retry_flags;
+mod saved_rehearsal;
 mod supervise;
 pub mod totals;
 

@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cotenant_scenarios::postgres::Ledger;
-use serde::Serialize;
 
 use crate::report::{FORMATS, REPORT_FILE, Report};
 use crate::servers::isolation::CopyList;
 use crate::support::error::Failure;
 use crate::support::files::{load, replace, replace_privately};
 use crate::support::scratch_dir::is_temporary;
-use crate::support::secrets::Secrets;
 
 pub const REHEARSAL: &str = "rehearsal.json";
+pub const VALUES: &str = "private-values.json";
 pub const DEBUG_LOG: &str = "debug.log";
 const LEDGER: &str = "ledger.jsonl";
 const COPIES: &str = "copies.json";
@@ -116,11 +115,6 @@ impl OutDir {
 
     pub fn copy_list(&self) -> Result<CopyList, Failure> {
         CopyList::open(&self.file(COPIES))
-    }
-
-    pub fn save(&self, name: &str, value: &impl Serialize, secrets: &Secrets) -> Result<(), Failure> {
-        let document: serde_json::Value = secrets.mask_all(value)?;
-        replace_privately(&self.file(name), &format!("{document:#}\n"))
     }
 
     pub fn write(&self, name: &str, contents: &str) -> Result<(), Failure> {

@@ -18,7 +18,7 @@ use crate::runner::Outcome;
 use crate::servers::Models;
 use crate::servers::isolation::{Copyable, Obstacle};
 
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rehearsal {
@@ -50,6 +50,9 @@ pub struct Rehearsal {
     /// This command has rehearsed only some of the tests.
     #[serde(skip)]
     is_extended: bool,
+    /// It was saved without the suite's values, and has only those of the tests that were rehearsed since.
+    #[serde(skip)]
+    pub lacks_values: bool,
 }
 
 /// What was rehearsed.
@@ -90,7 +93,28 @@ impl Rehearsal {
                 .reduce(Span::with)
                 .map(|it| trial.duration.saturating_sub(it.end - it.start)),
             is_extended: false,
+            lacks_values: false,
         }
+    }
+
+    /// Only the models hold values. The rest is names, times and hashes.
+    pub fn without_values(&self) -> Self {
+        let Models { postgres, kafka } = &self.models;
+        let models = Models {
+            postgres: postgres.iter().map(|(server, it)| (server.clone(), Arc::new(it.without_values()))).collect(),
+            kafka: kafka.iter().map(|(server, it)| (server.clone(), Arc::new(it.without_values()))).collect(),
+        };
+        Self { models, ..self.clone() }
+    }
+
+    /// The tests that write what those of `part` only read, where nothing that they wrote is known.
+    pub fn tests_with_missing_templates(&self, part: &Trial) -> BTreeSet<String> {
+        let mut tests =
+            BTreeSet::from_iter(self.models.postgres.values().flat_map(|it| it.tests_with_missing_templates()));
+        for topic in part.usage_report.visits.keys().filter(|resource| resource.is_topic()) {
+            tests.extend(self.models.kafka.values().filter_map(|it| it.test_with_missing_template(topic.name())));
+        }
+        tests.into_iter().filter(|test| !part.results.contains_key(*test)).cloned().collect()
     }
 
     /// Adds a run of some tests, whose models began as this rehearsal's. What was known of `forgotten` goes.

@@ -36,6 +36,8 @@ pub struct Model {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TopicUsage {
     pub templates: Vec<Template>,
+    /// The tests whose templates went when the model was saved without values.
+    pub earlier_producers: BTreeSet<String>,
     /// It was fetched from, or its offsets were looked up.
     pub is_read: bool,
     pub is_deleted: bool,
@@ -91,9 +93,29 @@ impl Model {
         model.spreaders.retain(|test| !forgotten.has(test));
         for topic in model.topics.values_mut() {
             topic.parts.forget(&forgotten);
+            topic.earlier_producers.retain(|test| !forgotten.has(test));
             topic.templates.retain(|template| !template.tests.iter().any(|test| forgotten.has(test)));
         }
         model
+    }
+
+    /// For the saved rehearsal that CI caches. It is built field by field, so that a new field does not compile until it
+    /// is decided on here. Names, counts and hashes may stay.
+    #[doc(hidden)]
+    pub fn without_values(&self) -> Self {
+        Self {
+            topics: self.topics.iter().map(|(name, topic)| (name.clone(), topic.without_values())).collect(),
+            groups: self.groups.clone(),
+            spreaders: self.spreaders.clone(),
+            values: self.values.clone(),
+            restarts: self.restarts.clone(),
+        }
+    }
+
+    /// If the topic is read and has no template, a test that would give it one.
+    #[doc(hidden)]
+    pub fn test_with_missing_template(&self, topic: &str) -> Option<&String> {
+        self.topics.get(topic).filter(|topic| topic.is_read && topic.templates.is_empty())?.earlier_producers.first()
     }
 
     pub(crate) fn used(&mut self, name: &str, tests: &Tests) -> &mut TopicUsage {
@@ -135,6 +157,22 @@ impl Model {
 }
 
 impl TopicUsage {
+    fn without_values(&self) -> Self {
+        let producers = self.templates.iter().flat_map(|template| template.tests.iter());
+        Self {
+            templates: vec![],
+            earlier_producers: producers.chain(&self.earlier_producers).cloned().collect(),
+            is_read: self.is_read,
+            is_deleted: self.is_deleted,
+            is_named_after_a_test: self.is_named_after_a_test,
+            produced: self.produced,
+            parts: self.parts.clone(),
+            sampled: Default::default(),
+            has_stored_offsets: self.has_stored_offsets,
+            latest: None,
+        }
+    }
+
     pub fn may_be_shared(&self, name: &str) -> bool {
         !self.is_deleted || !looks_generated(name)
     }

@@ -52,7 +52,7 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Sele
     let names_in = |trial: &Trial| {
         Vec::from_iter(trial.results.iter().filter(|(_, it)| !it.is_container).map(|(name, _)| name.clone()))
     };
-    let (rehearsal, mut chosen) = match lab.recall().map(|()| lab.rehearsal.order.clone()) {
+    let (rehearsal, mut chosen) = match lab.recall_to_extend().map(|()| lab.rehearsal.order.clone()) {
         None => {
             let rehearsal = lab.rehearse().await?;
             let chosen = choose(&names_in(&rehearsal), true);
@@ -72,6 +72,7 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Sele
                 due.extend(left_out);
                 rehearsal = lab.rehearse_part(&due).await?;
             }
+            learn_missing_templates(lab, &rehearsal).await?;
             let chosen = names_in(&rehearsal).into_iter().filter(|test| due.contains(test)).collect();
             (rehearsal, chosen)
         }
@@ -94,7 +95,7 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>) -> Result<Sele
 async fn rehearse_shard(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure> {
     // A claim can be broken by a test of another shard.
     let shard = lab.context.settings.shard.filter(|_| lab.context.settings.rules.claims.is_empty());
-    let Some(shard) = shard.filter(|_| lab.recall().is_some()) else { return Ok(None) };
+    let Some(shard) = shard.filter(|_| lab.recall_to_extend().is_some()) else { return Ok(None) };
     let known: BTreeSet<_> = lab.rehearsal.order.iter().cloned().collect();
     let rehearsal = lab.rehearse_part(&known.iter().filter(|test| shard.has(test)).cloned().collect()).await?;
     // Some of its tests may build on those of another shard.
@@ -102,10 +103,23 @@ async fn rehearse_shard(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure>
         lab.rehearsal = Default::default();
         return Ok(None);
     }
+    learn_missing_templates(lab, &rehearsal).await?;
     // A name that the saved rehearsal lacks may be new in each run, and then no other shard has it.
     let is_due = |test: &&String| shard.has(test) || (rehearsal.followed.contains(*test) && !known.contains(*test));
     let chosen = rehearsal.results.keys().filter(is_due).cloned().collect();
     Ok(Some(Selection { rehearsal, chosen: Some(chosen), is_partial_shard: true }))
+}
+
+/// A rehearsal that was saved without values has no row or record for a test that only reads. A made-up row could fail
+/// a sound test, and no record can be made up. So a test that writes there is rehearsed too.
+async fn learn_missing_templates(lab: &mut Lab<'_>, part: &Trial) -> Result<(), Failure> {
+    let writers = lab.rehearsal.tests_with_missing_templates(part);
+    if part.succeeded && !writers.is_empty() {
+        let tests = count(writers.len(), "more test");
+        progress::line("rehearsal", &format!("of {tests}, for examples of what the selected ones only read"));
+        lab.rehearse_part(&writers).await?;
+    }
+    Ok(())
 }
 
 /// Whether the selected tests pass, and merely give a neighbour nothing to do.

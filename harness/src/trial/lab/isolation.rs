@@ -13,7 +13,7 @@ use crate::servers::isolation::fingerprint::Scope;
 use crate::servers::proxies::{Fingerprints, Scopes};
 use crate::support::error::Failure;
 use crate::support::progress;
-use crate::trial::{Plan, Trial, out_dir};
+use crate::trial::{Plan, Trial, saved_rehearsal};
 
 /// How far a command has come with its copies.
 #[derive(Default)]
@@ -152,7 +152,7 @@ impl Lab<'_> {
             self.announce(position, Err(obstacle.clone()));
         }
         self.rehearsal.copyable = self.copies.copyable();
-        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
+        saved_rehearsal::save(self.context, &self.rehearsal)
     }
 
     /// The tests that passed the rehearsal, and that failed or were skipped in `trial`.

@@ -14,7 +14,7 @@ use crate::support::progress;
 use crate::support::text::count;
 use crate::trial::context::Context;
 use crate::trial::rehearsal::{Rehearsal, Subject};
-use crate::trial::{Plan, Trial, TrialRunner, out_dir, retry_flags};
+use crate::trial::{Plan, Trial, TrialRunner, out_dir, retry_flags, saved_rehearsal};
 
 impl Lab<'_> {
     pub async fn rehearse(&mut self) -> Result<Trial, Failure> {
@@ -65,7 +65,7 @@ impl Lab<'_> {
             }
         }
         self.rehearsal.add_turns(&trial);
-        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)?;
+        saved_rehearsal::save(self.context, &self.rehearsal)?;
         Ok(Some(trial))
     }
 
@@ -73,7 +73,7 @@ impl Lab<'_> {
     pub fn adopt(&mut self, trial: &Trial) -> Result<(), Failure> {
         self.rehearsal = Rehearsal::of(trial, self.subject());
         self.rehearsal.copyable = self.copies.copyable();
-        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
+        saved_rehearsal::save(self.context, &self.rehearsal)
     }
 
     /// Uses the saved rehearsal if it is of this command and these servers, or else rehearses.
@@ -88,11 +88,19 @@ impl Lab<'_> {
         self.check_column_rules().await.map(|()| None)
     }
 
-    /// Takes up the saved rehearsal, if it is of this command and these servers.
+    /// Takes up the saved rehearsal, if it is of this command and these servers, and has its values.
     pub fn recall(&mut self) -> Option<()> {
+        self.take_up(saved_rehearsal::load(self.context).filter(|saved| !saved.lacks_values))
+    }
+
+    /// The same with or without values, for a caller that goes on to rehearse the tests that it will judge.
+    pub fn recall_to_extend(&mut self) -> Option<()> {
+        self.take_up(saved_rehearsal::load(self.context))
+    }
+
+    fn take_up(&mut self, saved: Option<Rehearsal>) -> Option<()> {
         let path = self.context.out.file(out_dir::REHEARSAL);
         let subject = self.subject()?;
-        let saved = crate::support::files::load::<Rehearsal>(&path).ok();
         self.rehearsal = saved.filter(|saved| saved.is_of(&subject) && self.copies.recall(&saved.copyable))?;
         progress::line("rehearsal", &format!("from {}; delete that file to rehearse anew", path.display()));
         Some(())
@@ -118,7 +126,7 @@ impl Lab<'_> {
         }
         self.copies.recall(&self.rehearsal.copyable);
         if trial.succeeded {
-            self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)?;
+            saved_rehearsal::save(self.context, &self.rehearsal)?;
         }
         self.check_column_rules().await.map(|()| trial)
     }
@@ -158,7 +166,7 @@ impl Lab<'_> {
         let masked = |texts: &[String]| texts.iter().map(|text| self.context.secrets.mask(text)).collect();
         Some(Subject {
             release: env!("CARGO_PKG_VERSION").into(),
-            command: masked(&self.context.settings.command),
+            command: self.context.secrets.mask_command(&self.context.settings.command),
             reset: self.context.settings.reset.as_deref().map(|script| self.context.secrets.mask(script)),
             directory: std::env::current_dir().ok()?,
             servers: masked(self.proxies.topology.identity.as_ref()?),

@@ -11,8 +11,10 @@ use super::{DatabaseModel, LONGEST_KEPT_VALUE};
 use crate::heuristics::names::looks_generated;
 use crate::pass::maps::entry;
 use crate::pass::users::{Forgotten, Users};
+use crate::postgres::observe::timing::hash;
 use crate::postgres::sql::{Analysis, Datum, Operator, Rollback, WriteKind};
 
+const FIRST_INSERTERS: usize = 4;
 const MOST_VALUES: usize = 1024;
 /// Values that look new in each run stop sooner, so that they leave room for those that do not.
 const MOST_VALUES_IF_GENERATED: usize = 128;
@@ -21,9 +23,24 @@ pub const ANY_VALUE: &str = "\u{1}";
 const ANY_TEXT: char = '\u{2}';
 const ANY_LETTER: char = '\u{3}';
 
-/// By JSON path and value.
+/// By the hash of a JSON path and a value.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Constants(BTreeMap<String, Uses>);
+pub struct Constants(BTreeMap<u64, Constant>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Constant {
+    /// The path and the value. `None` if only a rehearsal that was saved without values has seen it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+    uses: Uses,
+}
+
+impl Constant {
+    fn add(&mut self, other: &Self) {
+        self.key = self.key.take().or_else(|| other.key.clone());
+        self.uses.add(&other.uses);
+    }
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Uses {
@@ -46,7 +63,20 @@ fn key(path: &[String], value: &str) -> String {
 
 impl Constants {
     pub fn uses(&self, path: &[String], value: &str) -> Option<&Uses> {
-        self.0.get(&key(path, value))
+        self.0.get(&hash(&key(path, value))).map(|constant| &constant.uses)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn without_values(&self) -> Self {
+        Self(self.0.iter().map(|(hash, it)| (*hash, Constant { key: None, uses: it.uses.clone() })).collect())
+    }
+
+    /// Those whose values are known.
+    fn by_key(&self) -> impl Iterator<Item = (&str, &Uses)> {
+        self.0.values().filter_map(|constant| Some((constant.key.as_deref()?, &constant.uses)))
     }
 
     /// The uses of a pattern together with those of the written values that match it. `None` if the pattern is new.
@@ -62,28 +92,29 @@ impl Constants {
         });
         let pattern = WildMatchPattern::<ANY_TEXT, ANY_LETTER>::new(&unescaped.collect::<String>());
         let is_match = |key: &str| key.strip_prefix(&start).is_some_and(|value| pattern.matches(value));
-        self.0.iter().filter(|(key, uses)| uses.is_written && is_match(key)).for_each(|(_, uses)| all.add(uses));
+        self.by_key().filter(|(key, uses)| uses.is_written && is_match(key)).for_each(|(_, uses)| all.add(uses));
         Some(all)
     }
 
     /// Whether a read may get a foreign row with a value that it seeks. A pattern may match what other tests write.
     pub fn may_be_shared(&self, is_matched: bool) -> bool {
         let mut users = Users::default();
-        self.0.values().filter(|_| is_matched).for_each(|uses| users.add(&uses.users));
-        users.are_several() || self.0.values().any(|uses| uses.is_sought && uses.users.are_several())
+        let all = || self.0.values().map(|constant| &constant.uses);
+        all().filter(|_| is_matched).for_each(|uses| users.add(&uses.users));
+        users.are_several() || all().any(|uses| uses.is_sought && uses.users.are_several())
     }
 
     /// Those of the column itself, and not of its JSON paths.
     pub fn sought_values(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(_, uses)| uses.is_sought).filter_map(|(key, _)| key.strip_prefix('\0'))
+        self.by_key().filter(|(_, uses)| uses.is_sought).filter_map(|(key, _)| key.strip_prefix('\0'))
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(key, uses)| entry(&mut self.0, key).add(uses));
+        other.0.iter().for_each(|(hash, constant)| self.0.entry(*hash).or_default().add(constant));
     }
 
     pub fn forget(&mut self, forgotten: &Forgotten<'_>) {
-        self.0.values_mut().for_each(|uses| uses.users.forget(forgotten));
+        self.0.values_mut().for_each(|constant| constant.uses.users.forget(forgotten));
     }
 
     pub fn sought(&mut self, predicate: &BoundPredicate, users: &Users) {
@@ -109,10 +140,11 @@ impl Constants {
             return;
         }
         let (key, count) = (key(path, value), self.0.len());
-        if let Some(known) = self.0.get_mut(&key) {
-            known.add(uses);
+        if let Some(known) = self.0.get_mut(&hash(&key)) {
+            known.key = Some(key);
+            known.uses.add(uses);
         } else if count < MOST_VALUES_IF_GENERATED || (count < MOST_VALUES && !looks_generated(value)) {
-            self.0.insert(key, uses.clone());
+            self.0.insert(hash(&key), Constant { key: Some(key), uses: uses.clone() });
         }
     }
 }
@@ -137,14 +169,23 @@ impl DatabaseModel {
         for_each_written(analysis, arguments, |table, column, value| {
             entry(&mut entry(&mut self.usage, table).columns, column).constants.written(&value, &Users::default());
         });
+        for write in &analysis.writes {
+            let inserts = matches!(write.kind, WriteKind::Insert { .. } | WriteKind::Copy { .. });
+            let known = &mut entry(&mut self.usage, &write.relation.name).first_inserters;
+            for test in tests {
+                if inserts && known.len() < FIRST_INSERTERS && !known.contains(test) {
+                    known.push(test.clone());
+                }
+            }
+        }
     }
 
     pub fn record_commit(&mut self, Writers(writers): Writers) {
         for (table, columns) in writers {
             for (column, Constants(written)) in columns {
                 let known = &mut entry(&mut entry(&mut self.usage, &table).columns, &column).constants.0;
-                for (key, uses) in written {
-                    known.entry(key).and_modify(|known| known.add(&uses));
+                for (hash, constant) in written {
+                    known.entry(hash).and_modify(|known| known.add(&constant));
                 }
             }
         }

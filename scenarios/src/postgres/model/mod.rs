@@ -13,6 +13,7 @@ pub(crate) mod roles;
 pub(crate) mod scratch;
 mod settling;
 pub(crate) mod sharing;
+mod value_free;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +21,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::client::table::{Column, Table, is_in_schema};
+use super::observe::timing::hash;
 use super::sql::{Datum, Flow, Relation};
 use crate::heuristics::names::is_bookkeeping;
 use crate::heuristics::test_names::is_made_from;
@@ -98,6 +100,8 @@ pub(crate) enum Activity {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Usage {
     pub templates: Vec<Template>,
+    /// A few tests that can be rehearsed to get templates again.
+    pub first_inserters: Vec<String>,
     pub columns: BTreeMap<String, ColumnUsage>,
     pub filter_words: BTreeSet<String>,
     /// Hashes of the values that were inserted, by which a later run's constants are known.
@@ -172,6 +176,8 @@ pub(crate) struct ColumnUsage {
     /// The values that UPDATE set it to, and how often it did.
     pub moved_to: BTreeSet<Datum>,
     pub moves: u32,
+    /// Hashes of what `moved_to` held when the model was saved without values.
+    pub moved_to_earlier: BTreeSet<u64>,
     pub constants: Constants,
 }
 
@@ -187,8 +193,10 @@ impl Model {
         model.leads.forget(&forgotten);
         for database in model.databases.values_mut() {
             database.used_by.retain(|test, _| !forgotten.has(test));
-            let columns = database.usage.values_mut().flat_map(|usage| usage.columns.values_mut());
-            columns.for_each(|column| column.constants.forget(&forgotten));
+            for usage in database.usage.values_mut() {
+                usage.first_inserters.retain(|test| !forgotten.has(test));
+                usage.columns.values_mut().for_each(|column| column.constants.forget(&forgotten));
+            }
             for updates in database.repertoire.updates.values_mut() {
                 updates.retain(|update| !update.tests.iter().any(|test| forgotten.has(test)));
             }
@@ -307,7 +315,8 @@ impl DatabaseModel {
 
     /// Whether the rehearsal saw any sign that rows are added to the table.
     pub fn is_written(&self, name: &str, bare_name: &str) -> bool {
-        self.usage_of(name, bare_name).is_some_and(|it| it.written || it.upserted || !it.templates.is_empty())
+        let has_inserts = |usage: &Usage| !usage.templates.is_empty() || !usage.inserted.is_empty();
+        self.usage_of(name, bare_name).is_some_and(|it| it.written || it.upserted || has_inserts(it))
             || self.standing.get(name).is_some_and(|table| table.activity != Activity::Still)
     }
 
@@ -344,6 +353,7 @@ impl DatabaseModel {
 impl Usage {
     pub const NONE: Self = Self {
         templates: vec![],
+        first_inserters: vec![],
         columns: BTreeMap::new(),
         filter_words: BTreeSet::new(),
         inserted: BTreeSet::new(),
@@ -368,13 +378,18 @@ impl Usage {
 
 impl ColumnUsage {
     pub fn moves_among_few_values(&self) -> bool {
-        (1..=8).contains(&self.moved_to.len()) && self.moves as usize > self.moved_to.len()
+        let values = self.hashes_moved_to().len();
+        (1..=8).contains(&values) && self.moves as usize > values
+    }
+
+    fn hashes_moved_to(&self) -> BTreeSet<u64> {
+        self.moved_to.iter().map(hash).chain(self.moved_to_earlier.iter().copied()).collect()
     }
 }
 
 /// A hash of one value in an INSERT, together with its column's name or position.
 pub(crate) fn fingerprint(columns: &[String], at: usize, value: &Datum) -> u64 {
-    crate::postgres::observe::timing::hash(&(columns.get(at).ok_or(at), value))
+    hash(&(columns.get(at).ok_or(at), value))
 }
 
 #[cfg(test)]
