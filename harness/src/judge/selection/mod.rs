@@ -49,7 +49,7 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>, may_recall: bo
         chosen.retain(is_named);
         chosen
     };
-    let part = match may_recall.then(|| lab.recall()).flatten() {
+    let part = match may_recall.then(|| lab.recall_to_extend()).flatten() {
         Some(()) => rehearse_chosen(lab, sources.as_ref(), choose, is_named).await?,
         None => None,
     };
@@ -105,26 +105,40 @@ async fn rehearse_chosen(
         rehearsal = again;
     }
     let chosen = names_in(&rehearsal).into_iter().filter(|test| due.contains(test)).collect();
-    Ok(lab.go_on_from_part().await?.then_some((rehearsal, chosen)))
+    let is_enough = lab.go_on_from_part().await? && learn_missing_templates(lab, &rehearsal).await?;
+    Ok(is_enough.then_some((rehearsal, chosen)))
 }
 
 /// Rehearses a shard's tests alone. `None` if it takes the whole suite.
 async fn rehearse_shard(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure> {
     // A claim can be broken by a test of another shard.
     let shard = lab.context.settings.shard.filter(|_| lab.context.settings.rules.claims.is_empty());
-    let Some(shard) = shard.filter(|_| lab.recall().is_some()) else { return Ok(None) };
+    let Some(shard) = shard.filter(|_| lab.recall_to_extend().is_some()) else { return Ok(None) };
     let known: BTreeSet<_> = lab.rehearsal.order.iter().cloned().collect();
     let Some(rehearsal) = lab.rehearse_part(&known.iter().filter(|test| shard.has(test)).cloned().collect()).await?
     else {
         return Ok(None);
     };
-    if !lab.go_on_from_part().await? {
+    if !lab.go_on_from_part().await? || !learn_missing_templates(lab, &rehearsal).await? {
         return Ok(None);
     }
     // A name that the saved rehearsal lacks may be new in each run, and then no other shard has it.
     let is_due = |test: &&String| shard.has(test) || (rehearsal.followed.contains(*test) && !known.contains(*test));
     let chosen = rehearsal.results.keys().filter(is_due).cloned().collect();
     Ok(Some(Selection { rehearsal, chosen: Some(chosen), is_partial_shard: true }))
+}
+
+/// A rehearsal that was saved without values has no row or record for a test that only reads. A made-up row could fail
+/// a sound test, and no record can be made up. So a test that writes there is rehearsed too. Returns false if it takes the
+/// whole suite.
+async fn learn_missing_templates(lab: &mut Lab<'_>, part: &Trial) -> Result<bool, Failure> {
+    let writers = lab.rehearsal.tests_with_missing_templates(part);
+    if writers.is_empty() {
+        return Ok(true);
+    }
+    let tests = count(writers.len(), "more test");
+    progress::line("rehearsal", &format!("of {tests}, for examples of what the selected ones only read"));
+    Ok(lab.rehearse_part(&writers).await?.is_some())
 }
 
 /// Whether the selected tests pass, and merely give a neighbour nothing to do.

@@ -13,7 +13,7 @@ use crate::servers::proxies::{Fingerprints, Scopes};
 use crate::settings::EPHEMERAL;
 use crate::support::error::Failure;
 use crate::support::progress;
-use crate::trial::{Trial, out_dir};
+use crate::trial::{Trial, saved_rehearsal};
 
 /// How far a command has come with its copies.
 #[derive(Default)]
@@ -168,7 +168,7 @@ impl Lab<'_> {
             self.announce(position, Err(obstacle.clone()));
         }
         self.rehearsal.copyable = self.copies.copyable();
-        self.context.out.save(out_dir::REHEARSAL, &self.rehearsal, &self.context.secrets)
+        saved_rehearsal::save(self.context, &self.rehearsal)
     }
 
     /// Drops the copies, and notes whatever is not as the plain run left it.
