@@ -91,10 +91,10 @@ fn what_was_there_before_and_what_someone_else_made_or_used_stays() {
     let prefix = cotenant.prefix();
     let check = check(&cotenant, "beside_someone_else").exits(0).says("1 group that only later runs had created");
     let warnings = check.report["warnings"].to_string();
-    for (name, what) in [("ours", "record"), ("read", "commit"), ("joined", "member")] {
+    for (name, what) in [("ours", "record"), ("read", "commit"), ("awaited", "member")] {
         assert!(warnings.contains(&format!("{prefix}.{name}, because a {what} did not")), "{warnings}");
     }
-    leaves(&cotenant, "before ours read shared theirs;before committed joined theirs theirs848;");
+    leaves(&cotenant, "awaited before ours read shared theirs;before committed joined theirs theirs848 waiting;");
 }
 
 #[test]
@@ -113,6 +113,14 @@ fn they_pass_after_a_run_with_no_rehearsal_too() {
     cotenant.directly(&command("constant_group"));
     cotenant.run("run --crowd topic:*.orders", &command("constant_group")).exits(1).says("they were skipped for");
     cotenant.directly(&command("constant_group"));
+}
+
+#[test]
+fn a_commit_on_a_topic_that_no_run_read_stays() {
+    let cotenant = on(Kafka::shared());
+    check(&cotenant, "group_of_a_worker").says("they were skipped for");
+    let audit = cotenant.directly(&["python3", "audit.py", "jobs", "orders"]);
+    assert!(audit.contains(r#""commits": [0]"#), "{audit}");
 }
 
 #[test]

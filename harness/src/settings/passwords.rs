@@ -26,10 +26,11 @@ impl Secrets {
         public.extend(settings.environment.get("PGUSER"));
         for (name, value) in settings.environment.iter().chain(assignments(&settings.command)) {
             if is_secret(name, value) {
-                secrets.add(value, &public);
+                secrets.add_other(value, &public);
             }
         }
-        let line = command_line(&settings.command);
+        // An option and its password may be two arguments. A script is among `texts`, and quoting it would garble it.
+        let line = command_line(&Vec::from_iter(outside_scripts(&settings.command).cloned()));
         let options = settings.real_postgres().filter_map(|address| address.options.as_deref());
         for found in texts.chain([&*line]).chain(options).flat_map(credentials_in) {
             secrets.add_written(&found, &settings.environment, &public);
@@ -43,21 +44,26 @@ impl Secrets {
     fn add_written(&mut self, found: &Credential<'_>, environment: &Environment, public: &[&str]) {
         // A reference to a variable gives nothing away, and a replay can still run it.
         match found.variable().map(|name| (name, environment.get(name))) {
-            Some((_, Some(value))) => self.add(value, public),
+            Some((_, Some(value))) => self.add_other(value, public),
             Some((name, None)) if !name.contains(char::is_lowercase) => {}
             _ => {
                 self.add_found(found, public);
                 let value = found.value;
                 for plain in [percent_decoded(value), value.replace("''", "'"), value.replace('\\', "")] {
-                    self.add(&plain, public);
+                    self.add_other(&plain, public);
                 }
             }
         }
     }
 }
 
-/// The arguments that are one `NAME=value` each, whatever characters the value has. What follows `-c` is a script.
-fn assignments(command: &[String]) -> impl Iterator<Item = (&str, &str)> {
+/// What follows `-c` is a script.
+fn outside_scripts(command: &[String]) -> impl Iterator<Item = &String> {
     let pairs = command.array_windows().filter(|[option, _]| !(option.starts_with('-') && option.ends_with('c')));
-    pairs.filter_map(|[_, argument]| argument.split_once('=')).filter(|(name, _)| !name.contains(' '))
+    command.first().into_iter().chain(pairs.map(|[_, argument]| argument))
+}
+
+/// The arguments that are one `NAME=value` each, whatever characters the value has.
+fn assignments(command: &[String]) -> impl Iterator<Item = (&str, &str)> {
+    outside_scripts(command).filter_map(|argument| argument.split_once('=')).filter(|(name, _)| !name.contains(' '))
 }

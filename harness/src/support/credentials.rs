@@ -124,7 +124,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
 }
 
 /// Names end in their digits, if they have any, and change their case only between words.
-fn looks_random(value: &str) -> bool {
+pub fn looks_random(value: &str) -> bool {
     let pairs = || value.as_bytes().array_windows();
     let changes = pairs().filter(|[a, b]| a.is_ascii_lowercase() && b.is_ascii_uppercase()).count();
     value.len() >= 8

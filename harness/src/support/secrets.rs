@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::credentials::{Credential, credentials_in};
+use super::credentials::{Credential, credentials_in, looks_random};
 use super::error::Failure;
 use super::text::{command_line, percent_encoded};
 
@@ -54,8 +54,18 @@ impl Needle {
 impl Secrets {
     /// `public` are the names that are shown anyway: the user's and the database's.
     pub fn add(&mut self, password: &str, public: &[&str]) {
+        self.add_needles(password, public, is_word(password));
+    }
+
+    /// For a secret that cotenant does not log in with. A development password such as `neo4j` or `test-token` is often a
+    /// part of paths and of the names of tests too, so it counts as a word.
+    pub fn add_other(&mut self, secret: &str, public: &[&str]) {
+        let is_name = secret.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        self.add_needles(secret, public, is_word(secret) || (is_name && secret.len() < 16 && !looks_random(secret)));
+    }
+
+    fn add_needles(&mut self, password: &str, public: &[&str], is_word: bool) {
         let is_everyday = password.len() < 5 || EVERYDAY_WORDS.contains(&password) || public.contains(&password);
-        let is_word = password.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
         let mut needles = vec![];
         for spelling in spellings(password).iter().filter(|spelling| !spelling.is_empty()) {
             if !is_everyday {
@@ -71,7 +81,7 @@ impl Secrets {
 
     /// It is also masked where it was found, however short or common it is.
     pub fn add_found(&mut self, Credential { lead, value }: &Credential<'_>, public: &[&str]) {
-        self.add(value, public);
+        self.add_other(value, public);
         let [text, replacement] = [value, MASK].map(|end| format!("{lead}{end}"));
         self.insert(vec![Needle { text, replacement, is_word: false }]);
     }
@@ -156,7 +166,9 @@ impl Secrets {
             let is_joined = |at: &usize| {
                 let joins = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
                 let before = bytes[..*at].last();
-                before.is_some_and(joins) || before == Some(&b'.') || bytes.get(at + text.len()).is_some_and(joins)
+                let after = bytes.get(at + text.len());
+                let is_in_path = before == Some(&b'/') && after != Some(&b'@');
+                before.is_some_and(joins) || before == Some(&b'.') || is_in_path || after.is_some_and(joins)
             };
             let mut masked = vec![];
             let mut copied = 0;
@@ -169,6 +181,10 @@ impl Secrets {
         }
         bytes
     }
+}
+
+fn is_word(password: &str) -> bool {
+    password.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
 }
 
 /// The password as it is, in a URL, and as JSON and Python escape it.
@@ -218,6 +234,16 @@ mod tests {
         let finding = serde_json::json!({ "test": "admin can log in", "message": "admin" });
         let masked: serde_json::Value = secrets.mask_all(&finding).unwrap();
         assert_eq!(masked, serde_json::json!({ "test": "admin can log in", "message": "***" }));
+    }
+
+    #[test]
+    fn a_development_password_of_another_service_is_left_in_names_and_paths() {
+        let mut secrets = Secrets::default();
+        ["neo4j", "minio", "test-token"].iter().for_each(|secret| secrets.add_other(secret, &[]));
+        assert_eq!(secrets.mask("pytest tests/minio test_neo4j.py neo4j"), "pytest tests/minio test_neo4j.py ***");
+        let finding = serde_json::json!({ "test": "test_auth[test-token]", "message": "test-token" });
+        let masked: serde_json::Value = secrets.mask_all(&finding).unwrap();
+        assert_eq!(masked, serde_json::json!({ "test": "test_auth[test-token]", "message": "***" }));
     }
 
     #[test]

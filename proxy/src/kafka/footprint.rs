@@ -111,7 +111,9 @@ impl TopicFootprint {
     /// A broker that lags calls a new topic unknown too, so this forgets nothing.
     pub(super) fn wanted(&mut self) {
         self.is_wanted = true;
-        self.creation.get_or_insert(Creation::Automatic);
+        if self.id.is_none() {
+            self.creation.get_or_insert(Creation::Automatic);
+        }
     }
 
     /// A broker has given the topic's id. Another id than before means another topic of the same name.
@@ -129,6 +131,10 @@ impl TopicFootprint {
 }
 
 impl GroupFootprint {
+    pub fn has_committed_on(&self, topic: &str) -> bool {
+        self.commits.iter().any(|(it, ..)| it == topic)
+    }
+
     pub fn has_made(&self, Commit { partition, offset, .. }: &Commit) -> bool {
         self.commits.contains(&(partition.topic.to_string(), partition.index, *offset))
     }
@@ -208,6 +214,15 @@ mod tests {
         topic.wanted();
         topic.identified(Uuid::from_u128(3));
         assert_eq!(topic.creation, Some(Creation::Automatic));
+    }
+
+    #[test]
+    fn a_known_topic_that_a_lagging_broker_calls_unknown_is_not_the_clients() {
+        let mut topic = TopicFootprint::default();
+        topic.identified(Uuid::from_u128(1));
+        topic.wanted();
+        topic.identified(Uuid::from_u128(1));
+        assert_eq!(topic.creation, None);
     }
 
     #[test]

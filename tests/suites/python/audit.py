@@ -1,4 +1,7 @@
-"""Prints what a topic really holds, as JSON: its records, and a group's commit and the end of each partition."""
+"""Prints what a topic really holds, as JSON: its records, and a group's commit and the end of each partition.
+
+The arguments name the topic and then the group, if that has another name.
+"""
 
 import json
 import sys
@@ -7,7 +10,8 @@ import confluent_kafka as kafka
 from topics import PATIENCE, named, settings
 
 topic = named(sys.argv[1])
-consumer = kafka.Consumer(settings(**{"group.id": topic, "enable.partition.eof": True, "enable.auto.commit": False}))
+group = named(sys.argv[-1])
+consumer = kafka.Consumer(settings(**{"group.id": group, "enable.partition.eof": True, "enable.auto.commit": False}))
 indexes = consumer.list_topics(topic, PATIENCE).topics[topic].partitions
 partitions = [kafka.TopicPartition(topic, index, kafka.OFFSET_BEGINNING) for index in indexes]
 consumer.assign(partitions)

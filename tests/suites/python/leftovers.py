@@ -97,7 +97,7 @@ def beside_someone_else():
     shared_round_trip()
     if run != 2:
         return
-    ours, read = create(named("ours")), create(named("read"))
+    ours, read, awaited = (create(named(name)) for name in ("ours", "read", "awaited"))
     produce(read, new_key())
     for name in "ours", "joined", "committed":
         commit(named(name), named("before"), 0)
@@ -107,6 +107,10 @@ def beside_someone_else():
         commit(named("theirs"), read, 1)
         commit(named("committed"), named("before"), 1)
         take(named("joined"), named("before"), **{"session.timeout.ms": 290_000})
+        waiting = consumer_in(named("waiting"), **{"session.timeout.ms": 290_000})
+        waiting.subscribe([awaited])
+        while not waiting.assignment():
+            waiting.poll(0.1)
         take(named("theirs848"), named("before"), **{"group.protocol": "consumer"})[0].close()
     for name in "before", "theirs":
         produce(create(named(name)), new_key())
@@ -125,6 +129,16 @@ def constant_group():
     consumer, taken = take(topic, topic)
     consumer.close()
     assert taken == key
+
+
+def group_of_a_worker():
+    """A worker that is stopped reads `jobs` under the group id that the suite reads `orders` with."""
+    jobs = create(named("jobs"))
+    if not os.path.exists(os.environ["RUNS"]):
+        commit(named("orders"), jobs, 0)
+    else:
+        produce(jobs, new_key())
+    constant_group()
 
 
 def one_behind():

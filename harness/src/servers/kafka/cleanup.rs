@@ -12,6 +12,7 @@ use super::admin::Admin;
 use super::backlog::Backlog;
 use super::baseline::Baseline;
 
+const UNKNOWN_MEMBER: &str = "a member did not join through the proxy";
 const UNKNOWN_COMMIT: &str = "a commit did not come through the proxy";
 
 #[derive(Default)]
@@ -26,20 +27,24 @@ pub struct Cleanup {
 }
 
 impl Kafka {
-    /// The runs from now on are later ones.
+    /// The runs from now on are later ones, if they were not already.
     pub async fn begin_later_runs(&self) {
         // Nothing on a throwaway broker is the user's.
-        if self.ephemeral.is_none() {
+        if self.ephemeral.is_none() && self.baseline.lock().is_none() {
             let baseline = Baseline::take(self).await;
             *self.baseline.lock() = Some(baseline);
             self.proxy.begin_footprint();
         }
     }
 
-    pub async fn end_later_runs(&self, cleanup: &mut Cleanup) {
+    pub async fn end_later_runs(&self, cleanup: &mut Cleanup, may_delete: bool) {
         let Some((baseline, mut footprint)) = self.baseline.lock().take().zip(self.proxy.end_footprint()) else {
             return;
         };
+        if !may_delete {
+            footprint.topics.values_mut().for_each(|topic| topic.creation = None);
+            footprint.groups.retain(|_, group| group.is_new == Some(false));
+        }
         let baseline = match baseline {
             Ok(baseline) => baseline,
             Err(why) => return cleanup.leave_all(&Baseline::default(), &footprint, &why),
@@ -55,7 +60,9 @@ impl Kafka {
             admin.layout.topics.get(name).inspect(|now| topic.identified(now.id));
         }
         cleanup.groups(&mut admin, &baseline, &footprint).await;
-        cleanup.topics(&mut admin, &baseline, &footprint).await;
+        if may_delete {
+            cleanup.topics(&mut admin, &baseline, &footprint).await;
+        }
     }
 }
 
@@ -82,7 +89,7 @@ impl Cleanup {
             if new.contains(name.as_str()) {
                 self.note_deletion(resource, async { delete_group(admin, vacated?, name, group).await }.await);
             } else if !group.earlier_commits.is_empty() {
-                match catch_up(admin, vacated, name, &group.earlier_commits, footprint).await {
+                match catch_up(admin, vacated, name, group, footprint).await {
                     Ok(has_moved) => self.moved.extend(has_moved.then_some(resource)),
                     Err(why) => self.behind.entry(why).or_default().push(resource),
                 }
@@ -103,7 +110,7 @@ impl Cleanup {
         for (topic, creation) in new {
             let outcome = match is_proven(creation, &creates_topics).and(read_by_others.as_ref().map_err(Clone::clone))
             {
-                Ok(topics) if topics.contains(topic) => Err(UNKNOWN_COMMIT.into()),
+                Ok(topics) if let Some(why) = topics.get(topic) => Err(why.to_string()),
                 Ok(_) => delete_topic(admin, topic, footprint).await,
                 Err(why) => Err(why),
             };
@@ -128,7 +135,7 @@ async fn vacate(admin: &mut Admin<'_>, name: &str, group: &GroupFootprint) -> Re
     let coordinator = admin.coordinator(name).await?;
     let members = admin.ask(coordinator, async |broker| broker.members(name).await).await?;
     if !members.iter().all(|member| group.members.contains(&member.id)) {
-        return Err("a member did not join through the proxy".into());
+        return Err(UNKNOWN_MEMBER.into());
     }
     for member in &members {
         admin.ask(coordinator, async |broker| broker.remove_member(name, member).await).await?;
@@ -149,25 +156,29 @@ async fn delete_group(
     admin.ask(coordinator, async |broker| broker.delete_group(name).await).await
 }
 
-/// Commits the end of each partition where the group was caught up with its `earlier` commits, and now lags only by
-/// records of later runs. Returns whether there was one. Only then does it matter how [`vacate`] went.
+/// Commits the end of each partition that later runs read with the group, where it was caught up before them and now lags
+/// only by their records. Returns whether there was one. Only then does it matter how [`vacate`] went.
 async fn catch_up(
     admin: &mut Admin<'_>,
     vacated: Result<i32, String>,
     group: &str,
-    earlier: &[Commit],
+    used: &GroupFootprint,
     footprint: &Footprint,
 ) -> Result<bool, String> {
     let coordinator = admin.coordinator(group).await?;
     let commits = admin.ask(coordinator, async |broker| broker.commits(group).await).await?;
     let (mut has_moved, mut is_stuck) = (false, false);
     // A consumer commits nothing for a partition that has had no record, so a topic's other partitions count too.
-    let topics = BTreeSet::from_iter(earlier.iter().map(|commit| &commit.partition.topic));
+    let earlier = &used.earlier_commits;
+    let mut topics = BTreeSet::from_iter(earlier.iter().map(|commit| &commit.partition.topic));
+    // Someone else's consumer may read other topics under the same group id.
+    topics.retain(|topic| used.has_committed_on(topic));
     let partitions = Vec::from_iter(topics.into_iter().flat_map(|topic| admin.partitions(topic)));
     for &(ref partition, leader) in &partitions {
         let (then, from) = (position(earlier, partition), position(&commits, partition));
         let appended = footprint.appended(partition);
-        if appended.is_empty() {
+        let is_by_others = |it: &Commit| it.partition == *partition && it.offset != then && !used.has_made(it);
+        if appended.is_empty() || commits.iter().any(is_by_others) {
             continue;
         }
         let next = admin.ask(leader, async |broker| Backlog::first(broker, partition, then, appended).await).await?;
@@ -203,14 +214,22 @@ async fn creates_topics(admin: &mut Admin<'_>) -> Result<bool, String> {
     Ok(true)
 }
 
-/// The topics with a commit that no later run made. Deleting a topic deletes its commits.
-async fn read_by_others(admin: &mut Admin<'_>, footprint: &Footprint) -> Result<BTreeSet<String>, String> {
-    let mut topics = BTreeSet::new();
+/// The topics with a commit or a consumer that is no later run's, and which of those it is.
+async fn read_by_others(
+    admin: &mut Admin<'_>,
+    footprint: &Footprint,
+) -> Result<BTreeMap<String, &'static str>, String> {
+    let mut topics = BTreeMap::new();
+    let unused = GroupFootprint::default();
     for node in admin.nodes() {
         for name in admin.ask(node, async |broker| broker.groups().await).await? {
+            let group = footprint.groups.get(&name).unwrap_or(&unused);
+            let mut members = admin.ask(node, async |broker| broker.members(&name).await).await?;
+            members.retain(|member| !group.members.contains(&member.id));
+            topics.extend(members.into_iter().flat_map(|member| member.topics).map(|topic| (topic, UNKNOWN_MEMBER)));
             let mut commits = admin.ask(node, async |broker| broker.commits(&name).await).await?;
-            commits.retain(|commit| !footprint.groups.get(&name).is_some_and(|group| group.has_made(commit)));
-            topics.extend(commits.iter().map(|commit| commit.partition.topic.to_string()));
+            commits.retain(|commit| !group.has_made(commit));
+            topics.extend(commits.iter().map(|commit| (commit.partition.topic.to_string(), UNKNOWN_COMMIT)));
         }
     }
     Ok(topics)

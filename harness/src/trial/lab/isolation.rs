@@ -66,10 +66,7 @@ impl Lab<'_> {
         if std::mem::replace(&mut self.isolation.is_settled, true) {
             return Ok(());
         }
-        // With no rehearsal, the run to come stands for the plain one, and the user may want what it produces.
-        if self.rehearsal.has_run() {
-            self.begin_later_runs_on_kafka().await;
-        }
+        self.begin_later_runs_on_kafka().await;
         let mut outcomes = self.copies.make().await?;
         outcomes.resize(self.proxies.topology.postgres.len(), Err(Obstacle::StandingProxy));
         outcomes.into_iter().enumerate().for_each(|(position, outcome)| self.announce(position, outcome));

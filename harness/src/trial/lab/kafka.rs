@@ -25,7 +25,8 @@ impl Lab<'_> {
     pub(super) async fn end_later_runs_on_kafka(&mut self) {
         let mut cleanup = Cleanup::default();
         for cluster in self.proxies.own().into_iter().flat_map(Servers::kafka) {
-            cluster.end_later_runs(&mut cleanup).await;
+            // With no rehearsal, a run stands for the plain one, and the user may want what it produced.
+            cluster.end_later_runs(&mut cleanup, self.rehearsal.has_run()).await;
         }
         let (topics, groups): (Vec<_>, Vec<_>) = cleanup.deleted.iter().partition(|resource| resource.is_topic());
         let counts = [(topics.len(), "topic"), (groups.len(), "group")].into_iter().filter(|(number, _)| *number > 0);

@@ -21,6 +21,7 @@ impl Lab<'_> {
         if self.isolation.is_settled {
             self.end_isolation().await;
         }
+        self.end_later_runs_on_kafka().await;
         self.rehearsal = Rehearsal::default();
         if !self.context.settings.scenarios.is_empty() {
             let interrupt = self.context.interrupt.clone();
@@ -117,6 +118,7 @@ impl Lab<'_> {
     /// Rehearses the tests in `again` and any new ones on copies, and brings the recalled rehearsal up to date. `None` if
     /// it takes the whole suite: there is no copy, or the tests fail, perhaps for lack of the others.
     pub async fn rehearse_part(&mut self, again: &BTreeSet<String>) -> Result<Option<Trial>, Failure> {
+        self.begin_later_runs_on_kafka().await;
         let is_contained = self.copies.needs_a_rehearsal();
         if is_contained && !self.isolate_part().await? {
             return Ok(None);

@@ -1,11 +1,13 @@
 //! cotenant's own requests about groups. All but the listing go to the group's coordinator.
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Connection, checked, name, only};
+use crate::kafka::wire::guard;
 use crate::kafka::{Partition, Real, WireError};
 
 /// The epoch with which a member leaves, and the generation of a commit from outside the group.
@@ -15,6 +17,8 @@ pub struct Member {
     pub id: String,
     /// Whether its group is a classic one, and not one of KIP-848.
     pub is_classic: bool,
+    /// The topics of the partitions that are assigned to it.
+    pub topics: Vec<String>,
 }
 
 pub struct Commit {
@@ -40,7 +44,11 @@ impl Connection {
     async fn classic_members(&mut self, group: &str) -> Result<Option<Vec<Member>>, WireError> {
         let reply = self.ask(0, &DescribeGroupsRequest::default().with_groups(vec![id(group)])).await?;
         let group = only(reply.groups.iter())?;
-        let members = group.members.iter().map(|it| Member { id: it.member_id.to_string(), is_classic: true });
+        let members = group.members.iter().map(|it| Member {
+            id: it.member_id.to_string(),
+            is_classic: true,
+            topics: assigned_topics(&it.member_assignment),
+        });
         checked(group.error_code, (&*group.group_state != "Dead").then(|| members.collect()))
     }
 
@@ -53,7 +61,11 @@ impl Connection {
         }
         let reply = self.ask(0, &ConsumerGroupDescribeRequest::default().with_group_ids(vec![id(group)])).await?;
         let group = only(reply.groups.iter())?;
-        let members = group.members.iter().map(|it| Member { id: it.member_id.to_string(), is_classic: false });
+        let members = group.members.iter().map(|it| Member {
+            id: it.member_id.to_string(),
+            is_classic: false,
+            topics: it.target_assignment.topic_partitions.iter().map(|it| it.topic_name.to_string()).collect(),
+        });
         unless_gone(group.error_code).map(|()| members.collect())
     }
 
@@ -105,6 +117,14 @@ impl Connection {
         let reply = self.ask(2, &request).await?;
         checked(only(reply.topics.iter().flat_map(|topic| &topic.partitions))?.error_code, ())
     }
+}
+
+/// An assignment starts with its version, and every version begins as the first does. A member that is no consumer, such
+/// as a Connect worker, has another format and no topics.
+fn assigned_topics(assignment: &Bytes) -> Vec<String> {
+    let mut body = assignment.slice(assignment.len().min(size_of::<i16>())..);
+    let assignment: ConsumerProtocolAssignment = guard::decode(&mut body, 0).unwrap_or_default();
+    assignment.assigned_partitions.iter().map(|it| it.topic.to_string()).collect()
 }
 
 fn id(group: &str) -> GroupId {

@@ -106,6 +106,8 @@ pub(crate) enum Activity {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Usage {
     pub templates: Vec<Template>,
+    /// It had templates in a rehearsal that was saved without its values.
+    pub had_templates: bool,
     /// A few tests that can be rehearsed to get templates again.
     pub first_inserters: Vec<String>,
     pub columns: BTreeMap<String, ColumnUsage>,
@@ -382,6 +384,7 @@ impl DatabaseModel {
 impl Usage {
     pub const NONE: Self = Self {
         templates: vec![],
+        had_templates: false,
         first_inserters: vec![],
         columns: BTreeMap::new(),
         filter_words: BTreeSet::new(),

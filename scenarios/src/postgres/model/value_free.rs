@@ -83,6 +83,7 @@ impl Usage {
     fn without_values(&self) -> Self {
         Self {
             templates: vec![],
+            had_templates: self.had_templates || !self.templates.is_empty(),
             first_inserters: self.first_inserters.clone(),
             columns: map_values(&self.columns, ColumnUsage::without_values),
             filter_words: BTreeSet::new(),

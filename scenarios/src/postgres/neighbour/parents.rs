@@ -32,6 +32,11 @@ impl Planner<'_> {
         if !table.permitted && !self.database.is_copy {
             return Err(DbError::refused(format!("the neighbour needs INSERT, SELECT and DELETE on {}", table.name)));
         }
+        // A made-up row could fail a sound test that passes beside the suite's own kind of row.
+        let usage = self.knowledge.roles(&table).usage;
+        if usage.had_templates && usage.templates.is_empty() {
+            return Err(DbError::refused(format!("no rehearsed test gave an example of a row of {}", table.name)));
+        }
         let mut plan = RowPlan::gather(self.database, self.knowledge, table.clone(), filter, template).await?;
         plan.real = self.real_values(&table).await;
         let depth = descendants.len();
