@@ -83,9 +83,10 @@ fn the_api_takes_faults() {
 }
 
 #[test]
-fn a_database_that_is_neither_copied_nor_new_gets_no_rows() {
+fn a_second_database_gets_its_rows_on_a_copy() {
     let (database, other) = (Database::new(NOTES), Database::new(NOTES));
     let script = format!("psql -d {} -c 'SELECT count(*) FROM notes'", other.name);
-    Cotenant::on(&database).shell("run --crowd table:notes", &script).exits(4).says("never fired");
+    let run = Cotenant::on(&database).shell("run --crowd table:notes", &script).exits(0).on_copies();
+    assert!(!run.report["warnings"].to_string().contains("refused"), "{}", run.output);
     assert_eq!(other.sql("SELECT is_called FROM notes_id_seq"), "f");
 }

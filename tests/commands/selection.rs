@@ -129,6 +129,7 @@ fn a_new_test_is_not_taken_for_an_old_one_with_another_number() {
 #[test]
 fn a_new_test_gets_a_copy_of_its_own_database_and_may_not_bypass_the_proxy() {
     let (database, other) = (Database::new(NOTES), Database::new(NOTES));
+    other.sql("INSERT INTO notes (author_id) VALUES ('older')");
     let cotenant = pytest_on(&database, TESTS).file("conftest.py", CONFTEST).env("OTHER", &other.name);
     cotenant.run("check --scenario none", &["pytest"]).exits(0);
     let new = "def connect(**where): return psycopg.connect(os.environ['DATABASE_URL'], autocommit=True, **where)\n\
@@ -136,7 +137,7 @@ fn a_new_test_gets_a_copy_of_its_own_database_and_may_not_bypass_the_proxy() {
         def is_few";
     let cotenant = edited(cotenant, "test_it.py", "def is_few", new);
     cotenant.run("check --only test_other", &["pytest"]).exits(0).on_copies();
-    assert_eq!(other.sql("SELECT count(*) FROM notes"), "0");
+    assert_eq!(other.sql("SELECT author_id FROM notes"), "older");
 
     cotenant.commit_all();
     let new =

@@ -45,7 +45,9 @@ impl ServerState {
             if pass.counts_rows { RowCounts::take(&snapshot_connection, &pass.rules, None).await } else { None };
         let is_used =
             |database: &str| rehearsed.databases.contains_key(database) || self.routing().copies.contains_key(database);
-        let looks_for_rows = pass.row_scenario().is_some() || !self.routing().with_older_rows.is_empty();
+        // A partial rehearsal is on a copy, whose statistics begin at zero and so do not tell which tables have rows.
+        let looks_for_rows =
+            pass.row_scenario().is_some() || pass.extends().is_some() || !self.routing().with_older_rows.is_empty();
         let snapshot = CatalogSnapshot::take(self, &mut snapshot_connection, is_used, looks_for_rows).await?;
         let tables = snapshot.databases.values().flatten().flat_map(|database| database.tables.values());
         self.analyses.lock().learn(tables.map(|table| &table.bare_name));

@@ -134,12 +134,15 @@ impl Lab<'_> {
         };
         interrupt.guard(prepared).await?;
         self.context.totals.time.startup_s += preparing.elapsed().as_secs_f64();
+        let known = self.context.totals.warnings.clone();
         let mut trial = self.run_once(plan.clone()).await?;
         if is_plain {
             self.copies.after_plain_run(&trial.models).await?;
             return Ok(trial);
         }
         while self.copies_more().await? || self.gives_up_copies(&plan, &trial).await? {
+            // What this run was refused, the next one gets.
+            self.context.totals.warnings.retain(|note| known.contains(note) || !trial.journal.notes.contains(note));
             interrupt.guard(self.copies.prepare_later_run()).await?;
             trial = self.run_once(plan.clone()).await?;
         }

@@ -101,6 +101,7 @@ impl DatabaseModel {
             let first_fill = !has_made_up_values
                 && then.inserted == 0
                 && !then.analysed_with_rows
+                && !before.with_rows.contains(&now.oid)
                 && now.inserted > 0
                 && now.changed == 0;
             let activity = match usage {
