@@ -179,7 +179,8 @@ impl Neighbour {
             let mut name = request.name.clone();
             let Err(error) = this.fill(&mut connections, &request, &mut name).await else { return true };
             let mut journal = this.pass.journal.lock();
-            if matches!(request.cause, Trigger::Read { .. }) {
+            // A lock would keep a real neighbour out too, so the read has had its fair trial.
+            if matches!(request.cause, Trigger::Read { .. }) && !matches!(error.cause, Cause::Locked) {
                 for test in names(&request.tests) {
                     journal.unserved.entry(test.into()).or_default().insert(Resource::table(&name));
                 }
