@@ -51,7 +51,7 @@ fn a_row_that_a_trigger_quotes_is_in_no_saved_file() {
         CREATE TRIGGER refuse BEFORE INSERT ON notes FOR EACH ROW EXECUTE FUNCTION refuse()"
     ));
     let cotenant = pytest_on(&database, "def test_it(): assert count() >= 0; sql('SELECT FROM drafts')\n");
-    cotenant.run("check --scenario writer", &["pytest"]).exits(0).says("only canary@example.com may write");
+    cotenant.run("check --scenario writer", &["pytest"]).exits(4).says("only canary@example.com may write");
     for file in ["report.json", "report.html", "summary.md", "debug.log"] {
         let saved = cotenant.read(&format!("cotenant.out/{file}"));
         assert!(saved.contains("raised an error") && !saved.contains("canary"), "{saved}");
@@ -66,7 +66,7 @@ def test_flawed():
     sql("DELETE FROM notes WHERE id = %s", sql("INSERT INTO notes (author_id) VALUES (%s) RETURNING id", [os.environ["API_KEY"]]).fetchone())
     assert sql("SELECT author_id FROM notes").fetchall() == []
 "#;
-    let cotenant = pytest(tests).env("API_KEY", "sk_hush1").env("SORT_KEY", "author_id").file(
+    let cotenant = pytest(tests).env("API_KEY", "sk_hush1x").env("SORT_KEY", "author_id").file(
         "cotenant.toml",
         r#"setup = "PGPASSWORD=hush2 true -c \"ALTER ROLE a PASSWORD 'hush 3'\""
            reset = "echo --password hush4 'https://a.invalid/?token=hush%2F5' hush/5""#,
