@@ -28,7 +28,7 @@ import confluent_kafka
 def test_publish():
     [id] = sql("INSERT INTO notes (author_id) VALUES ('me') RETURNING id").fetchone()
     producer = confluent_kafka.Producer({"bootstrap.servers": os.environ["KAFKA_BROKERS"]})
-    producer.produce(os.environ["PREFIX"] + "notes", key=str(id), value=str(id))
+    producer.produce(os.environ["PREFIX"] + ".notes", key=str(id), value=str(id))
     assert producer.flush(60) == 0
     sql("DELETE FROM notes WHERE id = %s", [id])
 "#;
