@@ -91,7 +91,7 @@ def test_sound():
         assert not (written.done() and written.exception())
         if db.execute("SELECT FROM notes WHERE author_id = %s", [author]).rowcount: break
 "#;
-    let check = pytest(tests).run("check --scenario slow", &["pytest"]).exits(0);
+    let check = pytest(tests).run("check --scenario slow", &["pytest"]).exits(4);
     check.says("outlasted the statement_timeout").is_unstable("test_sound", "cotenant got in its way");
 }
 
