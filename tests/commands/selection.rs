@@ -143,7 +143,7 @@ fn a_new_test_gets_a_copy_of_its_own_database_and_may_not_bypass_the_proxy() {
     let new =
         format!("def test_direct():\n    connect(port={}).execute('TABLE notes')\ndef is_few", database.server.port);
     let cotenant = edited(cotenant, "test_it.py", "def is_few", &new);
-    cotenant.run("check --changed HEAD", &["pytest"]).exits(4).says("Nothing reached the proxy");
+    cotenant.run("check --changed HEAD", &["pytest"]).exits(4).says("past the proxy");
 }
 
 #[test]
