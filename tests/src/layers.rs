@@ -42,7 +42,7 @@ fn violations(root: &Path) -> Vec<String> {
         let mut segments: Vec<_> = path.iter().map(|segment| segment.to_str().unwrap()).collect();
         segments.retain(|segment| *segment != "mod");
         let module = segments[0];
-        let is_exempt = |segment: &&str| ABOVE_THE_LAYERS.contains(segment) || *segment == "tests";
+        let is_exempt = |segment: &&str| ABOVE_THE_LAYERS.contains(segment) || ["tests", "simulated"].contains(segment);
         if ["lib", "main"].contains(&module) || segments.iter().any(is_exempt) {
             continue;
         }

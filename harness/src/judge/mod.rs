@@ -19,6 +19,8 @@ mod rehearsal_warnings;
 pub mod result;
 mod rounds;
 mod selection;
+#[cfg(test)]
+mod simulated;
 pub mod single_pass;
 pub mod sleeps;
 mod timeline;

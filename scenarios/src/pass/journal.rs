@@ -161,7 +161,7 @@ impl Journal {
         }
     }
 
-    pub(crate) fn guessed(&mut self, guesses: Vec<Guess>) {
+    pub fn guessed(&mut self, guesses: Vec<Guess>) {
         const MOST_GUESSES: usize = 100_000;
         self.guesses.extend(guesses.into_iter().take(MOST_GUESSES - self.guesses.len()));
     }
