@@ -16,6 +16,7 @@ fn the_workflows_pass_actionlint_and_their_schemas() {
         "actionlint",
         "docs/recipes/github.yml",
         "docs/recipes/github-shards.yml",
+        ".github/workflows/ci.yml",
         ".github/workflows/release.yml",
     ]);
     // As a local action, its inputs are checked too.
