@@ -92,9 +92,9 @@ def route():
     db.execute("SELECT 2")
 @pytest.mark.parametrize("n", range(3))
 def test_any(n):
-    start = time.monotonic()
+    was_warm = bool(cache)
     route()
-    assert time.monotonic() - start < 0.7
+    assert was_warm, "timed out"
 "#;
     has_causes(diagnose(&suite(tests)), &[("cold-start", 1)]).says("warm up");
 }

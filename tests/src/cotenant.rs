@@ -6,12 +6,17 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::tools::group;
 use crate::{Database, Kafka, is_flawed, output_of, tool};
+
+const REPORT: &str = "cotenant.out/report.json";
+/// Far more than any test's command needs, even with every core busy.
+const DEADLINE: Duration = Duration::from_secs(15 * 60);
 
 /// Built in the profile of the caller.
 pub fn binary() -> &'static Path {
@@ -53,13 +58,15 @@ pub struct Running<'a> {
     pub child: Child,
     cotenant: &'a Cotenant,
     output: tempfile::NamedTempFile,
+    /// When an earlier command wrote the report that was there at the start.
+    earlier_report: Option<SystemTime>,
 }
 
 pub struct Finished {
     pub code: Option<i32>,
     /// Standard output and error together.
     pub output: String,
-    /// Null if there is none.
+    /// Null if this command wrote none.
     pub report: Value,
 }
 
@@ -177,7 +184,12 @@ impl Cotenant {
             cotenant.args([OsStr::new("--out"), self.path("cotenant.out").as_ref()]);
         }
         cotenant.args((!command.is_empty()).then_some("--")).args(command);
-        Running { child: cotenant.spawn().unwrap(), cotenant: self, output }
+        let earlier_report = self.report_written();
+        Running { child: cotenant.spawn().unwrap(), cotenant: self, output, earlier_report }
+    }
+
+    fn report_written(&self) -> Option<SystemTime> {
+        Some(fs::metadata(self.path(REPORT)).ok()?.modified().unwrap())
     }
 
     /// Runs a shell script as the suite.
@@ -206,10 +218,34 @@ impl Running<'_> {
         String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into()
     }
 
+    fn ends_within(&mut self, limit: Duration) -> bool {
+        let started = Instant::now();
+        while self.child.try_wait().unwrap().is_none() {
+            if started.elapsed() > limit {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        true
+    }
+
     pub fn finish(mut self) -> Finished {
+        // Benchmarks are built for release. They may take hours, and polling would blur their times.
+        if cfg!(debug_assertions) && !self.ends_within(DEADLINE) {
+            // SIGTERM lets cotenant stop the suite and the servers that it started.
+            self.signal("TERM");
+            if !self.ends_within(Duration::from_secs(30)) {
+                self.child.kill().unwrap();
+            }
+            panic!("cotenant did not end within {DEADLINE:?}:\n{}", self.output());
+        }
         let code = self.child.wait().unwrap().code();
-        let report = fs::read(self.cotenant.path("cotenant.out/report.json"))
-            .map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
+        let report = match fs::read(self.cotenant.path(REPORT)) {
+            Ok(bytes) if self.cotenant.report_written() != self.earlier_report => {
+                serde_json::from_slice(&bytes).unwrap()
+            }
+            _ => Value::Null,
+        };
         Finished { code, output: self.output(), report }
     }
 }

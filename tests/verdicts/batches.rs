@@ -76,7 +76,8 @@ def test_sound(): assert count() >= 0
 "#;
     let check = pytest(tests).run("check", &["pytest"]).exits(1).judges_rightly("owns-table", 1, 1);
     // The limit on a whole run is never below 20 s.
-    assert!(check.list("runs").iter().all(|run| run["seconds"].as_f64() < Some(20.0)), "{}", check.output);
+    let longest = check.list("runs").iter().map(|run| run["seconds"].as_f64().unwrap()).reduce(f64::max);
+    assert!(longest.unwrap() < 20.0, "{}", check.output);
 }
 
 #[test]
@@ -109,5 +110,5 @@ def test_sound(db):
     db.commit()
 "#;
     let check = pytest(tests).run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 1, 1);
-    assert!(check.list("runs").iter().all(|run| run["label"] != "rerun"), "{}", check.output);
+    assert!(check.list("runs").iter().all(|run| run["label"].as_str().unwrap() != "rerun"), "{}", check.output);
 }

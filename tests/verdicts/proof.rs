@@ -181,7 +181,11 @@ def test_sound_new():
 fn a_sample_of_generated_sound_tests() {
     let database = Database::new("");
     let check = check_sound_suite(&database, 1, 20).exits(0);
-    assert!(check.list("tests").iter().all(|test| test["injections"] != 0), "{}", check.output);
+    assert!(
+        check.list("tests").iter().map(|test| test["injections"].as_u64().unwrap()).min() > Some(0),
+        "{}",
+        check.output
+    );
 }
 
 #[test]
