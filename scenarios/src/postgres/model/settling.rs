@@ -10,7 +10,7 @@ use crate::pass::Rules;
 use crate::pass::maps::entry;
 use crate::pass::users::Users;
 use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition, TableSnapshot};
-use crate::postgres::sql::{Analysis, ClusterUse};
+use crate::postgres::sql::{Analysis, ClusterUse, routine};
 
 impl Model {
     /// Counts a table that does not outlive the run as shared, if the user says that it is.
@@ -77,7 +77,7 @@ impl DatabaseModel {
                 }
                 let analysis = analyses.entry(name).or_insert_with(|| Analysis::of(&definition.source));
                 self.record_joins(analysis);
-                if definition.source.to_lowercase().contains("skip locked") {
+                if analysis.skips_locked || routine::has_phrase(&definition.source, ["skip", "locked"]) {
                     self.skip_locked.insert(outer.clone());
                 }
                 // A routine's later statements usually act on what its first one found.

@@ -57,6 +57,9 @@ pub struct Analysis {
     /// It has to be asked again in other words to show another legal answer. See [`Reissue`].
     pub may_be_reissued: bool,
     pub skips_locked: bool,
+    /// It starts with WITH, so the count in its reply may not be that of its write.
+    pub starts_with_cte: bool,
+    /// It has a SELECT below its top level, as INSERT … SELECT does.
     pub has_subquery: bool,
     pub has_returning: bool,
     /// It locks rows against writers, with FOR UPDATE or the like, or locks a table.

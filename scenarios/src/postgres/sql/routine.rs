@@ -14,6 +14,11 @@ pub fn words(source: &str) -> Vec<String> {
     source.split(|c| !is_part(c)).filter(|word| !word.is_empty()).map(fold).collect()
 }
 
+/// For what the parser cannot read: PL/pgSQL, and the strings that it executes.
+pub fn has_phrase(source: &str, phrase: [&str; 2]) -> bool {
+    words(source).windows(2).any(|pair| pair == phrase)
+}
+
 /// The two words after each of `keywords`, since the first may be only a qualifier.
 pub fn names_after(words: &[String], keywords: &[&str]) -> Vec<String> {
     let positions = (0..words.len()).filter(|at| keywords.contains(&&*words[*at]));

@@ -9,7 +9,7 @@ use super::conditions::{Filters, column};
 use super::row_change::assignments;
 use super::{
     Analysis, CopyFormat, Datum, Flow, OpenOrder, Operand, Page, Read, Relation, Rollback, RowChange, Write, WriteKind,
-    flows, reissue,
+    flows, reissue, routine,
 };
 
 const ROWS_PER_INSERT: usize = 16;
@@ -49,6 +49,7 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         Some(K::CREATE_KW | K::ALTER_KW | K::DROP_KW) => analysis.changes_schema = true,
         Some(K::SAVEPOINT_KW) => analysis.sets_savepoint = true,
         Some(K::RELEASE_KW) => analysis.releases_savepoint = true,
+        Some(K::WITH_KW) => analysis.starts_with_cte = true,
         Some(K::LOCK_KW) => analysis.locks = true,
         _ => {}
     }
@@ -92,7 +93,7 @@ fn add_command(analysis: &mut Analysis, command: &SyntaxNode) {
         K::SET_TRANSACTION if child(command, K::SESSION_CHARACTERISTICS).is_some() => analysis.changes_settings = true,
         K::DO => {
             analysis.is_opaque = true;
-            analysis.requires_withdrawal |= command.text().to_string().to_lowercase().contains("alter table");
+            analysis.requires_withdrawal |= routine::has_phrase(&command.text().to_string(), ["alter", "table"]);
         }
         // With ANALYZE it runs its statement, and the reply does not say to what effect.
         K::EXPLAIN => {

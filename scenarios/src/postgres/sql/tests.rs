@@ -215,6 +215,14 @@ fn locks_conflicts_and_sums_are_told_apart_from_what_looks_like_them() {
 }
 
 #[test]
+fn words_in_values_are_no_clauses() {
+    let clauses = |it: Analysis| [it.starts_with_cte, it.has_subquery, it.handles_conflicts, it.has_returning];
+    assert_eq!(clauses(Analysis::of("INSERT INTO t VALUES ('with select on conflict returning')")), [false; 4]);
+    let all = "/**/ WITH a AS (VALUES (1)) INSERT INTO t SELECT 1 ON\nCONFLICT DO NOTHING RETURNING id";
+    assert_eq!(clauses(Analysis::of(all)), [true; 4]);
+}
+
+#[test]
 fn a_binary_numeric_is_a_number() {
     let numeric =
         |words: &[i16]| Datum::Binary { type_oid: 1700, bytes: words.iter().flat_map(|it| it.to_be_bytes()).collect() };
