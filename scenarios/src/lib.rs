@@ -7,6 +7,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `patterns` | Globs and regular expressions |
 //! | `heuristics` | The guesses that can affect a verdict |
 //! | `pass` | One run of the suite, and its journal |
 //! | `mint` | New identities |
@@ -24,6 +25,7 @@ pub mod kafka;
 mod legacy;
 mod mint;
 mod pass;
+pub mod patterns;
 pub mod postgres;
 mod stage;
 pub mod timing;

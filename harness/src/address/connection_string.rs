@@ -4,23 +4,22 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use cotenant_scenarios::patterns::regex;
 use regex_lite::Regex;
 
 use super::split_host;
 use crate::support::text::{percent_decoded, percent_encoded};
 
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
 static URL: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?is)^((?:jdbc:|r2dbc:)?(?:postgres(?:ql)?|postgis|pgsql|pgx\d?|ecto)(?:\+\w+)?://)([^/?]*@)?([^/?]*)([^?]*)(?:\?(.*))?$").unwrap()
+    regex(
+        r"(?is)^((?:jdbc:|r2dbc:)?(?:postgres(?:ql)?|postgis|pgsql|pgx\d?|ecto)(?:\+\w+)?://)([^/?]*@)?([^/?]*)([^?]*)(?:\?(.*))?$",
+    )
 });
 /// A pair as libpq writes it, among others with spaces between them.
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static SPACED_PAIR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\w+)\s*=\s*('(?:[^'\\]|\\.)*'|\S*)").unwrap());
+static SPACED_PAIR: LazyLock<Regex> = LazyLock::new(|| regex(r"(\w+)\s*=\s*('(?:[^'\\]|\\.)*'|\S*)"));
 /// A pair as .NET and PDO write it, with semicolons between.
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static SEMICOLON_PAIR: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(\w+(?: \w+)*)\s*=[ \t]*('(?:[^'\\]|\\.)*'|"(?:[^"]|"")*"|(?:[^;]*[^;\s])?)"#).unwrap()
-});
+static SEMICOLON_PAIR: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"(\w+(?: \w+)*)\s*=[ \t]*('(?:[^'\\]|\\.)*'|"(?:[^"]|"")*"|(?:[^;]*[^;\s])?)"#));
 
 pub enum ConnectionString {
     /// Each part is kept as it was written, with its delimiters. Only the query is split into its pairs.

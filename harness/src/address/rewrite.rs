@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use cotenant_proxy::Endpoint;
 use cotenant_proxy::tls::Verify;
+use cotenant_scenarios::patterns::regex;
 use regex_lite::{Captures, Regex};
 
 use super::connection_string::ConnectionString;
@@ -13,8 +14,7 @@ use super::postgres::{DEFAULT_PORT, endpoint, host_and_port};
 use super::{PostgresAddress, is_same_server, service, split_host};
 use crate::support::environment::Environment;
 
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static HOST_AND_PORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d+\b").unwrap());
+static HOST_AND_PORT: LazyLock<Regex> = LazyLock::new(|| regex(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d+\b"));
 
 pub struct Route {
     pub from: Endpoint,

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use cotenant_scenarios::internal::without_rejected_value;
+use cotenant_scenarios::patterns::regex;
 use cotenant_scenarios::postgres::without_values;
 use cotenant_scenarios::{Resource, TraceEventKind};
 use regex_lite::{Captures, Regex};
@@ -22,19 +23,15 @@ const VOCABULARY: &str = "a actual after an and are assert assertion be before b
 const FEWEST_WORDS_IN_A_MESSAGE: usize = 3;
 
 /// A quoted field name, other quoted text, or a word.
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
 static PIECE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"([{,] ?"[A-Za-z_]{1,32}":)|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s"'(){}\[\]<>,:;=!]+"#).unwrap()
+    regex(r#"([{,] ?"[A-Za-z_]{1,32}":)|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s"'(){}\[\]<>,:;=!]+"#)
 });
 
 /// What is left of a dump of a whole object.
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static DEBRIS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"…(?:(?:[^A-Za-z…]|nil|true|false|None)*…){4,}[^A-Za-z=]*").unwrap());
+static DEBRIS: LazyLock<Regex> = LazyLock::new(|| regex(r"…(?:(?:[^A-Za-z…]|nil|true|false|None)*…){4,}[^A-Za-z=]*"));
 
 /// The full name of a class, such as a driver's error.
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static CLASS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^([a-z_]+[0-9]?\.){2,}([A-Z][a-z]+){2,}$").unwrap());
+static CLASS: LazyLock<Regex> = LazyLock::new(|| regex(r"^([a-z_]+[0-9]?\.){2,}([A-Z][a-z]+){2,}$"));
 
 impl Report {
     pub fn without_values(&self, assertions: &Assertions) -> Self {

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use cotenant_scenarios::patterns::regex;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -27,11 +28,9 @@ const FRAME: u8 = 0x16;
 /// The kernel's limit on one argument is 128 KiB.
 const LONGEST_PATTERN: usize = 100_000;
 
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static LOGGED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\s+([^\s:]+\.go:\d+): ?(.*)").unwrap());
+static LOGGED: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+([^\s:]+\.go:\d+): ?(.*)"));
 
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static TRACE_LINE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\s+\S+\.go:\d+\s*$").unwrap());
+static TRACE_LINE: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+\S+\.go:\d+\s*$"));
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Package {

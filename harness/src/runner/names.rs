@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::LazyLock;
 
+use cotenant_scenarios::patterns::regex;
 use regex_lite::{Captures, Regex};
 
 /// A UUID, or any other run of letters and digits.
-#[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-static WORD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[a-z0-9]+").unwrap());
+static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[a-z0-9]+"));
 
 /// Tests come in much the same order in each run, so the right name is among the first of its shape.
 const MOST_COMPARED: usize = 16;

@@ -1,16 +1,27 @@
-//! The file of `--env-file`.
+//! The file of `--env-file`. It is parsed here because dotenv crates change passwords such as `pa$word1` and `a#b`.
 
-use std::io::Write;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use dotenvor::{EnvLoader, SubstitutionMode, TargetEnv};
+use cotenant_scenarios::patterns::regex;
 use regex_lite::{Captures, Regex};
 
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 use crate::support::files::read_text;
 use crate::support::progress;
+
+/// A line, or several if a quoted value spans them. A `#` inside a bare word starts no comment.
+static ENTRY: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r#"(?sx) \s* (?: (?:export[\ \t]+)? (?<name>[\w.-]+) [\ \t]* = [\ \t]*
+            (?<value> "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' | `(?:[^`\\]|\\.)*` | [^\s"'`\#](?:[\ \t]*[^\s\#]|\#)* )?
+        )? [\ \t]* (?:\#[^\n]*)? (?:\n|$) | (?<bad>.)"#,
+    )
+});
+static ESCAPE: LazyLock<Regex> = LazyLock::new(|| regex(r#"\\([nrt"\\])"#));
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| regex(r"\\\$|\$([A-Za-z_]\w*)|\$\{([\w.-]+)(?::-([^}]*))?\}"));
 
 /// As with other dotenv loaders, a variable that is really set wins.
 pub fn add_to(environment: &mut Environment, path: &Path) -> Result<(), Failure> {
@@ -25,32 +36,45 @@ pub fn add_to(environment: &mut Environment, path: &Path) -> Result<(), Failure>
     Ok(())
 }
 
-/// Errors never quote the text, because it may hold a password.
+/// Line ends must be LF. Errors never quote the text, because it may hold a password.
 pub fn parse(text: &str, environment: &Environment) -> Result<Vec<(String, String)>, String> {
-    // An empty variable gives way to the file's.
-    let is_kept = |(name, value): &(&str, &str)| !value.is_empty() || !text.contains(&format!("{name}="));
-    let set = environment.iter().filter(is_kept).map(|(name, it)| (name.into(), it.into()));
-    let loader = EnvLoader::new().target(TargetEnv::from_memory(set.collect()));
-    // The loader fills in variables only as it reads a file.
-    let mut file = tempfile::NamedTempFile::new().map_err(|error| error.to_string())?;
-    file.write_all(with_hashes_kept(text).as_bytes()).map_err(|error| error.to_string())?;
-    let entries = loader.path(file.path()).substitution_mode(SubstitutionMode::Expand).parse_only();
-    Ok(entries.map_err(|error| error.to_string())?.into_iter().map(|entry| (entry.key, entry.value)).collect())
+    let mut file = BTreeMap::new();
+    for entry in ENTRY.captures_iter(text) {
+        if let Some(bad) = entry.name("bad") {
+            return Err(format!("line {} is not NAME=value", text[..bad.start()].split('\n').count()));
+        } else if let Some(name) = entry.name("name") {
+            file.insert(name.as_str(), unquoted(entry.name("value").map_or("", |value| value.as_str())));
+        }
+    }
+    Ok(file.keys().filter_map(|&name| Some((name.into(), value_of(name, &file, environment, &[])?))).collect())
 }
 
-/// Quotes a bare value with a `#` inside a word, as a password may have. The library would take that for a comment.
-fn with_hashes_kept(text: &str) -> String {
-    #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
-    static ENTRY: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?m)^([ \t]*(?:export[ \t]+)?[\w.]+[ \t]*=[ \t]*)(?:"(?:[^"\\]|\\.)*"|'[^']*'|([^\s"'`\#](?:[ \t]*[^\s\#]|\#)*))"#).unwrap()
-    });
-    let quoted = |entry: &Captures<'_>| match entry.get(2).map(|bare| bare.as_str()) {
-        Some(bare) if bare.contains('#') => {
-            format!("{}\"{}\"", &entry[1], bare.replace('\\', r"\\").replace('"', "\\\""))
-        }
-        _ => entry[0].into(),
+/// In the result, `\$` stands for a `$` that is not to be filled in.
+fn unquoted(value: &str) -> String {
+    let inner = value.get(1..value.len().saturating_sub(1)).unwrap_or_default();
+    let unescaped = |it: &Captures<'_>| it[1].replace('n', "\n").replace('r', "\r").replace('t', "\t");
+    match value.chars().next() {
+        Some('"') => ESCAPE.replace_all(inner, unescaped).into(),
+        Some('\'') => inner.replace('$', r"\$"),
+        Some('`') => inner.into(),
+        _ => value.into(),
+    }
+}
+
+/// `outer` are the variables that are being filled in. They count as unset, so that a cycle ends.
+fn value_of(name: &str, file: &BTreeMap<&str, String>, environment: &Environment, outer: &[&str]) -> Option<String> {
+    let Some(written) = file.get(name).filter(|_| environment.get(name).is_none()) else {
+        return environment.iter().find(|(set, _)| *set == name).map(|(_, value)| value.into());
     };
-    ENTRY.replace_all(text, quoted).into()
+    let fill = |reference: &Captures<'_>| {
+        let Some(inner) = reference.get(1).or(reference.get(2)) else { return "$".into() };
+        let value = value_of(inner.as_str(), file, environment, &[outer, &[name]].concat());
+        match reference.get(3) {
+            Some(fallback) if value.as_ref().is_none_or(String::is_empty) => fallback.as_str().into(),
+            _ => value.unwrap_or_else(|| reference[0].into()),
+        }
+    };
+    (!outer.contains(&name)).then(|| REFERENCE.replace_all(written, fill).into())
 }
 
 #[cfg(test)]
@@ -72,6 +96,7 @@ mod tests {
             ("host=db password='a b' # for CI", "host=db password='a b'"),
             ("\"one\nb=c#d\"", "one\nb=c#d"),
             (" Zoë's \"shop\"", "Zoë's \"shop\""),
+            ("$LATER\\$SET$IT", "2$SET$IT"),
             (r"a#b\t # c", r"a#b\t"),
         ] {
             let variables = parse(&format!("EARLIER=1\nexport IT={written}\nLATER=2"), &environment).unwrap();

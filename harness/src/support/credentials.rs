@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use cotenant_scenarios::patterns::regex;
 use regex_lite::Regex;
 
 /// A name that ends in one of these, however it is spelt, is that of a password.
@@ -28,33 +29,28 @@ const DOUBTFUL_WORDS: [&str; 12] = [
 ];
 const SWITCHES: [&str; 8] = ["true", "false", "yes", "no", "on", "off", "none", "null"];
 
-#[expect(clippy::unwrap_used, reason = "the patterns are constants")]
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).unwrap()
-}
-
 /// `NAME=`, `"name": ` or `--name `.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"([\w.-]+)(?:[\\'"]*[ \t]*=[ \t]*|[\\'"]+:[ \t]*|(:)[ \t]+)|(?:^|\s)(--?\w[\w.-]*)[ \t]"#)
+    regex(r#"([\w.-]+)(?:[\\'"]*[ \t]*=[ \t]*|[\\'"]+:[ \t]*|(:)[ \t]+)|(?:^|\s)(--?\w[\w.-]*)[ \t]"#)
 });
 /// What else comes right before a password: SQL, a header, and the short options of some clients.
 static LEAD: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
+    regex(concat!(
         r#"(?i:\b(?:password|identified by)\s+E?)([\\'"]|\$\w*\$)|\b(?:Bearer|Authorization: \w+) +"#,
         r"|\bredis-cli\b[^;&|]*? -a +|\b(?:sshpass|mongosh|docker login)\b[^;&|]*? -p +",
         r#"|\b(?:mysql\w*|mariadb)\b[^;&|]*? -p|\bcurl\b[^;&|]*? (?:-u|--user) +['"]?[\w.@-]*:"#
     ))
 });
 /// A user and a password. One with a slash must not start as a port does.
-static LOGIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"://([^\s/:?]*)(?::([^\s/]*|[^\s\d/][^\s@]*))?@"));
+static LOGIN: LazyLock<Regex> = LazyLock::new(|| regex(r"://([^\s/:?]*)(?::([^\s/]*|[^\s\d/][^\s@]*))?@"));
 /// In dollar quotes, in quotes that are escaped or nested for a shell, in plain quotes, or bare.
 static VALUE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
+    regex(concat!(
         r#"^(?:\$\w*\$([^$]+)\$\w*\$|(?:\\['"]|['"][\\'"]+)[\\'"]*([^\s\\'";&][^\\'"]*)"#,
         r#"|'((?:[^']|''[^\s'])+)'|"((?:[^"\\]|\\.)+)"|((?:[^\s\\'";&]|\\[^'"])+))"#
     ))
 });
-static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:\$\{?([A-Za-z_]\w*)(?:\}|$)|\$[({]|`)"));
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| regex(r"^(?:\$\{?([A-Za-z_]\w*)(?:\}|$)|\$[({]|`)"));
 
 #[derive(Debug, PartialEq)]
 pub struct Credential<'a> {

@@ -70,23 +70,26 @@ fn holds(origin: Origin) -> Option<Box<dyn Fn(i32) -> bool>> {
     Some(match origin {
         Origin::Process(holder) => Box::new(move |pid| pid == holder),
         Origin::Tcp { client, proxy } => {
-            let socket = format!("socket:[{}]", inode(client.port(), proxy.port())?);
-            Box::new(move |pid| {
-                entries(&format!("/proc/{pid}/fd"))
-                    .any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target.as_os_str() == &*socket))
-            })
+            let inode = inode(client.port(), proxy.port())?;
+            Box::new(move |pid| has_socket(pid, inode))
         }
         Origin::Unknown => return None,
     })
 }
 
-fn inode(local_port: u16, remote_port: u16) -> Option<String> {
+/// `process` is an id, or `self`.
+pub fn has_socket(process: impl std::fmt::Display, inode: u64) -> bool {
+    let socket = format!("socket:[{inode}]");
+    entries(&format!("/proc/{process}/fd")).any(|entry| fs::read_link(entry.path()).is_ok_and(|it| it == *socket))
+}
+
+fn inode(local_port: u16, remote_port: u16) -> Option<u64> {
     let (local, remote) = (format!(":{local_port:04X}"), format!(":{remote_port:04X}"));
     ["/proc/net/tcp", "/proc/net/tcp6"].iter().find_map(|table| {
         fs::read_to_string(table).ok()?.lines().find_map(|line| {
             let fields: Vec<_> = line.split_whitespace().collect();
             (fields.get(1)?.ends_with(&local) && fields.get(2)?.ends_with(&remote))
-                .then(|| fields.get(9).map(ToString::to_string))?
+                .then(|| fields.get(9)?.parse().ok())?
         })
     })
 }

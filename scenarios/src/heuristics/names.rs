@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
 
+use crate::patterns::regex;
+
 /// The last word of a field's name, so that `orderId`, `order_id` and `Order-ID` all give `id`.
 pub fn last_word(name: &str) -> String {
     let name = name.trim_end_matches(|c: char| !c.is_ascii_alphabetic());
@@ -48,9 +50,8 @@ pub fn looks_generated(text: &str) -> bool {
 
 /// `name` with a `*` for each stretch that a program seems to have made up.
 pub fn pattern_of(name: &str) -> String {
-    #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
     static MADE_UP: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?i)[0-9a-f]{8}([-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[a-z0-9]+").unwrap());
+        LazyLock::new(|| regex(r"(?i)[0-9a-f]{8}([-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[a-z0-9]+"));
     let is_made_up = |word: &str| word.len() >= 4 && word.bytes().any(|byte| byte.is_ascii_digit());
     MADE_UP
         .replace_all(name, |word: &Captures<'_>| if is_made_up(&word[0]) { "*".into() } else { word[0].to_string() })

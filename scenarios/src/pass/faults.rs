@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wildmatch::WildMatch;
 
 use super::{Journal, Resource, ResourceKind};
+use crate::patterns::wildcard;
 
 /// The most that one request waits for, when foreign data is due at a rate.
 const MOST_AT_ONCE: u64 = 1000;
@@ -67,7 +67,7 @@ impl FaultKind {
 impl Fault {
     /// A table whose schema is not known is covered if it would be in some schema.
     pub fn covers(&self, resource: &Resource) -> bool {
-        let matches = |glob, name| WildMatch::new(glob).matches(name);
+        let matches = |glob, name| wildcard(glob).matches(name);
         if resource.kind() != self.target.kind() || !resource.is(ResourceKind::Table) {
             return matches(self.target.as_str(), resource.as_str());
         }

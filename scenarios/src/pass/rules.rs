@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use wildmatch::WildMatch;
 
 use super::{Resource, ResourceKind};
+use crate::patterns::wildcard;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
@@ -142,7 +142,7 @@ impl Claim {
 }
 
 fn matches(glob: &str, text: &str) -> bool {
-    WildMatch::new(glob).matches(text)
+    wildcard(glob).matches(text)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use cotenant_scenarios::internal::test_names::{family, parents};
-use wildmatch::WildMatch;
+use cotenant_scenarios::patterns::wildcard;
 
 use super::inconclusive;
 use super::result::CommandResult;
@@ -153,7 +153,7 @@ pub fn has_nothing_to_try(lab: &Lab<'_>, rehearsal: &Trial, result: &CommandResu
 
 /// A glob may leave out the file or the class that a name starts with, and the parameters or subtests that it ends with.
 fn matches(glob: &str, test: &str) -> bool {
-    let glob = WildMatch::new(glob);
+    let glob = wildcard(glob);
     let mut names = parents(test).chain([test, family(test)]);
     names.any(|name| {
         name.match_indices([':', '/']).map(|(at, _)| at + 1).chain([0]).any(|start| glob.matches(&name[start..]))

@@ -1,10 +1,6 @@
 //! junit.xml: a test fails if it has a finding that fails the check.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-
-use quick_xml::Writer;
-use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::wording::{Wording, conclusion};
 use crate::report::{Finding, Group, Report, TestReport, Verdict};
@@ -37,10 +33,18 @@ pub fn render(report: &Report) -> String {
     };
     cases.extend(report.reason.as_ref().map(unproven));
 
-    let mut xml = Writer::new_with_indent(vec![], ' ', 2);
-    // Writing to memory does not fail.
-    let _ = write(&mut xml, &cases);
-    String::from_utf8_lossy(&xml.into_inner()).into_owned() + "\n"
+    let count = |element| cases.iter().filter(|case| case.ending.as_ref().is_some_and(|it| it.0 == element)).count();
+    let [failures, errors, skipped] = ["failure", "error", "skipped"].map(count);
+    let totals = format!(r#"name="cotenant" tests="{}" failures="{failures}" errors="{errors}""#, cases.len());
+    let cases: String = cases.iter().map(element).collect();
+    format!(
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<testsuites {totals}>
+  <testsuite {totals} skipped="{skipped}">
+{cases}  </testsuite>
+</testsuites>
+"#
+    )
 }
 
 fn case<'a>(
@@ -73,34 +77,19 @@ fn case<'a>(
     TestCase { name, ending, details: descriptions.chain(said).collect::<Vec<_>>().join("\n\n") }
 }
 
-fn write(xml: &mut Writer<Vec<u8>>, cases: &[TestCase<'_>]) -> io::Result<()> {
-    let count = |element| {
-        cases.iter().filter(|case| case.ending.as_ref().is_some_and(|ending| ending.0 == element)).count().to_string()
+fn element(TestCase { name, ending, details }: &TestCase<'_>) -> String {
+    let (name, details) = (escape(&printable(name)), escape(&printable_lines(details)));
+    let (class, name) = name.split_once("::").unwrap_or(("cotenant", &name));
+    let start = format!(r#"    <testcase classname="{class}" name="{name}""#);
+    let inner = match ending {
+        Some((tag, message)) => format!(r#"<{tag} message="{}">{details}</{tag}>"#, escape(&printable(message))),
+        None if details.is_empty() => return format!("{start}/>\n"),
+        None => format!("<system-out>{details}</system-out>"),
     };
-    let tests = cases.len().to_string();
-    let [failures, errors, skipped] = ["failure", "error", "skipped"].map(count);
-    let totals = [("name", "cotenant"), ("tests", &tests), ("failures", &failures), ("errors", &errors)];
-    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-    xml.create_element("testsuites").with_attributes(totals).write_inner_content(|xml| {
-        let suite = xml.create_element("testsuite").with_attributes(totals).with_attribute(("skipped", &*skipped));
-        suite.write_inner_content(|xml| cases.iter().try_for_each(|case| write_case(xml, case))).map(drop)
-    })?;
-    Ok(())
+    format!("{start}>\n      {inner}\n    </testcase>\n")
 }
 
-fn write_case(xml: &mut Writer<Vec<u8>>, TestCase { name, ending, details }: &TestCase<'_>) -> io::Result<()> {
-    let (name, details) = (printable(name), printable_lines(details));
-    let (class, name) = name.split_once("::").unwrap_or(("cotenant", &name));
-    let case = xml.create_element("testcase").with_attributes([("classname", class), ("name", name)]);
-    if ending.is_none() && details.is_empty() {
-        return case.write_empty().map(drop);
-    }
-    case.write_inner_content(|xml| {
-        let element = match ending {
-            Some((element, message)) => xml.create_element(*element).with_attribute(("message", &*printable(message))),
-            None => xml.create_element("system-out"),
-        };
-        element.write_text_content(BytesText::new(&details)).map(drop)
-    })
-    .map(drop)
+/// For printable text, which has none of the control characters that XML forbids.
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;").replace('\'', "&apos;")
 }

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
 use crate::servers::capture::Target;
+use crate::support::procfs::has_socket;
 
 const LISTEN: &str = "0A";
 
@@ -30,7 +31,7 @@ impl Listening {
                     |ip: IpAddr| ip == dialled.ip() || (ip.is_unspecified() && (ip.is_ipv6() || dialled.is_ipv4()));
                 let mut listeners = tcp_listeners().filter(|(address, _)| address.port() == dialled.port());
                 let (_, inode) = listeners.find(|(address, _)| takes(address.ip()) || dialled.ip().is_unspecified())?;
-                (!self.older.contains(&inode) && !is_own(inode)).then_some(inode)
+                (!self.older.contains(&inode) && !has_socket("self", inode)).then_some(inode)
             }
             Target::Unix(path) => {
                 let is_postgres = path.file_name()?.to_str()?.starts_with(".s.PGSQL.");
@@ -46,12 +47,6 @@ impl Listening {
     pub fn seconds(&self) -> u64 {
         self.since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
     }
-}
-
-fn is_own(inode: u64) -> bool {
-    let socket = format!("socket:[{inode}]");
-    let mut descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    descriptors.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target.as_os_str() == &*socket))
 }
 
 fn tcp_listeners() -> impl Iterator<Item = (SocketAddr, u64)> {

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use glob::Pattern;
 use serde::{Deserialize, Serialize};
-use wildmatch::WildMatchPattern;
 
 use super::filter::BoundPredicate;
 use super::{DatabaseModel, LONGEST_KEPT_VALUE};
@@ -20,8 +20,6 @@ const MOST_VALUES: usize = 1024;
 const MOST_VALUES_IF_GENERATED: usize = 128;
 /// Stands for whatever value a JSON path has.
 pub const ANY_VALUE: &str = "\u{1}";
-const ANY_TEXT: char = '\u{2}';
-const ANY_LETTER: char = '\u{3}';
 
 /// By the hash of a JSON path and a value.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,13 +82,17 @@ impl Constants {
         let mut all = self.uses(path, pattern)?.clone();
         let start = key(path, "");
         let mut letters = pattern.chars();
-        let unescaped = std::iter::from_fn(|| match letters.next()? {
-            '%' => Some(ANY_TEXT),
-            '_' => Some(ANY_LETTER),
-            '\\' => letters.next(),
-            other => Some(other),
-        });
-        let pattern = WildMatchPattern::<ANY_TEXT, ANY_LETTER>::new(&unescaped.collect::<String>());
+        let mut glob = String::new();
+        while let Some(letter) = letters.next() {
+            match letter {
+                '%' if glob.ends_with('*') => {}
+                '%' => glob.push('*'),
+                '_' => glob.push('?'),
+                '\\' => glob.extend(letters.next().map(|letter| Pattern::escape(&letter.to_string()))),
+                _ => glob += &Pattern::escape(&letter.to_string()),
+            }
+        }
+        let pattern = Pattern::new(&glob).ok()?;
         let is_match = |key: &str| key.strip_prefix(&start).is_some_and(|value| pattern.matches(value));
         self.by_key().filter(|(key, uses)| uses.is_written && is_match(key)).for_each(|(_, uses)| all.add(uses));
         Some(all)
