@@ -2,7 +2,7 @@
 //!
 //! A proxy forwards the bytes it was given and decodes copies of the few messages that say what
 //! the client is doing. What to make of them is up to the tap attached to it; this crate knows no
-//! scenario.
+//! scenario. It serves the `cotenant` command alone, and any release may change its API.
 //!
 //! Each module imports only from those above it in this list:
 //!
@@ -18,15 +18,12 @@ mod fuzz_support;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 pub mod kafka;
-mod legacy;
 mod net;
 pub mod postgres;
 mod socket;
 pub mod tls;
 
-pub use legacy::root::*;
 pub use net::listeners::MOST_CONNECTIONS;
-#[doc(hidden)]
 pub use net::sniff;
 pub use net::{ListenConfig, Upstream};
 pub use socket::{Endpoint, Origin, Peer, Stream};

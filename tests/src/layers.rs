@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// These only gather what the layers define. A layer may pass their names on with `pub use`, and nothing more.
-const ABOVE_THE_LAYERS: [&str; 4] = ["legacy", "internal", "fuzzing", "fuzz_support"];
+/// The entry points of the fuzzers, which may use any layer.
+const ABOVE_THE_LAYERS: [&str; 2] = ["fuzzing", "fuzz_support"];
 
 /// The modules in each row of the table in a crate's documentation, lowest first.
 fn layers(lib: &str) -> Vec<Vec<&str>> {
@@ -16,7 +16,7 @@ fn layers(lib: &str) -> Vec<Vec<&str>> {
 fn imports(source: &str, depth: usize) -> Vec<String> {
     // A unit test may use whatever it needs.
     let code = source.split("mod tests {").next().unwrap();
-    let is_import = |line: &&str| !line.trim().starts_with("//") && !line.starts_with("pub use crate::legacy::");
+    let is_import = |line: &&str| !line.trim().starts_with("//");
     let code = code.lines().filter(is_import).collect::<Vec<_>>().join("\n");
     let code = code.replace(&"super::".repeat(depth), "crate::");
     let first_segment = |path: &str| path.chars().take_while(|c| c.is_alphanumeric() || "_{".contains(*c)).collect();

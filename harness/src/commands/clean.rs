@@ -45,7 +45,7 @@ pub async fn clean(options: Options) -> Result<Exit, Failure> {
         }
         cleaned => cleaned?,
     };
-    let cleanup = &context.totals.receipt;
+    let cleanup = &context.totals.foreign_rows;
     if is_listed {
         show(&format!("Foreign rows: {}.\n", crate::report::receipt(cleanup)));
     }
@@ -65,7 +65,7 @@ pub fn leftovers(out: &Path) -> Result<(usize, usize), Failure> {
 
 /// Warns of rows left behind and of changed data, for a command that shows no report.
 pub fn warn_of(totals: &RunTotals, secrets: &Secrets) {
-    totals.receipt.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
+    totals.foreign_rows.left_behind.iter().for_each(|rows| progress::line("left", &format!("foreign rows, {rows}")));
     for (resource, how) in &totals.changed {
         progress::line("changed", &secrets.mask(&format!("{resource} {how}")));
     }

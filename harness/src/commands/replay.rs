@@ -1,7 +1,8 @@
 //! `cotenant replay`: reproduces one finding of an earlier check, with as little interference as it takes.
 
-use cotenant_scenarios::internal::{FindingId, RowTrigger};
 use cotenant_scenarios::postgres::without_values;
+use cotenant_scenarios::tenancy::TenancyRequest;
+use cotenant_scenarios::{FindingId, RowTrigger};
 
 use super::clean;
 use crate::judge::check;
@@ -150,7 +151,7 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
     let Some(scenario) = finding.scenario else { return vec![("a quiet run".into(), all)] };
     let mut replay_plans = vec![];
     if let Some(gate) = finding.gate.clone().and_then(|gate| serde_json::from_value(gate).ok()) {
-        replay_plans.push(("one hold".into(), Plan { only_gate: Some(gate), ..all.clone() }));
+        replay_plans.push(("one hold".into(), all.clone().holding_only(gate)));
     } else if let Some(resource) = &finding.resource {
         let focused = all.clone().focused_on(resource);
         if scenario.adds_rows == Some(RowTrigger::EachUse)
@@ -158,7 +159,7 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
         {
             replay_plans.push((
                 format!("rows in {resource}, only ahead of  {sql}"),
-                Plan { only_statement: Some(sql), ..focused.clone() },
+                Plan { tenancy: TenancyRequest { only_statement: Some(sql), ..Default::default() }, ..focused.clone() },
             ));
         }
         replay_plans.push((format!("`{scenario}` on {resource} alone"), focused));

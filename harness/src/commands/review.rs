@@ -1,6 +1,6 @@
 //! `cotenant review`: tries only the tests that a change touches or makes sleep, and none if it changes no code.
 
-use cotenant_scenarios::internal::ScenarioId;
+use cotenant_scenarios::ScenarioId;
 
 use super::cli::Suite;
 use super::finish::conclude;

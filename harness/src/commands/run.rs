@@ -1,6 +1,6 @@
 //! `cotenant run`.
 
-use cotenant_scenarios::internal::Held;
+use cotenant_scenarios::Held;
 
 use super::cli::Suite;
 use super::finish::run_and_report;

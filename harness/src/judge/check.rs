@@ -3,15 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cotenant_scenarios::internal::{FindingId, ScenarioId};
+use cotenant_scenarios::{FindingId, ScenarioId};
 use sha2::{Digest, Sha256};
 
 use super::pass::Judged;
 use super::result::CommandResult;
 use super::selection::Selection;
 use super::sleeps::change::Change;
-use super::verdict::TestEvidence;
-use super::{application, claims, coverage, inconclusive, rehearsal_warnings, selection, weight};
+use super::{claims, coverage, inconclusive, races, rehearsal_warnings, selection, tenancy, timing, weight};
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, SAVED_SUITE, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::settings::Neighbours;
@@ -116,7 +115,7 @@ pub async fn judge_tests(
             _ => Verdict::NotExercised,
         };
         let reason = (verdict == Verdict::Unstable).then(|| "it passed the rehearsal only on a retry".into());
-        let test = TestReport { reason, ..TestReport::new(name, verdict, &TestEvidence::default(), result) };
+        let test = TestReport { reason, ..TestReport::new(name, verdict, result) };
         tests.insert(name.clone(), test);
     }
     if unusable.is_none() {
@@ -139,11 +138,16 @@ pub async fn judge_tests(
         if unusable.is_some() || judged.open(rehearsal).iter().all(|test| rehearsal.results[test].is_container) {
             break;
         }
-        let Some(has_run) = Failure::unless_cut_short(judged.pass(lab, rehearsal, &scenarios).await)? else { break };
+        let passed = if scenarios.iter().any(|scenario| scenario.is_timing()) {
+            timing::judge(lab, rehearsal, &mut judged, &scenarios).await
+        } else {
+            tenancy::judge(lab, rehearsal, &mut judged, &scenarios).await
+        };
+        let Some(has_run) = Failure::unless_cut_short(passed)? else { break };
         ran.extend(scenarios.iter().filter(|_| has_run));
     }
     for scenario in lab.context.settings.scenarios.clone().into_iter().filter(|_| unusable.is_none()) {
-        let searched = application::judge(lab, rehearsal, &mut judged, scenario).await;
+        let searched = races::judge(lab, rehearsal, &mut judged, scenario).await;
         let Some(has_run) = Failure::unless_cut_short(searched)? else { break };
         ran.extend(has_run.then_some(scenario));
     }

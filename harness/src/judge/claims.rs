@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::{Actor, Claim, Resource, Span};
 
 use crate::report::{ClaimReport, Finding};
 use crate::support::error::Failure;
 use crate::support::text::count;
-use crate::trial::{Plan, Trial, TrialRunner, is_within};
+use crate::trial::{Plan, Trial, TrialRunner};
 
 impl ClaimReport {
     pub fn of(claim: &Claim, rehearsal: &Trial) -> Self {
@@ -92,7 +93,8 @@ async fn use_by_others(
         let owned_span = rehearsal.spans.get(owner).map_or(*span, |test| test.with(*span));
         let is_meanwhile = |(_, span): &(&Actor, &Span)| span.overlaps(owned_span);
         for (Actor { tests, stranger }, _) in visits.0.iter().filter(is_meanwhile) {
-            let others: Vec<_> = tests.iter().filter(|test| !is_owner(test) && !is_within(owner, test)).collect();
+            let others: Vec<_> =
+                tests.iter().filter(|test| !is_owner(test) && !TestName(owner).is_within(test)).collect();
             let evidence = match (stranger, &others[..]) {
                 (Some(process), _) => {
                     format!("A process that belongs to no test ({process}) used it at the same time.")

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::test_names::parents;
-use cotenant_scenarios::internal::{ScenarioId, without_rejected_value};
+use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::{Resource, ScenarioId, without_rejected_value};
 
 use crate::report::{NotRun, TestReport, Verdict};
 use crate::trial::Trial;
@@ -46,7 +45,7 @@ fn skipped_table<'a>(test: &TestReport, trial: &Trial, totals: &'a RunTotals) ->
     if !trial.followed.contains(&test.name) {
         return totals.unserved.values().flatten().find(|table| !has_had_rows(table));
     }
-    let own = parents(&test.name).chain([&*test.name]).filter_map(|name| totals.unserved.get(name));
+    let own = TestName(&test.name).with_parents().filter_map(|name| totals.unserved.get(name));
     own.flatten().find(|table| !has_had_rows(table))
 }
 

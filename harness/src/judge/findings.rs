@@ -1,134 +1,43 @@
-//! Makes each kind of finding from its evidence.
+//! Makes the findings that belong to no method, and the part that all have in common.
 
-use std::time::Duration;
-
-use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::timing::is_a_race;
-use cotenant_scenarios::internal::{FindingId, Held, Injection, ScenarioId, SleepSite};
-use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
+use cotenant_scenarios::{FindingId, Resource};
 use sha2::{Digest, Sha256};
 
-use super::sleeps::language;
-use super::topic_pattern::TopicEvidence;
-use super::verdict::{Cause, TestEvidence};
-use crate::report::{Finding, Pattern, Severity, SleepPlace};
+use super::history::{Cause, History, Records};
+use crate::report::{Finding, Severity};
 use crate::runner::{Fixture, TestResult};
-use crate::trial::Trial;
 
 const LONGEST_TEXT: usize = 2000;
 
 impl Finding {
-    /// `rehearsal` is `None` where its model came from the cache.
-    pub fn caused_by(test: &str, test_evidence: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Self {
+    /// With the test's latest failure in a trial, and what led up to that.
+    pub fn of_failure<M: Records>(kind: FindingId, test: &str, resource: &Resource, history: &History<M>) -> Self {
+        let failure = history.failure();
+        Self {
+            timeline: failure.map(|it| it.moments.clone()).unwrap_or_default(),
+            ..Self::new(kind, test, Some(resource.clone()), failure.map(|it| &it.result), history.trials())
+        }
+    }
+
+    pub fn caused_by<M: Records>(test: &str, history: &History<M>, cause: &Cause) -> Self {
+        let Cause { resource, injection, .. } = cause;
         let mut finding = Self {
-            scenario: Some(cause.injections.scenario),
+            scenario: Some(injection.scenario),
             resource_is_certain: cause.is_certain,
-            trigger: Some(clipped(&cause.injections.trigger)),
+            trigger: Some(clipped(&injection.trigger)),
             trigger_is_own: cause.is_own,
-            scope_by: cause.injections.scope_by.clone(),
-            pattern: pattern_of(test, test_evidence, cause, rehearsal),
-            injections: cause.injections.count,
-            timeline: test_evidence.timeline.clone(),
-            ..Self::new(
-                cause.injections.scenario.finds,
-                test,
-                Some(cause.resource.clone()),
-                test_evidence.failure.as_ref(),
-                test_evidence.trials,
-            )
+            scope_by: injection.scope_by.clone(),
+            injections: injection.count,
+            ..Self::of_failure(injection.scenario.finds, test, resource, history)
         };
-        finding.find_fixture(&test_evidence.fixtures);
+        finding.find_fixture(history.failure().map_or(&[], |it| &it.fixtures));
         finding
     }
 
-    /// A `sleep`, or a `tight-timeout` warning.
-    pub fn timed(test: &str, test_evidence: &TestEvidence, analysis: &WaitAnalysis) -> Self {
-        let (name, after, slack) = (analysis.resource.name(), analysis.after.as_millis(), analysis.slack.as_millis());
-        let sleep = test_evidence.sleep.as_ref().filter(|_| analysis.conduct.is_sleep());
-        let pattern = match analysis.conduct {
-            WaitBehaviour::WentAhead if analysis.gate.held() == Held::Joins => Some(Pattern::LateSubscriber),
-            WaitBehaviour::WentAhead => Some(Pattern::Race),
-            conduct
-                if conduct.is_sleep() && sleep.is_none() && is_a_race(analysis.slack, test_evidence.knows_sleeps) =>
-            {
-                Some(Pattern::Race)
-            }
-            _ => None,
-        };
-        let evidence = match analysis.conduct {
-            _ if analysis.gate.sleep().is_some() && sleep.is_some() => {
-                "It fails if the work is still held back when it wakes.".into()
-            }
-            WaitBehaviour::WentAhead if pattern == Some(Pattern::Race) => {
-                format!("A consumer took its position on {name} {after} ms after a produce that had not landed yet.")
-            }
-            WaitBehaviour::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
-            WaitBehaviour::KeptItsSchedule => {
-                format!("With {name} held back it gave up after {after} ms, as it takes {slack} ms to pass.")
-            }
-            WaitBehaviour::WentAhead => format!(
-                "It published {after} ms after its subscriber had asked to join {name}, with no sign that it had."
-            ),
-            WaitBehaviour::KeptLooking => format!("It kept looking, but ran out of time while {name} was slow."),
-            WaitBehaviour::HeldOn => format!("It gave up {after} ms after {name} was due."),
-        };
-        let (kind, severity) = if analysis.conduct.is_sleep() {
-            (FindingId::SLEEP, Severity::Error)
-        } else {
-            (FindingId::TIGHT_TIMEOUT, Severity::Warning)
-        };
-        let base = Self::new(
-            kind,
-            test,
-            Some(analysis.resource.clone()),
-            test_evidence.failure.as_ref(),
-            test_evidence.trials,
-        );
-        let place = sleep.map(SleepSite::place).or(base.location.as_deref());
-        let language = place.and_then(|place| language::of(place.rsplit_once(':')?.0));
+    pub fn leftovers<M: Records>(test: &str, history: &History<M>, resource: Option<Resource>) -> Self {
         Self {
-            severity,
-            scenario: ScenarioId::all().find(|scenario| scenario.holds == Some(analysis.gate.held())),
-            evidence: Some(evidence),
-            pattern,
-            sleep: sleep.map(|site| SleepPlace {
-                location: site.place().into(),
-                stack: site.frames().map(String::from).collect(),
-                ms: site.ms.round() as u64,
-            }),
-            example: language.filter(|_| kind == FindingId::SLEEP && pattern.is_none()).map(|it| it.advice.into()),
-            trigger: test_evidence.held_on(&analysis.resource).map(clipped),
-            trigger_is_own: true,
-            resource_is_certain: true,
-            injections: test_evidence.injections,
-            timeline: test_evidence.timeline.clone(),
-            gate: serde_json::to_value(&analysis.gate).ok(),
-            ..base
-        }
-    }
-
-    pub fn with_tolerance(self, tolerance: Option<Duration>, is_own: bool) -> Self {
-        Self { tolerance_ms: tolerance.and_then(|it| it.as_millis().try_into().ok()), trigger_is_own: is_own, ..self }
-    }
-
-    pub fn unkeyed_wait(test: &str, test_evidence: &TestEvidence, resource: &Resource, injections: &Injection) -> Self {
-        Self {
-            severity: Severity::Warning,
-            scenario: Some(injections.scenario),
-            resource_is_certain: true,
-            trigger: Some(clipped(&injections.trigger)),
-            trigger_is_own: true,
-            scope_by: injections.scope_by.clone(),
-            injections: injections.count,
-            ..Self::new(FindingId::UNKEYED_WAIT, test, Some(resource.clone()), None, test_evidence.trials)
-        }
-    }
-
-    pub fn leftovers(test: &str, test_evidence: &TestEvidence, resource: Option<Resource>) -> Self {
-        let failure = test_evidence.second_quiet_failure.as_ref();
-        Self {
-            timeline: test_evidence.timeline.clone(),
-            ..Self::new(FindingId::LEFTOVERS, test, resource, failure, test_evidence.trials)
+            timeline: history.failure().map(|it| it.moments.clone()).unwrap_or_default(),
+            ..Self::new(FindingId::LEFTOVERS, test, resource, history.quiet_failure(), history.trials())
         }
     }
 
@@ -163,17 +72,6 @@ impl Finding {
             evidence: Some(evidence),
             growth: Some(growth),
             ..base
-        }
-    }
-
-    pub fn growth(test: &str, topic: &Resource, scenario: ScenarioId, evidence: String, per_run: u64) -> Self {
-        Self {
-            scenario: Some(scenario),
-            severity: Severity::Warning,
-            resource_is_certain: true,
-            evidence: Some(evidence),
-            growth: Some(per_run),
-            ..Self::new(FindingId::GROWTH, test, Some(topic.clone()), None, 0)
         }
     }
 
@@ -241,21 +139,6 @@ fn id_of(kind: FindingId, test: &str, resource: Option<&Resource>) -> String {
 
 pub fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     hex::encode(&Sha256::digest(Vec::from_iter(parts).join("\0"))[..4])
-}
-
-fn pattern_of(test: &str, test_evidence: &TestEvidence, cause: &Cause, rehearsal: Option<&Trial>) -> Option<Pattern> {
-    if cause.injections.scenario.finds != FindingId::OWNS_TOPIC {
-        return None;
-    }
-    let evidence = TopicEvidence {
-        drains: rehearsal.and_then(|rehearsal| rehearsal.drains(test, &cause.resource)),
-        records_while_idle: test_evidence.fewest_while_idle.get(&cause.resource).copied().unwrap_or(0),
-        own_records: test_evidence.fewest_own_records.get(&cause.resource).copied().unwrap_or(0),
-        quoted_foreign: test_evidence.quoted_foreign,
-    };
-    let pattern = evidence.pattern();
-    tracing::debug!(test, ?pattern, ?evidence, rule = "TopicEvidence::pattern", "how it failed on the topic");
-    pattern
 }
 
 /// Shortens a long text. It cuts between words, because half a password would not be masked.

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::names::pattern_of;
-use cotenant_scenarios::internal::{FindingId, ResourceKind};
+use cotenant_scenarios::heuristics::names::pattern_of;
 use cotenant_scenarios::postgres::without_values;
+use cotenant_scenarios::{FindingId, Resource, ResourceKind};
 
 use super::findings::short_hash;
 use crate::report::Finding;
@@ -81,7 +80,7 @@ mod tests {
     #[test]
     fn timeouts_on_topics_with_made_up_names_are_one_habit() {
         let timeout = |(test, topic)| Finding {
-            scenario: cotenant_scenarios::internal::ScenarioId::named("slow"),
+            scenario: cotenant_scenarios::ScenarioId::named("slow"),
             ..Finding::from_symptom(FindingId::TIGHT_TIMEOUT, test, &Resource::topic(topic), "", None)
         };
         let mut timeouts = [("a", "t-8f3a21"), ("b", "t-90bc11"), ("c", "orders")].map(timeout);

@@ -77,7 +77,7 @@ pub fn about_cut(lab: &Lab<'_>) -> Option<String> {
 
 /// Why the check proves nothing, if something was injected and still no test has a verdict of its own.
 pub fn about_verdicts(tests: &[TestReport]) -> Option<String> {
-    let is_hindered = |test: &TestReport| test.reason.as_deref() == Some(HINDERED);
+    let is_hindered = |test: &TestReport| test.reason.as_deref() == Some(HINDERED.rule);
     let mut injected = tests.iter().filter(|test| test.injections > 0).peekable();
     (injected.peek().is_some() && injected.all(|test| test.verdict == Verdict::NotExercised || is_hindered(test))).then(|| {
         "No test could be judged: each reads a table that was skipped, or cotenant got in its way. The report says why.".into()

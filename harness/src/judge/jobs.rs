@@ -6,25 +6,33 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cotenant_scenarios::internal::test_names::parents;
+use cotenant_scenarios::heuristics::test_names::TestName;
 
-use super::examination::{EvidenceByTest, Examination};
-use super::rounds::InRound;
-use super::verdict::{Excuse, TestEvidence};
+use super::confirm::{Confirms, Round};
+use super::history::{Entry, Histories, History, judge_anew};
+use super::verdict::{CUT_SHORT, is_erratic};
 use crate::report::Verdict;
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
 use crate::trial::{Plan, Trial, TrialRunner};
 
-/// Makes the examination in as many jobs as the user and the suite allow.
-pub async fn examine(
-    lab: &mut Lab<'_>,
-    examination: &Examination<'_>,
-    tests: &[String],
-    selects: bool,
-) -> Result<EvidenceByTest, Failure> {
-    let Examination { rehearsal, .. } = examination;
+/// A method in one round.
+pub trait Examines: Confirms {
+    /// Makes a plan into a trial of this round.
+    fn plan(&self, trial: Plan) -> Plan {
+        trial
+    }
+
+    /// Makes all the runs of the round.
+    async fn examine(&self, trial_runner: &mut impl TrialRunner, round: Round<'_>) -> Result<Histories<Self>, Failure> {
+        Self::investigate(trial_runner, round).await
+    }
+}
+
+/// Makes the round in as many jobs as the user and the suite allow.
+pub async fn examine<M: Examines>(lab: &mut Lab<'_>, method: &M, round: Round<'_>) -> Result<Histories<M>, Failure> {
+    let Round { rehearsal, tests, .. } = round;
     let (followed, others): (Vec<_>, Vec<_>) = tests.iter().cloned().partition(|it| rehearsal.followed.contains(it));
     let mut jobs = lab.jobs().await?;
     if jobs > 1 && others.iter().any(|test| !rehearsal.results[test].is_container) {
@@ -33,24 +41,27 @@ pub async fn examine(
     }
     let parts = split(&followed, rehearsal, jobs);
     if parts.len() > 1
-        && let Some(evidence_by_test) = examine_parts(lab, examination, &parts).await?
+        && let Some(histories) = examine_parts(lab, method, round, &parts).await?
     {
-        return settle(lab, examination, evidence_by_test).await;
+        return settle(lab, method, round, histories).await;
     }
-    examination.of(lab, tests, selects).await
+    method.examine(lab, round).await
 }
 
 /// `None` if a job went wrong as a whole.
-async fn examine_parts(
+async fn examine_parts<M: Examines>(
     lab: &mut Lab<'_>,
-    examination: &Examination<'_>,
+    method: &M,
+    round: Round<'_>,
     parts: &[Vec<String>],
-) -> Result<Option<EvidenceByTest>, Failure> {
-    let work = async |job: &mut Lab<'_>, part: &Vec<String>| examination.of(&mut InJob(job), part, true).await;
-    let mut evidence_by_test = EvidenceByTest::new();
+) -> Result<Option<Histories<M>>, Failure> {
+    let work = async |job: &mut Lab<'_>, part: &Vec<String>| {
+        method.examine(&mut InJob(job), Round { tests: part, selects: true, ..round }).await
+    };
+    let mut histories = Histories::new();
     for result in lab.side_by_side(parts, work).await? {
         match Failure::unless_cut_short(result) {
-            Ok(evidence) => evidence_by_test.extend(evidence.unwrap_or_default()),
+            Ok(of_job) => histories.extend(of_job.unwrap_or_default()),
             Err(Failure::Blocked(why)) => {
                 lab.give_up_jobs(&format!("in a job, {why}"));
                 return Ok(None);
@@ -58,51 +69,56 @@ async fn examine_parts(
             Err(failure) => return Err(failure),
         }
     }
-    Ok(Some(evidence_by_test))
+    Ok(Some(histories))
 }
 
 /// Makes sure, with nothing else running, of every failure in the jobs.
-async fn settle(
+async fn settle<M: Examines>(
     lab: &mut Lab<'_>,
-    examination: &Examination<'_>,
-    mut evidence_by_test: EvidenceByTest,
-) -> Result<EvidenceByTest, Failure> {
+    method: &M,
+    round: Round<'_>,
+    mut histories: Histories<M>,
+) -> Result<Histories<M>, Failure> {
     // A job gives its catches more trials only for the randomness that it has seen itself.
-    let shows_randomness = evidence_by_test.values().any(|it| it.is_erratic() || it.has_erratic_controls);
-    let is_catch = |it: &TestEvidence| it.verdict(false) == Verdict::Caught && it.is_confirmed_alone;
-    let is_doubtful = |(test, it): &(&String, &TestEvidence)| {
-        it.failures > 0 || (it.trials == 0 && !examination.rehearsal.results[*test].is_container)
+    let shows_randomness = histories.values().any(|it| is_erratic(it) || it.has_erratic_controls());
+    let is_catch = |it: &History<M>| M::ruling(it, false).verdict == Verdict::Caught && it.is_confirmed_alone();
+    let is_doubtful = |(test, it): &(&String, &History<M>)| {
+        it.failures() > 0 || (it.trials() == 0 && !round.rehearsal.results[*test].is_container)
     };
-    let doubtful = evidence_by_test.iter().filter(is_doubtful).map(|(test, _)| test.clone());
+    let doubtful = histories.iter().filter(is_doubtful).map(|(test, _)| test.clone());
     let (mut caught, mut disputed): (Vec<_>, Vec<_>) =
-        doubtful.partition(|test| !shows_randomness && is_catch(&evidence_by_test[test]));
+        doubtful.partition(|test| !shows_randomness && is_catch(&histories[test]));
 
     if !caught.is_empty() {
-        let plan = Plan::new("one-job", examination.scenarios).only(&caught);
-        let trial = Failure::unless_cut_short(InRound(lab, examination.round).run(plan).await)?;
+        let plan = Plan::new("one-job", round.scenarios).only(&caught);
+        let trial = Failure::unless_cut_short(lab.run(method.plan(plan)).await)?;
         let has_failed = |test: &String| trial.as_ref().is_some_and(|it| it.outcome(test) == Some(Outcome::Failed));
         disputed.extend(caught.extract_if(.., |test| !has_failed(test)));
     }
     if disputed.is_empty() {
-        return Ok(evidence_by_test);
+        return Ok(histories);
     }
-    let Some(anew) = Failure::unless_cut_short(examination.of(lab, &disputed, true).await)? else {
+    let Some(anew) =
+        Failure::unless_cut_short(method.examine(lab, Round { tests: &disputed, selects: true, ..round }).await)?
+    else {
         for test in disputed {
-            evidence_by_test.entry(test).and_modify(|it| it.excuse = Some(Excuse::CutShort));
+            histories.entry(test).and_modify(|it| it.add(Entry::Excused(CUT_SHORT)));
         }
-        return Ok(evidence_by_test);
+        return Ok(histories);
     };
-    if let Some((test, _)) = anew.iter().find(|(_, it)| it.trials > 0 && it.failures == 0) {
+    if let Some((test, _)) = anew.iter().find(|(_, it)| it.trials() > 0 && it.failures() == 0) {
         lab.give_up_jobs(&format!("{test} passes by itself, and did not beside another job"));
     }
-    evidence_by_test.extend(anew);
-    Ok(evidence_by_test)
+    judge_anew(&mut histories, anew);
+    Ok(histories)
 }
 
 /// At most `jobs` parts of about the same duration. Each has tests that ran one after another, with their subtests.
 fn split(tests: &[String], rehearsal: &Trial, jobs: usize) -> Vec<Vec<String>> {
     let mut by_parent: BTreeMap<&str, Vec<&String>> = BTreeMap::new();
-    tests.iter().for_each(|test| by_parent.entry(parents(test).next().unwrap_or(test)).or_default().push(test));
+    tests
+        .iter()
+        .for_each(|test| by_parent.entry(TestName(test).parents().next().unwrap_or(test)).or_default().push(test));
     let mut groups: Vec<_> = by_parent.into_values().collect();
     groups.sort_by_key(|group| rehearsal.results[group[0]].position);
     let duration = |group: &Vec<&String>| -> Duration {

@@ -1,30 +1,31 @@
 //! From runs to verdicts: which runs it takes to judge a test, and what they prove.
+//!
+//! `confirm` makes the runs and adds what they show to each test's `history`, and `verdict` reads that. What differs among
+//! the three methods is in `tenancy`, `timing` and `races`.
 
-mod application;
 pub mod check;
 mod claims;
 mod confirm;
 mod coverage;
 pub mod diagnose;
-mod examination;
 mod findings;
 mod grouping;
-mod growth;
+mod history;
 mod inconclusive;
 mod jobs;
+mod moments;
 mod no_traffic;
 pub mod on_demand;
 mod pass;
+mod races;
 mod rehearsal_warnings;
 pub mod result;
-mod rounds;
 mod selection;
 #[cfg(test)]
 mod simulated;
 pub mod single_pass;
 pub mod sleeps;
-mod timeline;
-mod tolerance;
-mod topic_pattern;
+mod tenancy;
+mod timing;
 mod verdict;
 mod weight;

@@ -1,8 +1,9 @@
 //! What `cotenant run` does with faults on demand: one run with those faults, and no others.
 
-use cotenant_scenarios::internal::{Experiment, Fault, FaultKind, Faults, ResourceKind};
+use cotenant_scenarios::{Fault, FaultKind, Faults, ResourceKind};
 
 use super::result::CommandResult;
+use super::tenancy::Tenancy;
 use super::{coverage, inconclusive, single_pass};
 use crate::report::Overall;
 use crate::support::error::Failure;
@@ -23,14 +24,14 @@ pub async fn judge(lab: &mut Lab<'_>, faults: &Faults) -> Result<CommandResult, 
     let plan = Plan {
         live: true,
         is_plain: !is_rehearsed && !adds_data,
-        experiment: Experiment::OnDemand(faults.clone()),
+        faults: Some(faults.clone()),
         ..Plan::new("run", &lab.context.settings.scenarios)
     };
     let trial = lab.run(plan).await?;
 
     let totals = &mut lab.context.totals;
     totals.spared.retain(|resource, _| faults.0.iter().any(|fault| fault.adds_data() && fault.covers(resource)));
-    let (mut tests, _) = single_pass::unconfirmed_verdicts(&trial, None, &lab.rehearsal);
+    let (mut tests, _) = single_pass::unconfirmed_verdicts::<Tenancy>(&trial, None, &lab.rehearsal);
     coverage::describe(&mut tests, &trial, &lab.context.totals);
     let has_missed_copies =
         is_on_unrehearsed_copies && (!trial.journal.hindered.is_empty() || lab.are_copies_bypassed().await?);

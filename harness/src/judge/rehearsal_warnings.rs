@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::internal::records::waited_for_silence;
-use cotenant_scenarios::internal::{FindingId, ResourceKind};
-use cotenant_scenarios::{Leak, Resource, Symptom};
+use cotenant_scenarios::heuristics::records::waited_for_silence;
+use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::{FindingId, Leak, Resource, ResourceKind, Symptom};
 
 use crate::report::{Finding, Moment, OtherUsers, TestReport};
 use crate::support::text::count;
+use crate::trial::Trial;
 use crate::trial::context::Context;
 use crate::trial::lab::name_of_command;
-use crate::trial::{Trial, is_within};
 
 const MOST_NAMED: usize = 3;
 
@@ -21,7 +21,6 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
     let command = name_of_command(settings, secrets);
     let mut ids = BTreeSet::new();
     let finding = |Symptom { kind, tests, resource, trigger }: &Symptom| {
-        let kind = &FindingId::from(*kind);
         let is_certain = tests.len() == 1 || (tests.is_empty() && rehearsal.followed.is_empty());
         let test = tests.first().unwrap_or(&command);
         let judged = judged.binary_search_by(|judged| judged.name.cmp(test)).ok().map(|at| &judged[at]);
@@ -31,7 +30,7 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
             && settings.scenarios.iter().any(|scenario| scenario.finds == FindingId::OWNS_TOPIC)
             && !totals.skips.keys().any(|skip| skip.resource == *resource);
         // A consumer in the background polls in silence while the test sleeps.
-        let sleeps = || rehearsal.journal.timeline.sleeps_of(test).any(|sleep| waited_for_silence(sleep.length()));
+        let sleeps = || rehearsal.timeline.sleeps_of(test).any(|sleep| waited_for_silence(sleep.length()));
         let is_settled = (*kind == FindingId::DRAIN && sleeps())
             || !is_certain
             || was_tried
@@ -56,7 +55,13 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
         }
         Some(finding)
     };
-    rehearsal.usage_report.tells.iter().filter_map(finding).filter(|finding| ids.insert(finding.id.clone())).collect()
+    rehearsal
+        .usage_report
+        .symptoms
+        .iter()
+        .filter_map(finding)
+        .filter(|finding| ids.insert(finding.id.clone()))
+        .collect()
 }
 
 /// A leak counts if every run is sure to repeat it, or if the second run did too.
@@ -98,7 +103,8 @@ pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
 pub fn other_users(rehearsal: &Trial, test: &str, resource: &Resource) -> OtherUsers {
     let users = rehearsal.usage_report.visits.get(resource).into_iter().flat_map(|visits| visits.0.keys());
     let others = users.filter(|user| user.tests.len() == 1).flat_map(|user| user.tests.iter());
-    let others: BTreeSet<_> = others.filter(|other| !is_within(test, other) && !is_within(other, test)).collect();
+    let others: BTreeSet<_> =
+        others.filter(|other| !TestName(test).is_within(other) && !TestName(other).is_within(test)).collect();
     OtherUsers {
         other_tests: rehearsal.followed.contains(test).then_some(others.len()),
         such_as: others.into_iter().take(MOST_NAMED).cloned().collect(),

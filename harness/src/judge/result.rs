@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::grouping;
-use super::verdict::TestEvidence;
+use super::history::{History, Records, Ruling};
 use crate::address::{KafkaAddress, PostgresAddress};
 use crate::report::{
     Assertions, ClaimReport, Diagnosis, Finding, Injected, Invocation, NotRun, Overall, Report, SCHEMA, Skipped,
@@ -49,47 +49,48 @@ impl CommandResult {
 }
 
 impl TestReport {
-    pub fn new(name: &str, verdict: Verdict, evidence: &TestEvidence, baseline: &TestResult) -> Self {
-        let message = evidence.failure.as_ref().unwrap_or(baseline).message.clone();
+    /// For a test that has had no trial yet.
+    pub fn new(name: &str, verdict: Verdict, baseline: &TestResult) -> Self {
         Self {
             name: name.into(),
             verdict,
-            injections: evidence.injections,
-            injections_are_own: evidence.injections_are_own || evidence.injections == 0,
-            trials: evidence.trials,
-            failures: evidence.failures,
+            injections: 0,
+            injections_are_own: true,
+            trials: 0,
+            failures: 0,
             was_skipped: baseline.outcome == crate::runner::Outcome::Skipped,
-            message,
+            message: baseline.message.clone(),
             reason: None,
             reached: None,
             used: vec![],
-            injected: injected(evidence).collect(),
+            injected: vec![],
         }
     }
 
-    /// Adds the result of one more pass. The most severe verdict is kept.
-    pub fn add(&mut self, verdict: Verdict, rule: &str, evidence: &TestEvidence) {
+    /// Adds the result of one more round. The most severe verdict is kept.
+    pub fn add<M: Records>(&mut self, Ruling { verdict, rule }: Ruling, history: &History<M>) {
         let rank = |verdict| {
             [Verdict::NotExercised, Verdict::Survived, Verdict::Unstable, Verdict::Caught]
                 .iter()
                 .position(|known| *known == verdict)
         };
-        self.injections += evidence.injections;
-        self.injected.extend(injected(evidence));
-        self.injections_are_own &= evidence.injections_are_own || evidence.injections == 0;
+        self.injections += history.injections();
+        for (resource, injection) in history.injected().iter().filter(|(_, injection)| injection.count > 0) {
+            self.injected.push(Injected {
+                scenario: injection.scenario,
+                resource: resource.clone(),
+                count: injection.count,
+            });
+        }
+        self.injections_are_own &= history.injections_are_own() || history.injections() == 0;
         if rank(verdict) >= rank(self.verdict) {
             self.verdict = verdict;
             self.reason = (verdict == Verdict::Unstable).then(|| rule.into());
-            self.trials = evidence.trials;
-            self.failures = evidence.failures;
-            self.message = evidence.failure.as_ref().and_then(|failure| failure.message.clone());
+            self.trials = history.trials();
+            self.failures = history.failures();
+            self.message = history.failure().and_then(|failure| failure.result.message.clone());
         }
     }
-}
-
-fn injected(evidence: &TestEvidence) -> impl Iterator<Item = Injected> {
-    let made = evidence.injected.iter().filter(|(_, injection)| injection.count > 0);
-    made.map(|(resource, it)| Injected { scenario: it.scenario, resource: resource.clone(), count: it.count })
 }
 
 impl Report {
@@ -165,7 +166,7 @@ impl Report {
             claims,
             changed: Vec::from_iter(BTreeSet::from_iter(totals.changed.iter().map(|(resource, _)| resource.clone()))),
             changes: totals.changed.iter().map(|(resource, how)| format!("{resource} {how}")).collect(),
-            foreign_rows: totals.receipt.clone(),
+            foreign_rows: totals.foreign_rows.clone(),
             foreign_records: totals.records.clone(),
             runs: totals.runs.clone(),
             latencies: totals.latencies(),

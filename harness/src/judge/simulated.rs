@@ -4,13 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::time::Duration;
 
-use cotenant_scenarios::internal::{Experiment, Injection, ScenarioId, ServerKind};
-use cotenant_scenarios::{Guess, Relevance, Resource, Tests};
+use cotenant_scenarios::postgres::Guess;
+use cotenant_scenarios::tenancy::Experiment;
+use cotenant_scenarios::timing::WaitBehaviour;
+use cotenant_scenarios::{Injection, Relevance, Resource, ScenarioId, ServerKind, Tests};
 use serde_json::{Value, json};
 
-use super::examination::Examination;
+use super::confirm::Round;
 use super::findings::short_hash;
-use super::rounds::Round;
+use super::history::History;
+use super::jobs::Examines;
+use super::tenancy::Tenancy;
+use super::timing::Timing;
 use crate::runner::{Outcome, TestResult};
 use crate::support::error::Failure;
 use crate::trial::{Plan, Trial, TrialRunner};
@@ -115,11 +120,11 @@ impl Suite {
 
     fn run_test(&self, name: &str, kind: Trait, plan: &Plan, trial: &mut Trial) -> TestResult {
         let tests: Tests = self.is_followed.then(|| name.to_string()).into_iter().collect();
-        let is_placebo = matches!(plan.experiment, Experiment::Placebo(_));
-        let is_faithful = matches!(plan.experiment, Experiment::Faithful { .. });
-        let has_few_rows = is_faithful || matches!(plan.experiment, Experiment::SameRows(_));
+        let is_placebo = matches!(plan.tenancy.experiment, Experiment::Placebo(_));
+        let is_faithful = matches!(plan.tenancy.experiment, Experiment::Faithful { .. });
+        let has_few_rows = is_faithful || matches!(plan.tenancy.experiment, Experiment::SameRows(_));
         let has_traffic = !matches!(kind, Trait::Silent | Trait::Bypasses | Trait::SharesAFixture);
-        let aim = plan.aims.as_ref().map_or(Some(&None), |aims| aims.get(name));
+        let aim = plan.tenancy.aims.as_ref().map_or(Some(&None), |aims| aims.get(name));
         let (mut tables, mut is_reordered) = (BTreeSet::new(), false);
         for scenario in plan.scenarios.iter().filter(|_| has_traffic && !is_placebo) {
             for table in ["a", "b"].map(Resource::table) {
@@ -137,7 +142,7 @@ impl Suite {
         if has_traffic {
             trial.reached.insert(name.into(), [ServerKind::Postgres].into());
         }
-        let log = &mut trial.journal.neighbour_log;
+        let log = &mut trial.tenancy.neighbour_log;
         log.has_real_rows |= is_faithful && matches!(kind, Trait::MindsMadeUpRows | Trait::QuotesAGuess);
         log.is_short |= is_faithful && kind == Trait::MindsManyRows;
         log.was_paced |= is_faithful && kind == Trait::MindsBacklog;
@@ -172,7 +177,7 @@ impl Suite {
         if kind == Trait::Hindered {
             trial.journal.hindered.insert(tests);
         } else if kind == Trait::QuotesAGuess && plan.scenarios.iter().any(|it| it.adds_data()) {
-            trial.journal.guessed(vec![Guess { value: MADE_UP.into(), table: "a".into(), column: "state".into() }]);
+            trial.tenancy.guessed(vec![Guess { value: MADE_UP.into(), table: "a".into(), column: "state".into() }]);
             let line = if is_faithful { draw(self.seed, "fails elsewhere", 2) } else { 0 };
             result.location = Some(format!("app.py:{line}"));
             result.message = Some(format!("'{MADE_UP}' is no state"));
@@ -195,7 +200,7 @@ fn held_track(test: &str, after: Duration) -> Value {
 }
 
 fn describe(plan: &Plan) -> String {
-    let experiment = match &plan.experiment {
+    let experiment = match &plan.tenancy.experiment {
         Experiment::Usual => "",
         Experiment::Placebo(_) => " placebo",
         Experiment::Faithful { quoted, .. } if quoted.is_empty() => " faithful",
@@ -206,7 +211,7 @@ fn describe(plan: &Plan) -> String {
     let mut line = format!("{} {:?}{experiment}", plan.label, plan.scenarios);
     plan.selection.iter().for_each(|tests| write!(line, " of {}", tests.join(",")).unwrap());
     plan.focus.iter().flatten().for_each(|resource| write!(line, " on {resource}").unwrap());
-    for (test, resource) in plan.aims.iter().flatten() {
+    for (test, resource) in plan.tenancy.aims.iter().flatten() {
         write!(line, " {test}→{}", resource.as_ref().map_or("all", Resource::name)).unwrap();
     }
     line
@@ -243,33 +248,37 @@ impl TrialRunner for Suite {
                 break;
             }
         }
-        trial.journal.timeline =
-            serde_json::from_value(json!({ "tests": tracks, "counts": {}, "moments": 0 })).unwrap();
+        trial.timeline = serde_json::from_value(json!({ "tests": tracks, "counts": {}, "moments": 0 })).unwrap();
         Ok(trial)
     }
 }
 
 /// For each test, its verdict, the rule that gave it, and the rest of what a report is made from.
-async fn judge(suite: &mut Suite, scenarios: &[ScenarioId], selects: bool) -> Vec<[String; 3]> {
+async fn judge<M: Examines>(
+    suite: &mut Suite,
+    method: M,
+    scenarios: &[ScenarioId],
+    waiting: fn(&History<M>) -> Option<WaitBehaviour>,
+) -> Vec<[String; 3]> {
     let rehearsal = suite.run(Plan::plain("rehearsal")).await.unwrap();
     let tests = Vec::from_iter(rehearsal.tests(Outcome::Passed).cloned());
-    let examination = Examination { round: Round::Usual, rehearsal: &rehearsal, scenarios };
-    let evidence = Failure::unless_cut_short(examination.of(suite, &tests, selects).await).unwrap().unwrap_or_default();
+    let round = Round { rehearsal: &rehearsal, scenarios, tests: &tests, selects: draw(suite.seed, "selects", 4) == 0 };
+    let histories = Failure::unless_cut_short(method.examine(suite, round).await).unwrap().unwrap_or_default();
     let mut judged = vec![];
-    for (test, it) in evidence {
-        let (verdict, rule) = it.verdict_and_rule(false);
-        let cause = it.cause.as_ref().filter(|_| it.passed_control);
+    for (test, it) in histories {
+        let ruling = M::ruling(&it, false);
+        let cause = it.cause().filter(|_| it.has_passed_control());
         let details = format!(
             "{test}: {} of {} failed, {} injected, alone: {}, cause: {:?}, waiting: {:?}, beside leftovers: {:?}",
-            it.failures,
-            it.trials,
-            it.injections,
-            it.is_confirmed_alone,
-            cause.map(|it| (it.resource.name(), it.injections.scenario, it.is_certain, it.is_own)),
-            it.reading().map(|it| it.conduct),
-            it.verdict(true),
+            it.failures(),
+            it.trials(),
+            it.injections(),
+            it.is_confirmed_alone(),
+            cause.map(|it| (it.resource.name(), it.injection.scenario, it.is_certain, it.is_own)),
+            waiting(&it),
+            M::ruling(&it, true).verdict,
         );
-        judged.push([format!("{verdict:?}"), rule.into(), details]);
+        judged.push([format!("{:?}", ruling.verdict), ruling.rule.into(), details]);
     }
     judged
 }
@@ -281,7 +290,11 @@ async fn plans_and_verdicts() {
         let names = PASSES[draw(seed, "pass", PASSES.len())];
         let scenarios = Vec::from_iter(names.iter().map(|name| ScenarioId::named(name).unwrap()));
         let mut suite = Suite::draw(seed);
-        let judged = judge(&mut suite, &scenarios, draw(seed, "selects", 4) == 0).await;
+        let judged = if scenarios[0].is_timing() {
+            judge(&mut suite, Timing::Usual, &scenarios, |it| Some(it.analysis()?.behaviour)).await
+        } else {
+            judge(&mut suite, Tenancy, &scenarios, |_| None).await
+        };
         let traits = Vec::from_iter(suite.tests.iter().map(|(_, kind)| kind));
         let lines = suite.plans.iter().cloned().chain(judged.iter().map(|it| it.join("; ")));
         let story = format!("seed {seed}: {traits:?}\n  {}\n", Vec::from_iter(lines).join("\n  "));

@@ -1,8 +1,11 @@
 //! What `cotenant run` does: one pass, with the command's own output.
 
+use super::history::{Cause, History};
+use super::jobs::Examines;
+use super::pass::Explains;
 use super::result::CommandResult;
-use super::rounds::Round;
-use super::verdict::{Cause, TestEvidence};
+use super::tenancy::Tenancy;
+use super::timing::Timing;
 use super::{check, coverage, inconclusive};
 use crate::report::{Finding, NO_INJECTION, Overall, Severity, TestReport, Verdict};
 use crate::support::error::Failure;
@@ -27,16 +30,19 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
             .warnings
             .insert(format!("`run` makes one pass. For `{left_out}`, use --scenario {left_out}, or `check`."));
     }
-    let experiment =
-        Round::all(&scenarios, &lab.rehearsal.schedule, lab.context.settings.delay.is_some())[0].experiment();
-    let trial = lab.run(Plan { live: true, is_plain: is_quiet, experiment, ..Plan::new("run", &scenarios) }).await?;
+    let round = Timing::rounds(&scenarios, &lab.rehearsal.schedule, lab.context.settings.delay.is_some())[0];
+    let trial = lab.run(round.plan(Plan { live: true, is_plain: is_quiet, ..Plan::new("run", &scenarios) })).await?;
     if is_quiet {
         lab.adopt(&trial)?;
     }
 
     // In a quiet run, whatever fails does so without a neighbour.
     let baseline = if is_quiet { Some(&trial) } else { rehearsal.as_ref() };
-    let (mut tests, findings) = unconfirmed_verdicts(&trial, baseline, &lab.rehearsal);
+    let (mut tests, findings) = if scenarios.iter().any(|scenario| scenario.is_timing()) {
+        unconfirmed_verdicts::<Timing>(&trial, baseline, &lab.rehearsal)
+    } else {
+        unconfirmed_verdicts::<Tenancy>(&trial, baseline, &lab.rehearsal)
+    };
     coverage::describe(&mut tests, baseline.unwrap_or(&trial), &lab.context.totals);
     let reason = inconclusive::about_run(lab, &trial)
         .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?))
@@ -51,33 +57,35 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
 }
 
 /// One trial cannot confirm a failure, so the test is `unstable`, and its finding is only a warning.
-pub fn unconfirmed_verdicts(
+pub fn unconfirmed_verdicts<M: Explains>(
     trial: &Trial,
     baseline: Option<&Trial>,
     rehearsed: &Rehearsal,
 ) -> (Vec<TestReport>, Vec<Finding>) {
     let (mut tests, mut findings) = (vec![], vec![]);
     for (name, result) in trial.results.iter().filter(|(_, result)| !result.is_container || result.has_failed()) {
-        let injected = trial.injected_into(name);
-        let mut evidence = TestEvidence::default();
-        evidence.count(trial, name, rehearsed.duration_of(name).unwrap_or(result.duration));
-        let was_failing =
-            baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed());
-        let verdict = if was_failing { Verdict::AlreadyFailing } else { evidence.verdict(false) };
-        let is_certain = injected.len() == 1;
-        let is_own = trial.is_sure_of(name);
-        if !was_failing && let Some(reading) = evidence.reading() {
-            findings.push(Finding { severity: Severity::Warning, ..Finding::timed(name, &evidence, reading) });
-        } else if verdict == Verdict::Unstable
-            && let Some((resource, injections)) = injected.into_iter().next()
-        {
-            findings.push(Finding {
-                severity: Severity::Warning,
-                ..Finding::caused_by(name, &evidence, &Cause { resource, injections, is_certain, is_own }, baseline)
+        let mut history = History::<M>::default();
+        history.add_trial(trial, name, rehearsed.duration_of(name).unwrap_or(result.duration));
+        let mut report = TestReport::new(name, Verdict::NotExercised, result);
+        report.add(M::ruling(&history, false), &history);
+        report.message.clone_from(&result.message);
+        if baseline.and_then(|baseline| baseline.results.get(name)).is_some_and(|result| result.has_failed()) {
+            tests.push(TestReport { verdict: Verdict::AlreadyFailing, reason: None, ..report });
+            continue;
+        }
+        let mut cause = None;
+        if report.verdict == Verdict::Unstable {
+            report.reason = Some("`run` makes one trial, and `check` confirms it".into());
+            cause = history.injected().first().cloned().map(|(resource, injection)| Cause {
+                resource,
+                injection,
+                is_certain: history.injected().len() == 1,
+                is_own: history.injections_are_own(),
             });
         }
-        let reason = (verdict == Verdict::Unstable).then(|| "`run` makes one trial, and `check` confirms it".into());
-        tests.push(TestReport { reason, ..TestReport::new(name, verdict, &evidence, result) });
+        let finding = M::unconfirmed_finding(name, &history, cause.as_ref(), baseline);
+        findings.extend(finding.map(|finding| Finding { severity: Severity::Warning, ..finding }));
+        tests.push(report);
     }
     (tests, findings)
 }

@@ -1,6 +1,6 @@
 //! How much each finding counts: whether it can happen today, and whether it fails the check.
 
-use cotenant_scenarios::internal::FindingId;
+use cotenant_scenarios::FindingId;
 
 use super::rehearsal_warnings::other_users;
 use crate::report::{Exposure, Finding, Severity};

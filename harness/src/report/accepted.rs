@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cotenant_scenarios::internal::{FindingId, ScenarioId};
+use cotenant_scenarios::{FindingId, ScenarioId};
 use serde::{Deserialize, Serialize};
 
 use super::{Acceptance, Finding, Overall, Report, TestReport, Verdict};

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use cotenant_scenarios::internal::without_rejected_value;
 use cotenant_scenarios::patterns::regex;
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::{Resource, TraceEventKind};
+use cotenant_scenarios::{Resource, TraceEventKind, without_rejected_value};
 use regex_lite::{Captures, Regex};
 
 use super::Report;

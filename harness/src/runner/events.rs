@@ -14,9 +14,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
-use cotenant_scenarios::internal::rivalry::Site;
-use cotenant_scenarios::internal::{Activity, SleepEvent};
-use cotenant_scenarios::{Progress, Span, TestTracker, Tests};
+use cotenant_scenarios::{Activity, Progress, Site, SleepEvent, Span, TestTracker, Tests};
 use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 

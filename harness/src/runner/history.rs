@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use cotenant_scenarios::internal::SleepEvent;
-use cotenant_scenarios::internal::rivalry::Site;
-use cotenant_scenarios::{Progress, Span};
+use cotenant_scenarios::{Progress, Site, SleepEvent, Span};
 
 use super::message::Message;
 use super::names::KnownNames;

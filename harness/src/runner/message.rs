@@ -6,9 +6,8 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
 #[cfg(doc)]
-use cotenant_scenarios::internal::SleepEvent;
-use cotenant_scenarios::internal::SleepSite;
-use cotenant_scenarios::internal::rivalry::Site;
+use cotenant_scenarios::SleepEvent;
+use cotenant_scenarios::{Site, SleepSite};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 

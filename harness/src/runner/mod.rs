@@ -75,7 +75,7 @@ pub struct HookOptions<'a> {
     /// The stacks of the sleeps to cut short, and the length to cut them to.
     pub shortened: Option<&'a (Vec<String>, Duration)>,
     pub one_at_a_time: bool,
-    /// `None` unless some run of the command may have to.
+    /// Whether the hook is to tell where each statement comes from. `None` if no run of this command will ask for that.
     pub tells_sites: Option<bool>,
 }
 

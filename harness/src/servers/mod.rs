@@ -17,10 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_proxy::kafka::Tap as _;
-use cotenant_scenarios::internal::ActivePass;
-use cotenant_scenarios::internal::RoutingTap;
-use cotenant_scenarios::postgres::Ledger;
-use cotenant_scenarios::{self as scenarios, RowCleanup, UsageReport};
+use cotenant_scenarios::postgres::{Ledger, RoutingTap};
+use cotenant_scenarios::{self as scenarios, ActiveRun, RowCleanup, UsageReport};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -67,10 +65,10 @@ pub struct Models {
 
 /// The servers during one pass.
 pub struct LocalPass<'a> {
-    pass: Arc<ActivePass>,
+    pass: Arc<ActiveRun>,
     is_standing: bool,
-    postgres: Vec<(&'a Postgres, scenarios::internal::PostgresPass)>,
-    kafka: Vec<(&'a Kafka, scenarios::internal::KafkaPass)>,
+    postgres: Vec<(&'a Postgres, scenarios::PostgresStage)>,
+    kafka: Vec<(&'a Kafka, scenarios::KafkaStage)>,
     started: Option<StartedPass>,
 }
 
@@ -226,7 +224,7 @@ impl Servers {
         postgres.chain(self.kafka.iter().map(|cluster| Some(cluster.id.clone()).filter(|id| id != EPHEMERAL))).collect()
     }
 
-    pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<LocalPass<'_>, Failure> {
+    pub async fn begin(&self, pass: &Arc<ActiveRun>, rehearsed: &Models) -> Result<LocalPass<'_>, Failure> {
         let absence = self.absence.iter().map(|why| format!("A server that the environment names was left out: {why}"));
         pass.journal.lock().notes.extend(absence);
         let started = self.started.as_ref().map(|started| started.begin(pass, rehearsed)).transpose();
@@ -242,10 +240,8 @@ impl Servers {
         // The taps are attached only now, so that a failure above leaves no scenario running.
         local_pass.postgres.iter().for_each(|(server, server_pass)| server.proxy.attach(server_pass.tap()));
         for cluster in &self.kafka {
-            let server_pass = scenarios::internal::KafkaPass::start(
-                pass,
-                &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default(),
-            );
+            let server_pass =
+                scenarios::KafkaStage::start(pass, &rehearsed.kafka.get(&cluster.id).cloned().unwrap_or_default());
             cluster.proxy.attach(Arc::new(server_pass.clone()));
             local_pass.kafka.push((cluster, server_pass));
         }

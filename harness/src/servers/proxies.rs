@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cotenant_scenarios::UsageReport;
-use cotenant_scenarios::internal::ActivePass;
 use cotenant_scenarios::postgres::Ledger;
+use cotenant_scenarios::{ActiveRun, UsageReport};
 
 use super::attach::{Attachment, RemotePass};
 use super::capture::Capture;
@@ -168,7 +167,7 @@ impl Proxies {
         }
     }
 
-    pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<RunningPass<'_>, Failure> {
+    pub async fn begin(&self, pass: &Arc<ActiveRun>, rehearsed: &Models) -> Result<RunningPass<'_>, Failure> {
         match &self.host {
             Host::Own(servers) => servers.begin(pass, rehearsed).await.map(RunningPass::Own),
             Host::Attached(attachment) => attachment.begin(pass, rehearsed).await.map(RunningPass::Attached),

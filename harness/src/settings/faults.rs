@@ -2,8 +2,7 @@
 
 use clap::Args;
 use cotenant_proxy::kafka::error_code;
-use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::{Fault, FaultError, FaultKind, Faults, ResourceKind};
+use cotenant_scenarios::{Fault, FaultError, FaultKind, Faults, Resource, ResourceKind};
 
 use super::duration;
 use crate::support::error::Failure;

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cotenant_scenarios::internal::FindingId;
-use cotenant_scenarios::{Claim, TableRule, TopicRule};
+use cotenant_scenarios::{Claim, FindingId, TableRule, TopicRule};
 use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};

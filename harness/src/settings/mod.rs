@@ -15,8 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_scenarios::Rules;
-use cotenant_scenarios::internal::{FindingId, ScenarioId, ServerKind};
+use cotenant_scenarios::{FindingId, Rules, ScenarioId, ServerKind};
 
 use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, PostgresAddress};
 use crate::support::environment::Environment;
@@ -189,12 +188,13 @@ impl Settings {
         self.scenarios.iter().any(|scenario| scenario.is_timing())
     }
 
-    /// Whether what the scenario finds is only a warning. It is if the same options did not run it in the first release,
-    /// so that an upgrade turns no job red.
+    /// Whether what the scenario finds is only a warning. A scenario that joins the default or `all` starts as one, so
+    /// that an upgrade turns no job red.
     pub fn only_warns(&self, scenario: ScenarioId) -> bool {
         let is_named =
             self.named_scenarios.iter().flat_map(|list| list.split(',')).any(|it| it.trim() == scenario.name);
-        !self.is_strict && !is_named && !scenario.was_released_in(!self.named_scenarios.is_empty())
+        let fails = if self.named_scenarios.is_empty() { scenario.fails_by_default } else { scenario.fails_under_all };
+        !self.is_strict && !is_named && !fails
     }
 
     pub fn adds_rows(&self) -> bool {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use cotenant_proxy::Origin;
-use cotenant_scenarios::internal::Activity;
+use cotenant_scenarios::Activity;
 
 /// The first of `pids` that holds the connection, itself or through a descendant.
 pub fn among(origin: Origin, pids: &[i32]) -> Option<i32> {

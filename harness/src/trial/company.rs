@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::internal::FindingId;
-use cotenant_scenarios::{Resource, Span};
+use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::{FindingId, Resource, Span};
 
-use super::{Trial, is_within};
+use super::Trial;
 
 pub struct Company<'a> {
     rehearsal: &'a Trial,
@@ -14,7 +14,7 @@ pub struct Company<'a> {
 }
 
 fn are_related(test: &str, other: &str) -> bool {
-    is_within(test, other) || is_within(other, test)
+    TestName(test).is_within(other) || TestName(other).is_within(test)
 }
 
 impl<'a> Company<'a> {

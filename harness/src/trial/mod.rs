@@ -13,34 +13,39 @@ pub mod totals;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cotenant_scenarios::internal::{Aims, Experiment, FindingId, Injection, ScenarioId, ServerKind};
-use cotenant_scenarios::timing::Gate;
-use cotenant_scenarios::{Journal, Relevance, Resource, Span, Symptom, Tests, UsageReport};
+use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::races::{RaceRecord, RaceRequest};
+use cotenant_scenarios::tenancy::{Experiment, TenancyRecord, TenancyRequest};
+use cotenant_scenarios::timing::{Gate, Timeline, TimingRequest};
+use cotenant_scenarios::{
+    Faults, FindingId, Injection, Journal, Relevance, Resource, ScenarioId, ServerKind, Span, Symptom, Tests,
+    UsageReport,
+};
 
 use crate::runner::{Fixture, Outcome, Results};
 use crate::servers::Models;
 use crate::support::error::Failure;
 use crate::support::host_sampler::Sample;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub label: String,
     /// Empty for a quiet run.
     pub scenarios: Vec<ScenarioId>,
-    pub experiment: Experiment,
+    pub tenancy: TenancyRequest,
+    /// The lab adds the schedule.
+    pub timing: TimingRequest,
+    pub races: RaceRequest,
+    /// If given, the scenarios bring about these faults, and nothing else.
+    pub faults: Option<Faults>,
+    /// If given, the run extends the rehearsal, and replaces what that knows of these tests.
+    pub forgotten: Option<Vec<String>>,
     /// If given, the only tests to run.
     pub selection: Option<Vec<String>>,
     /// Tests not to run. A hook may run them anyway.
     pub exclusion: Vec<String>,
-    /// If given, the only tests to inject into.
-    pub aims: Option<Aims>,
     /// If given, the only resources to inject into.
     pub focus: Option<BTreeSet<Resource>>,
-    /// If given, the only statement to put rows ahead of.
-    pub only_statement: Option<String>,
-    /// If given, the only thing to hold, and for how long.
-    pub only_gate: Option<Gate>,
-    pub delay: Option<Duration>,
     /// The run is on the real databases, as one without cotenant would be. Only a command's first runs can be.
     pub is_plain: bool,
     /// Tests that would run side by side in one process take turns.
@@ -79,6 +84,9 @@ pub struct Trial {
     pub span_of_command: Option<Span>,
     pub samples: Vec<Sample>,
     pub journal: Journal,
+    pub tenancy: TenancyRecord,
+    pub timeline: Timeline,
+    pub races: RaceRecord,
     /// Unless the run was quiet, only the leaks in it are meaningful.
     pub usage_report: UsageReport,
     pub models: Models,
@@ -102,6 +110,14 @@ impl Plan {
 
     pub fn only(self, tests: &[String]) -> Self {
         Self { selection: Some(tests.into()), ..self }
+    }
+
+    pub fn with(self, experiment: Experiment) -> Self {
+        Self { tenancy: TenancyRequest { experiment, ..self.tenancy }, ..self }
+    }
+
+    pub fn holding_only(self, gate: Gate) -> Self {
+        Self { timing: TimingRequest { only_gate: Some(gate), ..self.timing }, ..self }
     }
 
     pub fn focused_on(self, resource: &Resource) -> Self {
@@ -130,7 +146,7 @@ impl Trial {
 
     /// Whether an event that happened while `tests` ran may have been part of `test`.
     pub fn concerns(&self, test: &str, tests: &[String]) -> bool {
-        !self.followed.contains(test) || tests.iter().any(|other| is_within(test, other))
+        !self.followed.contains(test) || tests.iter().any(|other| TestName(test).is_within(other))
     }
 
     /// Where its runner does not tell, those that the whole suite reached.
@@ -138,15 +154,14 @@ impl Trial {
         if !self.followed.contains(test) {
             return self.journal.reached.keys().copied().collect();
         }
-        let parents = test.match_indices('/').map(|(at, _)| &test[..at]);
-        parents.chain([test]).filter_map(|name| self.reached.get(name)).flatten().copied().collect()
+        TestName(test).with_parents().filter_map(|name| self.reached.get(name)).flatten().copied().collect()
     }
 
     /// The statements of `test` that were sent only by fixtures, each with its fixture.
     pub fn statements_of_fixtures(&self, test: &str) -> Vec<(Fixture, String)> {
         let Some(fixtures) = self.fixtures.get(test) else { return vec![] };
         let mut by_statement = BTreeMap::new();
-        for event in self.journal.trace.beats().filter(|event| *event.tests == [test]) {
+        for event in self.journal.trace.events().filter(|event| *event.tests == [test]) {
             let fixture = fixtures.iter().find(|(_, span)| (span.start..=span.end).contains(&event.start));
             let known = by_statement.entry(&*event.text).or_insert(fixture);
             *known = known.and(fixture);
@@ -185,11 +200,9 @@ impl Trial {
     /// Whether `test` waited for the topic to fall silent. `None` if its traffic is not known.
     pub fn drains(&self, test: &str, topic: &Resource) -> Option<bool> {
         let is_drain = |symptom: &Symptom| {
-            FindingId::from(symptom.kind) == FindingId::DRAIN
-                && symptom.resource == *topic
-                && self.concerns(test, &symptom.tests)
+            symptom.kind == FindingId::DRAIN && symptom.resource == *topic && self.concerns(test, &symptom.tests)
         };
-        self.followed.contains(test).then(|| self.usage_report.tells.iter().any(is_drain))
+        self.followed.contains(test).then(|| self.usage_report.symptoms.iter().any(is_drain))
     }
 
     /// When `test` ran, or else the whole command.
@@ -213,15 +226,10 @@ impl Trial {
         }
         let mut ranked: Vec<_> = merged.into_iter().map(|((resource, _), injection)| (resource, injection)).collect();
         // Foreign records on a topic also reach those that the application fills from it. The test reads the last.
-        let sources = |resource: &Resource| self.journal.fed_from.get(resource).map_or(0, BTreeSet::len);
+        let sources = |resource: &Resource| self.tenancy.fed_from.get(resource).map_or(0, BTreeSet::len);
         // Foreign rows give most reads something to reorder, so another order is the less likely cause.
         let is_noticeable = |it: &Injection| it.scenario.adds_data() && it.relevance > Relevance::Keyed;
         ranked.sort_by_key(|(resource, it)| std::cmp::Reverse((sources(resource), is_noticeable(it), it.rank())));
         ranked
     }
-}
-
-/// Whether `test` is `other`, or one of its subtests.
-pub fn is_within(test: &str, other: &str) -> bool {
-    test.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_scenarios::internal::test_names::parents;
-use cotenant_scenarios::internal::{Rehearsed, ScenarioId, timing};
+use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::heuristics::timing;
 use cotenant_scenarios::timing::Schedule;
-use cotenant_scenarios::{Resource, Rules, Span};
+use cotenant_scenarios::{Rehearsed, Resource, Rules, ScenarioId, Span};
 use serde::{Deserialize, Serialize};
 
 use super::Trial;
@@ -81,7 +81,7 @@ impl Rehearsal {
             tests,
             passed: trial.results.keys().filter(|test| trial.outcome(test) == Some(Outcome::Passed)).cloned().collect(),
             copyable: BTreeMap::new(),
-            schedule: Arc::new(Schedule::of(&trial.journal.timeline)),
+            schedule: Arc::new(Schedule::of(&trial.timeline)),
             models: trial.models.clone(),
             shared_today: Company::of(trial).shared_today(),
             is_timed_one_at_a_time: false,
@@ -121,7 +121,7 @@ impl Rehearsal {
     pub fn extend(&mut self, trial: &Trial, forgotten: &BTreeSet<String>) {
         let part = Self::of(trial, None);
         let is_outdated = |test: &str| forgotten.contains(test) || part.tests.contains_key(test);
-        self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.journal.timeline), is_outdated));
+        self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.timeline), is_outdated));
         self.order.retain(|test| !is_outdated(test));
         self.passed.retain(|test| !is_outdated(test));
         let added = part.tests.iter().filter(|(test, _)| !self.tests.contains_key(*test)).map(|(_, took)| *took).sum();
@@ -138,8 +138,9 @@ impl Rehearsal {
 
     /// The tests that have no subtests, and nothing to do with any of `wanted`.
     pub fn leaves_apart_from(&self, wanted: &BTreeSet<String>) -> Vec<String> {
-        let with_subtests: BTreeSet<_> = self.order.iter().chain(wanted).flat_map(|test| parents(test)).collect();
-        let is_apart = |test: &&String| !parents(test).chain([test.as_str()]).any(|it| wanted.contains(it));
+        let with_subtests: BTreeSet<_> =
+            self.order.iter().chain(wanted).flat_map(|test| TestName(test).parents()).collect();
+        let is_apart = |test: &&String| !TestName(test).with_parents().any(|it| wanted.contains(it));
         self.order.iter().filter(is_apart).filter(|test| !with_subtests.contains(test.as_str())).cloned().collect()
     }
 
@@ -167,7 +168,7 @@ impl Rehearsal {
     /// Adds the schedule of a quiet run in which the tests took turns.
     pub fn add_turns(&mut self, trial: &Trial) {
         let has_passed = |test: &str| trial.outcome(test) == Some(Outcome::Passed);
-        self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.journal.timeline), has_passed));
+        self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.timeline), has_passed));
         self.duration = self.duration.max(Some(trial.duration));
         (self.is_timed_one_at_a_time, self.has_had_turns) = (true, true);
     }
@@ -203,7 +204,7 @@ impl Rehearsal {
 
     /// Whether a pass of the scenario would have something to inject.
     pub fn has_work_for(&self, scenario: ScenarioId, rules: &Rules) -> bool {
-        scenario.has_work(&self.rehearsed(rules))
+        scenario.has_work(&self.rehearsed(rules), &self.schedule)
     }
 
     /// The tests in which the scenario may find a race of the application's.
@@ -215,7 +216,6 @@ impl Rehearsal {
         Rehearsed {
             postgres: self.models.postgres.values().map(Arc::as_ref).collect(),
             kafka: self.models.kafka.values().map(Arc::as_ref).collect(),
-            schedule: &self.schedule,
             rules,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cotenant_scenarios::internal::ActivePass;
+use cotenant_scenarios::ActiveRun;
 use nix::sys::signal::Signal;
 
 use super::Plan;
@@ -25,7 +25,7 @@ const HEARTBEAT: Duration = Duration::from_secs(60);
 pub struct Supervisor<'a> {
     pub plan: &'a Plan,
     pub events: &'a TestEvents,
-    pub pass: &'a ActivePass,
+    pub pass: &'a ActiveRun,
     pub rehearsal: &'a Rehearsal,
     /// The user's `--timeout`, which replaces the timeouts that come from the rehearsal.
     pub timeout: Option<Duration>,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cotenant_scenarios::{Journal, Latencies, Leak, Records, Resource, RowCleanup, Skip, TraceEventKind};
+use cotenant_scenarios::{Latencies, Leak, Records, Resource, RowCleanup, RunLog, Skip, TraceEventKind};
 
 use crate::report::{Latency, RunRecord, ServerReport, Time};
 use crate::support::error::Failure;
@@ -16,11 +16,11 @@ pub struct RunTotals {
     runs_started: Arc<AtomicUsize>,
     pub spared: BTreeMap<Resource, String>,
     pub skips: BTreeMap<Skip, u64>,
-    /// See [`Journal::unserved`].
+    /// By test, the tables that were skipped ahead of a read.
     pub unserved: BTreeMap<String, BTreeSet<Resource>>,
     pub warnings: BTreeSet<String>,
-    pub receipt: RowCleanup,
-    /// The lines of `receipt.left_behind` that no later clean-up will report again.
+    pub foreign_rows: RowCleanup,
+    /// The lines of `foreign_rows.left_behind` that no later clean-up will report again.
     left_for_good: Vec<String>,
     pub records: Records,
     /// What is not as the plain run left it, and how.
@@ -59,8 +59,8 @@ impl RunTotals {
         self.with_foreign_data.extend(job.with_foreign_data);
         self.add_remarks(job.spared, job.skips, job.warnings);
         // No later clean-up knows of a job's rows.
-        self.left_for_good.extend(job.receipt.left_behind.iter().cloned());
-        self.receipt.merge(job.receipt);
+        self.left_for_good.extend(job.foreign_rows.left_behind.iter().cloned());
+        self.foreign_rows.merge(job.foreign_rows);
         self.has_left_data |= job.has_left_data;
         if let Some(leaks) = job.later_leaks {
             self.later_leaks.get_or_insert_default().extend(leaks);
@@ -104,9 +104,9 @@ impl RunTotals {
         .collect()
     }
 
-    pub fn add(&mut self, journal: &Journal, had_neighbour: bool, run: RunRecord) {
+    pub fn add(&mut self, RunLog { journal, tenancy, .. }: &RunLog, had_neighbour: bool, run: RunRecord) {
         self.runs.push(run);
-        self.add_unserved(&journal.unserved);
+        self.add_unserved(&tenancy.unserved);
         let adding_data = journal.injected.iter().filter(|(_, injections)| injections.scenario.adds_data());
         self.with_foreign_data.extend(adding_data.map(|((_, resource, _), _)| resource.clone()));
         self.latencies[usize::from(had_neighbour)].merge(&journal.trace.latencies);
@@ -116,14 +116,14 @@ impl RunTotals {
         self.changed.extend(journal.changed_topics.iter().map(|topic| (topic.clone(), kept.into())));
         if had_neighbour {
             // Each sweep tries again what the last one left.
-            self.receipt.left_behind.clone_from(&self.left_for_good);
-            self.receipt.merge(journal.receipt.clone());
+            self.foreign_rows.left_behind.clone_from(&self.left_for_good);
+            self.foreign_rows.merge(journal.foreign_rows.clone());
             self.left_for_good.extend(journal.left_for_good.iter().cloned());
             let mut seen = BTreeSet::new();
-            self.receipt.left_behind.retain(|line| seen.insert(line.clone()));
+            self.foreign_rows.left_behind.retain(|line| seen.insert(line.clone()));
         }
-        self.has_left_data |= journal.may_have_copied_rows
-            || !self.receipt.left_behind.is_empty()
+        self.has_left_data |= tenancy.may_have_copied_rows
+            || !self.foreign_rows.left_behind.is_empty()
             || self.records.written + self.records.derived > 0;
     }
 }

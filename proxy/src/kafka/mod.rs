@@ -32,25 +32,17 @@ use crate::tls::Connector;
 use relay::addresses::{BrokerListener, Brokers, ListenerKind};
 
 pub use client::Connection;
+pub use client::groups::{Commit, Member};
+pub use client::layout::{Layout, TopicLayout};
 pub use client::login::Login;
+pub use footprint::{Appended, Creation, Footprint, GroupFootprint, StoredBatch, TopicFootprint};
 pub use log::Partition;
 pub use log::offsets::{Real, Virtual};
 pub use relay::addresses::Divert;
 pub use side_channel::SideChannel;
 pub use tap::{Action, Event, Idle, Name, Produced, Request, SessionTap, Tap};
 pub use wire::batch::Record;
-pub use wire::{WireError, error_code, varint};
-
-pub use crate::legacy::kafka::*;
-
-/// What only the harness needs. It promises nothing.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::kafka::client::groups::{Commit, Member};
-    pub use crate::kafka::client::layout::{Layout, TopicLayout};
-    pub use crate::kafka::footprint::{Appended, Creation, Footprint, GroupFootprint, StoredBatch, TopicFootprint};
-    pub use crate::kafka::wire::{error_name, is_retriable};
-}
+pub use wire::{WireError, error_code, error_name, is_retriable, varint};
 
 /// Stands in front of one cluster, with a listener for each broker, for as long as it lives.
 pub struct Proxy {
@@ -77,7 +69,6 @@ impl Proxy {
     }
 
     /// Serves a connection that was meant for `broker`, and was accepted elsewhere. The broker may go away at any time.
-    #[doc(hidden)]
     pub fn serve(&self, broker: &Endpoint, Incoming { socket, peer }: Incoming) {
         let broker_listener = Arc::new(BrokerListener {
             brokers: self.brokers.clone(),
@@ -94,13 +85,11 @@ impl Proxy {
     }
 
     /// From now on it notes what clients make, run after run.
-    #[doc(hidden)]
     pub fn begin_footprint(&self) {
         self.brokers.log.lock().footprint = Some(Default::default());
     }
 
-    #[doc(hidden)]
-    pub fn end_footprint(&self) -> Option<internal::Footprint> {
+    pub fn end_footprint(&self) -> Option<Footprint> {
         self.brokers.log.lock().footprint.take()
     }
 

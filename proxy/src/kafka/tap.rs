@@ -31,8 +31,8 @@ pub trait SessionTap: Send {
     }
 
     /// The client has sent a request that can be held.
-    fn decide(&mut self, request: Request<'_>) -> Action {
-        self.gate(request).map_or(Action::Forward, Action::Hold)
+    fn decide(&mut self, _request: Request<'_>) -> Action {
+        Action::Forward
     }
 
     /// The client has sent a produce. It cannot be held here, but in [`Self::before_produce`].
@@ -42,11 +42,6 @@ pub trait SessionTap: Send {
 
     /// A request is too old for its offsets to be translated, and the connection is about to be closed.
     fn refused_as_too_old(&mut self) {}
-
-    /// For a tap that only ever holds. It is called by [`Self::decide`], unless that is implemented.
-    fn gate(&mut self, _request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
-        None
-    }
 
     /// Whether a fetch must not show the records that it found yet. It is asked again shortly.
     fn withholds(&mut self, _partition: &Partition) -> bool {

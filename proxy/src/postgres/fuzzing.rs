@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::relay::{Shared, relay};
 use super::session::Session;
-use super::{Event, Hold, Row, SessionTap, Statement};
+use super::{Action, Event, Row, SessionTap, Statement};
 use crate::BoxFuture;
 use crate::fuzz_support::{block_on, pieces, socket_pair};
 use crate::net::Upstream;
@@ -16,9 +16,9 @@ use crate::socket::Endpoint;
 struct PassiveTap;
 
 impl SessionTap for PassiveTap {
-    fn gate(&mut self, statement: &Statement) -> Option<Hold> {
+    fn decide(&mut self, statement: &Statement) -> Action {
         statement.parameters();
-        None
+        Action::Forward
     }
 
     fn notification(&mut self, _: &str) -> Option<BoxFuture<'static, ()>> {

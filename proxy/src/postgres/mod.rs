@@ -36,8 +36,6 @@ pub use startup::connect;
 pub use statement::{Parameter, Source, Statement};
 pub use tap::{Action, Client, Event, Hold, Outcome, Route, SessionTap, Tap, Transaction};
 
-pub use crate::legacy::postgres::*;
-
 /// Listens on one address and relays to one server, for as long as it lives.
 pub struct Proxy {
     address: Endpoint,
@@ -61,7 +59,6 @@ impl Proxy {
     }
 
     /// Serves a connection that was accepted elsewhere.
-    #[doc(hidden)]
     pub fn serve(&self, Incoming { socket, peer }: Incoming) {
         self.listeners.admit(socket, peer, |accepted| relay::serve(accepted, self.shared.clone()));
     }

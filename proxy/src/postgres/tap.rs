@@ -24,14 +24,7 @@ pub trait Tap: Send + Sync {
 pub trait SessionTap: Send {
     /// The client is about to run `statement`: a simple query, or the Bind that fixes a prepared
     /// statement's snapshot.
-    fn decide(&mut self, statement: &Statement) -> Action {
-        self.gate(statement).into()
-    }
-
-    /// For a tap that only ever holds. It is called by [`Self::decide`], unless that is implemented.
-    fn gate(&mut self, _statement: &Statement) -> Option<Hold> {
-        None
-    }
+    fn decide(&mut self, statement: &Statement) -> Action;
 
     /// Like [`Self::decide`], for a statement that is too long to read or is not UTF-8. `sql` is the part that has
     /// arrived.

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::pass::{FindingId, ScenarioId};
+use crate::run::{FindingId, ScenarioId};
 
 /// Looks up a name in `all`. The error for an unknown one is worded like serde's for an unknown enum variant.
 fn by_name<'de, D: Deserializer<'de>, T: Copy>(deserializer: D, all: &[(&str, T)]) -> Result<T, D::Error> {

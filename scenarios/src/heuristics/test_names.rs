@@ -1,28 +1,44 @@
 //! What the name of a test says about it, whichever runner gave the name.
 
-/// The name without what tells the cases of one parametrised test apart.
-pub fn family(test: &str) -> &str {
-    // pytest puts the case in brackets.
-    let test = test.split_once('[').filter(|_| test.ends_with(']')).map_or(test, |(start, _)| start);
-    let (place, path) = test.rsplit_once("::").unwrap_or(("", test));
-    // Go has cases as subtests. testify's suites have whole tests there, which are named as tests are.
-    let is_go = path.starts_with("Test") && !place.ends_with("js") && !place.ends_with("ts");
-    let is_case = |part: &str| if is_go { !part.starts_with("Test") } else { part.parse::<u32>().is_ok() };
-    let cases = path.match_indices('/').find(|(at, _)| path[at + 1..].split('/').next().is_some_and(is_case));
-    cases.map_or(test, |(at, _)| &test[..test.len() - path.len() + at])
-}
+/// A subtest's name is its parent's, a `/` and its own. A `/` ahead of the first `::` is part of a path.
+#[derive(Clone, Copy)]
+pub struct TestName<'a>(pub &'a str);
 
-/// The names of the tests that this one is a subtest of.
-pub fn parents(test: &str) -> impl Iterator<Item = &str> {
-    let start = test.find("::").unwrap_or(0);
-    test.match_indices('/').filter(move |(at, _)| *at > start).map(|(at, _)| &test[..at])
+impl<'a> TestName<'a> {
+    /// The tests that it is a subtest of, the outermost first.
+    pub fn parents(self) -> impl Iterator<Item = &'a str> {
+        let start = self.0.find("::").unwrap_or(0);
+        self.0.match_indices('/').filter(move |(at, _)| *at > start).map(move |(at, _)| &self.0[..at])
+    }
+
+    pub fn with_parents(self) -> impl Iterator<Item = &'a str> {
+        self.parents().chain([self.0])
+    }
+
+    /// Whether it is `other`, or one of its subtests.
+    pub fn is_within(self, other: &str) -> bool {
+        self.0.starts_with(other) && self.with_parents().any(|name| name == other)
+    }
+
+    /// The name without what tells the cases of one parametrised test apart.
+    pub fn family(self) -> &'a str {
+        let test = self.0;
+        // pytest puts the case in brackets.
+        let test = test.split_once('[').filter(|_| test.ends_with(']')).map_or(test, |(start, _)| start);
+        let (place, path) = test.rsplit_once("::").unwrap_or(("", test));
+        // Go has cases as subtests. testify's suites have whole tests there, which are named as tests are.
+        let is_go = path.starts_with("Test") && !place.ends_with("js") && !place.ends_with("ts");
+        let is_case = |part: &str| if is_go { !part.starts_with("Test") } else { part.parse::<u32>().is_ok() };
+        let cases = path.match_indices('/').find(|(at, _)| path[at + 1..].split('/').next().is_some_and(is_case));
+        cases.map_or(test, |(at, _)| &test[..test.len() - path.len() + at])
+    }
 }
 
 /// Whether `name` holds the whole name of one of the tests, whatever the case and the punctuation.
 pub fn is_made_from(name: &str, tests: &[String]) -> bool {
     let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     let name = letters(name);
-    let mut own_names = tests.iter().filter_map(|test| family(test).rsplit([':', '/']).next()).map(letters);
+    let mut own_names = tests.iter().filter_map(|test| TestName(test).family().rsplit([':', '/']).next()).map(letters);
     // A shorter one could be there by chance.
     own_names.any(|own| own.len() >= 6 && name.contains(&own))
 }
@@ -56,8 +72,15 @@ mod tests {
             ("a.test.js::Test helpers/saves an order", "a.test.js::Test helpers/saves an order"),
             ("", ""),
         ] {
-            assert_eq!(family(test), expected);
+            assert_eq!(TestName(test).family(), expected);
         }
+    }
+
+    #[test]
+    fn a_folder_is_no_parent() {
+        let test = TestName("pkg/db::TestLock/pgx/v5");
+        assert_eq!(Vec::from_iter(test.parents()), ["pkg/db::TestLock", "pkg/db::TestLock/pgx"]);
+        assert!(test.is_within("pkg/db::TestLock") && !test.is_within("pkg") && !test.is_within("pkg/db::Test"));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use cotenant_proxy::kafka::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::pass::users::{Forgotten, Users};
+use crate::run::users::{Forgotten, Users};
 
 const MOST_VALUES: usize = 10_000;
 const LONGEST_DOCUMENT: usize = 16 << 10;

@@ -13,9 +13,9 @@ use super::constants::{Constants, Part};
 use super::restarts::Restarts;
 use crate::heuristics::names::looks_generated;
 use crate::heuristics::test_names::is_made_from;
-use crate::pass::tracker::names;
-use crate::pass::users::Forgotten;
-use crate::pass::{Rules, Tests};
+use crate::run::tracker::names;
+use crate::run::users::Forgotten;
+use crate::run::{Rules, Tests};
 
 const TEMPLATES_PER_TEST: usize = 4;
 const SAMPLED_PER_TEST: usize = 8;
@@ -101,7 +101,6 @@ impl Model {
 
     /// For the saved rehearsal that CI caches. It is built field by field, so that a new field does not compile until it
     /// is decided on here. Names, counts and hashes may stay.
-    #[doc(hidden)]
     pub fn without_values(&self) -> Self {
         Self {
             topics: self.topics.iter().map(|(name, topic)| (name.clone(), topic.without_values())).collect(),
@@ -113,7 +112,6 @@ impl Model {
     }
 
     /// If the topic is read and has no template, a test that would give it one.
-    #[doc(hidden)]
     pub fn test_with_missing_template(&self, topic: &str) -> Option<&String> {
         self.topics.get(topic).filter(|topic| topic.is_read && topic.templates.is_empty())?.earlier_producers.first()
     }
@@ -128,7 +126,6 @@ impl Model {
     }
 
     /// How many records one run adds to the topic.
-    #[doc(hidden)]
     pub fn records_per_run(&self, topic: &str) -> u64 {
         self.topics.get(topic).map_or(0, |topic| topic.produced)
     }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use cotenant_proxy::kafka::Request;
 use serde::{Deserialize, Serialize};
 
-use crate::pass::NO_TEST;
-use crate::pass::users::Forgotten;
+use crate::run::NO_TEST;
+use crate::run::users::Forgotten;
 
 /// By test. A commit is known by how many the test has made, since its group's name may be new in each run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -10,8 +10,8 @@ use cotenant_proxy::kafka::{Event, Partition, Produced};
 use super::Model;
 use crate::heuristics::names;
 use crate::heuristics::records::waited_for_silence;
-use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
-use crate::pass::{ActivePass, FindingKind, Resource, Tests};
+use crate::run::usage_report::{Accesses, Actor, Symptom, UsageReport};
+use crate::run::{FindingId, Resource, Run, Tests};
 
 #[derive(Default)]
 pub struct UsageLog {
@@ -79,7 +79,7 @@ impl UsageLog {
         }
     }
 
-    pub fn add_to_report(self, pass: &ActivePass, model: &Model, rehearsed: &Model, usage_report: &mut UsageReport) {
+    pub fn add_to_report(self, run: &Run, model: &Model, rehearsed: &Model, usage_report: &mut UsageReport) {
         let is_standing = |topic: &str| {
             !names::is_brokers_own_topic(topic) && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted)
         };
@@ -105,8 +105,8 @@ impl UsageLog {
         }
         for ((tests, topic), consumer) in self.consumers.into_iter().filter(|((_, topic), _)| is_standing(topic)) {
             let [test] = &*tests else { continue };
-            let waited = pass
-                .witness
+            let waited = run
+                .tracker
                 .progress(test)
                 .ended
                 .map_or(Duration::ZERO, |ended| ended.saturating_duration_since(consumer.last_record));
@@ -116,8 +116,8 @@ impl UsageLog {
                     "Its consumer kept asking for {} ms after the last record, and then the test ended.",
                     waited.as_millis()
                 );
-                usage_report.tells.push(Symptom {
-                    kind: FindingKind::Drain,
+                usage_report.symptoms.push(Symptom {
+                    kind: FindingId::DRAIN,
                     tests,
                     resource: Resource::topic(&topic),
                     trigger,

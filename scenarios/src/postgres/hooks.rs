@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cotenant_proxy::postgres::{Action, Client, Row};
+use cotenant_proxy::postgres::{Action, Client, Row, Transaction};
 
 use super::sql::{Analysis, Datum};
-use crate::pass::Tests;
+use crate::run::Tests;
 
 /// The Postgres side of a scenario. It is shared by all the connections of a pass.
 pub trait PostgresScenario: Send + Sync {
@@ -50,4 +50,36 @@ pub struct ObservedStatement {
     pub arguments: Vec<Datum>,
     /// `arguments` are its parameters, and were not lifted out of its text.
     pub are_parameters: bool,
+}
+
+/// What happens on one connection. Each [`Observer`] gets the same events, in the order in which they happened.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// The statement with this number has come from the client.
+    Asked(u64),
+    Answered(Answer<'a>),
+    /// The server is ready for the next statement.
+    Ready(Transaction),
+    /// A statement was forwarded unread.
+    Unread,
+    /// The client has said that it is leaving.
+    Goodbye,
+    Closed,
+}
+
+#[derive(Clone, Copy)]
+pub struct Answer<'a> {
+    pub observed: &'a ObservedStatement,
+    pub number: u64,
+    /// How many rows it returned or changed, or else the SQLSTATE of its error.
+    pub rows: Result<u64, &'a str>,
+    /// The client has asked for only some of the rows.
+    pub is_suspended: bool,
+    /// The data of a COPY FROM.
+    pub copied: &'a [u8],
+}
+
+/// Follows one connection, and changes nothing on it.
+pub trait Observer: Send {
+    fn event(&mut self, event: Event<'_>);
 }

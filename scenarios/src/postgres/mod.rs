@@ -1,10 +1,8 @@
-//! The neighbour on Postgres.
+//! What every method needs of Postgres.
 //!
 //! ```text
-//! statement ─▶ sql ─▶ observe ─▶ model           every pass records what it sees
-//!               └───▶ a scenario ─▶ neighbour    decides by the model whether to inject, and what
-//!                                      └─▶ rows ─▶ client ─▶ the database, and the ledger
-//!                                                  cleanup ◀──────────────────────┘
+//! statement ─▶ sql ─▶ guard ─▶ observe ─▶ model        every run records what it sees
+//! a scenario ─▶ rows ─▶ client ─▶ the database, and the ledger ─▶ cleanup
 //! ```
 
 pub(crate) mod cleanup;
@@ -12,16 +10,15 @@ pub(crate) mod client;
 pub(crate) mod guard;
 pub(crate) mod hooks;
 pub(crate) mod model;
-pub(crate) mod neighbour;
 pub(crate) mod observe;
 pub(crate) mod rows;
 pub(crate) mod sql;
 
 pub use client::ledger::{Entry, Ledger};
+pub use client::routing::{Routing, RoutingTap, Sightings, Touched};
 pub use client::server::{Cause, Connection, DbError, Server, literal, quote};
 pub use client::server_state::ServerState;
 pub(crate) use model::DatabaseModel;
 pub use model::Model;
+pub use rows::insert::Guess;
 pub use sql::without_values;
-
-pub use crate::legacy::postgres::*;

@@ -1,4 +1,4 @@
-//! One cluster over one pass: every request is shown to the model and to the scenarios.
+//! One cluster over one run: every request is shown to the model and to the scenarios.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -8,15 +8,15 @@ use cotenant_proxy::kafka::{Action, Event, Idle, Name, Partition, Produced, Requ
 use cotenant_proxy::{BoxFuture, Endpoint, Peer};
 use parking_lot::Mutex;
 
-use crate::catalog::{self, KafkaStart};
-use crate::kafka::timing::{HiddenTopics, TimingTap};
+use crate::catalog::ActiveRun;
 use crate::kafka::usage::UsageLog;
 use crate::kafka::{KafkaScenario, Model};
-use crate::pass::{ActivePass, Actor, ScenarioId, ServerKind, TraceEvent, TraceEventKind, UsageReport};
+use crate::run::{Actor, ScenarioId, ServerKind, TraceEvent, TraceEventKind, UsageReport};
+use crate::timing::kafka::{HiddenTopics, TimingTap};
 
 #[derive(Clone)]
-pub struct KafkaPass {
-    pass: Arc<ActivePass>,
+pub struct KafkaStage {
+    run: Arc<ActiveRun>,
     rehearsed: Arc<Model>,
     model: Arc<Mutex<Model>>,
     hidden_topics: Arc<HiddenTopics>,
@@ -26,29 +26,23 @@ pub struct KafkaPass {
     scenarios: Vec<Arc<dyn KafkaScenario>>,
 }
 
-impl KafkaPass {
-    pub fn start(pass: &Arc<ActivePass>, rehearsed: &Arc<Model>) -> Self {
-        Self::with(pass, rehearsed, |_| true)
+impl KafkaStage {
+    pub fn start(run: &Arc<ActiveRun>, rehearsed: &Arc<Model>) -> Self {
+        Self::with(run, rehearsed, |_| true)
     }
 
     /// For a broker that the suite has started. It may be a tunnel to a real one, so nothing is written to it.
-    pub fn start_without_writing(pass: &Arc<ActivePass>, rehearsed: &Arc<Model>) -> Self {
-        Self::with(pass, rehearsed, |it| !(it.creates_topics || (pass.writes_through() && it.may_write_through())))
+    pub fn start_without_writing(run: &Arc<ActiveRun>, rehearsed: &Arc<Model>) -> Self {
+        Self::with(run, rehearsed, |it| !(it.creates_topics || (run.writes_through() && it.may_write_through())))
     }
 
-    fn with(pass: &Arc<ActivePass>, rehearsed: &Arc<Model>, is_allowed: impl Fn(ScenarioId) -> bool) -> Self {
+    fn with(run: &Arc<ActiveRun>, rehearsed: &Arc<Model>, is_allowed: impl Fn(ScenarioId) -> bool) -> Self {
         let created_topics = Arc::<Mutex<BTreeSet<_>>>::default();
-        let start =
-            || KafkaStart { pass: pass.clone(), rehearsed: rehearsed.clone(), created_topics: created_topics.clone() };
-        // A scenario that only changes the order or the names has no placebo but doing nothing.
-        let has_placebo = |scenario: ScenarioId| scenario.adds_records.is_some() || scenario.fails_requests;
-        let specs = catalog::enabled_in(pass)
-            .filter(|spec| is_allowed(spec.id) && (!pass.is_placebo() || has_placebo(spec.id)));
-        let scenarios = specs.filter_map(|spec| Some(spec.on_kafka?(start()))).collect();
+        let scenarios = run.scenarios_on_kafka(rehearsed, &created_topics, is_allowed);
         Self {
-            pass: pass.clone(),
+            run: run.clone(),
             rehearsed: rehearsed.clone(),
-            model: Arc::new(Mutex::new(pass.extends().map(|tests| rehearsed.without(tests)).unwrap_or_default())),
+            model: Arc::new(Mutex::new(run.extends().map(|tests| rehearsed.without(tests)).unwrap_or_default())),
             hidden_topics: Arc::default(),
             log: Arc::default(),
             outage: Arc::default(),
@@ -67,21 +61,21 @@ impl KafkaPass {
         self.created_topics.lock().clone()
     }
 
-    /// What this pass, once ended, showed about the suite.
+    /// What this run, once ended, showed about the suite.
     pub fn model(&self, usage_report: &mut UsageReport) -> Model {
         usage_report.outage = usage_report.outage.take().or(self.outage.lock().take());
         let model = std::mem::take(&mut *self.model.lock());
-        std::mem::take(&mut *self.log.lock()).add_to_report(&self.pass, &model, &self.rehearsed, usage_report);
+        std::mem::take(&mut *self.log.lock()).add_to_report(&self.run, &model, &self.rehearsed, usage_report);
         model
     }
 }
 
-impl Tap for KafkaPass {
+impl Tap for KafkaStage {
     fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
-        self.pass.journal.lock().trace.connected(1);
-        self.pass.journal.lock().connections += 1;
+        self.run.journal.lock().trace.connected(1);
+        self.run.journal.lock().connections += 1;
         let timing = TimingTap {
-            pass: self.pass.clone(),
+            run: self.run.timing.clone(),
             hidden_topics: self.hidden_topics.clone(),
             peer,
             joins_seen: vec![],
@@ -104,13 +98,13 @@ impl Tap for KafkaPass {
     }
 
     fn closed(&self, reason: String) {
-        self.pass.journal.lock().note(reason);
+        self.run.journal.lock().note(reason);
     }
 }
 
 struct Session {
     timing: TimingTap,
-    server: KafkaPass,
+    server: KafkaStage,
     peer: Peer,
     /// Who sent the current request.
     actor: Actor,
@@ -121,22 +115,22 @@ struct Session {
 
 impl Session {
     fn follow(&mut self, event: &Event<'_>) {
-        let pass = &self.server.pass;
+        let run = &self.server.run;
         let traced = |kind, text: String, since| {
             TraceEvent::new(kind, &self.actor.tests, Some(self.peer.id), text.into(), since)
         };
-        let has_ended = |tests: &[String]| matches!(tests, [test] if pass.witness.progress(test).ended.is_some());
+        let has_ended = |tests: &[String]| matches!(tests, [test] if run.tracker.progress(test).ended.is_some());
         match event {
-            Event::Request => self.actor = pass.actor(&self.peer, &pass.witness.tests(&self.peer)),
+            Event::Request => self.actor = run.actor(&self.peer, &run.tracker.tests(&self.peer)),
             Event::Acknowledged if let Some((topic, since)) = self.produces.pop_front() => {
-                pass.journal.lock().trace.add(traced(TraceEventKind::Produce, format!("produced to {topic}"), since));
+                run.journal.lock().trace.add(traced(TraceEventKind::Produce, format!("produced to {topic}"), since));
             }
             // A closed consumer's last fetch can be answered with the next test's record.
             Event::Delivered { .. } if has_ended(&self.actor.tests) => return,
             Event::Delivered { partition, foreign } => {
                 let what = if foreign.is_none() { "records" } else { "foreign records" };
                 let text = format!("got {what} from {}, partition {}", partition.topic, partition.index);
-                pass.journal.lock().trace.mark(traced(TraceEventKind::Delivery, text, Instant::now()));
+                run.journal.lock().trace.mark(traced(TraceEventKind::Delivery, text, Instant::now()));
             }
             _ => {}
         }
@@ -149,7 +143,7 @@ impl SessionTap for Session {
         self.follow(&event);
         let model = &self.server.model;
         match event {
-            Event::Request => self.server.pass.journal.lock().add_traffic(ServerKind::Kafka, &self.actor.tests),
+            Event::Request => self.server.run.journal.lock().add_traffic(ServerKind::Kafka, &self.actor.tests),
             Event::Read { topic } => model.lock().used(topic, &self.actor.tests).is_read = true,
             Event::UnrevealedOffset { topic } => model.lock().topic(topic).has_stored_offsets = true,
             Event::TopicCreated { topic } => model.lock().used(topic, &self.actor.tests).is_deleted = false,
@@ -161,11 +155,11 @@ impl SessionTap for Session {
     }
 
     fn refused_as_too_old(&mut self) {
-        self.server.pass.journal.lock().hindered.insert(self.actor.tests.clone());
+        self.server.run.journal.lock().hindered.insert(self.actor.tests.clone());
     }
 
     fn only_watches(&self) -> bool {
-        self.server.pass.is_quiet()
+        self.server.run.is_quiet()
     }
 
     fn decide(&mut self, request: Request<'_>) -> Action {
@@ -182,11 +176,6 @@ impl SessionTap for Session {
     fn decide_produce(&mut self, batches: &[Produced]) -> Action {
         let mut actions = self.scenarios.iter_mut().map(|scenario| scenario.decide_produce(batches));
         actions.find(|action| !matches!(action, Action::Forward)).unwrap_or_default()
-    }
-
-    /// For a tap that wraps this one and knows only `gate`.
-    fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
-        if let Action::Hold(hold) = self.decide(request) { Some(hold) } else { None }
     }
 
     fn withholds(&mut self, partition: &Partition) -> bool {
@@ -224,12 +213,13 @@ impl SessionTap for Session {
         batches.iter().for_each(|produced| self.server.log.lock().produced(produced, &self.actor));
         let hold = self.timing.before_produce(batches, &tests);
         batches.iter().for_each(|produced| self.server.model.lock().record(produced, &tests));
-        hold.unwrap_or_else(|| {
-            Box::pin(async move {
-                for scenario in &mut self.scenarios {
-                    scenario.before_produce(side_channel.reborrow(), batches).await;
-                }
-            })
+        Box::pin(async move {
+            if let Some(hold) = hold {
+                hold.await;
+            }
+            for scenario in &mut self.scenarios {
+                scenario.before_produce(side_channel.reborrow(), batches).await;
+            }
         })
     }
 
@@ -264,6 +254,6 @@ impl SessionTap for Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.server.pass.journal.lock().trace.connected(-1);
+        self.server.run.journal.lock().trace.connected(-1);
     }
 }

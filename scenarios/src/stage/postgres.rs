@@ -1,27 +1,30 @@
-//! One server over one pass.
+//! One server over one run.
 
 use std::sync::Arc;
 
 use cotenant_proxy::postgres::Tap;
 
-use super::postgres_tap::{Recorder, RecorderTap, first_model};
-use crate::catalog::{Disposable, PostgresStart};
-use crate::pass::{ActivePass, Resource, UsageReport};
+use super::postgres_tap::RecorderTap;
+use super::recorder::{Recorder, first_model};
+use crate::catalog::ActiveRun;
 use crate::postgres::ServerState;
-use crate::postgres::cleanup::sweep::{self, Patience, Swept, sweep};
+use crate::postgres::cleanup::sweep;
+use crate::postgres::cleanup::sweep::{Patience, Swept, sweep};
 use crate::postgres::client::ledger::Ledger;
 use crate::postgres::client::server::{DbError, Server};
 use crate::postgres::client::snapshot::{CatalogSnapshot, SnapshotConnection};
 use crate::postgres::guard::Guard;
 use crate::postgres::model::Model;
-use crate::postgres::neighbour::Neighbour;
 use crate::postgres::observe::leaks;
 use crate::postgres::observe::namesakes::Namesakes;
 use crate::postgres::observe::outside_writes::{Comparison, RowCounts};
+use crate::run::{Resource, Run, UsageReport};
+use crate::scenario::Disposable;
+use crate::tenancy::neighbour::Neighbour;
 
-pub struct PostgresPass {
+pub struct PostgresStage {
     state: Arc<ServerState>,
-    pass: Arc<ActivePass>,
+    run: Arc<ActiveRun>,
     recorder: Arc<Recorder>,
     snapshot: Arc<CatalogSnapshot>,
     row_counts: Option<RowCounts>,
@@ -31,9 +34,9 @@ pub struct PostgresPass {
 impl ServerState {
     pub async fn start_pass(
         self: &Arc<Self>,
-        pass: &Arc<ActivePass>,
+        run: &Arc<ActiveRun>,
         rehearsed: &Arc<Model>,
-    ) -> Result<PostgresPass, DbError> {
+    ) -> Result<PostgresStage, DbError> {
         let kept = self.snapshot_connection.lock().take().filter(|kept| kept.is_home && !kept.connection.is_closed());
         let mut snapshot_connection = match kept {
             Some(kept) => kept,
@@ -42,30 +45,29 @@ impl ServerState {
         // The row counts come before the snapshot, so that any session that they miss has ended and published its
         // statistics by then.
         let row_counts =
-            if pass.counts_rows { RowCounts::take(&snapshot_connection, &pass.rules, None).await } else { None };
+            if run.counts_rows { RowCounts::take(&snapshot_connection, &run.rules, None).await } else { None };
         let is_used =
             |database: &str| rehearsed.databases.contains_key(database) || self.routing().copies.contains_key(database);
         // A partial rehearsal is on a copy, whose statistics begin at zero and so do not tell which tables have rows.
         let looks_for_rows =
-            pass.row_scenario().is_some() || pass.extends().is_some() || !self.routing().with_older_rows.is_empty();
+            run.row_scenario().is_some() || run.extends().is_some() || !self.routing().with_older_rows.is_empty();
         let snapshot = CatalogSnapshot::take(self, &mut snapshot_connection, is_used, looks_for_rows).await?;
         let tables = snapshot.databases.values().flatten().flat_map(|database| database.tables.values());
         self.analyses.lock().learn(tables.map(|table| &table.bare_name));
-        let model = first_model(pass, rehearsed);
+        let model = first_model(run, rehearsed);
         let rehearsed = &rehearsed.for_databases_of(&snapshot);
         let snapshot = Arc::new(snapshot);
-        let guard = Guard::new(self.clone(), pass.clone(), rehearsed.clone(), snapshot.clone());
-        let neighbour = pass.row_scenario().map(|scenario| Neighbour::new(scenario, guard.clone()));
+        let guard = Guard::new(self.clone(), Arc::<Run>::clone(run), rehearsed.clone(), snapshot.clone());
+        let neighbour = run.row_scenario().map(|scenario| Neighbour::new(scenario, &run.tenancy, guard.clone()));
         let disposable = Disposable { state: self.clone(), at_start: Some(snapshot.clone()) };
-        let scenarios =
-            PostgresStart { pass, state: self, rehearsed, neighbour: neighbour.as_ref(), disposable }.scenarios();
-        let namesakes = if pass.is_quiet() { Namesakes::of(&snapshot) } else { Namesakes::default() };
-        let recorder = Recorder::new(guard, scenarios, namesakes, model);
-        Ok(PostgresPass { state: self.clone(), pass: pass.clone(), recorder, snapshot, row_counts, neighbour })
+        let scenarios = run.scenarios_on_postgres(rehearsed, &neighbour, &disposable);
+        let namesakes = if run.is_quiet() { Namesakes::of(&snapshot) } else { Namesakes::default() };
+        let recorder = Recorder::new(run, guard, scenarios, namesakes, model);
+        Ok(PostgresStage { state: self.clone(), run: run.clone(), recorder, snapshot, row_counts, neighbour })
     }
 }
 
-impl PostgresPass {
+impl PostgresStage {
     pub fn tap(&self) -> Arc<dyn Tap> {
         Arc::new(RecorderTap(self.recorder.clone()))
     }
@@ -76,20 +78,20 @@ impl PostgresPass {
             neighbour.leave().await;
             neighbour.drop_twins_objects().await;
         }
-        if !self.pass.is_quiet() {
+        if !self.run.is_quiet() {
             let derived = std::mem::take(&mut *self.recorder.derived.lock());
-            derived.enter(&self.state, &self.snapshot, &self.pass.journal).await;
+            derived.enter(&self.state, &self.snapshot, &self.run.tenancy).await;
             let Swept { cleanup, unrecognised } = sweep(&self.state, sweep::Rows::InPlace, Patience::Final).await;
-            let mut journal = self.pass.journal.lock();
-            journal.receipt.merge(cleanup);
+            let mut journal = self.run.journal.lock();
+            journal.foreign_rows.merge(cleanup);
             unrecognised.into_iter().for_each(|line| journal.leave_for_good(line));
             self.state.new_rows.lock().clear();
             let in_copies = std::mem::replace(&mut *self.state.ledger_of_copies.lock(), Ledger::in_memory());
-            journal.receipt.removed += in_copies.entries().len() as u64;
+            journal.foreign_rows.removed += in_copies.entries().len() as u64;
         }
     }
 
-    /// What this pass, once ended, showed about the suite.
+    /// What this run, once ended, showed about the suite.
     pub async fn model(&self, usage_report: &mut UsageReport) -> Result<Model, DbError> {
         let mut model = std::mem::take(&mut *self.recorder.model.lock());
         let mut snapshot_connection = SnapshotConnection::connect(&self.state).await?;
@@ -106,7 +108,7 @@ impl PostgresPass {
         let contention = std::mem::take(&mut *self.recorder.contention.lock());
         leaks::of_names(&self.snapshot, &after, |database| contention.saw_created(database), usage_report);
         contention.add_to_model(&mut model, &self.snapshot);
-        model.add_declared_tables(&self.pass.rules, &after);
+        model.add_declared_tables(&self.run.rules, &after);
         model.settle(&self.snapshot, &after);
         let mut log = std::mem::take(&mut *self.recorder.log.lock());
         let Server { database, .. } = &self.state.server;
@@ -114,10 +116,10 @@ impl PostgresPass {
         if let (Some(then), Some(before), Some(now)) =
             (&self.row_counts, self.snapshot.of(database), after.of(database))
             && let Some(row_counts) =
-                RowCounts::take(&snapshot_connection, &self.pass.rules, Some(before.next_xid)).await
+                RowCounts::take(&snapshot_connection, &self.run.rules, Some(before.next_xid)).await
         {
             let comparison = Comparison { row_counts: [then, &row_counts], snapshots: [before, now] };
-            if self.pass.is_quiet() {
+            if self.run.is_quiet() {
                 log.find_outside_writes(database, &model, &comparison, usage_report);
                 if let Some(model) = model.databases.get_mut(database) {
                     let has_outside_writes = |name: &str| usage_report.outside.contains_key(&Resource::table(name));

@@ -1,21 +1,23 @@
-//! The Postgres servers that the suite starts, over one pass. They come and go, and share one model.
+//! The Postgres servers that the suite starts, over one run. They come and go, and share one model.
 
 use std::sync::Arc;
 
 use cotenant_proxy::postgres::{Action, Client, Tap};
 use parking_lot::Mutex;
 
-use super::postgres_tap::{Recorder, RecorderTap, first_model};
-use crate::catalog::{Disposable, PostgresStart};
-use crate::pass::{ActivePass, UsageReport};
+use super::postgres_tap::RecorderTap;
+use super::recorder::{Recorder, first_model};
+use crate::catalog::ActiveRun;
 use crate::postgres::guard::Guard;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::neighbour::Neighbour;
 use crate::postgres::observe::started::{StartedLog, StartedObserver};
 use crate::postgres::{Model, Server, ServerState};
+use crate::run::{Run, UsageReport};
+use crate::scenario::Disposable;
+use crate::tenancy::neighbour::Neighbour;
 
-pub struct StartedPostgresPass {
-    pass: Arc<ActivePass>,
+pub struct StartedPostgresStage {
+    run: Arc<ActiveRun>,
     rehearsed: Arc<Model>,
     model: Arc<Mutex<Model>>,
     log: Arc<Mutex<StartedLog>>,
@@ -43,12 +45,12 @@ impl PostgresScenario for LastOut {
     }
 }
 
-impl StartedPostgresPass {
-    pub fn new(pass: &Arc<ActivePass>, rehearsed: Arc<Model>) -> Self {
-        pass.journal.lock().cannot_remove_derived_rows |= rehearsed.has_older_data;
+impl StartedPostgresStage {
+    pub fn new(run: &Arc<ActiveRun>, rehearsed: Arc<Model>) -> Self {
+        run.journal.lock().cannot_remove_derived_rows |= rehearsed.has_older_data;
         Self {
-            model: first_model(pass, &rehearsed),
-            pass: pass.clone(),
+            model: first_model(run, &rehearsed),
+            run: run.clone(),
             rehearsed,
             log: Arc::default(),
             recorders: Mutex::default(),
@@ -59,30 +61,31 @@ impl StartedPostgresPass {
     /// A server's data outlasts the run, so rows that the application derives from foreign records would stay there.
     pub fn note_older_data(&self) {
         self.model.lock().has_older_data = true;
-        self.pass.journal.lock().cannot_remove_derived_rows = true;
+        self.run.journal.lock().cannot_remove_derived_rows = true;
     }
 
     /// The tap for one more server. Unless it `may_write`, cotenant never connects there itself.
     pub fn add(&self, server: Server, may_write: bool) -> Arc<dyn Tap> {
-        let Self { pass, rehearsed, .. } = self;
+        let Self { run, rehearsed, .. } = self;
         let state = ServerState::started(server);
-        let guard = Guard::new(state.clone(), pass.clone(), rehearsed.clone(), Arc::default());
-        let neighbour =
-            pass.row_scenario().filter(|_| may_write).map(|scenario| Neighbour::new(scenario, guard.clone()));
+        let guard = Guard::new(state.clone(), Arc::<Run>::clone(run), rehearsed.clone(), Arc::default());
+        let neighbour = run
+            .row_scenario()
+            .filter(|_| may_write)
+            .map(|scenario| Neighbour::new(scenario, &run.tenancy, guard.clone()));
         let disposable = Disposable { state: state.clone(), at_start: may_write.then(Arc::default) };
-        let mut scenarios =
-            PostgresStart { pass, state: &state, rehearsed, neighbour: neighbour.as_ref(), disposable }.scenarios();
+        let mut scenarios = run.scenarios_on_postgres(rehearsed, &neighbour, &disposable);
         if let Some(neighbour) = neighbour {
             self.neighbours.lock().push(neighbour.clone());
             scenarios.push(Box::new(LastOut { neighbour, connected: Mutex::default() }));
         }
         let mut recorders = self.recorders.lock();
-        if may_write && pass.is_quiet() {
+        if may_write && run.is_quiet() {
             let (number, state, log) = (recorders.len(), state.clone(), self.log.clone());
             let (read, changing) = Default::default();
             scenarios.push(Box::new(StartedObserver { number, state, log, read, changing }));
         }
-        let recorder = Recorder::new(guard, scenarios, Default::default(), self.model.clone());
+        let recorder = Recorder::new(run, guard, scenarios, Default::default(), self.model.clone());
         recorders.push(recorder.clone());
         Arc::new(RecorderTap(recorder))
     }
@@ -92,11 +95,12 @@ impl StartedPostgresPass {
         let neighbours = std::mem::take(&mut *self.neighbours.lock());
         for neighbour in neighbours {
             neighbour.leave().await;
-            self.pass.journal.lock().receipt.removed += neighbour.state.ledger_of_copies.lock().entries().len() as u64;
+            self.run.journal.lock().foreign_rows.removed +=
+                neighbour.state.ledger_of_copies.lock().entries().len() as u64;
         }
     }
 
-    /// What this pass, once ended, showed about the suite. `None` if it started no server.
+    /// What this run, once ended, showed about the suite. `None` if it started no server.
     pub fn model(&self, usage_report: &mut UsageReport) -> Option<Model> {
         let recorders = std::mem::take(&mut *self.recorders.lock());
         recorders.first()?;

@@ -1,4 +1,4 @@
-//! What the timing scenarios share.
+//! The method that holds back what a test may be waiting for. Its judge is in the harness, in `judge/timing/`.
 //!
 //! ```text
 //!              ┌─▶ sleep hold ─▶ sleep analysis    where the runner's hook reports the test's sleeps
@@ -6,23 +6,47 @@
 //!              └─▶ stall ──────▶ wait analysis     from the wire alone
 //! ```
 //!
-//! Every pass keeps a timeline for each test. The rehearsal's timelines give a schedule of the tests' sleeps, and of
+//! Every run keeps a timeline for each test. The rehearsal's timelines give a schedule of the tests' sleeps, and of
 //! what the tests seem to wait for. A scenario holds those things. If a test then fails, its timeline shows whether it
 //! slept or waited.
 
+pub(crate) mod kafka;
+pub(crate) mod late_join;
+pub(crate) mod postgres;
+mod request;
+mod schedule;
 mod sleep_analysis;
 mod sleep_hold;
+mod sleep_holds;
+mod sleeps;
+pub(crate) mod slow;
 mod stall;
+mod stalled;
 #[cfg(test)]
 mod tests;
+mod timeline;
+mod values;
 mod wait_analysis;
 
-#[doc(hidden)]
+pub use request::{AroundSleeps, TimingRequest};
+pub use schedule::Schedule;
 pub use sleep_analysis::SleepAnalysis;
-pub(crate) use sleep_hold::SleepHold;
-pub(crate) use stall::{Stall, limit};
+use sleep_hold::SleepHold;
+pub use sleep_holds::SleepPlan;
+use stall::{Stall, limit};
+pub use timeline::{Gate, Timeline};
 pub use wait_analysis::{WaitAnalysis, WaitBehaviour};
 
-pub use crate::legacy::timing::*;
-pub use crate::pass::schedule::Schedule;
-pub use crate::pass::timeline::{Gate, Timeline};
+use crate::run::{Method, MethodRun};
+use crate::scenario;
+
+pub struct Timing;
+
+impl Method for Timing {
+    type Request = TimingRequest;
+    type Record = Timeline;
+    type OnPostgres = ();
+}
+
+pub type TimingRun = MethodRun<Timing>;
+type ScenarioSpec = scenario::ScenarioSpec<Timing>;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use super::sleep_holds::{Episode, SleepPlan};
+use super::timeline::{Gate, Kind, Timeline};
 use super::{WaitAnalysis, WaitBehaviour};
-use crate::pass::sleep_holds::{Episode, SleepPlan};
-use crate::pass::sleeps::SleepSite;
-use crate::pass::timeline::{Gate, Kind, Timeline};
+use crate::run::SleepSite;
 
 /// One sleep that had requests held from its start.
 #[derive(Clone, Debug)]
@@ -22,7 +22,6 @@ pub struct SleepAnalysis {
 
 impl Timeline {
     /// In the order of the sleeps.
-    #[doc(hidden)]
     pub fn read_sleeps(&self, test: &str) -> Vec<SleepAnalysis> {
         let Some(track) = self.tests.get(test) else { return vec![] };
         let (Some(holds), Some(ended)) = (&track.sleep_holds, track.ended) else { return vec![] };
@@ -31,7 +30,7 @@ impl Timeline {
             let failed_meanwhile = woke.is_some() && released.is_none_or(|released| ended <= released);
             let kind = Kind::Sleep { stack: site.stack.to_string(), plan: holds.plan };
             let wait = WaitAnalysis {
-                conduct: if failed_meanwhile { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn },
+                behaviour: if failed_meanwhile { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn },
                 gate: Gate { test: test.into(), in_body: true, kind, ordinal: *nth },
                 resource,
                 after: ended.saturating_duration_since(since),
@@ -44,13 +43,11 @@ impl Timeline {
     }
 
     /// Whether it had to guess which of several requests the test was awaiting.
-    #[doc(hidden)]
     pub fn has_guessed(&self, test: &str) -> bool {
         self.tests.get(test).and_then(|track| track.sleep_holds.as_ref()).is_some_and(|holds| holds.has_guessed)
     }
 
     /// The longest reported sleep that ended while something was held at `gate`.
-    #[doc(hidden)]
     pub fn sleep_during(&self, gate: &Gate) -> Option<SleepSite> {
         let track = self.tests.get(&gate.test)?;
         let stall = track.stalls.iter().rfind(|stall| stall.wait.gate == *gate)?;
@@ -60,7 +57,6 @@ impl Timeline {
     }
 
     /// The sleeps that the test went through.
-    #[doc(hidden)]
     pub fn sleeps_of(&self, test: &str) -> impl Iterator<Item = &SleepSite> {
         self.tests.get(test).into_iter().flat_map(|track| &track.sleeps).map(|sleep| &sleep.site)
     }

@@ -1,56 +1,56 @@
-//! One hold. It lasts until the test goes on without the held thing, the test ends, or a time limit is reached.
+//! Holds one thing until the test goes on without it, the test ends, or a time limit is reached.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::TimingRun;
+use super::stalled::Stalled;
+use super::timeline::{Gate, Kind, OFFSETS};
+use super::values::Values;
 use crate::heuristics::timing::{PAST_A_SHORT_POLL, longest_hold};
-use crate::pass::stalled::Stalled;
-use crate::pass::timeline::{Gate, Kind, OFFSETS};
-use crate::pass::values::Values;
-use crate::pass::{ActivePass, Held, Injection, Relevance, Resource, TraceEvent, TraceEventKind};
+use crate::run::hold::{Hold, Reason, Release};
+use crate::run::{Held, Injection, Relevance, Resource};
 
-pub(super) const TICK: Duration = Duration::from_millis(2);
-
-/// A hold in progress. Dropping it records the release.
+/// Dropping it notes the release on the timeline.
 pub struct Stall {
-    pass: Arc<ActivePass>,
+    run: Arc<TimingRun>,
     record: Stalled,
     /// Its place among its test's stalls.
     index: usize,
     /// How many of its test's moments it has been compared with.
     moments_checked: usize,
-    cap: Duration,
 }
 
 impl Stall {
-    /// Starts to hold what has reached `gate`, if this pass is meant to hold it. `what` names it in a finding.
+    /// Starts to hold what has reached `gate`, if this run is meant to hold it. `what` names it in a finding.
     pub fn begin(
-        pass: &Arc<ActivePass>,
+        run: &Arc<TimingRun>,
         gate: &Gate,
         resource: Resource,
         what: &str,
         connection: u64,
         values: Values,
-    ) -> Option<Self> {
-        let follows_sleeps = gate.held() == Held::Deliveries && pass.follows_sleeps_of(&gate.test);
-        let scenario = pass.holder_of(gate.held()).filter(|_| !follows_sleeps)?;
-        if !pass.is_in_focus(&resource) || pass.only_gate.as_ref().is_some_and(|only| only != gate) {
+    ) -> Option<Hold<Self>> {
+        let follows_sleeps = gate.held() == Held::Deliveries && run.follows_sleeps_of(&gate.test);
+        let scenario = run.holder_of(gate.held())?;
+        let is_other_gate = run.request.only_gate.as_ref().is_some_and(|only| only != gate);
+        if follows_sleeps || is_other_gate || !run.is_in_focus(&resource) {
             return None;
         }
-        let wait = pass.schedule.wait_at(gate)?.clone();
+        let wait = run.request.schedule.wait_at(gate)?.clone();
         let least = if wait.is_last_record { PAST_A_SHORT_POLL } else { Duration::ZERO };
-        let cap = pass.delay.unwrap_or(longest_hold(wait.slack).max(least)).min(limit(&gate.kind));
-        tracing::debug!(test = gate.test, %resource, slack = ?wait.slack, at_most = ?cap, rule = "longest_hold", "holding {}", gate.kind.name());
+        let longest = run.request.delay.unwrap_or(longest_hold(wait.slack).max(least)).min(limit(&gate.kind));
+        tracing::debug!(test = gate.test, %resource, slack = ?wait.slack, at_most = ?longest, rule = "longest_hold", "holding {}", gate.kind.name());
         let record =
             Stalled { wait, resource: resource.clone(), connection, values, since: Instant::now(), until: None };
+        let injection = Injection::one(scenario, what, Relevance::UnkeyedRead);
+        run.journal.lock().add_injection(&gate.tests(), resource.clone(), injection);
 
-        let mut journal = pass.journal.lock();
-        let track = journal.timeline.tests.entry(gate.test.clone()).or_default();
-        let index = track.stalls.len();
-        let moments_checked = track.moments.len();
-        track.stalls.push(record.clone());
-        journal.add_injection(&gate.tests(), resource, Injection::one(scenario, what, Relevance::UnkeyedRead));
-        Some(Self { pass: pass.clone(), record, index, moments_checked, cap })
+        let mut timeline = run.record.lock();
+        let track = timeline.track(&gate.test);
+        let stall = Self { run: run.clone(), index: track.stalls.len(), moments_checked: track.moments.len(), record };
+        track.stalls.push(stall.record.clone());
+        Some(Hold::begin(run, Reason::Timing { tests: gate.tests(), resource }, longest, stall))
     }
 
     pub fn is_for_last_record(&self) -> bool {
@@ -58,50 +58,27 @@ impl Stall {
     }
 
     pub fn has_test_ended(&self) -> bool {
-        self.pass.witness.progress(&self.record.wait.gate.test).ended.is_some()
+        self.run.tracker.progress(&self.record.wait.gate.test).ended.is_some()
     }
+}
 
-    pub fn is_over(&mut self) -> bool {
-        let test = &self.record.wait.gate.test;
-        if self.record.since.elapsed() >= self.cap || self.has_test_ended() {
+impl Release for Stall {
+    fn is_due(&mut self) -> bool {
+        if self.has_test_ended() {
             return true;
         }
-        let mut journal = self.pass.journal.lock();
-        journal.count_as_held(self.record.since);
-        let fresh = journal
-            .timeline
-            .tests
-            .get(test)
-            .and_then(|track| track.moments.get(self.moments_checked..))
-            .unwrap_or_default();
+        let mut timeline = self.run.record.lock();
+        let fresh = timeline.track(&self.record.wait.gate.test).moments.get(self.moments_checked..).unwrap_or_default();
         self.moments_checked += fresh.len();
-        self.pass.delay.is_none() && fresh.iter().any(|moment| self.record.is_missed_by(moment))
-    }
-
-    pub async fn run(mut self) {
-        while !self.is_over() {
-            tokio::time::sleep(TICK).await;
-        }
+        self.run.request.delay.is_none() && fresh.iter().any(|moment| self.record.is_missed_by(moment))
     }
 }
 
 impl Drop for Stall {
     fn drop(&mut self) {
-        let mut journal = self.pass.journal.lock();
-        journal.count_as_held(self.record.since);
-        let Stalled { wait, resource, since, .. } = &self.record;
-        journal.trace.add(TraceEvent::new(
-            TraceEventKind::Hold,
-            &wait.gate.tests(),
-            None,
-            format!("held {resource}").into(),
-            *since,
-        ));
-        if let Some(record) = journal
-            .timeline
-            .tests
-            .get_mut(&self.record.wait.gate.test)
-            .and_then(|track| track.stalls.get_mut(self.index))
+        let mut timeline = self.run.record.lock();
+        if let Some(record) =
+            timeline.tests.get_mut(&self.record.wait.gate.test).and_then(|it| it.stalls.get_mut(self.index))
         {
             record.until = Some(Instant::now());
         }

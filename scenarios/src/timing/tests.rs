@@ -1,9 +1,9 @@
 use std::time::{Duration, Instant};
 
+use super::stalled::Stalled;
+use super::timeline::{Kind, Step};
 use super::*;
-use crate::pass::stalled::Stalled;
-use crate::pass::timeline::{Kind, Step};
-use crate::pass::{Held, Resource};
+use crate::run::{Held, Resource};
 
 const TEST: u64 = 1;
 const WORKER: u64 = 2;
@@ -48,11 +48,11 @@ fn slack(schedule: &Schedule, gate: &Gate) -> Option<u128> {
 }
 
 /// What a test did in a run in which `gate` was held from 10 ms on.
-fn conduct(schedule: &Schedule, gate: &Gate, script: &[(u64, u64, &str)], ends: u64) -> WaitBehaviour {
+fn behaviour(schedule: &Schedule, gate: &Gate, script: &[(u64, u64, &str)], ends: u64) -> WaitBehaviour {
     let start = Instant::now();
-    let mut pass = timeline(start, &[&[(0, TEST, "acknowledged")], script].concat(), ends);
+    let mut run = timeline(start, &[&[(0, TEST, "acknowledged")], script].concat(), ends);
     let (wait, since) = (schedule.wait_at(gate).unwrap().clone(), start + Duration::from_millis(10));
-    pass.tests.get_mut("t").unwrap().stalls.push(Stalled {
+    run.tests.get_mut("t").unwrap().stalls.push(Stalled {
         wait,
         resource: Resource::table("orders"),
         connection: WORKER,
@@ -60,7 +60,7 @@ fn conduct(schedule: &Schedule, gate: &Gate, script: &[(u64, u64, &str)], ends: 
         since,
         until: None,
     });
-    pass.read("t").unwrap().conduct
+    run.read("t").unwrap().behaviour
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_poller_with_another_key_neither_sets_the_slack_nor_counts_as_a_look() {
     let schedule = schedule(&[(10, WORKER, "write1"), (20, 3, "look2"), (200, TEST, "look1")], 200);
     assert_eq!(slack(&schedule, &write(1)), Some(190));
     assert_eq!(
-        conduct(&schedule, &write(1), &[(20, 3, "look2"), (200, TEST, "look1"), (210, 3, "look2")], 220),
+        behaviour(&schedule, &write(1), &[(20, 3, "look2"), (200, TEST, "look1"), (210, 3, "look2")], 220),
         WaitBehaviour::LookedOnce
     );
 }
@@ -89,10 +89,10 @@ fn a_poller_with_another_key_neither_sets_the_slack_nor_counts_as_a_look() {
 #[test]
 fn a_wait_that_runs_out_is_no_sleep() {
     let schedule = schedule(&[(10, WORKER, "write1"), (11, TEST, "look1")], 12);
-    assert_eq!(conduct(&schedule, &write(1), &[], 210), WaitBehaviour::HeldOn);
-    assert_eq!(conduct(&schedule, &write(1), &[(210, TEST, "look1")], 211), WaitBehaviour::HeldOn);
+    assert_eq!(behaviour(&schedule, &write(1), &[], 210), WaitBehaviour::HeldOn);
+    assert_eq!(behaviour(&schedule, &write(1), &[(210, TEST, "look1")], 211), WaitBehaviour::HeldOn);
     assert_eq!(
-        conduct(&schedule, &write(1), &[(20, TEST, "look1"), (40, TEST, "look1")], 50),
+        behaviour(&schedule, &write(1), &[(20, TEST, "look1"), (40, TEST, "look1")], 50),
         WaitBehaviour::KeptLooking
     );
 }
@@ -101,9 +101,9 @@ fn a_wait_that_runs_out_is_no_sleep() {
 fn in_memory_a_sleeper_fails_when_it_would_have_passed() {
     let produce = gate(Kind::Produce, 1);
     let rehearsed = |ends| schedule(&[(1, TEST, "produce"), (2, TEST, "produce"), (10, WORKER, "deliver")], ends);
-    assert_eq!(conduct(&rehearsed(200), &produce, &[], 210), WaitBehaviour::KeptItsSchedule);
-    assert_eq!(conduct(&rehearsed(30), &produce, &[], 400), WaitBehaviour::HeldOn);
-    assert_eq!(conduct(&rehearsed(2000), &produce, &[], 400), WaitBehaviour::HeldOn);
+    assert_eq!(behaviour(&rehearsed(200), &produce, &[], 210), WaitBehaviour::KeptItsSchedule);
+    assert_eq!(behaviour(&rehearsed(30), &produce, &[], 400), WaitBehaviour::HeldOn);
+    assert_eq!(behaviour(&rehearsed(2000), &produce, &[], 400), WaitBehaviour::HeldOn);
 }
 
 #[test]
@@ -111,10 +111,10 @@ fn a_join_is_held_only_if_something_is_published_after_it() {
     let join = gate(Kind::GroupJoin, 1);
     assert!(!schedule(&[(1, TEST, "acknowledged"), (10, WORKER, "join")], 500).has_waits_for(Held::Joins));
     let schedule = schedule(&[(10, WORKER, "join"), (500, TEST, "acknowledged")], 600);
-    assert_eq!(conduct(&schedule, &join, &[(500, TEST, "acknowledged")], 2500), WaitBehaviour::WentAhead);
+    assert_eq!(behaviour(&schedule, &join, &[(500, TEST, "acknowledged")], 2500), WaitBehaviour::WentAhead);
     assert_eq!(
-        conduct(&schedule, &join, &[(500, TEST, "acknowledged"), (600, WORKER, "deliver")], 2500),
+        behaviour(&schedule, &join, &[(500, TEST, "acknowledged"), (600, WORKER, "deliver")], 2500),
         WaitBehaviour::HeldOn
     );
-    assert_eq!(conduct(&schedule, &join, &[], 500), WaitBehaviour::HeldOn);
+    assert_eq!(behaviour(&schedule, &join, &[], 500), WaitBehaviour::HeldOn);
 }

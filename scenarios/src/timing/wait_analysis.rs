@@ -5,15 +5,15 @@
 
 use std::time::Duration;
 
+use super::schedule::Schedule;
+use super::stalled::Stalled;
+use super::timeline::{Gate, Kind, Moment, Step, Timeline, Track};
 use crate::heuristics::timing::{ended_on_schedule, is_polling, looked_on_schedule};
-use crate::pass::schedule::Schedule;
-use crate::pass::stalled::Stalled;
-use crate::pass::timeline::{Gate, Kind, Moment, Step, Timeline, Track};
-use crate::pass::{Held, NO_TEST, Resource};
+use crate::run::{Held, NO_TEST, Resource};
 
 #[derive(Clone, Debug)]
 pub struct WaitAnalysis {
-    pub conduct: WaitBehaviour,
+    pub behaviour: WaitBehaviour,
     pub gate: Gate,
     pub resource: Resource,
     /// The time from the start of the hold to the test's read, or to its giving up.
@@ -50,7 +50,7 @@ impl Timeline {
         let track = track.or_else(|| self.tests.get(NO_TEST))?;
         let by_miss = track.stalls.iter().rev().filter_map(|stall| read_miss(track, stall));
         // A miss that the test recovered from is not why it failed, so look for a sleep first.
-        by_miss.clone().find(|result| result.conduct.is_sleep()).or_else(|| {
+        by_miss.clone().find(|result| result.behaviour.is_sleep()).or_else(|| {
             let last = track.stalls.last()?;
             read_miss(track, last).or_else(|| read_end(track, last))
         })
@@ -75,12 +75,12 @@ impl Timeline {
 }
 
 /// Builds the result. `rule` names, for the debug log, the heuristic that decided `conduct`.
-fn analysis(stall: &Stalled, conduct: WaitBehaviour, after: Duration, rule: &str) -> WaitAnalysis {
+fn analysis(stall: &Stalled, behaviour: WaitBehaviour, after: Duration, rule: &str) -> WaitAnalysis {
     let test = &stall.wait.gate.test;
     let slack = stall.wait.slack;
-    tracing::debug!(test, resource = %stall.resource, ?after, ?slack, rule, "under a hold, the test {conduct:?}");
+    tracing::debug!(test, resource = %stall.resource, ?after, ?slack, rule, "under a hold, the test {behaviour:?}");
     WaitAnalysis {
-        conduct,
+        behaviour,
         gate: stall.wait.gate.clone(),
         resource: stall.resource.clone(),
         after,
@@ -98,8 +98,8 @@ fn read_miss(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
         // A consumer that starts from the earliest offset loses nothing by joining late.
         let has_recovered = matches!(stall.wait.gate.kind, Kind::GroupJoin | Kind::OffsetLookUp)
             && track.moments[at..].iter().any(|moment| matches!(moment.step, Step::Delivered { .. }));
-        let conduct = if has_recovered { WaitBehaviour::HeldOn } else { WaitBehaviour::WentAhead };
-        return Some(analysis(stall, conduct, after, "whether a record still came after the late join"));
+        let behaviour = if has_recovered { WaitBehaviour::HeldOn } else { WaitBehaviour::WentAhead };
+        return Some(analysis(stall, behaviour, after, "whether a record still came after the late join"));
     };
     let is_same_read = |moment: &&Moment| match &moment.step {
         Step::Look { shape: other_shape, values: other_values, .. } => other_shape == shape && other_values == values,
@@ -110,8 +110,8 @@ fn read_miss(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
     if is_polling(reads_before, reads_after) {
         return Some(analysis(stall, WaitBehaviour::KeptLooking, after, "is_polling"));
     }
-    let conduct = if looked_on_schedule(after, slack) { WaitBehaviour::LookedOnce } else { WaitBehaviour::HeldOn };
-    Some(analysis(stall, conduct, after, "looked_on_schedule"))
+    let behaviour = if looked_on_schedule(after, slack) { WaitBehaviour::LookedOnce } else { WaitBehaviour::HeldOn };
+    Some(analysis(stall, behaviour, after, "looked_on_schedule"))
 }
 
 fn read_end(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
@@ -120,6 +120,6 @@ fn read_end(track: &Track, stall: &Stalled) -> Option<WaitAnalysis> {
     let is_in_memory =
         stall.wait.looks.is_empty() && stall.wait.gate.held() == Held::Deliveries && stall.wait.gate.kind != Kind::Send;
     let is_sleep = is_in_memory && ended_on_schedule(after, stall.wait.slack);
-    let conduct = if is_sleep { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn };
-    Some(analysis(stall, conduct, after, "ended_on_schedule"))
+    let behaviour = if is_sleep { WaitBehaviour::KeptItsSchedule } else { WaitBehaviour::HeldOn };
+    Some(analysis(stall, behaviour, after, "ended_on_schedule"))
 }

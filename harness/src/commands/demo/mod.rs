@@ -8,7 +8,7 @@ mod wallet;
 
 use std::collections::BTreeMap;
 
-use cotenant_scenarios::internal::{FindingId, ScenarioId};
+use cotenant_scenarios::{FindingId, ScenarioId};
 
 use super::finish::run_and_report;
 use crate::judge::check;

@@ -6,9 +6,8 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_scenarios::internal::{ActivePass, Experiment};
-use cotenant_scenarios::timing::Schedule;
-use cotenant_scenarios::{NoTracker, Pass, epoch};
+use cotenant_scenarios::timing::{Schedule, TimingRequest};
+use cotenant_scenarios::{ActiveRun, CommonSpec, NoTracker, RunSpec, epoch};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -65,7 +64,7 @@ pub struct Controller<'a> {
 /// The pass that the API has switched on, and what was learned in the last rehearsal.
 #[derive(Default)]
 struct ModeState<'a> {
-    current: Option<(Arc<ActivePass>, LocalPass<'a>)>,
+    current: Option<(Arc<ActiveRun>, LocalPass<'a>)>,
     models: Models,
     schedule: Arc<Schedule>,
 }
@@ -149,21 +148,16 @@ impl<'a> Controller<'a> {
             ));
         }
         if switch.mode != Mode::Idle {
-            let pass = Arc::new(Pass {
+            let common = CommonSpec {
                 seed: switch.seed.unwrap_or(settings.seed),
-                scenarios: vec![],
-                focus: None,
-                only_statement: None,
-                only_gate: None,
-                counts_rows: false,
-                delay: delay.or(settings.delay),
-                schedule: if is_on_demand { Arc::default() } else { state.schedule.clone() },
+                scenarios,
                 rules: settings.rules.clone(),
-                witness: NoTracker::witness(),
-                journal: Mutex::default(),
-            });
-            let experiment = if is_on_demand { Experiment::OnDemand(faults) } else { Experiment::Usual };
-            let pass = Arc::new(ActivePass { pass, enabled: scenarios, experiment, reach: Default::default() });
+                faults: is_on_demand.then_some(faults),
+                ..CommonSpec::default()
+            };
+            let schedule = if is_on_demand { Arc::default() } else { state.schedule.clone() };
+            let timing = TimingRequest { schedule, delay: delay.or(settings.delay), ..TimingRequest::default() };
+            let pass = ActiveRun::new(RunSpec { common, timing, ..RunSpec::default() }, Arc::new(NoTracker));
             state.current = Some((pass.clone(), self.begin(&pass, &state.models).await.map_err(unavailable)?));
         }
         Ok(())
@@ -173,26 +167,26 @@ impl<'a> Controller<'a> {
     async fn end_current_pass(&self, state: &mut ModeState<'a>) -> Result<(), Failure> {
         let Some((pass, local_pass)) = state.current.take() else { return Ok(()) };
         self.end(&pass, &local_pass).await;
-        if pass.enabled.is_empty() && pass.journal.lock().traffic > 0 {
+        if pass.scenarios.is_empty() && pass.journal.lock().traffic > 0 {
             state.models = local_pass.observations().await?.0;
-            let timeline = &mut pass.journal.lock().timeline;
+            let mut timeline = pass.take_timeline();
             timeline.close(|_| Instant::now());
-            state.schedule = Arc::new(Schedule::of(timeline));
+            state.schedule = Arc::new(Schedule::of(&timeline));
             self.status.state.lock().is_rehearsed = true;
         }
         Ok(())
     }
 
-    async fn begin(&self, pass: &Arc<ActivePass>, models: &Models) -> Result<LocalPass<'a>, Failure> {
-        self.context.settings.permits(&pass.enabled, pass.rules.writes_through)?;
+    async fn begin(&self, pass: &Arc<ActiveRun>, models: &Models) -> Result<LocalPass<'a>, Failure> {
+        self.context.settings.permits(&pass.scenarios, pass.rules.writes_through)?;
         let local_pass = self.servers.begin(pass, models).await?;
         self.status.show(pass);
-        let names: Vec<_> = pass.enabled.iter().map(|scenario| scenario.name).collect();
+        let names: Vec<_> = pass.scenarios.iter().map(|scenario| scenario.name).collect();
         progress::line("mode", &if names.is_empty() { "rehearsal".into() } else { names.join(", ") });
         Ok(local_pass)
     }
 
-    async fn end(&self, pass: &ActivePass, local_pass: &LocalPass<'_>) {
+    async fn end(&self, pass: &ActiveRun, local_pass: &LocalPass<'_>) {
         local_pass.end().await;
         self.has_spliced.update(|has| has || pass.journal.lock().records.spliced > 0);
         self.status.state.lock().mode = Mode::Idle;
@@ -226,11 +220,10 @@ impl<'a> Controller<'a> {
     }
 
     async fn run_attached_pass(&self, mut channel: Channel, spec: PassSpec) -> io::Result<Channel> {
-        let (pass, enabled, experiment, reach, models) = spec;
+        let (spec, models) = spec;
         channel.wait_at_most(Some(ANSWER_TIMEOUT))?;
         let tracker = Arc::new(RemoteTracker(Mutex::default()));
-        let pass = Arc::new(Pass { witness: tracker.clone(), ..pass });
-        let pass = Arc::new(ActivePass { pass, enabled, experiment, reach });
+        let pass = ActiveRun::new(spec, tracker.clone());
         let local_pass = match self.begin(&pass, &models).await {
             Ok(local_pass) => local_pass,
             Err(failure) => {
@@ -250,7 +243,10 @@ impl<'a> Controller<'a> {
         let observations =
             local_pass.observations().await.map_err(|failure| self.context.secrets.mask(&failure.to_string()));
         let mut channel = tracker.0.lock().take().ok_or(io::ErrorKind::BrokenPipe)?;
-        let ending = Channel::encode(&(&*pass.journal.lock(), observations))?;
+        let log = pass.take_log();
+        let ending = Channel::encode(&(&log, observations))?;
+        // The API goes on showing the pass.
+        pass.set_log(log);
         channel.wait_at_most(Some(DELIVERY_TIMEOUT))?;
         tokio::task::spawn_blocking(move || {
             channel.send(&ServeMessage::Ended).and_then(|()| channel.send_encoded(&ending)).map(|()| channel)

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use cotenant_scenarios::Skip;
-use cotenant_scenarios::TraceEventKind;
-use cotenant_scenarios::internal::{ActivePass, Experiment, without_rejected_value};
 use cotenant_scenarios::postgres::without_values;
+use cotenant_scenarios::{ActiveRun, Skip, TraceEventKind, without_rejected_value};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -40,7 +38,7 @@ pub struct State {
     pub is_rehearsed: bool,
     is_attached: bool,
     /// The latest pass. It is kept after it ends, so that its counts can be read.
-    pass: Option<Arc<ActivePass>>,
+    pass: Option<Arc<ActiveRun>>,
     /// How many events the earlier passes had, so that event ids keep rising.
     earlier_events: u64,
 }
@@ -69,16 +67,16 @@ impl Status {
         Ok(AttachGuard(self.clone()))
     }
 
-    pub fn show(&self, pass: &Arc<ActivePass>) {
+    pub fn show(&self, pass: &Arc<ActiveRun>) {
         let mut state = self.state.lock();
-        state.mode = match pass.experiment {
-            Experiment::OnDemand(_) => Mode::Faults,
+        state.mode = match pass.faults() {
+            Some(_) => Mode::Faults,
             _ if pass.is_quiet() => Mode::Rehearsal,
             _ => Mode::Scenarios,
         };
         if let Some(earlier) = state.pass.replace(pass.clone()) {
             let trace = &earlier.journal.lock().trace;
-            state.earlier_events += trace.dropped + trace.beats().count() as u64;
+            state.earlier_events += trace.dropped + trace.events().count() as u64;
         }
     }
 
@@ -103,7 +101,7 @@ impl Status {
         let state = self.state.lock();
         let Some(pass) = &state.pass else { return json!({ "events": [] }) };
         let trace = &pass.journal.lock().trace;
-        let numbered = (state.earlier_events + trace.dropped + 1..).zip(trace.beats());
+        let numbered = (state.earlier_events + trace.dropped + 1..).zip(trace.events());
         let events = numbered.filter(|(id, _)| *id > after).take(EVENTS_PER_REPLY).map(|(id, event)| {
             let is_private = event.kind == TraceEventKind::Statement && !self.shows_values;
             json!({
@@ -124,7 +122,7 @@ impl Status {
     }
 }
 
-fn counts(pass: &ActivePass) -> Value {
+fn counts(pass: &ActiveRun) -> Value {
     let journal = pass.journal.lock();
     let injections = journal
         .injected
@@ -135,14 +133,14 @@ fn counts(pass: &ActivePass) -> Value {
     });
     let never_fired = pass.faults().into_iter().flat_map(|faults| faults.never_fired(&journal)).map(|it| &it.target);
     json!({
-        "scenarios": pass.enabled,
+        "scenarios": pass.scenarios,
         "never_fired": never_fired.collect::<Vec<_>>(),
         "seed": pass.seed,
         "traffic": journal.traffic,
         "injections": injections.collect::<Vec<_>>(),
         "skipped": skipped.collect::<Vec<_>>(),
         "spared": journal.spared,
-        "foreign_rows": journal.receipt,
+        "foreign_rows": journal.foreign_rows,
         "foreign_records": journal.records,
         "warnings": journal.notes.iter().chain(&journal.faults).collect::<Vec<_>>(),
     })

@@ -2,7 +2,8 @@
 
 use cotenant_scenarios::Relevance;
 
-use super::{Confirmation, first_with};
+use super::{Confirmation, Confirms, first_with};
+use crate::judge::history::{Entry, Purpose};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::{Plan, TrialRunner};
@@ -15,7 +16,7 @@ pub struct Unconfirmed {
     pub failing: Vec<String>,
 }
 
-impl<R: TrialRunner> Confirmation<'_, R> {
+impl<R: TrialRunner, M: Confirms> Confirmation<'_, R, M> {
     pub(super) async fn confirm_alone(&mut self, tests: Vec<String>) -> Result<Unconfirmed, Failure> {
         let mut unconfirmed = Unconfirmed::default();
         if tests.is_empty() {
@@ -25,7 +26,7 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         let trials = self.run_to_the_end(confirm.clone().only(&tests), &tests).await?;
         let is_reached = |test: &String| match first_with(&trials, test).and_then(|trial| trial.outcome(test)) {
             // With no traffic of its own, it can only have met what was injected for the tests that are now left out.
-            Some(Outcome::Passed) => self.evidence_by_test[test].has_traffic,
+            Some(Outcome::Passed) => self.histories[test].has_traffic(),
             outcome => outcome.is_some(),
         };
         let (tests, unreached): (Vec<_>, Vec<_>) = tests.into_iter().partition(is_reached);
@@ -34,11 +35,10 @@ impl<R: TrialRunner> Confirmation<'_, R> {
             let alone = [test.clone()];
             let plan = confirm.clone().only(&alone);
             let control = self.control(&plan, &alone).await?;
-            let evidence = self.evidence(&test);
-            if evidence.passed_control {
-                evidence.is_confirmed_alone = true;
-                self.third_trial(&plan, &alone, &control).await?;
-            } else if !evidence.failed_placebo {
+            let history = self.history(&test);
+            if history.has_passed_control() {
+                M::third_trial(self, &plan, &alone, &control).await?;
+            } else if !history.has_failed_only_placebo() {
                 let trial = self.trial_runner.run(plan).await?;
                 unconfirmed.failing.extend(self.count(&trial, &alone));
             }
@@ -53,12 +53,9 @@ impl<R: TrialRunner> Confirmation<'_, R> {
             return Ok(tests);
         }
         let control = self.trial_runner.run(Plan::new("control", &[])).await?;
-        tests.retain(|test| self.evidence(test).count_quiet_run(&control, test));
+        tests.retain(|test| self.history(test).add_control(Purpose::Leftovers, true, &control, test));
         for test in &tests {
-            // Its failures alone showed nothing.
-            let evidence = self.evidence(test);
-            evidence.trials = 1;
-            evidence.failures = 1;
+            self.history(test).add(Entry::NeedsOtherTests);
         }
         tests.retain(|test| {
             self.suspected.get(test).into_iter().flatten().any(|(_, injection)| injection.relevance > Relevance::Keyed)

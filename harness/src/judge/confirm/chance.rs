@@ -1,18 +1,18 @@
 //! In a suite where some test fails at random, three failures and a passing control can be luck.
 
-use cotenant_scenarios::internal::chance::further_rounds;
+use cotenant_scenarios::heuristics::chance::further_rounds;
 
-use super::{Confirmation, first_with};
-use crate::judge::verdict::TestEvidence;
+use super::{Confirmation, Confirms, first_with};
+use crate::judge::history::{History, Purpose};
+use crate::judge::verdict::is_erratic;
 use crate::report::Verdict;
-use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::{Plan, TrialRunner};
 
-impl<R: TrialRunner> Confirmation<'_, R> {
+impl<R: TrialRunner, M: Confirms> Confirmation<'_, R, M> {
     pub(super) fn shows_randomness(&self) -> bool {
-        let is_random = |it: &TestEvidence| it.is_erratic() && it.verdict(false) == Verdict::Unstable;
-        self.has_recovered_test || self.evidence_by_test.values().any(is_random)
+        let is_random = |it: &History<M>| is_erratic(it) && M::ruling(it, false).verdict == Verdict::Unstable;
+        self.has_recovered_test || self.histories.values().any(is_random)
     }
 
     /// Gives the tests that would be caught more trials and controls. `failed` is how many tests failed the pass.
@@ -23,9 +23,9 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         let rounds = further_rounds(failed);
         tracing::debug!(rounds, rule = "further_rounds", "a test has failed at random");
         for _ in 0..rounds {
-            let caught = self.evidence_by_test.iter().filter(|(_, it)| it.verdict(false) == Verdict::Caught);
+            let caught = self.histories.iter().filter(|(_, it)| M::ruling(it, false).verdict == Verdict::Caught);
             let (alone, in_whole): (Vec<_>, Vec<_>) =
-                caught.map(|(test, _)| test.clone()).partition(|test| self.evidence_by_test[test].is_confirmed_alone);
+                caught.map(|(test, _)| test.clone()).partition(|test| self.histories[test].is_confirmed_alone());
             self.round(&alone, Some(alone.clone())).await?;
             self.round(&in_whole, None).await?;
         }
@@ -43,11 +43,12 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         if failed.is_empty() {
             return Ok(());
         }
+        let is_of_whole_suite = selection.is_none();
         let controls = self.run_to_the_end(Plan { selection, ..Plan::new("control", &[]) }, &expected).await?;
         for test in &failed {
-            let Some(outcome) = first_with(&controls, test).and_then(|control| control.outcome(test)) else { continue };
-            let evidence = self.evidence(test);
-            evidence.has_erratic_controls |= (outcome == Outcome::Passed) != evidence.passed_control;
+            if let Some(control) = first_with(&controls, test) {
+                self.history(test).add_control(Purpose::AgainstLuck, is_of_whole_suite, control, test);
+            }
         }
         Ok(())
     }

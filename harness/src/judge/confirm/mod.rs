@@ -1,31 +1,25 @@
-//! From one pass to evidence: which runs it takes to be sure of each failure, and of its cause.
+//! Which runs it takes to be sure of each failure, and of its cause.
 //!
 //! ```text
 //! pass ─▶ second trial ─▶ control ─▶ third trial ─▶ more trials and controls, if any test fails at random
 //! ```
 //!
-//! The control is a placebo, and the third trial is a faithful one: see [`Experiment`]. A test that the runner can run
-//! alone gets both of them alone, with injections into one resource only. That rules out another test's failure as the
-//! cause, and proves which resource it was. Many such tests are confirmed in a [batch] first. Any other test
-//! is confirmed by runs of the whole suite.
+//! A test that the runner can run alone gets its control and its third trial alone, with injections into one resource
+//! only. That rules out another test's failure as the cause, and proves which resource it was. Any other test is
+//! confirmed by runs of the whole suite. A method changes single steps through [`Confirms`].
 
 mod alone;
-mod batch;
 mod chance;
-mod experiments;
-mod sleep;
-mod trace;
+mod control;
 mod whole;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use cotenant_scenarios::Resource;
-#[cfg(doc)]
-use cotenant_scenarios::internal::Experiment;
-use cotenant_scenarios::internal::{Injection, NeighbourLog, ScenarioId};
+use cotenant_scenarios::tenancy::NeighbourLog;
+use cotenant_scenarios::{Injection, Resource, ScenarioId};
 
-pub use self::sleep::find_sleep;
-use super::verdict::{Excuse, TestEvidence};
+use super::history::{Entry, Histories, History, Records, Ruling, judge_anew};
+use super::verdict::CUT_SHORT;
 use crate::report::Verdict;
 use crate::runner::Outcome;
 use crate::support::error::Failure;
@@ -36,91 +30,112 @@ const MOST_SUSPECTED_RESOURCES: usize = 4;
 /// How many runs in a row may fail to reach any of the tests that they were for.
 const MOST_FRUITLESS_RUNS: usize = 3;
 
-struct Confirmation<'a, R> {
-    trial_runner: &'a mut R,
-    rehearsal: &'a Trial,
-    scenarios: &'a [ScenarioId],
-    evidence_by_test: BTreeMap<String, TestEvidence>,
+/// The tests of one round, and what they are tried with.
+#[derive(Clone, Copy)]
+pub struct Round<'a> {
+    pub rehearsal: &'a Trial,
+    pub scenarios: &'a [ScenarioId],
+    pub tests: &'a [String],
+    /// The pass runs only `tests`, if the runner can select them. Otherwise it runs the whole suite.
+    pub selects: bool,
+}
+
+/// A method's part in confirming failures.
+pub trait Confirms: Records {
+    fn ruling(history: &History<Self>, others_left_data: bool) -> Ruling;
+
+    /// Runs the pass, the further trials and the controls.
+    async fn investigate(trial_runner: &mut impl TrialRunner, round: Round<'_>) -> Result<Histories<Self>, Failure>;
+
+    /// Takes the tests that need no further run out of `failed`.
+    fn set_aside(histories: &mut Histories<Self>, failed: &mut Vec<String>);
+
+    /// Takes the tests that it confirms with runs in common out of `failed`. Each of them can be run alone.
+    async fn confirm_together<R: TrialRunner>(
+        _confirmation: &mut Confirmation<'_, R, Self>,
+        _failed: &mut Vec<String>,
+    ) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Returns those of `tests` that fail it. `usual` is the plan of their second trial, and `control` is their placebo's
+    /// log.
+    async fn third_trial<R: TrialRunner>(
+        confirmation: &mut Confirmation<'_, R, Self>,
+        usual: &Plan,
+        tests: &[String],
+        control: &NeighbourLog,
+    ) -> Result<Vec<String>, Failure>;
+
+    /// Whether the test's failure is to be put down to one resource.
+    fn blames_a_resource(_history: &History<Self>) -> bool {
+        true
+    }
+}
+
+pub struct Confirmation<'a, R, M: Records> {
+    pub trial_runner: &'a mut R,
+    pub rehearsal: &'a Trial,
+    pub scenarios: &'a [ScenarioId],
+    pub histories: Histories<M>,
     /// For each test that failed the pass, what was injected into it, likeliest cause first.
-    suspected: BTreeMap<String, Vec<(Resource, Injection)>>,
+    pub suspected: BTreeMap<String, Vec<(Resource, Injection)>>,
     /// What the neighbour did to each test in its latest usual trial.
-    neighbour_log: NeighbourLog,
+    pub neighbour_log: NeighbourLog,
     /// A test that failed the rehearsal has since passed.
-    has_recovered_test: bool,
+    pub has_recovered_test: bool,
 }
 
-/// Runs the pass, the further trials and the controls, and returns the evidence on each of `tests`. The pass runs the
-/// whole suite, unless `selects` is set and the runner can select tests.
-pub async fn investigate(
-    trial_runner: &mut impl TrialRunner,
-    rehearsal: &Trial,
-    scenarios: &[ScenarioId],
-    tests: &[String],
-    selects: bool,
-) -> Result<BTreeMap<String, TestEvidence>, Failure> {
-    let (adding, others): (Vec<_>, Vec<_>) = scenarios.iter().partition(|scenario| scenario.adds_data());
-    let mut confirmation = Confirmation::new(trial_runner, rehearsal, scenarios, tests);
-    let mut failed = confirmation.pass(selects).await?;
-    let mut traced = BTreeMap::new();
-    if !adding.is_empty() && !others.is_empty() {
-        traced = confirmation.trace(&mut failed, [&adding, &others], selects).await?;
-        confirmation.scenarios = &adding;
-    }
-    let mut evidence_by_test = confirm(confirmation, &failed, selects).await?;
-    evidence_by_test.extend(traced);
-    Ok(evidence_by_test)
+/// Narrows `plan` to the test, if the test has been confirmed alone.
+pub fn alone<M: Records>(plan: Plan, rehearsal: &Trial, test: &str, history: &History<M>) -> Plan {
+    if history.is_confirmed_alone() && rehearsal.followed.contains(test) { plan.only(&[test.into()]) } else { plan }
 }
 
-/// Makes the further trials and the controls for the tests that `failed` the pass.
-async fn confirm<R: TrialRunner>(
-    mut confirmation: Confirmation<'_, R>,
-    failed: &[String],
-    selects: bool,
-) -> Result<BTreeMap<String, TestEvidence>, Failure> {
-    let needing_whole_pass = confirmation.repeat(failed, selects).await;
-    let (trial_runner, rehearsal, scenarios) =
-        (&mut *confirmation.trial_runner, confirmation.rehearsal, confirmation.scenarios);
-    let in_whole_pass = match needing_whole_pass {
-        Ok(tests) if tests.is_empty() => Ok(BTreeMap::new()),
-        Ok(tests) => Box::pin(investigate(trial_runner, rehearsal, scenarios, &tests, false)).await,
-        Err(failure) => Err(failure),
-    };
-    match Failure::unless_cut_short(in_whole_pass)? {
-        Some(evidence) => confirmation.evidence_by_test.extend(evidence),
-        None => confirmation.leave_unconfirmed(),
-    }
-    Ok(confirmation.evidence_by_test)
-}
-
-impl<'a, R: TrialRunner> Confirmation<'a, R> {
-    fn new(trial_runner: &'a mut R, rehearsal: &'a Trial, scenarios: &'a [ScenarioId], tests: &[String]) -> Self {
+impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
+    pub fn new(trial_runner: &'a mut R, rehearsal: &'a Trial, scenarios: &'a [ScenarioId], tests: &[String]) -> Self {
         Self {
             trial_runner,
             rehearsal,
             scenarios,
-            evidence_by_test: tests.iter().map(|test| (test.clone(), TestEvidence::default())).collect(),
+            histories: tests.iter().map(|test| (test.clone(), History::default())).collect(),
             suspected: BTreeMap::new(),
             neighbour_log: NeighbourLog::default(),
             has_recovered_test: false,
         }
     }
 
+    /// Makes the further trials and the controls for the tests that `failed` the pass.
+    pub async fn confirm(mut self, failed: &[String], selects: bool) -> Result<Histories<M>, Failure> {
+        let in_whole_pass = match self.repeat(failed, selects).await {
+            Ok(tests) if tests.is_empty() => Ok(Histories::new()),
+            Ok(tests) => {
+                let round =
+                    Round { rehearsal: self.rehearsal, scenarios: self.scenarios, tests: &tests, selects: false };
+                Box::pin(M::investigate(&mut *self.trial_runner, round)).await
+            }
+            Err(failure) => Err(failure),
+        };
+        match Failure::unless_cut_short(in_whole_pass)? {
+            Some(histories) => judge_anew(&mut self.histories, histories),
+            None => self.leave_unconfirmed(),
+        }
+        Ok(self.histories)
+    }
+
     /// Returns the tests that a selection could not judge.
     async fn repeat(&mut self, failed: &[String], selects: bool) -> Result<Vec<String>, Failure> {
         let mut suspects = failed.to_vec();
-        self.set_echoes_aside(&mut suspects);
-        // Such a test is only warned, and each further trial would take as long as its timeout.
-        suspects.retain(|test| !self.evidence_by_test[test].has_plainly_waited());
+        M::set_aside(&mut self.histories, &mut suspects);
         let (mut selectable, mut in_whole): (Vec<_>, Vec<_>) =
             suspects.into_iter().partition(|test| self.can_be_tried_alone(test));
-        self.confirm_in_batch(&mut selectable).await?;
+        M::confirm_together(self, &mut selectable).await?;
         let alone::Unconfirmed { unreached, mut failing } = self.confirm_alone(selectable).await?;
         in_whole.extend(unreached);
         let mut needing_whole_pass = vec![];
         if selects {
             // The selection may have missed a test, or left out those that it builds on.
             needing_whole_pass.append(&mut failing);
-            let never_ran = self.evidence_by_test.iter().filter(|(_, evidence)| !evidence.has_run);
+            let never_ran = self.histories.iter().filter(|(_, history)| !history.has_run());
             let is_test = |test: &&String| self.rehearsal.results.get(*test).is_some_and(|result| !result.is_container);
             needing_whole_pass.extend(never_ran.map(|(test, _)| test).filter(is_test).cloned());
         }
@@ -133,42 +148,28 @@ impl<'a, R: TrialRunner> Confirmation<'a, R> {
     /// The check was cut short. A catch stands if it has had all its runs.
     fn leave_unconfirmed(&mut self) {
         let may_be_luck = self.shows_randomness();
-        for evidence in self.evidence_by_test.values_mut().filter(|evidence| evidence.failures > 0) {
-            if may_be_luck || evidence.cause.is_none() || evidence.verdict(false) != Verdict::Caught {
-                evidence.excuse = evidence.excuse.or(Some(Excuse::CutShort));
+        for history in self.histories.values_mut().filter(|history| history.failures() > 0) {
+            let stands =
+                !may_be_luck && history.cause().is_some() && M::ruling(history, false).verdict == Verdict::Caught;
+            if !stands && history.excuse().is_none() {
+                history.add(Entry::Excused(CUT_SHORT));
             }
         }
     }
 
-    /// A fixture that many tests share fails them all in the same words, though only the first was injected into.
-    fn set_echoes_aside(&mut self, failed: &mut Vec<String>) {
-        if self.scenarios.iter().any(|scenario| scenario.is_timing()) {
-            return;
-        }
-        failed.sort_by_key(|test| self.evidence_by_test[test].position);
-        let mut seen = BTreeSet::new();
-        failed.retain(|test| {
-            let evidence = self.evidence(test);
-            let words = evidence.failure.as_ref().and_then(|it| Some((it.location.clone()?, it.message.clone())));
-            let is_echo = words.is_some_and(|words| !seen.insert(words)) && evidence.injections == 0;
-            evidence.excuse = is_echo.then_some(Excuse::Echo);
-            !is_echo
-        });
-    }
-
-    fn evidence(&mut self, test: &str) -> &mut TestEvidence {
-        self.evidence_by_test.entry(test.into()).or_default()
+    pub fn history(&mut self, test: &str) -> &mut History<M> {
+        self.histories.entry(test.into()).or_default()
     }
 
     fn can_be_tried_alone(&self, test: &str) -> bool {
-        self.rehearsal.followed.contains(test) && !self.evidence_by_test[test].has_changing_name
+        self.rehearsal.followed.contains(test) && !self.histories[test].in_pass().is_some_and(|it| it.has_changing_name)
     }
 
     /// Counts a trial for each of `tests` that ran in it, and returns those that failed.
     fn count(&mut self, trial: &Trial, tests: &[String]) -> Vec<String> {
         let mut has_failed = |test: &&String| {
             let rehearsed = self.rehearsal.results.get(*test).map(|result| result.duration).unwrap_or_default();
-            self.evidence(test).count(trial, test, rehearsed)
+            self.history(test).add_trial(trial, test, rehearsed)
         };
         tests.iter().filter(&mut has_failed).cloned().collect()
     }
@@ -193,7 +194,7 @@ impl<'a, R: TrialRunner> Confirmation<'a, R> {
             missing.retain(|test| trial.outcome(test).is_none());
             trials.push(trial);
         }
-        trials.iter().for_each(|trial| self.neighbour_log.merge(&trial.journal.neighbour_log));
+        trials.iter().for_each(|trial| self.neighbour_log.merge(&trial.tenancy.neighbour_log));
         Ok(trials)
     }
 
@@ -217,12 +218,13 @@ impl<'a, R: TrialRunner> Confirmation<'a, R> {
         failed
     }
 
-    async fn pass(&mut self, selects: bool) -> Result<Vec<String>, Failure> {
-        let tests: Vec<_> = self.evidence_by_test.keys().cloned().collect();
+    /// Returns the tests that fail it.
+    pub async fn pass(&mut self, selects: bool) -> Result<Vec<String>, Failure> {
+        let tests: Vec<_> = self.histories.keys().cloned().collect();
         let selectable: Vec<_> = self
             .rehearsal
             .tests(Outcome::Passed)
-            .filter(|test| self.rehearsal.followed.contains(*test) && self.evidence_by_test.contains_key(*test))
+            .filter(|test| self.rehearsal.followed.contains(*test) && self.histories.contains_key(*test))
             .cloned()
             .collect();
         let label = self.scenarios.iter().map(|scenario| scenario.name).collect::<Vec<_>>().join("+");
@@ -235,8 +237,10 @@ impl<'a, R: TrialRunner> Confirmation<'a, R> {
         self.has_recovered_test |= self.rehearsal.tests(Outcome::Failed).any(has_passed);
         let mut failed = self.count_first(&trials, &tests);
         if self.scenarios.iter().any(|scenario| scenario.fails_requests) {
-            for test in failed.extract_if(.., |test| self.evidence_by_test[test].injections == 0).collect::<Vec<_>>() {
-                *self.evidence(&test) = TestEvidence { has_run: true, trials: 1, ..TestEvidence::default() };
+            for test in failed.extract_if(.., |test| self.histories[test].injections() == 0).collect::<Vec<_>>() {
+                // It stopped at a failed request, before anything was injected.
+                self.history(&test).add(Entry::JudgedAnew);
+                self.history(&test).add(Entry::Trial(Box::default()));
             }
         }
         Ok(failed)
@@ -246,6 +250,3 @@ impl<'a, R: TrialRunner> Confirmation<'a, R> {
 fn first_with<'a>(trials: &'a [Trial], test: &str) -> Option<&'a Trial> {
     trials.iter().find(|trial| trial.outcome(test).is_some())
 }
-
-#[cfg(test)]
-mod tests;

@@ -2,28 +2,28 @@
 
 use cotenant_scenarios::Resource;
 
-use super::{Confirmation, MOST_SUSPECTED_RESOURCES};
-use crate::judge::verdict::Cause;
+use super::{Confirmation, Confirms, MOST_SUSPECTED_RESOURCES};
+use crate::judge::history::{Cause, Entry};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::{Plan, TrialRunner};
 
-impl<R: TrialRunner> Confirmation<'_, R> {
+impl<R: TrialRunner, M: Confirms> Confirmation<'_, R, M> {
     pub(super) async fn confirm_in_whole(&mut self, tests: Vec<String>) -> Result<(), Failure> {
         if tests.is_empty() {
             return Ok(());
         }
         let plan = Plan::new("confirm", self.scenarios);
         let second = self.trial_runner.run(plan.clone()).await?;
-        self.neighbour_log.merge(&second.journal.neighbour_log);
+        self.neighbour_log.merge(&second.tenancy.neighbour_log);
         let mut tests = self.count(&second, &tests);
         if tests.is_empty() {
             return Ok(());
         }
         let control = self.control(&plan, &tests).await?;
-        tests.retain(|test| !self.evidence(test).failed_placebo);
-        let mut failed = self.third_trial(&plan, &tests, &control).await?;
-        failed.retain(|test| self.evidence(test).passed_control);
+        tests.retain(|test| !self.history(test).has_failed_only_placebo());
+        let mut failed = M::third_trial(self, &plan, &tests, &control).await?;
+        failed.retain(|test| self.history(test).has_passed_control());
         self.find_resources(failed).await
     }
 
@@ -34,27 +34,32 @@ impl<R: TrialRunner> Confirmation<'_, R> {
         for test in &tests {
             let suspected = self.suspected.get(test).cloned().unwrap_or_default();
             let is_certain = suspected.len() == 1;
-            let is_own = is_single || self.evidence(test).injections_are_own;
+            let is_own = is_single || self.history(test).injections_are_own();
             for (resource, _) in &suspected {
                 if !resources.contains(resource) {
                     resources.push(resource.clone());
                 }
             }
             let likeliest = suspected.into_iter().next();
-            self.evidence(test).cause =
-                likeliest.map(|(resource, injections)| Cause { resource, injections, is_certain, is_own });
+            let cause = likeliest.map(|(resource, injection)| Cause { resource, injection, is_certain, is_own });
+            self.history(test).add(Entry::Blamed(cause));
         }
         for resource in resources.iter().take(MOST_SUSPECTED_RESOURCES * 2) {
-            tests.retain(|test| self.evidence(test).cause.as_ref().is_some_and(|cause| !cause.is_certain));
+            tests.retain(|test| self.history(test).cause().is_some_and(|cause| !cause.is_certain));
             if tests.is_empty() {
                 break;
             }
             let trial = self.trial_runner.run(Plan::new("narrow", self.scenarios).focused_on(resource)).await?;
             for test in tests.iter().filter(|test| trial.outcome(test) == Some(Outcome::Failed)) {
-                if let (Some(cause), Some((resource, injections))) =
-                    (&mut self.evidence(test).cause, trial.injected_into(test).into_iter().next())
+                if let Some(is_own) = self.history(test).cause().map(|cause| cause.is_own)
+                    && let Some((resource, injection)) = trial.injected_into(test).into_iter().next()
                 {
-                    *cause = Cause { resource, injections, is_certain: true, is_own: cause.is_own };
+                    self.history(test).add(Entry::Blamed(Some(Cause {
+                        resource,
+                        injection,
+                        is_certain: true,
+                        is_own,
+                    })));
                 }
             }
         }

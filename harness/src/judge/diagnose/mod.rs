@@ -12,10 +12,10 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::internal::FindingId;
+use cotenant_scenarios::FindingId;
 
 use super::result::CommandResult;
-use super::verdict::{TRIALS, TestEvidence};
+use super::verdict::TRIALS;
 use super::{check, inconclusive};
 use crate::report::{Cause, Diagnosis, Explanation, Finding, Overall, Rate, Severity, TestReport, Verdict};
 use crate::runner::Outcome;
@@ -163,7 +163,6 @@ fn report_of(name: &str, trials: &[Trial], rate: Option<&Rate>, checked: &[TestR
     let failure =
         trials.iter().filter_map(|trial| trial.results.get(name)).rfind(|result| result.has_failed()).cloned();
     let (trials, failures) = rate.map_or((trials.len(), 0), |rate| (rate.runs, rate.failures));
-    let evidence = TestEvidence { trials: trials as u32, failures: failures as u32, failure, ..Default::default() };
     let reason = match verdict {
         Verdict::Unstable if rate.is_some() => Some("it fails in some quiet runs".into()),
         Verdict::Unstable | Verdict::NotExercised => {
@@ -171,5 +170,6 @@ fn report_of(name: &str, trials: &[Trial], rate: Option<&Rate>, checked: &[TestR
         }
         _ => None,
     };
-    TestReport { reason, ..TestReport::new(name, verdict, &evidence, &Default::default()) }
+    let untried = TestReport::new(name, verdict, &failure.unwrap_or_default());
+    TestReport { reason, trials: trials as u32, failures: failures as u32, ..untried }
 }

@@ -38,7 +38,7 @@ impl Observation {
         for event in trial
             .journal
             .trace
-            .beats()
+            .events()
             .filter(|event| matches!(event.kind, TraceEventKind::Statement | TraceEventKind::Produce))
         {
             let text = without_values(&event.text);

@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::internal::diagnosis::{
-    self, explains_nearly_all, has_grown, is_enough_for_a_pattern, is_much_slower,
+use cotenant_scenarios::heuristics::diagnosis;
+use cotenant_scenarios::heuristics::diagnosis::{
+    explains_nearly_all, has_grown, is_enough_for_a_pattern, is_much_slower,
 };
 
 use super::observation::{Observation, median, quantile};

@@ -5,7 +5,7 @@ mod touched;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use cotenant_scenarios::internal::test_names::{family, parents};
+use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::patterns::wildcard;
 
 use super::inconclusive;
@@ -70,7 +70,7 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>, may_recall: bo
     }
     announce(&chosen);
     // A parent has assertions of its own.
-    let parents: Vec<_> = chosen.iter().flat_map(|test| parents(test)).map(String::from).collect();
+    let parents: Vec<_> = chosen.iter().flat_map(|test| TestName(test).parents()).map(String::from).collect();
     chosen.extend(parents);
     Ok(Selection { rehearsal, chosen: Some(chosen), is_partial_shard: false })
 }
@@ -154,7 +154,7 @@ pub fn has_nothing_to_try(lab: &Lab<'_>, rehearsal: &Trial, result: &CommandResu
 /// A glob may leave out the file or the class that a name starts with, and the parameters or subtests that it ends with.
 fn matches(glob: &str, test: &str) -> bool {
     let glob = wildcard(glob);
-    let mut names = parents(test).chain([test, family(test)]);
+    let mut names = TestName(test).parents().chain([test, TestName(test).family()]);
     names.any(|name| {
         name.match_indices([':', '/']).map(|(at, _)| at + 1).chain([0]).any(|start| glob.matches(&name[start..]))
     })
@@ -163,7 +163,7 @@ fn matches(glob: &str, test: &str) -> bool {
 /// Whether a test of the saved rehearsal may be gone, which a run then shows. What it used must not count as another
 /// test's.
 fn is_gone(test: &str, sources: Option<&Sources<'_>>, files: &mut HashMap<String, Option<String>>) -> bool {
-    let (place, own) = family(test).rsplit_once("::").unwrap_or(("", family(test)));
+    let (place, own) = TestName(test).family().rsplit_once("::").unwrap_or(("", TestName(test).family()));
     let own = own.rsplit('/').next().unwrap_or(own);
     let file = place.split("::").next().unwrap_or(place);
     match files.entry(file.into()).or_insert_with(|| read_text(Path::new(file)).ok()) {

@@ -110,7 +110,7 @@ fn read(root: &Path, path: &str) -> String {
 }
 
 /// The numbers of the lines that a diff with no context adds, and of the lines on either side of each place where it
-/// removes some. If it puts others in their place, both are the first of those.
+/// removes some. If the change adds lines in place of the removed ones, both numbers are that of the first added line.
 fn changed_lines(diff: &str) -> (BTreeSet<usize>, Vec<Range<usize>>) {
     let range = |text: &str| {
         let (first, count) = text.split_once(',').unwrap_or((text, "1"));

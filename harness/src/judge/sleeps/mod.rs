@@ -9,7 +9,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::internal::FindingId;
+use cotenant_scenarios::FindingId;
 
 use super::check;
 use super::result::CommandResult;

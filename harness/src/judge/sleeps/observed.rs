@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use cotenant_scenarios::internal::SleepSite;
+use cotenant_scenarios::SleepSite;
 
 use super::change::Change;
 use super::language;
@@ -25,7 +25,7 @@ pub fn sleeps(change: &Change, rehearsals: &[&Trial]) -> Vec<Sleep> {
     let mut sleeps = change.added_sleeps.clone();
     for (rehearsal, test) in rehearsals.iter().flat_map(|trial| trial.followed.iter().map(move |test| (trial, test))) {
         let mut stacks = BTreeSet::new();
-        for site in rehearsal.journal.timeline.sleeps_of(test).filter(|site| stacks.insert(site.stack.clone())) {
+        for site in rehearsal.timeline.sleeps_of(test).filter(|site| stacks.insert(site.stack.clone())) {
             // A sleep that the text shows to have been only moved or shortened is not the change's.
             let mut is_old = false;
             for (file, line) in site.frames().filter_map(|frame| frame.rsplit_once(':')) {

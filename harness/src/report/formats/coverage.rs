@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::internal::ResourceKind;
+use cotenant_scenarios::ResourceKind;
 
 use crate::report::{Injected, Report, TestReport};
 use crate::support::text::count;

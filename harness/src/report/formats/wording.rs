@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use console::Alignment;
-use cotenant_scenarios::internal::names::pattern_of;
-use cotenant_scenarios::internal::{FindingId, LeftRows, ResourceKind};
-use cotenant_scenarios::{Records, Resource, RowCleanup};
+use cotenant_scenarios::heuristics::names::pattern_of;
+use cotenant_scenarios::{FindingId, LeftRows, Records, Resource, ResourceKind, RowCleanup};
 
 use super::coverage;
 use super::terminal::quote;

@@ -1,7 +1,6 @@
 //! What the user has declared: claims, and accepted findings.
 
-use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::FindingId;
+use cotenant_scenarios::{FindingId, Resource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,6 @@
 //! One flaw in one test, with its evidence.
 
-use cotenant_scenarios::internal::{FindingId, ScenarioId};
-use cotenant_scenarios::{Resource, TraceEventKind};
+use cotenant_scenarios::{FindingId, Resource, ScenarioId, TraceEventKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -10,8 +10,7 @@ mod sleep;
 
 use std::path::{Path, PathBuf};
 
-use cotenant_scenarios::internal::ScenarioId;
-use cotenant_scenarios::{Records, Resource, RowCleanup};
+use cotenant_scenarios::{Records, Resource, RowCleanup, ScenarioId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cotenant_proxy::Endpoint;
-use cotenant_scenarios::internal::ActivePass;
-use cotenant_scenarios::{UsageReport, epoch};
+use cotenant_scenarios::{ActiveRun, UsageReport, epoch};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -34,7 +33,7 @@ pub struct Attachment {
 
 /// A pass that `serve` is running. A thread answers its questions meanwhile.
 pub struct RemotePass {
-    pass: Arc<ActivePass>,
+    pass: Arc<ActiveRun>,
     is_over: Arc<AtomicBool>,
     ending: oneshot::Receiver<Result<Ending, Failure>>,
     observations: Result<(Models, UsageReport), String>,
@@ -75,9 +74,9 @@ impl Attachment {
         format!("`cotenant serve` at {} has gone", self.api)
     }
 
-    pub async fn begin(&self, pass: &Arc<ActivePass>, rehearsed: &Models) -> Result<RemotePass, Failure> {
-        let spec = Channel::encode(&(&*pass.pass, &pass.enabled, &pass.experiment, &pass.reach, rehearsed))
-            .map_err(|error| Failure::Internal(error.to_string()))?;
+    pub async fn begin(&self, pass: &Arc<ActiveRun>, rehearsed: &Models) -> Result<RemotePass, Failure> {
+        let spec =
+            Channel::encode(&(pass.to_spec(), rehearsed)).map_err(|error| Failure::Internal(error.to_string()))?;
         let (begun, has_begun) = oneshot::channel();
         let is_over = Arc::new(AtomicBool::new(false));
         let (channel, own, over) = (self.channel.clone(), pass.clone(), is_over.clone());
@@ -105,7 +104,10 @@ impl RemotePass {
     pub async fn end(&mut self) {
         self.is_over.store(true, Ordering::Relaxed);
         match (&mut self.ending).await {
-            Ok(Ok(ending)) => (*self.pass.journal.lock(), self.observations) = ending,
+            Ok(Ok((log, observations))) => {
+                self.pass.set_log(log);
+                self.observations = observations;
+            }
             Ok(Err(failure)) => drop(self.pass.journal.lock().faults.insert(failure.to_string())),
             Err(_) => {}
         }
@@ -152,11 +154,11 @@ fn greet(api: &str, token: &str) -> io::Result<(Channel, Topology)> {
 fn answer_during_pass(
     channel: &mut Channel,
     spec: &[u8],
-    pass: &ActivePass,
+    pass: &ActiveRun,
     is_over: &AtomicBool,
     begun: oneshot::Sender<()>,
 ) -> io::Result<Result<Ending, Failure>> {
-    let tracker = &pass.witness;
+    let tracker = &pass.tracker;
     let mut begun = Some(begun);
     channel.send(&Request::Pass)?;
     channel.send_encoded(spec)?;

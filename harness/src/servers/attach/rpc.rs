@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_proxy::Peer;
-use cotenant_scenarios::internal::{Experiment, Reach, ScenarioId};
-use cotenant_scenarios::{Journal, Pass, Progress, TestTracker, Tests, UsageReport};
+use cotenant_scenarios::{Progress, RunLog, RunSpec, TestTracker, Tests, UsageReport};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,7 +36,7 @@ pub enum Request {
     Fingerprints(Scopes),
 }
 
-pub type PassSpec = (Pass, Vec<ScenarioId>, Experiment, Reach, Models);
+pub type PassSpec = (RunSpec, Models);
 
 /// What `serve` says during a pass.
 #[derive(Serialize, Deserialize)]
@@ -57,7 +56,7 @@ pub enum ServeMessage {
     Ended,
 }
 
-pub type Ending = (Journal, Result<(Models, UsageReport), String>);
+pub type Ending = (RunLog, Result<(Models, UsageReport), String>);
 
 pub struct Channel(BufReader<TcpStream>);
 

@@ -6,6 +6,8 @@
 //! ```
 //!
 //! During a pass, the supervisor also asks cotenant about each local address that has no route. See `servers::started`.
+//!
+//! A seccomp filter does this, and not a preloaded library, so that static binaries are captured too.
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]

@@ -7,7 +7,7 @@ mod unrehearsed;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cotenant_scenarios::internal::names::is_new_in_each_run;
+use cotenant_scenarios::heuristics::names::is_new_in_each_run;
 use cotenant_scenarios::postgres::{Cause, DbError, Model, ServerState};
 
 use super::Obstacle;

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::Resource;
-use cotenant_scenarios::internal::{ResourceKind, Touched};
-use cotenant_scenarios::postgres::{Cause, DbError, quote};
+use cotenant_scenarios::postgres::{Cause, DbError, Touched, quote};
+use cotenant_scenarios::{Resource, ResourceKind};
 use serde::Deserialize;
 
 use super::admin::Admin;

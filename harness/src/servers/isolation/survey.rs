@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use cotenant_scenarios::internal::Sightings;
+use cotenant_scenarios::postgres::Sightings;
 use serde::{Deserialize, Serialize};
 
 use super::Obstacle;

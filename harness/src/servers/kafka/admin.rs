@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cotenant_proxy::kafka::internal::{Layout, error_name, is_retriable};
 use cotenant_proxy::kafka::{Connection, Partition, WireError};
+use cotenant_proxy::kafka::{Layout, error_name, is_retriable};
 use cotenant_proxy::{Endpoint, Upstream};
 
 use super::{Kafka, open};

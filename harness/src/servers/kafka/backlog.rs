@@ -1,6 +1,6 @@
 //! Whose records a partition holds from some offset on.
 
-use cotenant_proxy::kafka::internal::{Appended, StoredBatch};
+use cotenant_proxy::kafka::{Appended, StoredBatch};
 use cotenant_proxy::kafka::{Connection, Partition, Real, WireError};
 
 /// The more records that must not be lost, the greater.

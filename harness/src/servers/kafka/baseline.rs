@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_proxy::kafka::internal::{Creation, Footprint};
+use cotenant_proxy::kafka::{Creation, Footprint};
 
 use super::Kafka;
 use super::admin::Admin;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_proxy::kafka::internal::{Commit, Creation, Footprint, GroupFootprint};
+use cotenant_proxy::kafka::{Commit, Creation, Footprint, GroupFootprint};
 use cotenant_proxy::kafka::{Partition, Real};
 use cotenant_scenarios::Resource;
 

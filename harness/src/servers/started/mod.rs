@@ -17,8 +17,7 @@ use std::time::Duration;
 
 use cotenant_proxy::sniff::{Incoming, Protocol, Sniffer};
 use cotenant_proxy::{Endpoint, ListenConfig, Upstream, kafka, postgres};
-use cotenant_scenarios::UsageReport;
-use cotenant_scenarios::internal::{ActivePass, KafkaPass, ServerKind, StartedPostgresPass};
+use cotenant_scenarios::{ActiveRun, KafkaStage, ServerKind, StartedPostgresStage, UsageReport};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
@@ -60,10 +59,10 @@ pub struct StartedPass {
 
 struct Shared {
     started: Arc<Started>,
-    pass: Arc<ActivePass>,
+    pass: Arc<ActiveRun>,
     listening: Listening,
-    postgres: StartedPostgresPass,
-    kafka: KafkaPass,
+    postgres: StartedPostgresStage,
+    kafka: KafkaStage,
     state: Mutex<State>,
 }
 
@@ -104,15 +103,15 @@ impl Started {
         self.reports.lock().values().cloned().collect()
     }
 
-    pub fn begin(self: &Arc<Self>, pass: &Arc<ActivePass>, rehearsed: &Models) -> io::Result<StartedPass> {
+    pub fn begin(self: &Arc<Self>, pass: &Arc<ActiveRun>, rehearsed: &Models) -> io::Result<StartedPass> {
         let _ = std::fs::remove_file(self.diversions.questions());
         let questions = UnixListener::bind(self.diversions.questions())?;
         let shared = Arc::new(Shared {
             started: self.clone(),
             pass: pass.clone(),
             listening: Listening::from_now(),
-            postgres: StartedPostgresPass::new(pass, rehearsed.postgres.get(ROLE).cloned().unwrap_or_default()),
-            kafka: KafkaPass::start_without_writing(pass, &rehearsed.kafka.get(ROLE).cloned().unwrap_or_default()),
+            postgres: StartedPostgresStage::new(pass, rehearsed.postgres.get(ROLE).cloned().unwrap_or_default()),
+            kafka: KafkaStage::start_without_writing(pass, &rehearsed.kafka.get(ROLE).cloned().unwrap_or_default()),
             state: Mutex::new(State { engines: Vec::from_iter(engine::named(&self.environment)), ..State::default() }),
         });
         let answerer = shared.clone();

@@ -190,7 +190,7 @@ impl Lab<'_> {
             |failure| format!("What the runs changed of roles and databases may not have been put back: {failure}");
         totals.warnings.extend(failure.map(unknown));
         let (_, left) = self.copies.drop_all().await;
-        let known = &mut totals.receipt.left_behind;
+        let known = &mut totals.foreign_rows.left_behind;
         known.retain(|line| !left.contains(line));
         known.extend(left);
         let Some(baseline) = baseline else { return };

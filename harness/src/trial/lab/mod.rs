@@ -73,18 +73,18 @@ impl<'a> Lab<'a> {
             progress::line("rewrote", &rewritten.join(", "));
         }
         if let Some(servers) = proxies.own() {
-            totals.receipt = servers.sweep().await;
+            totals.foreign_rows = servers.sweep().await;
         }
-        if totals.receipt.inserted + totals.receipt.derived > 0
+        if totals.foreign_rows.inserted + totals.foreign_rows.derived > 0
             && (settings.is_standing || !settings.command.is_empty())
         {
-            progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&totals.receipt)));
+            progress::line("cleaned", &format!("after an earlier cotenant: {}", report::receipt(&totals.foreign_rows)));
         }
         let mut copies = Copies::new(proxies.own(), settings, out.copy_list()?);
         // Only `clean` has no command, and it looks after the whole server.
         copies.list_orphans(settings.command.is_empty() && !settings.is_standing).await?;
         let (dropped, left) = copies.drop_all().await;
-        totals.receipt.left_behind.extend(left);
+        totals.foreign_rows.left_behind.extend(left);
         if dropped > 0 {
             progress::line("dropped", &format!("{} that an earlier cotenant had left", count(dropped, "database")));
         }

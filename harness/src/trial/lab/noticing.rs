@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::internal::Experiment;
+use cotenant_scenarios::races::RaceRequest;
 
 use super::Lab;
 use crate::runner::Outcome;
@@ -19,7 +19,7 @@ impl Lab<'_> {
         let mut signs = self.copies.take_signs();
         // A test may well fail beside a rival, and it has passed the survey on a copy. A partial rehearsal that fails
         // gives way to a whole one.
-        let may_fail = matches!(plan.experiment, Experiment::Rivals(_) | Experiment::Extension { .. });
+        let may_fail = matches!(plan.races, RaceRequest::Rivals(_)) || plan.forgotten.is_some();
         let went_well = may_fail || (trial.succeeded && self.not_passing(trial).is_empty());
         if went_well || self.isolation.are_copies_tested || !self.copies.redirects() {
             return Ok(false);

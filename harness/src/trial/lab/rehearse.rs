@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::internal::Experiment;
-
 use super::Lab;
 use crate::runner::Outcome;
 use crate::servers::Servers;
@@ -123,8 +121,8 @@ impl Lab<'_> {
         if is_contained && !self.isolate_part().await? {
             return Ok(None);
         }
-        let experiment = Experiment::Extension { forgotten: again.iter().cloned().collect() };
-        let plan = Plan { exclusion: self.rehearsal.leaves_apart_from(again), experiment, ..Plan::plain("rehearsal") };
+        let forgotten = Some(again.iter().cloned().collect());
+        let plan = Plan { exclusion: self.rehearsal.leaves_apart_from(again), forgotten, ..Plan::plain("rehearsal") };
         let trial = self.run_rehearsal(plan).await?;
         if !trial.succeeded || !trial.journal.hindered.is_empty() || self.copies.is_in_place_unasked() {
             return Ok(None);

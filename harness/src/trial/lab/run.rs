@@ -1,11 +1,12 @@
 //! One run of the suite, from the reset command to its results.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Instant;
 
-use cotenant_scenarios::internal::{ActivePass, Experiment, Reach, ServerKind};
-use cotenant_scenarios::{Journal, Pass, Progress, Span, TestTracker};
+use cotenant_scenarios::races::RaceRequest;
+use cotenant_scenarios::tenancy::{Experiment, TenancyRequest};
+use cotenant_scenarios::timing::{Timeline, TimingRequest};
+use cotenant_scenarios::{ActiveRun, CommonSpec, Journal, Progress, RunLog, RunSpec, ServerKind, Span, TestTracker};
 
 use super::{Lab, name_of_command};
 use crate::report::RunRecord;
@@ -34,41 +35,26 @@ impl Lab<'_> {
         let mut command = settings.command.clone();
         let (mut environment, _) = self.proxies.environment(&settings.environment, Routing::ThroughProxy);
         let is_timing = plan.scenarios.iter().any(|scenario| scenario.is_timing());
-        let may_survey = settings.scenarios.iter().any(|scenario| scenario.makes_surveys())
-            && !matches!(plan.experiment, Experiment::OnDemand(_));
+        let may_survey = settings.scenarios.iter().any(|scenario| scenario.makes_surveys()) && plan.faults.is_none();
         let options = HookOptions {
             selection: plan.selection.as_deref(),
             exclusion: &plan.exclusion,
             // It is the same for all the runs of a command, so that Go compiles the suite once. A standing proxy could
             // not follow a sleep closely enough.
             reports_sleeps: settings.has_timing() && self.proxies.own().is_some(),
-            shortened: if let Experiment::Sleeps { shortened, .. } = &plan.experiment {
-                shortened.as_ref()
-            } else {
-                None
-            },
-            tells_sites: may_survey.then_some(plan.experiment == Experiment::Survey),
+            shortened: plan.timing.around_sleeps.as_ref().and_then(|around| around.shortened.as_ref()),
+            tells_sites: may_survey.then_some(plan.races == RaceRequest::Survey),
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;
         // A new test must not be taken for one that was left out, and whose name differs only in a number.
-        if !matches!(plan.experiment, Experiment::Extension { .. }) {
+        if plan.forgotten.is_none() {
             events.expect_names(&self.rehearsal.order);
         }
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
         // The second run shows which of the first one's leaks recur.
         let is_second = number > 1 && totals.later_leaks.is_none() && !plan.one_at_a_time;
-        let pass = pass_of(&plan, number == 1 || is_second, settings, &self.rehearsal, events.clone());
-        let pass = Arc::new(ActivePass {
-            pass: Arc::new(pass),
-            enabled: plan.scenarios.clone(),
-            experiment: plan.experiment.clone(),
-            reach: Reach {
-                shared_today: (settings.neighbours == Neighbours::ThisSuite)
-                    .then(|| self.rehearsal.shared_today.clone()),
-                aims: plan.aims.clone(),
-            },
-        });
+        let pass = ActiveRun::new(spec_of(&plan, number == 1 || is_second, settings, &self.rehearsal), events.clone());
         let command = self.proxies.captured(&command, Routing::ThroughProxy);
         let mut on_servers = self.proxies.begin(&pass, &self.rehearsal.models).await?;
 
@@ -98,11 +84,12 @@ impl Lab<'_> {
         on_servers.end().await;
 
         // What the run did is added up even if it went wrong.
-        let mut journal = std::mem::take(&mut *pass.journal.lock());
-        events.sleeps().iter().for_each(|(test, sleeps)| journal.timeline.add_sleeps(test, sleeps));
-        journal.timeline.close(|test| events.progress(test).ended.unwrap_or(span.end));
+        let mut run_log = pass.take_log();
+        events.sleeps().iter().for_each(|(test, sleeps)| run_log.timeline.add_sleeps(test, sleeps));
+        run_log.timeline.close(|test| events.progress(test).ended.unwrap_or(span.end));
         let record = RunRecord { label: plan.label.clone(), seconds: duration.as_secs_f64(), log };
-        totals.add(&journal, !plan.scenarios.is_empty(), record);
+        totals.add(&run_log, !plan.scenarios.is_empty(), record);
+        let RunLog { journal, tenancy, timeline, races } = run_log;
         totals.time.add_run(start - preparing, duration, journal.held, span.end.elapsed());
 
         let Ending { results, failure, was_stopped, tail, samples } = ending?;
@@ -138,9 +125,12 @@ impl Lab<'_> {
             was_stopped,
             problem: None,
             duration,
-            cut_short: cut_short(&journal, &self.rehearsal),
+            cut_short: cut_short(&timeline, &self.rehearsal),
             samples,
             journal,
+            tenancy,
+            timeline,
+            races,
             usage_report,
             models,
             tail,
@@ -205,25 +195,25 @@ fn spans_of(results: &Results, events: &TestEvents, command: Span) -> BTreeMap<S
     results.keys().map(span_of).collect()
 }
 
-fn pass_of(
-    plan: &Plan,
-    shows_leaks: bool,
-    settings: &Settings,
-    rehearsal: &Rehearsal,
-    witness: Arc<dyn TestTracker>,
-) -> Pass {
-    Pass {
-        seed: settings.seed,
-        scenarios: vec![],
-        focus: plan.focus.clone(),
-        only_statement: plan.only_statement.clone(),
-        only_gate: plan.only_gate.clone(),
-        counts_rows: shows_leaks || (plan.scenarios.is_empty() && plan.selection.is_none()),
-        delay: plan.delay.or(settings.delay),
-        schedule: rehearsal.schedule.clone(),
-        rules: settings.rules.clone(),
-        witness,
-        journal: Default::default(),
+fn spec_of(plan: &Plan, shows_leaks: bool, settings: &Settings, rehearsal: &Rehearsal) -> RunSpec {
+    let shared_today = (settings.neighbours == Neighbours::ThisSuite).then(|| rehearsal.shared_today.clone());
+    RunSpec {
+        common: CommonSpec {
+            seed: settings.seed,
+            scenarios: plan.scenarios.clone(),
+            rules: settings.rules.clone(),
+            focus: plan.focus.clone(),
+            faults: plan.faults.clone(),
+            forgotten: plan.forgotten.clone(),
+            counts_rows: shows_leaks || (plan.scenarios.is_empty() && plan.selection.is_none()),
+        },
+        tenancy: TenancyRequest { shared_today, ..plan.tenancy.clone() },
+        timing: TimingRequest {
+            schedule: rehearsal.schedule.clone(),
+            delay: plan.timing.delay.or(settings.delay),
+            ..plan.timing.clone()
+        },
+        races: plan.races.clone(),
     }
 }
 
@@ -237,8 +227,8 @@ fn servers_by_test(journal: &Journal) -> BTreeMap<String, BTreeSet<ServerKind>> 
     by_test
 }
 
-fn cut_short(journal: &Journal, rehearsal: &Rehearsal) -> Vec<(String, Vec<String>)> {
-    journal.timeline.polls_cut_short(&rehearsal.schedule).map(|(test, tables)| (test.into(), tables.into())).collect()
+fn cut_short(timeline: &Timeline, rehearsal: &Rehearsal) -> Vec<(String, Vec<String>)> {
+    timeline.polls_cut_short(&rehearsal.schedule).map(|(test, tables)| (test.into(), tables.into())).collect()
 }
 
 fn summary(plan: &Plan, trial: &Trial) -> String {
@@ -250,7 +240,7 @@ fn summary(plan: &Plan, trial: &Trial) -> String {
             (tests, _) => parts.push(format!("{} {word}", tests.len())),
         }
     }
-    parts.push(match plan.experiment {
+    parts.push(match plan.tenancy.experiment {
         _ if plan.scenarios.is_empty() => count(trial.journal.traffic, "request"),
         Experiment::Placebo(_) => format!("{} beside a placebo", count(trial.journal.traffic, "request")),
         _ => count(trial.journal.injection_count(), "injection"),

@@ -27,7 +27,6 @@ pub struct Commit {
     pub metadata: Option<String>,
 }
 
-#[doc(hidden)]
 impl Connection {
     /// Those that this broker coordinates, of either protocol.
     pub async fn groups(&mut self) -> Result<Vec<String>, WireError> {

@@ -28,7 +28,6 @@ pub struct TopicLayout {
     pub leaders: BTreeMap<i32, i32>,
 }
 
-#[doc(hidden)]
 impl Connection {
     pub async fn layout(&mut self) -> Result<Layout, WireError> {
         let version = if self.offers(ApiKey::Metadata, METADATA_WITH_IDS).await? { METADATA_WITH_IDS } else { 4 };

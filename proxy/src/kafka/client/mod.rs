@@ -92,7 +92,6 @@ impl Connection {
     }
 
     /// The ports of the cluster's brokers, or none if it takes a login to ask. `None` if this is only a controller.
-    #[doc(hidden)]
     pub async fn broker_ports(&mut self) -> Result<Option<Vec<i32>>, WireError> {
         let offered = self.ask(0, &ApiVersionsRequest::default()).await?.api_keys;
         if offered.iter().all(|api| api.api_key != ApiKey::FindCoordinator as i16) {
@@ -131,7 +130,6 @@ impl Connection {
         self.offset_at(partition, LATEST).await
     }
 
-    #[doc(hidden)]
     pub async fn start_offset(&mut self, partition: &Partition) -> Result<Real, WireError> {
         self.offset_at(partition, EARLIEST).await
     }
@@ -188,7 +186,6 @@ impl Connection {
     }
 
     /// Some of the batches from `position` on.
-    #[doc(hidden)]
     pub async fn stored(&mut self, partition: &Partition, position: Real) -> Result<Vec<StoredBatch>, WireError> {
         let batches = self.batches(FETCH_WITH_ZSTD, partition, position, 0).await?;
         let stored = |it: &Batch| StoredBatch {

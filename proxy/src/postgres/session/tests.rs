@@ -2,7 +2,7 @@ use parking_lot::Mutex;
 use proptest::prelude::*;
 
 use super::*;
-use crate::postgres::Hold;
+use crate::postgres::Action;
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<String>>>);
@@ -15,10 +15,10 @@ fn text(statement: &Statement) -> String {
 }
 
 impl SessionTap for Log {
-    fn gate(&mut self, statement: &Statement) -> Option<Hold> {
+    fn decide(&mut self, statement: &Statement) -> Action {
         statement.parameters();
         self.0.lock().push(format!("gate {}", text(statement)));
-        None
+        Action::Forward
     }
 
     fn notification(&mut self, _: &str) -> Option<BoxFuture<'static, ()>> {

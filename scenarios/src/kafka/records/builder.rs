@@ -8,7 +8,7 @@ use super::partitioner::Partitioners;
 use super::remint::{Hints, Reminted, fill_in, remint};
 use crate::kafka::constants::{Constants, Part};
 use crate::kafka::model::{Template, TopicUsage};
-use crate::pass::{Tests, TopicRule};
+use crate::run::{Tests, TopicRule};
 
 /// How many keys are tried for one that belongs on the partition.
 const MOST_KEYS: usize = 200;

@@ -34,6 +34,7 @@ struct Search {
 
 impl Search {
     /// A row is ours if it holds a minted value, or has both the transaction id and the contents that we gave it.
+    /// A key alone proves nothing, because `TRUNCATE … RESTART IDENTITY` can give it to one of the user's rows.
     fn of(database: &Database, table: &Table, entry: &Entry) -> Self {
         let mut parameters = Parameters::default();
         let key = equalities(table, &entry.key, &mut parameters);

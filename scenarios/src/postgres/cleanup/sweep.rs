@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use super::effects::{Counters, Intended};
 use super::new_rows::NewRows;
 use super::removal::{Removal, derived_children, remove_all, remove_cycles};
-use crate::pass::{LeftRows, RowCleanup};
 use crate::postgres::ServerState;
 use crate::postgres::client::database::Database;
 use crate::postgres::client::ledger::{Entry, Ledger, transactions};
 use crate::postgres::client::server::{Cause, DbError};
+use crate::run::{LeftRows, RowCleanup};
 
 /// Each round frees the parents of the rows that the last one removed.
 const MOST_ROUNDS: usize = 64;

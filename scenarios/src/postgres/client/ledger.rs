@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::pass::RowCleanup;
+use crate::run::RowCleanup;
 
 const VERSION: u32 = 1;
 
@@ -100,7 +100,6 @@ impl Ledger {
         Ok(Self { file: Some((path.into(), rewrite(path, &entries)?)), entries })
     }
 
-    #[doc(hidden)]
     pub fn in_memory() -> Self {
         Self { file: None, entries: vec![] }
     }

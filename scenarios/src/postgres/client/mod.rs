@@ -2,6 +2,7 @@
 
 pub(crate) mod database;
 pub(crate) mod ledger;
+pub(crate) mod resolve;
 pub mod routing;
 pub(crate) mod server;
 pub(crate) mod server_state;

@@ -98,7 +98,6 @@ impl Connection {
     }
 
     /// Allows long waits for locks. Use it only when no test is being held, so that waiting cannot deadlock.
-    #[doc(hidden)]
     pub fn be_patient(&mut self) {
         self.waits = PATIENT;
     }
@@ -182,7 +181,6 @@ impl Connection {
     }
 
     /// The result of a query that builds one JSON document, or none.
-    #[doc(hidden)]
     pub async fn document<T: serde::de::DeserializeOwned>(
         &self,
         sql: &str,
@@ -286,7 +284,6 @@ impl DbError {
     }
 
     /// Whether the server is there, and is starting up or shutting down.
-    #[doc(hidden)]
     pub fn is_not_ready(&self) -> bool {
         self.is_not_ready
     }

@@ -9,11 +9,11 @@ use super::ledger::Ledger;
 use super::routing::Routing;
 use super::server::{Connection, DbError, Server};
 use super::snapshot::SnapshotConnection;
-use crate::pass::RowCleanup;
 use crate::postgres::cleanup::new_rows::NewRows;
 use crate::postgres::cleanup::sweep::{Patience, Rows, Swept, sweep};
 use crate::postgres::observe::inserts::LaterRows;
 use crate::postgres::sql::Analyses;
+use crate::run::RowCleanup;
 
 /// What lasts from pass to pass.
 pub struct ServerState {
@@ -61,13 +61,11 @@ impl ServerState {
         })
     }
 
-    #[doc(hidden)]
     pub fn routing(&self) -> MutexGuard<'_, Routing> {
         self.routing.lock()
     }
 
     /// Connects to the database of that name, and never to a copy of it. The session is counted as cotenant's own.
-    #[doc(hidden)]
     pub async fn connect_exactly(&self, database: &str) -> Result<Connection, DbError> {
         let connection = self.server.connect(database).await?;
         self.routing().count_session(database);
@@ -89,7 +87,6 @@ impl ServerState {
     }
 
     /// The names of the columns of each table in a database, by qualified name.
-    #[doc(hidden)]
     pub async fn columns(&self, database: &str) -> Result<BTreeMap<String, Vec<String>>, DbError> {
         const COLUMNS: &str = "SELECT json_object_agg(format('%s.%I', relnamespace::regnamespace, relname), \
             ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped))::text \

@@ -23,16 +23,20 @@ use super::hooks::ObservedStatement;
 use super::model::Model;
 use super::model::acts::{Act, has_values, plainly_changed, returns_rows};
 use super::sql::{Analysis, Narrowing};
-use crate::pass::tracker::names;
-use crate::pass::{ActivePass, ScenarioId, Tests};
+use crate::run::tracker::names;
+use crate::run::{Run, ScenarioId, Tests};
 use hazards::{Hazard, Hazards};
+
+/// Has a row if a write could go on to another database.
+pub const LEADS_ELSEWHERE: &str =
+    "SELECT '' FROM pg_foreign_server UNION SELECT '' FROM pg_extension WHERE extname = 'dblink'";
 
 const NO_EXIT: &str = "a statement was refused, since it could take foreign data to another server";
 const KEEPS_OLDER_ROWS: &str = "a statement was refused, since it could change older rows of the real database";
 
 pub struct Guard {
     pub state: Arc<ServerState>,
-    pub pass: Arc<ActivePass>,
+    pub run: Arc<Run>,
     pub rehearsed: Arc<Model>,
     pub snapshot: Arc<CatalogSnapshot>,
     /// Only those that have any.
@@ -48,12 +52,12 @@ pub struct Guard {
 impl Guard {
     pub fn new(
         state: Arc<ServerState>,
-        pass: Arc<ActivePass>,
+        run: Arc<Run>,
         rehearsed: Arc<Model>,
         snapshot: Arc<CatalogSnapshot>,
     ) -> Arc<Self> {
         let (mut hazards, mut spared) = (BTreeMap::new(), BTreeSet::new());
-        let is_needed = !pass.is_quiet() || state.routing().is_guarded;
+        let is_needed = !run.is_quiet() || state.routing().is_guarded;
         for (name, database) in snapshot.databases.iter().filter(|_| is_needed) {
             let Some(database) = database else { continue };
             let found = Hazards::of(database, state.routing().keeps_older_rows_of(name));
@@ -62,13 +66,13 @@ impl Guard {
                 spared.extend(model.acts.tests_that_pass_on(acts.iter().map(|(act, is_plain)| (act, *is_plain))));
                 let is_used_exit =
                     |(act, _): &(Act, bool)| found.of_act(act, true) == Some(Hazard::Exit) && model.acts.has(act);
-                pass.journal.lock().cannot_remove_derived_rows |= acts.iter().any(is_used_exit);
+                run.journal.lock().cannot_remove_derived_rows |= acts.iter().any(is_used_exit);
             }
             hazards.extend((!found.is_empty()).then(|| (name.clone(), found)));
         }
         Arc::new(Self {
             state,
-            pass,
+            run,
             rehearsed,
             snapshot,
             hazards,
@@ -148,7 +152,7 @@ impl Guard {
             scenario.adds_records.is_some() && names(flooded).any(|test| names(tests).any(|own| own == test))
         };
         self.has_read_foreign_rows(tests)
-            || (self.pass.adds_records() && self.pass.journal.lock().injected.keys().any(is_flooded))
+            || (self.run.adds_records() && self.run.journal.lock().injected.keys().any(is_flooded))
     }
 
     fn has_read_foreign_rows(&self, tests: &Tests) -> bool {
@@ -169,7 +173,7 @@ impl Guard {
     }
 
     fn hinder(&self, tests: &Tests, note: String) {
-        let mut journal = self.pass.journal.lock();
+        let mut journal = self.run.journal.lock();
         journal.hindered.insert(tests.clone());
         journal.note(note);
     }

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::pass::maps::entry;
-use crate::pass::tracker::names;
 use crate::postgres::hooks::ObservedStatement;
-use crate::postgres::observe::timing::hash;
 use crate::postgres::sql::{Analysis, Datum, Operand, WriteKind, routine, shape_of, without_values};
+use crate::run::hash;
+use crate::run::maps::entry;
+use crate::run::tracker::names;
 
 const MOST_HASHES: usize = 50_000;
 

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::filter::BoundPredicate;
 use super::{DatabaseModel, LONGEST_KEPT_VALUE};
 use crate::heuristics::names::looks_generated;
-use crate::pass::maps::entry;
-use crate::pass::users::{Forgotten, Users};
-use crate::postgres::observe::timing::hash;
 use crate::postgres::sql::{Analysis, Datum, Operator, Rollback, WriteKind};
+use crate::run::hash;
+use crate::run::maps::entry;
+use crate::run::users::{Forgotten, Users};
 
 const FIRST_INSERTERS: usize = 4;
 const MOST_VALUES: usize = 1024;

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::pass::ActivePass;
-use crate::pass::maps::entry;
-use crate::pass::tracker::names;
-use crate::pass::users::Forgotten;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::sql::WriteKind;
+use crate::run::Run;
+use crate::run::maps::entry;
+use crate::run::tracker::names;
+use crate::run::users::Forgotten;
 
 /// By test. Its set-up and its teardown do not count.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,12 +26,12 @@ pub(crate) struct Lead {
 }
 
 impl Leads {
-    pub fn record(&mut self, observed: &ObservedStatement, is_in_transaction: bool, pass: &ActivePass) {
+    pub fn record(&mut self, observed: &ObservedStatement, is_in_transaction: bool, run: &Run) {
         let ObservedStatement { analysis, tests, .. } = observed;
         for test in names(tests) {
             let is_new = |name| self.0.get(test).is_none_or(|lead| !lead.read.contains(name));
             if (analysis.writes.is_empty() && !analysis.reads.iter().any(|it| is_new(&it.relation.name)))
-                || !pass.is_in_body(test)
+                || !run.is_in_body(test)
             {
                 continue;
             }

@@ -24,13 +24,13 @@ use serde::{Deserialize, Serialize};
 
 use super::client::snapshot::{CatalogSnapshot, DatabaseSnapshot};
 use super::client::table::{Column, Table, is_in_schema};
-use super::observe::timing::hash;
 use super::sql::{Datum, Flow, Relation};
 use crate::heuristics::names::is_bookkeeping;
 use crate::heuristics::test_names::is_made_from;
-use crate::pass::maps::entry;
-use crate::pass::tracker::{NO_TEST, names};
-use crate::pass::users::Forgotten;
+use crate::run::hash;
+use crate::run::maps::entry;
+use crate::run::tracker::{NO_TEST, names};
+use crate::run::users::Forgotten;
 use acts::Acts;
 use constants::Constants;
 use filter::{ReadFilter, ReadFilters};
@@ -227,7 +227,6 @@ impl Model {
     }
 
     /// Each database that the suite connected to, with the tables there that the run wrote.
-    #[doc(hidden)]
     pub fn written_tables(&self) -> BTreeMap<String, BTreeSet<String>> {
         let written = |database: &DatabaseModel| {
             let tables = database.standing.iter().filter(|(name, table)| database.is_written(name, &table.bare_name));
@@ -237,7 +236,6 @@ impl Model {
     }
 
     /// The databases in which the suite called a routine that reaches a table.
-    #[doc(hidden)]
     pub fn used_through_routines(&self) -> impl Iterator<Item = &String> {
         let calls_one = |database: &DatabaseModel| database.called.iter().any(|name| database.reach.contains_key(name));
         self.databases.iter().filter(move |(_, database)| calls_one(database)).map(|(name, _)| name)
@@ -267,7 +265,6 @@ impl Model {
     }
 
     /// Whether a view or routine could tell a copy of a database from its source.
-    #[doc(hidden)]
     pub fn inspects_itself(&self) -> bool {
         self.databases.values().any(|database| database.inspects_itself)
     }
@@ -283,13 +280,11 @@ impl Model {
     }
 
     /// The bare names of the tables that are shared though they do not outlive a run.
-    #[doc(hidden)]
     pub fn contended_tables(&self) -> impl Iterator<Item = &String> {
         self.databases.values().flat_map(|database| &database.contended)
     }
 
     /// The databases that outlive a run.
-    #[doc(hidden)]
     pub fn standing_databases(&self) -> impl Iterator<Item = &String> {
         self.databases.iter().filter(|(_, database)| !database.standing.is_empty()).map(|(name, _)| name)
     }

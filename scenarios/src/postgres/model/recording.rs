@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::filter::ReadFilter;
 use super::{DatabaseModel, LONGEST_KEPT_VALUE, Template, Usage, fingerprint};
 use crate::heuristics::names::is_bookkeeping;
-use crate::pass::maps::entry;
-use crate::pass::tracker::names;
 use crate::postgres::sql::{Analysis, Datum, Operand, Operator, Relation, WriteKind};
+use crate::run::maps::entry;
+use crate::run::tracker::names;
 
 /// Per table: a few of each shape of insert, up to a total.
 const TEMPLATES_PER_SHAPE: usize = 6;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::heuristics::names::{is_new_in_each_run, looks_generated};
 use crate::heuristics::test_names::is_made_from;
-use crate::pass::Tests;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::sql::{Datum, Operator, WriteKind};
+use crate::run::Tests;
 
 const LONGEST_SQL: usize = 8 << 10;
 const UPDATES_PER_TABLE: usize = 256;

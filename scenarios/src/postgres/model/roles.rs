@@ -1,11 +1,12 @@
 //! What each column is to the suite: an identity, which is minted, or a category, which takes only known values.
 
 use super::{ColumnUsage, DatabaseModel, Usage};
-use crate::heuristics::names::{self, is_named_like_a_category};
+use crate::heuristics::names;
+use crate::heuristics::names::is_named_like_a_category;
 use crate::mint;
-use crate::pass::{ColumnRule, Rules};
 use crate::postgres::client::table::{Column, Kind, Table};
 use crate::postgres::sql::Datum;
+use crate::run::{ColumnRule, Rules};
 
 #[derive(Clone, Copy)]
 pub struct Roles<'a> {

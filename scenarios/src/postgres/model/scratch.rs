@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::heuristics::names::is_new_in_each_run;
 use crate::heuristics::test_names::is_made_from;
-use crate::pass::maps::entry;
-use crate::pass::tracker::names;
-use crate::pass::users::Forgotten;
-use crate::pass::{Resource, ResourceKind};
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::sql::Analysis;
+use crate::run::maps::entry;
+use crate::run::tracker::names;
+use crate::run::users::Forgotten;
+use crate::run::{Resource, ResourceKind};
 
 const MOST_PER_TEST: usize = 1000;
 

@@ -6,11 +6,11 @@ use super::constants::Constants;
 use super::filter::{ReadFilter, ReadFilters};
 use super::{Activity, DatabaseModel, Model, Standing};
 use crate::heuristics::names;
-use crate::pass::Rules;
-use crate::pass::maps::entry;
-use crate::pass::users::Users;
 use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition, TableSnapshot};
 use crate::postgres::sql::{Analysis, ClusterUse, routine};
+use crate::run::Rules;
+use crate::run::maps::entry;
+use crate::run::users::Users;
 
 impl Model {
     /// Counts a table that does not outlive the run as shared, if the user says that it is.

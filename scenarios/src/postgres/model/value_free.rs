@@ -15,7 +15,6 @@ fn map_values<V>(map: &BTreeMap<String, V>, change: impl Fn(&V) -> V) -> BTreeMa
 }
 
 impl Model {
-    #[doc(hidden)]
     pub fn without_values(&self) -> Self {
         Self {
             databases: map_values(&self.databases, DatabaseModel::without_values),
@@ -28,7 +27,6 @@ impl Model {
     }
 
     /// For each table that was read since the values went, and has no template, a test that would give it one.
-    #[doc(hidden)]
     pub fn tests_with_missing_templates(&self) -> impl Iterator<Item = &String> {
         self.databases.values().flat_map(|database| {
             let reads = database.used_by.values().flatten().filter(|(_, filters)| !filters.is_empty());

@@ -6,11 +6,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::pass::TestTracker;
-use crate::pass::maps::entry;
 use crate::postgres::client::snapshot::CatalogSnapshot;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::model::Model;
+use crate::run::TestTracker;
+use crate::run::maps::entry;
 
 #[derive(Default)]
 pub struct Contention(BTreeMap<String, Database>);

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::outside_writes::Comparison;
-use crate::heuristics::names::{self, is_bookkeeping};
-use crate::heuristics::usage;
-use crate::pass::{Leak, Resource, TestTracker, Tests, UsageReport};
+use crate::heuristics::names::is_bookkeeping;
+use crate::heuristics::{names, usage};
 use crate::postgres::client::snapshot::CatalogSnapshot;
+use crate::run::{Leak, Resource, TestTracker, Tests, UsageReport};
 
 pub fn of_rows(comparison: &Comparison<'_>, usage_report: &mut UsageReport) {
     for (name, count) in comparison.growth() {

@@ -1,12 +1,9 @@
 //! What is learned by watching a run's statements.
 
 pub(crate) mod contention;
-pub(crate) mod derived;
 pub(crate) mod inserts;
 pub(crate) mod leaks;
 pub(crate) mod namesakes;
 pub(crate) mod outside_writes;
-pub(crate) mod scopes;
 pub(crate) mod started;
-pub(crate) mod timing;
 pub(crate) mod usage;

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use crate::pass::{Resource, Rules};
 use crate::postgres::client::server::{Connection, DbError};
 use crate::postgres::client::snapshot::{DatabaseSnapshot, SnapshotConnection};
 use crate::postgres::sql::Analysis;
+use crate::run::{Resource, Rules};
 
 /// Larger tables are counted only if they are claimed.
 const LARGEST_COUNTED: u64 = 4 << 20;

@@ -8,13 +8,13 @@ use cotenant_proxy::postgres::{Action, Client};
 use parking_lot::Mutex;
 
 use crate::heuristics::names::looks_generated;
-use crate::pass::NO_TEST;
-use crate::pass::tracker::names;
 use crate::postgres::ServerState;
 use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, snapshot_database};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::model::{Activity, DatabaseModel, Model};
 use crate::postgres::sql::WriteKind;
+use crate::run::NO_TEST;
+use crate::run::tracker::names;
 
 /// A database, and a table's bare name.
 type TableName = (String, String);

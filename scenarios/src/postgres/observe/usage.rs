@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use super::outside_writes::{Bound, Comparison};
 use crate::heuristics::names::{is_bookkeeping, is_named_like_a_category, pattern_of};
-use crate::pass::maps::entry;
-use crate::pass::usage_report::{Accesses, Actor, Symptom, UsageReport};
-use crate::pass::{FindingKind, Resource, Tests};
 use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition};
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::model::repertoire::Repeatable;
 use crate::postgres::model::{Activity, Model, fingerprint};
 use crate::postgres::sql::{Analysis, Datum, Operand, Operator, Predicate, Relation, Rollback, WriteKind};
+use crate::run::maps::entry;
+use crate::run::usage_report::{Accesses, Actor, Symptom, UsageReport};
+use crate::run::{FindingId, Resource, Tests};
 
 const MOST_VALUES: usize = 50_000;
 const MOST_REPEATABLE: usize = 10_000;
@@ -26,7 +26,7 @@ pub struct UsageLog(BTreeMap<String, DatabaseLog>);
 struct DatabaseLog {
     accesses: BTreeMap<Relation, Accesses>,
     /// The first statement that showed each symptom.
-    symptoms: BTreeMap<(FindingKind, Tests, Target), Arc<str>>,
+    symptoms: BTreeMap<(FindingId, Tests, Target), Arc<str>>,
     /// The most that the suite wrote to each table, by bare name. `None` if the traffic does not show it.
     bounds: BTreeMap<String, Option<Bound>>,
     has_no_bounds: bool,
@@ -116,8 +116,7 @@ impl UsageLog {
         for table in &analysis.wipes {
             let is_first_use = log.accesses.get(table).is_none_or(|accesses| !accesses.0.contains_key(actor));
             // One wipe ahead of all the tests does not come between them.
-            let recurs =
-                || log.symptoms.contains_key(&(FindingKind::Wipe, tests.clone(), Target::Table(table.clone())));
+            let recurs = || log.symptoms.contains_key(&(FindingId::WIPE, tests.clone(), Target::Table(table.clone())));
             let comes_first = if tests.is_empty() { recurs() } else { is_first_use };
             if comes_first {
                 entry(&mut log.wiped_first_by, &table.name).insert(tests.clone());
@@ -137,7 +136,7 @@ impl UsageLog {
         }
         if analysis.writes.is_empty() && !analysis.reads.iter().flat_map(|read| &read.conditions).any(is_key) {
             for read in analysis.reads.iter().filter(|read| !read.relation.is_system()) {
-                let key = (FindingKind::UnkeyedRead, tests.clone(), Target::Table(read.relation.clone()));
+                let key = (FindingId::UNKEYED_READ, tests.clone(), Target::Table(read.relation.clone()));
                 log.symptoms.entry(key).or_insert_with(|| sql.clone());
             }
         }
@@ -172,7 +171,7 @@ impl UsageLog {
         log.committed.extend(inserted);
         log.repeatable.extend(repeatable);
         for ((tests, target), sql) in wipes {
-            log.symptoms.entry((FindingKind::Wipe, tests, target)).or_insert(sql);
+            log.symptoms.entry((FindingId::WIPE, tests, target)).or_insert(sql);
         }
     }
 
@@ -295,14 +294,14 @@ impl UsageLog {
                         let name = shared_name(relation, before, after)
                             .filter(|name| !is_old_scratch(name, after.tables.contains_key(*name)));
                         name.filter(|name| {
-                            *kind == FindingKind::Wipe
+                            *kind == FindingId::WIPE
                                 || is_written(name)
                                 || usage_report.outside.contains_key(&Resource::table(name))
                         })
                         .map(Resource::table)
                     }
                 };
-                usage_report.tells.extend(resource.map(|resource| Symptom {
+                usage_report.symptoms.extend(resource.map(|resource| Symptom {
                     kind: *kind,
                     tests: tests.clone(),
                     resource,
@@ -317,7 +316,7 @@ impl DatabaseLog {
     fn count(
         &mut self,
         pending: &mut Pending,
-        ObservedStatement { analysis, sql, .. }: &ObservedStatement,
+        ObservedStatement { analysis, .. }: &ObservedStatement,
         rows: Option<u64>,
     ) {
         // DDL can write every row anew.
@@ -328,7 +327,7 @@ impl DatabaseLog {
             let name = &write.relation.name;
             let entry = self.bounds.entry(name.clone()).or_insert_with(|| Some(Bound::default()));
             let is_truncate = write.kind == WriteKind::Other && analysis.reads.is_empty();
-            let counted = if is_truncate { Some(0) } else { affected(analysis, sql, rows) };
+            let counted = if is_truncate { Some(0) } else { affected(analysis, rows) };
             *entry = entry.take().filter(|_| counted.is_some());
             // Without a bound, the count still shows roughly who leaves rows.
             let mut unbounded = Bound::default();
@@ -356,16 +355,15 @@ impl DatabaseLog {
 }
 
 /// How many rows a statement's one write touched, if its reply shows that.
-fn affected(analysis: &Analysis, sql: &str, rows: Option<u64>) -> Option<i64> {
+fn affected(analysis: &Analysis, rows: Option<u64>) -> Option<i64> {
     let [write] = &analysis.writes[..] else { return None };
-    let is_plain =
-        analysis.commands == 1 && !sql.trim_start().get(..4).is_some_and(|start| start.eq_ignore_ascii_case("with"));
+    let is_plain = analysis.commands == 1 && !analysis.starts_with_cte;
     // A reply that is cut short after the first row has no count, and neither has an error.
-    let is_counted = rows.is_some_and(|rows| rows > 0 || !sql.to_lowercase().contains("returning"));
+    let is_counted = rows.is_some_and(|rows| rows > 0 || !analysis.has_returning);
     match &write.kind {
         _ if !is_plain => None,
         _ if is_counted => rows?.try_into().ok(),
-        WriteKind::Insert { rows, .. } if rows.len() == 1 && !sql.to_lowercase().contains("select") => Some(1),
+        WriteKind::Insert { rows, .. } if rows.len() == 1 && !analysis.has_subquery => Some(1),
         _ => None,
     }
 }

@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use rand::Rng;
 
 use super::cell::Cell;
-use super::inside;
-use super::values::{self, Minted, Strength};
+use super::values::{Minted, Strength};
+use super::{inside, values};
 use crate::mint::contacts;
-use crate::pass::ColumnRule;
 use crate::postgres::client::table::{Column, Kind, TextPredicate, Unique};
 use crate::postgres::model::filter::BoundPredicate;
 use crate::postgres::model::roles::Roles;
 use crate::postgres::sql::{Operator, Sort};
+use crate::run::ColumnRule;
 
 /// How far a row departs from its template. Each step is tried when the server rejects the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

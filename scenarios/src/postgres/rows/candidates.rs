@@ -10,9 +10,10 @@ use regex_lite::Regex;
 use super::builder::{Row, RowBuilder};
 use super::cell::Cell;
 use super::values;
-use crate::mint::{self, contacts};
-use crate::pass::ColumnRule;
+use crate::mint;
+use crate::mint::contacts;
 use crate::postgres::client::table::{Column, Kind};
+use crate::run::ColumnRule;
 
 const LONGEST_TEXT: usize = 4096;
 

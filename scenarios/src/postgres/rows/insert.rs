@@ -11,12 +11,20 @@ use super::builder::{Deviation, Row, RowBuilder};
 use super::cell::Cell;
 use super::plan::{Knowledge, Link, Parent, RowPlan};
 use super::repair::repair;
-use crate::pass::{ColumnRule, Guess};
 use crate::postgres::cleanup::older_rows::FreshColumns;
 use crate::postgres::client::database::{Database, Returned};
 use crate::postgres::client::ledger::Entry;
 use crate::postgres::client::server::DbError;
 use crate::postgres::client::table::Table;
+use crate::run::ColumnRule;
+
+/// Text that was made up for a column in which the application may know only a few values.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Guess {
+    pub value: String,
+    pub table: String,
+    pub column: String,
+}
 
 /// The values of foreign keys, and whether each points at a foreign row.
 type Links = BTreeMap<String, (Option<String>, bool)>;

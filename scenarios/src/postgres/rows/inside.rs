@@ -3,7 +3,8 @@
 use rand::Rng;
 use serde_json::{Map, Value};
 
-use crate::mint::{self, contacts};
+use crate::mint;
+use crate::mint::contacts;
 use crate::postgres::client::table::{Column, Kind};
 use crate::postgres::model::filter::BoundPredicate;
 use crate::postgres::sql::Operator;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::values;
-use crate::pass::Rules;
 use crate::postgres::client::database::Database;
 use crate::postgres::client::server::{DbError, quote};
 use crate::postgres::client::table::{Column, ForeignKey, Kind, Table, TextPredicate};
@@ -15,6 +14,7 @@ use crate::postgres::model::filter::{BoundPredicate, ReadFilter};
 use crate::postgres::model::roles::Roles;
 use crate::postgres::model::{DatabaseModel, Template, Usage};
 use crate::postgres::sql::{Datum, Operator, Sort};
+use crate::run::Rules;
 
 pub struct RowPlan {
     pub table: Arc<Table>,

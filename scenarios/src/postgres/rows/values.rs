@@ -5,7 +5,8 @@ use rand::{Rng, RngExt};
 
 use super::builder::Deviation;
 use crate::heuristics::names::{names_a_phone, names_a_port};
-use crate::mint::{self, contacts};
+use crate::mint;
+use crate::mint::contacts;
 use crate::postgres::client::table::{Column, Kind};
 use crate::postgres::sql::Operator;
 

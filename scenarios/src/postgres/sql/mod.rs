@@ -23,7 +23,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use squawk_syntax::{SourceFile, SyntaxNode};
 
-use crate::pass::Resource;
+use crate::run::Resource;
 pub use cache::Analyses;
 pub use cluster::{ClusterUse, possible_names};
 pub use copy::CopyFormat;

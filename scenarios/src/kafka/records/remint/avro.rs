@@ -7,7 +7,8 @@ use cotenant_proxy::kafka::varint::{put_zigzag, take_zigzag};
 
 use super::as_text;
 use super::identities::Identities;
-use crate::mint::{self, contacts};
+use crate::mint;
+use crate::mint::contacts;
 
 /// A container file holds its records in blocks of a stated size, perhaps compressed.
 const CONTAINER_MAGIC: &[u8] = b"Obj\x01";

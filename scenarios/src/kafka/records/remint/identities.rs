@@ -7,7 +7,8 @@ use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
 use crate::heuristics::names;
-use crate::mint::{self, contacts};
+use crate::mint;
+use crate::mint::contacts;
 
 const UUID_LENGTH: usize = 36;
 /// A shorter identity, such as `a1`, is replaced only where it is the whole of a value.

@@ -3,11 +3,11 @@ use rand_chacha::ChaCha8Rng;
 
 use super::*;
 use crate::mint::outsiders::{outsiders, text_with_a_contact};
-use crate::pass::Rules;
 use crate::postgres::client::table::Table;
 use crate::postgres::model::DatabaseModel;
 use crate::postgres::model::filter::ReadFilter;
 use crate::postgres::sql::{Analysis, Datum};
+use crate::run::Rules;
 
 fn column(name: &str, type_name: &str) -> Column {
     let type_category = match type_name {

@@ -1,0 +1,127 @@
+//! Confirms many failures with a few runs, and still tells a test's own failure from one that another test brought on.
+//!
+//! The tests are numbered down to 1 in the order in which they run. There is a run for each binary digit, and it injects
+//! only into the tests whose number has that digit. So for any two tests, some run injects into the earlier one and not
+//! into the later. A test is confirmed if it fails in exactly the runs that inject into it. Any other is disputed, and is
+//! tried alone.
+
+use cotenant_scenarios::Relevance;
+use cotenant_scenarios::tenancy::{Aims, Experiment, TenancyRequest};
+
+use super::Tenancy;
+use crate::judge::confirm::Confirmation;
+use crate::judge::history::{Cause, Entry, Histories, Purpose};
+use crate::runner::Outcome;
+use crate::support::error::Failure;
+use crate::support::progress;
+use crate::support::text::count;
+use crate::trial::{Plan, Trial, TrialRunner};
+
+/// Fewer tests take no more runs one by one.
+const SMALLEST_BATCH: usize = 4;
+
+/// The tests that no run has disputed yet, each with what the batch has shown. That joins its history only in the end.
+type Undisputed = Histories<Tenancy>;
+
+impl<R: TrialRunner> Confirmation<'_, R, Tenancy> {
+    /// Takes the tests that it confirms out of `failed`, which is in the order in which they ran.
+    pub(super) async fn confirm_in_batch(&mut self, failed: &mut Vec<String>) -> Result<(), Failure> {
+        let mut tests: Vec<_> = failed.iter().filter(|test| self.fits_a_batch(test)).cloned().collect();
+        if tests.len() < SMALLEST_BATCH {
+            return Ok(());
+        }
+        progress::line(
+            "confirming",
+            &format!("{} together, in {}", count(tests.len(), "test"), count(digits_for(&tests) + 2, "run")),
+        );
+        let mut undisputed: Undisputed = tests.iter().map(|test| (test.clone(), Default::default())).collect();
+
+        let placebo = Experiment::Placebo(self.neighbour_log.clone());
+        let (purpose, control) = match self.has_placebo() {
+            true => (Purpose::Placebo, self.aimed_at("control", &tests, &tests).with(placebo)),
+            false => (Purpose::Quiet, Plan::new("control", &[]).only(&tests)),
+        };
+        let control = self.trial_runner.run(control).await?;
+        // Such a test may fail at random, and need not show that again when it is tried alone.
+        self.has_recovered_test |= tests.iter().any(|test| control.outcome(test) == Some(Outcome::Failed));
+        undisputed.retain(|test, history| history.add_control(purpose, false, &control, test));
+
+        // A test that is disputed by now takes no further part. It may be slow, and what it brings on shows without it.
+        let faithful = Experiment::Faithful { control: control.tenancy.neighbour_log, quoted: Default::default() };
+        let experiment = if self.adds_data() { faithful } else { Experiment::Usual };
+        tests.retain(|test| undisputed.contains_key(test));
+        if is_too_small(&undisputed) {
+            return Ok(());
+        }
+        let trial = self.trial_runner.run(self.aimed_at("confirm", &tests, &tests).with(experiment)).await?;
+        // Passing beside other values is no sign of chance.
+        self.has_recovered_test |= !self.adds_data() && has_any_passed(&trial, &tests);
+        self.count_batch(&mut undisputed, &trial, &tests);
+
+        tests.retain(|test| undisputed.contains_key(test));
+        for digit in 0..digits_for(&tests) {
+            if is_too_small(&undisputed) {
+                return Ok(());
+            }
+            // A test that is disputed from here on stays in, since it may be what fails a later one.
+            let numbered = tests.iter().zip((1..=tests.len()).rev());
+            let aims = Vec::from_iter(numbered.filter(|(_, it)| it >> digit & 1 == 1).map(|(test, _)| test.clone()));
+            let trial = self.trial_runner.run(self.aimed_at("confirm", &tests, &aims)).await?;
+            self.has_recovered_test |= has_any_passed(&trial, &aims);
+            self.count_batch(&mut undisputed, &trial, &aims);
+        }
+        failed.retain(|test| !undisputed.contains_key(test));
+        undisputed.iter().for_each(|(test, shown)| self.history(test).add_all(shown));
+        Ok(())
+    }
+
+    fn fits_a_batch(&self, test: &str) -> bool {
+        let history = &self.histories[test];
+        let likeliest = self.suspected.get(test).and_then(|all| all.first());
+        history.injections_are_own()
+            && history.quoted_columns().is_empty()
+            && likeliest.is_some_and(|(_, it)| it.relevance > Relevance::Keyed)
+    }
+
+    /// Runs `tests`, and injects into the likeliest resource of each of `aims`.
+    fn aimed_at(&self, label: &str, tests: &[String], aims: &[String]) -> Plan {
+        let likeliest =
+            |test: &String| self.suspected.get(test).filter(|all| all.len() > 1).map(|all| all[0].0.clone());
+        let aims: Aims = aims.iter().map(|test| (test.clone(), likeliest(test))).collect();
+        Plan {
+            tenancy: TenancyRequest { aims: Some(aims), ..TenancyRequest::default() },
+            ..Plan::new(label, self.scenarios).only(tests)
+        }
+    }
+
+    fn count_batch(&self, undisputed: &mut Undisputed, trial: &Trial, aims: &[String]) {
+        undisputed.retain(|test, history| {
+            if !aims.contains(test) {
+                return trial.outcome(test) == Some(Outcome::Passed);
+            }
+            let has_failed = history.add_trial(trial, test, self.rehearsal.results[test].duration);
+            let injected = trial.injected_into(test);
+            let is_certain = injected.len() == 1;
+            let cause = injected.into_iter().next();
+            history.add(Entry::Blamed(cause.map(|(resource, injection)| Cause {
+                resource,
+                injection,
+                is_certain,
+                is_own: true,
+            })));
+            has_failed && history.cause().is_some() && history.quoted_columns().is_empty()
+        });
+    }
+}
+
+fn digits_for(tests: &[String]) -> u32 {
+    tests.len().checked_ilog2().map_or(0, |highest| highest + 1)
+}
+
+fn is_too_small(undisputed: &Undisputed) -> bool {
+    undisputed.len() < SMALLEST_BATCH.div_ceil(2)
+}
+
+fn has_any_passed(trial: &Trial, tests: &[String]) -> bool {
+    tests.iter().any(|test| trial.outcome(test) == Some(Outcome::Passed))
+}

@@ -1,0 +1,79 @@
+//! Whether a test that fails when requests are held around its sleeps relies on one of them, and on which.
+
+use cotenant_scenarios::heuristics::sleeps::{could_expire_something, moved_with_the_release, short_sleeps};
+use cotenant_scenarios::timing::{AroundSleeps, SleepAnalysis, SleepPlan, WaitAnalysis, WaitBehaviour};
+
+use super::{EXPIRY, Timing, Waiting};
+use crate::judge::history::{Entry, History};
+use crate::support::error::Failure;
+use crate::trial::{Plan, TrialRunner};
+
+/// How many of a test's sleeps are tried alone, the latest first.
+const MOST_SUSPECTED_SLEEPS: usize = 4;
+
+/// Adds to the history how the test waits, as experiments bear it out. `plan` runs the test, alone if possible.
+pub async fn find_sleep(
+    trial_runner: &mut impl TrialRunner,
+    plan: &Plan,
+    test: &str,
+    history: &mut History<Timing>,
+) -> Result<(), Failure> {
+    let suspects = history.held_sleeps().to_vec();
+    let Some(latest) = suspects.last() else { return Ok(()) };
+    let always_failed_meanwhile =
+        history.waitings().iter().flat_map(|it| &it.analysis).all(|it| it.behaviour.is_sleep());
+    let has_waited = WaitAnalysis { behaviour: WaitBehaviour::HeldOn, ..latest.wait.clone() };
+    let mut waiting = Waiting { analysis: Some(has_waited), sleep: None };
+    let mut place = history.failure().and_then(|failure| failure.result.location.clone());
+    for suspect in suspects.iter().rev().take(MOST_SUSPECTED_SLEEPS) {
+        // If the test fails as it did before, the sleeps that had requests held for them.
+        let mut failure = async |releases_late, shortened: Option<_>| -> Result<Option<Vec<SleepAnalysis>>, Failure> {
+            let is_short = shortened.is_some();
+            let mut plan = plan.clone().holding_only(suspect.wait.gate.clone());
+            plan.timing.around_sleeps =
+                Some(AroundSleeps { plan: SleepPlan { releases_late, ..suspect.plan }, shortened });
+            let trial = trial_runner.run(plan).await?;
+            let Some(result) = trial.results.get(test).filter(|result| result.has_failed()) else { return Ok(None) };
+            // A short sleep can fail another assertion, such as one that something has expired.
+            if is_short && result.location != place {
+                return Ok(None);
+            }
+            place.clone_from(&result.location);
+            Ok(Some(trial.timeline.read_sleeps(test)))
+        };
+        let is_alone = suspects.len() == 1;
+        let sleeps = if is_alone { suspects.clone() } else { failure(false, None).await?.unwrap_or_default() };
+        let Some(usual) = sleeps.first() else { continue };
+        let failed_meanwhile = usual.wait.behaviour.is_sleep() && (always_failed_meanwhile || !is_alone);
+        let moved = |late: &SleepAnalysis| moved_with_the_release(usual.since_waking, late.since_waking);
+        let relies_on_it =
+            failed_meanwhile || failure(true, None).await?.unwrap_or_default().first().is_some_and(moved);
+        tracing::debug!(
+            test,
+            failed_meanwhile,
+            relies_on_it,
+            rule = "moved_with_the_release",
+            "{}",
+            usual.site.place()
+        );
+        if !relies_on_it {
+            break;
+        }
+        let [short, longer] = short_sleeps(usual.slept.saturating_sub(usual.wait.slack), usual.slept);
+        let stacks: Vec<_> = sleeps.iter().map(|sleep| sleep.site.stack.to_string()).collect();
+        if could_expire_something(usual.slept)
+            && failure(false, Some((stacks.clone(), short))).await?.is_none()
+            && failure(false, Some((stacks, longer))).await?.is_none()
+        {
+            history.add(Entry::Excused(EXPIRY));
+            waiting = Waiting::default();
+        } else {
+            let behaviour = WaitBehaviour::KeptItsSchedule;
+            let analysis = WaitAnalysis { behaviour, after: usual.wait.slack, ..usual.wait.clone() };
+            waiting = Waiting { analysis: Some(analysis), sleep: Some(usual.site.clone()) };
+        }
+        break;
+    }
+    history.add(Entry::Concluded(waiting));
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! The part of a run that belongs to no method.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use cotenant_proxy::Peer;
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Actor, Faults, Journal, NO_TEST, Rate, Resource, Rules, ScenarioId, TestTracker, Tests};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct CommonSpec {
+    pub seed: u64,
+    /// Empty in a quiet run.
+    pub scenarios: Vec<ScenarioId>,
+    pub rules: Arc<Rules>,
+    /// If given, only these resources are injected into.
+    pub focus: Option<BTreeSet<Resource>>,
+    /// If given, the scenarios bring about these faults, and nothing else.
+    pub faults: Option<Faults>,
+    /// If given, the run's model begins as the rehearsal's, without what these tests did there.
+    pub forgotten: Option<Vec<String>>,
+    /// Whether tables are counted before and after, which shows leaks and outside writers.
+    pub counts_rows: bool,
+}
+
+pub struct Run {
+    pub spec: CommonSpec,
+    pub tracker: Arc<dyn TestTracker>,
+    pub journal: Mutex<Journal>,
+}
+
+impl Deref for Run {
+    type Target = CommonSpec;
+
+    fn deref(&self) -> &CommonSpec {
+        &self.spec
+    }
+}
+
+impl Run {
+    pub fn is_quiet(&self) -> bool {
+        self.scenarios.is_empty()
+    }
+
+    pub(crate) fn extends(&self) -> Option<&[String]> {
+        self.forgotten.as_deref()
+    }
+
+    pub fn faults(&self) -> Option<&Faults> {
+        self.faults.as_ref()
+    }
+
+    /// Whether the user has asked for foreign data in the resource, which settles that it is shared.
+    pub(crate) fn is_crowded_on_demand(&self, resource: &Resource) -> bool {
+        self.faults().is_some_and(|faults| faults.crowds(resource))
+    }
+
+    pub(crate) fn rate_of(&self, resource: &Resource) -> Option<Rate> {
+        self.faults()?.rate_of(resource)
+    }
+
+    /// The scenario that puts rows in. A run has at most one.
+    pub(crate) fn row_scenario(&self) -> Option<ScenarioId> {
+        self.scenarios.iter().copied().find(|scenario| scenario.adds_rows.is_some())
+    }
+
+    pub(crate) fn adds_records(&self) -> bool {
+        self.scenarios.iter().any(|scenario| scenario.adds_records.is_some())
+    }
+
+    /// Whether foreign records are really produced.
+    pub(crate) fn writes_through(&self) -> bool {
+        self.rules.writes_through && self.scenarios.iter().any(|scenario| scenario.may_write_through())
+    }
+
+    pub(crate) fn is_in_focus(&self, resource: &Resource) -> bool {
+        self.focus.as_ref().is_none_or(|focus| focus.contains(resource))
+            && self.faults().is_none_or(|faults| faults.crowds(resource))
+    }
+
+    pub(crate) fn actor(&self, peer: &Peer, tests: &Tests) -> Actor {
+        Actor {
+            tests: tests.clone(),
+            stranger: if self.rules.claims.is_empty() { None } else { self.tracker.stranger(peer) },
+        }
+    }
+
+    /// Whether the test is past its set-up, and has not come to its result.
+    pub(crate) fn is_in_body(&self, test: &str) -> bool {
+        !self.tracker.is_setting_up(test) && self.tracker.progress(test).ended.is_none()
+    }
+
+    /// The one test on whose behalf the application is at work.
+    pub(crate) fn test_in_body<'a>(&self, tests: &'a [String]) -> Option<&'a str> {
+        match tests {
+            [] => Some(NO_TEST),
+            [test] => self.is_in_body(test).then_some(test),
+            _ => None,
+        }
+    }
+
+    /// A generator that depends on the seed and `purpose` alone, so that a choice comes out the
+    /// same whichever other tests run, and in whatever order.
+    pub(crate) fn rng(&self, purpose: &str) -> ChaCha8Rng {
+        ChaCha8Rng::from_seed(
+            Sha256::new().chain_update(self.seed.to_be_bytes()).chain_update(purpose).finalize().into(),
+        )
+    }
+}

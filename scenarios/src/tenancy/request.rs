@@ -1,0 +1,79 @@
+//! What one run asks of the neighbour.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{NeighbourLog, TenancyRun};
+use crate::run::Resource;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TenancyRequest {
+    pub experiment: Experiment,
+    /// If given, the only tests that are injected into. Foreign rows are then taken out between tests.
+    pub aims: Option<Aims>,
+    /// If given, foreign rows are added only ahead of this statement. Its literal values are masked.
+    pub only_statement: Option<String>,
+    /// If given, the only resources that have a neighbour.
+    pub shared_today: Option<BTreeSet<Resource>>,
+}
+
+/// By test, the one resource to inject into, or `None` for all.
+pub type Aims = BTreeMap<String, Option<Resource>>;
+
+/// The variations of a run that show why a test failed beside the neighbour.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Experiment {
+    #[default]
+    Usual,
+    /// The neighbour connects, asks and holds as in the logged run, and adds nothing. A test that fails this and passes a
+    /// quiet run minds cotenant and not foreign data. It may need every connection of its role, for example.
+    Placebo(NeighbourLog),
+    /// The neighbour stays as close as it can to what a second copy of the suite would do. It writes values that the
+    /// suite wrote, replays the inserts of a transaction together, and builds no backlog ahead of a test's own records.
+    /// This clears a test that rejects a made-up value, such as a wrong checksum, which no real neighbour would write.
+    Faithful {
+        /// The log of a run in which the tests passed, and so produced all their records.
+        control: NeighbourLog,
+        /// The tables and columns whose made-up value a failure quoted. Even a test's own constant is used there.
+        quoted: BTreeSet<(String, String)>,
+    },
+    /// Made-up rows as usual, but one at a time and only where the logged run had rows. There may be too few real values
+    /// to fill a LIMIT. A test that passes with as few made-up rows minds their number, and not their values.
+    SameRows(NeighbourLog),
+    /// Topics get as large a backlog as a run may have.
+    LargestBacklog,
+}
+
+impl From<Experiment> for TenancyRequest {
+    fn from(experiment: Experiment) -> Self {
+        Self { experiment, ..Self::default() }
+    }
+}
+
+impl TenancyRun {
+    pub(crate) fn is_placebo(&self) -> bool {
+        matches!(self.request.experiment, Experiment::Placebo(_))
+    }
+
+    pub(crate) fn is_faithful(&self) -> bool {
+        matches!(self.request.experiment, Experiment::Faithful { .. })
+    }
+
+    pub(crate) fn is_aimed_at(&self, resource: &Resource, tests: &[String]) -> bool {
+        let is_aim = |aims: &Aims| {
+            tests.iter().filter_map(|test| aims.get(test)).any(|aim| aim.as_ref().is_none_or(|aim| aim == resource))
+        };
+        self.is_in_focus(resource) && self.request.aims.as_ref().is_none_or(is_aim)
+    }
+
+    /// Whether a neighbour may use the resource. If only the lack of a real neighbour forbids that, the journal says so.
+    pub(crate) fn may_crowd(&self, resource: &Resource, tests: &[String]) -> bool {
+        let is_shared = self.faults().is_some()
+            || self.request.shared_today.as_ref().is_none_or(|shared| shared.contains(resource));
+        if !is_shared {
+            self.journal.lock().spare(resource.clone(), "nobody in this suite shares it");
+        }
+        is_shared && self.is_aimed_at(resource, tests)
+    }
+}
