@@ -80,7 +80,7 @@ fn the_published_schemas_are_current_and_the_manuals_config_fits() {
             "run `cotenant report schema {name}` anew"
         );
     }
-    let manual = std::fs::read_to_string(suite("../../docs/configuration.md")).unwrap();
+    let manual = std::fs::read_to_string(suite("../../docs/reference.md")).unwrap();
     let examples: String = manual.split("```toml").skip(1).filter_map(|block| block.split("```").next()).collect();
     let cotenant = Cotenant::default().file("cotenant.toml", &examples);
     cotenant.directly(&[

@@ -6,7 +6,7 @@ use crate::{in_a_copy_of, judges_the_pair_and_the_sleep, spring_on};
 
 /// `options` only narrow the check, to keep it short.
 fn follow(heading: &str, cotenant: &Cotenant, options: &str) -> Finished {
-    let manual = std::fs::read_to_string(suite("../../docs/frameworks.md")).unwrap();
+    let manual = std::fs::read_to_string(suite("../../docs/connecting.md")).unwrap();
     let recipe = manual.split(&format!("## {heading}\n\n```sh\ncotenant ")).nth(1).unwrap().lines().next().unwrap();
     let (line, command) = recipe.split_once(" -- ").unwrap();
     cotenant.run(&format!("{line} {options}"), &Vec::from_iter(command.split(' ')))
