@@ -110,7 +110,10 @@ fn measure<'a>(method: &str, kafka: impl Fn() -> &'a Kafka + Sync, judge: impl F
     let work = || {
         while let Some((directory, command, scenarios)) = next() {
             let database = Database::for_suites();
-            let place = Cotenant::on_kafka(kafka()).env("DATABASE_URL", &database.url()).within(suite(directory));
+            let place = Cotenant::on_kafka(kafka())
+                .env("DATABASE_URL", &database.url())
+                .within(suite(directory))
+                .with_pytest_plugins();
             let started = Instant::now();
             let catches = judge(&Subject { place, database, command: command.split(' ').collect(), scenarios });
             let (all, seconds) = &mut *totals.lock().unwrap();

@@ -35,7 +35,7 @@ fn a_pytest_around_cotenant_is_told_from_one_that_a_test_starts() {
 
 #[test]
 fn python_coverage() {
-    let cotenant = pytest(UNITTEST).file("child.py", "import unittest\n");
+    let cotenant = pytest(UNITTEST).with_pytest_plugins().file("child.py", "import unittest\n");
     for command in ["pytest --cov", "pytest --cov -n 1", "coverage run -m pytest", "coverage run -m unittest"] {
         measures_the_same(&cotenant, &format!("{command}; coverage report >measured"));
     }

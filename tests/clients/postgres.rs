@@ -33,8 +33,8 @@ fn asyncpg_and_sqlalchemy() {
 
 #[test]
 fn django_is_crowded_only_in_a_database_that_it_keeps() {
-    judged(within("django"), "pytest --reuse-db", (1, 1), "test_ingest.py:");
-    let check = within("django").run("check", &["pytest"]).exits(4).says("Nothing was injected");
+    judged(within("django").with_pytest_plugins(), "pytest --reuse-db", (1, 1), "test_ingest.py:");
+    let check = within("django").with_pytest_plugins().run("check", &["pytest"]).exits(4).says("Nothing was injected");
     check.says("Not run  writer: the suite uses no table that outlives a run");
 }
 

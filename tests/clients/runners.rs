@@ -42,7 +42,7 @@ fn pytest_workers_are_told_apart() {
     let tests = "def test_flawed(): assert count() == 0\n\
         def test_sound(): assert count() >= 0\n\
         @pytest.mark.parametrize('n', range(4))\ndef test_sound_offline(n): assert n < 4\n";
-    pytest(tests).run("check", &["python3", "-m", "pytest", "-n", "2"]).judges_rightly_sparing(
+    pytest(tests).with_pytest_plugins().run("check", &["python3", "-m", "pytest", "-n", "2"]).judges_rightly_sparing(
         "owns-table",
         1,
         5,
@@ -170,7 +170,7 @@ fn a_runners_retries_hide_nothing() {
     let tests = "seen = []\n\
         def test_flawed():\n    seen.append(1)\n    assert len(seen) > 1 or count() == 0\n\
         def test_cold():\n    seen.append(2)\n    assert seen.count(2) > 1\n";
-    let check = pytest(tests).run("check", &["pytest", "--reruns", "1"]).exits(1);
+    let check = pytest(tests).with_pytest_plugins().run("check", &["pytest", "--reruns", "1"]).exits(1);
     assert_eq!(check.verdicts(), [("test_it.py::test_cold", "unstable"), ("test_it.py::test_flawed", "caught")].into());
     check.says("With --reruns the runner retries").says("retries hid the failure");
 }

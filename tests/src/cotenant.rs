@@ -130,6 +130,11 @@ impl Cotenant {
         self
     }
 
+    /// pytest loads the plugins that are installed. Few tests need one, and they slow each run.
+    pub fn with_pytest_plugins(self) -> Self {
+        self.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "")
+    }
+
     /// Root keeps its id, for the sake of the tools in its home, and loses every capability.
     pub fn without_privileges(mut self) -> Self {
         if output_of(Command::new("id").arg("-u")) == "0" {

@@ -35,6 +35,7 @@ pub fn tool(program: impl AsRef<OsStr>) -> Command {
     }
     // These plugins are much of the time that a short run of pytest takes.
     command.env("PYTEST_ADDOPTS", "-p no:cacheprovider -p no:unraisableexception -p no:pytest_postgresql -p no:anyio");
+    command.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1");
     command.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
     command.env("PATH", &*PATH).env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
     command
