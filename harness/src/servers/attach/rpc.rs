@@ -18,7 +18,7 @@ use crate::servers::proxies::Scopes;
 use crate::servers::{Models, Topology};
 
 /// It includes the version, because the messages change from release to release.
-pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+7");
+pub const PROTOCOL: &str = concat!("cotenant/", env!("CARGO_PKG_VERSION"), "+8");
 const LONGEST_MESSAGE: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
