@@ -3,7 +3,6 @@
 use cotenant_scenarios::{Fault, FaultKind, Faults, ResourceKind};
 
 use super::result::CommandResult;
-use super::tenancy::Tenancy;
 use super::{coverage, inconclusive, single_pass};
 use crate::report::Overall;
 use crate::support::error::Failure;
@@ -31,7 +30,8 @@ pub async fn judge(lab: &mut Lab<'_>, faults: &Faults) -> Result<CommandResult, 
 
     let totals = &mut lab.context.totals;
     totals.spared.retain(|resource, _| faults.0.iter().any(|fault| fault.adds_data() && fault.covers(resource)));
-    let (mut tests, _) = single_pass::unconfirmed_verdicts::<Tenancy>(&trial, None, &lab.rehearsal);
+    let (mut tests, _) =
+        single_pass::unconfirmed_verdicts(&lab.context.settings.scenarios, &trial, None, &lab.rehearsal);
     coverage::describe(&mut tests, &trial, &lab.context.totals);
     let has_missed_copies =
         is_on_unrehearsed_copies && (!trial.journal.hindered.is_empty() || lab.are_copies_bypassed().await?);

@@ -29,7 +29,7 @@ pub trait Explains: Examines {
     ) -> Result<Option<Finding>, Failure>;
 
     /// What the test's failures so far point to. `rehearsal` is `None` where its model came from the cache.
-    fn unconfirmed_finding(
+    fn finding_so_far(
         test: &str,
         history: &History<Self>,
         cause: Option<&Cause>,

@@ -1,5 +1,7 @@
 //! What `cotenant run` does: one pass, with the command's own output.
 
+use cotenant_scenarios::ScenarioId;
+
 use super::history::{Cause, History};
 use super::jobs::Examines;
 use super::pass::Explains;
@@ -38,11 +40,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
 
     // In a quiet run, whatever fails does so without a neighbour.
     let baseline = if is_quiet { Some(&trial) } else { rehearsal.as_ref() };
-    let (mut tests, findings) = if scenarios.iter().any(|scenario| scenario.is_timing()) {
-        unconfirmed_verdicts::<Timing>(&trial, baseline, &lab.rehearsal)
-    } else {
-        unconfirmed_verdicts::<Tenancy>(&trial, baseline, &lab.rehearsal)
-    };
+    let (mut tests, findings) = unconfirmed_verdicts(&scenarios, &trial, baseline, &lab.rehearsal);
     coverage::describe(&mut tests, baseline.unwrap_or(&trial), &lab.context.totals);
     let reason = inconclusive::about_run(lab, &trial)
         .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?))
@@ -57,7 +55,20 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
 }
 
 /// One trial cannot confirm a failure, so the test is `unstable`, and its finding is only a warning.
-pub fn unconfirmed_verdicts<M: Explains>(
+pub fn unconfirmed_verdicts(
+    scenarios: &[ScenarioId],
+    trial: &Trial,
+    baseline: Option<&Trial>,
+    rehearsed: &Rehearsal,
+) -> (Vec<TestReport>, Vec<Finding>) {
+    if scenarios.iter().any(|scenario| scenario.is_timing()) {
+        verdicts_by::<Timing>(trial, baseline, rehearsed)
+    } else {
+        verdicts_by::<Tenancy>(trial, baseline, rehearsed)
+    }
+}
+
+fn verdicts_by<M: Explains>(
     trial: &Trial,
     baseline: Option<&Trial>,
     rehearsed: &Rehearsal,
@@ -83,7 +94,7 @@ pub fn unconfirmed_verdicts<M: Explains>(
                 is_own: history.injections_are_own(),
             });
         }
-        let finding = M::unconfirmed_finding(name, &history, cause.as_ref(), baseline);
+        let finding = M::finding_so_far(name, &history, cause.as_ref(), baseline);
         findings.extend(finding.map(|finding| Finding { severity: Severity::Warning, ..finding }));
         tests.push(report);
     }

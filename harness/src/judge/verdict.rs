@@ -18,7 +18,7 @@ pub const fn survived(rule: &'static str) -> Ruling {
 }
 
 /// The ruling on a test that has no failure of its own to answer for. `None` if it has one.
-pub fn without_a_failure<M: Records>(history: &History<M>) -> Option<Ruling> {
+pub fn unless_at_fault<M: Records>(history: &History<M>) -> Option<Ruling> {
     if history.failures() == 0 && history.injections() > 0 {
         Some(survived("it passed with something injected"))
     } else if history.failures() == 0 {

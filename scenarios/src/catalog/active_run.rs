@@ -71,19 +71,17 @@ impl ActiveRun {
     }
 
     pub fn take_log(&self) -> RunLog {
-        RunLog {
-            journal: take(&mut self.journal.lock()),
-            tenancy: take(&mut self.tenancy.record.lock()),
-            timeline: self.take_timeline(),
-            races: take(&mut self.races.record.lock()),
-        }
+        // One lock at a time, since a scenario may take two in another order.
+        let journal = take(&mut *self.journal.lock());
+        let tenancy = take(&mut *self.tenancy.record.lock());
+        let races = take(&mut *self.races.record.lock());
+        RunLog { journal, tenancy, timeline: self.take_timeline(), races }
     }
 
     pub fn take_timeline(&self) -> Timeline {
         take(&mut self.timing.record.lock())
     }
 
-    /// For a run whose proxies were in another process.
     pub fn set_log(&self, RunLog { journal, tenancy, timeline, races }: RunLog) {
         *self.journal.lock() = journal;
         *self.tenancy.record.lock() = tenancy;

@@ -7,7 +7,10 @@ pub struct TestName<'a>(pub &'a str);
 impl<'a> TestName<'a> {
     /// The tests that it is a subtest of, the outermost first.
     pub fn parents(self) -> impl Iterator<Item = &'a str> {
-        let start = self.0.find("::").unwrap_or(0);
+        let (place, rest) = self.0.split_once("::").unwrap_or_default();
+        // A test of Go's root package has no path, and a `::` in its name is part of a subtest's.
+        let is_go_test = |name: &str| ["Test", "Example", "Fuzz"].iter().any(|word| name.starts_with(word));
+        let start = if is_go_test(place) && !place.contains('.') && !is_go_test(rest) { 0 } else { place.len() };
         self.0.match_indices('/').filter(move |(at, _)| *at > start).map(move |(at, _)| &self.0[..at])
     }
 
@@ -81,6 +84,7 @@ mod tests {
         let test = TestName("pkg/db::TestLock/pgx/v5");
         assert_eq!(Vec::from_iter(test.parents()), ["pkg/db::TestLock", "pkg/db::TestLock/pgx"]);
         assert!(test.is_within("pkg/db::TestLock") && !test.is_within("pkg") && !test.is_within("pkg/db::Test"));
+        assert!(TestName("TestCast/id::text").is_within("TestCast") && !TestName("Tests/a.py::b").is_within("Tests"));
     }
 
     #[test]

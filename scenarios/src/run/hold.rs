@@ -12,7 +12,8 @@ pub(crate) const TICK: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug)]
 pub enum Reason {
-    /// These tests may count on the resource being up to date. Their timelines show the hold.
+    /// These tests may count on the resource being up to date. Their timelines show the hold, and its time does not count
+    /// against their timeouts.
     Timing { tests: Tests, resource: Resource },
     /// The user has asked for a delay.
     Fault,
@@ -53,7 +54,9 @@ impl<R: Release> Hold<R> {
     }
 
     pub fn is_over(&mut self) -> bool {
-        self.run.journal.lock().count_as_held(self.since);
+        if let Reason::Timing { .. } = self.reason {
+            self.run.journal.lock().count_as_held(self.since);
+        }
         self.since.elapsed() >= self.limit || self.release.is_due()
     }
 
@@ -66,9 +69,9 @@ impl<R: Release> Hold<R> {
 
 impl<R> Drop for Hold<R> {
     fn drop(&mut self) {
-        let mut journal = self.run.journal.lock();
-        journal.count_as_held(self.since);
         if let Reason::Timing { tests, resource } = &self.reason {
+            let mut journal = self.run.journal.lock();
+            journal.count_as_held(self.since);
             let text = format!("held {resource}").into();
             journal.trace.add(TraceEvent::new(TraceEventKind::Hold, tests, None, text, self.since));
         }

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::language;
 use super::scan::{Sleep, sleeps_in};
+use crate::judge::timing::language;
 use crate::support::error::Failure;
 
 /// All that has changed since the branch left its base, whether it is committed or not. Paths are from `root`.

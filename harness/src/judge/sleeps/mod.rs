@@ -1,7 +1,6 @@
 //! Judges the sleeps that a change adds.
 
 pub mod change;
-pub mod language;
 mod observed;
 pub mod scan;
 #[cfg(test)]

@@ -6,8 +6,8 @@ use std::path::Path;
 use cotenant_scenarios::SleepSite;
 
 use super::change::Change;
-use super::language;
 use super::scan::{Sleep, is_test_code, names_around, sleeps_in, tests_named};
+use crate::judge::timing::language;
 use crate::trial::Trial;
 
 /// A file of the project, and its text.

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::language::{self, Language};
+use crate::judge::timing::language::{self, Language};
 
 #[derive(Clone)]
 pub struct Sleep {

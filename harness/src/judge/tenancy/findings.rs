@@ -25,7 +25,7 @@ impl Explains for Tenancy {
         ruling: Ruling,
     ) -> Result<Option<Finding>, Failure> {
         if let (Verdict::Caught, Some(cause)) = (ruling.verdict, history.cause()) {
-            return Ok(Self::unconfirmed_finding(test, history, Some(cause), Some(rehearsal)));
+            return Ok(Self::finding_so_far(test, history, Some(cause), Some(rehearsal)));
         }
         if ruling.verdict == Verdict::Survived
             && let Some(Some(growth)) = Failure::unless_cut_short(growth::measure(lab, rehearsal, test, history).await)?
@@ -36,7 +36,7 @@ impl Explains for Tenancy {
         Ok(wait.map(|(resource, injection)| Finding::unkeyed_wait(test, history.trials(), resource, injection)))
     }
 
-    fn unconfirmed_finding(
+    fn finding_so_far(
         test: &str,
         history: &History<Self>,
         cause: Option<&Cause>,

@@ -95,7 +95,7 @@ impl History<Tenancy> {
 
 impl Confirms for Tenancy {
     fn ruling(history: &History<Self>, others_left_data: bool) -> Ruling {
-        verdict::without_a_failure(history).unwrap_or_else(|| verdict::of_failures(history, others_left_data))
+        verdict::unless_at_fault(history).unwrap_or_else(|| verdict::of_failures(history, others_left_data))
     }
 
     async fn investigate(trial_runner: &mut impl TrialRunner, round: Round<'_>) -> Result<Histories<Self>, Failure> {

@@ -6,12 +6,11 @@ use cotenant_scenarios::heuristics::timing::is_a_race;
 use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
 use cotenant_scenarios::{FindingId, Held, ResourceKind, ScenarioId, SleepSite};
 
-use super::{EXPIRY, Timing, tolerance};
+use super::{EXPIRY, Timing, language, tolerance};
 use crate::judge::confirm::{Round, alone};
 use crate::judge::findings::clipped;
 use crate::judge::history::{Cause, History, Ruling};
 use crate::judge::pass::Explains;
-use crate::judge::sleeps::language;
 use crate::report::{Finding, Pattern, Severity, SleepPlace, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
@@ -36,7 +35,7 @@ impl Explains for Timing {
         })
     }
 
-    fn unconfirmed_finding(
+    fn finding_so_far(
         test: &str,
         history: &History<Self>,
         cause: Option<&Cause>,

@@ -1,6 +1,7 @@
 //! Judges the passes that hold back what a test may be waiting for.
 
 mod findings;
+pub mod language;
 mod rounds;
 mod sleep;
 mod tolerance;
@@ -100,7 +101,7 @@ impl History<Timing> {
 
 impl Confirms for Timing {
     fn ruling(history: &History<Self>, others_left_data: bool) -> Ruling {
-        if let Some(ruling) = verdict::without_a_failure(history) {
+        if let Some(ruling) = verdict::unless_at_fault(history) {
             return ruling;
         }
         // Around a sleep, it takes further runs of a steady failure to tell that the test waited.

@@ -105,7 +105,8 @@ impl Key {
     }
 }
 
-/// Whether it is a plain query, and nothing but its own ORDER BY gives its rows an order.
+/// Whether it is a plain query, and nothing but its own ORDER BY gives its rows an order. A sorted subquery, UNION,
+/// VALUES, a window function or a function that returns a set gives one in practice, and sound code relies on that.
 pub(super) fn has_no_other_order(query: &SyntaxNode) -> bool {
     let gives_order = |node: SyntaxNode| match node.kind() {
         K::FUNCTION_FROM_ITEM | K::VALUES | K::COMPOUND_SELECT | K::OVER_CLAUSE => true,
