@@ -31,6 +31,7 @@ jobs:
       KAFKA_BROKERS: localhost:9092
     steps:
       - uses: actions/checkout@v4
+      # Install your language and test dependencies here. Without Kafka, delete its service and KAFKA_BROKERS.
       - run: make migrate
       - uses: OWNER/cotenant@main
         with:

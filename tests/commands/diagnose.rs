@@ -24,7 +24,7 @@ const THIRD_FAILS: &str =
 
 /// The machine's own limits are kept out of it.
 fn suite(tests: &str) -> Cotenant {
-    pytest(&format!("{HEAD}{tests}")).env("COTENANT_CGROUP_DIR", "cgroup")
+    pytest(&format!("{HEAD}{tests}")).env("COTENANT_CGROUP_DIR", "cgroup").env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
 }
 
 fn diagnose(cotenant: &Cotenant) -> Finished {

@@ -130,9 +130,9 @@ impl Cotenant {
         self
     }
 
-    /// pytest loads the plugins that are installed. Few tests need one, and they slow each run.
+    /// pytest also loads the plugins for workers, coverage, Django and reruns.
     pub fn with_pytest_plugins(self) -> Self {
-        self.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "")
+        self.env("PYTEST_ADDOPTS", crate::tools::UNUSED_PLUGINS)
     }
 
     /// Root keeps its id, for the sake of the tools in its home, and loses every capability.

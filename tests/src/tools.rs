@@ -22,6 +22,12 @@ pub fn installed(name: &str) -> String {
     format!("{}/{name}", PATH.split_once("/python/bin:").unwrap().0)
 }
 
+/// pytest's plugins are much of the time that a short run of it takes.
+pub(crate) const UNUSED_PLUGINS: &str =
+    "-p no:cacheprovider -p no:unraisableexception -p no:pytest_postgresql -p no:anyio";
+const SELDOM_USED_PLUGINS: &str =
+    "-p no:xdist -p no:xdist.looponfail -p no:pytest_cov -p no:django -p no:rerunfailures";
+
 /// A command that finds the installed tools, and none of the developer's own servers.
 pub fn tool(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
@@ -33,9 +39,7 @@ pub fn tool(program: impl AsRef<OsStr>) -> Command {
             command.env_remove(name);
         }
     }
-    // These plugins are much of the time that a short run of pytest takes.
-    command.env("PYTEST_ADDOPTS", "-p no:cacheprovider -p no:unraisableexception -p no:pytest_postgresql -p no:anyio");
-    command.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1");
+    command.env("PYTEST_ADDOPTS", format!("{UNUSED_PLUGINS} {SELDOM_USED_PLUGINS}"));
     command.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
     command.env("PATH", &*PATH).env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
     command
