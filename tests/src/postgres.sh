@@ -15,13 +15,16 @@ fi
 cd "$directory"
 trap '$as_owner "$bin/pg_ctl" -D data -m immediate stop >/dev/null 2>&1 || true; rm -rf "$directory"' EXIT
 echo "$2" >password
-$as_owner "$bin/initdb" -D data -U tester --pwfile=password -A scram-sha-256 -E UTF8 --no-locale --no-sync >/dev/null
+# The suites connect for nearly every statement, and the usual 4,096 rounds are most of the cost of that.
+rounds=
+if "$bin/initdb" --help | grep -q -e --set; then rounds="--set scram_iterations=16"; fi
+$as_owner "$bin/initdb" $rounds -D data -U tester --pwfile=password -A scram-sha-256 -E UTF8 --no-locale --no-sync >/dev/null
 if [ $# = 4 ]; then
   cp "$4/ca.pem" "$4/server.pem" "$4/server.key" data
   [ -z "$as_owner" ] || chown nobody data/*.pem data/*.key
   printf '%s\n' ssl=on "ssl_ca_file='ca.pem'" "ssl_cert_file='server.pem'" >>data/postgresql.conf
   printf '%s\n' 'hostssl all certified all cert' 'hostssl all all all scram-sha-256' >data/pg_hba.conf
 fi
-$as_owner "$bin/pg_ctl" -D data -l log -w -o "-p $1 -k $directory -h 127.0.0.1 -c fsync=off $3" start >/dev/null </dev/null
+$as_owner "$bin/pg_ctl" -D data -l log -w -o "-p $1 -k $directory -h 127.0.0.1 -c fsync=off -c full_page_writes=off $3" start >/dev/null </dev/null
 echo "$directory"
 read -r _ || true
