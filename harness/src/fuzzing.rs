@@ -43,6 +43,6 @@ pub fn runner_output(input: &[u8]) {
     }
     let _ = junit_xml::parse(input, &mut results);
     for file in ["a.go", "a.py", "a.js"] {
-        crate::judge::sleeps::scan::sleeps_in(file, &String::from_utf8_lossy(input));
+        crate::judge::change::scan::sleeps_in(file, &String::from_utf8_lossy(input));
     }
 }

@@ -31,21 +31,30 @@ fn sources(path: &Path) -> Vec<PathBuf> {
     }
 }
 
+pub fn source_of(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src")
+}
+
+/// The path and the file of each module below the root, but for tests and fuzzers.
+pub fn modules(root: &Path) -> Vec<(Vec<String>, PathBuf)> {
+    let module = |file: PathBuf| {
+        let path = file.strip_prefix(root).unwrap().with_extension("");
+        let segments = path.iter().map(|segment| segment.to_str().unwrap().to_string());
+        (Vec::from_iter(segments.filter(|segment| segment != "mod")), file)
+    };
+    let is_exempt =
+        |it: &String| ABOVE_THE_LAYERS.contains(&&**it) || ["lib", "main", "tests", "simulated"].contains(&&**it);
+    sources(root).into_iter().map(module).filter(|(segments, _)| !segments.iter().any(is_exempt)).collect()
+}
+
 /// One sentence for each module that has no layer, and for each import from a layer that is not lower.
 fn violations(root: &Path) -> Vec<String> {
     let lib = fs::read_to_string(root.join("lib.rs")).unwrap();
     let layers = layers(&lib);
     let layer_of = |module: &str| layers.iter().position(|layer| layer.contains(&module));
     let mut violations = vec![];
-    for file in sources(root) {
-        let path = file.strip_prefix(root).unwrap().with_extension("");
-        let mut segments: Vec<_> = path.iter().map(|segment| segment.to_str().unwrap()).collect();
-        segments.retain(|segment| *segment != "mod");
-        let module = segments[0];
-        let is_exempt = |segment: &&str| ABOVE_THE_LAYERS.contains(segment) || ["tests", "simulated"].contains(segment);
-        if ["lib", "main"].contains(&module) || segments.iter().any(is_exempt) {
-            continue;
-        }
+    for (segments, file) in modules(root) {
+        let module = &*segments[0];
         let Some(own_layer) = layer_of(module) else {
             violations.push(format!("{module} is not in the table in lib.rs"));
             continue;
@@ -54,7 +63,7 @@ fn violations(root: &Path) -> Vec<String> {
             let is_defined_at_the_root = lib.contains(&format!("pub type {import}<"));
             let is_lower = layer_of(&import).is_some_and(|layer| layer < own_layer);
             if import != module && !is_lower && !is_defined_at_the_root {
-                violations.push(format!("{} imports crate::{import}", path.display()));
+                violations.push(format!("{} imports crate::{import}", segments.join("/")));
             }
         }
     }
@@ -65,8 +74,7 @@ fn violations(root: &Path) -> Vec<String> {
 #[test]
 fn each_module_imports_only_from_lower_layers() {
     for name in ["proxy", "scenarios", "harness"] {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src");
-        assert_eq!(violations(&root), [""; 0], "in {name}");
+        assert_eq!(violations(&source_of(name)), [""; 0], "in {name}");
     }
 }
 

@@ -3,6 +3,8 @@
 pub mod bank;
 mod certificates;
 mod cotenant;
+#[cfg(test)]
+mod cycles;
 pub mod fixtures;
 mod kafka;
 mod keeper;

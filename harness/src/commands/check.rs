@@ -2,8 +2,8 @@
 
 use super::cli::Suite;
 use super::finish::{apply_accepted, run_and_report};
+use crate::judge::change;
 use crate::judge::check::judge;
-use crate::judge::sleeps::change;
 use crate::report::accepted::Accepted;
 use crate::settings::Settings;
 use crate::settings::file::Config;

@@ -4,9 +4,10 @@ use cotenant_scenarios::ScenarioId;
 
 use super::cli::Suite;
 use super::finish::conclude;
+use crate::judge::change;
+use crate::judge::change::scan::Sleep;
 use crate::judge::result::CommandResult;
-use crate::judge::sleeps::scan::Sleep;
-use crate::judge::sleeps::{change, judge, with_sleeps};
+use crate::judge::sleeps::{judge, with_sleeps};
 use crate::settings::Settings;
 use crate::support::error::{Exit, Failure};
 use crate::trial::context::Context;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use cotenant_scenarios::{FindingId, ScenarioId};
 use sha2::{Digest, Sha256};
 
+use super::change::Change;
 use super::pass::Judged;
 use super::result::CommandResult;
 use super::selection::Selection;
-use super::sleeps::change::Change;
 use super::{claims, coverage, inconclusive, races, rehearsal_warnings, selection, tenancy, timing, weight};
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, SAVED_SUITE, TestReport, Verdict};
 use crate::runner::Outcome;

@@ -107,6 +107,18 @@ pub struct Cause {
     pub is_own: bool,
 }
 
+impl Cause {
+    /// The first of `injected`, which is certain if it is the only one.
+    pub fn likeliest(injected: &[(Resource, Injection)], is_own: bool) -> Option<Self> {
+        let (resource, injection) = injected.first()?.clone();
+        Some(Self { resource, injection, is_certain: injected.len() == 1, is_own })
+    }
+
+    pub fn made_certain(self, is_narrowed: bool) -> Self {
+        Self { is_certain: self.is_certain || is_narrowed, ..self }
+    }
+}
+
 impl Control {
     fn has_passed(&self) -> bool {
         self.result.as_ref().is_some_and(|result| result.outcome == Outcome::Passed)

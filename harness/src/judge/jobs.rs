@@ -35,7 +35,7 @@ pub async fn examine<M: Examines>(lab: &mut Lab<'_>, method: &M, round: Round<'_
     let Round { rehearsal, tests, .. } = round;
     let (followed, others): (Vec<_>, Vec<_>) = tests.iter().cloned().partition(|it| rehearsal.followed.contains(it));
     let mut jobs = lab.jobs().await?;
-    if jobs > 1 && others.iter().any(|test| !rehearsal.results[test].is_container) {
+    if jobs > 1 && others.iter().any(|test| rehearsal.is_test(test)) {
         lab.give_up_jobs("the runner cannot select tests");
         jobs = 1;
     }
@@ -82,9 +82,8 @@ async fn settle<M: Examines>(
     // A job gives its catches more trials only for the randomness that it has seen itself.
     let shows_randomness = histories.values().any(|it| is_erratic(it) || it.has_erratic_controls());
     let is_catch = |it: &History<M>| M::ruling(it, false).verdict == Verdict::Caught && it.is_confirmed_alone();
-    let is_doubtful = |(test, it): &(&String, &History<M>)| {
-        it.failures() > 0 || (it.trials() == 0 && !round.rehearsal.results[*test].is_container)
-    };
+    let is_doubtful =
+        |(test, it): &(&String, &History<M>)| it.failures() > 0 || (it.trials() == 0 && round.rehearsal.is_test(test));
     let doubtful = histories.iter().filter(is_doubtful).map(|(test, _)| test.clone());
     let (mut caught, mut disputed): (Vec<_>, Vec<_>) =
         doubtful.partition(|test| !shows_randomness && is_catch(&histories[test]));

@@ -3,6 +3,7 @@
 //! `confirm` makes the runs and adds what they show to each test's `history`, and `verdict` reads that. What differs among
 //! the three methods is in `tenancy`, `timing` and `races`.
 
+pub mod change;
 pub mod check;
 mod claims;
 mod confirm;

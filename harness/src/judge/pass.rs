@@ -76,8 +76,7 @@ impl Judged {
         wanted: Option<Vec<String>>,
     ) -> Result<Option<Histories<M>>, Failure> {
         let open = self.open(rehearsal);
-        let is_test = |test: &&String| !rehearsal.results[*test].is_container;
-        let wanted_count = wanted.as_ref().unwrap_or(&open).iter().filter(is_test).count();
+        let wanted_count = wanted.as_ref().unwrap_or(&open).iter().filter(|test| rehearsal.is_test(test)).count();
         if wanted_count == 0 {
             return Ok(None);
         }
@@ -98,7 +97,7 @@ impl Judged {
         }
         weigh(&mut findings, lab, rehearsal);
         let unfinished = CommandResult::without_tests(Overall::Inconclusive, "The check did not finish.".into());
-        let tests = self.tests.values().filter(|test| test.trials > 0 && !rehearsal.results[&test.name].is_container);
+        let tests = self.tests.values().filter(|test| test.trials > 0 && rehearsal.is_test(&test.name));
         let (report, assertions) =
             Report::masked(lab.context, CommandResult { findings, tests: tests.cloned().collect(), ..unfinished })?;
         lab.context.out.save_report(&report.to_store(lab.context, &assertions), lab.context.settings.shows_values)
@@ -136,8 +135,8 @@ impl Judged {
             }
             self.tests.entry(test.clone()).and_modify(|report| report.add(ruling, history));
         }
-        let is_test = |test: &String| !round.rehearsal.results[test].is_container;
-        let never_ran = histories.iter().filter(|(test, history)| history.trials() == 0 && is_test(test)).count();
+        let never_ran =
+            histories.iter().filter(|(test, history)| history.trials() == 0 && round.rehearsal.is_test(test)).count();
         if never_ran > 0 {
             lab.context.totals.warnings.insert(format!(
                 "{} of the rehearsal did not run, or were skipped, with a neighbour.",

@@ -87,12 +87,7 @@ fn verdicts_by<M: Explains>(
         let mut cause = None;
         if report.verdict == Verdict::Unstable {
             report.reason = Some("`run` makes one trial, and `check` confirms it".into());
-            cause = history.injected().first().cloned().map(|(resource, injection)| Cause {
-                resource,
-                injection,
-                is_certain: history.injected().len() == 1,
-                is_own: history.injections_are_own(),
-            });
+            cause = Cause::likeliest(history.injected(), history.injections_are_own());
         }
         let finding = M::finding_so_far(name, &history, cause.as_ref(), baseline);
         findings.extend(finding.map(|finding| Finding { severity: Severity::Warning, ..finding }));

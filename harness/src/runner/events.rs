@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::history::History;
-use super::message::{Hello, Message, Transcript};
+use super::message::{Dialect, Hello, Message, Transcript};
 use super::names::KnownNames;
 use super::running_tests::RunningTests;
-use super::{Fixture, Results};
+use super::{Fixture, Results, go, libtest};
 use crate::support::procfs;
 
 /// Output without line ends is passed on in pieces of this size.
@@ -310,7 +310,7 @@ impl Source {
                     let _ = pieces.iter().try_for_each(|piece| output.write_all(&piece));
                     drop(caller);
                 });
-                (input?, Some(Relayed { transcript: dialect.transcript(), onward }))
+                (input?, Some(Relayed { transcript: transcript_of(dialect), onward }))
             }
             _ => (OwnedFd::from(stream.try_clone()?), None),
         };
@@ -366,6 +366,13 @@ impl Source {
                 return count.is_none();
             }
         }
+    }
+}
+
+fn transcript_of(dialect: Dialect) -> Box<dyn Transcript> {
+    match dialect {
+        Dialect::Go(package) => Box::new(go::Output::new(package)),
+        Dialect::Libtest(binary) => Box::new(libtest::Output::new(binary)),
     }
 }
 

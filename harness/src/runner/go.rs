@@ -15,9 +15,8 @@ use std::sync::LazyLock;
 
 use cotenant_scenarios::patterns::regex;
 use regex_lite::Regex;
-use serde::{Deserialize, Serialize};
 
-use super::message::{self, Dialect, Message, Transcript};
+use super::message::{self, Dialect, Message, Package, Transcript};
 use super::{EVENTS_VARIABLE, Outcome, ROOT_VARIABLE, TestResult};
 use super::{HookTarget, ONE_AT_A_TIME_VARIABLE, Runner, go_overlay};
 use crate::support::environment::Environment;
@@ -31,14 +30,6 @@ const LONGEST_PATTERN: usize = 100_000;
 static LOGGED: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+([^\s:]+\.go:\d+): ?(.*)"));
 
 static TRACE_LINE: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+\S+\.go:\d+\s*$"));
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Package {
-    /// Relative to the root, and empty for the root itself.
-    directory: String,
-    /// The value of the `-test.v` flag that `go test` passed.
-    verbosity: Option<String>,
-}
 
 pub(super) const RUNNER: Runner = Runner {
     commands: &["go test"],

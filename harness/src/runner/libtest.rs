@@ -2,14 +2,11 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+use super::message::Binary;
 use super::message::{Message, Transcript};
 use super::{Outcome, TestResult};
-
-/// A test binary, as the prefix of its tests' names: the package, and the target unless that is the package's library.
-#[derive(Serialize, Deserialize)]
-pub struct Binary(String);
 
 pub struct Output {
     binary: Binary,

@@ -11,7 +11,7 @@ use cotenant_scenarios::{Site, SleepSite};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 
-use super::{Fixture, TestResult, go, libtest};
+use super::{Fixture, TestResult};
 
 /// The first line.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,23 +35,27 @@ pub struct Hello {
 
 #[derive(Serialize, Deserialize)]
 pub enum Dialect {
-    Go(go::Package),
-    Libtest(libtest::Binary),
+    Go(Package),
+    Libtest(Binary),
 }
+
+/// A Go package.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Package {
+    /// Relative to the root, and empty for the root itself.
+    pub directory: String,
+    /// The value of the `-test.v` flag that `go test` passed.
+    pub verbosity: Option<String>,
+}
+
+/// A test binary, as the prefix of its tests' names: the package, and the target unless that is the package's library.
+#[derive(Serialize, Deserialize)]
+pub struct Binary(pub String);
 
 /// Reads the output of a test binary that cannot be made to send messages.
 pub trait Transcript: Send {
     /// Reads one line, and appends to `shown` the output that the test runner or the user expects in its place.
     fn line(&mut self, line: &[u8], shown: &mut Vec<u8>) -> Option<Message>;
-}
-
-impl Dialect {
-    pub fn transcript(self) -> Box<dyn Transcript> {
-        match self {
-            Self::Go(package) => Box::new(go::Output::new(package)),
-            Self::Libtest(binary) => Box::new(libtest::Output::new(binary)),
-        }
-    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -16,7 +16,8 @@ use std::time::{Duration, Instant};
 
 use cargo_platform::Platform;
 
-use super::libtest::{Binary, failure};
+use super::libtest::failure;
+use super::message::Binary;
 use super::message::{self, Dialect, Message};
 use super::{EVENTS_VARIABLE, HookTarget, Runner, SELECTION_VARIABLE, TestResult};
 use crate::support::environment::Environment;

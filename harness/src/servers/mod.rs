@@ -1,6 +1,7 @@
 //! The real servers, the proxies in front of them, and the environment that leads a suite there.
 
 pub mod attach;
+mod broker;
 pub mod capture;
 pub mod ephemeral;
 pub mod isolation;
@@ -30,9 +31,9 @@ use crate::support::progress;
 use crate::support::secrets::Secrets;
 use ephemeral::daemon::Daemon;
 use isolation::fingerprint::Fingerprint;
+use isolation::fingerprint::{Fingerprints, Scopes};
 use kafka::Kafka;
 use postgres::Postgres;
-use proxies::{Fingerprints, Scopes};
 use started::{Started, StartedPass};
 
 pub use listeners::ListenerFactory;

@@ -1,6 +1,5 @@
 //! The proxies that a lab works with: its own, or those of a `cotenant serve`.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,7 +8,7 @@ use cotenant_scenarios::{ActiveRun, UsageReport};
 
 use super::attach::{Attachment, RemotePass};
 use super::capture::Capture;
-use super::isolation::fingerprint::{Fingerprint, Scope};
+use super::isolation::fingerprint::{Fingerprints, Scopes};
 use super::{ListenerFactory, LocalPass, Models, Routing, Servers, Topology, Trust};
 use crate::address::{PostgresAddress, is_this_machine, rewrite_services};
 use crate::report;
@@ -18,10 +17,6 @@ use crate::support::environment::Environment;
 use crate::support::error::Failure;
 use crate::support::progress;
 use crate::support::secrets::Secrets;
-
-/// Both are by server.
-pub type Scopes = BTreeMap<String, Scope>;
-pub type Fingerprints = BTreeMap<String, Fingerprint>;
 
 pub struct Proxies {
     host: Host,
@@ -91,7 +86,8 @@ impl Proxies {
         settings: &Settings,
         scratch: &Path,
     ) -> Result<Self, Failure> {
-        let trust = Trust::of(&topology, &settings.environment, scratch)
+        let trust = topology
+            .trust(&settings.environment, scratch)
             .map_err(Failure::blocked("cannot write the proxies' certificate"))?;
         if let Some(capture) = &capture {
             for routing in Routing::ALL {

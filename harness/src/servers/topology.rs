@@ -91,6 +91,16 @@ impl KafkaRoute {
 }
 
 impl Topology {
+    /// `None` if the proxies offer no TLS.
+    pub fn trust(&self, environment: &Environment, directory: &std::path::Path) -> std::io::Result<Option<Trust>> {
+        let Some(authority) = &self.authority else { return Ok(None) };
+        let of_postgres = self.postgres.iter().map(|server| &server.known_as.tls.roots);
+        let named = Vec::from_iter(of_postgres.chain(self.kafka.iter().map(|cluster| &cluster.roots)).flatten());
+        let is_needed = self.postgres.iter().any(|server| server.known_as.tls.is_required())
+            || self.kafka.iter().any(|cluster| cluster.offers_tls);
+        Trust::of(authority, &named, is_needed, environment, directory).map(Some)
+    }
+
     pub fn routes(&self, routing: Routing, trust: Option<&Trust>) -> Vec<Route> {
         let brokers = self.kafka.iter().flat_map(|cluster| {
             cluster.known_as.brokers.iter().zip(cluster.address_by(routing).brokers.iter().cycle())

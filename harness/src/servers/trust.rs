@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use cotenant_proxy::tls::{read_certificates, system_roots};
 
-use super::Topology;
 use crate::support::environment::Environment;
 
 /// Python, Go, Ruby, Rust and librdkafka read the first, and Node the second.
@@ -24,31 +23,30 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// Writes its files to `directory`.
-    pub fn of(topology: &Topology, environment: &Environment, directory: &Path) -> io::Result<Option<Self>> {
-        let Some(authority) = &topology.authority else { return Ok(None) };
-        let named = topology
-            .postgres
-            .iter()
-            .map(|server| &server.known_as.tls.roots)
-            .chain(topology.kafka.iter().map(|cluster| &cluster.roots));
+    /// Writes its files to `directory`. `named` are the files of roots that the user has given.
+    pub fn of(
+        authority: &[u8],
+        named: &[&PathBuf],
+        is_needed: bool,
+        environment: &Environment,
+        directory: &Path,
+    ) -> io::Result<Self> {
         let trust = Self {
             own: directory.join("ca.pem"),
             bundle: directory.join("roots.pem"),
             java_store: directory.join("roots.jks"),
-            originals: named.flatten().filter_map(|path| path.canonicalize().ok()).collect(),
-            is_needed: topology.postgres.iter().any(|server| server.known_as.tls.is_required())
-                || topology.kafka.iter().any(|cluster| cluster.offers_tls),
+            originals: named.iter().filter_map(|path| path.canonicalize().ok()).collect(),
+            is_needed,
         };
         let extra = environment.get("NODE_EXTRA_CA_CERTS").map(PathBuf::from);
         let others = trust.originals.iter().chain(&extra).flat_map(|path| read_certificates(path).unwrap_or_default());
         let others: Vec<_> = others.chain(if trust.is_needed { system_roots() } else { vec![] }).collect();
         let all: Vec<&[u8]> =
-            [&authority[..]].into_iter().chain(others.iter().map(|certificate| &certificate[..])).collect();
+            [authority].into_iter().chain(others.iter().map(|certificate| &certificate[..])).collect();
         std::fs::write(&trust.own, pem(authority))?;
         std::fs::write(&trust.bundle, all.iter().copied().map(pem).collect::<String>())?;
         std::fs::write(&trust.java_store, java_store(&all))?;
-        Ok(Some(trust))
+        Ok(trust)
     }
 
     /// Points the environment at these files. Returns the variables that named one of the original files.

@@ -2,8 +2,6 @@
 
 use std::fmt::Display;
 
-use super::secrets::Secrets;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Clean,
@@ -64,15 +62,6 @@ impl Failure {
     /// For work whose results so far are still worth reporting. Every later run fails in the same way.
     pub fn unless_cut_short<T>(result: Result<T, Self>) -> Result<Option<T>, Self> {
         result.map(Some).or_else(|failure| if failure.cuts_short() { Ok(None) } else { Err(failure) })
-    }
-
-    pub fn masked(self, secrets: &Secrets) -> Self {
-        match self {
-            Self::Usage(message) => Self::Usage(secrets.mask(&message)),
-            Self::Blocked(message) => Self::Blocked(secrets.mask(&message)),
-            Self::Internal(message) => Self::Internal(secrets.mask(&message)),
-            Self::Interrupted(_) | Self::OutOfTime => self,
-        }
     }
 
     /// For `map_err`: puts what was being done ahead of the error.

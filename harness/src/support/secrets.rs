@@ -203,6 +203,17 @@ fn spellings(password: &str) -> Vec<String> {
     spellings
 }
 
+impl Failure {
+    pub fn masked(self, secrets: &Secrets) -> Self {
+        match self {
+            Self::Usage(message) => Self::Usage(secrets.mask(&message)),
+            Self::Blocked(message) => Self::Blocked(secrets.mask(&message)),
+            Self::Internal(message) => Self::Internal(secrets.mask(&message)),
+            Self::Interrupted(_) | Self::OutOfTime => self,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

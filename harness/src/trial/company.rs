@@ -19,8 +19,7 @@ fn are_related(test: &str, other: &str) -> bool {
 
 impl<'a> Company<'a> {
     pub fn of(rehearsal: &'a Trial) -> Self {
-        let is_test = |test: &String| rehearsal.results.get(test).is_some_and(|result| !result.is_container);
-        let mut spans: Vec<_> = rehearsal.spans.iter().filter(|(test, _)| is_test(test)).collect();
+        let mut spans: Vec<_> = rehearsal.spans.iter().filter(|(test, _)| rehearsal.is_test(test)).collect();
         spans.sort_by_key(|(_, span)| span.start);
         let mut overlapping = BTreeMap::new();
         for (at, (test, span)) in spans.iter().enumerate() {

@@ -134,6 +134,11 @@ impl Trial {
             .map(|(name, _)| name)
     }
 
+    /// Whether it ran, and does not merely stand for others.
+    pub fn is_test(&self, name: &str) -> bool {
+        self.results.get(name).is_some_and(|result| !result.is_container)
+    }
+
     pub fn outcome(&self, test: &str) -> Option<Outcome> {
         self.results.get(test).map(|result| result.outcome)
     }

@@ -31,7 +31,6 @@ pub struct Rehearsal {
     longest_test: Duration,
     passed: BTreeSet<String>,
     /// The tests that the runner named, in the order in which they finished.
-    #[serde(default)]
     pub order: Vec<String>,
     /// By server.
     pub copyable: BTreeMap<String, Copyable>,
@@ -40,7 +39,6 @@ pub struct Rehearsal {
     pub shared_today: BTreeSet<Resource>,
     pub schedule: Arc<Schedule>,
     /// Some tests ran side by side, and the schedule has them from a run in which they took turns.
-    #[serde(default)]
     pub is_timed_one_at_a_time: bool,
     /// That run was part of this command.
     #[serde(skip)]

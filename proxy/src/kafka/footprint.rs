@@ -6,9 +6,8 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
-use super::client::groups::Commit;
 use super::wire::batch::Batch;
-use super::{Partition, Produced, Real};
+use super::{Commit, Partition, Produced, Real};
 
 #[derive(Default)]
 pub struct Footprint {

@@ -16,6 +16,8 @@ mod footprint;
 pub(crate) mod fuzzing;
 mod log;
 mod persistent;
+mod position;
+mod produced;
 mod relay;
 mod side_channel;
 mod tap;
@@ -32,15 +34,15 @@ use crate::tls::Connector;
 use relay::addresses::{BrokerListener, Brokers, ListenerKind};
 
 pub use client::Connection;
-pub use client::groups::{Commit, Member};
+pub use client::groups::Member;
 pub use client::layout::{Layout, TopicLayout};
 pub use client::login::Login;
 pub use footprint::{Appended, Creation, Footprint, GroupFootprint, StoredBatch, TopicFootprint};
-pub use log::Partition;
-pub use log::offsets::{Real, Virtual};
+pub use position::{Commit, Partition, Real, Virtual};
+pub use produced::Produced;
 pub use relay::addresses::Divert;
 pub use side_channel::SideChannel;
-pub use tap::{Action, Event, Idle, Name, Produced, Request, SessionTap, Tap};
+pub use tap::{Action, Event, Idle, Name, Request, SessionTap, Tap};
 pub use wire::batch::Record;
 pub use wire::{WireError, error_code, error_name, is_retriable, varint};
 

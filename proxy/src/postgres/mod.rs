@@ -33,8 +33,8 @@ use crate::socket::{Endpoint, Listener};
 pub use rows::Row;
 pub use side_channel::SideChannel;
 pub use startup::connect;
-pub use statement::{Parameter, Source, Statement};
-pub use tap::{Action, Client, Event, Hold, Outcome, Route, SessionTap, Tap, Transaction};
+pub use statement::{Parameter, Source, Statement, Transaction};
+pub use tap::{Action, Client, Event, Hold, Outcome, Route, SessionTap, Tap};
 
 /// Listens on one address and relays to one server, for as long as it lives.
 pub struct Proxy {

@@ -117,6 +117,14 @@ pub(super) fn decode_types(body: &[u8]) -> Arc<[u32]> {
     oids.iter().copied().map(u32::from_be_bytes).collect()
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Transaction {
+    #[default]
+    Idle,
+    Open,
+    Failed,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

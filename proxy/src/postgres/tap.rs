@@ -1,6 +1,6 @@
 //! What the proxy shows to a tap, and what a tap may do about it.
 
-use super::{Row, SideChannel, Statement};
+use super::{Row, SideChannel, Statement, Transaction};
 use crate::BoxFuture;
 use crate::socket::Peer;
 
@@ -124,13 +124,5 @@ pub enum Outcome {
     Done {
         rows: u64,
     },
-    Failed,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Transaction {
-    #[default]
-    Idle,
-    Open,
     Failed,
 }

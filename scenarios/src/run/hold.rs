@@ -15,10 +15,8 @@ pub enum Reason {
     /// These tests may count on the resource being up to date. Their timelines show the hold, and its time does not count
     /// against their timeouts.
     Timing { tests: Tests, resource: Resource },
-    /// The user has asked for a delay.
-    Fault,
-    /// It takes the time that an injection took in another run.
-    Placebo,
+    /// A delay that the user has asked for, or the time that an injection took in another run.
+    Delay,
 }
 
 /// What can end a hold ahead of its limit.

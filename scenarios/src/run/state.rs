@@ -48,10 +48,6 @@ impl Run {
         self.scenarios.is_empty()
     }
 
-    pub(crate) fn extends(&self) -> Option<&[String]> {
-        self.forgotten.as_deref()
-    }
-
     pub fn faults(&self) -> Option<&Faults> {
         self.faults.as_ref()
     }

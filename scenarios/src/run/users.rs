@@ -1,7 +1,6 @@
 //! Whether a constant is one test's alone.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +22,7 @@ pub(crate) struct Forgotten<'a> {
 }
 
 fn hash(test: &str) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(TestName(test).family())
+    super::hash(TestName(test).family())
 }
 
 impl Users {

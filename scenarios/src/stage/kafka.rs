@@ -42,7 +42,9 @@ impl KafkaStage {
         Self {
             run: run.clone(),
             rehearsed: rehearsed.clone(),
-            model: Arc::new(Mutex::new(run.extends().map(|tests| rehearsed.without(tests)).unwrap_or_default())),
+            model: Arc::new(Mutex::new(
+                run.forgotten.as_ref().map(|tests| rehearsed.without(tests)).unwrap_or_default(),
+            )),
             hidden_topics: Arc::default(),
             log: Arc::default(),
             outage: Arc::default(),

@@ -50,7 +50,7 @@ impl ServerState {
             |database: &str| rehearsed.databases.contains_key(database) || self.routing().copies.contains_key(database);
         // A partial rehearsal is on a copy, whose statistics begin at zero and so do not tell which tables have rows.
         let looks_for_rows =
-            run.row_scenario().is_some() || run.extends().is_some() || !self.routing().with_older_rows.is_empty();
+            run.row_scenario().is_some() || run.forgotten.is_some() || !self.routing().with_older_rows.is_empty();
         let snapshot = CatalogSnapshot::take(self, &mut snapshot_connection, is_used, looks_for_rows).await?;
         let tables = snapshot.databases.values().flatten().flat_map(|database| database.tables.values());
         self.analyses.lock().learn(tables.map(|table| &table.bare_name));

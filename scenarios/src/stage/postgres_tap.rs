@@ -12,9 +12,9 @@ use cotenant_proxy::postgres::{
 
 use super::recorder::Recorder;
 use crate::catalog::ActiveRun;
-use crate::postgres::client::routing::RoutedSession;
 use crate::postgres::hooks::{self, Answer, ObservedStatement, Observer};
 use crate::postgres::observe::namesakes::Meanings;
+use crate::postgres::routed_session::RoutedSession;
 use crate::postgres::sql::{Analysis, Datum, WriteKind};
 use crate::run::ServerKind;
 use crate::timing::postgres::TimingTap;

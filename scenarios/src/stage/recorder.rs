@@ -13,8 +13,8 @@ use crate::postgres::guard::Guard;
 use crate::postgres::hooks::{Answer, Event, Observer, PostgresScenario};
 use crate::postgres::model::Model;
 use crate::postgres::model::constants::Writers;
+use crate::postgres::model::inserts::OpenTransaction;
 use crate::postgres::observe::contention::Contention;
-use crate::postgres::observe::inserts::OpenTransaction;
 use crate::postgres::observe::leaks::Connections;
 use crate::postgres::observe::namesakes::Namesakes;
 use crate::postgres::observe::usage::{Pending, UsageLog};
@@ -88,7 +88,7 @@ impl Recorder {
 
 /// What a run's model begins as.
 pub fn first_model(run: &Run, rehearsed: &Model) -> Arc<Mutex<Model>> {
-    Arc::new(Mutex::new(run.extends().map(|tests| rehearsed.without(tests)).unwrap_or_default()))
+    Arc::new(Mutex::new(run.forgotten.as_ref().map(|tests| rehearsed.without(tests)).unwrap_or_default()))
 }
 
 #[derive(Clone)]

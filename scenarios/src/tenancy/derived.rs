@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Minted, TenancyRun};
 use crate::postgres::ServerState;
-use crate::postgres::client::database::Database;
 use crate::postgres::client::ledger::Entry;
 use crate::postgres::client::server::DbError;
 use crate::postgres::client::snapshot::CatalogSnapshot;
 use crate::postgres::hooks::ObservedStatement;
+use crate::postgres::rows::database::Database;
 use crate::postgres::sql::{Datum, Operand, WriteKind};
 
 const TABLES_NAMED: &str =

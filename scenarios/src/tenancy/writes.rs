@@ -9,7 +9,7 @@ use super::TenancyRun;
 use super::derived::Derived;
 use crate::postgres::ServerState;
 use crate::postgres::hooks::{Answer, Event, Observer};
-use crate::postgres::observe::inserts::OpenTransaction;
+use crate::postgres::model::inserts::OpenTransaction;
 
 pub struct SuiteWrites {
     pub run: Arc<TenancyRun>,

@@ -12,7 +12,7 @@ use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
 use super::sleeps::Effect;
-use super::timeline::{Gate, Kind, OFFSETS, Step};
+use super::step::{Gate, Kind, OFFSETS, Step};
 use super::values::Values;
 use super::{SleepHold, Stall, TimingRun, limit, sleeps};
 use crate::heuristics::timing::BETWEEN_FETCHES;

@@ -22,10 +22,12 @@ mod sleeps;
 pub(crate) mod slow;
 mod stall;
 mod stalled;
+mod step;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod values;
+mod wait;
 mod wait_analysis;
 
 pub use request::{AroundSleeps, TimingRequest};
@@ -34,7 +36,8 @@ pub use sleep_analysis::SleepAnalysis;
 use sleep_hold::SleepHold;
 pub use sleep_holds::SleepPlan;
 use stall::{Stall, limit};
-pub use timeline::{Gate, Timeline};
+pub use step::Gate;
+pub use timeline::Timeline;
 pub use wait_analysis::{WaitAnalysis, WaitBehaviour};
 
 use crate::run::{Method, MethodRun};

@@ -9,7 +9,7 @@ use cotenant_proxy::BoxFuture;
 use cotenant_proxy::postgres::Transaction;
 
 use super::sleeps::{Effect, Request};
-use super::timeline::{Gate, Kind, NOTIFY, Step};
+use super::step::{Gate, Kind, NOTIFY, Step};
 use super::values::Values;
 use super::{SleepHold, Stall, TimingRun, limit};
 use crate::postgres::Model;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::timeline::{Gate, Kind, Step};
+use super::step::{Gate, Kind, Step};
 use super::values::Values;
 use super::{Schedule, SleepPlan, TimingRun};
 use crate::run::{Held, NO_TEST, ScenarioId, Tests};

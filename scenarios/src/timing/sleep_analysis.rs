@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::sleep_holds::{Episode, SleepPlan};
-use super::timeline::{Gate, Kind, Timeline};
+use super::step::{Gate, Kind};
+use super::timeline::Timeline;
 use super::{WaitAnalysis, WaitBehaviour};
 use crate::run::SleepSite;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::TimingRun;
 use super::sleep_holds::SleepHolds;
 use super::sleeps::Request;
-use super::timeline::{Gate, Kind};
+use super::step::{Gate, Kind};
 use crate::run::hold::{Hold, Reason, Release, TICK};
 use crate::run::{Held, Injection, Relevance, Resource, Tests};
 

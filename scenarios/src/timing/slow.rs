@@ -59,7 +59,7 @@ impl PostgresScenario for Delays {
         let delays =
             analysis.writes.iter().filter_map(|it| self.begin(it.relation.as_written(), || tests.clone(), sql));
         let (Some(delay), run) = (delays.max(), self.0.clone()) else { return Action::Forward };
-        Action::Hold(Box::new(move |_| Box::pin(Hold::begin(&run, Reason::Fault, delay, AtLimit).wait())))
+        Action::Hold(Box::new(move |_| Box::pin(Hold::begin(&run, Reason::Delay, delay, AtLimit).wait())))
     }
 }
 
@@ -88,7 +88,7 @@ impl SessionTap for Consumer {
         if !self.due.contains_key(partition)
             && let Some(delay) = self.delays.begin(Resource::topic(&partition.topic), tests, "a fetch")
         {
-            self.due.insert(partition.clone(), Hold::begin(&self.delays.0, Reason::Fault, delay, AtLimit));
+            self.due.insert(partition.clone(), Hold::begin(&self.delays.0, Reason::Delay, delay, AtLimit));
         }
         self.due.get_mut(partition).is_some_and(|hold| !hold.is_over())
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::TimingRun;
 use super::stalled::Stalled;
-use super::timeline::{Gate, Kind, OFFSETS};
+use super::step::{Gate, Kind, OFFSETS};
 use super::values::Values;
 use crate::heuristics::timing::{PAST_A_SHORT_POLL, longest_hold};
 use crate::run::hold::{Hold, Reason, Release};

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::schedule::Wait;
-use super::timeline::{Moment, Step};
+use super::step::{Moment, Step};
 use super::values::Values;
+use super::wait::Wait;
 use crate::run::Resource;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

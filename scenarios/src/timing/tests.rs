@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use super::stalled::Stalled;
-use super::timeline::{Kind, Step};
+use super::step::{Kind, Step};
 use super::*;
 use crate::run::{Held, Resource};
 

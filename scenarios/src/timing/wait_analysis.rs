@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::schedule::Schedule;
 use super::stalled::Stalled;
-use super::timeline::{Gate, Kind, Moment, Step, Timeline, Track};
+use super::step::{Gate, Kind, Moment, Step};
+use super::timeline::{Timeline, Track};
 use crate::heuristics::timing::{ended_on_schedule, is_polling, looked_on_schedule};
 use crate::run::{Held, NO_TEST, Resource};
 
@@ -74,7 +75,7 @@ impl Timeline {
     }
 }
 
-/// Builds the result. `rule` names, for the debug log, the heuristic that decided `conduct`.
+/// Builds the result. `rule` names, for the debug log, the heuristic that decided how the test waited.
 fn analysis(stall: &Stalled, behaviour: WaitBehaviour, after: Duration, rule: &str) -> WaitAnalysis {
     let test = &stall.wait.gate.test;
     let slack = stall.wait.slack;

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, NoTls};
 
-use super::suite::{Fallible, Pair, expect};
+use super::pair::{Fallible, Pair, expect};
 use crate::runner::TestResult;
 
 pub const PAIR: Pair = Pair {

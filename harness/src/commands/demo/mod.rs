@@ -1,6 +1,7 @@
 //! `cotenant demo`: a real check of a small suite that is built into the binary.
 
 mod ingest;
+mod pair;
 mod projection;
 mod redrive;
 pub mod suite;

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use tokio_postgres::Client;
 
 use super::ingest::connect;
-use super::suite::{Fallible, Pair, expect};
+use super::pair::{Fallible, Pair, expect};
 use crate::runner::TestResult;
 
 pub const PAIR: Pair = Pair {

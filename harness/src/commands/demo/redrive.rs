@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use cotenant_proxy::Upstream;
 use cotenant_proxy::kafka::{Connection, Partition, Real, Record};
 
-use super::suite::{Fallible, Pair, expect};
+use super::pair::{Fallible, Pair, expect};
 use crate::address::KafkaAddress;
 use crate::runner::TestResult;
 

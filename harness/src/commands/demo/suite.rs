@@ -1,35 +1,13 @@
 //! The demo's suite. It is a process like any other suite's: it finds its servers in the environment, and sends test
 //! events as the pytest plugin does.
 
-use std::error::Error;
-use std::panic::Location;
-use std::pin::Pin;
-
+use super::pair::Pair;
 use super::{ingest, projection, redrive, wallet};
 use crate::runner::message::{self, Message};
 use crate::runner::{self, TestResult};
 use crate::support::error::{Exit, Failure};
 
-pub type Fallible<T> = Result<T, Box<dyn Error>>;
-type Test = fn() -> Pin<Box<dyn Future<Output = Fallible<TestResult>>>>;
-
-/// A flawed test and its fix.
-pub struct Pair {
-    pub needs_kafka: bool,
-    pub story: &'static str,
-    pub flawed: (&'static str, Test),
-    pub sound: (&'static str, Test),
-}
-
 pub const PAIRS: [Pair; 4] = [ingest::PAIR, redrive::PAIR, projection::PAIR, wallet::PAIR];
-
-/// Passes if `holds`, and otherwise fails with `message` at the caller's line.
-#[track_caller]
-pub fn expect(holds: bool, message: String) -> TestResult {
-    let caller = Location::caller();
-    let location = Some(format!("demo/{}:{}", caller.file().rsplit('/').next().unwrap_or_default(), caller.line()));
-    if holds { TestResult::default() } else { TestResult { location, ..TestResult::failed(message) } }
-}
 
 pub async fn run() -> Result<Exit, Failure> {
     let mut events = message::connect(None, &[]).map_err(Failure::usage("this is for `cotenant demo` to start"))?;

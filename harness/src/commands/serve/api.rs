@@ -16,13 +16,12 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::auth::Auth;
 use super::controller::{ControlRequest, Switch};
+use super::refusal::{Refusal, bad};
 use super::status::Status;
 use crate::servers::attach::rpc::PROTOCOL;
 
 const LONGEST_BODY: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub struct Refusal(pub StatusCode, pub String);
 
 #[derive(Clone)]
 struct Api {
@@ -119,10 +118,6 @@ impl Api {
 fn after(query: Option<&str>) -> Result<u64, Refusal> {
     let number = |query: &str| query.strip_prefix("after=")?.parse().ok();
     query.map_or(Some(0), number).ok_or_else(|| bad("the one parameter is `after`, the id of an event"))
-}
-
-pub fn bad(reason: impl ToString) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, reason.to_string())
 }
 
 fn reply(status: StatusCode, body: &Value) -> Reply {

@@ -5,7 +5,7 @@ use hyper::header::{AUTHORIZATION, HOST};
 use hyper::{HeaderMap, StatusCode};
 use subtle::ConstantTimeEq;
 
-use super::api::Refusal;
+use super::refusal::Refusal;
 use crate::address::{is_loopback, split_host};
 use crate::settings::TOKEN_VARIABLE;
 use crate::support::error::Failure;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
-use super::api::{Refusal, bad};
+use super::refusal::{Refusal, bad};
 use super::status::{AttachGuard, Mode, Status};
 use crate::servers::attach::rpc::{Channel, Greeting, PassSpec, RemoteTracker, Request, ServeMessage};
 use crate::servers::{LocalPass, Models, Servers};

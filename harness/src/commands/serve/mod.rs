@@ -9,6 +9,7 @@
 mod api;
 mod auth;
 mod controller;
+mod refusal;
 mod status;
 
 use std::path::PathBuf;

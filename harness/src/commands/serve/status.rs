@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::api::Refusal;
+use super::refusal::Refusal;
 use crate::servers::Topology;
 use crate::support::secrets::Secrets;
 

@@ -46,10 +46,7 @@ impl<R: TrialRunner, M: Confirms> Confirmation<'_, R, M> {
         if let [test] = &failed[..]
             && self.history(test).is_confirmed_alone()
         {
-            let injected = trial.injected_anywhere();
-            let is_certain = is_narrowed || injected.len() == 1;
-            let likeliest = injected.into_iter().next();
-            let cause = likeliest.map(|(resource, injection)| Cause { resource, injection, is_certain, is_own: true });
+            let cause = Cause::likeliest(&trial.injected_anywhere(), true).map(|it| it.made_certain(is_narrowed));
             self.history(test).add(Entry::Blamed(cause));
         }
         failed

@@ -64,8 +64,14 @@ pub trait Confirms: Records {
         confirmation: &mut Confirmation<'_, R, Self>,
         usual: &Plan,
         tests: &[String],
-        control: &NeighbourLog,
-    ) -> Result<Vec<String>, Failure>;
+        _control: &NeighbourLog,
+    ) -> Result<Vec<String>, Failure> {
+        if tests.is_empty() {
+            return Ok(vec![]);
+        }
+        let (trial, is_narrowed) = confirmation.narrow(usual.clone()).await?;
+        Ok(confirmation.count_with_cause(&trial, tests, is_narrowed))
+    }
 
     /// Whether the test's failure is to be put down to one resource.
     fn blames_a_resource(_history: &History<Self>) -> bool {
@@ -136,8 +142,8 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
             // The selection may have missed a test, or left out those that it builds on.
             needing_whole_pass.append(&mut failing);
             let never_ran = self.histories.iter().filter(|(_, history)| !history.has_run());
-            let is_test = |test: &&String| self.rehearsal.results.get(*test).is_some_and(|result| !result.is_container);
-            needing_whole_pass.extend(never_ran.map(|(test, _)| test).filter(is_test).cloned());
+            needing_whole_pass
+                .extend(never_ran.map(|(test, _)| test).filter(|test| self.rehearsal.is_test(test)).cloned());
         }
         in_whole.extend(self.sort_out_leftovers(failing).await?);
         self.confirm_in_whole(in_whole).await?;

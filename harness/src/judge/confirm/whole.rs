@@ -33,16 +33,13 @@ impl<R: TrialRunner, M: Confirms> Confirmation<'_, R, M> {
         let mut resources: Vec<Resource> = vec![];
         for test in &tests {
             let suspected = self.suspected.get(test).cloned().unwrap_or_default();
-            let is_certain = suspected.len() == 1;
             let is_own = is_single || self.history(test).injections_are_own();
             for (resource, _) in &suspected {
                 if !resources.contains(resource) {
                     resources.push(resource.clone());
                 }
             }
-            let likeliest = suspected.into_iter().next();
-            let cause = likeliest.map(|(resource, injection)| Cause { resource, injection, is_certain, is_own });
-            self.history(test).add(Entry::Blamed(cause));
+            self.history(test).add(Entry::Blamed(Cause::likeliest(&suspected, is_own)));
         }
         for resource in resources.iter().take(MOST_SUSPECTED_RESOURCES * 2) {
             tests.retain(|test| self.history(test).cause().is_some_and(|cause| !cause.is_certain));
@@ -52,14 +49,9 @@ impl<R: TrialRunner, M: Confirms> Confirmation<'_, R, M> {
             let trial = self.trial_runner.run(Plan::new("narrow", self.scenarios).focused_on(resource)).await?;
             for test in tests.iter().filter(|test| trial.outcome(test) == Some(Outcome::Failed)) {
                 if let Some(is_own) = self.history(test).cause().map(|cause| cause.is_own)
-                    && let Some((resource, injection)) = trial.injected_into(test).into_iter().next()
+                    && let Some(cause) = Cause::likeliest(&trial.injected_into(test), is_own)
                 {
-                    self.history(test).add(Entry::Blamed(Some(Cause {
-                        resource,
-                        injection,
-                        is_certain: true,
-                        is_own,
-                    })));
+                    self.history(test).add(Entry::Blamed(Some(cause.made_certain(true))));
                 }
             }
         }

@@ -8,9 +8,9 @@ use std::path::Path;
 use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::patterns::wildcard;
 
+use super::change::Change;
 use super::inconclusive;
 use super::result::CommandResult;
-use super::sleeps::change::Change;
 use crate::report::NO_INJECTION;
 use crate::runner::Outcome;
 use crate::support::error::Failure;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
-use crate::judge::sleeps::change::Change;
-use crate::judge::sleeps::scan::{enclosing, is_test_code, name_in, names_around, tests_named};
+use crate::judge::change::Change;
+use crate::judge::change::scan::{enclosing, is_test_code, name_in, names_around, tests_named};
 use crate::judge::timing::language;
 
 /// A file, and the index of a line in it.

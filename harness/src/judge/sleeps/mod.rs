@@ -1,22 +1,18 @@
 //! Judges the sleeps that a change adds.
 
-pub mod change;
 mod observed;
-pub mod scan;
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeSet;
 
 use cotenant_scenarios::FindingId;
 
+use super::change::Change;
+use super::change::scan::Sleep;
 use super::check;
 use super::result::CommandResult;
 use crate::report::{Finding, NO_INJECTION, Overall, Severity, SleepReport, SleepVerdict, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
-use change::Change;
-use scan::Sleep;
 
 pub async fn judge(lab: &mut Lab<'_>, change: &Change) -> Result<CommandResult, Failure> {
     let rehearsal = lab.rehearse().await?;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use cotenant_scenarios::SleepSite;
 
-use super::change::Change;
-use super::scan::{Sleep, is_test_code, names_around, sleeps_in, tests_named};
+use crate::judge::change::Change;
+use crate::judge::change::scan::{Sleep, is_test_code, names_around, sleeps_in, tests_named};
 use crate::judge::timing::language;
 use crate::trial::Trial;
 

@@ -100,15 +100,7 @@ impl<R: TrialRunner> Confirmation<'_, R, Tenancy> {
                 return trial.outcome(test) == Some(Outcome::Passed);
             }
             let has_failed = history.add_trial(trial, test, self.rehearsal.results[test].duration);
-            let injected = trial.injected_into(test);
-            let is_certain = injected.len() == 1;
-            let cause = injected.into_iter().next();
-            history.add(Entry::Blamed(cause.map(|(resource, injection)| Cause {
-                resource,
-                injection,
-                is_certain,
-                is_own: true,
-            })));
+            history.add(Entry::Blamed(Cause::likeliest(&trial.injected_into(test), true)));
             has_failed && history.cause().is_some() && history.quoted_columns().is_empty()
         });
     }

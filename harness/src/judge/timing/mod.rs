@@ -10,17 +10,16 @@ use std::time::Duration;
 
 use cotenant_scenarios::SleepSite;
 use cotenant_scenarios::heuristics::timing::{outlasted_its_pass, plainly_waited};
-use cotenant_scenarios::tenancy::NeighbourLog;
 use cotenant_scenarios::timing::{SleepAnalysis, WaitAnalysis, WaitBehaviour};
 
-pub use rounds::{Timing, judge};
+pub use rounds::judge;
 
 use super::confirm::{Confirmation, Confirms, Round};
 use super::history::{Histories, History, Records, Ruling};
 use super::verdict::{self, CONFIRMED, is_erratic, survived, unstable};
 use crate::runner::TestResult;
 use crate::support::error::Failure;
-use crate::trial::{Plan, Trial, TrialRunner};
+use crate::trial::{Trial, TrialRunner};
 
 /// A hold outlasted something that has to be renewed, such as a lease.
 const EXPIRY: Ruling = survived("it does not fail that way under a short hold, so the long one let something expire");
@@ -42,6 +41,21 @@ pub struct Waiting {
     analysis: Option<WaitAnalysis>,
     /// The reported sleep that its failure is put down to.
     sleep: Option<SleepSite>,
+}
+
+/// What one round holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Timing {
+    /// The scenarios as they are, with no reported sleeps.
+    Usual,
+    /// Every request around a sleep is held. Tests that have no sleep get their usual holds.
+    Sleeps,
+    /// Again, where cotenant had to guess which request the test was awaiting.
+    OtherGuess,
+    /// Again with only writes held, where a transaction could take its locks meanwhile.
+    Writes,
+    /// The usual holds for tests that have a sleep, since they may wait for something else too.
+    Traffic,
 }
 
 impl Records for Timing {
@@ -127,19 +141,6 @@ impl Confirms for Timing {
     /// A test that has plainly waited is only warned, and each further trial would take as long as its timeout.
     fn set_aside(histories: &mut Histories<Self>, failed: &mut Vec<String>) {
         failed.retain(|test| !histories[test].has_plainly_waited());
-    }
-
-    async fn third_trial<R: TrialRunner>(
-        confirmation: &mut Confirmation<'_, R, Self>,
-        usual: &Plan,
-        tests: &[String],
-        _: &NeighbourLog,
-    ) -> Result<Vec<String>, Failure> {
-        if tests.is_empty() {
-            return Ok(vec![]);
-        }
-        let (trial, is_narrowed) = confirmation.narrow(usual.clone()).await?;
-        Ok(confirmation.count_with_cause(&trial, tests, is_narrowed))
     }
 
     /// Around a sleep all requests are held, and it is the sleep that is narrowed down.

@@ -7,8 +7,8 @@ use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::timing::{AroundSleeps, Schedule, SleepPlan};
 use cotenant_scenarios::{Held, ScenarioId};
 
-use super::EXPIRY;
 use super::sleep::find_sleep;
+use super::{EXPIRY, Timing};
 use crate::judge::confirm::{Confirms, Round, alone};
 use crate::judge::history::{Entry, Histories};
 use crate::judge::jobs::Examines;
@@ -17,21 +17,6 @@ use crate::judge::verdict::{CUT_SHORT, TRIALS, is_erratic};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
 use crate::trial::{Plan, Trial, TrialRunner};
-
-/// What one round holds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Timing {
-    /// The scenarios as they are, with no reported sleeps.
-    Usual,
-    /// Every request around a sleep is held. Tests that have no sleep get their usual holds.
-    Sleeps,
-    /// Again, where cotenant had to guess which request the test was awaiting.
-    OtherGuess,
-    /// Again with only writes held, where a transaction could take its locks meanwhile.
-    Writes,
-    /// The usual holds for tests that have a sleep, since they may wait for something else too.
-    Traffic,
-}
 
 /// What the rounds of a pass have shown so far.
 #[derive(Default)]

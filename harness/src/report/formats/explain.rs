@@ -3,7 +3,7 @@
 use console::style;
 
 use super::coverage;
-use super::terminal::quote;
+use super::wording::quote;
 use super::wording::{Wording, verdict_label};
 use crate::report::{Report, TestReport};
 use crate::support::text::{count, printable};

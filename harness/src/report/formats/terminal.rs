@@ -2,12 +2,11 @@
 
 use console::style;
 
-use super::wording::{Wording, conclusion, label, notes, same_cause, side_by_side, sleep_label};
+use super::wording::{Wording, conclusion, label, notes, quote, same_cause, side_by_side, sleep_label};
 use crate::report::{Explanation, Group, Overall, Report, Severity, SleepReport, SleepVerdict};
 use crate::support::text::{QUOTED, printable, printable_lines};
 
 const WIDTH: usize = 84;
-const LONGEST_QUOTE: usize = 240;
 /// Longer lists are in report.json.
 const LONGEST_LIST: usize = 10;
 const DETAILED_WARNINGS_PER_KIND: usize = 3;
@@ -125,10 +124,4 @@ fn conclude(report: &Report) -> Vec<String> {
         Overall::Inconclusive => style(heading).yellow(),
     };
     [format!("{}: {facts}", heading.bold())].into_iter().chain(report.reason.as_deref().map(printable_lines)).collect()
-}
-
-/// The first paragraph of a text, on one line.
-pub(super) fn quote(text: &str) -> String {
-    let words: Vec<_> = text.trim().split("\n\n").next().unwrap_or_default().split_whitespace().collect();
-    console::truncate_str(&printable(&words.join(" ")), LONGEST_QUOTE, "…").into()
 }

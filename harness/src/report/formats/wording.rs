@@ -7,12 +7,13 @@ use cotenant_scenarios::heuristics::names::pattern_of;
 use cotenant_scenarios::{FindingId, LeftRows, Records, Resource, ResourceKind, RowCleanup};
 
 use super::coverage;
-use super::terminal::quote;
 use crate::report::{
     Acceptance, Diagnosis, Exposure, Finding, Group, Isolation, Moment, OtherUsers, Overall, Pattern, RIVAL_LANE,
     Report, Severity, Skipped, SleepVerdict, TestReport, Verdict,
 };
-use crate::support::text::count;
+use crate::support::text::{count, printable};
+
+const LONGEST_QUOTE: usize = 240;
 
 pub struct Wording {
     /// What is wrong, worded to follow the test's name, such as "assumes it owns public.orders".
@@ -457,4 +458,10 @@ fn what_is_left(report: &Report) -> Vec<String> {
         facts.push(format!("{derived} republished by the application"));
     }
     facts
+}
+
+/// The first paragraph of a text, on one line.
+pub(super) fn quote(text: &str) -> String {
+    let words: Vec<_> = text.trim().split("\n\n").next().unwrap_or_default().split_whitespace().collect();
+    console::truncate_str(&printable(&words.join(" ")), LONGEST_QUOTE, "…").into()
 }

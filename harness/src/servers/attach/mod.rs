@@ -13,7 +13,7 @@ use cotenant_scenarios::{ActiveRun, UsageReport, epoch};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::proxies::{Fingerprints, Scopes};
+use super::isolation::fingerprint::{Fingerprints, Scopes};
 use super::{Models, Topology};
 use crate::address::{KafkaAddress, bindable};
 use crate::settings::TOKEN_VARIABLE;

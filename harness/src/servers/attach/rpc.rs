@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::servers::proxies::Scopes;
+use crate::servers::isolation::fingerprint::Scopes;
 use crate::servers::{Models, Topology};
 
 /// It includes the version, because the messages change from release to release.

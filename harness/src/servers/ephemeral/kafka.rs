@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use super::cache::{self, output_of};
 use super::daemon::{Daemon, free_port};
 use crate::address::KafkaAddress;
-use crate::servers::kafka::greet;
+use crate::servers::broker::greet;
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 use crate::support::progress::Step;

@@ -16,6 +16,10 @@ const TABLES_PER_QUERY: usize = 100;
 /// By database, the tables that are read whatever their size.
 pub type Scope = BTreeMap<String, BTreeSet<String>>;
 
+/// Both are by server.
+pub type Scopes = BTreeMap<String, Scope>;
+pub type Fingerprints = BTreeMap<String, Fingerprint>;
+
 /// By table and part. What belongs to no table has an empty name.
 type Schema = BTreeMap<String, BTreeMap<String, String>>;
 
@@ -25,7 +29,6 @@ pub struct Fingerprint {
     /// By database and table.
     tables: BTreeMap<String, BTreeMap<String, TablePrint>>,
     /// By database, a hash of each part of the schema, if no lock was in the way.
-    #[serde(default)]
     schemas: BTreeMap<String, Schema>,
     /// The databases that the suite has created, and that are there.
     created: BTreeSet<String>,

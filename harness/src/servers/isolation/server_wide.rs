@@ -53,6 +53,8 @@ pub struct Repair {
     pub resource: Resource,
     /// What differs, as the end of a sentence about the resource.
     pub how: String,
+    /// The run added it, so taking it away changes nothing that the user had.
+    pub is_new: bool,
     action: Action,
 }
 
@@ -134,7 +136,7 @@ impl ServerWide {
                 Some(sql) => Some(Action::Run(sql)),
                 None => Some(Action::DropDatabase),
             };
-            repairs.extend(action.map(|action| fact.repair("is new".into(), action)));
+            repairs.extend(action.map(|action| Repair { is_new: true, ..fact.repair("is new".into(), action) }));
         }
         repairs
     }
@@ -154,7 +156,7 @@ impl Fact {
             Some(("database", name)) => Resource::database(name),
             _ => Resource::database("*"),
         };
-        Repair { resource, how, action }
+        Repair { resource, how, is_new: false, action }
     }
 }
 

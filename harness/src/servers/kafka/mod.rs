@@ -5,13 +5,12 @@ mod backlog;
 mod baseline;
 mod cleanup;
 
-use std::time::Duration;
-
-use cotenant_proxy::kafka::{Connection, Divert, Login, Proxy, WireError};
+use cotenant_proxy::kafka::{Divert, Login, Proxy, WireError};
 use cotenant_proxy::tls::{Connector, TlsError};
 use cotenant_proxy::{Endpoint, Upstream};
 use parking_lot::Mutex;
 
+use super::broker::{GREETING_TIMEOUT, greet, open};
 use super::ephemeral;
 use super::ephemeral::daemon::Daemon;
 use super::listeners::ListenerFactory;
@@ -24,7 +23,6 @@ use baseline::Baseline;
 
 pub use cleanup::Cleanup;
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const USUAL_PORT: u16 = 9092;
 
 pub struct Kafka {
@@ -152,19 +150,4 @@ impl Kafka {
         }
         false
     }
-}
-
-/// Connects and logs in. Also returns the broker's release.
-async fn open(broker: &Upstream, login: Option<&Login>) -> Result<(Connection, &'static str), WireError> {
-    let mut connection = Connection::open(broker).await?;
-    let version = connection.greet().await?;
-    if let Some(login) = login {
-        connection.log_in(login).await?;
-    }
-    Ok((connection, version))
-}
-
-pub async fn greet(broker: &Upstream, login: Option<&Login>) -> Result<&'static str, WireError> {
-    let opened = tokio::time::timeout(GREETING_TIMEOUT, open(broker, login)).await;
-    Ok(opened.map_err(|_| std::io::Error::other(format!("no answer within {GREETING_TIMEOUT:?}")))??.1)
 }

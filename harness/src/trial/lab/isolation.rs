@@ -8,8 +8,8 @@ use cotenant_scenarios::Resource;
 use super::Lab;
 use crate::report::Isolation;
 use crate::servers::isolation::fingerprint::Scope;
+use crate::servers::isolation::fingerprint::{Fingerprints, Scopes};
 use crate::servers::isolation::{Obstacle, Repair};
-use crate::servers::proxies::{Fingerprints, Scopes};
 use crate::settings::EPHEMERAL;
 use crate::support::error::Failure;
 use crate::support::progress;
@@ -177,10 +177,10 @@ impl Lab<'_> {
         self.end_later_runs_on_kafka().await;
         let (repairs, failure) = self.copies.release().await;
         let totals = &mut self.context.totals;
-        for (Repair { resource, how, .. }, why_not) in repairs {
+        for (Repair { resource, how, is_new, .. }, why_not) in repairs {
             match why_not {
                 Some(why) => totals.changed.insert((resource, format!("{how}, and was not put back: {why}"))),
-                None if how == "is new" => false,
+                None if is_new => false,
                 None => {
                     totals.warnings.insert(format!("After a run, {resource} was put back as the rehearsal left it."))
                 }

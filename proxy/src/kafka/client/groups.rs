@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Connection, checked, name, only};
 use crate::kafka::wire::guard;
-use crate::kafka::{Partition, Real, WireError};
+use crate::kafka::{Commit, Partition, Real, WireError};
 
 /// The epoch with which a member leaves, and the generation of a commit from outside the group.
 const NOT_A_MEMBER: i32 = -1;
@@ -19,12 +19,6 @@ pub struct Member {
     pub is_classic: bool,
     /// The topics of the partitions that are assigned to it.
     pub topics: Vec<String>,
-}
-
-pub struct Commit {
-    pub partition: Partition,
-    pub offset: Real,
-    pub metadata: Option<String>,
 }
 
 impl Connection {

@@ -21,6 +21,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::footprint::StoredBatch;
 use super::wire::batch::Batch;
+use super::wire::versions::METADATA_WITH_IDS;
 use super::wire::{Frame, LONGEST_REPLY, WireError};
 use super::{Partition, Real, Record};
 use crate::net::Upstream;
@@ -29,7 +30,6 @@ use crate::socket::{CONNECT_TIMEOUT, Reader, Socket, Writer, send};
 pub(super) const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const FETCH_WITH_ZSTD: i16 = 10;
-pub(super) const METADATA_WITH_IDS: i16 = 10;
 const TOPIC_RESOURCE: i8 = 2;
 const ALL_REPLICAS: i16 = -1;
 

@@ -8,15 +8,9 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Record;
 use super::footprint::Footprint;
-use offsets::{OffsetMap, Real, Virtual};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Partition {
-    pub topic: Arc<str>,
-    pub index: i32,
-}
+use super::{Partition, Real, Record, Virtual};
+use offsets::OffsetMap;
 
 #[derive(Default)]
 pub(super) struct Log {

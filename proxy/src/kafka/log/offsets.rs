@@ -5,20 +5,7 @@
 //! Negative offsets are sentinels, and pass through unchanged.
 
 use crate::kafka::wire::batch::Batch;
-
-/// An offset on the broker.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Real(pub i64);
-
-/// An offset as clients see it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Virtual(pub i64);
-
-impl Real {
-    pub fn plus(self, count: i64) -> Self {
-        Self(self.0.saturating_add(count))
-    }
-}
+use crate::kafka::{Real, Virtual};
 
 pub(crate) struct Foreign {
     pub anchor: Real,

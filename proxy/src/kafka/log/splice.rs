@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_response::PartitionData;
 
-use super::offsets::{Foreign, OffsetMap, Real, Virtual};
+use super::offsets::{Foreign, OffsetMap};
 use crate::kafka::Record;
 use crate::kafka::wire::batch::Batch;
+use crate::kafka::{Real, Virtual};
 
 /// A backlog is served in pieces of about this size.
 const MOST_FOREIGN_BYTES: usize = 256 << 10;

@@ -16,7 +16,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::client::METADATA_WITH_IDS;
+use super::wire::versions::METADATA_WITH_IDS;
 use super::wire::{Frame, LONGEST_REQUEST, WireError, versions};
 use super::{Connection, Event, SessionTap, Tap};
 use crate::net::listeners::{Accepted, MOST_CONNECTIONS};

@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes};
 
 use super::compression::decompress;
 use super::varint::{put_zigzag, take_zigzag};
-use crate::kafka::log::offsets::{Real, Virtual};
+use crate::kafka::{Real, Virtual};
 
 // Where each field of the header starts. The checksum covers everything from the attributes on.
 const LENGTH: usize = 8;

@@ -4,8 +4,7 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, VersionRange};
 
-use crate::kafka::client::METADATA_WITH_IDS;
-
+pub(crate) const METADATA_WITH_IDS: i16 = 10;
 const UNSUPPORTED_VERSION: i16 = 35;
 
 /// The highest version of an API that clients may use, or `None` if it is withdrawn.

@@ -6,9 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::postgres::client::database::Database;
 use crate::postgres::client::ledger::Entry;
 use crate::postgres::client::server::DbError;
+use crate::postgres::rows::database::Database;
 
 const COUNTERS: &str = "SELECT CASE WHEN current_setting('track_counts')::bool THEN coalesce(json_object_agg(root::int8, counts), '{}')::text END FROM (
     SELECT coalesce(pg_partition_root(relid), relid)::oid AS root, ARRAY[sum(n_tup_ins), sum(n_tup_upd), sum(n_tup_del)] AS counts

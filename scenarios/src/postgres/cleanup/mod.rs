@@ -1,7 +1,6 @@
 //! Taking foreign rows out of a database, and keeping them from harming the rows that were there.
 
 pub(crate) mod effects;
-pub(crate) mod new_rows;
 pub(crate) mod older_rows;
 pub(crate) mod removal;
 pub(crate) mod sweep;

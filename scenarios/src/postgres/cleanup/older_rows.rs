@@ -5,17 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::postgres::client::database::Database;
 use crate::postgres::client::server::DbError;
 use crate::postgres::client::snapshot::{DatabaseSnapshot, Definition};
 use crate::postgres::client::table::{Kind, Table};
 use crate::postgres::model::DatabaseModel;
+use crate::postgres::rows::database::Database;
+use crate::postgres::rows::insert::FreshColumns;
 use crate::postgres::rows::plan::Knowledge;
 use crate::postgres::sql::{Flow, FlowKey, routine};
-
-/// The columns in which every foreign row of one injection has a value that the suite never asks for. The key is the
-/// table's oid, or for a partition, that of its root.
-pub type FreshColumns = BTreeMap<u32, BTreeSet<String>>;
 
 /// What is known, in one pass, of how foreign rows could harm the older rows of one database.
 pub struct OlderRows {

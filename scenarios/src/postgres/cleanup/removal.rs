@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::new_rows::NewRows;
-use crate::postgres::client::database::{Database, HISTORY};
 use crate::postgres::client::ledger::{Entry, History};
 use crate::postgres::client::server::{DbError, Parameters, quote};
 use crate::postgres::client::table::{ForeignKey, Kind, Table};
+use crate::postgres::rows::database::{Database, HISTORY};
+use crate::postgres::rows::new_rows::NewRows;
 
 /// From this many rows on, one scan of the table is cheaper than a look-up for each.
 const BULK: usize = 32;

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::effects::{Counters, Intended};
-use super::new_rows::NewRows;
 use super::removal::{Removal, derived_children, remove_all, remove_cycles};
 use crate::postgres::ServerState;
-use crate::postgres::client::database::Database;
 use crate::postgres::client::ledger::{Entry, Ledger, transactions};
 use crate::postgres::client::server::{Cause, DbError};
+use crate::postgres::rows::database::Database;
+use crate::postgres::rows::new_rows::NewRows;
 use crate::run::{LeftRows, RowCleanup};
 
 /// Each round frees the parents of the rows that the last one removed.
@@ -289,4 +289,13 @@ fn by_table(entries: &[Entry]) -> Vec<Vec<Entry>> {
 async fn begin(database: &Database, counts_effects: bool) -> Result<Option<Counters>, DbError> {
     database.connection.begin_at("REPEATABLE READ").await?;
     Ok(if counts_effects && !database.is_copy { Some(Counters::read(database).await?) } else { None })
+}
+
+impl ServerState {
+    /// Removes the foreign rows that the ledger lists for this server.
+    pub async fn sweep(&self) -> RowCleanup {
+        let Swept { mut cleanup, unrecognised } = sweep(self, Rows::InPlace, Patience::Final).await;
+        cleanup.left_behind.extend(unrecognised);
+        cleanup
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use super::server::{Cause, Connection, DbError};
-use crate::postgres::ServerState;
+use crate::postgres::client::routed_server::RoutedServer;
 use crate::postgres::sql::routine;
 
 /// Each database, with the server's incarnation. That includes the checkpointer's pid, which a crash changes. For a
@@ -84,7 +84,7 @@ pub struct SnapshotConnection {
 }
 
 impl SnapshotConnection {
-    pub async fn connect(state: &ServerState) -> Result<Self, DbError> {
+    pub async fn connect(state: &RoutedServer) -> Result<Self, DbError> {
         match state.connect(&state.server.database).await {
             // The suite may drop its own database, and create it again when it next runs.
             Err(error) if error.cause == Cause::NoDatabase => {
@@ -98,7 +98,7 @@ impl SnapshotConnection {
 impl CatalogSnapshot {
     /// Takes a snapshot. The extra connections that it opens are closed again, since one would block `DROP DATABASE`.
     pub async fn take(
-        state: &ServerState,
+        state: &RoutedServer,
         SnapshotConnection { connection: any, is_home }: &mut SnapshotConnection,
         of_interest: impl Fn(&str) -> bool,
         looks_for_rows: bool,

@@ -260,3 +260,11 @@ impl Catalog {
         Ok(self.0.get(&oid).cloned())
     }
 }
+
+/// One spelling for values that have several.
+pub fn normal(column: &Column, value: &str) -> String {
+    match column.kind() {
+        Kind::Boolean => matches!(&*value.to_lowercase(), "t" | "true" | "1" | "y" | "yes" | "on").to_string(),
+        _ => value.into(),
+    }
+}

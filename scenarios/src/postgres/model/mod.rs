@@ -6,6 +6,7 @@
 pub(crate) mod acts;
 pub(crate) mod constants;
 pub(crate) mod filter;
+pub(crate) mod inserts;
 pub(crate) mod leads;
 pub(crate) mod ownership;
 mod recording;
@@ -46,10 +47,8 @@ pub struct Model {
     pub(crate) databases: BTreeMap<String, DatabaseModel>,
     pub(crate) has_open_order: bool,
     /// Of the servers that the suite starts, one has data from before the run.
-    #[serde(default)]
     pub(crate) has_older_data: bool,
     pub(crate) scratch: Scratch,
-    #[serde(default)]
     pub(crate) leads: Leads,
     /// Hashes of the statements that looked at the server's sessions, with their values.
     pub(crate) looks_at_sessions: BTreeSet<u64>,
@@ -65,14 +64,12 @@ pub(crate) struct DatabaseModel {
     /// them.
     pub contended: BTreeSet<String>,
     /// The rows of each transaction that inserted several, by bare table name. Templates refer to them by position.
-    #[serde(default)]
     pub transactions: Vec<Vec<(String, Template)>>,
     /// The filters of the queries inside each view and routine that the suite used.
     pub inner_filters: BTreeMap<String, ReadFilters>,
     /// Those of them that use SKIP LOCKED.
     pub skip_locked: BTreeSet<String>,
     pub called: BTreeSet<String>,
-    #[serde(default)]
     pub acts: Acts,
     pub repertoire: Repertoire,
     /// The tests that created, altered or dropped something.
@@ -124,13 +121,11 @@ pub(crate) struct Usage {
     /// See [`Analysis::changes_data`](super::sql::Analysis::changes_data).
     pub written: bool,
     /// The schemas in which a table of this name was written. `None` stands for one that is not known.
-    #[serde(default)]
     pub written_in: BTreeSet<Option<String>>,
     pub seeded_by_script: bool,
     pub updated: bool,
     pub upserted: bool,
     /// On a server that the suite starts, the tests that each have a table of this name to themselves.
-    #[serde(default)]
     pub private_to: BTreeSet<String>,
 }
 
@@ -142,10 +137,8 @@ pub(crate) struct Template {
     pub values: Vec<Datum>,
     pub captured: Timestamp,
     /// If the statement named one.
-    #[serde(default)]
     pub schema: Option<String>,
     /// See [`DatabaseModel::transactions`].
-    #[serde(default)]
     pub transaction: Option<usize>,
 }
 

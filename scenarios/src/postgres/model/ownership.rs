@@ -6,8 +6,7 @@ use super::constants::{ANY_VALUE, Constants, Uses, position_name};
 use super::filter::{BoundPredicate, ReadFilter};
 use super::roles::Roles;
 use crate::heuristics::names;
-use crate::postgres::client::table::{Column, Kind};
-use crate::postgres::rows::values::normal;
+use crate::postgres::client::table::{Column, Kind, normal};
 use crate::postgres::sql::{Datum, Operator};
 use crate::run::ColumnRule;
 

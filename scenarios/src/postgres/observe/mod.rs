@@ -1,7 +1,6 @@
 //! What is learned by watching a run's statements.
 
 pub(crate) mod contention;
-pub(crate) mod inserts;
 pub(crate) mod leaks;
 pub(crate) mod namesakes;
 pub(crate) mod outside_writes;

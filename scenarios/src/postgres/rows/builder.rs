@@ -6,24 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use rand::Rng;
 
 use super::cell::Cell;
+use super::values::Deviation;
 use super::values::{Minted, Strength};
 use super::{inside, values};
 use crate::mint::contacts;
-use crate::postgres::client::table::{Column, Kind, TextPredicate, Unique};
+use crate::postgres::client::table::{Column, Kind, TextPredicate, Unique, normal};
 use crate::postgres::model::filter::BoundPredicate;
 use crate::postgres::model::roles::Roles;
 use crate::postgres::sql::{Operator, Sort};
 use crate::run::ColumnRule;
-
-/// How far a row departs from its template. Each step is tried when the server rejects the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Deviation {
-    Full,
-    /// Minted text keeps its prefix and its length.
-    Gentle,
-    /// Also ignores what the read asks for.
-    Plain,
-}
 
 #[derive(Debug, Default)]
 pub struct Row {
@@ -153,7 +144,7 @@ impl RowBuilder<'_> {
 
     fn values_of(&self, column: &Column, test: Operator) -> Vec<String> {
         let predicates = self.predicates_of(column).iter().filter(|predicate| predicate.test == test);
-        predicates.flat_map(|predicate| &predicate.values).map(|value| values::normal(column, value)).collect()
+        predicates.flat_map(|predicate| &predicate.values).map(|value| normal(column, value)).collect()
     }
 
     /// A shared value that the read selects on. The plan has left out those that are a test's own.
@@ -273,10 +264,8 @@ impl RowBuilder<'_> {
             if choices.is_empty() { self.written.get(&column.name).cloned().unwrap_or_default() } else { choices };
         let refused = self.values_of(column, Operator::NoneOf);
         let is_usual = refused.is_empty() && (column.has_default || column.nullable);
-        let fallbacks = template
-            .map(|value| values::normal(column, value))
-            .into_iter()
-            .chain(known.iter().filter(|_| !is_usual).cloned());
+        let fallbacks =
+            template.map(|value| normal(column, value)).into_iter().chain(known.iter().filter(|_| !is_usual).cloned());
         let mut ahead = if self.sorts_descending(column).is_some() { known.clone() } else { vec![] };
         if column.labels.is_empty() {
             ahead.sort_by_key(|value| (value.parse::<i64>().ok(), value.clone()));

@@ -7,16 +7,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand_chacha::ChaCha8Rng;
 
-use super::builder::{Deviation, Row, RowBuilder};
+use super::builder::{Row, RowBuilder};
 use super::cell::Cell;
+use super::database::{Database, Returned};
 use super::plan::{Knowledge, Link, Parent, RowPlan};
 use super::repair::repair;
-use crate::postgres::cleanup::older_rows::FreshColumns;
-use crate::postgres::client::database::{Database, Returned};
+use super::values::Deviation;
 use crate::postgres::client::ledger::Entry;
 use crate::postgres::client::server::DbError;
 use crate::postgres::client::table::Table;
 use crate::run::ColumnRule;
+
+/// The columns in which every foreign row of one injection has a value that the suite never asks for. The key is the
+/// table's oid, or for a partition, that of its root.
+pub type FreshColumns = BTreeMap<u32, BTreeSet<String>>;
 
 /// Text that was made up for a column in which the application may know only a few values.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]

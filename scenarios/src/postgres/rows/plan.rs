@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::database::Database;
 use super::values;
-use crate::postgres::client::database::Database;
 use crate::postgres::client::server::{DbError, quote};
 use crate::postgres::client::table::{Column, ForeignKey, Kind, Table, TextPredicate};
 use crate::postgres::model::filter::{BoundPredicate, ReadFilter};

@@ -3,7 +3,6 @@
 use jiff::{SignedDuration, Timestamp};
 use rand::{Rng, RngExt};
 
-use super::builder::Deviation;
 use crate::heuristics::names::{names_a_phone, names_a_port};
 use crate::mint;
 use crate::mint::contacts;
@@ -12,6 +11,16 @@ use crate::postgres::sql::Operator;
 
 /// What Postgres reads as the current time.
 pub const NOW: &str = "now";
+
+/// How far a row departs from its template. Each step is tried when the server rejects the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Deviation {
+    Full,
+    /// Minted text keeps its prefix and its length.
+    Gentle,
+    /// Also ignores what the read asks for.
+    Plain,
+}
 
 pub struct Minted {
     pub text: String,
@@ -185,14 +194,6 @@ pub fn invent(column: &Column, rng: &mut impl Rng) -> String {
         _ => "1",
     }
     .into()
-}
-
-/// One spelling for values that have several.
-pub fn normal(column: &Column, value: &str) -> String {
-    match column.kind() {
-        Kind::Boolean => matches!(&*value.to_lowercase(), "t" | "true" | "1" | "y" | "yes" | "on").to_string(),
-        _ => value.into(),
-    }
 }
 
 /// Whether a stored time came from the clock. It must be precise and recent enough not to be a constant or the end of a

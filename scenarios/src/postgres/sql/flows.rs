@@ -8,9 +8,18 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
+use super::Relation;
 use super::conditions::Filters;
-use super::statements::Source;
 use super::{Datum, Operand, Operator, Write, WriteKind};
+
+/// A relation where a statement reads it.
+pub(super) struct Source {
+    pub alias: String,
+    pub relation: Relation,
+    pub node: SyntaxNode,
+    /// It is the target of a DELETE with no condition.
+    pub is_wiped: bool,
+}
 
 const QUERIES: [K; 7] = [K::SELECT, K::SELECT_INTO, K::TABLE, K::UPDATE, K::DELETE, K::MERGE, K::COPY];
 

@@ -3,8 +3,8 @@
 use squawk_syntax::ast::{self, AstNode, BinOp};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
-use super::conditions::{column, comparison, quantified};
-use super::statements::{child, function_name, unwrapped};
+use super::comparison::{column, comparison, quantified};
+use super::tree::{child, function_name, unwrapped};
 use super::{Operand, Operator};
 
 /// Functions that leave an ordinary first argument as it is, or only change its spelling.

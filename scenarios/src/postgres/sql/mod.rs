@@ -2,6 +2,7 @@
 
 mod cache;
 mod cluster;
+mod comparison;
 mod conditions;
 mod copy;
 mod flows;
@@ -16,6 +17,7 @@ mod row_change;
 mod statements;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::panic::UnwindSafe;
 use std::sync::Arc;

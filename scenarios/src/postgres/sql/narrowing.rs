@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use squawk_lexer::{TokenKind, tokenize};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
-use super::statements::child;
+use super::tree::child;
 use super::{Datum, is_within_limits, with_tree};
 
 pub struct Narrowing {

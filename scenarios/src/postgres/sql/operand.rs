@@ -10,7 +10,7 @@ use squawk_syntax::ast::{self, AstNode};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 use tokio_postgres::types::Type;
 
-use super::statements::{function_name, identifier, unwrapped};
+use super::tree::{function_name, identifier, unwrapped};
 
 /// A longer value is not worth keeping: the neighbour invents a short one.
 const LONGEST_VALUE: usize = 64 << 10;

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::Operand;
-use super::conditions::column;
-use super::statements::{child, identifier};
+use super::comparison::column;
+use super::tree::{child, identifier};
 
 /// The ORDER BY, LIMIT and OFFSET that apply to one relation.
 #[derive(Clone, Debug, Default, PartialEq)]

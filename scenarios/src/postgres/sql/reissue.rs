@@ -5,9 +5,9 @@
 
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
-use super::conditions::column;
+use super::comparison::column;
 use super::ordering::{has_no_other_order, is_star, meaning, position, sort_keys, targets};
-use super::statements::{child, identifier, unwrapped};
+use super::tree::{child, identifier, unwrapped};
 use super::with_tree;
 
 const LIMITS: [K; 3] = [K::LIMIT_CLAUSE, K::OFFSET_CLAUSE, K::FETCH_CLAUSE];

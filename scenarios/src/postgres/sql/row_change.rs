@@ -3,8 +3,8 @@
 use squawk_syntax::ast::{self, AstNode, BinOp};
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
-use super::conditions::column;
-use super::statements::{child, identifier, unwrapped};
+use super::comparison::column;
+use super::tree::{child, identifier, unwrapped};
 use super::{Operand, WriteKind};
 
 /// What a statement does to the first of its rows.

@@ -178,7 +178,7 @@ impl Shared {
         for (relation, nth) in tables {
             let held = Held { test, observed, side_channel, relation, nth: *nth };
             match self.run.rival_for(test) {
-                None => survey::look_at(self, &held, &site).await,
+                None => look_at(self, &held, &site).await,
                 Some((suspect, round)) => match &suspect.aim {
                     Aim::Overwrite(aim) => lost_update::try_it(self, &held, (suspect, aim), *round).await,
                     Aim::Insertion(aim) => check_then_insert::try_it(self, &held, (suspect, aim), *round).await,
@@ -248,5 +248,14 @@ impl PostgresScenario for Race {
 
     fn closed(&self, client: &Client) {
         self.0.state.lock().sessions.remove(&client.peer.id);
+    }
+}
+
+async fn look_at(shared: &Shared, held: &Held<'_>, site: &Site) -> Option<()> {
+    let reads = survey::reads_behind(shared, held, site)?;
+    let table = shared.table(held).await?;
+    match lost_update::survey(shared, held, site, &table, &reads).await {
+        None => check_then_insert::survey(shared, held, site, &table, &reads).await,
+        judged => judged,
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::table::{Filter, Row, Table, filter_on, sought_in};
-use super::{Held, Shared, check_then_insert, lost_update};
+use super::{Held, Shared};
 use crate::heuristics::test_names::is_in_file_of;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::sql::{Analysis, Operand, WriteKind, shape_of};
@@ -97,9 +97,13 @@ pub struct Pair<'a> {
     pub last_read: &'a SeenRead,
 }
 
-pub async fn look_at(shared: &Shared, held: &Held<'_>, site: &Site) -> Option<()> {
+/// Notes the statement. For a write, returns the reads that it may rest on, if there are any.
+pub fn reads_behind(shared: &Shared, held: &Held<'_>, site: &Site) -> Option<Vec<SeenRead>> {
     let name = &held.relation.name;
-    let Some(write) = held.observed.analysis.writes.first() else { return note_read(shared, held, site) };
+    let Some(write) = held.observed.analysis.writes.first() else {
+        note_read(shared, held, site);
+        return None;
+    };
     let mut reads = shared.test(held.test, |state| {
         let reads = Vec::from_iter(state.reads.iter().filter(|read| read.table == *name).cloned());
         match &write.kind {
@@ -117,15 +121,13 @@ pub async fn look_at(shared: &Shared, held: &Held<'_>, site: &Site) -> Option<()
     });
     // What the test has read in an earlier call, and passes back, is not the application's doing.
     reads.retain(|read| read.rows.is_some() && read.site.is_in_call_of(site) && !site.is_tests_own);
-    reads.first()?;
-    let table = shared.table(held).await?;
-    let is_judged = lost_update::survey(shared, held, site, &table, &reads).await.is_some();
-    (!is_judged).then_some(())?;
-    check_then_insert::survey(shared, held, site, &table, &reads).await
+    Some(reads).filter(|reads| !reads.is_empty())
 }
 
-fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<'_>, site: &Site) -> Option<()> {
-    (!site.is_tests_own).then_some(())?;
+fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<'_>, site: &Site) {
+    if site.is_tests_own {
+        return;
+    }
     let state = &mut *shared.state.lock();
     let scopes = &state.sessions.entry(observed.client.peer.id).or_default().scopes;
     let own = state.tests.entry(test.to_string()).or_default();
@@ -148,7 +150,6 @@ fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<
     };
     own.reads.drain(..own.reads.len().saturating_sub(MOST_REMEMBERED));
     own.reads.push(read);
-    Some(())
 }
 
 pub fn answered(reads: &mut [SeenRead], observed: &ObservedStatement, rows: u64) {

@@ -10,9 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use super::transaction::RowTransaction;
 use super::{InjectRequest, Neighbour, Trigger};
 use crate::heuristics::test_names::is_made_from;
-use crate::postgres::cleanup::new_rows::NewRows;
-use crate::postgres::cleanup::older_rows::{FreshColumns, OlderRows};
-use crate::postgres::client::database::Database;
+use crate::postgres::cleanup::older_rows::OlderRows;
 use crate::postgres::client::ledger::transactions;
 use crate::postgres::client::server::{Cause, Connection, DbError};
 use crate::postgres::client::snapshot::DatabaseSnapshot;
@@ -21,6 +19,9 @@ use crate::postgres::model::filter::{LARGEST_PAGE, ReadFilter, ReadFilters};
 use crate::postgres::model::repertoire::Key;
 use crate::postgres::model::sharing::{Evidence, Sharing};
 use crate::postgres::model::{Template, fingerprint};
+use crate::postgres::rows::database::Database;
+use crate::postgres::rows::insert::FreshColumns;
+use crate::postgres::rows::new_rows::NewRows;
 use crate::postgres::rows::plan::{Knowledge, RowPlan};
 use crate::postgres::sql::{Datum, Operator, Sort};
 use crate::run::hold::{AtLimit, Hold, Reason};
@@ -117,7 +118,7 @@ impl<'a> Planner<'a> {
         let is_varied = plan.all().iter().any(|plan| !plan.real.is_empty() || !plan.siblings.is_empty());
         match &run.request.experiment {
             Experiment::Placebo(log) => {
-                Hold::begin(run, Reason::Placebo, log.hold(&resource, &request.tests, nth), AtLimit).wait().await;
+                Hold::begin(run, Reason::Delay, log.hold(&resource, &request.tests, nth), AtLimit).wait().await;
                 return Ok(());
             }
             Experiment::SameRows(log) if !log.has_write(&resource, &request.tests, nth) => return Ok(()),

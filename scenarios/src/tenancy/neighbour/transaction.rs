@@ -7,14 +7,15 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::postgres::Guess;
 use crate::postgres::cleanup::effects::{Counters, Intended};
-use crate::postgres::cleanup::older_rows::{FreshColumns, OlderRows};
+use crate::postgres::cleanup::older_rows::OlderRows;
 use crate::postgres::cleanup::removal::{Removal, remove, remove_cycles};
-use crate::postgres::client::database::Database;
 use crate::postgres::client::ledger::{Entry, Ledger};
 use crate::postgres::client::server::{Cause, DbError};
-use crate::postgres::rows::builder::Deviation;
+use crate::postgres::rows::database::Database;
+use crate::postgres::rows::insert::FreshColumns;
 use crate::postgres::rows::insert::{Attempt, Inserter};
 use crate::postgres::rows::plan::{Knowledge, RowPlan};
+use crate::postgres::rows::values::Deviation;
 use crate::run::RowCleanup;
 
 /// The attempts at a row, in order. The next is made when the server rejects a value. A repair can lose the format that

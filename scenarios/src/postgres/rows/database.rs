@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::ledger::Entry;
-use super::server::{Connection, DbError, Parameters, quote};
-use super::table::{Catalog, Column, Kind, Table};
-use crate::postgres::ServerState;
-use crate::postgres::rows::builder::Row;
-use crate::postgres::rows::cell::Cell;
-use crate::postgres::rows::values;
+use super::builder::Row;
+use super::cell::Cell;
+use super::values;
+use crate::postgres::client::ledger::Entry;
+use crate::postgres::client::routed_server::RoutedServer;
+use crate::postgres::client::server::{Connection, DbError, Parameters, quote};
+use crate::postgres::client::table::{Catalog, Column, Kind, Table};
 use crate::postgres::sql::Datum;
 
-/// SQL for the first three words of a [`History`](super::ledger::History).
+/// SQL for the first three words of a [`History`](crate::postgres::client::ledger::History).
 pub const HISTORY: &str =
     "pg_relation_filenode(this.tableoid) || ' ' || pg_stat_get_tuples_updated(this.tableoid) || ' ' || this.ctid";
 /// The database's oid and the server's incarnation. A crash does not change the server's start time, but it does reset
@@ -39,7 +39,7 @@ pub type Returned = BTreeMap<String, Option<String>>;
 
 impl Database {
     /// Connects to the real database, or with `is_copy`, to the copy that stands in for it.
-    pub async fn open(state: &ServerState, name: &str, is_copy: bool) -> Result<Self, DbError> {
+    pub async fn open(state: &RoutedServer, name: &str, is_copy: bool) -> Result<Self, DbError> {
         let connection = if is_copy { state.connect(name).await? } else { state.connect_exactly(name).await? };
         let mut identity = connection.rows(IDENTITY, &[]).await?.into_iter().flatten().flatten();
         Ok(Self {

@@ -1,23 +1,22 @@
 //! One server over a whole check: what lasts from pass to pass.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
-use super::ledger::Ledger;
-use super::routing::Routing;
-use super::server::{Connection, DbError, Server};
-use super::snapshot::SnapshotConnection;
-use crate::postgres::cleanup::new_rows::NewRows;
-use crate::postgres::cleanup::sweep::{Patience, Rows, Swept, sweep};
-use crate::postgres::observe::inserts::LaterRows;
+use super::client::ledger::Ledger;
+use super::client::routed_server::RoutedServer;
+use super::client::server::{DbError, Server};
+use super::client::snapshot::SnapshotConnection;
+use super::model::inserts::LaterRows;
+use super::rows::new_rows::NewRows;
 use crate::postgres::sql::Analyses;
-use crate::run::RowCleanup;
 
 /// What lasts from pass to pass.
 pub struct ServerState {
-    pub server: Server,
+    routed: RoutedServer,
     /// The suite started it in this run, so all that it holds goes with it, at any moment.
     pub(crate) is_started: bool,
     /// Kept from the end of one pass to the start of the next, since a new backend is slow to read the catalog.
@@ -25,7 +24,6 @@ pub struct ServerState {
     pub(crate) ledger: Arc<Mutex<Ledger>>,
     /// The foreign rows in this pass's copies.
     pub(crate) ledger_of_copies: Mutex<Ledger>,
-    routing: Mutex<Routing>,
     pub(crate) analyses: Mutex<Analyses>,
     /// By database, the bare names of the tables that the suite has written under a scenario.
     pub(crate) written_since: Mutex<BTreeMap<String, BTreeSet<String>>>,
@@ -47,43 +45,17 @@ impl ServerState {
 
     fn of(server: Server, ledger: Arc<Mutex<Ledger>>, is_started: bool) -> Arc<Self> {
         Arc::new(Self {
-            server,
+            routed: RoutedServer::new(server),
             is_started,
             ledger,
             ledger_of_copies: Mutex::new(Ledger::in_memory()),
             snapshot_connection: Mutex::default(),
-            routing: Mutex::default(),
             analyses: Mutex::default(),
             written_since: Mutex::default(),
             not_reissued: Mutex::default(),
             later_rows: Mutex::default(),
             new_rows: Mutex::default(),
         })
-    }
-
-    pub fn routing(&self) -> MutexGuard<'_, Routing> {
-        self.routing.lock()
-    }
-
-    /// Connects to the database of that name, and never to a copy of it. The session is counted as cotenant's own.
-    pub async fn connect_exactly(&self, database: &str) -> Result<Connection, DbError> {
-        let connection = self.server.connect(database).await?;
-        self.routing().count_session(database);
-        Ok(connection)
-    }
-
-    /// Connects to the database that the suite is routed to, which may be a copy.
-    pub(crate) async fn connect(&self, database: &str) -> Result<Connection, DbError> {
-        let target = self.routing().target(database).to_string();
-        self.connect_exactly(&target).await
-    }
-
-    /// Like [`Self::connect`], under the name of another application.
-    pub(crate) async fn connect_as(&self, application: &str, database: &str) -> Result<Connection, DbError> {
-        let target = self.routing().target(database).to_string();
-        let connection = self.server.connect_as(application, &target).await?;
-        self.routing().count_session(&target);
-        Ok(connection)
     }
 
     /// The names of the columns of each table in a database, by qualified name.
@@ -107,11 +79,12 @@ impl ServerState {
     pub fn disconnect(&self) {
         self.snapshot_connection.lock().take();
     }
+}
 
-    /// Removes the foreign rows that the ledger lists for this server.
-    pub async fn sweep(&self) -> RowCleanup {
-        let Swept { mut cleanup, unrecognised } = sweep(self, Rows::InPlace, Patience::Final).await;
-        cleanup.left_behind.extend(unrecognised);
-        cleanup
+impl Deref for ServerState {
+    type Target = RoutedServer;
+
+    fn deref(&self) -> &RoutedServer {
+        &self.routed
     }
 }

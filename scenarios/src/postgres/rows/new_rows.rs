@@ -3,7 +3,7 @@
 //! A trigger may point an old row at a foreign one, so pointing at it proves nothing about a row's age.
 //! Neither does its transaction id, which an update replaces.
 
-use crate::postgres::client::database::Database;
+use super::database::Database;
 use crate::postgres::client::server::{DbError, Parameters, quote};
 use crate::postgres::client::table::Table;
 

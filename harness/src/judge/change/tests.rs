@@ -1,5 +1,5 @@
-use super::change::{added, raised_constants};
 use super::scan::sleeps_in;
+use super::{added, raised_constants};
 
 #[test]
 fn sleeps_are_found_and_measured_in_every_language() {

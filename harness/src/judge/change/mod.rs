@@ -1,5 +1,9 @@
 //! What a change does to the source: which lines it touches, and which sleeps its text shows to be new.
 
+pub mod scan;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -8,9 +12,9 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::scan::{Sleep, sleeps_in};
 use crate::judge::timing::language;
 use crate::support::error::Failure;
+use scan::{Sleep, sleeps_in};
 
 /// All that has changed since the branch left its base, whether it is committed or not. Paths are from `root`.
 pub struct Change {
