@@ -1,4 +1,4 @@
-//! Keeps the modules of one folder from importing each other in a circle, at any depth.
+//! Keeps the modules of one folder from importing each other in a circle, at any depth. A parent and its child may.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -68,7 +68,7 @@ fn in_cycles(root: &Path) -> Vec<String> {
 }
 
 #[test]
-fn no_module_is_in_a_cycle() {
+fn no_siblings_are_in_a_cycle() {
     for name in ["proxy", "scenarios", "harness"] {
         assert_eq!(in_cycles(&source_of(name)), [""; 0], "in {name}");
     }

@@ -25,6 +25,6 @@ if [ $# = 4 ]; then
   printf '%s\n' ssl=on "ssl_ca_file='ca.pem'" "ssl_cert_file='server.pem'" >>data/postgresql.conf
   printf '%s\n' 'hostssl all certified all cert' 'hostssl all all all scram-sha-256' >data/pg_hba.conf
 fi
-$as_owner "$bin/pg_ctl" -D data -l log -w -o "-p $1 -k $directory -h 127.0.0.1 -c fsync=off -c full_page_writes=off $3" start >/dev/null </dev/null
+$as_owner "$bin/pg_ctl" -D data -l log -w -o "-p $1 -k $directory -h 127.0.0.1 -c fsync=off ${3:--c full_page_writes=off}" start >/dev/null </dev/null
 echo "$directory"
 read -r _ || true
