@@ -23,7 +23,12 @@ pub async fn check(
     let config = Config::load(options.config.as_deref())?;
     let scope = Scope::of(scope, config.scope())?;
     let mut change = scope.changed.as_deref().map(|base| change::since("--changed", base)).transpose()?;
-    let settings = Settings { shard, scope, ..Settings::merge(options, config, command, Environment::current())? };
+    let settings = Settings {
+        shard,
+        scope,
+        accepts_all: accept,
+        ..Settings::merge(options, config, command, Environment::current())?
+    };
     // A rehearsal that comes from a cache has no .gitignore beside it.
     if let Some((change, out)) = change.as_mut().zip(settings.out.canonicalize().ok()) {
         change.other_files.retain(|path| change.root.join(path) != out.join(REHEARSAL));

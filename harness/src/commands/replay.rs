@@ -1,16 +1,16 @@
 //! `cotenant replay`: reproduces one finding of an earlier check, with as little interference as it takes.
 
 use cotenant_scenarios::postgres::without_values;
-use cotenant_scenarios::tenancy::TenancyRequest;
+use cotenant_scenarios::tenancy::{Order, TenancyRequest};
 use cotenant_scenarios::{FindingId, RowTrigger};
 
 use super::clean;
 use crate::judge::check;
-use crate::report::{self, Finding, REPORT_FILE, Report};
+use crate::report::{self, Culprit, Finding, REPORT_FILE, Report};
 use crate::runner::Outcome;
 use crate::settings::file::Config;
 use crate::settings::options::Options;
-use crate::settings::{DEFAULT_OUT, Settings};
+use crate::settings::{DEFAULT_OUT, Neighbours, Settings};
 use crate::support::environment::Environment;
 use crate::support::error::{Exit, Failure};
 use crate::support::progress;
@@ -52,6 +52,8 @@ pub async fn replay(id: &str, options: Options, command: Vec<String>) -> Result<
         write_through: options.write_through || invocation.write_through,
         in_place: options.in_place || invocation.in_place,
         scenario: scenarios.iter().map(ToString::to_string).collect(),
+        // The finding is known, so whether the suite isolates its resource no longer matters.
+        neighbours: Some(Neighbours::Anyone),
         seed: options.seed.or(Some(seed)),
         junit: options.junit.or(invocation.junit),
         setup: script("--setup", options.setup, invocation.setup, &config.setup)?,
@@ -124,6 +126,7 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
     lab.recall_or_rehearse().await?;
     let mut outcome = None;
     for (what, mut plan) in replay_plans(finding) {
+        let follows_another = !plan.after.is_empty();
         if finding.scenario.is_some() && lab.rehearsal.duration_of(&finding.test).is_some() {
             plan = plan.only(std::slice::from_ref(&finding.test));
         }
@@ -133,7 +136,7 @@ async fn force(lab: &mut Lab<'_>, finding: &Finding) -> Result<Option<Outcome>, 
         let test = renamed.map_or(&finding.test, |(rehearsed, _)| rehearsed);
         let has_failed = finding.kind == FindingId::UNKEYED_WAIT && trial.unkeyed_wait(test).is_some();
         let result = if has_failed { Some(Outcome::Failed) } else { trial.outcome(test) };
-        let is_conclusive = finding.scenario.is_none() || trial.journal.injection_count() > 0;
+        let is_conclusive = finding.scenario.is_none() || follows_another || trial.journal.injection_count() > 0;
         if is_conclusive {
             outcome = result.or(outcome);
         }
@@ -149,6 +152,9 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
     let all = Plan { live: true, ..Plan::new("replay", &Vec::from_iter(finding.scenario)) };
     // Leftovers need no neighbour: an earlier run is enough.
     let Some(scenario) = finding.scenario else { return vec![("a quiet run".into(), all)] };
+    if let Some(Culprit { test, .. }) = &finding.culprit {
+        return vec![(format!("after {test}"), Plan { after: vec![test.clone()], ..all.unrehearsed() })];
+    }
     let mut replay_plans = vec![];
     if let Some(gate) = finding.gate.clone().and_then(|gate| serde_json::from_value(gate).ok()) {
         replay_plans.push(("one hold".into(), all.clone().holding_only(gate)));
@@ -164,6 +170,11 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
         }
         replay_plans.push((format!("`{scenario}` on {resource} alone"), focused));
     }
-    replay_plans.push((format!("`{scenario}` on everything"), all));
+    replay_plans.push((format!("`{scenario}` on everything"), all.clone()));
+    if finding.kind == FindingId::UNORDERED {
+        let imposed = [("descending", Order::Descending), ("ascending", Order::Ascending)];
+        replay_plans
+            .extend(imposed.map(|(name, order)| (format!("rows in {name} order"), all.clone().in_order(order))));
+    }
     replay_plans
 }

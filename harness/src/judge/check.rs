@@ -10,7 +10,10 @@ use super::change::Change;
 use super::pass::Judged;
 use super::result::CommandResult;
 use super::selection::Selection;
-use super::{claims, coverage, inconclusive, races, rehearsal_warnings, selection, tenancy, timing, weight};
+use super::{
+    claims, coverage, flaky, inconclusive, races, rehearsal_warnings, selection, siblings, tenancy, timing, weight,
+};
+use crate::report::accepted::Accepted;
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, SAVED_SUITE, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::settings::Neighbours;
@@ -57,7 +60,14 @@ async fn judge_selection(
     let mut command_result =
         judge_tests(lab, &rehearsal, (chosen.is_some() || shard.is_some()).then_some(share)).await?;
     let rehearsal_findings = Failure::unless_cut_short(from_rehearsal(lab, &rehearsal, &command_result.tests).await)?;
-    command_result.findings.extend(rehearsal_findings.into_iter().flatten().filter(|it| is_wanted(&it.test)));
+    let mut rehearsal_findings =
+        Vec::from_iter(rehearsal_findings.into_iter().flatten().filter(|it| is_wanted(&it.test)));
+    if lab.context.settings.scenarios.contains(&ScenarioId::SIBLINGS) {
+        let forced = siblings::wipes::force(lab, &rehearsal, &mut rehearsal_findings, &mut command_result.tests).await;
+        let has_run = Failure::unless_cut_short(forced)? == Some(true);
+        command_result.not_run.retain(|idle| !has_run || idle.scenario != ScenarioId::SIBLINGS);
+    }
+    command_result.findings.extend(rehearsal_findings);
     weight::weigh(&mut command_result.findings, lab, &rehearsal);
     if change.is_some() && selection::has_nothing_to_try(lab, &rehearsal, &command_result) {
         command_result.reason = None;
@@ -84,7 +94,7 @@ pub async fn from_rehearsal(
 ) -> Result<Vec<Finding>, Failure> {
     let rules = lab.context.settings.rules.clone();
     let mut findings = claims::collisions(lab, &rules.claims, rehearsal).await?;
-    findings.extend(rehearsal_warnings::findings(lab.context, rehearsal, judged));
+    findings.extend(rehearsal_warnings::findings(lab.context, rehearsal, judged, lab.isolated()));
     findings.extend(rehearsal_warnings::leaks(lab.context, rehearsal));
     Ok(findings)
 }
@@ -94,6 +104,12 @@ pub async fn from_rehearsal(
 fn fingerprint(rehearsal: &Trial) -> String {
     let tests = rehearsal.results.iter().filter(|(_, result)| !result.is_container && rehearsal.results.len() > 1);
     hex::encode(&Sha256::digest(tests.map(|(name, _)| &**name).collect::<Vec<_>>().join("\0"))[..8])
+}
+
+pub fn note_isolation(lab: &mut Lab<'_>) {
+    let is_respected = lab.context.settings.scenarios.iter().any(|scenario| scenario.respects_isolation());
+    let isolated = lab.isolated().filter(|_| is_respected).into_iter().flat_map(|it| it.wholly());
+    lab.context.totals.isolated = isolated.map(|(resource, how)| (resource.clone(), how.into())).collect();
 }
 
 /// Judges the tests in `only`, or all.
@@ -115,15 +131,18 @@ pub async fn judge_tests(
             _ => Verdict::NotExercised,
         };
         let reason = (verdict == Verdict::Unstable).then(|| "it passed the rehearsal only on a retry".into());
-        let test = TestReport { reason, ..TestReport::new(name, verdict, result) };
+        let test =
+            TestReport { reason, failed_rehearsal: result.has_failed(), ..TestReport::new(name, verdict, result) };
         tests.insert(name.clone(), test);
     }
     if unusable.is_none() {
         Failure::unless_cut_short(lab.rehearse_in_turns(rehearsal, |test| tests.contains_key(test)).await)?;
     }
-    let mut judged = Judged { tests, selects: only.is_some(), ..Judged::default() };
+    let accepted = Accepted::load(&lab.context.settings.accepted)?;
+    let mut judged = Judged { tests, selects: only.is_some(), accepted, ..Judged::default() };
     let mut ran = vec![];
-    let passes = lab.rehearsal.passes(&lab.context.settings.scenarios, &lab.context.settings.rules);
+    let passes = lab.passes();
+    note_isolation(lab);
     if unusable.is_none() && rehearsal.duration > WORTH_AN_ESTIMATE {
         let most = rehearsal.duration.as_secs() * passes.len() as u64;
         progress::line(
@@ -133,6 +152,10 @@ pub async fn judge_tests(
                 count(passes.len(), "round")
             ),
         );
+    }
+    if unusable.is_none() && lab.context.settings.scenarios.contains(&ScenarioId::SIBLINGS) {
+        let has_run = Failure::unless_cut_short(siblings::judge(lab, rehearsal, &mut judged).await)?;
+        ran.extend((has_run == Some(true)).then_some(ScenarioId::SIBLINGS));
     }
     for scenarios in passes {
         if unusable.is_some() || judged.open(rehearsal).iter().all(|test| rehearsal.results[test].is_container) {
@@ -151,30 +174,44 @@ pub async fn judge_tests(
         let Some(has_run) = Failure::unless_cut_short(searched)? else { break };
         ran.extend(has_run.then_some(scenario));
     }
+    if unusable.is_none() && !lab.context.settings.scenarios.is_empty() {
+        let is_due = |test: &&String| {
+            rehearsal.followed.contains(*test)
+                && only.iter().all(|only| only.contains(*test))
+                && !judged.accepted.may_fail(test)
+        };
+        let red = rehearsal.tests(Outcome::Failed).filter(is_due).cloned().collect();
+        Failure::unless_cut_short(flaky::judge(lab, rehearsal, &mut judged, red).await)?;
+    }
     if ran.iter().any(|scenario: &ScenarioId| scenario.is_timing()) && !rehearsal.knows_sleeps {
         let note = "No hook reported the tests' sleeps, so they were judged from traffic alone, which catches fewer.";
         lab.context.totals.warnings.insert(note.into());
     }
-    let Judged { mut tests, findings, bypassing, .. } = judged;
+    let Judged { mut tests, findings, bypassing, accepted, .. } = judged;
     tests.retain(|name, test| {
         !rehearsal.results[name].is_container || !matches!(test.verdict, Verdict::Survived | Verdict::NotExercised)
     });
 
     let settings = &lab.context.settings;
     let shares_nothing = settings.neighbours == Neighbours::ThisSuite && lab.rehearsal.shared_today.is_empty();
-    let was_exercised =
-        settings.scenarios.is_empty() || shares_nothing || tests.values().any(|test| test.injections > 0);
+    // A verified isolation is a result, unless something else was due and could not be tried.
+    let is_isolated = !lab.context.totals.isolated.is_empty() && lab.context.totals.skips.is_empty();
+    let was_exercised = settings.scenarios.is_empty()
+        || shares_nothing
+        || is_isolated
+        || tests.values().any(|test| test.injections > 0);
     if settings.neighbours == Neighbours::ThisSuite && rehearsal.followed.is_empty() {
         let note =
             "The runner does not tell when each test runs, so `this-suite` takes the tests to run one at a time.";
         lab.context.totals.warnings.insert(note.into());
     }
-    let reason = match (inconclusive::about_red(lab, rehearsal), unusable) {
-        (Some(red), Some(unusable)) => Some(format!("{red}\n{unusable}")),
-        (red, unusable) => red.or(unusable),
+    let is_explained = |test: &str| {
+        let is_accepted = accepted.may_fail(test) || (lab.context.settings.accepts_all && rehearsal.is_test(test));
+        (is_accepted && rehearsal.results.len() > 1) || tests.get(test).is_some_and(|it| it.verdict == Verdict::Caught)
     };
-    let reason = reason
-        .or_else(|| inconclusive::about_cut(lab))
+    let reasons = [inconclusive::about_red(lab, rehearsal, is_explained), unusable, inconclusive::about_cut(lab)];
+    let reason = Some(Vec::from_iter(reasons.into_iter().flatten()).join("\n"))
+        .filter(|reason| !reason.is_empty())
         .or_else(|| inconclusive::about_bypass(lab, rehearsal, &bypassing))
         .or_else(|| (!was_exercised).then(|| NO_INJECTION.into()));
     let mut tests: Vec<_> = tests.into_values().collect();

@@ -33,7 +33,7 @@ pub fn describe(tests: &mut [TestReport], trial: &Trial, totals: &RunTotals) {
             test.reason = left_alone(table, totals);
         }
         if test.verdict == Verdict::NotExercised && test.reason.is_none() {
-            test.reason = Some(why_not_exercised(test, totals));
+            test.reason = Some(why_not_exercised(test, trial, totals));
         }
     }
 }
@@ -51,15 +51,21 @@ fn skipped_table<'a>(test: &TestReport, trial: &Trial, totals: &'a RunTotals) ->
 
 fn left_alone(resource: &Resource, totals: &RunTotals) -> Option<String> {
     let skip = || totals.skips.keys().find(|skip| skip.resource == *resource).map(|skip| &skip.reason);
+    if let Some(how) = totals.isolated.get(resource) {
+        return Some(format!("{resource} is isolated: it is {how}"));
+    }
     let reason = totals.spared.get(resource).or_else(skip)?;
     Some(format!("{resource} was left alone: {}", without_rejected_value(reason)))
 }
 
-fn why_not_exercised(test: &TestReport, totals: &RunTotals) -> String {
+fn why_not_exercised(test: &TestReport, trial: &Trial, totals: &RunTotals) -> String {
     if test.was_skipped {
         "its runner skipped it".into()
     } else if test.reached.as_ref().is_some_and(Vec::is_empty) {
-        "it sent nothing through the proxy".into()
+        let has_connected = trial.journal.connecting.contains(&test.name);
+        if has_connected { "it connected, and sent no statement" } else { "it sent nothing through the proxy" }.into()
+    } else if let Some(table) = test.used.iter().find(|it| totals.isolated.contains_key(*it)) {
+        left_alone(table, totals).unwrap_or_default()
     } else if test.trials == 0 && !test.used.is_empty() {
         "it did not run beside a neighbour, or had nothing to hold".into()
     } else if let Some(reason) = test.used.iter().find_map(|resource| left_alone(resource, totals)) {
@@ -77,6 +83,9 @@ pub fn not_run(lab: &Lab<'_>, ran: &[ScenarioId]) -> Vec<NotRun> {
         let reason = match (lab.rehearsal.has_work_for(*scenario, &lab.context.settings.rules), ran.contains(scenario))
         {
             (true, true) => return None,
+            (_, true) if *scenario == ScenarioId::SIBLINGS => return None,
+            _ if lab.is_idle_for_isolation(*scenario) => "the suite isolates all that it uses",
+            _ if *scenario == ScenarioId::SIBLINGS && !lab.may_have_copies() => "it needs a copy of the database",
             (false, true) if !lab.rehearsal.tests_to_survey(*scenario, &lab.context.settings.rules).is_empty() => {
                 return None;
             }

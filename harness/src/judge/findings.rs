@@ -123,6 +123,7 @@ impl Finding {
             accepted: false,
             file: None,
             line: None,
+            culprit: None,
             company: None,
             timeline: vec![],
             gate: None,

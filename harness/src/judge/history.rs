@@ -45,6 +45,8 @@ pub enum Entry<M: Records> {
     Concluded(M::Conclusion),
     /// It fails alone with no neighbour too, so only its first trial counts.
     NeedsOtherTests,
+    /// It has had so many trials and controls that luck cannot explain them.
+    BeyondLuck,
     /// Nothing earlier counts.
     JudgedAnew,
 }
@@ -291,6 +293,21 @@ impl<M: Records> History<M> {
     /// Whether it passed its control without the rest of the suite.
     pub fn is_confirmed_alone(&self) -> bool {
         matches!(self.passed(), Some((Control { is_of_whole_suite: false, .. }, false)))
+    }
+
+    pub fn is_beyond_luck(&self) -> bool {
+        self.standing().iter().any(|entry| matches!(entry, Entry::BeyondLuck))
+    }
+
+    pub fn has_failed_a_control(&self) -> bool {
+        self.controls().any(|control| control.result.as_ref().is_some_and(TestResult::has_failed))
+    }
+
+    /// Whether `test` failed in `trial` where it first did.
+    pub fn fails_alike_in(&self, trial: &Trial, test: &str) -> bool {
+        let first = self.observations().find_map(|it| it.failure.as_ref());
+        let result = trial.results.get(test).filter(|result| result.has_failed());
+        result.is_some_and(|result| first.is_none_or(|first| first.result.location == result.location))
     }
 
     /// Whether it passed one control and failed another.

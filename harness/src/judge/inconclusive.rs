@@ -55,10 +55,10 @@ fn how_to_reach_the_proxy(lab: &Lab<'_>, trial: &Trial) -> String {
     )
 }
 
-/// Why the check proves nothing, if the suite fails without a neighbour.
-pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial) -> Option<String> {
-    let is_red =
-        !rehearsal.succeeded || rehearsal.results.values().any(|result| result.has_failed() && !result.was_retried);
+/// Why the check proves nothing, if the suite fails without a neighbour, other than in tests whose failure `is_explained`.
+pub fn about_red(lab: &Lab<'_>, rehearsal: &Trial, is_explained: impl Fn(&str) -> bool) -> Option<String> {
+    let failed = || rehearsal.results.iter().filter(|(_, result)| result.has_failed() && !result.was_retried);
+    let is_red = failed().any(|(test, _)| !is_explained(test)) || (!rehearsal.succeeded && failed().next().is_none());
     if !is_red {
         return None;
     }

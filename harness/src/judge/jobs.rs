@@ -15,10 +15,13 @@ use crate::report::Verdict;
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
-use crate::trial::{Plan, Trial, TrialRunner};
+use crate::trial::{Conditions, Plan, Trial, TrialRunner};
 
 /// A method in one round.
 pub trait Examines: Confirms {
+    /// Whether its tests can be judged apart from each other.
+    const CAN_BE_SPLIT: bool = true;
+
     /// Makes a plan into a trial of this round.
     fn plan(&self, trial: Plan) -> Plan {
         trial
@@ -32,6 +35,9 @@ pub trait Examines: Confirms {
 
 /// Makes the round in as many jobs as the user and the suite allow.
 pub async fn examine<M: Examines>(lab: &mut Lab<'_>, method: &M, round: Round<'_>) -> Result<Histories<M>, Failure> {
+    if !M::CAN_BE_SPLIT {
+        return method.examine(lab, round).await;
+    }
     let Round { rehearsal, tests, .. } = round;
     let (followed, others): (Vec<_>, Vec<_>) = tests.iter().cloned().partition(|it| rehearsal.followed.contains(it));
     let mut jobs = lab.jobs().await?;
@@ -146,6 +152,10 @@ impl<R: TrialRunner> TrialRunner for InJob<'_, R> {
             return Err(Failure::Blocked("the command failed though no test did".into()));
         }
         Ok(trial)
+    }
+
+    fn conditions(&self) -> Conditions {
+        self.0.conditions()
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::{Resource, ScenarioId};
+use cotenant_scenarios::{FindingId, ScenarioId};
 
 use super::confirm::Round;
-use super::history::{Cause, Histories, History, Records, Ruling};
+use super::history::{Cause, Histories, History, Ruling};
 use super::jobs::{self, Examines};
+use super::leftovers;
 use super::result::CommandResult;
-use super::verdict::{CONFIRMED, bypasses_the_proxy};
+use super::verdict::{CONFIRMED, CUT_SHORT, ERRATIC, bypasses_the_proxy};
 use super::weight::weigh;
+use crate::report::accepted::Accepted;
 use crate::report::{Finding, Overall, Report, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
@@ -53,15 +55,24 @@ pub struct Judged {
     pub bypassing: BTreeSet<String>,
     /// `tests` are only some of the suite's.
     pub selects: bool,
-    /// The tests that are caught for good. One that is caught only with a warning may still have a worse flaw.
+    /// The tests that are caught for good. One whose finding only warns, or is accepted, may still have a worse flaw.
     pub settled: BTreeSet<String>,
+    /// The tests that seem to fail by themselves. They are judged last, so that they hold up no other verdict.
+    pub flaky: BTreeSet<String>,
+    /// If given, the only tests that are open, whether or not they passed the rehearsal.
+    pub focus: Option<BTreeSet<String>>,
+    pub accepted: Accepted,
 }
 
 impl Judged {
     /// The tests that a further pass could catch.
     pub fn open(&self, rehearsal: &Trial) -> Vec<String> {
         let is_open = |test: &&TestReport| {
-            rehearsal.outcome(&test.name) == Some(Outcome::Passed) && !self.settled.contains(&test.name)
+            let is_due = match &self.focus {
+                Some(focus) => focus.contains(&test.name),
+                None => rehearsal.outcome(&test.name) == Some(Outcome::Passed) && !self.flaky.contains(&test.name),
+            };
+            is_due && !self.settled.contains(&test.name)
         };
         self.tests.values().filter(is_open).map(|test| test.name.clone()).collect()
     }
@@ -80,13 +91,27 @@ impl Judged {
         if wanted_count == 0 {
             return Ok(None);
         }
-        let selects = self.selects || (wanted.is_some() && wanted_count < rehearsal.tests(Outcome::Passed).count());
+        let selects = self.selects
+            || self.focus.is_some()
+            || (wanted.is_some() && wanted_count < rehearsal.tests(Outcome::Passed).count());
         let tests = if selects { wanted.unwrap_or(open) } else { open };
-        let round = Round { rehearsal, scenarios, tests: &tests, selects };
+        self.examine(lab, method, Round { rehearsal, scenarios, tests: &tests, selects }).await.map(Some)
+    }
+
+    /// Tries the round's tests, open or not.
+    pub async fn examine<M: Explains>(
+        &mut self,
+        lab: &mut Lab<'_>,
+        method: &M,
+        round: Round<'_>,
+    ) -> Result<Histories<M>, Failure> {
         let histories = jobs::examine(lab, method, round).await?;
         self.add(lab, round, &histories).await?;
-        self.save(lab, rehearsal)?;
-        Ok(Some(histories))
+        Ok(histories)
+    }
+
+    pub fn is_accepted(&self, lab: &Lab<'_>, finding: &Finding) -> bool {
+        lab.context.settings.accepts_all || self.accepted.covers(finding)
     }
 
     /// Saves the findings so far, in case cotenant is killed.
@@ -103,30 +128,38 @@ impl Judged {
         lab.context.out.save_report(&report.to_store(lab.context, &assertions), lab.context.settings.shows_values)
     }
 
-    async fn add<M: Explains>(
+    pub async fn add<M: Explains>(
         &mut self,
         lab: &mut Lab<'_>,
         round: Round<'_>,
         histories: &Histories<M>,
     ) -> Result<(), Failure> {
         for (test, history) in histories {
-            let ruling = M::ruling(history, others_left_data(lab, test, histories));
+            let mut ruling = M::ruling(history, lab.context.totals.has_left_data);
+            if ruling.verdict == Verdict::Caught && ruling != CONFIRMED {
+                let verified = leftovers::verify(lab, round.rehearsal, test, histories).await;
+                ruling = Failure::unless_cut_short(verified)?.unwrap_or(CUT_SHORT);
+                self.flaky.extend((ruling == ERRATIC).then(|| test.clone()));
+            }
             let Ruling { verdict, rule } = ruling;
             let (trials, failures) = (history.trials(), history.failures());
             tracing::debug!(test, scenarios = ?round.scenarios, ?verdict, trials, failures, rule, "judged");
-            let only_warns = |cause: &Cause| lab.context.settings.only_warns(cause.injection.scenario);
-            if verdict == Verdict::Caught && !history.cause().is_some_and(only_warns) {
-                self.settled.insert(test.clone());
-            }
             if bypasses_the_proxy(history) {
                 self.bypassing.insert(test.clone());
             }
             lab.context.totals.warnings.extend(M::notes(test, history));
             let finding = if verdict == Verdict::Caught && ruling != CONFIRMED {
-                Some(Finding::leftovers(test, history, tables_of(lab, test).pop_first().map(Resource::table)))
+                Some(leftovers::finding(lab, round.rehearsal, test, history))
             } else {
                 M::finding(lab, round, test, history, ruling).await?
             };
+            let may_hide_another = |found: &Finding| {
+                found.scenario.is_some_and(|scenario| lab.context.settings.only_warns(scenario))
+                    || (found.kind != FindingId::LEFTOVERS && self.is_accepted(lab, found))
+            };
+            if verdict == Verdict::Caught && !finding.as_ref().is_some_and(may_hide_another) {
+                self.settled.insert(test.clone());
+            }
             if let Some(found) = finding {
                 self.findings.retain(|known| !M::replaces(&found, known));
                 if self.findings.iter().all(|known| known.id != found.id) {
@@ -143,23 +176,6 @@ impl Judged {
                 count(never_ran, "test")
             ));
         }
-        Ok(())
+        self.save(lab, round.rehearsal)
     }
-}
-
-fn tables_of<'a>(lab: &'a Lab<'_>, test: &str) -> BTreeSet<&'a str> {
-    lab.rehearsal.models.postgres.values().flat_map(|model| model.tables_of(test)).collect()
-}
-
-/// Whether cotenant or an earlier test may have left the data that made `test` fail. A test that fails may skip its own
-/// clean-up, and what it leaves is not the next one's fault.
-fn others_left_data<M: Records>(lab: &Lab<'_>, test: &str, histories: &Histories<M>) -> bool {
-    let history = &histories[test];
-    let failed_earlier_on_same_table = |(other, earlier): (&String, &History<M>)| {
-        earlier.quiet_failure().is_some()
-            && earlier.position() < history.position()
-            && !tables_of(lab, other).is_disjoint(&tables_of(lab, test))
-    };
-    lab.context.totals.has_left_data
-        || (history.quiet_failure().is_some() && histories.iter().any(failed_earlier_on_same_table))
 }

@@ -10,13 +10,19 @@ use crate::report::{Finding, Moment, OtherUsers, TestReport};
 use crate::support::text::count;
 use crate::trial::Trial;
 use crate::trial::context::Context;
+use crate::trial::isolated::SuiteIsolation;
 use crate::trial::lab::name_of_command;
 
 const MOST_NAMED: usize = 3;
 
 /// Warnings for the symptoms that the rehearsal showed. One that a scenario has since tested is left out, whatever the
 /// result.
-pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> Vec<Finding> {
+pub fn findings(
+    context: &Context,
+    rehearsal: &Trial,
+    judged: &[TestReport],
+    isolated: Option<&SuiteIsolation>,
+) -> Vec<Finding> {
     let Context { settings, totals, secrets, .. } = context;
     let command = name_of_command(settings, secrets);
     let mut ids = BTreeSet::new();
@@ -36,7 +42,12 @@ pub fn findings(context: &Context, rehearsal: &Trial, judged: &[TestReport]) -> 
             || was_tried
             || is_private
             || totals.spared.contains_key(resource);
-        let is_reported = !settings.rules.reserves(resource, tests) && (*kind == FindingId::WIPE || !is_settled);
+        let is_isolated = isolated.is_some_and(|it| match resource.is(ResourceKind::Schema) {
+            true => it.spares_anywhere(test),
+            false => it.spares(resource, test),
+        });
+        let is_reported =
+            !is_isolated && !settings.rules.reserves(resource, tests) && (*kind == FindingId::WIPE || !is_settled);
         // A wipe harms other tests, so it does not explain this one's failure.
         let failure = rehearsal.results.get(test).filter(|result| result.has_failed() && *kind != FindingId::WIPE);
         if !is_reported {

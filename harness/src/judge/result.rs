@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cotenant_scenarios::tenancy::LEFT_ALONE;
+
 use super::grouping;
 use super::history::{History, Records, Ruling};
 use crate::address::{KafkaAddress, PostgresAddress};
 use crate::report::{
-    Assertions, ClaimReport, Diagnosis, Finding, Injected, Invocation, NotRun, Overall, Report, SCHEMA, Skipped,
-    SleepReport, Spared, TestReport, Verdict, locate,
+    Assertions, ClaimReport, Diagnosis, Finding, Injected, Invocation, Isolated, NotRun, Overall, Report, SCHEMA,
+    Skipped, SleepReport, Spared, TestReport, Verdict, locate,
 };
 use crate::runner::TestResult;
 use crate::settings::EPHEMERAL;
@@ -44,6 +46,9 @@ impl CommandResult {
             if let Some(stable) = names.get(&finding.test) {
                 finding.rename(stable);
             }
+            if let Some(culprit) = &mut finding.culprit {
+                culprit.test = names.get(&culprit.test).unwrap_or(&culprit.test).clone();
+            }
         }
     }
 }
@@ -59,6 +64,7 @@ impl TestReport {
             trials: 0,
             failures: 0,
             was_skipped: baseline.outcome == crate::runner::Outcome::Skipped,
+            failed_rehearsal: false,
             message: baseline.message.clone(),
             reason: None,
             reached: None,
@@ -148,9 +154,15 @@ impl Report {
             revision: revision(),
             servers: totals.servers.clone(),
             time: totals.time.clone(),
+            isolated: totals
+                .isolated
+                .iter()
+                .map(|(resource, how)| Isolated { resource: resource.clone(), how: how.clone() })
+                .collect(),
             spared: totals
                 .spared
                 .iter()
+                .filter(|(_, reason)| *reason != LEFT_ALONE)
                 .map(|(resource, reason)| Spared { resource: resource.clone(), reason: reason.clone() })
                 .collect(),
             skipped: totals

@@ -18,12 +18,13 @@ use crate::trial::{Plan, Trial, TrialRunner};
 pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let scenarios = lab.context.settings.scenarios.clone();
     let is_quiet = scenarios.is_empty();
-    // One run could show nothing of the application's races.
-    if !is_quiet && scenarios.iter().all(|scenario| scenario.only_tries_the_application()) {
+    // One run could show nothing of the application's races, or of siblings.
+    if !is_quiet && scenarios.iter().all(|it| it.only_tries_the_application() || *it == ScenarioId::SIBLINGS) {
         return check::judge(lab, None).await;
     }
     let rehearsal = if is_quiet { None } else { lab.recall_or_rehearse().await? };
-    let mut passes = lab.rehearsal.passes(&scenarios, &lab.context.settings.rules).into_iter();
+    let mut passes = lab.passes().into_iter();
+    check::note_isolation(lab);
     let scenarios =
         passes.next().unwrap_or_else(|| scenarios.iter().copied().filter(|scenario| scenario.shares_a_pass).collect());
     if let Some(left_out) = passes.flatten().next() {
@@ -43,8 +44,11 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     let (mut tests, findings) = unconfirmed_verdicts(&scenarios, &trial, baseline, &lab.rehearsal);
     coverage::describe(&mut tests, baseline.unwrap_or(&trial), &lab.context.totals);
     let reason = inconclusive::about_run(lab, &trial)
-        .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?))
-        .or_else(|| (!is_quiet && trial.journal.injection_count() == 0).then(|| NO_INJECTION.into()));
+        .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?, |_| false))
+        .or_else(|| {
+            (!is_quiet && trial.journal.injection_count() == 0 && lab.context.totals.isolated.is_empty())
+                .then(|| NO_INJECTION.into())
+        });
     let verdict = match reason {
         _ if !trial.succeeded => Overall::Findings,
         Some(_) => Overall::Inconclusive,

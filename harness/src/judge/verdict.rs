@@ -7,6 +7,7 @@ pub const TRIALS: u32 = 3;
 
 pub const HINDERED: Ruling = unstable("cotenant got in its way, as a note says");
 pub const CUT_SHORT: Ruling = unstable("the check was cut short before its failure was confirmed");
+pub const ERRATIC: Ruling = unstable("its result changes from run to run, by chance or with the tests before it");
 pub const CONFIRMED: Ruling = Ruling { verdict: Verdict::Caught, rule: "it failed every trial and passed its control" };
 
 pub const fn unstable(rule: &'static str) -> Ruling {
@@ -36,8 +37,10 @@ pub fn unless_at_fault<M: Records>(history: &History<M>) -> Option<Ruling> {
 /// reason why a quiet run failed.
 pub fn of_failures<M: Records>(history: &History<M>, others_left_data: bool) -> Ruling {
     let fails_quietly = history.quiet_failure().is_some();
-    if is_erratic(history) || history.has_erratic_controls() {
-        unstable("its result changes from run to run, by chance or with the tests before it")
+    if history.is_beyond_luck() && history.cause().is_some() {
+        CONFIRMED
+    } else if is_erratic(history) || history.has_erratic_controls() {
+        ERRATIC
     } else if !failed_every_trial(history) {
         unstable("its failure could not be repeated in a run that would show the cause")
     } else if history.has_passed_control() && history.cause().is_some() {

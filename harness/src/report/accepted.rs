@@ -22,6 +22,16 @@ pub struct Accepted {
     version: Option<u32>,
     #[serde(default)]
     finding: Vec<Acceptance>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    failing: Vec<Failing>,
+}
+
+/// A test that is known to fail by itself.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Failing {
+    test: String,
+    note: Option<String>,
 }
 
 impl Acceptance {
@@ -92,10 +102,18 @@ impl Accepted {
         parse_toml(text, VERSION)
     }
 
+    pub fn covers(&self, finding: &Finding) -> bool {
+        self.finding.iter().any(|accepted| accepted.covers(finding))
+    }
+
+    pub fn may_fail(&self, test: &str) -> bool {
+        self.failing.iter().any(|failing| failing.test == test)
+    }
+
     /// Marks the accepted findings, lists those that are fixed, and judges the report anew.
     pub fn apply(&self, report: &mut Report) {
         for finding in &mut report.findings {
-            finding.accepted = self.finding.iter().any(|accepted| accepted.covers(finding));
+            finding.accepted = self.covers(finding);
         }
         let is_fixed = |accepted: &&Acceptance| {
             accepted.was_looked_for(report) && !report.findings.iter().any(|it| accepted.covers(it))
@@ -120,11 +138,19 @@ impl Accepted {
         self.finding.extend(report.findings.iter().filter(|finding| !finding.accepted).map(Acceptance::of));
         self.finding.sort();
         self.finding.dedup();
+        for test in &report.tests {
+            if test.failed_rehearsal && test.verdict != Verdict::Caught && !self.may_fail(&test.name) {
+                self.failing.push(Failing { test: test.name.clone(), note: None });
+            } else if !test.failed_rehearsal && !test.was_skipped && test.verdict != Verdict::Unstable {
+                self.failing.retain(|failing| failing.test != test.name);
+            }
+        }
+        self.failing.sort();
         self.version = Some(VERSION);
         let text = toml::to_string(self).map_err(|error| Failure::Internal(error.to_string()))?;
         files::replace(path, &format!("{HEADER}{text}"))?;
         self.apply(report);
-        Ok(self.finding.len())
+        Ok(self.finding.len() + self.failing.len())
     }
 }
 

@@ -37,16 +37,26 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
         if let (Some((path, line)), Some(_)) = (&failed_at, &finding.message) {
             assertions.insert(finding.test.clone(), statement_at(path, *line));
         }
-        let found =
-            at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources).or(failed_at).or_else(|| {
-                let test = tests.entry(finding.test.clone()).or_insert_with(|| at_test(finding, &sources));
-                let Some(fragment) = fragment_of(finding) else { return test.clone() };
-                let places = fragments.entry(fragment.to_string()).or_insert_with(|| places_of(fragment, &sources));
-                at_statement(places, test.as_ref()).or(test.clone())
-            });
-        let Some((path, line)) = found.and_then(|(path, line)| Some((path.canonicalize().ok()?, line))) else {
-            continue;
+        let mut at_statement_of = |test: &str, trigger: Option<&String>| {
+            let test = tests.entry(test.to_string()).or_insert_with(|| at_test(test, &sources));
+            let Some(fragment) = trigger.and_then(|sql| fragment_of(sql)) else { return test.clone() };
+            let places = fragments.entry(fragment.to_string()).or_insert_with(|| places_of(fragment, &sources));
+            at_statement(places, test.as_ref()).or(test.clone())
         };
+        let whole = |(path, line): (PathBuf, usize)| Some((path.canonicalize().ok()?, line));
+        if let Some(culprit) = &mut finding.culprit {
+            let told = culprit.file.take().zip(culprit.line.take()).map(|(file, line)| format!("{file}:{line}"));
+            let found = at_location(told.as_ref(), &sources);
+            if let Some((path, line)) =
+                found.or_else(|| at_statement_of(&culprit.test, finding.trigger.as_ref())).and_then(whole)
+                && let Ok(file) = path.strip_prefix(root)
+            {
+                (culprit.file, culprit.line) = (Some(file.to_string_lossy().into()), Some(line));
+            }
+        }
+        let found = at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources).or(failed_at);
+        let found = found.or_else(|| at_statement_of(&finding.test, finding.trigger.as_ref()));
+        let Some((path, line)) = found.and_then(whole) else { continue };
         let Ok(file) = path.strip_prefix(root) else { continue };
         (finding.file, finding.line) = (Some(file.to_string_lossy().into()), Some(line));
         finding
@@ -105,8 +115,8 @@ fn at_location(
 }
 
 /// A statement is found by its longest plain stretch, since the source has its own placeholders and line breaks.
-fn fragment_of(finding: &Finding) -> Option<&str> {
-    let fragments = finding.trigger.as_ref()?.split(['\n', '$', '\'', '"']).map(str::trim);
+fn fragment_of(sql: &str) -> Option<&str> {
+    let fragments = sql.split(['\n', '$', '\'', '"']).map(str::trim);
     fragments.max_by_key(|fragment| fragment.len()).filter(|fragment| fragment.len() >= SHORTEST_FRAGMENT)
 }
 
@@ -122,12 +132,12 @@ fn at_statement(places: &[(PathBuf, usize)], test: Option<&(PathBuf, usize)>) ->
     in_its_test.or_else(|| only(places.iter())).cloned()
 }
 
-fn at_test(finding: &Finding, sources: &[Source]) -> Option<(PathBuf, usize)> {
+fn at_test(test: &str, sources: &[Source]) -> Option<(PathBuf, usize)> {
     // A command line stands for the whole suite, and its words are no test's name.
-    if finding.test.contains(' ') && !finding.test.contains("::") {
+    if test.contains(' ') && !test.contains("::") {
         return None;
     }
-    let (scope, own) = finding.test.rsplit_once("::").unwrap_or(("", &finding.test));
+    let (scope, own) = test.rsplit_once("::").unwrap_or(("", test));
     let scope = scope.split("::").next().unwrap_or_default();
     let is_in_scope = |source: &&Source| {
         source.path.ends_with(scope) || source.path.with_extension("").ends_with(scope.replace('.', "/"))

@@ -52,9 +52,12 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
     merged.findings.retain(|finding| ids.insert(finding.id.clone()));
     merged.findings.sort_by(|a, b| (!a.fails_the_check(), &a.test).cmp(&(!b.fails_the_check(), &b.test)));
     merged.changed = Vec::from_iter(BTreeSet::from_iter(merged.changed));
+    merged.isolated = Vec::from_iter(BTreeSet::from_iter(merged.isolated));
     merged.changes = Vec::from_iter(BTreeSet::from_iter(merged.changes));
     merged.warnings = Vec::from_iter(BTreeSet::from_iter(merged.warnings));
-    let is_idle = !merged.scenarios.is_empty() && merged.tests.iter().all(|test| test.injections == 0);
+    let is_idle = !merged.scenarios.is_empty()
+        && merged.isolated.is_empty()
+        && merged.tests.iter().all(|test| test.injections == 0);
     merged.reason = merged.reason.or_else(|| is_idle.then(|| NO_INJECTION.into()));
     merged.verdict = Overall::of(&merged.findings, &merged.reason);
     if let Some((verdict, reason)) = flaw {
@@ -93,6 +96,7 @@ fn absorb(merged: &mut Report, report: Report) {
         .filter(|it| merged.spared.iter().all(|known| known.resource != it.resource))
         .collect();
     merged.spared.extend(spared);
+    merged.isolated.extend(report.isolated);
     merged.reason = merged.reason.take().or(report.reason);
     merged.findings.extend(report.findings);
     // A scenario has not run only if it ran in no shard.

@@ -43,7 +43,8 @@ struct State {
     /// By connection, the name of the process that made it, if that belongs to no test.
     outside_processes: HashMap<u64, Option<Arc<str>>>,
     history: History,
-    was_heard: bool,
+    /// Of each process that has reported, whether it can run tests in a given order.
+    heard: Vec<bool>,
     reports_sleeps: bool,
     /// The highest id of a connection that has been asked about.
     newest_peer: u64,
@@ -62,6 +63,7 @@ struct Source {
     serves_all: bool,
     marks_bodies: bool,
     tells_sites: bool,
+    takes_order: bool,
     /// Where it last sent from, if it says so unasked.
     sent_from: Option<Site>,
     input: File,
@@ -89,7 +91,7 @@ impl TestEvents {
             owners: HashMap::new(),
             outside_processes: HashMap::new(),
             history: History::default(),
-            was_heard: false,
+            heard: vec![],
             reports_sleeps: false,
             newest_peer: 0,
             questions: 0,
@@ -118,7 +120,12 @@ impl TestEvents {
 
     /// Whether any runner has reported, even that it had no tests.
     pub fn was_heard(&self) -> bool {
-        self.0.lock().was_heard
+        !self.0.lock().heard.is_empty()
+    }
+
+    /// Whether one process ran all the tests, and can run them in a given order.
+    pub fn takes_order(&self) -> bool {
+        self.0.lock().heard == [true]
     }
 
     /// Whether any runner's hook reports sleeps.
@@ -179,6 +186,12 @@ impl TestTracker for TestEvents {
         let state = &mut *self.0.lock();
         state.read();
         state.history.sleeps.get(test).and_then(|events| events.get(skipped..)).unwrap_or_default().into()
+    }
+
+    fn waits(&self, test: &str) -> Option<usize> {
+        let State { sources, history, .. } = &*self.0.lock();
+        let is_told = sources.iter().any(|source| source.reports_sleeps && source.runs(test));
+        is_told.then(|| history.ticks + history.sleeps.get(test).map_or(0, Vec::len))
     }
 
     fn activity(&self, test: &str) -> Activity {
@@ -264,8 +277,8 @@ impl State {
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
             Ok(source) => {
                 self.reports_sleeps |= source.reports_sleeps;
+                self.heard.push(source.takes_order);
                 self.sources.push(source);
-                self.was_heard = true;
                 false
             }
         });
@@ -322,6 +335,7 @@ impl Source {
             serves_all: hello.serves_all,
             marks_bodies: hello.marks_bodies,
             tells_sites: hello.tells_sites,
+            takes_order: hello.takes_order,
             sent_from: None,
             input: input.into(),
             unread: unread.into(),

@@ -21,6 +21,8 @@ pub struct History {
     pub fixtures: BTreeMap<String, Vec<(Fixture, Span)>>,
     /// By test, up to its result.
     pub sleeps: HashMap<String, Vec<SleepEvent>>,
+    /// How many timers were too short to be reported as sleeps.
+    pub ticks: usize,
     /// By the number of their question.
     pub sites: HashMap<u64, Site>,
     setting_up: HashSet<String>,
@@ -72,6 +74,7 @@ impl History {
                 }
             }
             Message::Site { id, site } => drop(self.sites.insert(*id, site.clone())),
+            Message::Tick {} => self.ticks += 1,
             Message::Pause { .. } | Message::Sleep { .. } | Message::Sending(_) => {}
         }
     }

@@ -31,6 +31,9 @@ pub struct Hello {
     /// It reads a number on each line, and answers each with a [`Message::Site`].
     #[serde(default)]
     pub tells_sites: bool,
+    /// It can run the selected tests in the order in which they are listed.
+    #[serde(default)]
+    pub takes_order: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,6 +103,8 @@ pub enum Message {
     },
     /// Where the process is as it sends something. A hook that cannot be asked says so each time.
     Sending(Site),
+    /// The running test has set a timer that is too short to be reported as a sleep.
+    Tick {},
     Pause {
         test: String,
     },
@@ -125,7 +130,7 @@ impl Message {
     pub fn names(&mut self) -> impl Iterator<Item = &mut String> {
         let (test, parent) = match self {
             Self::Start { test, parent } => (Some(test), parent.as_mut()),
-            Self::Sleep { .. } | Self::Site { .. } | Self::Sending(_) => (None, None),
+            Self::Sleep { .. } | Self::Site { .. } | Self::Sending(_) | Self::Tick {} => (None, None),
             Self::Body { test }
             | Self::Setup { test, .. }
             | Self::Teardown { test, .. }

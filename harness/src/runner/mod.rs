@@ -38,6 +38,8 @@ use crate::support::error::Failure;
 pub const EVENTS_VARIABLE: &str = "COTENANT_FEED";
 /// If set, a file with a JSON list of the only tests to run.
 pub const SELECTION_VARIABLE: &str = "COTENANT_SELECTION";
+/// If set, a hook that can runs the selected tests in the order of their list.
+const IN_ORDER_VARIABLE: &str = "COTENANT_IN_ORDER";
 /// If set, a file with a JSON list of tests to leave out.
 const EXCLUSION_VARIABLE: &str = "COTENANT_EXCLUSION";
 /// Where cotenant was started, which test names are relative to.
@@ -70,6 +72,7 @@ struct Runner {
 pub struct HookOptions<'a> {
     /// If given, the only tests to run.
     pub selection: Option<&'a [String]>,
+    pub is_ordered: bool,
     pub exclusion: &'a [String],
     pub reports_sleeps: bool,
     /// The stacks of the sleeps to cut short, and the length to cut them to.
@@ -150,12 +153,13 @@ pub fn hook(
     command: &mut Vec<String>,
     environment: &mut Environment,
     directory: &Path,
-    HookOptions { selection, exclusion, reports_sleeps, shortened, one_at_a_time, tells_sites }: HookOptions<'_>,
+    HookOptions { selection, is_ordered, exclusion, reports_sleeps, shortened, one_at_a_time, tells_sites }: HookOptions<'_>,
 ) -> Result<Arc<TestEvents>, Failure> {
     let (shortened, short) = shortened.cloned().unwrap_or_default();
     environment.set(SLEEPS_VARIABLE, if reports_sleeps { short.as_millis().to_string() } else { String::new() });
     environment.set(SHORTENED_VARIABLE, shortened.join("\n"));
     environment.set(ONE_AT_A_TIME_VARIABLE, if one_at_a_time { "1" } else { "" });
+    environment.set(IN_ORDER_VARIABLE, if is_ordered { "1" } else { "" });
     environment.set(SITES_VARIABLE, if tells_sites == Some(true) { "1" } else { "" });
     environment.set(go_overlay::WANTED_VARIABLE, if reports_sleeps || tells_sites.is_some() { "1" } else { "" });
     // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.

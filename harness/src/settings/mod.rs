@@ -67,6 +67,8 @@ pub struct Settings {
     pub shows_values: bool,
     pub severities: BTreeMap<FindingId, SeverityOverride>,
     pub accepted: PathBuf,
+    /// The command accepts all that it finds.
+    pub accepts_all: bool,
     pub shard: Option<Shard>,
     /// Only `check` has one.
     pub scope: Scope,
@@ -177,6 +179,7 @@ impl Settings {
             shows_values: options.show_values || config.show_values,
             severities: config.severity,
             accepted,
+            accepts_all: false,
             shard: None,
             scope: Scope::default(),
             can_replay: true,
@@ -184,17 +187,26 @@ impl Settings {
         })
     }
 
+    /// `shuffle` must know whether a test waited between two inserts.
+    pub fn follows_sleeps(&self) -> bool {
+        self.has_timing() || self.shuffle().is_some()
+    }
+
+    /// That scenario, if it is among those to run.
+    pub fn shuffle(&self) -> Option<ScenarioId> {
+        self.scenarios.iter().copied().find(|scenario| scenario.finds == FindingId::UNORDERED)
+    }
+
     pub fn has_timing(&self) -> bool {
         self.scenarios.iter().any(|scenario| scenario.is_timing())
     }
 
-    /// Whether what the scenario finds is only a warning. A scenario that joins the default or `all` starts as one, so
-    /// that an upgrade turns no job red.
+    /// Whether what the scenario finds is only a warning. A scenario that joins `all` starts as one, so that an upgrade
+    /// turns no job red.
     pub fn only_warns(&self, scenario: ScenarioId) -> bool {
         let is_named =
             self.named_scenarios.iter().flat_map(|list| list.split(',')).any(|it| it.trim() == scenario.name);
-        let fails = if self.named_scenarios.is_empty() { scenario.fails_by_default } else { scenario.fails_under_all };
-        !self.is_strict && !is_named && !fails
+        !self.is_strict && !is_named && !scenario.fails_under_all
     }
 
     pub fn adds_rows(&self) -> bool {

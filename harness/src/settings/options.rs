@@ -13,6 +13,7 @@ use super::network::NetworkOptions;
 #[serde(rename_all = "kebab-case")]
 pub enum Neighbours {
     #[default]
+    Auto,
     Anyone,
     ThisSuite,
 }
@@ -25,13 +26,13 @@ pub struct Options {
     /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or the like]
     #[arg(long, value_name = "HOST:PORT[,...]")]
     pub kafka: Vec<String>,
-    /// What the neighbour does: writer, flood, slow, late-join, shuffle, history, twin, redeliver, race, retry, all or none
+    /// What the neighbour does: siblings, writer, flood, slow, late-join, shuffle, history, twin, redeliver, race, retry, all or none
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub scenario: Vec<String>,
-    /// Who else may use the servers. With `this-suite`, only findings that can happen today count [default: anyone]
+    /// Who else may use the servers. `auto` spares what the suite isolates, and with `this-suite` only what can happen today counts [default: auto]
     #[arg(long, value_name = "WHO")]
     pub neighbours: Option<Neighbours>,
-    /// Fail the check on what newer scenarios find too, which is otherwise a warning unless --scenario names them
+    /// Fail the check on `growth`, and on all that `--scenario all` finds
     #[arg(long)]
     pub strict: bool,
     /// Hold things for this long in the timing scenarios, instead of until the test has looked

@@ -2,19 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::{FindingId, Resource, Span};
 
 use super::Trial;
+use super::habits::{are_related, users};
 
 pub struct Company<'a> {
     rehearsal: &'a Trial,
     /// The tests that ran while another did.
     overlapping: BTreeMap<&'a str, Span>,
+    leftovers: BTreeMap<&'a Resource, Leftovers<'a>>,
 }
 
-fn are_related(test: &str, other: &str) -> bool {
-    TestName(test).is_within(other) || TestName(other).is_within(test)
+#[derive(Default)]
+struct Leftovers<'a> {
+    leavers: Vec<&'a str>,
+    /// The tests that empty the resource before they use it.
+    emptying: BTreeSet<&'a str>,
+    /// What belongs to no test leaves data too, and does not wipe again and again.
+    has_unnamed: bool,
 }
 
 impl<'a> Company<'a> {
@@ -34,7 +40,18 @@ impl<'a> Company<'a> {
             }
             last_to_end = last_to_end.filter(|(_, earlier)| earlier.end > span.end).or(Some((test, *span)));
         }
-        Self { rehearsal, overlapping }
+        let mut leftovers = BTreeMap::<_, Leftovers<'_>>::new();
+        for (resource, all) in &rehearsal.usage_report.uses {
+            let known = leftovers.entry(resource).or_default();
+            for uses in all {
+                let users = users(rehearsal, uses);
+                known.leavers.extend(users.iter().filter(|user| user.leaves()).map(|user| user.test));
+                known.emptying.extend(users.iter().filter(|user| user.empties_first()).map(|user| user.test));
+                known.has_unnamed |= uses.by_tests.iter().any(|it| it.tests.is_empty() && it.leaves)
+                    && uses.wipes.iter().filter(|wipe| wipe.tests.is_empty()).count() < 2;
+            }
+        }
+        Self { rehearsal, overlapping, leftovers }
     }
 
     /// Whether a finding of this kind can happen in the suite as it is run today.
@@ -70,11 +87,10 @@ impl<'a> Company<'a> {
     }
 
     fn meets_leftovers(&self, kind: FindingId, test: &str, resource: &Resource) -> bool {
-        let mut leavers = self.rehearsal.usage_report.left_by.get(resource).into_iter().flatten();
+        let Some(Leftovers { leavers, emptying, has_unnamed }) = self.leftovers.get(resource) else { return false };
         // Where tests have no names, what the suite leaves may be any other test's.
         let counts_its_own = kind == FindingId::LEFTOVERS || self.rehearsal.followed.is_empty();
-        let wipers = self.rehearsal.usage_report.wiped_first_by.get(resource);
-        let is_wiped = wipers.is_some_and(|it| it.contains(&[][..]) || it.contains(&[test.to_string()][..]));
-        !is_wiped && leavers.any(|tests| counts_its_own || tests.iter().any(|other| !are_related(test, other)))
+        !emptying.contains(test)
+            && ((*has_unnamed && counts_its_own) || leavers.iter().any(|it| counts_its_own || !are_related(test, it)))
     }
 }

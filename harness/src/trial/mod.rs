@@ -2,8 +2,11 @@
 
 pub mod company;
 pub mod context;
+pub mod habits;
+pub mod isolated;
 pub mod lab;
 pub mod out_dir;
+pub mod pairs;
 pub mod rehearsal;
 mod retry_flags;
 mod saved_rehearsal;
@@ -15,7 +18,7 @@ use std::time::Duration;
 
 use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::races::{RaceRecord, RaceRequest};
-use cotenant_scenarios::tenancy::{Experiment, TenancyRecord, TenancyRequest};
+use cotenant_scenarios::tenancy::{Experiment, Order, TenancyRecord, TenancyRequest};
 use cotenant_scenarios::timing::{Gate, Timeline, TimingRequest};
 use cotenant_scenarios::{
     Faults, FindingId, Injection, Journal, Relevance, Resource, ScenarioId, ServerKind, Span, Symptom, Tests,
@@ -42,6 +45,12 @@ pub struct Plan {
     pub forgotten: Option<Vec<String>>,
     /// If given, the only tests to run.
     pub selection: Option<Vec<String>>,
+    /// The selection is to run in its own order, if the runner can do that.
+    pub is_ordered: bool,
+    /// Tests to run ahead of the selection, on the same databases.
+    pub after: Vec<String>,
+    /// The run starts from the database as the rehearsal found it, if there is a copy of that.
+    pub is_unrehearsed: bool,
     /// Tests not to run. A hook may run them anyway.
     pub exclusion: Vec<String>,
     /// If given, the only resources to inject into.
@@ -71,6 +80,8 @@ pub struct Trial {
     pub reached: BTreeMap<String, BTreeSet<ServerKind>>,
     /// A hook reported the tests' sleeps, if they had any.
     pub knows_sleeps: bool,
+    /// The runner can run tests in a given order.
+    pub takes_order: bool,
     pub succeeded: bool,
     /// cotenant stopped it at a limit on time.
     pub was_stopped: bool,
@@ -97,6 +108,19 @@ pub struct Trial {
 /// Whatever can run the suite.
 pub trait TrialRunner {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure>;
+
+    fn conditions(&self) -> Conditions {
+        Conditions::default()
+    }
+}
+
+/// What bears on how failures are confirmed.
+#[derive(Clone, Copy, Default)]
+pub struct Conditions {
+    /// The runs may end at any moment.
+    pub has_budget: bool,
+    /// The tests that are being tried are known to fail at random.
+    pub are_tests_flaky: bool,
 }
 
 impl Plan {
@@ -110,6 +134,18 @@ impl Plan {
 
     pub fn only(self, tests: &[String]) -> Self {
         Self { selection: Some(tests.into()), ..self }
+    }
+
+    pub fn in_turns(self) -> Self {
+        Self { one_at_a_time: true, ..self }
+    }
+
+    pub fn unrehearsed(self) -> Self {
+        Self { is_unrehearsed: true, ..self }
+    }
+
+    pub fn in_order(self, order: Order) -> Self {
+        Self { tenancy: TenancyRequest { order, ..self.tenancy }, ..self }
     }
 
     pub fn with(self, experiment: Experiment) -> Self {
@@ -137,6 +173,11 @@ impl Trial {
     /// Whether it ran, and does not merely stand for others.
     pub fn is_test(&self, name: &str) -> bool {
         self.results.get(name).is_some_and(|result| !result.is_container)
+    }
+
+    /// Whether `first` had come to its result when `then` began.
+    pub fn ran_before(&self, first: &str, then: &str) -> bool {
+        self.spans.get(first).zip(self.spans.get(then)).is_some_and(|(first, then)| first.end <= then.start)
     }
 
     pub fn outcome(&self, test: &str) -> Option<Outcome> {

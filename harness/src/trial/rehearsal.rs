@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Trial;
 use super::company::Company;
+use super::isolated::SuiteIsolation;
 use crate::runner::Outcome;
 use crate::servers::Models;
 use crate::servers::isolation::{Copyable, Obstacle};
 
-const VERSION: u32 = 4;
+const VERSION: u32 = 5;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rehearsal {
@@ -37,6 +38,9 @@ pub struct Rehearsal {
     pub models: Models,
     /// What tests or outside writers were seen to share.
     pub shared_today: BTreeSet<Resource>,
+    pub isolation: SuiteIsolation,
+    /// See [`Trial::takes_order`].
+    pub takes_order: bool,
     pub schedule: Arc<Schedule>,
     /// Some tests ran side by side, and the schedule has them from a run in which they took turns.
     pub is_timed_one_at_a_time: bool,
@@ -82,6 +86,8 @@ impl Rehearsal {
             schedule: Arc::new(Schedule::of(&trial.timeline)),
             models: trial.models.clone(),
             shared_today: Company::of(trial).shared_today(),
+            isolation: SuiteIsolation::default(),
+            takes_order: trial.takes_order,
             is_timed_one_at_a_time: false,
             has_had_turns: false,
             outside_tests: trial
@@ -152,6 +158,19 @@ impl Rehearsal {
         let is_bypassed =
             self.copyable.values().any(|it| matches!(it.databases, Err(Obstacle::ReachedPastProxy { .. })));
         (self.is_extended || self.subject.is_some()) && !is_bypassed
+    }
+
+    /// Whether some query or topic gave the test several things in an order that it left open.
+    pub fn has_open_order(&self, test: &str) -> bool {
+        let Models { postgres, kafka } = &self.models;
+        let lists = || postgres.values().map(|it| &it.with_open_order).chain(kafka.values().map(|it| &it.spreaders));
+        TestName(test).with_parents().any(|name| lists().any(|tests| tests.contains(name)))
+    }
+
+    /// Whether something that is not the suite's was connected to one of its databases.
+    pub fn has_outside_session(&self) -> bool {
+        let mut obstacles = self.copyable.values().filter_map(|it| it.databases.as_ref().err());
+        obstacles.any(|it| matches!(it, Obstacle::InUse { .. } | Obstacle::ReachedPastProxy { .. }))
     }
 
     /// A copy is made only if nothing connected past the proxy.

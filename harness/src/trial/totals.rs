@@ -15,6 +15,8 @@ pub struct RunTotals {
     /// Jobs share it, so that each run has a log of its own.
     runs_started: Arc<AtomicUsize>,
     pub spared: BTreeMap<Resource, String>,
+    /// What the suite isolates, and how.
+    pub isolated: BTreeMap<Resource, String>,
     pub skips: BTreeMap<Skip, u64>,
     /// By test, the tables that were skipped ahead of a read.
     pub unserved: BTreeMap<String, BTreeSet<Resource>>,

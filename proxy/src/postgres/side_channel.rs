@@ -56,9 +56,16 @@ impl SideChannel {
     pub async fn fail(&self, sqlstate: [u8; 5]) {
         let code: String =
             sqlstate.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(|byte| *byte as char).collect();
-        let sql = format!(
-            "DO $$ BEGIN RAISE 'cotenant: this statement is to fail with {code}' USING ERRCODE = '{code}'; END $$"
-        );
+        let ours = format!("cotenant: this statement is to fail with {code}");
+        // Applications know these errors by Postgres's own words.
+        let message = match &*code {
+            "40001" => "could not serialize access due to concurrent update",
+            "40P01" => "deadlock detected",
+            "55P03" => "canceling statement due to lock timeout",
+            "57014" => "canceling statement due to statement timeout",
+            _ => &ours,
+        };
+        let sql = format!("DO $$ BEGIN RAISE '{message}' USING ERRCODE = '{code}', DETAIL = '{ours}'; END $$");
         self.send(Query::Failing(sql)).await;
     }
 

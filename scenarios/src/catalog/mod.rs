@@ -10,11 +10,12 @@ pub use active_run::{ActiveRun, RunLog, RunSpec};
 use crate::races::{self, Races, race, retry};
 use crate::run::{Fault, FaultKind, Faults, FindingId, ResourceKind, ScenarioId};
 use crate::scenario::{Rehearsed, ScenarioSpec, Survey};
-use crate::tenancy::{Tenancy, flood, history, redeliver, shuffle, twin, writer};
+use crate::tenancy::{Tenancy, flood, history, redeliver, shuffle, siblings, twin, writer};
 use crate::timing::{Schedule, Timing, late_join, slow};
 
 /// In the order in which their passes run. `redeliver` has a row for each of its two methods.
 const TABLE: &[Row] = &[
+    Row::Tenancy(siblings::SPEC),
     Row::Tenancy(writer::SPEC),
     Row::Tenancy(flood::SPEC),
     Row::Tenancy(shuffle::SPEC),
@@ -89,6 +90,7 @@ impl ScenarioId {
     pub fn finding(kind: FindingId) -> Option<Self> {
         match kind {
             FindingId::CHECK_THEN_INSERT => Some(race::SPEC.id),
+            FindingId::LEFTOVERS => Some(history::SPEC.id),
             FindingId::NOT_IDEMPOTENT => Some(redeliver::SPEC.id),
             _ => Self::all().find(|scenario| scenario.finds == kind || scenario.warns_of == Some(kind)),
         }

@@ -27,7 +27,7 @@ pub struct Model {
     pub(crate) topics: BTreeMap<String, TopicUsage>,
     pub(crate) groups: BTreeSet<String>,
     /// The tests that produced to several partitions of one topic, or `NO_TEST`.
-    spreaders: BTreeSet<String>,
+    pub spreaders: BTreeSet<String>,
     /// Who produced each short value, to any topic.
     pub(crate) values: Constants,
     pub(crate) restarts: Restarts,

@@ -11,14 +11,14 @@ use super::Model;
 use crate::heuristics::names;
 use crate::heuristics::records::waited_for_silence;
 use crate::run::usage_report::{Accesses, Actor, Symptom, UsageReport};
-use crate::run::{FindingId, Resource, Run, Tests};
+use crate::run::{FindingId, Resource, Run, Tests, Use, Uses, Wipe};
 
 #[derive(Default)]
 pub struct UsageLog {
     accesses: BTreeMap<Resource, Accesses>,
     deleted_groups: BTreeSet<String>,
-    /// By topic, who produced to it and did not delete it.
-    producers: BTreeMap<Resource, BTreeSet<Tests>>,
+    /// By topic.
+    uses: BTreeMap<Resource, (BTreeMap<Tests, Use>, Vec<Wipe>)>,
     partitions: HashMap<Partition, Growth>,
     /// By test and topic.
     consumers: BTreeMap<(Tests, Arc<str>), Consumer>,
@@ -48,18 +48,28 @@ impl UsageLog {
         self.accesses.entry(resource).or_default().add(actor);
     }
 
+    fn use_of(&mut self, topic: &str, Actor { tests, .. }: &Actor) -> &mut Use {
+        let (uses, _) = self.uses.entry(Resource::topic(topic)).or_default();
+        let own = uses.entry(tests.clone()).or_insert_with(|| Use::new(tests, Instant::now()));
+        own.span.end = Instant::now();
+        own
+    }
+
     pub fn produced(&mut self, produced: &Produced, actor: &Actor) {
         self.used(Resource::topic(&produced.partition.topic), actor);
-        self.producers.entry(Resource::topic(&produced.partition.topic)).or_default().insert(actor.tests.clone());
+        let own = self.use_of(&produced.partition.topic, actor);
+        own.leaves = true;
+        own.first_commit.get_or_insert_with(|| format!("a produce to {}", produced.partition.topic).into());
         let growth = self.partitions.entry(produced.partition.clone()).or_default();
         growth.produced += produced.span();
         growth.has_markers |= produced.is_transactional();
     }
 
-    pub fn event(&mut self, event: &Event<'_>, actor: &Actor) {
+    pub fn event(&mut self, event: &Event<'_>, actor: &Actor, run: &Run) {
         match *event {
             Event::Read { topic } => {
                 self.used(Resource::topic(topic), actor);
+                self.use_of(topic, actor).is_unkeyed = true;
                 self.consumers.entry((actor.tests.clone(), topic.into())).and_modify(|it| it.has_asked_again = true);
             }
             Event::Delivered { partition, .. } => {
@@ -68,7 +78,10 @@ impl UsageLog {
             }
             Event::TopicCreated { topic } => self.used(Resource::topic(topic), actor),
             Event::TopicDeleted { topic } => {
-                self.producers.entry(Resource::topic(topic)).or_default().remove(&actor.tests);
+                let (uses, wipes) = self.uses.entry(Resource::topic(topic)).or_default();
+                uses.get_mut(&actor.tests).into_iter().for_each(|own| own.leaves = false);
+                let (tests, is_in_body) = (actor.tests.clone(), run.test_in_body(&actor.tests).is_some());
+                wipes.push(Wipe { tests, at: Instant::now(), statement: "DeleteTopics".into(), shape: 0, is_in_body });
             }
             Event::GroupDeleted { group } => drop(self.deleted_groups.insert(group.into())),
             Event::End { partition, offset } if offset.0 >= 0 => {
@@ -83,7 +96,9 @@ impl UsageLog {
         let is_standing = |topic: &str| {
             !names::is_brokers_own_topic(topic) && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted)
         };
-        usage_report.left_by.extend(self.producers);
+        for (topic, (uses, wipes)) in self.uses.into_iter().filter(|(it, _)| !names::is_brokers_own_topic(it.name())) {
+            usage_report.uses.entry(topic).or_default().push(Uses::new(uses.into_values().collect(), wipes, false));
+        }
         for (resource, accesses) in &self.accesses {
             usage_report.add_accesses(resource.clone(), accesses, |_| true);
             let name = resource.name();

@@ -1,7 +1,6 @@
 //! What one run asks of the rivals.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
 use serde::{Deserialize, Serialize};
@@ -9,9 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::{RaceRun, Suspect};
 use crate::heuristics::test_names::supports_tests;
 use crate::run::Site;
-
-/// A hook that takes longer to say where a statement comes from is not waited for.
-const LONGEST_QUESTION: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum RaceRequest {
@@ -40,16 +36,8 @@ impl RaceRun {
 
     /// Asks the test's hook about the statement that is being held.
     pub(crate) async fn site(&self, test: &str, peer: &Peer) -> Site {
-        let (Some(question), asked) = (self.tracker.ask_for_site(test, peer), Instant::now()) else {
-            return Site::default();
-        };
-        while asked.elapsed() < LONGEST_QUESTION {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-            if let Some(mut site) = self.tracker.site(question) {
-                site.is_tests_own |= site.place.as_ref().is_some_and(|place| supports_tests(place, test));
-                return site;
-            }
-        }
-        Site::default()
+        let mut site = self.site_of_held(test, peer).await;
+        site.is_tests_own |= site.place.as_ref().is_some_and(|place| supports_tests(place, test));
+        site
     }
 }

@@ -16,6 +16,8 @@ pub struct Journal {
     pub reached: BTreeMap<ServerKind, BTreeSet<Tests>>,
     /// How many connections reached the proxy, whether or not they sent anything.
     pub connections: u64,
+    /// The tests that were running when one did.
+    pub connecting: BTreeSet<String>,
     /// By the tests that were running, the resource and the scenario.
     pub injected: BTreeMap<(Tests, Resource, ScenarioId), Injection>,
     pub skips: BTreeMap<Skip, u64>,

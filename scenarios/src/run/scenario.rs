@@ -19,8 +19,6 @@ pub struct ScenarioFacts {
     pub is_default: bool,
     /// What it finds is an error even if `--scenario` does not name it, and only takes it in as part of `all`.
     pub fails_under_all: bool,
-    /// The same where there is no `--scenario`.
-    pub fails_by_default: bool,
     /// It is in the first pass, beside others. Any other scenario has its own, because the time that injections take
     /// hides races, and a neighbour can play only one part at a time.
     pub shares_a_pass: bool,
@@ -96,6 +94,11 @@ impl ScenarioId {
     /// Whether it puts foreign rows or records anywhere.
     pub fn adds_data(self) -> bool {
         self.adds_rows.is_some() || self.adds_records.is_some()
+    }
+
+    /// Whether it keeps out of what the suite isolates. A second copy of the suite would not.
+    pub fn respects_isolation(self) -> bool {
+        self.adds_data() && self.adds_rows != Some(RowTrigger::ConstantKeys)
     }
 
     pub fn may_write_through(self) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
 use parking_lot::Mutex;
@@ -11,7 +12,10 @@ use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Actor, Faults, Journal, NO_TEST, Rate, Resource, Rules, ScenarioId, TestTracker, Tests};
+use super::{Actor, Faults, Journal, NO_TEST, Rate, Resource, Rules, ScenarioId, Site, TestTracker, Tests};
+
+/// A hook that takes longer to say where a statement comes from is not waited for.
+const LONGEST_QUESTION: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CommonSpec {
@@ -99,6 +103,18 @@ impl Run {
             [test] => self.is_in_body(test).then_some(test),
             _ => None,
         }
+    }
+
+    /// Asks the test's hook where the statement that is being held comes from.
+    pub(crate) async fn site_of_held(&self, test: &str, peer: &Peer) -> Site {
+        let (question, asked) = (self.tracker.ask_for_site(test, peer), Instant::now());
+        while let Some(question) = question.filter(|_| asked.elapsed() < LONGEST_QUESTION) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            if let Some(site) = self.tracker.site(question) {
+                return site;
+            }
+        }
+        Site::default()
     }
 
     /// A generator that depends on the seed and `purpose` alone, so that a choice comes out the

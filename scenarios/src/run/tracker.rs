@@ -38,6 +38,11 @@ pub trait TestTracker: Send + Sync {
         vec![]
     }
 
+    /// How often the test has begun or ended a sleep so far. `None` if its runner's hook does not tell.
+    fn waits(&self, _test: &str) -> Option<usize> {
+        None
+    }
+
     fn activity(&self, _test: &str) -> Activity {
         Activity::default()
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FindingId, Resource, Tests};
+use super::{FindingId, Resource, Span, Tests, Uses};
 use crate::heuristics::names;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -20,10 +20,8 @@ pub struct UsageReport {
     pub leaks: BTreeMap<Resource, Leak>,
     /// A server went away during the run, whether or not it came back.
     pub outage: Option<String>,
-    /// For each table and topic, the tests that ended with data of theirs still there.
-    pub left_by: BTreeMap<Resource, BTreeSet<Tests>>,
-    /// For each table, the tests that wipe it before they use it. An entry with no test stands for wipes between tests.
-    pub wiped_first_by: BTreeMap<Resource, BTreeSet<Tests>>,
+    /// For each table and topic, even one that the run created, what was done to it in each database that has one.
+    pub uses: BTreeMap<Resource, Vec<Uses>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,14 +46,6 @@ pub struct Actor {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Accesses(pub BTreeMap<Actor, Span>);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Span {
-    #[serde(with = "crate::run::epoch")]
-    pub start: Instant,
-    #[serde(with = "crate::run::epoch")]
-    pub end: Instant,
-}
-
 /// A sign of a flaw that needs no neighbour to be seen.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Symptom {
@@ -64,16 +54,6 @@ pub struct Symptom {
     pub resource: Resource,
     /// The statement, or for a drain, what the consumer did.
     pub trigger: String,
-}
-
-impl Span {
-    pub fn overlaps(self, other: Self) -> bool {
-        self.start < other.end && other.start < self.end
-    }
-
-    pub fn with(self, other: Self) -> Self {
-        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
-    }
 }
 
 impl Accesses {

@@ -136,7 +136,7 @@ impl Session {
             }
             _ => {}
         }
-        self.server.log.lock().event(event, &self.actor);
+        self.server.log.lock().event(event, &self.actor, &self.server.run);
     }
 }
 

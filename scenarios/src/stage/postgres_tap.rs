@@ -32,8 +32,10 @@ impl Tap for RecorderTap {
         self.0.run.journal.lock().trace.connected(1);
         self.0.run.journal.lock().connections += 1;
         let mut timing = TimingTap::new(self.0.run.timing.clone(), self.0.rehearsed.clone(), client.peer.id);
+        let tests = self.0.run.tracker.tests(&client.peer);
+        self.0.run.journal.lock().connecting.extend(tests.iter().cloned());
         // Logging in is work too.
-        timing.set_in_flight(&self.0.run.tracker.tests(&client.peer));
+        timing.set_in_flight(&tests);
         let client = Arc::new(client);
         Box::new(Session {
             observers: self.0.observers(&client),

@@ -18,7 +18,9 @@ use crate::postgres::observe::contention::Contention;
 use crate::postgres::observe::leaks::Connections;
 use crate::postgres::observe::namesakes::Namesakes;
 use crate::postgres::observe::usage::{Pending, UsageLog};
+use crate::postgres::observe::uses::{OpenUses, UseLog};
 use crate::postgres::sql::Read;
+use crate::run::tracker::names;
 use crate::run::{Run, TraceEvent, TraceEventKind, hash};
 use crate::tenancy::derived::Derived;
 use crate::tenancy::writes::SuiteWrites;
@@ -33,6 +35,7 @@ pub struct Recorder {
     pub derived: Arc<Mutex<Derived>>,
     pub contention: Mutex<Contention>,
     pub log: Mutex<UsageLog>,
+    pub uses: Mutex<UseLog>,
     pub connections: Mutex<Connections>,
     pub namesakes: Namesakes,
     pub guard: Arc<Guard>,
@@ -55,6 +58,7 @@ impl Recorder {
             derived: Arc::default(),
             contention: Mutex::default(),
             log: Mutex::default(),
+            uses: Mutex::default(),
             connections: Mutex::default(),
             namesakes,
             state: guard.state.clone(),
@@ -71,6 +75,7 @@ impl Recorder {
         let mut observers: Vec<Box<dyn Observer>> =
             vec![Box::new(Traffic(connection.clone(), VecDeque::new())), Box::new(Scenarios(connection.clone()))];
         if self.run.is_quiet() {
+            observers.push(Box::new(TableUses(connection.clone(), OpenUses::default())));
             let (pending, transaction, writers) = Default::default();
             observers.push(Box::new(Habits { connection, pending, transaction, writers, is_in_transaction: false }));
         } else {
@@ -121,7 +126,9 @@ impl Observer for Traffic {
                 let is_own = |read: &Read| !read.relation.is_system();
                 let is_open = (rows > 1 && analysis.open_order.is_some()) || (rows > 0 && analysis.may_be_reissued);
                 let mut model = model.lock();
-                model.has_open_order |= is_open && analysis.reads.iter().all(is_own);
+                if is_open && analysis.reads.iter().all(is_own) {
+                    model.with_open_order.extend(names(tests).map(String::from));
+                }
                 model.database(&client.database).record(analysis, &observed.arguments, copied, rows, tests);
             }
             Event::Goodbye => connections.lock().closed(client.peer.id, true, &*run.tracker),
@@ -158,7 +165,7 @@ impl Habits {
         self.transaction.record(observed, rows);
         model.database(&client.database).record_constants(analysis, &observed.arguments, &observed.tests);
         self.writers.record(analysis, &observed.arguments, &observed.tests);
-        model.scratch.record(observed);
+        model.scratch.record(observed, run);
         model.leads.record(observed, self.is_in_transaction, run);
         self.is_in_transaction |= analysis.begins;
         if analysis.looks_at_sessions() && model.looks_at_sessions.len() < MOST_LOOKS_AT_SESSIONS {
@@ -173,6 +180,9 @@ impl Habits {
         let transaction = std::mem::take(&mut self.transaction);
         if !self.writers.is_empty() {
             recorder.model.lock().database(&client.database).record_commit(std::mem::take(&mut self.writers));
+        }
+        if !transaction.rows.is_empty() {
+            recorder.model.lock().database(&client.database).record_updates_beside(&transaction);
         }
         if transaction.is_replayable() {
             recorder.model.lock().database(&client.database).record_transaction(transaction.rows);
@@ -192,6 +202,34 @@ impl Observer for Habits {
             Event::Unread => recorder.log.lock().lose_count(&client.database),
             Event::Closed => self.end_transaction(),
             _ => {}
+        }
+    }
+}
+
+/// Learns in a quiet run what each test commits, leaves, wipes and rolls back.
+struct TableUses(Connection, OpenUses);
+
+impl Observer for TableUses {
+    fn event(&mut self, event: Event<'_>) {
+        let Self(Connection { recorder, client }, open) = self;
+        let has_committed = match event {
+            Event::Answered(Answer { observed, rows, is_suspended, .. }) => {
+                if let Some(database) = &observed.analysis.creates_database {
+                    recorder.uses.lock().asked_to_create(database, &observed.tests);
+                }
+                open.record(observed, if is_suspended { Some(1) } else { rows.ok() }, &recorder.run)
+            }
+            Event::Ready(Transaction::Idle) => Some(open.commits_when_idle()),
+            Event::Goodbye | Event::Closed => Some(false),
+            _ => None,
+        };
+        if let Some(has_committed) = has_committed
+            && let ended = std::mem::take(open)
+            && !ended.is_empty()
+        {
+            let run = &recorder.run;
+            let is_in_body = !has_committed && ended.tests().any(|test| run.is_in_body(test));
+            recorder.uses.lock().settle(&client.database, ended, has_committed, is_in_body);
         }
     }
 }

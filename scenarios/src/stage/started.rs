@@ -109,6 +109,7 @@ impl StartedPostgresStage {
         log.add_to_model(&mut model);
         for recorder in recorders {
             let mut usage = std::mem::take(&mut *recorder.log.lock());
+            std::mem::take(&mut *recorder.uses.lock()).add_to_report(&log.catalog, usage_report);
             usage.add_commits(&mut model);
             usage.add_to_report(&model, [&log.catalog, &log.catalog], usage_report);
         }

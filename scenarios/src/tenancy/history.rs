@@ -30,7 +30,6 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     warns_of: Some(FindingId::GROWTH),
     is_default: false,
     fails_under_all: true,
-    fails_by_default: false,
     shares_a_pass: false,
     needs: None,
     adds_rows: Some(RowTrigger::FirstUse),

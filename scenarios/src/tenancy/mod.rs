@@ -10,6 +10,7 @@ mod record;
 pub(crate) mod redeliver;
 mod request;
 pub(crate) mod shuffle;
+pub(crate) mod siblings;
 pub(crate) mod twin;
 pub(crate) mod writer;
 pub(crate) mod writes;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 
 pub use minted::Minted;
 pub use record::{NeighbourLog, TenancyRecord};
-pub use request::{Aims, Experiment, TenancyRequest};
+pub use request::{Aims, Experiment, ForcedWipe, LEFT_ALONE, LeftAlone, Order, TenancyRequest};
 
 use crate::run::{Method, MethodRun};
 use crate::scenario;

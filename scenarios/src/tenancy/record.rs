@@ -21,6 +21,10 @@ pub struct TenancyRecord {
     /// For each topic that got derived records, the topics whose foreign records they came from.
     pub fed_from: BTreeMap<Resource, BTreeSet<Resource>>,
     pub minted: Minted,
+    /// The tests for which `shuffle` reversed rows that were not in ascending order, and so may come either way.
+    pub unsorted: BTreeSet<String>,
+    /// `file:line` of the statement that was sought.
+    pub place: Option<String>,
     guesses: Vec<Guess>,
 }
 

@@ -23,7 +23,6 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     warns_of: None,
     is_default: false,
     fails_under_all: false,
-    fails_by_default: false,
     shares_a_pass: false,
     needs: Some(ServerKind::Kafka),
     adds_rows: None,

@@ -1,11 +1,14 @@
 //! What one run asks of the neighbour.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{NeighbourLog, TenancyRun};
 use crate::run::Resource;
+
+pub const LEFT_ALONE: &str = "the suite isolates it, or its finding is accepted";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TenancyRequest {
@@ -16,6 +19,45 @@ pub struct TenancyRequest {
     pub only_statement: Option<String>,
     /// If given, the only resources that have a neighbour.
     pub shared_today: Option<BTreeSet<Resource>>,
+    pub left_alone: Arc<LeftAlone>,
+    pub order: Order,
+    /// If given, a test and the shape of one of its statements, whose place in the source is to be found.
+    pub sought: Option<(String, String)>,
+    /// By test, what to empty between its write and its read.
+    pub wipes: BTreeMap<String, ForcedWipe>,
+}
+
+/// What gets no foreign data, because the suite isolates it or its finding is accepted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LeftAlone {
+    pub for_all: BTreeSet<Resource>,
+    pub by_test: BTreeMap<String, BTreeSet<Resource>>,
+}
+
+impl LeftAlone {
+    pub fn has(&self, resource: &Resource, tests: &[String]) -> bool {
+        let has_it = |test: &String| self.by_test.get(test).is_some_and(|resources| resources.contains(resource));
+        self.for_all.contains(resource) || tests.iter().any(has_it)
+    }
+}
+
+/// The order that `shuffle` gives to rows that may come in any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    /// The opposite of the server's. It needs nothing of the rows, but is only as steady as the server's is.
+    #[default]
+    Reversed,
+    /// By what the rows hold.
+    Descending,
+    Ascending,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForcedWipe {
+    /// The table that the test writes and reads.
+    pub table: Resource,
+    /// All that the other test's statement empties.
+    pub emptied: Vec<Resource>,
 }
 
 /// By test, the one resource to inject into, or `None` for all.
@@ -65,6 +107,11 @@ impl TenancyRun {
             tests.iter().filter_map(|test| aims.get(test)).any(|aim| aim.as_ref().is_none_or(|aim| aim == resource))
         };
         self.is_in_focus(resource) && self.request.aims.as_ref().is_none_or(is_aim)
+    }
+
+    /// The reason, if the resource is to get no foreign data while `tests` run.
+    pub(crate) fn why_left_alone(&self, resource: &Resource, tests: &[String]) -> Option<&'static str> {
+        self.request.left_alone.has(resource, tests).then_some(LEFT_ALONE)
     }
 
     /// Whether a neighbour may use the resource. If only the lack of a real neighbour forbids that, the journal says so.

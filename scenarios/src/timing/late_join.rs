@@ -10,7 +10,6 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     warns_of: Some(FindingId::TIGHT_TIMEOUT),
     is_default: true,
     fails_under_all: true,
-    fails_by_default: true,
     shares_a_pass: false,
     needs: None,
     adds_rows: None,

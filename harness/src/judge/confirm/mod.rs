@@ -11,15 +11,16 @@
 mod alone;
 mod chance;
 mod control;
+pub mod rate;
 mod whole;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::tenancy::NeighbourLog;
 use cotenant_scenarios::{Injection, Resource, ScenarioId};
 
 use super::history::{Entry, Histories, History, Records, Ruling, judge_anew};
-use super::verdict::CUT_SHORT;
+use super::verdict::{CUT_SHORT, unstable};
 use crate::report::Verdict;
 use crate::runner::Outcome;
 use crate::support::error::Failure;
@@ -29,6 +30,8 @@ use crate::trial::{Plan, Trial, TrialRunner};
 const MOST_SUSPECTED_RESOURCES: usize = 4;
 /// How many runs in a row may fail to reach any of the tests that they were for.
 const MOST_FRUITLESS_RUNS: usize = 3;
+
+const STOPPED_EARLY: Ruling = unstable("it stopped at a request that cotenant made fail, before any record came again");
 
 /// The tests of one round, and what they are tried with.
 #[derive(Clone, Copy)]
@@ -90,6 +93,9 @@ pub struct Confirmation<'a, R, M: Records> {
     pub neighbour_log: NeighbourLog,
     /// A test that failed the rehearsal has since passed.
     pub has_recovered_test: bool,
+    failed_in_pass: usize,
+    /// The tests that failed a run in a way that did not count.
+    uncounted: BTreeSet<String>,
 }
 
 /// Narrows `plan` to the test, if the test has been confirmed alone.
@@ -100,13 +106,15 @@ pub fn alone<M: Records>(plan: Plan, rehearsal: &Trial, test: &str, history: &Hi
 impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
     pub fn new(trial_runner: &'a mut R, rehearsal: &'a Trial, scenarios: &'a [ScenarioId], tests: &[String]) -> Self {
         Self {
+            has_recovered_test: trial_runner.conditions().are_tests_flaky,
+            failed_in_pass: 0,
+            uncounted: BTreeSet::new(),
             trial_runner,
             rehearsal,
             scenarios,
             histories: tests.iter().map(|test| (test.clone(), History::default())).collect(),
             suspected: BTreeMap::new(),
             neighbour_log: NeighbourLog::default(),
-            has_recovered_test: false,
         }
     }
 
@@ -130,6 +138,7 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
 
     /// Returns the tests that a selection could not judge.
     async fn repeat(&mut self, failed: &[String], selects: bool) -> Result<Vec<String>, Failure> {
+        self.failed_in_pass = failed.len();
         let mut suspects = failed.to_vec();
         M::set_aside(&mut self.histories, &mut suspects);
         let (mut selectable, mut in_whole): (Vec<_>, Vec<_>) =
@@ -147,7 +156,7 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
         }
         in_whole.extend(self.sort_out_leftovers(failing).await?);
         self.confirm_in_whole(in_whole).await?;
-        self.rule_out_luck(failed.len()).await?;
+        self.rule_out_luck().await?;
         Ok(needing_whole_pass)
     }
 
@@ -155,8 +164,9 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
     fn leave_unconfirmed(&mut self) {
         let may_be_luck = self.shows_randomness();
         for history in self.histories.values_mut().filter(|history| history.failures() > 0) {
-            let stands =
-                !may_be_luck && history.cause().is_some() && M::ruling(history, false).verdict == Verdict::Caught;
+            let stands = (!may_be_luck || history.is_beyond_luck())
+                && history.cause().is_some()
+                && M::ruling(history, false).verdict == Verdict::Caught;
             if !stands && history.excuse().is_none() {
                 history.add(Entry::Excused(CUT_SHORT));
             }
@@ -174,6 +184,13 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
     /// Counts a trial for each of `tests` that ran in it, and returns those that failed.
     fn count(&mut self, trial: &Trial, tests: &[String]) -> Vec<String> {
         let mut has_failed = |test: &&String| {
+            let history = self.history(test);
+            // A failure of another kind, in a run that injected nothing, says nothing about the neighbour.
+            let is_another = trial.outcome(test) == Some(Outcome::Failed) && !history.fails_alike_in(trial, test);
+            if is_another && history.injections() > 0 && trial.journal.injection_count() == 0 {
+                self.uncounted.insert((*test).clone());
+                return true;
+            }
             let rehearsed = self.rehearsal.results.get(*test).map(|result| result.duration).unwrap_or_default();
             self.history(test).add_trial(trial, test, rehearsed)
         };
@@ -227,12 +244,8 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
     /// Returns the tests that fail it.
     pub async fn pass(&mut self, selects: bool) -> Result<Vec<String>, Failure> {
         let tests: Vec<_> = self.histories.keys().cloned().collect();
-        let selectable: Vec<_> = self
-            .rehearsal
-            .tests(Outcome::Passed)
-            .filter(|test| self.rehearsal.followed.contains(*test) && self.histories.contains_key(*test))
-            .cloned()
-            .collect();
+        let is_selectable = |test: &&String| self.rehearsal.followed.contains(*test) && self.rehearsal.is_test(test);
+        let selectable = Vec::from_iter(tests.iter().filter(is_selectable).cloned());
         let label = self.scenarios.iter().map(|scenario| scenario.name).collect::<Vec<_>>().join("+");
         let plan = Plan {
             selection: (selects && !selectable.is_empty()).then(|| selectable.clone()),
@@ -244,9 +257,7 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
         let mut failed = self.count_first(&trials, &tests);
         if self.scenarios.iter().any(|scenario| scenario.fails_requests) {
             for test in failed.extract_if(.., |test| self.histories[test].injections() == 0).collect::<Vec<_>>() {
-                // It stopped at a failed request, before anything was injected.
-                self.history(&test).add(Entry::JudgedAnew);
-                self.history(&test).add(Entry::Trial(Box::default()));
+                self.history(&test).add(Entry::Excused(STOPPED_EARLY));
             }
         }
         Ok(failed)

@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::FindingId;
+use cotenant_scenarios::{FindingId, ScenarioId};
 
 use super::result::CommandResult;
 use super::verdict::TRIALS;
@@ -22,6 +22,7 @@ use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::support::text::count;
 use crate::trial::lab::Lab;
+use crate::trial::pairs::Pairs;
 use crate::trial::{Plan, Trial, TrialRunner};
 use observation::Observation;
 use patterns::Evidence;
@@ -31,6 +32,9 @@ const MOST_SUSPECTS: usize = 20;
 
 pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<CommandResult, Failure> {
     let mut trials = vec![];
+    if lab.context.settings.scenarios.contains(&ScenarioId::SIBLINGS) {
+        lab.keep_unrehearsed().await?;
+    }
     for _ in 0..runs {
         let trial = lab.run(Plan { samples: true, ..Plan::plain("quiet") }).await?;
         if let Some(reason) = inconclusive::about_run(lab, &trial) {
@@ -48,11 +52,17 @@ pub async fn judge(lab: &mut Lab<'_>, runs: u32) -> Result<CommandResult, Failur
     let rates = evidence.rates();
     let alone = run_alone(lab, &trials[0], &mut evidence, &rates).await?;
     let mut causes = evidence.explain();
+    let polluted = find_polluters(lab, &trials, &rates).await?;
+    // Where a test runs is no cause once it is known what runs before it.
+    causes.iter_mut().for_each(|cause| cause.tests.retain(|test| polluted.findings.iter().all(|it| it.test != *test)));
+    causes.retain(|cause| !cause.tests.is_empty());
     let is_open = |test: &String, causes: &[Explanation]| causes.iter().all(|cause| !cause.tests.contains(test));
 
-    let open =
-        evidence.suite.iter().flatten().map(|seen| seen.test.clone()).filter(|test| is_open(test, &causes)).collect();
-    let CommandResult { findings, tests: checked, .. } = try_scenarios(lab, &trials, &alone, open).await?;
+    let is_untried = |test: &String| is_open(test, &causes) && polluted.findings.iter().all(|it| it.test != *test);
+    let open = evidence.suite.iter().flatten().map(|seen| seen.test.clone()).filter(is_untried).collect();
+    let CommandResult { mut findings, tests: mut checked, .. } = try_scenarios(lab, &trials, &alone, open).await?;
+    findings.extend(polluted.findings);
+    checked.extend(polluted.tests);
     if !checked.is_empty() && checked.iter().all(|test| test.injections == 0) {
         lab.context
             .totals
@@ -103,6 +113,27 @@ async fn run_alone(
     Ok(passing)
 }
 
+/// Looks for the test that each failing one fails after. The first quiet run is the only one that no other has left data
+/// for.
+async fn find_polluters(
+    lab: &mut Lab<'_>,
+    trials: &[Trial],
+    rates: &BTreeMap<String, Rate>,
+) -> Result<CommandResult, Failure> {
+    let pairs = Pairs::of(&trials[0]);
+    let has_candidates = |test: &&String| pairs.candidates(test).iter().any(|it| it.test != *test);
+    let tests = BTreeSet::from_iter(rates.keys().take(MOST_SUSPECTS).filter(has_candidates).cloned());
+    if tests.is_empty() || !lab.context.settings.scenarios.contains(&ScenarioId::SIBLINGS) {
+        return Ok(CommandResult::default());
+    }
+    let scenarios = std::mem::replace(&mut lab.context.settings.scenarios, vec![ScenarioId::SIBLINGS]);
+    let judged = check::judge_tests(lab, &trials[0], Some(tests)).await;
+    lab.context.settings.scenarios = scenarios;
+    let CommandResult { findings, mut tests, .. } = judged?;
+    tests.retain(|test| test.verdict == Verdict::Caught);
+    Ok(CommandResult { findings, tests, ..CommandResult::default() })
+}
+
 /// Each test is checked against a run in which it passed. Which tables are shared is always taken from a
 /// run of the whole suite.
 async fn try_scenarios(
@@ -138,8 +169,9 @@ fn forced(findings: &[Finding], replay_options: &str) -> Vec<Explanation> {
             .filter(|finding| finding.severity == Severity::Error && cause_of(finding) == cause)
             .collect();
         let proof = |it: &&Finding| {
+            let after = it.culprit.as_ref().map(|culprit| format!(", after {}", culprit.test)).unwrap_or_default();
             format!(
-                "It is forced {} as {}:  cotenant replay {}{replay_options}",
+                "It is forced {} as {}{after}:  cotenant replay {}{replay_options}",
                 count(it.trials, "time"),
                 it.kind.name,
                 it.id

@@ -148,7 +148,7 @@ pub fn has_nothing_to_try(lab: &Lab<'_>, rehearsal: &Trial, result: &CommandResu
         && (result.tests.is_empty() || result.tests.iter().any(|test| !test.was_skipped))
         && lab.rehearsal.reaches_the_proxy()
         && rehearsal.problem.is_none()
-        && inconclusive::about_red(lab, rehearsal).is_none()
+        && inconclusive::about_red(lab, rehearsal, |_| false).is_none()
 }
 
 /// A glob may leave out the file or the class that a name starts with, and the parameters or subtests that it ends with.

@@ -1,5 +1,6 @@
 //! Judges the passes in which a neighbour adds data, takes names or changes an order.
 
+mod again;
 mod batch;
 mod faithful;
 mod findings;
@@ -40,6 +41,8 @@ pub struct Record {
     quoted_columns: BTreeSet<(String, String)>,
     /// Its failure quoted the identity of a foreign record.
     quotes_foreign_record: bool,
+    /// See [`TenancyRecord::unsorted`](cotenant_scenarios::tenancy::TenancyRecord::unsorted).
+    had_unsorted_rows: bool,
 }
 
 /// Returns whether any test was left for the pass to run.
@@ -50,7 +53,8 @@ pub async fn judge(
     scenarios: &[ScenarioId],
 ) -> Result<bool, Failure> {
     let wanted = with_traffic(lab, rehearsal, &judged.open(rehearsal));
-    Ok(judged.round(lab, &Tenancy, rehearsal, scenarios, wanted).await?.is_some())
+    let Some(histories) = judged.round(lab, &Tenancy, rehearsal, scenarios, wanted).await? else { return Ok(false) };
+    again::try_further(lab, rehearsal, judged, scenarios, &histories).await.map(|()| true)
 }
 
 /// Those of `open` that a scenario can reach. `None` if one may meet foreign rows by a route past the proxy, which only
@@ -80,6 +84,7 @@ impl Records for Tenancy {
         let message = result.message.as_deref().filter(|_| result.has_failed());
         let quoted = message.into_iter().flat_map(|message| trial.tenancy.quoted_guesses(message));
         Record {
+            had_unsorted_rows: trial.tenancy.unsorted.contains(test),
             unkeyed_wait: trial.unkeyed_wait(test),
             quoted_columns: quoted.map(|guess| (guess.table.clone(), guess.column.clone())).collect(),
             quotes_foreign_record: message.is_some_and(|message| trial.tenancy.minted.is_quoted_in(message)),

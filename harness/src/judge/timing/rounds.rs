@@ -16,7 +16,7 @@ use crate::judge::pass::Judged;
 use crate::judge::verdict::{CUT_SHORT, TRIALS, is_erratic};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
-use crate::trial::{Plan, Trial, TrialRunner};
+use crate::trial::{Conditions, Plan, Trial, TrialRunner};
 
 /// What the rounds of a pass have shown so far.
 #[derive(Default)]
@@ -132,6 +132,10 @@ impl Rounds {
 impl<R: TrialRunner> TrialRunner for InRound<'_, R> {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
         self.0.run(self.1.plan(plan)).await
+    }
+
+    fn conditions(&self) -> Conditions {
+        self.0.conditions()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::ResourceKind;
+use cotenant_scenarios::{ResourceKind, ScenarioId};
 
 use crate::report::{Injected, Report, TestReport};
 use crate::support::text::count;
@@ -39,6 +39,7 @@ pub fn not_run(report: &Report) -> Vec<String> {
 pub fn injection(Injected { scenario, resource, count: number }: &Injected) -> String {
     let what = match scenario.adds_data() {
         _ if scenario.is_timing() => format!("{} on", count(*number, "hold")),
+        _ if *scenario == ScenarioId::SIBLINGS => "what other tests leave in".into(),
         true if scenario.adds_records.is_some() && resource.is_topic() => {
             format!("{} on", count(*number, "foreign record"))
         }

@@ -8,8 +8,8 @@ use cotenant_scenarios::{FindingId, LeftRows, Records, Resource, ResourceKind, R
 
 use super::coverage;
 use crate::report::{
-    Acceptance, Diagnosis, Exposure, Finding, Group, Isolation, Moment, OtherUsers, Overall, Pattern, RIVAL_LANE,
-    Report, Severity, Skipped, SleepVerdict, TestReport, Verdict,
+    Acceptance, Culprit, Diagnosis, Exposure, Finding, Group, Isolation, Moment, OtherUsers, Overall, Pattern,
+    RIVAL_LANE, Report, Severity, Skipped, SleepVerdict, TestReport, Verdict,
 };
 use crate::support::text::{count, printable};
 
@@ -69,6 +69,16 @@ impl Wording {
                 "It got another answer that this statement allows.",
                 "end the ORDER BY with a unique column, or compare the rows without regard to order",
             ),
+            (FindingId::LEFTOVERS, _) if let Some(Culprit { test, file, line }) = &finding.culprit => {
+                let place = file.as_ref().zip(*line).map(|(file, line)| format!(", at {file}:{line}"));
+                (
+                    format!("fails over what {test} leaves in {name}"),
+                    &format!("{test} wrote there{}, and left that. {evidence}", place.unwrap_or_default()),
+                    &format!(
+                        "have {test} remove or roll back what it writes. If the two share a constant key, give each its own"
+                    ),
+                )
+            }
             (FindingId::LEFTOVERS, _) if finding.scenario.is_some() => (
                 format!("fails once earlier runs have filled {name}"),
                 &format!("It found {} there, as from many earlier runs.", count(finding.injections, unit)),
@@ -161,7 +171,9 @@ impl Wording {
             ),
             (FindingId::WIPE, _) => (
                 format!("wipes {name}"),
-                "This takes away the rows of any test that runs beside it, and it is that test which fails.",
+                &format!(
+                    "This takes away the rows of any test that runs beside it, and it is that test which fails. {evidence}"
+                ),
                 "delete only what the test created, or roll its transaction back",
             ),
             (FindingId::LOST_UPDATE, _) => (
@@ -190,10 +202,10 @@ impl Wording {
         };
         let sender = finding.fixture.as_ref().map(|fixture| format!(" The statement is in the fixture {fixture}."));
         let is_latent = finding.exposure == Some(Exposure::Latent) && finding.trials > 0;
-        let latent = if is_latent { " It is latent: no test does that today." } else { "" };
+        let latent = if is_latent { " It is latent: none of the tests that ran does that." } else { "" };
         Self {
             claim,
-            story: format!("{story}{latent}{}", sender.unwrap_or_default()),
+            story: format!("{}{latent}{}", story.trim_end(), sender.unwrap_or_default()),
             fix: fix.into(),
             company: company(finding),
         }
@@ -269,7 +281,7 @@ fn company(finding: &Finding) -> Option<String> {
     let tests = other_tests.map(|others| match (others, such_as.first()) {
         (1, Some(other)) => format!("{other} uses it too."),
         (_, Some(other)) => format!("{others} other tests use it too, such as {other}."),
-        _ => "No other test uses it today.".into(),
+        _ => "No other test that ran uses it.".into(),
     });
     let outsider = outside_writer.then(|| "Something outside the proxy writes to it.".to_string());
     Some(tests.into_iter().chain(outsider).collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty())
@@ -278,7 +290,7 @@ fn company(finding: &Finding) -> Option<String> {
 pub fn label(finding: &Finding) -> &'static str {
     match finding.severity {
         _ if finding.accepted => "Accepted",
-        Severity::Error if finding.kind.is_from_rehearsal() => "Failed",
+        Severity::Error if finding.kind.is_from_rehearsal() && finding.trials == 0 => "Failed",
         Severity::Error => "Caught",
         Severity::Warning => "Warned",
     }
@@ -304,7 +316,7 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
     let unstable = |test: &TestReport| {
         let why = test.reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
         match test.trials {
-            0 => format!("{} passed the rehearsal only on a retry, and cannot be judged{}", test.name, said(test)),
+            0 => format!("{} cannot be judged{why}{}", test.name, said(test)),
             trials => {
                 let trials = count(trials, "trial");
                 format!("{} failed {} of {trials}, and cannot be judged{why}{}", test.name, test.failures, said(test))
@@ -325,6 +337,7 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
         ),
         ("Unstable", tests(Verdict::Unstable).filter(has_no_finding).map(unstable).collect()),
         ("Fixed", report.fixed.iter().map(fixed).collect()),
+        ("Isolated", Vec::from_iter(isolated(report))),
         ("Spared", spared(report)),
         ("Skipped", report.skipped.iter().map(skipped).collect()),
         ("Not run", coverage::not_run(report)),
@@ -335,6 +348,20 @@ pub fn notes(report: &Report) -> Vec<(&'static str, Vec<String>)> {
     ];
     lists.retain(|(_, items): &(_, Vec<String>)| !items.is_empty());
     lists
+}
+
+fn isolated(report: &Report) -> Option<String> {
+    const MOST_NAMED: usize = 2;
+    let mut by_way: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    report.isolated.iter().for_each(|it| by_way.entry(&it.how).or_default().push(it.resource.name()));
+    let part = |(how, names): (&String, Vec<&str>)| match names.split_at_checked(MOST_NAMED) {
+        Some((named, more @ [_, ..])) => format!("{} and {} more are {how}", named.join(", "), more.len()),
+        _ => format!("{} {} {how}", names.join(" and "), if names.len() == 1 { "is" } else { "are" }),
+    };
+    let ways = Some(Vec::from_iter(by_way.into_iter().map(part)).join("; ")).filter(|it| !it.is_empty())?;
+    Some(format!(
+        "{ways}. That holds for the tests that ran. `--neighbours anyone` adds foreign data there all the same."
+    ))
 }
 
 /// Generated names that were spared for one reason share a line.
@@ -396,8 +423,13 @@ pub fn conclusion(report: &Report) -> (&'static str, String) {
             .map(|n| count(n, "claim collision")),
     );
     facts.extend(
-        findings(|it| it.fails_the_check() && it.kind != FindingId::CLAIM_COLLISION && it.kind.is_from_rehearsal())
-            .map(|n| format!("{} raised to an error", count(n, "warning"))),
+        findings(|it| {
+            it.fails_the_check()
+                && it.kind != FindingId::CLAIM_COLLISION
+                && it.kind.is_from_rehearsal()
+                && it.trials == 0
+        })
+        .map(|n| format!("{} raised to an error", count(n, "warning"))),
     );
     let warnings = report.open_groups().iter().filter(|group| !group.first().fails_the_check()).count();
     if warnings > 0 {

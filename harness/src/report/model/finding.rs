@@ -50,6 +50,9 @@ pub struct Finding {
     /// From the root of the repository: the sleep, or else where it failed, or else the statement, or else the test.
     pub file: Option<String>,
     pub line: Option<usize>,
+    /// The other test that left the data.
+    #[serde(default)]
+    pub culprit: Option<Culprit>,
     pub company: Option<OtherUsers>,
     /// What led up to it.
     pub timeline: Vec<Moment>,
@@ -64,6 +67,14 @@ pub struct Finding {
     pub values: Option<String>,
     /// Names, for a replay, the one thing to hold.
     pub gate: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Culprit {
+    pub test: String,
+    /// From the root of the repository: its write, or else the test.
+    pub file: Option<String>,
+    pub line: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use cotenant_scenarios::Resource;
 
-use super::{Finding, Report};
+use super::{Exposure, Finding, Report};
 
 /// It is never empty.
 pub struct Group<'a>(Vec<&'a Finding>);
@@ -32,7 +32,8 @@ impl<'a> Group<'a> {
 }
 
 impl Report {
-    /// Errors come first, then warnings, then accepted findings. Within each, the largest group is first.
+    /// Errors come first, then warnings, then accepted findings. Within each, what can happen today is first, and then
+    /// the largest group.
     pub fn groups(&self) -> Vec<Group<'_>> {
         let mut groups: Vec<Group<'_>> = vec![];
         let mut positions = HashMap::new();
@@ -45,7 +46,14 @@ impl Report {
                 None => groups.push(Group(vec![finding])),
             }
         }
-        groups.sort_by_key(|it| (it.first().accepted, !it.first().fails_the_check(), std::cmp::Reverse(it.0.len())));
+        groups.sort_by_key(|it| {
+            (
+                it.first().accepted,
+                !it.first().fails_the_check(),
+                it.first().exposure == Some(Exposure::Latent),
+                std::cmp::Reverse(it.0.len()),
+            )
+        });
         groups
     }
 

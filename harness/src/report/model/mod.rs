@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use declarations::{Acceptance, ClaimReport};
 pub use diagnosis::{Cause, Diagnosis, Explanation};
-pub use finding::{APPLICATION_LANE, Exposure, Finding, Moment, OtherUsers, Pattern, RIVAL_LANE, Severity, SleepPlace};
+pub use finding::{
+    APPLICATION_LANE, Culprit, Exposure, Finding, Moment, OtherUsers, Pattern, RIVAL_LANE, Severity, SleepPlace,
+};
 pub use group::Group;
 pub use rate::Rate;
 pub use runs::{Isolation, Latency, RunRecord, ServerReport, Time};
@@ -65,6 +67,9 @@ pub struct Report {
     /// From `review` only.
     pub sleeps: Option<Vec<SleepReport>>,
     pub diagnosis: Option<Diagnosis>,
+    /// What the suite isolates for every test that ran, and so got no foreign data.
+    #[serde(default)]
+    pub isolated: Vec<Isolated>,
     pub spared: Vec<Spared>,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
@@ -121,6 +126,9 @@ pub struct TestReport {
     pub failures: u32,
     /// By the runner, in the rehearsal.
     pub was_skipped: bool,
+    /// It failed the rehearsal, with nothing injected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed_rehearsal: bool,
     /// What it said when it last failed.
     pub message: Option<String>,
     /// Why it is `not-exercised` or `unstable`.
@@ -158,6 +166,12 @@ pub enum Verdict {
     NotExercised,
     AlreadyFailing,
     Unstable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Isolated {
+    pub resource: Resource,
+    pub how: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -19,6 +19,7 @@ final class SleepCalls implements ClassFileTransformer {
     /** The calls to replace, and the descriptor of each one's replacement. */
     private static final String[][] CALLS = {
         {"java/lang/Thread.sleep(J)V", "(J)V"},
+        {"java/lang/Thread.sleep(Ljava/time/Duration;)V", "(Ljava/time/Duration;)V"},
         {"java/util/concurrent/TimeUnit.sleep(J)V", "(Ljava/util/concurrent/TimeUnit;J)V"},
     };
     private static final int UTF8 = 1, LONG = 5, DOUBLE = 6, CLASS = 7, METHOD = 10, NAME_AND_TYPE = 12;

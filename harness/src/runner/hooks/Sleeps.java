@@ -3,6 +3,7 @@ package cotenant;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Paths;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Set;
@@ -28,6 +29,10 @@ public final class Sleeps {
         } else {
             Thread.sleep(millis);
         }
+    }
+
+    public static void sleep(Duration length) throws InterruptedException {
+        sleep(TimeUnit.NANOSECONDS, TimeUnit.NANOSECONDS.convert(length));
     }
 
     public static void sleep(TimeUnit unit, long length) throws InterruptedException {

@@ -22,11 +22,13 @@ class Feed:
         # Bound now, because a test may patch either.
         self.write, self.encode = self.socket.sendall, json.JSONEncoder(ensure_ascii=False).encode
         tells = bool(os.environ.get("COTENANT_SITES"))
-        self.send({"pid": os.getpid(), "reports_sleeps": REPORTS_SLEEPS, "marks_bodies": True, "tells_sites": tells})
+        abilities = {"reports_sleeps": REPORTS_SLEEPS, "marks_bodies": True, "tells_sites": tells, "takes_order": True}
+        self.send({"pid": os.getpid(), **abilities})
         self.test_code: CodeType | None = None
         if tells:
             threading.Thread(target=__import__("cotenant_sites").answer_questions, args=[self], daemon=True).start()
         self.wanted, self.excluded = tests_in("COTENANT_SELECTION"), tests_in("COTENANT_EXCLUSION")
+        self.is_ordered = bool(os.environ.get("COTENANT_IN_ORDER"))
 
     def send(self, message: dict[str, Any]) -> None:
         self.write(self.encode(message).encode(errors="replace") + b"\n")
@@ -36,6 +38,9 @@ class Feed:
 
     def is_wanted(self, test: str) -> bool:
         return test in self.wanted if self.wanted is not None else test not in (self.excluded or ())
+
+    def place_of(self, test: str) -> int:
+        return (self.wanted or {}).get(test, 0)
 
 
 def is_in_a_test() -> bool:
@@ -47,12 +52,13 @@ def code_of(function: Any) -> CodeType | None:
     return getattr(function and inspect.unwrap(function), "__code__", None)
 
 
-def tests_in(variable: str) -> set[str] | None:
+def tests_in(variable: str) -> dict[str, int] | None:
+    """Each with its place in the list."""
     path = os.environ.get(variable)
     if not path:
         return None
     with open(path, encoding="utf-8") as file:
-        return set(json.load(file))
+        return {test: place for place, test in enumerate(json.load(file))}
 
 
 def relative(path: str) -> str:

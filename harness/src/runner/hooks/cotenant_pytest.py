@@ -25,6 +25,8 @@ class Plugin(Feed):
             config.hook.pytest_deselected(items=[item for item in items if not self.is_wanted(item.nodeid)])
             self.has_deselected = bool(items)
             items[:] = [item for item in items if self.is_wanted(item.nodeid)]
+        if self.is_ordered:
+            items.sort(key=lambda item: self.place_of(item.nodeid))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # The selected tests may be those of a later pytest in the same command, which an error would keep from running.

@@ -136,6 +136,12 @@ def follow() -> None:
     def following(results: object) -> Follower | None:
         return follower if follower and follower.results_object is results else None
 
+    def leaves(suite: Any) -> list[Any]:
+        return [leaf for it in suite for leaf in leaves(it)] if isinstance(suite, unittest.BaseTestSuite) else [suite]
+
+    def place_of(test: Any) -> int:
+        return follower.place_of(name_of(test)) if follower else 0
+
     def run_wanted(self: Any, results: Any, debug: bool = False) -> object:
         global follower
         # Django's workers are forks, and each needs a line of its own.
@@ -146,6 +152,8 @@ def follow() -> None:
         is_outermost = follower.results_object is None
         if is_outermost:
             follower.listen_to(results)
+        if following(results) and follower.is_ordered:
+            self._tests = sorted(leaves(self), key=place_of)
         if following(results) and follower.selects():
             self._tests = [
                 it for it in self if isinstance(it, unittest.BaseTestSuite) or follower.is_wanted(name_of(it))

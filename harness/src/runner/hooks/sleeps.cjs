@@ -57,6 +57,8 @@ function watchWhoResumes(id, test) {
 /** @param {unknown} ms */
 function began(ms) {
   const test = running;
+  // Too short to wait for anything, but long enough for a clock to move on.
+  if (typeof ms === "number" && ms > 0 && ms < SHORTEST_MS) test?.send({ tick: {} });
   if (!test || typeof ms !== "number" || !(ms >= SHORTEST_MS && ms < 2 ** 31)) return undefined;
   const all = frames();
   const own = all.filter(isInProject);

@@ -149,10 +149,6 @@ impl Copies {
         for server in &mut self.servers {
             let model = models.postgres.get(&server.state.server.id).cloned().unwrap_or_default();
             server.after_plain_run(&model).await?;
-            let could_notice = server.state.routing().sightings.may_have_noticed || model.inspects_itself();
-            if !could_notice {
-                server.drop_unrehearsed(&mut self.list).await?;
-            }
         }
         Ok(())
     }

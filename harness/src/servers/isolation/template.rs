@@ -78,6 +78,11 @@ impl Template {
         })
     }
 
+    /// The same template, for copies whose sequences all start alike.
+    pub fn exact(self) -> Self {
+        Self { keeps_sequences_rising: false, ..self }
+    }
+
     /// The same template, for copies under another name.
     pub fn for_job(&self, source: &str) -> Self {
         Self { is_redirected: true, copy: name_of_copy(source), copy_oid: None, ..self.clone() }

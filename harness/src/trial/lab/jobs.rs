@@ -70,6 +70,8 @@ impl Lab<'_> {
             proxies,
             rewritten: self.rewritten.clone(),
             rehearsal: self.rehearsal.clone(),
+            past_findings: self.past_findings.clone(),
+            are_tests_flaky: self.are_tests_flaky,
             isolation: IsolationState::on_copies_for_good(),
             scratch_dir,
             job: Some(number),

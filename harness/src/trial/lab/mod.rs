@@ -4,15 +4,19 @@ mod isolation;
 mod jobs;
 mod kafka;
 mod noticing;
+mod ordered;
 mod rehearse;
 mod run;
 mod scripts;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
+
+use cotenant_scenarios::Resource;
 
 use super::context::Context;
 use super::rehearsal::Rehearsal;
-use super::{Plan, Trial, TrialRunner};
+use super::{Conditions, Plan, Trial, TrialRunner};
 use crate::report::{self, Isolation};
 use crate::servers::isolation::{Copies, Obstacle};
 use crate::servers::proxies::Proxies;
@@ -31,6 +35,10 @@ pub struct Lab<'a> {
     /// The variables that named a server and now name its proxy.
     pub rewritten: Vec<String>,
     pub rehearsal: Rehearsal,
+    /// By test, the resources whose findings are accepted, while the test is tried for others.
+    pub past_findings: BTreeMap<String, BTreeSet<Resource>>,
+    /// See [`Conditions::are_tests_flaky`].
+    pub are_tests_flaky: bool,
     copies: Copies,
     isolation: IsolationState,
     scratch_dir: ScratchDir,
@@ -90,7 +98,18 @@ impl<'a> Lab<'a> {
         }
         let rehearsal = Rehearsal::default();
         let isolation = IsolationState::default();
-        let mut lab = Self { context, proxies, rewritten, rehearsal, copies, isolation, scratch_dir, job: None };
+        let mut lab = Self {
+            context,
+            proxies,
+            rewritten,
+            rehearsal,
+            past_findings: BTreeMap::new(),
+            are_tests_flaky: false,
+            copies,
+            isolation,
+            scratch_dir,
+            job: None,
+        };
         if let Some(script) = &lab.context.settings.setup {
             lab.script("setup", script, 0, Routing::Direct).await?;
             if !lab.context.settings.is_standing {
@@ -113,13 +132,25 @@ impl Drop for Lab<'_> {
 
 impl TrialRunner for Lab<'_> {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
-        let trial = self.prepare_and_run(plan).await;
+        let trial = if plan.after.is_empty() { self.prepare_and_run(plan).await } else { self.run_after(plan).await };
         self.context.totals.cut_short = trial.as_ref().err().filter(|failure| failure.cuts_short()).cloned();
         trial
+    }
+
+    fn conditions(&self) -> Conditions {
+        Conditions { has_budget: self.context.settings.scope.budget.is_some(), are_tests_flaky: self.are_tests_flaky }
     }
 }
 
 impl Lab<'_> {
+    async fn prepare_later_run(&mut self, plan: &Plan) -> Result<(), Failure> {
+        self.copies.prepare_later_run().await?;
+        if plan.is_unrehearsed {
+            self.copies.lead_to_unrehearsed().await?;
+        }
+        Ok(())
+    }
+
     async fn prepare_and_run(&mut self, plan: Plan) -> Result<Trial, Failure> {
         let interrupt = self.context.interrupt.clone();
         let preparing = Instant::now();
@@ -127,7 +158,7 @@ impl Lab<'_> {
         let prepared = async {
             if !is_plain {
                 self.isolate().await?;
-                return self.copies.prepare_later_run().await;
+                return self.prepare_later_run(&plan).await;
             }
             self.copies.before_plain_run().await?;
             self.copies.prepare_run().await
@@ -143,7 +174,7 @@ impl Lab<'_> {
         while self.copies_more().await? || self.gives_up_copies(&plan, &trial).await? {
             // What this run was refused, the next one gets.
             self.context.totals.warnings.retain(|note| known.contains(note) || !trial.journal.notes.contains(note));
-            interrupt.guard(self.copies.prepare_later_run()).await?;
+            interrupt.guard(self.prepare_later_run(&plan)).await?;
             trial = self.run_once(plan.clone()).await?;
         }
         self.note_later_run(&mut trial);

@@ -18,8 +18,8 @@ impl Lab<'_> {
     pub(super) async fn gives_up_copies(&mut self, plan: &Plan, trial: &Trial) -> Result<bool, Failure> {
         let mut signs = self.copies.take_signs();
         // A test may well fail beside a rival, and it has passed the survey on a copy. A partial rehearsal that fails
-        // gives way to a whole one.
-        let may_fail = matches!(plan.races, RaceRequest::Rivals(_)) || plan.forgotten.is_some();
+        // gives way to a whole one. A run from before the rehearsal is judged against another like it.
+        let may_fail = matches!(plan.races, RaceRequest::Rivals(_)) || plan.forgotten.is_some() || plan.is_unrehearsed;
         let went_well = may_fail || (trial.succeeded && self.not_passing(trial).is_empty());
         if went_well || self.isolation.are_copies_tested || !self.copies.redirects() {
             return Ok(false);

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use cotenant_scenarios::ScenarioId;
+
 use super::Lab;
 use crate::runner::Outcome;
 use crate::servers::Servers;
+use crate::settings::Neighbours;
 use crate::settings::file::unknown;
 use crate::support::error::Failure;
 use crate::support::progress;
 use crate::support::text::count;
 use crate::trial::context::Context;
+use crate::trial::isolated::{Circumstances, SuiteIsolation};
 use crate::trial::rehearsal::{Rehearsal, Subject};
 use crate::trial::{Plan, Trial, TrialRunner, out_dir, retry_flags, saved_rehearsal};
 
@@ -22,8 +26,7 @@ impl Lab<'_> {
         self.end_later_runs_on_kafka().await;
         self.rehearsal = Rehearsal::default();
         if !self.context.settings.scenarios.is_empty() {
-            let interrupt = self.context.interrupt.clone();
-            interrupt.guard(self.copies.keep_unrehearsed()).await?;
+            self.keep_unrehearsed().await?;
         }
         let trial = self.run_rehearsal(Plan::plain("rehearsal")).await?;
         self.adopt(&trial)?;
@@ -40,6 +43,11 @@ impl Lab<'_> {
             unused.map(|rule| format!("The [[table]] named {} matches no table that outlives a run.", rule.name)),
         );
         Ok(trial)
+    }
+
+    /// Copies the database as it is before the first plain run.
+    pub async fn keep_unrehearsed(&mut self) -> Result<(), Failure> {
+        self.context.interrupt.clone().guard(self.copies.keep_unrehearsed()).await
     }
 
     /// Traffic cannot be tied to tests that ran side by side in one process. So for the timing scenarios, those of
@@ -80,6 +88,7 @@ impl Lab<'_> {
     pub fn adopt(&mut self, trial: &Trial) -> Result<(), Failure> {
         self.rehearsal = Rehearsal::of(trial, self.subject());
         self.rehearsal.copyable = self.copies.copyable();
+        self.rehearsal.isolation = SuiteIsolation::of(trial, &SuiteIsolation::default(), self.circumstances());
         saved_rehearsal::save(self.context, &self.rehearsal)
     }
 
@@ -128,8 +137,31 @@ impl Lab<'_> {
             return Ok(None);
         }
         self.rehearsal.extend(&trial, again);
+        let whole = &self.rehearsal.isolation;
+        self.rehearsal.isolation = SuiteIsolation::of(&trial, whole, self.circumstances()).with_habits_of(whole);
         saved_rehearsal::save(self.context, &self.rehearsal)?;
         self.check_column_rules().await.map(|()| Some(trial))
+    }
+
+    fn circumstances(&self) -> Circumstances {
+        let tries_siblings = self.context.settings.scenarios.contains(&ScenarioId::SIBLINGS) && self.may_have_copies();
+        Circumstances { has_outside_session: self.rehearsal.has_outside_session(), tries_siblings }
+    }
+
+    /// What the suite isolates, unless the user wants that tried too.
+    pub fn isolated(&self) -> Option<&SuiteIsolation> {
+        (self.context.settings.neighbours != Neighbours::Anyone).then_some(&self.rehearsal.isolation)
+    }
+
+    /// The scenarios of each pass that would have something to inject.
+    pub fn passes(&self) -> Vec<Vec<ScenarioId>> {
+        let mut scenarios = self.context.settings.scenarios.clone();
+        scenarios.retain(|scenario| !self.is_idle_for_isolation(*scenario));
+        self.rehearsal.passes(&scenarios, &self.context.settings.rules)
+    }
+
+    pub fn is_idle_for_isolation(&self, scenario: ScenarioId) -> bool {
+        scenario.respects_isolation() && self.isolated().is_some_and(SuiteIsolation::covers_all)
     }
 
     async fn run_rehearsal(&mut self, plan: Plan) -> Result<Trial, Failure> {

@@ -1,12 +1,15 @@
 //! One run of the suite, from the reset command to its results.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use cotenant_scenarios::races::RaceRequest;
-use cotenant_scenarios::tenancy::{Experiment, TenancyRequest};
+use cotenant_scenarios::tenancy::{Experiment, LeftAlone, TenancyRequest};
 use cotenant_scenarios::timing::{Timeline, TimingRequest};
-use cotenant_scenarios::{ActiveRun, CommonSpec, Journal, Progress, RunLog, RunSpec, ServerKind, Span, TestTracker};
+use cotenant_scenarios::{
+    ActiveRun, CommonSpec, Journal, Progress, RunLog, RunSpec, ScenarioId, ServerKind, Span, TestTracker,
+};
 
 use super::{Lab, name_of_command};
 use crate::report::RunRecord;
@@ -25,25 +28,40 @@ use crate::trial::{Plan, Trial, retry_flags};
 impl Lab<'_> {
     /// Runs the suite once, on whichever databases the proxies now lead to.
     pub(super) async fn run_once(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        self.run_resetting(plan, true).await
+    }
+
+    /// The same, on what the last run left.
+    pub(super) async fn run_without_reset(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        self.run_resetting(plan, false).await
+    }
+
+    async fn run_resetting(&mut self, plan: Plan, resets: bool) -> Result<Trial, Failure> {
         self.context.interrupt.check()?;
         let number = self.context.totals.start_run();
         debug_log::start_run(number, &plan.label);
         let preparing = Instant::now();
-        self.reset(number).await?;
+        if resets {
+            self.reset(number).await?;
+        }
+        let left_alone = self.left_alone(&plan);
 
         let Context { settings, out, secrets, totals, interrupt } = &mut *self.context;
         let mut command = settings.command.clone();
         let (mut environment, _) = self.proxies.environment(&settings.environment, Routing::ThroughProxy);
         let is_timing = plan.scenarios.iter().any(|scenario| scenario.is_timing());
-        let may_survey = settings.scenarios.iter().any(|scenario| scenario.makes_surveys()) && plan.faults.is_none();
+        let may_ask = |scenario: &ScenarioId| scenario.makes_surveys() || *scenario == ScenarioId::SIBLINGS;
+        let may_ask_for_sites = settings.scenarios.iter().any(may_ask) && plan.faults.is_none();
         let options = HookOptions {
             selection: plan.selection.as_deref(),
+            is_ordered: plan.is_ordered,
             exclusion: &plan.exclusion,
             // It is the same for all the runs of a command, so that Go compiles the suite once. A standing proxy could
             // not follow a sleep closely enough.
-            reports_sleeps: settings.has_timing() && self.proxies.own().is_some(),
+            reports_sleeps: settings.follows_sleeps() && self.proxies.own().is_some(),
             shortened: plan.timing.around_sleeps.as_ref().and_then(|around| around.shortened.as_ref()),
-            tells_sites: may_survey.then_some(plan.races == RaceRequest::Survey),
+            tells_sites: may_ask_for_sites
+                .then_some(plan.races != RaceRequest::Nothing || plan.tenancy.sought.is_some()),
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;
@@ -53,8 +71,14 @@ impl Lab<'_> {
         }
         let junit = JunitFiles::before_run(settings.junit.as_deref(), &command);
         // The second run shows which of the first one's leaks recur.
-        let is_second = number > 1 && totals.later_leaks.is_none() && !plan.one_at_a_time;
-        let pass = ActiveRun::new(spec_of(&plan, number == 1 || is_second, settings, &self.rehearsal), events.clone());
+        let is_second = number > 1
+            && totals.later_leaks.is_none()
+            && !plan.one_at_a_time
+            && !plan.is_unrehearsed
+            && !plan.scenarios.contains(&ScenarioId::SIBLINGS);
+        let mut spec = spec_of(&plan, number == 1 || is_second, settings, &self.rehearsal);
+        spec.tenancy.left_alone = Arc::new(left_alone);
+        let pass = ActiveRun::new(spec, events.clone());
         let command = self.proxies.captured(&command, Routing::ThroughProxy);
         let mut on_servers = self.proxies.begin(&pass, &self.rehearsal.models).await?;
 
@@ -121,6 +145,7 @@ impl Lab<'_> {
             span_of_command: Some(span),
             results,
             knows_sleeps: events.reports_sleeps(),
+            takes_order: events.takes_order(),
             succeeded: failure.is_none(),
             was_stopped,
             problem: None,
@@ -152,6 +177,15 @@ impl Lab<'_> {
         let job = self.job.map(|number| format!(", in job {number}")).unwrap_or_default();
         progress::line(&plan.label, &secrets.mask(&(summary(&plan, &trial) + &job)));
         Ok(trial)
+    }
+
+    fn left_alone(&self, plan: &Plan) -> LeftAlone {
+        let is_respected = plan.faults.is_none() && plan.scenarios.iter().any(|it| it.respects_isolation());
+        let mut left_alone = self.isolated().filter(|_| is_respected).map(|it| it.left_alone()).unwrap_or_default();
+        for (test, resources) in &self.past_findings {
+            left_alone.by_test.entry(test.clone()).or_default().extend(resources.iter().cloned());
+        }
+        left_alone
     }
 }
 
@@ -242,6 +276,9 @@ fn summary(plan: &Plan, trial: &Trial) -> String {
     }
     parts.push(match plan.tenancy.experiment {
         _ if plan.scenarios.is_empty() => count(trial.journal.traffic, "request"),
+        _ if plan.scenarios == [ScenarioId::SIBLINGS] && plan.tenancy.wipes.is_empty() => {
+            count(trial.journal.traffic, "request")
+        }
         Experiment::Placebo(_) => format!("{} beside a placebo", count(trial.journal.traffic, "request")),
         _ => count(trial.journal.injection_count(), "injection"),
     });

@@ -1,7 +1,6 @@
 //! Makes one foreign record for a partition, or says why none is safe.
 
 use cotenant_proxy::kafka::Record;
-use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
 use super::partitioner::Partitioners;
@@ -23,6 +22,8 @@ pub struct RecordBuilder<'a> {
     pub values: &'a Constants,
     pub rule: &'a TopicRule,
     pub tests: &'a Tests,
+    /// How many records have been made for these tests.
+    pub turn: usize,
     pub partition: i32,
     pub partition_count: usize,
 }
@@ -34,7 +35,9 @@ impl RecordBuilder<'_> {
             return Ok(self.on_its_partition(rng, |rng| Some(fill_in(self.rule.key.as_deref(), value, rng))));
         }
         let mut templates: Vec<_> = self.rehearsed.templates.iter().collect();
-        templates.shuffle(rng);
+        // The seed must not decide what a test meets, so the templates take turns.
+        let turn = self.turn % templates.len().max(1);
+        templates.rotate_left(turn);
         templates.sort_by_key(|template| template.tests != *self.tests);
         let templates: Vec<_> = templates.into_iter().map(Template::record).collect();
         let is_value_shared = |record: &Record| record.value.as_ref().is_some_and(|value| self.values.is_shared(value));
@@ -48,7 +51,7 @@ impl RecordBuilder<'_> {
         }
         // No identity could be minted. A record from the rehearsal is still foreign if the suite's records differ from
         // run to run, or if another test produces the same. Nothing is ever recognised as derived from it.
-        match templates.choose(rng) {
+        match templates.get(turn) {
             None if self.own.is_empty() => {
                 Err("the suite produces nothing there to model a record on; give a [[topic]] a value")
             }
@@ -123,6 +126,7 @@ mod tests {
             rehearsed.iter().filter_map(|(record, partition)| Template::of(record, *partition, &tests)).collect();
         let rehearsed = &TopicUsage { templates, ..TopicUsage::default() };
         let build = RecordBuilder {
+            turn: 0,
             rehearsed,
             own,
             shared: &[],

@@ -44,6 +44,8 @@ pub struct DatabaseSnapshot {
     /// The bare name of a relation, and a text that names what a write to it also runs or writes: a trigger's function,
     /// a rule's action, a partition, or a child that follows it.
     pub reactions: Vec<(String, String)>,
+    /// For each foreign key, the qualified names of its parent and its child, and whether a DELETE cascades.
+    pub references: Vec<(String, String, bool)>,
     /// The oids of the whole server's roles.
     pub roles: BTreeSet<u32>,
     /// The bare names of the tables and materialized views that have rows, or may have, if that was asked.
@@ -66,6 +68,8 @@ pub struct TableSnapshot {
     /// Updated or deleted.
     pub changed: u64,
     pub analysed_with_rows: bool,
+    /// A CHECK allows one value of a unique column.
+    pub has_one_row_at_most: bool,
 }
 
 /// A view or a routine.

@@ -24,6 +24,9 @@ SELECT json_build_object(
         'changed', pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid),
         'key', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
             WHERE indrelid = oid AND indisprimary),
+        'has_one_row_at_most', EXISTS (SELECT FROM pg_constraint c JOIN pg_constraint k USING (conrelid, conkey)
+            WHERE conrelid = relations.oid AND c.contype = 'c' AND k.contype IN ('p', 'u')
+              AND pg_get_constraintdef(c.oid) ~ '^CHECK [(]+[^ ()]+( = [^ ()]+| IS TRUE)?[)]+$'),
         'analysed_with_rows', reltuples > 0)), '{}')
         FROM relations WHERE relkind IN ('r', 'p')),
     'exits', ARRAY(
@@ -39,6 +42,8 @@ SELECT json_build_object(
         UNION ALL SELECT confrelid, conrelid::regclass::text FROM pg_constraint
             WHERE contype = 'f' AND (confdeltype NOT IN ('a', 'r') OR confupdtype NOT IN ('a', 'r'))
         ) reaction(relation, source) ON oid = relation WHERE source IS NOT NULL),
+    'references', (SELECT coalesce(json_agg(json_build_array(parent.name, child.name, confdeltype = 'c')), '[]')
+        FROM pg_constraint JOIN relations parent ON parent.oid = confrelid JOIN relations child ON child.oid = conrelid),
     'definitions', (SELECT coalesce(json_agg(definition), '[]') FROM (
         SELECT relname AS name, coalesce(pg_get_viewdef(oid), '') AS source, false AS trigger
         FROM relations WHERE relkind IN ('v', 'm')

@@ -1,6 +1,6 @@
 //! The rows that the suite inserts, kept so that a faithful run can write what a real one did.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::model::Template;
@@ -15,12 +15,14 @@ const MOST_ROWS_PER_TABLE: usize = 64;
 pub struct OpenTransaction {
     /// By bare table name.
     pub rows: Vec<(String, Template)>,
+    /// The bare names of the tables in which it changed a row.
+    pub updated: BTreeSet<String>,
     is_partial: bool,
 }
 
 impl OpenTransaction {
     /// `count` is how many rows the server says that the statement wrote.
-    pub fn record(&mut self, ObservedStatement { analysis, arguments, .. }: &ObservedStatement, count: u64) {
+    pub fn record(&mut self, ObservedStatement { analysis, arguments, tests, .. }: &ObservedStatement, count: u64) {
         for write in &analysis.writes {
             match &write.kind {
                 WriteKind::Insert { columns, rows, .. } => {
@@ -28,10 +30,14 @@ impl OpenTransaction {
                     self.is_partial |= rows.len() > room || (analysis.writes.len() == 1 && count > rows.len() as u64);
                     for row in rows.iter().take(room) {
                         let values = row.iter().map(|value| value.bind(arguments)).collect();
-                        self.rows.push((write.relation.name.clone(), Template::new(&write.relation, columns, values)));
+                        self.rows.push((
+                            write.relation.name.clone(),
+                            Template::new(&write.relation, columns, values, tests),
+                        ));
                     }
                 }
                 WriteKind::Copy { .. } => self.is_partial = true,
+                WriteKind::Update { .. } if count > 0 => _ = self.updated.insert(write.relation.name.clone()),
                 WriteKind::Update { .. } | WriteKind::Other => {}
             }
         }

@@ -9,7 +9,7 @@ pub(crate) mod filter;
 pub(crate) mod inserts;
 pub(crate) mod leads;
 pub(crate) mod ownership;
-mod recording;
+pub(crate) mod recording;
 pub(crate) mod repertoire;
 pub(crate) mod roles;
 pub(crate) mod scratch;
@@ -28,10 +28,10 @@ use super::client::table::{Column, Table, is_in_schema};
 use super::sql::{Datum, Flow, Relation};
 use crate::heuristics::names::is_bookkeeping;
 use crate::heuristics::test_names::is_made_from;
-use crate::run::hash;
 use crate::run::maps::entry;
 use crate::run::tracker::{NO_TEST, names};
 use crate::run::users::Forgotten;
+use crate::run::{Tests, hash};
 use acts::Acts;
 use constants::Constants;
 use filter::{ReadFilter, ReadFilters};
@@ -45,7 +45,8 @@ const LONGEST_KEPT_VALUE: usize = 64;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Model {
     pub(crate) databases: BTreeMap<String, DatabaseModel>,
-    pub(crate) has_open_order: bool,
+    /// The tests in which some query got several rows, in an order that it left open.
+    pub with_open_order: BTreeSet<String>,
     /// Of the servers that the suite starts, one has data from before the run.
     pub(crate) has_older_data: bool,
     pub(crate) scratch: Scratch,
@@ -125,6 +126,8 @@ pub(crate) struct Usage {
     pub seeded_by_script: bool,
     pub updated: bool,
     pub upserted: bool,
+    /// The other tables that were updated in every transaction that inserted here. `None` before the first.
+    pub updated_with: Option<BTreeSet<String>>,
     /// On a server that the suite starts, the tests that each have a table of this name to themselves.
     pub private_to: BTreeSet<String>,
 }
@@ -136,6 +139,7 @@ pub(crate) struct Template {
     pub columns: Vec<String>,
     pub values: Vec<Datum>,
     pub captured: Timestamp,
+    pub tests: Tests,
     /// If the statement named one.
     pub schema: Option<String>,
     /// See [`DatabaseModel::transactions`].
@@ -143,9 +147,16 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    pub fn new(table: &Relation, columns: &[String], values: Vec<Datum>) -> Self {
+    pub fn new(table: &Relation, columns: &[String], values: Vec<Datum>, tests: &[String]) -> Self {
         let schema = table.schema.clone();
-        Self { columns: columns.into(), values, captured: Timestamp::now(), schema, transaction: None }
+        Self {
+            columns: columns.into(),
+            values,
+            captured: Timestamp::now(),
+            tests: tests.into(),
+            schema,
+            transaction: None,
+        }
     }
 
     /// Whether it may be a row of `table`, and not of a namesake in another schema.
@@ -177,6 +188,8 @@ pub(crate) struct ColumnUsage {
     /// The values that UPDATE set it to, and how often it did.
     pub moved_to: BTreeSet<Datum>,
     pub moves: u32,
+    /// It was set to a value that the statement does not show, such as one more than it was.
+    pub is_computed: bool,
     /// Hashes of what `moved_to` held when the model was saved without values.
     pub moved_to_earlier: BTreeSet<u64>,
     pub constants: Constants,
@@ -192,6 +205,7 @@ impl Model {
         let (mut model, forgotten) = (self.clone(), Forgotten::new(tests));
         model.scratch.forget(&forgotten);
         model.leads.forget(&forgotten);
+        model.with_open_order.retain(|test| !forgotten.has(test));
         for database in model.databases.values_mut() {
             database.used_by.retain(|test, _| !forgotten.has(test));
             for usage in database.usage.values_mut() {
@@ -289,11 +303,6 @@ impl Model {
             || self.databases.values().any(|database| !database.repertoire.generated_tables.is_empty())
     }
 
-    /// Whether some query got several rows, in an order that it left open.
-    pub fn has_open_order(&self) -> bool {
-        self.has_open_order
-    }
-
     /// The tables that outlive a run, and that `test` used and the suite wrote.
     pub fn tables_of(&self, test: &str) -> BTreeSet<&str> {
         let mut tables = BTreeSet::new();
@@ -383,6 +392,7 @@ impl Usage {
         seeded_by_script: false,
         updated: false,
         upserted: false,
+        updated_with: None,
         committed: BTreeSet::new(),
         wiped: false,
         inserted_by: BTreeSet::new(),

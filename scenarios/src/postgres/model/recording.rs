@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::filter::ReadFilter;
+use super::inserts::OpenTransaction;
 use super::{DatabaseModel, LONGEST_KEPT_VALUE, Template, Usage, fingerprint};
 use crate::heuristics::names::is_bookkeeping;
 use crate::postgres::sql::{Analysis, Datum, Operand, Operator, Relation, WriteKind};
@@ -15,7 +16,7 @@ const TEMPLATES: usize = 24;
 const FILTERS_PER_TEST_AND_TABLE: usize = 4;
 const JOINS_PER_TABLE: usize = 64;
 const HASHES_PER_TABLE: usize = 10_000;
-const VALUES_PER_COLUMN: usize = 16;
+pub const VALUES_PER_COLUMN: usize = 16;
 
 impl DatabaseModel {
     /// Learns from a statement that succeeded.
@@ -85,12 +86,14 @@ impl DatabaseModel {
                             &write.relation,
                             columns,
                             row.iter().map(|value| value.bind(arguments)).collect(),
+                            tests,
                         )
                     });
                 }
-                WriteKind::Copy { columns, format } => {
-                    format.first_row(copied).into_iter().for_each(|row| usage.inserted(&write.relation, columns, row))
-                }
+                WriteKind::Copy { columns, format } => format
+                    .first_row(copied)
+                    .into_iter()
+                    .for_each(|row| usage.inserted(&write.relation, columns, row, tests)),
                 WriteKind::Update { sets } => {
                     usage.updated = true;
                     for (name, value) in sets {
@@ -98,6 +101,7 @@ impl DatabaseModel {
                         let value = value.bind(arguments);
                         keep(&mut column.written, &value);
                         keep(&mut column.moved_to, &value);
+                        column.is_computed |= analysis.accumulates.contains(name);
                         column.moves = column.moves.saturating_add(1);
                     }
                 }
@@ -122,6 +126,14 @@ impl DatabaseModel {
         }
     }
 
+    /// Notes which tables a transaction updated beside those that it inserted into.
+    pub fn record_updates_beside(&mut self, OpenTransaction { rows, updated, .. }: &OpenTransaction) {
+        for (table, _) in rows {
+            let known = entry(&mut self.usage, table).updated_with.get_or_insert_with(|| updated.clone());
+            known.retain(|other| other != table && updated.contains(other));
+        }
+    }
+
     pub(super) fn record_joins(&mut self, analysis: &Analysis) {
         for (own, other) in analysis.joins.iter().flat_map(|[left, right]| [(left, right), (right, left)]) {
             let joins = &mut entry(&mut self.usage, &own.0).joins;
@@ -133,16 +145,18 @@ impl DatabaseModel {
 }
 
 impl Usage {
-    fn inserted(&mut self, table: &Relation, columns: &[String], values: Vec<Datum>) {
+    fn inserted(&mut self, table: &Relation, columns: &[String], values: Vec<Datum>, tests: &[String]) {
         for (name, value) in columns.iter().zip(&values) {
-            keep(&mut entry(&mut self.columns, name).written, value);
+            let column = entry(&mut self.columns, name);
+            column.is_computed |= *value == Datum::Unknown;
+            keep(&mut column.written, value);
         }
         if self.inserted.len() < HASHES_PER_TABLE {
             self.inserted.extend(values.iter().enumerate().map(|(at, value)| fingerprint(columns, at, value)));
         }
         let alike = self.templates.iter().filter(|it| it.columns == columns && it.schema == table.schema).count();
         if alike < TEMPLATES_PER_SHAPE && self.templates.len() < TEMPLATES {
-            self.templates.push(Template::new(table, columns, values));
+            self.templates.push(Template::new(table, columns, values, tests));
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::postgres::sql::Analysis;
 use crate::run::maps::entry;
 use crate::run::tracker::names;
 use crate::run::users::Forgotten;
-use crate::run::{Resource, ResourceKind};
+use crate::run::{NO_TEST, Resource, ResourceKind, Run};
 
 const MOST_PER_TEST: usize = 1000;
 
@@ -20,7 +20,7 @@ const MOST_PER_TEST: usize = 1000;
 pub struct Scratch(BTreeMap<String, BTreeSet<Resource>>);
 
 impl Scratch {
-    pub fn record(&mut self, ObservedStatement { analysis, tests, .. }: &ObservedStatement) {
+    pub fn record(&mut self, ObservedStatement { analysis, tests, .. }: &ObservedStatement, run: &Run) {
         if tests.len() > 1 || !(analysis.changes_schema || analysis.is_opaque) {
             return;
         }
@@ -32,6 +32,11 @@ impl Scratch {
             of_kind(ResourceKind::Database, &analysis.cluster.dropped),
         ];
         let is_constant = |it: &Resource| !is_new_in_each_run(it.name()) && !is_made_from(it.name(), tests);
+        // A schema that set-up code rebuilds is no one test's.
+        if !analysis.drops_schemas.is_empty() && run.test_in_body(tests).is_none() {
+            let known = entry(&mut self.0, NO_TEST);
+            return known.extend(dropped.concat().into_iter().filter(is_constant).take(MOST_PER_TEST - known.len()));
+        }
         for test in names(tests) {
             let known = entry(&mut self.0, test);
             known.extend(dropped.concat().into_iter().filter(is_constant).take(MOST_PER_TEST - known.len()));

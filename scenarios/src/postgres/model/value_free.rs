@@ -18,7 +18,7 @@ impl Model {
     pub fn without_values(&self) -> Self {
         Self {
             databases: map_values(&self.databases, DatabaseModel::without_values),
-            has_open_order: self.has_open_order,
+            with_open_order: self.with_open_order.clone(),
             has_older_data: self.has_older_data,
             scratch: self.scratch.clone(),
             leads: self.leads.clone(),
@@ -95,6 +95,7 @@ impl Usage {
             seeded_by_script: self.seeded_by_script,
             updated: self.updated,
             upserted: self.upserted,
+            updated_with: self.updated_with.clone(),
             private_to: self.private_to.clone(),
         }
     }
@@ -111,6 +112,7 @@ impl ColumnUsage {
             moved_to: BTreeSet::new(),
             moved_to_earlier: self.hashes_moved_to(),
             moves: self.moves,
+            is_computed: self.is_computed,
             constants: self.constants.without_values(),
         }
     }

@@ -6,3 +6,5 @@ pub(crate) mod namesakes;
 pub(crate) mod outside_writes;
 pub(crate) mod started;
 pub(crate) mod usage;
+pub(crate) mod uses;
+mod wipes;

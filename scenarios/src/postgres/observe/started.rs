@@ -97,6 +97,8 @@ impl StartedLog {
         known.definitions.retain(|old| snapshot.definitions.iter().all(|new| new.name != old.name));
         known.definitions.extend(snapshot.definitions);
         known.tables.extend(snapshot.tables);
+        known.references.retain(|old| !snapshot.references.contains(old));
+        known.references.extend(snapshot.references);
     }
 
     fn record(&mut self, server: usize, ObservedStatement { analysis, client, tests, .. }: &ObservedStatement) {

@@ -35,10 +35,6 @@ struct DatabaseLog {
     /// The tests for which a bare name may mean a table of their own: the name of a temporary table, or `None` for any
     /// name, if they created a schema.
     shadows: BTreeSet<(Tests, Option<String>)>,
-    /// By bare name, how many more rows each test committed than it removed.
-    growth: BTreeMap<String, BTreeMap<Tests, i64>>,
-    /// By bare name. See [`UsageReport::wiped_first_by`].
-    wiped_first_by: BTreeMap<String, BTreeSet<Tests>>,
     repeatable: Vec<Repeatable>,
 }
 
@@ -56,7 +52,6 @@ pub struct Pending {
     wipes: BTreeMap<(Tests, Target), Arc<str>>,
     inserted: Vec<(String, u64)>,
     undone: Option<Rollback>,
-    tests: Tests,
     repeatable: Vec<Repeatable>,
 }
 
@@ -103,7 +98,6 @@ impl UsageLog {
                 pending.inserted.extend(prints.take(room).map(|print| (write.relation.name.clone(), print)));
             }
         }
-        pending.tests = tests.clone();
         if log.repeatable.len() + pending.repeatable.len() < MOST_REPEATABLE {
             let has_own_schema = log.shadows.iter().any(|(by, name)| by == tests && name.is_none());
             pending.repeatable.extend(Repeatable::of(observed, has_own_schema));
@@ -113,15 +107,6 @@ impl UsageLog {
         pending.undone = rollback.or(pending.undone);
         let own = analysis.temporary_tables.iter().cloned().map(Some).chain(analysis.creates_schema.then_some(None));
         log.shadows.extend(own.map(|name| (tests.clone(), name)));
-        for table in &analysis.wipes {
-            let is_first_use = log.accesses.get(table).is_none_or(|accesses| !accesses.0.contains_key(actor));
-            // One wipe ahead of all the tests does not come between them.
-            let recurs = || log.symptoms.contains_key(&(FindingId::WIPE, tests.clone(), Target::Table(table.clone())));
-            let comes_first = if tests.is_empty() { recurs() } else { is_first_use };
-            if comes_first {
-                entry(&mut log.wiped_first_by, &table.name).insert(tests.clone());
-            }
-        }
         for relation in analysis.relations().chain(&analysis.wipes).filter(|relation| !relation.is_system()) {
             entry(&mut log.accesses, relation).add(actor);
         }
@@ -143,18 +128,9 @@ impl UsageLog {
     }
 
     /// The connection's transaction has ended.
-    pub fn settle(&mut self, database: &str, Pending { changes, wipes, inserted, undone, tests, repeatable }: Pending) {
+    pub fn settle(&mut self, database: &str, Pending { changes, wipes, inserted, undone, repeatable }: Pending) {
         let Some(log) = self.0.get_mut(database) else { return };
         for (name, change) in changes {
-            if undone != Some(Rollback::Whole) {
-                let growth = entry(entry(&mut log.growth, &name), &tests);
-                *growth = match change {
-                    Change::Inserted(rows) => *growth + rows,
-                    // It may delete what others left, before it inserts.
-                    Change::Deleted(rows) => (*growth - rows).max(0),
-                    Change::Truncated(_) => 0,
-                };
-            }
             let Some(Some(bound)) = log.bounds.get_mut(&name) else { continue };
             match (change, undone) {
                 (Change::Inserted(rows), Some(Rollback::Whole)) | (Change::Deleted(rows), None) => bound.growth -= rows,
@@ -273,11 +249,6 @@ impl UsageLog {
                 if let Some(name) = shared_name(relation, before, after) {
                     usage_report
                         .add_accesses(Resource::table(name), accesses, |actor| !is_shadowed(relation, &actor.tests));
-                    let growth = log.growth.get(&relation.name).into_iter().flatten();
-                    let leavers = growth.filter(|(_, rows)| **rows > 0).map(|(tests, _)| tests.clone());
-                    usage_report.left_by.entry(Resource::table(name)).or_default().extend(leavers);
-                    let wipers = log.wiped_first_by.get(&relation.name).into_iter().flatten().cloned();
-                    usage_report.wiped_first_by.entry(Resource::table(name)).or_default().extend(wipers);
                 }
             }
             for ((kind, tests, target), sql) in &log.symptoms {
@@ -293,12 +264,11 @@ impl UsageLog {
                         };
                         let name = shared_name(relation, before, after)
                             .filter(|name| !is_old_scratch(name, after.tables.contains_key(*name)));
-                        name.filter(|name| {
-                            *kind == FindingId::WIPE
-                                || is_written(name)
-                                || usage_report.outside.contains_key(&Resource::table(name))
-                        })
-                        .map(Resource::table)
+                        let may_gain_rows = |name: &&str| {
+                            (is_written(name) || usage_report.outside.contains_key(&Resource::table(name)))
+                                && !after.tables.get(*name).is_some_and(|table| table.has_one_row_at_most)
+                        };
+                        name.filter(|name| *kind == FindingId::WIPE || may_gain_rows(name)).map(Resource::table)
                     }
                 };
                 usage_report.symptoms.extend(resource.map(|resource| Symptom {
@@ -329,10 +299,7 @@ impl DatabaseLog {
             let is_truncate = write.kind == WriteKind::Other && analysis.reads.is_empty();
             let counted = if is_truncate { Some(0) } else { affected(analysis, rows) };
             *entry = entry.take().filter(|_| counted.is_some());
-            // Without a bound, the count still shows roughly who leaves rows.
-            let mut unbounded = Bound::default();
-            let bound = entry.as_mut().unwrap_or(&mut unbounded);
-            let rows = counted.unwrap_or(rows.is_some().into());
+            let (Some(bound), Some(rows)) = (entry, counted) else { continue };
             let change = match write.kind {
                 WriteKind::Other if is_truncate => Change::Truncated(bound.versions),
                 WriteKind::Other => {
@@ -369,7 +336,7 @@ fn affected(analysis: &Analysis, rows: Option<u64>) -> Option<i64> {
 }
 
 /// Without the catalog, a condition counts as a key unless it looks like a category.
-fn is_key(condition: &Predicate) -> bool {
+pub(super) fn is_key(condition: &Predicate) -> bool {
     let is_flag =
         |operand: &Operand| matches!(operand, Operand::Value(Datum::Text(text)) if text == "true" || text == "false");
     condition.required

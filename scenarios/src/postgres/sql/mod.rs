@@ -35,7 +35,7 @@ pub use narrowing::Narrowing;
 pub use operand::{Datum, Leaf, Operand};
 pub use ordering::{OpenOrder, Page, Sort};
 pub use redact::{shape_of, without_values};
-pub use reissue::Reissue;
+pub use reissue::{ClockTies, Reissue, Tiebreak};
 pub use row_change::RowChange;
 
 /// Past any of these limits only the start of a text is read, and only for what it writes.
@@ -208,6 +208,12 @@ impl Relation {
         Resource::table(
             &self.schema.as_ref().map_or_else(|| self.name.clone(), |schema| format!("{schema}.{}", self.name)),
         )
+    }
+
+    /// Its name for `to_regclass`.
+    pub fn as_quoted(&self) -> String {
+        let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
+        Vec::from_iter(self.schema.iter().chain([&self.name]).map(quoted)).join(".")
     }
 
     fn new(schema: Option<String>, name: String) -> Self {

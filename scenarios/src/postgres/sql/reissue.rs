@@ -1,8 +1,9 @@
 //! Another wording of a query, for which the server gives another of its legal answers.
 //!
 //! Reversing the rows of a reply cannot change which rows a LIMIT picks, nor tell which rows tie on a key that is not in
-//! the reply. So the query gets a last sort key, which puts the rows that tie in the reverse of their usual order.
+//! the reply. So the query gets a last sort key, which puts the rows that tie in another order.
 
+use jiff::Timestamp;
 use squawk_syntax::{SyntaxKind as K, SyntaxNode};
 
 use super::comparison::column;
@@ -19,6 +20,24 @@ pub struct Reissue {
     pub differs: String,
     /// It sorts by where each row is stored, which a view does not tell.
     pub needs_a_table: bool,
+}
+
+/// The order to give to rows that tie.
+pub enum Tiebreak {
+    Reversed,
+    /// By what the rows hold. Where that cannot be written, the server's order stands for the ascending one.
+    Contents {
+        descending: bool,
+    },
+    /// Against the clock.
+    Clock(ClockTies),
+}
+
+/// Times in the first sort key that count as equal.
+pub struct ClockTies {
+    pub column: String,
+    /// The first and the last time of each set.
+    pub stretches: Vec<[Timestamp; 2]>,
 }
 
 /// `shows_ties` says that the reply has all the sort keys.
@@ -39,11 +58,11 @@ pub(super) fn is_needed(query: &SyntaxNode, shows_ties: bool) -> bool {
 
 impl Reissue {
     /// For a statement whose analysis says that it may be reissued.
-    pub fn of(sql: &str) -> Option<Self> {
-        with_tree(sql, |file| Self::of_query(&file.first_child()?))?
+    pub fn of(sql: &str, tiebreak: &Tiebreak) -> Option<Self> {
+        with_tree(sql, |file| Self::of_query(&file.first_child()?, tiebreak))?
     }
 
-    fn of_query(query: &SyntaxNode) -> Option<Self> {
+    fn of_query(query: &SyntaxNode, tiebreak: &Tiebreak) -> Option<Self> {
         let clauses = |is_wanted: &dyn Fn(K) -> bool| {
             let wanted = query.children().filter(|clause| is_wanted(clause.kind()));
             wanted.map(|clause| clause.text().to_string()).collect::<Vec<_>>().join(" ")
@@ -58,7 +77,18 @@ impl Reissue {
             return None;
         }
         let by = if order.is_empty() { "ORDER BY".into() } else { format!("{order},") };
+        let imposed = match tiebreak {
+            Tiebreak::Clock(ties) => Some(against_the_clock(query, ties).filter(|_| distinct.is_none())?),
+            Tiebreak::Contents { descending } => match contents(query).filter(|_| distinct.is_none()) {
+                Some(row) => Some(format!("{by} {row} {}", if *descending { "DESC" } else { "ASC" })),
+                None if *descending => None,
+                None => return None,
+            },
+            Tiebreak::Reversed => None,
+        };
+        let needs_a_table = imposed.is_none() && !locks.is_empty();
         let reversed = match distinct {
+            _ if let Some(order) = imposed => format!("{head} {order} {limits}"),
             Some(distinct) if !order.is_empty() || distinct.first_child().is_some() => return None,
             // DISTINCT allows no sort key that is not among its columns.
             Some(_) => {
@@ -77,9 +107,32 @@ impl Reissue {
         Some(Self {
             differs: format!("SELECT {} <> {}", digest(&format!("{head} {order} {limits}")), digest(&reversed)),
             sql: format!("{reversed} {locks}"),
-            needs_a_table: !locks.is_empty(),
+            needs_a_table,
         })
     }
+}
+
+/// A sort key that has all the query's columns.
+fn contents(query: &SyntaxNode) -> Option<String> {
+    let value = |target: &SyntaxNode| target.first_child().map(|value| value.text().to_string());
+    let values: Vec<_> = targets(query).iter().map(value).collect::<Option<_>>()?;
+    Some(format!("ROW({})::pg_catalog.text", values.join(", ")))
+}
+
+/// An ORDER BY in which the times of each stretch are equal, and rows that no other key tells apart come in the wrong order.
+fn against_the_clock(query: &SyntaxNode, ClockTies { column: name, stretches }: &ClockTies) -> Option<String> {
+    let mut keys = sort_keys(query);
+    let first = keys.next().filter(|_| has_no_other_order(query))?;
+    let written = first.first_child()?;
+    let time = meaning(query, &written);
+    column(&time).filter(|column| column.name == *name)?;
+    let direction = first.text().slice(written.text_range().len()..);
+    let opposite = if child(&first, K::SORT_DESC).is_some() { "ASC" } else { "DESC" };
+    let case =
+        |[start, end]: &[Timestamp; 2]| format!("WHEN {time} BETWEEN '{start:.3}' AND '{end:.3}' THEN '{start:.3}' ");
+    let (cases, others): (String, String) =
+        (stretches.iter().map(case).collect(), keys.map(|it| format!("{it}, ")).collect());
+    Some(format!("ORDER BY CASE {cases}ELSE {time} END{direction}, {others}{time} {opposite}"))
 }
 
 /// The query's ORDER BY for a window, where a key cannot be the name or the number of an output column.
@@ -126,7 +179,7 @@ mod tests {
     use crate::postgres::sql::Analysis;
 
     fn reissued(sql: &str) -> Option<String> {
-        let reissue = Analysis::of(sql).may_be_reissued.then(|| Reissue::of(sql))??;
+        let reissue = Analysis::of(sql).may_be_reissued.then(|| Reissue::of(sql, &Tiebreak::Reversed))??;
         Some(reissue.sql.replace("pg_catalog.", "").trim().into())
     }
 
@@ -157,6 +210,22 @@ mod tests {
         ] {
             assert_eq!(reissued(sql).as_deref(), Some(expected));
         }
+    }
+
+    #[test]
+    fn an_imposed_order_sorts_by_contents_and_a_clock_keeps_the_other_keys_ahead() {
+        let sql =
+            |sql, tiebreak| Reissue::of(sql, &tiebreak).unwrap().sql.replace("pg_catalog.", "").trim().to_string();
+        assert_eq!(
+            sql("SELECT a AS x, t.b FROM t LIMIT 1", Tiebreak::Contents { descending: false }),
+            "SELECT a AS x, t.b FROM t ORDER BY ROW(a, t.b)::text ASC LIMIT 1"
+        );
+        let ties = ClockTies { column: "at".into(), stretches: vec![[Timestamp::UNIX_EPOCH; 2]] };
+        assert_eq!(
+            sql("SELECT id FROM t ORDER BY at DESC, id", Tiebreak::Clock(ties))
+                .replace("1970-01-01T00:00:00.000Z", "0"),
+            "SELECT id FROM t ORDER BY CASE WHEN at BETWEEN '0' AND '0' THEN '0' ELSE at END DESC, id, at ASC"
+        );
     }
 
     #[test]

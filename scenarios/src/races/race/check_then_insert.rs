@@ -1,7 +1,8 @@
 //! `check-then-insert`. The rival inserts the same key between the application's look and its INSERT.
 //!
 //! Without a unique index, a read that finds nothing may not be a check at all. So a control first puts the row ahead of
-//! the read, where the application has to notice it.
+//! the read, where the application has to notice it. The same control shows whether the application draws a random key
+//! itself, which no rival could have: it then draws another in the same call.
 
 use cotenant_proxy::postgres::SideChannel;
 
@@ -9,6 +10,7 @@ use super::rival::Rival;
 use super::survey::{Pair, SeenRead};
 use super::table::{Column, Filter, Kind, Table, sought_in};
 use super::{Held, Shared};
+use crate::heuristics::names::looks_generated;
 use crate::postgres::client::server::literal;
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::quote;
@@ -104,12 +106,30 @@ pub async fn survey(shared: &Shared, write: &Held<'_>, site: &Site, table: &Tabl
     let is_unique =
         table.uniques.iter().any(|it| !it.columns.is_empty() && it.columns.iter().all(|name| key.contains(name)));
     let others = row.iter().filter(|(column, _)| !key.contains(&column.name));
-    let control_row =
-        (!is_unique).then(|| others.filter_map(|(it, value)| Some((it.name.clone(), like(it, value)?))).collect());
+    let is_token = filter_for(&key, &row).iter().flat_map(|(_, values)| values).any(is_random);
+    let control_row = (!is_unique || is_token)
+        .then(|| others.filter_map(|(it, value)| Some((it.name.clone(), like(it, value)?))).collect());
     let what = format!("then {}", Vec::from_iter(row.iter().map(|(column, _)| &*column.name)).join(", "));
     let aim = Insertion { table: write.relation.name.clone(), read: read.nth, write: write.nth, key, control_row };
     pair.suspect(FindingId::CHECK_THEN_INSERT, &what, Aim::Insertion(aim));
     Some(())
+}
+
+/// Whether it is a token of about 96 random bits or more.
+fn is_random(value: &Datum) -> bool {
+    const SHORTEST_TOKEN: usize = 20;
+    let is_token = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_=+/".contains(&byte));
+    value.plain().is_some_and(|text| text.len() >= SHORTEST_TOKEN && is_token(&text) && looks_generated(&text))
+}
+
+/// Whether `new` has another random token, and not the old one with a suffix.
+fn is_drawn_anew(old: &Filter, new: &Filter) -> bool {
+    let tokens = |key: &Filter| {
+        let values = key.iter().flat_map(|(_, values)| values).filter(|value| is_random(value));
+        Vec::from_iter(values.filter_map(|value| value.plain().map(String::from)))
+    };
+    let old = tokens(old);
+    !old.is_empty() && tokens(new).iter().any(|new| old.iter().all(|old| !new.contains(old)))
 }
 
 /// SQL for a value like this one, that will do in another run.
@@ -140,8 +160,12 @@ pub async fn try_it(
     match (aim.control_row.as_ref().filter(|_| round == 0), is_write) {
         (Some(others), false) if held.nth == aim.read => control(shared, held, (suspect, aim), &table, others).await,
         (Some(_), true) => {
-            let key = shared.test(held.test, |state| state.control_key.clone())?;
-            key_in(&table, &key, &inserted(held.observed, &table)?)?;
+            let (key, site) = shared.test(held.test, |state| state.control_key.clone())?;
+            let row = inserted(held.observed, &table)?;
+            let is_redrawn = site.call.is_some()
+                && is_drawn_anew(&key, &filter_for(&aim.key, &row))
+                && shared.run.site(held.test, &held.observed.client.peer).await.call == site.call;
+            (is_redrawn || key_in(&table, &key, &row).is_some()).then_some(())?;
             shared.run.record.lock().attempts.get_mut(held.test).map(|it| it.witness = Witness::Harmless)
         }
         (None, false) if held.nth == aim.read => {
@@ -172,7 +196,8 @@ async fn control(
         .await
         .then_some(())?;
     shared.tried(read, table, &read.observed.sql);
-    shared.test(read.test, |state| state.control_key = Some(key));
+    let site = shared.run.site(read.test, &read.observed.client.peer).await;
+    shared.test(read.test, |state| state.control_key = Some((key, site)));
     shared.run.record.lock().attempts.insert(read.test.into(), Attempt::new(Witness::Noticed, vec![]));
     Some(())
 }

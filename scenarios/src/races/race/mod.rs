@@ -37,7 +37,6 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     warns_of: None,
     is_default: false,
     fails_under_all: false,
-    fails_by_default: false,
     shares_a_pass: false,
     needs: Some(ServerKind::Postgres),
     adds_rows: None,
@@ -89,12 +88,14 @@ struct TestState {
     counts: HashMap<(String, bool), u32>,
     reads: Vec<SeenRead>,
     advisory_lock: AdvisoryLock,
+    /// Where the latest compare-and-set that succeeded came from, and its table.
+    claim: Option<(Site, String)>,
     inserted: Vec<Arc<NewRow>>,
     /// The suspect's read, once it has come.
     read: Option<Arc<str>>,
     nudged: Option<lost_update::Nudged>,
-    /// The key of the row that a control has put ahead of the read.
-    control_key: Option<table::Filter>,
+    /// The key of the row that a control has put ahead of the read, and where that read came from.
+    control_key: Option<(table::Filter, Site)>,
 }
 
 /// A statement that is being held, with one of its tables.
@@ -221,7 +222,11 @@ impl PostgresScenario for Race {
             }
         });
         if let Some(test) = test.filter(|_| run.is_survey()) {
+            let site = self.0.session(&observed.client, |session| session.last_site.clone());
             self.0.test(test, |state| {
+                if rows > 0 && !site.is_tests_own && versions::is_compare_and_set(observed) {
+                    state.claim = observed.analysis.writes.first().map(|write| (site, write.relation.name.clone()));
+                }
                 state.advisory_lock.follow(&observed.analysis);
                 survey::answered(&mut state.reads, observed, rows);
             });

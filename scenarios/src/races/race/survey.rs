@@ -34,6 +34,8 @@ pub struct SeenRead {
     /// Its connection, and its transaction there.
     transaction: (u64, u64),
     follows_an_update: bool,
+    /// The same call has claimed a row of this table by a compare-and-set.
+    follows_a_claim: bool,
     /// What the application had inserted by then, in the same call or the same savepoint.
     new_rows: Vec<Arc<NewRow>>,
 }
@@ -121,6 +123,13 @@ pub fn reads_behind(shared: &Shared, held: &Held<'_>, site: &Site) -> Option<Vec
     });
     // What the test has read in an earlier call, and passes back, is not the application's doing.
     reads.retain(|read| read.rows.is_some() && read.site.is_in_call_of(site) && !site.is_tests_own);
+    // A test that watches for a worker's write is not the worker looking before it writes.
+    let connection = held.observed.client.peer.id;
+    let is_watching = |read: &SeenRead| {
+        let is_polled = reads.iter().filter(|it| it.sql == read.sql && it.filter == read.filter).count() > 2;
+        read.transaction.0 != connection && site.call.is_none() && (read.site.call.is_some() || is_polled)
+    };
+    let reads = Vec::from_iter(reads.iter().filter(|read| !is_watching(read)).cloned());
     Some(reads).filter(|reads| !reads.is_empty())
 }
 
@@ -146,6 +155,10 @@ fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<
         sql: observed.sql.clone(),
         transaction: (observed.client.peer.id, scopes.number),
         follows_an_update: scopes.has_updated() && scopes.test.as_deref() == Some(test),
+        follows_a_claim: own
+            .claim
+            .as_ref()
+            .is_some_and(|(by, table)| *table == relation.name && by.is_in_call_of(site)),
         new_rows: inserted.cloned().collect(),
     };
     own.reads.drain(..own.reads.len().saturating_sub(MOST_REMEMBERED));
@@ -177,6 +190,9 @@ impl Pair<'_> {
         };
         if is_locked || (self.last_read.follows_an_update && self.is_in_transaction_of(self.last_read)) {
             return Some("a lock");
+        }
+        if self.last_read.follows_a_claim {
+            return Some("a compare-and-set");
         }
         if self.shared.session(&self.write.observed.client, |session| session.versions.has_checked) {
             return Some("a version check");

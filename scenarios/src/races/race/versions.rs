@@ -2,7 +2,7 @@
 
 use super::table::conditions_on;
 use crate::postgres::hooks::ObservedStatement;
-use crate::postgres::sql::{Operator, Write, WriteKind};
+use crate::postgres::sql::{Datum, Operand, Operator, Write, WriteKind};
 use crate::races::RaceRun;
 
 /// Those of one transaction, within one call from the test.
@@ -24,6 +24,23 @@ impl VersionChecks {
             }
         }
     }
+}
+
+/// Whether the statement moves a row from one state to another on condition that it is still in the first. Only one of
+/// several clients can succeed, and the row is then that client's until it moves it on.
+pub fn is_compare_and_set(observed: &ObservedStatement) -> bool {
+    observed.analysis.writes.iter().any(|write| {
+        let WriteKind::Update { sets } = &write.kind else { return false };
+        conditions_on(observed, &write.relation.name).iter().filter(|it| it.required).any(|condition| {
+            let Some((_, new)) = sets.iter().find(|(column, _)| *column == condition.column) else { return false };
+            let (old, new) =
+                (Operand::bind_all(&condition.operands, &observed.arguments), new.bind(&observed.arguments));
+            match condition.test {
+                Operator::OneOf => new.number().is_none() && new != Datum::Unknown && !old.contains(&new),
+                test => test == Operator::IsNull && new != Datum::Null,
+            }
+        })
+    })
 }
 
 /// Whether it counts a number up on condition that the number is still what it was.

@@ -30,7 +30,6 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     warns_of: None,
     is_default: true,
     fails_under_all: true,
-    fails_by_default: true,
     shares_a_pass: true,
     needs: Some(ServerKind::Kafka),
     adds_rows: None,
@@ -87,6 +86,7 @@ impl Flood {
         let writes_through = self.run.writes_through();
         match (self.declared_sharing(topic), usage) {
             _ if rules.claim(&Resource::topic(topic), tests).is_some() => Err("it is claimed"),
+            _ if let Some(reason) = self.run.why_left_alone(&Resource::topic(topic), tests) => Err(reason),
             (Some(false), _) => Err("cotenant.toml says that it is not shared"),
             _ if self.run.journal.lock().cannot_remove_derived_rows => Err(
                 "the suite writes through a foreign server, or starts a Postgres on older data, where rows derived from foreign records would stay",
@@ -242,6 +242,7 @@ impl Flood {
             values: &self.rehearsed.values,
             rule,
             tests,
+            turn: *made as usize - 1,
             partition: partition.index,
             partition_count,
         };

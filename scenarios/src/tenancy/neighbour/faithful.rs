@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rand::seq::IndexedRandom;
-use rand_chacha::ChaCha8Rng;
-
 use super::Trigger;
 use super::planner::Planner;
 use crate::postgres::client::server::{Cause, DbError};
@@ -22,21 +19,18 @@ impl<'a> Planner<'a> {
     }
 
     /// A row that the suite inserted into `table`: one of the transaction that is being replayed, or else any.
-    pub fn template_for(&self, table: &Table, rng: &mut ChaCha8Rng) -> Option<&'a Template> {
+    pub fn template_for(&self, table: &Table) -> Option<&'a Template> {
         let usage = self.knowledge.model.usage.get(&table.bare_name)?;
-        let fitting: Vec<_> = usage.templates.iter().filter(|template| template.fits(table)).collect();
-        let any = fitting.choose(rng).copied();
+        let mut fitting: Vec<_> = usage.templates.iter().filter(|template| template.fits(table)).collect();
+        // The seed must not decide what a test meets, so its own rows come first, and then the others in turn.
+        fitting.sort_by_key(|template| template.tests != self.request.tests);
+        let any = fitting.get(self.turn % fitting.len().max(1)).copied();
         let replayed = self.transaction.iter().find(|(name, row)| *name == table.bare_name && row.fits(table));
         replayed.map(|(_, row)| row).or(any)
     }
 
     /// Plans the rows of the transaction that `plan`, which was made from `template`, does not already insert.
-    pub async fn siblings(
-        &mut self,
-        plan: &RowPlan,
-        template: &Template,
-        rng: &mut ChaCha8Rng,
-    ) -> Result<Vec<RowPlan>, DbError> {
+    pub async fn siblings(&mut self, plan: &RowPlan, template: &Template) -> Result<Vec<RowPlan>, DbError> {
         let mut rows: Vec<_> = self.transaction.iter().collect();
         for (at, table) in plan.tables().into_iter().enumerate() {
             let is_planned = |(name, row): &&(String, Template)| {
@@ -52,7 +46,7 @@ impl<'a> Planner<'a> {
             if !row.fits(&table) || !table.holds_rows() || self.sharing(&table).await? != Sharing::Shared {
                 continue;
             }
-            match self.plan(table, Some(row), &ReadFilter::default(), &ReadFilters::new(), &mut vec![], rng).await {
+            match self.plan(table, Some(row), &ReadFilter::default(), &ReadFilters::new(), &mut vec![]).await {
                 Ok(sibling) => siblings.push(sibling),
                 Err(error) if error.cause == Cause::Refused => {}
                 Err(error) => return Err(error),

@@ -3,6 +3,7 @@
 mod faithful;
 mod parents;
 mod planner;
+mod possible;
 mod transaction;
 mod twin_objects;
 pub(crate) mod twin_rows;
@@ -326,8 +327,17 @@ impl Neighbour {
             &*known
         });
         let memory = &mut connections.memory;
-        let mut planner =
-            Planner { neighbour: self, request, at_start, knowledge, database, older_rows, memory, transaction: &[] };
+        let mut planner = Planner {
+            neighbour: self,
+            request,
+            at_start,
+            knowledge,
+            database,
+            older_rows,
+            memory,
+            transaction: &[],
+            turn: 0,
+        };
         match &request.cause {
             Trigger::TwinWrite(write) => planner.write_as_twin(&table, write).await,
             _ => planner.inject(table).await,

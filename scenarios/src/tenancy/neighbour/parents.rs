@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use rand_chacha::ChaCha8Rng;
-
 use super::planner::Planner;
 use crate::postgres::client::server::{Cause, DbError};
 use crate::postgres::client::table::{ForeignKey, Table};
@@ -26,7 +24,6 @@ impl Planner<'_> {
         filter: &ReadFilter,
         beside: &ReadFilters,
         descendants: &mut Vec<u32>,
-        rng: &mut ChaCha8Rng,
     ) -> Result<RowPlan, DbError> {
         // On a copy the server's refusal is reason enough, and DELETE is not needed.
         if !table.permitted && !self.database.is_copy {
@@ -37,6 +34,7 @@ impl Planner<'_> {
         if usage.had_templates && usage.templates.is_empty() {
             return Err(DbError::refused(format!("no rehearsed test gave an example of a row of {}", table.name)));
         }
+        let filter = &self.without_unreached_ranges(&table, filter).await;
         let mut plan = RowPlan::gather(self.database, self.knowledge, table.clone(), filter, template).await?;
         plan.real = self.real_values(&table).await;
         let depth = descendants.len();
@@ -51,7 +49,7 @@ impl Planner<'_> {
             if is_repeat || (is_implied && descendants.contains(&key.parent)) {
                 continue;
             }
-            match self.parent(&plan, &key, beside, descendants, rng).await {
+            match self.parent(&plan, &key, beside, descendants).await {
                 Ok(Parent::None) if is_implied => {}
                 Ok(parent) => plan.parents.push(Link { key, parent, is_implied }),
                 Err(error) if is_implied && error.cause == Cause::Refused => descendants.truncate(depth + 1),
@@ -68,7 +66,6 @@ impl Planner<'_> {
         key: &ForeignKey,
         beside: &ReadFilters,
         descendants: &mut Vec<u32>,
-        rng: &mut ChaCha8Rng,
     ) -> Result<Parent, DbError> {
         let is_optional =
             key.columns.iter().any(|(name, _)| child.table.column(name).is_some_and(|column| column.nullable));
@@ -99,8 +96,8 @@ impl Planner<'_> {
                     required: true,
                 };
                 filter.predicates.extend(key.columns.iter().map(|(_, name)| is_set(name)));
-                let template = self.template_for(&parent, rng);
-                Ok(Parent::Own(Box::pin(self.plan(parent, template, &filter, beside, descendants, rng)).await?))
+                let template = self.template_for(&parent);
+                Ok(Parent::Own(Box::pin(self.plan(parent, template, &filter, beside, descendants)).await?))
             }
         }
     }

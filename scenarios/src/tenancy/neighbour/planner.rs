@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use rand_chacha::ChaCha8Rng;
-
 use super::transaction::RowTransaction;
 use super::{InjectRequest, Neighbour, Trigger};
 use crate::heuristics::test_names::is_made_from;
@@ -73,6 +71,8 @@ pub struct Planner<'a> {
     pub memory: &'a mut Memory,
     /// The rows of the transaction that is being replayed, by bare table name. Empty if none is.
     pub transaction: &'a [(String, Template)],
+    /// How many injections into this table the test has had.
+    pub turn: usize,
 }
 
 /// How many rows to add, and for which read.
@@ -109,10 +109,15 @@ impl<'a> Planner<'a> {
         tally.injections += 1;
         let nth = tally.injections;
         let mut rng = run.rng(&format!("{purpose} {nth}"));
-        let plan = self.plan_for_request(&table, &quota, &mut rng).await?;
+        self.turn = nth - 1;
+        let plan = self.plan_for_request(&table, &quota).await?;
         let guard = &self.neighbour.guard;
         if plan.tables().iter().flat_map(|it| &it.family).any(|name| guard.lets_travel(&request.database, name)) {
             return Err(DbError::refused("its rows could go on to another server, by a foreign table or dblink"));
+        }
+        if self.is_faithful() && self.is_half_a_transaction(&plan).await? {
+            run.record.lock().neighbour_log.has_real_rows = true;
+            return Ok(());
         }
         let mut rows = self.rows_within_limits(&table, quota.rows, &purpose);
         let is_varied = plan.all().iter().any(|plan| !plan.real.is_empty() || !plan.siblings.is_empty());
@@ -182,26 +187,21 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    async fn plan_for_request(
-        &mut self,
-        table: &Arc<Table>,
-        quota: &RowQuota<'_>,
-        rng: &mut ChaCha8Rng,
-    ) -> Result<RowPlan, DbError> {
+    async fn plan_for_request(&mut self, table: &Arc<Table>, quota: &RowQuota<'_>) -> Result<RowPlan, DbError> {
         let (no_filter, no_filters) = (ReadFilter::default(), ReadFilters::new());
         let request = self.request;
         let (filter, beside) = quota.filter.map_or((&no_filter, &no_filters), |filter| (filter, &request.beside));
-        let template = self.template_for(table, rng);
+        let template = self.template_for(table);
         if self.is_faithful()
             && let Some(rows) =
                 template.and_then(|template| self.knowledge.model.transactions.get(template.transaction?))
         {
             self.transaction = rows;
         }
-        let mut plan = self.plan(table.clone(), template, filter, beside, &mut vec![], rng).await?;
+        let mut plan = self.plan(table.clone(), template, filter, beside, &mut vec![]).await?;
         plan.constants.clone_from(&quota.constants);
         if let Some(template) = template {
-            plan.siblings = self.siblings(&plan, template, rng).await?;
+            plan.siblings = self.siblings(&plan, template).await?;
         }
         Ok(plan)
     }
@@ -350,6 +350,9 @@ impl<'a> Planner<'a> {
         let rules = self.knowledge.rules;
         if rules.claim(&Resource::table(&table.name), &self.request.tests).is_some() {
             return Ok(Sharing::Spared("it is claimed"));
+        }
+        if let Some(reason) = self.neighbour.run.why_left_alone(&Resource::table(&table.name), &self.request.tests) {
+            return Ok(Sharing::Private(reason));
         }
         let is_named = self.neighbour.run.is_crowded_on_demand(&Resource::table(&table.name));
         let sharing = match is_named.then_some(true).or(rules.is_shared(&table.name)) {

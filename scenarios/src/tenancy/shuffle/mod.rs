@@ -1,5 +1,6 @@
 //! `shuffle`: rows and records arrive in a different order, where nothing guarantees the usual one.
 
+mod clocks;
 mod partitions;
 mod rows;
 
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use partitions::Partitions;
 use rows::Rows;
 
-use super::ScenarioSpec;
+use super::{Order, ScenarioSpec};
 use crate::run::{FindingId, ScenarioFacts, ScenarioId};
 
 const FACTS: ScenarioFacts = ScenarioFacts {
@@ -17,7 +18,6 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     warns_of: None,
     is_default: true,
     fails_under_all: true,
-    fails_by_default: false,
     shares_a_pass: true,
     needs: None,
     adds_rows: None,
@@ -33,12 +33,16 @@ const ID: ScenarioId = ScenarioId(&FACTS);
 pub const SPEC: ScenarioSpec = ScenarioSpec {
     id: ID,
     has_work: |rehearsed| {
-        rehearsed.postgres.iter().any(|model| model.has_open_order())
+        rehearsed.postgres.iter().any(|model| !model.with_open_order.is_empty())
             || rehearsed.kafka.iter().any(|model| model.uses_several_partitions())
     },
     surveys: None,
     on_postgres: Some(|start| if start.run.is_placebo() { vec![] } else { vec![Box::new(Rows::new(start))] }),
     on_kafka: Some(|start| {
-        if start.run.is_placebo() { None } else { Some(Arc::new(Partitions::new(start.run, start.rehearsed))) }
+        if start.run.is_placebo() || start.run.request.order == Order::Ascending {
+            None
+        } else {
+            Some(Arc::new(Partitions::new(start.run, start.rehearsed)))
+        }
     }),
 };

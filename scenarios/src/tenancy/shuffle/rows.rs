@@ -1,4 +1,4 @@
-//! Rows come back in reverse wherever the SQL leaves their order open.
+//! Rows come back in another order wherever the SQL leaves their order open.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -7,12 +7,13 @@ use cotenant_proxy::postgres::{Action, Client, Row, SideChannel, Transaction};
 use parking_lot::Mutex;
 
 use super::ID;
-use crate::heuristics::names::is_bookkeeping;
+use super::clocks::Clocks;
+use crate::heuristics::names::{is_bookkeeping, looks_generated};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::sql::{Reissue, Relation};
+use crate::postgres::sql::{ClockTies, Reissue, Relation, Tiebreak};
 use crate::postgres::{Model, ServerState, without_values};
 use crate::run::{Injection, Relevance, Resource};
-use crate::tenancy::{PostgresStart, TenancyRun};
+use crate::tenancy::{Order, PostgresStart, TenancyRun};
 
 /// Whether a relation has no order of its own. A view that sorts, or that builds on another view or on
 /// a function, may have one.
@@ -43,6 +44,7 @@ pub struct Rows {
     run: Arc<TenancyRun>,
     state: Arc<ServerState>,
     rehearsed: Arc<Model>,
+    clocks: Arc<Clocks>,
     answers: Arc<Mutex<HashMap<Question, bool>>>,
     /// The connections whose current statement has been reissued.
     reissued: Arc<Mutex<HashSet<u64>>>,
@@ -51,7 +53,8 @@ pub struct Rows {
 impl Rows {
     pub fn new(start: &PostgresStart<'_>) -> Self {
         let (run, state, rehearsed) = (start.run.clone(), start.state.clone(), start.rehearsed.clone());
-        Self { run, state, rehearsed, answers: Arc::default(), reissued: Arc::default() }
+        let clocks = Arc::new(Clocks::new(run.clone(), rehearsed.clone()));
+        Self { run, state, rehearsed, clocks, answers: Arc::default(), reissued: Arc::default() }
     }
 
     /// False if the statement reads system or bookkeeping tables, or is outside the pass's focus.
@@ -85,12 +88,18 @@ impl Rows {
     }
 
     /// Has the server run the statement in other words, if that gives another answer.
-    async fn reissue(&self, side_channel: &SideChannel, observed: &ObservedStatement) {
+    async fn reissue(&self, side_channel: &SideChannel, observed: &ObservedStatement, ties: Option<ClockTies>) {
         let has_failed = self.state.not_reissued.lock().contains(&without_values(&observed.sql));
         if has_failed || side_channel.transaction() == Transaction::Failed {
             return;
         }
-        let Some(reissue) = Reissue::of(&observed.sql) else { return };
+        let order = self.run.request.order;
+        let tiebreak = match order {
+            _ if let Some(ties) = ties => Tiebreak::Clock(ties),
+            Order::Reversed => Tiebreak::Reversed,
+            Order::Descending | Order::Ascending => Tiebreak::Contents { descending: order == Order::Descending },
+        };
+        let Some(reissue) = Reissue::of(&observed.sql, &tiebreak) else { return };
         let of_relations = if reissue.needs_a_table { &[IS_SMALL, IS_TABLE][..] } else { &[IS_SMALL] };
         let about = |sql, name: &String| (observed.client.database.clone(), sql, vec![name.clone()]);
         let relations =
@@ -101,6 +110,8 @@ impl Rows {
             return;
         }
         match side_channel.ask_with_held_parameters(reissue.differs).await {
+            // An imposed order holds, even where the server happens to give it too.
+            Some(differs) if differs != ["t"] && matches!(tiebreak, Tiebreak::Contents { .. }) => self.note(observed),
             Some(differs) if differs != ["t"] => {}
             Some(_) if side_channel.substitute(reissue.sql).await => {
                 self.reissued.lock().insert(observed.client.peer.id);
@@ -126,6 +137,18 @@ impl Rows {
     }
 }
 
+/// The positions of the columns that hold no generated value, which would sort differently in each run. A field starts
+/// with its length, so numbers sort as numbers.
+fn steady_columns(rows: &[Row<'_>]) -> Vec<usize> {
+    const BINARY_UUID: usize = 16;
+    let is_generated = |field: &[u8]| match str::from_utf8(&field[4..]) {
+        Ok(text) => looks_generated(text),
+        Err(_) => field.len() - 4 == BINARY_UUID,
+    };
+    let columns = (0..).take_while(|at| rows[0].field(*at).is_some());
+    columns.filter(|at| !rows.iter().filter_map(|row| row.field(*at)).any(is_generated)).collect()
+}
+
 /// Whether the statement's relations and functions leave its rows without an order.
 fn questions_of_order(observed: &ObservedStatement) -> Vec<Question> {
     let names = |relation: &Relation| vec![relation.name.clone(), relation.schema.clone().unwrap_or_default()];
@@ -136,7 +159,12 @@ fn questions_of_order(observed: &ObservedStatement) -> Vec<Question> {
 
 impl PostgresScenario for Rows {
     fn decide(&self, observed: &ObservedStatement) -> Action {
-        let may_be_reissued = observed.analysis.may_be_reissued;
+        let uses_clocks = self.run.request.order != Order::Ascending;
+        if uses_clocks && let Some(hold) = self.clocks.before(observed) {
+            return hold;
+        }
+        let ties = self.clocks.ties_for(observed);
+        let may_be_reissued = observed.analysis.may_be_reissued || ties.is_some();
         if !(may_be_reissued || observed.analysis.open_order.is_some()) || !self.is_wanted(observed) {
             return Action::Forward;
         }
@@ -148,10 +176,18 @@ impl PostgresScenario for Rows {
         Action::Hold(Box::new(move |side_channel| {
             Box::pin(async move {
                 if rows.ask(&side_channel, questions).await && may_be_reissued {
-                    rows.reissue(&side_channel, &observed).await;
+                    rows.reissue(&side_channel, &observed, ties).await;
                 }
             })
         }))
+    }
+
+    fn succeeded(&self, observed: &ObservedStatement, _: u64) {
+        self.clocks.answered(observed);
+    }
+
+    fn idle(&self, client: &Client) {
+        self.clocks.idle(client);
     }
 
     fn failed(&self, observed: &ObservedStatement, _: &str) {
@@ -181,10 +217,19 @@ impl PostgresScenario for Rows {
         };
         let ties =
             |a: &Row<'_>, b: &Row<'_>| keys.iter().all(|key| a.field(*key).is_some() && a.field(*key) == b.field(*key));
-        let mut has_changed = false;
-        for tied in rows.chunk_by_mut(ties) {
-            has_changed |= !tied.iter().eq(tied.iter().rev());
-            tied.reverse();
+        let (order, mut has_changed) = (self.run.request.order, false);
+        for tied in rows.chunk_by_mut(ties).filter(|tied| tied.iter().any(|row| *row != tied[0])) {
+            let steady = steady_columns(tied);
+            let contents = |row: &Row<'_>| Vec::from_iter(steady.iter().map(|at| row.field(*at).map(<[u8]>::to_vec)));
+            if order != Order::Reversed {
+                tied.sort_by_cached_key(contents);
+            } else if !tied.iter().map(contents).is_sorted() {
+                self.run.record.lock().unsorted.extend(observed.tests.iter().cloned());
+            }
+            has_changed |= order != Order::Reversed || !tied.iter().eq(tied.iter().rev());
+            if order != Order::Ascending {
+                tied.reverse();
+            }
         }
         if has_changed {
             self.note(observed);

@@ -30,7 +30,7 @@ struct State {
     tests: Mutex<HashMap<Tests, TestState>>,
     /// By the connection whose statement is to see them.
     mirrors: Mutex<HashMap<u64, Vec<Connection>>>,
-    /// The tables that only another test or a shared fixture drops, each with the one test that the twin rebuilds it
+    /// The tables and schemas that only another test or a shared fixture drops, each with the one test that the twin rebuilds it
     /// under. Every test that uses such a table has the same flaw.
     examples: Mutex<HashMap<String, Tests>>,
     /// The databases in which the twin has tables of its own.
@@ -136,7 +136,13 @@ impl State {
             let dropped_schemas: Vec<_> = schemas.map(|schema| schema.name().into()).collect();
             (is_dropped || !dropped_schemas.is_empty()).then_some(TwinWrite::Rebuild { is_dropped, dropped_schemas })
         };
-        let is_example = |_: &_| self.examples.lock().entry(table.name.clone()).or_insert(tests.clone()) == tests;
+        let is_example = |rebuild: &TwinWrite| {
+            let dropped = match rebuild {
+                TwinWrite::Rebuild { is_dropped: false, dropped_schemas } => dropped_schemas.join(" "),
+                _ => table.name.clone(),
+            };
+            self.examples.lock().entry(dropped).or_insert(tests.clone()) == tests
+        };
         rebuild(Some(tests)).or_else(|| rebuild(None).filter(is_example))
     }
 
@@ -215,7 +221,7 @@ impl PostgresScenario for Twin {
 
     fn succeeded(&self, observed: &ObservedStatement, _: u64) {
         let ObservedStatement { analysis, tests, sql, arguments, .. } = observed;
-        self.0.dropped.lock().record(observed);
+        self.0.dropped.lock().record(observed, &self.0.neighbour.run);
         let mut all = self.0.tests.lock();
         let test = all.entry(tests.clone()).or_default();
         let is_scratch = |it: &Resource| it.is(ResourceKind::Role) && self.0.rehearsed.scratch.is_dropped_by(tests, it);

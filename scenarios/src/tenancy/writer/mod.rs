@@ -24,7 +24,6 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     warns_of: Some(FindingId::UNKEYED_WAIT),
     is_default: true,
     fails_under_all: true,
-    fails_by_default: true,
     shares_a_pass: true,
     needs: Some(ServerKind::Postgres),
     adds_rows: Some(RowTrigger::EachUse),
@@ -90,6 +89,7 @@ impl State {
     fn needs_a_clean_start(&self, tests: &Tests) -> bool {
         let run = &self.neighbour.run;
         (run.request.aims.is_some()
+            || tests.iter().any(|test| run.request.left_alone.by_test.contains_key(test))
             || self.neighbour.guard.spares(tests)
             || run.rules.claims.iter().any(|claim| claim.is_owned_by(tests)))
             && self.started_clean.lock().insert(tests.clone())

@@ -50,7 +50,8 @@ impl Targets<'_> {
             Some(RowTrigger::ConstantKeys) if !matches!(cause, Trigger::Twin(..)) => return,
             _ => {}
         }
-        let standing = self.writer.neighbour.standing(&client.database, bare_name);
+        let mut standing = self.writer.neighbour.standing(&client.database, bare_name);
+        standing.retain(|name| !self.writer.neighbour.run.request.left_alone.for_all.contains(&Resource::table(name)));
         let has_rate = faults.is_some_and(|faults| faults.rate_of(&Resource::table(bare_name)).is_some());
         if standing.is_empty() || !(has_rate || self.writer.is_due(bare_name, tests, &mut cause, &filter)) {
             return;

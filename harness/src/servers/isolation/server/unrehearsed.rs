@@ -1,7 +1,8 @@
 //! A copy of the database from before the rehearsal.
 //!
 //! A test that fails a quiet run on a copy either trips over what the rehearsal left, or has noticed the copy. A run on
-//! this one tells which, and spares the real database a second run.
+//! this one tells which, and spares the real database a second run. `siblings` starts from it too, so that a test meets
+//! only what the chosen tests leave.
 
 use super::ServerCopies;
 use crate::servers::isolation::CopyList;
@@ -10,7 +11,7 @@ use crate::servers::isolation::template::{Template, Use};
 use crate::support::error::Failure;
 
 impl ServerCopies {
-    /// Most suites never need it, so it is made only where that is cheap and cannot get in the rehearsal's way.
+    /// It is made only where that is cheap and cannot get in the rehearsal's way.
     pub async fn keep_unrehearsed(&mut self, list: &mut CopyList) -> Result<(), Failure> {
         if !self.may_redirect() {
             return Ok(());
@@ -20,21 +21,14 @@ impl ServerCopies {
         let survey = admin.settled_survey(&[&name]).await.map_err(|error| self.failure(&error))?;
         let original = survey.databases.get(&name).filter(|it| it.bytes <= LARGEST_LOGGED_BYTES && !it.has_other_roles);
         if let Some(original) = original.filter(|_| self.check_now(&admin, &survey, &name).is_ok()) {
-            self.unrehearsed = Template::of(&admin, list, (&name, original), Use::Redirect).await.ok();
+            self.unrehearsed =
+                Template::of(&admin, list, (&name, original), Use::Redirect).await.ok().map(Template::exact);
         }
         Ok(())
     }
 
     pub fn has_unrehearsed(&self) -> bool {
         self.unrehearsed.is_some()
-    }
-
-    pub async fn drop_unrehearsed(&mut self, list: &mut CopyList) -> Result<(), Failure> {
-        if let Some(mut template) = self.unrehearsed.take() {
-            // If that fails it stays in the list, and is dropped at the end.
-            let _ = template.drop_all(&self.admin_outside_copied().await?, list).await;
-        }
-        Ok(())
     }
 
     /// Leads the next run there. Returns whether all that the run finds on this server is then as the rehearsal found it.

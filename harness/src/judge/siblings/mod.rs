@@ -1,0 +1,298 @@
+//! Finds the test whose leftovers fail another.
+//!
+//! ```text
+//! all who leave data, then their victims ─▶ each victim alone ─▶ half of its candidates, … ─▶ one, until it has three trials
+//! ```
+//!
+//! Every run starts from the database as the rehearsal found it, and is an order in which the runner could have run the
+//! tests. Nothing is made up.
+
+pub mod wipes;
+
+use std::time::Duration;
+
+use cotenant_scenarios::postgres::shape_of;
+use cotenant_scenarios::tenancy::TenancyRequest;
+use cotenant_scenarios::{Injection, Relevance, Resource, ScenarioId};
+
+use super::confirm::rate::confirm_by_rate;
+use super::confirm::{Confirms, Round};
+use super::history::{Cause, Entry, Histories, History, Purpose, Records, Ruling};
+use super::jobs::Examines;
+use super::pass::{Explains, Judged};
+use super::verdict::{self, CUT_SHORT, TRIALS, unstable};
+use crate::report::{Culprit, Finding, Verdict};
+use crate::runner::{Outcome, TestResult};
+use crate::support::error::Failure;
+use crate::trial::lab::Lab;
+use crate::trial::pairs::{Batch, Candidate, Pairs};
+use crate::trial::{Conditions, Plan, Trial, TrialRunner};
+
+/// Each victim that wipes needs a run of its own, so only the likeliest get one.
+const MOST_BATCHES: usize = 4;
+const NO_SINGLE_CULPRIT: Ruling = unstable("it failed after other tests, and not after any one of them");
+const FIXED_ORDER: Ruling =
+    unstable("it fails after a later test, but the suite needs its order: other tests build on what that one leaves");
+
+#[derive(Clone)]
+pub struct Siblings;
+
+/// Returns whether there was a pair to try.
+pub async fn judge(lab: &mut Lab<'_>, rehearsal: &Trial, judged: &mut Judged) -> Result<bool, Failure> {
+    let tests = judged.open(rehearsal);
+    let batches = Pairs::of(rehearsal).batches(&tests).take(MOST_BATCHES + 1).count();
+    if batches == 0 || !lab.has_copies().await? {
+        return Ok(false);
+    }
+    if batches > MOST_BATCHES {
+        let note =
+            format!("`siblings` tried only {MOST_BATCHES} of the tests that wipe a table after they have used it.");
+        lab.context.totals.warnings.insert(note);
+    }
+    let round = Round { rehearsal, scenarios: &[ScenarioId::SIBLINGS], tests: &tests, selects: true };
+    judged.examine(lab, &Siblings, round).await.map(|_| true)
+}
+
+/// For a test that failed the rehearsal and has since passed. Its history, if one earlier test is the cause.
+pub async fn polluter_in_rehearsal(
+    trial_runner: &mut impl TrialRunner,
+    rehearsal: &Trial,
+    test: &str,
+) -> Result<Option<History<Siblings>>, Failure> {
+    let mut candidates = Pairs::of(rehearsal).candidates(test);
+    candidates.retain(|it| it.test != test && rehearsal.ran_before(it.test, test));
+    let mut history = History::default();
+    history.add_trial(rehearsal, test, Duration::ZERO);
+    let Some(own) = narrow(trial_runner, test, candidates, &mut history).await? else { return Ok(None) };
+    let plans = [&plan_after(test, &own), &control(&[test.into()])];
+    let mut forced = Forced { trial_runner, victims: vec![(test, injection(&own[0]))], place: None };
+    let mut history = confirm_by_rate(&mut forced, test, plans).await?;
+    history.iter_mut().for_each(|history| blame(history, &own, forced.place.take()));
+    Ok(history)
+}
+
+/// Notes what the victims met as an injection, since nothing on the wire shows it.
+struct Forced<'a, R> {
+    trial_runner: &'a mut R,
+    victims: Vec<(&'a str, (Resource, Injection))>,
+    /// Of the write that was sought.
+    place: Option<String>,
+}
+
+impl<R: TrialRunner> TrialRunner for Forced<'_, R> {
+    async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        let is_trial = !plan.scenarios.is_empty();
+        let mut trial = self.trial_runner.run(plan).await?;
+        for (test, (resource, injection)) in self.victims.iter().filter(|_| is_trial) {
+            trial.journal.add_injection(&[test.to_string()].into(), resource.clone(), injection.clone());
+        }
+        self.place = self.place.take().or(trial.tenancy.place.take());
+        Ok(trial)
+    }
+
+    fn conditions(&self) -> Conditions {
+        self.trial_runner.conditions()
+    }
+}
+
+fn injection(candidate: &Candidate<'_>) -> (Resource, Injection) {
+    (candidate.resource.clone(), Injection::one(ScenarioId::SIBLINGS, candidate.statement, Relevance::UnkeyedRead))
+}
+
+fn control(tests: &[String]) -> Plan {
+    Plan::new("control", &[]).only(tests).unrehearsed()
+}
+
+fn plan_after(test: &str, candidates: &[Candidate<'_>]) -> Plan {
+    let sought = candidates.first().map(|it| (it.test.into(), shape_of(it.statement)));
+    Plan {
+        after: tests_of(candidates).into_iter().map(String::from).collect(),
+        tenancy: TenancyRequest { sought, ..TenancyRequest::default() },
+        ..Plan::new("confirm", &[ScenarioId::SIBLINGS]).only(&[test.into()]).unrehearsed()
+    }
+}
+
+fn tests_of<'a>(candidates: &[Candidate<'a>]) -> Vec<&'a str> {
+    let mut seen = std::collections::BTreeSet::new();
+    candidates.iter().map(|it| it.test).filter(|test| seen.insert(*test)).collect()
+}
+
+/// `own` are the culprit's places.
+fn blame(history: &mut History<Siblings>, own: &[Candidate<'_>], place: Option<String>) {
+    history.add(Entry::Blamed(Cause::likeliest(&Vec::from_iter(own.iter().map(injection)), true)));
+    let (file, line) = place.as_ref().and_then(|place| place.rsplit_once(':')).unzip();
+    let (file, line) = (file.map(String::from), line.and_then(|line| line.parse().ok()));
+    history.add(Entry::Concluded(Culprit { test: own[0].test.into(), file, line }));
+}
+
+/// Halves the candidates until those of one test are left. One that stands out is tried first, by itself.
+async fn narrow<'a>(
+    trial_runner: &mut impl TrialRunner,
+    test: &str,
+    mut candidates: Vec<Candidate<'a>>,
+    history: &mut History<Siblings>,
+) -> Result<Option<Vec<Candidate<'a>>>, Failure> {
+    let mut may_guess = true;
+    while let tests @ [first, _, ..] = &tests_of(&candidates)[..] {
+        let mut others = candidates.iter().filter(|it| it.test != *first);
+        let stands_out = others.next().is_some_and(|next| next.likelihood < candidates[0].likelihood);
+        let tried = &tests[..if std::mem::take(&mut may_guess) && stands_out { 1 } else { tests.len() / 2 }];
+        let (tried, rest): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|it| tried.contains(&it.test));
+        let trial = trial_runner.run(plan_after(test, &tried)).await?;
+        let has_failed = history.fails_alike_in(&trial, test) && history.add_trial(&trial, test, Duration::ZERO);
+        candidates = if has_failed { tried } else { rest };
+    }
+    Ok(Some(candidates).filter(|own| !own.is_empty()))
+}
+
+/// Returns the victims that fail it.
+async fn pass(
+    trial_runner: &mut impl TrialRunner,
+    rehearsal: &Trial,
+    Batch { leavers, victims, is_left_by_rehearsal }: &Batch,
+    histories: &mut Histories<Siblings>,
+) -> Result<Vec<String>, Failure> {
+    let tests = Vec::from_iter(victims.keys().cloned());
+    let plan = Plan::new("siblings", &[ScenarioId::SIBLINGS]).only(&tests);
+    let plan = if rehearsal.takes_order {
+        let rest = tests.iter().filter(|test| !leavers.contains(test));
+        Plan { is_ordered: true, ..plan.only(&Vec::from_iter(leavers.iter().chain(rest).cloned())).unrehearsed() }
+    } else if *is_left_by_rehearsal {
+        plan
+    } else {
+        Plan { after: leavers.clone(), ..plan.unrehearsed() }
+    };
+    let met = Injection::one(ScenarioId::SIBLINGS, "", Relevance::UnkeyedRead);
+    let victims = victims.iter().map(|(test, resource)| (&**test, (resource.clone(), met.clone()))).collect();
+    let trial = Forced { trial_runner, victims, place: None }.run(plan).await?;
+    let mut has_failed = |test: &String| {
+        trial.outcome(test).is_some()
+            && histories.entry(test.clone()).or_default().add_trial(&trial, test, Duration::ZERO)
+    };
+    Ok(tests.into_iter().filter(&mut has_failed).collect())
+}
+
+/// Names the test that `test` fails after. It has failed after all its candidates, and passed alone.
+async fn confirm(
+    trial_runner: &mut impl TrialRunner,
+    (rehearsal, pairs): (&Trial, &Pairs<'_>),
+    test: &str,
+    history: &mut History<Siblings>,
+) -> Result<(), Failure> {
+    let mut candidates = pairs.candidates(test);
+    // In one run it cannot have met its own data.
+    candidates.retain(|it| !it.resource.is_topic() && (it.test != test || !rehearsal.takes_order));
+    let Some(own) = narrow(trial_runner, test, candidates, history).await? else {
+        history.add(Entry::Excused(NO_SINGLE_CULPRIT));
+        return Ok(());
+    };
+    let mut forced = Forced { trial_runner, victims: vec![(test, injection(&own[0]))], place: None };
+    for _ in 0..TRIALS.saturating_sub(history.trials()).max(1) {
+        let trial = forced.run(plan_after(test, &own)).await?;
+        if !history.fails_alike_in(&trial, test) {
+            history.add(Entry::Excused(NO_SINGLE_CULPRIT));
+            return Ok(());
+        }
+        history.add_trial(&trial, test, Duration::ZERO);
+    }
+    let mut followers = pairs.followers(own[0].test, own[0].resource);
+    followers.retain(|follower| follower != test && own[0].test != test);
+    if !followers.is_empty() && forced.run(control(&followers)).await?.tests(Outcome::Failed).next().is_some() {
+        history.add(Entry::Excused(FIXED_ORDER));
+    }
+    blame(history, &own, forced.place);
+    Ok(())
+}
+
+async fn try_batches(
+    trial_runner: &mut impl TrialRunner,
+    Round { rehearsal, tests, .. }: Round<'_>,
+    histories: &mut Histories<Siblings>,
+) -> Result<(), Failure> {
+    let pairs = Pairs::of(rehearsal);
+    for batch in pairs.batches(tests).take(MOST_BATCHES) {
+        let failed = pass(trial_runner, rehearsal, &batch, histories).await?;
+        if failed.is_empty() {
+            continue;
+        }
+        let together = trial_runner.run(control(&failed)).await?;
+        for test in &failed {
+            let Some(history) = histories.get_mut(test) else { continue };
+            let is_beside_a_candidate = || {
+                pairs.candidates(test).iter().any(|it| it.test != test && failed.iter().any(|other| other == it.test))
+            };
+            let passes_alone = history.add_control(Purpose::Quiet, false, &together, test)
+                || (is_beside_a_candidate() && {
+                    let alone = trial_runner.run(control(std::slice::from_ref(test))).await?;
+                    history.add_control(Purpose::Quiet, false, &alone, test)
+                });
+            if passes_alone {
+                confirm(trial_runner, (rehearsal, &pairs), test, history).await?;
+            } else {
+                // It needs the tests before it, or there is no clean start. The other scenarios judge it.
+                histories.remove(test);
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Records for Siblings {
+    type Record = ();
+    type Conclusion = Culprit;
+
+    fn record(_: &Trial, _: &str, _: &TestResult, _: Duration) {}
+}
+
+impl Confirms for Siblings {
+    fn ruling(history: &History<Self>, others_left_data: bool) -> Ruling {
+        verdict::unless_at_fault(history).unwrap_or_else(|| verdict::of_failures(history, others_left_data))
+    }
+
+    async fn investigate(trial_runner: &mut impl TrialRunner, round: Round<'_>) -> Result<Histories<Self>, Failure> {
+        let mut histories = Histories::new();
+        if Failure::unless_cut_short(try_batches(trial_runner, round, &mut histories).await)?.is_none() {
+            let is_open = |it: &&mut History<Self>| it.failures() > 0 && it.cause().is_none() && it.excuse().is_none();
+            histories.values_mut().filter(is_open).for_each(|history| history.add(Entry::Excused(CUT_SHORT)));
+        }
+        Ok(histories)
+    }
+
+    fn set_aside(_: &mut Histories<Self>, _: &mut Vec<String>) {}
+}
+
+impl Examines for Siblings {
+    const CAN_BE_SPLIT: bool = false;
+}
+
+impl Explains for Siblings {
+    async fn finding(
+        _: &mut Lab<'_>,
+        _: Round<'_>,
+        test: &str,
+        history: &History<Self>,
+        ruling: Ruling,
+    ) -> Result<Option<Finding>, Failure> {
+        Ok(Self::finding_so_far(test, history, history.cause().filter(|_| ruling.verdict == Verdict::Caught), None))
+    }
+
+    fn finding_so_far(
+        test: &str,
+        history: &History<Self>,
+        cause: Option<&Cause>,
+        _: Option<&Trial>,
+    ) -> Option<Finding> {
+        let (finding, culprit) = (Finding::caused_by(test, history, cause?), history.conclusion()?);
+        Some(if culprit.test == test {
+            // A second quiet run shows that as well.
+            Finding { scenario: None, trigger: None, fixture: None, ..finding }
+        } else {
+            let evidence = Some("This test passes alone, and fails after that one.".into());
+            Finding { culprit: Some(culprit.clone()), evidence, fixture: None, ..finding }
+        })
+    }
+
+    fn notes(_: &str, _: &History<Self>) -> Vec<String> {
+        vec![]
+    }
+}

@@ -1,0 +1,217 @@
+//! The tables and topics that the suite isolates, and for which tests that holds.
+//!
+//! A suite that empties a table around each test, or rolls each test back, has said that it owns the table. A test is
+//! spared there if it has a [`Habit`] that is the suite's, and if nothing gets past that: no test that commits there
+//! while it runs, and no writer outside the proxy. Data that another test leaves is for `siblings` to try.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::tenancy::LeftAlone;
+use cotenant_scenarios::{Resource, ResourceKind, Span};
+use serde::{Deserialize, Serialize};
+
+use super::Trial;
+use super::habits::{Habit, Source, User, are_related, users};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SuiteIsolation {
+    resources: BTreeMap<Resource, Isolated>,
+    /// Set-up or teardown code rolls back the writes of several tests.
+    rolls_back_each_test: bool,
+    /// The tests use something that is not isolated for them all.
+    has_shared: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Isolated {
+    habits: BTreeSet<Habit>,
+    /// The tests that use it, and whether each is spared.
+    tests: BTreeMap<String, bool>,
+}
+
+/// What a rehearsal's traffic does not show.
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    /// A session that is not the suite's is connected to its database.
+    pub has_outside_session: bool,
+    pub tries_siblings: bool,
+}
+
+impl SuiteIsolation {
+    /// `known` is from the rehearsal of the whole suite, if this one is of some tests only.
+    pub fn of(rehearsal: &Trial, known: &Self, circumstances: Circumstances) -> Self {
+        let shared = rehearsal.usage_report.uses.iter().filter(|(it, _)| !it.is(ResourceKind::Catalog));
+        let places = shared.flat_map(|(resource, all)| all.iter().map(move |uses| (resource, users(rehearsal, uses))));
+        let places = Vec::from_iter(places);
+        let undone_around = places
+            .iter()
+            .flat_map(|(_, users)| users)
+            .filter(|user| user.of.and_then(|it| it.rollback).is_some_and(|it| it.undoes_writes && !it.is_in_body));
+        let rolls_back_each_test =
+            known.rolls_back_each_test || BTreeSet::from_iter(undone_around.map(|user| user.test)).len() > 1;
+        let mut resources = BTreeMap::<_, Isolated>::new();
+        for (resource, users) in &places {
+            let isolated = resources.entry((*resource).clone()).or_default();
+            let mut habits = habits_of_the_suite(users);
+            habits.extend(known.resources.get(*resource).into_iter().flat_map(|it| &it.habits));
+            let is_reached = rehearsal.usage_report.outside.contains_key(*resource)
+                || (circumstances.has_outside_session && !resource.is_topic());
+            let committers = Committers::of(rehearsal, users);
+            let leavers = Vec::from_iter(users.iter().filter(|it| it.leaves() && !circumstances.tries_siblings));
+            for user in users {
+                let is_the_suites = |(habit, source): &(&Habit, &Source)| {
+                    habits.contains(habit)
+                        || (**habit == Habit::RollsBack && rolls_back_each_test && **source > Source::Body)
+                };
+                let own = Vec::from_iter(user.habits.iter().filter(is_the_suites).map(|(habit, _)| *habit));
+                let meets_leftovers =
+                    !user.empties_first() && leavers.iter().any(|it| !are_related(user.test, it.test));
+                let is_spared = !own.is_empty() && !is_reached && !meets_leftovers && !committers.overlap(user.test);
+                isolated.habits.extend(own);
+                if user.of.is_some() || is_spared || !isolated.habits.is_empty() {
+                    *isolated.tests.entry(user.test.into()).or_insert(true) &= is_spared;
+                }
+            }
+        }
+        let has_shared = resources.values().any(|it| it.tests.values().any(|is_spared| !is_spared));
+        resources.retain(|_, it| it.tests.values().any(|is_spared| *is_spared));
+        Self { resources, rolls_back_each_test, has_shared }
+    }
+
+    /// What a later partial rehearsal needs of this one and the whole one before it.
+    pub fn with_habits_of(mut self, whole: &Self) -> Self {
+        for (resource, known) in &whole.resources {
+            self.resources.entry(resource.clone()).or_default().habits.extend(&known.habits);
+        }
+        self
+    }
+
+    pub fn spares(&self, resource: &Resource, test: &str) -> bool {
+        self.resources.get(resource).is_some_and(|it| it.tests.get(test).copied().unwrap_or_else(|| it.is_whole()))
+    }
+
+    pub fn spares_anywhere(&self, test: &str) -> bool {
+        self.resources.values().any(|it| it.tests.get(test) == Some(&true))
+    }
+
+    /// Whether it leaves a neighbour nothing to do.
+    pub fn covers_all(&self) -> bool {
+        !self.has_shared && self.wholly().next().is_some()
+    }
+
+    /// What is isolated for every test that uses it, and how.
+    pub fn wholly(&self) -> impl Iterator<Item = (&Resource, &'static str)> {
+        let how = |isolated: &Isolated| match isolated.habits.first() {
+            Some(Habit::OwnDatabase) => "in a database of one test's own",
+            Some(Habit::EmptiesFirst(_) | Habit::EmptiesAfter(_)) => "emptied for each test",
+            _ => "rolled back after each test",
+        };
+        self.resources.iter().filter(|(_, it)| it.is_whole()).map(move |(resource, it)| (resource, how(it)))
+    }
+
+    pub fn left_alone(&self) -> LeftAlone {
+        let mut left_alone = LeftAlone::default();
+        for (resource, isolated) in &self.resources {
+            if isolated.is_whole() {
+                left_alone.for_all.insert(resource.clone());
+                continue;
+            }
+            for (test, _) in isolated.tests.iter().filter(|(_, is_spared)| **is_spared) {
+                left_alone.by_test.entry(test.clone()).or_default().insert(resource.clone());
+            }
+        }
+        left_alone
+    }
+}
+
+impl Isolated {
+    fn is_whole(&self) -> bool {
+        !self.tests.is_empty() && self.tests.values().all(|is_spared| *is_spared)
+    }
+}
+
+/// The habits that come from code which the tests share. The cases of one parametrised test share only its body.
+fn habits_of_the_suite(users: &[User<'_>]) -> BTreeSet<Habit> {
+    let undoes_writes = users.iter().any(|user| user.of.and_then(|it| it.rollback).is_some_and(|it| it.undoes_writes));
+    let mut holders = BTreeMap::<_, BTreeSet<_>>::new();
+    let mut habits = BTreeSet::new();
+    for User { test, habits: own, .. } in users {
+        for (habit, source) in own.iter().filter(|(habit, _)| undoes_writes || **habit != Habit::RollsBack) {
+            let holders = holders.entry(habit).or_default();
+            holders.insert(if *source == Source::Body { TestName(test).family() } else { test });
+            habits.extend((holders.len() > 1 || *source == Source::Suite).then_some(*habit));
+        }
+    }
+    habits
+}
+
+/// When the tests that commit to a resource ran, by their starts.
+struct Committers<'a> {
+    rehearsal: &'a Trial,
+    spans: Vec<(&'a str, Span)>,
+    longest: std::time::Duration,
+}
+
+impl<'a> Committers<'a> {
+    fn of(rehearsal: &'a Trial, users: &[User<'a>]) -> Self {
+        let committers = users.iter().filter(|user| user.commits());
+        let mut spans = Vec::from_iter(committers.filter_map(|it| Some((it.test, *rehearsal.spans.get(it.test)?))));
+        spans.sort_by_key(|(_, span)| span.start);
+        let longest = spans.iter().map(|(_, it)| it.end.saturating_duration_since(it.start)).max().unwrap_or_default();
+        Self { rehearsal, spans, longest }
+    }
+
+    fn overlap(&self, test: &str) -> bool {
+        let Some(own) = self.rehearsal.spans.get(test) else { return false };
+        let earlier = &self.spans[..self.spans.partition_point(|(_, span)| span.start < own.end)];
+        let mut near = earlier.iter().rev().take_while(|(_, span)| span.start + self.longest > own.start);
+        near.any(|(other, span)| span.overlaps(*own) && !are_related(test, other))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trial::habits::story;
+
+    fn spared_in(trial: &Trial, tries_siblings: bool) -> String {
+        let circumstances = Circumstances { has_outside_session: false, tries_siblings };
+        let isolation = SuiteIsolation::of(trial, &SuiteIsolation::default(), circumstances);
+        let spared = trial.spans.keys().filter(|test| isolation.spares(&Resource::table("t"), test));
+        Vec::from_iter(spared.map(String::as_str)).join(" ")
+    }
+
+    #[test]
+    fn a_test_is_spared_only_under_a_habit_of_the_suites() {
+        for (steps, spared) in [
+            ("a:wipe a:leave b:wipe b:read", "a b"),
+            ("a:leave a:wipe b:read b:wipe", "a b"),
+            (":wipe a:leave :wipe b:read", "a b"),
+            ("a:undo b:peek", "a b"),
+            ("p::A:wipe p::A/x:read", "p::A p::A/x"),
+            ("a:wipe a:read b:wipe b:read c:read", "a b"),
+            // A lone test, and the cases of one.
+            ("a:wipe a:read", ""),
+            ("a:undo", ""),
+            ("a[1]:wipe a[1]:read a[2]:wipe a[2]:read", ""),
+            // Nothing comes between the tests.
+            (":wipe a:leave b:read :wipe", ""),
+            ("a:peek b:peek", ""),
+            ("a:wipe a:read b:read b:wipe", ""),
+        ] {
+            assert_eq!(spared_in(&story(steps), true), spared, "{steps}");
+        }
+    }
+
+    #[test]
+    fn overlap_and_an_outside_writer_break_the_isolation_and_so_do_leftovers_that_nobody_tries() {
+        assert_eq!(spared_in(&story("a:wipe b:wipe a:read b:read c:wipe c:read"), true), "c");
+        assert_eq!(spared_in(&story("a:undo b:undo a:undo"), true), "a b");
+        let mut reached = story("a:undo b:undo");
+        reached.usage_report.outside.insert(Resource::table("t"), 1);
+        assert_eq!(spared_in(&reached, true), "");
+        let leaked = story("a:undo b:undo c:leave");
+        assert_eq!([true, false].map(|tries_siblings| spared_in(&leaked, tries_siblings)), ["a b", ""]);
+    }
+}

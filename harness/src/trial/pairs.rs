@@ -1,0 +1,207 @@
+//! Which tests can meet what which others leave, as the rehearsal shows it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::{Resource, ResourceKind, ServerKind, Use, Uses};
+
+use crate::runner::Outcome;
+use crate::trial::Trial;
+use crate::trial::habits::{User, are_related, users};
+
+pub struct Pairs<'a> {
+    rehearsal: &'a Trial,
+    /// Those in which some test leaves data.
+    places: Vec<Place<'a>>,
+    /// By test, the positions of the places that it uses without emptying them, and its use of each.
+    exposed: BTreeMap<&'a str, Vec<(usize, &'a Use)>>,
+}
+
+/// A table in one database, or a topic.
+struct Place<'a> {
+    resource: &'a Resource,
+    uses: &'a Uses,
+    /// In the order in which they ran.
+    leavers: Vec<Leaver<'a>>,
+    wipers: BTreeSet<&'a str>,
+}
+
+struct Leaver<'a> {
+    test: &'a str,
+    of: &'a Use,
+    /// A later test removes its data, so the two are steps of one story.
+    hands_over: bool,
+}
+
+/// A test whose data another may have failed over.
+#[derive(Clone)]
+pub struct Candidate<'a> {
+    pub test: &'a str,
+    pub resource: &'a Resource,
+    pub statement: &'a str,
+    /// Greater the more constants the two share, and the fewer other tests have them.
+    pub likelihood: f64,
+}
+
+/// One run's worth of pairs.
+#[derive(Debug, Default, PartialEq)]
+pub struct Batch {
+    /// The last to run in the rehearsal comes first.
+    pub leavers: Vec<String>,
+    /// Each with a resource in which it is to meet their data.
+    pub victims: BTreeMap<String, Resource>,
+    /// The rehearsal has left all that data, and the suite does not wipe it as it starts.
+    pub is_left_by_rehearsal: bool,
+}
+
+/// Whether the two are one test, or steps of one, as Go's subtests may be.
+fn are_one(test: &str, other: &str) -> bool {
+    are_related(test, other)
+        || (TestName(test).parents().next().is_some_and(|parent| TestName(other).is_within(parent))
+            && TestName(test).family() == TestName(other).family())
+}
+
+impl<'a> Pairs<'a> {
+    pub fn of(rehearsal: &'a Trial) -> Self {
+        let (mut places, mut exposed) = (vec![], BTreeMap::<_, Vec<_>>::new());
+        for (resource, all) in &rehearsal.usage_report.uses {
+            for uses in all {
+                let mut users = users(rehearsal, uses);
+                users.retain(|user| rehearsal.followed.contains(user.test));
+                let leavers = leavers(&users);
+                if leavers.is_empty() {
+                    continue;
+                }
+                for user in users.iter().filter(|user| !user.empties_first()) {
+                    let of = user.of.filter(|it| it.is_unkeyed || !resource.is(ResourceKind::Catalog));
+                    exposed.entry(user.test).or_default().extend(of.map(|of| (places.len(), of)));
+                }
+                let wipers = users.iter().filter(|user| !user.wipes.is_empty()).map(|user| user.test).collect();
+                places.push(Place { resource, uses, leavers, wipers });
+            }
+        }
+        Self { rehearsal, places, exposed }
+    }
+
+    fn exposures(&self, test: &str) -> impl Iterator<Item = (&Place<'a>, &'a Use)> {
+        let all = TestName(test).with_parents().filter_map(|name| self.exposed.get(name)).flatten();
+        Vec::from_iter(all.map(|(at, of)| (&self.places[*at], *of))).into_iter()
+    }
+
+    /// All that leave data where `victim` looks, itself included. The likeliest comes first.
+    pub fn candidates(&self, victim: &str) -> Vec<Candidate<'a>> {
+        let mut candidates = vec![];
+        for (place, own) in self.exposures(victim) {
+            let mut holders = HashMap::<_, f64>::new();
+            let shared = |leaver: &Leaver<'a>| leaver.of.constants.intersection(&own.constants);
+            place.leavers.iter().flat_map(shared).for_each(|constant| *holders.entry(constant).or_default() += 1.0);
+            for leaver in place.leavers.iter().filter(|it| it.test == victim || !are_one(it.test, victim)) {
+                let rarity: f64 = shared(leaver).map(|constant| 1.0 / holders[constant]).sum();
+                candidates.push(Candidate {
+                    test: leaver.test,
+                    resource: place.resource,
+                    statement: leaver.of.first_commit.as_deref().unwrap_or_default(),
+                    likelihood: rarity + f64::from(u8::from(own.is_unkeyed)),
+                });
+            }
+        }
+        candidates.sort_by(|a, b| b.likelihood.total_cmp(&a.likelihood));
+        candidates
+    }
+
+    /// The tests after `leaver` that use `resource` as it left it.
+    pub fn followers(&self, leaver: &str, resource: &Resource) -> Vec<String> {
+        let follows = |test: &&&str| {
+            self.rehearsal.outcome(test) == Some(Outcome::Passed)
+                && self.rehearsal.ran_before(leaver, test)
+                && self.exposures(test).any(|(place, _)| place.resource == resource)
+        };
+        self.exposed.keys().filter(follows).map(|test| test.to_string()).collect()
+    }
+
+    /// Puts `tests` after the data that the rehearsal did not show them, in as few runs as their own wipes allow. The
+    /// broker keeps every run's records, so the tests that use it have no clean start to be compared with.
+    pub fn batches(&self, tests: &[String]) -> impl Iterator<Item = Batch> {
+        let is_on_postgres_only = |test: &str| !self.rehearsal.servers_reached_by(test).contains(&ServerKind::Kafka);
+        let is_polluter =
+            move |it: &&Leaver<'_>| !it.hands_over && self.rehearsal.outcome(it.test) == Some(Outcome::Passed);
+        let untried = |test: &str| {
+            let has_untried = |(place, own): &(&Place<'_>, &Use)| {
+                let mut others = place.leavers.iter().filter(is_polluter).filter(|it| !are_one(it.test, test));
+                let is_later = |it: &Leaver<'_>| it.of.span.end > own.span.start;
+                let is_wiped = |it: &Leaver<'_>| !place.uses.wipes_between(it.of.span.end, own.span.start).is_empty();
+                others.clone().next_back().is_some_and(is_later) || others.next().is_some_and(is_wiped)
+            };
+            Vec::from_iter(self.exposures(test).filter(has_untried).map(|(place, own)| (place, own.is_unkeyed)))
+        };
+        let tests = tests.iter().filter(|test| self.rehearsal.is_test(test) && is_on_postgres_only(test));
+        let mut open = Vec::from_iter(tests.map(|test| (test.clone(), untried(test))).filter(|(_, it)| !it.is_empty()));
+        open.sort_by_key(|(_, places)| !places.iter().any(|(_, is_unkeyed)| *is_unkeyed));
+        std::iter::from_fn(move || {
+            let mut batch = Batch { is_left_by_rehearsal: true, ..Batch::default() };
+            let (mut wiped, mut met) = (BTreeSet::new(), BTreeMap::new());
+            open.retain(|(test, places)| {
+                let is_hidden = places.iter().any(|(place, _)| wiped.contains(place.resource));
+                if !is_hidden {
+                    batch.victims.insert(test.clone(), places[0].0.resource.clone());
+                    met.extend(places.iter().map(|(place, _)| (std::ptr::from_ref(*place), *place)));
+                    let own = self.exposures(test).filter(|(place, _)| place.wipers.contains(&**test));
+                    wiped.extend(own.map(|(place, _)| place.resource));
+                }
+                is_hidden
+            });
+            batch.is_left_by_rehearsal = met.values().all(|place| place.uses.wipes.is_empty());
+            let leavers = met.values().flat_map(|place| &place.leavers).filter(is_polluter).map(|it| it.test);
+            batch.leavers = BTreeSet::from_iter(leavers).into_iter().map(String::from).collect();
+            batch.leavers.sort_by_key(|test| std::cmp::Reverse(self.rehearsal.spans.get(test).map(|it| it.start)));
+            (!batch.victims.is_empty()).then_some(batch)
+        })
+    }
+}
+
+fn leavers<'a>(users: &[User<'a>]) -> Vec<Leaver<'a>> {
+    let mut leavers: Vec<Leaver<'a>> = vec![];
+    for user in users {
+        let Some(of) = user.of.filter(|it| it.test().is_some()) else { continue };
+        if of.deletes_others {
+            let mut earlier = leavers.iter_mut().rev();
+            earlier.next().into_iter().for_each(|latest| latest.hands_over = true);
+            earlier.for_each(|it| it.hands_over |= !it.of.constants.is_disjoint(&of.constants));
+        }
+        leavers.extend(user.leaves().then_some(Leaver { test: user.test, of, hands_over: false }));
+    }
+    leavers
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trial::habits::story;
+
+    fn batches(steps: &str) -> Vec<String> {
+        let rehearsal = story(steps);
+        let told =
+            |it: Batch| format!("{} > {}", it.leavers.join(" "), Vec::from_iter(it.victims.into_keys()).join(" "));
+        Pairs::of(&rehearsal).batches(&Vec::from_iter(rehearsal.results.keys().cloned())).map(told).collect()
+    }
+
+    #[test]
+    fn only_the_pairs_that_the_rehearsal_did_not_try_are_run() {
+        assert_eq!(batches("a:read b:leave c:leave d:read"), ["c b > a b"]);
+        assert_eq!(batches("a:leave b:wipe b:read c:read"), ["a > c"]);
+        for steps in ["a:leave b:read", "a:wipe a:read b:leave", "a:read b:leave b:wipe", "TestA/x:read TestA/y:leave"]
+        {
+            assert_eq!(batches(&steps.replace("TestA", "p::TestA")), [""; 0], "{steps}");
+        }
+    }
+
+    #[test]
+    fn data_that_a_later_test_removes_is_part_of_a_story() {
+        assert_eq!(batches("a:read b:leave c:read d:clean"), [""; 0]);
+    }
+
+    #[test]
+    fn a_victim_that_wipes_would_hide_the_data_from_the_next() {
+        assert_eq!(batches("a:read a:wipe b:read b:wipe c:leave"), ["c > a", "c > b"]);
+    }
+}

@@ -1,0 +1,128 @@
+//! `siblings`: the suite's own tests are the neighbour.
+//!
+//! The harness runs a test that leaves data ahead of one that could meet it, and this only finds the line of the write.
+//! A wipe has to land inside the other test, so this sends it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use cotenant_proxy::postgres::{Action, Transaction};
+use parking_lot::Mutex;
+
+use super::{ForcedWipe, PostgresStart, ScenarioSpec, TenancyRun};
+use crate::postgres::client::server::DbError;
+use crate::postgres::guard::LEADS_ELSEWHERE;
+use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
+use crate::postgres::sql::{Relation, WriteKind, shape_of};
+use crate::postgres::{Model, quote};
+use crate::run::{FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId};
+use crate::scenario::Disposable;
+
+const FACTS: ScenarioFacts = ScenarioFacts {
+    name: "siblings",
+    finds: FindingId::LEFTOVERS,
+    warns_of: None,
+    is_default: true,
+    fails_under_all: true,
+    shares_a_pass: false,
+    needs: None,
+    adds_rows: None,
+    adds_records: None,
+    creates_topics: false,
+    fails_requests: false,
+    holds: None,
+    idle_when: "no test leaves or wipes data that another has not already met",
+    traced_as: "another test's wipe of",
+};
+
+impl ScenarioId {
+    pub const SIBLINGS: Self = Self(&FACTS);
+}
+
+pub const SPEC: ScenarioSpec = ScenarioSpec {
+    id: ScenarioId::SIBLINGS,
+    // Its judge picks the pairs, and makes runs of its own.
+    has_work: |_| false,
+    surveys: None,
+    on_postgres: Some(|start| vec![Box::new(Siblings::new(start))]),
+    on_kafka: None,
+};
+
+#[derive(Clone)]
+struct Siblings {
+    run: Arc<TenancyRun>,
+    rehearsed: Arc<Model>,
+    disposable: Disposable,
+    /// The tests that have inserted into the table of their wipe, and have yet to read it.
+    written: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Siblings {
+    fn new(PostgresStart { run, rehearsed, disposable, .. }: &PostgresStart<'_>) -> Self {
+        let (run, rehearsed) = (Arc::clone(run), Arc::clone(rehearsed));
+        Self { run, rehearsed, disposable: disposable.clone(), written: Arc::default() }
+    }
+
+    /// The test's wipe, if that is of `relation`.
+    fn wipe_of(&self, observed: &ObservedStatement, relation: &Relation) -> Option<&ForcedWipe> {
+        let wipe = self.run.request.wipes.get(observed.tests.first()?)?;
+        (wipe.table.name() == self.rehearsed.qualified(&observed.client.database, &relation.name)).then_some(wipe)
+    }
+
+    /// It deletes, since a TRUNCATE would wait for the lock that the held statement took when it was parsed.
+    async fn send(&self, observed: &ObservedStatement, wipe: &ForcedWipe) -> Result<(), DbError> {
+        let database = &observed.client.database;
+        let connection = self.disposable.state.connect(database).await?;
+        if !self.disposable.has(database) || connection.value(LEADS_ELSEWHERE, &[]).await?.is_some() {
+            return Ok(());
+        }
+        let is_standing = |name: &&str| self.rehearsed.standing_tables().any(|known| known == name);
+        let names = wipe.emptied.iter().map(Resource::name);
+        let names = names.map(|name| if is_standing(&name) { name.into() } else { quote(name) });
+        let deletes = Vec::from_iter(names.enumerate().map(|(at, name)| format!("wipe_{at} AS (DELETE FROM {name})")));
+        connection.run(&format!("WITH {} SELECT", deletes.join(", "))).await?;
+        let injection = Injection::one(ScenarioId::SIBLINGS, &observed.sql, Relevance::UnkeyedWrite);
+        self.run.journal.lock().inject(&observed.tests, wipe.table.clone(), injection);
+        Ok(())
+    }
+}
+
+impl PostgresScenario for Siblings {
+    fn decide(&self, observed: &ObservedStatement) -> Action {
+        let ([test], analysis) = (&*observed.tests, &observed.analysis) else { return Action::Forward };
+        let is_sought = self.run.request.sought.as_ref().is_some_and(|(writer, shape)| {
+            writer == test && self.run.record.lock().place.is_none() && *shape == shape_of(&observed.sql)
+        });
+        let wipe = analysis.reads.iter().find_map(|read| self.wipe_of(observed, &read.relation));
+        let wipe = wipe.filter(|_| analysis.writes.is_empty() && self.written.lock().contains(test)).cloned();
+        if !is_sought && wipe.is_none() {
+            return Action::Forward;
+        }
+        let (this, test, observed) = (self.clone(), test.clone(), observed.clone());
+        Action::Hold(Box::new(move |side_channel| {
+            Box::pin(async move {
+                if is_sought {
+                    let site = this.run.site_of_held(&test, &observed.client.peer).await;
+                    this.run.record.lock().place = site.place;
+                }
+                if let Some(wipe) = wipe.filter(|_| side_channel.transaction() != Transaction::Failed) {
+                    match this.send(&observed, &wipe).await {
+                        Ok(()) => drop(this.written.lock().remove(&test)),
+                        Err(error) => this.run.journal.lock().skipped(wipe.table, error.to_string()),
+                    }
+                }
+            })
+        }))
+    }
+
+    fn succeeded(&self, observed: &ObservedStatement, _: u64) {
+        let mut inserts = observed
+            .analysis
+            .writes
+            .iter()
+            .filter(|it| !matches!(it.kind, WriteKind::Update { .. } | WriteKind::Other));
+        if inserts.any(|write| self.wipe_of(observed, &write.relation).is_some()) {
+            self.written.lock().extend(observed.tests.first().cloned());
+        }
+    }
+}
