@@ -4,28 +4,30 @@
 
 use std::collections::BTreeMap;
 
-use cotenant_tests::fixtures::check_sound_suite;
-use cotenant_tests::{Database, with_every_core_busy};
+use cotenant_tests::fixtures::{GROUPED_TESTS, LONE_TESTS, check_sound_suite};
+use cotenant_tests::with_every_core_busy;
 
 const TESTS_PER_SUITE: usize = 100;
 
 fn main() {
     let tests: usize = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(2000);
     let suites = tests.div_ceil(TESTS_PER_SUITE) as u64;
-    let accused = count("Idle", 0..suites) + with_every_core_busy(|| count("Busy", suites..2 * suites));
-    assert_eq!(accused, 0);
+    let accused = [GROUPED_TESTS, LONE_TESTS].map(|generator| {
+        count(generator, "idle", 0..suites) + with_every_core_busy(|| count(generator, "busy", suites..2 * suites))
+    });
+    assert_eq!(accused, [0, 0]);
 }
 
 /// Prints a row of verdicts, and returns how many tests were accused.
-fn count(machine: &str, seeds: std::ops::Range<u64>) -> usize {
+fn count(generator: &str, machine: &str, seeds: std::ops::Range<u64>) -> usize {
     let mut verdicts: BTreeMap<String, usize> = BTreeMap::new();
     for seed in seeds {
-        let check = check_sound_suite(&Database::new(""), seed, TESTS_PER_SUITE);
+        let check = check_sound_suite(generator, seed, TESTS_PER_SUITE);
         if check.code != Some(0) {
             eprintln!("{}", check.output);
         }
         check.verdicts().into_values().for_each(|verdict| *verdicts.entry(verdict.into()).or_default() += 1);
     }
-    println!("| {machine} | {verdicts:?} |");
+    println!("| {generator} | {machine} | {verdicts:?} |");
     verdicts.get("caught").copied().unwrap_or(0)
 }

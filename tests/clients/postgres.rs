@@ -7,7 +7,7 @@ use cotenant_tests::{Cotenant, Database, Finished, Postgres, certificate, is_fla
 #[track_caller]
 fn judged(cotenant: Cotenant, command: &str, (flawed, sound): (usize, usize), file: &str) -> Finished {
     let command: Vec<_> = command.split(' ').collect();
-    let check = cotenant.run("check --scenario writer", &command).judges_rightly_sparing(
+    let check = cotenant.run("check --scenario writer --neighbours anyone", &command).judges_rightly_sparing(
         "owns-table",
         flawed,
         sound,
@@ -32,10 +32,13 @@ fn asyncpg_and_sqlalchemy() {
 }
 
 #[test]
-fn django_is_crowded_only_in_a_database_that_it_keeps() {
+fn django_isolates_its_tests_and_can_be_crowded_only_in_a_database_that_it_keeps() {
     judged(within("django").with_pytest_plugins(), "pytest --reuse-db", (1, 1), "test_ingest.py:");
-    let check = within("django").with_pytest_plugins().run("check", &["pytest"]).exits(4).says("Nothing was injected");
+    let django = within("django").with_pytest_plugins();
+    let check = django.run("check --neighbours anyone", &["pytest"]).exits(4).says("Nothing was injected");
     check.says("Not run  writer: the suite uses no table that outlives a run");
+    // The first test's fixture creates and migrates the database.
+    django.run("check", &["pytest", "--reuse-db"]).exits(0).says("are rolled back after each test");
 }
 
 #[test]
@@ -57,7 +60,7 @@ fn sqlx_under_cargo_test_and_nextest() {
         assert_eq!(check.list("findings")[0]["test"], "suites::ingest::flawed_count");
     }
     within("rust")
-        .run("run", &["cargo", "test", "flawed"])
+        .run("run --neighbours anyone", &["cargo", "test", "flawed"])
         .exits(1)
         .says("test flawed_count ... FAILED")
         .says("0 passed; 1 failed");

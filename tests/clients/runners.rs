@@ -255,3 +255,10 @@ fn tests_side_by_side_in_one_process_are_accused_only_after_an_experiment() {
     with("notes").exits(1).says("claim-collision");
     with("drafts").exits(0);
 }
+
+#[test]
+fn a_parents_wipe_counts_for_its_subtests() {
+    let cotenant = Cotenant::on(&Database::new(cotenant_tests::fixtures::NOTES)).within(suite("go"));
+    cotenant.run("check", &["go", "test", "./emptied"]).exits(0).says("public.notes is emptied for each test");
+    cotenant.run("check --neighbours this-suite", &["go", "test", "./emptied"]).exits(0);
+}

@@ -1,6 +1,7 @@
 //! An old suite's findings are accepted once, and after that only new ones fail.
 
-use cotenant_tests::fixtures::pytest;
+use cotenant_tests::Database;
+use cotenant_tests::fixtures::{NOTES, pytest, pytest_on};
 
 const OLD: &str = "@pytest.mark.skipif('SKIP' in os.environ, reason='told')\n\
     def test_old(): assert count() == 0 or 'FIXED' in os.environ\n";
@@ -30,13 +31,40 @@ fn only_new_findings_fail_and_fixed_ones_are_pointed_out() {
 }
 
 #[test]
-fn accepting_turns_no_red_suite_green_and_overwrites_no_damaged_file() {
+fn a_red_test_blocks_a_check_until_it_is_accepted_and_no_damaged_file_is_overwritten() {
     let cotenant = pytest(&format!("{OLD}def test_broken(): assert count() < 0\n"));
-    cotenant.run("check --accept", &["pytest"]).exits(1).says("nothing was recorded");
     cotenant.run("check --accept", &["pytest", "-k", "old"]).exits(0);
     cotenant.run("check", &["pytest"]).exits(4);
+    cotenant.run("check --accept", &["pytest"]).exits(0);
+    assert!(cotenant.read("cotenant.accepted.toml").contains("[[failing]]\ntest = \"test_it.py::test_broken\""));
+    cotenant.run("check", &["pytest"]).exits(0);
 
     let cotenant = cotenant.file("cotenant.accepted.toml", "version = 1\n<<<<<<< HEAD\n");
     cotenant.run("check --accept", &["pytest"]).exits(2).says("cotenant.accepted.toml: line 2");
     assert!(cotenant.read("cotenant.accepted.toml").contains("HEAD"));
+}
+
+#[test]
+fn an_accepted_finding_hides_no_later_flaw_of_its_test() {
+    let database = Database::new(&format!("{NOTES}; CREATE TABLE drafts (id serial)"));
+    let tests = "def test_it():\n    assert count() == 0\n";
+    let cotenant = pytest_on(&database, tests);
+    cotenant.run("check --scenario writer --accept", &["pytest"]).exits(0);
+    let grown = cotenant.read("test_it.py") + "    assert not sql('TABLE drafts').rowcount\n";
+    let check = cotenant.file("test_it.py", &grown).run("check --scenario writer", &["pytest"]).exits(1);
+    let is_new = |finding: &&serde_json::Value| finding["accepted"] == false && finding["severity"] == "error";
+    let new = Vec::from_iter(check.list("findings").iter().filter(is_new).map(|it| &it["resource"]));
+    assert_eq!(new, ["table:public.drafts"], "{}", check.output);
+}
+
+#[test]
+fn an_accepted_failure_hides_no_other_test_and_no_other_failure() {
+    let tests =
+        "def test_sound(): assert count() >= 0\ndef test_broken(): assert count() < 0\ndef test_late(): count()\n";
+    let cotenant =
+        pytest(tests).file("cotenant.accepted.toml", "version = 1\n[[failing]]\ntest = 'test_it.py::test_broken'\n");
+    let check = |script| cotenant.shell("check --scenario writer", script);
+    check("pytest -x").exits(4).says("keeps 1 test from running, such as test_it.py::test_late");
+    check("pytest || :; exit 7").exits(4).says("also fails without");
+    check("pytest -k broken").exits(4);
 }

@@ -31,7 +31,11 @@ def test_sound_drawn_again(): lend()
         CREATE TABLE books (id serial PRIMARY KEY, shelf_id int NOT NULL REFERENCES shelves);
         CREATE TABLE readers (id serial PRIMARY KEY); CREATE TABLE loans (reader_id int NOT NULL)",
     );
-    pytest_on(&database, tests).run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 1, 3);
+    pytest_on(&database, tests).run("check --scenario writer --neighbours anyone", &["pytest"]).judges_rightly(
+        "owns-table",
+        1,
+        3,
+    );
 }
 
 #[test]

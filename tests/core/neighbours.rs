@@ -9,15 +9,18 @@ const ADD: &str = r#"sql("INSERT INTO notes (author_id) VALUES ('me')")"#;
 fn a_serial_suite_that_wipes_has_only_latent_findings() {
     let test = |name| format!("def test_{name}(): sql('TRUNCATE notes'); {ADD}; assert count() == 1\n");
     let cotenant = pytest(&["first", "second"].map(test).concat());
-    let check = cotenant.run("check --scenario writer", &["pytest"]).exits(1).says("It is latent");
+    let check = cotenant.run("check --scenario writer --neighbours anyone", &["pytest"]).exits(1);
+    let check = check.says("It is latent: none of the tests that ran does that");
     assert!(
         check.list("findings").iter().all(|it| (it["exposure"] == "latent") == (it["kind"] != "leak")),
         "{}",
         check.output
     );
     let check =
-        cotenant.run("check --neighbours this-suite", &["pytest"]).exits(0).says("nobody in this suite shares it");
+        cotenant.run("check --neighbours this-suite", &["pytest"]).exits(0).says("notes is emptied for each test");
     assert_eq!(check.findings(), [""; 0]);
+    let lone = cotenant.run("check --neighbours this-suite", &["pytest", "-k", "first"]).exits(0);
+    assert_eq!(lone.says("nobody in this suite shares it").findings(), [""; 0]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Warnings that need only the rehearsal, and what a finding says of its resource's other users.
 
-use cotenant_tests::fixtures::{NOTES, pytest};
+use cotenant_tests::fixtures::{NOTES, pytest, pytest_on};
 use cotenant_tests::{Cotenant, Database, suite};
 
 const READS: &str = r#"
@@ -49,4 +49,18 @@ fn config_makes_a_wipe_an_error_or_silences_it_and_so_does_a_claim() {
     assert_eq!(with("severity.wipe = 'error'").exits(1).says("wipes public.notes").findings().len(), 1);
     assert_eq!(with("severity.wipe = 'off'").exits(0).findings(), [""; 0]);
     assert_eq!(with("[[claim]]\nresource = 'table:*'\nowner = '*'").exits(0).findings(), [""; 0]);
+}
+
+#[test]
+fn a_table_that_can_have_one_row_only_needs_no_key() {
+    let tables = "CREATE TABLE single (id int PRIMARY KEY CHECK (id = 1)); CREATE TABLE many (id int PRIMARY KEY CHECK (id > 0))";
+    let tests = r#"
+def use(table): sql(f"INSERT INTO {table} VALUES (1)"); sql(f"SELECT id FROM {table}"); sql(f"DELETE FROM {table} WHERE id = 1")
+def test_sound(): use("single")
+def test_flawed(): use("many")
+def test_other(): use("single"); use("many")
+"#;
+    let check = pytest_on(&Database::new(tables), tests).run("check --scenario none", &["pytest"]).exits(0);
+    let warned = ["flawed", "other"].map(|test| format!("unkeyed-read test_it.py::test_{test} table:public.many"));
+    assert_eq!(check.findings(), warned);
 }

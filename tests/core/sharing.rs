@@ -32,10 +32,10 @@ def test_sound(): assert count("b", "author_id = 'b'") == 1
 #[test]
 fn a_database_that_the_run_creates_is_private_unless_tests_are_in_it_at_once() {
     let (cotenant, script) = in_a_new_database("pytest");
-    cotenant.shell("check --scenario writer", &script).exits(4).says("Nothing was injected");
+    cotenant.shell("check --scenario writer --neighbours anyone", &script).exits(4).says("Nothing was injected");
 
     let (cotenant, script) = in_a_new_database("export MEET=1; pytest -k flawed & pytest -k sound || :; wait $!");
-    cotenant.shell("check --scenario writer", &script).judges_rightly("owns-table", 1, 1);
+    cotenant.shell("check --scenario writer --neighbours anyone", &script).judges_rightly("owns-table", 1, 1);
 }
 
 #[test]

@@ -49,7 +49,7 @@ asyncio.run(main())"#;
 }
 
 #[test]
-fn by_default_a_failure_is_traced_to_order_or_to_foreign_rows_and_order_only_warns() {
+fn by_default_a_failure_is_traced_to_order_or_to_foreign_rows() {
     let tests = r#"
 import uuid
 @pytest.fixture
@@ -66,11 +66,11 @@ def test_sound(author): assert sorted(bodies(author)) == ["a", "b"]
     let cotenant = pytest(tests);
     let check = cotenant.run("check", &["pytest"]).exits(1);
     let told = |test| ["kind", "severity"].map(|field| check.finding(test)[field].as_str().unwrap().to_string());
-    assert_eq!([told("order"), told("rows")], [["unordered", "warning"], ["owns-table", "error"]]);
+    assert_eq!([told("order"), told("rows")], [["unordered", "error"], ["owns-table", "error"]]);
     assert_eq!(check.test("test_sound")["verdict"], "survived");
     assert_eq!(check.list("runs")[1]["label"], "writer+shuffle");
-    cotenant.run("check", &["pytest", "-k", "order"]).exits(0);
-    cotenant.run("check --strict", &["pytest", "-k", "order"]).exits(1);
+    let cotenant = cotenant.file("cotenant.toml", "severity.unordered = 'warning'");
+    cotenant.run("check", &["pytest", "-k", "order"]).exits(0).says("WARNED");
 }
 
 #[test]

@@ -109,3 +109,19 @@ def test_sound_at_least(): assert sessions_running("beacon") >= 1
     let check = pytest_on(&Database::new(SWITCHES), tests).run("check --scenario twin", &["pytest"]);
     check.judges_rightly_sparing("shared-name", 1, 2, &["minted"]).says("takes every session");
 }
+
+#[test]
+fn a_constant_schema_that_set_up_makes_anew_is_one_finding() {
+    let tests = r#"
+import uuid
+@pytest.fixture(scope="session", autouse=True)
+def schema(): sql("DROP SCHEMA IF EXISTS app CASCADE"); sql("CREATE SCHEMA app"); sql("CREATE TABLE app.items (id uuid)")
+@pytest.mark.parametrize("number", range(6))
+def test_it(number):
+    sql("INSERT INTO app.items VALUES (%s)", [key := uuid.uuid4()])
+    assert sql("SELECT FROM app.items WHERE id = %s", [key]).rowcount == 1
+"#;
+    let check = pytest_on(&Database::new(""), tests).run("check --scenario twin", &["pytest"]).exits(1);
+    assert!(check.findings().iter().filter(|it| it.starts_with("shared-name")).count() == 1, "{}", check.output);
+    assert!(check.list("runs").len() <= 6, "{}", check.output);
+}

@@ -17,7 +17,8 @@ fn killed_in_a_pass(database: &Database<'_>) -> Cotenant {
     let running = in_a_pass(&cotenant);
     running.signal("KILL");
     running.finish();
-    assert_eq!((database.copies().len(), database.dump().len()), (2, 0));
+    // What the rehearsal found, what it left, and the run's own.
+    assert_eq!((database.copies().len(), database.dump().len()), (3, 0));
     cotenant
 }
 

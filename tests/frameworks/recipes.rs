@@ -15,7 +15,7 @@ fn follow(heading: &str, cotenant: &Cotenant, options: &str) -> Finished {
 #[test]
 fn django() {
     let cotenant = Cotenant::on(&Database::new("")).within(suite("django"));
-    let check = judges_the_pair_and_the_sleep(follow("Django", &cotenant, ""));
+    let check = judges_the_pair_and_the_sleep(follow("Django", &cotenant, "--neighbours anyone"));
     assert_eq!(check.finding("Background::test_flawed_sleep")["sleep"]["location"], "ingest/tests.py:34");
 }
 
@@ -43,7 +43,7 @@ fn spring_boot() {
 #[test]
 fn rails() {
     let cotenant = in_a_copy_of("ruby", Cotenant::on(&Database::for_suites()));
-    let check = judges_the_pair_and_the_sleep(follow("Rails", &cotenant, ""));
+    let check = judges_the_pair_and_the_sleep(follow("Rails", &cotenant, "--neighbours anyone"));
     assert_eq!(check.finding("IngestTest::test_flawed_count")["location"], "test/orders_test.rb:13");
 }
 

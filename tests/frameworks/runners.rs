@@ -30,12 +30,9 @@ class Fine(unittest.TestCase):
     @unittest.skip("")
     def test_b(self): pass
 "#;
-    let cotenant = pytest(tests).env("PYTHONUSERBASE", "user");
-    let venv = "python3 -m venv --without-pip venv; site=$(echo venv/lib/*/site-packages); \
-        python3 -c 'import site; print(site.getsitepackages()[0])' >$site/outer.pth; \
-        echo 'import os; os.environ[\"CUSTOMIZED\"] = \"yes\"' >$site/sitecustomize.py";
-    cotenant.directly(&["sh", "-ec", venv]);
-    let run = cotenant.run("run --scenario none", &["venv/bin/python", "-m", "unittest"]).exits(1);
+    let customizes = "import os; os.environ['CUSTOMIZED'] = 'yes'";
+    let cotenant = pytest(tests).env("PYTHONPATH", "own").file("own/sitecustomize.py", customizes);
+    let run = cotenant.run("run --scenario none", &["python3", "-m", "unittest"]).exits(1);
     assert_eq!(run.failed(), ["test_it.py::Broken::test_a", "test_it.py::Broken::test_b"]);
     assert_eq!(run.test("Fine::test_b")["was_skipped"], true);
 }

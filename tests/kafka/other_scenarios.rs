@@ -42,7 +42,9 @@ fn one_partition_is_late() {
 #[test]
 fn records_come_again_after_a_failed_commit() {
     let check = python_on_kafka().run("check --scenario redeliver", &["pytest", "test_restarts.py"]);
-    check.judges_rightly_sparing("exactly-once", 1, 2, &["stops"]);
+    let check = check.exits(1).is_unstable("stops_at_a_failed_commit", "a request that cotenant made fail");
+    assert_eq!(Vec::from_iter(check.verdicts().into_values().filter(|it| *it != "unstable")), ["caught", "survived"]);
+    assert_eq!(check.finding("test_flawed_once")["kind"], "exactly-once");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod faults;
 mod findings;
 mod forms;
 mod libraries;
+mod no_rival;
 mod safety;
 
 use cotenant_tests::bank::SCHEMA;

@@ -97,12 +97,32 @@ pub fn blocked(cotenant: &Cotenant, running: Running<'_>) -> Finished {
     check
 }
 
-/// Checks a generated suite of sound tests, on an empty database.
-pub fn check_sound_suite(database: &Database<'_>, seed: u64, tests: usize) -> Finished {
-    let cotenant = Cotenant::on(database).within(suite("python"));
+/// Sound tests that each have a table of their own.
+pub const LONE_TESTS: &str = "test_generated.py";
+/// Sound tests that wipe, roll back, or build on each other.
+pub const GROUPED_TESTS: &str = "test_generated_groups.py";
+
+/// Checks the suite that the Python file `generator` draws.
+pub fn check_sound_suite(generator: &str, seed: u64, tests: usize) -> Finished {
+    generated(generator, seed, tests).run(&format!("check --seed {seed}"), &["pytest", generator])
+}
+
+/// Checks a generated suite in which one of `tests` fails another, and asserts that exactly that pair is found.
+pub fn check_suite_with_polluter(seed: u64, tests: usize, shares_a_constant: bool) -> Finished {
+    let generator = "test_generated_polluter.py";
+    let cotenant = generated(generator, seed, tests).env("SHARES_A_CONSTANT", if shares_a_constant { "1" } else { "" });
+    let check = cotenant.run("check --scenario siblings", &["pytest", generator]).exits(1);
+    let culprit = check.finding("test_flawed")["culprit"]["test"].as_str().unwrap_or_default();
+    assert!(check.findings().len() == 1 && culprit.ends_with("[polluter]"), "{}", check.output);
+    check
+}
+
+fn generated(generator: &str, seed: u64, tests: usize) -> Cotenant {
+    let database = Database::new("");
+    let cotenant = Cotenant::on(&database).within(suite("python"));
     let cotenant = cotenant.env("SEED", &seed.to_string()).env("TESTS", &tests.to_string());
-    database.sql(&cotenant.directly(&["python3", "test_generated.py"]));
-    cotenant.run(&format!("check --seed {seed}"), &["pytest", "test_generated.py"])
+    database.sql(&cotenant.directly(&["python3", generator]));
+    cotenant
 }
 
 /// The script of one step of the GitHub action.

@@ -15,9 +15,10 @@ fi
 cd "$directory"
 trap '$as_owner "$bin/pg_ctl" -D data -m immediate stop >/dev/null 2>&1 || true; rm -rf "$directory"' EXIT
 echo "$2" >password
-# The suites connect for nearly every statement, and the usual 4,096 rounds are most of the cost of that.
+# The suites connect for nearly every statement, and the usual 4,096 rounds are most of the cost of that. lib/pq
+# takes no fewer than these.
 rounds=
-if "$bin/initdb" --help | grep -q -e --set; then rounds="--set scram_iterations=16"; fi
+if "$bin/initdb" --help | grep -q -e --set; then rounds="--set scram_iterations=1000"; fi
 $as_owner "$bin/initdb" $rounds -D data -U tester --pwfile=password -A scram-sha-256 -E UTF8 --no-locale --no-sync >/dev/null
 if [ $# = 4 ]; then
   cp "$4/ca.pem" "$4/server.pem" "$4/server.key" data

@@ -1,6 +1,6 @@
 //! Sleeps that only a runner's hook can show, beside the waits that look like them, in each language.
 
-use cotenant_tests::{Cotenant, Database, is_flawed, suite};
+use cotenant_tests::{Cotenant, Database, installed, is_flawed, suite};
 
 fn within(directory: &str) -> Cotenant {
     Cotenant::on(&Database::for_suites()).within(suite(directory))
@@ -38,7 +38,8 @@ fn node_under_each_runner() {
         "jest --testMatch **/jobs/*.test.cjs --transform {} -t flawed|fake",
         "vitest run --globals jobs/ -t flawed|fake",
     ];
-    for command in runners.map(|runner| format!("node_modules/.bin/{runner}")) {
+    let runners = runners.map(|runner| format!("node_modules/.bin/{runner}"));
+    for command in runners.iter().chain([&format!("../vitest5/{}", runners[2])]) {
         let cotenant = within("node");
         let run = cotenant.run("run --scenario slow", &command.split(' ').collect::<Vec<_>>()).exits(1);
         assert_eq!(run.failed(), ["jobs/jobs.test.cjs::flawed"]);
@@ -53,7 +54,7 @@ fn the_jvm() {
     let classes = cotenant.path("classes").display().to_string();
     let path = format!("{classes}:target/dependency/*");
     cotenant.directly(&[
-        "javac",
+        &installed("new-java/bin/javac"),
         "-Xlint:all,-path,-classfile",
         "-Werror",
         "-cp",
@@ -62,5 +63,6 @@ fn the_jvm() {
         &classes,
         "jobs/JobsTest.java",
     ]);
-    judged(&cotenant, &["java", "-XX:TieredStopAtLevel=1", "-cp", &path, "JobsTest"], (1, 8));
+    let java = installed("new-java/bin/java");
+    judged(&cotenant, &[&java, "-XX:TieredStopAtLevel=1", "-cp", &path, "JobsTest"], (2, 8));
 }

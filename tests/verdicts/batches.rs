@@ -109,6 +109,10 @@ def test_sound(db):
     waiter.join(0.5)
     db.commit()
 "#;
-    let check = pytest(tests).run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 1, 1);
+    let check = pytest(tests).run("check --scenario writer --neighbours anyone", &["pytest"]).judges_rightly(
+        "owns-table",
+        1,
+        1,
+    );
     assert!(check.list("runs").iter().all(|run| run["label"].as_str().unwrap() != "rerun"), "{}", check.output);
 }

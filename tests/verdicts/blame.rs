@@ -4,6 +4,8 @@ use cotenant_tests::Database;
 use cotenant_tests::fixtures::{NOTES, pytest, pytest_on};
 use serde_json::{Value, json};
 
+const ANYONE: &str = "check --scenario writer --neighbours anyone";
+
 #[test]
 fn a_shared_fixtures_teardown_is_not_blamed_on_the_last_test() {
     let tests = r#"
@@ -36,7 +38,7 @@ def test_sound(n): assert count() >= 0
 "#;
     let database = Database::new(&format!("{NOTES}; CREATE TABLE drafts (n int); CREATE TABLE tags (n int)"));
     let cotenant = pytest_on(&database, tests).env("GITHUB_ACTIONS", "true");
-    let check = cotenant.run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 2, 12);
+    let check = cotenant.run(ANYONE, &["pytest"]).judges_rightly("owns-table", 2, 12);
     let check = check.says("The statement is in the fixture existing, at test_it.py:9.").says("; 1 warning;");
     let check = check.says("The same cause affects 13 more tests").says("1 more resource");
     let starts = ["CAUGHT", "WARNED", "::error", "::warning"];
@@ -106,7 +108,7 @@ def test_wipes_the_last_too(): test_wipes(11)
 def test_flawed(): assert count() == 0
 "#;
     let database = Database::new(&format!("{NOTES}; {tables}"));
-    let check = pytest_on(&database, tests).env("GITHUB_ACTIONS", "true").run("check --scenario writer", &["pytest"]);
+    let check = pytest_on(&database, tests).env("GITHUB_ACTIONS", "true").run(ANYONE, &["pytest"]);
     let annotations = |level: &str| check.output.lines().filter(|line| line.starts_with(level)).collect::<Vec<_>>();
     assert_eq!((annotations("::error").len(), annotations("::warning").len()), (1, 10), "{}", check.output);
     assert!(annotations("::warning")[0].contains("public.t11"), "{}", check.output);

@@ -9,12 +9,13 @@ fn the_summary_counts_what_was_tried_and_explain_tells_of_each_test() {
     let tests = r#"
 def test_notes(): assert count() >= 0
 def test_countries(): assert sql("SELECT FROM countries").rowcount == 1
+def test_connects(): psycopg.connect(os.environ["DATABASE_URL"]).close()
 def test_offline(): assert 1 < 2
 @pytest.mark.skip
 def test_skipped(): pass
 "#;
     let cotenant = pytest_on(&database, tests);
-    let tried = "2 of 4 tests reached postgres; writer exercised 1";
+    let tried = "2 of 5 tests reached postgres; writer exercised 1";
     let check = cotenant.run("check", &["pytest"]).exits(0).says(tried).says("Not run  slow: no test reads what");
     for file in ["summary.md", "report.html"] {
         assert!(cotenant.read(&format!("cotenant.out/{file}")).contains(tried), "{file}");
@@ -22,11 +23,12 @@ def test_skipped(): pass
     let reasons = ["test_countries", "test_offline", "test_skipped"].map(|name| check.test(name)["reason"].clone());
     let spared = "table:public.countries was left alone: it is reference data: it has rows, and nobody writes it";
     assert_eq!(reasons, [spared, "it sent nothing through the proxy", "its runner skipped it"]);
+    assert_eq!(check.test("test_connects")["reason"], "it connected, and sent no statement");
 
     let explain = |name: &str| cotenant.run(&format!("explain {name}"), &[]);
     explain("notes").exits(0).says("SURVIVED").says("writer: 1 foreign row in table:public.notes").says("late-join");
     explain("countries").exits(0).says("NOT EXERCISED").says("it is reference data");
-    explain("missing").exits(2).says("none of the 4 tests");
+    explain("missing").exits(2).says("none of the 5 tests");
 }
 
 #[test]

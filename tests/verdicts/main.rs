@@ -3,6 +3,10 @@
 mod batches;
 mod blame;
 mod coverage;
+mod flaky;
+mod isolation;
 mod lost_failures;
+mod order;
 mod proof;
 mod secrets;
+mod siblings;

@@ -1,6 +1,6 @@
 //! A sound test is not accused of a failure that cotenant brought about, and its flawed twin is still caught.
 
-use cotenant_tests::fixtures::{NOTES, check_sound_suite, pytest, pytest_on};
+use cotenant_tests::fixtures::{GROUPED_TESTS, LONE_TESTS, NOTES, check_sound_suite, pytest, pytest_on};
 use cotenant_tests::{Database, PASSWORD};
 
 const WRITER: &str = "check --scenario writer";
@@ -179,8 +179,9 @@ def test_sound_new():
 /// benches/false_alarms.rs tries thousands.
 #[test]
 fn a_sample_of_generated_sound_tests() {
-    let database = Database::new("");
-    let check = check_sound_suite(&database, 1, 20).exits(0);
+    let grouped = check_sound_suite(GROUPED_TESTS, 1, 40).exits(0);
+    assert!(grouped.findings().is_empty() && grouped.list("isolated").len() > 2, "{}", grouped.output);
+    let check = check_sound_suite(LONE_TESTS, 1, 20).exits(0);
     assert!(
         check.list("tests").iter().map(|test| test["injections"].as_u64().unwrap()).min() > Some(0),
         "{}",
@@ -201,4 +202,36 @@ def test_flawed_constant(): assert add("me", "second")[1] == "second"
 def test_sound(): assert add("me", "third")
 "#;
     pytest(tests).run(WRITER, &["pytest"]).judges_rightly("owns-table", 2, 1);
+}
+
+#[test]
+fn a_row_that_no_run_of_the_suite_could_write() {
+    let tests = r#"
+import uuid
+def post():
+    with psycopg.connect(os.environ["DATABASE_URL"]) as db:
+        [key] = db.execute("INSERT INTO posts (ref, price) VALUES (%s, 20) RETURNING id", [uuid.uuid4()]).fetchone()
+        db.execute("INSERT INTO replies (post) VALUES (%s)", [key])
+        db.execute("UPDATE posts SET replies = replies + 1 WHERE id = %s", [key])
+    return key
+@pytest.fixture(autouse=True)
+def own():
+    yield (key := post())
+    sql("DELETE FROM posts WHERE id = %s", [key])
+def test_sound_out_of_range(): assert not sql("SELECT FROM posts WHERE price >= %s", [999999]).rowcount
+def test_flawed_in_range(): assert sql("SELECT FROM posts WHERE price >= %s", [15]).rowcount == 1
+def test_sound_invariant():
+    assert not sql("SELECT FROM posts p WHERE replies <> (SELECT count(*) FROM replies WHERE post = p.id)").rowcount
+"#;
+    let database = Database::new(
+        "CREATE TABLE posts (id serial PRIMARY KEY, ref uuid NOT NULL, price int NOT NULL, replies int NOT NULL DEFAULT 0);
+        CREATE TABLE replies (id serial PRIMARY KEY, post int NOT NULL REFERENCES posts ON DELETE CASCADE)",
+    );
+    let check = pytest_on(&database, tests).run(WRITER, &["pytest"]).exits(1);
+    assert_eq!(
+        check.findings(),
+        ["owns-table test_it.py::test_flawed_in_range table:public.posts"],
+        "{}",
+        check.output
+    );
 }

@@ -9,7 +9,7 @@ use crate::report::{self, Overall, Report};
 use crate::settings::Settings;
 use crate::support::error::Failure;
 use crate::support::progress;
-use crate::support::text::{count, show};
+use crate::support::text::show;
 use crate::trial::context::Context;
 use crate::trial::lab::Lab;
 
@@ -21,7 +21,7 @@ pub fn apply_accepted(report: &mut Report, accepted: &mut Accepted, path: Option
             progress::line("accept", "nothing was recorded, because this run is not conclusive")
         }
         Some(path) => {
-            let findings = count(accepted.update(report, path)?, "finding");
+            let findings = accepted.update(report, path)?;
             progress::line("accepted", &format!("{findings} in {}; commit that file", path.display()));
         }
         None => {}

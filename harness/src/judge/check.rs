@@ -11,7 +11,8 @@ use super::pass::Judged;
 use super::result::CommandResult;
 use super::selection::Selection;
 use super::{
-    claims, coverage, flaky, inconclusive, races, rehearsal_warnings, selection, siblings, tenancy, timing, weight,
+    accepted_failures, claims, coverage, flaky, inconclusive, races, rehearsal_warnings, selection, siblings, tenancy,
+    timing, weight,
 };
 use crate::report::accepted::Accepted;
 use crate::report::{ClaimReport, Finding, NO_INJECTION, Overall, SAVED_SUITE, TestReport, Verdict};
@@ -66,6 +67,9 @@ async fn judge_selection(
         let forced = siblings::wipes::force(lab, &rehearsal, &mut rehearsal_findings, &mut command_result.tests).await;
         let has_run = Failure::unless_cut_short(forced)? == Some(true);
         command_result.not_run.retain(|idle| !has_run || idle.scenario != ScenarioId::SIBLINGS);
+        if command_result.tests.iter().any(|test| test.injections > 0) {
+            command_result.reason.take_if(|reason| reason == NO_INJECTION);
+        }
     }
     command_result.findings.extend(rehearsal_findings);
     weight::weigh(&mut command_result.findings, lab, &rehearsal);
@@ -192,6 +196,7 @@ pub async fn judge_tests(
         !rehearsal.results[name].is_container || !matches!(test.verdict, Verdict::Survived | Verdict::NotExercised)
     });
 
+    let red = about_red(lab, rehearsal, &findings, &accepted).await?;
     let settings = &lab.context.settings;
     let shares_nothing = settings.neighbours == Neighbours::ThisSuite && lab.rehearsal.shared_today.is_empty();
     // A verified isolation is a result, unless something else was due and could not be tried.
@@ -205,11 +210,7 @@ pub async fn judge_tests(
             "The runner does not tell when each test runs, so `this-suite` takes the tests to run one at a time.";
         lab.context.totals.warnings.insert(note.into());
     }
-    let is_explained = |test: &str| {
-        let is_accepted = accepted.may_fail(test) || (lab.context.settings.accepts_all && rehearsal.is_test(test));
-        (is_accepted && rehearsal.results.len() > 1) || tests.get(test).is_some_and(|it| it.verdict == Verdict::Caught)
-    };
-    let reasons = [inconclusive::about_red(lab, rehearsal, is_explained), unusable, inconclusive::about_cut(lab)];
+    let reasons = [red, unusable, inconclusive::about_cut(lab)];
     let reason = Some(Vec::from_iter(reasons.into_iter().flatten()).join("\n"))
         .filter(|reason| !reason.is_empty())
         .or_else(|| inconclusive::about_bypass(lab, rehearsal, &bypassing))
@@ -220,4 +221,30 @@ pub async fn judge_tests(
     let not_run = if rehearsal.journal.traffic > 0 { coverage::not_run(lab, &ran) } else { vec![] };
     let verdict = Overall::of(&findings, &reason);
     Ok(CommandResult { verdict, reason, tests, findings, not_run, ..CommandResult::default() })
+}
+
+/// Why the suite's own failures leave the check without a result, unless each is accepted or has a finding that counts.
+async fn about_red(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    findings: &[Finding],
+    accepted: &Accepted,
+) -> Result<Option<String>, Failure> {
+    let mut findings = findings.to_vec();
+    weight::weigh(&mut findings, lab, rehearsal);
+    let accepts_all = lab.context.settings.accepts_all;
+    let has_passed_some = rehearsal.tests(Outcome::Passed).any(|test| rehearsal.is_test(test));
+    let counts = |finding: &&Finding| finding.fails_the_check() || accepted.covers(finding) || accepts_all;
+    let explained = BTreeSet::from_iter(findings.iter().filter(|it| it.trials > 0).filter(counts).map(|it| &*it.test));
+    let is_explained = |test: &str| {
+        let is_accepted = accepted.may_fail(test) || (accepts_all && rehearsal.is_test(test));
+        (is_accepted && has_passed_some) || explained.contains(test)
+    };
+    let is_red_anyway = !accepts_all && findings.iter().any(|it| it.fails_the_check() && !accepted.covers(it));
+    match inconclusive::about_red(lab, rehearsal, is_explained) {
+        None if !is_red_anyway => {
+            Ok(Failure::unless_cut_short(accepted_failures::what_they_hide(lab, rehearsal).await)?.flatten())
+        }
+        reason => Ok(reason),
+    }
 }

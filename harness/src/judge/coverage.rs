@@ -84,7 +84,6 @@ pub fn not_run(lab: &Lab<'_>, ran: &[ScenarioId]) -> Vec<NotRun> {
         {
             (true, true) => return None,
             (_, true) if *scenario == ScenarioId::SIBLINGS => return None,
-            _ if lab.is_idle_for_isolation(*scenario) => "the suite isolates all that it uses",
             _ if *scenario == ScenarioId::SIBLINGS && !lab.may_have_copies() => "it needs a copy of the database",
             (false, true) if !lab.rehearsal.tests_to_survey(*scenario, &lab.context.settings.rules).is_empty() => {
                 return None;

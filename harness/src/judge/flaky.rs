@@ -75,10 +75,11 @@ async fn recover(lab: &mut Lab<'_>, mut red: Vec<String>) -> Result<BTreeSet<Str
 
 async fn find_cause(lab: &mut Lab<'_>, rehearsal: &Trial, judged: &mut Judged, test: &String) -> Result<(), Failure> {
     let (tests, enabled) = (std::slice::from_ref(test), lab.context.settings.scenarios.clone());
+    let clean_start = lab.clean_start();
     let round = |scenarios| Round { rehearsal, scenarios, tests, selects: true };
     if rehearsal.outcome(test) == Some(Outcome::Failed)
         && enabled.contains(&ScenarioId::SIBLINGS)
-        && let Some(history) = siblings::polluter_in_rehearsal(lab, rehearsal, test).await?
+        && let Some(history) = siblings::polluter_in_rehearsal(lab, rehearsal, test, clean_start).await?
     {
         return judged.add(lab, round(&[ScenarioId::SIBLINGS]), &[(test.clone(), history)].into()).await;
     }

@@ -4,6 +4,7 @@
 //! the three methods is in `tenancy`, `timing` and `races`. `siblings` has the suite's own tests as the neighbour, and
 //! `flaky` judges the tests that fail by themselves.
 
+mod accepted_failures;
 pub mod change;
 pub mod check;
 mod claims;

@@ -18,7 +18,7 @@ use super::tenancy::Tenancy;
 use super::timing::Timing;
 use crate::runner::{Outcome, TestResult};
 use crate::support::error::Failure;
-use crate::trial::{Plan, Trial, TrialRunner};
+use crate::trial::{Conditions, Plan, Trial, TrialRunner};
 
 const SUITES: u64 = 600;
 const SHOWN_IN_FULL: u64 = 10;
@@ -43,6 +43,7 @@ enum Trait {
     QuotesAGuess,
     NeedsTheFirstTest,
     PassesOnce,
+    FailsOnce,
     Coin,
     Victim,
     SharesAFixture,
@@ -163,6 +164,7 @@ impl Suite {
             Trait::QuotesAGuess | Trait::Hindered | Trait::WaitsBriefly | Trait::WaitsPlainly => is_crowded,
             Trait::NeedsTheFirstTest => tables.contains("a") || (name != "t00" && trial.outcome("t00").is_none()),
             Trait::PassesOnce => self.plans.len() > 1,
+            Trait::FailsOnce => self.plans.len() == 2,
             Trait::Coin => draw(self.seed, &format!("{name} in {}", self.plans.len()), 2) == 0,
             Trait::Victim | Trait::SharesAFixture => has_earlier_failure,
             Trait::Bypasses => trial.journal.injection_count() > 0,
@@ -251,6 +253,10 @@ impl TrialRunner for Suite {
         trial.timeline = serde_json::from_value(json!({ "tests": tracks, "counts": {}, "moments": 0 })).unwrap();
         Ok(trial)
     }
+
+    fn conditions(&self) -> Conditions {
+        Conditions { has_budget: self.most_runs < usize::MAX, ..Conditions::default() }
+    }
 }
 
 /// For each test, its verdict, the rule that gave it, and the rest of what a report is made from.
@@ -307,4 +313,20 @@ async fn plans_and_verdicts() {
     }
     let rules: String = rules.iter().map(|(rule, count)| format!("{count:4} {rule}\n")).collect();
     insta::assert_snapshot!(format!("{rules}\n{in_full}\n{in_short}"));
+}
+
+#[tokio::test]
+async fn beside_a_flaky_test_a_budget_finishes_the_first_finding_before_it_begins_the_others() {
+    let mut caught = vec![];
+    for most_runs in 2..60 {
+        let tests =
+            [Trait::MindsA, Trait::MindsA, Trait::MindsA, Trait::FailsOnce].into_iter().zip(["a", "b", "c", "d"]);
+        let tests = tests.map(|(kind, name)| (name.into(), kind)).collect();
+        let mut suite =
+            Suite { tests, most_runs, is_followed: true, fails_fast: false, breaks_down_in: None, ..Suite::draw(0) };
+        let judged = judge(&mut suite, Tenancy, &[ScenarioId::named("writer").unwrap()], |_| None).await;
+        caught.push(judged.iter().filter(|[verdict, ..]| verdict == "Caught").count());
+    }
+    caught.dedup();
+    assert_eq!(caught, [0, 1, 3]);
 }

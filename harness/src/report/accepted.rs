@@ -9,7 +9,7 @@ use super::{Acceptance, Finding, Overall, Report, TestReport, Verdict};
 use crate::settings::file::parse_toml;
 use crate::support::error::Failure;
 use crate::support::files::{self, read_text};
-use crate::support::text::command_line;
+use crate::support::text::{command_line, count};
 
 const VERSION: u32 = 1;
 const COVERS_THE_SUITE: &str = "The whole command counts as one test, so its accepted finding also hides every new flaw \
@@ -89,6 +89,10 @@ fn is_spelling_of(stored: &str, name: &str) -> bool {
     stored == name || ends.map(|end| &rest[..end]).any(|password| stored.replace("***", password) == name)
 }
 
+fn has_passed(test: &TestReport) -> bool {
+    !test.failed_rehearsal && !test.was_skipped && test.verdict != Verdict::Unstable
+}
+
 impl Accepted {
     /// A file that is missing accepts nothing.
     pub fn load(path: &Path) -> Result<Self, Failure> {
@@ -125,14 +129,18 @@ impl Accepted {
         if report.findings.iter().any(hides_others) && !report.warnings.iter().any(|it| it == COVERS_THE_SUITE) {
             report.warnings.push(COVERS_THE_SUITE.into());
         }
+        for test in report.tests.iter().filter(|test| has_passed(test) && self.may_fail(&test.name)) {
+            let note = format!("{} is accepted as failing, and passed. If it is fixed, remove its entry.", test.name);
+            report.warnings.extend((!report.warnings.contains(&note)).then_some(note));
+        }
         if report.verdict == Overall::Findings {
             report.verdict = Overall::of(&report.findings, &report.reason);
         }
     }
 
-    /// Adds the report's findings, drops those that it shows to be fixed, and saves the file. Returns how many it
-    /// holds.
-    pub fn update(&mut self, report: &mut Report, path: &Path) -> Result<usize, Failure> {
+    /// Adds the report's findings, drops those that it shows to be fixed, and saves the file. Returns words for what
+    /// it holds.
+    pub fn update(&mut self, report: &mut Report, path: &Path) -> Result<String, Failure> {
         self.apply(report);
         self.finding.retain(|accepted| !report.fixed.contains(accepted));
         self.finding.extend(report.findings.iter().filter(|finding| !finding.accepted).map(Acceptance::of));
@@ -141,8 +149,9 @@ impl Accepted {
         for test in &report.tests {
             if test.failed_rehearsal && test.verdict != Verdict::Caught && !self.may_fail(&test.name) {
                 self.failing.push(Failing { test: test.name.clone(), note: None });
-            } else if !test.failed_rehearsal && !test.was_skipped && test.verdict != Verdict::Unstable {
-                self.failing.retain(|failing| failing.test != test.name);
+            } else if has_passed(test) {
+                // One pass says little of a flaky test, so an entry with a note is the user's to remove.
+                self.failing.retain(|failing| failing.test != test.name || failing.note.is_some());
             }
         }
         self.failing.sort();
@@ -150,7 +159,8 @@ impl Accepted {
         let text = toml::to_string(self).map_err(|error| Failure::Internal(error.to_string()))?;
         files::replace(path, &format!("{HEADER}{text}"))?;
         self.apply(report);
-        Ok(self.finding.len() + self.failing.len())
+        let failing = (!self.failing.is_empty()).then(|| format!(" and {}", count(self.failing.len(), "failing test")));
+        Ok(count(self.finding.len(), "finding") + &failing.unwrap_or_default())
     }
 }
 

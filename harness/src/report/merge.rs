@@ -56,7 +56,7 @@ pub fn merge(mut reports: Vec<Report>) -> Result<Report, String> {
     merged.changes = Vec::from_iter(BTreeSet::from_iter(merged.changes));
     merged.warnings = Vec::from_iter(BTreeSet::from_iter(merged.warnings));
     let is_idle = !merged.scenarios.is_empty()
-        && merged.isolated.is_empty()
+        && (merged.isolated.is_empty() || !merged.skipped.is_empty())
         && merged.tests.iter().all(|test| test.injections == 0);
     merged.reason = merged.reason.or_else(|| is_idle.then(|| NO_INJECTION.into()));
     merged.verdict = Overall::of(&merged.findings, &merged.reason);

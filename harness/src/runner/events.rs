@@ -211,6 +211,10 @@ impl TestTracker for TestEvents {
         history.is_in_set_up(test) || (!is_in_body && sources.iter().any(|it| it.marks_bodies && it.runs(test)))
     }
 
+    fn is_in_shared_fixture(&self, test: &str) -> bool {
+        self.0.lock().history.is_in_shared_fixture(test)
+    }
+
     fn ask_for_site(&self, test: &str, peer: &Peer) -> Option<u64> {
         let state = &mut *self.0.lock();
         state.read();

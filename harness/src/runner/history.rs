@@ -35,6 +35,10 @@ impl History {
         self.setting_up.contains(test) || self.open_fixtures.get(test).is_some_and(|open| !open.is_empty())
     }
 
+    pub fn is_in_shared_fixture(&self, test: &str) -> bool {
+        self.open_fixtures.get(test).is_some_and(|open| open.iter().any(|(fixture, _)| fixture.is_shared))
+    }
+
     /// Notes when `message` came, and gives its tests the names that they had in the rehearsal. `active` are the
     /// tests that its process is running.
     pub fn note(&mut self, message: &mut Message, active: &[String]) {

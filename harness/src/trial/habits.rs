@@ -130,12 +130,12 @@ fn source_of(rehearsal: &Trial, test: &str, wipe: &Wipe) -> Source {
 }
 
 /// A rehearsal in which tests use the table `t`, from steps such as `a:wipe a:read b:leave`. `undo` rolls back a write,
-/// `peek` rolls back a read, and `clean` deletes another's rows.
+/// `peek` rolls back a read, and `clean` deletes another's rows. `=7` gives a step a generated key.
 #[cfg(test)]
 pub fn story(steps: &str) -> Trial {
     use std::time::{Duration, Instant};
 
-    use cotenant_scenarios::{Resource, Rollback, Span, Tests};
+    use cotenant_scenarios::{Origin, Resource, Rollback, Span, Tests};
 
     let (start, tick) = (Instant::now(), Duration::from_millis(10));
     let (mut trial, mut uses, mut wipes) = (Trial::default(), BTreeMap::new(), vec![]);
@@ -154,6 +154,8 @@ pub fn story(steps: &str) -> Trial {
         }
         let own = uses.entry(test).or_insert_with(|| Use::new(&tests, at));
         own.span.end = at;
+        let (verb, key) = verb.split_once('=').map_or((verb, None), |(verb, key)| (verb, key.parse::<u64>().ok()));
+        own.minted.extend(key);
         match verb {
             "leave" => (own.leaves, own.first_commit) = (true, Some("INSERT".into())),
             "undo" | "peek" => own.rollback = Some(Rollback { undoes_writes: verb == "undo", is_in_body: true }),
@@ -161,6 +163,9 @@ pub fn story(steps: &str) -> Trial {
             _ => own.is_unkeyed = true,
         }
     }
-    trial.usage_report.uses.insert(Resource::table("t"), vec![Uses::new(uses.into_values().collect(), wipes, false)]);
+    trial.usage_report.uses.insert(
+        Resource::table("t"),
+        vec![Uses { origin: Origin::Home, ..Uses::new(uses.into_values().collect(), wipes, false) }],
+    );
     trial
 }

@@ -8,19 +8,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::tenancy::LeftAlone;
-use cotenant_scenarios::{Resource, ResourceKind, Span};
+use cotenant_scenarios::{Resource, ResourceKind};
 use serde::{Deserialize, Serialize};
 
 use super::Trial;
 use super::habits::{Habit, Source, User, are_related, users};
+use super::overlaps::Traffic;
+use super::pairs::CleanStart;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SuiteIsolation {
     resources: BTreeMap<Resource, Isolated>,
     /// Set-up or teardown code rolls back the writes of several tests.
     rolls_back_each_test: bool,
-    /// The tests use something that is not isolated for them all.
-    has_shared: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,47 +36,52 @@ pub struct Circumstances {
     /// A session that is not the suite's is connected to its database.
     pub has_outside_session: bool,
     pub tries_siblings: bool,
+    pub clean_start: CleanStart,
 }
 
 impl SuiteIsolation {
     /// `known` is from the rehearsal of the whole suite, if this one is of some tests only.
     pub fn of(rehearsal: &Trial, known: &Self, circumstances: Circumstances) -> Self {
         let shared = rehearsal.usage_report.uses.iter().filter(|(it, _)| !it.is(ResourceKind::Catalog));
-        let places = shared.flat_map(|(resource, all)| all.iter().map(move |uses| (resource, users(rehearsal, uses))));
-        let places = Vec::from_iter(places);
+        let places = shared
+            .flat_map(|(resource, all)| all.iter().map(move |uses| (resource, uses.origin, users(rehearsal, uses))));
+        let (places, traffic) = (Vec::from_iter(places), Traffic::of(rehearsal));
         let undone_around = places
             .iter()
-            .flat_map(|(_, users)| users)
+            .flat_map(|(.., users)| users)
             .filter(|user| user.of.and_then(|it| it.rollback).is_some_and(|it| it.undoes_writes && !it.is_in_body));
         let rolls_back_each_test =
             known.rolls_back_each_test || BTreeSet::from_iter(undone_around.map(|user| user.test)).len() > 1;
         let mut resources = BTreeMap::<_, Isolated>::new();
-        for (resource, users) in &places {
+        for (resource, origin, users) in &places {
             let isolated = resources.entry((*resource).clone()).or_default();
             let mut habits = habits_of_the_suite(users);
             habits.extend(known.resources.get(*resource).into_iter().flat_map(|it| &it.habits));
             let is_reached = rehearsal.usage_report.outside.contains_key(*resource)
                 || (circumstances.has_outside_session && !resource.is_topic());
-            let committers = Committers::of(rehearsal, users);
-            let leavers = Vec::from_iter(users.iter().filter(|it| it.leaves() && !circumstances.tries_siblings));
+            let committers = traffic.among(users.iter().filter(|user| user.commits()).map(|user| user.test));
+            let tries_siblings = circumstances.tries_siblings && circumstances.clean_start.covers(*origin);
+            let last_leaver = users.iter().rfind(|it| it.leaves() && !tries_siblings);
             for user in users {
                 let is_the_suites = |(habit, source): &(&Habit, &Source)| {
                     habits.contains(habit)
                         || (**habit == Habit::RollsBack && rolls_back_each_test && **source > Source::Body)
                 };
                 let own = Vec::from_iter(user.habits.iter().filter(is_the_suites).map(|(habit, _)| *habit));
-                let meets_leftovers =
-                    !user.empties_first() && leavers.iter().any(|it| !are_related(user.test, it.test));
-                let is_spared = !own.is_empty() && !is_reached && !meets_leftovers && !committers.overlap(user.test);
+                let meets_leftovers = !user.empties_first()
+                    && last_leaver.is_some_and(|it| {
+                        !are_related(user.test, it.test) && !rehearsal.ran_before(it.test, user.test)
+                    });
+                let is_spared =
+                    !own.is_empty() && !is_reached && !meets_leftovers && committers.beside(user.test).is_none();
                 isolated.habits.extend(own);
                 if user.of.is_some() || is_spared || !isolated.habits.is_empty() {
                     *isolated.tests.entry(user.test.into()).or_insert(true) &= is_spared;
                 }
             }
         }
-        let has_shared = resources.values().any(|it| it.tests.values().any(|is_spared| !is_spared));
         resources.retain(|_, it| it.tests.values().any(|is_spared| *is_spared));
-        Self { resources, rolls_back_each_test, has_shared }
+        Self { resources, rolls_back_each_test }
     }
 
     /// What a later partial rehearsal needs of this one and the whole one before it.
@@ -93,11 +98,6 @@ impl SuiteIsolation {
 
     pub fn spares_anywhere(&self, test: &str) -> bool {
         self.resources.values().any(|it| it.tests.get(test) == Some(&true))
-    }
-
-    /// Whether it leaves a neighbour nothing to do.
-    pub fn covers_all(&self) -> bool {
-        !self.has_shared && self.wholly().next().is_some()
     }
 
     /// What is isolated for every test that uses it, and how.
@@ -131,13 +131,18 @@ impl Isolated {
     }
 }
 
-/// The habits that come from code which the tests share. The cases of one parametrised test share only its body.
+/// The habits that come from code which the tests share. The cases of one parametrised test share only its body. The
+/// wire does not tell a helper from a test's own lines, so in bodies a habit counts only if most tests have some habit.
 fn habits_of_the_suite(users: &[User<'_>]) -> BTreeSet<Habit> {
     let undoes_writes = users.iter().any(|user| user.of.and_then(|it| it.rollback).is_some_and(|it| it.undoes_writes));
     let mut holders = BTreeMap::<_, BTreeSet<_>>::new();
     let mut habits = BTreeSet::new();
+    let is_real = |habit: &Habit| undoes_writes || *habit != Habit::RollsBack;
+    let is_usual = users.iter().filter(|user| user.habits.keys().any(is_real)).count() * 2 > users.len();
     for User { test, habits: own, .. } in users {
-        for (habit, source) in own.iter().filter(|(habit, _)| undoes_writes || **habit != Habit::RollsBack) {
+        for (habit, source) in
+            own.iter().filter(|(habit, source)| is_real(habit) && (is_usual || **source > Source::Body))
+        {
             let holders = holders.entry(habit).or_default();
             holders.insert(if *source == Source::Body { TestName(test).family() } else { test });
             habits.extend((holders.len() > 1 || *source == Source::Suite).then_some(*habit));
@@ -146,37 +151,14 @@ fn habits_of_the_suite(users: &[User<'_>]) -> BTreeSet<Habit> {
     habits
 }
 
-/// When the tests that commit to a resource ran, by their starts.
-struct Committers<'a> {
-    rehearsal: &'a Trial,
-    spans: Vec<(&'a str, Span)>,
-    longest: std::time::Duration,
-}
-
-impl<'a> Committers<'a> {
-    fn of(rehearsal: &'a Trial, users: &[User<'a>]) -> Self {
-        let committers = users.iter().filter(|user| user.commits());
-        let mut spans = Vec::from_iter(committers.filter_map(|it| Some((it.test, *rehearsal.spans.get(it.test)?))));
-        spans.sort_by_key(|(_, span)| span.start);
-        let longest = spans.iter().map(|(_, it)| it.end.saturating_duration_since(it.start)).max().unwrap_or_default();
-        Self { rehearsal, spans, longest }
-    }
-
-    fn overlap(&self, test: &str) -> bool {
-        let Some(own) = self.rehearsal.spans.get(test) else { return false };
-        let earlier = &self.spans[..self.spans.partition_point(|(_, span)| span.start < own.end)];
-        let mut near = earlier.iter().rev().take_while(|(_, span)| span.start + self.longest > own.start);
-        near.any(|(other, span)| span.overlaps(*own) && !are_related(test, other))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::trial::habits::story;
 
     fn spared_in(trial: &Trial, tries_siblings: bool) -> String {
-        let circumstances = Circumstances { has_outside_session: false, tries_siblings };
+        let circumstances =
+            Circumstances { has_outside_session: false, tries_siblings, clean_start: CleanStart { has_home: true } };
         let isolation = SuiteIsolation::of(trial, &SuiteIsolation::default(), circumstances);
         let spared = trial.spans.keys().filter(|test| isolation.spares(&Resource::table("t"), test));
         Vec::from_iter(spared.map(String::as_str)).join(" ")
@@ -195,6 +177,8 @@ mod tests {
             ("a:wipe a:read", ""),
             ("a:undo", ""),
             ("a[1]:wipe a[1]:read a[2]:wipe a[2]:read", ""),
+            // Two tests among more that each happen to do the same.
+            ("a:undo b:undo c:leave d:read", ""),
             // Nothing comes between the tests.
             (":wipe a:leave b:read :wipe", ""),
             ("a:peek b:peek", ""),

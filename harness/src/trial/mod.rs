@@ -6,6 +6,7 @@ pub mod habits;
 pub mod isolated;
 pub mod lab;
 pub mod out_dir;
+pub mod overlaps;
 pub mod pairs;
 pub mod rehearsal;
 mod retry_flags;

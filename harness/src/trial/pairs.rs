@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cotenant_scenarios::heuristics::test_names::TestName;
-use cotenant_scenarios::{Resource, ResourceKind, ServerKind, Use, Uses};
+use cotenant_scenarios::{Origin, Resource, ResourceKind, ServerKind, Use, Uses};
 
 use crate::runner::Outcome;
 use crate::trial::Trial;
@@ -17,6 +17,18 @@ pub struct Pairs<'a> {
     exposed: BTreeMap<&'a str, Vec<(usize, &'a Use)>>,
 }
 
+/// Which databases a run can find as the rehearsal did.
+#[derive(Clone, Copy)]
+pub struct CleanStart {
+    pub has_home: bool,
+}
+
+impl CleanStart {
+    pub fn covers(self, origin: Origin) -> bool {
+        origin == Origin::Run || (origin == Origin::Home && self.has_home)
+    }
+}
+
 /// A table in one database, or a topic.
 struct Place<'a> {
     resource: &'a Resource,
@@ -24,6 +36,15 @@ struct Place<'a> {
     /// In the order in which they ran.
     leavers: Vec<Leaver<'a>>,
     wipers: BTreeSet<&'a str>,
+    /// How many of the leavers have each generated value.
+    holders: HashMap<u64, usize>,
+}
+
+impl Place<'_> {
+    /// Whether the two are one test, or steps of one story. A generated key that only this leaver writes was made for that.
+    fn are_one(&self, leaver: &Leaver<'_>, test: &str, own: &Use) -> bool {
+        are_one(leaver.test, test) || leaver.of.minted.intersection(&own.minted).any(|key| self.holders[key] == 1)
+    }
 }
 
 struct Leaver<'a> {
@@ -41,12 +62,14 @@ pub struct Candidate<'a> {
     pub statement: &'a str,
     /// Greater the more constants the two share, and the fewer other tests have them.
     pub likelihood: f64,
+    /// It would take away what the tests before it left.
+    pub wipes: bool,
 }
 
 /// One run's worth of pairs.
 #[derive(Debug, Default, PartialEq)]
 pub struct Batch {
-    /// The last to run in the rehearsal comes first.
+    /// Those that wipe come first, and then the last to run in the rehearsal.
     pub leavers: Vec<String>,
     /// Each with a resource in which it is to meet their data.
     pub victims: BTreeMap<String, Resource>,
@@ -65,7 +88,7 @@ impl<'a> Pairs<'a> {
     pub fn of(rehearsal: &'a Trial) -> Self {
         let (mut places, mut exposed) = (vec![], BTreeMap::<_, Vec<_>>::new());
         for (resource, all) in &rehearsal.usage_report.uses {
-            for uses in all {
+            for uses in all.iter().filter(|uses| !uses.is_private) {
                 let mut users = users(rehearsal, uses);
                 users.retain(|user| rehearsal.followed.contains(user.test));
                 let leavers = leavers(&users);
@@ -77,7 +100,9 @@ impl<'a> Pairs<'a> {
                     exposed.entry(user.test).or_default().extend(of.map(|of| (places.len(), of)));
                 }
                 let wipers = users.iter().filter(|user| !user.wipes.is_empty()).map(|user| user.test).collect();
-                places.push(Place { resource, uses, leavers, wipers });
+                let mut holders = HashMap::new();
+                leavers.iter().flat_map(|it| &it.of.minted).for_each(|key| *holders.entry(*key).or_default() += 1);
+                places.push(Place { resource, uses, leavers, wipers, holders });
             }
         }
         Self { rehearsal, places, exposed }
@@ -88,6 +113,11 @@ impl<'a> Pairs<'a> {
         Vec::from_iter(all.map(|(at, of)| (&self.places[*at], *of))).into_iter()
     }
 
+    /// Otherwise it would meet what the rehearsal left, whichever tests run before it.
+    pub fn can_start_clean(&self, test: &str, clean_start: CleanStart) -> bool {
+        self.exposures(test).all(|(place, _)| clean_start.covers(place.uses.origin))
+    }
+
     /// All that leave data where `victim` looks, itself included. The likeliest comes first.
     pub fn candidates(&self, victim: &str) -> Vec<Candidate<'a>> {
         let mut candidates = vec![];
@@ -95,13 +125,14 @@ impl<'a> Pairs<'a> {
             let mut holders = HashMap::<_, f64>::new();
             let shared = |leaver: &Leaver<'a>| leaver.of.constants.intersection(&own.constants);
             place.leavers.iter().flat_map(shared).for_each(|constant| *holders.entry(constant).or_default() += 1.0);
-            for leaver in place.leavers.iter().filter(|it| it.test == victim || !are_one(it.test, victim)) {
+            for leaver in place.leavers.iter().filter(|it| it.test == victim || !place.are_one(it, victim, own)) {
                 let rarity: f64 = shared(leaver).map(|constant| 1.0 / holders[constant]).sum();
                 candidates.push(Candidate {
                     test: leaver.test,
                     resource: place.resource,
                     statement: leaver.of.first_commit.as_deref().unwrap_or_default(),
                     likelihood: rarity + f64::from(u8::from(own.is_unkeyed)),
+                    wipes: place.wipers.contains(leaver.test),
                 });
             }
         }
@@ -127,7 +158,7 @@ impl<'a> Pairs<'a> {
             move |it: &&Leaver<'_>| !it.hands_over && self.rehearsal.outcome(it.test) == Some(Outcome::Passed);
         let untried = |test: &str| {
             let has_untried = |(place, own): &(&Place<'_>, &Use)| {
-                let mut others = place.leavers.iter().filter(is_polluter).filter(|it| !are_one(it.test, test));
+                let mut others = place.leavers.iter().filter(is_polluter).filter(|it| !place.are_one(it, test, own));
                 let is_later = |it: &Leaver<'_>| it.of.span.end > own.span.start;
                 let is_wiped = |it: &Leaver<'_>| !place.uses.wipes_between(it.of.span.end, own.span.start).is_empty();
                 others.clone().next_back().is_some_and(is_later) || others.next().is_some_and(is_wiped)
@@ -153,7 +184,10 @@ impl<'a> Pairs<'a> {
             batch.is_left_by_rehearsal = met.values().all(|place| place.uses.wipes.is_empty());
             let leavers = met.values().flat_map(|place| &place.leavers).filter(is_polluter).map(|it| it.test);
             batch.leavers = BTreeSet::from_iter(leavers).into_iter().map(String::from).collect();
-            batch.leavers.sort_by_key(|test| std::cmp::Reverse(self.rehearsal.spans.get(test).map(|it| it.start)));
+            batch.leavers.sort_by_cached_key(|test| {
+                let wipes = met.values().any(|place| place.wipers.contains(&**test));
+                std::cmp::Reverse((wipes, self.rehearsal.spans.get(test).map(|it| it.start)))
+            });
             (!batch.victims.is_empty()).then_some(batch)
         })
     }
@@ -163,12 +197,15 @@ fn leavers<'a>(users: &[User<'a>]) -> Vec<Leaver<'a>> {
     let mut leavers: Vec<Leaver<'a>> = vec![];
     for user in users {
         let Some(of) = user.of.filter(|it| it.test().is_some()) else { continue };
-        if of.deletes_others {
-            let mut earlier = leavers.iter_mut().rev();
-            earlier.next().into_iter().for_each(|latest| latest.hands_over = true);
-            earlier.for_each(|it| it.hands_over |= !it.of.constants.is_disjoint(&of.constants));
+        let cleans_up = !leavers.is_empty();
+        for earlier in if of.deletes_others { &mut leavers[..] } else { &mut [] } {
+            let shares_a_key =
+                !earlier.of.constants.is_disjoint(&of.constants) || !earlier.of.minted.is_disjoint(&of.minted);
+            earlier.hands_over |= shares_a_key;
         }
-        leavers.extend(user.leaves().then_some(Leaver { test: user.test, of, hands_over: false }));
+        // With no test's rows there to remove, it has deleted seeded ones.
+        let leaves = user.leaves() || (of.deletes_others && !cleans_up && user.wipes.is_empty());
+        leavers.extend(leaves.then_some(Leaver { test: user.test, of, hands_over: false }));
     }
     leavers
 }
@@ -197,7 +234,20 @@ mod tests {
 
     #[test]
     fn data_that_a_later_test_removes_is_part_of_a_story() {
-        assert_eq!(batches("a:read b:leave c:read d:clean"), [""; 0]);
+        assert_eq!(batches("a:read b:leave=1 c:read d:clean=1"), [""; 0]);
+        assert_eq!(batches("a:read b:leave=1 d:clean=2"), ["b > a"]);
+        assert_eq!(batches("a:read b:clean"), ["b > a"]);
+    }
+
+    #[test]
+    fn so_is_a_generated_key_that_one_test_writes() {
+        assert_eq!(batches("a:read=1 b:leave=1"), [""; 0]);
+        assert_eq!(batches("a:read=1 b:leave=1 c:leave=1"), ["c b > a b"]);
+    }
+
+    #[test]
+    fn a_leaver_that_wipes_goes_first() {
+        assert_eq!(batches("a:read b:wipe b:leave c:leave"), ["b c > a"]);
     }
 
     #[test]

@@ -38,4 +38,4 @@ pub use state::{CommonSpec, Run};
 pub use trace::{Latencies, TraceEvent, TraceEventKind};
 pub use tracker::{Activity, NO_TEST, NoTracker, Progress, TestTracker, Tests};
 pub use usage_report::{Actor, Leak, Symptom, UsageReport};
-pub use uses::{Rollback, Use, Uses, Wipe};
+pub use uses::{Origin, Rollback, Use, Uses, Wipe};

@@ -52,6 +52,11 @@ pub trait TestTracker: Send + Sync {
         false
     }
 
+    /// Whether a fixture that several tests share is being set up or torn down in its name.
+    fn is_in_shared_fixture(&self, _test: &str) -> bool {
+        false
+    }
+
     /// Asks the test's hook where its process is, if the hook can tell. The result is for [`Self::site`].
     fn ask_for_site(&self, _test: &str, _peer: &Peer) -> Option<u64> {
         None

@@ -18,6 +18,18 @@ pub struct Uses {
     pub wipes: Vec<Wipe>,
     /// One test creates its database, and no other uses that.
     pub is_private: bool,
+    pub origin: Origin,
+}
+
+/// Where a later run finds the resource.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    /// In a database that each run makes anew.
+    Run,
+    /// In the database that the server's URL names.
+    Home,
+    #[default]
+    Other,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +50,8 @@ pub struct Use {
     pub rollback: Option<Rollback>,
     /// Hashes of the first few constants that it inserted or sought.
     pub constants: BTreeSet<u64>,
+    /// The same for values that look generated.
+    pub minted: BTreeSet<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -72,6 +86,7 @@ impl Use {
             deletes_others: false,
             rollback: None,
             constants: BTreeSet::new(),
+            minted: BTreeSet::new(),
         }
     }
 
@@ -85,7 +100,7 @@ impl Uses {
     pub fn new(mut by_tests: Vec<Use>, mut wipes: Vec<Wipe>, is_private: bool) -> Self {
         by_tests.sort_by_key(|it| it.span.start);
         wipes.sort_by_key(|it| it.at);
-        Self { by_tests, wipes, is_private }
+        Self { by_tests, wipes, is_private, origin: Origin::Other }
     }
 
     /// The wipes that came after `start` and before `end`.

@@ -128,7 +128,11 @@ impl PostgresStage {
             }
             leaks::of_rows(&comparison, usage_report);
         }
-        std::mem::take(&mut *self.recorder.uses.lock()).add_to_report(&after, usage_report);
+        std::mem::take(&mut *self.recorder.uses.lock()).add_to_report(
+            [&self.snapshot, &after],
+            Some(database),
+            usage_report,
+        );
         log.add_to_report(&model, [&self.snapshot, &after], usage_report);
         std::mem::take(&mut *self.recorder.connections.lock()).add_to_report(usage_report);
         *self.state.snapshot_connection.lock() = Some(snapshot_connection);

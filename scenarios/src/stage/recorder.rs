@@ -224,12 +224,10 @@ impl Observer for TableUses {
             _ => None,
         };
         if let Some(has_committed) = has_committed
-            && let ended = std::mem::take(open)
+            && let ended = open.end()
             && !ended.is_empty()
         {
-            let run = &recorder.run;
-            let is_in_body = !has_committed && ended.tests().any(|test| run.is_in_body(test));
-            recorder.uses.lock().settle(&client.database, ended, has_committed, is_in_body);
+            recorder.uses.lock().settle(&client.database, ended, has_committed, &recorder.run);
         }
     }
 }

@@ -107,9 +107,10 @@ impl StartedPostgresStage {
         let (mut model, log) = (std::mem::take(&mut *self.model.lock()), self.log.lock());
         model.settle(&log.catalog, &log.catalog);
         log.add_to_model(&mut model);
+        let empty = Default::default();
         for recorder in recorders {
             let mut usage = std::mem::take(&mut *recorder.log.lock());
-            std::mem::take(&mut *recorder.uses.lock()).add_to_report(&log.catalog, usage_report);
+            std::mem::take(&mut *recorder.uses.lock()).add_to_report([&empty, &log.catalog], None, usage_report);
             usage.add_commits(&mut model);
             usage.add_to_report(&model, [&log.catalog, &log.catalog], usage_report);
         }

@@ -32,12 +32,18 @@ pub struct TenancyRequest {
 pub struct LeftAlone {
     pub for_all: BTreeSet<Resource>,
     pub by_test: BTreeMap<String, BTreeSet<Resource>>,
+    /// By test, what keeps its order too. Isolation says nothing about order.
+    pub accepted: BTreeMap<String, BTreeSet<Resource>>,
 }
 
 impl LeftAlone {
     pub fn has(&self, resource: &Resource, tests: &[String]) -> bool {
         let has_it = |test: &String| self.by_test.get(test).is_some_and(|resources| resources.contains(resource));
         self.for_all.contains(resource) || tests.iter().any(has_it)
+    }
+
+    pub fn keeps_its_order(&self, resource: &Resource, tests: &[String]) -> bool {
+        tests.iter().any(|test| self.accepted.get(test).is_some_and(|resources| resources.contains(resource)))
     }
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use cotenant_proxy::postgres::{Action, Transaction};
 use parking_lot::Mutex;
 
+use super::neighbour::heed_advisory_locks;
 use super::{ForcedWipe, PostgresStart, ScenarioSpec, TenancyRun};
 use crate::postgres::client::server::DbError;
 use crate::postgres::guard::LEADS_ELSEWHERE;
@@ -76,6 +77,7 @@ impl Siblings {
         if !self.disposable.has(database) || connection.value(LEADS_ELSEWHERE, &[]).await?.is_some() {
             return Ok(());
         }
+        heed_advisory_locks(&connection).await?;
         let is_standing = |name: &&str| self.rehearsed.standing_tables().any(|known| known == name);
         let names = wipe.emptied.iter().map(Resource::name);
         let names = names.map(|name| if is_standing(&name) { name.into() } else { quote(name) });

@@ -47,18 +47,18 @@ impl TimingRun {
     /// The test whose timeline an event belongs on, and whether that test is past its set-up. `None` if several tests
     /// are running side by side, or if the test is in its teardown.
     fn track<'a>(&self, tests: &'a Tests) -> Option<(&'a str, bool)> {
-        let test = match &tests[..] {
-            [] => NO_TEST,
-            [test] => test,
-            _ => {
-                let side_by_side = &mut self.journal.lock().side_by_side;
-                side_by_side
-                    .extend(tests.iter().filter(|test| !side_by_side.contains(*test)).cloned().collect::<Vec<_>>());
-                return None;
-            }
-        };
+        let test = if tests.is_empty() { NO_TEST } else { self.only_test(tests)?.as_str() };
         let progress = self.tracker.progress(test);
         progress.ended.is_none().then_some((test, progress.in_body))
+    }
+
+    /// Several tests are noted, so that they get a run in turns.
+    pub(super) fn only_test<'a>(&self, tests: &'a Tests) -> Option<&'a String> {
+        if tests.len() > 1 {
+            let side_by_side = &mut self.journal.lock().side_by_side;
+            side_by_side.extend(Vec::from_iter(tests.iter().filter(|test| !side_by_side.contains(*test)).cloned()));
+        }
+        tests.first().filter(|_| tests.len() == 1)
     }
 
     /// Counts one more event of this kind for the test, and returns the gate that names it.

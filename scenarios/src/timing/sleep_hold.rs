@@ -27,7 +27,7 @@ impl SleepHold {
         limit: Duration,
         describe: impl FnOnce() -> (Resource, String),
     ) -> Option<Hold<Self>> {
-        let [test] = &tests[..] else { return None };
+        let test = run.only_test(tests)?;
         if run.is_quiet() {
             run.record.lock().add_request(test, request);
             return None;

@@ -25,11 +25,13 @@ use crate::report::{Culprit, Finding, Verdict};
 use crate::runner::{Outcome, TestResult};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
-use crate::trial::pairs::{Batch, Candidate, Pairs};
+use crate::trial::pairs::{Batch, Candidate, CleanStart, Pairs};
 use crate::trial::{Conditions, Plan, Trial, TrialRunner};
 
 /// Each victim that wipes needs a run of its own, so only the likeliest get one.
 const MOST_BATCHES: usize = 4;
+const NO_CLEAN_START: &str = "`siblings` left out some tests, because there is no copy of their database from before the \
+    rehearsal. It is made only of the one in the server's URL, up to 64 MB, if no other role has rights in it.";
 const NO_SINGLE_CULPRIT: Ruling = unstable("it failed after other tests, and not after any one of them");
 const FIXED_ORDER: Ruling =
     unstable("it fails after a later test, but the suite needs its order: other tests build on what that one leaves");
@@ -39,10 +41,17 @@ pub struct Siblings;
 
 /// Returns whether there was a pair to try.
 pub async fn judge(lab: &mut Lab<'_>, rehearsal: &Trial, judged: &mut Judged) -> Result<bool, Failure> {
-    let tests = judged.open(rehearsal);
-    let batches = Pairs::of(rehearsal).batches(&tests).take(MOST_BATCHES + 1).count();
-    if batches == 0 || !lab.has_copies().await? {
+    let (mut tests, pairs, clean_start) = (judged.open(rehearsal), Pairs::of(rehearsal), lab.clean_start());
+    if pairs.batches(&tests).next().is_none() || !lab.has_copies().await? {
         return Ok(false);
+    }
+    let unclean = Vec::from_iter(tests.extract_if(.., |test| !pairs.can_start_clean(test, clean_start)));
+    if pairs.batches(&unclean).next().is_some() {
+        lab.context.totals.warnings.insert(NO_CLEAN_START.into());
+    }
+    let batches = pairs.batches(&tests).take(MOST_BATCHES + 1).count();
+    if batches == 0 {
+        return Ok(true);
     }
     if batches > MOST_BATCHES {
         let note =
@@ -58,8 +67,10 @@ pub async fn polluter_in_rehearsal(
     trial_runner: &mut impl TrialRunner,
     rehearsal: &Trial,
     test: &str,
+    clean_start: CleanStart,
 ) -> Result<Option<History<Siblings>>, Failure> {
-    let mut candidates = Pairs::of(rehearsal).candidates(test);
+    let pairs = Pairs::of(rehearsal);
+    let mut candidates = if pairs.can_start_clean(test, clean_start) { pairs.candidates(test) } else { vec![] };
     candidates.retain(|it| it.test != test && rehearsal.ran_before(it.test, test));
     let mut history = History::default();
     history.add_trial(rehearsal, test, Duration::ZERO);
@@ -105,8 +116,10 @@ fn control(tests: &[String]) -> Plan {
 
 fn plan_after(test: &str, candidates: &[Candidate<'_>]) -> Plan {
     let sought = candidates.first().map(|it| (it.test.into(), shape_of(it.statement)));
+    let mut candidates = candidates.to_vec();
+    candidates.sort_by_key(|it| !it.wipes);
     Plan {
-        after: tests_of(candidates).into_iter().map(String::from).collect(),
+        after: tests_of(&candidates).into_iter().map(String::from).collect(),
         tenancy: TenancyRequest { sought, ..TenancyRequest::default() },
         ..Plan::new("confirm", &[ScenarioId::SIBLINGS]).only(&[test.into()]).unrehearsed()
     }
@@ -145,13 +158,13 @@ async fn narrow<'a>(
     Ok(Some(candidates).filter(|own| !own.is_empty()))
 }
 
-/// Returns the victims that fail it.
+/// Returns the run, and the victims that fail it.
 async fn pass(
     trial_runner: &mut impl TrialRunner,
     rehearsal: &Trial,
     Batch { leavers, victims, is_left_by_rehearsal }: &Batch,
     histories: &mut Histories<Siblings>,
-) -> Result<Vec<String>, Failure> {
+) -> Result<(Trial, Vec<String>), Failure> {
     let tests = Vec::from_iter(victims.keys().cloned());
     let plan = Plan::new("siblings", &[ScenarioId::SIBLINGS]).only(&tests);
     let plan = if rehearsal.takes_order {
@@ -169,13 +182,14 @@ async fn pass(
         trial.outcome(test).is_some()
             && histories.entry(test.clone()).or_default().add_trial(&trial, test, Duration::ZERO)
     };
-    Ok(tests.into_iter().filter(&mut has_failed).collect())
+    let failed = tests.into_iter().filter(&mut has_failed).collect();
+    Ok((trial, failed))
 }
 
-/// Names the test that `test` fails after. It has failed after all its candidates, and passed alone.
+/// Names the test that `test` fails after. It has failed `pass`, and passed alone.
 async fn confirm(
     trial_runner: &mut impl TrialRunner,
-    (rehearsal, pairs): (&Trial, &Pairs<'_>),
+    (rehearsal, pairs, pass): (&Trial, &Pairs<'_>, &Trial),
     test: &str,
     history: &mut History<Siblings>,
 ) -> Result<(), Failure> {
@@ -196,7 +210,12 @@ async fn confirm(
         history.add_trial(&trial, test, Duration::ZERO);
     }
     let mut followers = pairs.followers(own[0].test, own[0].resource);
-    followers.retain(|follower| follower != test && own[0].test != test);
+    let does_without = |follower: &str| {
+        rehearsal.takes_order
+            && pass.outcome(follower) == Some(Outcome::Passed)
+            && pass.ran_before(follower, own[0].test)
+    };
+    followers.retain(|follower| follower != test && own[0].test != test && !does_without(follower));
     if !followers.is_empty() && forced.run(control(&followers)).await?.tests(Outcome::Failed).next().is_some() {
         history.add(Entry::Excused(FIXED_ORDER));
     }
@@ -211,7 +230,7 @@ async fn try_batches(
 ) -> Result<(), Failure> {
     let pairs = Pairs::of(rehearsal);
     for batch in pairs.batches(tests).take(MOST_BATCHES) {
-        let failed = pass(trial_runner, rehearsal, &batch, histories).await?;
+        let (pass, failed) = pass(trial_runner, rehearsal, &batch, histories).await?;
         if failed.is_empty() {
             continue;
         }
@@ -227,7 +246,7 @@ async fn try_batches(
                     history.add_control(Purpose::Quiet, false, &alone, test)
                 });
             if passes_alone {
-                confirm(trial_runner, (rehearsal, &pairs), test, history).await?;
+                confirm(trial_runner, (rehearsal, &pairs, &pass), test, history).await?;
             } else {
                 // It needs the tests before it, or there is no clean start. The other scenarios judge it.
                 histories.remove(test);

@@ -5,14 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::tenancy::{ForcedWipe, TenancyRequest};
-use cotenant_scenarios::{FindingId, Resource, ScenarioId};
+use cotenant_scenarios::{FindingId, ScenarioId, Uses};
 
 use crate::judge::verdict::TRIALS;
-use crate::report::{Finding, Severity, TestReport, Verdict};
+use crate::report::{Finding, Injected, Severity, TestReport, Verdict};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
-use crate::trial::habits::are_related;
 use crate::trial::lab::Lab;
+use crate::trial::overlaps::Traffic;
 use crate::trial::{Plan, Trial, TrialRunner};
 
 struct Pair<'a> {
@@ -28,13 +28,21 @@ pub async fn force(
     findings: &mut [Finding],
     tests: &mut [TestReport],
 ) -> Result<bool, Failure> {
-    let pair = |(at, finding): (usize, &Finding)| Some((at, pair_for(rehearsal, finding)?));
-    let mut pairs = BTreeMap::from_iter(findings.iter().enumerate().filter_map(pair));
+    let mut pairs = pairs_for(rehearsal, findings);
     if pairs.is_empty() || !lab.has_copies().await? {
         return Ok(false);
     }
     try_them(lab, &mut pairs).await?;
-    for (at, Pair { victim, .. }) in &pairs {
+    for (at, Pair { victim, wipe, .. }) in &pairs {
+        if let Some(test) = named_in(tests, victim) {
+            test.injections += 1;
+            if test.injected.iter().all(|it| it.scenario != ScenarioId::SIBLINGS) {
+                test.injected.push(Injected { scenario: ScenarioId::SIBLINGS, resource: wipe.table.clone(), count: 1 });
+            }
+            if test.verdict == Verdict::NotExercised {
+                test.reason = Some("it met only another test's wipe, which is that one's fault".into());
+            }
+        }
         let evidence = format!("With that wipe between its write and its read, {victim} fails.");
         findings[*at].evidence = Some(evidence);
     }
@@ -52,7 +60,7 @@ pub async fn force(
         let finding = &mut findings[at];
         finding.evidence.iter_mut().for_each(|evidence| *evidence += " The two run at the same time.");
         (finding.severity, finding.trials) = (Severity::Error, TRIALS);
-        for test in tests.iter_mut().filter(|test| test.name == finding.test) {
+        if let Some(test) = named_in(tests, &finding.test) {
             (test.verdict, test.reason) = (Verdict::Caught, None);
         }
     }
@@ -60,6 +68,10 @@ pub async fn force(
         findings[place..=at].rotate_right(1);
     }
     Ok(true)
+}
+
+fn named_in<'a>(sorted: &'a mut [TestReport], name: &str) -> Option<&'a mut TestReport> {
+    sorted.binary_search_by(|test| (*test.name).cmp(name)).ok().map(|at| &mut sorted[at])
 }
 
 fn victims(pairs: &BTreeMap<usize, Pair<'_>>) -> Vec<String> {
@@ -87,19 +99,25 @@ async fn try_them(lab: &mut Lab<'_>, pairs: &mut BTreeMap<usize, Pair<'_>>) -> R
     Ok(())
 }
 
-/// A test that reads its own rows in the table that the finding's test wipes. One that ran beside it comes first.
-fn pair_for<'a>(rehearsal: &'a Trial, finding: &Finding) -> Option<Pair<'a>> {
-    let (table, wiper) = (finding.resource.as_ref().filter(|_| finding.kind == FindingId::WIPE)?, &finding.test);
-    let (span, all) = (rehearsal.spans.get(wiper)?, &rehearsal.usage_report.uses);
-    let (uses, wipe) =
-        all.get(table)?.iter().find_map(|uses| Some((uses, uses.wipes.iter().find(|it| *it.tests == [&**wiper])?)))?;
-    let readers = uses.by_tests.iter().filter(|it| it.reads_its_writes).filter_map(|it| it.test());
-    let readers = readers.filter(|test| rehearsal.followed.contains(*test) && !are_related(test, wiper));
-    let overlaps = |test: &String| rehearsal.spans.get(test).is_some_and(|own| own.overlaps(*span));
-    let victim = readers.clone().find(|test| overlaps(test)).or(readers.clone().next())?;
-    let is_emptied = |(_, places): &(&Resource, &Vec<cotenant_scenarios::Uses>)| {
-        places.iter().any(|uses| !uses.wipes_between(wipe.at, wipe.at).is_empty())
-    };
-    let emptied = all.iter().filter(is_emptied).map(|(resource, _)| resource.clone()).collect();
-    Some(Pair { victim, wipe: ForcedWipe { table: table.clone(), emptied }, do_overlap: overlaps(victim) })
+/// By the position of each `wipe` finding, a test that reads its own rows in that table. One that ran beside it comes first.
+fn pairs_for<'a>(rehearsal: &'a Trial, findings: &[Finding]) -> BTreeMap<usize, Pair<'a>> {
+    let wipes = findings.iter().enumerate().filter(|(_, it)| it.kind == FindingId::WIPE);
+    let wipes = BTreeMap::from_iter(wipes.filter_map(|(at, it)| Some(((it.resource.as_ref()?, &*it.test), at))));
+    let (all, traffic, mut pairs) = (&rehearsal.usage_report.uses, Traffic::of(rehearsal), BTreeMap::new());
+    for (table, uses) in all.iter().flat_map(|(table, places)| places.iter().map(move |uses| (table, uses))) {
+        let readers = uses.by_tests.iter().filter(|it| it.reads_its_writes).filter_map(|it| it.test());
+        let readers = traffic.among(readers.filter(|test| rehearsal.followed.contains(*test)).map(|test| &**test));
+        for wipe in &uses.wipes {
+            let [wiper] = &*wipe.tests else { continue };
+            let Some(at) = wipes.get(&(table, &**wiper)).filter(|at| !pairs.contains_key(*at)) else { continue };
+            let beside = readers.beside(wiper);
+            let victim = beside.or_else(|| readers.any_other_than(wiper));
+            let Some(victim) = victim.and_then(|test| rehearsal.followed.get(test)) else { continue };
+            let is_emptied = |uses: &Uses| !uses.wipes_between(wipe.at, wipe.at).is_empty();
+            let emptied = all.iter().filter(|(_, places)| places.iter().any(is_emptied)).map(|(it, _)| it.clone());
+            let wipe = ForcedWipe { table: table.clone(), emptied: emptied.collect() };
+            pairs.insert(*at, Pair { victim, wipe, do_overlap: beside.is_some() });
+        }
+    }
+    pairs
 }

@@ -1,9 +1,9 @@
 //! The rounds that follow a pass, for the tests in which one result may hide another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_scenarios::tenancy::Order;
-use cotenant_scenarios::{FindingId, ScenarioId};
+use cotenant_scenarios::{FindingId, Resource, ScenarioId};
 
 use super::Tenancy;
 use crate::judge::confirm::{Confirms, Round};
@@ -27,9 +27,8 @@ pub async fn try_further(
     scenarios: &[ScenarioId],
     histories: &Histories<Tenancy>,
 ) -> Result<(), Failure> {
-    let looked = past_accepted_findings(lab, rehearsal, judged, scenarios).await;
-    lab.past_findings.clear();
-    looked?;
+    let adding = Vec::from_iter(scenarios.iter().copied().filter(|scenario| scenario.adds_data()));
+    past_accepted_findings(lab, rehearsal, judged, &adding).await?;
     note_flaky(lab, rehearsal, judged, histories);
     let Some(shuffle) = lab.context.settings.shuffle().filter(|it| scenarios.contains(it)) else { return Ok(()) };
     let tests = |is_wanted: &dyn Fn(&str, &History<Tenancy>) -> bool| {
@@ -49,6 +48,7 @@ pub async fn try_further(
         let round = Round { rehearsal, scenarios: &[shuffle], tests: &untried, selects: true };
         judged.examine(lab, &Tenancy, round).await?;
     }
+    past_accepted_findings(lab, rehearsal, judged, &[shuffle]).await?;
     if !lucky.is_empty() {
         let trial = lab.run(Plan::new("shuffle", &[shuffle]).only(&lucky).in_order(Order::Descending)).await?;
         judged.flaky.extend(lucky.into_iter().filter(|test| trial.outcome(test) == Some(Outcome::Failed)));
@@ -63,30 +63,34 @@ async fn past_accepted_findings(
     judged: &mut Judged,
     scenarios: &[ScenarioId],
 ) -> Result<(), Failure> {
-    let adding = Vec::from_iter(scenarios.iter().copied().filter(|scenario| scenario.adds_data()));
+    let mut past = BTreeMap::<String, BTreeSet<Resource>>::new();
     for _ in 0..MOST_ACCEPTED {
         let mut tests = BTreeSet::new();
-        for finding in judged.findings.iter().filter(|it| it.scenario.is_some_and(|it| adding.contains(&it))) {
+        for finding in judged.findings.iter().filter(|it| it.scenario.is_some_and(|it| scenarios.contains(&it))) {
             let test = &finding.test;
             if let Some(resource) = finding.resource.clone().filter(|_| finding.trials > 0)
                 && rehearsal.followed.contains(test)
                 && !judged.settled.contains(test)
                 && judged.is_accepted(lab, finding)
                 && judged.tests.get(test).is_some_and(|it| it.verdict == Verdict::Caught)
-                && lab.past_findings.entry(test.clone()).or_default().insert(resource)
+                && past.entry(test.clone()).or_default().insert(resource)
             {
                 tests.insert(test.clone());
             }
         }
         let has_others = |test: &String| {
-            let mut used = rehearsal.usage_report.uses.iter().filter(|(it, _)| !lab.past_findings[test].contains(*it));
+            let mut used = rehearsal.usage_report.uses.iter().filter(|(it, _)| !past[test].contains(*it));
             used.any(|(_, all)| all.iter().flat_map(|it| &it.by_tests).any(|it| rehearsal.concerns(test, &it.tests)))
         };
         let tests = Vec::from_iter(tests.into_iter().filter(has_others));
         if tests.is_empty() {
             break;
         }
-        judged.examine(lab, &Tenancy, Round { rehearsal, scenarios: &adding, tests: &tests, selects: true }).await?;
+        lab.past_findings = past.clone();
+        let examined =
+            judged.examine(lab, &Tenancy, Round { rehearsal, scenarios, tests: &tests, selects: true }).await;
+        lab.past_findings.clear();
+        examined?;
     }
     Ok(())
 }

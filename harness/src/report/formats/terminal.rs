@@ -48,6 +48,10 @@ fn group_lines(group: &Group<'_>, replay_options: Option<&str>) -> Vec<String> {
         vec![format!("{}  {}  {claim}{}{}", label.bold(), style(&test).bold(), " ".repeat(gap), style(trials).dim())];
 
     let location = finding.sleep.as_ref().map(|sleep| &sleep.location).or(finding.location.as_ref());
+    // A culprit's statement is not at the line where its victim failed.
+    let written_at = finding.culprit.as_ref().filter(|_| finding.trigger.is_some());
+    let written_at = written_at.map(|it| it.file.as_ref().zip(it.line).map(|(file, line)| format!("{file}:{line}")));
+    let location = written_at.as_ref().map_or(location, Option::as_ref);
     let trigger = finding.trigger.as_ref().filter(|_| !finding.kind.is_in_application());
     let place: Vec<_> = [location, trigger].into_iter().flatten().map(|text| quote(text)).collect();
     if !place.is_empty() {

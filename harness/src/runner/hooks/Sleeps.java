@@ -32,7 +32,7 @@ public final class Sleeps {
     }
 
     public static void sleep(Duration length) throws InterruptedException {
-        sleep(TimeUnit.NANOSECONDS, TimeUnit.NANOSECONDS.convert(length));
+        sleep(TimeUnit.NANOSECONDS, length.getSeconds() > Integer.MAX_VALUE ? Long.MAX_VALUE : length.toNanos());
     }
 
     public static void sleep(TimeUnit unit, long length) throws InterruptedException {

@@ -230,6 +230,10 @@ impl Copies {
         self.servers.iter().any(ServerCopies::has_unrehearsed)
     }
 
+    pub fn has_each_home_unrehearsed(&self) -> bool {
+        self.servers.iter().all(|server| server.has_unrehearsed() || server.is_kept_as_set_up)
+    }
+
     /// Leads the prepared run to copies from before the rehearsal. Returns whether all its databases are such copies.
     pub async fn lead_to_unrehearsed(&mut self) -> Result<bool, Failure> {
         let mut is_whole = true;

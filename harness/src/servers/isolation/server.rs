@@ -34,6 +34,8 @@ pub struct ServerCopies {
     pub state: Arc<ServerState>,
     major_version: u32,
     pub is_throwaway: bool,
+    /// Every run starts from the database as `--setup` left it.
+    pub is_kept_as_set_up: bool,
     /// What rules copies out before any run.
     ruled_out: Option<Obstacle>,
     /// The server's databases before the first plain run, and later when the copies were made.
@@ -63,6 +65,7 @@ impl ServerCopies {
             state: server.state.clone(),
             major_version: server.major_version(),
             is_throwaway,
+            is_kept_as_set_up: false,
             ruled_out,
             survey: None,
             copyable: None,
@@ -174,6 +177,7 @@ impl ServerCopies {
         let database = self.state.server.database.clone();
         self.make_templates(list, &[&database], Use::ReplaceExactly).await?.map_err(cannot_go_on)?;
         self.lead_to_copies();
+        self.is_kept_as_set_up = true;
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use super::Lab;
 use crate::servers::isolation::Obstacle;
 use crate::support::error::Failure;
+use crate::trial::pairs::CleanStart;
 use crate::trial::{Plan, Trial};
 
 impl Lab<'_> {
@@ -13,6 +14,10 @@ impl Lab<'_> {
             || (!self.context.settings.in_place
                 && self.proxies.own().is_some()
                 && obstacles.all(|it| *it == Obstacle::NothingToCopy))
+    }
+
+    pub fn clean_start(&self) -> CleanStart {
+        CleanStart { has_home: self.copies.has_each_home_unrehearsed() }
     }
 
     /// Whether tests can be run in any order and any number of times, with no harm to the user's databases.

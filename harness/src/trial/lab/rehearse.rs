@@ -145,7 +145,11 @@ impl Lab<'_> {
 
     fn circumstances(&self) -> Circumstances {
         let tries_siblings = self.context.settings.scenarios.contains(&ScenarioId::SIBLINGS) && self.may_have_copies();
-        Circumstances { has_outside_session: self.rehearsal.has_outside_session(), tries_siblings }
+        Circumstances {
+            has_outside_session: self.rehearsal.has_outside_session(),
+            tries_siblings,
+            clean_start: self.clean_start(),
+        }
     }
 
     /// What the suite isolates, unless the user wants that tried too.
@@ -153,15 +157,9 @@ impl Lab<'_> {
         (self.context.settings.neighbours != Neighbours::Anyone).then_some(&self.rehearsal.isolation)
     }
 
-    /// The scenarios of each pass that would have something to inject.
+    /// The scenarios of each pass that has work. One that meets only isolated tables still shows that they survive a run.
     pub fn passes(&self) -> Vec<Vec<ScenarioId>> {
-        let mut scenarios = self.context.settings.scenarios.clone();
-        scenarios.retain(|scenario| !self.is_idle_for_isolation(*scenario));
-        self.rehearsal.passes(&scenarios, &self.context.settings.rules)
-    }
-
-    pub fn is_idle_for_isolation(&self, scenario: ScenarioId) -> bool {
-        scenario.respects_isolation() && self.isolated().is_some_and(SuiteIsolation::covers_all)
+        self.rehearsal.passes(&self.context.settings.scenarios, &self.context.settings.rules)
     }
 
     async fn run_rehearsal(&mut self, plan: Plan) -> Result<Trial, Failure> {

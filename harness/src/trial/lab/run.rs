@@ -185,7 +185,7 @@ impl Lab<'_> {
         for (test, resources) in &self.past_findings {
             left_alone.by_test.entry(test.clone()).or_default().extend(resources.iter().cloned());
         }
-        left_alone
+        LeftAlone { accepted: self.past_findings.clone(), ..left_alone }
     }
 }
 

@@ -59,6 +59,8 @@ pub struct DatabaseSnapshot {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct TableSnapshot {
     pub oid: u32,
+    /// TRUNCATE gives it another. A partitioned table has none.
+    pub file: Option<u32>,
     pub bare_name: String,
     pub schema: String,
     pub schema_oid: u32,

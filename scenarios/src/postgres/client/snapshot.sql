@@ -17,6 +17,7 @@ SELECT json_build_object(
     'schemas', (SELECT coalesce(json_object_agg(oid::int8, nspname), '{}') FROM schemas),
     'tables', (SELECT coalesce(json_object_agg(name, json_build_object(
         'oid', oid::int8,
+        'file', pg_relation_filenode(oid)::int8,
         'bare_name', relname,
         'schema', (SELECT nspname FROM pg_namespace WHERE oid = relnamespace),
         'schema_oid', relnamespace::int8,

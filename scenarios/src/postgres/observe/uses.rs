@@ -1,6 +1,6 @@
 //! Gathers what each test of a quiet run does to each table: what it commits, leaves, wipes and rolls back.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot};
 use crate::postgres::hooks::ObservedStatement;
 use crate::postgres::sql::{self, Analysis, Operand, Operator, Relation, WriteKind, routine, shape_of};
 use crate::run::maps::entry;
-use crate::run::{Resource, ResourceKind, Rollback, Run, Tests, UsageReport, Use, Uses, Wipe, hash};
+use crate::run::{Origin, Resource, ResourceKind, Rollback, Run, Tests, UsageReport, Use, Uses, Wipe, hash};
 
 const MOST_CONSTANTS: usize = 64;
 
@@ -67,6 +67,8 @@ pub struct OpenUses {
     wipes: Vec<(Tests, Arc<str>, Sent)>,
     has_begun: bool,
     has_failed: bool,
+    /// The connection's temporary tables, which hide any shared table of the same name.
+    temporary: BTreeSet<String>,
 }
 
 /// Steps of one kind in a row are summed.
@@ -91,10 +93,12 @@ impl OpenUses {
             let known = self.uses.entry(key.clone()).or_insert_with(|| Use::new(tests, now));
             known.span.end = now;
             known.is_unkeyed |= is_unkeyed;
-            for operand in operands.take(MOST_CONSTANTS - known.constants.len()) {
-                known
-                    .constants
-                    .extend(operand.bind(arguments).plain().filter(|it| !looks_generated(it)).map(|it| hash(&it)));
+            let room = MOST_CONSTANTS.saturating_sub(known.constants.len() + known.minted.len());
+            for operand in operands.take(room) {
+                if let Some(value) = operand.bind(arguments).plain() {
+                    let kept = if looks_generated(&value) { &mut known.minted } else { &mut known.constants };
+                    kept.insert(hash(&value));
+                }
             }
             match &step {
                 Some(Step::Read) | None => {}
@@ -108,7 +112,11 @@ impl OpenUses {
                 (_, step) => steps.extend(step),
             }
         };
-        let is_used = |relation: &Relation| !relation.is_system() && !analysis.wipes.contains(relation);
+        self.temporary.extend(analysis.temporary_tables.iter().cloned());
+        let is_temporary = |relation: &Relation| relation.schema.is_none() && self.temporary.contains(&relation.name);
+        let is_used = |relation: &Relation| {
+            !relation.is_system() && !is_temporary(relation) && !analysis.wipes.contains(relation)
+        };
         for read in analysis.reads.iter().filter(|read| is_used(&read.relation)) {
             let sought = read.conditions.iter().filter(|it| it.test == Operator::OneOf);
             let step = analysis.writes.iter().all(|write| write.relation != read.relation).then_some(Step::Read);
@@ -146,7 +154,7 @@ impl OpenUses {
                 let steps = self.steps.entry((Target::Relation(table.clone()), tests.clone())).or_default();
                 steps.push(Step::Wiped);
             }
-            if may_wipe(analysis) {
+            if may_wipe(analysis) && !analysis.wipes.iter().any(is_temporary) {
                 let times = [(now, run.test_in_body(tests).is_some()); 2];
                 self.wipes.push((tests.clone(), sql.clone(), Sent { analysis: analysis.clone(), times }));
             }
@@ -155,12 +163,18 @@ impl OpenUses {
         (rolls_back || analysis.commits).then_some(analysis.commits && !self.has_failed)
     }
 
+    /// Takes out the transaction that has ended.
+    pub fn end(&mut self) -> Self {
+        let temporary = std::mem::take(&mut self.temporary);
+        std::mem::replace(self, Self { temporary, ..Self::default() })
+    }
+
     /// Whether what is open commits, if the server now says that no transaction is.
     pub fn commits_when_idle(&self) -> bool {
         !self.has_failed
     }
 
-    pub fn tests(&self) -> impl Iterator<Item = &String> {
+    fn tests(&self) -> impl Iterator<Item = &String> {
         BTreeSet::from_iter(self.uses.keys().flat_map(|(_, tests)| tests.iter())).into_iter()
     }
 
@@ -174,18 +188,22 @@ impl UseLog {
         entry(&mut self.0, database).creators.insert(tests.clone());
     }
 
-    /// The transaction has ended, at the request of a test's own code if `is_in_body`.
-    pub fn settle(&mut self, database: &str, mut open: OpenUses, has_committed: bool, is_in_body: bool) {
+    /// The transaction has ended.
+    pub fn settle(&mut self, database: &str, mut open: OpenUses, has_committed: bool, run: &Run) {
+        let is_in_body = !has_committed && open.tests().any(|test| run.is_in_body(test));
+        // Such a fixture migrates or seeds for all tests, and says nothing about the one that happens to be first.
+        let is_for_all = open.tests().any(|test| run.tracker.is_in_shared_fixture(test));
         let log = entry(&mut self.0, database);
         let undoes_writes = open.uses.values().any(|it| it.first_commit.is_some());
         let rollback = (open.has_begun && !has_committed).then_some(Rollback { undoes_writes, is_in_body });
         for (key, new) in open.uses {
             let steps = open.steps.remove(&key).unwrap_or_default();
-            if has_committed && new.first_commit.is_some() {
+            if has_committed && new.first_commit.is_some() && !is_for_all {
                 log.committers.insert(key.1.clone());
             }
             let tally = log.tallies.entry(key.0).or_default().entry(key.1).or_insert_with(|| Tally::of(&new));
             tally.add(new, &steps, has_committed, rollback);
+            tally.is_exposed |= rollback.is_none() && !is_for_all;
         }
         if !has_committed {
             return;
@@ -201,10 +219,18 @@ impl UseLog {
         }
     }
 
-    pub fn add_to_report(self, after: &CatalogSnapshot, usage_report: &mut UsageReport) {
+    /// The snapshots are from before the run and after it. `home` is `None` for a server that the run started.
+    pub fn add_to_report(self, snapshots: [&CatalogSnapshot; 2], home: Option<&str>, usage_report: &mut UsageReport) {
         for (database, log) in self.0 {
-            for (resource, uses) in log.into_uses(&database, after.of(&database)) {
-                usage_report.uses.entry(resource).or_default().push(uses);
+            let catalogs = snapshots.map(|it| it.of(&database));
+            let origin = match (home, catalogs) {
+                (None, _) | (_, [_, None]) => Origin::Run,
+                (_, [Some(before), Some(after)]) if before.oid != after.oid => Origin::Run,
+                (Some(home), _) if home == database => Origin::Home,
+                _ => Origin::Other,
+            };
+            for (resource, uses) in log.into_uses(&database, catalogs) {
+                usage_report.uses.entry(resource).or_default().push(Uses { origin, ..uses });
             }
         }
     }
@@ -212,7 +238,7 @@ impl UseLog {
 
 impl DatabaseLog {
     /// `catalog` is `None` if the run has dropped the database.
-    fn into_uses(self, database: &str, catalog: Option<&DatabaseSnapshot>) -> Vec<(Resource, Uses)> {
+    fn into_uses(self, database: &str, [before, catalog]: [Option<&DatabaseSnapshot>; 2]) -> Vec<(Resource, Uses)> {
         let reach = catalog.map(DatabaseSnapshot::reach).unwrap_or_default();
         let named = |bare_name: &String| -> Vec<String> {
             let tables = catalog.into_iter().flat_map(|it| &it.tables);
@@ -236,10 +262,12 @@ impl DatabaseLog {
                 }
             }
         }
-        let (mut wipes, mut emptied) = (BTreeMap::<Resource, Vec<Wipe>>::new(), HashMap::new());
+        let (mut wipes, mut emptied) = (BTreeMap::<Resource, Vec<Wipe>>::new(), BTreeMap::new());
         for ((tests, sql, _), Sent { analysis, times }) in &self.wipes {
-            let (tables, shape) =
-                emptied.entry(sql).or_insert_with(|| (emptied_by(sql, analysis, catalog), hash(&shape_of(sql))));
+            // The same text means other tables under another search path.
+            let (tables, shape) = emptied
+                .entry((sql, &analysis.wipes))
+                .or_insert_with(|| (emptied_by(sql, analysis, [before, catalog]), hash(&shape_of(sql))));
             for table in &*tables {
                 for &(at, is_in_body) in &times[..if times[0].0 == times[1].0 { 1 } else { 2 }] {
                     let wipe = Wipe { tests: tests.clone(), at, statement: sql.clone(), shape: *shape, is_in_body };
@@ -270,7 +298,7 @@ impl Tally {
     fn add(&mut self, mut new: Use, steps: &[Step], has_committed: bool, rollback: Option<Rollback>) {
         new.first_commit.take_if(|_| !has_committed);
         new.rollback = rollback;
-        self.merge(&Self { is_exposed: rollback.is_none(), of: new.clone(), ..Self::of(&new) });
+        self.merge(&Self { of: new.clone(), ..Self::of(&new) });
         let had_inserted = self.has_inserted;
         for step in steps {
             self.of.reads_its_writes |= had_inserted && matches!(step, Step::Read);
@@ -288,7 +316,8 @@ impl Tally {
                 self.growth = (self.growth - rows).max(0);
             }
             Step::Wiped => (self.growth, self.has_updated) = (0, false),
-            Step::Changed => self.has_updated = true,
+            // While it has rows of its own there, it is taken to update those.
+            Step::Changed => self.has_updated |= self.growth == 0,
         }
     }
 
@@ -300,6 +329,7 @@ impl Tally {
         own.deletes_others |= other.deletes_others;
         own.first_commit = own.first_commit.take().or(other.first_commit.clone());
         own.constants.extend(other.constants.iter().take(MOST_CONSTANTS - own.constants.len()));
+        own.minted.extend(other.minted.iter().take(MOST_CONSTANTS - own.minted.len()));
         // The rollback that tells most about the suite.
         own.rollback =
             own.rollback.into_iter().chain(other.rollback).max_by_key(|it| (it.undoes_writes, !it.is_in_body));
@@ -311,8 +341,7 @@ impl Tally {
 
     fn into_use(self, test_commits: bool) -> Use {
         Use {
-            // A test that inserts is taken to update only its own rows.
-            leaves: self.growth > 0 || (self.has_updated && !self.has_inserted),
+            leaves: self.growth > 0 || self.has_updated,
             rollback: self.of.rollback.filter(|it| !self.is_exposed && (it.undoes_writes || !test_commits)),
             ..self.of
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::postgres::client::snapshot::DatabaseSnapshot;
+use crate::postgres::client::snapshot::{DatabaseSnapshot, TableSnapshot};
 use crate::postgres::sql::{Analysis, Relation, routine};
 
 /// The name of the table in reports. Without a catalog it is the bare one.
@@ -20,7 +20,12 @@ pub fn may_wipe(analysis: &Analysis) -> bool {
     !analysis.wipes.is_empty() || !analysis.drops_schemas.is_empty() || analysis.is_opaque || only_calls
 }
 
-pub fn emptied_by(sql: &str, analysis: &Analysis, catalog: Option<&DatabaseSnapshot>) -> BTreeSet<String> {
+/// The snapshots are from before the run and after it.
+pub fn emptied_by(
+    sql: &str,
+    analysis: &Analysis,
+    [before, catalog]: [Option<&DatabaseSnapshot>; 2],
+) -> BTreeSet<String> {
     let mut emptied = BTreeSet::from_iter(analysis.wipes.iter().filter_map(|table| name_of(table, catalog)));
     let Some(catalog) = catalog else { return emptied };
     let called = catalog.definitions.iter().filter(|it| analysis.calls.contains(&it.name)).map(|it| &*it.source);
@@ -31,6 +36,12 @@ pub fn emptied_by(sql: &str, analysis: &Analysis, catalog: Option<&DatabaseSnaps
         let has = |word: &str| words.iter().any(|it| it == word);
         if has("truncate") {
             let named = catalog.tables.iter().filter(|(_, table)| has("execute") || has(&table.bare_name));
+            let has_kept_its_file = |name: &String, table: &TableSnapshot| {
+                before
+                    .and_then(|it| it.tables.get(name))
+                    .is_some_and(|was| was.file.is_some() && was.file == table.file)
+            };
+            let named = named.filter(|(name, table)| !has_kept_its_file(name, table));
             emptied.extend(named.map(|(name, _)| name.clone()));
             truncates = true;
         }
@@ -51,20 +62,21 @@ pub fn emptied_by(sql: &str, analysis: &Analysis, catalog: Option<&DatabaseSnaps
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::postgres::client::snapshot::{Definition, TableSnapshot};
+    use crate::postgres::client::snapshot::Definition;
 
     fn emptied(sql: &str) -> String {
         let table = |name: &str| {
             (name.to_string(), TableSnapshot { bare_name: name.into(), schema: "app".into(), ..Default::default() })
         };
         let source = "BEGIN EXECUTE 'TRUNCATE ' || names; END".into();
-        let catalog = DatabaseSnapshot {
-            tables: ["users", "posts", "votes", "logs"].map(table).into(),
+        let mut catalog = DatabaseSnapshot {
+            tables: ["users", "posts", "votes", "logs", "kept"].map(table).into(),
             references: vec![("users".into(), "posts".into(), true), ("posts".into(), "votes".into(), false)],
             definitions: vec![Definition { name: "reset".into(), source, trigger: false }],
             ..Default::default()
         };
-        Vec::from_iter(emptied_by(sql, &Analysis::of(sql), Some(&catalog))).join(" ")
+        catalog.tables.get_mut("kept").unwrap().file = Some(1);
+        Vec::from_iter(emptied_by(sql, &Analysis::of(sql), [Some(&catalog); 2])).join(" ")
     }
 
     #[test]
@@ -73,7 +85,7 @@ mod tests {
         assert_eq!(emptied("TRUNCATE users CASCADE"), "posts users votes");
         assert_eq!(emptied("DO $$ BEGIN TRUNCATE logs; END $$"), "logs");
         assert_eq!(emptied("SELECT reset()"), "logs posts users votes");
-        assert_eq!(emptied("DROP SCHEMA app CASCADE"), "logs posts users votes");
+        assert_eq!(emptied("DROP SCHEMA app CASCADE"), "kept logs posts users votes");
         assert_eq!([emptied("DELETE FROM users WHERE id = 1"), emptied("SELECT now()")], ["", ""]);
     }
 }

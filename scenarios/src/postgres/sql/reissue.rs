@@ -120,12 +120,20 @@ fn contents(query: &SyntaxNode) -> Option<String> {
 }
 
 /// An ORDER BY in which the times of each stretch are equal, and rows that no other key tells apart come in the wrong order.
+///
+/// The times themselves still differ. So there is none for a query that shows or tests them, whose answer would then be one
+/// that no server gives.
 fn against_the_clock(query: &SyntaxNode, ClockTies { column: name, stretches }: &ClockTies) -> Option<String> {
     let mut keys = sort_keys(query);
     let first = keys.next().filter(|_| has_no_other_order(query))?;
     let written = first.first_child()?;
     let time = meaning(query, &written);
     column(&time).filter(|column| column.name == *name)?;
+    let unsorted = query.children().filter(|clause| clause.kind() != K::ORDER_BY_CLAUSE);
+    let mut words = unsorted.flat_map(|clause| clause.descendants()).filter(|it| it.kind() == K::NAME_REF);
+    if targets(query).iter().any(is_star) || words.any(|word| identifier(&word) == *name) {
+        return None;
+    }
     let direction = first.text().slice(written.text_range().len()..);
     let opposite = if child(&first, K::SORT_DESC).is_some() { "ASC" } else { "DESC" };
     let case =
@@ -226,6 +234,14 @@ mod tests {
                 .replace("1970-01-01T00:00:00.000Z", "0"),
             "SELECT id FROM t ORDER BY CASE WHEN at BETWEEN '0' AND '0' THEN '0' ELSE at END DESC, id, at ASC"
         );
+    }
+
+    #[test]
+    fn no_times_are_tied_in_a_query_that_could_tell() {
+        let ties = Tiebreak::Clock(ClockTies { column: "at".into(), stretches: vec![[Timestamp::UNIX_EPOCH; 2]] });
+        for head in ["SELECT * FROM t", "SELECT t.at FROM t", "SELECT id FROM t WHERE (at, id) > ($1, $2)"] {
+            assert_eq!(Reissue::of(&format!("{head} ORDER BY at LIMIT 1"), &ties), None, "{head}");
+        }
     }
 
     #[test]

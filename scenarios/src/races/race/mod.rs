@@ -25,7 +25,7 @@ use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::sql::Relation;
 use crate::run::{FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind, Site};
 use survey::{AdvisoryLock, NewRow, SeenRead};
-use table::Table;
+use table::{Filter, Table, filter_on};
 use versions::VersionChecks;
 
 const NO_COMMIT: &str = "a transaction that a rival had written in was about to commit, though it had been rolled back \
@@ -88,8 +88,8 @@ struct TestState {
     counts: HashMap<(String, bool), u32>,
     reads: Vec<SeenRead>,
     advisory_lock: AdvisoryLock,
-    /// Where the latest compare-and-set that succeeded came from, and its table.
-    claim: Option<(Site, String)>,
+    /// Where the latest compare-and-set that succeeded came from, its table and its WHERE.
+    claim: Option<(Site, String, Filter)>,
     inserted: Vec<Arc<NewRow>>,
     /// The suspect's read, once it has come.
     read: Option<Arc<str>>,
@@ -225,7 +225,8 @@ impl PostgresScenario for Race {
             let site = self.0.session(&observed.client, |session| session.last_site.clone());
             self.0.test(test, |state| {
                 if rows > 0 && !site.is_tests_own && versions::is_compare_and_set(observed) {
-                    state.claim = observed.analysis.writes.first().map(|write| (site, write.relation.name.clone()));
+                    let table = observed.analysis.writes.first().map(|write| &write.relation.name);
+                    state.claim = table.map(|table| (site, table.clone(), filter_on(observed, table)));
                 }
                 state.advisory_lock.follow(&observed.analysis);
                 survey::answered(&mut state.reads, observed, rows);

@@ -34,7 +34,7 @@ pub struct SeenRead {
     /// Its connection, and its transaction there.
     transaction: (u64, u64),
     follows_an_update: bool,
-    /// The same call has claimed a row of this table by a compare-and-set.
+    /// The same call has claimed this row by a compare-and-set.
     follows_a_claim: bool,
     /// What the application had inserted by then, in the same call or the same savepoint.
     new_rows: Vec<Arc<NewRow>>,
@@ -144,10 +144,16 @@ fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<
     let is_apart = |site: &Site| site.place.as_ref().is_some_and(|it| !is_in_file_of(test, it));
     let is_in_call = |other: &Site| is_apart(other) && other.call.is_some() && other.call == site.call;
     let inserted = own.inserted.iter().filter(|new| scopes.has_inserted(&new.table, 1) || is_in_call(&new.site));
+    let filter = filter_on(observed, &relation.name);
+    let follows_a_claim = own.claim.as_ref().is_some_and(|(by, table, claimed)| {
+        let is_other_row =
+            filter.iter().any(|(column, values)| claimed.iter().any(|it| it.0 == *column && it.1 != *values));
+        *table == relation.name && by.is_in_call_of(site) && !is_other_row
+    });
     let read = SeenRead {
         table: relation.name.clone(),
         nth: *nth,
-        filter: filter_on(observed, &relation.name),
+        filter,
         sought: sought_in(observed, &relation.name),
         site: site.clone(),
         rows: None,
@@ -155,10 +161,7 @@ fn note_read(shared: &Shared, Held { test, observed, relation, nth, .. }: &Held<
         sql: observed.sql.clone(),
         transaction: (observed.client.peer.id, scopes.number),
         follows_an_update: scopes.has_updated() && scopes.test.as_deref() == Some(test),
-        follows_a_claim: own
-            .claim
-            .as_ref()
-            .is_some_and(|(by, table)| *table == relation.name && by.is_in_call_of(site)),
+        follows_a_claim,
         new_rows: inserted.cloned().collect(),
     };
     own.reads.drain(..own.reads.len().saturating_sub(MOST_REMEMBERED));

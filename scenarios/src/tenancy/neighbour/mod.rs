@@ -8,6 +8,8 @@ mod transaction;
 mod twin_objects;
 pub(crate) mod twin_rows;
 
+pub(super) use planner::heed_advisory_locks;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

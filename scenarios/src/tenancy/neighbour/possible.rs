@@ -80,11 +80,15 @@ impl Planner<'_> {
         Some(values).filter(|values| !values.is_empty())
     }
 
-    /// Whether the rows would be half of a transaction, whose other half is an update of a table that the test reads
-    /// beyond its own rows. The neighbour only inserts, so it would break what every real writer keeps, such as a count.
+    /// Whether the rows would be half of a transaction, whose other half is an update, and the test reads both tables, the
+    /// updated one beyond its own rows. The neighbour only inserts, so it would break what every real writer keeps, such as
+    /// a count.
     pub async fn is_half_a_transaction(&mut self, plan: &RowPlan) -> Result<bool, DbError> {
         let model = self.knowledge.model;
-        for table in plan.tables() {
+        let tests = self.request.tests.clone();
+        let is_read =
+            |table: &Table| model.filters_of(&tests).any(|(name, reads)| *name == table.bare_name && !reads.is_empty());
+        for table in plan.tables().into_iter().filter(|table| is_read(table)) {
             for name in self.knowledge.roles(table).usage.updated_with.iter().flatten() {
                 let Some(updated) = self.database.table_named(name, table).await? else { continue };
                 let roles = self.knowledge.roles(&updated);

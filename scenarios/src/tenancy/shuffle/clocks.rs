@@ -28,8 +28,10 @@ const DELAY: Duration = Duration::from_millis(20);
 const MOST_INSERTS_PER_TEST: usize = 16;
 /// Postgres counts from the year 2000.
 const EPOCH_SECOND: i64 = 946_684_800;
-const IS_COARSE: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = pg_catalog.to_regclass($1) \
-    AND attname = $2 AND atttypid IN (1114, 1184) AND atttypmod BETWEEN 0 AND 3)";
+/// Two rows can have the same time in the column. `$3` says that the client rounds it, and otherwise its type has to.
+const MAY_TIE: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = pg_catalog.to_regclass($1) \
+    AND attname = $2 AND ($3::pg_catalog.bool OR atttypid IN (1114, 1184) AND atttypmod BETWEEN 0 AND 3) \
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = attrelid AND indisunique AND attnum = ANY (indkey)))";
 
 pub struct Clocks {
     run: Arc<TenancyRun>,
@@ -118,14 +120,15 @@ impl Clocks {
             statements: state.statements,
             waits: self.run.tracker.waits(test)?,
         };
-        let question = vec![write.relation.as_quoted(), column.clone()];
+        let question = vec![write.relation.as_quoted(), column.clone(), insert.is_from_client.to_string()];
         let (this, test, may_ask) = (self.clone(), test.clone(), analysis.allows_a_question_first());
         Some(Action::Hold(Box::new(move |side_channel| {
             Box::pin(async move {
+                if !may_ask || side_channel.ask(MAY_TIE, question).await.is_none_or(|it| it != ["t"]) {
+                    return;
+                }
                 if insert.is_from_client {
                     Hold::begin(&this.run, Reason::Delay, DELAY, AtLimit).wait().await;
-                } else if !may_ask || side_channel.ask(IS_COARSE, question).await.is_none_or(|it| it != ["t"]) {
-                    return;
                 }
                 this.tests.lock().entry(test).or_default().inserts.push(insert);
             })

@@ -10,7 +10,7 @@ use super::ID;
 use super::clocks::Clocks;
 use crate::heuristics::names::{is_bookkeeping, looks_generated};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::sql::{ClockTies, Reissue, Relation, Tiebreak};
+use crate::postgres::sql::{Reissue, Relation, Tiebreak};
 use crate::postgres::{Model, ServerState, without_values};
 use crate::run::{Injection, Relevance, Resource};
 use crate::tenancy::{Order, PostgresStart, TenancyRun};
@@ -60,7 +60,10 @@ impl Rows {
     /// False if the statement reads system or bookkeeping tables, or is outside the pass's focus.
     fn is_wanted(&self, observed: &ObservedStatement) -> bool {
         observed.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name))
-            && self.resource(observed).is_some_and(|resource| self.run.is_aimed_at(&resource, &observed.tests))
+            && self.resource(observed).is_some_and(|resource| {
+                self.run.is_aimed_at(&resource, &observed.tests)
+                    && !self.run.request.left_alone.keeps_its_order(&resource, &observed.tests)
+            })
     }
 
     fn resource(&self, observed: &ObservedStatement) -> Option<Resource> {
@@ -88,14 +91,14 @@ impl Rows {
     }
 
     /// Has the server run the statement in other words, if that gives another answer.
-    async fn reissue(&self, side_channel: &SideChannel, observed: &ObservedStatement, ties: Option<ClockTies>) {
+    async fn reissue(&self, side_channel: &SideChannel, observed: &ObservedStatement, ties: Option<Tiebreak>) {
         let has_failed = self.state.not_reissued.lock().contains(&without_values(&observed.sql));
         if has_failed || side_channel.transaction() == Transaction::Failed {
             return;
         }
         let order = self.run.request.order;
         let tiebreak = match order {
-            _ if let Some(ties) = ties => Tiebreak::Clock(ties),
+            _ if let Some(ties) = ties => ties,
             Order::Reversed => Tiebreak::Reversed,
             Order::Descending | Order::Ascending => Tiebreak::Contents { descending: order == Order::Descending },
         };
@@ -164,6 +167,7 @@ impl PostgresScenario for Rows {
             return hold;
         }
         let ties = self.clocks.ties_for(observed);
+        let ties = ties.map(Tiebreak::Clock).filter(|ties| Reissue::of(&observed.sql, ties).is_some());
         let may_be_reissued = observed.analysis.may_be_reissued || ties.is_some();
         if !(may_be_reissued || observed.analysis.open_order.is_some()) || !self.is_wanted(observed) {
             return Action::Forward;

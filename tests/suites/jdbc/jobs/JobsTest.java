@@ -4,6 +4,7 @@ import static org.junit.platform.engine.discovery.DiscoverySelectors.selectClass
 
 import com.zaxxer.hikari.HikariDataSource;
 import java.sql.SQLException;
+import java.time.Duration;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CountDownLatch;
@@ -106,6 +107,13 @@ public final class JobsTest {
             case "a", "zebra" -> renew();
             default -> TimeUnit.MILLISECONDS.sleep(400); // the bet
         }
+        assertTrue(isDone());
+    }
+
+    @Test
+    void flawedWithADuration() throws Exception {
+        work(0);
+        Thread.sleep(Duration.ofMillis(400)); // the bet
         assertTrue(isDone());
     }
 

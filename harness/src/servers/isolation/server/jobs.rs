@@ -32,6 +32,7 @@ impl ServerCopies {
             state: server.state.clone(),
             major_version: self.major_version,
             is_throwaway: false,
+            is_kept_as_set_up: false,
             ruled_out: None,
             survey: None,
             copyable: self.copyable.clone(),
