@@ -1,6 +1,6 @@
 //! Generated sound suites under the default scenarios, on an idle machine and on a busy one. None may be accused.
 //!
-//! `cargo bench --bench false_alarms [-- TESTS]`
+//! `cargo bench --bench false_alarms [-- TESTS] [grouped|lone] [idle|busy]`
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,17 @@ const TESTS_PER_SUITE: usize = 100;
 fn main() {
     let tests: usize = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(2000);
     let suites = tests.div_ceil(TESTS_PER_SUITE) as u64;
-    let accused = [GROUPED_TESTS, LONE_TESTS].map(|generator| {
-        count(generator, "idle", 0..suites) + with_every_core_busy(|| count(generator, "busy", suites..2 * suites))
-    });
-    assert_eq!(accused, [0, 0]);
+    let is_given = |word: &str| std::env::args().any(|argument| argument == word);
+    let mut accused = 0;
+    for (generator, _) in [(GROUPED_TESTS, "lone"), (LONE_TESTS, "grouped")].into_iter().filter(|it| !is_given(it.1)) {
+        if !is_given("busy") {
+            accused += count(generator, "idle", 0..suites);
+        }
+        if !is_given("idle") {
+            accused += with_every_core_busy(|| count(generator, "busy", suites..2 * suites));
+        }
+    }
+    assert_eq!(accused, 0);
 }
 
 /// Prints a row of verdicts, and returns how many tests were accused.

@@ -51,7 +51,12 @@ impl Targets<'_> {
             _ => {}
         }
         let mut standing = self.writer.neighbour.standing(&client.database, bare_name);
-        standing.retain(|name| !self.writer.neighbour.run.request.left_alone.for_all.contains(&Resource::table(name)));
+        let run = &self.writer.neighbour.run;
+        // The planner would refuse these too, but only after the statement has been held and the table described.
+        standing.retain(|name| {
+            let table = Resource::table(name);
+            run.why_left_alone(&table, tests).map(|reason| run.journal.lock().spare(table, reason)).is_none()
+        });
         let has_rate = faults.is_some_and(|faults| faults.rate_of(&Resource::table(bare_name)).is_some());
         if standing.is_empty() || !(has_rate || self.writer.is_due(bare_name, tests, &mut cause, &filter)) {
             return;
