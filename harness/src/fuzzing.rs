@@ -3,9 +3,10 @@
 use cotenant_proxy::Endpoint;
 
 use crate::address::{self, ClientTls, KafkaAddress, KafkaSecurity, Listens, PostgresAddress, Route};
-use crate::runner::message::Dialect;
+use crate::runner::events::transcript_of;
+use crate::runner::message::{Binary, Dialect};
 use crate::runner::running_tests::RunningTests;
-use crate::runner::{Results, junit_xml, libtest};
+use crate::runner::{Results, junit_xml};
 use crate::settings::env_file;
 use crate::support::environment::Environment;
 
@@ -32,8 +33,8 @@ pub fn addresses(input: &[u8]) {
 pub fn runner_output(input: &[u8]) {
     let mut results = Results::new();
     let lines = input.split_inclusive(|&byte| byte == b'\n');
-    for dialect in [Dialect::Go(Default::default()), Dialect::Libtest(libtest::Binary::at("suite-0".as_ref()))] {
-        let mut transcript = dialect.transcript();
+    for dialect in [Dialect::Go(Default::default()), Dialect::Libtest(Binary::at("suite-0".as_ref()))] {
+        let mut transcript = transcript_of(dialect);
         let mut running = RunningTests::default();
         for line in lines.clone() {
             let messages = transcript.line(line, &mut vec![]).into_iter().chain(serde_json::from_slice(line).ok());

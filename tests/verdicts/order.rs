@@ -24,18 +24,21 @@ import datetime, uuid
 def now(): return datetime.datetime.now(datetime.timezone.utc)
 def work(start):
     while now() - start < datetime.timedelta(milliseconds=2): pass
-def latest_is_the_second(order, pause=work, clock=now):
+def latest_is_the_second(order, pause=work, clock=now, then="SELECT %s::text"):
     author = str(uuid.uuid4())
     with psycopg.connect(os.environ["DATABASE_URL"]) as db, db.transaction(force_rollback=True):
         for number in (0, 2):
             at = clock().isoformat(timespec="milliseconds")
             db.execute("INSERT INTO visits (author, number, at) VALUES (%s, %s, %s)", [author, number, at])
             pause(now())
+        db.execute(then, [author])
         latest = db.execute(f"SELECT number FROM visits WHERE author = %s ORDER BY {order} LIMIT 1", [author])
         assert latest.fetchone() == (2,)
 def test_flawed(): latest_is_the_second("at DESC")
 def test_sound_with_a_key(): latest_is_the_second("at DESC, id DESC")
 def test_sound_waits_for_the_clock(): latest_is_the_second("at DESC", lambda _: time.sleep(0.002))
+def test_sound_moves_a_time():
+    latest_is_the_second("at DESC", then="UPDATE visits SET at = at - interval '1 ms' WHERE number = 0 AND author = %s")
 def test_sound_works_out_its_times():
     start = now()
     latest_is_the_second("at DESC", clock=iter([start, start + datetime.timedelta(milliseconds=2)]).__next__)

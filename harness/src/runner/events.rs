@@ -387,7 +387,7 @@ impl Source {
     }
 }
 
-fn transcript_of(dialect: Dialect) -> Box<dyn Transcript> {
+pub fn transcript_of(dialect: Dialect) -> Box<dyn Transcript> {
     match dialect {
         Dialect::Go(package) => Box::new(go::Output::new(package)),
         Dialect::Libtest(binary) => Box::new(libtest::Output::new(binary)),

@@ -5,7 +5,7 @@
 //!
 //! A new runner is a file here, the code that it loads into the test process in `hooks/`, and a row in [`RUNNERS`].
 
-mod events;
+pub mod events;
 pub mod go;
 mod go_overlay;
 mod history;

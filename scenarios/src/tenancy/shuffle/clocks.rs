@@ -94,6 +94,13 @@ impl Clocks {
         let state = all.entry(test.clone()).or_default();
         let waits_on_the_server = analysis.calls.iter().any(|name| name.starts_with("pg_sleep"));
         state.statements += if waits_on_the_server { MOST_STATEMENTS_BETWEEN + 1 } else { 1 };
+        for write in &analysis.writes {
+            // The test has set the times apart itself.
+            let WriteKind::Update { sets } = &write.kind else { continue };
+            state
+                .inserts
+                .retain(|it| it.table != write.relation.name || sets.iter().all(|(name, _)| *name != it.column));
+        }
         let [write] = &analysis.writes[..] else { return None };
         let WriteKind::Insert { columns, rows, .. } = &write.kind else { return None };
         let row = rows.first().filter(|_| !columns.is_empty() && state.inserts.len() < MOST_INSERTS_PER_TEST)?;
