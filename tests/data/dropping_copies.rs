@@ -38,10 +38,10 @@ fn after_kill_9_by_clean_or_the_next_check() {
     let server = Postgres::start();
     let database = server.database(NOTES);
     let cotenant = killed_in_a_pass(&database);
-    cotenant.run("doctor", &[]).exits(3).says("may have left 2 databases");
-    cotenant.run("clean", &[]).exits(0).says("dropped 2 databases");
+    cotenant.run("doctor", &[]).exits(3).says("may have left 3 databases");
+    cotenant.run("clean", &[]).exits(0).says("dropped 3 databases");
     assert_eq!(database.copies(), [""; 0]);
-    killed_in_a_pass(&database).shell("check", COUNTS_ALL_NOTES).exits(1).says("dropped 2 databases").on_copies();
+    killed_in_a_pass(&database).shell("check", COUNTS_ALL_NOTES).exits(1).says("dropped 3 databases").on_copies();
     assert_eq!(database.copies(), [""; 0]);
 }
 
@@ -53,11 +53,11 @@ fn by_the_servers_own_records_when_the_workspace_is_gone_but_never_those_of_a_ru
     let running = in_a_pass(&working);
     drop(killed_in_a_pass(&database));
     let cotenant = Cotenant::on(&database);
-    cotenant.run("doctor", &[]).exits(3).says("may have left 2 databases");
-    cotenant.run("clean", &[]).exits(0).says("dropped 2 databases");
+    cotenant.run("doctor", &[]).exits(3).says("may have left 3 databases");
+    cotenant.run("clean", &[]).exits(0).says("dropped 3 databases");
     drop(killed_in_a_pass(&database));
-    cotenant.shell("check", COUNTS_ALL_NOTES).exits(1).says("dropped 2 databases");
-    assert_eq!((database.copies().len(), busy.copies().len()), (0, 2));
+    cotenant.shell("check", COUNTS_ALL_NOTES).exits(1).says("dropped 3 databases");
+    assert_eq!((database.copies().len(), busy.copies().len()), (0, 3));
     running.signal("TERM");
     running.finish().exits(143);
 }
@@ -89,7 +89,7 @@ fn never_a_database_that_only_has_a_copys_name() {
         database.sql(&statement);
     }
     database.sql(&format!("CREATE DATABASE {alike}"));
-    cotenant.run("clean", &[]).exits(0).says("dropped 1 database");
+    cotenant.run("clean", &[]).exits(0).says("dropped 2 databases");
     let mut kept = [taken, alike];
     kept.sort();
     assert_eq!(database.copies(), kept);

@@ -49,7 +49,9 @@ fn a_statement_that_names_the_real_database_is_refused_on_a_copy() {
 
 #[test]
 fn a_suite_that_cannot_do_without_the_refused_statement_is_blocked_and_not_accused() {
-    let database = Database::new(NOTES);
+    // dropdb connects to the database `postgres`, which can be copied only while no other test is in it.
+    let server = Postgres::start();
+    let database = server.database(NOTES);
     let script = r#"sql "TABLE notes"; [ ! -e rehearsed ] || dropdb "$PGDATABASE"; touch rehearsed"#;
     let check = Cotenant::on(&database).shell("check", script).exits(3).says("acts on the real database");
     assert_eq!((check.list("findings").len(), database.sql("TABLE notes"), database.copies()), (0, "".into(), vec![]));

@@ -31,8 +31,9 @@ class Fine(unittest.TestCase):
     def test_b(self): pass
 "#;
     let customizes = "import os; os.environ['CUSTOMIZED'] = 'yes'";
-    let cotenant = pytest(tests).env("PYTHONPATH", "own").file("own/sitecustomize.py", customizes);
-    let run = cotenant.run("run --scenario none", &["python3", "-m", "unittest"]).exits(1);
+    let cotenant = pytest(tests).file("own/sitecustomize.py", customizes);
+    // It comes after the hook's, as one in site-packages does. There, a distribution's own might hide it.
+    let run = cotenant.shell("run --scenario none", "PYTHONPATH=$PYTHONPATH:own python3 -m unittest").exits(1);
     assert_eq!(run.failed(), ["test_it.py::Broken::test_a", "test_it.py::Broken::test_b"]);
     assert_eq!(run.test("Fine::test_b")["was_skipped"], true);
 }

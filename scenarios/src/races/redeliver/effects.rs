@@ -200,7 +200,11 @@ impl Shared {
 impl PostgresScenario for Effects {
     fn decide(&self, observed: &ObservedStatement) -> Action {
         let (shared, connection) = (self.0.clone(), observed.client.peer.id);
-        let Some(test) = shared.consuming(observed).map(String::from) else { return Action::Forward };
+        // A look that is sent just before the delivery may be answered after the first effect.
+        let has_produced =
+            |test: &&str| observed.analysis.writes.is_empty() && shared.run.record.lock().records.contains_key(*test);
+        let test = shared.consuming(observed).or_else(|| shared.run.test_in_body(&observed.tests).filter(has_produced));
+        let Some(test) = test.map(String::from) else { return Action::Forward };
         if !observed.analysis.writes.is_empty() {
             let client = observed.client.clone();
             return Action::Hold(Box::new(move |_| {
