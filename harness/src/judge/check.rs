@@ -230,6 +230,9 @@ async fn about_red(
     findings: &[Finding],
     accepted: &Accepted,
 ) -> Result<Option<String>, Failure> {
+    if inconclusive::about_red(lab, rehearsal, |_| false).is_none() {
+        return Ok(None);
+    }
     let mut findings = findings.to_vec();
     weight::weigh(&mut findings, lab, rehearsal);
     let accepts_all = lab.context.settings.accepts_all;

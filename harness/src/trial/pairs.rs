@@ -197,14 +197,14 @@ fn leavers<'a>(users: &[User<'a>]) -> Vec<Leaver<'a>> {
     let mut leavers: Vec<Leaver<'a>> = vec![];
     for user in users {
         let Some(of) = user.of.filter(|it| it.test().is_some()) else { continue };
-        let cleans_up = !leavers.is_empty();
-        for earlier in if of.deletes_others { &mut leavers[..] } else { &mut [] } {
-            let shares_a_key =
-                !earlier.of.constants.is_disjoint(&of.constants) || !earlier.of.minted.is_disjoint(&of.minted);
-            earlier.hands_over |= shares_a_key;
+        if of.deletes_others {
+            for earlier in &mut leavers {
+                earlier.hands_over |=
+                    !earlier.of.constants.is_disjoint(&of.constants) || !earlier.of.minted.is_disjoint(&of.minted);
+            }
         }
-        // With no test's rows there to remove, it has deleted seeded ones.
-        let leaves = user.leaves() || (of.deletes_others && !cleans_up && user.wipes.is_empty());
+        let deletes_seeded_rows = of.deletes_others && leavers.is_empty() && user.wipes.is_empty();
+        let leaves = user.leaves() || deletes_seeded_rows;
         leavers.extend(leaves.then_some(Leaver { test: user.test, of, hands_over: false }));
     }
     leavers
