@@ -15,6 +15,15 @@ fn a_test_that_rereads_its_topic_is_caught_and_its_leaked_group_is_named() {
 }
 
 #[test]
+fn the_test_that_left_the_record_is_named() {
+    let cotenant = python_on_kafka();
+    let check = cotenant.run("check --scenario siblings", &["pytest", "test_siblings.py"]).exits(1);
+    assert_eq!(check.findings().len(), 1, "{}", check.output);
+    assert_eq!(check.finding("test_flawed")["culprit"]["test"], "test_siblings.py::test_leaves_a_refund");
+    assert_eq!(check.test("test_sound")["verdict"], "survived");
+}
+
+#[test]
 fn a_twin_takes_constant_groups_and_topics_and_leaves_minted_ones() {
     python_on_kafka().run("check --scenario twin", &["pytest", "test_twin.py"]).judges_rightly_sparing(
         "shared-name",

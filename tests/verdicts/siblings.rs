@@ -135,3 +135,25 @@ def test_leaves(): sql("INSERT INTO notes (author_id) VALUES ('admin')")
         .exits(4)
         .says("no copy of their database");
 }
+
+#[test]
+fn a_listing_meets_the_tables_of_tests_that_run_beside_it() {
+    let tests = r#"
+import uuid
+def meet(step):
+    pathlib.Path(f"{os.getpid()}.{step}").touch()
+    until(lambda: len(list(pathlib.Path().glob(f"*.{step}"))) >= 2 or pathlib.Path("met").exists())
+def tables(): return {name for name, in sql("SELECT tablename FROM pg_tables")}
+def test_makes_a_table():
+    sql(f"CREATE TABLE scratch_{(name := uuid.uuid4().hex)} (id int)"); sql(f"DROP TABLE scratch_{name}")
+    count(); meet("begun"); count(); meet("ended"); pathlib.Path("met").touch()
+def test_flawed_listing():
+    count(); meet("begun"); count(); meet("ended")
+    assert tables() == tables()
+"#;
+    let together = r#"pytest -k makes & pytest -k listing || failed=$?; wait $! || :; exit "${failed:-0}""#;
+    let check = pytest(tests).shell("check --scenario siblings", together).exits(1).says("tests that run beside it");
+    assert_eq!(check.finding("test_flawed_listing")["kind"], "leftovers");
+    let in_turns = pytest(tests).file("met", "").run("check --scenario siblings,writer", &["pytest"]);
+    assert!(!in_turns.output.contains("tests that run beside it"), "{}", in_turns.output);
+}

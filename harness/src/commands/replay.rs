@@ -153,7 +153,8 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
     // Leftovers need no neighbour: an earlier run is enough.
     let Some(scenario) = finding.scenario else { return vec![("a quiet run".into(), all)] };
     if let Some(Culprit { test, .. }) = &finding.culprit {
-        return vec![(format!("after {test}"), Plan { after: vec![test.clone()], ..all.unrehearsed() })];
+        let (after, tenancy) = (vec![test.clone()], TenancyRequest::aimed_at_none());
+        return vec![(format!("after {test}"), Plan { after, tenancy, ..all.unrehearsed() })];
     }
     let mut replay_plans = vec![];
     if let Some(gate) = finding.gate.clone().and_then(|gate| serde_json::from_value(gate).ok()) {

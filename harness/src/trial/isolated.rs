@@ -157,8 +157,11 @@ mod tests {
     use crate::trial::habits::story;
 
     fn spared_in(trial: &Trial, tries_siblings: bool) -> String {
-        let circumstances =
-            Circumstances { has_outside_session: false, tries_siblings, clean_start: CleanStart { has_home: true } };
+        let circumstances = Circumstances {
+            has_outside_session: false,
+            tries_siblings,
+            clean_start: CleanStart { has_home: true, hides_records: true },
+        };
         let isolation = SuiteIsolation::of(trial, &SuiteIsolation::default(), circumstances);
         let spared = trial.spans.keys().filter(|test| isolation.spares(&Resource::table("t"), test));
         Vec::from_iter(spared.map(String::as_str)).join(" ")

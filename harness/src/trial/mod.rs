@@ -50,7 +50,8 @@ pub struct Plan {
     pub is_ordered: bool,
     /// Tests to run ahead of the selection, on the same databases.
     pub after: Vec<String>,
-    /// The run starts from the database as the rehearsal found it, if there is a copy of that.
+    /// The run starts from the database as the rehearsal found it, if there is a copy of that, and does not see the
+    /// records of earlier runs.
     pub is_unrehearsed: bool,
     /// Tests not to run. A hook may run them anyway.
     pub exclusion: Vec<String>,

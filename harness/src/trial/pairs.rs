@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cotenant_scenarios::heuristics::test_names::TestName;
-use cotenant_scenarios::{Origin, Resource, ResourceKind, ServerKind, Use, Uses};
+use cotenant_scenarios::{Origin, Resource, ResourceKind, Use, Uses};
 
 use crate::runner::Outcome;
 use crate::trial::Trial;
@@ -17,15 +17,21 @@ pub struct Pairs<'a> {
     exposed: BTreeMap<&'a str, Vec<(usize, &'a Use)>>,
 }
 
-/// Which databases a run can find as the rehearsal did.
+/// Which databases and topics a run can find as the rehearsal did.
 #[derive(Clone, Copy)]
 pub struct CleanStart {
     pub has_home: bool,
+    pub hides_records: bool,
 }
 
 impl CleanStart {
     pub fn covers(self, origin: Origin) -> bool {
-        origin == Origin::Run || (origin == Origin::Home && self.has_home)
+        match origin {
+            Origin::Run => true,
+            Origin::Home => self.has_home,
+            Origin::Broker => self.hides_records,
+            Origin::Other => false,
+        }
     }
 }
 
@@ -96,7 +102,8 @@ impl<'a> Pairs<'a> {
                     continue;
                 }
                 for user in users.iter().filter(|user| !user.empties_first()) {
-                    let of = user.of.filter(|it| it.is_unkeyed || !resource.is(ResourceKind::Catalog));
+                    // What is in a table can fail a write too.
+                    let of = user.of.filter(|it| it.is_unkeyed || resource.is(ResourceKind::Table));
                     exposed.entry(user.test).or_default().extend(of.map(|of| (places.len(), of)));
                 }
                 let wipers = users.iter().filter(|user| !user.wipes.is_empty()).map(|user| user.test).collect();
@@ -150,10 +157,8 @@ impl<'a> Pairs<'a> {
         self.exposed.keys().filter(follows).map(|test| test.to_string()).collect()
     }
 
-    /// Puts `tests` after the data that the rehearsal did not show them, in as few runs as their own wipes allow. The
-    /// broker keeps every run's records, so the tests that use it have no clean start to be compared with.
+    /// Puts `tests` after the data that the rehearsal did not show them, in as few runs as their own wipes allow.
     pub fn batches(&self, tests: &[String]) -> impl Iterator<Item = Batch> {
-        let is_on_postgres_only = |test: &str| !self.rehearsal.servers_reached_by(test).contains(&ServerKind::Kafka);
         let is_polluter =
             move |it: &&Leaver<'_>| !it.hands_over && self.rehearsal.outcome(it.test) == Some(Outcome::Passed);
         let untried = |test: &str| {
@@ -165,7 +170,7 @@ impl<'a> Pairs<'a> {
             };
             Vec::from_iter(self.exposures(test).filter(has_untried).map(|(place, own)| (place, own.is_unkeyed)))
         };
-        let tests = tests.iter().filter(|test| self.rehearsal.is_test(test) && is_on_postgres_only(test));
+        let tests = tests.iter().filter(|test| self.rehearsal.is_test(test));
         let mut open = Vec::from_iter(tests.map(|test| (test.clone(), untried(test))).filter(|(_, it)| !it.is_empty()));
         open.sort_by_key(|(_, places)| !places.iter().any(|(_, is_unkeyed)| *is_unkeyed));
         std::iter::from_fn(move || {

@@ -95,6 +95,11 @@ impl Proxy {
         self.brokers.log.lock().footprint.take()
     }
 
+    /// Until this is called again, later runs do not see what clients have produced so far to the wanted topics.
+    pub fn hide_earlier_records(&self, is_wanted: impl Fn(&str) -> bool) {
+        self.brokers.log.lock().hide_produced(is_wanted);
+    }
+
     /// Shows every connection from now on to `tap`, on a log without foreign records.
     pub fn attach(&self, tap: Arc<dyn Tap>) {
         match &self.tap_slot {

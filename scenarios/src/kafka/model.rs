@@ -15,7 +15,7 @@ use crate::heuristics::names::looks_generated;
 use crate::heuristics::test_names::is_made_from;
 use crate::run::tracker::names;
 use crate::run::users::Forgotten;
-use crate::run::{Rules, Tests};
+use crate::run::{Resource, Rules, Tests};
 
 const TEMPLATES_PER_TEST: usize = 4;
 const SAMPLED_PER_TEST: usize = 8;
@@ -123,6 +123,11 @@ impl Model {
             topic.is_named_after_a_test |= is_made_from(name, tests);
         }
         topic
+    }
+
+    /// Not if a consumer keeps the topic's offsets outside Kafka, or the user has said to leave it alone.
+    pub fn may_shift_offsets(&self, topic: &str, rules: &Rules) -> bool {
+        self.topics.get(topic).is_some_and(|it| !it.has_stored_offsets) && !rules.reserves(&Resource::topic(topic), &[])
     }
 
     /// How many records one run adds to the topic.

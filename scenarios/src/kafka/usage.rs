@@ -11,7 +11,7 @@ use super::Model;
 use crate::heuristics::names;
 use crate::heuristics::records::waited_for_silence;
 use crate::run::usage_report::{Accesses, Actor, Symptom, UsageReport};
-use crate::run::{FindingId, Resource, Run, Tests, Use, Uses, Wipe};
+use crate::run::{FindingId, Origin, Resource, Run, Tests, Use, Uses, Wipe};
 
 #[derive(Default)]
 pub struct UsageLog {
@@ -97,7 +97,9 @@ impl UsageLog {
             !names::is_brokers_own_topic(topic) && model.topics.get(topic).is_some_and(|topic| !topic.is_deleted)
         };
         for (topic, (uses, wipes)) in self.uses.into_iter().filter(|(it, _)| !names::is_brokers_own_topic(it.name())) {
-            usage_report.uses.entry(topic).or_default().push(Uses::new(uses.into_values().collect(), wipes, false));
+            let origin = if model.may_shift_offsets(topic.name(), &run.rules) { Origin::Broker } else { Origin::Other };
+            let uses = Uses { origin, ..Uses::new(uses.into_values().collect(), wipes, false) };
+            usage_report.uses.entry(topic).or_default().push(uses);
         }
         for (resource, accesses) in &self.accesses {
             usage_report.add_accesses(resource.clone(), accesses, |_| true);

@@ -28,6 +28,8 @@ pub enum Origin {
     Run,
     /// In the database that the server's URL names.
     Home,
+    /// On a broker, behind a proxy that can hide the records of earlier runs.
+    Broker,
     #[default]
     Other,
 }

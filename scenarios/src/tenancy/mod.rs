@@ -4,6 +4,7 @@
 pub(crate) mod derived;
 pub(crate) mod flood;
 pub(crate) mod history;
+mod listings;
 mod minted;
 pub(crate) mod neighbour;
 mod record;

@@ -93,6 +93,13 @@ pub enum Experiment {
     LargestBacklog,
 }
 
+impl TenancyRequest {
+    /// For a run in which the tests meet only what other tests do.
+    pub fn aimed_at_none() -> Self {
+        Self { aims: Some(Aims::new()), ..Self::default() }
+    }
+}
+
 impl From<Experiment> for TenancyRequest {
     fn from(experiment: Experiment) -> Self {
         Self { experiment, ..Self::default() }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use cotenant_proxy::postgres::{Action, Transaction};
 use parking_lot::Mutex;
 
+use super::listings::Listings;
 use super::neighbour::heed_advisory_locks;
 use super::{ForcedWipe, PostgresStart, ScenarioSpec, TenancyRun};
 use crate::postgres::client::server::DbError;
@@ -33,7 +34,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     fails_requests: false,
     holds: None,
     idle_when: "no test leaves or wipes data that another has not already met",
-    traced_as: "another test's wipe of",
+    traced_as: "another test changes",
 };
 
 impl ScenarioId {
@@ -45,7 +46,7 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
     // Its judge picks the pairs, and makes runs of its own.
     has_work: |_| false,
     surveys: None,
-    on_postgres: Some(|start| vec![Box::new(Siblings::new(start))]),
+    on_postgres: Some(|start| vec![Box::new(Siblings::new(start)), Listings::boxed(start, ScenarioId::SIBLINGS)]),
     on_kafka: None,
 };
 

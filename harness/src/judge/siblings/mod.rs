@@ -4,9 +4,10 @@
 //! all who leave data, then their victims ─▶ each victim alone ─▶ half of its candidates, … ─▶ one, until it has three trials
 //! ```
 //!
-//! Every run starts from the database as the rehearsal found it, and is an order in which the runner could have run the
+//! Every run starts from the database and the topics as the rehearsal found them, and is an order in which the runner could have run the
 //! tests. Nothing is made up.
 
+mod listings;
 pub mod wipes;
 
 use std::time::Duration;
@@ -32,6 +33,8 @@ use crate::trial::{Conditions, Plan, Trial, TrialRunner};
 const MOST_BATCHES: usize = 4;
 const NO_CLEAN_START: &str = "`siblings` left out some tests, because there is no copy of their database from before the \
     rehearsal. It is made only of the one in the server's URL, up to 64 MB, if no other role has rights in it.";
+const NO_HIDING: &str = "`siblings` left out some tests, because the rehearsal's records cannot be hidden from them, or \
+    there is no copy of their database from before it.";
 const NO_SINGLE_CULPRIT: Ruling = unstable("it failed after other tests, and not after any one of them");
 const FIXED_ORDER: Ruling =
     unstable("it fails after a later test, but the suite needs its order: other tests build on what that one leaves");
@@ -41,13 +44,17 @@ pub struct Siblings;
 
 /// Returns whether there was a pair to try.
 pub async fn judge(lab: &mut Lab<'_>, rehearsal: &Trial, judged: &mut Judged) -> Result<bool, Failure> {
+    Ok(judge_leftovers(lab, rehearsal, judged).await? | listings::judge(lab, rehearsal, judged).await?)
+}
+
+async fn judge_leftovers(lab: &mut Lab<'_>, rehearsal: &Trial, judged: &mut Judged) -> Result<bool, Failure> {
     let (mut tests, pairs, clean_start) = (judged.open(rehearsal), Pairs::of(rehearsal), lab.clean_start());
     if pairs.batches(&tests).next().is_none() || !lab.has_copies().await? {
         return Ok(false);
     }
     let unclean = Vec::from_iter(tests.extract_if(.., |test| !pairs.can_start_clean(test, clean_start)));
-    if pairs.batches(&unclean).next().is_some() {
-        lab.context.totals.warnings.insert(NO_CLEAN_START.into());
+    for resource in pairs.batches(&unclean).take(MOST_BATCHES).flat_map(|batch| batch.victims.into_values()) {
+        lab.context.totals.warnings.insert(if resource.is_topic() { NO_HIDING } else { NO_CLEAN_START }.into());
     }
     let batches = pairs.batches(&tests).take(MOST_BATCHES + 1).count();
     if batches == 0 {
@@ -120,7 +127,7 @@ fn plan_after(test: &str, candidates: &[Candidate<'_>]) -> Plan {
     candidates.sort_by_key(|it| !it.wipes);
     Plan {
         after: tests_of(&candidates).into_iter().map(String::from).collect(),
-        tenancy: TenancyRequest { sought, ..TenancyRequest::default() },
+        tenancy: TenancyRequest { sought, ..TenancyRequest::aimed_at_none() },
         ..Plan::new("confirm", &[ScenarioId::SIBLINGS]).only(&[test.into()]).unrehearsed()
     }
 }
@@ -166,7 +173,10 @@ async fn pass(
     histories: &mut Histories<Siblings>,
 ) -> Result<(Trial, Vec<String>), Failure> {
     let tests = Vec::from_iter(victims.keys().cloned());
-    let plan = Plan::new("siblings", &[ScenarioId::SIBLINGS]).only(&tests);
+    let plan = Plan {
+        tenancy: TenancyRequest::aimed_at_none(),
+        ..Plan::new("siblings", &[ScenarioId::SIBLINGS]).only(&tests)
+    };
     let plan = if rehearsal.takes_order {
         let rest = tests.iter().filter(|test| !leavers.contains(test));
         Plan { is_ordered: true, ..plan.only(&Vec::from_iter(leavers.iter().chain(rest).cloned())).unrehearsed() }
@@ -195,7 +205,7 @@ async fn confirm(
 ) -> Result<(), Failure> {
     let mut candidates = pairs.candidates(test);
     // In one run it cannot have met its own data.
-    candidates.retain(|it| !it.resource.is_topic() && (it.test != test || !rehearsal.takes_order));
+    candidates.retain(|it| it.test != test || !rehearsal.takes_order);
     let Some(own) = narrow(trial_runner, test, candidates, history).await? else {
         history.add(Entry::Excused(NO_SINGLE_CULPRIT));
         return Ok(());

@@ -87,7 +87,7 @@ async fn try_them(lab: &mut Lab<'_>, pairs: &mut BTreeMap<usize, Pair<'_>>) -> R
     ranked.sort_by_key(|pair| pair.do_overlap);
     let wipes = BTreeMap::from_iter(ranked.into_iter().map(|pair| (pair.victim.clone(), pair.wipe.clone())));
     let plan = Plan {
-        tenancy: TenancyRequest { wipes: wipes.clone(), ..TenancyRequest::default() },
+        tenancy: TenancyRequest { wipes: wipes.clone(), ..TenancyRequest::aimed_at_none() },
         ..Plan::new("siblings", &[ScenarioId::SIBLINGS]).only(&victims(pairs)).unrehearsed().in_turns()
     };
     let trial = lab.run(plan).await?;

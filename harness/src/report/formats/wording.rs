@@ -69,6 +69,15 @@ impl Wording {
                 "It got another answer that this statement allows.",
                 "end the ORDER BY with a unique column, or compare the rows without regard to order",
             ),
+            (FindingId::LEFTOVERS, _)
+                if is_of_kind(ResourceKind::Catalog) && finding.culprit.is_none() && finding.scenario.is_some() =>
+            {
+                (
+                    format!("fails over the tables that other tests create in {name}"),
+                    "It lists the database's tables, and tests that run beside it create and drop their own.",
+                    "list only the tables that this test made, or give it a database of its own",
+                )
+            }
             (FindingId::LEFTOVERS, _) if let Some(Culprit { test, file, line }) = &finding.culprit => {
                 let place = file.as_ref().zip(*line).map(|(file, line)| format!(", at {file}:{line}"));
                 (

@@ -21,6 +21,15 @@ impl Lab<'_> {
         }
     }
 
+    /// Has the next runs find each topic without the records of the runs so far, or else with them.
+    pub(super) fn hide_earlier_records(&self, is_wanted: bool) {
+        for cluster in self.proxies.own().into_iter().flat_map(Servers::kafka) {
+            let model = self.rehearsal.models.kafka.get(&cluster.id).filter(|_| is_wanted);
+            let rules = &self.context.settings.rules;
+            cluster.proxy.hide_earlier_records(|topic| model.is_some_and(|it| it.may_shift_offsets(topic, rules)));
+        }
+    }
+
     /// Undoes what can be undone of the runs since [`Self::begin_later_runs_on_kafka`], if that was called.
     pub(super) async fn end_later_runs_on_kafka(&mut self) {
         let mut cleanup = Cleanup::default();

@@ -145,6 +145,7 @@ impl TrialRunner for Lab<'_> {
 impl Lab<'_> {
     async fn prepare_later_run(&mut self, plan: &Plan) -> Result<(), Failure> {
         self.copies.prepare_later_run().await?;
+        self.hide_earlier_records(plan.is_unrehearsed);
         if plan.is_unrehearsed {
             self.copies.lead_to_unrehearsed().await?;
         }

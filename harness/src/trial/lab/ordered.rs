@@ -17,7 +17,7 @@ impl Lab<'_> {
     }
 
     pub fn clean_start(&self) -> CleanStart {
-        CleanStart { has_home: self.copies.has_each_home_unrehearsed() }
+        CleanStart { has_home: self.copies.has_each_home_unrehearsed(), hides_records: self.proxies.own().is_some() }
     }
 
     /// Whether tests can be run in any order and any number of times, with no harm to the user's databases.

@@ -276,7 +276,7 @@ fn summary(plan: &Plan, trial: &Trial) -> String {
     }
     parts.push(match plan.tenancy.experiment {
         _ if plan.scenarios.is_empty() => count(trial.journal.traffic, "request"),
-        _ if plan.scenarios == [ScenarioId::SIBLINGS] && plan.tenancy.wipes.is_empty() => {
+        _ if plan.scenarios == [ScenarioId::SIBLINGS] && trial.journal.injection_count() == 0 => {
             count(trial.journal.traffic, "request")
         }
         Experiment::Placebo(_) => format!("{} beside a placebo", count(trial.journal.traffic, "request")),

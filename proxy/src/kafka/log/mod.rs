@@ -4,6 +4,7 @@ pub(super) mod offsets;
 pub(super) mod splice;
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -11,6 +12,9 @@ use uuid::Uuid;
 use super::footprint::Footprint;
 use super::{Partition, Real, Record, Virtual};
 use offsets::OffsetMap;
+
+/// A topic that has had more is not hidden at all, since each hidden offset costs memory and time.
+const MOST_PRODUCED_TO_HIDE: i64 = 100_000;
 
 #[derive(Default)]
 pub(super) struct Log {
@@ -33,6 +37,10 @@ struct Topic {
     to_hide: HashMap<i32, BTreeSet<Real>>,
     /// The latest of them and its partition. Without an id, only this tells the topic from a later one of its name.
     sample: Option<(i32, Real, Record)>,
+    /// What clients have produced, run after run. It is kept only with an id, which tells that the topic is the same.
+    produced: Vec<(i32, Range<Real>)>,
+    /// How many of those the next run is not to see.
+    produced_to_hide: usize,
     run: Run,
 }
 
@@ -49,13 +57,29 @@ struct Run {
 
 impl Log {
     pub fn begin_run(&mut self) {
-        self.topics.retain(|_, topic| !topic.to_hide.is_empty());
+        self.topics.retain(|_, topic| !topic.to_hide.is_empty() || !topic.produced.is_empty());
         for topic in self.topics.values_mut() {
-            let maps = topic
-                .to_hide
-                .iter()
-                .map(|(index, hidden)| (*index, OffsetMap::hiding(hidden.iter().copied().collect())));
+            let mut hidden = topic.to_hide.clone();
+            for (index, offsets) in &topic.produced[..topic.produced_to_hide] {
+                hidden.entry(*index).or_default().extend((offsets.start.0..offsets.end.0).map(Real));
+            }
+            let maps = hidden.into_iter().map(|(index, it)| (index, OffsetMap::hiding(it.into_iter().collect())));
             topic.run = Run { maps: maps.collect(), ..Run::default() };
+        }
+    }
+
+    pub fn acknowledged(&mut self, partition: &Partition, offsets: Range<Real>) {
+        let topic = self.topic(&partition.topic);
+        if topic.id.is_some() && topic.produced.len() as i64 <= MOST_PRODUCED_TO_HIDE {
+            topic.produced.push((partition.index, offsets));
+        }
+    }
+
+    pub fn hide_produced(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        for (name, topic) in &mut self.topics {
+            let count: i64 = topic.produced.iter().map(|(_, offsets)| offsets.end.0 - offsets.start.0).sum();
+            let hides = count <= MOST_PRODUCED_TO_HIDE && !self.has_old_client && is_wanted(name);
+            topic.produced_to_hide = if hides { topic.produced.len() } else { 0 };
         }
     }
 
@@ -64,6 +88,7 @@ impl Log {
         self.is_between_runs = true;
         for topic in self.topics.values_mut() {
             topic.to_hide.clear();
+            topic.produced.clear();
             topic.run.is_identified = false;
             topic.run.maps.values_mut().for_each(OffsetMap::retire);
         }
@@ -177,6 +202,20 @@ mod tests {
         assert_eq!(log.committed("g", "t", 0, Real(5)), Virtual(7));
         assert_eq!(log.committed("other", "t", 0, Real(5)), Virtual(5));
         assert_eq!(log.committed("g", "t", 0, Real(4)), Virtual(4));
+    }
+
+    #[test]
+    fn what_was_produced_is_hidden_on_request_and_what_came_since_is_not() {
+        let (mut log, partition) = (Log::default(), Partition { topic: "t".into(), index: 0 });
+        log.learn("t", Uuid::from_u128(1), 1);
+        log.acknowledged(&partition, Real(1)..Real(3));
+        log.hide_produced(|_| true);
+        log.acknowledged(&partition, Real(3)..Real(4));
+        log.begin_run();
+        assert_eq!(log.map("t", 0).up(Real(4)), Virtual(2));
+        log.hide_produced(|_| false);
+        log.begin_run();
+        assert!(log.is_identity());
     }
 
     #[test]

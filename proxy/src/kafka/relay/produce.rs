@@ -85,6 +85,7 @@ impl Relay {
                         }
                         let end = base.plus(sent.span());
                         log.note(|footprint| footprint.acknowledged(sent, base..end));
+                        log.acknowledged(&partition, base..end);
                         [base, end]
                             .into_iter()
                             .for_each(|offset| self.tap.event(Event::End { partition: &partition, offset }));

@@ -1,4 +1,4 @@
-//! What a twin does beside rows: it has roles, databases, tables and sessions of its own, under the suite's names.
+//! What a twin does beside rows: it has roles, databases and sessions of its own, under the suite's names.
 
 use std::sync::Arc;
 
@@ -49,20 +49,6 @@ impl Neighbour {
             connection.rows(&format!("DROP OWNED BY {}", quote(role.name())), &[]).await.map(|_| true)
         };
         self.as_twin(observed, role, "a twin dropped the role and made it again", work).await;
-    }
-
-    /// Creates one of the rehearsal's tables whose names are new in each run. It is dropped with the copy.
-    pub async fn add_generated_table(&self, observed: &ObservedStatement, statements: &[String]) -> bool {
-        let database = &observed.client.database;
-        let work = async |connection: &Connection| {
-            let mut is_any_made = false;
-            for sql in statements {
-                is_any_made |= connection.rows(sql, &[]).await.is_ok();
-            }
-            Ok(is_any_made)
-        };
-        self.state.is_copied(database)
-            && self.as_twin(observed, &Resource::of(ResourceKind::Catalog, database), &observed.sql, work).await
     }
 
     /// Opens a session like each of the suite's, with the same name and statement. None of the statements is run.

@@ -6,6 +6,7 @@ mod postgres;
 use std::sync::Arc;
 
 use super::ScenarioSpec;
+use super::listings::Listings;
 use super::writer::Writer;
 use crate::run::{FindingId, RowTrigger, ScenarioFacts, ScenarioId};
 
@@ -36,7 +37,8 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
     },
     surveys: None,
     on_postgres: Some(|start| {
-        Writer::boxed(start.shared.as_ref()).into_iter().chain(postgres::Twin::boxed(start)).collect()
+        let twin = Writer::boxed(start.shared.as_ref()).into_iter().chain(postgres::Twin::boxed(start));
+        twin.chain([Listings::boxed(start, ID)]).collect()
     }),
     on_kafka: Some(|start| {
         let twin = kafka::Twin { run: start.run, rehearsed: start.rehearsed, topics: start.created_topics };

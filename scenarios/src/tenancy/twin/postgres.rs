@@ -1,6 +1,6 @@
 //! When the twin acts on Postgres, other than by inserting the test's constant keys, which `writer`'s code does.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use cotenant_proxy::postgres::{Action, Client, SideChannel, Transaction};
@@ -33,8 +33,6 @@ struct State {
     /// The tables and schemas that only another test or a shared fixture drops, each with the one test that the twin rebuilds it
     /// under. Every test that uses such a table has the same flaw.
     examples: Mutex<HashMap<String, Tests>>,
-    /// The databases in which the twin has tables of its own.
-    with_tables: Mutex<HashSet<String>>,
 }
 
 #[derive(Default)]
@@ -55,7 +53,6 @@ enum Step {
     Write(Relation, TwinWrite),
     CreateFirst(Resource),
     RebuildRole(Resource),
-    AddTables(Vec<String>),
     MirrorSessions,
 }
 
@@ -68,7 +65,6 @@ impl Twin {
             tests: Mutex::default(),
             mirrors: Mutex::default(),
             examples: Mutex::default(),
-            with_tables: Mutex::default(),
         }))))
     }
 }
@@ -84,7 +80,7 @@ impl TestState {
 
 impl State {
     fn steps(&self, observed: &ObservedStatement) -> Vec<Step> {
-        let ObservedStatement { analysis, tests, client, sql, arguments, .. } = observed;
+        let ObservedStatement { analysis, tests, sql, arguments, .. } = observed;
         let mut all = self.tests.lock();
         let test = all.entry(tests.clone()).or_default();
         let mut steps = vec![];
@@ -101,13 +97,6 @@ impl State {
         }
         if !analysis.reads.is_empty() && !test.roles.is_empty() && test.takes_a_turn("\0roles") {
             steps.extend(test.roles.iter().cloned().map(Step::RebuildRole));
-        }
-        if analysis.lists_tables()
-            && let Some(model) = self.neighbour.rehearsed(&client.database)
-            && !model.repertoire.generated_tables.is_empty()
-            && !self.with_tables.lock().contains(&client.database)
-        {
-            steps.push(Step::AddTables(model.repertoire.generated_tables.clone()));
         }
         // A look that is the same in each run has nothing in it by which to tell this run's sessions from a twin's.
         if analysis.looks_at_sessions()
@@ -190,11 +179,6 @@ impl State {
             Step::CreateFirst(_) if side_channel.transaction() != Transaction::Idle => {}
             Step::CreateFirst(resource) => self.neighbour.create_first(observed.clone(), resource).await,
             Step::RebuildRole(role) => self.neighbour.rebuild_role(observed, &role).await,
-            Step::AddTables(statements) => {
-                if self.neighbour.add_generated_table(observed, &statements).await {
-                    self.with_tables.lock().insert(client.database.clone());
-                }
-            }
             Step::MirrorSessions => {
                 let mirrors = self.neighbour.mirror_sessions(observed).await;
                 self.mirrors.lock().insert(client.peer.id, mirrors);
