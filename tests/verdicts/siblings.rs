@@ -143,7 +143,7 @@ import uuid
 def meet(step):
     pathlib.Path(f"{os.getpid()}.{step}").touch()
     until(lambda: len(list(pathlib.Path().glob(f"*.{step}"))) >= 2 or pathlib.Path("met").exists())
-def tables(): return {name for name, in sql("SELECT tablename FROM pg_tables")}
+def tables(): return {name for name, in sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")}
 def test_makes_a_table():
     sql(f"CREATE TABLE scratch_{(name := uuid.uuid4().hex)} (id int)"); sql(f"DROP TABLE scratch_{name}")
     count(); meet("begun"); count(); meet("ended"); pathlib.Path("met").touch()

@@ -79,6 +79,19 @@ pub enum Command {
         #[command(flatten)]
         suite: Suite,
     },
+    /// Try everything on one test, until it fails
+    #[command(
+        after_help = "Examples:\n  cotenant reproduce test_replay -- pytest tests/integration\n  cotenant reproduce TestIngest --failure ci.log -- go test ./..."
+    )]
+    Reproduce {
+        /// The test's name, or a part of it
+        test: String,
+        /// A CI log or JUnit XML; only the test's failure in it then counts
+        #[arg(long, value_name = "FILE")]
+        failure: Option<PathBuf>,
+        #[command(flatten)]
+        suite: Suite,
+    },
     /// Check that the servers and the command are ready, without running a test
     #[command(after_help = "Examples:\n  cotenant doctor\n  cotenant doctor --kafka ephemeral -- npm test")]
     Doctor {

@@ -10,6 +10,7 @@ mod finish;
 mod man;
 mod replay;
 mod report;
+mod reproduce;
 mod review;
 mod run;
 mod serve;
@@ -34,6 +35,7 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Doctor { options, command } => doctor::doctor(options, command).await,
         Command::Review { base, suite } => review::review(&base, suite).await,
         Command::Replay { finding_id, options, command } => replay::replay(&finding_id, options, command).await,
+        Command::Reproduce { test, failure, suite } => reproduce::reproduce(&test, failure.as_deref(), suite).await,
         Command::Explain { test, out, config } => explain::explain(&test, out, config.as_deref()),
         Command::Serve { api, options } => serve::serve(&api, options).await,
         Command::Clean(options) => clean::clean(options).await,

@@ -142,10 +142,13 @@ pub async fn judge_tests(
     if unusable.is_none() {
         Failure::unless_cut_short(lab.rehearse_in_turns(rehearsal, |test| tests.contains_key(test)).await)?;
     }
-    let accepted = Accepted::load(&lab.context.settings.accepted)?;
+    let is_reproducing = lab.context.settings.reproduction.is_some();
+    let accepted = if is_reproducing { Accepted::default() } else { Accepted::load(&lab.context.settings.accepted)? };
     let mut judged = Judged { tests, selects: only.is_some(), accepted, ..Judged::default() };
     let mut ran = vec![];
-    let passes = lab.passes();
+    let mut passes = lab.passes();
+    // What is late needs no stranger on the server, and so is the likelier cause of a failure that has happened.
+    passes.sort_by_key(|pass| is_reproducing && !pass.iter().any(|scenario| scenario.is_timing()));
     note_isolation(lab);
     if unusable.is_none() && rehearsal.duration > WORTH_AN_ESTIMATE {
         let most = rehearsal.duration.as_secs() * passes.len() as u64;

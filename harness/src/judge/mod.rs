@@ -34,4 +34,4 @@ pub mod sleeps;
 mod tenancy;
 mod timing;
 mod verdict;
-mod weight;
+pub mod weight;

@@ -189,16 +189,16 @@ impl Suite {
 }
 
 /// The timeline of a test that gave up `after` a delivery was held, and that goes on after 200 ms when it passes.
-fn held_track(test: &str, after: Duration) -> Value {
-    let gate = json!({ "test": test, "in_body": true, "kind": "produce", "ordinal": 1 });
-    let wait = json!({
-        "gate": gate, "slack": Duration::from_millis(200), "looks": [],
-        "is_keyed": false, "is_polled": false, "is_notified_by_name": false,
+fn held_track(after: Duration) -> Value {
+    let position = json!({ "kind": "delivery", "shape": 1, "in_body": true, "ordinal": 1, "nth": 1 });
+    let candidate = json!({
+        "position": position, "turn": 0, "names": [], "slack": Duration::from_millis(200), "is_last_record": false,
     });
-    let stall = json!({
-        "wait": wait, "resource": "table:a", "connection": 1, "values": [], "since": Duration::ZERO, "until": null,
+    let delayed = json!({
+        "candidate": candidate, "resource": "table:a", "text": "", "index": 0, "since": Duration::ZERO, "until": null,
+        "overtakers": [],
     });
-    json!({ "moments": [], "stalls": [stall], "ended": after })
+    json!({ "delays": [delayed], "ended": after })
 }
 
 fn describe(plan: &Plan) -> String {
@@ -244,13 +244,13 @@ impl TrialRunner for Suite {
             };
             if let Some(after) = gives_up_after.filter(|_| plan.scenarios.iter().any(|it| it.is_timing())) {
                 let test = if self.is_followed { name } else { "" };
-                tracks.insert(test.into(), held_track(test, Duration::from_millis(after)));
+                tracks.insert(test.into(), held_track(Duration::from_millis(after)));
             }
             if has_failed && self.fails_fast {
                 break;
             }
         }
-        trial.timeline = serde_json::from_value(json!({ "tests": tracks, "counts": {}, "moments": 0 })).unwrap();
+        trial.timeline = serde_json::from_value(json!({ "tests": tracks, "moments": 0 })).unwrap();
         Ok(trial)
     }
 
@@ -297,7 +297,7 @@ async fn plans_and_verdicts() {
         let scenarios = Vec::from_iter(names.iter().map(|name| ScenarioId::named(name).unwrap()));
         let mut suite = Suite::draw(seed);
         let judged = if scenarios[0].is_timing() {
-            judge(&mut suite, Timing::Usual, &scenarios, |it| Some(it.analysis()?.behaviour)).await
+            judge(&mut suite, Timing::default(), &scenarios, |it| Some(it.analysis()?.behaviour)).await
         } else {
             judge(&mut suite, Tenancy, &scenarios, |_| None).await
         };

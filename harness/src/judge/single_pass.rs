@@ -3,7 +3,6 @@
 use cotenant_scenarios::ScenarioId;
 
 use super::history::{Cause, History};
-use super::jobs::Examines;
 use super::pass::Explains;
 use super::result::CommandResult;
 use super::tenancy::Tenancy;
@@ -33,8 +32,7 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
             .warnings
             .insert(format!("`run` makes one pass. For `{left_out}`, use --scenario {left_out}, or `check`."));
     }
-    let round = Timing::rounds(&scenarios, &lab.rehearsal.schedule, lab.context.settings.delay.is_some())[0];
-    let trial = lab.run(round.plan(Plan { live: true, is_plain: is_quiet, ..Plan::new("run", &scenarios) })).await?;
+    let trial = lab.run(Plan { live: true, is_plain: is_quiet, ..Plan::new("run", &scenarios) }).await?;
     if is_quiet {
         lab.adopt(&trial)?;
     }

@@ -49,6 +49,24 @@ fn list(pattern: &str) -> BTreeMap<PathBuf, SystemTime> {
 }
 
 pub fn parse(bytes: &[u8], results: &mut Results) -> Result<(), String> {
+    for_each_case(bytes, |name, case| super::record(results, name, result(case)))
+}
+
+/// The name of each test that failed, with all that the file says of that.
+pub fn failures(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
+    let mut failures = vec![];
+    for_each_case(bytes, |name, case| {
+        let is_told = |node: &Node<'_, '_>| !node.ancestors().any(|it| it.tag_name().name().starts_with("system-"));
+        let told = case
+            .descendants()
+            .filter(is_told)
+            .flat_map(|it| [it.attribute("message"), it.attribute("type"), it.text().filter(|_| it.is_text())]);
+        failures.extend(result(case).has_failed().then(|| (name, Vec::from_iter(told.flatten()).join("\n") + "\n")));
+    })?;
+    Ok(failures)
+}
+
+fn for_each_case(bytes: &[u8], mut take: impl FnMut(String, Node<'_, '_>)) -> Result<(), String> {
     let text = crate::support::files::decode(bytes)
         .unwrap_or_else(|| bytes.iter().map(|&latin1| char::from(latin1)).collect());
     // Runners copy their tests' output in, with colour codes that XML forbids.
@@ -58,7 +76,7 @@ pub fn parse(bytes: &[u8], results: &mut Results) -> Result<(), String> {
         let name = case.attribute("name").unwrap_or_default().trim();
         let suite = case.attribute("classname").or_else(|| case.parent()?.attribute("name")).unwrap_or_default().trim();
         let name = if suite.is_empty() || name.starts_with(suite) { name.into() } else { format!("{suite}::{name}") };
-        super::record(results, name, result(case));
+        take(name, case);
     }
     Ok(())
 }

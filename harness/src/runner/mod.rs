@@ -11,6 +11,7 @@ mod go_overlay;
 mod history;
 pub mod junit_xml;
 mod jvm;
+pub mod known_failure;
 pub mod libtest;
 pub mod message;
 mod names;

@@ -20,7 +20,7 @@ use std::time::Duration;
 use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::races::{RaceRecord, RaceRequest};
 use cotenant_scenarios::tenancy::{Experiment, Order, TenancyRecord, TenancyRequest};
-use cotenant_scenarios::timing::{Gate, Timeline, TimingRequest};
+use cotenant_scenarios::timing::{Gate, Schedule, Timeline, TimingRequest};
 use cotenant_scenarios::{
     Faults, FindingId, Injection, Journal, Relevance, Resource, ScenarioId, ServerKind, Span, Symptom, Tests,
     UsageReport,
@@ -170,6 +170,10 @@ impl Trial {
             .iter()
             .filter(move |(_, result)| result.outcome == outcome && (!result.is_container || result.has_failed()))
             .map(|(name, _)| name)
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        Schedule::of(&self.timeline, self.models.postgres.values().map(|model| &**model))
     }
 
     /// Whether it ran, and does not merely stand for others.

@@ -19,7 +19,7 @@ use crate::runner::Outcome;
 use crate::servers::Models;
 use crate::servers::isolation::{Copyable, Obstacle};
 
-const VERSION: u32 = 5;
+const VERSION: u32 = 6;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rehearsal {
@@ -83,7 +83,7 @@ impl Rehearsal {
             tests,
             passed: trial.results.keys().filter(|test| trial.outcome(test) == Some(Outcome::Passed)).cloned().collect(),
             copyable: BTreeMap::new(),
-            schedule: Arc::new(Schedule::of(&trial.timeline)),
+            schedule: Arc::new(trial.schedule()),
             models: trial.models.clone(),
             shared_today: Company::of(trial).shared_today(),
             isolation: SuiteIsolation::default(),
@@ -125,7 +125,7 @@ impl Rehearsal {
     pub fn extend(&mut self, trial: &Trial, forgotten: &BTreeSet<String>) {
         let part = Self::of(trial, None);
         let is_outdated = |test: &str| forgotten.contains(test) || part.tests.contains_key(test);
-        self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.timeline), is_outdated));
+        self.schedule = Arc::new(self.schedule.with(trial.schedule(), is_outdated));
         self.order.retain(|test| !is_outdated(test));
         self.passed.retain(|test| !is_outdated(test));
         let added = part.tests.iter().filter(|(test, _)| !self.tests.contains_key(*test)).map(|(_, took)| *took).sum();
@@ -185,7 +185,7 @@ impl Rehearsal {
     /// Adds the schedule of a quiet run in which the tests took turns.
     pub fn add_turns(&mut self, trial: &Trial) {
         let has_passed = |test: &str| trial.outcome(test) == Some(Outcome::Passed);
-        self.schedule = Arc::new(self.schedule.with(Schedule::of(&trial.timeline), has_passed));
+        self.schedule = Arc::new(self.schedule.with(trial.schedule(), has_passed));
         self.duration = self.duration.max(Some(trial.duration));
         (self.is_timed_one_at_a_time, self.has_had_turns) = (true, true);
     }

@@ -42,7 +42,7 @@ pub use position::{Commit, Partition, Real, Virtual};
 pub use produced::Produced;
 pub use relay::addresses::Divert;
 pub use side_channel::SideChannel;
-pub use tap::{Action, Event, Idle, Name, Request, SessionTap, Tap};
+pub use tap::{Action, Change, Event, Idle, Name, Request, SessionTap, Tap};
 pub use wire::batch::Record;
 pub use wire::{WireError, error_code, error_name, is_retriable, varint};
 

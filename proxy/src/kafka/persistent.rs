@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
+use super::{Action, Change, Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
 use crate::BoxFuture;
 use crate::net::tap_slot::{SessionSlot, TapSlot};
 use crate::socket::{Endpoint, Peer};
@@ -52,6 +52,15 @@ impl SessionTap for Session {
 
     fn withholds(&mut self, partition: &Partition) -> bool {
         self.tap().is_some_and(|tap| tap.withholds(partition))
+    }
+
+    fn lags(&mut self, topic: &str, change: Change) -> bool {
+        self.tap().is_some_and(|tap| tap.lags(topic, change))
+    }
+
+    fn before_stale_answer(&mut self, topic: &str) -> Option<BoxFuture<'static, ()>> {
+        let hold = self.tap()?.before_stale_answer(topic)?;
+        Some(self.session_slot.until_over()(hold))
     }
 
     fn is_taken(&mut self, name: Name<'_>) -> bool {

@@ -58,6 +58,16 @@ pub trait SessionTap: Send {
         false
     }
 
+    /// Whether to answer as though the broker had yet to make this change to the topic.
+    fn lags(&mut self, _topic: &str, _change: Change) -> bool {
+        false
+    }
+
+    /// Such an answer is about to be sent, and waits for the future.
+    fn before_stale_answer(&mut self, _topic: &str) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
     /// A request that reads these partitions or their offsets is sent on when this ends.
     fn before_read<'a>(
         &'a mut self,
@@ -130,6 +140,15 @@ pub enum Name<'a> {
     Topic(&'a str),
 }
 
+/// What a broker does after it has acknowledged the request for it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Creation,
+    Deletion,
+    /// The end of a transaction is written to its partitions.
+    Marker,
+}
+
 /// A request that can be held.
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
@@ -143,6 +162,10 @@ pub enum Request<'a> {
     Commit {
         group: &'a str,
     },
+    /// A look at a group's committed offsets.
+    Committed {
+        group: &'a str,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -150,9 +173,16 @@ pub enum Event<'a> {
     Request,
     /// A produce has been answered, or sent if it wants no answer.
     Acknowledged,
-    Committed,
-    /// A group's committed offsets have been read.
-    CommitsRead,
+    /// Any other request has been answered.
+    Answered,
+    /// A request whose answer the proxy cannot make [lag](SessionTap::lags). Any topic that it is about is named in it.
+    Unread {
+        request: &'a [u8],
+    },
+    /// A client has asked to commit or abort a transaction that wrote to the topic.
+    TransactionEnded {
+        topic: &'a str,
+    },
     /// A client fetched from the topic or looked up its offsets.
     Read {
         topic: &'a str,

@@ -21,7 +21,7 @@ impl SessionTap for PassiveTap {
         Action::Forward
     }
 
-    fn notification(&mut self, _: &str) -> Option<BoxFuture<'static, ()>> {
+    fn before_reply(&mut self, _: super::Reply<'_>) -> Option<BoxFuture<'static, ()>> {
         Some(Box::pin(async {}))
     }
 

@@ -34,7 +34,7 @@ pub use rows::Row;
 pub use side_channel::SideChannel;
 pub use startup::connect;
 pub use statement::{Parameter, Source, Statement, Transaction};
-pub use tap::{Action, Client, Event, Hold, Outcome, Route, SessionTap, Tap};
+pub use tap::{Action, Client, Event, Hold, Outcome, Reply, Route, SessionTap, Tap};
 
 /// Listens on one address and relays to one server, for as long as it lives.
 pub struct Proxy {

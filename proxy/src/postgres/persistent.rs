@@ -1,6 +1,6 @@
 //! A connection that stays open while taps are attached and detached, as under `cotenant serve`.
 
-use super::{Action, Client, Event, Row, SessionTap, Statement, Tap, Transaction};
+use super::{Action, Client, Event, Reply, Row, SessionTap, Statement, Tap, Transaction};
 use crate::BoxFuture;
 use crate::net::tap_slot::{SessionSlot, TapSlot};
 
@@ -50,8 +50,13 @@ impl SessionTap for Session {
         self.tap().map(|tap| tap.decide_unread(sql)).unwrap_or_default()
     }
 
-    fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>> {
-        let hold = self.tap()?.notification(channel)?;
+    fn opening(&mut self) -> Option<BoxFuture<'static, ()>> {
+        let hold = self.tap()?.opening()?;
+        Some(self.session_slot.until_over()(hold))
+    }
+
+    fn before_reply(&mut self, reply: Reply<'_>) -> Option<BoxFuture<'static, ()>> {
+        let hold = self.tap()?.before_reply(reply)?;
         Some(self.session_slot.until_over()(hold))
     }
 

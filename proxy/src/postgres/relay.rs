@@ -80,7 +80,10 @@ async fn connect(
     if startup.cancel_key().is_some() || startup.is_replication() {
         return tokio::io::copy_bidirectional(&mut client.into_stream(), &mut server.into_stream()).await.map(drop);
     }
-    let session = Session::new(tap.open(Client { peer, database }));
+    let mut session = Session::new(tap.open(Client { peer, database }));
+    if let Some(hold) = session.opening() {
+        hold.await;
+    }
     relay(client, server, session, shared).await
 }
 
@@ -326,7 +329,7 @@ impl Relay {
             while let Some(delay) = self.scan_replies(&mut frames) {
                 send(client, frames.before_latest()).await?;
                 frames.forwarded(frames.before_latest().len());
-                // A client that is closing waits for the end of the stream, which is behind the notification.
+                // A client that is closing waits for the end of the stream, which is behind that reply.
                 let mut client_left = self.client_left.subscribe();
                 tokio::select! {
                     () = delay => {}
@@ -351,7 +354,7 @@ impl Relay {
         }
     }
 
-    /// Stops at a notification that is to be held.
+    /// Stops at a reply that is to be held.
     fn scan_replies(&self, frames: &mut Frames) -> Option<BoxFuture<'static, ()>> {
         let state = &mut *self.state.lock();
         while let Some(frame) =
@@ -374,12 +377,12 @@ impl Relay {
                     self.shared.cancels.register(frame.body, &self.latch);
                     state.session.reply(frame);
                 }
-                None if frame.tag == b'A'
-                    && let Some(delay) = state.session.notification(frame) =>
-                {
+                None if let Some(delay) = state.session.reply_or_hold(frame) => {
+                    // A request that is waiting its turn need not wait for the client to hear of this one.
+                    self.settled.notify_waiters();
                     return Some(delay);
                 }
-                None => state.session.reply(frame),
+                None => {}
                 Some(Heard::Unrelated) => {}
                 Some(Heard::Part) => frames.cut_latest(),
                 Some(Heard::End) => {

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use super::frames::{Frame, take_string};
 use super::rows::{column_names, rearrange};
 use super::statement::{Prepared, decode_types, take_sql};
-use super::{Action, Event, Outcome, SessionTap, Source, Statement, Transaction};
+use super::{Action, Event, Outcome, Reply, SessionTap, Source, Statement, Transaction};
 use crate::BoxFuture;
 
 /// A longer Query, Parse or Bind is streamed through unread.
@@ -278,8 +278,23 @@ impl Session {
         Some(Statement { row_limit: body.try_get_u32().unwrap_or(0), ..statement })
     }
 
-    pub fn notification(&mut self, frame: Frame<'_>) -> Option<BoxFuture<'static, ()>> {
-        self.tap.notification(&String::from_utf8_lossy(take_string(&mut frame.body.get(4..)?)?))
+    pub fn opening(&mut self) -> Option<BoxFuture<'static, ()>> {
+        self.tap.opening()
+    }
+
+    /// Reads a frame from the server, and returns what it has to wait for.
+    pub fn reply_or_hold(&mut self, frame: Frame<'_>) -> Option<BoxFuture<'static, ()>> {
+        let is_unasked = self.is_drained();
+        self.reply(frame);
+        match frame.tag {
+            b'A' => {
+                let channel = &String::from_utf8_lossy(take_string(&mut frame.body.get(4..)?)?);
+                self.tap.before_reply(Reply::Notification { channel })
+            }
+            b'Z' => self.tap.before_reply(Reply::Ready),
+            b'E' if is_unasked && !self.in_batch => self.tap.before_reply(Reply::Fatal),
+            _ => None,
+        }
     }
 
     /// Whether the rows that have begun to arrive are to be gathered.

@@ -32,8 +32,15 @@ pub trait SessionTap: Send {
         Action::Forward
     }
 
-    /// A notification is about to be delivered. It, and all behind it, waits for the future.
-    fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>>;
+    /// The client has asked to connect. Its login waits for the future.
+    fn opening(&mut self) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
+    /// This is about to be sent to the client. It, and all behind it, waits for the future.
+    fn before_reply(&mut self, _reply: Reply<'_>) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
 
     /// Whether it will neither hold nor refuse any statement. It is asked once, and if so, the server gets each request
     /// before the tap does. The tap still sees a request before its reply.
@@ -59,6 +66,18 @@ pub trait SessionTap: Send {
     fn error(&mut self, _sqlstate: &str) {}
 
     fn event(&mut self, event: Event<'_>);
+}
+
+/// A message from the server that can be held.
+#[derive(Clone, Copy, Debug)]
+pub enum Reply<'a> {
+    Notification {
+        channel: &'a str,
+    },
+    /// The end of an answer. What the request committed is visible by then.
+    Ready,
+    /// An error that answers no request. The server then closes the connection.
+    Fatal,
 }
 
 /// What the proxy does with a statement.

@@ -11,7 +11,7 @@ use crate::races::{self, Races, race, retry};
 use crate::run::{Fault, FaultKind, Faults, FindingId, ResourceKind, ScenarioId};
 use crate::scenario::{Rehearsed, ScenarioSpec, Survey};
 use crate::tenancy::{Tenancy, flood, history, redeliver, shuffle, siblings, twin, writer};
-use crate::timing::{Schedule, Timing, late_join, slow};
+use crate::timing::{Schedule, Timing, lag, late_join, slow};
 
 /// In the order in which their passes run. `redeliver` has a row for each of its two methods.
 const TABLE: &[Row] = &[
@@ -21,6 +21,7 @@ const TABLE: &[Row] = &[
     Row::Tenancy(shuffle::SPEC),
     Row::Timing(slow::SPEC),
     Row::Timing(late_join::SPEC),
+    Row::Timing(lag::SPEC),
     Row::Tenancy(history::SPEC),
     Row::Tenancy(twin::SPEC),
     Row::Tenancy(redeliver::SPEC),
@@ -61,7 +62,7 @@ impl ScenarioId {
     }
 
     pub fn has_work(self, rehearsed: &Rehearsed<'_>, schedule: &Schedule) -> bool {
-        self.holds.is_some_and(|held| schedule.has_waits_for(held))
+        self.holds.is_some_and(|held| schedule.has_work_for(held))
             || TABLE.iter().any(|row| row.id() == self && row.has_work(rehearsed))
     }
 

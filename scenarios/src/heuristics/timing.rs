@@ -1,33 +1,40 @@
 //! Margins that tell a test that sleeps from one that waits.
 //!
-//! A test's *slack* is the time, in the rehearsal, between a write and the test's read of that write.
+//! An event's *slack* is the time, in the rehearsal, from it to the request that could overtake it.
 
 use std::time::Duration;
+
+/// After so long without an event, whatever was under way has come to rest.
+pub const LONG_SILENCE: Duration = Duration::from_millis(100);
+/// A test that is idle for so long past its schedule is waiting. No sound timeout runs out over that.
+pub const MARGIN: Duration = Duration::from_millis(300);
+/// The same for one that is running, or waiting for a core.
+pub const MARGIN_IF_BUSY: Duration = Duration::from_millis(600);
+/// Background work that is due later than this is not made to win. A test may count on a second.
+pub const LONGEST_RACE: Duration = Duration::from_millis(450);
+
+/// A broker lags for no more than so many answers, and for so long from the first look. Several clients give up after
+/// five tries within a second.
+pub const MOST_STALE_ANSWERS: u32 = 6;
+pub const LONGEST_LAG: Duration = Duration::from_millis(1500);
+/// A lag that nobody has looked at ends after this.
+pub const LONGEST_UNSEEN_LAG: Duration = Duration::from_secs(3);
+/// A fetch that takes longer counts as more than one look.
+pub const LONGEST_LOOK: Duration = Duration::from_millis(600);
 
 /// Whether a pause after a write is long enough to be a sleep. A shorter one is just the test's own work.
 pub fn may_be_a_sleep(silence: Duration) -> bool {
     silence >= Duration::from_millis(15)
 }
 
-/// The same after a record or a notification, which the client needs a moment to hand to the test.
-pub fn may_be_a_sleep_after_delivery(silence: Duration) -> bool {
-    may_be_a_sleep(silence / 2)
-}
-
-/// Whether a test with no reported sleep went on without any pause. A hook misses some kinds of sleep, but few that are
-/// short.
-pub fn is_a_race(slack: Duration, knows_sleeps: bool) -> bool {
-    !may_be_a_sleep(if knows_sleeps { slack / 6 } else { slack })
+/// Whether events of one shape are a heartbeat or a poll, given their median gap and how many gaps there are.
+pub fn is_a_beat(gap: Duration, gaps: usize) -> bool {
+    if gaps > 1 { may_be_a_sleep(gap) } else { gap >= LONG_SILENCE }
 }
 
 /// Whether a connection with this many events in one test may be a worker. A busier one is setting the test up.
 pub fn may_be_a_worker(events: usize) -> bool {
     events <= 20
-}
-
-/// The longest hold. By then a test that sleeps has done its read, and one that really waits should not have timed out.
-pub fn longest_hold(slack: Duration) -> Duration {
-    slack.saturating_mul(2).saturating_add(Duration::from_millis(300))
 }
 
 /// A hold of this length outlasts one poll of 3 s. Joining a group can take that long on a busy broker.
@@ -36,16 +43,14 @@ pub const PAST_A_SHORT_POLL: Duration = Duration::from_millis(3200);
 /// The gap between two fetches that a test's records are split over. A client's poll returns well within it.
 pub const BETWEEN_FETCHES: Duration = Duration::from_millis(200);
 
-/// Whether a read, `after` the start of a hold, came as soon as it did in the rehearsal. If it came later, the test
-/// waited for something.
-pub fn looked_on_schedule(after: Duration, slack: Duration) -> bool {
-    after <= slack + slack / 4 + Duration::from_millis(100)
+/// Whether a test with no overtaker on the wire ended when it did in the rehearsal.
+pub fn ended_on_schedule(after: Duration, slack: Duration) -> bool {
+    after.abs_diff(slack) <= noise_in(slack)
 }
 
-/// Whether a test with no read on the wire ended when it did in the rehearsal. This is weaker evidence than a read, so
-/// the margin is narrower.
-pub fn ended_on_schedule(after: Duration, slack: Duration) -> bool {
-    may_be_a_sleep(slack) && after.abs_diff(slack) <= noise_in(slack)
+/// Whether a test that passed under a delay was held up by it, and so waits for what was delayed.
+pub fn was_held_up(delay: Duration, lateness: Duration) -> bool {
+    may_be_a_sleep(delay) && lateness > MARGIN.min(delay / 2)
 }
 
 /// Whether a test took longer to fail than it takes to pass, as it does when a wait times out.
@@ -61,6 +66,12 @@ pub fn plainly_waited(after: Duration, slack: Duration) -> bool {
 /// Whether repeats of one read make it a poll. One earlier read may be a check that the thing is not there yet.
 pub fn is_polling(reads_before: usize, reads_after: usize) -> bool {
     reads_before > 1 || reads_after > 0
+}
+
+/// Whether a test that has made the same read so often during a delay is plainly polling. One may be a poll's last, and
+/// another the assertion's.
+pub fn is_a_poll(reads: usize) -> bool {
+    reads >= 3
 }
 
 fn noise_in(duration: Duration) -> Duration {
@@ -128,46 +139,21 @@ mod tests {
     }
 
     #[test]
-    fn a_short_silence_is_no_sleep() {
-        for (silence, after_write, after_delivery) in
-            [(14, false, false), (15, true, false), (29, true, false), (30, true, true)]
-        {
-            assert_eq!(may_be_a_sleep(ms(silence)), after_write, "{silence}");
-            assert_eq!(may_be_a_sleep_after_delivery(ms(silence)), after_delivery, "{silence}");
-        }
-    }
-
-    #[test]
-    fn a_short_silence_with_no_reported_sleep_is_a_race() {
-        for (slack, knows_sleeps, is_race) in
-            [(14, false, true), (15, false, false), (89, true, true), (90, true, false)]
-        {
-            assert_eq!(is_a_race(ms(slack), knows_sleeps), is_race, "{slack}");
-        }
+    fn a_beat_is_spaced_and_needs_a_longer_gap_if_it_has_only_one() {
+        let is_beat = [(14, 5), (15, 5), (99, 1), (100, 1)].map(|(gap, gaps)| is_a_beat(ms(gap), gaps));
+        assert_eq!(is_beat, [false, true, false, true]);
     }
 
     #[test]
     fn a_sleeper_keeps_its_schedule() {
-        for (slack, after, looked, ended) in [
-            (400, 400, true, true),
-            (400, 510, true, true),
-            (400, 511, true, false),
-            (400, 600, true, false),
-            (400, 601, false, false),
-            // It failed early, so for some other reason.
-            (400, 289, true, false),
-            (5, 5, true, false),
-        ] {
-            assert_eq!(looked_on_schedule(ms(after), ms(slack)), looked, "{after} of {slack}");
-            assert_eq!(ended_on_schedule(ms(after), ms(slack)), ended, "{after} of {slack}");
-        }
+        assert_eq!([289, 400, 510, 511].map(|after| ended_on_schedule(ms(after), ms(400))), [false, true, true, false]);
     }
 
     #[test]
-    fn a_hold_outlasts_every_look_that_is_on_schedule() {
-        for slack in [0, 15, 50, 400, 30_000].map(ms) {
-            assert!(!looked_on_schedule(longest_hold(slack), slack), "{slack:?}");
-        }
+    fn a_wait_is_held_up_by_most_of_a_short_delay_or_by_the_margin_of_a_long_one() {
+        let waits = [(150, 140), (150, 20), (2700, 700), (2700, 100), (5, 5)]
+            .map(|(delay, late)| was_held_up(ms(delay), ms(late)));
+        assert_eq!(waits, [true, false, true, false, false]);
     }
 
     #[test]

@@ -41,7 +41,7 @@ impl Restarts {
                 let commits = self.0.get_mut(name_of(tests)?)?;
                 commits.last_before_a_join.extend(commits.latest.remove(group));
             }
-            Request::LatestOffset { .. } => {}
+            Request::LatestOffset { .. } | Request::Committed { .. } => {}
         }
         None
     }

@@ -2,7 +2,6 @@
 
 use crate::postgres::ServerState;
 use crate::postgres::sql::{Analysis, ClusterUse, Datum};
-use cotenant_proxy::BoxFuture;
 use cotenant_proxy::postgres::{Action, Client, Event, Outcome, Route, SessionTap, Source, Statement, Tap};
 use std::sync::Arc;
 
@@ -98,10 +97,6 @@ impl SessionTap for RoutedSession {
 
     fn decide_unread(&mut self, sql: &[u8]) -> Action {
         self.screen_unread(sql).map_or(Action::Forward, Action::Refuse)
-    }
-
-    fn notification(&mut self, _: &str) -> Option<BoxFuture<'static, ()>> {
-        None
     }
 
     fn event(&mut self, event: Event<'_>) {

@@ -76,10 +76,12 @@ pub enum RecordDelivery {
 /// What a timing scenario holds back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Held {
-    /// Commits, notifications and produces.
+    /// Requests, replies, notifications, records, and the start and the close of a connection.
     Deliveries,
     /// A subscriber's LISTEN, its joining a group, or its look-up of an offset.
     Joins,
+    /// What a broker does after it has acknowledged.
+    Lag,
 }
 
 /// One of the scenarios. It is stored as its name.

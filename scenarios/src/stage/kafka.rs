@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_proxy::kafka::{Action, Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap};
+use cotenant_proxy::kafka::{
+    Action, Change, Event, Idle, Name, Partition, Produced, Request, SessionTap, SideChannel, Tap,
+};
 use cotenant_proxy::{BoxFuture, Endpoint, Peer};
 use parking_lot::Mutex;
 
@@ -12,14 +14,14 @@ use crate::catalog::ActiveRun;
 use crate::kafka::usage::UsageLog;
 use crate::kafka::{KafkaScenario, Model};
 use crate::run::{Actor, ScenarioId, ServerKind, TraceEvent, TraceEventKind, UsageReport};
-use crate::timing::kafka::{HiddenTopics, TimingTap};
+use crate::timing::kafka::{TimingTap, Topics};
 
 #[derive(Clone)]
 pub struct KafkaStage {
     run: Arc<ActiveRun>,
     rehearsed: Arc<Model>,
     model: Arc<Mutex<Model>>,
-    hidden_topics: Arc<HiddenTopics>,
+    hidden_topics: Arc<Topics>,
     log: Arc<Mutex<UsageLog>>,
     created_topics: Arc<Mutex<BTreeSet<String>>>,
     outage: Arc<Mutex<Option<String>>>,
@@ -76,15 +78,7 @@ impl Tap for KafkaStage {
     fn open(&self, peer: Peer) -> Box<dyn SessionTap> {
         self.run.journal.lock().trace.connected(1);
         self.run.journal.lock().connections += 1;
-        let timing = TimingTap {
-            run: self.run.timing.clone(),
-            hidden_topics: self.hidden_topics.clone(),
-            peer,
-            joins_seen: vec![],
-            commit: None,
-            withheld: Default::default(),
-            is_reading_end: false,
-        };
+        let timing = TimingTap::new(self.run.timing.clone(), self.hidden_topics.clone(), peer);
         Box::new(Session {
             timing,
             server: self.clone(),
@@ -152,7 +146,7 @@ impl SessionTap for Session {
             Event::TopicDeleted { topic } => model.lock().topic(topic).is_deleted = true,
             _ => {}
         }
-        self.timing.event(&event);
+        self.timing.event(&event, &self.actor.tests);
         self.scenarios.iter_mut().for_each(|scenario| scenario.event(event));
     }
 
@@ -171,7 +165,7 @@ impl SessionTap for Session {
         }
         self.server.model.lock().restarts.record(request, &self.actor.tests);
         let mut actions = self.scenarios.iter_mut().map(|scenario| scenario.decide(request));
-        let action = self.timing.gate(request).map(Action::Hold);
+        let action = self.timing.gate(request, &self.actor.tests).map(Action::Hold);
         action.or_else(|| actions.find(|action| !matches!(action, Action::Forward))).unwrap_or_default()
     }
 
@@ -187,6 +181,14 @@ impl SessionTap for Session {
 
     fn splits(&mut self, partition: &Partition) -> bool {
         self.timing.splits(&partition.topic)
+    }
+
+    fn lags(&mut self, topic: &str, change: Change) -> bool {
+        self.scenarios.iter_mut().any(|scenario| scenario.lags(topic, change))
+    }
+
+    fn before_stale_answer(&mut self, topic: &str) -> Option<BoxFuture<'static, ()>> {
+        self.scenarios.iter_mut().find_map(|scenario| scenario.before_stale_answer(topic))
     }
 
     fn is_taken(&mut self, name: Name<'_>) -> bool {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use cotenant_proxy::BoxFuture;
 use cotenant_proxy::postgres::{
-    Action, Client, Event, Hold, Outcome, Route, Row, SessionTap, Source, Statement, Tap, Transaction,
+    Action, Client, Event, Hold, Outcome, Reply, Route, Row, SessionTap, Source, Statement, Tap, Transaction,
 };
 
 use super::recorder::Recorder;
@@ -31,15 +31,10 @@ impl Tap for RecorderTap {
     fn open(&self, client: Client) -> Box<dyn SessionTap> {
         self.0.run.journal.lock().trace.connected(1);
         self.0.run.journal.lock().connections += 1;
-        let mut timing = TimingTap::new(self.0.run.timing.clone(), self.0.rehearsed.clone(), client.peer.id);
-        let tests = self.0.run.tracker.tests(&client.peer);
-        self.0.run.journal.lock().connecting.extend(tests.iter().cloned());
-        // Logging in is work too.
-        timing.set_in_flight(&tests);
         let client = Arc::new(client);
         Box::new(Session {
             observers: self.0.observers(&client),
-            timing,
+            timing: TimingTap::new(self.0.run.timing.clone(), self.0.rehearsed.clone(), client.clone()),
             routed: RoutedSession::new(self.0.state.clone(), &client),
             meanings: self.0.namesakes.on_new_connection(&client.database),
             recorder: self.0.clone(),
@@ -217,8 +212,14 @@ impl SessionTap for Session {
         reason.map_or(Action::Forward, |reason| self.refuse(reason))
     }
 
-    fn notification(&mut self, channel: &str) -> Option<BoxFuture<'static, ()>> {
-        self.timing.notification(&self.recorder.run.tracker.tests(&self.client.peer), channel)
+    fn opening(&mut self) -> Option<BoxFuture<'static, ()>> {
+        let tests = self.recorder.run.tracker.tests(&self.client.peer);
+        self.recorder.run.journal.lock().connecting.extend(tests.iter().cloned());
+        self.timing.opening(&tests)
+    }
+
+    fn before_reply(&mut self, reply: Reply<'_>) -> Option<BoxFuture<'static, ()>> {
+        self.timing.reply(reply)
     }
 
     /// `statement_timeout` runs from Parse, and so counts a hold at Bind. The write is then lost, and not just late.

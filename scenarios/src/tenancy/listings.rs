@@ -39,9 +39,13 @@ impl Listings {
     fn statements(&self, ObservedStatement { client, tests, .. }: &ObservedStatement) -> Vec<String> {
         let turn = *self.turns.lock().entry(tests.clone()).and_modify(|it| *it = it.saturating_add(1)).or_insert(1);
         let mut rng = self.run.rng(&format!("{tests:?} {turn}"));
-        let renamed = |sql: &String| {
+        let at_start = self.disposable.at_start.as_ref().and_then(|it| it.of(&client.database));
+        let renamed = |(sql, makers): &(String, Tests)| {
             let name = Analysis::of(sql).created_table?.name;
-            Some(sql.replace(&name, &mint::tail(&mut rng, &name, name.len())))
+            // A table that outlasts a run is not short-lived, and only a twin runs the same test beside it.
+            let stays = at_start.is_some_and(|it| it.tables.values().any(|table| table.bare_name == name));
+            let is_due = !stays && (makers != tests || self.scenario != ScenarioId::SIBLINGS);
+            is_due.then(|| sql.replace(&name, &mint::tail(&mut rng, &name, name.len())))
         };
         let model = self.rehearsed.databases.get(&client.database).filter(|_| read_gets_a_row(turn));
         model.iter().flat_map(|model| &model.repertoire.generated_tables).filter_map(renamed).collect()

@@ -92,7 +92,7 @@ impl SessionTap for Session {
             }
             Request::Commit { group } => drop(lost.lock().remove(group)),
             Request::Join { group } => lost.lock().get_mut(group).into_iter().for_each(|it| it.has_rejoined = true),
-            Request::LatestOffset { .. } => {}
+            Request::LatestOffset { .. } | Request::Committed { .. } => {}
         }
         Action::Forward
     }

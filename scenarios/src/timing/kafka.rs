@@ -1,193 +1,156 @@
-//! `slow` and `late-join` on one Kafka connection: puts produces, deliveries, joins and offset commits on the timeline,
-//! and holds those that the schedule names.
+//! The events of one Kafka connection: produces, deliveries, joins, and the commits and look-ups of offsets.
 //!
 //! A consumer is slowed by hiding records. A reply that was merely late would time the client out.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use cotenant_proxy::kafka::{Event, Produced, Request};
+use cotenant_proxy::kafka::{self, Produced, Request};
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
-use super::sleeps::Effect;
-use super::step::{Gate, Kind, OFFSETS, Step};
-use super::values::Values;
-use super::{SleepHold, Stall, TimingRun, limit, sleeps};
+use super::TimingRun;
+use super::event::{Event, Kind, OFFSETS, Position, RECORDS};
+use super::tap::{Details, Tap, Ticket, Until};
 use crate::heuristics::timing::BETWEEN_FETCHES;
 use crate::run::hold::Hold;
 use crate::run::{Resource, Tests};
 
-/// The topics whose records are hidden from consumers. All connections share it, since one produces and another
-/// fetches.
-pub type HiddenTopics = Mutex<HashMap<Arc<str>, HiddenTopic>>;
+/// Heartbeats queue behind a request to the coordinator, and a session may be as short as 6 s.
+const LONGEST_BESIDE_HEARTBEATS: Duration = Duration::from_millis(2500);
+const LONGEST_LOOK_UP: Duration = Duration::from_secs(8);
+const LONGEST_REQUEST: Duration = Duration::from_secs(20);
+const LONGEST_HIDING: Duration = Duration::from_secs(120);
 
-pub enum HiddenTopic {
-    /// The hold has not begun. It begins when a fetch first finds the records.
-    Armed(Gate),
-    Holding(Box<Hold<Stall>>),
-    /// The same, and only the first batch will be shown when the hold ends.
-    Splitting(Box<Hold<Stall>>),
-    /// The other batches follow at this time.
-    Rest(Instant),
+/// All connections share it, since one produces and another fetches.
+pub type Topics = Mutex<HashMap<Arc<str>, Topic>>;
+
+#[derive(Default)]
+pub struct Topic {
+    /// A produce whose records no fetch has found yet. How records are batched differs from run to run, so a delivery is
+    /// known by that.
+    undelivered: Option<Ticket>,
+    /// The hold on its records, and the connection whose fetch found them.
+    hold: Option<(Hold<Until>, u64)>,
+    /// Only the first batch will be shown when the hold ends.
+    is_split: bool,
+    /// When the other batches follow.
+    rest: Option<Instant>,
 }
 
 pub struct TimingTap {
-    pub run: Arc<TimingRun>,
-    pub hidden_topics: Arc<HiddenTopics>,
-    pub peer: Peer,
-    /// The kinds of join that this connection has made. Only its first group join and first offset look-up are part of
-    /// a consumer's start-up, so later ones are not held.
-    pub joins_seen: Vec<Kind>,
-    pub commit: Option<Gate>,
-    /// By topic, the records that this consumer is kept from around a sleep.
-    pub withheld: HashMap<Arc<str>, Hold<SleepHold>>,
-    /// The request under way asks where a log ends.
-    pub is_reading_end: bool,
+    tap: Tap,
+    topics: Arc<Topics>,
+    /// Only a connection's first group join and first offset look-up are part of a consumer's start.
+    has_joined: bool,
+    has_looked_up: bool,
+    request: Option<Ticket>,
+    produces: VecDeque<Option<Ticket>>,
 }
 
 impl TimingTap {
-    /// A topic's name may be new in each run, so all requests of one kind have the same shape.
-    fn hold_around_sleep(
-        &self,
-        tests: &Tests,
-        kind: &Kind,
-        resource: &Resource,
-        what: &str,
-    ) -> Option<Hold<SleepHold>> {
-        let (shape, effect) = match kind {
-            Kind::Produce => (1, Effect::Pending),
-            Kind::Send => (2, Effect::Writes),
-            _ => (3, Effect::Writes),
-        };
-        let describe = || (resource.clone(), format!("{what} {}", resource.name()));
-        SleepHold::begin(&self.run, tests, sleeps::Request { shape, effect, values: 0 }, limit(kind), describe)
+    pub fn new(run: Arc<TimingRun>, topics: Arc<Topics>, peer: Peer) -> Self {
+        let tap = Tap { run, peer };
+        Self { tap, topics, has_joined: false, has_looked_up: false, request: None, produces: VecDeque::new() }
     }
 
     /// What the produce has to wait for, if anything.
-    pub fn before_produce(&self, batches: &[Produced], tests: &Tests) -> Option<BoxFuture<'static, ()>> {
-        self.arm(batches, tests);
-        let topic = Resource::topic(&batches.first()?.partition.topic);
-        let gate = self.run.join(tests, Kind::Send, self.peer.id);
-        if let Some(hold) = self.hold_around_sleep(tests, &Kind::Send, &topic, "a produce to") {
-            return Some(Box::pin(hold.wait()));
+    pub fn before_produce(&mut self, batches: &[Produced], tests: &Tests) -> Option<BoxFuture<'static, ()>> {
+        let mut names = Vec::from_iter(batches.iter().map(|it| it.partition.topic.to_string()).chain([RECORDS.into()]));
+        names.dedup();
+        let describe = || (Resource::topic(&names[0]), format!("a produce to {}", names[0]));
+        let details = Details { describe: &describe, limit: LONGEST_REQUEST, position: None };
+        let (ticket, hold) = self.tap.arrive(tests, Event::new(Kind::Write, names[..].into(), ()), details);
+        for (ticket, produced) in ticket.iter().flat_map(|ticket| batches.iter().map(move |it| (ticket, it))) {
+            let ticket = Ticket { position: Position { kind: Kind::Delivery, ..ticket.position }, ..ticket.clone() };
+            let is_due = self.tap.run.candidate_at(ticket.test(), &ticket.position).is_some();
+            let mut topics = self.topics.lock();
+            let undelivered = &mut topics.entry(produced.partition.topic.clone()).or_default().undelivered;
+            undelivered.take_if(|earlier| is_due || earlier.tests != ticket.tests);
+            undelivered.get_or_insert(ticket);
         }
-        Some(Box::pin(Stall::begin(&self.run, &gate?, topic, "a produce", self.peer.id, Values::default())?.wait()))
-    }
-
-    fn arm(&self, batches: &[Produced], tests: &Tests) {
-        let Some(gate) = self.run.gate(tests, Kind::Produce) else { return };
-        for topic in batches.iter().map(|produced| &produced.partition.topic) {
-            self.run.mark(tests, self.peer.id, Step::Produced { gate: gate.clone(), topic: topic.to_string() });
-            if self.run.request.schedule.wait_at(&gate).is_some() {
-                self.hidden_topics.lock().insert(topic.clone(), HiddenTopic::Armed(gate.clone()));
-            }
-        }
+        self.produces.push_back(ticket);
+        hold.map(|hold| self.tap.wait(hold))
     }
 
     /// A test's last records come in two fetches, which breaks a bet that one poll returns them all.
     pub fn splits(&self, topic: &Arc<str>) -> bool {
-        let mut hidden_topics = self.hidden_topics.lock();
-        let hidden = hidden_topics.remove(topic).map(|hidden| match hidden {
-            HiddenTopic::Holding(stall) if stall.release.is_for_last_record() => HiddenTopic::Splitting(stall),
-            other => other,
-        });
-        let splits = matches!(hidden, Some(HiddenTopic::Splitting(_)));
-        hidden_topics.extend(hidden.map(|hidden| (topic.clone(), hidden)));
-        splits
+        let mut topics = self.topics.lock();
+        let Some(Topic { hold: Some((hold, _)), is_split, .. }) = topics.get_mut(topic) else { return false };
+        *is_split = matches!(&hold.release, Until::Delay(delay) if delay.is_for_last_record());
+        *is_split
     }
 
-    pub fn withholds(&mut self, topic: &Arc<str>) -> bool {
-        let hold = self.withheld.remove(topic).or_else(|| {
-            let tests = self.run.tracker.tests(&self.peer);
-            self.hold_around_sleep(&tests, &Kind::Produce, &Resource::topic(topic), "the records on")
-        });
-        if let Some(mut hold) = hold
-            && !hold.is_over()
+    pub fn withholds(&mut self, name: &Arc<str>) -> bool {
+        let mut topics = self.topics.lock();
+        let topic = topics.entry(name.clone()).or_default();
+        let was_held = topic.rest.is_some() || topic.hold.is_some();
+        if topic.rest.is_some_and(|time| Instant::now() < time) || topic.hold.as_mut().is_some_and(|it| !it.0.is_over())
         {
-            self.withheld.insert(topic.clone(), hold);
             return true;
         }
-        let mut hidden_topics = self.hidden_topics.lock();
-        let hidden = match hidden_topics.remove(topic) {
-            Some(HiddenTopic::Armed(gate)) => {
-                let (resource, what) = (Resource::topic(topic), format!("the records on {topic}"));
-                let stall = Stall::begin(&self.run, &gate, resource, &what, self.peer.id, Values::default());
-                stall.map(|stall| HiddenTopic::Holding(Box::new(stall)))
-            }
-            other => other,
-        };
-        let Some(mut hidden) = hidden else { return false };
-        let is_over = match &mut hidden {
-            HiddenTopic::Holding(stall) | HiddenTopic::Splitting(stall) => stall.is_over(),
-            HiddenTopic::Rest(time) => Instant::now() >= *time,
-            HiddenTopic::Armed(_) => true,
-        };
-        let next = match hidden {
-            HiddenTopic::Splitting(stall) if is_over && !stall.release.has_test_ended() => {
-                Some(HiddenTopic::Rest(Instant::now() + BETWEEN_FETCHES))
-            }
-            other => (!is_over).then_some(other),
-        };
-        hidden_topics.extend(next.map(|next| (topic.clone(), next)));
-        !is_over
+        let goes_on =
+            |(hold, _): (Hold<Until>, _)| matches!(&hold.release, Until::Delay(it) if !it.has_test_finished());
+        let is_split = topic.hold.take().is_some_and(goes_on) & std::mem::take(&mut topic.is_split);
+        topic.rest = is_split.then(|| Instant::now() + BETWEEN_FETCHES);
+        if is_split || (was_held && topic.undelivered.is_none()) {
+            return false;
+        }
+        let (tests, event) =
+            (self.tap.run.tracker.tests(&self.tap.peer), Event::new(Kind::Delivery, [RECORDS.into()].into(), ()));
+        let unknown = Position { kind: event.kind, shape: event.shape, in_body: true, ordinal: 0, nth: 0 };
+        let position = topic.undelivered.take().filter(|it| it.tests == tests).map_or(unknown, |it| it.position);
+        let describe = || (Resource::topic(name), format!("the records on {name}"));
+        let details = Details { describe: &describe, limit: LONGEST_HIDING, position: Some(position) };
+        topic.hold = self.tap.arrive(&tests, event, details).1.map(|hold| (hold, self.tap.peer.id));
+        topic.hold.is_some()
     }
 
     /// What the request has to wait for, if anything.
-    pub fn gate(&mut self, request: Request<'_>) -> Option<BoxFuture<'static, ()>> {
-        let tests = self.run.tracker.tests(&self.peer);
-        self.is_reading_end = matches!(request, Request::LatestOffset { .. });
-        let stall = self.stall(request, &tests).map(|stall| Box::pin(stall.wait()) as _);
-        let Request::Commit { group } = request else { return stall };
-        let kind = Kind::Commit(vec![OFFSETS.into()]);
-        let around_sleep = self.hold_around_sleep(&tests, &kind, &Resource::group(group), "an offset commit of");
-        around_sleep.map(|hold| Box::pin(hold.wait()) as _).or(stall)
-    }
-
-    fn stall(&mut self, request: Request<'_>, tests: &Tests) -> Option<Hold<Stall>> {
-        let (kind, resource, what) = match request {
-            Request::Join { group } => (Kind::GroupJoin, Resource::group(group), "a consumer's joining of its group"),
+    pub fn gate(&mut self, request: Request<'_>, tests: &Tests) -> Option<BoxFuture<'static, ()>> {
+        let (kind, name, resource, text, limit) = match request {
+            Request::Join { .. } if std::mem::replace(&mut self.has_joined, true) => return None,
+            Request::Join { group } => (Kind::Join, RECORDS, Resource::group(group), "a join of", LONGEST_REQUEST),
             Request::LatestOffset { topic } => {
-                (Kind::OffsetLookUp, Resource::topic(topic), "a consumer's first offset look-up")
+                let kind = if std::mem::replace(&mut self.has_looked_up, true) { Kind::Read } else { Kind::Join };
+                (kind, topic, Resource::topic(topic), "a look at the end of", LONGEST_LOOK_UP)
             }
             Request::Commit { group } => {
-                self.commit = self.run.gate(tests, Kind::Commit(vec![OFFSETS.into()]));
-                return Stall::begin(
-                    &self.run,
-                    self.commit.as_ref()?,
-                    Resource::group(group),
-                    "an offset commit",
-                    self.peer.id,
-                    Values::default(),
-                );
+                (Kind::Write, OFFSETS, Resource::group(group), "an offset commit of", LONGEST_BESIDE_HEARTBEATS)
+            }
+            Request::Committed { group } => {
+                (Kind::Read, OFFSETS, Resource::group(group), "a look at the offsets of", LONGEST_BESIDE_HEARTBEATS)
             }
         };
-        if self.joins_seen.contains(&kind) {
-            return None;
-        }
-        self.joins_seen.push(kind.clone());
-        Stall::begin(
-            &self.run,
-            &self.run.join(tests, kind, self.peer.id)?,
-            resource,
-            what,
-            self.peer.id,
-            Values::default(),
-        )
+        let describe = || (resource.clone(), format!("{text} {}", resource.name()));
+        let details = Details { describe: &describe, limit, position: None };
+        let hold;
+        (self.request, hold) = self.tap.arrive(tests, Event::new(kind, [name.into()].into(), ()), details);
+        hold.map(|hold| self.tap.wait(hold))
     }
 
-    pub fn event(&mut self, event: &Event<'_>) {
-        let step = match event {
-            Event::Acknowledged => Step::Acknowledged,
-            Event::Read { .. } if std::mem::take(&mut self.is_reading_end) => Step::EndRead,
-            Event::Delivered { partition, .. } => Step::Delivered { topic: partition.topic.to_string() },
-            Event::CommitsRead => {
-                Step::Look { shape: 0, tables: [OFFSETS.into()].into(), values: Values::from_iter([self.peer.id]) }
+    pub fn event(&mut self, event: &kafka::Event<'_>, tests: &Tests) {
+        match event {
+            kafka::Event::Acknowledged => {
+                self.produces.pop_front().flatten().iter().for_each(|it| self.tap.answered(it))
             }
-            Event::Committed if let Some(gate) = self.commit.take() => Step::Passed { gate, values: Values::default() },
-            _ => return,
-        };
-        self.run.mark(&self.run.tracker.tests(&self.peer), self.peer.id, step);
+            kafka::Event::Answered => self.request.take().iter().for_each(|it| self.tap.answered(it)),
+            kafka::Event::TopicCreated { .. }
+            | kafka::Event::TopicDeleted { .. }
+            | kafka::Event::TransactionEnded { .. } => {
+                self.tap.record(tests, Event::new(Kind::Promise, [].into(), ()), None);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// No other fetch may come to end the holds that this connection began.
+impl Drop for TimingTap {
+    fn drop(&mut self) {
+        for topic in self.topics.lock().values_mut() {
+            topic.hold.take_if(|(_, connection)| *connection == self.tap.peer.id);
+        }
     }
 }

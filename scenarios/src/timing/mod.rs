@@ -1,16 +1,21 @@
-//! The method that holds back what a test may be waiting for. Its judge is in the harness, in `judge/timing/`.
+//! The method that makes something late. Its judge is in the harness, in `judge/timing/`.
 //!
 //! ```text
-//!              ┌─▶ sleep hold ─▶ sleep analysis    where the runner's hook reports the test's sleeps
-//! timeline ─▶ schedule
-//!              └─▶ stall ──────▶ wait analysis     from the wire alone
+//!                          ┌─▶ delay ──────▶ analysis          one candidate in each run
+//! timeline ─▶ schedule ────┼─▶ sleep hold ─▶ sleep analysis    everything, while the test is in a reported sleep
+//!                          └─▶ lag ────────▶ analysis          what a broker does after it has answered
 //! ```
 //!
-//! Every run keeps a timeline for each test. The rehearsal's timelines give a schedule of the tests' sleeps, and of
-//! what the tests seem to wait for. A scenario holds those things. If a test then fails, its timeline shows whether it
-//! slept or waited.
+//! Every run keeps a timeline of each test's events. The rehearsal's timelines give a schedule of the tests' sleeps, and
+//! of the events that something else could overtake. If a test fails while one is late, further runs show whether it
+//! went on without it, or waited and ran out of time.
 
+mod analysis;
+mod candidates;
+mod delay;
+mod event;
 pub(crate) mod kafka;
+pub(crate) mod lag;
 pub(crate) mod late_join;
 pub(crate) mod postgres;
 mod request;
@@ -20,25 +25,18 @@ mod sleep_hold;
 mod sleep_holds;
 mod sleeps;
 pub(crate) mod slow;
-mod stall;
-mod stalled;
-mod step;
+mod tap;
 #[cfg(test)]
 mod tests;
 mod timeline;
-mod values;
-mod wait;
-mod wait_analysis;
 
-pub use request::{AroundSleeps, TimingRequest};
+pub use analysis::{WaitAnalysis, WaitBehaviour};
+pub use event::Gate;
+pub use request::{AroundSleeps, Control, TimingRequest};
 pub use schedule::Schedule;
 pub use sleep_analysis::SleepAnalysis;
-use sleep_hold::SleepHold;
 pub use sleep_holds::SleepPlan;
-use stall::{Stall, limit};
-pub use step::Gate;
 pub use timeline::Timeline;
-pub use wait_analysis::{WaitAnalysis, WaitBehaviour};
 
 use crate::run::{Method, MethodRun};
 use crate::scenario;

@@ -1,241 +1,216 @@
-//! `slow` and `late-join` on one Postgres connection: puts commits, reads, LISTENs and notifications on the timeline,
-//! and holds those that the schedule names.
+//! The events of one Postgres connection: its start, its statements and their replies, notifications, and its close.
 
 use std::collections::{BTreeSet, HashMap};
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use cotenant_proxy::BoxFuture;
-use cotenant_proxy::postgres::Transaction;
+use cotenant_proxy::postgres::{Client, Reply, Transaction};
 
-use super::sleeps::{Effect, Request};
-use super::step::{Gate, Kind, NOTIFY, Step};
-use super::values::Values;
-use super::{SleepHold, Stall, TimingRun, limit};
+use super::TimingRun;
+use super::event::{Event, Kind, NOTIFY, Position, Values};
+use super::sleep_hold::SleepHold;
+use super::tap::{Details, Tap, Ticket, Until};
 use crate::postgres::Model;
-use crate::postgres::hooks::{Answer, Event, ObservedStatement, Observer};
+use crate::postgres::hooks::{self, Answer, ObservedStatement, Observer};
 use crate::postgres::sql::{Analysis, Datum, Operand, Operator, WriteKind};
 use crate::run::hold::Hold;
-use crate::run::{Resource, Tests, hash};
+use crate::run::{Resource, Tests};
 
 const MOST_VALUES: usize = 64;
+const LONGEST_HOLD: Duration = Duration::from_secs(120);
 
 pub struct TimingTap {
-    run: Arc<TimingRun>,
+    tap: Tap,
     rehearsed: Arc<Model>,
-    connection: u64,
+    client: Arc<Client>,
     in_transaction: bool,
     /// What has been written and not yet committed.
-    tables: BTreeSet<String>,
-    values: Vec<u64>,
-    /// The shape of the latest read. It is cached because a client mostly repeats the same read.
-    read_shape: Option<ReadShape>,
-    /// By statement number, the commits that have been sent.
-    commits: HashMap<u64, (Gate, Values)>,
+    names: BTreeSet<String>,
+    values: Values,
+    /// The latest statement's event without its values, since a client mostly repeats the same statement.
+    latest: Option<(Arc<Analysis>, Event)>,
+    /// By statement number, those that have no answer yet. The start of the connection has 0.
+    unanswered: HashMap<u64, Ticket>,
+    last_answered: Option<Ticket>,
+    /// The write that the server has answered since it was last ready, and how to describe it.
+    written: Option<(Ticket, Resource, Arc<str>)>,
     /// The tests for which the server is working on this connection.
     in_flight: Option<Tests>,
 }
 
-struct ReadShape {
-    analysis: Arc<Analysis>,
-    shape: u64,
-    tables: Arc<[String]>,
-}
-
 impl TimingTap {
-    pub fn new(run: Arc<TimingRun>, rehearsed: Arc<Model>, connection: u64) -> Self {
+    pub fn new(run: Arc<TimingRun>, rehearsed: Arc<Model>, client: Arc<Client>) -> Self {
         Self {
-            run,
+            tap: Tap { run, peer: client.peer },
             rehearsed,
-            connection,
+            client,
             in_transaction: false,
-            tables: BTreeSet::new(),
-            values: vec![],
-            read_shape: None,
-            commits: HashMap::new(),
+            names: BTreeSet::new(),
+            values: Values::default(),
+            latest: None,
+            unanswered: HashMap::new(),
+            last_answered: None,
+            written: None,
             in_flight: None,
         }
     }
 
-    /// What the statement has to wait for, if anything.
+    /// What the start of the connection has to wait for, if anything.
+    pub fn opening(&mut self, tests: &Tests) -> Option<BoxFuture<'static, ()>> {
+        let database = Resource::database(&self.client.database);
+        let describe = || (database.clone(), "the start of a connection".into());
+        let (ticket, hold) = self.tap.arrive(tests, Event::new(Kind::Connect, [].into(), ()), details(&describe));
+        self.send(tests, 0, ticket, hold)
+    }
+
+    /// The same for a statement. In a transaction it is the COMMIT that keeps a write invisible.
     pub fn gate(&mut self, observed: &ObservedStatement, number: u64) -> Option<BoxFuture<'static, ()>> {
-        let around_sleep = self.hold_around_sleep(observed);
-        let stall = self.stall(observed, number);
-        let (run, tests, connection) = (self.run.clone(), observed.tests.clone(), self.connection);
-        self.set_in_flight(&tests);
-        let Some(hold) = around_sleep else { return stall.map(|stall| Box::pin(stall.wait()) as _) };
-        SleepHold::set_in_flight(&run, &tests, connection, false);
+        let Some(event) = self.event_of(observed) else { return self.send(&observed.tests, number, None, None) };
+        let names = event.names.clone();
+        let describe = || (self.resource(&observed.analysis, &names), observed.sql.to_string());
+        let (ticket, hold) = self.tap.arrive(&observed.tests, event, details(&describe));
+        if let Some(ticket) = ticket.as_ref().filter(|it| it.position.kind == Kind::Write && !self.tap.run.is_quiet()) {
+            self.written = Some((ticket.clone(), describe().0, observed.sql.clone()));
+        }
+        self.send(&observed.tests, number, ticket, hold)
+    }
+
+    /// The server works for `tests` from the end of the hold until it is next ready.
+    fn send(
+        &mut self,
+        tests: &Tests,
+        number: u64,
+        ticket: Option<Ticket>,
+        hold: Option<Hold<Until>>,
+    ) -> Option<BoxFuture<'static, ()>> {
+        let (run, connection) = (&self.tap.run, self.tap.peer.id);
+        self.unanswered.extend(ticket.map(|ticket| (number, ticket)));
+        SleepHold::set_in_flight(run, tests, connection, hold.is_none());
+        self.in_flight = Some(tests.clone());
+        let (wait, run, tests) = (self.tap.wait(hold?), run.clone(), tests.clone());
         Some(Box::pin(async move {
-            hold.wait().await;
+            wait.await;
             SleepHold::set_in_flight(&run, &tests, connection, true);
         }))
     }
 
-    /// The server is working for `tests` until it is next ready.
-    pub fn set_in_flight(&mut self, tests: &Tests) {
-        SleepHold::set_in_flight(&self.run, tests, self.connection, true);
-        self.in_flight = Some(tests.clone());
+    /// The same for something that the server sends.
+    pub fn reply(&mut self, reply: Reply<'_>) -> Option<BoxFuture<'static, ()>> {
+        let (resource, text, names) = match reply {
+            Reply::Notification { channel } => {
+                (Resource::channel(channel), format!("a notification on {channel}"), vec![NOTIFY.into()])
+            }
+            Reply::Fatal => (Resource::database(&self.client.database), "the close of a connection".into(), vec![]),
+            Reply::Ready => {
+                let (ticket, resource, sql) = self.written.take()?;
+                let ticket = Ticket { position: Position { kind: Kind::Reply, ..ticket.position }, ..ticket };
+                let hold = self.tap.hold(&ticket, &details(&|| (resource.clone(), format!("the answer to {sql}"))));
+                return hold.map(|hold| Box::pin(hold.wait()) as _);
+            }
+        };
+        let (tests, event) = (self.tap.run.tracker.tests(&self.tap.peer), Event::new(Kind::Delivery, names.into(), ()));
+        let (_, hold) = self.tap.arrive(&tests, event, details(&|| (resource.clone(), text.clone())));
+        hold.map(|hold| Box::pin(hold.wait()) as _)
     }
 
-    fn hold_around_sleep(&self, observed: &ObservedStatement) -> Option<Hold<SleepHold>> {
-        let ObservedStatement { analysis, client, tests, sql, .. } = observed;
-        let written = || analysis.writes.iter().map(|write| &write.relation.name);
-        let committed = || self.tables.iter().filter(|table| analysis.commits && *table != NOTIFY);
-        let read = analysis.reads.iter().filter(|read| !read.relation.is_system()).map(|read| &read.relation.name);
-        let tables = written().chain(committed()).chain(read);
+    fn event_of(&mut self, observed: &ObservedStatement) -> Option<Event> {
+        let analysis = &observed.analysis;
         // A routine may write, whatever its caller's text shows.
-        let only_calls = analysis.reads.is_empty() && !analysis.calls.is_empty();
-        let effect = match analysis.commits {
-            true if !self.tables.is_empty() || written().next().is_some() => Effect::Commits,
-            _ if written().next().is_none() && !only_calls => Effect::Reads,
-            _ if self.in_transaction || analysis.begins => Effect::Pending,
-            _ => Effect::Writes,
-        };
-        if effect == Effect::Reads && analysis.reads.is_empty() {
-            return None;
-        }
-        let mut hasher = std::hash::DefaultHasher::new();
-        (effect as u8, &analysis.calls).hash(&mut hasher);
-        // A name with a digit in it may be new in each run.
-        tables.clone().filter(|name| !name.contains(|c: char| c.is_ascii_digit())).for_each(|it| it.hash(&mut hasher));
-        analysis.reads.iter().flat_map(|read| &read.conditions).for_each(|it| it.column.hash(&mut hasher));
-        let values = if self.run.is_quiet() { 0 } else { values(observed).fold(hash(&**sql), u64::wrapping_add) };
-        let describe = || {
-            let table = tables.clone().next().map(|name| self.rehearsed.qualified(&client.database, name));
-            (table.map_or_else(|| Resource::database(&client.database), |name| Resource::table(&name)), sql.to_string())
-        };
-        let request = Request { shape: hasher.finish(), effect, values };
-        SleepHold::begin(&self.run, tests, request, limit(&Kind::Commit(vec![])), describe)
-    }
-
-    /// Starts a hold if the statement is a LISTEN or commits a write, and the schedule names it. In a transaction that
-    /// is the COMMIT. The request is held and not the reply, so that the write stays invisible.
-    fn stall(&mut self, observed: &ObservedStatement, number: u64) -> Option<Hold<Stall>> {
-        let analysis = &observed.analysis;
-        if let Some(channel) = &analysis.listens {
-            let gate = self.run.join(&observed.tests, Kind::Listen, self.connection)?;
-            return Stall::begin(
-                &self.run,
-                &gate,
-                Resource::channel(channel),
-                &observed.sql,
-                self.connection,
-                Values::default(),
-            );
-        }
-        self.tables.extend(analysis.writes.iter().map(|write| write.relation.name.clone()));
-        if analysis.notifies() {
-            self.tables.insert(NOTIFY.into());
-        }
-        if !analysis.writes.is_empty() && self.values.len() < MOST_VALUES {
-            self.values.extend(values(observed));
-        }
+        let writes = !analysis.writes.is_empty() || (analysis.reads.is_empty() && !analysis.calls.is_empty());
         self.in_transaction = (self.in_transaction || analysis.begins) && !analysis.commits;
-        if self.in_transaction || self.tables.is_empty() {
-            return None;
+        let kind = match (writes, self.in_transaction) {
+            _ if analysis.listens.is_some() => Kind::Join,
+            _ if analysis.commits && !self.names.is_empty() => Kind::Write,
+            (true, true) => Kind::Pending,
+            (true, false) => Kind::Write,
+            (false, _) if analysis.reads.is_empty() => return None,
+            (false, _) => Kind::Read,
+        };
+        let is_same = |(latest, event): &(Arc<Analysis>, Event)| Arc::ptr_eq(latest, analysis) && event.kind == kind;
+        let latest = self.latest.take().filter(is_same).unwrap_or_else(|| (analysis.clone(), shape_of(analysis, kind)));
+        let event = Event { values: values(observed), ..self.latest.insert(latest).1.clone() };
+        if kind == Kind::Pending || (kind == Kind::Write && !self.names.is_empty()) {
+            self.names.extend(event.names.iter().cloned());
+            self.values = self.values.with(&event.values, MOST_VALUES);
         }
-        let tables: Vec<_> = std::mem::take(&mut self.tables).into_iter().collect();
-        let values: Values = self.values.drain(..).collect();
-        let table = tables.iter().find(|table| *table != NOTIFY).cloned();
-        let gate = self.run.gate(&observed.tests, Kind::Commit(tables))?;
-        self.commits.insert(number, (gate.clone(), values.clone()));
-        self.run.request.schedule.wait_at(&gate)?;
-        let resource = Resource::table(&self.rehearsed.qualified(&observed.client.database, &table?));
-        Stall::begin(&self.run, &gate, resource, &observed.sql, self.connection, values)
+        if kind != Kind::Write || self.names.is_empty() {
+            return Some(event);
+        }
+        let commit = Event::new(kind, std::mem::take(&mut self.names).into_iter().collect(), "commit");
+        Some(Event { values: std::mem::take(&mut self.values), ..commit })
     }
 
-    fn finished(&mut self, observed: &ObservedStatement, number: u64) {
-        let analysis = &observed.analysis;
-        if let Some((gate, values)) = self.commits.remove(&number) {
-            self.run.mark(&observed.tests, self.connection, Step::Passed { gate, values });
-        } else if analysis.writes.is_empty() && !analysis.reads.is_empty() {
-            let read_shape = self
-                .read_shape
-                .take()
-                .filter(|read_shape| Arc::ptr_eq(&read_shape.analysis, analysis))
-                .unwrap_or_else(|| self.shape_of(observed));
-            let step = Step::Look {
-                shape: read_shape.shape,
-                tables: read_shape.tables.clone(),
-                values: values(observed).collect(),
-            };
-            self.run.mark(&observed.tests, self.connection, step);
-            self.read_shape = Some(read_shape);
-        }
-    }
-
-    fn shape_of(&self, ObservedStatement { analysis, client, .. }: &ObservedStatement) -> ReadShape {
-        let reach = |name: &String| self.rehearsed.databases.get(&client.database)?.reach.get(name);
-        let names = analysis.reads.iter().map(|read| &read.relation.name);
-        let tables = names.clone().chain(names.filter_map(reach).flatten()).cloned().collect();
-        let shape = analysis.reads.iter().map(|read| {
-            (&read.relation.name, read.conditions.iter().map(|condition| &condition.column).collect::<Vec<_>>())
-        });
-        ReadShape { analysis: analysis.clone(), shape: hash(&shape.collect::<Vec<_>>()), tables }
-    }
-
-    fn ready(&mut self, transaction: Transaction) {
-        if let Some(tests) = self.in_flight.take() {
-            SleepHold::set_in_flight(&self.run, &tests, self.connection, false);
-        }
-        self.in_transaction = transaction != Transaction::Idle;
-        if !self.in_transaction {
-            self.tables.clear();
-            self.values.clear();
+    fn resource(&self, analysis: &Analysis, names: &[String]) -> Resource {
+        let database = &self.client.database;
+        let reach =
+            |name: &String| self.rehearsed.databases.get(database)?.reach.get(name.strip_suffix("()")?)?.first();
+        let table = names.iter().find(|name| !name.ends_with(')')).or_else(|| names.iter().find_map(reach));
+        match (&analysis.listens, table) {
+            (Some(channel), _) => Resource::channel(channel),
+            (None, Some(table)) => Resource::table(&self.rehearsed.qualified(database, table)),
+            (None, None) => Resource::database(database),
         }
     }
 
-    /// A delivery is held even when its send was awaited.
-    pub fn notification(&self, tests: &Tests, channel: &str) -> Option<BoxFuture<'static, ()>> {
-        let request = Request { shape: hash(NOTIFY), effect: Effect::Pending, values: 0 };
-        let describe = || (Resource::channel(channel), format!("a notification on {channel}"));
-        let around_sleep = SleepHold::begin(&self.run, tests, request, limit(&Kind::Notification), describe);
-        let stall = self.stall_notification(tests, channel).map(|stall| Box::pin(stall.wait()) as _);
-        around_sleep.map(|hold| Box::pin(hold.wait()) as _).or(stall)
-    }
-
-    fn stall_notification(&self, tests: &Tests, channel: &str) -> Option<Hold<Stall>> {
-        let gate = self.run.gate(tests, Kind::Notification)?;
-        self.run.mark(tests, self.connection, Step::Passed { gate: gate.clone(), values: Values::default() });
-        Stall::begin(
-            &self.run,
-            &gate,
-            Resource::channel(channel),
-            &format!("a notification on {channel}"),
-            self.connection,
-            Values::default(),
-        )
+    fn answered(&mut self, number: u64) {
+        if let Some(ticket) = self.unanswered.remove(&number) {
+            self.tap.answered(&ticket);
+            self.last_answered = Some(ticket);
+        }
     }
 }
 
 impl Observer for TimingTap {
-    fn event(&mut self, event: Event<'_>) {
+    fn event(&mut self, event: hooks::Event<'_>) {
         match event {
-            Event::Answered(Answer { observed, number, rows: Ok(_), .. }) => self.finished(observed, number),
-            Event::Answered(Answer { number, .. }) => drop(self.commits.remove(&number)),
-            Event::Ready(transaction) => self.ready(transaction),
+            hooks::Event::Answered(Answer { number, .. }) => self.answered(number),
+            hooks::Event::Ready(transaction) => {
+                self.answered(0);
+                if let Some(tests) = self.in_flight.take() {
+                    SleepHold::set_in_flight(&self.tap.run, &tests, self.tap.peer.id, false);
+                }
+                self.in_transaction = transaction != Transaction::Idle;
+                if !self.in_transaction {
+                    (self.names, self.values) = Default::default();
+                }
+            }
+            hooks::Event::Goodbye | hooks::Event::Closed => {
+                self.last_answered.take().iter().for_each(|it| self.tap.closed(it))
+            }
             _ => {}
         }
     }
 }
 
-/// Hashes of the values that a statement writes or selects by.
-fn values(observed: &ObservedStatement) -> impl Iterator<Item = u64> {
-    let conditions = observed
-        .analysis
-        .reads
-        .iter()
-        .flat_map(|read| &read.conditions)
-        .filter(|condition| condition.test == Operator::OneOf);
-    let written = observed.analysis.writes.iter().flat_map(|write| match &write.kind {
+fn details<'a>(describe: &'a dyn Fn() -> (Resource, String)) -> Details<'a> {
+    Details { describe, limit: LONGEST_HOLD, position: None }
+}
+
+/// The written tables come first among its names. A routine's name has `()` after it.
+fn shape_of(analysis: &Analysis, kind: Kind) -> Event {
+    let written = analysis.writes.iter().map(|write| &write.relation);
+    let read = analysis.reads.iter().map(|read| &read.relation).filter(|it| !it.is_system());
+    let tables = written.chain(read).map(|it| it.name.clone());
+    let calls = analysis.calls.iter().map(|name| format!("{name}()"));
+    let notify = (analysis.notifies() || kind == Kind::Join).then(|| NOTIFY.into());
+    let columns = Vec::from_iter(analysis.reads.iter().flat_map(|read| &read.conditions).map(|it| &it.column));
+    let writes = Vec::from_iter(analysis.writes.iter().map(|write| std::mem::discriminant(&write.kind)));
+    Event::new(kind, tables.chain(calls).chain(notify).collect(), (columns, writes))
+}
+
+/// Those that a statement writes or selects by.
+fn values(ObservedStatement { analysis, arguments, .. }: &ObservedStatement) -> Values {
+    let conditions = analysis.reads.iter().flat_map(|read| &read.conditions).filter(|it| it.test == Operator::OneOf);
+    let written = analysis.writes.iter().flat_map(|write| match &write.kind {
         WriteKind::Insert { rows, .. } => rows.iter().flatten().collect(),
         WriteKind::Update { sets } => sets.iter().map(|(_, value)| value).collect(),
         WriteKind::Copy { .. } | WriteKind::Other => vec![],
     });
     let operands = conditions.flat_map(|condition| &condition.operands).chain(written).take(MOST_VALUES);
-    Operand::bind_all(operands, &observed.arguments).into_iter().filter_map(|datum| match datum {
-        Datum::Text(text) => Some(hash(text.as_bytes())),
-        Datum::Binary { bytes, .. } => Some(hash(&bytes[..])),
+    Values::of(Operand::bind_all(operands, arguments).iter().filter_map(|datum| match datum {
+        Datum::Text(text) => Some(text.as_bytes()),
+        Datum::Binary { bytes, .. } => Some(&bytes[..]),
         _ => None,
-    })
+    }))
 }

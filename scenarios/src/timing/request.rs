@@ -1,26 +1,26 @@
-//! What one run asks to have held, and how its events get onto the timeline.
+//! What one run asks to have held.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::step::{Gate, Kind, Step};
-use super::values::Values;
+use super::candidates::Candidate;
+use super::event::{Gate, Point, Position};
 use super::{Schedule, SleepPlan, TimingRun};
-use crate::run::{Held, NO_TEST, ScenarioId, Tests};
-
-const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
+use crate::run::{Held, ScenarioId};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TimingRequest {
     pub schedule: Arc<Schedule>,
+    /// The number of the round, which tells what is held for each test.
+    pub turn: usize,
+    pub around_sleeps: AroundSleeps,
     /// If given, only this gate is held.
     pub only_gate: Option<Gate>,
     /// If given, a hold lasts this long whatever the test does.
     pub delay: Option<Duration>,
-    /// If given, tests with reported sleeps have requests held around those, and not what their traffic suggests.
-    pub around_sleeps: Option<AroundSleeps>,
+    pub control: Option<Control>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +30,17 @@ pub struct AroundSleeps {
     pub shortened: Option<(Vec<String>, Duration)>,
 }
 
+/// The variations of a run that show why a test failed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Control {
+    /// As much time passes, and nothing overtakes. A test that fails this minds the time.
+    KeepsOrder,
+    /// What leads up to the candidate is delayed in its place. A test that polls and passes this had the time to wait.
+    DelaysEarlier,
+    /// A broker lags for one look only.
+    OneLook,
+}
+
 impl TimingRun {
     pub(super) fn holder_of(&self, held: Held) -> Option<ScenarioId> {
         self.scenarios.iter().copied().find(|scenario| scenario.holds == Some(held))
@@ -37,56 +48,28 @@ impl TimingRun {
 
     /// Whether the test's requests are held around its reported sleeps.
     pub(super) fn follows_sleeps_of(&self, test: &str) -> bool {
-        let TimingRequest { schedule, only_gate, around_sleeps, .. } = &self.request;
-        match only_gate {
+        match &self.request.only_gate {
             Some(gate) => gate.sleep().is_some() && gate.test == test,
-            None => around_sleeps.is_some() && !schedule.sleeps_of(test).is_empty(),
+            None => self.holder_of(Held::Deliveries).is_some() && self.own_turn(test, Held::Deliveries).is_none(),
         }
     }
 
-    /// The test whose timeline an event belongs on, and whether that test is past its set-up. `None` if several tests
-    /// are running side by side, or if the test is in its teardown.
-    fn track<'a>(&self, tests: &'a Tests) -> Option<(&'a str, bool)> {
-        let test = if tests.is_empty() { NO_TEST } else { self.only_test(tests)?.as_str() };
-        let progress = self.tracker.progress(test);
-        progress.ended.is_none().then_some((test, progress.in_body))
+    fn own_turn(&self, test: &str, held: Held) -> Option<usize> {
+        self.request.schedule.own_turn(test, held, self.request.turn, self.request.delay.is_none())
     }
 
-    /// Several tests are noted, so that they get a run in turns.
-    pub(super) fn only_test<'a>(&self, tests: &'a Tests) -> Option<&'a String> {
-        if tests.len() > 1 {
-            let side_by_side = &mut self.journal.lock().side_by_side;
-            side_by_side.extend(Vec::from_iter(tests.iter().filter(|test| !side_by_side.contains(*test)).cloned()));
-        }
-        tests.first().filter(|_| tests.len() == 1)
-    }
-
-    /// Counts one more event of this kind for the test, and returns the gate that names it.
-    pub(super) fn gate(&self, tests: &Tests, kind: Kind) -> Option<Gate> {
-        let (test, in_body) = self.track(tests)?;
-        let mut timeline = self.record.lock();
-        let gate = timeline.gate(test, in_body, kind);
-        if self.is_quiet() {
-            return Some(gate);
-        }
-        let nth = timeline.count_like(&gate);
-        Some(self.request.schedule.rehearsed(gate, nth))
-    }
-
-    /// Like [`Self::gate`], for a join. It goes on the timeline at once, when it is requested.
-    pub(super) fn join(&self, tests: &Tests, kind: Kind, connection: u64) -> Option<Gate> {
-        let gate = self.gate(tests, kind)?;
-        self.mark(tests, connection, Step::Passed { gate: gate.clone(), values: Values::default() });
-        Some(gate)
-    }
-
-    pub(super) fn mark(&self, tests: &Tests, connection: u64, step: Step) {
-        let Some((test, _)) = self.track(tests) else { return };
-        let mut timeline = self.record.lock();
-        if timeline.has_room(test) {
-            timeline.add(test, connection, step, Instant::now());
-        } else if !self.journal.lock().notes.contains(OVERFLOW) {
-            self.journal.lock().note(OVERFLOW.into());
-        }
+    /// The candidate for which this run delays the event at `position`.
+    pub(super) fn candidate_at(&self, test: &str, position: &Position) -> Option<&Candidate> {
+        let TimingRequest { schedule, only_gate, control, .. } = &self.request;
+        let is_due = |it: &Candidate| match only_gate {
+            Some(gate) => gate.test == test && matches!(&gate.kind, Point::Event(only) if only.matches(&it.position)),
+            None => self.own_turn(test, it.position.kind.held()) == Some(it.turn),
+        };
+        let is_here = |it: &Candidate| match control {
+            Some(Control::DelaysEarlier) => it.earlier.is_some_and(|(earlier, _)| earlier.matches(position)),
+            _ => it.position.matches(position),
+        };
+        self.holder_of(position.kind.held())?;
+        schedule.candidates_of(test).iter().find(|it| is_here(it) && is_due(it))
     }
 }

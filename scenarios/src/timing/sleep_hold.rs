@@ -1,14 +1,15 @@
 //! One request that is held around a test's sleep. `SleepHolds` decides for how long.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::TimingRun;
-use super::sleep_holds::SleepHolds;
+use super::event::{Event, Gate, Kind, Point};
+use super::sleep_holds::{SleepHolds, SleepPlan};
 use super::sleeps::Request;
-use super::step::{Gate, Kind};
+use super::tap::{Details, Ticket, Until};
 use crate::run::hold::{Hold, Reason, Release, TICK};
-use crate::run::{Held, Injection, Relevance, Resource, Tests};
+use crate::run::{Held, Injection, Relevance, Tests, hash};
 
 /// Dropping it gives up the request's ticket.
 pub struct SleepHold {
@@ -18,25 +19,15 @@ pub struct SleepHold {
 }
 
 impl SleepHold {
-    /// Records the request in a quiet run, and otherwise starts to hold it if a sleep calls for that. `describe` gives
-    /// its resource, and the words for it in a finding.
-    pub fn begin(
-        run: &Arc<TimingRun>,
-        tests: &Tests,
-        request: Request,
-        limit: Duration,
-        describe: impl FnOnce() -> (Resource, String),
-    ) -> Option<Hold<Self>> {
-        let test = run.only_test(tests)?;
-        if run.is_quiet() {
-            run.record.lock().add_request(test, request);
+    /// Starts to hold the event, if a sleep calls for that.
+    pub fn begin(run: &Arc<TimingRun>, event: &Ticket, details: &Details<'_>) -> Option<Hold<Until>> {
+        let (tests, test, scenario) = (&event.tests, event.test(), run.holder_of(Held::Deliveries)?);
+        if run.tracker.progress(test).ended.is_some() {
             return None;
         }
-        let scenario = run.holder_of(Held::Deliveries)?;
-        if !run.follows_sleeps_of(test) || run.tracker.progress(test).ended.is_some() {
-            return None;
-        }
-        let (resource, what) = describe();
+        let (resource, what) = (details.describe)();
+        let Event { kind, shape, values, .. } = run.record.lock().track(test).moments.get(event.index)?.event.clone();
+        let request = Request { shape, is_read: kind == Kind::Read, values: hash(&(&what, values)) };
         read_events(run, test);
         let since = Instant::now();
         let ticket = with_holds(run, test, |holds| {
@@ -45,8 +36,8 @@ impl SleepHold {
         tracing::debug!(test, %resource, rule = "SleepHolds::request", "holding a request around a sleep");
         let injection = Injection::one(scenario, &what, Relevance::UnkeyedRead);
         run.journal.lock().add_injection(tests, resource.clone(), injection);
-        let release = Self { run: run.clone(), test: test.clone(), ticket };
-        Some(Hold::begin(run, Reason::Timing { tests: tests.clone(), resource }, limit, release))
+        let release = Until::Sleep(Self { run: run.clone(), test: test.into(), ticket });
+        Some(Hold::begin(run, Reason::Timing { tests: tests.clone(), resource }, details.limit, release))
     }
 
     /// Notes whether the server is working for a connection, in which case a test that waits for it is not idle.
@@ -91,13 +82,14 @@ fn read_events(run: &TimingRun, test: &str) {
 fn with_holds<T>(run: &TimingRun, test: &str, act: impl FnOnce(&mut SleepHolds) -> T) -> T {
     let new = || {
         let sleeps = run.request.schedule.sleeps_of(test);
-        let plan = run.request.around_sleeps.as_ref().map(|around| around.plan);
+        let plan = run.request.around_sleeps.plan;
         match &run.request.only_gate {
-            Some(Gate { kind: Kind::Sleep { stack, plan: found_with }, .. }) => {
+            Some(Gate { kind: Point::Sleep { stack, plan: found_with }, .. }) => {
                 let only = sleeps.iter().position(|sleep| *sleep.site.stack == **stack).unwrap_or(usize::MAX);
-                SleepHolds::new(sleeps, plan.unwrap_or(*found_with), Some(only), run.request.delay)
+                let plan = SleepPlan { releases_late: plan.releases_late, ..*found_with };
+                SleepHolds::new(sleeps, plan, Some(only), run.request.delay)
             }
-            _ => SleepHolds::new(sleeps, plan.unwrap_or_default(), None, None),
+            _ => SleepHolds::new(sleeps, plan, None, None),
         }
     };
     act(run.record.lock().track(test).sleep_holds.get_or_insert_with(new))

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::sleeps::{Effect, RehearsedSleep, Request};
+use super::sleeps::{RehearsedSleep, Request};
 use crate::heuristics::sleeps::*;
 use crate::run::tracker::Activity;
 use crate::run::{Resource, ResourceKind, SleepEvent, SleepSite};
@@ -25,8 +25,6 @@ const LONGEST_TICK: Duration = Duration::from_millis(10);
 /// How requests are held around sleeps in one run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SleepPlan {
-    /// Only commits and autocommit writes are held, so a worker gets as far as taking its locks.
-    pub only_writes: bool,
     /// Of several requests that the test may be awaiting, the oldest is released first, and not the newest.
     pub oldest_first: bool,
     /// Requests are released [`LATE_RELEASE`] after the test has begun to wait.
@@ -37,7 +35,6 @@ pub struct SleepPlan {
 #[derive(Clone, Debug)]
 pub(crate) struct Episode {
     pub site: SleepSite,
-    pub nth: u32,
     /// When the first request was held firmly, and what it was for.
     pub first_held: Option<(Instant, Resource)>,
     /// The end of the last sleep that its holds lasted through, and the length of all those sleeps.
@@ -112,13 +109,13 @@ impl SleepHolds {
         if self.only.is_some_and(|only| only != position) && self.open_episodes().next().is_none() {
             return;
         }
-        let RehearsedSleep { site, nth, .. } = self.sleeps[position].clone();
+        let RehearsedSleep { site, .. } = self.sleeps[position].clone();
         let length = site.length();
-        self.episodes.push(Episode { site, nth, first_held: None, woke: None, slept: Duration::ZERO, released: None });
+        self.episodes.push(Episode { site, first_held: None, woke: None, slept: Duration::ZERO, released: None });
         self.asleep.insert(event.id, event.at.checked_add(length).unwrap_or(event.at));
         self.followed.insert(event.id);
         self.holds.iter_mut().for_each(|hold| hold.is_firm = true);
-        let first = self.holds.iter().min_by_key(|hold| hold.request.effect == Effect::Reads);
+        let first = self.holds.iter().min_by_key(|hold| hold.request.is_read);
         let first = first.map(|hold| (event.at, hold.resource.clone()));
         for episode in self.open_episodes() {
             episode.woke = None;
@@ -164,11 +161,11 @@ impl SleepHolds {
     /// Returns a ticket if the request is to be held.
     pub fn request(&mut self, request: Request, resource: &Resource, now: Instant) -> Option<u64> {
         let nth = *self.requests.entry(request.shape).and_modify(|nth| *nth += 1).or_insert(1);
-        if request.effect == Effect::Reads && !self.holds.is_empty() {
+        if request.is_read && !self.holds.is_empty() {
             *self.reads_since_waking.entry((request.shape, request.values)).or_default() += 1;
         }
         let is_firm = !self.asleep.is_empty();
-        if (self.plan.only_writes && !request.effect.is_visible()) || !(is_firm || self.is_near_a_sleep(request, nth)) {
+        if !(is_firm || self.is_near_a_sleep(request, nth)) {
             return None;
         }
         for episode in self.open_episodes().filter(|_| is_firm) {
@@ -239,7 +236,7 @@ impl SleepHolds {
         let tentative = || self.holds.iter().enumerate().filter(|(_, hold)| !hold.is_firm);
         let rank = |(at, hold): &(usize, &Hold)| {
             let age = if self.plan.oldest_first { *at } else { self.holds.len() - at };
-            let is_spared = hold.request.effect != Effect::Reads && !self.plan.oldest_first;
+            let is_spared = !hold.request.is_read && !self.plan.oldest_first;
             (self.awaited.get(&hold.request.shape).copied(), is_spared, age)
         };
         let Some((at, _)) = tentative().min_by_key(rank) else { return };

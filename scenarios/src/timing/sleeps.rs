@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::timeline::Moment;
 use crate::heuristics::sleeps::{MOST_SLEEPS_PER_TEST, REQUESTS_BEFORE_A_SLEEP, may_stand_for_a_wait};
 use crate::run::{SleepEvent, SleepSite};
 
@@ -18,26 +19,13 @@ pub(crate) struct Sleep {
     pub end: Instant,
 }
 
-/// Something that can be held: a statement, a notification, a produce, a fetch's records or an offset commit.
-#[derive(Clone, Copy, Debug, Default)]
+/// An event, as the holds around a sleep see it.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
-    /// The same for requests that differ only in their values, or in a generated name.
     pub shape: u64,
-    pub effect: Effect,
+    pub is_read: bool,
     /// Tells reads of one shape apart.
     pub values: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Effect {
-    #[default]
-    Reads,
-    /// A write inside a transaction, or something on its way to a subscriber.
-    Pending,
-    /// It makes a write visible at once.
-    Writes,
-    /// It ends a transaction that has written.
-    Commits,
 }
 
 /// A sleep of the rehearsal during which later runs hold requests.
@@ -47,13 +35,6 @@ pub(crate) struct RehearsedSleep {
     pub nth: u32,
     /// The shapes of the requests just before it and during it. Each has the test's count of that shape at the first.
     pub shapes: BTreeMap<u64, u32>,
-    pub has_transaction: bool,
-}
-
-impl Effect {
-    pub fn is_visible(self) -> bool {
-        matches!(self, Self::Writes | Self::Commits)
-    }
 }
 
 /// Pairs each start with its end, in the order of the starts.
@@ -71,13 +52,15 @@ pub(crate) fn completed(events: &[SleepEvent]) -> Vec<Sleep> {
 }
 
 /// The sleeps of one test to hold requests for. Of a loop that is its last turn, so that a poll is hardly slowed.
-pub(crate) fn to_hold(sleeps: &[Sleep], requests: &[(Instant, Request)]) -> Vec<RehearsedSleep> {
+pub(crate) fn to_hold(sleeps: &[Sleep], moments: &[Moment]) -> Vec<RehearsedSleep> {
+    let is_held = |it: &&Moment| !sleeps.is_empty() && it.event.kind.is_held_around_sleeps();
+    let requests = Vec::from_iter(moments.iter().filter(is_held).map(|it| (it.at, it.event.shape)));
     let last_turns: HashMap<_, _> = sleeps.iter().map(|sleep| (&sleep.site.stack, sleep.nth)).collect();
     let is_wanted =
         |it: &&Sleep| last_turns[&it.site.stack] == it.nth && may_stand_for_a_wait(it.site.length(), it.nth);
     let wanted: Vec<_> = sleeps.iter().filter(is_wanted).collect();
     let mut counts = HashMap::new();
-    let count = |(_, request): &(Instant, Request)| *counts.entry(request.shape).and_modify(|n| *n += 1).or_insert(1);
+    let count = |(_, shape): &(Instant, u64)| *counts.entry(*shape).and_modify(|n| *n += 1).or_insert(1);
     let ordinals: Vec<u32> = requests.iter().map(count).collect();
 
     let mut earliest = 0;
@@ -89,8 +72,7 @@ pub(crate) fn to_hold(sleeps: &[Sleep], requests: &[(Instant, Request)]) -> Vec<
         rehearsed.push(RehearsedSleep {
             site: sleep.site.clone(),
             nth: sleep.nth,
-            shapes: near.rev().map(|at| (requests[at].1.shape, ordinals[at])).collect(),
-            has_transaction: requests[first..end].iter().any(|(_, request)| request.effect == Effect::Commits),
+            shapes: near.rev().map(|at| (requests[at].1, ordinals[at])).collect(),
         });
         earliest = end;
     }
@@ -107,10 +89,11 @@ mod tests {
     fn only_the_end_of_a_bulk_set_up_and_the_last_turn_of_a_loop_are_held() {
         let start = Instant::now();
         let at = |ms: u64| start + Duration::from_millis(ms);
-        let requests: Vec<_> = (0..100).map(|ms| (at(ms), Request::default())).collect();
+        let mut timeline = crate::timing::Timeline::default();
+        (0..100).for_each(|ms| _ = timeline.add(("t", true), 1, Default::default(), None, at(ms)));
         let site = SleepSite { stack: "a.py:1".into(), wrappers: 0, ms: 100.0 };
         let turn = |nth, ms| Sleep { site: site.clone(), nth, start: at(ms), end: at(ms + 100) };
-        let held = to_hold(&[turn(1, 200), turn(2, 300)], &requests);
+        let held = to_hold(&[turn(1, 200), turn(2, 300)], &timeline.track("t").moments);
         assert_eq!(held.iter().map(|it| (it.nth, it.shapes[&0])).collect::<Vec<_>>(), [(2, 93)]);
         assert!(to_hold(&[turn(1, 200)], &[]).is_empty());
     }

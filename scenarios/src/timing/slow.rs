@@ -1,5 +1,4 @@
-//! `slow`: a write, a notification or a record that a test may be waiting for is held back until the test has tried to
-//! read it. `timing` does that holding, on both protocols. This file has the fixed delays of `--slow`.
+//! `slow`: one event is delayed, so that whatever goes on beside it gets ahead. `timing` does that holding, on both protocols. This file has the fixed delays of `--slow`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,7 +27,7 @@ const FACTS: ScenarioFacts = ScenarioFacts {
     creates_topics: false,
     fails_requests: false,
     holds: Some(Held::Deliveries),
-    idle_when: "no test reads what another connection has just written",
+    idle_when: "no test has two things under way at once",
     traced_as: "a delay of",
 };
 const ID: ScenarioId = ScenarioId(&FACTS);

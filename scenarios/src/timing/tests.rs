@@ -1,120 +1,124 @@
 use std::time::{Duration, Instant};
 
-use super::stalled::Stalled;
-use super::step::{Kind, Step};
+use super::event::{Event, Kind, NOTIFY, RECORDS, Values};
 use super::*;
-use crate::run::{Held, Resource};
+use crate::postgres::Model;
+use crate::run::Held;
 
-const TEST: u64 = 1;
-const WORKER: u64 = 2;
-
-/// One test's steps, each as milliseconds, a connection and a word. A digit after a word is its key.
-fn timeline(start: Instant, script: &[(u64, u64, &str)], ends: u64) -> Timeline {
-    let mut timeline = Timeline::default();
-    for (ms, connection, word) in script {
-        let (verb, values) = (
-            word.trim_end_matches(char::is_numeric),
-            word.chars().filter_map(|c| c.to_digit(10)).map(u64::from).collect(),
-        );
-        let mut gate = |kind| timeline.gate("t", true, kind);
-        let step = match verb {
-            "write" => Step::Passed { gate: gate(Kind::Commit(vec!["orders".into()])), values },
-            "look" => Step::Look { shape: 7, tables: ["orders".into()].into(), values },
-            "produce" => Step::Produced { gate: gate(Kind::Produce), topic: "x".into() },
-            "deliver" => Step::Delivered { topic: "x".into() },
-            "join" => Step::Passed { gate: gate(Kind::GroupJoin), values },
-            _ => Step::Acknowledged,
+/// Each step is `MS:CONNECTION:WHAT`, and takes a millisecond. Whatever follows a `=` is its value.
+fn timeline(scripts: &[(&str, &str)], ends: u64) -> Timeline {
+    let (mut timeline, start) = (Timeline::default(), Instant::now());
+    for (test, step) in scripts.iter().flat_map(|(test, script)| script.split(' ').map(move |step| (test, step))) {
+        let [ms, connection, what] = step.split(':').collect::<Vec<_>>()[..] else { panic!("{step}") };
+        let (verb, value) = what.split_once('=').unwrap_or((what, ""));
+        let (kind, names): (_, &[&str]) = match verb {
+            "read" => (Kind::Read, &["orders"]),
+            "write" | "delete" => (Kind::Write, &["orders"]),
+            "call" => (Kind::Write, &["place()"]),
+            "listen" => (Kind::Join, &[NOTIFY]),
+            "notify" => (Kind::Write, &[NOTIFY]),
+            "join" => (Kind::Join, &[RECORDS]),
+            "produce" => (Kind::Write, &["bells", RECORDS]),
+            "deliver" => (Kind::Delivery, &[RECORDS]),
+            _ => (Kind::Connect, &[]),
         };
-        timeline.add("t", *connection, step, start + Duration::from_millis(*ms));
+        let values = Values::of([value.as_bytes()].into_iter().filter(|it| !it.is_empty()));
+        let event = Event { values, ..Event::new(kind, names.iter().map(|it| it.to_string()).collect(), verb) };
+        let at = start + Duration::from_millis(ms.parse().unwrap());
+        let index = timeline.add((test, true), connection.parse().unwrap(), event, None, at).unwrap();
+        timeline.track(test).moments[index].answered = Some(at + Duration::from_millis(1));
     }
     timeline.close(|_| start + Duration::from_millis(ends));
     timeline
 }
 
-fn gate(kind: Kind, ordinal: u32) -> Gate {
-    Gate { test: "t".into(), in_body: true, kind, ordinal }
+/// The kind, ordinal and slack of each candidate of the test `t`, in the order of their turns.
+fn told(schedule: &Schedule) -> String {
+    let told = schedule
+        .candidates_of("t")
+        .iter()
+        .map(|it| format!("{:?}{} {}", it.position.kind, it.position.ordinal, it.slack.as_millis()));
+    Vec::from_iter(told).join(", ")
 }
 
-fn write(ordinal: u32) -> Gate {
-    gate(Kind::Commit(vec!["orders".into()]), ordinal)
-}
-
-fn schedule(script: &[(u64, u64, &str)], ends: u64) -> Schedule {
-    Schedule::of(&timeline(Instant::now(), script, ends))
-}
-
-fn slack(schedule: &Schedule, gate: &Gate) -> Option<u128> {
-    schedule.wait_at(gate).map(|wait| wait.slack.as_millis())
-}
-
-/// What a test did in a run in which `gate` was held from 10 ms on.
-fn behaviour(schedule: &Schedule, gate: &Gate, script: &[(u64, u64, &str)], ends: u64) -> WaitBehaviour {
-    let start = Instant::now();
-    let mut run = timeline(start, &[&[(0, TEST, "acknowledged")], script].concat(), ends);
-    let (wait, since) = (schedule.wait_at(gate).unwrap().clone(), start + Duration::from_millis(10));
-    run.tests.get_mut("t").unwrap().stalls.push(Stalled {
-        wait,
-        resource: Resource::table("orders"),
-        connection: WORKER,
-        values: [1].into_iter().collect(),
-        since,
-        until: None,
-    });
-    run.read("t").unwrap().behaviour
+fn candidates(script: &str, ends: u64) -> String {
+    told(&Schedule::of(&timeline(&[("t", script)], ends), [].into_iter()))
 }
 
 #[test]
-fn only_the_last_write_before_a_look_is_held() {
-    let schedule = schedule(&[(1, WORKER, "write1"), (2, WORKER, "write1"), (200, TEST, "look1")], 200);
-    assert_eq!([slack(&schedule, &write(1)), slack(&schedule, &write(2))], [None, Some(198)]);
+fn a_test_that_does_one_thing_at_a_time_has_none() {
+    assert_eq!(candidates("0:1:write 200:1:read 400:1:delete", 600), "");
+    assert_eq!(candidates("0:1:read 2:1:write 4:2:read 6:2:delete 8:1:read", 10), "");
 }
 
 #[test]
-fn set_up_that_nothing_waits_behind_is_not_held() {
-    let bulk: Vec<_> = (0..100).map(|ms| (ms, WORKER, "write1")).chain([(100, TEST, "look1")]).collect();
-    assert!(!schedule(&bulk, 101).has_waits_for(Held::Deliveries));
-    assert!(!schedule(&[(1, TEST, "write1"), (200, TEST, "look1")], 200).has_waits_for(Held::Deliveries));
+fn the_first_and_last_write_before_a_look_are_tried_the_last_first() {
+    assert_eq!(candidates("0:2:write 2:2:write 4:2:write 200:1:read", 201), "Write3 196, Write1 200");
 }
 
 #[test]
-fn a_poller_with_another_key_neither_sets_the_slack_nor_counts_as_a_look() {
-    let schedule = schedule(&[(10, WORKER, "write1"), (20, 3, "look2"), (200, TEST, "look1")], 200);
-    assert_eq!(slack(&schedule, &write(1)), Some(190));
-    assert_eq!(
-        behaviour(&schedule, &write(1), &[(20, 3, "look2"), (200, TEST, "look1"), (210, 3, "look2")], 220),
-        WaitBehaviour::LookedOnce
-    );
+fn a_poller_with_another_key_is_not_the_overtaker() {
+    assert_eq!(candidates("10:2:write=a 20:3:read=b 200:1:read=a", 201), "Write1 190");
 }
 
 #[test]
-fn a_wait_that_runs_out_is_no_sleep() {
-    let schedule = schedule(&[(10, WORKER, "write1"), (11, TEST, "look1")], 12);
-    assert_eq!(behaviour(&schedule, &write(1), &[], 210), WaitBehaviour::HeldOn);
-    assert_eq!(behaviour(&schedule, &write(1), &[(210, TEST, "look1")], 211), WaitBehaviour::HeldOn);
-    assert_eq!(
-        behaviour(&schedule, &write(1), &[(20, TEST, "look1"), (40, TEST, "look1")], 50),
-        WaitBehaviour::KeptLooking
-    );
+fn a_heartbeat_is_none_unless_it_has_stopped() {
+    assert_eq!(candidates("0:2:write 50:2:write 100:2:write 130:1:read", 131), "");
+    assert_eq!(candidates("0:2:write 50:2:write 100:2:write 400:1:read", 401), "Write3 300");
 }
 
 #[test]
-fn in_memory_a_sleeper_fails_when_it_would_have_passed() {
-    let produce = gate(Kind::Produce, 1);
-    let rehearsed = |ends| schedule(&[(1, TEST, "produce"), (2, TEST, "produce"), (10, WORKER, "deliver")], ends);
-    assert_eq!(behaviour(&rehearsed(200), &produce, &[], 210), WaitBehaviour::KeptItsSchedule);
-    assert_eq!(behaviour(&rehearsed(30), &produce, &[], 400), WaitBehaviour::HeldOn);
-    assert_eq!(behaviour(&rehearsed(2000), &produce, &[], 400), WaitBehaviour::HeldOn);
+fn a_worker_is_made_to_win_only_if_it_is_due_soon() {
+    assert_eq!(candidates("0:1:read 200:2:write", 201), "Read1 200");
+    assert_eq!(candidates("0:1:read 1000:2:write", 1001), "");
 }
 
 #[test]
-fn a_join_is_held_only_if_something_is_published_after_it() {
-    let join = gate(Kind::GroupJoin, 1);
-    assert!(!schedule(&[(1, TEST, "acknowledged"), (10, WORKER, "join")], 500).has_waits_for(Held::Joins));
-    let schedule = schedule(&[(10, WORKER, "join"), (500, TEST, "acknowledged")], 600);
-    assert_eq!(behaviour(&schedule, &join, &[(500, TEST, "acknowledged")], 2500), WaitBehaviour::WentAhead);
-    assert_eq!(
-        behaviour(&schedule, &join, &[(500, TEST, "acknowledged"), (600, WORKER, "deliver")], 2500),
-        WaitBehaviour::HeldOn
-    );
-    assert_eq!(behaviour(&schedule, &join, &[], 500), WaitBehaviour::HeldOn);
+fn a_write_that_a_poll_waits_for_has_its_reply_tried_too() {
+    assert_eq!(candidates("0:1:read 20:1:read 40:1:read 50:2:write 80:1:read", 81), "Write1 30, Reply1 30");
+}
+
+#[test]
+fn with_no_pause_it_takes_an_overlap_or_a_connection_that_only_writes() {
+    assert_eq!(candidates("0:1:read 2:1:delete 2:2:connect 4:1:write", 6), "Write1 2");
+    assert_eq!(candidates("0:2:write 2:1:read", 4), "Write1 2");
+}
+
+#[test]
+fn a_silence_after_a_delivery_or_a_connection_may_be_a_look_in_memory() {
+    assert_eq!(candidates("0:1:produce 2:2:deliver", 200), "Delivery1 198");
+    assert_eq!(candidates("0:1:connect 2:2:connect", 600), "Connect2 598");
+}
+
+#[test]
+fn a_join_is_tried_only_if_something_is_published_after_it() {
+    assert_eq!(candidates("0:1:produce 10:2:join", 12), "");
+    assert_eq!(candidates("0:2:join 0:3:join 500:1:produce", 502), "Join2 500, Join1 500");
+    assert_eq!(candidates("0:2:listen 100:1:read 200:1:notify", 202), "Join1 200");
+}
+
+#[test]
+fn a_write_inside_a_routine_conflicts_with_a_read_of_its_table() {
+    let mut model = Model::default();
+    model.databases.entry("shop".into()).or_default().reach.insert("place".into(), ["orders".into()].into());
+    let schedule = Schedule::of(&timeline(&[("t", "0:2:call 50:1:read")], 52), [&model].into_iter());
+    assert_eq!(told(&schedule), "Write1 50");
+}
+
+#[test]
+fn work_that_a_test_left_running_can_overtake_its_teardown() {
+    let with_later = |read| {
+        let scripts = [("t", "0:1:write=an-id-of-its-own-making 2:2:connect 4:1:delete"), ("next", read)];
+        told(&Schedule::of(&timeline(&scripts, 3), [].into_iter()))
+    };
+    assert!(with_later("200:2:read=an-id-of-its-own-making").starts_with("Write1 196"));
+    assert_eq!(with_later("200:2:read=an-id-of-the-next-test"), "");
+}
+
+#[test]
+fn where_tests_are_not_told_apart_one_run_has_all_that_are_apart_in_time() {
+    let schedule =
+        Schedule::of(&timeline(&[("", "0:2:write=a 200:1:read=a 700:2:write=b 900:1:read=b")], 901), [].into_iter());
+    assert_eq!(Vec::from_iter(schedule.candidates_of("").iter().map(|it| it.turn)), [0, 0]);
+    assert!(schedule.has_work_for(Held::Deliveries) && !schedule.has_work_for(Held::Joins));
 }

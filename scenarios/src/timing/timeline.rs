@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::delay::Delayed;
+use super::event::{Event, Position};
+use super::lag::Lagged;
 use super::sleep_holds::SleepHolds;
 use super::sleeps;
-use super::sleeps::{Request, Sleep};
-use super::stalled::Stalled;
-use super::step::{Gate, Kind, Moment, Step};
+use super::sleeps::Sleep;
 use crate::run::maps::entry;
-use crate::run::{NO_TEST, SleepEvent, Tests};
+use crate::run::{NO_TEST, SleepEvent};
 
 /// A test with more events is not waiting for any one of them. A command that counts as one test has only the overall
 /// limit.
@@ -21,84 +22,74 @@ const MOST_MOMENTS: usize = 200_000;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
     pub(crate) tests: BTreeMap<String, Track>,
-    counts: HashMap<Gate, u32>,
     moments: usize,
-    #[serde(skip)]
-    requests: usize,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Track {
     pub moments: Vec<Moment>,
-    pub stalls: Vec<Stalled>,
+    pub delays: Vec<Delayed>,
+    /// The latest thing that a broker was made to lag over.
+    pub lagged: Option<Lagged>,
+    /// When it came to its result. Its teardown follows.
     #[serde(with = "crate::run::epoch::optional")]
     pub ended: Option<Instant>,
-    /// Kept only in a quiet run.
+    /// By connection, how many moments there were when it closed.
+    pub closed: HashMap<u64, usize>,
+    /// By shape, how many events there were in the set-up and in the body.
     #[serde(skip)]
-    pub requests: Vec<(Instant, Request)>,
+    counts: HashMap<u64, [u32; 2]>,
     #[serde(skip)]
     pub sleeps: Vec<Sleep>,
     #[serde(skip)]
     pub sleep_holds: Option<SleepHolds>,
 }
 
-impl Gate {
-    pub(crate) fn tests(&self) -> Tests {
-        if self.test == NO_TEST { Tests::default() } else { [self.test.clone()].into() }
-    }
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Moment {
+    pub event: Event,
+    pub position: Position,
+    pub connection: u64,
+    #[serde(with = "crate::run::epoch")]
+    pub at: Instant,
+    #[serde(with = "crate::run::epoch::optional")]
+    pub answered: Option<Instant>,
+}
 
-    /// The stack of the sleep that it stands for, if it does.
-    pub fn sleep(&self) -> Option<&str> {
-        if let Kind::Sleep { stack, .. } = &self.kind { Some(stack) } else { None }
-    }
-
-    pub fn held(&self) -> crate::run::Held {
-        self.kind.held()
+impl Moment {
+    pub fn end(&self) -> Instant {
+        self.answered.unwrap_or(self.at)
     }
 }
 
 impl Timeline {
-    pub(crate) fn gate(&mut self, test: &str, in_body: bool, kind: Kind) -> Gate {
-        let gate = Gate { test: test.into(), in_body, kind, ordinal: 0 };
-        let count = self.counts.entry(gate.clone()).or_default();
-        *count = count.saturating_add(1);
-        Gate { ordinal: *count, ..gate }
-    }
-
-    /// How many gates of the same kind the test has come to, in its set-up and its body.
-    pub(crate) fn count_like(&self, gate: &Gate) -> u32 {
-        let count = |in_body| self.counts.get(&Gate { in_body, ordinal: 0, ..gate.clone() }).copied().unwrap_or(0);
-        count(false).saturating_add(count(true))
-    }
-
-    /// By test, the last gate of each kind in its set-up.
-    pub(crate) fn set_ups(&self) -> HashMap<String, Vec<Gate>> {
-        let mut by_test: HashMap<_, Vec<_>> = HashMap::new();
-        for (gate, count) in self.counts.iter().filter(|(gate, _)| !gate.in_body) {
-            by_test.entry(gate.test.clone()).or_default().push(Gate { ordinal: *count, ..gate.clone() });
+    /// Returns the moment's index in its track, or `None` if there is no room. It is counted unless `position` is given.
+    pub(crate) fn add(
+        &mut self,
+        (test, in_body): (&str, bool),
+        connection: u64,
+        event: Event,
+        position: Option<Position>,
+        at: Instant,
+    ) -> Option<usize> {
+        let track = entry(&mut self.tests, test);
+        if self.moments >= MOST_MOMENTS || (test != NO_TEST && track.moments.len() >= MOST_MOMENTS_PER_TEST) {
+            return None;
         }
-        by_test
-    }
-
-    pub(crate) fn has_room(&self, test: &str) -> bool {
-        let is_short = |track: &Track| track.moments.len() < MOST_MOMENTS_PER_TEST;
-        self.moments < MOST_MOMENTS && (test == NO_TEST || self.tests.get(test).is_none_or(is_short))
-    }
-
-    pub(crate) fn add(&mut self, test: &str, connection: u64, step: Step, at: Instant) {
+        let position = position.unwrap_or_else(|| {
+            let counts = track.counts.entry(event.shape).or_default();
+            counts[usize::from(in_body)] += 1;
+            let (ordinal, nth) = (counts[usize::from(in_body)], counts[0] + counts[1]);
+            Position { kind: event.kind, shape: event.shape, in_body, ordinal, nth }
+        });
         self.moments += 1;
-        entry(&mut self.tests, test).moments.push(Moment { at, connection, step });
+        track.moments.push(Moment { event, position, connection, at, answered: None });
+        Some(track.moments.len() - 1)
     }
 
     pub(crate) fn track(&mut self, test: &str) -> &mut Track {
         entry(&mut self.tests, test)
-    }
-
-    pub(crate) fn add_request(&mut self, test: &str, request: Request) {
-        if self.requests < MOST_MOMENTS && self.track(test).requests.len() < MOST_MOMENTS_PER_TEST {
-            self.requests += 1;
-            self.track(test).requests.push((Instant::now(), request));
-        }
     }
 
     /// Adds what a test's hook reported, up to the test's result.

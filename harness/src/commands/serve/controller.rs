@@ -171,7 +171,7 @@ impl<'a> Controller<'a> {
             state.models = local_pass.observations().await?.0;
             let mut timeline = pass.take_timeline();
             timeline.close(|_| Instant::now());
-            state.schedule = Arc::new(Schedule::of(&timeline));
+            state.schedule = Arc::new(Schedule::of(&timeline, state.models.postgres.values().map(Arc::as_ref)));
             self.status.state.lock().is_rehearsed = true;
         }
         Ok(())

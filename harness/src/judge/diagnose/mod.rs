@@ -147,7 +147,7 @@ async fn try_scenarios(
         let tests: BTreeSet<_> = open.extract_if(.., |test| rehearsal.outcome(test) == Some(Outcome::Passed)).collect();
         if !tests.is_empty() {
             lab.adopt(if rehearsal.results.len() > 1 { rehearsal } else { &trials[0] })?;
-            lab.rehearsal.schedule = crate::trial::rehearsal::Rehearsal::of(rehearsal, None).schedule;
+            lab.rehearsal.schedule = rehearsal.schedule().into();
             let command_result = check::judge_tests(lab, rehearsal, Some(tests.clone())).await?;
             all.findings.extend(command_result.findings);
             all.tests.extend(command_result.tests.into_iter().filter(|test| tests.contains(&test.name)));

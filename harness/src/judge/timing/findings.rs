@@ -1,8 +1,6 @@
 //! The findings and notes of a pass with holds.
 
-use std::time::Duration;
-
-use cotenant_scenarios::heuristics::timing::is_a_race;
+use cotenant_scenarios::heuristics::timing::may_be_a_sleep;
 use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
 use cotenant_scenarios::{FindingId, Held, ResourceKind, ScenarioId, SleepSite};
 
@@ -16,6 +14,8 @@ use crate::support::error::Failure;
 use crate::trial::lab::Lab;
 use crate::trial::{Plan, Trial};
 
+const MOST_WORDS_QUOTED: usize = 14;
+
 impl Explains for Timing {
     async fn finding(
         lab: &mut Lab<'_>,
@@ -26,9 +26,20 @@ impl Explains for Timing {
     ) -> Result<Option<Finding>, Failure> {
         Ok(match (ruling.verdict, history.cause(), history.analysis()) {
             (Verdict::Caught, Some(cause), Some(analysis)) => {
-                let plan = alone(Plan::new("tolerance", round.scenarios), round.rehearsal, test, history);
-                let tolerance = Failure::unless_cut_short(tolerance::measure(lab, plan, test, analysis).await)?;
-                Some(Finding::timed(test, history, analysis).with_tolerance(tolerance, cause.is_own))
+                let finding = Finding { trigger_is_own: cause.is_own, ..Finding::timed(test, history, analysis) };
+                let mut tolerance = history.conclusion().and_then(|it| it.tolerance);
+                // A race has next to none.
+                let has_one = finding.sleep.is_some() || finding.pattern != Some(Pattern::Race);
+                if tolerance.is_none()
+                    && has_one
+                    && analysis.gate.held() != Held::Lag
+                    && lab.context.settings.reproduction.is_none()
+                {
+                    let plan = alone(Plan::new("tolerance", round.scenarios), round.rehearsal, test, history);
+                    tolerance = Failure::unless_cut_short(tolerance::measure(lab, plan, test, analysis).await)?
+                        .map(|it| it.tolerance);
+                }
+                Some(Finding { tolerance_ms: tolerance.and_then(|it| it.as_millis().try_into().ok()), ..finding })
             }
             (Verdict::Survived, _, Some(analysis)) => Some(Finding::timed(test, history, analysis)),
             _ => None,
@@ -61,39 +72,19 @@ impl Explains for Timing {
 impl Finding {
     /// A `sleep`, or a `tight-timeout` warning.
     fn timed(test: &str, history: &History<Timing>, analysis: &WaitAnalysis) -> Self {
-        let (name, after, slack) = (analysis.resource.name(), analysis.after.as_millis(), analysis.slack.as_millis());
-        let sleep = history.sleep().filter(|_| analysis.behaviour.is_sleep());
-        let knows_sleeps = history.in_pass().is_some_and(|it| it.record.knows_sleeps);
-        let pattern = match analysis.behaviour {
-            WaitBehaviour::WentAhead if analysis.gate.held() == Held::Joins => Some(Pattern::LateSubscriber),
-            WaitBehaviour::WentAhead => Some(Pattern::Race),
-            behaviour if behaviour.is_sleep() && sleep.is_none() && is_a_race(analysis.slack, knows_sleeps) => {
-                Some(Pattern::Race)
-            }
-            _ => None,
+        let is_flawed = analysis.behaviour.is_sleep();
+        let sleep = analysis.sleep.as_ref().filter(|_| is_flawed);
+        // Without a hook, a pause before a look is taken for a sleep.
+        let may_sleep = !history.in_pass().is_some_and(|it| it.record.knows_sleeps) && may_be_a_sleep(analysis.slack);
+        let pattern = match analysis.gate.held() {
+            _ if !is_flawed => None,
+            Held::Lag => Some(Pattern::Lag),
+            Held::Joins => Some(Pattern::LateSubscriber),
+            Held::Deliveries => (analysis.is_no_look || !(sleep.is_some() || may_sleep)).then_some(Pattern::Race),
         };
-        let evidence = match analysis.behaviour {
-            _ if analysis.gate.sleep().is_some() && sleep.is_some() => {
-                "It fails if the work is still held back when it wakes.".into()
-            }
-            WaitBehaviour::WentAhead if pattern == Some(Pattern::Race) => {
-                format!("A consumer took its position on {name} {after} ms after a produce that had not landed yet.")
-            }
-            WaitBehaviour::LookedOnce => format!("It read once, {after} ms after {name} was due, and never again."),
-            WaitBehaviour::KeptItsSchedule => {
-                format!("With {name} held back it gave up after {after} ms, as it takes {slack} ms to pass.")
-            }
-            WaitBehaviour::WentAhead => format!(
-                "It published {after} ms after its subscriber had asked to join {name}, with no sign that it had."
-            ),
-            WaitBehaviour::KeptLooking => format!("It kept looking, but ran out of time while {name} was slow."),
-            WaitBehaviour::HeldOn => format!("It gave up {after} ms after {name} was due."),
-        };
-        let (kind, severity) = if analysis.behaviour.is_sleep() {
-            (FindingId::SLEEP, Severity::Error)
-        } else {
-            (FindingId::TIGHT_TIMEOUT, Severity::Warning)
-        };
+        let evidence = evidence(analysis, history.conclusion().and_then(|it| it.place.as_deref()));
+        let (kind, severity) =
+            if is_flawed { (FindingId::SLEEP, Severity::Error) } else { (FindingId::TIGHT_TIMEOUT, Severity::Warning) };
         let base = Self::of_failure(kind, test, &analysis.resource, history);
         // The statement that was last held on a table stands for what the test waits for.
         let held = history.injected().iter().find(|(it, _)| *it == analysis.resource && it.is(ResourceKind::Table));
@@ -118,8 +109,21 @@ impl Finding {
             ..base
         }
     }
+}
 
-    fn with_tolerance(self, tolerance: Option<Duration>, is_own: bool) -> Self {
-        Self { tolerance_ms: tolerance.and_then(|it| it.as_millis().try_into().ok()), trigger_is_own: is_own, ..self }
+fn evidence(analysis: &WaitAnalysis, place: Option<&str>) -> String {
+    let (name, after, slack) = (analysis.resource.name(), analysis.after.as_millis(), analysis.slack.as_millis());
+    let short = |text: &str| Vec::from_iter(text.split_whitespace().take(MOST_WORDS_QUOTED)).join(" ");
+    let late =
+        format!("`{}`{}", short(&analysis.late), place.map(|place| format!(", from {place}")).unwrap_or_default());
+    match (analysis.behaviour, analysis.overtaker.as_deref().map(short)) {
+        (WaitBehaviour::KeptLooking, _) => format!("It kept looking, but ran out of time while {name} was slow."),
+        (WaitBehaviour::HeldOn, _) => format!("It gave up {after} ms after {name} was due."),
+        _ if analysis.gate.sleep().is_some() => "It fails if the work is still held back when it wakes.".into(),
+        _ if analysis.gate.held() == Held::Lag => format!("When it looked, {after} ms later, {}.", analysis.late),
+        (WaitBehaviour::WentAhead, Some(overtaker)) => {
+            format!("It fails if `{overtaker}` overtakes {late}. Only {slack} ms keep the two apart.")
+        }
+        _ => format!("With {late} held back it failed after {after} ms, and did not wait."),
     }
 }

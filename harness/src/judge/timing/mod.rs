@@ -1,5 +1,6 @@
 //! Judges the passes that hold back what a test may be waiting for.
 
+mod controls;
 mod findings;
 pub mod language;
 mod rounds;
@@ -8,7 +9,6 @@ mod tolerance;
 
 use std::time::Duration;
 
-use cotenant_scenarios::SleepSite;
 use cotenant_scenarios::heuristics::timing::{outlasted_its_pass, plainly_waited};
 use cotenant_scenarios::timing::{SleepAnalysis, WaitAnalysis, WaitBehaviour};
 
@@ -32,30 +32,27 @@ pub struct Record {
     has_guessed: bool,
     /// If it failed, the reported sleeps that had requests held for them.
     sleeps: Vec<SleepAnalysis>,
-    waiting: Waiting,
+    /// If it failed, what was late, the likeliest cause first.
+    delays: Vec<WaitAnalysis>,
+    /// Its timeline is that of a whole suite.
+    is_shared: bool,
 }
 
-/// How a test that failed had waited.
+/// What the controls have shown of a test that failed.
 #[derive(Clone, Default)]
 pub struct Waiting {
     analysis: Option<WaitAnalysis>,
-    /// The reported sleep that its failure is put down to.
-    sleep: Option<SleepSite>,
+    /// The line that sent what was late.
+    place: Option<String>,
+    tolerance: Option<Duration>,
 }
 
 /// What one round holds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Timing {
-    /// The scenarios as they are, with no reported sleeps.
-    Usual,
-    /// Every request around a sleep is held. Tests that have no sleep get their usual holds.
-    Sleeps,
-    /// Again, where cotenant had to guess which request the test was awaiting.
-    OtherGuess,
-    /// Again with only writes held, where a transaction could take its locks meanwhile.
-    Writes,
-    /// The usual holds for tests that have a sleep, since they may wait for something else too.
-    Traffic,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Timing {
+    turn: usize,
+    /// It repeats the first round, for the tests in which cotenant had to guess which request was awaited.
+    oldest_first: bool,
 }
 
 impl Records for Timing {
@@ -63,42 +60,34 @@ impl Records for Timing {
     type Conclusion = Waiting;
 
     fn record(trial: &Trial, test: &str, result: &TestResult, rehearsed: Duration) -> Record {
-        let timeline = &trial.timeline;
-        let record =
-            Record { knows_sleeps: trial.knows_sleeps, has_guessed: timeline.has_guessed(test), ..Record::default() };
-        let Some(mut analysis) = result.has_failed().then(|| timeline.read(test)).flatten() else { return record };
-        let sleeps = timeline.read_sleeps(test);
-        let sleep = sleeps.last().map(|sleep| sleep.site.clone()).or_else(|| timeline.sleep_during(&analysis.gate));
+        let (timeline, is_shared) = (&trial.timeline, !trial.followed.contains(test) && trial.results.len() > 1);
+        let (mut delays, sleeps) =
+            if result.has_failed() { (timeline.read(test), timeline.read_sleeps(test)) } else { Default::default() };
         // The timeline of a whole suite may be about any of its tests. So this one counts as sleeping only if it failed in
         // about the time that it takes to pass.
-        let is_shared = !trial.followed.contains(test) && trial.results.len() > 1;
         if is_shared && outlasted_its_pass(result.duration, rehearsed) {
             tracing::debug!(test, rule = "outlasted_its_pass", "the test is taken to have waited");
-            analysis.behaviour = WaitBehaviour::HeldOn;
+            delays.iter_mut().for_each(|it| it.behaviour = WaitBehaviour::HeldOn);
         }
-        Record { sleeps, waiting: Waiting { analysis: Some(analysis), sleep }, ..record }
+        Record { knows_sleeps: trial.knows_sleeps, has_guessed: timeline.has_guessed(test), sleeps, delays, is_shared }
     }
 }
 
 impl History<Timing> {
-    /// What the experiments on its sleeps have concluded, or else what each of its failures showed.
-    fn waitings(&self) -> Vec<&Waiting> {
+    /// What the controls have concluded, or else what each of its failures showed.
+    fn analyses(&self) -> Vec<&WaitAnalysis> {
         match self.conclusion() {
-            Some(waiting) => vec![waiting],
-            None => self.observations().map(|it| &it.record.waiting).collect(),
+            Some(waiting) => waiting.analysis.iter().collect(),
+            None => self.observations().filter_map(|it| it.record.delays.first()).collect(),
         }
     }
 
     /// How the test behaved during a hold. Noise can make a sleeping test seem to wait once, but a test that ever read
     /// again is not sleeping.
     pub fn analysis(&self) -> Option<&WaitAnalysis> {
-        let all = Vec::from_iter(self.waitings().into_iter().flat_map(|waiting| &waiting.analysis));
+        let all = self.analyses();
         let find = |is_wanted: fn(WaitBehaviour) -> bool| all.iter().rfind(|it| is_wanted(it.behaviour));
         find(|it| it == WaitBehaviour::KeptLooking).or_else(|| find(WaitBehaviour::is_sleep)).or(all.last()).copied()
-    }
-
-    fn sleep(&self) -> Option<&SleepSite> {
-        self.waitings().into_iter().rev().find_map(|waiting| waiting.sleep.as_ref())
     }
 
     /// The reported sleeps that had requests held for them in its latest failure.

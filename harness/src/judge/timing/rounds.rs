@@ -1,12 +1,11 @@
-//! The rounds of one pass. A timing scenario runs only the tests that have something to hold, and tries a test that
-//! sleeps in several ways.
+//! The rounds of one pass. Each runs only the tests that still have something to hold, and holds the next thing for each.
 
 use std::collections::BTreeSet;
 
+use cotenant_scenarios::ScenarioId;
 use cotenant_scenarios::heuristics::test_names::TestName;
-use cotenant_scenarios::timing::{AroundSleeps, Schedule, SleepPlan};
-use cotenant_scenarios::{Held, ScenarioId};
 
+use super::controls::explain;
 use super::sleep::find_sleep;
 use super::{EXPIRY, Timing};
 use crate::judge::confirm::{Confirms, Round, alone};
@@ -18,13 +17,8 @@ use crate::support::error::Failure;
 use crate::trial::lab::Lab;
 use crate::trial::{Conditions, Plan, Trial, TrialRunner};
 
-/// What the rounds of a pass have shown so far.
-#[derive(Default)]
-struct Rounds {
-    guessed: BTreeSet<String>,
-    failed: BTreeSet<String>,
-    excused: BTreeSet<String>,
-}
+/// How many of each test's candidates a check of the whole suite tries.
+const CANDIDATES_IN_A_WHOLE_CHECK: usize = 4;
 
 /// Makes a round's trials hold what the round does.
 struct InRound<'a, R>(&'a mut R, Timing);
@@ -36,96 +30,67 @@ pub async fn judge(
     judged: &mut Judged,
     scenarios: &[ScenarioId],
 ) -> Result<bool, Failure> {
-    let schedule = lab.rehearsal.schedule.clone();
-    let mut rounds = Rounds::default();
-    let mut has_run = false;
-    for round in Timing::rounds(scenarios, &schedule, lab.context.settings.delay.is_some()) {
-        let wanted = rounds.tests(*round, scenarios, &schedule, rehearsal, &judged.open(rehearsal));
-        if let Some(histories) = judged.round(lab, round, rehearsal, scenarios, wanted).await? {
-            rounds.note(&histories);
-            has_run = true;
+    let Some(held) = scenarios.iter().find_map(|scenario| scenario.holds) else { return Ok(false) };
+    let (schedule, settings) = (lab.rehearsal.schedule.clone(), &lab.context.settings);
+    let is_whole = !judged.selects || settings.shard.is_some();
+    let (most, follows_sleeps) =
+        (if is_whole { CANDIDATES_IN_A_WHOLE_CHECK } else { usize::MAX }, settings.delay.is_none());
+    let (mut round, mut guessed, mut excused, mut has_run) =
+        (Timing::default(), BTreeSet::new(), BTreeSet::new(), false);
+    loop {
+        let turns = schedule.turns(held, round.turn, follows_sleeps);
+        if turns.is_empty() {
+            return Ok(has_run);
         }
-    }
-    Ok(has_run)
-}
-
-impl Timing {
-    pub fn rounds(scenarios: &[ScenarioId], schedule: &Schedule, has_fixed_delay: bool) -> &'static [Self] {
-        if held_by(scenarios) == Some(Held::Deliveries) && !schedule.sleeping_tests().is_empty() && !has_fixed_delay {
-            &[Self::Sleeps, Self::OtherGuess, Self::Writes, Self::Traffic]
-        } else {
-            &[Self::Usual]
+        let is_due = |(test, turn): &(&str, Option<usize>)| {
+            turn.is_none_or(|turn| turn < most)
+                && !excused.contains(*test)
+                && (!round.oldest_first || guessed.contains(*test))
+        };
+        let due = BTreeSet::from_iter(turns.into_iter().filter(is_due).map(|(test, _)| test));
+        let mut open = judged.open(rehearsal);
+        open.retain(|test| TestName(test).with_parents().any(|name| due.contains(name)));
+        // What happens between tests, as in a suite's own set-up, can matter to any of them.
+        let wanted = due.iter().all(|test| rehearsal.followed.contains(*test)).then_some(open);
+        let histories = judged.round(lab, &round, rehearsal, scenarios, wanted).await?;
+        has_run |= histories.is_some();
+        for (test, history) in histories.into_iter().flatten() {
+            if history.excuse() == Some(EXPIRY) {
+                excused.insert(test);
+            } else if history.failures() == 0 && history.in_pass().is_some_and(|it| it.record.has_guessed) {
+                guessed.insert(test);
+            }
         }
+        round = match round == Timing::default() {
+            true => Timing { oldest_first: true, ..round },
+            false => Timing { turn: round.turn + 1, oldest_first: false },
+        };
     }
 }
 
 impl Examines for Timing {
     fn plan(&self, mut trial: Plan) -> Plan {
-        let plan = SleepPlan {
-            oldest_first: *self == Self::OtherGuess,
-            only_writes: *self == Self::Writes,
-            releases_late: false,
-        };
-        if !matches!(self, Self::Usual | Self::Traffic) && !trial.scenarios.is_empty() {
-            trial.timing.around_sleeps = Some(AroundSleeps { plan, shortened: None });
-        }
+        (trial.timing.turn, trial.timing.around_sleeps.plan.oldest_first) = (self.turn, self.oldest_first);
         trial
     }
 
     async fn examine(&self, trial_runner: &mut impl TrialRunner, round: Round<'_>) -> Result<Histories<Self>, Failure> {
-        let mut histories = Self::investigate(&mut InRound(trial_runner, *self), round).await?;
+        let trial_runner = &mut InRound(trial_runner, *self);
+        let mut histories = Self::investigate(trial_runner, round).await?;
         for (test, history) in &mut histories {
             let is_steady = history.failures() >= TRIALS && !is_erratic(history);
             if is_steady && history.has_passed_control() && !history.was_hindered() {
-                let plan = alone(Plan::new("sleep", round.scenarios), round.rehearsal, test, history);
-                if Failure::unless_cut_short(find_sleep(trial_runner, &plan, test, history).await)?.is_none() {
+                let plan = alone(Plan::new("timing", round.scenarios), round.rehearsal, test, history);
+                let explained = match history.held_sleeps().is_empty() {
+                    true => explain(trial_runner, &plan, test, history).await,
+                    false => find_sleep(trial_runner, &plan, test, history).await,
+                };
+                if Failure::unless_cut_short(explained)?.is_none() {
                     history.add(Entry::Excused(CUT_SHORT));
                 }
             }
         }
         Ok(histories)
-    }
-}
-
-impl Rounds {
-    /// Those of the `open` tests that the round has something for. `None` if it needs the whole suite.
-    fn tests(
-        &self,
-        round: Timing,
-        scenarios: &[ScenarioId],
-        schedule: &Schedule,
-        rehearsal: &Trial,
-        open: &[String],
-    ) -> Option<Vec<String>> {
-        let waiting = schedule.waiting_tests(held_by(scenarios)?);
-        let sleeping = schedule.sleeping_tests();
-        let is_untried = |test: &&str| !self.failed.contains(*test);
-        let wanted: Vec<&str> = match round {
-            Timing::Usual => waiting.into_iter().collect(),
-            Timing::Sleeps => waiting.union(&sleeping).copied().collect(),
-            Timing::OtherGuess => self.guessed.iter().map(String::as_str).filter(is_untried).collect(),
-            Timing::Writes => {
-                sleeping.into_iter().filter(|it| is_untried(it) && schedule.sleeps_over_a_transaction(it)).collect()
-            }
-            Timing::Traffic => {
-                waiting.intersection(&sleeping).copied().filter(|it| !self.excused.contains(*it)).collect()
-            }
-        };
-        // What happens between tests, as in a suite's own set-up, can matter to any of them.
-        if wanted.iter().any(|test| !rehearsal.followed.contains(*test)) {
-            return None;
-        }
-        let wanted: BTreeSet<_> = wanted.into_iter().collect();
-        let is_wanted = |test: &&String| TestName(test).with_parents().any(|name| wanted.contains(name));
-        Some(open.iter().filter(is_wanted).cloned().collect())
-    }
-
-    fn note(&mut self, histories: &Histories<Timing>) {
-        for (test, history) in histories {
-            self.guessed.extend(history.in_pass().is_some_and(|it| it.record.has_guessed).then(|| test.clone()));
-            self.failed.extend((history.failures() > 0).then(|| test.clone()));
-            self.excused.extend((history.excuse() == Some(EXPIRY)).then(|| test.clone()));
-        }
     }
 }
 
@@ -137,8 +102,4 @@ impl<R: TrialRunner> TrialRunner for InRound<'_, R> {
     fn conditions(&self) -> Conditions {
         self.0.conditions()
     }
-}
-
-fn held_by(scenarios: &[ScenarioId]) -> Option<Held> {
-    scenarios.iter().find_map(|scenario| scenario.holds)
 }

@@ -20,10 +20,9 @@ pub async fn find_sleep(
 ) -> Result<(), Failure> {
     let suspects = history.held_sleeps().to_vec();
     let Some(latest) = suspects.last() else { return Ok(()) };
-    let always_failed_meanwhile =
-        history.waitings().iter().flat_map(|it| &it.analysis).all(|it| it.behaviour.is_sleep());
+    let always_failed_meanwhile = history.analyses().iter().all(|it| it.behaviour.is_sleep());
     let has_waited = WaitAnalysis { behaviour: WaitBehaviour::HeldOn, ..latest.wait.clone() };
-    let mut waiting = Waiting { analysis: Some(has_waited), sleep: None };
+    let mut waiting = Waiting { analysis: Some(has_waited), ..Waiting::default() };
     let mut place = history.failure().and_then(|failure| failure.result.location.clone());
     for suspect in suspects.iter().rev().take(MOST_SUSPECTED_SLEEPS) {
         // If the test fails as it did before, the sleeps that had requests held for them.
@@ -31,7 +30,7 @@ pub async fn find_sleep(
             let is_short = shortened.is_some();
             let mut plan = plan.clone().holding_only(suspect.wait.gate.clone());
             plan.timing.around_sleeps =
-                Some(AroundSleeps { plan: SleepPlan { releases_late, ..suspect.plan }, shortened });
+                AroundSleeps { plan: SleepPlan { releases_late, ..SleepPlan::default() }, shortened };
             let trial = trial_runner.run(plan).await?;
             let Some(result) = trial.results.get(test).filter(|result| result.has_failed()) else { return Ok(None) };
             // A short sleep can fail another assertion, such as one that something has expired.
@@ -70,7 +69,7 @@ pub async fn find_sleep(
         } else {
             let behaviour = WaitBehaviour::KeptItsSchedule;
             let analysis = WaitAnalysis { behaviour, after: usual.wait.slack, ..usual.wait.clone() };
-            waiting = Waiting { analysis: Some(analysis), sleep: Some(usual.site.clone()) };
+            waiting.analysis = Some(analysis);
         }
         break;
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cotenant_scenarios::heuristics::timing::MARGIN;
 use cotenant_scenarios::timing::WaitAnalysis;
 
 use crate::runner::Outcome;
@@ -10,6 +11,12 @@ use crate::trial::{Plan, TrialRunner};
 
 const MOST_RUNS: usize = 8;
 
+pub struct Measured {
+    pub tolerance: Duration,
+    /// The longest delay that it passed, and the time from the start of that to its result.
+    pub longest_passed: Option<(Duration, Duration)>,
+}
+
 /// Searches for the delay at which `test` starts to fail. The time that it was seen to sleep is nearly the answer, so
 /// the search starts on either side of that. `plan` runs the test, alone if possible.
 pub async fn measure(
@@ -17,8 +24,9 @@ pub async fn measure(
     plan: Plan,
     test: &str,
     analysis: &WaitAnalysis,
-) -> Result<Duration, Failure> {
-    let precision = (analysis.after / 6).max(Duration::from_millis(24));
+) -> Result<Measured, Failure> {
+    let precision = (analysis.after / 6).clamp(Duration::from_millis(24), MARGIN * 2);
+    let mut longest_passed = None;
     let (mut passes, mut fails): (Option<Duration>, Option<Duration>) = (None, None);
     for stride in (0..MOST_RUNS).map(|run| precision * (1 << run.saturating_sub(1))) {
         let delay = match (passes, fails) {
@@ -36,7 +44,9 @@ pub async fn measure(
             fails = Some(delay);
         } else {
             passes = Some(delay);
+            longest_passed = trial.timeline.after(&analysis.gate).map(|(time, _)| (delay, time));
         }
     }
-    Ok(fails.map_or(analysis.after, |fails| (passes.unwrap_or_default() + fails) / 2))
+    let tolerance = fails.map_or(analysis.after, |fails| (passes.unwrap_or_default() + fails) / 2);
+    Ok(Measured { tolerance, longest_passed })
 }

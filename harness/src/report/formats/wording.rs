@@ -124,9 +124,14 @@ impl Wording {
                 "give its data a new key in each run, or remove it in a teardown that also runs on failure",
             ),
             (FindingId::SLEEP, Some(Pattern::Race)) => (
-                format!("races with a write to {name}"),
+                format!("races with other work on {name}"),
                 &timed_story(finding),
-                "wait until that write is done, as by a flush, a join or a signal that comes after it",
+                "wait until the first is done, by an await, a flush, a join or a signal that comes after it. In a poll, wait for all that is then asserted",
+            ),
+            (FindingId::SLEEP, Some(Pattern::Lag)) => (
+                format!("counts on the broker having caught up on {name}"),
+                &timed_story(finding),
+                "poll until the topic has its leaders, is gone, or shows the transaction's records, or let the client retry for longer",
             ),
             (FindingId::SLEEP, Some(Pattern::LateSubscriber)) => (
                 format!("publishes before its subscriber to {name} is in place"),

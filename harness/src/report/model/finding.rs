@@ -133,6 +133,8 @@ pub enum Pattern {
     Race,
     /// It publishes before its subscriber is in place.
     LateSubscriber,
+    /// It takes a broker to have done what that has only acknowledged.
+    Lag,
 }
 
 impl Moment {

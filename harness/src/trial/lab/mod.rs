@@ -145,7 +145,7 @@ impl TrialRunner for Lab<'_> {
 impl Lab<'_> {
     async fn prepare_later_run(&mut self, plan: &Plan) -> Result<(), Failure> {
         self.copies.prepare_later_run().await?;
-        self.hide_earlier_records(plan.is_unrehearsed);
+        self.hide_earlier_records(plan.is_unrehearsed && self.clean_start().hides_records);
         if plan.is_unrehearsed {
             self.copies.lead_to_unrehearsed().await?;
         }
@@ -161,6 +161,7 @@ impl Lab<'_> {
                 self.isolate().await?;
                 return self.prepare_later_run(&plan).await;
             }
+            self.hide_earlier_records(false);
             self.copies.before_plain_run().await?;
             self.copies.prepare_run().await
         };

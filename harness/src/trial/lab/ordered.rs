@@ -17,7 +17,9 @@ impl Lab<'_> {
     }
 
     pub fn clean_start(&self) -> CleanStart {
-        CleanStart { has_home: self.copies.has_each_home_unrehearsed(), hides_records: self.proxies.own().is_some() }
+        let has_home = self.copies.has_each_home_unrehearsed();
+        // Offsets repeat when records are hidden, so a database that may have stored them has to start anew too.
+        CleanStart { has_home, hides_records: has_home && self.may_have_copies() && self.proxies.own().is_some() }
     }
 
     /// Whether tests can be run in any order and any number of times, with no harm to the user's databases.

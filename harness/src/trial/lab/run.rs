@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use cotenant_scenarios::races::RaceRequest;
 use cotenant_scenarios::tenancy::{Experiment, LeftAlone, TenancyRequest};
-use cotenant_scenarios::timing::{Timeline, TimingRequest};
+use cotenant_scenarios::timing::{Control, Timeline, TimingRequest};
 use cotenant_scenarios::{
     ActiveRun, CommonSpec, Journal, Progress, RunLog, RunSpec, ScenarioId, ServerKind, Span, TestTracker,
 };
@@ -15,7 +15,7 @@ use super::{Lab, name_of_command};
 use crate::report::RunRecord;
 use crate::runner::{self, HookOptions, JunitFiles, Outcome, Results, TestEvents, TestResult};
 use crate::servers::Routing;
-use crate::settings::{Neighbours, Settings};
+use crate::settings::{Neighbours, Reproduction, Settings};
 use crate::support::error::Failure;
 use crate::support::process::Launch;
 use crate::support::text::count;
@@ -50,7 +50,9 @@ impl Lab<'_> {
         let mut command = settings.command.clone();
         let (mut environment, _) = self.proxies.environment(&settings.environment, Routing::ThroughProxy);
         let is_timing = plan.scenarios.iter().any(|scenario| scenario.is_timing());
-        let may_ask = |scenario: &ScenarioId| scenario.makes_surveys() || *scenario == ScenarioId::SIBLINGS;
+        let may_ask = |scenario: &ScenarioId| {
+            scenario.makes_surveys() || scenario.is_timing() || *scenario == ScenarioId::SIBLINGS
+        };
         let may_ask_for_sites = settings.scenarios.iter().any(may_ask) && plan.faults.is_none();
         let options = HookOptions {
             selection: plan.selection.as_deref(),
@@ -59,9 +61,12 @@ impl Lab<'_> {
             // It is the same for all the runs of a command, so that Go compiles the suite once. A standing proxy could
             // not follow a sleep closely enough.
             reports_sleeps: settings.follows_sleeps() && self.proxies.own().is_some(),
-            shortened: plan.timing.around_sleeps.as_ref().and_then(|around| around.shortened.as_ref()),
-            tells_sites: may_ask_for_sites
-                .then_some(plan.races != RaceRequest::Nothing || plan.tenancy.sought.is_some()),
+            shortened: plan.timing.around_sleeps.shortened.as_ref(),
+            tells_sites: may_ask_for_sites.then_some(
+                plan.races != RaceRequest::Nothing
+                    || plan.tenancy.sought.is_some()
+                    || plan.timing.control == Some(Control::KeepsOrder),
+            ),
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;
@@ -173,6 +178,16 @@ impl Lab<'_> {
             ));
             trial.add_command(name_of_command(settings, secrets), failure, events.was_heard());
             totals.warnings.extend(retry_flags::of_results(&trial));
+        }
+        if let Some(Reproduction { test, failure: Some(known) }) = &settings.reproduction
+            && let Some(result) = trial.results.get_mut(test).filter(|it| it.has_failed() && !known.is_like(it))
+            && !plan.scenarios.is_empty()
+        {
+            let place = result.location.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
+            totals
+                .warnings
+                .insert(format!("Under `{}` it failed in another way than in that file{place}.", plan.scenarios[0]));
+            result.outcome = Outcome::Passed;
         }
         let job = self.job.map(|number| format!(", in job {number}")).unwrap_or_default();
         progress::line(&plan.label, &secrets.mask(&(summary(&plan, &trial) + &job)));

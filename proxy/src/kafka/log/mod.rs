@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use uuid::Uuid;
 
 use super::footprint::Footprint;
@@ -28,6 +29,12 @@ pub(super) struct Log {
     pub has_old_client: bool,
     /// `None` unless one is being taken.
     pub footprint: Option<Footprint>,
+    /// How the topics that this run has deleted were last listed.
+    pub deleted: HashMap<Arc<str>, MetadataResponseTopic>,
+    /// By transactional id, the offsets that its open transaction has on each partition.
+    transactions: HashMap<String, HashMap<Partition, Range<Real>>>,
+    /// The same for the last transaction to end on each partition, until something else is produced there.
+    pub unmarked: HashMap<Partition, Range<Real>>,
 }
 
 #[derive(Default)]
@@ -39,8 +46,8 @@ struct Topic {
     sample: Option<(i32, Real, Record)>,
     /// What clients have produced, run after run. It is kept only with an id, which tells that the topic is the same.
     produced: Vec<(i32, Range<Real>)>,
-    /// How many of those the next run is not to see.
-    produced_to_hide: usize,
+    /// How many of those the next run is not to see, if any are to be hidden.
+    produced_to_hide: Option<usize>,
     run: Run,
 }
 
@@ -50,6 +57,7 @@ struct Run {
     /// The topic's id has been seen in this run, so it has not been deleted and made again unseen.
     is_identified: bool,
     partition_count: Option<usize>,
+    listed: Option<MetadataResponseTopic>,
     maps: HashMap<i32, OffsetMap>,
     /// By group and partition. Many virtual offsets share a real one, so only this tells which was meant.
     commits: HashMap<(String, i32), (Real, Virtual)>,
@@ -57,10 +65,11 @@ struct Run {
 
 impl Log {
     pub fn begin_run(&mut self) {
+        (self.deleted, self.transactions, self.unmarked) = Default::default();
         self.topics.retain(|_, topic| !topic.to_hide.is_empty() || !topic.produced.is_empty());
         for topic in self.topics.values_mut() {
             let mut hidden = topic.to_hide.clone();
-            for (index, offsets) in &topic.produced[..topic.produced_to_hide] {
+            for (index, offsets) in &topic.produced[..topic.produced_to_hide.unwrap_or(0)] {
                 hidden.entry(*index).or_default().extend((offsets.start.0..offsets.end.0).map(Real));
             }
             let maps = hidden.into_iter().map(|(index, it)| (index, OffsetMap::hiding(it.into_iter().collect())));
@@ -68,7 +77,12 @@ impl Log {
         }
     }
 
-    pub fn acknowledged(&mut self, partition: &Partition, offsets: Range<Real>) {
+    pub fn acknowledged(&mut self, partition: &Partition, offsets: Range<Real>, transaction: Option<&str>) {
+        self.unmarked.remove(partition);
+        if let Some(id) = transaction {
+            let open = self.transactions.entry(id.into()).or_default();
+            open.entry(partition.clone()).or_insert(offsets.clone()).end = offsets.end;
+        }
         let topic = self.topic(&partition.topic);
         if topic.id.is_some() && topic.produced.len() as i64 <= MOST_PRODUCED_TO_HIDE {
             topic.produced.push((partition.index, offsets));
@@ -77,18 +91,23 @@ impl Log {
 
     pub fn hide_produced(&mut self, is_wanted: impl Fn(&str) -> bool) {
         for (name, topic) in &mut self.topics {
+            // Tests in another order may leave records unread, which no plain run would.
+            for (index, offsets) in topic.produced.drain(topic.produced_to_hide.unwrap_or(topic.produced.len())..) {
+                topic.to_hide.entry(index).or_default().extend((offsets.start.0..offsets.end.0).map(Real));
+            }
             let count: i64 = topic.produced.iter().map(|(_, offsets)| offsets.end.0 - offsets.start.0).sum();
             let hides = count <= MOST_PRODUCED_TO_HIDE && !self.has_old_client && is_wanted(name);
-            topic.produced_to_hide = if hides { topic.produced.len() } else { 0 };
+            topic.produced_to_hide = hides.then_some(topic.produced.len());
         }
     }
 
     /// Ends a run under `serve`, whose clients stay connected. Foreign records are removed, but no offset changes.
     pub fn retire(&mut self) {
         self.is_between_runs = true;
+        (self.deleted, self.unmarked) = Default::default();
         for topic in self.topics.values_mut() {
             topic.to_hide.clear();
-            topic.produced.clear();
+            (topic.produced, topic.produced_to_hide) = (vec![], None);
             topic.run.is_identified = false;
             topic.run.maps.values_mut().for_each(OffsetMap::retire);
         }
@@ -137,6 +156,29 @@ impl Log {
 
     pub fn partition_count(&mut self, topic: &str) -> Option<usize> {
         self.topic(topic).run.partition_count
+    }
+
+    pub fn listed(&mut self, topic: &MetadataResponseTopic) {
+        if let Some(name) = &topic.name {
+            // The rest is not in every version.
+            let listed = MetadataResponseTopic::default().with_name(topic.name.clone()).with_topic_id(topic.topic_id);
+            self.topic(name).run.listed = Some(listed.with_partitions(topic.partitions.clone()));
+        }
+    }
+
+    pub fn delete(&mut self, topic: &str) {
+        let listed = self.topics.remove_entry(topic).and_then(|(name, topic)| Some((name, topic.run.listed?)));
+        self.deleted.extend(listed);
+    }
+
+    /// Returns the topics that it wrote to.
+    pub fn end_transaction(&mut self, id: &str) -> BTreeSet<Arc<str>> {
+        let mut ended = self.transactions.remove(id).unwrap_or_default();
+        // Where someone else has written since, the ends that a broker had in between are not known.
+        ended.retain(|it, offsets| self.map(&it.topic, it.index).anchor() == Some(offsets.end));
+        let topics = ended.keys().map(|partition| partition.topic.clone()).collect();
+        self.unmarked.extend(ended);
+        topics
     }
 
     pub fn forget(&mut self, topic: &str) {
@@ -205,17 +247,17 @@ mod tests {
     }
 
     #[test]
-    fn what_was_produced_is_hidden_on_request_and_what_came_since_is_not() {
+    fn earlier_records_are_hidden_on_request_and_what_came_meanwhile_is_hidden_afterwards() {
         let (mut log, partition) = (Log::default(), Partition { topic: "t".into(), index: 0 });
         log.learn("t", Uuid::from_u128(1), 1);
-        log.acknowledged(&partition, Real(1)..Real(3));
+        log.acknowledged(&partition, Real(1)..Real(3), None);
         log.hide_produced(|_| true);
-        log.acknowledged(&partition, Real(3)..Real(4));
+        log.acknowledged(&partition, Real(3)..Real(4), None);
         log.begin_run();
         assert_eq!(log.map("t", 0).up(Real(4)), Virtual(2));
         log.hide_produced(|_| false);
         log.begin_run();
-        assert!(log.is_identity());
+        assert_eq!(log.map("t", 0).hidden_within(Real(0), Real(9)), [Real(3)]);
     }
 
     #[test]

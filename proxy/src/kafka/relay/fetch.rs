@@ -55,6 +55,7 @@ impl Relay {
             let sent = Instant::now();
             let reply = self.broker.exchange(&Frame::of(&header, &request, version)?).await?;
             let mut found = Found::News;
+            self.stale.clear();
             let reply = edited::<FetchRequest>(reply, version, |reply| {
                 self.translate_reply(reply, &asked).map(|what| found = what)
             })?;
@@ -116,9 +117,12 @@ impl Relay {
         let mut is_withheld = false;
         for topic in &mut reply.responses {
             for data in &mut topic.partitions {
-                let mut log = self.brokers.log.lock();
-                let partition = log.partition(&topic.topic, topic.topic_id, data.partition_index);
+                let partition = self.brokers.log.lock().partition(&topic.topic, topic.topic_id, data.partition_index);
                 let Some(asked) = asked.get(&partition) else { continue };
+                if let Some(ends) = self.ends_without_marker(&partition).filter(|_| data.error_code == 0) {
+                    is_withheld |= super::lag::cut_at(ends, asked.reads_committed, data);
+                }
+                let mut log = self.brokers.log.lock();
                 self.tap.event(Event::End { partition: &partition, offset: Real(data.high_watermark) });
                 let mut batches = data.records.iter().flat_map(Batch::split);
                 let start = log.map(&partition.topic, partition.index).down(asked.offset);

@@ -3,6 +3,7 @@
 pub(super) mod addresses;
 pub(super) mod fetch;
 mod footprint;
+mod lag;
 pub(super) mod names;
 mod old_versions;
 pub(super) mod produce;
@@ -38,6 +39,8 @@ pub(super) struct Relay {
     produces: VecDeque<SentProduce>,
     /// After a version 0 SASL handshake, this many frames are tokens without a header.
     bare_tokens: u8,
+    /// The topics about which the answer under way lags.
+    stale: Vec<String>,
 }
 
 pub(super) async fn serve(
@@ -78,6 +81,7 @@ impl Relay {
             tap,
             produces: VecDeque::new(),
             bare_tokens: 0,
+            stale: vec![],
         }
     }
 
@@ -113,6 +117,8 @@ impl Relay {
                 self.answer_produces(&mut writer).await?;
             }
             if let Some(reply) = self.answer(&request).await? {
+                self.before_stale_answer().await;
+                self.tap.event(Event::Answered);
                 send(&mut writer, &reply.0).await?;
             }
             if !self.tap.only_watches() {
@@ -129,6 +135,9 @@ impl Relay {
         }
         let (key, version) = request.api()?;
         self.tap.event(Event::Request);
+        if ![ApiKey::Metadata, ApiKey::Fetch, ApiKey::ListOffsets, ApiKey::Produce].map(|it| it as i16).contains(&key) {
+            self.tap.event(Event::Unread { request: &request.body() });
+        }
         let is_offered = versions::highest(key).is_some_and(|highest| version <= highest);
         Ok(Some(match ApiKey::try_from(key) {
             Ok(ApiKey::ApiVersions) => self.api_versions(request, version, is_offered).await?,
@@ -160,6 +169,7 @@ impl Relay {
             Ok(ApiKey::DescribeCluster) => self.translated::<DescribeClusterRequest>(request).await?,
             Ok(ApiKey::DescribeConfigs) => self.translated::<DescribeConfigsRequest>(request).await?,
             Ok(ApiKey::DescribeProducers) => self.translated::<DescribeProducersRequest>(request).await?,
+            Ok(ApiKey::EndTxn) => self.end_transaction(request).await?,
             Ok(ApiKey::FindCoordinator) => self.translated::<FindCoordinatorRequest>(request).await?,
             Ok(ApiKey::ListOffsets) => self.translated::<ListOffsetsRequest>(request).await?,
             Ok(ApiKey::OffsetCommit) => self.translated::<OffsetCommitRequest>(request).await?,
@@ -193,6 +203,7 @@ impl Relay {
         let (header, mut reply) = self.broker.exchange(request).await?.reply::<MetadataRequest>(version)?;
         reply.brokers.iter_mut().try_for_each(|broker| self.rewriter.rewrite(&mut broker.host, &mut broker.port))?;
         self.note_auto_creation(&asked, &reply);
+        reply.topics.iter().filter(|it| it.error_code == 0).for_each(|it| self.brokers.log.lock().listed(it));
         // Only its id tells a topic from an earlier one of the same name, and old clients do not ask for it.
         let unidentified = self.learn(&reply);
         if !unidentified.is_empty() {
@@ -202,6 +213,7 @@ impl Relay {
         for topic in reply.topics.iter().filter_map(|topic| topic.name.as_ref()) {
             self.confirm_by_sample(topic).await;
         }
+        self.lag_in_metadata(&asked, version, &mut reply);
         Frame::of(&header, &reply, version)
     }
 

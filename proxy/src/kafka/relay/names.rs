@@ -19,7 +19,7 @@ impl Relay {
     }
 
     pub fn topic_deleted(&mut self, topic: &str) {
-        self.brokers.log.lock().forget(topic);
+        self.brokers.log.lock().delete(topic);
         self.note(|footprint| footprint.topic(topic).deleted());
         self.tap.event(Event::TopicDeleted { topic });
     }

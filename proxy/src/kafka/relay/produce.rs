@@ -11,6 +11,7 @@ use crate::socket::{Writer, send};
 pub struct SentProduce {
     version: i16,
     produced: Vec<Produced>,
+    transaction: Option<String>,
 }
 
 impl Relay {
@@ -53,7 +54,8 @@ impl Relay {
             self.tap.after_produce(SideChannel { broker: &mut self.broker, log }, &[]).await;
             return Ok(None);
         }
-        self.produces.push_back(SentProduce { version: header.request_api_version, produced });
+        let transaction = request.transactional_id.as_ref().map(|id| id.to_string());
+        self.produces.push_back(SentProduce { version: header.request_api_version, produced, transaction });
         self.broker.send(frame).await.map(|()| None)
     }
 
@@ -65,7 +67,7 @@ impl Relay {
     }
 
     pub async fn answer_oldest_produce(&mut self, client: &mut Writer) -> Result<(), WireError> {
-        let Some(SentProduce { version, produced }) = self.produces.pop_front() else { return Ok(()) };
+        let Some(SentProduce { version, produced, transaction }) = self.produces.pop_front() else { return Ok(()) };
         let log = &self.brokers.log;
         let reply = self.broker.receive().await?;
         self.tap.event(Event::Acknowledged);
@@ -85,7 +87,11 @@ impl Relay {
                         }
                         let end = base.plus(sent.span());
                         log.note(|footprint| footprint.acknowledged(sent, base..end));
-                        log.acknowledged(&partition, base..end);
+                        log.acknowledged(
+                            &partition,
+                            base..end,
+                            transaction.as_deref().filter(|_| sent.is_transactional()),
+                        );
                         [base, end]
                             .into_iter()
                             .for_each(|offset| self.tap.event(Event::End { partition: &partition, offset }));

@@ -94,6 +94,12 @@ impl Translate for ListOffsetsRequest {
                 let timestamp = questions
                     .find(|asked| asked.partition_index == answer.partition_index)
                     .map_or(0, |asked| asked.timestamp);
+                let partition = Partition { topic: topic.name.as_str().into(), index: answer.partition_index };
+                if timestamp == LATEST
+                    && let Some((stable, end)) = relay.ends_without_marker(&partition)
+                {
+                    answer.offset = answer.offset.min(if self.isolation_level == 0 { end } else { stable }.0);
+                }
                 let mut log = relay.brokers.log.lock();
                 let map = log.map(&topic.name, answer.partition_index);
                 let real = Real(answer.offset);
@@ -137,11 +143,6 @@ impl Translate for OffsetCommitRequest {
         Some(OffsetCommitResponse::default().with_topics(topics.collect()))
     }
 
-    fn reply(&self, _: &mut OffsetCommitResponse, relay: &mut Relay) -> Result<(), WireError> {
-        relay.tap.event(Event::Committed);
-        Ok(())
-    }
-
     fn request(&mut self, log: &mut Log) {
         for topic in &mut self.topics {
             for commit in &mut topic.partitions {
@@ -168,8 +169,11 @@ impl Translate for TxnOffsetCommitRequest {
 }
 
 impl Translate for OffsetFetchRequest {
+    fn gate(&self) -> Option<crate::kafka::Request<'_>> {
+        Some(crate::kafka::Request::Committed { group: self.groups.first().map_or(&self.group_id, |it| &it.group_id) })
+    }
+
     fn reply(&self, reply: &mut OffsetFetchResponse, relay: &mut Relay) -> Result<(), WireError> {
-        relay.tap.event(Event::CommitsRead);
         let mut log = relay.brokers.log.lock();
         let mut translate = |group: &str, topic: &str, index, offset: &mut i64| {
             *offset = log.committed(group, topic, index, Real(*offset)).0

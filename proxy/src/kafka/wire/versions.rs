@@ -26,6 +26,7 @@ fn range(key: i16) -> Option<VersionRange> {
         DescribeCluster => DescribeClusterRequest::VERSIONS,
         DescribeConfigs => DescribeConfigsRequest::VERSIONS,
         DescribeProducers => DescribeProducersRequest::VERSIONS,
+        EndTxn => EndTxnRequest::VERSIONS,
         Fetch => FetchRequest::VERSIONS,
         FindCoordinator => FindCoordinatorRequest::VERSIONS,
         ListOffsets => ListOffsetsRequest::VERSIONS,

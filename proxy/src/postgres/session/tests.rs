@@ -21,10 +21,6 @@ impl SessionTap for Log {
         Action::Forward
     }
 
-    fn notification(&mut self, _: &str) -> Option<BoxFuture<'static, ()>> {
-        None
-    }
-
     fn event(&mut self, event: Event<'_>) {
         match event {
             Event::Finished { statement, outcome } => self.0.lock().push(format!("{} {outcome:?}", text(statement))),

@@ -196,8 +196,13 @@ impl DatabaseSnapshot {
 
     /// The bare names of the tables that triggers insert into.
     pub fn filled_by_triggers(&self) -> BTreeSet<String> {
+        self.named_in_triggers(&["into"])
+    }
+
+    /// The bare names that follow one of `keywords` in a trigger's routine.
+    pub fn named_in_triggers(&self, keywords: &[&str]) -> BTreeSet<String> {
         let triggers = self.definitions.iter().filter(|definition| definition.trigger);
-        triggers.flat_map(|trigger| routine::names_after(&trigger.words(), &["into"])).collect()
+        triggers.flat_map(|trigger| routine::names_after(&trigger.words(), keywords)).collect()
     }
 }
 

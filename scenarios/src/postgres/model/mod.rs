@@ -82,6 +82,8 @@ pub(crate) struct DatabaseModel {
     pub standing: BTreeMap<String, Standing>,
     /// See [`DatabaseSnapshot::reach`](super::client::snapshot::DatabaseSnapshot::reach).
     pub reach: BTreeMap<String, BTreeSet<String>>,
+    /// By their bare names.
+    pub written_by_triggers: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -24,8 +24,8 @@ pub type Key = BTreeSet<(String, String)>;
 pub struct Repertoire {
     /// By bare table name.
     pub updates: BTreeMap<String, Vec<Update>>,
-    /// Statements that create a table whose name is new in each run.
-    pub generated_tables: Vec<String>,
+    /// Statements that create a table whose name is new in each run, and who sent each.
+    pub generated_tables: Vec<(String, Tests)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Update {
 
 pub enum Repeatable {
     Update(String, Update),
-    GeneratedTable(String),
+    GeneratedTable(String, Tests),
 }
 
 impl Repeatable {
@@ -52,7 +52,7 @@ impl Repeatable {
         if let Some(table) = &analysis.created_table {
             let is_in_shared_schema = table.schema.as_ref().map_or(!has_own_schema, |it| !is_new_in_each_run(it));
             return (is_new_in_each_run(&table.name) && is_in_shared_schema)
-                .then(|| Self::GeneratedTable(sql.to_string()));
+                .then(|| Self::GeneratedTable(sql.to_string(), tests.clone()));
         }
         let [write] = &analysis.writes[..] else { return None };
         let key = key_of(observed, &write.relation.name)?;
@@ -90,10 +90,10 @@ pub fn key_of(ObservedStatement { analysis, arguments, .. }: &ObservedStatement,
 impl Repertoire {
     pub fn add(&mut self, statement: Repeatable) {
         match statement {
-            Repeatable::GeneratedTable(sql) if self.generated_tables.len() < GENERATED_TABLES => {
-                self.generated_tables.push(sql)
+            Repeatable::GeneratedTable(sql, tests) if self.generated_tables.len() < GENERATED_TABLES => {
+                self.generated_tables.push((sql, tests))
             }
-            Repeatable::GeneratedTable(_) => {}
+            Repeatable::GeneratedTable(..) => {}
             Repeatable::Update(table, update) => {
                 let known = self.updates.entry(table).or_default();
                 let is_generated = update.key.iter().any(|(_, value)| looks_generated(value));

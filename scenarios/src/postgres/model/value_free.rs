@@ -61,6 +61,7 @@ impl DatabaseModel {
             inspects_itself: self.inspects_itself,
             standing: self.standing.clone(),
             reach: self.reach.clone(),
+            written_by_triggers: self.written_by_triggers.clone(),
         }
     }
 

@@ -89,6 +89,16 @@ impl OpenUses {
         self.has_failed = rows.is_none() || (self.has_failed && analysis.rolls_back.is_none());
         let is_unkeyed = !analysis.reads.is_empty() && !analysis.reads.iter().flat_map(|it| &it.conditions).any(is_key);
         let mut note = |target: Target, step: Option<Step>, operands: &mut dyn Iterator<Item = &Operand>| {
+            // A listing that picks only a schema or a kind of relation has no key.
+            let names_a_table = |it: &sql::Predicate| {
+                is_key(it) && matches!(&*it.column, "relname" | "tablename" | "table_name" | "oid")
+            };
+            let is_unkeyed = match target {
+                Target::Catalog => {
+                    analysis.lists_tables() && !analysis.reads.iter().flat_map(|it| &it.conditions).any(names_a_table)
+                }
+                _ => is_unkeyed,
+            };
             let key = (target, tests.clone());
             let known = self.uses.entry(key.clone()).or_insert_with(|| Use::new(tests, now));
             known.span.end = now;

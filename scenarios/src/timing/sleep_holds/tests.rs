@@ -1,8 +1,8 @@
 use super::*;
 
-const WRITE: Request = Request { shape: 1, effect: Effect::Writes, values: 0 };
-const READ: Request = Request { shape: 2, effect: Effect::Reads, values: 0 };
-const LOOK: Request = Request { shape: 3, effect: Effect::Reads, values: 0 };
+const WRITE: Request = Request { shape: 1, is_read: false, values: 0 };
+const READ: Request = Request { shape: 2, is_read: true, values: 0 };
+const LOOK: Request = Request { shape: 3, is_read: true, values: 0 };
 
 /// A test with a sleep at each of `stacks`. `WRITE` and `READ` came just before the first.
 struct Run {
@@ -20,7 +20,6 @@ impl Run {
             site: site(stack),
             nth: 1,
             shapes: [(1, 1), (2, 1)].into_iter().filter(|_| at == 0).collect(),
-            has_transaction: false,
         };
         let sleeps: Vec<_> = stacks.iter().enumerate().map(rehearsed).collect();
         Self { holds: SleepHolds::new(&sleeps, plan, None, None), now: Instant::now() }
@@ -90,10 +89,10 @@ fn a_hold_lasts_through_rehearsed_sleeps_and_ends_at_any_other() {
 
 #[test]
 fn a_read_that_repeats_ends_the_hold_late_if_the_plan_says_so() {
-    let mut run = Run::new(&["a"], SleepPlan { releases_late: true, only_writes: true, ..SleepPlan::default() });
-    let (write, read) = (run.send(WRITE), run.send(READ));
+    let mut run = Run::new(&["a"], SleepPlan { releases_late: true, ..SleepPlan::default() });
+    let write = run.send(WRITE);
     run.sleep("a");
-    assert_eq!([read, run.send(LOOK), run.send(LOOK), run.send(LOOK)], [None; 4]);
+    assert_eq!([run.send(LOOK), run.send(LOOK), run.send(LOOK)], [None; 3]);
     run.run(500, true);
     assert!(run.holds(write));
     run.run(1, true);

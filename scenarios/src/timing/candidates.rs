@@ -1,0 +1,267 @@
+//! Picks the events of one test that are worth delaying, from the rehearsal's timeline.
+//!
+//! The wire does not show whether a test awaits an event, and delaying one that it does only slows the test down. So this
+//! looks for signs that two things go on at once. An event is a candidate if such a sign comes with it, and either a later
+//! request conflicts with it (the *overtaker*), or the test falls silent and may then look in its own memory.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::event::{Kind, NOTIFY, Position, RECORDS};
+use super::timeline::{Moment, Track};
+use crate::heuristics::timing::*;
+
+/// How many later events are searched for an overtaker.
+const REACH: usize = 128;
+/// What one connection sends in a row is mostly awaited all alike, or not at all.
+const MOST_PER_BURST: usize = 2;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Candidate {
+    pub position: Position,
+    /// Which run delays it, from 0.
+    pub turn: usize,
+    pub names: Arc<[String]>,
+    /// The time to its overtaker, or else to the end of the silence.
+    pub slack: Duration,
+    pub overtaker: Option<Overtaker>,
+    /// The stack of the test's first reported sleep within the slack, and the time to its start.
+    pub sleep: Option<(Arc<str>, Duration)>,
+    /// An event that leads up to it, and by how long. A test that polls may be waiting only for that.
+    pub earlier: Option<(Position, Duration)>,
+    /// It is the test's last record, so a test that waits for it shows its whole budget.
+    pub is_last_record: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Overtaker {
+    pub shape: u64,
+    pub writes: bool,
+    /// It shares a value with the candidate. A request of the same shape that shares none is then someone else's.
+    pub is_keyed: bool,
+    /// How often the test had made the same read before.
+    pub repeats: usize,
+}
+
+/// The tables that are behind a view or a routine, and those that triggers write.
+pub struct Reach<'a> {
+    pub behind: HashMap<&'a str, Vec<&'a str>>,
+    pub by_triggers: HashSet<&'a str>,
+}
+
+struct Search<'a> {
+    track: &'a Track,
+    /// The track's own, and then its stragglers.
+    moments: Vec<&'a Moment>,
+    reach: &'a Reach<'a>,
+    /// For each moment, the last one of its burst, and how many pauses and how many like reads came before it.
+    bursts: Vec<usize>,
+    pauses: Vec<usize>,
+    repeats: Vec<usize>,
+    /// The bursts during which another connection was at work.
+    overlapping: HashSet<usize>,
+}
+
+/// The likeliest come first, each with when it came. `stragglers` are what the test's background work sent after its end.
+pub(super) fn of<'a>(track: &'a Track, stragglers: Vec<&'a Moment>, reach: &'a Reach<'a>) -> Vec<(Instant, Candidate)> {
+    let is_busy = |it: &Moment| it.connection != track.moments[0].connection || it.event.kind == Kind::Delivery;
+    if stragglers.is_empty() && !track.moments.iter().any(is_busy) {
+        return vec![];
+    }
+    let search = Search::new(track, stragglers, reach);
+    // Of those of one shape that the same request overtakes, only the first and the last are tried.
+    let mut series = BTreeMap::<_, Vec<usize>>::new();
+    for (at, moment) in track.moments.iter().enumerate().filter(|(_, it)| it.position.ordinal > 0) {
+        let member = (moment.event.kind == Kind::Join).then_some(at);
+        series.entry((search.overtaker_of(at), moment.event.shape, member)).or_default().push(at);
+    }
+    let mut found = Vec::from_iter(series.iter().flat_map(|((by, ..), series)| search.among(series, *by)));
+    let workers_last = series.iter().filter_map(|((by, ..), series)| search.by_a_worker(*series.last()?, (*by)?)).max();
+    found.extend(
+        workers_last
+            .filter(|(at, _)| found.iter().all(|it| it.0 != *at))
+            .and_then(|(at, by)| Some((at, search.candidate(at, Some(by), None)?))),
+    );
+    found.sort_by_key(|(at, it)| {
+        let is_visible = !matches!(it.position.kind, Kind::Read | Kind::Pending | Kind::Connect | Kind::Reply);
+        Reverse((is_visible, it.slack >= LONG_SILENCE, it.overtaker.is_some(), *at))
+    });
+    let mut taken = HashMap::<_, usize>::new();
+    found.retain(|(at, it)| {
+        let key = (search.bursts[*at], it.position.kind);
+        it.position.kind == Kind::Join
+            || *taken.entry(key).and_modify(|count| *count += 1).or_insert(1) <= MOST_PER_BURST
+    });
+    found.into_iter().map(|(at, candidate)| (track.moments[at].at, candidate)).collect()
+}
+
+impl<'a> Search<'a> {
+    fn new(track: &'a Track, stragglers: Vec<&'a Moment>, reach: &'a Reach<'a>) -> Self {
+        let moments = Vec::from_iter(track.moments.iter().chain(stragglers));
+        let (mut bursts, mut next) = (vec![0; moments.len()], HashMap::<_, usize>::new());
+        for (at, moment) in moments.iter().enumerate().rev() {
+            let follower =
+                next.insert(moment.connection, at).filter(|it| !may_be_a_sleep(moments[*it].at - moment.end()));
+            bursts[at] = follower.map_or(at, |follower| bursts[follower]);
+        }
+        let (mut pauses, mut repeats, mut overlapping) = (vec![], vec![], HashSet::new());
+        let (mut seen, mut count, mut busy_until, mut longest) = (HashMap::new(), 0, moments[0].at, 0);
+        for (at, moment) in moments.iter().enumerate() {
+            let like = (moment.event.kind == Kind::Read).then_some((moment.event.shape, &moment.event.values));
+            repeats.push(like.map_or(0, |like| *seen.entry(like).and_modify(|count| *count += 1).or_insert(0)));
+            pauses.push(count + usize::from(may_be_a_sleep(moment.at - busy_until)));
+            // A poller fills every pause, and so does not end one.
+            if repeats[at] == 0 {
+                (count, busy_until) = (pauses[at], busy_until.max(moment.end()));
+            }
+            if moments[longest].end() > moment.at && moments[longest].connection != moment.connection {
+                overlapping.extend([bursts[longest], bursts[at]]);
+            }
+            longest = if moment.end() >= moments[longest].end() { at } else { longest };
+        }
+        Self { track, moments, reach, bursts, pauses, repeats, overlapping }
+    }
+
+    fn tables(&self, moment: &'a Moment) -> impl Iterator<Item = &'a str> + Clone {
+        let own = moment.event.names.iter().map(String::as_str);
+        let behind = own.clone().flat_map(|name| self.reach.behind.get(name.trim_end_matches("()"))).flatten().copied();
+        own.filter(|name| !name.ends_with("()") && *name != RECORDS).chain(behind)
+    }
+
+    fn conflict(&self, first: &'a Moment, then: &'a Moment) -> bool {
+        let has = |moment: &Moment, name: &str| moment.event.names.iter().any(|it| it == name);
+        let is_published = then.event.kind == Kind::Write;
+        match (first.event.kind, then.event.kind) {
+            (Kind::Join, _) if has(first, RECORDS) => is_published && has(then, RECORDS),
+            // A trigger may send the notification.
+            (Kind::Join, _) if has(first, NOTIFY) => {
+                is_published && (has(then, NOTIFY) || self.is_notified_after(then))
+            }
+            (Kind::Write, Kind::Read) if self.tables(then).any(|it| self.reach.by_triggers.contains(it)) => true,
+            (own, other) => {
+                (own.is_request() && other.is_request() && (own.writes() || other.writes()))
+                    && self.tables(first).any(|table| table != NOTIFY && self.tables(then).any(|it| it == table))
+            }
+        }
+    }
+
+    /// Whether the next notification comes with no other write in between.
+    fn is_notified_after(&self, write: &Moment) -> bool {
+        let later = &self.moments[self.moments.partition_point(|it| it.at <= write.at)..];
+        let next = later.iter().take(REACH).find(|it| matches!(it.event.kind, Kind::Write | Kind::Delivery));
+        next.is_some_and(|it| it.event.kind == Kind::Delivery)
+    }
+
+    /// The first that shares a value with it, or else the first. A pool whose connection is busy lends another, so one on
+    /// the same connection counts if the pool was seen to have several at work.
+    fn overtaker_of(&self, at: usize) -> Option<usize> {
+        let (own, is_pooled) = (self.moments[at], self.overlapping.contains(&self.bursts[at]));
+        let later = || (at + 1..self.moments.len()).take(REACH).filter(|it| self.conflict(own, self.moments[*it]));
+        let others = || later().filter(|it| self.moments[*it].connection != own.connection);
+        let is_other_shape =
+            |it: &usize| is_pooled && own.event.kind == Kind::Write && self.moments[*it].event.shape != own.event.shape;
+        others()
+            .find(|it| self.moments[*it].event.values.share_one_with(&own.event.values))
+            .or_else(|| others().next())
+            .or_else(|| later().find(is_other_shape))
+    }
+
+    fn among(&self, series: &[usize], by: Option<usize>) -> Vec<(usize, Candidate)> {
+        let (first, last) = (series[0], series[series.len() - 1]);
+        let mut gaps = Vec::from_iter(series.windows(2).map(|it| self.moments[it[1]].at - self.moments[it[0]].end()));
+        gaps.sort();
+        let beat = gaps.get(gaps.len() / 2).copied().filter(|gap| by.is_some() && is_a_beat(*gap, gaps.len()));
+        let earlier =
+            (first != last).then(|| (self.moments[first].position, self.moments[last].at - self.moments[first].at));
+        let ends = match by {
+            None => series.to_vec(),
+            Some(_) if first == last || beat.is_some() => vec![last],
+            Some(_) => vec![first, last],
+        };
+        let mut found = vec![];
+        for at in ends.into_iter().filter(|at| by.is_none_or(|by| self.may_be_concurrent(*at, by))) {
+            let Some(candidate) = self.candidate(at, by, earlier.filter(|_| at == last && by.is_some())) else {
+                continue;
+            };
+            // A heartbeat that is held lets its lease expire, which is no flaw. One that has stopped was other work.
+            if beat.is_some_and(|gap| candidate.slack <= gap * 2) {
+                continue;
+            }
+            let is_polled = candidate.overtaker.is_some_and(|it| it.repeats > 0) && candidate.slack <= LONGEST_RACE;
+            if is_polled && at == last && candidate.position.kind == Kind::Write {
+                let (position, earlier) =
+                    (Position { kind: Kind::Reply, ..candidate.position }, Some((candidate.position, Duration::ZERO)));
+                found.push((at, Candidate { position, earlier, sleep: None, ..candidate.clone() }));
+            }
+            found.push((at, candidate));
+        }
+        found
+    }
+
+    fn may_be_concurrent(&self, at: usize, by: usize) -> bool {
+        self.moments[at].event.kind == Kind::Join
+            || self.overlapping.contains(&self.bursts[at])
+            || self.pauses[by] > self.pauses[self.bursts[at].min(by)]
+            || by >= self.track.moments.len()
+    }
+
+    /// A test that waits for the wrong signal leaves no pause. Its worker shows as a connection that stays open, and
+    /// only writes a little.
+    fn by_a_worker(&self, at: usize, by: usize) -> Option<(usize, usize)> {
+        let Moment { connection, event, .. } = self.moments[at];
+        let near = &self.moments[at.saturating_sub(REACH)..by];
+        let own = || near.iter().filter(|it| it.connection == *connection);
+        let is_worker = event.kind == Kind::Write
+            && !self.moments[by].event.kind.writes()
+            && self.track.closed.get(connection).is_none_or(|closed| *closed > by)
+            && may_be_a_worker(own().count())
+            && own().all(|it| it.event.kind != Kind::Read);
+        is_worker.then_some((at, by))
+    }
+
+    fn candidate(&self, at: usize, by: Option<usize>, earlier: Option<(Position, Duration)>) -> Option<Candidate> {
+        let (Moment { event, position, connection, at: start, .. }, ended) = (self.moments[at], self.track.ended?);
+        let next =
+            (at + 1..self.track.moments.len()).take(REACH).find(|it| self.repeats[*it] < 2).map(|it| self.moments[it]);
+        let until = by.map_or_else(|| next.map_or(ended, |it| it.at.min(ended)), |by| self.moments[by].at);
+        let sleeps = &self.track.sleeps[self.track.sleeps.partition_point(|it| it.end <= *start)..];
+        let sleep = sleeps.first().filter(|it| it.start < until);
+        let overtaker = by.map(|by| Overtaker {
+            shape: self.moments[by].event.shape,
+            writes: self.moments[by].event.kind.writes(),
+            is_keyed: self.moments[by].event.values.share_one_with(&event.values),
+            repeats: self.repeats[by],
+        });
+        let is_delivery = |it: &&Moment| it.event.kind == Kind::Delivery && it.at < ended;
+        let is_last = event.kind == Kind::Delivery
+            && *start < ended
+            && !self.track.moments[at + 1..].iter().any(|it| is_delivery(&it));
+        let (slack, silence) = (until - *start, until - self.moments[at].end());
+        let is_due = match (event.kind, overtaker) {
+            (Kind::Join, _) => overtaker.is_some(),
+            // A test may well say "not yet" of a job that is due in a second.
+            (kind, Some(it)) => !(kind == Kind::Read || it.writes) || sleep.is_some() || slack <= LONGEST_RACE,
+            (Kind::Delivery, None) => is_last || (sleep.is_none() && may_be_a_sleep(silence / 2)),
+            // A reported sleep has everything held for it anyway.
+            (Kind::Write | Kind::Read | Kind::Connect, None) => {
+                let goes_on_itself = next.is_some_and(|it| it.connection == *connection && it.at < ended);
+                silence >= LONG_SILENCE && sleep.is_none() && !goes_on_itself && self.repeats[at] < 2
+            }
+            (Kind::Pending | Kind::Reply | Kind::Promise, None) => false,
+        };
+        is_due.then(|| Candidate {
+            position: *position,
+            turn: 0,
+            names: event.names.clone(),
+            slack: if is_last { ended - *start } else { slack },
+            overtaker,
+            sleep: sleep.filter(|_| !is_last).map(|it| (it.site.stack.clone(), it.start - *start)),
+            earlier,
+            is_last_record: is_last && event.names.iter().any(|name| name == RECORDS),
+        })
+    }
+}

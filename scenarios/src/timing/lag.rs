@@ -1,0 +1,180 @@
+//! `lag`: a broker has acknowledged, and has not yet acted. A new topic is still unknown, a deleted one is still listed,
+//! and a transaction that has ended has no marker yet.
+//!
+//! The controller answers CreateTopics and DeleteTopics, and each broker learns of them later from the metadata log. The
+//! coordinator answers EndTxn once it has logged its decision, and then has the markers written.
+//!
+//! The lag lasts until the test has looked once. Its client may ask several times for that, and the wire does not tell
+//! those from the test's own looks. So it ends when the test sleeps after an answer, or at a limit on answers or on time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cotenant_proxy::kafka::{Action, Change, Event, Produced, SessionTap};
+use cotenant_proxy::{BoxFuture, Peer};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::event::{Gate, Point};
+use super::timeline::Track;
+use super::{Control, ScenarioSpec, TimingRun, WaitAnalysis, WaitBehaviour};
+use crate::heuristics::timing::{LONGEST_LAG, LONGEST_LOOK, LONGEST_UNSEEN_LAG, MOST_STALE_ANSWERS};
+use crate::kafka::KafkaScenario;
+use crate::run::hold::{AtLimit, Hold, Reason};
+use crate::run::{
+    FindingId, Held, Injection, NO_TEST, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind, Tests,
+};
+
+const FACTS: ScenarioFacts = ScenarioFacts {
+    name: "lag",
+    finds: FindingId::SLEEP,
+    warns_of: Some(FindingId::TIGHT_TIMEOUT),
+    is_default: true,
+    fails_under_all: true,
+    shares_a_pass: false,
+    needs: Some(ServerKind::Kafka),
+    adds_rows: None,
+    adds_records: None,
+    creates_topics: false,
+    fails_requests: false,
+    holds: Some(Held::Lag),
+    idle_when: "no test creates or deletes a topic, or ends a transaction",
+    traced_as: "an answer that lags on",
+};
+const ID: ScenarioId = ScenarioId(&FACTS);
+
+pub const SPEC: ScenarioSpec = ScenarioSpec {
+    id: ID,
+    has_work: |_| false,
+    surveys: None,
+    on_postgres: None,
+    on_kafka: Some(|start| Some(Arc::new(Lags { run: start.run, by_topic: Mutex::default() }))),
+};
+
+/// The record of a lag that a client has met.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Lagged {
+    resource: Resource,
+    text: String,
+    #[serde(with = "crate::run::epoch")]
+    since: Instant,
+    #[serde(with = "crate::run::epoch")]
+    first_look: Instant,
+    answers: u32,
+}
+
+struct Lags {
+    run: Arc<TimingRun>,
+    by_topic: Mutex<HashMap<String, Lag>>,
+}
+
+struct Lag {
+    change: Change,
+    tests: Tests,
+    since: Instant,
+    first_look: Option<Instant>,
+    first_answer: Option<Instant>,
+    answers: u32,
+}
+
+struct Session {
+    lags: Arc<Lags>,
+    peer: Peer,
+}
+
+impl Lagged {
+    pub fn read(&self, test: &str, track: &Track) -> WaitAnalysis {
+        let (gate, ended) = (Gate { test: test.into(), kind: Point::Lag }, track.ended.unwrap_or(self.first_look));
+        let behaviour = if self.answers > 1 { WaitBehaviour::KeptLooking } else { WaitBehaviour::WentAhead };
+        WaitAnalysis {
+            held: (ended - self.first_look).min(LONGEST_LAG),
+            late: self.text.clone(),
+            sleep: track.longest_sleep_ending(self.since..=self.first_look),
+            ..WaitAnalysis::new(behaviour, gate, self.resource.clone(), [self.first_look - self.since; 2])
+        }
+    }
+}
+
+impl Lags {
+    fn is_over(&self, Lag { tests, since, first_look, first_answer, answers, .. }: &Lag) -> bool {
+        let (tracker, test) = (&self.run.tracker, tests.first().map_or(NO_TEST, String::as_str));
+        let (most, longest) = match self.run.request.control {
+            Some(Control::OneLook) => (1, LONGEST_LOOK),
+            _ => (MOST_STALE_ANSWERS, self.run.request.delay.unwrap_or(LONGEST_LAG)),
+        };
+        let has_slept = |told: Instant| tracker.sleep_events(test, 0).iter().any(|it| it.is_own && it.at > told);
+        tracker.progress(test).ended.is_some()
+            || first_look.map_or(since.elapsed() > LONGEST_UNSEEN_LAG, |look| look.elapsed() > longest)
+            || *answers >= most
+            || first_answer.is_some_and(has_slept)
+    }
+}
+
+impl KafkaScenario for Lags {
+    fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap> {
+        Box::new(Session { lags: self, peer })
+    }
+}
+
+impl SessionTap for Session {
+    fn event(&mut self, event: Event<'_>) {
+        let Lags { run, by_topic } = &*self.lags;
+        let (topic, change) = match event {
+            Event::TopicCreated { topic } => (topic, Change::Creation),
+            Event::TopicDeleted { topic } => (topic, Change::Deletion),
+            Event::TransactionEnded { topic } => (topic, Change::Marker),
+            // Such a request gets a true answer, after which the same broker could not lag.
+            Event::Unread { request } => {
+                return by_topic.lock().retain(|topic, _| memchr::memmem::find(request, topic.as_bytes()).is_none());
+            }
+            Event::Read { topic } => {
+                return by_topic.lock().retain(|it, lag| it != topic || lag.change == Change::Marker);
+            }
+            _ => return,
+        };
+        let (tests, since) = (run.tracker.tests(&self.peer), Instant::now());
+        by_topic.lock().remove(topic);
+        if tests.len() <= 1 && run.is_in_focus(&Resource::topic(topic)) {
+            by_topic
+                .lock()
+                .insert(topic.into(), Lag { change, tests, since, first_look: None, first_answer: None, answers: 0 });
+        }
+    }
+
+    fn decide_produce(&mut self, batches: &[Produced]) -> Action {
+        self.lags.by_topic.lock().retain(|topic, _| batches.iter().all(|it| *it.partition.topic != **topic));
+        Action::Forward
+    }
+
+    fn lags(&mut self, topic: &str, change: Change) -> bool {
+        let mut by_topic = self.lags.by_topic.lock();
+        let Some(lag) = by_topic.get_mut(topic).filter(|lag| lag.change == change) else { return false };
+        if self.lags.is_over(lag) {
+            return by_topic.remove(topic).is_none();
+        }
+        let (run, resource, is_new) = (&self.lags.run, Resource::topic(topic), lag.first_look.is_none());
+        let text = match change {
+            Change::Creation => format!("{topic} was created, and was still unknown"),
+            Change::Deletion => format!("{topic} was deleted, and was still listed"),
+            Change::Marker => format!("a transaction on {topic} had ended, and had no marker yet"),
+        };
+        if is_new {
+            run.journal.lock().inject(&lag.tests, resource.clone(), Injection::one(ID, &text, Relevance::UnkeyedRead));
+        }
+        let first_look = *lag.first_look.get_or_insert_with(Instant::now);
+        let lagged = Lagged { resource, text, since: lag.since, first_look, answers: lag.answers + 1 };
+        run.record.lock().track(lag.tests.first().map_or(NO_TEST, String::as_str)).lagged = Some(lagged);
+        true
+    }
+
+    fn before_stale_answer(&mut self, topic: &str) -> Option<BoxFuture<'static, ()>> {
+        let (run, mut by_topic) = (&self.lags.run, self.lags.by_topic.lock());
+        let lag = by_topic.get_mut(topic)?;
+        lag.answers += 1;
+        lag.first_answer.get_or_insert_with(Instant::now);
+        // As much time passes with one answer, so a client that counts its tries passes, and a deadline still runs out.
+        let delay = run.request.delay.filter(|_| run.request.control == Some(Control::KeepsOrder))?;
+        Some(Box::pin(Hold::begin(run, Reason::Delay, delay.saturating_sub(lag.first_look?.elapsed()), AtLimit).wait()))
+    }
+}

@@ -1,0 +1,123 @@
+//! The part of a connection's tap that both protocols share. It puts each event on the timeline, and says what the event
+//! has to wait for.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cotenant_proxy::{BoxFuture, Peer};
+
+use super::delay::{Behind, Delay};
+use super::event::{Event, Position};
+use super::sleep_hold::SleepHold;
+use super::{Control, TimingRun};
+use crate::run::hold::{Hold, Release};
+use crate::run::{NO_TEST, Resource, Tests};
+
+const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
+
+pub struct Tap {
+    pub run: Arc<TimingRun>,
+    pub peer: Peer,
+}
+
+/// An event that is on the timeline.
+#[derive(Clone)]
+pub struct Ticket {
+    pub tests: Tests,
+    pub index: usize,
+    pub position: Position,
+}
+
+/// What a tap knows of an event besides what the timeline keeps.
+pub struct Details<'a> {
+    /// Its resource, and the words for it in a finding.
+    pub describe: &'a dyn Fn() -> (Resource, String),
+    /// The longest hold, which is below the default timeouts of the common clients.
+    pub limit: Duration,
+    /// Given for an event that is counted with the request that caused it.
+    pub position: Option<Position>,
+}
+
+pub enum Until {
+    Sleep(SleepHold),
+    Delay(Delay),
+    Behind(Behind),
+}
+
+impl Release for Until {
+    fn is_due(&mut self) -> bool {
+        match self {
+            Self::Sleep(hold) => hold.is_due(),
+            Self::Delay(delay) => delay.is_due(),
+            Self::Behind(behind) => behind.is_due(),
+        }
+    }
+}
+
+impl Ticket {
+    pub fn test(&self) -> &str {
+        self.tests.first().map_or(NO_TEST, String::as_str)
+    }
+}
+
+impl Tap {
+    /// Tests that run side by side have no timeline. They are noted, so that they get a run in turns.
+    pub fn record(&self, tests: &Tests, event: Event, position: Option<Position>) -> Option<Ticket> {
+        if tests.len() > 1 {
+            let side_by_side = &mut self.run.journal.lock().side_by_side;
+            side_by_side.extend(Vec::from_iter(tests.iter().filter(|test| !side_by_side.contains(*test)).cloned()));
+            return None;
+        }
+        let test = tests.first().map_or(NO_TEST, String::as_str);
+        let in_body = self.run.tracker.progress(test).in_body;
+        let mut timeline = self.run.record.lock();
+        let Some(index) = timeline.add((test, in_body), self.peer.id, event, position, Instant::now()) else {
+            drop(timeline);
+            self.run.journal.lock().note(OVERFLOW.into());
+            return None;
+        };
+        Some(Ticket { tests: tests.clone(), index, position: timeline.track(test).moments[index].position })
+    }
+
+    pub fn arrive(&self, tests: &Tests, event: Event, details: Details<'_>) -> (Option<Ticket>, Option<Hold<Until>>) {
+        let ticket = self.record(tests, event, details.position);
+        let hold = ticket.as_ref().and_then(|ticket| self.hold(ticket, &details));
+        (ticket, hold)
+    }
+
+    pub fn hold(&self, ticket: &Ticket, details: &Details<'_>) -> Option<Hold<Until>> {
+        let run = &self.run;
+        if !run.scenarios.iter().any(|scenario| scenario.is_timing()) {
+            None
+        } else if run.follows_sleeps_of(ticket.test()) && ticket.position.kind.is_held_around_sleeps() {
+            SleepHold::begin(run, ticket, details)
+        } else {
+            let behind = Behind::begin(run, ticket, details);
+            Delay::begin(run, ticket, details).or(behind)
+        }
+    }
+
+    /// In the run that keeps the order, it also asks the test's hook where a delayed request comes from.
+    pub fn wait(&self, hold: Hold<Until>) -> BoxFuture<'static, ()> {
+        let (asks, peer) = (self.run.request.control == Some(Control::KeepsOrder), self.peer);
+        Box::pin(async move {
+            if let (true, Until::Delay(delay)) = (asks, &hold.release) {
+                delay.find_place(&peer).await;
+            }
+            hold.wait().await;
+        })
+    }
+
+    pub fn answered(&self, ticket: &Ticket) {
+        if let Some(moment) = self.run.record.lock().track(ticket.test()).moments.get_mut(ticket.index) {
+            moment.answered = Some(Instant::now());
+        }
+    }
+
+    /// `latest` is the connection's last event.
+    pub fn closed(&self, latest: &Ticket) {
+        let mut timeline = self.run.record.lock();
+        let track = timeline.track(latest.test());
+        track.closed.insert(self.peer.id, track.moments.len());
+    }
+}
