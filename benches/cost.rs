@@ -1,6 +1,6 @@
 //! What a check costs, beside a plain run of the same suite.
 //!
-//! `cargo bench --bench cost [-- clean|failing|jobs|growth]`
+//! `cargo bench --bench cost [-- clean|search|failing|jobs|growth]`
 
 use std::time::{Duration, Instant};
 
@@ -44,6 +44,34 @@ fn clean_and_changed(database: &Database<'_>) {
     let (whole, changed) = (0..ROUNDS).map(round).unzip();
     println!("| A clean suite of 300 tests | {:.2} times a plain run |", median(whole));
     println!("| One new test in it | {:.2} times a plain run |", median(changed));
+}
+
+/// Every test works for 20 ms and uses the database. A tenth of them may also wait for a worker.
+fn search(database: &Database<'_>) {
+    const SUITE: &str = r#"
+import threading, uuid
+def add(author): sql("INSERT INTO notes (author_id) VALUES (%s)", [author])
+def has(author): return sql("SELECT FROM notes WHERE author_id = %s", [author]).rowcount
+@pytest.mark.parametrize("n", range(300))
+def test_it(n):
+    end, author = time.process_time() + 0.02, str(uuid.uuid4())
+    while time.process_time() < end: pass
+    if n % 10 or not os.environ["WORKERS"]: add(author)
+    else: threading.Timer(0.05, add, [author]).start()
+    until(lambda: has(author))
+"#;
+    for (workers, what) in [("", "no concurrency"), ("1", "a worker in a tenth of its tests")] {
+        let round = |_| {
+            let cotenant = pytest_on(database, SUITE).env("WORKERS", workers);
+            let plain = seconds(|| cotenant.directly(&["pytest"]));
+            let check = cotenant.run("check --scenario slow,late-join", &["pytest"]);
+            check.list("runs").iter().skip(1).map(|run| run["seconds"].as_f64().unwrap()).sum::<f64>() / plain
+        };
+        println!(
+            "| The search, in a suite with {what} | {:.2} plain runs |",
+            median((0..ROUNDS).map(round).collect()).abs()
+        );
+    }
 }
 
 fn failing(database: &Database<'_>, tests: usize) {
@@ -104,6 +132,9 @@ fn main() {
     let database = Database::new(NOTES);
     if is_wanted("clean") {
         clean_and_changed(&database);
+    }
+    if is_wanted("search") {
+        search(&database);
     }
     if is_wanted("failing") {
         failing(&database, 40);

@@ -102,6 +102,9 @@ pub const LONE_TESTS: &str = "test_generated.py";
 /// Sound tests that wipe, roll back, or build on each other.
 pub const GROUPED_TESTS: &str = "test_generated_groups.py";
 
+/// Sound tests with workers, polls, signals, leases and deadlines.
+pub const WAITING_TESTS: &str = "test_generated_waits.py";
+
 /// Checks the suite that the Python file `generator` draws.
 pub fn check_sound_suite(generator: &str, seed: u64, tests: usize) -> Finished {
     generated(generator, seed, tests).run(&format!("check --seed {seed}"), &["pytest", generator])

@@ -2,5 +2,8 @@
 //! share the machine with a cluster that is starting: a flawed fixture has to pass its rehearsal.
 
 mod hooks;
+mod lag;
+mod reproduce;
 mod review;
+mod search;
 mod sleeps;

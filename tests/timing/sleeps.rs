@@ -24,7 +24,7 @@ fn from_traffic_alone_and_with_an_unrelated_poller() {
     let tests = "200 or into_postgres or sound_poll or then_poll or signal or awaited";
     let command = ["env", "COTENANT_SLEEPS=", "pytest", "test_sleeps.py", "-k", tests];
     let check = Cotenant::on_both("python").env("POLLER", "1").run(CHECK, &command).judges_rightly("sleep", 2, 8);
-    check.says("and never again").says("judged from traffic alone");
+    check.says("WHERE order_id = $1` overtakes `INSERT INTO order_views").says("judged from traffic alone");
 }
 
 #[test]
@@ -117,7 +117,7 @@ def test_sound(steps): steps.get(); assert is_there(steps.get())
 def test_idle(): assert count() >= 0
 "#;
     let check = pytest(tests).run(CHECK, &["pytest"]).judges_rightly_sparing("sleep", 1, 2, &["idle"]);
-    check.says("races with a write to public.notes").says("slow 1 passed, 1 failed");
+    check.says("races with other work on public.notes").says("slow 1 passed, 1 failed");
 }
 
 #[test]

@@ -10,12 +10,12 @@ use crate::judge::check::judge_tests;
 use crate::judge::result::CommandResult;
 use crate::report::Overall;
 use crate::runner::known_failure::KnownFailure;
-use crate::settings::{Reproduction, Settings};
+use crate::settings::Settings;
 use crate::support::error::{Exit, Failure};
 use crate::support::progress;
 use crate::support::text::{printable, show};
 use crate::trial::Trial;
-use crate::trial::lab::Lab;
+use crate::trial::lab::{Lab, Reproduction};
 
 const MOST_NAMED: usize = 5;
 const OUT_OF_REACH: &str = "cotenant cannot imitate a race in memory, another server or the file system, a date, time \
@@ -40,7 +40,7 @@ pub async fn reproduce(test: &str, file: Option<&Path>, Suite { options, command
         let rehearsal = lab.rehearse().await?;
         let test = named(&rehearsal, test)?;
         progress::line("test", &printable(&test));
-        lab.context.settings.reproduction = Some(Reproduction { test: test.clone(), failure });
+        lab.reproduction = Some(Reproduction { test: test.clone(), failure });
         let mut result = judge_tests(lab, &rehearsal, Some([test.clone()].into())).await?;
         result.findings.retain(|finding| finding.test == test);
         crate::judge::weight::weigh(&mut result.findings, lab, &rehearsal);

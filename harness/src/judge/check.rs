@@ -142,7 +142,7 @@ pub async fn judge_tests(
     if unusable.is_none() {
         Failure::unless_cut_short(lab.rehearse_in_turns(rehearsal, |test| tests.contains_key(test)).await)?;
     }
-    let is_reproducing = lab.context.settings.reproduction.is_some();
+    let is_reproducing = lab.reproduction.is_some();
     let accepted = if is_reproducing { Accepted::default() } else { Accepted::load(&lab.context.settings.accepted)? };
     let mut judged = Judged { tests, selects: only.is_some(), accepted, ..Judged::default() };
     let mut ran = vec![];

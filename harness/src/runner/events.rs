@@ -205,6 +205,11 @@ impl TestTracker for TestEvents {
         activity
     }
 
+    fn threads(&self, test: &str) -> usize {
+        let pid = self.0.lock().sources.iter().find(|source| source.runs(test)).map(|source| source.pid);
+        pid.map_or(0, procfs::threads)
+    }
+
     fn is_setting_up(&self, test: &str) -> bool {
         let State { sources, history, .. } = &*self.0.lock();
         let is_in_body = history.progress.get(test).is_some_and(|progress| progress.in_body);

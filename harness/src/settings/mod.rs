@@ -18,7 +18,6 @@ use std::time::Duration;
 use cotenant_scenarios::{FindingId, Rules, ScenarioId, ServerKind};
 
 use crate::address::{self, KafkaAddress, KafkaSecurity, Listens, PostgresAddress};
-use crate::runner::known_failure::KnownFailure;
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 use crate::support::files;
@@ -73,20 +72,10 @@ pub struct Settings {
     pub shard: Option<Shard>,
     /// Only `check` has one.
     pub scope: Scope,
-    /// Only `reproduce` has one.
-    pub reproduction: Option<Reproduction>,
     /// Whether `out` outlives the command, as a replay needs it to.
     pub can_replay: bool,
     /// cotenant's own environment, with the env file's variables added.
     pub environment: Environment,
-}
-
-/// The one test that is to be made to fail.
-#[derive(Clone)]
-pub struct Reproduction {
-    pub test: String,
-    /// If given, the only failure that counts.
-    pub failure: Option<KnownFailure>,
 }
 
 impl Settings {
@@ -193,7 +182,6 @@ impl Settings {
             accepts_all: false,
             shard: None,
             scope: Scope::default(),
-            reproduction: None,
             can_replay: true,
             environment,
         })

@@ -39,7 +39,7 @@ fn a_remote_broker_is_refused_only_if_records_would_be_written_to_it() {
             Options { kafka: vec!["localhost:1,kafka.example.com:1".into()], write_through, ..Options::default() };
         Settings::merge(options, Config::default(), vec![], Environment::default())
     };
-    assert_eq!(format!("{:?}", merge(false).unwrap().scenarios), "[siblings, flood, shuffle, slow, late-join]");
+    assert_eq!(format!("{:?}", merge(false).unwrap().scenarios), "[siblings, flood, shuffle, slow, late-join, lag]");
     assert!(matches!(merge(true), Err(Failure::Usage(message)) if message.contains("--allow-remote")));
 }
 

@@ -41,6 +41,11 @@ pub fn activity(pid: i32, thread: Option<i32>) -> Activity {
     Activity { is_running: is_running(pid), cpu: TICK * ticks }
 }
 
+/// 0 if that is not known.
+pub fn threads(pid: i32) -> usize {
+    fields(Path::new(&format!("/proc/{pid}"))).split(' ').nth(17).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
 /// A name that two processes share only if they see the same process ids.
 pub fn machine() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();

@@ -47,6 +47,11 @@ pub trait TestTracker: Send + Sync {
         Activity::default()
     }
 
+    /// How many threads its process has, or 0 if that is not known.
+    fn threads(&self, _test: &str) -> usize {
+        0
+    }
+
     /// Whether its runner says that it has yet to begin its own code.
     fn is_setting_up(&self, _test: &str) -> bool {
         false

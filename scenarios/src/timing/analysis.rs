@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use super::delay::Delayed;
 use super::event::{Gate, Kind, Point};
+use super::records::{Delayed, Lagged};
 use super::schedule::Schedule;
 use super::timeline::{Timeline, Track};
-use crate::heuristics::timing::{ended_on_schedule, is_polling};
+use crate::heuristics::timing::{LONGEST_LAG, ended_on_schedule, is_polling};
 use crate::postgres::without_values;
 use crate::run::{NO_TEST, Resource, SleepSite};
 
@@ -81,7 +81,7 @@ impl Timeline {
         let has_holds = |(_, track): &(&String, &Track)| !track.delays.is_empty() || track.lagged.is_some();
         let own = self.tests.get_key_value(test).filter(|it| has_holds(it) || !it.1.moments.is_empty());
         let Some((test, track)) = own.or_else(|| self.tests.get_key_value(NO_TEST)) else { return vec![] };
-        let lagged = track.lagged.iter().map(|it| it.read(test, track));
+        let lagged = track.lagged.iter().map(|it| read_lag(test, track, it));
         let mut all = Vec::from_iter(track.delays.iter().rev().filter_map(|it| read(test, track, it)).chain(lagged));
         // A poll that went on to its result is not why the test failed.
         all.sort_by_key(|it| !it.behaviour.is_sleep());
@@ -111,10 +111,7 @@ impl Timeline {
 }
 
 impl Track {
-    pub(super) fn longest_sleep_ending(
-        &self,
-        times: std::ops::RangeInclusive<std::time::Instant>,
-    ) -> Option<SleepSite> {
+    fn longest_sleep_ending(&self, times: std::ops::RangeInclusive<std::time::Instant>) -> Option<SleepSite> {
         let sleeps = self.sleeps.iter().filter(|it| times.contains(&it.end));
         sleeps.max_by_key(|it| it.site.length()).map(|it| it.site.clone())
     }
@@ -148,4 +145,15 @@ fn read(test: &str, track: &Track, delayed: &Delayed) -> Option<WaitAnalysis> {
         sleep: track.longest_sleep_ending(*since..=went_on),
         ..WaitAnalysis::new(behaviour, gate, delayed.resource.clone(), [after, candidate.slack])
     })
+}
+
+fn read_lag(test: &str, track: &Track, lagged: &Lagged) -> WaitAnalysis {
+    let (gate, ended) = (Gate { test: test.into(), kind: Point::Lag }, track.ended.unwrap_or(lagged.first_look));
+    let behaviour = if lagged.answers > 1 { WaitBehaviour::KeptLooking } else { WaitBehaviour::WentAhead };
+    WaitAnalysis {
+        held: (ended - lagged.first_look).min(LONGEST_LAG),
+        late: lagged.text.clone(),
+        sleep: track.longest_sleep_ending(lagged.since..=lagged.first_look),
+        ..WaitAnalysis::new(behaviour, gate, lagged.resource.clone(), [lagged.first_look - lagged.since; 2])
+    }
 }

@@ -6,13 +6,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::event::{Kind, NOTIFY, Position, RECORDS};
-use super::timeline::{Moment, Track};
+use super::event::{Kind, Moment, NOTIFY, Position, RECORDS};
+use super::records::{Candidate, Overtaker};
+use super::timeline::Track;
 use crate::heuristics::timing::*;
 
 /// How many later events are searched for an overtaker.
@@ -20,35 +18,9 @@ const REACH: usize = 128;
 /// What one connection sends in a row is mostly awaited all alike, or not at all.
 const MOST_PER_BURST: usize = 2;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Candidate {
-    pub position: Position,
-    /// Which run delays it, from 0.
-    pub turn: usize,
-    pub names: Arc<[String]>,
-    /// The time to its overtaker, or else to the end of the silence.
-    pub slack: Duration,
-    pub overtaker: Option<Overtaker>,
-    /// The stack of the test's first reported sleep within the slack, and the time to its start.
-    pub sleep: Option<(Arc<str>, Duration)>,
-    /// An event that leads up to it, and by how long. A test that polls may be waiting only for that.
-    pub earlier: Option<(Position, Duration)>,
-    /// It is the test's last record, so a test that waits for it shows its whole budget.
-    pub is_last_record: bool,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Overtaker {
-    pub shape: u64,
-    pub writes: bool,
-    /// It shares a value with the candidate. A request of the same shape that shares none is then someone else's.
-    pub is_keyed: bool,
-    /// How often the test had made the same read before.
-    pub repeats: usize,
-}
-
-/// The tables that are behind a view or a routine, and those that triggers write.
-pub struct Reach<'a> {
+/// What the whole rehearsal shows.
+pub struct Suite<'a> {
+    /// The tables that are behind each view or routine.
     pub behind: HashMap<&'a str, Vec<&'a str>>,
     pub by_triggers: HashSet<&'a str>,
 }
@@ -57,35 +29,38 @@ struct Search<'a> {
     track: &'a Track,
     /// The track's own, and then its stragglers.
     moments: Vec<&'a Moment>,
-    reach: &'a Reach<'a>,
+    suite: &'a Suite<'a>,
     /// For each moment, the last one of its burst, and how many pauses and how many like reads came before it.
     bursts: Vec<usize>,
     pauses: Vec<usize>,
     repeats: Vec<usize>,
     /// The bursts during which another connection was at work.
     overlapping: HashSet<usize>,
+    /// The last write by a worker that a read follows, and the last that a write does.
+    by_workers: Vec<usize>,
 }
 
 /// The likeliest come first, each with when it came. `stragglers` are what the test's background work sent after its end.
-pub(super) fn of<'a>(track: &'a Track, stragglers: Vec<&'a Moment>, reach: &'a Reach<'a>) -> Vec<(Instant, Candidate)> {
+pub(super) fn of<'a>(track: &'a Track, stragglers: Vec<&'a Moment>, suite: &'a Suite<'a>) -> Vec<(Instant, Candidate)> {
     let is_busy = |it: &Moment| it.connection != track.moments[0].connection || it.event.kind == Kind::Delivery;
     if stragglers.is_empty() && !track.moments.iter().any(is_busy) {
         return vec![];
     }
-    let search = Search::new(track, stragglers, reach);
+    let mut search = Search::new(track, stragglers, suite);
     // Of those of one shape that the same request overtakes, only the first and the last are tried.
     let mut series = BTreeMap::<_, Vec<usize>>::new();
     for (at, moment) in track.moments.iter().enumerate().filter(|(_, it)| it.position.ordinal > 0) {
         let member = (moment.event.kind == Kind::Join).then_some(at);
         series.entry((search.overtaker_of(at), moment.event.shape, member)).or_default().push(at);
     }
+    for is_write in [false, true] {
+        let ends = series.iter().filter_map(|((by, ..), series)| Some((*series.last()?, (*by)?)));
+        let last = ends
+            .filter(|(at, by)| search.moments[*by].event.kind.writes() == is_write && search.is_a_workers(*at, *by))
+            .max();
+        search.by_workers.extend(last.map(|(at, _)| at));
+    }
     let mut found = Vec::from_iter(series.iter().flat_map(|((by, ..), series)| search.among(series, *by)));
-    let workers_last = series.iter().filter_map(|((by, ..), series)| search.by_a_worker(*series.last()?, (*by)?)).max();
-    found.extend(
-        workers_last
-            .filter(|(at, _)| found.iter().all(|it| it.0 != *at))
-            .and_then(|(at, by)| Some((at, search.candidate(at, Some(by), None)?))),
-    );
     found.sort_by_key(|(at, it)| {
         let is_visible = !matches!(it.position.kind, Kind::Read | Kind::Pending | Kind::Connect | Kind::Reply);
         Reverse((is_visible, it.slack >= LONG_SILENCE, it.overtaker.is_some(), *at))
@@ -100,7 +75,7 @@ pub(super) fn of<'a>(track: &'a Track, stragglers: Vec<&'a Moment>, reach: &'a R
 }
 
 impl<'a> Search<'a> {
-    fn new(track: &'a Track, stragglers: Vec<&'a Moment>, reach: &'a Reach<'a>) -> Self {
+    fn new(track: &'a Track, stragglers: Vec<&'a Moment>, suite: &'a Suite<'a>) -> Self {
         let moments = Vec::from_iter(track.moments.iter().chain(stragglers));
         let (mut bursts, mut next) = (vec![0; moments.len()], HashMap::<_, usize>::new());
         for (at, moment) in moments.iter().enumerate().rev() {
@@ -123,12 +98,12 @@ impl<'a> Search<'a> {
             }
             longest = if moment.end() >= moments[longest].end() { at } else { longest };
         }
-        Self { track, moments, reach, bursts, pauses, repeats, overlapping }
+        Self { track, moments, suite, bursts, pauses, repeats, overlapping, by_workers: vec![] }
     }
 
     fn tables(&self, moment: &'a Moment) -> impl Iterator<Item = &'a str> + Clone {
         let own = moment.event.names.iter().map(String::as_str);
-        let behind = own.clone().flat_map(|name| self.reach.behind.get(name.trim_end_matches("()"))).flatten().copied();
+        let behind = own.clone().flat_map(|name| self.suite.behind.get(name.trim_end_matches("()"))).flatten().copied();
         own.filter(|name| !name.ends_with("()") && *name != RECORDS).chain(behind)
     }
 
@@ -141,7 +116,7 @@ impl<'a> Search<'a> {
             (Kind::Join, _) if has(first, NOTIFY) => {
                 is_published && (has(then, NOTIFY) || self.is_notified_after(then))
             }
-            (Kind::Write, Kind::Read) if self.tables(then).any(|it| self.reach.by_triggers.contains(it)) => true,
+            (Kind::Write, Kind::Read) if self.tables(then).any(|it| self.suite.by_triggers.contains(it)) => true,
             (own, other) => {
                 (own.is_request() && other.is_request() && (own.writes() || other.writes()))
                     && self.tables(first).any(|table| table != NOTIFY && self.tables(then).any(|it| it == table))
@@ -207,20 +182,20 @@ impl<'a> Search<'a> {
             || self.overlapping.contains(&self.bursts[at])
             || self.pauses[by] > self.pauses[self.bursts[at].min(by)]
             || by >= self.track.moments.len()
+            || self.by_workers.contains(&at)
     }
 
-    /// A test that waits for the wrong signal leaves no pause. Its worker shows as a connection that stays open, and
-    /// only writes a little.
-    fn by_a_worker(&self, at: usize, by: usize) -> Option<(usize, usize)> {
-        let Moment { connection, event, .. } = self.moments[at];
+    /// A test that waits for the wrong signal, or for none, leaves no pause. Its worker shows as a connection that
+    /// only writes a little, and that stays open or comes with a further thread.
+    fn is_a_workers(&self, at: usize, by: usize) -> bool {
+        let Moment { connection, event, threads, .. } = self.moments[at];
         let near = &self.moments[at.saturating_sub(REACH)..by];
         let own = || near.iter().filter(|it| it.connection == *connection);
-        let is_worker = event.kind == Kind::Write
-            && !self.moments[by].event.kind.writes()
-            && self.track.closed.get(connection).is_none_or(|closed| *closed > by)
+        event.kind == Kind::Write
+            && (self.track.closed.get(connection).is_none_or(|closed| *closed > by)
+                || near.iter().any(|it| (1..*threads).contains(&it.threads)))
             && may_be_a_worker(own().count())
-            && own().all(|it| it.event.kind != Kind::Read);
-        is_worker.then_some((at, by))
+            && own().all(|it| it.event.kind != Kind::Read)
     }
 
     fn candidate(&self, at: usize, by: Option<usize>, earlier: Option<(Position, Duration)>) -> Option<Candidate> {
@@ -236,7 +211,7 @@ impl<'a> Search<'a> {
             is_keyed: self.moments[by].event.values.share_one_with(&event.values),
             repeats: self.repeats[by],
         });
-        let is_delivery = |it: &&Moment| it.event.kind == Kind::Delivery && it.at < ended;
+        let is_delivery = |it: &&Moment| it.event.kind == Kind::Delivery && it.position.ordinal > 0 && it.at < ended;
         let is_last = event.kind == Kind::Delivery
             && *start < ended
             && !self.track.moments[at + 1..].iter().any(|it| is_delivery(&it));
@@ -246,10 +221,11 @@ impl<'a> Search<'a> {
             // A test may well say "not yet" of a job that is due in a second.
             (kind, Some(it)) => !(kind == Kind::Read || it.writes) || sleep.is_some() || slack <= LONGEST_RACE,
             (Kind::Delivery, None) => is_last || (sleep.is_none() && may_be_a_sleep(silence / 2)),
-            // A reported sleep has everything held for it anyway.
             (Kind::Write | Kind::Read | Kind::Connect, None) => {
                 let goes_on_itself = next.is_some_and(|it| it.connection == *connection && it.at < ended);
-                silence >= LONG_SILENCE && sleep.is_none() && !goes_on_itself && self.repeats[at] < 2
+                // A reported sleep has all requests held for it anyway.
+                let is_tried = sleep.is_some() && event.kind.is_held_around_sleeps();
+                silence >= LONG_SILENCE && !is_tried && !goes_on_itself && self.repeats[at] < 2
             }
             (Kind::Pending | Kind::Reply | Kind::Promise, None) => false,
         };

@@ -12,34 +12,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_proxy::Peer;
-use serde::{Deserialize, Serialize};
 
-use super::candidates::Candidate;
-use super::tap::{Details, Ticket, Until};
+use super::records::{Candidate, Delayed};
+use super::ticket::{Details, Ticket};
 use super::timeline::Track;
 use super::{Control, TimingRun};
 use crate::heuristics::timing::*;
-use crate::run::hold::{Hold, Reason, TICK};
+use crate::run::hold::TICK;
 use crate::run::{Injection, Relevance, Resource};
-
-/// The record of one delay.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Delayed {
-    pub candidate: Candidate,
-    pub resource: Resource,
-    pub text: String,
-    /// The line that sent it.
-    pub place: Option<String>,
-    /// Its moment's index.
-    pub index: usize,
-    #[serde(with = "crate::run::epoch")]
-    pub since: Instant,
-    #[serde(with = "crate::run::epoch::optional")]
-    pub until: Option<Instant>,
-    /// The moments that were like its overtaker while it was held, and the words for the first.
-    pub overtakers: Vec<usize>,
-    pub overtaken_by: Option<String>,
-}
 
 /// Dropping it notes the release.
 pub struct Delay {
@@ -67,7 +47,7 @@ pub struct Behind {
 
 impl Delay {
     /// Starts to hold the event, if this run is meant to.
-    pub fn begin(run: &Arc<TimingRun>, ticket: &Ticket, details: &Details<'_>) -> Option<Hold<Until>> {
+    pub fn begin(run: &Arc<TimingRun>, ticket: &Ticket, details: &Details<'_>) -> Option<(Resource, Self)> {
         let (test, since) = (ticket.test(), Instant::now());
         let candidate = run.candidate_at(test, &ticket.position)?.clone();
         let (scenario, (resource, text)) = (run.holder_of(ticket.position.kind.held())?, (details.describe)());
@@ -78,8 +58,6 @@ impl Delay {
         tracing::debug!(test, %resource, ?candidate, "delaying");
         let injection = Injection::one(scenario, &text, Relevance::UnkeyedRead);
         run.journal.lock().add_injection(&ticket.tests, resource.clone(), injection);
-        let in_control = run.request.control.map(|_| candidate.slack + LONG_SILENCE);
-        let limit = run.request.delay.or(in_control).unwrap_or(Duration::MAX).min(details.limit);
         let record = Delayed {
             candidate: candidate.clone(),
             resource: resource.clone(),
@@ -95,10 +73,10 @@ impl Delay {
         let delays = &mut timeline.track(test).delays;
         delays.push(record);
         let (run, number, idle) = (run.clone(), delays.len() - 1, (Duration::ZERO, since));
-        let reason = Reason::Timing { tests: ticket.tests.clone(), resource };
-        let delay =
-            Self { run, ticket: ticket.clone(), number, candidate, since, idle, sleep_events_read: 0, sleep: None };
-        Some(Hold::begin(&delay.run.clone(), reason, limit, Until::Delay(delay)))
+        Some((
+            resource,
+            Self { run, ticket: ticket.clone(), number, candidate, since, idle, sleep_events_read: 0, sleep: None },
+        ))
     }
 
     pub fn is_for_last_record(&self) -> bool {
@@ -115,10 +93,10 @@ impl Delay {
         if self.has_test_finished() {
             return true;
         }
-        if self.run.request.delay.is_some() || self.run.request.control.is_some() {
-            return false;
+        let (now, request) = (Instant::now(), &self.run.request);
+        if let Some(fixed) = request.delay.or(request.control.map(|_| self.candidate.slack + LONG_SILENCE)) {
+            return now - self.since >= fixed;
         }
-        let now = Instant::now();
         let overtaken = is_over_once_overtaken(self.run.record.lock().track(self.ticket.test()), self.number, now);
         overtaken.unwrap_or_else(|| self.is_awaited(now))
     }
@@ -184,7 +162,7 @@ impl Drop for Delay {
 
 impl Behind {
     /// Notes the request if it overtakes a delayed event, and starts to hold it if it must not.
-    pub fn begin(run: &Arc<TimingRun>, ticket: &Ticket, details: &Details<'_>) -> Option<Hold<Until>> {
+    pub fn begin(run: &Arc<TimingRun>, ticket: &Ticket, details: &Details<'_>) -> Option<Self> {
         let (mut timeline, now) = (run.record.lock(), Instant::now());
         let Track { moments, delays, .. } = timeline.track(ticket.test());
         let (number, delayed) =
@@ -215,8 +193,7 @@ impl Behind {
                 return None;
             }
         };
-        let behind = Self { run: run.clone(), ticket: ticket.clone(), number, gap };
-        Some(Hold::begin(run, Reason::Delay, details.limit, Until::Behind(behind)))
+        Some(Self { run: run.clone(), ticket: ticket.clone(), number, gap })
     }
 
     pub fn is_due(&mut self) -> bool {

@@ -1,10 +1,10 @@
 //! The things that happen on the wire, and how one of them is found again in another run.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::sleep_holds::SleepPlan;
 use crate::run::{Held, hash};
 
 /// Stand-ins for a table's name, for the other things that are written and then read.
@@ -78,6 +78,34 @@ pub enum Point {
     Lag,
 }
 
+/// How requests are held around sleeps in one run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SleepPlan {
+    /// Of several requests that the test may be awaiting, the oldest is released first, and not the newest.
+    pub oldest_first: bool,
+    /// Requests are released a while after the test has begun to wait.
+    pub releases_late: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Moment {
+    pub event: Event,
+    pub position: Position,
+    pub connection: u64,
+    #[serde(with = "crate::run::epoch")]
+    pub at: Instant,
+    #[serde(with = "crate::run::epoch::optional")]
+    pub answered: Option<Instant>,
+    /// How many the test's process had, or 0 if that is not known.
+    pub threads: usize,
+}
+
+impl Moment {
+    pub fn end(&self) -> Instant {
+        self.answered.unwrap_or(self.at)
+    }
+}
+
 impl Kind {
     pub fn held(self) -> Held {
         match self {
@@ -91,9 +119,9 @@ impl Kind {
         matches!(self, Self::Pending | Self::Write)
     }
 
-    /// A late join loses what is published, so it has a search of its own.
+    /// The others are left to the search. With a connection's start held, nothing would show what its worker was to write.
     pub fn is_held_around_sleeps(self) -> bool {
-        !matches!(self, Self::Join | Self::Reply | Self::Promise)
+        !matches!(self, Self::Join | Self::Connect | Self::Reply | Self::Promise)
     }
 
     pub fn is_request(self) -> bool {

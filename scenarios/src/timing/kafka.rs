@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 
 use super::TimingRun;
 use super::event::{Event, Kind, OFFSETS, Position, RECORDS};
-use super::tap::{Details, Tap, Ticket, Until};
+use super::tap::{Tap, Until};
+use super::ticket::{Details, Ticket};
 use crate::heuristics::timing::BETWEEN_FETCHES;
 use crate::run::hold::Hold;
 use crate::run::{Resource, Tests};

@@ -14,11 +14,9 @@ use std::time::Instant;
 use cotenant_proxy::kafka::{Action, Change, Event, Produced, SessionTap};
 use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::event::{Gate, Point};
-use super::timeline::Track;
-use super::{Control, ScenarioSpec, TimingRun, WaitAnalysis, WaitBehaviour};
+use super::records::Lagged;
+use super::{Control, ScenarioSpec, TimingRun};
 use crate::heuristics::timing::{LONGEST_LAG, LONGEST_LOOK, LONGEST_UNSEEN_LAG, MOST_STALE_ANSWERS};
 use crate::kafka::KafkaScenario;
 use crate::run::hold::{AtLimit, Hold, Reason};
@@ -52,18 +50,6 @@ pub const SPEC: ScenarioSpec = ScenarioSpec {
     on_kafka: Some(|start| Some(Arc::new(Lags { run: start.run, by_topic: Mutex::default() }))),
 };
 
-/// The record of a lag that a client has met.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Lagged {
-    resource: Resource,
-    text: String,
-    #[serde(with = "crate::run::epoch")]
-    since: Instant,
-    #[serde(with = "crate::run::epoch")]
-    first_look: Instant,
-    answers: u32,
-}
-
 struct Lags {
     run: Arc<TimingRun>,
     by_topic: Mutex<HashMap<String, Lag>>,
@@ -81,19 +67,6 @@ struct Lag {
 struct Session {
     lags: Arc<Lags>,
     peer: Peer,
-}
-
-impl Lagged {
-    pub fn read(&self, test: &str, track: &Track) -> WaitAnalysis {
-        let (gate, ended) = (Gate { test: test.into(), kind: Point::Lag }, track.ended.unwrap_or(self.first_look));
-        let behaviour = if self.answers > 1 { WaitBehaviour::KeptLooking } else { WaitBehaviour::WentAhead };
-        WaitAnalysis {
-            held: (ended - self.first_look).min(LONGEST_LAG),
-            late: self.text.clone(),
-            sleep: track.longest_sleep_ending(self.since..=self.first_look),
-            ..WaitAnalysis::new(behaviour, gate, self.resource.clone(), [self.first_look - self.since; 2])
-        }
-    }
 }
 
 impl Lags {

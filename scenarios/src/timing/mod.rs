@@ -18,6 +18,7 @@ pub(crate) mod kafka;
 pub(crate) mod lag;
 pub(crate) mod late_join;
 pub(crate) mod postgres;
+mod records;
 mod request;
 mod schedule;
 mod sleep_analysis;
@@ -28,14 +29,14 @@ pub(crate) mod slow;
 mod tap;
 #[cfg(test)]
 mod tests;
+mod ticket;
 mod timeline;
 
 pub use analysis::{WaitAnalysis, WaitBehaviour};
-pub use event::Gate;
+pub use event::{Gate, SleepPlan};
 pub use request::{AroundSleeps, Control, TimingRequest};
 pub use schedule::Schedule;
 pub use sleep_analysis::SleepAnalysis;
-pub use sleep_holds::SleepPlan;
 pub use timeline::Timeline;
 
 use crate::run::{Method, MethodRun};

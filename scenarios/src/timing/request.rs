@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::candidates::Candidate;
 use super::event::{Gate, Point, Position};
+use super::records::Candidate;
 use super::{Schedule, SleepPlan, TimingRun};
 use crate::run::{Held, ScenarioId};
 

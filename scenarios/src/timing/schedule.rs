@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::candidates::{self, Candidate, Reach};
-use super::event::Kind;
+use super::candidates::{self, Suite};
+use super::event::{Kind, Moment};
+use super::records::Candidate;
 use super::sleeps::{self, RehearsedSleep};
-use super::timeline::{Moment, Timeline, Track};
+use super::timeline::{Timeline, Track};
 use crate::heuristics::timing::{LONGEST_RACE, MARGIN};
 use crate::postgres::Model;
 use crate::run::{Held, NO_TEST};
@@ -30,19 +31,22 @@ struct OfTest {
 
 impl Schedule {
     pub fn of<'a>(rehearsal: &Timeline, models: impl Iterator<Item = &'a Model>) -> Self {
-        let mut reach = Reach { behind: HashMap::new(), by_triggers: HashSet::new() };
+        let mut suite = Suite { behind: HashMap::new(), by_triggers: HashSet::new() };
         for database in models.flat_map(|model| model.databases.values()) {
-            reach.by_triggers.extend(database.written_by_triggers.iter().map(String::as_str));
+            suite.by_triggers.extend(database.written_by_triggers.iter().map(String::as_str));
             for (name, tables) in &database.reach {
-                reach.behind.entry(name).or_default().extend(tables.iter().map(String::as_str));
+                suite.behind.entry(name).or_default().extend(tables.iter().map(String::as_str));
             }
         }
         let mut stragglers = stragglers(rehearsal);
         let of_test = |(test, track): (&String, &Track)| {
-            let found = candidates::of(track, stragglers.remove(&**test).unwrap_or_default(), &reach);
+            let found = candidates::of(track, stragglers.remove(&**test).unwrap_or_default(), &suite);
+            let mut candidates = in_turns(found, test == NO_TEST);
+            // Each turn of what is sent between tests takes a run of the whole suite.
+            candidates.retain(|it| it.turn == 0 || test != NO_TEST || rehearsal.tests.len() == 1);
             let is_promise = |it: &Moment| it.event.kind == Kind::Promise && track.ended.is_some_and(|end| it.at < end);
             let of_test = OfTest {
-                candidates: in_turns(found, test == NO_TEST),
+                candidates,
                 sleeps: sleeps::to_hold(&track.sleeps, &track.moments),
                 may_meet_lag: track.moments.iter().any(is_promise),
             };

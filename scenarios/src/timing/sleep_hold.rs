@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::TimingRun;
-use super::event::{Event, Gate, Kind, Point};
-use super::sleep_holds::{SleepHolds, SleepPlan};
+use super::event::{Event, Gate, Kind, Point, SleepPlan};
+use super::sleep_holds::SleepHolds;
 use super::sleeps::Request;
-use super::tap::{Details, Ticket, Until};
-use crate::run::hold::{Hold, Reason, Release, TICK};
-use crate::run::{Held, Injection, Relevance, Tests, hash};
+use super::ticket::{Details, Ticket};
+use crate::run::hold::{Release, TICK};
+use crate::run::{Held, Injection, Relevance, Resource, Tests, hash};
 
 /// Dropping it gives up the request's ticket.
 pub struct SleepHold {
@@ -20,7 +20,7 @@ pub struct SleepHold {
 
 impl SleepHold {
     /// Starts to hold the event, if a sleep calls for that.
-    pub fn begin(run: &Arc<TimingRun>, event: &Ticket, details: &Details<'_>) -> Option<Hold<Until>> {
+    pub fn begin(run: &Arc<TimingRun>, event: &Ticket, details: &Details<'_>) -> Option<(Resource, Self)> {
         let (tests, test, scenario) = (&event.tests, event.test(), run.holder_of(Held::Deliveries)?);
         if run.tracker.progress(test).ended.is_some() {
             return None;
@@ -36,8 +36,7 @@ impl SleepHold {
         tracing::debug!(test, %resource, rule = "SleepHolds::request", "holding a request around a sleep");
         let injection = Injection::one(scenario, &what, Relevance::UnkeyedRead);
         run.journal.lock().add_injection(tests, resource.clone(), injection);
-        let release = Until::Sleep(Self { run: run.clone(), test: test.into(), ticket });
-        Some(Hold::begin(run, Reason::Timing { tests: tests.clone(), resource }, details.limit, release))
+        Some((resource, Self { run: run.clone(), test: test.into(), ticket }))
     }
 
     /// Notes whether the server is working for a connection, in which case a test that waits for it is not idle.

@@ -12,8 +12,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
+use super::event::SleepPlan;
 use super::sleeps::{RehearsedSleep, Request};
 use crate::heuristics::sleeps::*;
 use crate::run::tracker::Activity;
@@ -21,15 +20,6 @@ use crate::run::{Resource, ResourceKind, SleepEvent, SleepSite};
 
 /// A busy machine can keep the proxy itself from running, and that time shows nothing about the test.
 const LONGEST_TICK: Duration = Duration::from_millis(10);
-
-/// How requests are held around sleeps in one run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct SleepPlan {
-    /// Of several requests that the test may be awaiting, the oldest is released first, and not the newest.
-    pub oldest_first: bool,
-    /// Requests are released [`LATE_RELEASE`] after the test has begun to wait.
-    pub releases_late: bool,
-}
 
 /// What happened from the start of one sleep.
 #[derive(Clone, Debug)]

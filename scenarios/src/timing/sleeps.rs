@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::timeline::Moment;
+use super::event::Moment;
 use crate::heuristics::sleeps::{MOST_SLEEPS_PER_TEST, REQUESTS_BEFORE_A_SLEEP, may_stand_for_a_wait};
 use crate::run::{SleepEvent, SleepSite};
 
@@ -84,16 +84,19 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::timing::event::{Kind, Position};
 
     #[test]
     fn only_the_end_of_a_bulk_set_up_and_the_last_turn_of_a_loop_are_held() {
         let start = Instant::now();
         let at = |ms: u64| start + Duration::from_millis(ms);
-        let mut timeline = crate::timing::Timeline::default();
-        (0..100).for_each(|ms| _ = timeline.add(("t", true), 1, Default::default(), None, at(ms)));
+        let position = Position { kind: Kind::Read, shape: 0, in_body: true, ordinal: 1, nth: 1 };
+        let moment =
+            |ms| Moment { event: Default::default(), position, connection: 1, at: at(ms), answered: None, threads: 0 };
+        let moments = Vec::from_iter((0..100).map(moment));
         let site = SleepSite { stack: "a.py:1".into(), wrappers: 0, ms: 100.0 };
         let turn = |nth, ms| Sleep { site: site.clone(), nth, start: at(ms), end: at(ms + 100) };
-        let held = to_hold(&[turn(1, 200), turn(2, 300)], &timeline.track("t").moments);
+        let held = to_hold(&[turn(1, 200), turn(2, 300)], &moments);
         assert_eq!(held.iter().map(|it| (it.nth, it.shapes[&0])).collect::<Vec<_>>(), [(2, 93)]);
         assert!(to_hold(&[turn(1, 200)], &[]).is_empty());
     }

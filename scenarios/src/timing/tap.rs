@@ -2,40 +2,25 @@
 //! has to wait for.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cotenant_proxy::{BoxFuture, Peer};
 
 use super::delay::{Behind, Delay};
-use super::event::{Event, Position};
+use super::event::{Event, Kind, Position};
 use super::sleep_hold::SleepHold;
+use super::ticket::{Details, Ticket};
 use super::{Control, TimingRun};
-use crate::run::hold::{Hold, Release};
-use crate::run::{NO_TEST, Resource, Tests};
+use crate::run::hold::{Hold, Reason, Release};
+use crate::run::{NO_TEST, Tests};
 
+/// Counting threads takes a moment, so it is done for only so many events of each shape.
+const COUNTED_THREADS: u32 = 2;
 const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
 
 pub struct Tap {
     pub run: Arc<TimingRun>,
     pub peer: Peer,
-}
-
-/// An event that is on the timeline.
-#[derive(Clone)]
-pub struct Ticket {
-    pub tests: Tests,
-    pub index: usize,
-    pub position: Position,
-}
-
-/// What a tap knows of an event besides what the timeline keeps.
-pub struct Details<'a> {
-    /// Its resource, and the words for it in a finding.
-    pub describe: &'a dyn Fn() -> (Resource, String),
-    /// The longest hold, which is below the default timeouts of the common clients.
-    pub limit: Duration,
-    /// Given for an event that is counted with the request that caused it.
-    pub position: Option<Position>,
 }
 
 pub enum Until {
@@ -51,12 +36,6 @@ impl Release for Until {
             Self::Delay(delay) => delay.is_due(),
             Self::Behind(behind) => behind.is_due(),
         }
-    }
-}
-
-impl Ticket {
-    pub fn test(&self) -> &str {
-        self.tests.first().map_or(NO_TEST, String::as_str)
     }
 }
 
@@ -76,7 +55,16 @@ impl Tap {
             self.run.journal.lock().note(OVERFLOW.into());
             return None;
         };
-        Some(Ticket { tests: tests.clone(), index, position: timeline.track(test).moments[index].position })
+        let position = timeline.track(test).moments[index].position;
+        drop(timeline);
+        if self.run.is_quiet()
+            && position.ordinal <= COUNTED_THREADS
+            && matches!(position.kind, Kind::Connect | Kind::Write)
+        {
+            let threads = self.run.tracker.threads(test);
+            self.run.record.lock().track(test).moments.get_mut(index).into_iter().for_each(|it| it.threads = threads);
+        }
+        Some(Ticket { tests: tests.clone(), index, position })
     }
 
     pub fn arrive(&self, tests: &Tests, event: Event, details: Details<'_>) -> (Option<Ticket>, Option<Hold<Until>>) {
@@ -88,13 +76,16 @@ impl Tap {
     pub fn hold(&self, ticket: &Ticket, details: &Details<'_>) -> Option<Hold<Until>> {
         let run = &self.run;
         if !run.scenarios.iter().any(|scenario| scenario.is_timing()) {
-            None
-        } else if run.follows_sleeps_of(ticket.test()) && ticket.position.kind.is_held_around_sleeps() {
-            SleepHold::begin(run, ticket, details)
-        } else {
-            let behind = Behind::begin(run, ticket, details);
-            Delay::begin(run, ticket, details).or(behind)
+            return None;
         }
+        let timing = |resource| Reason::Timing { tests: ticket.tests.clone(), resource };
+        let (reason, until) = if run.follows_sleeps_of(ticket.test()) && ticket.position.kind.is_held_around_sleeps() {
+            SleepHold::begin(run, ticket, details).map(|(resource, it)| (timing(resource), Until::Sleep(it)))?
+        } else {
+            let behind = Behind::begin(run, ticket, details).map(|it| (Reason::Delay, Until::Behind(it)));
+            Delay::begin(run, ticket, details).map(|(resource, it)| (timing(resource), Until::Delay(it))).or(behind)?
+        };
+        Some(Hold::begin(run, reason, details.limit, until))
     }
 
     /// In the run that keeps the order, it also asks the test's hook where a delayed request comes from.

@@ -58,7 +58,7 @@ fn the_first_and_last_write_before_a_look_are_tried_the_last_first() {
 
 #[test]
 fn a_poller_with_another_key_is_not_the_overtaker() {
-    assert_eq!(candidates("10:2:write=a 20:3:read=b 200:1:read=a", 201), "Write1 190");
+    assert_eq!(candidates("10:2:write=a 20:3:read=b 200:1:read=a", 201), "Write1 190, Read1 180");
 }
 
 #[test]

@@ -5,9 +5,8 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::delay::Delayed;
-use super::event::{Event, Position};
-use super::lag::Lagged;
+use super::event::{Event, Moment, Position};
+use super::records::{Delayed, Lagged};
 use super::sleep_holds::SleepHolds;
 use super::sleeps;
 use super::sleeps::Sleep;
@@ -46,23 +45,6 @@ pub(crate) struct Track {
     pub sleep_holds: Option<SleepHolds>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Moment {
-    pub event: Event,
-    pub position: Position,
-    pub connection: u64,
-    #[serde(with = "crate::run::epoch")]
-    pub at: Instant,
-    #[serde(with = "crate::run::epoch::optional")]
-    pub answered: Option<Instant>,
-}
-
-impl Moment {
-    pub fn end(&self) -> Instant {
-        self.answered.unwrap_or(self.at)
-    }
-}
-
 impl Timeline {
     /// Returns the moment's index in its track, or `None` if there is no room. It is counted unless `position` is given.
     pub(crate) fn add(
@@ -84,7 +66,7 @@ impl Timeline {
             Position { kind: event.kind, shape: event.shape, in_body, ordinal, nth }
         });
         self.moments += 1;
-        track.moments.push(Moment { event, position, connection, at, answered: None });
+        track.moments.push(Moment { event, position, connection, at, answered: None, threads: 0 });
         Some(track.moments.len() - 1)
     }
 

@@ -30,7 +30,7 @@ pub async fn try_further(
     let adding = Vec::from_iter(scenarios.iter().copied().filter(|scenario| scenario.adds_data()));
     past_accepted_findings(lab, rehearsal, judged, &adding).await?;
     note_flaky(lab, rehearsal, judged, histories);
-    if lab.context.settings.reproduction.is_some() && !judged.settled.is_empty() {
+    if lab.reproduction.is_some() && !judged.settled.is_empty() {
         return Ok(());
     }
     let Some(shuffle) = lab.context.settings.shuffle().filter(|it| scenarios.contains(it)) else { return Ok(()) };

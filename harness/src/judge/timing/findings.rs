@@ -30,11 +30,7 @@ impl Explains for Timing {
                 let mut tolerance = history.conclusion().and_then(|it| it.tolerance);
                 // A race has next to none.
                 let has_one = finding.sleep.is_some() || finding.pattern != Some(Pattern::Race);
-                if tolerance.is_none()
-                    && has_one
-                    && analysis.gate.held() != Held::Lag
-                    && lab.context.settings.reproduction.is_none()
-                {
+                if tolerance.is_none() && has_one && analysis.gate.held() != Held::Lag && lab.reproduction.is_none() {
                     let plan = alone(Plan::new("tolerance", round.scenarios), round.rehearsal, test, history);
                     tolerance = Failure::unless_cut_short(tolerance::measure(lab, plan, test, analysis).await)?
                         .map(|it| it.tolerance);
@@ -122,7 +118,9 @@ fn evidence(analysis: &WaitAnalysis, place: Option<&str>) -> String {
         _ if analysis.gate.sleep().is_some() => "It fails if the work is still held back when it wakes.".into(),
         _ if analysis.gate.held() == Held::Lag => format!("When it looked, {after} ms later, {}.", analysis.late),
         (WaitBehaviour::WentAhead, Some(overtaker)) => {
-            format!("It fails if `{overtaker}` overtakes {late}. Only {slack} ms keep the two apart.")
+            let gap =
+                if may_be_a_sleep(analysis.slack) { format!("Only {slack} ms keep") } else { "Nothing keeps".into() };
+            format!("It fails if `{overtaker}` overtakes {late}. {gap} the two in order.")
         }
         _ => format!("With {late} held back it failed after {after} ms, and did not wait."),
     }

@@ -71,6 +71,7 @@ impl Lab<'_> {
             rewritten: self.rewritten.clone(),
             rehearsal: self.rehearsal.clone(),
             past_findings: self.past_findings.clone(),
+            reproduction: None,
             are_tests_flaky: self.are_tests_flaky,
             isolation: IsolationState::on_copies_for_good(),
             scratch_dir,

@@ -18,6 +18,7 @@ use super::context::Context;
 use super::rehearsal::Rehearsal;
 use super::{Conditions, Plan, Trial, TrialRunner};
 use crate::report::{self, Isolation};
+use crate::runner::known_failure::KnownFailure;
 use crate::servers::isolation::{Copies, Obstacle};
 use crate::servers::proxies::Proxies;
 use crate::servers::{Routing, Servers};
@@ -29,6 +30,14 @@ use crate::support::secrets::Secrets;
 use crate::support::text::count;
 use isolation::IsolationState;
 
+/// The one test that is to be made to fail.
+#[derive(Clone)]
+pub struct Reproduction {
+    pub test: String,
+    /// If given, the only failure that counts.
+    pub failure: Option<KnownFailure>,
+}
+
 pub struct Lab<'a> {
     pub context: &'a mut Context,
     pub proxies: Proxies,
@@ -39,6 +48,8 @@ pub struct Lab<'a> {
     pub past_findings: BTreeMap<String, BTreeSet<Resource>>,
     /// See [`Conditions::are_tests_flaky`].
     pub are_tests_flaky: bool,
+    /// Only `reproduce` has one.
+    pub reproduction: Option<Reproduction>,
     copies: Copies,
     isolation: IsolationState,
     scratch_dir: ScratchDir,
@@ -105,6 +116,7 @@ impl<'a> Lab<'a> {
             rehearsal,
             past_findings: BTreeMap::new(),
             are_tests_flaky: false,
+            reproduction: None,
             copies,
             isolation,
             scratch_dir,

@@ -11,11 +11,11 @@ use cotenant_scenarios::{
     ActiveRun, CommonSpec, Journal, Progress, RunLog, RunSpec, ScenarioId, ServerKind, Span, TestTracker,
 };
 
-use super::{Lab, name_of_command};
+use super::{Lab, Reproduction, name_of_command};
 use crate::report::RunRecord;
 use crate::runner::{self, HookOptions, JunitFiles, Outcome, Results, TestEvents, TestResult};
 use crate::servers::Routing;
-use crate::settings::{Neighbours, Reproduction, Settings};
+use crate::settings::{Neighbours, Settings};
 use crate::support::error::Failure;
 use crate::support::process::Launch;
 use crate::support::text::count;
@@ -179,7 +179,7 @@ impl Lab<'_> {
             trial.add_command(name_of_command(settings, secrets), failure, events.was_heard());
             totals.warnings.extend(retry_flags::of_results(&trial));
         }
-        if let Some(Reproduction { test, failure: Some(known) }) = &settings.reproduction
+        if let Some(Reproduction { test, failure: Some(known) }) = &self.reproduction
             && let Some(result) = trial.results.get_mut(test).filter(|it| it.has_failed() && !known.is_like(it))
             && !plan.scenarios.is_empty()
         {

@@ -1,0 +1,85 @@
+"""Each flawed test gives the broker a moment after an acknowledgement, and then looks once."""
+
+import select
+import uuid
+
+import confluent_kafka as kafka
+import pytest
+from confluent_kafka.admin import AdminClient
+from shop import eventually
+from topics import PATIENCE, Reader, create, named, settings
+
+MOMENT = 0.5
+
+
+def pause(seconds):
+    """No hook reports it."""
+    select.select([], [], [], seconds)
+
+
+def once(is_so):
+    pause(MOMENT)
+    assert is_so()
+
+
+def patiently(is_so):
+    eventually(is_so, PATIENCE)
+
+
+@pytest.fixture
+def admin():
+    return AdminClient(settings())
+
+
+def created(admin, wait):
+    topic = create(named(uuid.uuid4().hex))
+    wait(lambda: topic in admin.list_topics(timeout=PATIENCE).topics)
+    return topic
+
+
+def deleted(admin, wait):
+    topic = created(admin, patiently)
+    admin.delete_topics([topic])[topic].result()
+    wait(lambda: topic not in admin.list_topics(timeout=PATIENCE).topics)
+
+
+def committed(admin, wait):
+    reader = Reader(created(admin, patiently))
+    producer = kafka.Producer(settings(**{"transactional.id": uuid.uuid4().hex}))
+    producer.init_transactions(PATIENCE)
+    producer.list_topics(reader.topic)
+    producer.begin_transaction()
+    producer.produce(reader.topic, b"paid", partition=0)
+    producer.commit_transaction(PATIENCE)
+    wait(lambda: reader.end() == 2)
+    assert reader.next().value() == b"paid"
+
+
+def test_flawed_created(admin):
+    created(admin, once)
+
+
+def test_sound_created(admin):
+    created(admin, patiently)
+
+
+def test_flawed_deleted(admin):
+    deleted(admin, once)
+
+
+def test_sound_deleted(admin):
+    deleted(admin, patiently)
+
+
+def test_flawed_committed(admin):
+    committed(admin, once)
+
+
+def test_sound_committed(admin):
+    committed(admin, patiently)
+
+
+def test_sound_but_brief():
+    producer = kafka.Producer(settings())
+    producer.produce(create(named(uuid.uuid4().hex)), b"paid")
+    assert producer.flush(1.2) == 0
