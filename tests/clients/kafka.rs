@@ -9,7 +9,7 @@ fn go(test: &str) {
     judges_topics_rightly(
         Cotenant::on_kafka(Kafka::shared())
             .within(suite("go"))
-            .run("check --scenario flood", &["go", "test", "./kafka", "-run", test]),
+            .run("check --scenario flood,lag", &["go", "test", "./kafka", "-run", test]),
     );
 }
 
@@ -31,13 +31,13 @@ fn kafka_go() {
 #[test]
 fn kafkajs() {
     let cotenant = Cotenant::on_kafka(Kafka::shared()).within(suite("node"));
-    judges_topics_rightly(cotenant.run("check --scenario flood", &["node", "--test", "topics.test.js"]));
+    judges_topics_rightly(cotenant.run("check --scenario flood,lag", &["node", "--test", "topics.test.js"]));
 }
 
 #[test]
 fn java() {
     let cotenant = Cotenant::on_kafka(Kafka::shared()).within(suite("java"));
-    let line = format!("check --scenario flood --junit target/surefire-reports/*-{}.xml", cotenant.prefix());
+    let line = format!("check --scenario flood,lag --junit target/surefire-reports/*-{}.xml", cotenant.prefix());
     judges_topics_rightly(cotenant.run(&line, &["mvn", "--offline", "--quiet", "surefire:test", "-Dtest=TopicsTest"]));
 }
 

@@ -84,7 +84,7 @@ pub enum Command {
         after_help = "Examples:\n  cotenant reproduce test_replay -- pytest tests/integration\n  cotenant reproduce TestIngest --failure ci.log -- go test ./..."
     )]
     Reproduce {
-        /// The test's name, or a part of it
+        /// The test's name, or the end of it
         test: String,
         /// A CI log or JUnit XML; only the test's failure in it then counts
         #[arg(long, value_name = "FILE")]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cotenant_scenarios::ScenarioId;
+use cotenant_scenarios::{FindingId, ScenarioId};
 
 use super::cli::Suite;
 use super::finish::run_and_report;
@@ -11,6 +11,7 @@ use crate::judge::result::CommandResult;
 use crate::report::Overall;
 use crate::runner::known_failure::KnownFailure;
 use crate::settings::Settings;
+use crate::settings::file::SeverityOverride;
 use crate::support::error::{Exit, Failure};
 use crate::support::progress;
 use crate::support::text::{printable, show};
@@ -35,7 +36,8 @@ pub async fn reproduce(test: &str, file: Option<&Path>, Suite { options, command
     settings.check()?;
     // Whatever fails the test is the answer, however the user ranks it in a check.
     settings.named_scenarios = settings.scenarios.iter().map(ToString::to_string).collect();
-    settings.severities.clear();
+    // A wait that ran out is an answer only if that is what happened in CI.
+    settings.severities = failure.iter().map(|_| (FindingId::TIGHT_TIMEOUT, SeverityOverride::Error)).collect();
     let judge = async |lab: &mut Lab<'_>| {
         let rehearsal = lab.rehearse().await?;
         let test = named(&rehearsal, test)?;

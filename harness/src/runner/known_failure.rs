@@ -22,20 +22,21 @@ const WORDS_COMPARED: usize = 3;
 pub struct KnownFailure(String);
 
 impl KnownFailure {
-    /// `test` is the test's name or a part of it.
+    /// `test` is the test's name, or the end of it.
     pub fn read(path: &Path, test: &str) -> Result<Self, Failure> {
         let bytes = std::fs::read(path).map_err(Failure::usage(format!("cannot read {}", path.display())))?;
         let text = files::decode(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes).into());
         // Each format has its own way to name a test's file or class.
         let own_name = test.rsplit("::").next().unwrap_or(test);
+        let goes_on = |rest: &str| rest.starts_with(|c: char| c.is_alphanumeric() || c == '_');
+        let names_it = |text: &str| text.match_indices(own_name).any(|(at, _)| !goes_on(&text[at + own_name.len()..]));
         let told = if text.trim_start().starts_with('<') {
             let failures =
                 junit_xml::failures(&bytes).map_err(Failure::usage(format!("{} is not JUnit XML", path.display())))?;
-            Vec::from_iter(failures.into_iter().filter(|(name, _)| name.contains(own_name)).map(|(_, text)| text))
-                .join("\n")
+            Vec::from_iter(failures.into_iter().filter(|(name, _)| names_it(name)).map(|(_, text)| text)).join("\n")
         } else {
             let log = console::strip_ansi_codes(&text);
-            let has_failed = log.lines().any(|line| line.contains(own_name) && FAILED.is_match(line));
+            let has_failed = log.lines().any(|line| names_it(line) && FAILED.is_match(line));
             if has_failed { log.into() } else { String::new() }
         };
         match told.is_empty() {
@@ -90,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_file_in_which_the_test_did_not_fail_is_refused() {
-        for text in ["", "PASSED test_sum\nFAILED test_other", "<testcase name='test_sum'/>", "<testcase"] {
+        for text in ["", "PASSED test_sum\nFAILED test_sum_all", "<testcase name='test_sum'/>", "<testcase"] {
             assert!(matches!(known(text), Err(Failure::Usage(_))), "{text}");
         }
     }

@@ -182,6 +182,7 @@ pub enum Event<'a> {
     /// A client has asked to commit or abort a transaction that wrote to the topic.
     TransactionEnded {
         topic: &'a str,
+        transactional_id: &'a str,
     },
     /// A client fetched from the topic or looked up its offsets.
     Read {

@@ -150,11 +150,13 @@ impl<'a> Search<'a> {
         let mut gaps = Vec::from_iter(series.windows(2).map(|it| self.moments[it[1]].at - self.moments[it[0]].end()));
         gaps.sort();
         let beat = gaps.get(gaps.len() / 2).copied().filter(|gap| by.is_some() && is_a_beat(*gap, gaps.len()));
+        let beat = beat.or_else(|| self.slow_beat(last));
         let earlier =
             (first != last).then(|| (self.moments[first].position, self.moments[last].at - self.moments[first].at));
         let ends = match by {
             None => series.to_vec(),
-            Some(_) if first == last || beat.is_some() => vec![last],
+            // To hold the first of a long series would stop a heartbeat, however fast that is.
+            Some(_) if earlier.is_none_or(|(_, lead)| lead >= LONG_SILENCE) || beat.is_some() => vec![last],
             Some(_) => vec![first, last],
         };
         let mut found = vec![];
@@ -175,6 +177,16 @@ impl<'a> Search<'a> {
             found.push((at, candidate));
         }
         found
+    }
+
+    /// The gap to a like write of the same row, if that is long. Such a heartbeat may have a look after each beat.
+    fn slow_beat(&self, at: usize) -> Option<Duration> {
+        let own = self.moments[at];
+        let near = self.moments.iter().skip(at.saturating_sub(REACH)).take(2 * REACH);
+        let is_like =
+            |it: &&&Moment| it.event.shape == own.event.shape && it.event.values.share_one_with(&own.event.values);
+        let gaps = near.filter(is_like).filter(|it| it.at != own.at).map(|it| it.at.max(own.at) - it.at.min(own.at));
+        gaps.min().filter(|gap| own.event.kind.writes() && *gap >= LONGEST_RACE)
     }
 
     fn may_be_concurrent(&self, at: usize, by: usize) -> bool {

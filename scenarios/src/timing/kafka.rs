@@ -62,7 +62,7 @@ impl TimingTap {
         names.dedup();
         let describe = || (Resource::topic(&names[0]), format!("a produce to {}", names[0]));
         let details = Details { describe: &describe, limit: LONGEST_REQUEST, position: None };
-        let (ticket, hold) = self.tap.arrive(tests, Event::new(Kind::Write, names[..].into(), ()), details);
+        let (ticket, hold) = self.tap.arrive(tests, event(Kind::Write, names[..].into(), "a produce"), details);
         for (ticket, produced) in ticket.iter().flat_map(|ticket| batches.iter().map(move |it| (ticket, it))) {
             let ticket = Ticket { position: Position { kind: Kind::Delivery, ..ticket.position }, ..ticket.clone() };
             let is_due = self.tap.run.candidate_at(ticket.test(), &ticket.position).is_some();
@@ -127,7 +127,7 @@ impl TimingTap {
         let describe = || (resource.clone(), format!("{text} {}", resource.name()));
         let details = Details { describe: &describe, limit, position: None };
         let hold;
-        (self.request, hold) = self.tap.arrive(tests, Event::new(kind, [name.into()].into(), ()), details);
+        (self.request, hold) = self.tap.arrive(tests, event(kind, [name.into()].into(), text), details);
         hold.map(|hold| self.tap.wait(hold))
     }
 
@@ -145,6 +145,11 @@ impl TimingTap {
             _ => {}
         }
     }
+}
+
+/// A topic's name may be new in each run, so it is no part of the shape.
+fn event(kind: Kind, names: Arc<[String]>, what: &str) -> Event {
+    Event { names, ..Event::new(kind, [].into(), what) }
 }
 
 /// No other fetch may come to end the holds that this connection began.

@@ -57,6 +57,8 @@ struct Lags {
 
 struct Lag {
     change: Change,
+    /// The coordinator takes no further request for this transactional id until the markers are written.
+    transaction: Option<String>,
     tests: Tests,
     since: Instant,
     first_look: Option<Instant>,
@@ -72,9 +74,10 @@ struct Session {
 impl Lags {
     fn is_over(&self, Lag { tests, since, first_look, first_answer, answers, .. }: &Lag) -> bool {
         let (tracker, test) = (&self.run.tracker, tests.first().map_or(NO_TEST, String::as_str));
+        let fixed = self.run.request.delay;
         let (most, longest) = match self.run.request.control {
-            Some(Control::OneLook) => (1, LONGEST_LOOK),
-            _ => (MOST_STALE_ANSWERS, self.run.request.delay.unwrap_or(LONGEST_LAG)),
+            Some(_) => (1, fixed.unwrap_or_default() + LONGEST_LOOK),
+            None => (MOST_STALE_ANSWERS, fixed.unwrap_or(LONGEST_LAG)),
         };
         let has_slept = |told: Instant| tracker.sleep_events(test, 0).iter().any(|it| it.is_own && it.at > told);
         tracker.progress(test).ended.is_some()
@@ -93,13 +96,18 @@ impl KafkaScenario for Lags {
 impl SessionTap for Session {
     fn event(&mut self, event: Event<'_>) {
         let Lags { run, by_topic } = &*self.lags;
-        let (topic, change) = match event {
-            Event::TopicCreated { topic } => (topic, Change::Creation),
-            Event::TopicDeleted { topic } => (topic, Change::Deletion),
-            Event::TransactionEnded { topic } => (topic, Change::Marker),
+        let (topic, change, transaction) = match event {
+            Event::TopicCreated { topic } => (topic, Change::Creation, None),
+            Event::TopicDeleted { topic } => (topic, Change::Deletion, None),
+            Event::TransactionEnded { topic, transactional_id } => {
+                (topic, Change::Marker, Some(transactional_id.into()))
+            }
             // Such a request gets a true answer, after which the same broker could not lag.
             Event::Unread { request } => {
-                return by_topic.lock().retain(|topic, _| memchr::memmem::find(request, topic.as_bytes()).is_none());
+                let is_named = |name: &String| memchr::memmem::find(request, name.as_bytes()).is_some();
+                return by_topic
+                    .lock()
+                    .retain(|topic, lag| !is_named(topic) && !lag.transaction.as_ref().is_some_and(is_named));
             }
             Event::Read { topic } => {
                 return by_topic.lock().retain(|it, lag| it != topic || lag.change == Change::Marker);
@@ -109,14 +117,18 @@ impl SessionTap for Session {
         let (tests, since) = (run.tracker.tests(&self.peer), Instant::now());
         by_topic.lock().remove(topic);
         if tests.len() <= 1 && run.is_in_focus(&Resource::topic(topic)) {
-            by_topic
-                .lock()
-                .insert(topic.into(), Lag { change, tests, since, first_look: None, first_answer: None, answers: 0 });
+            by_topic.lock().insert(
+                topic.into(),
+                Lag { change, transaction, tests, since, first_look: None, first_answer: None, answers: 0 },
+            );
         }
     }
 
     fn decide_produce(&mut self, batches: &[Produced]) -> Action {
-        self.lags.by_topic.lock().retain(|topic, _| batches.iter().all(|it| *it.partition.topic != **topic));
+        let ends = |topic: &str, lag: &Lag, it: &Produced| {
+            *it.partition.topic == *topic || (lag.transaction.is_some() && it.is_transactional())
+        };
+        self.lags.by_topic.lock().retain(|topic, lag| !batches.iter().any(|it| ends(topic, lag, it)));
         Action::Forward
     }
 
@@ -144,10 +156,12 @@ impl SessionTap for Session {
     fn before_stale_answer(&mut self, topic: &str) -> Option<BoxFuture<'static, ()>> {
         let (run, mut by_topic) = (&self.lags.run, self.lags.by_topic.lock());
         let lag = by_topic.get_mut(topic)?;
-        lag.answers += 1;
         lag.first_answer.get_or_insert_with(Instant::now);
-        // As much time passes with one answer, so a client that counts its tries passes, and a deadline still runs out.
-        let delay = run.request.delay.filter(|_| run.request.control == Some(Control::KeepsOrder))?;
-        Some(Box::pin(Hold::begin(run, Reason::Delay, delay.saturating_sub(lag.first_look?.elapsed()), AtLimit).wait()))
+        // As much time passes with one slow answer, so a client that counts its tries passes, and a deadline still runs
+        // out. The next answer lags too, since an assertion may follow a poll that ran out.
+        let delay = run.request.delay.filter(|_| run.request.control == Some(Control::KeepsOrder));
+        let left = delay.zip(lag.first_look).and_then(|(delay, since)| delay.checked_sub(since.elapsed()));
+        lag.answers += u32::from(left.is_none());
+        Some(Box::pin(Hold::begin(run, Reason::Delay, left?, AtLimit).wait()))
     }
 }

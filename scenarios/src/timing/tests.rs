@@ -64,6 +64,9 @@ fn a_poller_with_another_key_is_not_the_overtaker() {
 #[test]
 fn a_heartbeat_is_none_unless_it_has_stopped() {
     assert_eq!(candidates("0:2:write 50:2:write 100:2:write 130:1:read", 131), "");
+    let fast = Vec::from_iter((0..100).map(|beat| format!("{}:2:write", beat * 10))).join(" ");
+    assert_eq!(candidates(&format!("{fast} 1000:1:read"), 1001), "");
+    assert_eq!(candidates("0:2:write=a 1200:1:read=a 2000:2:write=a 3200:1:read=a", 3201), "");
     assert_eq!(candidates("0:2:write 50:2:write 100:2:write 400:1:read", 401), "Write3 300");
 }
 

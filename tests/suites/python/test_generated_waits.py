@@ -151,7 +151,8 @@ def says_not_yet(world):
 
 
 def renews_a_lease(world):
-    lease, beat = world.case.spare + world.case.interval, world.case.interval
+    beat = 2 * world.case.interval
+    lease = world.case.spare + beat
     world.db.execute("INSERT INTO steps VALUES (%s, 0, %s)", [world.job, in_seconds(lease)])
 
     def renew(own):

@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use cotenant_scenarios::Held;
-use cotenant_scenarios::heuristics::timing::{LONG_SILENCE, ended_on_schedule, was_held_up};
+use cotenant_scenarios::heuristics::timing::{LONG_SILENCE, was_held_up};
 use cotenant_scenarios::timing::{Control, WaitAnalysis, WaitBehaviour};
 
 use super::{Timing, Waiting, tolerance};
@@ -58,10 +58,10 @@ pub async fn explain(
         WaitBehaviour::KeptLooking if !is_narrowed || !controls.had_time(&analysis).await? => {
             WaitBehaviour::KeptLooking
         }
-        _ if analysis.overtaker.is_some() && controls.minds_the_order(&analysis, &mut waiting).await? => {
-            WaitBehaviour::WentAhead
-        }
-        WaitBehaviour::KeptLooking => WaitBehaviour::KeptLooking,
+        _ if analysis.overtaker.is_some() => match controls.minds_the_order(&analysis, &mut waiting).await? {
+            true => WaitBehaviour::WentAhead,
+            false => WaitBehaviour::HeldOn,
+        },
         _ if is_narrowed && controls.goes_on(&analysis, &mut waiting).await? => WaitBehaviour::KeptItsSchedule,
         _ => WaitBehaviour::HeldOn,
     };
@@ -104,13 +104,11 @@ impl<R: TrialRunner> Controls<'_, R> {
     /// A busy machine can make any test seem late, so lateness has to show twice.
     async fn goes_on(&mut self, analysis: &WaitAnalysis, waiting: &mut Waiting) -> Result<bool, Failure> {
         let to_result = |trial: Option<Trial>| Some(trial?.timeline.after(&analysis.gate)?.0);
-        if analysis.overtaker.is_none() && !ended_on_schedule(analysis.after, analysis.slack) {
-            return Ok(false);
-        }
         let Some(usual) = to_result(self.passed(None, Some(Duration::ZERO)).await?) else { return Ok(false) };
         let measured = tolerance::measure(self.trial_runner, self.plan.clone(), self.test, analysis).await?;
         waiting.tolerance = Some(measured.tolerance);
         let Some((delay, late)) = measured.longest_passed else { return Ok(true) };
+        let Some(late) = late else { return Ok(false) };
         let is_on_time = |late: Duration| !was_held_up(delay, late.saturating_sub(usual));
         Ok(is_on_time(late) || to_result(self.passed(None, Some(delay)).await?).is_some_and(is_on_time))
     }

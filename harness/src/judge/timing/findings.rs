@@ -109,7 +109,11 @@ impl Finding {
 
 fn evidence(analysis: &WaitAnalysis, place: Option<&str>) -> String {
     let (name, after, slack) = (analysis.resource.name(), analysis.after.as_millis(), analysis.slack.as_millis());
-    let short = |text: &str| Vec::from_iter(text.split_whitespace().take(MOST_WORDS_QUOTED)).join(" ");
+    let short = |text: &str| {
+        let words =
+            text.split_whitespace().enumerate().map(|(at, word)| if at < MOST_WORDS_QUOTED { word } else { "…" });
+        Vec::from_iter(words.take(MOST_WORDS_QUOTED + 1)).join(" ")
+    };
     let late =
         format!("`{}`{}", short(&analysis.late), place.map(|place| format!(", from {place}")).unwrap_or_default());
     match (analysis.behaviour, analysis.overtaker.as_deref().map(short)) {

@@ -13,8 +13,8 @@ const MOST_RUNS: usize = 8;
 
 pub struct Measured {
     pub tolerance: Duration,
-    /// The longest delay that it passed, and the time from the start of that to its result.
-    pub longest_passed: Option<(Duration, Duration)>,
+    /// The longest delay that it passed, and the time from the start of that to its result, if the event came.
+    pub longest_passed: Option<(Duration, Option<Duration>)>,
 }
 
 /// Searches for the delay at which `test` starts to fail. The time that it was seen to sleep is nearly the answer, so
@@ -44,7 +44,7 @@ pub async fn measure(
             fails = Some(delay);
         } else {
             passes = Some(delay);
-            longest_passed = trial.timeline.after(&analysis.gate).map(|(time, _)| (delay, time));
+            longest_passed = Some((delay, trial.timeline.after(&analysis.gate).map(|(time, _)| time)));
         }
     }
     let tolerance = fails.map_or(analysis.after, |fails| (passes.unwrap_or_default() + fails) / 2);

@@ -182,6 +182,7 @@ impl Lab<'_> {
         if let Some(Reproduction { test, failure: Some(known) }) = &self.reproduction
             && let Some(result) = trial.results.get_mut(test).filter(|it| it.has_failed() && !known.is_like(it))
             && !plan.scenarios.is_empty()
+            && plan.timing.control.is_none()
         {
             let place = result.location.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
             totals

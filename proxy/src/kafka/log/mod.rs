@@ -3,7 +3,7 @@
 pub(super) mod offsets;
 pub(super) mod splice;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use offsets::OffsetMap;
 
 /// A topic that has had more is not hidden at all, since each hidden offset costs memory and time.
 const MOST_PRODUCED_TO_HIDE: i64 = 100_000;
+const MOST_DELETED_KEPT: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Log {
@@ -29,8 +30,8 @@ pub(super) struct Log {
     pub has_old_client: bool,
     /// `None` unless one is being taken.
     pub footprint: Option<Footprint>,
-    /// How the topics that this run has deleted were last listed.
-    pub deleted: HashMap<Arc<str>, MetadataResponseTopic>,
+    /// How the topics that this run has deleted most recently were last listed.
+    pub deleted: VecDeque<(Arc<str>, MetadataResponseTopic)>,
     /// By transactional id, the offsets that its open transaction has on each partition.
     transactions: HashMap<String, HashMap<Partition, Range<Real>>>,
     /// The same for the last transaction to end on each partition, until something else is produced there.
@@ -168,7 +169,9 @@ impl Log {
 
     pub fn delete(&mut self, topic: &str) {
         let listed = self.topics.remove_entry(topic).and_then(|(name, topic)| Some((name, topic.run.listed?)));
+        self.deleted.retain(|(name, _)| **name != *topic);
         self.deleted.extend(listed);
+        self.deleted.drain(..self.deleted.len().saturating_sub(MOST_DELETED_KEPT));
     }
 
     /// Returns the topics that it wrote to.
@@ -176,7 +179,9 @@ impl Log {
         let mut ended = self.transactions.remove(id).unwrap_or_default();
         // Where someone else has written since, the ends that a broker had in between are not known.
         ended.retain(|it, offsets| self.map(&it.topic, it.index).anchor() == Some(offsets.end));
-        let topics = ended.keys().map(|partition| partition.topic.clone()).collect();
+        let topics = BTreeSet::from_iter(ended.keys().map(|partition| partition.topic.clone()));
+        // A client may have seen the markers of earlier ones.
+        self.unmarked.retain(|partition, _| !topics.contains(&partition.topic));
         self.unmarked.extend(ended);
         topics
     }

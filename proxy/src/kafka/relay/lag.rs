@@ -44,8 +44,9 @@ impl Relay {
             *topic = MetadataResponseTopic::default().with_name(Some(name)).with_error_code(UNKNOWN_TOPIC_OR_PARTITION);
             names.is_some()
         });
-        let deleted = self.brokers.log.lock().deleted.clone();
-        for (name, listed) in deleted.into_iter().filter(|(name, _)| is_covered(name)) {
+        let deleted =
+            Vec::from_iter(self.brokers.log.lock().deleted.iter().filter(|(name, _)| is_covered(name)).cloned());
+        for (name, listed) in deleted.into_iter().rev() {
             let is_it = |topic: &MetadataResponseTopic| topic.name == listed.name;
             if !reply.topics.iter().any(|it| is_it(it) && it.error_code == 0) && self.lags(&name, Change::Deletion) {
                 reply.topics.retain(|it| !is_it(it));
@@ -58,7 +59,8 @@ impl Relay {
     pub(super) async fn end_transaction(&mut self, frame: &Frame) -> Result<Frame, WireError> {
         let (_, request) = frame.request::<EndTxnRequest>()?;
         let topics = self.brokers.log.lock().end_transaction(&request.transactional_id);
-        topics.iter().for_each(|topic| self.tap.event(Event::TransactionEnded { topic }));
+        let transactional_id = request.transactional_id.as_str();
+        topics.iter().for_each(|topic| self.tap.event(Event::TransactionEnded { topic, transactional_id }));
         self.broker.exchange(frame).await
     }
 

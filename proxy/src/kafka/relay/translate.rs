@@ -100,6 +100,9 @@ impl Translate for ListOffsetsRequest {
                 {
                     answer.offset = answer.offset.min(if self.isolation_level == 0 { end } else { stable }.0);
                 }
+                if timestamp != LATEST && !EARLIEST.contains(&timestamp) {
+                    relay.tap.event(Event::Unread { request: topic.name.as_bytes() });
+                }
                 let mut log = relay.brokers.log.lock();
                 let map = log.map(&topic.name, answer.partition_index);
                 let real = Real(answer.offset);

@@ -120,7 +120,10 @@ impl DatabaseModel {
             self.standing.insert(name.clone(), Standing { bare_name: now.bare_name.clone(), activity });
         }
         self.reach = after.reach();
-        self.written_by_triggers = after.named_in_triggers(&["into", "update"]);
+        // Any other word may be part of a value.
+        let (named, tables) =
+            (after.named_in_triggers(&["into", "update"]), after.tables.values().map(|it| &it.bare_name));
+        self.written_by_triggers = tables.filter(|name| named.contains(*name)).cloned().collect();
         self.inspects_itself = after.definitions.iter().any(|it| ClusterUse::of_body(&it.source).inspects_database);
         self.analyse_definitions(&after.definitions);
         // A column that a view or routine filters on, or that a read of the view does, counts as filtered on in the
