@@ -5,7 +5,8 @@ use cotenant_tests::{Cotenant, Database, Finished, Kafka, suite};
 
 #[test]
 fn librdkafka() {
-    let check = judges_topics_rightly(python_on_kafka().run("check --scenario flood", &["pytest", "test_topics.py"]));
+    let check =
+        judges_topics_rightly(python_on_kafka().run("check --scenario flood,lag", &["pytest", "test_topics.py"]));
     assert_eq!(check.verdicts()["test_topics.py::test_sound_filter_on_my_key"], "survived");
     assert_eq!(check.verdicts()["test_topics.py::test_sound_created_topic_of_my_own"], "not-exercised");
 }

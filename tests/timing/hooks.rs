@@ -32,7 +32,7 @@ fn go_with_parallel_tests() {
 
 #[test]
 fn node_under_each_runner() {
-    judged(&within("node"), &["node", "--test", "jobs/jobs.test.cjs"], (1, 8));
+    judged(&within("node"), &["node", "--test", "jobs/jobs.test.cjs"], (1, 9));
     let runners = [
         "mocha jobs -g flawed|fake",
         "jest --testMatch **/jobs/*.test.cjs --transform {} -t flawed|fake",

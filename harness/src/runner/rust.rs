@@ -19,7 +19,7 @@ use cargo_platform::Platform;
 use super::libtest::failure;
 use super::message::Binary;
 use super::message::{self, Dialect, Message};
-use super::{EVENTS_VARIABLE, HookTarget, Runner, SELECTION_VARIABLE, TestResult};
+use super::{EVENTS_VARIABLE, HookTarget, ONE_AT_A_TIME_VARIABLE, Runner, SELECTION_VARIABLE, TestResult};
 use crate::support::environment::Environment;
 use crate::support::error::Failure;
 
@@ -47,6 +47,9 @@ fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     // The variable would override a runner of the user's own.
     if own_runner(&std::env::current_dir()?, environment).is_none() && !own_path.contains(char::is_whitespace) {
         variables().for_each(|name| environment.set(&name, format!("{own_path} rust-exec")));
+    }
+    if environment.get(ONE_AT_A_TIME_VARIABLE).is_some() {
+        environment.set("RUST_TEST_THREADS", "1");
     }
     Ok(())
 }

@@ -38,12 +38,14 @@ struct Search<'a> {
     overlapping: HashSet<usize>,
     /// The last write by a worker that a read follows, and the last that a write does.
     by_workers: Vec<usize>,
+    has_several_connections: bool,
 }
 
 /// The likeliest come first, each with when it came. `stragglers` are what the test's background work sent after its end.
 pub(super) fn of<'a>(track: &'a Track, stragglers: Vec<&'a Moment>, suite: &'a Suite<'a>) -> Vec<(Instant, Candidate)> {
-    let is_busy = |it: &Moment| it.connection != track.moments[0].connection || it.event.kind == Kind::Delivery;
-    if stragglers.is_empty() && !track.moments.iter().any(is_busy) {
+    let is_busy = |it: &[Moment]| it[0].connection != it[1].connection || it[1].at - it[0].end() >= LONG_SILENCE;
+    let has_delivery = track.moments.iter().any(|it| it.event.kind == Kind::Delivery);
+    if stragglers.is_empty() && !has_delivery && !track.moments.windows(2).any(is_busy) {
         return vec![];
     }
     let mut search = Search::new(track, stragglers, suite);
@@ -98,7 +100,17 @@ impl<'a> Search<'a> {
             }
             longest = if moment.end() >= moments[longest].end() { at } else { longest };
         }
-        Self { track, moments, suite, bursts, pauses, repeats, overlapping, by_workers: vec![] }
+        Self {
+            track,
+            moments,
+            suite,
+            bursts,
+            pauses,
+            repeats,
+            overlapping,
+            by_workers: vec![],
+            has_several_connections: next.len() > 1,
+        }
     }
 
     fn tables(&self, moment: &'a Moment) -> impl Iterator<Item = &'a str> + Clone {
@@ -132,17 +144,22 @@ impl<'a> Search<'a> {
     }
 
     /// The first that shares a value with it, or else the first. A pool whose connection is busy lends another, so one on
-    /// the same connection counts if the pool was seen to have several at work.
+    /// the same connection counts too, after an overlap or a pause.
     fn overtaker_of(&self, at: usize) -> Option<usize> {
-        let (own, is_pooled) = (self.moments[at], self.overlapping.contains(&self.bursts[at]));
-        let later = || (at + 1..self.moments.len()).take(REACH).filter(|it| self.conflict(own, self.moments[*it]));
-        let others = || later().filter(|it| self.moments[*it].connection != own.connection);
-        let is_other_shape =
-            |it: &usize| is_pooled && own.event.kind == Kind::Write && self.moments[*it].event.shape != own.event.shape;
-        others()
-            .find(|it| self.moments[*it].event.values.share_one_with(&own.event.values))
-            .or_else(|| others().next())
-            .or_else(|| later().find(is_other_shape))
+        let own = self.moments[at];
+        let later =
+            Vec::from_iter((at + 1..self.moments.len()).take(REACH).filter(|it| self.conflict(own, self.moments[*it])));
+        let others = || later.iter().copied().filter(|it| self.moments[*it].connection != own.connection);
+        let may_be_lent = |by: &usize| {
+            let least = if self.has_several_connections { may_be_a_sleep } else { |pause| pause >= LONG_SILENCE };
+            let end = self.moments[self.bursts[at].min(*by)].end();
+            let has_paused = self.pauses[*by] > self.pauses[at] && least(self.moments[*by].at - end);
+            own.event.kind == Kind::Write && (has_paused || self.overlapping.contains(&self.bursts[at]))
+        };
+        let keyed = others().find(|it| self.moments[*it].event.values.share_one_with(&own.event.values));
+        keyed.or_else(|| others().next()).or_else(|| {
+            later.iter().copied().find(|by| self.moments[*by].event.shape != own.event.shape).filter(may_be_lent)
+        })
     }
 
     fn among(&self, series: &[usize], by: Option<usize>) -> Vec<(usize, Candidate)> {
@@ -208,6 +225,7 @@ impl<'a> Search<'a> {
                 || near.iter().any(|it| (1..*threads).contains(&it.threads)))
             && may_be_a_worker(own().count())
             && own().all(|it| it.event.kind != Kind::Read)
+            && self.moments[by].connection != *connection
     }
 
     fn candidate(&self, at: usize, by: Option<usize>, earlier: Option<(Position, Duration)>) -> Option<Candidate> {
@@ -230,6 +248,14 @@ impl<'a> Search<'a> {
         let (slack, silence) = (until - *start, until - self.moments[at].end());
         let is_due = match (event.kind, overtaker) {
             (Kind::Join, _) => overtaker.is_some(),
+            // On one connection, a reported sleep has all requests held for it anyway.
+            (_, Some(_))
+                if sleep.is_some()
+                    && by.is_some_and(|by| self.moments[by].connection == *connection)
+                    && !self.has_several_connections =>
+            {
+                false
+            }
             // A test may well say "not yet" of a job that is due in a second.
             (kind, Some(it)) => !(kind == Kind::Read || it.writes) || sleep.is_some() || slack <= LONGEST_RACE,
             (Kind::Delivery, None) => is_last || (sleep.is_none() && may_be_a_sleep(silence / 2)),

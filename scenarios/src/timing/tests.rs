@@ -47,8 +47,13 @@ fn candidates(script: &str, ends: u64) -> String {
 
 #[test]
 fn a_test_that_does_one_thing_at_a_time_has_none() {
-    assert_eq!(candidates("0:1:write 200:1:read 400:1:delete", 600), "");
+    assert_eq!(candidates("0:1:write 50:1:read 100:1:delete", 102), "");
     assert_eq!(candidates("0:1:read 2:1:write 4:2:read 6:2:delete 8:1:read", 10), "");
+}
+
+#[test]
+fn a_pool_may_lend_the_workers_connection_to_the_test() {
+    assert_eq!(candidates("0:1:write 200:1:read", 201), "Write1 200");
 }
 
 #[test]

@@ -27,10 +27,10 @@ function frames() {
   const lines = String(new Error().stack).split("\n");
   Error.stackTraceLimit = limit;
   return lines.flatMap((text) => {
-    const [, name = "", path, line] = /^\s*at (?:async )?(?:(.*?) \()?((?:file:\/\/)?\/.*?)(?:\?.*)?:(\d+):\d+\)?$/.exec(text) ?? [];
+    const [, awaits, name = "", path, line, column] = /^\s*at (async )?(?:(.*?) \()?((?:file:\/\/)?\/.*?)(?:\?.*)?:(\d+):(\d+)\)?$/.exec(text) ?? [];
     const file = path?.startsWith("file:") ? fileURLToPath(path) : path;
-    if (text.includes("new Promise")) return [{ name: "new Promise", file: "", line: "" }];
-    return file && !file.startsWith(__dirname) ? [{ name, file, line }] : [];
+    if (text.includes("new Promise")) return [{ name: "new Promise", file: "", line: "", column: "", awaits: false }];
+    return file && !file.startsWith(__dirname) ? [{ name, file, line, column, awaits: Boolean(awaits) }] : [];
   });
 }
 
@@ -39,14 +39,20 @@ const isInProject = ({ file }) => file !== "" && !file.includes("/node_modules/"
 
 /**
  * Whether a timer was the test's own shows only in the code that resumes after it. A test's function has no name, and
- * nothing but its runner awaits it.
- * @param {number} id @param {NonNullable<typeof running>} test
+ * nothing but its runner awaits it. It must not have gone on since it set the timer, as it does past a background task.
+ * @param {number} id @param {NonNullable<typeof running>} test @param {ReturnType<typeof frames>} callers of the timer
  */
-function watchWhoResumes(id, test) {
+function watchWhoResumes(id, test, callers) {
+  /** @param {(typeof callers)[number] | undefined} frame */
+  const mayBeTest = (frame) => frame?.file === test.file && /^$|<anonymous>/.test(frame.name);
+  const then = callers.at(-1);
   let looks = 0;
   const look = () => {
-    const outermost = frames().filter(({ file }) => file && !RUNNERS.test(file)).pop();
-    const isOwn = outermost?.file === test.file && /^$|<anonymous>/.test(outermost.name);
+    const now = frames().filter(({ file }) => file && !RUNNERS.test(file)).pop();
+    const hasGoneOn = now?.awaits
+      ? then && (then.file !== now.file || (Number(now.line) - Number(then.line) || Number(now.column) - Number(then.column)) > 0)
+      : callers.slice(0, -1).some(mayBeTest);
+    const isOwn = mayBeTest(now) && !hasGoneOn;
     if (isOwn || ++looks > MOST_PROMISES) stop();
     if (isOwn) test.send({ sleep: { id, is_own: true } });
   };
@@ -72,7 +78,7 @@ function began(ms) {
   function end(wake) {
     test?.send({ sleep: { id, is_own: false } });
     const result = wake();
-    if (test) watchWhoResumes(id, test);
+    if (test) watchWhoResumes(id, test, own.slice(wrappers));
     return result;
   }
   return { length, end, confirm: () => test.send({ sleep: { id, is_own: true } }) };

@@ -46,6 +46,19 @@ it("sound wait for a ttl", async () => {
   assert.ok((await sinceRenewal()) > 250);
 });
 
+it("sound not yet of a task that sleeps", async () => {
+  const { done, sinceRenewal } = await open();
+  const task = (async () => {
+    await sleep(1100);
+    done.is = true;
+  })();
+  await sinceRenewal();
+  assert.ok(!done.is);
+  await task;
+  await sleep(10);
+  await sinceRenewal();
+});
+
 it("sound lease that is renewed", async () => {
   const { sinceRenewal, renew } = await open();
   renew();
