@@ -32,6 +32,11 @@ pub fn is_a_beat(gap: Duration, gaps: usize) -> bool {
     if gaps > 1 { may_be_a_sleep(gap) } else { gap >= LONG_SILENCE }
 }
 
+/// Whether a slack may be a sleep that no hook reports. If the test awaits the event, it is held up for all that time.
+pub fn may_be_one_wait(slack: Duration, longest_pause: Duration) -> bool {
+    slack <= Duration::from_secs(1) || (slack <= Duration::from_secs(6) && longest_pause >= slack / 2)
+}
+
 /// Whether a connection with this many events in one test may be a worker. A busier one is setting the test up.
 pub fn may_be_a_worker(events: usize) -> bool {
     events <= 20
@@ -142,6 +147,13 @@ mod tests {
     fn a_beat_is_spaced_and_needs_a_longer_gap_if_it_has_only_one() {
         let is_beat = [(14, 5), (15, 5), (99, 1), (100, 1)].map(|(gap, gaps)| is_a_beat(ms(gap), gaps));
         assert_eq!(is_beat, [false, true, false, true]);
+    }
+
+    #[test]
+    fn a_long_slack_has_to_be_mostly_one_pause() {
+        let may = [(900, 10), (3000, 2000), (3000, 100), (9000, 9000)]
+            .map(|(slack, pause)| may_be_one_wait(ms(slack), ms(pause)));
+        assert_eq!(may, [true, true, false, false]);
     }
 
     #[test]

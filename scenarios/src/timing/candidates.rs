@@ -267,7 +267,11 @@ impl<'a> Search<'a> {
             }
             (Kind::Pending | Kind::Reply | Kind::Promise, None) => false,
         };
-        is_due.then(|| Candidate {
+        let steps = (at..by.unwrap_or(at)).filter(|it| self.repeats[*it] == 0).map(|it| self.moments[it].at);
+        let longest_pause =
+            Vec::from_iter(steps.chain([until])).windows(2).map(|it| it[1] - it[0]).max().unwrap_or(slack);
+        let is_affordable = sleep.is_some() || is_last || may_be_one_wait(slack, longest_pause);
+        (is_due && is_affordable).then(|| Candidate {
             position: *position,
             turn: 0,
             names: event.names.clone(),

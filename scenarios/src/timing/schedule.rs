@@ -1,6 +1,6 @@
 //! What there is to hold for each test, as the rehearsal's timeline shows it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -40,7 +40,15 @@ impl Schedule {
         }
         let mut stragglers = stragglers(rehearsal);
         let of_test = |(test, track): (&String, &Track)| {
-            let found = candidates::of(track, stragglers.remove(&**test).unwrap_or_default(), &suite);
+            let mut found = candidates::of(track, stragglers.remove(&**test).unwrap_or_default(), &suite);
+            // The time that tests or subtests take is no pause of what runs around them.
+            let inner = if test == NO_TEST { String::new() } else { format!("{test}/") };
+            let inner = rehearsal.tests.range(inner.clone()..).take_while(|(name, _)| name.starts_with(&inner));
+            let ends = BTreeSet::from_iter(inner.filter(|(name, _)| *name != test).filter_map(|(_, it)| it.ended));
+            found.retain(|(start, it)| {
+                it.overtaker.is_some_and(|_| it.slack <= LONGEST_RACE)
+                    || ends.range(*start..=*start + it.slack).next().is_none()
+            });
             let mut candidates = in_turns(found, test == NO_TEST);
             // Each turn of what is sent between tests takes a run of the whole suite.
             candidates.retain(|it| it.turn == 0 || test != NO_TEST || rehearsal.tests.len() == 1);

@@ -130,3 +130,9 @@ fn where_tests_are_not_told_apart_one_run_has_all_that_are_apart_in_time() {
     assert_eq!(Vec::from_iter(schedule.candidates_of("").iter().map(|it| it.turn)), [0, 0]);
     assert!(schedule.has_work_for(Held::Deliveries) && !schedule.has_work_for(Held::Joins));
 }
+
+#[test]
+fn the_time_that_the_tests_take_is_no_silence_of_their_set_up() {
+    let schedule = Schedule::of(&timeline(&[("", "0:1:connect 2:2:connect"), ("t", "10:1:read")], 900), [].into_iter());
+    assert!(schedule.candidates_of("").is_empty());
+}
