@@ -85,6 +85,7 @@ impl Timeline {
         let mut all = Vec::from_iter(track.delays.iter().rev().filter_map(|it| read(test, track, it)).chain(lagged));
         // A poll that went on to its result is not why the test failed.
         all.sort_by_key(|it| !it.behaviour.is_sleep());
+        all.dedup_by(|next, first| next.gate == first.gate);
         all
     }
 

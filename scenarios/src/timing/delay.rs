@@ -51,8 +51,7 @@ impl Delay {
         let (test, since) = (ticket.test(), Instant::now());
         let candidate = run.candidate_at(test, &ticket.position)?.clone();
         let (scenario, (resource, text)) = (run.holder_of(ticket.position.kind.held())?, (details.describe)());
-        let is_done = |track: &mut Track| track.delays.iter().any(|it| it.candidate.position == candidate.position);
-        if !run.is_in_focus(&resource) || is_done(run.record.lock().track(test)) {
+        if !run.is_in_focus(&resource) {
             return None;
         }
         tracing::debug!(test, %resource, ?candidate, "delaying");

@@ -165,10 +165,9 @@ impl Values {
 }
 
 impl Position {
-    /// A worker's write may fall in the set-up of one run and in the body of the next.
+    /// A worker's write may fall in the set-up of one run and in the body of the next, so up to two events match.
     pub fn matches(&self, other: &Self) -> bool {
-        let is_in_place =
-            if self.in_body == other.in_body { self.ordinal == other.ordinal } else { self.nth == other.nth };
+        let is_in_place = (self.in_body, self.ordinal) == (other.in_body, other.ordinal) || self.nth == other.nth;
         (self.kind, self.shape) == (other.kind, other.shape) && is_in_place
     }
 }

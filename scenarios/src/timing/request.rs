@@ -61,8 +61,13 @@ impl TimingRun {
     /// The candidate for which this run delays the event at `position`.
     pub(super) fn candidate_at(&self, test: &str, position: &Position) -> Option<&Candidate> {
         let TimingRequest { schedule, only_gate, control, .. } = &self.request;
+        // A gate from an earlier check may have been counted a little differently.
+        let is_meant = |only: &Position, it: &Candidate| {
+            it.position == *only
+                || (only.matches(&it.position) && schedule.candidates_of(test).iter().all(|it| it.position != *only))
+        };
         let is_due = |it: &Candidate| match only_gate {
-            Some(gate) => gate.test == test && matches!(&gate.kind, Point::Event(only) if only.matches(&it.position)),
+            Some(gate) => gate.test == test && matches!(&gate.kind, Point::Event(only) if is_meant(only, it)),
             None => self.own_turn(test, it.position.kind.held()) == Some(it.turn),
         };
         let is_here = |it: &Candidate| match control {

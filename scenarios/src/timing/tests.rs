@@ -136,3 +136,12 @@ fn the_time_that_the_tests_take_is_no_silence_of_their_set_up() {
     let schedule = Schedule::of(&timeline(&[("", "0:1:connect 2:2:connect"), ("t", "10:1:read")], 900), [].into_iter());
     assert!(schedule.candidates_of("").is_empty());
 }
+
+#[test]
+fn a_write_is_found_again_when_the_one_before_it_falls_in_the_set_up() {
+    let at = |in_body, ordinal, nth| event::Position { kind: Kind::Write, shape: 1, in_body, ordinal, nth };
+    assert_eq!(
+        [at(true, 1, 2), at(true, 2, 7), at(true, 1, 1)].map(|it| at(true, 2, 2).matches(&it)),
+        [true, true, false]
+    );
+}

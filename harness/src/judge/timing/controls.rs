@@ -44,7 +44,8 @@ pub async fn explain(
     for suspect in suspects.iter().take(MOST_SUSPECTS).filter(|_| suspects.len() > 1 && !is_shared) {
         let trial = controls.trial_runner.run(plan.clone().holding_only(suspect.gate.clone())).await?;
         if history.fails_alike_in(&trial, test) {
-            (analysis, is_narrowed) = (trial.timeline.read(test).pop().unwrap_or_else(|| suspect.clone()), true);
+            (analysis, is_narrowed) =
+                (trial.timeline.read(test).into_iter().next().unwrap_or_else(|| suspect.clone()), true);
             break;
         }
     }
