@@ -26,7 +26,7 @@ pub struct Options {
     /// The real brokers, or `ephemeral`; repeatable [default: from KAFKA_BOOTSTRAP_SERVERS or the like]
     #[arg(long, value_name = "HOST:PORT[,...]")]
     pub kafka: Vec<String>,
-    /// What the neighbour does: siblings, writer, flood, slow, late-join, shuffle, history, twin, redeliver, race, retry, all or none
+    /// What the neighbour does: siblings, writer, flood, slow, late-join, lag, shuffle, history, twin, redeliver, race, retry, all or none
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub scenario: Vec<String>,
     /// Who else may use the servers. `auto` spares what the suite isolates, and with `this-suite` only what can happen today counts [default: auto]
