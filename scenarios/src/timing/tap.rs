@@ -25,7 +25,7 @@ pub struct Tap {
 
 pub enum Until {
     Sleep(SleepHold),
-    Delay(Delay),
+    Delay(Box<Delay>),
     Behind(Behind),
 }
 
@@ -83,7 +83,9 @@ impl Tap {
             SleepHold::begin(run, ticket, details).map(|(resource, it)| (timing(resource), Until::Sleep(it)))?
         } else {
             let behind = Behind::begin(run, ticket, details).map(|it| (Reason::Delay, Until::Behind(it)));
-            Delay::begin(run, ticket, details).map(|(resource, it)| (timing(resource), Until::Delay(it))).or(behind)?
+            Delay::begin(run, ticket, details)
+                .map(|(resource, it)| (timing(resource), Until::Delay(Box::new(it))))
+                .or(behind)?
         };
         Some(Hold::begin(run, reason, details.limit, until))
     }
