@@ -8,7 +8,7 @@ fn librdkafka() {
     let check =
         judges_topics_rightly(python_on_kafka().run("check --scenario flood,lag", &["pytest", "test_topics.py"]));
     assert_eq!(check.verdicts()["test_topics.py::test_sound_filter_on_my_key"], "survived");
-    assert_eq!(check.verdicts()["test_topics.py::test_sound_created_topic_of_my_own"], "not-exercised");
+    assert_eq!(check.verdicts()["test_topics.py::test_sound_auto_created_topic_of_my_own"], "not-exercised");
 }
 
 #[test]

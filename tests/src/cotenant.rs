@@ -329,9 +329,14 @@ impl Finished {
     pub fn judges_rightly_sparing(self, kind: &str, flawed: usize, sound: usize, spared: &[&str]) -> Self {
         let verdicts = self.verdicts();
         for (test, verdict) in &verdicts {
+            let is_spared = spared.iter().any(|part| test.to_lowercase().contains(part));
+            // A busy machine can put a pause into any test, which then has something delayed.
+            let report = self.list("tests").iter().find(|it| it["name"] == *test).unwrap();
+            let injected = report["injected"].as_array().filter(|all| !all.is_empty());
+            let was_only_delayed = injected.is_some_and(|all| all.iter().all(|it| it["scenario"] == "slow"));
             let expected = match is_flawed(test) {
                 true => "caught",
-                false if spared.iter().any(|part| test.to_lowercase().contains(part)) => "not-exercised",
+                false if is_spared && !was_only_delayed => "not-exercised",
                 false => "survived",
             };
             assert_eq!(*verdict, expected, "{test}:\n{}", self.output);

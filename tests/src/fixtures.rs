@@ -59,7 +59,7 @@ pub fn records(audit: &Value) -> &[Value] {
 
 /// For the suites on topics, which have the same eight tests in each language.
 pub fn judges_topics_rightly(check: Finished) -> Finished {
-    let check = check.judges_rightly("owns-topic", 3, 5);
+    let check = check.judges_rightly_sparing("owns-topic", 3, 5, &["auto"]);
     for finding in check.list("findings").iter().filter(|finding| finding["kind"] != "leak") {
         let test = finding["test"].as_str().unwrap().to_lowercase();
         let patterns = [("drain", "never-went-idle"), ("first", "first-record-taken"), ("count", "counted-everything")];

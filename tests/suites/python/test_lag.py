@@ -43,16 +43,19 @@ def deleted(admin, wait):
     wait(lambda: topic not in admin.list_topics(timeout=PATIENCE).topics)
 
 
-def committed(admin, wait):
-    reader = Reader(created(admin, patiently))
+def commit(topic):
     producer = kafka.Producer(settings(**{"transactional.id": uuid.uuid4().hex}))
     producer.init_transactions(PATIENCE)
-    producer.list_topics(reader.topic)
+    producer.list_topics(topic)
     producer.begin_transaction()
-    producer.produce(reader.topic, b"paid", partition=0)
+    producer.produce(topic, b"paid", partition=0)
     producer.commit_transaction(PATIENCE)
-    wait(lambda: reader.end() == 2)
-    assert reader.next().value() == b"paid"
+
+
+def committed(admin, wait):
+    topic, onlooker = created(admin, patiently), kafka.Consumer(settings(**{"group.id": named("unused")}))
+    commit(topic)
+    wait(lambda: onlooker.get_watermark_offsets(kafka.TopicPartition(topic, 0), PATIENCE) == (0, 2))
 
 
 def test_flawed_created(admin):
@@ -77,6 +80,12 @@ def test_flawed_committed(admin):
 
 def test_sound_committed(admin):
     committed(admin, patiently)
+
+
+def test_sound_consumed(admin):
+    reader = Reader(created(admin, patiently))
+    commit(reader.topic)
+    assert reader.next().value() == b"paid"
 
 
 def test_sound_but_brief():

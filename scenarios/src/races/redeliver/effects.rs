@@ -13,11 +13,12 @@ use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::sql::{Analysis, Datum, Operand, WriteKind, shape_of};
 use crate::races::record::{Aim, Step, Suspect, Witness};
 use crate::races::{PostgresStart, RaceRecord, shared};
+use crate::run::hold::TICK;
 use crate::run::{FindingId, Resource, Site, hash};
 
-/// A test's look at the result waits until the consumer has had an effect and has then been quiet for this long, so that
-/// it gets to the copy.
-const QUIET: Duration = Duration::from_millis(300);
+/// A test's look at the result waits until the copy has had its effect, or the consumer has been quiet for this long since
+/// the original. A consumer may commit in between, and can take a second to find its coordinator.
+const QUIET: Duration = Duration::from_millis(1200);
 const LONGEST_LOOK: Duration = Duration::from_secs(2);
 const BY_OFFSET: &str = "the application may know records by their offsets, and a copy would have another";
 
@@ -191,8 +192,10 @@ impl Shared {
         let began = Instant::now();
         let is_busy =
             || self.state.lock().tests.get(test).and_then(|it| it.last_effect).is_none_or(|at| at.elapsed() < QUIET);
-        while is_busy() && began.elapsed() < LONGEST_LOOK {
-            tokio::time::sleep(QUIET / 30).await;
+        let is_shown =
+            || self.run.record.lock().attempts.get(test).is_some_and(|it| matches!(it.witness, Witness::Twice));
+        while is_busy() && !is_shown() && began.elapsed() < LONGEST_LOOK {
+            tokio::time::sleep(TICK).await;
         }
     }
 }
