@@ -152,11 +152,13 @@ fn event(kind: Kind, names: Arc<[String]>, what: &str) -> Event {
     Event { names, ..Event::new(kind, [].into(), what) }
 }
 
-/// No other fetch may come to end the holds that this connection began.
+/// A hold around a sleep has to know that its consumer has gone. A delay goes on for the other consumers.
 impl Drop for TimingTap {
     fn drop(&mut self) {
         for topic in self.topics.lock().values_mut() {
-            topic.hold.take_if(|(_, connection)| *connection == self.tap.peer.id);
+            topic.hold.take_if(|(hold, connection)| {
+                *connection == self.tap.peer.id && matches!(hold.release, Until::Sleep(_))
+            });
         }
     }
 }
