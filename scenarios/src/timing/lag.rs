@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use super::records::Lagged;
 use super::{Control, ScenarioSpec, TimingRun};
-use crate::heuristics::timing::{LONGEST_LAG, LONGEST_LOOK, LONGEST_UNSEEN_LAG, MOST_STALE_ANSWERS};
+use crate::heuristics::timing::{LONGEST_LAG, LONGEST_LOOK, LONGEST_UNSEEN_LAG, MOST_STALE_ANSWERS, QUICK_RETRY};
 use crate::kafka::KafkaScenario;
 use crate::run::hold::{AtLimit, Hold, Reason};
 use crate::run::{
@@ -63,6 +63,7 @@ struct Lag {
     since: Instant,
     first_look: Option<Instant>,
     first_answer: Option<Instant>,
+    last_answer: Option<Instant>,
     answers: u32,
 }
 
@@ -72,16 +73,18 @@ struct Session {
 }
 
 impl Lags {
-    fn is_over(&self, Lag { tests, since, first_look, first_answer, answers, .. }: &Lag) -> bool {
+    fn is_over(&self, Lag { tests, since, first_look, first_answer, last_answer, answers, .. }: &Lag) -> bool {
         let (tracker, test) = (&self.run.tracker, tests.first().map_or(NO_TEST, String::as_str));
         let fixed = self.run.request.delay;
         let (most, longest) = match self.run.request.control {
             Some(_) => (1, fixed.unwrap_or_default() + LONGEST_LOOK),
             None => (MOST_STALE_ANSWERS, fixed.unwrap_or(LONGEST_LAG)),
         };
+        let is_usual = fixed.is_none() && self.run.request.control.is_none();
+        let is_retrying = is_usual && last_answer.is_some_and(|answer| answer.elapsed() < QUICK_RETRY);
         let has_slept = |told: Instant| tracker.sleep_events(test, 0).iter().any(|it| it.is_own && it.at > told);
         tracker.progress(test).ended.is_some()
-            || first_look.map_or(since.elapsed() > LONGEST_UNSEEN_LAG, |look| look.elapsed() > longest)
+            || first_look.map_or(since.elapsed() > LONGEST_UNSEEN_LAG, |look| look.elapsed() > longest && !is_retrying)
             || *answers >= most
             || first_answer.is_some_and(has_slept)
     }
@@ -119,7 +122,16 @@ impl SessionTap for Session {
         if tests.len() <= 1 && run.is_in_focus(&Resource::topic(topic)) {
             by_topic.lock().insert(
                 topic.into(),
-                Lag { change, transaction, tests, since, first_look: None, first_answer: None, answers: 0 },
+                Lag {
+                    change,
+                    transaction,
+                    tests,
+                    since,
+                    first_look: None,
+                    first_answer: None,
+                    last_answer: None,
+                    answers: 0,
+                },
             );
         }
     }
@@ -148,7 +160,14 @@ impl SessionTap for Session {
             run.journal.lock().inject(&lag.tests, resource.clone(), Injection::one(ID, &text, Relevance::UnkeyedRead));
         }
         let first_look = *lag.first_look.get_or_insert_with(Instant::now);
-        let lagged = Lagged { resource, text, since: lag.since, first_look, answers: lag.answers + 1 };
+        let lagged = Lagged {
+            resource,
+            text,
+            since: lag.since,
+            first_look,
+            last_look: Instant::now(),
+            answers: lag.answers + 1,
+        };
         run.record.lock().track(lag.tests.first().map_or(NO_TEST, String::as_str)).lagged = Some(lagged);
         true
     }
@@ -156,7 +175,7 @@ impl SessionTap for Session {
     fn before_stale_answer(&mut self, topic: &str) -> Option<BoxFuture<'static, ()>> {
         let (run, mut by_topic) = (&self.lags.run, self.lags.by_topic.lock());
         let lag = by_topic.get_mut(topic)?;
-        lag.first_answer.get_or_insert_with(Instant::now);
+        lag.first_answer.get_or_insert(*lag.last_answer.insert(Instant::now()));
         // As much time passes with one slow answer, so a client that counts its tries passes, and a deadline still runs
         // out. The next answer lags too, since an assertion may follow a poll that ran out.
         let delay = run.request.delay.filter(|_| run.request.control == Some(Control::KeepsOrder));

@@ -64,5 +64,7 @@ pub(crate) struct Lagged {
     pub since: Instant,
     #[serde(with = "crate::run::epoch")]
     pub first_look: Instant,
+    #[serde(with = "crate::run::epoch")]
+    pub last_look: Instant,
     pub answers: u32,
 }
