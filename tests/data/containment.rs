@@ -36,9 +36,10 @@ fn a_database_that_only_a_later_run_uses_is_copied_first() {
 
 #[test]
 fn one_that_cannot_be_copied_is_refused_and_nobody_is_accused() {
-    let home = Database::new(NOTES);
-    let other =
-        Database::new(&format!("{EXPORTED}; CREATE FUNCTION clear() RETURNS void LANGUAGE sql AS 'TRUNCATE exported'"));
+    let server = Postgres::start();
+    let home = server.database(NOTES);
+    let other = server
+        .database(&format!("{EXPORTED}; CREATE FUNCTION clear() RETURNS void LANGUAGE sql AS 'TRUNCATE exported'"));
     let _service = crate::no_copy::service(&other.url(), "SELECT");
     for statement in ["TRUNCATE exported", "SELECT clear()", "ALTER TABLE exported DROP ref"] {
         let export = format!(r#"psql -Xq "$OTHER" -v ON_ERROR_STOP=1 -c "{statement}""#);

@@ -36,8 +36,9 @@ fn a_statement_that_names_the_real_database_is_refused_on_a_copy() {
         r#"python3 -c "import os, psycopg; psycopg.connect(dbname='postgres', autocommit=True).execute('DROP DATABASE ' + os.environ['PGDATABASE'], binary=True)""#,
         r#"psql -Xq "dbname=postgres replication=database" -c "DROP DATABASE $PGDATABASE""#,
     ];
+    let server = Postgres::start();
     for statement in drops.iter().chain(&BY_NAME) {
-        let database = Database::new(&format!("{NOTES}; INSERT INTO notes (author_id) VALUES ('precious')"));
+        let database = server.database(&format!("{NOTES}; INSERT INTO notes (author_id) VALUES ('precious')"));
         let attributes = "SELECT oid, xmin FROM pg_database WHERE datname = current_database()";
         let before = (database.sql(attributes), database.dump());
         let script =
@@ -49,7 +50,6 @@ fn a_statement_that_names_the_real_database_is_refused_on_a_copy() {
 
 #[test]
 fn a_suite_that_cannot_do_without_the_refused_statement_is_blocked_and_not_accused() {
-    // dropdb connects to the database `postgres`, which can be copied only while no other test is in it.
     let server = Postgres::start();
     let database = server.database(NOTES);
     let script = r#"sql "TABLE notes"; [ ! -e rehearsed ] || dropdb "$PGDATABASE"; touch rehearsed"#;
@@ -61,7 +61,8 @@ fn a_suite_that_cannot_do_without_the_refused_statement_is_blocked_and_not_accus
 fn a_teardown_that_drops_the_database_after_a_failure_does_not_hide_the_failure() {
     let tests = "@pytest.fixture\ndef tidy():\n    yield\n    if count(): os.system('dropdb --force $PGDATABASE')\n\
         def test_flawed(tidy): assert count() == 0\ndef test_sound(): assert count() >= 0\n";
-    let database = Database::new(NOTES);
+    let server = Postgres::start();
+    let database = server.database(NOTES);
     pytest_on(&database, tests).run("check", &["pytest"]).judges_rightly("owns-table", 1, 1).says("was refused");
     assert_eq!(database.sql("TABLE notes"), "");
 }

@@ -82,6 +82,8 @@ impl Postgres {
 }
 
 impl Database<'static> {
+    /// On a server that the tests share. A suite whose later runs are the first to use the database `postgres`, as
+    /// `dropdb` does, needs a server of its own: that database can be copied only while no other test is in it.
     pub fn new(schema: &str) -> Self {
         static SHARED: LazyLock<Postgres> = LazyLock::new(Postgres::start);
         SHARED.database(schema)
