@@ -1,9 +1,8 @@
 //! How reliably `check` tells sleeps from waits, how near its tolerances are, and what `slow` costs
 //! a suite with much set-up.
 //!
-//! `cargo bench --bench sleeps [-- ROUNDS [AT_ONCE]]` goes through each suite 20 times with `run`
-//! and a tenth as often with `check`, first alone and then with every core busy. The suites mostly
-//! sleep, so several can run at once.
+//! `cargo bench --bench sleeps [-- ROUNDS [AT_ONCE]]` checks each suite 5 times, first alone and then with every core
+//! busy. The suites mostly sleep, so several can run at once.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -25,15 +24,11 @@ type Tally = BTreeMap<String, BTreeMap<String, usize>>;
 
 fn main() {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
-    let (rounds, at_once) = (numbers.next().unwrap_or(20), numbers.next().unwrap_or(1));
+    let (rounds, at_once) = (numbers.next().unwrap_or(5), numbers.next().unwrap_or(1));
     set_up_cost();
     tolerances();
-    let measure = |load: &str| {
-        show(&format!("{load}, under run"), &tally(rounds, at_once, by_run));
-        show(&format!("{load}, under check"), &tally(rounds / 10, at_once, by_check));
-    };
-    measure("no added load");
-    with_every_core_busy(|| measure("every core busy"));
+    show("no added load", &tally(rounds, at_once));
+    with_every_core_busy(|| show("every core busy", &tally(rounds, at_once)));
 }
 
 fn set_up_cost() {
@@ -58,43 +53,16 @@ fn tolerances() {
     println!("found in {} extra runs", check.list("runs").iter().filter(|run| run["label"] == "tolerance").count());
 }
 
-fn by_check(cotenant: &Cotenant, command: &[&str]) -> BTreeMap<String, String> {
-    cotenant.run(CHECK, command).verdicts().into_iter().map(|(test, verdict)| (test.into(), verdict.into())).collect()
-}
-
-/// A rehearsal and one trial of each scenario. A failure that is read as a sleep counts as caught.
-fn by_run(cotenant: &Cotenant, command: &[&str]) -> BTreeMap<String, String> {
-    let mut verdicts = BTreeMap::new();
-    for scenario in ["slow", "late-join"] {
-        let run = cotenant.run(&format!("run --scenario {scenario}"), command);
-        for (test, verdict) in run.verdicts() {
-            let kind = run
-                .list("findings")
-                .iter()
-                .find(|finding| finding["test"] == test)
-                .map(|finding| finding["kind"].as_str().unwrap());
-            let known = verdicts.entry(test.to_string()).or_insert_with(|| "passed".to_string());
-            match (kind, verdict) {
-                (Some("sleep"), _) => *known = "caught".into(),
-                (Some(warning), _) if known == "passed" => *known = warning.into(),
-                (None, "already-failing" | "unstable") if known == "passed" => *known = verdict.into(),
-                _ => {}
-            }
-        }
-    }
-    verdicts
-}
-
 /// Every other round of the Python suite has an unrelated poller.
-fn tally(rounds: usize, at_once: usize, judge: fn(&Cotenant, &[&str]) -> BTreeMap<String, String>) -> Tally {
+fn tally(rounds: usize, at_once: usize) -> Tally {
     let jobs = Mutex::new(SUITES.iter().flat_map(|suite| (0..rounds).map(move |round| (suite, round))));
     let tally = Mutex::new(Tally::new());
     let next_job = || jobs.lock().unwrap().next();
     let work = || {
         while let Some(((language, command), round)) = next_job() {
             let cotenant = Cotenant::on_both(language).env("POLLER", ["", "1"][round % 2]);
-            for (test, verdict) in judge(&cotenant, command) {
-                *tally.lock().unwrap().entry(test).or_default().entry(verdict).or_default() += 1;
+            for (test, verdict) in cotenant.run(CHECK, command).verdicts() {
+                *tally.lock().unwrap().entry(test.into()).or_default().entry(verdict.into()).or_default() += 1;
             }
         }
     };

@@ -48,8 +48,25 @@ def test_sound_teardown(replied_to): pass
     let cotenant = pytest_on(&database, &format!("{WORKERS}{tests}"));
     let check = cotenant.run("check --scenario slow", &["pytest"]).judges_rightly("sleep", 2, 2);
     assert_eq!(["unawaited", "flawed_teardown"].map(|test| &check.finding(test)["pattern"]), ["race"; 2]);
-    let check = check.says("RETURNING id` overtakes `SELECT forget($1)`, from test_it.py:14.");
+    let check = check.says("RETURNING id` (test_it.py:12) overtakes `SELECT forget($1)` (test_it.py:14).");
     cotenant.run(&format!("replay {}", check.finding("unawaited")["id"].as_str().unwrap()), &[]).exits(1);
+}
+
+#[test]
+fn a_late_commit_is_told_by_what_it_commits() {
+    let tests = r#"
+def add_in_transaction(db, author):
+    with db.transaction(): add(db, author)
+def looks(waits):
+    db, author = connect(), str(uuid.uuid4())
+    worker = start(add_in_transaction, connect(), author)
+    worker.join() if waits else pause(0.3)
+    assert own(db, author)
+def test_flawed(): looks(waits=False)
+def test_sound(): looks(waits=True)
+"#;
+    let check = pytest(&format!("{WORKERS}{tests}")).run("check --scenario slow", &["pytest"]);
+    check.judges_rightly("sleep", 1, 1).says("overtakes `the commit of INSERT INTO notes");
 }
 
 #[test]

@@ -378,7 +378,7 @@ impl Source {
                 let Some(mut message) = message else { continue };
                 match &message {
                     Message::Sleep { thread: Some(thread), .. } => self.thread = Some(*thread),
-                    Message::Sending(site) => self.sent_from = Some(site.clone()),
+                    Message::Sending(site) => self.sent_from = Some(Site { is_of_latest: true, ..site.clone() }),
                     _ => {}
                 }
                 history.note(&mut message, &self.running.active);

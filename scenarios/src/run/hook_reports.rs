@@ -43,6 +43,8 @@ pub struct Site {
     pub is_entered_privately: bool,
     /// An ORM sent it unasked, to see whether an object is new.
     pub is_implied: bool,
+    /// The hook tells of its process's latest request, which may be another.
+    pub is_of_latest: bool,
 }
 
 impl SleepSite {

@@ -16,6 +16,8 @@ use super::{Actor, Faults, Journal, NO_TEST, Rate, Resource, Rules, ScenarioId, 
 
 /// A hook that takes longer to say where a statement comes from is not waited for.
 const LONGEST_QUESTION: Duration = Duration::from_secs(1);
+/// A request that a hook has told of reaches the proxy within this.
+const ON_ITS_WAY: Duration = Duration::from_millis(4);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CommonSpec {
@@ -115,6 +117,17 @@ impl Run {
             }
         }
         Site::default()
+    }
+
+    /// The same, with no place if that may be another statement's.
+    pub(crate) async fn sure_site_of_held(&self, test: &str, peer: &Peer) -> Site {
+        let traffic = self.journal.lock().traffic;
+        let site = self.site_of_held(test, peer).await;
+        if site.is_of_latest {
+            tokio::time::sleep(ON_ITS_WAY).await;
+        }
+        let is_sure = !site.is_of_latest || self.journal.lock().traffic == traffic;
+        Site { place: site.place.filter(|_| is_sure), ..site }
     }
 
     /// A generator that depends on the seed and `purpose` alone, so that a choice comes out the

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::event::{Gate, Kind, Point};
-use super::records::{Delayed, Lagged};
+use super::records::{Delayed, Lagged, Places};
 use super::schedule::Schedule;
 use super::timeline::{Timeline, Track};
 use crate::heuristics::timing::{LONGEST_LAG, QUICK_RETRY, ended_on_schedule, is_polling};
@@ -89,11 +89,15 @@ impl Timeline {
         all
     }
 
-    /// For a run that held only `gate`: the time from its event to the test's result, and the line that sent it.
-    pub fn after(&self, gate: &Gate) -> Option<(Duration, Option<String>)> {
+    /// For a run that held only `gate`: the time from its event to the test's result.
+    pub fn after(&self, gate: &Gate) -> Option<Duration> {
         let track = self.tests.get(&gate.test)?;
-        let delayed = track.delays.last()?;
-        Some((track.ended? - delayed.since, delayed.place.clone()))
+        Some(track.ended? - track.delays.last()?.since)
+    }
+
+    /// For a run that held only `gate`, and kept the order.
+    pub fn places(&self, gate: &Gate) -> Places {
+        self.tests.get(&gate.test).map(|track| track.places.clone()).unwrap_or_default()
     }
 
     /// The tests with a poll that ended before the write that it waited for in the rehearsal, each with the tables of
@@ -137,14 +141,17 @@ fn read(test: &str, track: &Track, delayed: &Delayed) -> Option<WaitAnalysis> {
     };
     tracing::debug!(test, resource = %delayed.resource, ?after, slack = ?candidate.slack, "under a delay, the test {behaviour:?}");
     let gate = Gate { test: test.into(), kind: Point::Event(candidate.position) };
+    let overtaken_by = delayed.overtaken_by.as_ref();
+    // A group's name says less than the topic on which it missed a record.
+    let missed = overtaken_by.map(|(resource, _)| resource).filter(|it| is_join && it.is_topic());
     Some(WaitAnalysis {
         held: until - *since,
         late: without_values(&delayed.text),
-        overtaker: delayed.overtaken_by.as_deref().map(without_values),
+        overtaker: overtaken_by.map(|(_, text)| without_values(text)),
         is_no_look: *since >= ended || (!is_join && candidate.overtaker.is_some_and(|it| it.writes)),
         lead: candidate.earlier.map(|(_, lead)| lead),
         sleep: track.longest_sleep_ending(*since..=went_on),
-        ..WaitAnalysis::new(behaviour, gate, delayed.resource.clone(), [after, candidate.slack])
+        ..WaitAnalysis::new(behaviour, gate, missed.unwrap_or(&delayed.resource).clone(), [after, candidate.slack])
     })
 }
 

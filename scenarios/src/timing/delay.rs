@@ -11,14 +11,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_proxy::Peer;
-
 use super::records::{Candidate, Delayed};
 use super::ticket::{Details, Ticket};
 use super::timeline::Track;
 use super::{Control, TimingRun};
 use crate::heuristics::timing::*;
-use crate::run::hold::TICK;
 use crate::run::{Injection, Relevance, Resource};
 
 /// Dropping it notes the release.
@@ -43,6 +40,8 @@ pub struct Behind {
     number: usize,
     /// How long after that event it may go.
     gap: Duration,
+    /// It is the first of those that would have overtaken.
+    pub is_overtaker: bool,
 }
 
 impl Delay {
@@ -61,7 +60,6 @@ impl Delay {
             candidate: candidate.clone(),
             resource: resource.clone(),
             text,
-            place: None,
             index: ticket.index,
             since,
             until: None,
@@ -123,16 +121,6 @@ impl Delay {
         self.idle = (if overdue.is_zero() { overdue } else { idle + (now - last) * u32::from(is_idle) }, now);
         self.idle.0 >= MARGIN || overdue >= MARGIN_IF_BUSY
     }
-
-    pub async fn find_place(&self, peer: &Peer) {
-        let site = self.run.site_of_held(self.ticket.test(), peer).await;
-        tokio::time::sleep(TICK * 2).await;
-        let mut timeline = self.run.record.lock();
-        let Track { moments, delays, .. } = timeline.track(self.ticket.test());
-        // Some hooks tell only of their latest request, which may be another.
-        let is_alone = moments.len() == self.ticket.index + 1;
-        delays.get_mut(self.number).into_iter().for_each(|it| it.place = site.place.clone().filter(|_| is_alone));
-    }
 }
 
 /// `None` if nothing has overtaken it yet.
@@ -172,6 +160,14 @@ impl Behind {
             return None;
         }
         let overtaker = delayed.candidate.overtaker;
+        let is_like = delayed.until.is_none()
+            && overtaker.is_some_and(|it| {
+                it.shape == own.event.shape && (!it.is_keyed || own.event.values.share_one_with(&first.event.values))
+            });
+        let is_overtaker = is_like && delayed.overtaken_by.is_none();
+        if is_overtaker {
+            delayed.overtaken_by = Some((details.describe)());
+        }
         let gap = match run.request.control {
             // It comes as long after the delayed event as it would have anyway.
             Some(Control::KeepsOrder) => (now - delayed.since).max(LONG_SILENCE / 2),
@@ -181,18 +177,11 @@ impl Behind {
                 Duration::ZERO
             }
             _ => {
-                let is_like = overtaker.is_some_and(|it| {
-                    it.shape == own.event.shape
-                        && (!it.is_keyed || own.event.values.share_one_with(&first.event.values))
-                });
-                if is_like && delayed.until.is_none() {
-                    delayed.overtakers.push(ticket.index);
-                    delayed.overtaken_by.get_or_insert_with(|| (details.describe)().1);
-                }
+                delayed.overtakers.extend(is_like.then_some(ticket.index));
                 return None;
             }
         };
-        Some(Self { run: run.clone(), ticket: ticket.clone(), number, gap })
+        Some(Self { run: run.clone(), ticket: ticket.clone(), number, gap, is_overtaker })
     }
 
     pub fn is_due(&mut self) -> bool {

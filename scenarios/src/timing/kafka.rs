@@ -72,7 +72,7 @@ impl TimingTap {
             undelivered.get_or_insert(ticket);
         }
         self.produces.push_back(ticket);
-        hold.map(|hold| self.tap.wait(hold))
+        hold.map(|hold| Box::pin(hold.wait()) as _)
     }
 
     /// A test's last records come in two fetches, which breaks a bet that one poll returns them all.
@@ -128,7 +128,7 @@ impl TimingTap {
         let details = Details { describe: &describe, limit, position: None };
         let hold;
         (self.request, hold) = self.tap.arrive(tests, event(kind, [name.into()].into(), text), details);
-        hold.map(|hold| self.tap.wait(hold))
+        hold.map(|hold| Box::pin(hold.wait()) as _)
     }
 
     pub fn event(&mut self, event: &kafka::Event<'_>, tests: &Tests) {

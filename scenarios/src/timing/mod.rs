@@ -34,6 +34,7 @@ mod timeline;
 
 pub use analysis::{WaitAnalysis, WaitBehaviour};
 pub use event::{Gate, SleepPlan};
+pub use records::Places;
 pub use request::{AroundSleeps, Control, TimingRequest};
 pub use schedule::Schedule;
 pub use sleep_analysis::SleepAnalysis;

@@ -29,13 +29,14 @@ pub struct TimingTap {
     /// What has been written and not yet committed.
     names: BTreeSet<String>,
     values: Values,
+    first_write: Option<Arc<str>>,
     /// The latest statement's event without its values, since a client mostly repeats the same statement.
     latest: Option<(Arc<Analysis>, Event)>,
     /// By statement number, those that have no answer yet. The start of the connection has 0.
     unanswered: HashMap<u64, Ticket>,
     last_answered: Option<Ticket>,
     /// The write that the server has answered since it was last ready, and how to describe it.
-    written: Option<(Ticket, Resource, Arc<str>)>,
+    written: Option<(Ticket, (Resource, String))>,
     /// The tests for which the server is working on this connection.
     in_flight: Option<Tests>,
 }
@@ -49,6 +50,7 @@ impl TimingTap {
             in_transaction: false,
             names: BTreeSet::new(),
             values: Values::default(),
+            first_write: None,
             latest: None,
             unanswered: HashMap::new(),
             last_answered: None,
@@ -69,10 +71,15 @@ impl TimingTap {
     pub fn gate(&mut self, observed: &ObservedStatement, number: u64) -> Option<BoxFuture<'static, ()>> {
         let Some(event) = self.event_of(observed) else { return self.send(&observed.tests, number, None, None) };
         let names = event.names.clone();
-        let describe = || (self.resource(&observed.analysis, &names), observed.sql.to_string());
+        if event.kind == Kind::Pending {
+            self.first_write.get_or_insert_with(|| observed.sql.clone());
+        }
+        let committed = self.first_write.take_if(|_| event.kind == Kind::Write);
+        let text = || committed.as_ref().map_or(observed.sql.to_string(), |sql| format!("the commit of {sql}"));
+        let describe = || (self.resource(&observed.analysis, &names), text());
         let (ticket, hold) = self.tap.arrive(&observed.tests, event, details(&describe));
         if let Some(ticket) = ticket.as_ref().filter(|it| it.position.kind == Kind::Write && !self.tap.run.is_quiet()) {
-            self.written = Some((ticket.clone(), describe().0, observed.sql.clone()));
+            self.written = Some((ticket.clone(), describe()));
         }
         self.send(&observed.tests, number, ticket, hold)
     }
@@ -86,10 +93,11 @@ impl TimingTap {
         hold: Option<Hold<Until>>,
     ) -> Option<BoxFuture<'static, ()>> {
         let (run, connection) = (&self.tap.run, self.tap.peer.id);
+        let wait = ticket.as_ref().zip(hold).map(|(ticket, hold)| self.tap.wait(ticket, hold));
         self.unanswered.extend(ticket.map(|ticket| (number, ticket)));
-        SleepHold::set_in_flight(run, tests, connection, hold.is_none());
+        SleepHold::set_in_flight(run, tests, connection, wait.is_none());
         self.in_flight = Some(tests.clone());
-        let (wait, run, tests) = (self.tap.wait(hold?), run.clone(), tests.clone());
+        let (wait, run, tests) = (wait?, run.clone(), tests.clone());
         Some(Box::pin(async move {
             wait.await;
             SleepHold::set_in_flight(&run, &tests, connection, true);
@@ -104,7 +112,7 @@ impl TimingTap {
             }
             Reply::Fatal => (Resource::database(&self.client.database), "the close of a connection".into(), vec![]),
             Reply::Ready => {
-                let (ticket, resource, sql) = self.written.take()?;
+                let (ticket, (resource, sql)) = self.written.take()?;
                 let ticket = Ticket { position: Position { kind: Kind::Reply, ..ticket.position }, ..ticket };
                 let hold = self.tap.hold(&ticket, &details(&|| (resource.clone(), format!("the answer to {sql}"))));
                 return hold.map(|hold| Box::pin(hold.wait()) as _);
@@ -173,7 +181,7 @@ impl Observer for TimingTap {
                 }
                 self.in_transaction = transaction != Transaction::Idle;
                 if !self.in_transaction {
-                    (self.names, self.values) = Default::default();
+                    (self.names, self.values, self.first_write) = Default::default();
                 }
             }
             hooks::Event::Goodbye | hooks::Event::Closed => {

@@ -42,17 +42,22 @@ pub(crate) struct Delayed {
     pub candidate: Candidate,
     pub resource: Resource,
     pub text: String,
-    /// The line that sent it.
-    pub place: Option<String>,
     /// Its moment's index.
     pub index: usize,
     #[serde(with = "crate::run::epoch")]
     pub since: Instant,
     #[serde(with = "crate::run::epoch::optional")]
     pub until: Option<Instant>,
-    /// The moments that were like its overtaker while it was held, and the words for the first.
+    /// The moments that were like its overtaker while it was held, and the resource and words of the first.
     pub overtakers: Vec<usize>,
-    pub overtaken_by: Option<String>,
+    pub overtaken_by: Option<(Resource, String)>,
+}
+
+/// The lines that sent a late statement and its overtaker, as far as the test's hook tells.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Places {
+    pub late: Option<String>,
+    pub overtaker: Option<String>,
 }
 
 /// The record of a lag that a client has met.

@@ -7,6 +7,9 @@
 //!
 //! The wire does not show whether the test awaits a request. So before a sleep, one that leaves the test idle is
 //! released. What is still held when the sleep starts was sent by something else.
+//!
+//! Delaying one event does not replace this. The search passes over a worker that polls, since that looks like a heartbeat
+//! and the poll that finds the job differs from run to run.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 //! has to wait for.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cotenant_proxy::{BoxFuture, Peer};
 
@@ -10,12 +10,13 @@ use super::delay::{Behind, Delay};
 use super::event::{Event, Kind, Position};
 use super::sleep_hold::SleepHold;
 use super::ticket::{Details, Ticket};
-use super::{Control, TimingRun};
+use super::{Control, Places, TimingRun};
 use crate::run::hold::{Hold, Reason, Release};
 use crate::run::{NO_TEST, Tests};
 
 /// Counting threads takes a moment, so it is done for only so many events of each shape.
 const COUNTED_THREADS: u32 = 2;
+const BETWEEN_QUESTIONS: Duration = Duration::from_millis(10);
 const OVERFLOW: &str = "There was more traffic than a timeline holds, and the timing scenarios passed over the rest.";
 
 pub struct Tap {
@@ -90,12 +91,22 @@ impl Tap {
         Some(Hold::begin(run, reason, details.limit, until))
     }
 
-    /// In the run that keeps the order, it also asks the test's hook where a delayed request comes from.
-    pub fn wait(&self, hold: Hold<Until>) -> BoxFuture<'static, ()> {
-        let (asks, peer) = (self.run.request.control == Some(Control::KeepsOrder), self.peer);
+    /// Waits out a statement's hold. In the run that keeps the order, it meanwhile asks the test's hook where the late
+    /// statement and its overtaker come from.
+    pub fn wait(&self, ticket: &Ticket, mut hold: Hold<Until>) -> BoxFuture<'static, ()> {
+        let is_late = matches!(hold.release, Until::Delay(_));
+        let is_wanted = is_late || matches!(&hold.release, Until::Behind(it) if it.is_overtaker);
+        let mut asks = is_wanted && self.run.request.control == Some(Control::KeepsOrder);
+        let (run, peer, test) = (self.run.clone(), self.peer, ticket.test().to_string());
         Box::pin(async move {
-            if let (true, Until::Delay(delay)) = (asks, &hold.release) {
-                delay.find_place(&peer).await;
+            while asks && !hold.is_over() {
+                let site = run.sure_site_of_held(&test, &peer).await;
+                // A hook that reads stacks cannot tell the two apart until the late one has been answered.
+                asks = site.place.is_none() && !site.is_of_latest && !is_late;
+                tokio::time::sleep(BETWEEN_QUESTIONS).await;
+                let mut timeline = run.record.lock();
+                let Places { late, overtaker } = &mut timeline.track(&test).places;
+                *(if is_late { late } else { overtaker }) = site.place;
             }
             hold.wait().await;
         })

@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::event::{Event, Moment, Position};
-use super::records::{Delayed, Lagged};
+use super::records::{Delayed, Lagged, Places};
 use super::sleep_holds::SleepHolds;
 use super::sleeps;
 use super::sleeps::Sleep;
@@ -29,6 +29,7 @@ pub struct Timeline {
 pub(crate) struct Track {
     pub moments: Vec<Moment>,
     pub delays: Vec<Delayed>,
+    pub places: Places,
     /// The latest thing that a broker was made to lag over.
     pub lagged: Option<Lagged>,
     /// When it came to its result. Its teardown follows.

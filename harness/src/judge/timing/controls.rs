@@ -91,9 +91,9 @@ impl<R: TrialRunner> Controls<'_, R> {
 
     async fn minds_the_order(&mut self, analysis: &WaitAnalysis, waiting: &mut Waiting) -> Result<bool, Failure> {
         let trial = self.passed(Some(Control::KeepsOrder), Some(analysis.held)).await?;
-        let trial = trial.as_ref();
-        waiting.place =
-            trial.filter(|_| self.plan.timing.only_gate.is_some()).and_then(|it| it.timeline.after(&analysis.gate)?.1);
+        if let Some(trial) = trial.as_ref().filter(|_| self.plan.timing.only_gate.is_some()) {
+            waiting.places = trial.timeline.places(&analysis.gate);
+        }
         Ok(trial.is_some())
     }
 
@@ -104,7 +104,7 @@ impl<R: TrialRunner> Controls<'_, R> {
 
     /// A busy machine can make any test seem late, so lateness has to show twice.
     async fn goes_on(&mut self, analysis: &WaitAnalysis, waiting: &mut Waiting) -> Result<bool, Failure> {
-        let to_result = |trial: Option<Trial>| Some(trial?.timeline.after(&analysis.gate)?.0);
+        let to_result = |trial: Option<Trial>| trial?.timeline.after(&analysis.gate);
         let Some(usual) = to_result(self.passed(None, Some(Duration::ZERO)).await?) else { return Ok(false) };
         let measured = tolerance::measure(self.trial_runner, self.plan.clone(), self.test, analysis).await?;
         waiting.tolerance = Some(measured.tolerance);

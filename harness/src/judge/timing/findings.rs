@@ -1,7 +1,7 @@
 //! The findings and notes of a pass with holds.
 
 use cotenant_scenarios::heuristics::timing::may_be_a_sleep;
-use cotenant_scenarios::timing::{WaitAnalysis, WaitBehaviour};
+use cotenant_scenarios::timing::{Places, WaitAnalysis, WaitBehaviour};
 use cotenant_scenarios::{FindingId, Held, ResourceKind, ScenarioId, SleepSite};
 
 use super::{EXPIRY, Timing, language, tolerance};
@@ -78,7 +78,8 @@ impl Finding {
             Held::Joins => Some(Pattern::LateSubscriber),
             Held::Deliveries => (analysis.is_no_look || !(sleep.is_some() || may_sleep)).then_some(Pattern::Race),
         };
-        let evidence = evidence(analysis, history.conclusion().and_then(|it| it.place.as_deref()));
+        let places = history.conclusion().map(|it| it.places.clone()).unwrap_or_default();
+        let evidence = evidence(analysis, &places);
         let (kind, severity) =
             if is_flawed { (FindingId::SLEEP, Severity::Error) } else { (FindingId::TIGHT_TIMEOUT, Severity::Warning) };
         let base = Self::of_failure(kind, test, &analysis.resource, history);
@@ -107,16 +108,16 @@ impl Finding {
     }
 }
 
-fn evidence(analysis: &WaitAnalysis, place: Option<&str>) -> String {
+fn evidence(analysis: &WaitAnalysis, places: &Places) -> String {
     let (name, after, slack) = (analysis.resource.name(), analysis.after.as_millis(), analysis.slack.as_millis());
-    let short = |text: &str| {
+    let told = |text: &str, place: &Option<String>| {
         let words =
             text.split_whitespace().enumerate().map(|(at, word)| if at < MOST_WORDS_QUOTED { word } else { "…" });
-        Vec::from_iter(words.take(MOST_WORDS_QUOTED + 1)).join(" ")
+        let place = place.as_ref().map(|place| format!(" ({place})")).unwrap_or_default();
+        format!("`{}`{place}", Vec::from_iter(words.take(MOST_WORDS_QUOTED + 1)).join(" "))
     };
-    let late =
-        format!("`{}`{}", short(&analysis.late), place.map(|place| format!(", from {place}")).unwrap_or_default());
-    match (analysis.behaviour, analysis.overtaker.as_deref().map(short)) {
+    let late = told(&analysis.late, &places.late);
+    match (analysis.behaviour, analysis.overtaker.as_ref().map(|text| told(text, &places.overtaker))) {
         (WaitBehaviour::KeptLooking, _) => format!("It kept looking, but ran out of time while {name} was slow."),
         (WaitBehaviour::HeldOn, _) => format!("It gave up {after} ms after {name} was due."),
         _ if analysis.gate.sleep().is_some() => "It fails if the work is still held back when it wakes.".into(),
@@ -124,7 +125,7 @@ fn evidence(analysis: &WaitAnalysis, place: Option<&str>) -> String {
         (WaitBehaviour::WentAhead, Some(overtaker)) => {
             let gap =
                 if may_be_a_sleep(analysis.slack) { format!("Only {slack} ms keep") } else { "Nothing keeps".into() };
-            format!("It fails if `{overtaker}` overtakes {late}. {gap} the two in order.")
+            format!("It fails if {overtaker} overtakes {late}. {gap} the two in order.")
         }
         _ => format!("With {late} held back it failed after {after} ms, and did not wait."),
     }

@@ -10,7 +10,7 @@ mod tolerance;
 use std::time::Duration;
 
 use cotenant_scenarios::heuristics::timing::{outlasted_its_pass, plainly_waited};
-use cotenant_scenarios::timing::{SleepAnalysis, WaitAnalysis, WaitBehaviour};
+use cotenant_scenarios::timing::{Places, SleepAnalysis, WaitAnalysis, WaitBehaviour};
 
 pub use rounds::judge;
 
@@ -42,8 +42,7 @@ pub struct Record {
 #[derive(Clone, Default)]
 pub struct Waiting {
     analysis: Option<WaitAnalysis>,
-    /// The line that sent what was late.
-    place: Option<String>,
+    places: Places,
     tolerance: Option<Duration>,
 }
 

@@ -44,7 +44,7 @@ pub async fn measure(
             fails = Some(delay);
         } else {
             passes = Some(delay);
-            longest_passed = Some((delay, trial.timeline.after(&analysis.gate).map(|(time, _)| time)));
+            longest_passed = Some((delay, trial.timeline.after(&analysis.gate)));
         }
     }
     let tolerance = fails.map_or(analysis.after, |fails| (passes.unwrap_or_default() + fails) / 2);

@@ -76,4 +76,4 @@ function watch(prototype) {
 }
 
 // Once that query has been answered, a statement comes from another driver.
-module.exports = { latest: () => (sender.readyForQuery ? {} : latest), watch };
+module.exports = { latest: () => ({ ...(sender.readyForQuery ? {} : latest), is_of_latest: true }), watch };
