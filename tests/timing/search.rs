@@ -1,7 +1,7 @@
 //! Races with no sleep of the test's in them, which only delaying one event finds.
 
-use cotenant_tests::Database;
 use cotenant_tests::fixtures::{NOTES, WAITING_TESTS, check_sound_suite, pytest, pytest_on};
+use cotenant_tests::{Cotenant, Database, Kafka, suite};
 
 const WORKERS: &str = r#"
 import select, threading, uuid
@@ -67,6 +67,26 @@ def test_sound(): looks(waits=True)
 "#;
     let check = pytest(&format!("{WORKERS}{tests}")).run("check --scenario slow", &["pytest"]);
     check.judges_rightly("sleep", 1, 1).says("overtakes `the commit of INSERT INTO notes");
+}
+
+#[test]
+fn a_produce_to_another_topic_does_not_overtake_a_consumers_start() {
+    let tests = r#"
+import topics
+def subscribes(waits):
+    out, audit, readers = topics.create(topics.named("out")), topics.create(topics.named("audit")), []
+    joining = start(lambda: readers.append(topics.Reader(out)))
+    joining.join() if waits else pause(1.5)
+    for topic in audit, out: topics.produce(topic, topics.new_key())
+    joining.join()
+    assert readers[0].next(4)
+def test_flawed(): subscribes(waits=False)
+def test_sound(): subscribes(waits=True)
+"#;
+    let cotenant = Cotenant::on_kafka(Kafka::shared()).env("PYTHONPATH", suite("python").to_str().unwrap());
+    let check =
+        cotenant.file("test_it.py", &format!("{WORKERS}{tests}")).run("check --scenario late-join", &["pytest"]);
+    check.judges_rightly("sleep", 1, 1).says("out` overtakes `a look at the end of");
 }
 
 #[test]

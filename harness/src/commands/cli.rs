@@ -126,6 +126,19 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Accept findings of the last report, so that they no longer fail the check
+    #[command(after_help = "Examples:\n  cotenant accept\n  cotenant accept 4f1c 90ab")]
+    Accept {
+        /// The ids of the findings, or their starts [default: all of them]
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
+        /// Where the report is [default: cotenant.out]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// The settings file [default: cotenant.toml, if there is one]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Keep the proxies standing, for services that are up before the tests
     #[command(
         after_help = "Examples:\n  cotenant serve --listen postgres=6432 --listen kafka=19092\n  cotenant check --attach localhost:7683 -- pytest"

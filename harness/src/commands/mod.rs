@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod accept;
 mod check;
 mod clean;
 pub mod cli;
@@ -37,6 +38,7 @@ pub async fn execute(command: Command) -> Result<Exit, Failure> {
         Command::Replay { finding_id, options, command } => replay::replay(&finding_id, options, command).await,
         Command::Reproduce { test, failure, suite } => reproduce::reproduce(&test, failure.as_deref(), suite).await,
         Command::Explain { test, out, config } => explain::explain(&test, out, config.as_deref()),
+        Command::Accept { ids, out, config } => accept::accept(&ids, out, config.as_deref()),
         Command::Serve { api, options } => serve::serve(&api, options).await,
         Command::Clean(options) => clean::clean(options).await,
         Command::Report { action, out, config } => report::execute(action, out, config.as_deref()),

@@ -1,8 +1,8 @@
 //! `cotenant replay`: reproduces one finding of an earlier check, with as little interference as it takes.
 
-use cotenant_scenarios::postgres::without_values;
+use cotenant_scenarios::postgres::{shape_of, without_values};
 use cotenant_scenarios::tenancy::{Order, TenancyRequest};
-use cotenant_scenarios::{FindingId, RowTrigger};
+use cotenant_scenarios::{FindingId, NO_TEST, RowTrigger};
 
 use super::clean;
 use crate::judge::check;
@@ -27,17 +27,9 @@ pub async fn replay(id: &str, options: Options, command: Vec<String>) -> Result<
     let path = directory.join(REPORT_FILE);
     let has_it = |report: &Report| report.findings.iter().any(|finding| finding.id.starts_with(id));
     let report = reports_in(directory).into_iter().find(has_it);
-    let Report { seed, scenarios, invocation, findings, .. } = report.map_or_else(|| Report::load(&path), Ok)?;
-    let finding = match &findings.iter().filter(|finding| finding.id.starts_with(id)).collect::<Vec<_>>()[..] {
-        [finding] => (*finding).clone(),
-        matching => {
-            return Err(Failure::Usage(format!(
-                "{} has {} findings whose id starts with `{id}`",
-                path.display(),
-                matching.len()
-            )));
-        }
-    };
+    let report = report.map_or_else(|| Report::load(&path), Ok)?;
+    let finding = report.finding(id, &path)?.clone();
+    let Report { seed, scenarios, invocation, .. } = report;
     if command.is_empty() && invocation.command.iter().any(|argument| argument.contains(MASK)) {
         return Err(masked("test command", &command_line(&invocation.command), "-- COMMAND"));
     }
@@ -164,9 +156,10 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
         if scenario.adds_rows == Some(RowTrigger::EachUse)
             && let Some(sql) = finding.trigger.as_deref().map(without_values)
         {
+            let only_statements = [(NO_TEST.into(), shape_of(&sql))].into();
             replay_plans.push((
                 format!("rows in {resource}, only ahead of  {sql}"),
-                Plan { tenancy: TenancyRequest { only_statement: Some(sql), ..Default::default() }, ..focused.clone() },
+                Plan { tenancy: TenancyRequest { only_statements, ..Default::default() }, ..focused.clone() },
             ));
         }
         replay_plans.push((format!("`{scenario}` on {resource} alone"), focused));

@@ -1,13 +1,20 @@
 //! Makes the findings that belong to no method, and the part that all have in common.
 
-use cotenant_scenarios::{FindingId, Resource};
+use std::collections::BTreeSet;
+
+use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::postgres::abridged;
+use cotenant_scenarios::{Effect, FindingId, ForeignRow, Injection, Resource, ResourceKind};
 use sha2::{Digest, Sha256};
 
 use super::history::{Cause, History, Records};
-use crate::report::{Finding, Severity};
+use crate::report::{ColumnValue, Finding, Moment, Pattern, Severity, SharedValue};
 use crate::runner::{Fixture, TestResult};
+use crate::trial::Trial;
 
 const LONGEST_TEXT: usize = 2000;
+/// How many other resources, statements or tests a finding names.
+pub const MOST_POSSIBLE: usize = 4;
 
 impl Finding {
     /// With the test's latest failure in a trial, and what led up to that.
@@ -19,19 +26,50 @@ impl Finding {
         }
     }
 
-    pub fn caused_by<M: Records>(test: &str, history: &History<M>, cause: &Cause) -> Self {
+    pub fn caused_by<M: Records>(test: &str, history: &History<M>, cause: &Cause, rehearsal: Option<&Trial>) -> Self {
         let Cause { resource, injection, .. } = cause;
+        let others = history.injected().iter().filter(|(other, it)| other != resource && it.count > 0);
+        let others = BTreeSet::from_iter(others.take(MOST_POSSIBLE).map(|(other, _)| other.clone()));
         let mut finding = Self {
             scenario: Some(injection.scenario),
             resource_is_certain: cause.is_certain,
-            trigger: Some(clipped(&injection.trigger)),
+            possible_resources: if cause.is_certain { vec![] } else { Vec::from_iter(others) },
             trigger_is_own: cause.is_own,
-            scope_by: injection.scope_by.clone(),
             injections: injection.count,
             ..Self::of_failure(injection.scenario.finds, test, resource, history)
         };
-        finding.find_fixture(history.failure().map_or(&[], |it| &it.fixtures));
+        finding.show(injection, history, rehearsal);
         finding
+    }
+
+    /// Takes its statement from the injection, with what that met. The `rehearsal` tells who else uses a value.
+    pub fn show<M: Records>(&mut self, injection: &Injection, history: &History<M>, rehearsal: Option<&Trial>) {
+        let is_statement = self.resource.as_ref().is_some_and(|it| it.is(ResourceKind::Table));
+        self.trigger = Some(if is_statement { clipped_sql(&injection.trigger) } else { clipped(&injection.trigger) });
+        self.scope_by.clone_from(&injection.scope_by);
+        self.fixture = None;
+        self.find_fixture(history.failure().map_or(&[], |it| &it.fixtures));
+        let (pattern, role) = match injection.effect {
+            Effect::Other => (None, None),
+            Effect::Row(_) => (None, Some("sees the foreign row")),
+            Effect::DrawnId => (Some(Pattern::GeneratedId), Some("gets a later id")),
+            Effect::NoOrder => (Some(Pattern::NoOrder), Some("gets another order")),
+            Effect::Tie => (Some(Pattern::Tie), Some("gets another order")),
+        };
+        self.pattern = pattern;
+        role.inspect(|role| Moment::mark(&mut self.timeline, &injection.trigger, role));
+        let ForeignRow { cells, shared } =
+            if let Effect::Row(row) = &injection.effect { row } else { &ForeignRow::default() };
+        let cell = |column: &String, value: &String| ColumnValue { column: column.clone(), value: Some(value.clone()) };
+        self.foreign_row = cells.iter().map(|(column, value)| cell(column, value)).collect();
+        let others = rehearsal.into_iter().flat_map(|it| &it.followed);
+        let others = others.filter(|other| TestName(other).family() != TestName(&self.test).family());
+        let with_users = |it: &cotenant_scenarios::SharedValue| SharedValue {
+            cell: cell(&it.column, &it.value),
+            is_constant: it.is_constant,
+            other_tests: others.clone().filter(|other| it.is_used_by(other)).take(MOST_POSSIBLE).cloned().collect(),
+        };
+        self.shared = shared.iter().map(with_users).collect();
     }
 
     pub fn leftovers<M: Records>(test: &str, history: &History<M>, resource: Option<Resource>) -> Self {
@@ -58,8 +96,8 @@ impl Finding {
         seen: &str,
         failure: Option<&TestResult>,
     ) -> Self {
-        let seen = Some(clipped(seen));
-        let (trigger, evidence) = if kind == FindingId::DRAIN { (None, seen) } else { (seen, None) };
+        let (trigger, evidence) =
+            if kind == FindingId::DRAIN { (None, Some(clipped(seen))) } else { (Some(clipped_sql(seen)), None) };
         let base = Self::new(kind, test, Some(resource.clone()), failure, 0);
         Self { severity: Severity::Warning, resource_is_certain: true, trigger, evidence, ..base }
     }
@@ -111,6 +149,13 @@ impl Finding {
             tolerance_ms: None,
             growth: None,
             resource_is_certain: false,
+            possible_resources: vec![],
+            possible_statements: vec![],
+            sent_from: None,
+            source: None,
+            foreign_row: vec![],
+            shared: vec![],
+            fix: None,
             location: failure.and_then(|failure| failure.location.clone()),
             trigger: None,
             trigger_is_own: false,
@@ -140,6 +185,11 @@ fn id_of(kind: FindingId, test: &str, resource: Option<&Resource>) -> String {
 
 pub fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     hex::encode(&Sha256::digest(Vec::from_iter(parts).join("\0"))[..4])
+}
+
+/// Shortens a long statement, and keeps its table and its conditions.
+pub fn clipped_sql(sql: &str) -> String {
+    if sql.len() > LONGEST_TEXT { clipped(&abridged(sql, LONGEST_TEXT)) } else { sql.into() }
 }
 
 /// Shortens a long text. It cuts between words, because half a password would not be masked.

@@ -43,8 +43,8 @@ fn cause(finding: &Finding) -> Option<String> {
     let (is_timing, pattern) = (finding.scenario.is_some_and(|it| it.is_timing()), pattern_of(resource.name()));
     Some(match &finding.trigger {
         _ if finding.kind.is_in_application() => return None,
-        _ if let Some(culprit) = &finding.culprit => culprit.test.clone(),
         _ if finding.kind == FindingId::LEAK => resource.kind().into(),
+        _ if let Some(culprit) = &finding.culprit => culprit.test.clone(),
         _ if let Some(sleep) = &finding.sleep => sleep.location.clone(),
         // Topics that one fixture names anew for each test are used in one way.
         _ if is_timing && !is_table && pattern != resource.name() => format!("{pattern} {:?}", finding.pattern),

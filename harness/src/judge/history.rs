@@ -303,6 +303,11 @@ impl<M: Records> History<M> {
         self.controls().any(|control| control.result.as_ref().is_some_and(TestResult::has_failed))
     }
 
+    /// Whether it failed a control in which it ran without the rest of the suite.
+    pub fn has_failed_alone(&self) -> bool {
+        self.controls().any(|it| !it.is_of_whole_suite && it.result.as_ref().is_some_and(TestResult::has_failed))
+    }
+
     /// Whether `test` failed in `trial` where it first did.
     pub fn fails_alike_in(&self, trial: &Trial, test: &str) -> bool {
         let first = self.observations().find_map(|it| it.failure.as_ref());

@@ -1,15 +1,17 @@
 //! A test that passed the rehearsal and fails a second quiet run: whether earlier data is to blame, and whose.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::Resource;
-use cotenant_scenarios::tenancy::Order;
+use cotenant_scenarios::tenancy::{ForcedWipe, Order, TenancyRequest, WipeTime};
+use cotenant_scenarios::{Resource, ResourceKind, ScenarioId};
 
 use super::confirm::Confirms;
+use super::findings::MOST_POSSIBLE;
 use super::history::{Histories, History, Records, Ruling};
 use super::verdict::ERRATIC;
 use crate::report::{Culprit, Finding};
-use crate::runner::Outcome;
+use crate::runner::{Outcome, TestResult};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
 use crate::trial::pairs::Pairs;
@@ -50,19 +52,81 @@ pub async fn verify<M: Confirms>(
     Ok(M::ruling(history, may_be_victim))
 }
 
-/// It names a resource in which the rehearsal left data, and the test that did so if only one other can have.
-pub fn finding<M: Records>(lab: &Lab<'_>, rehearsal: &Trial, test: &str, history: &History<M>) -> Finding {
-    let candidates = Pairs::of(rehearsal).candidates(test);
-    let likeliest = candidates.first().map(|it| it.resource.clone());
-    let finding =
-        Finding::leftovers(test, history, likeliest.or_else(|| tables_of(lab, test).pop_first().map(Resource::table)));
-    match &candidates[..] {
+/// It names where the rehearsal left the data, and the test that did so if only one other can have.
+pub async fn finding<M: Records>(
+    lab: &mut Lab<'_>,
+    rehearsal: &Trial,
+    test: &str,
+    history: &History<M>,
+) -> Result<Finding, Failure> {
+    let mut candidates = Pairs::of(rehearsal).candidates(test);
+    let mut suspected = Vec::from_iter(candidates.iter().map(|it| it.resource.clone()));
+    suspected.extend(tables_of(lab, test).into_iter().map(Resource::table));
+    let fails_alone = rehearsal.followed.contains(test) && history.has_failed_alone();
+    let plan = fails_alone.then(Plan::default);
+    let suspected = settle(lab, test, history.quiet_failure(), suspected, plan).await?;
+    if let [confirmed] = &suspected[..] {
+        candidates.retain(|it| it.resource == confirmed);
+    }
+    let finding = Finding::leftovers(test, history, suspected.first().cloned()).among(&suspected);
+    Ok(match &candidates[..] {
         [only] if only.test != test && !rehearsal.ran_before(only.test, test) => Finding {
-            culprit: Some(Culprit { test: only.test.into(), file: None, line: None }),
+            culprit: Some(Culprit::at(only.test, None)),
             evidence: Some("This test passed ahead of that one, and fails in each run since.".into()),
             ..finding
         },
         _ => finding,
+    })
+}
+
+/// Those of `suspected` in which the data that fails `test` may be, the likeliest first. It is known to fail a run like
+/// `failing`. If it passes that with one table emptied, only that table is left.
+pub async fn settle(
+    lab: &mut Lab<'_>,
+    test: &str,
+    failure: Option<&TestResult>,
+    mut suspected: Vec<Resource>,
+    failing: Option<Plan>,
+) -> Result<Vec<Resource>, Failure> {
+    let mut seen = BTreeSet::new();
+    suspected.retain(|it| seen.insert(it.clone()));
+    // The server's error names the table, or a constraint that is named after it.
+    let message = failure.and_then(|it| it.message.as_deref()).unwrap_or_default();
+    let named = |it: &Resource| {
+        it.name().rsplit('.').next().map(|name| name.trim_matches('"')).filter(|it| message.contains(it)).map(str::len)
+    };
+    suspected.sort_by_key(|it| Reverse(named(it)));
+    let Some(failing) = failing.filter(|_| suspected.len() > 1) else { return Ok(suspected) };
+    let confirmed = Failure::unless_cut_short(table_that_matters(lab, test, &suspected, failing).await)?;
+    Ok(confirmed.flatten().map_or(suspected, |table| vec![table]))
+}
+
+async fn table_that_matters(
+    lab: &mut Lab<'_>,
+    test: &str,
+    suspected: &[Resource],
+    failing: Plan,
+) -> Result<Option<Resource>, Failure> {
+    if !lab.has_copies().await? {
+        return Ok(None);
+    }
+    for table in suspected.iter().filter(|it| it.is(ResourceKind::Table)).take(MOST_POSSIBLE) {
+        let wipes = [(test.into(), ForcedWipe { table: table.clone(), when: WipeTime::First })].into();
+        let tenancy = TenancyRequest { wipes, ..TenancyRequest::aimed_at_none() };
+        let plan = Plan { label: "blame".into(), scenarios: vec![ScenarioId::SIBLINGS], tenancy, ..failing.clone() };
+        let trial = lab.run(plan.only(&[test.into()])).await?;
+        if trial.outcome(test) == Some(Outcome::Passed) && trial.journal.injection_count() > 0 {
+            return Ok(Some(table.clone()));
+        }
+    }
+    Ok(None)
+}
+
+impl Finding {
+    /// Its resource is the first of `suspected`.
+    pub fn among(self, suspected: &[Resource]) -> Self {
+        let possible_resources = Vec::from_iter(suspected.iter().skip(1).take(MOST_POSSIBLE).cloned());
+        Self { resource_is_certain: suspected.len() == 1, possible_resources, ..self }
     }
 }
 

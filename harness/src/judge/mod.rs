@@ -5,6 +5,7 @@
 //! `flaky` judges the tests that fail by themselves.
 
 mod accepted_failures;
+mod advice;
 pub mod change;
 pub mod check;
 mod claims;
@@ -17,6 +18,7 @@ mod grouping;
 mod history;
 mod inconclusive;
 mod jobs;
+mod language;
 mod leftovers;
 mod moments;
 mod no_traffic;

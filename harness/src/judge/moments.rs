@@ -1,5 +1,6 @@
 //! What happened on the wire just before a test came to its result.
 
+use cotenant_scenarios::postgres::shape_of;
 use cotenant_scenarios::{TraceEvent, TraceEventKind};
 
 use crate::report::Moment;
@@ -26,6 +27,7 @@ impl Moment {
                 at_ms: millis(event.start - start),
                 duration_ms: millis(event.duration),
                 text: event.text.to_string(),
+                role: None,
             }
         };
         let failure = trial.results.get(test).filter(|result| result.has_failed()).map(|_| Self {
@@ -34,10 +36,26 @@ impl Moment {
             at_ms: millis(span.end - start),
             duration_ms: 0.0,
             text: "failed".into(),
+            role: None,
         });
         let mut moments: Vec<_> = events.into_iter().map(moment).collect();
         moments.sort_by(|a, b| a.effective_ms().total_cmp(&b.effective_ms()));
         moments.extend(failure);
         moments
+    }
+
+    /// Gives its `role` to the last statement among `moments` that `words` quote.
+    pub fn mark(moments: &mut [Self], words: &str, role: &str) {
+        let words = shape_of(words);
+        let is_quoted = |moment: &&mut Self| {
+            // A long statement is shortened at its `…`.
+            let shape = shape_of(&moment.text);
+            moment.kind == TraceEventKind::Statement && shape.split('…').all(|part| words.contains(part.trim()))
+        };
+        moments
+            .iter_mut()
+            .rfind(|it| it.role.is_none() && is_quoted(it))
+            .into_iter()
+            .for_each(|it| it.role = Some(role.into()));
     }
 }

@@ -38,6 +38,16 @@ pub trait Explains: Examines {
         rehearsal: Option<&Trial>,
     ) -> Option<Finding>;
 
+    /// Makes further runs for all the round's findings together, to say more exactly what is to blame.
+    async fn narrow(
+        _lab: &mut Lab<'_>,
+        _round: Round<'_>,
+        _histories: &Histories<Self>,
+        _findings: Vec<&mut Finding>,
+    ) -> Result<(), Failure> {
+        Ok(())
+    }
+
     fn notes(test: &str, history: &History<Self>) -> Vec<String>;
 
     /// Whether a finding takes the place of one from an earlier round.
@@ -134,6 +144,7 @@ impl Judged {
         round: Round<'_>,
         histories: &Histories<M>,
     ) -> Result<(), Failure> {
+        let mut to_narrow = BTreeSet::new();
         for (test, history) in histories {
             let mut ruling = M::ruling(history, lab.context.totals.has_left_data);
             if ruling.verdict == Verdict::Caught && ruling != CONFIRMED {
@@ -149,7 +160,7 @@ impl Judged {
             }
             lab.context.totals.warnings.extend(M::notes(test, history));
             let finding = if verdict == Verdict::Caught && ruling != CONFIRMED {
-                Some(leftovers::finding(lab, round.rehearsal, test, history))
+                Some(leftovers::finding(lab, round.rehearsal, test, history).await?)
             } else {
                 M::finding(lab, round, test, history, ruling).await?
             };
@@ -163,6 +174,7 @@ impl Judged {
             if let Some(found) = finding {
                 self.findings.retain(|known| !M::replaces(&found, known));
                 if self.findings.iter().all(|known| known.id != found.id) {
+                    to_narrow.extend((ruling == CONFIRMED && !self.is_accepted(lab, &found)).then(|| found.id.clone()));
                     self.findings.push(found);
                 }
             }
@@ -176,6 +188,8 @@ impl Judged {
                 count(never_ran, "test")
             ));
         }
-        self.save(lab, round.rehearsal)
+        self.save(lab, round.rehearsal)?;
+        let findings = self.findings.iter_mut().filter(|it| to_narrow.contains(&it.id)).collect();
+        Failure::unless_cut_short(M::narrow(lab, round, histories, findings).await).map(drop)
     }
 }

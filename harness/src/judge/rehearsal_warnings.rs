@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cotenant_scenarios::heuristics::names::pattern_of;
 use cotenant_scenarios::heuristics::records::waited_for_silence;
 use cotenant_scenarios::heuristics::test_names::TestName;
 use cotenant_scenarios::{FindingId, Leak, Resource, ResourceKind, Symptom};
 
-use crate::report::{Finding, Moment, OtherUsers, TestReport};
+use crate::report::{Culprit, Finding, Moment, OtherUsers, TestReport};
 use crate::support::text::count;
 use crate::trial::Trial;
 use crate::trial::context::Context;
@@ -105,10 +106,27 @@ pub fn leaks(context: &Context, rehearsal: &Trial) -> Vec<Finding> {
             }
             kind => format!("leaves {}", count(leak.count, &format!("more {kind}"))),
         };
+        // Its id and its accepted entry have the command's name, unless it is plainly one test's.
+        let leakers = if test.is_some() { vec![] } else { leakers(rehearsal, resource, leak) };
+        let others = match &leakers[..] {
+            [] | [_] => String::new(),
+            [_, other] => format!(" {other} has a part in that."),
+            [_, other, ..] => format!(" {} other tests have a part in that, such as {other}.", leakers.len() - 1),
+        };
         let test = test.unwrap_or_else(|| name_of_command(&context.settings, &context.secrets));
-        Finding::leak(&test, resource, format!("Each run {what}."), leak.count)
+        let culprit = leakers.first().map(|test| Culprit::at(test, None));
+        Finding { culprit, ..Finding::leak(&test, resource, format!("Each run {what}.{others}"), leak.count) }
     };
     leaks.into_iter().map(finding).collect()
+}
+
+/// The tests that left something in `resource`, or in one that it is the pattern of.
+fn leakers<'a>(rehearsal: &'a Trial, resource: &Resource, leak: &'a Leak) -> Vec<&'a String> {
+    let is_meant =
+        |other: &Resource| other == resource || (!leak.is_rows && pattern_of(other.as_str()) == resource.as_str());
+    let uses = rehearsal.usage_report.uses.iter().filter(|(other, _)| is_meant(other)).flat_map(|(_, all)| all);
+    let leaving = uses.flat_map(|it| &it.by_tests).filter(|it| it.leaves).filter_map(|it| it.test());
+    Vec::from_iter(BTreeSet::from_iter(leak.tests.iter().chain(leaving)))
 }
 
 pub fn other_users(rehearsal: &Trial, test: &str, resource: &Resource) -> OtherUsers {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cotenant_scenarios::Injection;
 use cotenant_scenarios::tenancy::LEFT_ALONE;
 
-use super::grouping;
 use super::history::{History, Records, Ruling};
+use super::{advice, grouping};
 use crate::address::{KafkaAddress, PostgresAddress};
 use crate::report::{
     Assertions, ClaimReport, Diagnosis, Finding, Injected, Invocation, Isolated, NotRun, Overall, Report, SCHEMA,
@@ -82,11 +83,11 @@ impl TestReport {
         };
         self.injections += history.injections();
         for (resource, injection) in history.injected().iter().filter(|(_, injection)| injection.count > 0) {
-            self.injected.push(Injected {
-                scenario: injection.scenario,
-                resource: resource.clone(),
-                count: injection.count,
-            });
+            let Injection { scenario, count, .. } = *injection;
+            match self.injected.iter_mut().find(|it| it.scenario == scenario && it.resource == *resource) {
+                Some(known) => known.count += count,
+                None => self.injected.push(Injected { scenario, resource: resource.clone(), count }),
+            }
         }
         self.injections_are_own &= history.injections_are_own() || history.injections() == 0;
         if rank(verdict) >= rank(self.verdict) {
@@ -103,6 +104,8 @@ impl Report {
     /// With its findings located in the source, and its passwords masked.
     pub fn masked(context: &Context, mut result: CommandResult) -> Result<(Self, Assertions), Failure> {
         let assertions = locate(&mut result.findings);
+        result.use_stable_names(&context.totals.stable_names);
+        result.findings.iter_mut().for_each(advice::add);
         Ok((context.secrets.mask_all(&Self::new(context, result))?, assertions))
     }
 
@@ -111,7 +114,6 @@ impl Report {
     }
 
     fn new(Context { settings, totals, secrets, .. }: &Context, mut result: CommandResult) -> Self {
-        result.use_stable_names(&totals.stable_names);
         grouping::assign(&mut result.findings);
         let CommandResult { verdict, reason, tests, findings, not_run, sleeps, claims, suite, diagnosis } = result;
         let or_ephemeral = |address: Option<String>| address.unwrap_or_else(|| EPHEMERAL.into());

@@ -14,7 +14,7 @@ use crate::support::text::{command_line, count};
 const VERSION: u32 = 1;
 const COVERS_THE_SUITE: &str = "The whole command counts as one test, so its accepted finding also hides every new flaw \
     of that kind on that resource. Use --junit to get a verdict for each test.";
-const HEADER: &str = "# Findings that do not fail the check. `cotenant check --accept` rewrites this file.\n";
+const HEADER: &str = "# Findings that do not fail the check. `cotenant accept` rewrites this file.\n";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -143,9 +143,6 @@ impl Accepted {
     pub fn update(&mut self, report: &mut Report, path: &Path) -> Result<String, Failure> {
         self.apply(report);
         self.finding.retain(|accepted| !report.fixed.contains(accepted));
-        self.finding.extend(report.findings.iter().filter(|finding| !finding.accepted).map(Acceptance::of));
-        self.finding.sort();
-        self.finding.dedup();
         for test in &report.tests {
             if test.failed_rehearsal && test.verdict != Verdict::Caught && !self.may_fail(&test.name) {
                 self.failing.push(Failing { test: test.name.clone(), note: None });
@@ -154,11 +151,21 @@ impl Accepted {
                 self.failing.retain(|failing| failing.test != test.name || failing.note.is_some());
             }
         }
+        let held = self.add(&report.findings, path)?;
+        self.apply(report);
+        Ok(held)
+    }
+
+    /// Adds these findings, and saves the file. Returns words for what it holds.
+    pub fn add<'a>(&mut self, findings: impl IntoIterator<Item = &'a Finding>, path: &Path) -> Result<String, Failure> {
+        let new = Vec::from_iter(findings.into_iter().filter(|finding| !self.covers(finding)).map(Acceptance::of));
+        self.finding.extend(new);
+        self.finding.sort();
+        self.finding.dedup();
         self.failing.sort();
         self.version = Some(VERSION);
         let text = toml::to_string(self).map_err(|error| Failure::Internal(error.to_string()))?;
         files::replace(path, &format!("{HEADER}{text}"))?;
-        self.apply(report);
         let failing = (!self.failing.is_empty()).then(|| format!(" and {}", count(self.failing.len(), "failing test")));
         Ok(count(self.finding.len(), "finding") + &failing.unwrap_or_default())
     }

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::Finding;
+use super::{Culprit, Finding, Place};
 
 const SOURCES: [&str; 20] = [
     "py", "go", "js", "cjs", "mjs", "jsx", "ts", "cts", "mts", "tsx", "rs", "java", "kt", "scala", "rb", "cs", "php",
@@ -37,31 +37,37 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
         if let (Some((path, line)), Some(_)) = (&failed_at, &finding.message) {
             assertions.insert(finding.test.clone(), statement_at(path, *line));
         }
-        let mut at_statement_of = |test: &str, trigger: Option<&String>| {
-            let test = tests.entry(test.to_string()).or_insert_with(|| at_test(test, &sources));
-            let Some(fragment) = trigger.and_then(|sql| fragment_of(sql)) else { return test.clone() };
-            let places = fragments.entry(fragment.to_string()).or_insert_with(|| places_of(fragment, &sources));
-            at_statement(places, test.as_ref()).or(test.clone())
+        let in_repository = |(path, line): (PathBuf, usize)| {
+            Some(Place { file: path.canonicalize().ok()?.strip_prefix(root).ok()?.to_string_lossy().into(), line })
         };
-        let whole = |(path, line): (PathBuf, usize)| Some((path.canonicalize().ok()?, line));
+        let as_told = |place: Option<Place>| at_location(place.map(|it| it.to_string()).as_ref(), &sources);
+        // The statement's place in the source, and the test's.
+        let mut places_for = |test: &str, sql: Option<&String>| {
+            let test = tests.entry(test.to_string()).or_insert_with(|| at_test(test, &sources)).clone();
+            let Some(fragment) = sql.and_then(|sql| fragment_of(sql)) else { return (None, test) };
+            let places = fragments.entry(fragment.to_string()).or_insert_with(|| places_of(fragment, &sources));
+            (at_statement(places, test.as_ref()), test)
+        };
+        let sql = finding.trigger.as_ref();
         if let Some(culprit) = &mut finding.culprit {
-            let told = culprit.file.take().zip(culprit.line.take()).map(|(file, line)| format!("{file}:{line}"));
-            let found = at_location(told.as_ref(), &sources);
-            if let Some((path, line)) =
-                found.or_else(|| at_statement_of(&culprit.test, finding.trigger.as_ref())).and_then(whole)
-                && let Ok(file) = path.strip_prefix(root)
-            {
-                (culprit.file, culprit.line) = (Some(file.to_string_lossy().into()), Some(line));
-            }
+            let found = as_told(culprit.place()).or_else(|| {
+                let (statement, test) = places_for(&culprit.test, sql);
+                statement.or(test)
+            });
+            *culprit = Culprit::at(&culprit.test, found.and_then(in_repository));
         }
+        let (statement, test) = places_for(&finding.test, sql);
+        // A piece from the middle of an ORM's statement may be anywhere in the source, by chance.
+        let is_written_out = sql.is_some_and(|sql| fragment_of(sql).is_some_and(|it| sql.trim_start().starts_with(it)));
+        let is_sent_by_it = finding.culprit.is_none() && finding.sleep.is_none() && finding.trigger_is_own;
+        let written_at = statement.clone().filter(|_| is_written_out && is_sent_by_it);
+        finding.sent_from = as_told(finding.sent_from.take()).or(written_at).and_then(in_repository);
         let found = at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources).or(failed_at);
-        let found = found.or_else(|| at_statement_of(&finding.test, finding.trigger.as_ref()));
-        let Some((path, line)) = found.and_then(whole) else { continue };
-        let Ok(file) = path.strip_prefix(root) else { continue };
-        (finding.file, finding.line) = (Some(file.to_string_lossy().into()), Some(line));
-        finding
-            .location
-            .get_or_insert_with(|| format!("{}:{line}", path.strip_prefix(&here).unwrap_or(file).display()));
+        let Some(Place { file, line }) = found.or(statement).or(test).and_then(in_repository) else { continue };
+        let path = root.join(&file);
+        let shown = path.strip_prefix(&here).unwrap_or(file.as_ref()).display();
+        finding.location.get_or_insert_with(|| format!("{shown}:{line}"));
+        (finding.file, finding.line) = (Some(file), Some(line));
     }
     assertions
 }

@@ -10,10 +10,12 @@ mod privacy;
 mod tests;
 
 pub use formats::FORMATS;
+pub use formats::conclusion::receipt;
 pub use formats::explain::render as explain;
 pub use formats::github::annotate_for_github;
+pub use formats::kinds::fix_for;
 pub use formats::terminal::render;
-pub use formats::wording::{receipt, side_by_side};
+pub use formats::wording::side_by_side;
 pub use locate::{Assertions, locate};
 pub use merge::merge;
 pub use model::*;

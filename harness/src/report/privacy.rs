@@ -18,6 +18,8 @@ const VOCABULARY: &str = "a actual after an and are assert assertion be before b
     key left len length less more nil no none not null of one or out process received right row rows should stopped \
     than the timed timeout to true value values want wanted was were where with without";
 
+const LEFT_OUT: &str = "(left out, as it may hold your data; read it in the logs folder beside report.json)";
+
 /// A name can have two.
 const FEWEST_WORDS_IN_A_MESSAGE: usize = 3;
 
@@ -37,10 +39,14 @@ impl Report {
         let mut report = self.clone();
         let messages = report.tests.iter_mut().map(|test| (&test.name, &mut test.message));
         for (test, message) in messages.chain(report.findings.iter_mut().map(|it| (&it.test, &mut it.message))) {
-            *message = message.as_ref().map(|text| outline(text, assertions.get(test).map_or("", String::as_str)));
+            *message =
+                message.as_ref().map(|text| readable(outline(text, assertions.get(test).map_or("", String::as_str))));
         }
         for finding in &mut report.findings {
             finding.values = None;
+            let shared = finding.shared.iter_mut().map(|it| &mut it.cell);
+            finding.foreign_row.iter_mut().chain(shared).for_each(|cell| cell.value = None);
+            finding.possible_statements.iter_mut().for_each(|sql| *sql = without_values(sql));
             finding.trigger = finding.trigger.take().map(|trigger| match finding.scenario {
                 Some(scenario)
                     if scenario.adds_records.is_some() && finding.resource.as_ref().is_some_and(Resource::is_topic) =>
@@ -63,6 +69,21 @@ impl Report {
         report.reason = report.reason.map(|reason| reason.lines().filter(is_own).collect::<Vec<_>>().join("\n"));
         report
     }
+}
+
+/// An outline that is mostly gaps says less than where to find the message.
+fn readable(outline: String) -> String {
+    const FEWEST_GAPS: usize = 3;
+    let words = Vec::from_iter(
+        outline.split(|c: char| !c.is_alphanumeric() && c != '.').filter(|it| it.contains(char::is_alphanumeric)),
+    );
+    let gaps = outline.matches('…').count();
+    if gaps < FEWEST_GAPS || gaps * 2 <= words.len() {
+        return outline;
+    }
+    let class =
+        words.iter().find(|word| word.ends_with("Error") || word.ends_with("Exception") || CLASS.is_match(word));
+    format!("{}{LEFT_OUT}", class.map(|class| format!("{class} ")).unwrap_or_default())
 }
 
 /// The wording in the source of an assertion: its code, and its texts of several words. A shorter text, or one that is
@@ -120,6 +141,14 @@ mod tests {
             super::outline("assert 2 == 1 where 2 = unpaid()", "assert unpaid() == 1"),
             "assert 2 == 1 where 2 = unpaid()"
         );
+    }
+
+    #[test]
+    fn a_message_that_would_be_mostly_gaps_says_where_to_read_it() {
+        let stored = |text| super::readable(outline(text));
+        let riddle = "ValueError: The column refers to a missing value: frob(x9)";
+        assert_eq!(stored(riddle), format!("ValueError {}", super::LEFT_OUT));
+        assert_eq!(stored("expected 'ann' to be 'bo'"), "expected … to be …");
     }
 
     #[test]

@@ -79,8 +79,10 @@ pub struct HookOptions<'a> {
     /// The stacks of the sleeps to cut short, and the length to cut them to.
     pub shortened: Option<&'a (Vec<String>, Duration)>,
     pub one_at_a_time: bool,
-    /// Whether the hook is to tell where each statement comes from. `None` if no run of this command will ask for that.
-    pub tells_sites: Option<bool>,
+    /// The hook is to tell where each statement comes from.
+    pub tells_sites: bool,
+    /// Some run of this command cannot do without that.
+    pub needs_sites: bool,
 }
 
 /// The run that is about to start, for a hook to change.
@@ -154,15 +156,16 @@ pub fn hook(
     command: &mut Vec<String>,
     environment: &mut Environment,
     directory: &Path,
-    HookOptions { selection, is_ordered, exclusion, reports_sleeps, shortened, one_at_a_time, tells_sites }: HookOptions<'_>,
+    options: HookOptions<'_>,
 ) -> Result<Arc<TestEvents>, Failure> {
+    let HookOptions { selection, is_ordered, exclusion, reports_sleeps, shortened, one_at_a_time, .. } = options;
     let (shortened, short) = shortened.cloned().unwrap_or_default();
     environment.set(SLEEPS_VARIABLE, if reports_sleeps { short.as_millis().to_string() } else { String::new() });
     environment.set(SHORTENED_VARIABLE, shortened.join("\n"));
     environment.set(ONE_AT_A_TIME_VARIABLE, if one_at_a_time { "1" } else { "" });
     environment.set(IN_ORDER_VARIABLE, if is_ordered { "1" } else { "" });
-    environment.set(SITES_VARIABLE, if tells_sites == Some(true) { "1" } else { "" });
-    environment.set(go_overlay::WANTED_VARIABLE, if reports_sleeps || tells_sites.is_some() { "1" } else { "" });
+    environment.set(SITES_VARIABLE, if options.tells_sites { "1" } else { "" });
+    environment.set(go_overlay::WANTED_VARIABLE, if reports_sleeps || options.needs_sites { "1" } else { "" });
     // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");

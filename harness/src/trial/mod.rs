@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::postgres::shape_of;
 use cotenant_scenarios::races::{RaceRecord, RaceRequest};
 use cotenant_scenarios::tenancy::{Experiment, Order, TenancyRecord, TenancyRequest};
 use cotenant_scenarios::timing::{Gate, Schedule, Timeline, TimingRequest};
@@ -61,6 +62,8 @@ pub struct Plan {
     pub is_plain: bool,
     /// Tests that would run side by side in one process take turns.
     pub one_at_a_time: bool,
+    /// The tests' hooks are asked which line sends each statement.
+    pub finds_places: bool,
     /// Sample the machine's load and the command's memory.
     pub samples: bool,
     /// Show the command's output as it comes.
@@ -255,6 +258,12 @@ impl Trial {
             symptom.kind == FindingId::DRAIN && symptom.resource == *topic && self.concerns(test, &symptom.tests)
         };
         self.followed.contains(test).then(|| self.usage_report.symptoms.iter().any(is_drain))
+    }
+
+    /// The `file:line` from which `test`, or a test that it is part of, sent a statement like `sql`.
+    pub fn place_of(&self, test: &str, sql: &str) -> Option<String> {
+        let shape = shape_of(sql);
+        TestName(test).with_parents().find_map(|name| self.journal.places.get(name)?.get(&shape)?.clone())
     }
 
     /// When `test` ran, or else the whole command.

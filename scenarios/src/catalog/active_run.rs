@@ -12,6 +12,7 @@ use super::{Row, TABLE};
 use crate::kafka::{self, KafkaScenario};
 use crate::postgres;
 use crate::postgres::hooks::PostgresScenario;
+use crate::postgres::observe::places::Places;
 use crate::races::{RaceRecord, RaceRequest, RaceRun};
 use crate::run::{CommonSpec, Journal, Method, MethodRun, Run, ScenarioId, TestTracker};
 use crate::scenario::{Disposable, KafkaStart, PostgresStart, ScenarioSpec};
@@ -106,7 +107,8 @@ impl ActiveRun {
             Row::Timing(spec) => spec.start_on_postgres(&self.timing, rehearsed, disposable, &()),
             Row::Races(spec) => spec.start_on_postgres(&self.races, rehearsed, disposable, &()),
         };
-        self.rows().flat_map(start).collect()
+        let places = self.finds_places.then(|| Box::new(Places(self.common.clone())) as _);
+        places.into_iter().chain(self.rows().flat_map(start)).collect()
     }
 
     pub(crate) fn scenarios_on_kafka(

@@ -17,8 +17,10 @@ pub const LONGEST_RACE: Duration = Duration::from_millis(450);
 /// five tries within a second.
 pub const MOST_STALE_ANSWERS: u32 = 6;
 pub const LONGEST_LAG: Duration = Duration::from_millis(1500);
-/// A client that asks again this soon gets all those answers, however long a busy machine makes them take.
-pub const QUICK_RETRY: Duration = Duration::from_millis(480);
+/// A client that has once asked again this soon gets all those answers, as long as each follows within [`RETRY_IF_BUSY`].
+/// A test's own poll at this pace would have had them all within the usual time.
+pub const QUICK_RETRY: Duration = Duration::from_millis(300);
+pub const RETRY_IF_BUSY: Duration = Duration::from_millis(480);
 /// A lag that nobody has looked at ends after this.
 pub const LONGEST_UNSEEN_LAG: Duration = Duration::from_secs(3);
 /// A fetch that takes longer counts as more than one look.

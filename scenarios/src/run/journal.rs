@@ -51,6 +51,8 @@ pub struct Journal {
     /// The positions of the faults that have failed, cut or doubled a request.
     pub(crate) fired: BTreeSet<usize>,
     pub trace: Trace,
+    /// By test and shape, the `file:line` that first sent a statement, where the test's hook could tell.
+    pub places: BTreeMap<String, BTreeMap<String, Option<String>>>,
     injected_so_far: u64,
 }
 

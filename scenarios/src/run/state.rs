@@ -33,6 +33,8 @@ pub struct CommonSpec {
     pub forgotten: Option<Vec<String>>,
     /// Whether tables are counted before and after, which shows leaks and outside writers.
     pub counts_rows: bool,
+    /// Whether the tests' hooks are asked which line sends each statement.
+    pub finds_places: bool,
 }
 
 pub struct Run {
@@ -98,6 +100,11 @@ impl Run {
         !self.tracker.is_setting_up(test) && self.tracker.progress(test).ended.is_none()
     }
 
+    /// False in a teardown that cannot change any result.
+    pub(crate) fn is_before_result(&self, tests: &[String]) -> bool {
+        tests.is_empty() || tests.iter().any(|test| self.tracker.progress(test).ended.is_none())
+    }
+
     /// The one test on whose behalf the application is at work.
     pub(crate) fn test_in_body<'a>(&self, tests: &'a [String]) -> Option<&'a str> {
         match tests {
@@ -119,14 +126,18 @@ impl Run {
         Site::default()
     }
 
-    /// The same, with no place if that may be another statement's.
-    pub(crate) async fn sure_site_of_held(&self, test: &str, peer: &Peer) -> Site {
+    /// The same, with no place if that may be another statement's. `length` is that of its SQL.
+    pub(crate) async fn sure_site_of_held(&self, test: &str, peer: &Peer, length: usize) -> Site {
         let traffic = self.journal.lock().traffic;
         let site = self.site_of_held(test, peer).await;
-        if site.is_of_latest {
-            tokio::time::sleep(ON_ITS_WAY).await;
-        }
-        let is_sure = !site.is_of_latest || self.journal.lock().traffic == traffic;
+        let is_sure = match site.length {
+            Some(told) => told == length,
+            None if site.is_of_latest => {
+                tokio::time::sleep(ON_ITS_WAY).await;
+                self.journal.lock().traffic == traffic
+            }
+            None => true,
+        };
         Site { place: site.place.filter(|_| is_sure), ..site }
     }
 

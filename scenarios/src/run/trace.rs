@@ -69,9 +69,18 @@ impl TraceEvent {
         let start_of = |text: &str| {
             text[..text.floor_char_boundary(LONGEST_TEXT)].rsplit_once(' ').map(|(words, _)| format!("{words} …"))
         };
+        let text = if text.len() > LONGEST_TEXT { without_select_list(&text).map_or(text, Arc::from) } else { text };
         let text = if text.len() > LONGEST_TEXT { start_of(&text).unwrap_or_default().into() } else { text };
         Self { kind, tests: tests.clone(), connection, text, start, duration: start.elapsed() }
     }
+}
+
+/// An ORM's list of columns may be all that would fit. This is on every statement's path, so it parses nothing.
+fn without_select_list(sql: &str) -> Option<String> {
+    let (list, rest) = sql.strip_prefix("SELECT ")?.split_once(" FROM ")?;
+    // Cutting into a literal or a comment would leave its end unmasked.
+    (!list.contains(['\'', '$', '/', '-']))
+        .then(|| format!("SELECT … FROM {}", &rest[..rest.floor_char_boundary(LONGEST_TEXT)]))
 }
 
 impl Trace {

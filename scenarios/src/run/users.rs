@@ -50,6 +50,10 @@ impl Users {
         self.0.first().is_some_and(|first| !first.iter().any(|test| self.0.iter().all(|tests| tests.contains(test))))
     }
 
+    pub fn has(&self, test: &str) -> bool {
+        self.0.contains(&vec![hash(test)])
+    }
+
     pub fn forget(&mut self, forgotten: &Forgotten<'_>) {
         self.0.retain(|tests| !tests.iter().any(|test| forgotten.hashes.contains(test)));
     }

@@ -109,10 +109,9 @@ impl Session {
     fn refuse(&self, reason: String) -> Action {
         let run = &self.recorder.run;
         let tests = run.tracker.tests(&self.client.peer);
-        // A teardown cannot change a result that has already come.
-        let is_too_late = !tests.is_empty() && tests.iter().all(|test| run.tracker.progress(test).ended.is_some());
+        let is_in_the_way = run.is_before_result(&tests);
         let mut journal = run.journal.lock();
-        if !is_too_late {
+        if is_in_the_way {
             journal.hindered.insert(tests);
         }
         journal.note(format!("In one run {reason}."));

@@ -23,8 +23,6 @@ pub struct TenancyRecord {
     pub minted: Minted,
     /// The tests for which `shuffle` reversed rows that were not in ascending order, and so may come either way.
     pub unsorted: BTreeSet<String>,
-    /// `file:line` of the statement that was sought.
-    pub place: Option<String>,
     guesses: Vec<Guess>,
 }
 

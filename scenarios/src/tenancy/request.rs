@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{NeighbourLog, TenancyRun};
-use crate::run::Resource;
+use crate::postgres::hooks::ObservedStatement;
+use crate::postgres::shape_of;
+use crate::run::{NO_TEST, Resource};
 
 pub const LEFT_ALONE: &str = "the suite isolates it, or its finding is accepted";
 
@@ -15,15 +17,13 @@ pub struct TenancyRequest {
     pub experiment: Experiment,
     /// If given, the only tests that are injected into. Foreign rows are then taken out between tests.
     pub aims: Option<Aims>,
-    /// If given, foreign rows are added only ahead of this statement. Its literal values are masked.
-    pub only_statement: Option<String>,
+    /// By test, the shape of the only statement that is injected into. One for [`NO_TEST`] holds for all.
+    pub only_statements: BTreeMap<String, String>,
     /// If given, the only resources that have a neighbour.
     pub shared_today: Option<BTreeSet<Resource>>,
     pub left_alone: Arc<LeftAlone>,
     pub order: Order,
-    /// If given, a test and the shape of one of its statements, whose place in the source is to be found.
-    pub sought: Option<(String, String)>,
-    /// By test, what to empty between its write and its read.
+    /// By test, what to empty while it runs.
     pub wipes: BTreeMap<String, ForcedWipe>,
 }
 
@@ -60,10 +60,16 @@ pub enum Order {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForcedWipe {
-    /// The table that the test writes and reads.
     pub table: Resource,
-    /// All that the other test's statement empties.
-    pub emptied: Vec<Resource>,
+    pub when: WipeTime,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum WipeTime {
+    /// Between the test's write and its read, as another test would. It has all that the other's statement empties.
+    Midway(Vec<Resource>),
+    /// Ahead of the test's first use. That shows whether what others left there is why it fails.
+    First,
 }
 
 /// By test, the one resource to inject into, or `None` for all.
@@ -120,6 +126,11 @@ impl TenancyRun {
             tests.iter().filter_map(|test| aims.get(test)).any(|aim| aim.as_ref().is_none_or(|aim| aim == resource))
         };
         self.is_in_focus(resource) && self.request.aims.as_ref().is_none_or(is_aim)
+    }
+
+    pub(crate) fn leaves_out(&self, ObservedStatement { tests, sql, .. }: &ObservedStatement) -> bool {
+        let only = |test: &str| self.request.only_statements.get(test);
+        tests.iter().find_map(|test| only(test)).or(only(NO_TEST)).is_some_and(|shape| *shape != shape_of(sql))
     }
 
     /// The reason, if the resource is to get no foreign data while `tests` run.

@@ -1,7 +1,7 @@
 //! `siblings`: the suite's own tests are the neighbour.
 //!
-//! The harness runs a test that leaves data ahead of one that could meet it, and this only finds the line of the write.
-//! A wipe has to land inside the other test, so this sends it.
+//! The harness runs a test that leaves data ahead of one that could meet it. A wipe has to land inside the other test, so
+//! this sends it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,14 +11,16 @@ use parking_lot::Mutex;
 
 use super::listings::Listings;
 use super::neighbour::heed_advisory_locks;
-use super::{ForcedWipe, PostgresStart, ScenarioSpec, TenancyRun};
+use super::{ForcedWipe, PostgresStart, ScenarioSpec, TenancyRun, WipeTime};
 use crate::postgres::client::server::DbError;
 use crate::postgres::guard::LEADS_ELSEWHERE;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::sql::{Relation, WriteKind, shape_of};
+use crate::postgres::sql::{Relation, WriteKind};
 use crate::postgres::{Model, quote};
 use crate::run::{FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId};
 use crate::scenario::Disposable;
+
+const IGNORES_KEYS: &str = "SET LOCAL session_replication_role = replica";
 
 const FACTS: ScenarioFacts = ScenarioFacts {
     name: "siblings",
@@ -57,12 +59,14 @@ struct Siblings {
     disposable: Disposable,
     /// The tests that have inserted into the table of their wipe, and have yet to read it.
     written: Arc<Mutex<HashSet<String>>>,
+    /// The tests that have used the table of their wipe.
+    begun: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Siblings {
     fn new(PostgresStart { run, rehearsed, disposable, .. }: &PostgresStart<'_>) -> Self {
         let (run, rehearsed) = (Arc::clone(run), Arc::clone(rehearsed));
-        Self { run, rehearsed, disposable: disposable.clone(), written: Arc::default() }
+        Self { run, rehearsed, disposable: disposable.clone(), written: Arc::default(), begun: Arc::default() }
     }
 
     /// The test's wipe, if that is of `relation`.
@@ -80,10 +84,15 @@ impl Siblings {
         }
         heed_advisory_locks(&connection).await?;
         let is_standing = |name: &&str| self.rehearsed.standing_tables().any(|known| known == name);
-        let names = wipe.emptied.iter().map(Resource::name);
+        let emptied = if let WipeTime::Midway(all) = &wipe.when { all } else { std::slice::from_ref(&wipe.table) };
+        let names = emptied.iter().map(Resource::name);
         let names = names.map(|name| if is_standing(&name) { name.into() } else { quote(name) });
         let deletes = Vec::from_iter(names.enumerate().map(|(at, name)| format!("wipe_{at} AS (DELETE FROM {name})")));
-        connection.run(&format!("WITH {} SELECT", deletes.join(", "))).await?;
+        let sql = format!("WITH {} SELECT", deletes.join(", "));
+        // Where the role may, that one table is emptied whatever refers to it.
+        if wipe.when != WipeTime::First || connection.run(&format!("{IGNORES_KEYS}; {sql}")).await.is_err() {
+            connection.run(&sql).await?;
+        }
         let injection = Injection::one(ScenarioId::SIBLINGS, &observed.sql, Relevance::UnkeyedWrite);
         self.run.journal.lock().inject(&observed.tests, wipe.table.clone(), injection);
         Ok(())
@@ -93,26 +102,23 @@ impl Siblings {
 impl PostgresScenario for Siblings {
     fn decide(&self, observed: &ObservedStatement) -> Action {
         let ([test], analysis) = (&*observed.tests, &observed.analysis) else { return Action::Forward };
-        let is_sought = self.run.request.sought.as_ref().is_some_and(|(writer, shape)| {
-            writer == test && self.run.record.lock().place.is_none() && *shape == shape_of(&observed.sql)
-        });
-        let wipe = analysis.reads.iter().find_map(|read| self.wipe_of(observed, &read.relation));
-        let wipe = wipe.filter(|_| analysis.writes.is_empty() && self.written.lock().contains(test)).cloned();
-        if !is_sought && wipe.is_none() {
-            return Action::Forward;
-        }
+        let is_due = |wipe: &&ForcedWipe| match wipe.when {
+            WipeTime::Midway(_) => analysis.writes.is_empty() && self.written.lock().contains(test),
+            WipeTime::First => self.begun.lock().insert(test.clone()),
+        };
+        let wipe = analysis.relations().find_map(|relation| self.wipe_of(observed, relation));
+        let Some(wipe) = wipe.filter(is_due).cloned() else { return Action::Forward };
         let (this, test, observed) = (self.clone(), test.clone(), observed.clone());
         Action::Hold(Box::new(move |side_channel| {
             Box::pin(async move {
-                if is_sought {
-                    let site = this.run.site_of_held(&test, &observed.client.peer).await;
-                    this.run.record.lock().place = site.place;
+                if side_channel.transaction() == Transaction::Failed {
+                    return;
                 }
-                if let Some(wipe) = wipe.filter(|_| side_channel.transaction() != Transaction::Failed) {
-                    match this.send(&observed, &wipe).await {
-                        Ok(()) => drop(this.written.lock().remove(&test)),
-                        Err(error) => this.run.journal.lock().skipped(wipe.table, error.to_string()),
-                    }
+                match this.send(&observed, &wipe).await {
+                    Ok(()) => drop(this.written.lock().remove(&test)),
+                    // No verdict rests on it, and the finding says what stayed open.
+                    Err(error) if wipe.when == WipeTime::First => tracing::debug!(test, %error, "not emptied"),
+                    Err(error) => this.run.journal.lock().skipped(wipe.table, error.to_string()),
                 }
             })
         }))

@@ -9,7 +9,7 @@ use super::event::{Gate, Kind, Point};
 use super::records::{Delayed, Lagged, Places};
 use super::schedule::Schedule;
 use super::timeline::{Timeline, Track};
-use crate::heuristics::timing::{LONGEST_LAG, QUICK_RETRY, ended_on_schedule, is_polling};
+use crate::heuristics::timing::{LONGEST_LAG, RETRY_IF_BUSY, ended_on_schedule, is_polling};
 use crate::postgres::without_values;
 use crate::run::{NO_TEST, Resource, SleepSite};
 
@@ -159,7 +159,7 @@ fn read_lag(test: &str, track: &Track, lagged: &Lagged) -> WaitAnalysis {
     let (gate, ended) = (Gate { test: test.into(), kind: Point::Lag }, track.ended.unwrap_or(lagged.first_look));
     let behaviour = if lagged.answers > 1 { WaitBehaviour::KeptLooking } else { WaitBehaviour::WentAhead };
     WaitAnalysis {
-        held: (ended - lagged.first_look).min(LONGEST_LAG.max(lagged.last_look - lagged.first_look + QUICK_RETRY)),
+        held: (ended - lagged.first_look).min(LONGEST_LAG.max(lagged.last_look - lagged.first_look + RETRY_IF_BUSY)),
         late: lagged.text.clone(),
         sleep: track.longest_sleep_ending(lagged.since..=lagged.first_look),
         ..WaitAnalysis::new(behaviour, gate, lagged.resource.clone(), [lagged.first_look - lagged.since; 2])

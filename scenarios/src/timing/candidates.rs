@@ -239,6 +239,7 @@ impl<'a> Search<'a> {
             shape: self.moments[by].event.shape,
             writes: self.moments[by].event.kind.writes(),
             is_keyed: self.moments[by].event.values.share_one_with(&event.values),
+            shares_a_name: self.moments[by].event.shares_a_name_with(event),
             repeats: self.repeats[by],
         });
         let is_delivery = |it: &&Moment| it.event.kind == Kind::Delivery && it.position.ordinal > 0 && it.at < ended;

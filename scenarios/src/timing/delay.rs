@@ -90,8 +90,8 @@ impl Delay {
         if self.has_test_finished() {
             return true;
         }
-        let (now, request) = (Instant::now(), &self.run.request);
-        if let Some(fixed) = request.delay.or(request.control.map(|_| self.candidate.slack + LONG_SILENCE)) {
+        let now = Instant::now();
+        if let Some(fixed) = fixed_length(&self.run, &self.candidate) {
             return now - self.since >= fixed;
         }
         let overtaken = is_over_once_overtaken(self.run.record.lock().track(self.ticket.test()), self.number, now);
@@ -121,6 +121,10 @@ impl Delay {
         self.idle = (if overdue.is_zero() { overdue } else { idle + (now - last) * u32::from(is_idle) }, now);
         self.idle.0 >= MARGIN || overdue >= MARGIN_IF_BUSY
     }
+}
+
+fn fixed_length(run: &TimingRun, candidate: &Candidate) -> Option<Duration> {
+    run.request.delay.or(run.request.control.map(|_| candidate.slack + LONG_SILENCE))
 }
 
 /// `None` if nothing has overtaken it yet.
@@ -162,7 +166,9 @@ impl Behind {
         let overtaker = delayed.candidate.overtaker;
         let is_like = delayed.until.is_none()
             && overtaker.is_some_and(|it| {
-                it.shape == own.event.shape && (!it.is_keyed || own.event.values.share_one_with(&first.event.values))
+                it.shape == own.event.shape
+                    && (!it.is_keyed || own.event.values.share_one_with(&first.event.values))
+                    && (!it.shares_a_name || own.event.shares_a_name_with(&first.event))
             });
         let is_overtaker = is_like && delayed.overtaken_by.is_none();
         if is_overtaker {
@@ -187,7 +193,10 @@ impl Behind {
     pub fn is_due(&mut self) -> bool {
         let mut timeline = self.run.record.lock();
         let Track { moments, delays, .. } = timeline.track(self.ticket.test());
-        let Some(Delayed { until, index, .. }) = delays.get(self.number) else { return true };
+        let Some(Delayed { until, index, since, candidate, .. }) = delays.get(self.number) else { return true };
+        // Only a fetch ends a hold on records, and their consumer may have gone.
+        let until = until
+            .or(fixed_length(&self.run, candidate).and_then(|length| since.checked_add(length.saturating_add(MARGIN))));
         // With no answer, it may be waiting for a lock that this request would release.
         let in_effect = until.map(|until| moments[*index].answered.map_or(until + MARGIN, |end| end.max(until)));
         in_effect.is_some_and(|since| Instant::now() >= since + self.gap)

@@ -136,6 +136,10 @@ impl Event {
         let steady = Vec::from_iter(names.iter().filter(|name| !name.contains(|c: char| c.is_ascii_digit())));
         Self { kind, shape: hash(&(kind, steady, detail)), names, values: Values::default() }
     }
+
+    pub fn shares_a_name_with(&self, other: &Self) -> bool {
+        self.names.iter().any(|name| name != RECORDS && other.names.contains(name))
+    }
 }
 
 impl Values {

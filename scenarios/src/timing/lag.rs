@@ -7,7 +7,7 @@
 //! The lag lasts until the test has looked once. Its client may ask several times for that, and the wire does not tell
 //! those from the test's own looks. So it ends when the test sleeps after an answer, or at a limit on answers or on time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,7 +17,9 @@ use parking_lot::Mutex;
 
 use super::records::Lagged;
 use super::{Control, ScenarioSpec, TimingRun};
-use crate::heuristics::timing::{LONGEST_LAG, LONGEST_LOOK, LONGEST_UNSEEN_LAG, MOST_STALE_ANSWERS, QUICK_RETRY};
+use crate::heuristics::timing::{
+    LONGEST_LAG, LONGEST_LOOK, LONGEST_UNSEEN_LAG, MOST_STALE_ANSWERS, QUICK_RETRY, RETRY_IF_BUSY,
+};
 use crate::kafka::KafkaScenario;
 use crate::run::hold::{AtLimit, Hold, Reason};
 use crate::run::{
@@ -65,6 +67,8 @@ struct Lag {
     first_answer: Option<Instant>,
     last_answer: Option<Instant>,
     answers: u32,
+    /// Two of its answers came as close together as a client's own retries do.
+    has_quick_retry: bool,
 }
 
 struct Session {
@@ -73,7 +77,8 @@ struct Session {
 }
 
 impl Lags {
-    fn is_over(&self, Lag { tests, since, first_look, first_answer, last_answer, answers, .. }: &Lag) -> bool {
+    fn is_over(&self, lag: &Lag) -> bool {
+        let Lag { tests, since, first_look, first_answer, last_answer, answers, has_quick_retry, .. } = lag;
         let (tracker, test) = (&self.run.tracker, tests.first().map_or(NO_TEST, String::as_str));
         let fixed = self.run.request.delay;
         let (most, longest) = match self.run.request.control {
@@ -81,8 +86,14 @@ impl Lags {
             None => (MOST_STALE_ANSWERS, fixed.unwrap_or(LONGEST_LAG)),
         };
         let is_usual = fixed.is_none() && self.run.request.control.is_none();
-        let is_retrying = is_usual && last_answer.is_some_and(|answer| answer.elapsed() < QUICK_RETRY);
-        let has_slept = |told: Instant| tracker.sleep_events(test, 0).iter().any(|it| it.is_own && it.at > told);
+        let is_retrying = is_usual && *has_quick_retry && last_answer.is_some_and(|it| it.elapsed() < RETRY_IF_BUSY);
+        // An answer during a sleep went to the client's own refresh, so only a sleep that begins later counts.
+        let has_slept = |told: Instant| {
+            let events = tracker.sleep_events(test, 0);
+            let later =
+                BTreeSet::from_iter(events.iter().filter(|it| it.site.is_some() && it.at > told).map(|it| it.id));
+            events.iter().any(|it| it.is_own && later.contains(&it.id))
+        };
         tracker.progress(test).ended.is_some()
             || first_look.map_or(since.elapsed() > LONGEST_UNSEEN_LAG, |look| look.elapsed() > longest && !is_retrying)
             || *answers >= most
@@ -131,6 +142,7 @@ impl SessionTap for Session {
                     first_answer: None,
                     last_answer: None,
                     answers: 0,
+                    has_quick_retry: false,
                 },
             );
         }
@@ -175,6 +187,7 @@ impl SessionTap for Session {
     fn before_stale_answer(&mut self, topic: &str) -> Option<BoxFuture<'static, ()>> {
         let (run, mut by_topic) = (&self.lags.run, self.lags.by_topic.lock());
         let lag = by_topic.get_mut(topic)?;
+        lag.has_quick_retry |= lag.last_answer.is_some_and(|answer| answer.elapsed() < QUICK_RETRY);
         lag.first_answer.get_or_insert(*lag.last_answer.insert(Instant::now()));
         // As much time passes with one slow answer, so a client that counts its tries passes, and a deadline still runs
         // out. The next answer lags too, since an assertion may follow a poll that ran out.

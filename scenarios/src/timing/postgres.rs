@@ -64,12 +64,13 @@ impl TimingTap {
         let database = Resource::database(&self.client.database);
         let describe = || (database.clone(), "the start of a connection".into());
         let (ticket, hold) = self.tap.arrive(tests, Event::new(Kind::Connect, [].into(), ()), details(&describe));
-        self.send(tests, 0, ticket, hold)
+        self.send(tests, (0, 0), ticket, hold)
     }
 
     /// The same for a statement. In a transaction it is the COMMIT that keeps a write invisible.
     pub fn gate(&mut self, observed: &ObservedStatement, number: u64) -> Option<BoxFuture<'static, ()>> {
-        let Some(event) = self.event_of(observed) else { return self.send(&observed.tests, number, None, None) };
+        let statement = (number, observed.sql.len());
+        let Some(event) = self.event_of(observed) else { return self.send(&observed.tests, statement, None, None) };
         let names = event.names.clone();
         if event.kind == Kind::Pending {
             self.first_write.get_or_insert_with(|| observed.sql.clone());
@@ -81,19 +82,19 @@ impl TimingTap {
         if let Some(ticket) = ticket.as_ref().filter(|it| it.position.kind == Kind::Write && !self.tap.run.is_quiet()) {
             self.written = Some((ticket.clone(), describe()));
         }
-        self.send(&observed.tests, number, ticket, hold)
+        self.send(&observed.tests, statement, ticket, hold)
     }
 
     /// The server works for `tests` from the end of the hold until it is next ready.
     fn send(
         &mut self,
         tests: &Tests,
-        number: u64,
+        (number, length): (u64, usize),
         ticket: Option<Ticket>,
         hold: Option<Hold<Until>>,
     ) -> Option<BoxFuture<'static, ()>> {
         let (run, connection) = (&self.tap.run, self.tap.peer.id);
-        let wait = ticket.as_ref().zip(hold).map(|(ticket, hold)| self.tap.wait(ticket, hold));
+        let wait = ticket.as_ref().zip(hold).map(|(ticket, hold)| self.tap.wait(ticket, length, hold));
         self.unanswered.extend(ticket.map(|ticket| (number, ticket)));
         SleepHold::set_in_flight(run, tests, connection, wait.is_none());
         self.in_flight = Some(tests.clone());

@@ -32,6 +32,8 @@ pub struct Overtaker {
     pub writes: bool,
     /// It shares a value with the candidate. A request of the same shape that shares none is then someone else's.
     pub is_keyed: bool,
+    /// The same for a table or a topic, whose name may be no part of the shape.
+    pub shares_a_name: bool,
     /// How often the test had made the same read before.
     pub repeats: usize,
 }

@@ -88,6 +88,10 @@ def test_sound_consumed(admin):
     assert reader.next().value() == b"paid"
 
 
+def test_sound_with_five_tries(admin):
+    created(admin, lambda is_so: any(is_so() or pause(0.4) for _ in range(5)) or pytest.fail("no topic"))
+
+
 def test_sound_but_brief():
     producer = kafka.Producer(settings())
     producer.produce(create(named(uuid.uuid4().hex)), b"paid")

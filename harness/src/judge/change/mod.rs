@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use crate::judge::timing::language;
+use crate::judge::language;
 use crate::support::error::Failure;
 use scan::{Sleep, sleeps_in};
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use crate::judge::timing::language::{self, Language};
+use crate::judge::language::{self, Language};
 
 #[derive(Clone)]
 pub struct Sleep {

@@ -85,7 +85,7 @@ fn timeline(proof: &Attempt) -> Vec<Moment> {
             Step::Application(sql) => (APPLICATION_LANE, TraceEventKind::Statement, sql),
             Step::Rival(words) => (RIVAL_LANE, TraceEventKind::Injection, words),
         };
-        Moment { lane: lane.into(), kind, at_ms: at as f64, duration_ms: 0.0, text: clipped(text) }
+        Moment { lane: lane.into(), kind, at_ms: at as f64, duration_ms: 0.0, text: clipped(text), role: None }
     };
     proof.steps.iter().enumerate().map(moment).collect()
 }

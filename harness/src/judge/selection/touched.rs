@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::judge::change::Change;
 use crate::judge::change::scan::{enclosing, is_test_code, name_in, names_around, tests_named};
-use crate::judge::timing::language;
+use crate::judge::language;
 
 /// A file, and the index of a line in it.
 type Place<'a> = (&'a str, usize);

@@ -7,12 +7,12 @@
 //! Every run starts from the database and the topics as the rehearsal found them, and is an order in which the runner could have run the
 //! tests. Nothing is made up.
 
+mod findings;
 mod listings;
 pub mod wipes;
 
 use std::time::Duration;
 
-use cotenant_scenarios::postgres::shape_of;
 use cotenant_scenarios::tenancy::TenancyRequest;
 use cotenant_scenarios::{Injection, Relevance, Resource, ScenarioId};
 
@@ -20,9 +20,9 @@ use super::confirm::rate::confirm_by_rate;
 use super::confirm::{Confirms, Round};
 use super::history::{Cause, Entry, Histories, History, Purpose, Records, Ruling};
 use super::jobs::Examines;
-use super::pass::{Explains, Judged};
+use super::pass::Judged;
 use super::verdict::{self, CUT_SHORT, TRIALS, unstable};
-use crate::report::{Culprit, Finding, Verdict};
+use crate::report::Place;
 use crate::runner::{Outcome, TestResult};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
@@ -41,6 +41,21 @@ const FIXED_ORDER: Ruling =
 
 #[derive(Clone)]
 pub struct Siblings;
+
+/// The test that another fails after.
+#[derive(Clone, Default)]
+pub struct Polluter {
+    test: String,
+    /// Its first to each resource that the other uses, the likeliest first.
+    writes: Vec<Write>,
+}
+
+#[derive(Clone)]
+struct Write {
+    resource: Resource,
+    sql: String,
+    place: Option<Place>,
+}
 
 /// Returns whether there was a pair to try.
 pub async fn judge(lab: &mut Lab<'_>, rehearsal: &Trial, judged: &mut Judged) -> Result<bool, Failure> {
@@ -66,7 +81,16 @@ async fn judge_leftovers(lab: &mut Lab<'_>, rehearsal: &Trial, judged: &mut Judg
         lab.context.totals.warnings.insert(note);
     }
     let round = Round { rehearsal, scenarios: &[ScenarioId::SIBLINGS], tests: &tests, selects: true };
-    judged.examine(lab, &Siblings, round).await.map(|_| true)
+    let histories = judged.examine(lab, &Siblings, round).await?;
+    // Only a run shows that a broker or a producer keeps records from being hidden.
+    let mut victims = pairs.batches(&tests).take(MOST_BATCHES).flat_map(|batch| batch.victims);
+    if let Some((test, _)) = victims.find(|(test, resource)| resource.is_topic() && !histories.contains_key(test)) {
+        let note = format!(
+            "`siblings` could not judge {test}. It needs earlier tests, or meets records that cannot be hidden, as with acks=0 or an old broker."
+        );
+        lab.context.totals.warnings.extend(lab.context.totals.cut_short.is_none().then_some(note));
+    }
+    Ok(true)
 }
 
 /// For a test that failed the rehearsal and has since passed. Its history, if one earlier test is the cause.
@@ -83,9 +107,9 @@ pub async fn polluter_in_rehearsal(
     history.add_trial(rehearsal, test, Duration::ZERO);
     let Some(own) = narrow(trial_runner, test, candidates, &mut history).await? else { return Ok(None) };
     let plans = [&plan_after(test, &own), &control(&[test.into()])];
-    let mut forced = Forced { trial_runner, victims: vec![(test, injection(&own[0]))], place: None };
+    let mut forced = Forced::after(trial_runner, test, &own);
     let mut history = confirm_by_rate(&mut forced, test, plans).await?;
-    history.iter_mut().for_each(|history| blame(history, &own, forced.place.take()));
+    history.iter_mut().for_each(|history| blame(history, &own, &forced.polluter));
     Ok(history)
 }
 
@@ -93,8 +117,16 @@ pub async fn polluter_in_rehearsal(
 struct Forced<'a, R> {
     trial_runner: &'a mut R,
     victims: Vec<(&'a str, (Resource, Injection))>,
-    /// Of the write that was sought.
-    place: Option<String>,
+    polluter: Polluter,
+}
+
+impl<'a, R> Forced<'a, R> {
+    /// `own` are the places of the one test that runs ahead of `victim`.
+    fn after(trial_runner: &'a mut R, victim: &'a str, own: &[Candidate<'_>]) -> Self {
+        let write = |it: &Candidate<'_>| Write { resource: it.resource.clone(), sql: it.statement.into(), place: None };
+        let polluter = Polluter { test: own[0].test.into(), writes: own.iter().map(write).collect() };
+        Self { trial_runner, victims: vec![(victim, injection(&own[0]))], polluter }
+    }
 }
 
 impl<R: TrialRunner> TrialRunner for Forced<'_, R> {
@@ -104,7 +136,10 @@ impl<R: TrialRunner> TrialRunner for Forced<'_, R> {
         for (test, (resource, injection)) in self.victims.iter().filter(|_| is_trial) {
             trial.journal.add_injection(&[test.to_string()].into(), resource.clone(), injection.clone());
         }
-        self.place = self.place.take().or(trial.tenancy.place.take());
+        for write in &mut self.polluter.writes {
+            write.place =
+                write.place.take().or_else(|| Place::parse(&trial.place_of(&self.polluter.test, &write.sql)?));
+        }
         Ok(trial)
     }
 
@@ -122,12 +157,12 @@ fn control(tests: &[String]) -> Plan {
 }
 
 fn plan_after(test: &str, candidates: &[Candidate<'_>]) -> Plan {
-    let sought = candidates.first().map(|it| (it.test.into(), shape_of(it.statement)));
     let mut candidates = candidates.to_vec();
     candidates.sort_by_key(|it| !it.wipes);
     Plan {
         after: tests_of(&candidates).into_iter().map(String::from).collect(),
-        tenancy: TenancyRequest { sought, ..TenancyRequest::aimed_at_none() },
+        tenancy: TenancyRequest::aimed_at_none(),
+        finds_places: tests_of(&candidates).len() == 1,
         ..Plan::new("confirm", &[ScenarioId::SIBLINGS]).only(&[test.into()]).unrehearsed()
     }
 }
@@ -138,11 +173,9 @@ fn tests_of<'a>(candidates: &[Candidate<'a>]) -> Vec<&'a str> {
 }
 
 /// `own` are the culprit's places.
-fn blame(history: &mut History<Siblings>, own: &[Candidate<'_>], place: Option<String>) {
+fn blame(history: &mut History<Siblings>, own: &[Candidate<'_>], polluter: &Polluter) {
     history.add(Entry::Blamed(Cause::likeliest(&Vec::from_iter(own.iter().map(injection)), true)));
-    let (file, line) = place.as_ref().and_then(|place| place.rsplit_once(':')).unzip();
-    let (file, line) = (file.map(String::from), line.and_then(|line| line.parse().ok()));
-    history.add(Entry::Concluded(Culprit { test: own[0].test.into(), file, line }));
+    history.add(Entry::Concluded(polluter.clone()));
 }
 
 /// Halves the candidates until those of one test are left. One that stands out is tried first, by itself.
@@ -187,7 +220,7 @@ async fn pass(
     };
     let met = Injection::one(ScenarioId::SIBLINGS, "", Relevance::UnkeyedRead);
     let victims = victims.iter().map(|(test, resource)| (&**test, (resource.clone(), met.clone()))).collect();
-    let trial = Forced { trial_runner, victims, place: None }.run(plan).await?;
+    let trial = Forced { trial_runner, victims, polluter: Polluter::default() }.run(plan).await?;
     let mut has_failed = |test: &String| {
         trial.outcome(test).is_some()
             && histories.entry(test.clone()).or_default().add_trial(&trial, test, Duration::ZERO)
@@ -210,7 +243,7 @@ async fn confirm(
         history.add(Entry::Excused(NO_SINGLE_CULPRIT));
         return Ok(());
     };
-    let mut forced = Forced { trial_runner, victims: vec![(test, injection(&own[0]))], place: None };
+    let mut forced = Forced::after(trial_runner, test, &own);
     for _ in 0..TRIALS.saturating_sub(history.trials()).max(1) {
         let trial = forced.run(plan_after(test, &own)).await?;
         if !history.fails_alike_in(&trial, test) {
@@ -229,7 +262,7 @@ async fn confirm(
     if !followers.is_empty() && forced.run(control(&followers)).await?.tests(Outcome::Failed).next().is_some() {
         history.add(Entry::Excused(FIXED_ORDER));
     }
-    blame(history, &own, forced.place);
+    blame(history, &own, &forced.polluter);
     Ok(())
 }
 
@@ -268,7 +301,7 @@ async fn try_batches(
 
 impl Records for Siblings {
     type Record = ();
-    type Conclusion = Culprit;
+    type Conclusion = Polluter;
 
     fn record(_: &Trial, _: &str, _: &TestResult, _: Duration) {}
 }
@@ -292,36 +325,4 @@ impl Confirms for Siblings {
 
 impl Examines for Siblings {
     const CAN_BE_SPLIT: bool = false;
-}
-
-impl Explains for Siblings {
-    async fn finding(
-        _: &mut Lab<'_>,
-        _: Round<'_>,
-        test: &str,
-        history: &History<Self>,
-        ruling: Ruling,
-    ) -> Result<Option<Finding>, Failure> {
-        Ok(Self::finding_so_far(test, history, history.cause().filter(|_| ruling.verdict == Verdict::Caught), None))
-    }
-
-    fn finding_so_far(
-        test: &str,
-        history: &History<Self>,
-        cause: Option<&Cause>,
-        _: Option<&Trial>,
-    ) -> Option<Finding> {
-        let (finding, culprit) = (Finding::caused_by(test, history, cause?), history.conclusion()?);
-        Some(if culprit.test == test {
-            // A second quiet run shows that as well.
-            Finding { scenario: None, trigger: None, fixture: None, ..finding }
-        } else {
-            let evidence = Some("This test passes alone, and fails after that one.".into());
-            Finding { culprit: Some(culprit.clone()), evidence, fixture: None, ..finding }
-        })
-    }
-
-    fn notes(_: &str, _: &History<Self>) -> Vec<String> {
-        vec![]
-    }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_scenarios::tenancy::{ForcedWipe, TenancyRequest};
+use cotenant_scenarios::tenancy::{ForcedWipe, TenancyRequest, WipeTime};
 use cotenant_scenarios::{FindingId, ScenarioId, Uses};
 
 use crate::judge::verdict::TRIALS;
@@ -115,7 +115,7 @@ fn pairs_for<'a>(rehearsal: &'a Trial, findings: &[Finding]) -> BTreeMap<usize, 
             let Some(victim) = victim.and_then(|test| rehearsal.followed.get(test)) else { continue };
             let is_emptied = |uses: &Uses| !uses.wipes_between(wipe.at, wipe.at).is_empty();
             let emptied = all.iter().filter(|(_, places)| places.iter().any(is_emptied)).map(|(it, _)| it.clone());
-            let wipe = ForcedWipe { table: table.clone(), emptied: emptied.collect() };
+            let wipe = ForcedWipe { table: table.clone(), when: WipeTime::Midway(emptied.collect()) };
             pairs.insert(*at, Pair { victim, wipe, do_overlap: beside.is_some() });
         }
     }

@@ -7,7 +7,7 @@ use cotenant_scenarios::SleepSite;
 
 use crate::judge::change::Change;
 use crate::judge::change::scan::{Sleep, is_test_code, names_around, sleeps_in, tests_named};
-use crate::judge::timing::language;
+use crate::judge::language;
 use crate::trial::Trial;
 
 /// A file of the project, and its text.

@@ -3,10 +3,10 @@
 use cotenant_scenarios::{FindingId, Injection, Resource, ScenarioId};
 
 use super::topic_pattern::TopicEvidence;
-use super::{MADE_UP_ROWS, Tenancy, growth};
+use super::{MADE_UP_ROWS, Tenancy, blame, growth};
 use crate::judge::confirm::Round;
 use crate::judge::findings::clipped;
-use crate::judge::history::{Cause, History, Ruling};
+use crate::judge::history::{Cause, Histories, History, Ruling};
 use crate::judge::jobs::Examines;
 use crate::judge::pass::Explains;
 use crate::report::{Finding, Pattern, Severity, Verdict};
@@ -43,10 +43,17 @@ impl Explains for Tenancy {
         rehearsal: Option<&Trial>,
     ) -> Option<Finding> {
         let cause = cause?;
-        Some(Finding {
-            pattern: pattern_of(test, history, cause, rehearsal),
-            ..Finding::caused_by(test, history, cause)
-        })
+        let finding = Finding::caused_by(test, history, cause, rehearsal);
+        Some(Finding { pattern: pattern_of(test, history, cause, rehearsal).or(finding.pattern), ..finding })
+    }
+
+    async fn narrow(
+        lab: &mut Lab<'_>,
+        round: Round<'_>,
+        histories: &Histories<Self>,
+        findings: Vec<&mut Finding>,
+    ) -> Result<(), Failure> {
+        blame::find_statements(lab, round.rehearsal, histories, findings).await
     }
 
     fn notes(_: &str, history: &History<Self>) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 mod again;
 mod batch;
+mod blame;
 mod faithful;
 mod findings;
 mod growth;

@@ -1,20 +1,21 @@
 //! The findings and notes of a pass with holds.
 
 use cotenant_scenarios::heuristics::timing::may_be_a_sleep;
+use cotenant_scenarios::postgres::abridged;
 use cotenant_scenarios::timing::{Places, WaitAnalysis, WaitBehaviour};
-use cotenant_scenarios::{FindingId, Held, ResourceKind, ScenarioId, SleepSite};
+use cotenant_scenarios::{FindingId, Held, ResourceKind, ScenarioId};
 
-use super::{EXPIRY, Timing, language, tolerance};
+use super::{EXPIRY, Timing, tolerance};
 use crate::judge::confirm::{Round, alone};
-use crate::judge::findings::clipped;
+use crate::judge::findings::clipped_sql;
 use crate::judge::history::{Cause, History, Ruling};
 use crate::judge::pass::Explains;
-use crate::report::{Finding, Pattern, Severity, SleepPlace, Verdict};
+use crate::report::{Finding, Moment, Pattern, Place, Severity, SleepPlace, Verdict};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
 use crate::trial::{Plan, Trial};
 
-const MOST_WORDS_QUOTED: usize = 14;
+const LONGEST_QUOTE: usize = 120;
 
 impl Explains for Timing {
     async fn finding(
@@ -50,7 +51,7 @@ impl Explains for Timing {
     ) -> Option<Finding> {
         match history.analysis() {
             Some(analysis) => Some(Finding::timed(test, history, analysis)),
-            None => cause.map(|cause| Finding::caused_by(test, history, cause)),
+            None => cause.map(|cause| Finding::caused_by(test, history, cause, None)),
         }
     }
 
@@ -82,11 +83,13 @@ impl Finding {
         let evidence = evidence(analysis, &places);
         let (kind, severity) =
             if is_flawed { (FindingId::SLEEP, Severity::Error) } else { (FindingId::TIGHT_TIMEOUT, Severity::Warning) };
-        let base = Self::of_failure(kind, test, &analysis.resource, history);
+        let mut base = Self::of_failure(kind, test, &analysis.resource, history);
         // The statement that was last held on a table stands for what the test waits for.
         let held = history.injected().iter().find(|(it, _)| *it == analysis.resource && it.is(ResourceKind::Table));
-        let place = sleep.map(SleepSite::place).or(base.location.as_deref());
-        let language = place.and_then(|place| language::of(place.rsplit_once(':')?.0));
+        if let Some(overtaker) = analysis.overtaker.as_ref().filter(|_| is_flawed) {
+            Moment::mark(&mut base.timeline, overtaker, "gets ahead");
+        }
+        Moment::mark(&mut base.timeline, &analysis.late, "is late");
         Self {
             severity,
             scenario: ScenarioId::all().find(|scenario| scenario.holds == Some(analysis.gate.held())),
@@ -97,8 +100,8 @@ impl Finding {
                 stack: site.frames().map(String::from).collect(),
                 ms: site.ms.round() as u64,
             }),
-            example: language.filter(|_| kind == FindingId::SLEEP && pattern.is_none()).map(|it| it.advice.into()),
-            trigger: held.map(|(_, injection)| clipped(&injection.trigger)),
+            sent_from: places.late.as_deref().and_then(Place::parse),
+            trigger: held.map(|(_, it)| clipped_sql(if places.late.is_some() { &analysis.late } else { &it.trigger })),
             trigger_is_own: true,
             resource_is_certain: true,
             injections: history.injections(),
@@ -111,10 +114,8 @@ impl Finding {
 fn evidence(analysis: &WaitAnalysis, places: &Places) -> String {
     let (name, after, slack) = (analysis.resource.name(), analysis.after.as_millis(), analysis.slack.as_millis());
     let told = |text: &str, place: &Option<String>| {
-        let words =
-            text.split_whitespace().enumerate().map(|(at, word)| if at < MOST_WORDS_QUOTED { word } else { "…" });
         let place = place.as_ref().map(|place| format!(" ({place})")).unwrap_or_default();
-        format!("`{}`{place}", Vec::from_iter(words.take(MOST_WORDS_QUOTED + 1)).join(" "))
+        format!("`{}`{place}", abridged(text, LONGEST_QUOTE))
     };
     let late = told(&analysis.late, &places.late);
     match (analysis.behaviour, analysis.overtaker.as_ref().map(|text| told(text, &places.overtaker))) {

@@ -2,7 +2,6 @@
 
 mod controls;
 mod findings;
-pub mod language;
 mod rounds;
 mod sleep;
 mod tolerance;

@@ -8,9 +8,9 @@ use crate::report::{Injected, Report, TestReport};
 use crate::support::text::count;
 
 /// How many tests reached each server, and how many each scenario exercised.
-pub fn tried(report: &Report) -> Vec<String> {
+pub fn tried(report: &Report) -> Option<String> {
     if report.tests.iter().all(|test| test.reached.is_none()) {
-        return vec![];
+        return None;
     }
     let tests = |is_counted: &dyn Fn(&TestReport) -> bool| report.tests.iter().filter(|test| is_counted(test)).count();
     // Where tests ran side by side, or the runner does not tell, each is credited with all the traffic.
@@ -24,11 +24,17 @@ pub fn tried(report: &Report) -> Vec<String> {
             reached => format!("{at_most}{reached} of {all} reached {kind}"),
         });
     }
-    for scenario in report.scenarios.iter().filter(|it| report.not_run.iter().all(|idle| idle.scenario != **it)) {
-        let exercised = tests(&|test| test.injected.iter().any(|injected| injected.scenario == *scenario));
-        lines.push(format!("{scenario} exercised {}{exercised}", if exercised > 0 { at_most } else { "" }));
+    let has_server =
+        |it: &&ScenarioId| it.needs.is_none_or(|kind| report.servers.iter().any(|server| server.kind == kind.name()));
+    let mut idle = vec![];
+    for scenario in report.scenarios.iter().filter(has_server) {
+        match tests(&|test| test.injected.iter().any(|injected| injected.scenario == *scenario)) {
+            0 => idle.push(scenario.name),
+            exercised => lines.push(format!("{scenario} exercised {at_most}{exercised}")),
+        }
     }
-    vec![lines.join("; ")]
+    lines.extend((!idle.is_empty()).then(|| format!("nothing for {}", idle.join(", "))));
+    Some(lines.join("; "))
 }
 
 pub fn not_run(report: &Report) -> Vec<String> {

@@ -3,8 +3,7 @@
 use console::style;
 
 use super::coverage;
-use super::wording::quote;
-use super::wording::{Wording, verdict_label};
+use super::wording::{Wording, quote, verdict_label};
 use crate::report::{Report, TestReport};
 use crate::support::text::{count, printable};
 
@@ -39,8 +38,12 @@ pub fn render(report: &Report, test: &TestReport) -> String {
     }
     coverage::not_run(report).iter().for_each(|line| add("Not run", line));
     for finding in report.findings.iter().filter(|finding| finding.test == test.name) {
-        let claim = Wording::of(finding).claim;
-        add("Finding", &format!("{claim} ({}, {})", finding.kind.name, finding.id));
+        let wording = Wording::of(finding);
+        add("Finding", &format!("{} ({}, {})", wording.claim, finding.kind.name, finding.id));
+        wording.details(finding).lines().for_each(|line| add("", line));
+        if let Some(resource) = finding.resource.as_ref().filter(|_| finding.is_about_tenancy()) {
+            add("", &format!("If it has to own it, add a [[claim]] for {:?} to cotenant.toml.", resource.as_str()));
+        }
     }
     lines.join("\n") + "\n"
 }

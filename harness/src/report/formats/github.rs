@@ -2,8 +2,9 @@
 
 use std::io::Write;
 
+use super::conclusion::conclusion;
 use super::markdown;
-use super::wording::{Wording, conclusion};
+use super::wording::Wording;
 use crate::report::{Group, Report};
 use crate::support::text::{printable, show};
 
@@ -35,12 +36,12 @@ pub fn annotate_for_github(report: &Report) {
 
 fn annotation(group: &Group<'_>) -> String {
     let finding = group.first();
-    let wording = Wording::of(finding);
+    let wording = Wording::of_group(group);
     let place =
         finding.file.as_ref().zip(finding.line).map(|(file, line)| format!("file={},line={line},", property(file)));
     let level = if finding.fails_the_check() { "error" } else { "warning" };
-    let title = property(&format!("{} {}", finding.test, wording.claim));
-    format!("::{level} {}title={title}::{}\n", place.unwrap_or_default(), data(&wording.details(finding, group)))
+    let title = property(&format!("{} {}", wording.subject, wording.claim));
+    format!("::{level} {}title={title}::{}\n", place.unwrap_or_default(), data(&wording.details(finding)))
 }
 
 fn data(text: &str) -> String {

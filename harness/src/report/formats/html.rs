@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_scenarios::TraceEventKind;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::coverage;
-use super::wording::{Wording, conclusion, label, notes, sleep_label, verdict_label};
-use crate::report::{Finding, Group, Latency, Moment, Report};
+use super::conclusion::conclusion;
+use super::wording::{Wording, label, sleep_label, verdict_label};
+use super::{coverage, notes, picture};
+use crate::report::{Finding, Group, Report};
 use crate::support::text::{count, printable, printable_lines};
 
 pub fn render(report: &Report) -> String {
@@ -15,7 +15,8 @@ pub fn render(report: &Report) -> String {
     let (accepted, open): (Vec<_>, Vec<_>) = report.groups().into_iter().partition(|group| group.first().accepted);
     let kinds: BTreeSet<_> = open.iter().map(|group| group.first().kind.name).collect();
     let verdicts: BTreeSet<_> = report.tests.iter().map(|test| verdict_label(test.verdict)).collect();
-    let notes = notes(report);
+    let (errors, warnings) = open.split_at(open.partition_point(|group| group.first().fails_the_check()));
+    let (troubled, notes) = (notes::troubled_tests(report), notes::all(report));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -53,12 +54,21 @@ pub fn render(report: &Report) -> String {
                         dl { dt { "Remedy" } dd { (printable(&cause.remedy)) } }
                     }
                 }
-                @if open.len() > 1 { (filter("kind", &kinds)) (index(&open)) }
-                @for group in &open { div data-kind=(slug(group.first().kind.name)) { (card(group)) } }
+                @if open.len() > 1 { (filter("kind", &kinds)) }
+                (cards(errors))
+                @for (label, items) in &troubled {
+                    h2 { (label) " tests (" (items.len()) ")" }
+                    table { @for item in items { tr { td { (printable(item)) } } } }
+                }
+                @if !warnings.is_empty() {
+                    details open[errors.is_empty() && troubled.is_empty()] {
+                        summary { "Warnings (" (warnings.len()) ")" }
+                        (cards(warnings))
+                    }
+                }
                 @if !accepted.is_empty() {
                     details { summary { "Accepted findings (" (accepted.len()) ")" } @for group in &accepted { (card(group)) } }
                 }
-                @if !report.latencies.is_empty() { (latencies(&report.latencies)) }
                 @if !notes.is_empty() {
                     h2 { "Notes" }
                     table { @for (label, items) in &notes { @for item in items { tr { th { (label) } td { (printable(item)) } } } } }
@@ -94,20 +104,27 @@ fn filter_rules(name: &str, choices: &BTreeSet<&str>) -> PreEscaped<String> {
     PreEscaped(choices.iter().copied().map(slug).map(rule).collect())
 }
 
+fn cards(groups: &[Group<'_>]) -> Markup {
+    html! {
+        @if groups.len() > 1 { (index(groups)) }
+        @for group in groups { div data-kind=(slug(group.first().kind.name)) { (card(group)) } }
+    }
+}
+
 fn index(groups: &[Group<'_>]) -> Markup {
     html! {
         table.index {
-            tr { th {} th { "Cause" } th { "Resource" } th { "Where" } th.number { "Tests" } }
+            tr { th {} th { "Test" } th { "What is wrong" } th.number { "Tests" } }
             @for group in groups {
                 @let finding = group.first();
+                @let Wording { subject, claim, .. } = Wording::of(finding);
                 tr data-kind=(slug(finding.kind.name)) {
                     td { (badge(finding)) }
-                    td { a href={ "#" (finding.id) } { (finding.kind.name) } }
+                    td { a href={ "#" (finding.id) } { code { (printable(&subject)) } } }
                     td {
-                        code { (printable(finding.resource.as_ref().map_or("", |resource| resource.name()))) }
+                        (printable(&claim))
                         @if let more @ 1.. = group.other_resources().len() { span.quiet { " and " (more) " more" } }
                     }
-                    td { code { (printable(finding.location.as_ref().unwrap_or(&finding.test))) } }
                     td.number { (group.other_tests().len() + 1) }
                 }
             }
@@ -121,21 +138,22 @@ fn badge(finding: &Finding) -> Markup {
 
 fn card(group: &Group<'_>) -> Markup {
     let finding = group.first();
-    let Wording { claim, story, fix, company } = Wording::of(finding);
+    let Wording { subject, claim, place, statement, story, facts, fix } = Wording::of(finding);
     html! {
         article id=(finding.id) {
-            h2 { (badge(finding)) " " code { (printable(&finding.test)) } " " (printable(&claim)) }
-            @if let Some(location) = &finding.location { p.quiet { code { (printable(location)) } } }
-            @if let Some(trigger) = &finding.trigger { pre { (printable_lines(trigger)) } }
-            p { (printable(&story)) @if let Some(company) = company { " " (printable(&company)) } }
+            h2 { (badge(finding)) " " code { (printable(&subject)) } " " (printable(&claim)) }
+            @if let Some(place) = place { p.quiet { code { (printable(&place)) } } }
+            @if let Some(statement) = statement { pre { (printable(&statement)) } }
+            p { (printable(&story)) }
+            (picture::of(finding))
             dl {
-                @if let Some(message) = &finding.message { dt { "The test said" } dd { code { (printable_lines(message)) } } }
+                @for (label, fact) in &facts { dt { (label) } dd { (printable(fact)) } }
                 dt { "Fix" } dd { (printable(&fix)) @if let Some(example) = &finding.example { pre { (example) } } }
                 dt { "Replay" } dd { code { "cotenant replay " (printable(&finding.id)) } }
             }
             @if let [_, others @ ..] = group.findings() {
                 @if !others.is_empty() {
-                    details {
+                    details open[finding.fails_the_check()] {
                         summary { (count(others.len(), "more finding")) " with the same cause" }
                         table { @for other in others {
                             tr id=(other.id) {
@@ -146,64 +164,6 @@ fn card(group: &Group<'_>) -> Markup {
                             }
                         } }
                     }
-                }
-            }
-            @if !finding.timeline.is_empty() { (timeline(&finding.timeline)) }
-        }
-    }
-}
-
-fn class(kind: TraceEventKind) -> &'static str {
-    match kind {
-        TraceEventKind::Statement | TraceEventKind::Produce | TraceEventKind::Delivery => "own",
-        TraceEventKind::Injection | TraceEventKind::Hold => "foreign",
-        TraceEventKind::Failure => "failure",
-    }
-}
-
-fn timeline(moments: &[Moment]) -> Markup {
-    let end = moments.iter().map(|moment| moment.at_ms + moment.duration_ms).fold(0.001, f64::max);
-    let mut lanes: Vec<_> = moments.iter().map(|moment| &moment.lane).collect();
-    lanes.sort_by_key(|lane| (!lane.starts_with("connection"), *lane == "test", lane.len(), *lane));
-    lanes.dedup();
-    let place = |moment: &Moment| {
-        format!("left:{:.2}%;width:{:.2}%", moment.at_ms / end * 100.0, moment.duration_ms / end * 100.0)
-    };
-    html! {
-        figure.timeline {
-            @for lane in lanes {
-                div.lane {
-                    span { (printable(lane)) }
-                    div { @for moment in moments.iter().filter(|moment| moment.lane == *lane) {
-                        i class=(class(moment.kind)) style=(place(moment)) title=(printable(&moment.text)) {}
-                    } }
-                }
-            }
-            figcaption { span { "0" } span { (format!("{end:.1} ms")) } }
-        }
-        details open[moments.len() <= 12] {
-            summary { "Step by step" }
-            table.steps { @for moment in moments {
-                tr class=(class(moment.kind)) {
-                    td.number { (format!("{:.1} ms", moment.effective_ms())) }
-                    td { (printable(&moment.lane)) }
-                    td { code { (printable(&moment.text.split_whitespace().collect::<Vec<_>>().join(" "))) } }
-                }
-            } }
-        }
-    }
-}
-
-fn latencies(latencies: &[Latency]) -> Markup {
-    html! {
-        h2 { "Latency, in ms" }
-        table {
-            tr { th {} @for heading in ["Count", "p50", "p90", "p99", "Max"] { th.number { (heading) } } }
-            @for latency in latencies {
-                tr {
-                    td { (printable(&latency.what)) }
-                    td.number { (latency.count) }
-                    @for ms in [latency.p50_ms, latency.p90_ms, latency.p99_ms, latency.max_ms] { td.number { (format!("{ms:.2}")) } }
                 }
             }
         }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::wording::{Wording, conclusion};
+use super::conclusion::conclusion;
+use super::wording::Wording;
 use crate::report::{Finding, Group, Report, TestReport, Verdict};
 use crate::support::text::{printable, printable_lines};
 
@@ -68,7 +69,7 @@ fn case<'a>(
     let descriptions = findings.iter().map(|(finding, group)| {
         let wording = Wording::of(finding);
         let details = match group.first() {
-            first if first.id == finding.id => wording.details(finding, group),
+            first if first.id == finding.id => Wording::of_group(group).details(finding),
             first => format!("It has the same cause as {}.\nReplay: cotenant replay {}", first.test, finding.id),
         };
         format!("{}: {}\n{details}", finding.kind.name, wording.claim)

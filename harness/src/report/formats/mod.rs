@@ -1,11 +1,15 @@
 //! The forms in which a report is shown. A new format is a file here, and a row in [`FORMATS`].
 
+pub mod conclusion;
 mod coverage;
 pub mod explain;
 pub mod github;
 mod html;
 mod junit;
+pub mod kinds;
 mod markdown;
+mod notes;
+mod picture;
 mod sarif;
 pub mod terminal;
 pub mod wording;

@@ -29,7 +29,7 @@ pub fn render(report: &Report) -> String {
 
 fn result(group: &Group<'_>) -> Value {
     let finding = group.first();
-    let wording = Wording::of(finding);
+    let wording = Wording::of_group(group);
     let others = group.findings().iter().skip(1).filter(|other| other.file.is_some()).take(MOST_RELATED_LOCATIONS);
     let related = others.zip(1..).map(|(other, id)| {
         let mut related = location(other);
@@ -39,7 +39,7 @@ fn result(group: &Group<'_>) -> Value {
     json!({
         "ruleId": finding.kind.name,
         "level": if finding.severity == Severity::Error { "error" } else { "warning" },
-        "message": message(&format!("{} {}.\n{}", finding.test, wording.claim, wording.details(finding, group))),
+        "message": message(&format!("{} {}.\n{}", wording.subject, wording.claim, wording.details(finding))),
         "locations": [location(finding)],
         "relatedLocations": Value::from_iter(related),
         "partialFingerprints": { "cotenantFinding/v1": finding.id },

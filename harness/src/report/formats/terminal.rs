@@ -1,8 +1,12 @@
 //! The report as a person reads it.
 
+use std::collections::BTreeMap;
+
 use console::style;
 
-use super::wording::{Wording, conclusion, label, notes, quote, same_cause, side_by_side, sleep_label};
+use super::conclusion::conclusion;
+use super::notes;
+use super::wording::{Wording, label, quote, side_by_side, sleep_label};
 use crate::report::{Explanation, Group, Overall, Report, Severity, SleepReport, SleepVerdict};
 use crate::support::text::{QUOTED, printable, printable_lines};
 
@@ -13,22 +17,24 @@ const DETAILED_WARNINGS_PER_KIND: usize = 3;
 
 /// Without `replay_options`, no replay is offered.
 pub fn render(report: &Report, replay_options: Option<&str>) -> String {
-    let mut detailed: Vec<Group<'_>> = vec![];
-    let mut brief = vec![];
-    for group in report.open_groups() {
-        let finding = group.first();
-        let alike = detailed.iter().filter(|other| other.first().kind == finding.kind).count();
-        if finding.fails_the_check() || alike < DETAILED_WARNINGS_PER_KIND {
-            detailed.push(group);
+    let (errors, warnings): (Vec<_>, Vec<_>) =
+        report.open_groups().into_iter().partition(|it| it.first().fails_the_check());
+    let lists = |notes: notes::Notes| Vec::from_iter(notes.into_iter().flat_map(|(label, items)| list(label, items)));
+    let mut blocks = Vec::from_iter(errors.iter().map(|group| group_lines(group, replay_options)));
+    blocks.push(lists(notes::troubled_tests(report)));
+    let (mut shown, mut brief) = (BTreeMap::<_, usize>::new(), vec![]);
+    for group in &warnings {
+        let (finding, alike) = (group.first(), shown.entry(group.first().kind).or_default());
+        *alike += 1;
+        if *alike <= DETAILED_WARNINGS_PER_KIND {
+            blocks.push(group_lines(group, replay_options));
         } else {
-            brief.push(format!("{} {}", finding.test, Wording::of(finding).claim));
+            let Wording { subject, claim, .. } = Wording::of(finding);
+            brief.push(format!("{subject} {claim}"));
         }
     }
-    let mut blocks: Vec<Vec<String>> = detailed.iter().map(|group| group_lines(group, replay_options)).collect();
-    blocks.push(
-        [("Warned", brief)].into_iter().chain(notes(report)).flat_map(|(label, items)| list(label, items)).collect(),
-    );
-    blocks.extend(report.sleeps.iter().flatten().map(sleep_lines));
+    blocks.push([list("Warned", brief), lists(notes::brief(report))].concat());
+    blocks.extend(report.sleeps.iter().flatten().map(|sleep| sleep_lines(sleep, report)));
     blocks.extend(report.diagnosis.iter().flat_map(|diagnosis| &diagnosis.causes).map(cause_lines));
     blocks.push(conclude(report));
     blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("\n{}\n", block.join("\n"))).collect()
@@ -36,38 +42,24 @@ pub fn render(report: &Report, replay_options: Option<&str>) -> String {
 
 fn group_lines(group: &Group<'_>, replay_options: Option<&str>) -> Vec<String> {
     let finding = group.first();
-    let Wording { claim, story, fix, company } = Wording::of(finding);
+    let Wording { subject, claim, place, statement, story, facts, fix } = Wording::of_group(group);
     let [claim, story, fix] = [claim, story, fix].map(|text| printable(&text));
     let label = style(label(finding).to_uppercase());
     let label = if finding.fails_the_check() { label.red() } else { label.yellow() };
     let is_proven = finding.severity == Severity::Error && finding.trials > 0;
-    let test = printable(&finding.test);
+    let test = printable(&subject);
     let trials = if is_proven { format!("{0}/{0} trials", finding.trials) } else { finding.kind.name.into() };
     let gap = WIDTH.saturating_sub(console::measure_text_width(&format!("CAUGHT  {test}  {claim}{trials}"))).max(2);
     let mut lines =
         vec![format!("{}  {}  {claim}{}{}", label.bold(), style(&test).bold(), " ".repeat(gap), style(trials).dim())];
 
-    let location = finding.sleep.as_ref().map(|sleep| &sleep.location).or(finding.location.as_ref());
-    // A culprit's statement is not at the line where its victim failed.
-    let written_at = finding.culprit.as_ref().filter(|_| finding.trigger.is_some());
-    let written_at = written_at.map(|it| it.file.as_ref().zip(it.line).map(|(file, line)| format!("{file}:{line}")));
-    let location = written_at.as_ref().map_or(location, Option::as_ref);
-    let trigger = finding.trigger.as_ref().filter(|_| !finding.kind.is_in_application());
-    let place: Vec<_> = [location, trigger].into_iter().flatten().map(|text| quote(text)).collect();
-    if !place.is_empty() {
-        lines.push(format!("  {}", place.join("   ")));
-    }
+    let start = Vec::from_iter(place.iter().chain(&statement).map(|text| printable(text)));
+    lines.extend((!start.is_empty()).then(|| format!("  {}", start.join("   "))));
     lines.extend(side_by_side(finding).iter().map(|line| format!("    {line}")));
-    let said =
-        finding.message.as_deref().map(|message| format!(" The test said: {}", quote(message))).unwrap_or_default();
-    lines.push(format!("  {story}{said}"));
-    lines.extend(same_cause(group).or(company).map(|sentence| format!("  {}", printable(&sentence))));
-    if finding.trigger.is_some() && !finding.resource_is_certain {
-        lines.push("  Several resources got foreign data, and this one is only the likeliest.".into());
-    }
-    if finding.trigger.is_some() && !finding.trigger_is_own {
-        lines.push("  Which test sent this is a guess: tests ran side by side, or the runner does not tell.".into());
-    }
+    lines.push(format!("  {story}"));
+    lines.extend(
+        facts.iter().map(|(label, fact)| format!("  {} {}", style(format!("{label:<8}")).bold(), printable(fact))),
+    );
     lines.push(format!("  {}      {fix}", style("Fix").bold()));
     lines.extend(
         finding.example.iter().flat_map(|code| code.lines()).map(|line| format!("{:13}{}", "", printable(line))),
@@ -75,14 +67,6 @@ fn group_lines(group: &Group<'_>, replay_options: Option<&str>) -> Vec<String> {
     lines.extend(replay_options.map(|options| {
         format!("  {}   cotenant replay {}{}", style("Replay").bold(), printable(&finding.id), printable(options))
     }));
-    if finding.is_about_tenancy()
-        && let Some(resource) = &finding.resource
-    {
-        lines.push(format!(
-            "  Or own it: add a [[claim]] for {} to cotenant.toml",
-            printable(&format!("{:?}", resource.as_str()))
-        ));
-    }
     // A CI system would take a line that starts with `::` for a command.
     lines
         .into_iter()
@@ -106,14 +90,14 @@ fn cause_lines(cause: &Explanation) -> Vec<String> {
     lines
 }
 
-fn sleep_lines(sleep: &SleepReport) -> Vec<String> {
+fn sleep_lines(sleep: &SleepReport, report: &Report) -> Vec<String> {
     let label = style(sleep_label(sleep.verdict).to_uppercase()).bold();
     let label = if sleep.verdict == SleepVerdict::Bet { label.red() } else { label };
     let mut lines = vec![
         format!("{label}  {}:{}   {}", printable(&sleep.file), sleep.line, quote(&sleep.code)),
         format!("  {}", printable(&sleep.reason)),
     ];
-    if let Some(advice) = &sleep.advice {
+    if let Some(advice) = report.advice_to_add(sleep) {
         lines.push("  Wait for the test's own key instead:".into());
         lines.extend(advice.lines().map(|line| format!("    {line}")));
     }

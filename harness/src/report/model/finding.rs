@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub const APPLICATION_LANE: &str = "application";
 pub const RIVAL_LANE: &str = "rival";
+pub const SIBLING_LANE: &str = "sibling";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
@@ -29,10 +30,28 @@ pub struct Finding {
     pub growth: Option<u64>,
     /// False where `resource` is only the likeliest of several.
     pub resource_is_certain: bool,
+    /// The others that no experiment has ruled out.
+    #[serde(default)]
+    pub possible_resources: Vec<Resource>,
     /// `file:line` of the failure.
     pub location: Option<String>,
-    /// The statement that most likely noticed the neighbour, or the foreign record that was noticed.
+    /// The statement that noticed the neighbour, or the foreign record that was noticed.
     pub trigger: Option<String>,
+    /// The other statements that no experiment has ruled out. If there are any, `trigger` is only the likeliest.
+    #[serde(default)]
+    pub possible_statements: Vec<String>,
+    /// The line that sent `trigger`.
+    #[serde(default)]
+    pub sent_from: Option<Place>,
+    /// The same, if that line is the application's and not a test's.
+    #[serde(default)]
+    pub source: Option<Place>,
+    /// Some columns of the foreign row that `trigger` met. Their values are saved only with `--show-values`.
+    #[serde(default)]
+    pub foreign_row: Vec<ColumnValue>,
+    /// What that row has of the values that `trigger` selects by.
+    #[serde(default)]
+    pub shared: Vec<SharedValue>,
     /// False where the runner does not tell which test sent it.
     pub trigger_is_own: bool,
     /// The fixture that sent `trigger`, and where it is, if the test did not send it itself.
@@ -50,7 +69,7 @@ pub struct Finding {
     /// From the root of the repository: the sleep, or else where it failed, or else the statement, or else the test.
     pub file: Option<String>,
     pub line: Option<usize>,
-    /// The other test that left the data.
+    /// The other test that left the data. For a leak of the whole command's, the first test that leaks.
     #[serde(default)]
     pub culprit: Option<Culprit>,
     pub company: Option<OtherUsers>,
@@ -59,7 +78,10 @@ pub struct Finding {
     /// The sleep that the test relies on, where its runner's hook reported it.
     #[serde(default)]
     pub sleep: Option<SleepPlace>,
-    /// Code that waits properly, in the test's language.
+    /// What to change.
+    #[serde(default)]
+    pub fix: Option<String>,
+    /// Code of that kind, in the test's language.
     #[serde(default)]
     pub example: Option<String>,
     /// For a race of the application's, the value that was lost or doubled. It is saved only with `--show-values`.
@@ -67,6 +89,29 @@ pub struct Finding {
     pub values: Option<String>,
     /// Names, for a replay, the one thing to hold.
     pub gate: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Place {
+    /// From the root of the repository.
+    pub file: String,
+    pub line: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ColumnValue {
+    pub column: String,
+    pub value: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SharedValue {
+    #[serde(flatten)]
+    pub cell: ColumnValue,
+    /// Tests chose it, as they would an id. Otherwise it is a state or a kind, which any row may have.
+    pub is_constant: bool,
+    /// Some of the other tests that use it.
+    pub other_tests: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -79,13 +124,16 @@ pub struct Culprit {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Moment {
-    /// `connection 1` and so on, `neighbour`, `test`, `application` or `rival`.
+    /// `connection 1` and so on, `neighbour`, `sibling`, `test`, `application` or `rival`.
     pub lane: String,
     pub kind: TraceEventKind,
     /// From the first moment.
     pub at_ms: f64,
     pub duration_ms: f64,
     pub text: String,
+    /// Its part in the failure, such as `late`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -122,7 +170,7 @@ pub enum Exposure {
     Latent,
 }
 
-/// How a test came to fail on a topic or under a hold, where the wire tells.
+/// How a test came to fail, where the wire tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pattern {
@@ -135,6 +183,37 @@ pub enum Pattern {
     LateSubscriber,
     /// It takes a broker to have done what that has only acknowledged.
     Lag,
+    /// It counts on which id a sequence gives next.
+    GeneratedId,
+    /// Its query has no ORDER BY.
+    NoOrder,
+    /// Its query's ORDER BY leaves rows tied.
+    Tie,
+}
+
+impl Place {
+    /// From `file:line`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (file, line) = text.rsplit_once(':')?;
+        Some(Self { file: file.into(), line: line.parse().ok()? })
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+impl Culprit {
+    pub fn at(test: &str, place: Option<Place>) -> Self {
+        let (file, line) = place.map(|it| (it.file, it.line)).unzip();
+        Self { test: test.into(), file, line }
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        Some(Place { file: self.file.clone()?, line: self.line? })
+    }
 }
 
 impl Moment {
@@ -151,6 +230,16 @@ impl Moment {
 impl Finding {
     pub fn fails_the_check(&self) -> bool {
         self.severity == Severity::Error && !self.accepted
+    }
+
+    /// The constant that it shares with another test, if that is how the foreign row came to be seen.
+    pub fn shared_constant(&self) -> Option<&SharedValue> {
+        self.shared.iter().find(|it| it.is_constant)
+    }
+
+    /// Whether `trigger` is known to be in the test's own file.
+    pub fn has_own_statement(&self) -> bool {
+        self.source.is_none() && self.sent_from.as_ref().is_some_and(|it| Some(&it.file) == self.file.as_ref())
     }
 
     /// Whether it takes someone else's data or names to happen.

@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 pub use declarations::{Acceptance, ClaimReport};
 pub use diagnosis::{Cause, Diagnosis, Explanation};
 pub use finding::{
-    APPLICATION_LANE, Culprit, Exposure, Finding, Moment, OtherUsers, Pattern, RIVAL_LANE, Severity, SleepPlace,
+    APPLICATION_LANE, ColumnValue, Culprit, Exposure, Finding, Moment, OtherUsers, Pattern, Place, RIVAL_LANE,
+    SIBLING_LANE, Severity, SharedValue, SleepPlace,
 };
 pub use group::Group;
 pub use rate::Rate;
@@ -216,6 +217,18 @@ impl Overall {
 }
 
 impl Report {
+    /// The one whose id starts so. The report was read from `path`.
+    pub fn finding(&self, id: &str, path: &Path) -> Result<&Finding, Failure> {
+        match Vec::from_iter(self.findings.iter().filter(|finding| finding.id.starts_with(id)))[..] {
+            [finding] => Ok(finding),
+            ref all => Err(Failure::Usage(format!(
+                "{} has {} findings whose id starts with `{id}`",
+                path.display(),
+                all.len()
+            ))),
+        }
+    }
+
     pub fn load(path: &Path) -> Result<Self, Failure> {
         let unreadable = || Failure::usage(format!("cannot read {}, which `cotenant check` writes", path.display()));
         let document: serde_json::Value = files::load(path).map_err(unreadable())?;

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Report;
+
 /// A sleep that the change adds or lengthens, and what came of it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SleepReport {
@@ -22,4 +24,12 @@ pub enum SleepVerdict {
     Harmless,
     NotExercised,
     OutsideTests,
+}
+
+impl Report {
+    /// The sleep's advice, unless a finding already shows that code.
+    pub fn advice_to_add<'a>(&self, sleep: &'a SleepReport) -> Option<&'a str> {
+        let is_shown = self.findings.iter().any(|it| it.fails_the_check() && it.example == sleep.advice);
+        sleep.advice.as_deref().filter(|_| !is_shown)
+    }
 }

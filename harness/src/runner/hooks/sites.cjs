@@ -46,7 +46,8 @@ function notePromise() {
   if (outermost && !isCaller) awaiting = own;
 }
 
-function noteQuery() {
+/** @param {string | { text?: unknown } | undefined} query */
+function noteQuery(query) {
   const all = sleeps.frames();
   const isDirect = all.some(sleeps.isInProject);
   // A pool passes the query on to a client later, from its own stack.
@@ -55,7 +56,9 @@ function noteQuery() {
   awaiting = [];
   // What wraps a test, as `aroundEach` does, is on only some of its stacks.
   const test = own.find(({ file, name }) => file === sleeps.runningFile() && !name);
-  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: test ? place(test) : request } : {};
+  const text = typeof query === "string" ? query : query?.text;
+  const length = typeof text === "string" ? Buffer.byteLength(text) : null;
+  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: test ? place(test) : request, length } : {};
 }
 
 /** @param {unknown} message */
@@ -72,7 +75,7 @@ function watch(prototype) {
     subscribe("http.server.request.start", noteRequest);
   }
   awaiting = [];
-  prototype.query = new Proxy(prototype.query, { apply: (...call) => ((sender = call[1]), noteQuery(), Reflect.apply(...call)) });
+  prototype.query = new Proxy(prototype.query, { apply: (...call) => ((sender = call[1]), noteQuery(call[2][0]), Reflect.apply(...call)) });
 }
 
 // Once that query has been answered, a statement comes from another driver.

@@ -46,7 +46,7 @@ impl Lab<'_> {
         }
         let ahead = self.prepare_and_run(plan.clone().only(first)).await?;
         let mut trial = self.run_without_reset(plan).await?;
-        trial.tenancy.place = ahead.tenancy.place;
+        trial.journal.places.extend(ahead.journal.places);
         self.note_later_run(&mut trial);
         Ok(trial)
     }

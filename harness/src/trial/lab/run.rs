@@ -50,10 +50,11 @@ impl Lab<'_> {
         let mut command = settings.command.clone();
         let (mut environment, _) = self.proxies.environment(&settings.environment, Routing::ThroughProxy);
         let is_timing = plan.scenarios.iter().any(|scenario| scenario.is_timing());
-        let may_ask = |scenario: &ScenarioId| {
+        let needs_sites = |scenario: &ScenarioId| {
             scenario.makes_surveys() || scenario.is_timing() || *scenario == ScenarioId::SIBLINGS
         };
-        let may_ask_for_sites = settings.scenarios.iter().any(may_ask) && plan.faults.is_none();
+        let asks_for_sites =
+            plan.races != RaceRequest::Nothing || plan.finds_places || plan.timing.control == Some(Control::KeepsOrder);
         let options = HookOptions {
             selection: plan.selection.as_deref(),
             is_ordered: plan.is_ordered,
@@ -62,11 +63,8 @@ impl Lab<'_> {
             // not follow a sleep closely enough.
             reports_sleeps: settings.follows_sleeps() && self.proxies.own().is_some(),
             shortened: plan.timing.around_sleeps.shortened.as_ref(),
-            tells_sites: may_ask_for_sites.then_some(
-                plan.races != RaceRequest::Nothing
-                    || plan.tenancy.sought.is_some()
-                    || plan.timing.control == Some(Control::KeepsOrder),
-            ),
+            tells_sites: asks_for_sites && plan.faults.is_none(),
+            needs_sites: settings.scenarios.iter().any(needs_sites) && plan.faults.is_none(),
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;
@@ -255,6 +253,7 @@ fn spec_of(plan: &Plan, shows_leaks: bool, settings: &Settings, rehearsal: &Rehe
             focus: plan.focus.clone(),
             faults: plan.faults.clone(),
             forgotten: plan.forgotten.clone(),
+            finds_places: plan.finds_places,
             counts_rows: shows_leaks || (plan.scenarios.is_empty() && plan.selection.is_none()),
         },
         tenancy: TenancyRequest { shared_today, ..plan.tenancy.clone() },

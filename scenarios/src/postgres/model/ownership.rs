@@ -8,7 +8,9 @@ use super::roles::Roles;
 use crate::heuristics::names;
 use crate::postgres::client::table::{Column, Kind, normal};
 use crate::postgres::sql::{Datum, Operator};
-use crate::run::ColumnRule;
+use crate::run::{ColumnRule, SharedValue};
+
+const USED_BY_TWO: &str = "two tests use it";
 
 /// One value that a read asks of a column.
 #[derive(Clone, Copy)]
@@ -77,6 +79,25 @@ impl Roles<'_> {
         self.uses(sought).is_some_and(|uses| uses.is_sought) && !self.shares(sought)
     }
 
+    /// The value by which a foreign row meets the predicate, if it needs one. `given` is what it has in that column.
+    pub fn shared_value(&self, predicate: &BoundPredicate, given: Option<&str>) -> Option<SharedValue> {
+        let BoundPredicate { column, path, test, values, .. } = &self.shared_part(predicate)?;
+        let column = self
+            .table
+            .column(column)
+            .filter(|_| matches!(test, Operator::OneOf | Operator::Like | Operator::HasOneOf))?;
+        let values = Vec::from_iter(values.iter().filter_map(Datum::plain));
+        let value = values.iter().find(|it| Some(&***it) == given).or(values.first())?;
+        let sought = Sought { column, path, test: *test, value };
+        let is_state = path.last().map_or_else(|| self.is_category(column), |key| names::is_named_like_a_category(key));
+        Some(SharedValue {
+            column: [std::slice::from_ref(&column.name), path].concat().join("."),
+            value: value.to_string(),
+            is_constant: self.decide_sharing(sought).1 == USED_BY_TWO && !is_state,
+            users: self.uses(sought).unwrap_or_default().users,
+        })
+    }
+
     /// Whether a foreign row may ever have a value there that a read selects on.
     pub fn may_be_shared(&self, column: &Column) -> bool {
         let is_matched = self.usage_of(column).is_some_and(|usage| usage.matched);
@@ -120,7 +141,7 @@ impl Roles<'_> {
         } else if sought.is_whole() && self.is_in_schema(column, value) {
             (true, "the schema has it as a default, or in an index")
         } else if (uses.is_written || self.table.is_foreign_key(&column.name)) && uses.users.are_several() {
-            (true, "two tests use it")
+            (true, USED_BY_TWO)
         } else if !is_category {
             (false, "it is new in each run, or one test's alone, or nobody writes it")
         } else if uses.is_written && (is_moved || rule.is_some() || !self.model.knows_tests()) {

@@ -48,6 +48,8 @@ pub struct Inserter<'a> {
     pub guesses: Vec<Guess>,
     pub fresh: FreshColumns,
     pub has_real_values: bool,
+    /// By table oid, the values that its latest row was given.
+    pub latest: BTreeMap<u32, BTreeMap<String, Cell>>,
     /// By column and recorded value, what the current row and its parents have instead, and whether that is foreign.
     replaced: BTreeMap<(String, String), (String, bool)>,
     /// The keys of the rows of a cycle that are waiting for their parents, by table.
@@ -69,6 +71,7 @@ impl<'a> Inserter<'a> {
             guesses: vec![],
             fresh: FreshColumns::new(),
             has_real_values: false,
+            latest: BTreeMap::new(),
             replaced: BTreeMap::new(),
             waiting: vec![],
             cycle: vec![],
@@ -258,6 +261,7 @@ impl<'a> Inserter<'a> {
             self.entries.push(Entry { feeds: fed.map(|key| key.child_oid).collect(), ..entry });
         }
         self.made.extend(rows.iter().map(|(table, _)| table.oid).zip(returned.iter().cloned()));
+        self.latest.extend(rows.into_iter().map(|(table, row)| (table.oid, row.cells)));
         Ok(returned.pop().unwrap_or_default())
     }
 }

@@ -1,5 +1,6 @@
 //! What a piece of SQL reads and writes, as far as its text tells.
 
+mod abridge;
 mod cache;
 mod cluster;
 mod comparison;
@@ -26,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use squawk_syntax::{SourceFile, SyntaxNode};
 
 use crate::run::Resource;
+pub use abridge::abridged;
 pub use cache::Analyses;
 pub use cluster::{ClusterUse, possible_names};
 pub use copy::CopyFormat;

@@ -67,6 +67,10 @@ impl OpenOrder {
         sort_keys(query).map(|key| Key::of(query, &key.first_child()?)).collect::<Option<_>>().map(Self)
     }
 
+    pub fn has_keys(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     /// Where the keys are in a result with these columns.
     pub fn positions(&self, columns: &[String]) -> Option<Vec<usize>> {
         let position = |key: &Key| match key {

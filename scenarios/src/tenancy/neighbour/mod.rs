@@ -1,5 +1,6 @@
 //! The neighbour: a second client, which decides whether a table may get foreign rows, and inserts them.
 
+mod effect;
 mod faithful;
 mod parents;
 mod planner;
@@ -81,6 +82,8 @@ pub struct InjectRequest {
     pub trigger: Arc<str>,
     /// The suite takes advisory locks, and may be using one to keep neighbours out.
     pub heeds_advisory_locks: bool,
+    /// The statement only takes the snapshot in which later ones will read.
+    pub is_for_a_snapshot: bool,
 }
 
 #[derive(Clone)]

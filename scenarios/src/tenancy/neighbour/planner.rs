@@ -172,6 +172,7 @@ impl<'a> Planner<'a> {
             self.note_earlier_rows(oid).await;
         }
 
+        let one = self.injection(&plan, (quota.relevance, quota.filter.is_some()), &injected.latest);
         let mut journal = run.journal.lock();
         let what =
             format!("{} foreign row{} into {}", injected.rows, if injected.rows == 1 { "" } else { "s" }, table.name);
@@ -181,9 +182,7 @@ impl<'a> Planner<'a> {
         record.may_have_copied_rows |= injected.may_be_copied;
         record.guessed(injected.guesses);
         record.neighbour_log.has_real_rows |= injected.has_real_values || !plan.siblings.is_empty();
-        let scope_by = self.knowledge.roles(&table).scoping_column().map(String::from);
-        let one = Injection::one(self.neighbour.scenario, &request.trigger, quota.relevance);
-        journal.add_injection(&request.tests, resource, Injection { count: injected.rows.into(), scope_by, ..one });
+        journal.add_injection(&request.tests, resource, Injection { count: injected.rows.into(), ..one });
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! The transaction that puts foreign rows in, with their parents.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use parking_lot::Mutex;
 use rand_chacha::ChaCha8Rng;
@@ -11,6 +11,7 @@ use crate::postgres::cleanup::older_rows::OlderRows;
 use crate::postgres::cleanup::removal::{Removal, remove, remove_cycles};
 use crate::postgres::client::ledger::{Entry, Ledger};
 use crate::postgres::client::server::{Cause, DbError};
+use crate::postgres::rows::cell::Cell;
 use crate::postgres::rows::database::Database;
 use crate::postgres::rows::insert::FreshColumns;
 use crate::postgres::rows::insert::{Attempt, Inserter};
@@ -48,6 +49,8 @@ pub struct Injected {
     pub feeds: BTreeSet<u32>,
     /// The suite may copy the rows to a table where they cannot be told from its own.
     pub may_be_copied: bool,
+    /// By table oid, the values that its latest row was given.
+    pub latest: BTreeMap<u32, BTreeMap<String, Cell>>,
 }
 
 /// What an open transaction has inserted.
@@ -56,6 +59,7 @@ struct Written {
     guesses: Vec<Guess>,
     fresh: FreshColumns,
     has_real_values: bool,
+    latest: BTreeMap<u32, BTreeMap<String, Cell>>,
 }
 
 impl RowTransaction<'_> {
@@ -87,13 +91,13 @@ impl RowTransaction<'_> {
             self.database.connection.roll_back().await?;
             self.removable.extend(tables);
         }
-        let Written { entries, guesses, fresh, has_real_values } = self.write(rows, attempt, rng).await?;
+        let Written { entries, guesses, fresh, has_real_values, latest } = self.write(rows, attempt, rng).await?;
         let may_be_copied = self.check_older_rows(&entries, &fresh).await?;
         let recorded = self.ledger.lock().record(&entries);
         recorded.map_err(|error| DbError::lost(format!("cannot write the ledger: {error}")))?;
         self.database.connection.commit_lightly().await?;
         let feeds = entries.iter().flat_map(|entry| &entry.feeds).copied().collect();
-        Ok(Injected { rows, cleanup: RowCleanup::of(&entries), guesses, has_real_values, feeds, may_be_copied })
+        Ok(Injected { rows, cleanup: RowCleanup::of(&entries), guesses, has_real_values, feeds, may_be_copied, latest })
     }
 
     /// Parents, and the rows that triggers add, can do as much harm as the row itself. Returns whether the
@@ -120,7 +124,7 @@ impl RowTransaction<'_> {
         for _ in 0..rows {
             inserter.insert_row(self.plan).await?;
         }
-        let Inserter { mut entries, guesses, fresh, has_real_values, .. } = inserter;
+        let Inserter { mut entries, guesses, fresh, has_real_values, latest, .. } = inserter;
         if let Some(counters) = counters {
             let intended = Intended { inserted: &entries, removed: 0, foreign: &[] };
             let derived = counters.derived_since(self.database, intended).await?;
@@ -133,7 +137,7 @@ impl RowTransaction<'_> {
             }
             entries.extend(derived);
         }
-        Ok(Written { entries, guesses, fresh, has_real_values })
+        Ok(Written { entries, guesses, fresh, has_real_values, latest })
     }
 
     /// Deletes the rows again, to learn before any is committed whether a trigger, rule, policy, publication or

@@ -11,8 +11,8 @@ use super::clocks::Clocks;
 use crate::heuristics::names::{is_bookkeeping, looks_generated};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
 use crate::postgres::sql::{Reissue, Relation, Tiebreak};
-use crate::postgres::{Model, ServerState, without_values};
-use crate::run::{Injection, Relevance, Resource};
+use crate::postgres::{Model, ServerState, shape_of, without_values};
+use crate::run::{Effect, Injection, Relevance, Resource};
 use crate::tenancy::{Order, PostgresStart, TenancyRun};
 
 /// Whether a relation has no order of its own. A view that sorts, or that builds on another view or on
@@ -60,6 +60,7 @@ impl Rows {
     /// False if the statement reads system or bookkeeping tables, or is outside the pass's focus.
     fn is_wanted(&self, observed: &ObservedStatement) -> bool {
         observed.analysis.relations().all(|relation| !relation.is_system() && !is_bookkeeping(&relation.name))
+            && !self.run.leaves_out(observed)
             && self.resource(observed).is_some_and(|resource| {
                 self.run.is_aimed_at(&resource, &observed.tests)
                     && !self.run.request.left_alone.keeps_its_order(&resource, &observed.tests)
@@ -134,7 +135,15 @@ impl Rows {
 
     fn note(&self, observed: &ObservedStatement) {
         if let Some(resource) = self.resource(observed) {
-            let injection = Injection::one(ID, &observed.sql, Relevance::UnkeyedRead);
+            let effect = match &observed.analysis.open_order {
+                Some(order) if !order.has_keys() => Effect::NoOrder,
+                None if observed.analysis.reads.iter().all(|read| read.page.sort.is_empty()) => Effect::Other,
+                _ => Effect::Tie,
+            };
+            let mut injection = Injection { effect, ..Injection::one(ID, &observed.sql, Relevance::UnkeyedRead) };
+            if self.run.is_before_result(&observed.tests) {
+                injection = injection.suspecting(shape_of(&observed.sql));
+            }
             self.run.journal.lock().inject(&observed.tests, resource, injection);
         }
     }

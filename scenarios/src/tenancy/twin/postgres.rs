@@ -172,6 +172,7 @@ impl State {
                     tests: tests.clone(),
                     trigger: sql.clone(),
                     heeds_advisory_locks: true,
+                    is_for_a_snapshot: false,
                 };
                 self.neighbour.inject(request).await;
             }

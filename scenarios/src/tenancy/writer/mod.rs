@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::ScenarioSpec;
 use super::neighbour::Neighbour;
+use crate::postgres::Connection;
 use crate::postgres::client::resolve::resolve;
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::{Connection, without_values};
 use crate::run::{FindingId, Resource, RowTrigger, ScenarioFacts, ScenarioId, ServerKind, Tests};
 use targets::{Streaks, Target};
 
@@ -158,17 +158,8 @@ impl PostgresScenario for Writer {
     fn decide(&self, observed: &ObservedStatement) -> Action {
         let writer = self.0.clone();
         let analysis = &observed.analysis;
-        let is_left_out = writer
-            .neighbour
-            .run
-            .request
-            .only_statement
-            .as_ref()
-            .is_some_and(|only| *only != without_values(&observed.sql));
+        let is_left_out = writer.neighbour.run.leaves_out(observed);
         let has_new_flow = writer.neighbour.record_new_flows(&observed.client.database, &analysis.flows);
-        if is_left_out && !analysis.requires_withdrawal && !has_new_flow && !analysis.takes_advisory_lock() {
-            return Action::Forward;
-        }
         let withdraws = writer.needs_a_clean_start(&observed.tests) || analysis.requires_withdrawal || has_new_flow;
         let targets = if analysis.requires_withdrawal || is_left_out { vec![] } else { writer.targets(observed) };
         writer.uses_advisory_locks.fetch_or(analysis.takes_advisory_lock(), Ordering::Relaxed);
@@ -179,6 +170,7 @@ impl PostgresScenario for Writer {
             session.takes_snapshots
         });
         let may_take_snapshot = !analysis.requires_withdrawal
+            && !is_left_out
             && writer.neighbour.rehearsed(&observed.client.database).is_some()
             && (analysis.takes_snapshot || (analysis.begins && takes_snapshots != Some(false)));
         let pinned = writer.pinned(observed);

@@ -72,6 +72,7 @@ impl Targets<'_> {
                 tests: tests.clone(),
                 trigger: sql.clone(),
                 heeds_advisory_locks: self.writer.uses_advisory_locks.load(Ordering::Relaxed),
+                is_for_a_snapshot: false,
             };
             self.found.push(Target { as_written: as_written.cloned(), request });
         }
@@ -153,6 +154,7 @@ impl State {
                 targets.add(name, None, Trigger::Precaution, filter);
             }
         }
+        targets.found.iter_mut().for_each(|target| target.request.is_for_a_snapshot = true);
         targets.found
     }
 

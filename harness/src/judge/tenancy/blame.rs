@@ -1,0 +1,128 @@
+//! Narrows a finding from its table to one statement, and finds the line that sends that.
+//!
+//! Each run injects at one statement of each test. The latest is tried first, since a row that comes ahead of an early
+//! statement is still there for the later ones. These runs change no verdict.
+
+use std::collections::VecDeque;
+
+use cotenant_scenarios::postgres::shape_of;
+use cotenant_scenarios::tenancy::TenancyRequest;
+use cotenant_scenarios::{Injection, NO_TEST, Relevance, Resource, RowTrigger, ScenarioId, Suspect};
+
+use super::Tenancy;
+use crate::judge::findings::{MOST_POSSIBLE, clipped_sql};
+use crate::judge::history::{Histories, History};
+use crate::report::{Finding, Moment, Place};
+use crate::support::error::Failure;
+use crate::trial::{Plan, Trial, TrialRunner};
+
+const MOST_TRIED: usize = 4;
+/// For the tests that cannot be run alone.
+const MOST_WHOLE_RUNS: usize = 3;
+
+struct Open<'a> {
+    finding: &'a mut Finding,
+    history: &'a History<Tenancy>,
+    scenario: ScenarioId,
+    table: Resource,
+    untried: VecDeque<Suspect>,
+    runs_alone: bool,
+}
+
+pub async fn find_statements(
+    trial_runner: &mut impl TrialRunner,
+    rehearsal: &Trial,
+    histories: &Histories<Tenancy>,
+    findings: Vec<&mut Finding>,
+) -> Result<(), Failure> {
+    let mut open = Vec::from_iter(findings.into_iter().filter_map(|it| Open::of(it, histories, rehearsal)));
+    let mut whole_runs = 0;
+    while let Some(first) =
+        open.iter().position(|it| !it.untried.is_empty() && (it.runs_alone || whole_runs < MOST_WHOLE_RUNS))
+    {
+        let is_due = Vec::from_iter(open.iter().map(|it| it.can_share_a_run_with(&open[first])));
+        let mut due = Vec::from_iter(open.iter_mut().zip(is_due).filter_map(|(it, is_due)| is_due.then_some(it)));
+        whole_runs += usize::from(!due[0].runs_alone);
+        let trial = trial_runner.run(plan_for(&due)).await?;
+        let is_alone = due.len() == 1 && due[0].runs_alone;
+        due.iter_mut().for_each(|it| it.learn_from(&trial, rehearsal, is_alone));
+    }
+    Ok(())
+}
+
+/// The statements that could be to blame, and then those of them that a run can tell from the rest.
+///
+/// A row that takes an id from an INSERT is seen by any later read with no key, so that INSERT is tried only if there is
+/// no such read.
+fn suspects_of(injection: &Injection) -> [Vec<Suspect>; 2] {
+    let (unkeyed, mut keyed): (Vec<_>, Vec<_>) =
+        injection.suspects.iter().cloned().partition(|it| it.relevance > Relevance::Keyed);
+    keyed.sort_by_key(|it| !it.draws_id);
+    if unkeyed.is_empty() {
+        return [keyed.clone(), keyed];
+    }
+    [unkeyed.iter().cloned().chain(keyed.into_iter().filter(|it| it.draws_id)).collect(), unkeyed]
+}
+
+fn plan_for(due: &[&mut Open<'_>]) -> Plan {
+    let plan = Plan { finds_places: true, ..Plan::new("blame", &[due[0].scenario]) };
+    let tests = Vec::from_iter(due.iter().map(|it| it.finding.test.clone()));
+    let shapes = due.iter().map(|it| it.untried[0].shape.clone());
+    let plan = if due[0].runs_alone { plan.only(&tests) } else { plan };
+    if due[0].runs_alone && due.len() > 1 {
+        let aims = Some(due.iter().map(|it| (it.finding.test.clone(), Some(it.table.clone()))).collect());
+        let only_statements = tests.into_iter().zip(shapes).collect();
+        return Plan { tenancy: TenancyRequest { aims, only_statements, ..Default::default() }, ..plan };
+    }
+    // The statement may be sent by a parent test, or between tests.
+    let only_statements = [NO_TEST.to_string()].into_iter().zip(shapes).collect();
+    Plan { tenancy: TenancyRequest { only_statements, ..Default::default() }, ..plan.focused_on(&due[0].table) }
+}
+
+impl<'a> Open<'a> {
+    /// Until a run shows better, the finding names all its suspects.
+    fn of(finding: &'a mut Finding, histories: &'a Histories<Tenancy>, rehearsal: &Trial) -> Option<Self> {
+        let history = histories.get(&finding.test)?;
+        let cause = history.cause().filter(|it| Some(it.injection.scenario) == finding.scenario)?;
+        let (scenario, [possible, mut untried]) = (cause.injection.scenario, suspects_of(&cause.injection));
+        // Any other scenario adds its rows once, whichever statement then sees them.
+        if scenario.adds_rows.is_some_and(|it| it != RowTrigger::EachUse) || finding.kind != scenario.finds {
+            return None;
+        }
+        let likeliest = shape_of(&cause.injection.trigger);
+        let others = possible.iter().filter(|it| it.shape != likeliest);
+        finding.possible_statements = others.take(MOST_POSSIBLE).map(|it| clipped_sql(&it.sql)).collect();
+        let runs_alone = rehearsal.followed.contains(&finding.test) && history.is_confirmed_alone();
+        // One failure of a test that also fails by itself shows nothing.
+        if history.is_beyond_luck() || (finding.possible_statements.is_empty() && !runs_alone) {
+            return None;
+        }
+        untried.truncate(MOST_TRIED);
+        Some(Self { finding, history, scenario, table: cause.resource.clone(), untried: untried.into(), runs_alone })
+    }
+
+    fn can_share_a_run_with(&self, other: &Self) -> bool {
+        let Some(next) = self.untried.front() else { return false };
+        (self.scenario, self.runs_alone) == (other.scenario, other.runs_alone)
+            && (self.runs_alone || (self.table == other.table && next.shape == other.untried[0].shape))
+    }
+
+    fn learn_from(&mut self, trial: &Trial, rehearsal: &Trial, is_alone: bool) {
+        let (test, finding) = (&self.finding.test.clone(), &mut *self.finding);
+        self.untried.pop_front();
+        let injected = if is_alone { trial.injected_anywhere() } else { trial.injected_into(test) };
+        let injection = injected.into_iter().find(|(table, it)| *table == self.table && !it.suspects.is_empty());
+        if let Some((_, injection)) = injection.filter(|_| self.history.fails_alike_in(trial, test)) {
+            self.untried.clear();
+            finding.timeline = Moment::all_of(trial, test);
+            finding.show(&injection, self.history, Some(rehearsal));
+            (finding.possible_statements, finding.possible_resources) = Default::default();
+            finding.resource_is_certain = true;
+            finding.trigger_is_own |= is_alone;
+            finding.sent_from = trial.place_of(test, &injection.trigger).as_deref().and_then(Place::parse);
+        } else if let Some(cause) = self.history.cause() {
+            let place = trial.place_of(test, &cause.injection.trigger);
+            finding.sent_from = place.as_deref().and_then(Place::parse).or(finding.sent_from.take());
+        }
+    }
+}
