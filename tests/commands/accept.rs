@@ -68,3 +68,17 @@ fn an_accepted_failure_hides_no_other_test_and_no_other_failure() {
     check("pytest || :; exit 7").exits(4).says("also fails without");
     check("pytest -k broken").exits(4);
 }
+
+#[test]
+fn findings_of_the_last_report_are_accepted_with_no_run() {
+    let tests = "def test_one(): assert count() == 0\ndef test_two(): assert not sql('TABLE notes').rowcount";
+    let cotenant = pytest(tests);
+    cotenant.run("accept", &[]).exits(2).says("cannot read");
+    let check = cotenant.run("check --scenario writer", &["pytest"]).exits(1);
+    cotenant.run("accept nothing", &[]).exits(2).says("0 findings whose id starts with `nothing`");
+    cotenant.run(&format!("accept {}", check.finding("test_one")["id"].as_str().unwrap()), &[]).exits(0);
+    let accepted = || cotenant.read("cotenant.accepted.toml");
+    assert!(accepted().contains("test_one") && !accepted().contains("test_two"), "{}", accepted());
+    cotenant.run("accept", &[]).exits(0).says("2 findings in");
+    cotenant.run("check --scenario writer", &["pytest"]).exits(0).says("2 findings accepted");
+}

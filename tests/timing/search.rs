@@ -48,6 +48,7 @@ def test_sound_teardown(replied_to): pass
     let cotenant = pytest_on(&database, &format!("{WORKERS}{tests}"));
     let check = cotenant.run("check --scenario slow", &["pytest"]).judges_rightly("sleep", 2, 2);
     assert_eq!(["unawaited", "flawed_teardown"].map(|test| &check.finding(test)["pattern"]), ["race"; 2]);
+    let check = check.says("until the call that leads to test_it.py:14 is done: await it");
     let check = check.says("RETURNING id` (test_it.py:12) overtakes `SELECT forget($1)` (test_it.py:14).");
     cotenant.run(&format!("replay {}", check.finding("unawaited")["id"].as_str().unwrap()), &[]).exits(1);
 }
@@ -84,8 +85,9 @@ def test_flawed(): subscribes(waits=False)
 def test_sound(): subscribes(waits=True)
 "#;
     let cotenant = Cotenant::on_kafka(Kafka::shared()).env("PYTHONPATH", suite("python").to_str().unwrap());
-    let check =
-        cotenant.file("test_it.py", &format!("{WORKERS}{tests}")).run("check --scenario late-join", &["pytest"]);
+    let check = cotenant
+        .file("test_it.py", &format!("import pytest{WORKERS}{tests}"))
+        .run("check --scenario late-join", &["pytest"]);
     check.judges_rightly("sleep", 1, 1).says("out` overtakes `a look at the end of");
 }
 

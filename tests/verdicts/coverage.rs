@@ -16,7 +16,7 @@ def test_skipped(): pass
 "#;
     let cotenant = pytest_on(&database, tests);
     let tried = "2 of 5 tests reached postgres; writer exercised 1";
-    let check = cotenant.run("check", &["pytest"]).exits(0).says(tried).says("Not run  slow: no test has two things");
+    let check = cotenant.run("check", &["pytest"]).exits(0).says(tried).says("nothing for ");
     for file in ["summary.md", "report.html"] {
         assert!(cotenant.read(&format!("cotenant.out/{file}")).contains(tried), "{file}");
     }

@@ -1,5 +1,6 @@
 //! On Postgres, "caught" is proof and "clean" says what was tried.
 
+mod advice;
 mod batches;
 mod blame;
 mod coverage;

@@ -1,7 +1,7 @@
 //! `cotenant replay`: reproduces one finding of an earlier check, with as little interference as it takes.
 
 use cotenant_scenarios::postgres::{shape_of, without_values};
-use cotenant_scenarios::tenancy::{Order, TenancyRequest};
+use cotenant_scenarios::tenancy::{OnlyStatement, Order, TenancyRequest};
 use cotenant_scenarios::{FindingId, NO_TEST, RowTrigger};
 
 use super::clean;
@@ -156,7 +156,8 @@ fn replay_plans(finding: &Finding) -> Vec<(String, Plan)> {
         if scenario.adds_rows == Some(RowTrigger::EachUse)
             && let Some(sql) = finding.trigger.as_deref().map(without_values)
         {
-            let only_statements = [(NO_TEST.into(), shape_of(&sql))].into();
+            let only_statements =
+                [(NO_TEST.into(), OnlyStatement { shape: shape_of(&sql), hidden_from: vec![] })].into();
             replay_plans.push((
                 format!("rows in {resource}, only ahead of  {sql}"),
                 Plan { tenancy: TenancyRequest { only_statements, ..Default::default() }, ..focused.clone() },

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use cotenant_scenarios::tenancy::{ForcedWipe, Order, TenancyRequest, WipeTime};
-use cotenant_scenarios::{Resource, ResourceKind, ScenarioId};
+use cotenant_scenarios::{Resource, ResourceKind, ScenarioId, Uses};
 
 use super::confirm::Confirms;
 use super::findings::MOST_POSSIBLE;
 use super::history::{Histories, History, Records, Ruling};
 use super::verdict::ERRATIC;
-use crate::report::{Culprit, Finding};
+use crate::report::{Culprit, Finding, Pattern};
 use crate::runner::{Outcome, TestResult};
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
@@ -62,6 +62,15 @@ pub async fn finding<M: Records>(
     let mut candidates = Pairs::of(rehearsal).candidates(test);
     let mut suspected = Vec::from_iter(candidates.iter().map(|it| it.resource.clone()));
     suspected.extend(tables_of(lab, test).into_iter().map(Resource::table));
+    let uses_of = |resource: &Resource| rehearsal.usage_report.uses.get(resource).into_iter().flatten();
+    let has_rows_left =
+        |it: &Resource| rehearsal.usage_report.leaks.contains_key(it) || !uses_of(it).all(Uses::are_left_as_found);
+    if !suspected.iter().any(has_rows_left) {
+        // A sequence is all that a rollback or a clean-up leaves changed.
+        let counting = suspected.iter().find(|it| uses_of(it).any(|uses| uses.has_sequence));
+        let finding = Finding::leftovers(test, history, counting.or(suspected.first()).cloned());
+        return Ok(Finding { pattern: counting.map(|_| Pattern::GeneratedId), ..finding });
+    }
     let fails_alone = rehearsal.followed.contains(test) && history.has_failed_alone();
     let plan = fails_alone.then(Plan::default);
     let suspected = settle(lab, test, history.quiet_failure(), suspected, plan).await?;

@@ -40,30 +40,33 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
         let in_repository = |(path, line): (PathBuf, usize)| {
             Some(Place { file: path.canonicalize().ok()?.strip_prefix(root).ok()?.to_string_lossy().into(), line })
         };
+        let sql = finding.trigger.as_deref();
+        let fragment = sql.and_then(fragment_of);
+        let places =
+            fragment.map_or(&[][..], |it| fragments.entry(it.to_string()).or_insert_with(|| places_of(it, &sources)));
+        // A piece from the middle of an ORM's statement may be anywhere in the source, by chance.
+        let is_written_out = sql.zip(fragment).is_some_and(|(sql, fragment)| sql.trim_start().starts_with(fragment));
+        let written_at = only(places.iter()).filter(|_| is_written_out).cloned();
         let as_told = |place: Option<Place>| at_location(place.map(|it| it.to_string()).as_ref(), &sources);
-        // The statement's place in the source, and the test's.
-        let mut places_for = |test: &str, sql: Option<&String>| {
-            let test = tests.entry(test.to_string()).or_insert_with(|| at_test(test, &sources)).clone();
-            let Some(fragment) = sql.and_then(|sql| fragment_of(sql)) else { return (None, test) };
-            let places = fragments.entry(fragment.to_string()).or_insert_with(|| places_of(fragment, &sources));
-            (at_statement(places, test.as_ref()), test)
-        };
-        let sql = finding.trigger.as_ref();
+        let mut place_of_test =
+            |test: &str| tests.entry(test.to_string()).or_insert_with(|| at_test(test, &sources)).clone();
+        // A hook gives the innermost line, which may be in a helper that sends every statement.
         if let Some(culprit) = &mut finding.culprit {
-            let found = as_told(culprit.place()).or_else(|| {
-                let (statement, test) = places_for(&culprit.test, sql);
-                statement.or(test)
+            let found = written_at.clone().or_else(|| as_told(culprit.place())).or_else(|| {
+                let test = place_of_test(&culprit.test);
+                at_statement(places, test.as_ref()).or(test)
             });
             *culprit = Culprit::at(&culprit.test, found.and_then(in_repository));
         }
-        let (statement, test) = places_for(&finding.test, sql);
-        // A piece from the middle of an ORM's statement may be anywhere in the source, by chance.
-        let is_written_out = sql.is_some_and(|sql| fragment_of(sql).is_some_and(|it| sql.trim_start().starts_with(it)));
-        let is_sent_by_it = finding.culprit.is_none() && finding.sleep.is_none() && finding.trigger_is_own;
-        let written_at = statement.clone().filter(|_| is_written_out && is_sent_by_it);
-        finding.sent_from = as_told(finding.sent_from.take()).or(written_at).and_then(in_repository);
+        let is_timing = finding.scenario.is_some_and(|it| it.is_timing());
+        let written_at = written_at.filter(|_| finding.culprit.is_none() && !is_timing && finding.trigger_is_own);
+        finding.sent_from = written_at.or_else(|| as_told(finding.sent_from.take())).and_then(in_repository);
         let found = at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources).or(failed_at);
-        let Some(Place { file, line }) = found.or(statement).or(test).and_then(in_repository) else { continue };
+        let found = found.or_else(|| {
+            let test = place_of_test(&finding.test);
+            at_statement(places, test.as_ref()).or(test)
+        });
+        let Some(Place { file, line }) = found.and_then(in_repository) else { continue };
         let path = root.join(&file);
         let shown = path.strip_prefix(&here).unwrap_or(file.as_ref()).display();
         finding.location.get_or_insert_with(|| format!("{shown}:{line}"));

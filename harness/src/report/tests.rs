@@ -1,10 +1,10 @@
 //! Snapshots of all that a user reads. After a deliberate change, run the tests with `INSTA_UPDATE=always`, and read
 //! the difference in git.
 
-use cotenant_scenarios::Resource;
+use cotenant_scenarios::{Resource, ScenarioId};
 use insta::assert_snapshot;
 
-use super::{FORMATS, Isolation, Overall, Report, render};
+use super::{FORMATS, Finding, Isolation, NotRun, Overall, Report, Skipped, render};
 
 /// It has every kind of finding and note, in the format of the first release.
 fn report() -> Report {
@@ -42,4 +42,70 @@ fn the_last_lines_of_each_outcome() {
         stopped(Overall::Blocked, "Postgres has gone."),
     ];
     assert_snapshot!("outcomes", reports.iter().map(terminal).collect::<String>());
+}
+
+/// The first finding of [`report`], for each of these tests.
+fn with_findings(tests: impl Iterator<Item = String>, group_of: fn(&str) -> &str) -> Report {
+    let mut report = report();
+    let first = report.findings[0].clone();
+    report.findings.retain(|it| !it.fails_the_check());
+    let of_test = |test: String| Finding { id: test.clone(), group: group_of(&test).into(), test, ..first.clone() };
+    report.findings.extend(tests.map(of_test));
+    report
+}
+
+fn saved_as(file: &str, report: &Report) -> String {
+    FORMATS.iter().find(|(name, _)| *name == file).unwrap().1(report)
+}
+
+#[test]
+fn every_caught_test_is_named_whether_or_not_they_have_one_cause() {
+    let tests = || (0..40).map(|number| format!("Test{number}x"));
+    for report in [with_findings(tests(), |_| "one"), with_findings(tests(), |test| test)] {
+        for text in [terminal(&report), saved_as("summary.md", &report), saved_as("report.html", &report)] {
+            assert_eq!(tests().find(|test| !text.contains(test)), None, "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_long_statement_is_shown_by_its_table_and_its_condition() {
+    let mut report = report();
+    report.findings[0].trigger = Some(format!("SELECT {}id FROM orders WHERE state = $1", "orders.field, ".repeat(99)));
+    assert!(terminal(&report).contains("SELECT … FROM orders WHERE state = $1"), "{}", terminal(&report));
+}
+
+#[test]
+fn unstable_tests_come_ahead_of_warnings() {
+    let report = with_findings([].into_iter(), |test| test);
+    for text in [terminal(&report), saved_as("summary.md", &report), saved_as("report.html", &report)] {
+        assert!(text.find("TestCoin failed 1 of 3").unwrap() < text.find("but not for long").unwrap(), "{text}");
+    }
+}
+
+#[test]
+fn what_was_not_tried_takes_one_line_unless_the_check_proved_nothing() {
+    let (mut report, named) = (report(), |name| ScenarioId::named(name).unwrap());
+    report.servers.retain(|server| server.kind == "postgres");
+    report.tests[0].reached = Some(vec!["postgres".into()]);
+    report.scenarios = ["flood", "slow"].map(named).into();
+    report.not_run = vec![NotRun { scenario: named("slow"), reason: "no test has a worker".into() }];
+    let skipped =
+        |at| Skipped { resource: Resource::table(&format!("t{at}")), reason: format!("no row: {at}"), count: 1 };
+    report.skipped = (0..10).map(skipped).collect();
+    let text = terminal(&report);
+    assert!(text.contains("reached postgres; nothing for slow\n") && !text.contains("Not run"), "{text}");
+    assert!(text.contains("Skipped  10 injections into table:t0 and 9 more: no row\n"), "{text}");
+    report.reason = Some("Nothing was injected.".into());
+    assert!(terminal(&report).contains("Not run  slow: no test has a worker"));
+}
+
+#[test]
+fn a_review_shows_its_snippet_once() {
+    let mut report = report();
+    let snippet = report.sleeps.as_ref().unwrap()[0].advice.clone().unwrap();
+    report.findings[0].example = Some(snippet.clone());
+    for text in [terminal(&report), saved_as("summary.md", &report)] {
+        assert_eq!(text.matches(&snippet).count(), 1, "{text}");
+    }
 }

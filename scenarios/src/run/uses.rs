@@ -19,6 +19,8 @@ pub struct Uses {
     /// One test creates its database, and no other uses that.
     pub is_private: bool,
     pub origin: Origin,
+    /// It is a table that draws ids from a sequence of its own.
+    pub has_sequence: bool,
 }
 
 /// Where a later run finds the resource.
@@ -102,7 +104,12 @@ impl Uses {
     pub fn new(mut by_tests: Vec<Use>, mut wipes: Vec<Wipe>, is_private: bool) -> Self {
         by_tests.sort_by_key(|it| it.span.start);
         wipes.sort_by_key(|it| it.at);
-        Self { by_tests, wipes, is_private, origin: Origin::Other }
+        Self { by_tests, wipes, is_private, origin: Origin::Other, has_sequence: false }
+    }
+
+    /// Whether the run left its rows as it found them.
+    pub fn are_left_as_found(&self) -> bool {
+        self.wipes.is_empty() && self.by_tests.iter().all(|it| !it.leaves && !it.deletes_others)
     }
 
     /// The wipes that came after `start` and before `end`.

@@ -20,7 +20,9 @@ use std::sync::Arc;
 
 pub use minted::Minted;
 pub use record::{NeighbourLog, TenancyRecord};
-pub use request::{Aims, Experiment, ForcedWipe, LEFT_ALONE, LeftAlone, Order, TenancyRequest, WipeTime};
+pub use request::{
+    Aims, Experiment, ForcedWipe, LEFT_ALONE, LeftAlone, OnlyStatement, Order, TenancyRequest, WipeTime,
+};
 
 use crate::run::{Method, MethodRun};
 use crate::scenario;

@@ -17,14 +17,22 @@ pub struct TenancyRequest {
     pub experiment: Experiment,
     /// If given, the only tests that are injected into. Foreign rows are then taken out between tests.
     pub aims: Option<Aims>,
-    /// By test, the shape of the only statement that is injected into. One for [`NO_TEST`] holds for all.
-    pub only_statements: BTreeMap<String, String>,
+    /// By test, the only statement that is injected into. One for [`NO_TEST`] holds for all.
+    pub only_statements: BTreeMap<String, OnlyStatement>,
     /// If given, the only resources that have a neighbour.
     pub shared_today: Option<BTreeSet<Resource>>,
     pub left_alone: Arc<LeftAlone>,
     pub order: Order,
     /// By test, what to empty while it runs.
     pub wipes: BTreeMap<String, ForcedWipe>,
+}
+
+/// Statements are told by their shapes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OnlyStatement {
+    pub shape: String,
+    /// Its foreign rows are taken out ahead of these, which could otherwise see them too.
+    pub hidden_from: Vec<String>,
 }
 
 /// What gets no foreign data, because the suite isolates it or its finding is accepted.
@@ -128,9 +136,17 @@ impl TenancyRun {
         self.is_in_focus(resource) && self.request.aims.as_ref().is_none_or(is_aim)
     }
 
-    pub(crate) fn leaves_out(&self, ObservedStatement { tests, sql, .. }: &ObservedStatement) -> bool {
+    fn only_statement(&self, tests: &[String]) -> Option<&OnlyStatement> {
         let only = |test: &str| self.request.only_statements.get(test);
-        tests.iter().find_map(|test| only(test)).or(only(NO_TEST)).is_some_and(|shape| *shape != shape_of(sql))
+        tests.iter().find_map(|test| only(test)).or(only(NO_TEST))
+    }
+
+    pub(crate) fn leaves_out(&self, ObservedStatement { tests, sql, .. }: &ObservedStatement) -> bool {
+        self.only_statement(tests).is_some_and(|only| only.shape != shape_of(sql))
+    }
+
+    pub(crate) fn hides_rows_from(&self, ObservedStatement { tests, sql, .. }: &ObservedStatement) -> bool {
+        self.only_statement(tests).is_some_and(|only| only.hidden_from.contains(&shape_of(sql)))
     }
 
     /// The reason, if the resource is to get no foreign data while `tests` run.

@@ -1,12 +1,12 @@
 //! Narrows a finding from its table to one statement, and finds the line that sends that.
 //!
-//! Each run injects at one statement of each test. The latest is tried first, since a row that comes ahead of an early
-//! statement is still there for the later ones. These runs change no verdict.
+//! Each run injects at one statement of each test, and takes the rows out again ahead of the test's other suspects. The
+//! latest is tried first, since a test mostly fails soon after it has noticed. These runs change no verdict.
 
 use std::collections::VecDeque;
 
 use cotenant_scenarios::postgres::shape_of;
-use cotenant_scenarios::tenancy::TenancyRequest;
+use cotenant_scenarios::tenancy::{OnlyStatement, TenancyRequest};
 use cotenant_scenarios::{Injection, NO_TEST, Relevance, Resource, RowTrigger, ScenarioId, Suspect};
 
 use super::Tenancy;
@@ -25,6 +25,7 @@ struct Open<'a> {
     history: &'a History<Tenancy>,
     scenario: ScenarioId,
     table: Resource,
+    suspects: Vec<Suspect>,
     untried: VecDeque<Suspect>,
     runs_alone: bool,
 }
@@ -50,24 +51,17 @@ pub async fn find_statements(
     Ok(())
 }
 
-/// The statements that could be to blame, and then those of them that a run can tell from the rest.
-///
-/// A row that takes an id from an INSERT is seen by any later read with no key, so that INSERT is tried only if there is
-/// no such read.
-fn suspects_of(injection: &Injection) -> [Vec<Suspect>; 2] {
-    let (unkeyed, mut keyed): (Vec<_>, Vec<_>) =
-        injection.suspects.iter().cloned().partition(|it| it.relevance > Relevance::Keyed);
-    keyed.sort_by_key(|it| !it.draws_id);
-    if unkeyed.is_empty() {
-        return [keyed.clone(), keyed];
-    }
-    [unkeyed.iter().cloned().chain(keyed.into_iter().filter(|it| it.draws_id)).collect(), unkeyed]
+/// The statements that could be to blame. One that selects by a key is among them only if there is no other.
+fn suspects_of(injection: &Injection) -> Vec<Suspect> {
+    let likely =
+        Vec::from_iter(injection.suspects.iter().filter(|it| it.relevance > Relevance::Keyed || it.draws_id).cloned());
+    if likely.is_empty() { injection.suspects.clone() } else { likely }
 }
 
 fn plan_for(due: &[&mut Open<'_>]) -> Plan {
     let plan = Plan { finds_places: true, ..Plan::new("blame", &[due[0].scenario]) };
     let tests = Vec::from_iter(due.iter().map(|it| it.finding.test.clone()));
-    let shapes = due.iter().map(|it| it.untried[0].shape.clone());
+    let shapes = due.iter().map(|it| it.next_statement());
     let plan = if due[0].runs_alone { plan.only(&tests) } else { plan };
     if due[0].runs_alone && due.len() > 1 {
         let aims = Some(due.iter().map(|it| (it.finding.test.clone(), Some(it.table.clone()))).collect());
@@ -84,27 +78,33 @@ impl<'a> Open<'a> {
     fn of(finding: &'a mut Finding, histories: &'a Histories<Tenancy>, rehearsal: &Trial) -> Option<Self> {
         let history = histories.get(&finding.test)?;
         let cause = history.cause().filter(|it| Some(it.injection.scenario) == finding.scenario)?;
-        let (scenario, [possible, mut untried]) = (cause.injection.scenario, suspects_of(&cause.injection));
+        let (scenario, suspects) = (cause.injection.scenario, suspects_of(&cause.injection));
         // Any other scenario adds its rows once, whichever statement then sees them.
         if scenario.adds_rows.is_some_and(|it| it != RowTrigger::EachUse) || finding.kind != scenario.finds {
             return None;
         }
         let likeliest = shape_of(&cause.injection.trigger);
-        let others = possible.iter().filter(|it| it.shape != likeliest);
+        let others = suspects.iter().filter(|it| it.shape != likeliest);
         finding.possible_statements = others.take(MOST_POSSIBLE).map(|it| clipped_sql(&it.sql)).collect();
         let runs_alone = rehearsal.followed.contains(&finding.test) && history.is_confirmed_alone();
         // One failure of a test that also fails by itself shows nothing.
         if history.is_beyond_luck() || (finding.possible_statements.is_empty() && !runs_alone) {
             return None;
         }
-        untried.truncate(MOST_TRIED);
-        Some(Self { finding, history, scenario, table: cause.resource.clone(), untried: untried.into(), runs_alone })
+        let untried = suspects.iter().take(MOST_TRIED).cloned().collect();
+        Some(Self { finding, history, scenario, table: cause.resource.clone(), suspects, untried, runs_alone })
+    }
+
+    fn next_statement(&self) -> OnlyStatement {
+        let shape = self.untried[0].shape.clone();
+        let others = self.suspects.iter().filter(|it| it.shape != shape && !it.draws_id);
+        OnlyStatement { hidden_from: others.map(|it| it.shape.clone()).collect(), shape }
     }
 
     fn can_share_a_run_with(&self, other: &Self) -> bool {
-        let Some(next) = self.untried.front() else { return false };
-        (self.scenario, self.runs_alone) == (other.scenario, other.runs_alone)
-            && (self.runs_alone || (self.table == other.table && next.shape == other.untried[0].shape))
+        !self.untried.is_empty()
+            && (self.scenario, self.runs_alone) == (other.scenario, other.runs_alone)
+            && (self.runs_alone || (self.table == other.table && self.next_statement() == other.next_statement()))
     }
 
     fn learn_from(&mut self, trial: &Trial, rehearsal: &Trial, is_alone: bool) {

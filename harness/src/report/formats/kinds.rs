@@ -5,6 +5,9 @@ use cotenant_scenarios::{FindingId, Resource, ResourceKind};
 use crate::report::{Culprit, Finding, Pattern};
 use crate::support::text::count;
 
+const USE_THE_ID: &str =
+    "use the id that the INSERT returns. A sequence does not roll back, and others draw from it too";
+
 pub struct Told {
     /// Worded to follow the test's name, such as "assumes it owns public.orders".
     pub claim: String,
@@ -25,7 +28,7 @@ pub fn tell(finding: &Finding) -> Told {
         (FindingId::OWNS_TABLE, Some(Pattern::GeneratedId)) => (
             format!("counts on the ids that {name} gives out"),
             "A neighbour drew an id from its sequence just before this statement.",
-            "use the id that the INSERT returns. A sequence does not roll back, and others draw from it too",
+            USE_THE_ID,
         ),
         (FindingId::OWNS_TABLE, _) => (
             format!("assumes it owns {name}"),
@@ -87,7 +90,8 @@ pub fn tell(finding: &Finding) -> Told {
                 format!("fails over what {test} leaves in {name}"),
                 &format!("{test} wrote there{}, and left that. {evidence}", place.unwrap_or_default()),
                 &format!(
-                    "have {test} remove or roll back what it writes. If the two share a constant key, give each its own"
+                    "have {test} remove or roll back what it writes. If the two share a constant key, give each its own. If it \
+                     sets ids by hand, move the sequence past them"
                 ),
             )
         }
@@ -120,6 +124,11 @@ pub fn tell(finding: &Finding) -> Told {
             format!("leaks {}", finding.resource.as_ref().map_or("", Resource::as_str)),
             evidence,
             "remove or close it in a teardown that also runs on failure",
+        ),
+        (FindingId::LEFTOVERS, Some(Pattern::GeneratedId)) => (
+            format!("counts on the ids that {name} gives out"),
+            "It passed the rehearsal, and failed a later run. No test leaves rows there, but each run moves the sequence.",
+            USE_THE_ID,
         ),
         (FindingId::LEFTOVERS, _) => (
             format!("trips over what an earlier run left in {name}"),
@@ -232,10 +241,11 @@ fn fix_for_a_foreign_row(finding: &Finding) -> String {
     let key = finding.scope_by.as_deref().unwrap_or("id");
     let scope = format!("scope the read to what the test created, such as  WHERE {key} = $1");
     match (finding.shared_constant(), &finding.source) {
-        (Some(shared), _) => {
-            let (column, other) = (&shared.cell.column, shared.other_tests.first().map_or("another test", |it| it));
+        (Some(_), _) => {
+            let columns = Vec::from_iter(finding.shared.iter().filter(|it| it.is_constant).map(|it| &*it.cell.column));
             format!(
-                "give this test its own {column}, new in each run, since {other} uses the same one. The query can stay"
+                "give this test its own {}, new in each run, and leave the query as it is. If that value cannot change, {ASSERT}",
+                columns.join(" or ")
             )
         }
         (None, Some(source)) => format!("leave the application's query at {source} as it is. In the test, {ASSERT}"),

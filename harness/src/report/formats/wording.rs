@@ -38,7 +38,7 @@ impl Wording {
             Some(story),
             finding.fixture.as_ref().map(|fixture| format!("The statement is in the fixture {fixture}.")),
             is_latent.then(|| "It is latent: none of the tests that ran does that.".into()),
-            company(finding, is_latent),
+            company(finding, is_latent).filter(|_| finding.shared_constant().is_none()),
             is_guessed.then(|| {
                 "Which test sent this is a guess: tests ran side by side, or the runner does not tell.".into()
             }),
@@ -104,14 +104,18 @@ fn facts(finding: &Finding, shown: Option<&String>) -> Vec<(&'static str, String
     for other in &finding.possible_statements {
         facts.push(("Or", format!("{}   (no run told this from the statement above)", statement(finding, other))));
     }
-    if finding.trigger.is_some() && !finding.resource_is_certain && finding.possible_resources.is_empty() {
-        facts.push(("Or", "another resource that it uses. This one is only the likeliest.".into()));
+    let has_a_choice = finding.trigger.is_some() || finding.kind == FindingId::LEFTOVERS;
+    if has_a_choice && !finding.resource_is_certain && finding.possible_resources.is_empty() {
+        facts.push(("Or", "something else that it uses. This one is only the likeliest.".into()));
     }
     // Without its values, a row says nothing.
     if finding.foreign_row.iter().any(|cell| cell.value.is_some()) {
         facts.push(("Row", Vec::from_iter(finding.foreign_row.iter().map(cell)).join(", ")));
     }
-    facts.extend(finding.shared.iter().map(|it| ("Shared", shared(it))));
+    let (constants, states): (Vec<_>, Vec<_>) = finding.shared.iter().partition(|it| it.is_constant);
+    facts.extend(constants.iter().map(|it| ("Shared", shared_constant(it))));
+    let states = Vec::from_iter(states.iter().map(|it| cell(&it.cell))).join(", ");
+    facts.extend((!states.is_empty()).then(|| ("Shared", format!("{states}, as any row may"))));
     let failed_at = finding.location.as_ref().filter(|it| Some(*it) != shown && finding.message.is_some());
     let said = finding.message.as_deref().map(|message| format!("The test said: {}", quote(message)));
     facts.extend(said.map(|said| ("Failed", failed_at.map_or(said.clone(), |place| format!("{place}   {said}")))));
@@ -122,11 +126,12 @@ fn cell(ColumnValue { column, value }: &ColumnValue) -> String {
     format!("{column} = '{}'", console::truncate_str(value.as_deref().unwrap_or("…"), LONGEST_VALUE, "…"))
 }
 
-fn shared(SharedValue { cell: value, is_constant, other_tests }: &SharedValue) -> String {
-    let what = if *is_constant { "a constant" } else { "a value that any row may have" };
-    let users =
-        if other_tests.is_empty() { String::new() } else { format!(", also used by {}", other_tests.join(", ")) };
-    format!("{}, {what}{users}", cell(value))
+fn shared_constant(SharedValue { cell: value, other_tests, .. }: &SharedValue) -> String {
+    match &other_tests[..] {
+        [] => format!("{}, a constant that other tests use too", cell(value)),
+        [other] => format!("{}, a constant that {other} uses too", cell(value)),
+        [other, ..] => format!("{}, a constant that other tests use too, such as {other}", cell(value)),
+    }
 }
 
 /// For a race of the application's, its transaction and the rival's in two columns.

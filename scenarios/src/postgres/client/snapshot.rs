@@ -70,6 +70,7 @@ pub struct TableSnapshot {
     /// Updated or deleted.
     pub changed: u64,
     pub analysed_with_rows: bool,
+    pub has_sequence: bool,
     /// A CHECK allows one value of a unique column.
     pub has_one_row_at_most: bool,
 }

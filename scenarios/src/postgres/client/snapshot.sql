@@ -28,6 +28,8 @@ SELECT json_build_object(
         'has_one_row_at_most', EXISTS (SELECT FROM pg_constraint c JOIN pg_constraint k USING (conrelid, conkey)
             WHERE conrelid = relations.oid AND c.contype = 'c' AND k.contype IN ('p', 'u')
               AND pg_get_constraintdef(c.oid) ~ '^CHECK [(]+[^ ()]+( = [^ ()]+| IS TRUE)?[)]+$'),
+        'has_sequence', EXISTS (SELECT FROM pg_depend d JOIN pg_sequence ON seqrelid = d.objid
+            WHERE d.classid = 'pg_class'::regclass AND d.refclassid = d.classid AND d.refobjid = relations.oid),
         'analysed_with_rows', reltuples > 0)), '{}')
         FROM relations WHERE relkind IN ('r', 'p')),
     'exits', ARRAY(

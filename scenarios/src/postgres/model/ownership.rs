@@ -87,7 +87,9 @@ impl Roles<'_> {
             .column(column)
             .filter(|_| matches!(test, Operator::OneOf | Operator::Like | Operator::HasOneOf))?;
         let values = Vec::from_iter(values.iter().filter_map(Datum::plain));
-        let value = values.iter().find(|it| Some(&***it) == given).or(values.first())?;
+        // Of several conditions on one column, the row may meet only one.
+        let given = given.filter(|_| path.is_empty() && *test == Operator::OneOf);
+        let value = values.iter().find(|it| given.is_none_or(|given| normal(column, given) == normal(column, it)))?;
         let sought = Sought { column, path, test: *test, value };
         let is_state = path.last().map_or_else(|| self.is_category(column), |key| names::is_named_like_a_category(key));
         Some(SharedValue {

@@ -240,7 +240,9 @@ impl UseLog {
                 _ => Origin::Other,
             };
             for (resource, uses) in log.into_uses(&database, catalogs) {
-                usage_report.uses.entry(resource).or_default().push(Uses { origin, ..uses });
+                let has_sequence =
+                    catalogs[1].and_then(|it| it.tables.get(resource.name())).is_some_and(|it| it.has_sequence);
+                usage_report.uses.entry(resource).or_default().push(Uses { origin, has_sequence, ..uses });
             }
         }
     }

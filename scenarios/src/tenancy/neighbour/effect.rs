@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::Trigger;
 use super::planner::Planner;
+use crate::heuristics::names::names_an_identity;
 use crate::postgres::rows::cell::Cell;
 use crate::postgres::rows::plan::RowPlan;
 use crate::postgres::sql::shape_of;
-use crate::run::{Effect, ForeignRow, Injection, Relevance};
+use crate::run::{Effect, ForeignRow, Injection, Relevance, SharedValue};
 
 const MOST_CELLS: usize = 6;
 const LONGEST_VALUE: usize = 200;
@@ -46,7 +47,12 @@ impl Planner<'_> {
                 (self.knowledge.roles(&plan.table), filter.into_iter().flat_map(|it| &it.predicates));
             shared.extend(predicates.filter_map(|it| roles.shared_value(it, given(plan, &it.column))));
         }
-        shared.dedup();
+        shared.dedup_by(|next, first| next.column == first.column);
+        // Tests may agree on a platform or a direction too, but it is the id that one of them could change.
+        let is_an_id = |it: &SharedValue| it.is_constant && it.column.rsplit('.').next().is_some_and(names_an_identity);
+        if shared.iter().any(is_an_id) {
+            shared.iter_mut().for_each(|it| it.is_constant = is_an_id(it));
+        }
         let mut columns = Vec::from_iter(plan.table.columns.iter().map(|column| &column.name));
         columns.sort_by_key(|name| !plan.predicates.contains_key(*name));
         let cells = columns.into_iter().filter_map(|name| Some((name.clone(), given(plan, name)?.into())));

@@ -160,7 +160,10 @@ impl PostgresScenario for Writer {
         let analysis = &observed.analysis;
         let is_left_out = writer.neighbour.run.leaves_out(observed);
         let has_new_flow = writer.neighbour.record_new_flows(&observed.client.database, &analysis.flows);
-        let withdraws = writer.needs_a_clean_start(&observed.tests) || analysis.requires_withdrawal || has_new_flow;
+        let hides_rows = writer.neighbour.run.hides_rows_from(observed)
+            && writer.neighbour.may_have_rows_in(&observed.client.database);
+        let withdraws =
+            writer.needs_a_clean_start(&observed.tests) || analysis.requires_withdrawal || has_new_flow || hides_rows;
         let targets = if analysis.requires_withdrawal || is_left_out { vec![] } else { writer.targets(observed) };
         writer.uses_advisory_locks.fetch_or(analysis.takes_advisory_lock(), Ordering::Relaxed);
         let takes_snapshots = writer.session(&observed.client, |session| {
