@@ -80,11 +80,13 @@ fn hostile_names_and_statements_stay_text_everywhere() {
             (&is_dark.into(), &1.into(), &0.into(), &false.into())
         );
         assert!(page["leastContrast"].as_f64().unwrap() >= 4.5, "{page}");
-        assert_eq!(page["lanes"], serde_json::json!(["connection 1", "neighbour", "test"]));
+        assert_eq!(page["lanes"], serde_json::json!(["the test", "the neighbour"]));
         assert!(
-            ["<img src=x onerror=alert(1)>]]></pre>", "p99", "Injections of rows"]
-                .iter()
-                .all(|text| page["text"].as_str().unwrap().contains(text))
+            ["<img src=x onerror=alert(1)>]]></pre>", "sees the foreign row", "the test fails"].iter().all(|text| page
+                ["text"]
+                .as_str()
+                .unwrap()
+                .contains(text))
         );
     }
     cotenant.run("check --accept", &["node", "--test"]).exits(0);

@@ -100,6 +100,16 @@ def test_any(n):
 }
 
 #[test]
+fn a_test_that_fails_after_a_polluter_is_not_called_positional() {
+    let tests = r#"
+def test_leaves(): db.execute("INSERT INTO notes (author_id) VALUES (%s)", [os.urandom(16).hex()])
+def test_counts(): assert count() == 0
+"#;
+    let run = has_causes(diagnose(&suite(tests)), &[("tenancy", 1)]);
+    assert_eq!(run.finding("test_counts")["culprit"]["test"], "test_it.py::test_leaves");
+}
+
+#[test]
 fn what_never_fails_here_is_forced_and_comes_with_a_replay() {
     let tests = r#"
 import threading, uuid

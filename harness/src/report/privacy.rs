@@ -72,8 +72,12 @@ impl Report {
 }
 
 /// An outline that is mostly gaps says less than where to find the message.
-fn readable(outline: String) -> String {
+fn readable(mut outline: String) -> String {
     const FEWEST_GAPS: usize = 3;
+    // pytest goes on to say where each value came from, which is mostly values.
+    if let Some(at) = outline.find(" + where ").filter(|at| outline[*at..].contains('…')) {
+        outline.truncate(at);
+    }
     let words = Vec::from_iter(
         outline.split(|c: char| !c.is_alphanumeric() && c != '.').filter(|it| it.contains(char::is_alphanumeric)),
     );
@@ -148,6 +152,7 @@ mod tests {
         let stored = |text| super::readable(outline(text));
         let riddle = "ValueError: The column refers to a missing value: frob(x9)";
         assert_eq!(stored(riddle), format!("ValueError {}", super::LEFT_OUT));
+        assert_eq!(stored("assert 1 == 0 + where 1 = <Cursor at 0x7f37>.rowcount"), "assert 1 == 0");
         assert_eq!(stored("expected 'ann' to be 'bo'"), "expected … to be …");
     }
 

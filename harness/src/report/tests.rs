@@ -1,10 +1,10 @@
 //! Snapshots of all that a user reads. After a deliberate change, run the tests with `INSTA_UPDATE=always`, and read
 //! the difference in git.
 
-use cotenant_scenarios::{Resource, ScenarioId};
+use cotenant_scenarios::{FindingId, Resource, ScenarioId};
 use insta::assert_snapshot;
 
-use super::{FORMATS, Finding, Isolation, NotRun, Overall, Report, Skipped, render};
+use super::{FORMATS, Finding, Isolation, NotRun, Overall, Place, Report, Skipped, fix_for, render};
 
 /// It has every kind of finding and note, in the format of the first release.
 fn report() -> Report {
@@ -107,5 +107,16 @@ fn a_review_shows_its_snippet_once() {
     report.findings[0].example = Some(snippet.clone());
     for text in [terminal(&report), saved_as("summary.md", &report)] {
         assert_eq!(text.matches(&snippet).count(), 1, "{text}");
+    }
+}
+
+#[test]
+fn no_fix_narrows_a_statement_of_the_applications() {
+    for mut finding in
+        report().findings.into_iter().filter(|it| [FindingId::OWNS_TABLE, FindingId::WIPE].contains(&it.kind))
+    {
+        finding.source = Place::parse("sweeper.py:5");
+        let fix = fix_for(&finding);
+        assert!(fix.contains("leave") && !fix.contains("WHERE") && !fix.contains("delete only"), "{fix}");
     }
 }

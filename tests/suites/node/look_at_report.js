@@ -24,7 +24,7 @@ function measure() {
     leastContrast: Math.min(...all("body *").filter((element) => element.textContent.trim()).map(contrast)),
     foreignElements: all("script, img, a, link, iframe").length,
     overflows: document.documentElement.scrollWidth > document.documentElement.clientWidth,
-    lanes: all(".lane > span").map((lane) => lane.textContent),
+    lanes: all(".picture th:not(.number)").map((lane) => lane.textContent),
     text: document.body.innerText,
   };
 }

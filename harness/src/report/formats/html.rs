@@ -54,7 +54,7 @@ pub fn render(report: &Report) -> String {
                         dl { dt { "Remedy" } dd { (printable(&cause.remedy)) } }
                     }
                 }
-                @if open.len() > 1 { (filter("kind", &kinds)) }
+                @if open.len() > 1 && (troubled.is_empty() || !errors.is_empty()) { (filter("kind", &kinds)) }
                 (cards(errors))
                 @for (label, items) in &troubled {
                     h2 { (label) " tests (" (items.len()) ")" }

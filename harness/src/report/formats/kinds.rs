@@ -198,7 +198,14 @@ pub fn tell(finding: &Finding) -> Told {
             &format!(
                 "This takes away the rows of any test that runs beside it, and it is that test which fails. {evidence}"
             ),
-            "delete only what the test created, or roll its transaction back",
+            match finding.source {
+                Some(_) => {
+                    "the statement is the application's, so leave it. Give this test a schema or a database of its own"
+                }
+                None => {
+                    "delete only what the test created, or roll its transaction back. If the application has to send this, give the test a schema or a database of its own"
+                }
+            },
         ),
         (FindingId::LOST_UPDATE, _) => (
             format!("runs code that loses updates to {name}"),
