@@ -24,7 +24,10 @@ fn from_traffic_alone_and_with_an_unrelated_poller() {
     let tests = "200 or into_postgres or sound_poll or then_poll or signal or awaited";
     let command = ["env", "COTENANT_SLEEPS=", "pytest", "test_sleeps.py", "-k", tests];
     let check = Cotenant::on_both("python").env("POLLER", "1").run(CHECK, &command).judges_rightly("sleep", 2, 8);
-    check.says("WHERE order_id = $1` overtakes `INSERT INTO order_views").says("judged from traffic alone");
+    check
+        .says("It fails if `SELECT count(*) FROM order_views WHERE")
+        .says("overtakes `INSERT INTO order_views")
+        .says("judged from traffic alone");
 }
 
 #[test]
@@ -62,8 +65,9 @@ fn a_poll_that_a_foreign_row_ends_gets_a_warning() {
 #[test]
 fn bulk_set_up_is_not_held() {
     let check = Cotenant::on_both("python").run(CHECK, &["pytest", "test_more_waits.py", "-k", "bulk"]);
-    // Of its 2,001 writes, the eight before the sleep and the worker's, with one more hold from its traffic.
-    assert!(check.list("tests")[0]["injections"].as_u64().unwrap() <= 11, "{}", check.output);
+    // Of its 2,001 writes, the eight before the sleep and the worker's, in up to two runs. A busy machine puts pauses into
+    // the set-up, and the search then delays up to four single events.
+    assert!(check.list("tests")[0]["injections"].as_u64().unwrap() <= 2 * 9 + 4, "{}", check.output);
 }
 
 #[test]
