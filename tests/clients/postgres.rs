@@ -105,6 +105,8 @@ fn pgx() {
     let command = &["go", "test", "./postgres"];
     let check = cotenant.run("check", command).judges_rightly_sparing("owns-table", 6, 10, &["referencedata"]);
     assert_eq!(database.dump(), before);
+    // A parent of subtests is in neither total.
+    let check = check.says("rehearsal 16 passed");
     assert!(
         check.finding("postgres::TestCountByStatus/flawed")["location"]
             .as_str()

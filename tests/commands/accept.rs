@@ -81,4 +81,7 @@ fn findings_of_the_last_report_are_accepted_with_no_run() {
     assert!(accepted().contains("test_one") && !accepted().contains("test_two"), "{}", accepted());
     cotenant.run("accept", &[]).exits(0).says("2 findings in");
     cotenant.run("check --scenario writer", &["pytest"]).exits(0).says("2 findings accepted");
+    cotenant.run("run --scenario none", &["pytest", "-k", "one"]).exits(0);
+    cotenant.run("accept", &[]).exits(0);
+    assert!(accepted().contains("test_one") && accepted().contains("test_two"), "{}", accepted());
 }

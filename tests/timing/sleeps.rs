@@ -15,6 +15,8 @@ fn python() {
     let late = check.finding("test_flawed_listen");
     assert!(late["pattern"] == "late-subscriber" && late["sleep"]["ms"] == 200, "{late}");
     assert_eq!(sleep["resource"], "table:public.order_views");
+    let joining = check.finding("test_flawed_partition_assignment");
+    assert!(joining["resource"].as_str().unwrap().starts_with("topic:"), "{joining}");
     let tight = check.finding("test_sound_signal_with_a_tight_timeout");
     assert_eq!((&tight["kind"], &tight["severity"]), (&"tight-timeout".into(), &"warning".into()));
 }

@@ -84,7 +84,8 @@ def test_flawed():
     with psycopg.connect(os.environ["DATABASE_URL"]) as db, db.transaction(force_rollback=True):
         assert db.execute("INSERT INTO notes (author_id) VALUES ('me') RETURNING id").fetchone() == (1,)
 "#;
-    let check = pytest(tests).run("check --scenario writer", &["pytest"]).exits(1).says("each run moves the sequence");
+    let check =
+        pytest(tests).run("check --scenario writer", &["pytest"]).exits(1).says("the likeliest cause is its sequence");
     assert_eq!(check.finding("test_flawed")["pattern"], "generated-id");
 }
 

@@ -12,19 +12,15 @@ use crate::support::progress;
 pub fn accept(ids: &[String], out: Option<PathBuf>, config: Option<&Path>) -> Result<Exit, Failure> {
     let config = Config::load(config)?;
     let source = out.or(config.out.clone()).unwrap_or_else(|| DEFAULT_OUT.into()).join(REPORT_FILE);
-    let (mut report, path) = (Report::load(&source)?, config.accepted());
-    let mut accepted = Accepted::load(&path)?;
-    let held = if !ids.is_empty() {
-        let findings = ids.iter().map(|id| report.finding(id, &source)).collect::<Result<Vec<_>, _>>()?;
-        accepted.add(findings, &path)?
-    } else if let Some(reason) = report.reason.as_deref().and_then(|reason| reason.lines().next()) {
-        return Err(Failure::Usage(format!(
-            "the last check was not conclusive, so its findings may not be all. Give the ids of those to accept, or use \
-             `check --accept`, which also accepts failing tests. It said: {reason}"
-        )));
-    } else {
-        accepted.update(&mut report, &path)?
-    };
+    let (report, path) = (Report::load(&source)?, config.accepted());
+    let named = ids.iter().map(|id| report.finding(id, &source)).collect::<Result<Vec<_>, _>>()?;
+    let findings = if ids.is_empty() { report.findings.iter().collect() } else { named };
+    if findings.is_empty() {
+        progress::line("accept", &format!("{} has no findings", source.display()));
+        return Ok(Exit::Clean);
+    }
+    // It removes no entry, since the report may be of a command that did not look for every finding.
+    let held = Accepted::load(&path)?.add(findings, &path)?;
     progress::line("accepted", &format!("{held} in {}; commit that file", path.display()));
     Ok(Exit::Clean)
 }

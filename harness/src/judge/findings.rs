@@ -13,7 +13,7 @@ use crate::runner::{Fixture, TestResult};
 use crate::trial::Trial;
 
 const LONGEST_TEXT: usize = 2000;
-/// How many other resources, statements or tests a finding names.
+/// How many other resources or tests a finding names.
 pub const MOST_POSSIBLE: usize = 4;
 
 impl Finding {
@@ -60,14 +60,24 @@ impl Finding {
         role.inspect(|role| Moment::mark(&mut self.timeline, &injection.trigger, role));
         let ForeignRow { cells, shared } =
             if let Effect::Row(row) = &injection.effect { row } else { &ForeignRow::default() };
-        let cell = |column: &String, value: &String| ColumnValue { column: column.clone(), value: Some(value.clone()) };
+        let cell = |column: &String, value: &String| ColumnValue {
+            column: column.clone(),
+            path: vec![],
+            value: Some(value.clone()),
+        };
         self.foreign_row = cells.iter().map(|(column, value)| cell(column, value)).collect();
         let others = rehearsal.into_iter().flat_map(|it| &it.followed);
         let others = others.filter(|other| TestName(other).family() != TestName(&self.test).family());
         let with_users = |it: &cotenant_scenarios::SharedValue| SharedValue {
-            cell: cell(&it.column, &it.value),
+            cell: ColumnValue { path: it.path.clone(), ..cell(&it.column, &it.value) },
             is_constant: it.is_constant,
-            other_tests: others.clone().filter(|other| it.is_used_by(other)).take(MOST_POSSIBLE).cloned().collect(),
+            other_tests: others
+                .clone()
+                .take_while(|_| it.is_constant)
+                .filter(|other| it.is_used_by(other))
+                .take(MOST_POSSIBLE)
+                .cloned()
+                .collect(),
         };
         self.shared = shared.iter().map(with_users).collect();
     }

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use cotenant_scenarios::tenancy::{ForcedWipe, Order, TenancyRequest, WipeTime};
-use cotenant_scenarios::{Resource, ResourceKind, ScenarioId, Uses};
+use cotenant_scenarios::{FindingId, Resource, ResourceKind, ScenarioId, Use, Uses};
 
 use super::confirm::Confirms;
 use super::findings::MOST_POSSIBLE;
 use super::history::{Histories, History, Records, Ruling};
 use super::verdict::ERRATIC;
+use super::weight::may_spend_on;
 use crate::report::{Culprit, Finding, Pattern};
 use crate::runner::{Outcome, TestResult};
 use crate::support::error::Failure;
@@ -67,7 +68,12 @@ pub async fn finding<M: Records>(
         |it: &Resource| rehearsal.usage_report.leaks.contains_key(it) || !uses_of(it).all(Uses::are_left_as_found);
     if !suspected.iter().any(has_rows_left) {
         // A sequence is all that a rollback or a clean-up leaves changed.
-        let counting = suspected.iter().find(|it| uses_of(it).any(|uses| uses.has_sequence));
+        let writes = |it: &Use| {
+            rehearsal.concerns(test, &it.tests)
+                && (it.first_commit.is_some() || it.rollback.is_some_and(|it| it.undoes_writes))
+        };
+        let counting =
+            suspected.iter().find(|it| uses_of(it).any(|uses| uses.has_sequence && uses.by_tests.iter().any(writes)));
         let finding = Finding::leftovers(test, history, counting.or(suspected.first()).cloned());
         return Ok(Finding { pattern: counting.map(|_| Pattern::GeneratedId), ..finding });
     }
@@ -105,8 +111,10 @@ pub async fn settle(
         it.name().rsplit('.').next().map(|name| name.trim_matches('"')).filter(|it| message.contains(it)).map(str::len)
     };
     suspected.sort_by_key(|it| Reverse(named(it)));
-    let Some(failing) = failing.filter(|_| suspected.len() > 1) else { return Ok(suspected) };
-    let confirmed = Failure::unless_cut_short(table_that_matters(lab, test, &suspected, failing).await)?;
+    let Some(failing) = failing.filter(|_| suspected.len() > 1 && may_spend_on(lab, FindingId::LEFTOVERS, None)) else {
+        return Ok(suspected);
+    };
+    let confirmed = Failure::unless_given_up(table_that_matters(lab, test, &suspected, failing).await)?;
     Ok(confirmed.flatten().map_or(suspected, |table| vec![table]))
 }
 

@@ -44,13 +44,14 @@ impl Moment {
         moments
     }
 
-    /// Gives its `role` to the last statement among `moments` that `words` quote.
-    pub fn mark(moments: &mut [Self], words: &str, role: &str) {
-        let words = shape_of(words);
+    /// Gives its `role` to the last statement among `moments` that is like `sql`.
+    pub fn mark(moments: &mut [Self], sql: &str, role: &str) {
+        let words = shape_of(sql);
         let is_quoted = |moment: &&mut Self| {
             // A long statement is shortened at its `…`.
             let shape = shape_of(&moment.text);
-            moment.kind == TraceEventKind::Statement && shape.split('…').all(|part| words.contains(part.trim()))
+            moment.kind == TraceEventKind::Statement
+                && (shape == words || (shape.contains('…') && shape.split('…').all(|part| words.contains(part.trim()))))
         };
         moments
             .iter_mut()

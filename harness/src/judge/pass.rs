@@ -10,7 +10,7 @@ use super::jobs::{self, Examines};
 use super::leftovers;
 use super::result::CommandResult;
 use super::verdict::{CONFIRMED, CUT_SHORT, ERRATIC, bypasses_the_proxy};
-use super::weight::weigh;
+use super::weight::{may_spend_on, weigh};
 use crate::report::accepted::Accepted;
 use crate::report::{Finding, Overall, Report, TestReport, Verdict};
 use crate::runner::Outcome;
@@ -174,7 +174,10 @@ impl Judged {
             if let Some(found) = finding {
                 self.findings.retain(|known| !M::replaces(&found, known));
                 if self.findings.iter().all(|known| known.id != found.id) {
-                    to_narrow.extend((ruling == CONFIRMED && !self.is_accepted(lab, &found)).then(|| found.id.clone()));
+                    let is_due = ruling == CONFIRMED
+                        && !self.is_accepted(lab, &found)
+                        && may_spend_on(lab, found.kind, found.scenario);
+                    to_narrow.extend(is_due.then(|| found.id.clone()));
                     self.findings.push(found);
                 }
             }
@@ -190,6 +193,6 @@ impl Judged {
         }
         self.save(lab, round.rehearsal)?;
         let findings = self.findings.iter_mut().filter(|it| to_narrow.contains(&it.id)).collect();
-        Failure::unless_cut_short(M::narrow(lab, round, histories, findings).await).map(drop)
+        Failure::unless_given_up(M::narrow(lab, round, histories, findings).await).map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! How much each finding counts: whether it can happen today, and whether it fails the check.
 
-use cotenant_scenarios::FindingId;
+use cotenant_scenarios::{FindingId, ScenarioId};
 
 use super::rehearsal_warnings::other_users;
 use crate::report::{Exposure, Finding, Severity};
@@ -35,4 +35,14 @@ pub fn weigh(findings: &mut Vec<Finding>, lab: &Lab<'_>, rehearsal: &Trial) {
         };
         true
     });
+}
+
+/// Whether further runs may be made only to describe a finding better. If it may turn out to be a warning, they must not
+/// use up a budget that the check needs to be clean.
+pub fn may_spend_on(lab: &Lab<'_>, kind: FindingId, scenario: Option<ScenarioId>) -> bool {
+    let settings = &lab.context.settings;
+    let may_only_warn = settings.severities.contains_key(&kind)
+        || settings.neighbours == Neighbours::ThisSuite
+        || scenario.is_some_and(|scenario| settings.only_warns(scenario));
+    settings.scope.budget.is_none() || !may_only_warn
 }

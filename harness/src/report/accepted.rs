@@ -14,7 +14,7 @@ use crate::support::text::{command_line, count};
 const VERSION: u32 = 1;
 const COVERS_THE_SUITE: &str = "The whole command counts as one test, so its accepted finding also hides every new flaw \
     of that kind on that resource. Use --junit to get a verdict for each test.";
-const HEADER: &str = "# Findings that do not fail the check. `cotenant accept` rewrites this file.\n";
+const HEADER: &str = "# Findings that do not fail the check. `cotenant check --accept` rewrites this file.\n";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -44,9 +44,9 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
         let fragment = sql.and_then(fragment_of);
         let places =
             fragment.map_or(&[][..], |it| fragments.entry(it.to_string()).or_insert_with(|| places_of(it, &sources)));
-        // A piece from the middle of an ORM's statement may be anywhere in the source, by chance.
-        let is_written_out = sql.zip(fragment).is_some_and(|(sql, fragment)| sql.trim_start().starts_with(fragment));
-        let written_at = only(places.iter()).filter(|_| is_written_out).cloned();
+        let is_whole =
+            |(path, line): &&(PathBuf, usize)| sql.is_some_and(|sql| is_written_out(sql, &statement_at(path, *line)));
+        let written_at = only(places.iter()).filter(is_whole).cloned();
         let as_told = |place: Option<Place>| at_location(place.map(|it| it.to_string()).as_ref(), &sources);
         let mut place_of_test =
             |test: &str| tests.entry(test.to_string()).or_insert_with(|| at_test(test, &sources)).clone();
@@ -129,6 +129,16 @@ fn fragment_of(sql: &str) -> Option<&str> {
     fragments.max_by_key(|fragment| fragment.len()).filter(|fragment| fragment.len() >= SHORTEST_FRAGMENT)
 }
 
+/// Whether `source` has the statement itself. A piece from the middle of an ORM's statement may be anywhere by chance, and
+/// a longer statement may start alike.
+fn is_written_out(sql: &str, source: &str) -> bool {
+    let sql = sql.trim();
+    let Some(start) = fragment_of(sql).filter(|it| sql.starts_with(it)) else { return false };
+    let ends_there =
+        |(_, rest): (&str, &str)| rest.trim_start().chars().next().is_none_or(|next| "\"'`;".contains(next));
+    start != sql || source.split_once(start).is_some_and(ends_there)
+}
+
 fn places_of(text: &str, sources: &[Source]) -> Vec<(PathBuf, usize)> {
     sources.iter().flat_map(|source| lines_with(source, text)).collect()
 }
@@ -167,4 +177,18 @@ fn lines_with(source: &Source, text: &str) -> Vec<(PathBuf, usize)> {
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     let first = items.next()?;
     items.next().is_none().then_some(first)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_statement_is_written_out_only_where_it_starts_and_ends() {
+        let cases = [
+            ("SELECT count(*) FROM jobs", r#"db.execute("SELECT count(*) FROM jobs")"#),
+            ("SELECT id FROM jobs WHERE id = $1", r#"db.execute("SELECT id FROM jobs WHERE id = %s", [id])"#),
+            ("SELECT count(*) FROM jobs", r#"db.execute("SELECT count(*) FROM jobs WHERE id = %s", [id])"#),
+            (r#"SELECT "id" FROM "account_profile""#, "db_table = 'account_profile'"),
+        ];
+        assert_eq!(cases.map(|(sql, source)| super::is_written_out(sql, source)), [true, true, false, false]);
+    }
 }

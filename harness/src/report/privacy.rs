@@ -9,6 +9,7 @@ use cotenant_scenarios::{Resource, TraceEventKind, without_rejected_value};
 use regex_lite::{Captures, Regex};
 
 use super::Report;
+use super::formats::kinds::fix_for;
 use super::locate::Assertions;
 use crate::support::text::QUOTED;
 
@@ -45,7 +46,11 @@ impl Report {
         for finding in &mut report.findings {
             finding.values = None;
             let shared = finding.shared.iter_mut().map(|it| &mut it.cell);
-            finding.foreign_row.iter_mut().chain(shared).for_each(|cell| cell.value = None);
+            for cell in finding.foreign_row.iter_mut().chain(shared) {
+                cell.value = None;
+                cell.path.fill("…".into());
+            }
+            finding.fix = Some(fix_for(finding));
             finding.possible_statements.iter_mut().for_each(|sql| *sql = without_values(sql));
             finding.trigger = finding.trigger.take().map(|trigger| match finding.scenario {
                 Some(scenario)

@@ -4,7 +4,9 @@
 use cotenant_scenarios::{FindingId, Resource, ScenarioId};
 use insta::assert_snapshot;
 
-use super::{FORMATS, Finding, Isolation, NotRun, Overall, Place, Report, Skipped, fix_for, render};
+use super::{
+    ColumnValue, FORMATS, Finding, Isolation, NotRun, Overall, Place, Report, SharedValue, Skipped, fix_for, render,
+};
 
 /// It has every kind of finding and note, in the format of the first release.
 fn report() -> Report {
@@ -119,4 +121,18 @@ fn no_fix_narrows_a_statement_of_the_applications() {
         let fix = fix_for(&finding);
         assert!(fix.contains("leave") && !fix.contains("WHERE") && !fix.contains("delete only"), "{fix}");
     }
+}
+
+#[test]
+fn a_saved_finding_has_neither_the_values_of_its_foreign_row_nor_their_json_keys() {
+    let mut report = report();
+    let cell =
+        ColumnValue { column: "acl".into(), path: vec!["canary-key".into()], value: Some("canary-value".into()) };
+    report.findings[0].foreign_row = vec![cell.clone()];
+    report.findings[0].shared = vec![SharedValue { cell, is_constant: true, other_tests: vec![] }];
+    report.findings[0].possible_statements = vec!["SELECT 'canary-literal'".into()];
+    report.findings[0].fix = Some(fix_for(&report.findings[0]));
+    assert!(terminal(&report).contains("its own acl.canary-key"));
+    let saved = report.without_values(&Default::default());
+    assert!(FORMATS.iter().all(|(_, render)| !render(&saved).contains("canary")));
 }

@@ -202,8 +202,11 @@ impl Output {
     /// Returns whether `printed` is part of what a test logged.
     fn note(&mut self, printed: &str) -> bool {
         if let Some(logged) = LOGGED.captures(printed) {
-            self.last_logged
-                .insert(self.current_test.clone(), (self.package.qualify(&logged[1], "/"), logged[2].trim().into()));
+            // After `t.Fatal`, a deferred helper logs from the runtime's own file. That is not the failure.
+            if !(logged[1].starts_with("panic.go:") && self.last_logged.contains_key(&self.current_test)) {
+                let place = self.package.qualify(&logged[1], "/");
+                self.last_logged.insert(self.current_test.clone(), (place, logged[2].trim().into()));
+            }
         } else if let Some((_, words)) = self
             .last_logged
             .get_mut(&self.current_test)
@@ -268,6 +271,7 @@ mod tests {
             "\x16=== RUN   TestA",
             "    a_test.go:8: got 3",
             "        \t    \t/src/a/helper_test.go:20",
+            "    panic.go:694: keeping the topic",
             "\x16=== NAME  TestB",
             "    a_test.go:9: other",
             "--- PASS: TestA (0s)",

@@ -64,6 +64,11 @@ impl Failure {
         result.map(Some).or_else(|failure| if failure.cuts_short() { Ok(None) } else { Err(failure) })
     }
 
+    /// The same for runs that no verdict rests on. If one is blocked, the verdicts so far still stand.
+    pub fn unless_given_up<T>(result: Result<T, Self>) -> Result<Option<T>, Self> {
+        if let Err(Self::Blocked(_)) = result { Ok(None) } else { Self::unless_cut_short(result) }
+    }
+
     /// For `map_err`: puts what was being done ahead of the error.
     pub fn blocked<E: Display>(context: impl Display) -> impl FnOnce(E) -> Self {
         move |error| Self::Blocked(format!("{context}: {error}"))

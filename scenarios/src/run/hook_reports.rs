@@ -45,8 +45,8 @@ pub struct Site {
     pub is_implied: bool,
     /// The hook tells of its process's latest request, which may be another.
     pub is_of_latest: bool,
-    /// The length in bytes of that request's SQL, if the hook knows it.
-    pub length: Option<usize>,
+    /// The SHA-256 of that request's SQL, if the hook knows it.
+    pub digest: Option<Vec<u8>>,
 }
 
 impl SleepSite {

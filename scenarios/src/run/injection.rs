@@ -6,7 +6,7 @@ use super::ScenarioId;
 use super::users::Users;
 
 /// How many of a test's statements on one table are kept as suspects.
-const MOST_SUSPECTS: usize = 8;
+pub const MOST_SUSPECTS: usize = 8;
 
 /// All that was injected into one resource on behalf of one test.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +55,8 @@ pub struct ForeignRow {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SharedValue {
     pub column: String,
+    /// The JSON keys that lead to it.
+    pub path: Vec<String>,
     pub value: String,
     /// Tests chose it, as they would an id. Otherwise it is a state or a kind, which any row may have.
     pub is_constant: bool,

@@ -26,7 +26,7 @@ pub use faults::{Fault, FaultError, FaultKind, Faults};
 pub use finding::FindingId;
 pub use foreign::{LeftRows, Records, RowCleanup};
 pub use hook_reports::{Site, SleepEvent, SleepSite};
-pub use injection::{Effect, ForeignRow, Injection, Relevance, SharedValue, Suspect};
+pub use injection::{Effect, ForeignRow, Injection, MOST_SUSPECTS, Relevance, SharedValue, Suspect};
 pub use journal::{Journal, Skip, without_rejected_value};
 pub(crate) use maps::hash;
 pub use method::{Method, MethodRun};

@@ -126,12 +126,12 @@ impl Run {
         Site::default()
     }
 
-    /// The same, with no place if that may be another statement's. `length` is that of its SQL.
-    pub(crate) async fn sure_site_of_held(&self, test: &str, peer: &Peer, length: usize) -> Site {
+    /// The same, with no place if that may be another statement's.
+    pub(crate) async fn sure_site_of_held(&self, test: &str, peer: &Peer, sql: &str) -> Site {
         let traffic = self.journal.lock().traffic;
         let site = self.site_of_held(test, peer).await;
-        let is_sure = match site.length {
-            Some(told) => told == length,
+        let is_sure = match &site.digest {
+            Some(told) => told[..] == Sha256::digest(sql)[..],
             None if site.is_of_latest => {
                 tokio::time::sleep(ON_ITS_WAY).await;
                 self.journal.lock().traffic == traffic

@@ -78,8 +78,8 @@ impl TraceEvent {
 /// An ORM's list of columns may be all that would fit. This is on every statement's path, so it parses nothing.
 fn without_select_list(sql: &str) -> Option<String> {
     let (list, rest) = sql.strip_prefix("SELECT ")?.split_once(" FROM ")?;
-    // Cutting into a literal or a comment would leave its end unmasked.
-    (!list.contains(['\'', '$', '/', '-']))
+    // Cutting into a literal, a comment or a quoted name would leave values unmasked.
+    (!list.contains(['\'', '$', '/', '-']) && list.matches('"').count() % 2 == 0)
         .then(|| format!("SELECT … FROM {}", &rest[..rest.floor_char_boundary(LONGEST_TEXT)]))
 }
 

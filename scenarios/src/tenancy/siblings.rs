@@ -21,6 +21,8 @@ use crate::run::{FindingId, Injection, Relevance, Resource, ScenarioFacts, Scena
 use crate::scenario::Disposable;
 
 const IGNORES_KEYS: &str = "SET LOCAL session_replication_role = replica";
+const CASCADES: &str =
+    "SELECT '' FROM pg_constraint WHERE confrelid = to_regclass($1) AND confdeltype NOT IN ('a', 'r')";
 
 const FACTS: ScenarioFacts = ScenarioFacts {
     name: "siblings",
@@ -89,8 +91,13 @@ impl Siblings {
         let names = names.map(|name| if is_standing(&name) { name.into() } else { quote(name) });
         let deletes = Vec::from_iter(names.enumerate().map(|(at, name)| format!("wipe_{at} AS (DELETE FROM {name})")));
         let sql = format!("WITH {} SELECT", deletes.join(", "));
-        // Where the role may, that one table is emptied whatever refers to it.
-        if wipe.when != WipeTime::First || connection.run(&format!("{IGNORES_KEYS}; {sql}")).await.is_err() {
+        // Where the role may, that one table is emptied whatever refers to it. A cascade would show nothing of that table.
+        if wipe.when != WipeTime::First {
+            connection.run(&sql).await?;
+        } else if connection.run(&format!("{IGNORES_KEYS}; {sql}")).await.is_err() {
+            if connection.value(CASCADES, &[wipe.table.name().into()]).await?.is_some() {
+                return Ok(());
+            }
             connection.run(&sql).await?;
         }
         let injection = Injection::one(ScenarioId::SIBLINGS, &observed.sql, Relevance::UnkeyedWrite);

@@ -64,12 +64,12 @@ impl TimingTap {
         let database = Resource::database(&self.client.database);
         let describe = || (database.clone(), "the start of a connection".into());
         let (ticket, hold) = self.tap.arrive(tests, Event::new(Kind::Connect, [].into(), ()), details(&describe));
-        self.send(tests, (0, 0), ticket, hold)
+        self.send(tests, (0, &Arc::default()), ticket, hold)
     }
 
     /// The same for a statement. In a transaction it is the COMMIT that keeps a write invisible.
     pub fn gate(&mut self, observed: &ObservedStatement, number: u64) -> Option<BoxFuture<'static, ()>> {
-        let statement = (number, observed.sql.len());
+        let statement = (number, &observed.sql);
         let Some(event) = self.event_of(observed) else { return self.send(&observed.tests, statement, None, None) };
         let names = event.names.clone();
         if event.kind == Kind::Pending {
@@ -89,12 +89,12 @@ impl TimingTap {
     fn send(
         &mut self,
         tests: &Tests,
-        (number, length): (u64, usize),
+        (number, sql): (u64, &Arc<str>),
         ticket: Option<Ticket>,
         hold: Option<Hold<Until>>,
     ) -> Option<BoxFuture<'static, ()>> {
         let (run, connection) = (&self.tap.run, self.tap.peer.id);
-        let wait = ticket.as_ref().zip(hold).map(|(ticket, hold)| self.tap.wait(ticket, length, hold));
+        let wait = ticket.as_ref().zip(hold).map(|(ticket, hold)| self.tap.wait(ticket, sql.clone(), hold));
         self.unanswered.extend(ticket.map(|ticket| (number, ticket)));
         SleepHold::set_in_flight(run, tests, connection, wait.is_none());
         self.in_flight = Some(tests.clone());

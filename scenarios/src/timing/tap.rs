@@ -91,16 +91,16 @@ impl Tap {
         Some(Hold::begin(run, reason, details.limit, until))
     }
 
-    /// Waits out the hold of a statement of that `length`. In the run that keeps the order, it meanwhile asks the test's hook where the late
+    /// Waits out a statement's hold. In the run that keeps the order, it meanwhile asks the test's hook where the late
     /// statement and its overtaker come from.
-    pub fn wait(&self, ticket: &Ticket, length: usize, mut hold: Hold<Until>) -> BoxFuture<'static, ()> {
+    pub fn wait(&self, ticket: &Ticket, sql: Arc<str>, mut hold: Hold<Until>) -> BoxFuture<'static, ()> {
         let is_late = matches!(hold.release, Until::Delay(_));
         let is_wanted = is_late || matches!(&hold.release, Until::Behind(it) if it.is_overtaker);
         let mut asks = is_wanted && self.run.request.control == Some(Control::KeepsOrder);
         let (run, peer, test) = (self.run.clone(), self.peer, ticket.test().to_string());
         Box::pin(async move {
             while asks && !hold.is_over() {
-                let site = run.sure_site_of_held(&test, &peer, length).await;
+                let site = run.sure_site_of_held(&test, &peer, &sql).await;
                 // A hook that reads stacks cannot tell the two apart until the late one has been answered.
                 asks = site.place.is_none() && !site.is_of_latest && !is_late;
                 tokio::time::sleep(BETWEEN_QUESTIONS).await;

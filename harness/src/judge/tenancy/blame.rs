@@ -7,16 +7,15 @@ use std::collections::VecDeque;
 
 use cotenant_scenarios::postgres::shape_of;
 use cotenant_scenarios::tenancy::{OnlyStatement, TenancyRequest};
-use cotenant_scenarios::{Injection, NO_TEST, Relevance, Resource, RowTrigger, ScenarioId, Suspect};
+use cotenant_scenarios::{Injection, MOST_SUSPECTS, NO_TEST, Relevance, Resource, RowTrigger, ScenarioId, Suspect};
 
 use super::Tenancy;
-use crate::judge::findings::{MOST_POSSIBLE, clipped_sql};
+use crate::judge::findings::clipped_sql;
 use crate::judge::history::{Histories, History};
 use crate::report::{Finding, Moment, Place};
 use crate::support::error::Failure;
 use crate::trial::{Plan, Trial, TrialRunner};
 
-const MOST_TRIED: usize = 4;
 /// For the tests that cannot be run alone.
 const MOST_WHOLE_RUNS: usize = 3;
 
@@ -85,13 +84,14 @@ impl<'a> Open<'a> {
         }
         let likeliest = shape_of(&cause.injection.trigger);
         let others = suspects.iter().filter(|it| it.shape != likeliest);
-        finding.possible_statements = others.take(MOST_POSSIBLE).map(|it| clipped_sql(&it.sql)).collect();
+        finding.possible_statements = others.map(|it| clipped_sql(&it.sql)).collect();
+        finding.possible_statements.extend((suspects.len() == MOST_SUSPECTS).then(|| "an earlier statement".into()));
         let runs_alone = rehearsal.followed.contains(&finding.test) && history.is_confirmed_alone();
         // One failure of a test that also fails by itself shows nothing.
         if history.is_beyond_luck() || (finding.possible_statements.is_empty() && !runs_alone) {
             return None;
         }
-        let untried = suspects.iter().take(MOST_TRIED).cloned().collect();
+        let untried = suspects.iter().cloned().collect();
         Some(Self { finding, history, scenario, table: cause.resource.clone(), suspects, untried, runs_alone })
     }
 

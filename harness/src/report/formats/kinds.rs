@@ -126,8 +126,8 @@ pub fn tell(finding: &Finding) -> Told {
             "remove or close it in a teardown that also runs on failure",
         ),
         (FindingId::LEFTOVERS, Some(Pattern::GeneratedId)) => (
-            format!("counts on the ids that {name} gives out"),
-            "It passed the rehearsal, and failed a later run. No test leaves rows there, but each run moves the sequence.",
+            format!("seems to count on the ids that {name} gives out"),
+            "It passed the rehearsal, and failed a later run. No test leaves rows there, so the likeliest cause is its sequence.",
             USE_THE_ID,
         ),
         (FindingId::LEFTOVERS, _) => (
@@ -169,10 +169,13 @@ pub fn tell(finding: &Finding) -> Told {
         (FindingId::UNKEYED_WAIT, _) => (
             format!("waits for any row of {name}"),
             "A foreign row ended this poll before the test's own write had arrived.",
-            &format!(
-                "poll for the test's own key, such as  WHERE {} = $1",
-                finding.scope_by.as_deref().unwrap_or("id")
-            ),
+            &match finding.has_own_statement() {
+                true => format!(
+                    "poll for the test's own key, such as  WHERE {} = $1",
+                    finding.scope_by.as_deref().unwrap_or("id")
+                ),
+                false => "poll until the test's own row is among the results".into(),
+            },
         ),
         (FindingId::CLAIM_COLLISION, _) => (
             format!("claims {name}, but does not have it to itself"),
@@ -249,7 +252,7 @@ fn fix_for_a_foreign_row(finding: &Finding) -> String {
     let scope = format!("scope the read to what the test created, such as  WHERE {key} = $1");
     match (finding.shared_constant(), &finding.source) {
         (Some(_), _) => {
-            let columns = Vec::from_iter(finding.shared.iter().filter(|it| it.is_constant).map(|it| &*it.cell.column));
+            let columns = Vec::from_iter(finding.shared.iter().filter(|it| it.is_constant).map(|it| it.cell.name()));
             format!(
                 "give this test its own {}, new in each run, and leave the query as it is. If that value cannot change, {ASSERT}",
                 columns.join(" or ")

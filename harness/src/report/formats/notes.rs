@@ -44,7 +44,7 @@ pub fn brief(report: &Report) -> Notes {
 
 pub fn all(report: &Report) -> Notes {
     let fixed = |it: &Acceptance| {
-        format!("{} is no longer found to have {}; `cotenant accept` takes it off the list", it.test, it.kind.name)
+        format!("{} is no longer found to have {}; `check --accept` takes it off the list", it.test, it.kind.name)
     };
     not_empty(vec![
         ("Fixed", report.fixed.iter().map(fixed).collect()),

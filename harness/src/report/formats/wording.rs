@@ -51,7 +51,7 @@ impl Wording {
             statement: finding
                 .trigger
                 .as_deref()
-                .filter(|_| !finding.kind.is_in_application())
+                .filter(|_| !finding.kind.is_in_application() && finding.sleep.is_none())
                 .map(|it| statement(finding, it)),
             story: Vec::from_iter(story.into_iter().flatten()).join(" "),
             facts: facts(finding, place.as_ref()),
@@ -101,6 +101,9 @@ fn statement(finding: &Finding, text: &str) -> String {
 
 fn facts(finding: &Finding, shown: Option<&String>) -> Vec<(&'static str, String)> {
     let mut facts = vec![];
+    if let (Some(_), Some(sql)) = (&finding.sleep, &finding.trigger) {
+        facts.push(("Held", statement(finding, sql)));
+    }
     for other in &finding.possible_statements {
         facts.push(("Or", format!("{}   (no run told this from the statement above)", statement(finding, other))));
     }
@@ -122,8 +125,8 @@ fn facts(finding: &Finding, shown: Option<&String>) -> Vec<(&'static str, String
     facts
 }
 
-fn cell(ColumnValue { column, value }: &ColumnValue) -> String {
-    format!("{column} = '{}'", console::truncate_str(value.as_deref().unwrap_or("…"), LONGEST_VALUE, "…"))
+fn cell(cell: &ColumnValue) -> String {
+    format!("{} = '{}'", cell.name(), console::truncate_str(cell.value.as_deref().unwrap_or("…"), LONGEST_VALUE, "…"))
 }
 
 fn shared_constant(SharedValue { cell: value, other_tests, .. }: &SharedValue) -> String {

@@ -101,6 +101,9 @@ pub struct Place {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ColumnValue {
     pub column: String,
+    /// The JSON keys that lead to the value. A key may be data too, so each is saved as `…` without `--show-values`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<String>,
     pub value: Option<String>,
 }
 
@@ -110,7 +113,7 @@ pub struct SharedValue {
     pub cell: ColumnValue,
     /// Tests chose it, as they would an id. Otherwise it is a state or a kind, which any row may have.
     pub is_constant: bool,
-    /// Some of the other tests that use it.
+    /// For a constant, some of the other tests that use it.
     pub other_tests: Vec<String>,
 }
 
@@ -202,6 +205,12 @@ impl Place {
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+impl ColumnValue {
+    pub fn name(&self) -> String {
+        [std::slice::from_ref(&self.column), &self.path].concat().join(".")
     }
 }
 

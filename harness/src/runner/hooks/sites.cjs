@@ -2,6 +2,7 @@
 // the latest query through node-postgres.
 "use strict";
 
+const { createHash } = require("node:crypto");
 const { subscribe } = require("node:diagnostics_channel");
 const { relative } = require("node:path");
 const { promiseHooks } = require("node:v8");
@@ -14,6 +15,8 @@ const FRAMES_OF_A_PROMISE = 5;
 
 /** @type {object} */
 let latest = {};
+/** @type {unknown} */
+let latestText;
 /** @type {ReturnType<typeof sleeps.frames> | undefined} The project's frames at its last `await` since the last query. */
 let awaiting;
 /** @type {{ readyForQuery?: boolean }} The client that has the latest query. */
@@ -56,9 +59,8 @@ function noteQuery(query) {
   awaiting = [];
   // What wraps a test, as `aroundEach` does, is on only some of its stacks.
   const test = own.find(({ file, name }) => file === sleeps.runningFile() && !name);
-  const text = typeof query === "string" ? query : query?.text;
-  const length = typeof text === "string" ? Buffer.byteLength(text) : null;
-  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: test ? place(test) : request, length } : {};
+  latestText = typeof query === "string" ? query : query?.text;
+  latest = own[0] ? { place: place(own[0]), is_tests_own: own[0] === test, call: test ? place(test) : request } : {};
 }
 
 /** @param {unknown} message */
@@ -78,5 +80,10 @@ function watch(prototype) {
   prototype.query = new Proxy(prototype.query, { apply: (...call) => ((sender = call[1]), noteQuery(call[2][0]), Reflect.apply(...call)) });
 }
 
-// Once that query has been answered, a statement comes from another driver.
-module.exports = { latest: () => ({ ...(sender.readyForQuery ? {} : latest), is_of_latest: true }), watch };
+function siteOfLatest() {
+  const digest = typeof latestText === "string" ? [...createHash("sha256").update(latestText).digest()] : null;
+  // Once that query has been answered, a statement comes from another driver.
+  return { ...(sender.readyForQuery ? {} : latest), is_of_latest: true, digest };
+}
+
+module.exports = { latest: siteOfLatest, watch };

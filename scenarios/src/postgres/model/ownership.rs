@@ -93,7 +93,8 @@ impl Roles<'_> {
         let sought = Sought { column, path, test: *test, value };
         let is_state = path.last().map_or_else(|| self.is_category(column), |key| names::is_named_like_a_category(key));
         Some(SharedValue {
-            column: [std::slice::from_ref(&column.name), path].concat().join("."),
+            column: column.name.clone(),
+            path: path.clone(),
             value: value.to_string(),
             is_constant: self.decide_sharing(sought).1 == USED_BY_TWO && !is_state,
             users: self.uses(sought).unwrap_or_default().users,

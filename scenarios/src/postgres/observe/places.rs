@@ -24,10 +24,10 @@ impl PostgresScenario for Places {
             return Action::Forward;
         }
         places.insert(shape.clone(), None);
-        let (run, test, peer, length) = (self.0.clone(), test.clone(), client.peer, sql.len());
+        let (run, test, peer, sql) = (self.0.clone(), test.clone(), client.peer, sql.clone());
         Action::Hold(Box::new(move |_| {
             Box::pin(async move {
-                let place = run.sure_site_of_held(&test, &peer, length).await.place;
+                let place = run.sure_site_of_held(&test, &peer, &sql).await.place;
                 entry(&mut run.journal.lock().places, &test).insert(shape, place);
             })
         }))

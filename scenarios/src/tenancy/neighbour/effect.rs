@@ -47,9 +47,9 @@ impl Planner<'_> {
                 (self.knowledge.roles(&plan.table), filter.into_iter().flat_map(|it| &it.predicates));
             shared.extend(predicates.filter_map(|it| roles.shared_value(it, given(plan, &it.column))));
         }
-        shared.dedup_by(|next, first| next.column == first.column);
+        shared.dedup_by(|next, first| (&next.column, &next.path) == (&first.column, &first.path));
         // Tests may agree on a platform or a direction too, but it is the id that one of them could change.
-        let is_an_id = |it: &SharedValue| it.is_constant && it.column.rsplit('.').next().is_some_and(names_an_identity);
+        let is_an_id = |it: &SharedValue| it.is_constant && names_an_identity(it.path.last().unwrap_or(&it.column));
         if shared.iter().any(is_an_id) {
             shared.iter_mut().for_each(|it| it.is_constant = is_an_id(it));
         }
