@@ -19,7 +19,7 @@ fn example(finding: &Finding) -> Option<&'static str> {
     match (finding.kind, finding.pattern) {
         (FindingId::SLEEP, None) => Some(language.advice),
         (FindingId::SLEEP, Some(Pattern::Race)) => Some(fixes?.awaits),
-        (FindingId::UNORDERED, _) => Some(fixes?.any_order),
+        (FindingId::UNORDERED, None | Some(Pattern::NoOrder)) => Some(fixes?.any_order),
         (FindingId::SHARED_NAME, _) => Some(fixes?.new_key),
         (FindingId::OWNS_TABLE, None) if finding.shared_constant().is_some() => Some(fixes?.new_key),
         (FindingId::OWNS_TABLE, None) if !finding.has_own_statement() => Some(fixes?.own_rows),

@@ -126,6 +126,7 @@ fn evidence(analysis: &WaitAnalysis, places: &Places) -> String {
         (WaitBehaviour::WentAhead, Some(overtaker)) => {
             let gap =
                 if may_be_a_sleep(analysis.slack) { format!("Only {slack} ms keep") } else { "Nothing keeps".into() };
+            let late = if overtaker == late { "an earlier one".into() } else { late };
             format!("It fails if {overtaker} overtakes {late}. {gap} the two in order.")
         }
         _ => format!("With {late} held back it failed after {after} ms, and did not wait."),

@@ -68,9 +68,10 @@ pub fn tell(finding: &Finding) -> Told {
                 _ => "It got another answer that this statement allows.",
             },
             &format!(
-                "if the order matters, {}, such as the primary key. If not, compare the rows without regard to order",
+                "if the order matters, {}. If not, compare the rows without regard to order",
                 match pattern {
-                    Some(Pattern::Tie) => "end the ORDER BY with a unique column",
+                    Some(Pattern::Tie) =>
+                        "give the test's rows different values in what it sorts by, or end the ORDER BY with a unique column that gives the expected order",
                     _ => "give the query an ORDER BY that ends in a unique column",
                 }
             ),
@@ -150,11 +151,11 @@ pub fn tell(finding: &Finding) -> Told {
         ),
         (FindingId::SLEEP, _) => (
             match is_of_kind(ResourceKind::Database) {
-                true => "sleeps instead of waiting for a query".into(),
+                true => "sleeps instead of waiting for the server".into(),
                 false => format!("sleeps instead of waiting for {name}"),
             },
             &timed_story(finding),
-            "poll for the test's own key up to a generous deadline, or wait on a signal that it has happened",
+            "poll until all that the test then asserts holds, up to a generous deadline, or wait on a signal that it has happened",
         ),
         (FindingId::TIGHT_TIMEOUT, _) if finding.resource.as_ref().is_some_and(Resource::is_topic) => (
             format!("waits for {name}, but not for long"),
