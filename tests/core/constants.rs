@@ -57,7 +57,7 @@ def test_sound_named_table(): counts_one("rows_of_test_sound_named_table", "true
     let tables = ["immigration_cases", "bird_migrations", "pg_search_documents", "rows_of_test_sound_named_table"];
     let database = Database::new(&tables.map(|table| format!("CREATE TABLE {table} (id text PRIMARY KEY);")).concat());
     let check = pytest_on(&database, tests).run("check --scenario writer", &["pytest"]);
-    check.on_copies().judges_rightly_sparing("owns-table", 3, 4, &["named_table"]).says("named after the one test");
+    check.on_copies().judges_rightly_sparing("owns-table", 3, 4, &["named_table"]).spares("named after the one test");
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn a_table_that_only_triggers_write_and_bookkeeping_are_spared() {
     Cotenant::on(&database)
         .shell("run", r#"sql "TABLE audit; TABLE schema_migrations; TABLE notes""#)
         .exits(0)
-        .says("table:public.audit: only triggers write it")
-        .says("table:public.schema_migrations: it is migration bookkeeping")
+        .spares("table:public.audit: only triggers write it")
+        .spares("table:public.schema_migrations: it is migration bookkeeping")
         .says("Several statements sent as one query");
 }

@@ -25,7 +25,7 @@ fn psycopg() {
     assert_eq!(check.verdicts()["test_tenancy.py::test_sound_delta"], "survived");
     assert_eq!(check.verdicts()["test_tenancy.py::test_sound_reference_data"], "not-exercised");
     check
-        .says("table:public.currencies: it is reference data")
+        .spares("table:public.currencies: it is reference data")
         .says("table:public.orders: a test held a lock")
         .says("WHERE batch_id = $1");
 }
@@ -123,7 +123,7 @@ fn config_overrides_what_is_shared_and_what_a_row_holds() {
     with("[[table]]\nname = 'notes'\nshared = false")
         .shell("check --scenario writer", COUNTS_ALL_NOTES)
         .exits(4)
-        .says("it is not shared");
+        .spares("it is not shared");
     with("[[table]]\nname = 'public.*'\ncolumns.body = { value = 'chosen' }")
         .shell("run", r#"sql "SELECT body FROM notes""#)
         .exits(0)
@@ -137,7 +137,7 @@ fn a_table_that_the_suite_drops_is_reported_as_spared() {
     Cotenant::on(&Database::new(NOTES))
         .shell("check", script)
         .exits(0)
-        .says("table:scratch: its name does not outlive a run");
+        .spares("table:scratch: its name does not outlive a run");
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn with_own_postgres(rest: &str) -> String {
 #[test]
 fn an_embedded_postgres() {
     let check = judges_the_pair_and_the_sleep(pytest_on("embedded", Cotenant::default(), "check --capture", ""));
-    assert!(check.says("it is reference data").says("in a database of one test's own").leaks().is_empty());
+    assert!(check.spares("it is reference data").says("in a database of one test's own").leaks().is_empty());
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn a_topic_whose_offsets_are_kept_outside_kafka_is_spared() {
     let script = "from topics import *\nassert Reader(named('stored'), 1).next().offset() == 1\nproduce(named('stored'), new_key())";
     cotenant.run("check --scenario flood", &["python3", "-c", script]).exits(4).says("keeps its offsets outside Kafka");
     let history = cotenant.run("check --scenario history --write-through", &["python3", "-c", script]).exits(4);
-    assert_eq!(history.says("keeps its offsets outside Kafka").report["foreign_records"]["spliced"], 0);
+    assert_eq!(history.spares("keeps its offsets outside Kafka").report["foreign_records"]["spliced"], 0);
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn every_feature_of_the_protocol_works_in_a_flood_and_after_it() {
     let check = python_on_kafka()
         .shell("check --scenario flood", script)
         .judges_rightly_sparing("owns-topic", 1, 10, &["compacted", "every_address"])
-        .says("it is compacted");
+        .spares("it is compacted");
     assert!(check.output.lines().any(|line| line.trim().starts_with("control 11 passed")), "{}", check.output);
     assert_ne!(check.report["foreign_records"]["derived"], 0);
 }

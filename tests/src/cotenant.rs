@@ -268,6 +268,18 @@ impl Finished {
         self
     }
 
+    /// The report has `text` in a line like "table:t: the reason" for what was left alone.
+    #[track_caller]
+    pub fn spares(self, text: &str) -> Self {
+        let line = |it: &Value| ["resource", "reason"].map(|field| it[field].as_str().unwrap()).join(": ");
+        assert!(
+            self.list("spared").iter().any(|it| line(it).contains(text)),
+            "no `{text}` in {}",
+            self.report["spared"]
+        );
+        self
+    }
+
     #[track_caller]
     pub fn on_copies(self) -> Self {
         assert_eq!(self.report["servers"][0]["isolation"], "copy", "\n{}", self.output);

@@ -96,7 +96,10 @@ fn what_was_not_tried_takes_one_line_unless_the_check_proved_nothing() {
         |at| Skipped { resource: Resource::table(&format!("t{at}")), reason: format!("no row: {at}"), count: 1 };
     report.skipped = (0..10).map(skipped).collect();
     let text = terminal(&report);
-    assert!(text.contains("reached postgres; nothing for slow\n") && !text.contains("Not run"), "{text}");
+    assert!(
+        text.contains("reached postgres; nothing for slow; 1 resource spared\n") && !text.contains("Not run"),
+        "{text}"
+    );
     assert!(text.contains("Skipped  10 injections into table:t0 and 9 more: no row\n"), "{text}");
     report.reason = Some("Nothing was injected.".into());
     assert!(terminal(&report).contains("Not run  slow: no test has a worker"));

@@ -34,6 +34,7 @@ pub fn tried(report: &Report) -> Option<String> {
         }
     }
     lines.extend((!idle.is_empty()).then(|| format!("nothing for {}", idle.join(", "))));
+    lines.extend((!report.spared.is_empty()).then(|| format!("{} spared", count(report.spared.len(), "resource"))));
     Some(lines.join("; "))
 }
 

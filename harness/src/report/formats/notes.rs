@@ -36,9 +36,10 @@ pub fn troubled_tests(report: &Report) -> Notes {
     ])
 }
 
-/// What a reader may act on. Why something was not tried is part of that only if the check proved nothing.
+/// What a reader may act on. Why something was not tried is part of that only if the check proved or injected nothing.
 pub fn brief(report: &Report) -> Notes {
-    let is_wanted = |label: &str| report.reason.is_some() || !["Spared", "Not run"].contains(&label);
+    let is_idle = report.reason.is_some() || report.tests.iter().all(|test| test.injections == 0);
+    let is_wanted = |label: &str| is_idle || !["Spared", "Not run"].contains(&label);
     Vec::from_iter(all(report).into_iter().filter(|(label, _)| is_wanted(label)))
 }
 
