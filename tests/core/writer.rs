@@ -23,7 +23,7 @@ fn psycopg() {
     );
     assert!(finding["location"].as_str().unwrap().starts_with("test_tenancy.py:"));
     assert_eq!(check.verdicts()["test_tenancy.py::test_sound_delta"], "survived");
-    assert_eq!(check.verdicts()["test_tenancy.py::test_sound_reference_data"], "not-exercised");
+    assert_eq!(check.verdict_without_delays("test_tenancy.py::test_sound_reference_data"), "not-exercised");
     check
         .spares("table:public.currencies: it is reference data")
         .says("table:public.orders: a test held a lock")

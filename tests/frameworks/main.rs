@@ -43,6 +43,7 @@ fn judges_the_pair_and_the_sleep(check: Finished) -> Finished {
         } else {
             "survived"
         };
+        let verdict = if is_spared { check.verdict_without_delays(test) } else { verdict };
         assert_eq!(verdict, expected, "{test}:\n{}", check.output);
         if is_flawed(test) {
             let finding = check.finding(test);

@@ -18,7 +18,7 @@ fn a_server_that_no_test_reached_is_named() {
     let brokers = &Kafka::shared().brokers;
     let cotenant = Cotenant::on(&Database::new(NOTES)).env("KAFKA_BROKERS", brokers);
     let check = cotenant.shell("check", r#"sql "SELECT FROM notes""#).exits(0);
-    check.says(&format!("no test reached kafka at {brokers}")).says("Not run  flood:");
+    check.says(&format!("no test reached kafka at {brokers}")).says("nothing for siblings, flood");
 }
 
 #[test]

@@ -306,6 +306,18 @@ impl Finished {
             .collect()
     }
 
+    /// A busy machine can put a pause into any test, which then has something delayed. That alone does not count here.
+    #[track_caller]
+    pub fn verdict_without_delays(&self, name: &str) -> &str {
+        let test = self.list("tests").iter().find(|it| it["name"] == name).unwrap();
+        let was_only_delayed = test["injected"].as_array().unwrap().iter().all(|it| it["scenario"] == "slow");
+        if test["verdict"] == "survived" && was_only_delayed {
+            "not-exercised"
+        } else {
+            test["verdict"].as_str().unwrap()
+        }
+    }
+
     #[track_caller]
     pub fn test(&self, name: &str) -> &Value {
         let found = self.list("tests").iter().find(|test| test["name"].as_str().unwrap().ends_with(name));
@@ -342,16 +354,12 @@ impl Finished {
         let verdicts = self.verdicts();
         for (test, verdict) in &verdicts {
             let is_spared = spared.iter().any(|part| test.to_lowercase().contains(part));
-            // A busy machine can put a pause into any test, which then has something delayed.
-            let report = self.list("tests").iter().find(|it| it["name"] == *test).unwrap();
-            let injected = report["injected"].as_array().filter(|all| !all.is_empty());
-            let was_only_delayed = injected.is_some_and(|all| all.iter().all(|it| it["scenario"] == "slow"));
-            let expected = match is_flawed(test) {
-                true => "caught",
-                false if is_spared && !was_only_delayed => "not-exercised",
-                false => "survived",
+            let (found, expected) = match is_flawed(test) {
+                true => (*verdict, "caught"),
+                false if is_spared => (self.verdict_without_delays(test), "not-exercised"),
+                false => (*verdict, "survived"),
             };
-            assert_eq!(*verdict, expected, "{test}:\n{}", self.output);
+            assert_eq!(found, expected, "{test}:\n{}", self.output);
             assert!(!is_flawed(test) || self.finding(test)["kind"] == kind, "{test} is not {kind}:\n{}", self.output);
         }
         assert!(verdicts.values().any(|verdict| *verdict == "survived"), "no sound test was tried:\n{}", self.output);

@@ -139,3 +139,11 @@ fn a_saved_finding_has_neither_the_values_of_its_foreign_row_nor_their_json_keys
     let saved = report.without_values(&Default::default());
     assert!(FORMATS.iter().all(|(_, render)| !render(&saved).contains("canary")));
 }
+
+#[test]
+fn all_of_a_findings_lines_are_given_from_one_directory() {
+    let mut finding = report().findings.remove(0);
+    (finding.file, finding.location) = (Some("server/api/a_test.go".into()), Some("api/a_test.go:9".into()));
+    let shown = ["server/db/q.go:3", "lib/q.go:3"].map(|it| finding.shown(&Place::parse(it).unwrap()));
+    assert_eq!(shown, ["db/q.go:3", "lib/q.go:3"]);
+}

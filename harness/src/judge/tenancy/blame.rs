@@ -13,6 +13,7 @@ use super::Tenancy;
 use crate::judge::findings::clipped_sql;
 use crate::judge::history::{Histories, History};
 use crate::report::{Finding, Moment, Place};
+use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::{Plan, Trial, TrialRunner};
 
@@ -88,7 +89,8 @@ impl<'a> Open<'a> {
         finding.possible_statements.extend((suspects.len() == MOST_SUSPECTS).then(|| "an earlier statement".into()));
         let runs_alone = rehearsal.followed.contains(&finding.test) && history.is_confirmed_alone();
         // One failure of a test that also fails by itself shows nothing.
-        if history.is_beyond_luck() || (finding.possible_statements.is_empty() && !runs_alone) {
+        let is_flaky = history.has_failed_a_control() || rehearsal.outcome(&finding.test) == Some(Outcome::Failed);
+        if is_flaky || (finding.possible_statements.is_empty() && !runs_alone) {
             return None;
         }
         let untried = suspects.iter().cloned().collect();

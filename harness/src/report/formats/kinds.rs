@@ -86,7 +86,7 @@ pub fn tell(finding: &Finding) -> Told {
             )
         }
         (FindingId::LEFTOVERS, _) if let Some(culprit @ Culprit { test, .. }) = &finding.culprit => {
-            let place = culprit.place().map(|place| format!(", at {place}"));
+            let place = culprit.place().map(|place| format!(", at {}", finding.shown(&place)));
             (
                 format!("fails over what {test} leaves in {name}"),
                 &format!("{test} wrote there{}, and left that. {evidence}", place.unwrap_or_default()),
@@ -259,7 +259,9 @@ fn fix_for_a_foreign_row(finding: &Finding) -> String {
                 columns.join(" or ")
             )
         }
-        (None, Some(source)) => format!("leave the application's query at {source} as it is. In the test, {ASSERT}"),
+        (None, Some(source)) => {
+            format!("leave the application's query at {} as it is. In the test, {ASSERT}", finding.shown(source))
+        }
         (None, None) if finding.has_own_statement() => scope,
         (None, None) => {
             format!("if the query is the test's, {scope}. If it is the application's, leave it, and {ASSERT}")
@@ -268,8 +270,10 @@ fn fix_for_a_foreign_row(finding: &Finding) -> String {
 }
 
 fn fix_for_a_race(finding: &Finding) -> String {
-    let work =
-        finding.sent_from.as_ref().map_or("the late work".into(), |place| format!("the call that leads to {place}"));
+    let work = finding
+        .sent_from
+        .as_ref()
+        .map_or("the late work".into(), |place| format!("the call that leads to {}", finding.shown(place)));
     format!(
         "in the test, wait until {work} is done: await it, join it, or flush it. If it is meant to run in the background, \
          poll until all that is then asserted holds"

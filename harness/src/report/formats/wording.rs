@@ -84,9 +84,9 @@ fn place(finding: &Finding) -> Option<String> {
     match (&finding.sleep, &finding.culprit, &finding.sent_from) {
         (Some(sleep), ..) => Some(sleep.location.clone()),
         (_, Some(culprit), _) if finding.trigger.is_some() || finding.kind == FindingId::LEAK => {
-            culprit.place().map(|place| place.to_string())
+            culprit.place().map(|place| finding.shown(&place))
         }
-        (.., Some(place)) if !finding.kind.is_in_application() => Some(place.to_string()),
+        (.., Some(place)) if !finding.kind.is_in_application() => Some(finding.shown(place)),
         _ => finding.location.clone().filter(|_| !is_failure),
     }
 }

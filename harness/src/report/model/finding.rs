@@ -246,6 +246,14 @@ impl Finding {
         self.shared.iter().find(|it| it.is_constant)
     }
 
+    /// `file:line`, from the same directory as `location` if it is below that.
+    pub fn shown(&self, place: &Place) -> String {
+        let own = self.location.as_deref().and_then(Place::parse);
+        let directory = self.file.as_ref().zip(own).and_then(|(whole, own)| whole.strip_suffix(&own.file));
+        let directory = directory.filter(|it| it.ends_with('/')).unwrap_or_default();
+        format!("{}:{}", place.file.strip_prefix(directory).unwrap_or(&place.file), place.line)
+    }
+
     /// Whether `trigger` is known to be in the test's own file.
     pub fn has_own_statement(&self) -> bool {
         self.source.is_none() && self.sent_from.as_ref().is_some_and(|it| Some(&it.file) == self.file.as_ref())
