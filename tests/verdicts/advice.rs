@@ -29,26 +29,29 @@ def test_sound_sweep(ticket): assert ticket in desk.close_all(sql)
 def test_flawed_constant(ticket): assert desk.load_of(sql, "front") == 1
 def test_flawed_own(ticket):
     assert sql("SELECT ref FROM tickets").fetchall() == [(ticket,)]
+def claim(): return sql("UPDATE tickets SET state = 'taken' WHERE state = 'open' RETURNING ref").fetchall()
+def test_flawed_claim(ticket): assert claim() == [(ticket,)]
 def test_flawed_id():
     first, then = (sql("INSERT INTO receipts (note) VALUES ('paid') RETURNING id").fetchone()[0] for _ in range(2))
     sql("SELECT FROM receipts")
     assert then == first + 1
 "#;
     let cotenant = pytest_on(&Database::new(TICKETS), tests).file("desk.py", HELP_DESK);
-    let check = cotenant.run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 4, 1);
+    let check = cotenant.run("check --scenario writer", &["pytest"]).judges_rightly("owns-table", 5, 1);
     let fix = |test| check.finding(test)["fix"].as_str().unwrap();
     let sweep = check.finding("flawed_sweep");
     assert_eq!((&sweep["source"], &sweep["possible_statements"]), (&json!({"file": "desk.py", "line": 2}), &json!([])));
     assert!(fix("flawed_sweep").starts_with("leave the application's query at desk.py:2 as it is"), "{}", check.output);
     assert!(fix("flawed_constant").starts_with("give this test its own desk_id"), "{}", check.output);
     assert!(fix("flawed_own").starts_with("scope the read") && check.finding("flawed_own")["source"].is_null());
+    assert!(fix("flawed_claim").starts_with("assert only on the rows that this test made"), "{}", check.output);
     assert!(fix("flawed_id").starts_with("use the id that the INSERT returns"), "{}", check.output);
     assert!(
         !check.output.contains("count(*) FROM tickets") && !cotenant.read("cotenant.out/report.json").contains("front")
     );
     let check =
         check.says("desk.py:2   UPDATE tickets SET").says("Failed   test_it.py:13 ").says("Row      state = 'open'");
-    check.says("desk_id = 'front', a constant that other tests use too, such as test_it.py::test_flawed_own");
+    check.says("desk_id = 'front', a constant that other tests use too, such as test_it.py::test_flawed_");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::language;
 use crate::report::{Finding, Pattern, fix_for};
 
 pub fn add(finding: &mut Finding) {
-    finding.source = finding.sent_from.clone().filter(|place| !is_test_code(&place.file));
+    finding.source = finding.sent_from.clone().filter(|place| !finding.is_sent_by_test && !is_test_code(&place.file));
     finding.example = example(finding).map(String::from);
     finding.fix = Some(fix_for(finding));
 }
@@ -22,7 +22,7 @@ fn example(finding: &Finding) -> Option<&'static str> {
         (FindingId::UNORDERED, None | Some(Pattern::NoOrder)) => Some(fixes?.any_order),
         (FindingId::SHARED_NAME, _) => Some(fixes?.new_key),
         (FindingId::OWNS_TABLE, None) if finding.shared_constant().is_some() => Some(fixes?.new_key),
-        (FindingId::OWNS_TABLE, None) if !finding.has_own_statement() => Some(fixes?.own_rows),
+        (FindingId::OWNS_TABLE, None) if !finding.is_sent_by_test => Some(fixes?.own_rows),
         _ => None,
     }
 }

@@ -162,6 +162,7 @@ impl Finding {
             possible_resources: vec![],
             possible_statements: vec![],
             sent_from: None,
+            is_sent_by_test: false,
             source: None,
             foreign_row: vec![],
             shared: vec![],

@@ -61,6 +61,11 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
         let is_timing = finding.scenario.is_some_and(|it| it.is_timing());
         let written_at = written_at.filter(|_| finding.culprit.is_none() && !is_timing && finding.trigger_is_own);
         finding.sent_from = written_at.or_else(|| as_told(finding.sent_from.take())).and_then(in_repository);
+        if let Some(sent) = &finding.sent_from {
+            let ends = [place_of_test(&finding.test), failed_at.clone()].map(|it| it.and_then(in_repository));
+            finding.is_sent_by_test = matches!(&ends, [Some(start), Some(end)]
+                if start.file == sent.file && end.file == sent.file && (start.line..=end.line).contains(&sent.line));
+        }
         let found = at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources).or(failed_at);
         let found = found.or_else(|| {
             let test = place_of_test(&finding.test);

@@ -170,7 +170,7 @@ pub fn tell(finding: &Finding) -> Told {
         (FindingId::UNKEYED_WAIT, _) => (
             format!("waits for any row of {name}"),
             "A foreign row ended this poll before the test's own write had arrived.",
-            &match finding.has_own_statement() {
+            &match finding.is_sent_by_test {
                 true => format!(
                     "poll for the test's own key, such as  WHERE {} = $1",
                     finding.scope_by.as_deref().unwrap_or("id")
@@ -247,8 +247,8 @@ fn name_of_resource(finding: &Finding) -> String {
 
 /// The application's query may have to see every row, so only a test's own is ever to be narrowed.
 fn fix_for_a_foreign_row(finding: &Finding) -> String {
-    const ASSERT: &str = "assert only on the rows that this test made, and not on a total or a position. If the total is \
-        the point, give the test a schema or a database of its own";
+    const ASSERT: &str = "assert only on the rows that this test made, and not on a total or a position. If the test \
+        needs the table to itself, give it a schema or a database of its own";
     let key = finding.scope_by.as_deref().unwrap_or("id");
     let scope = format!("scope the read to what the test created, such as  WHERE {key} = $1");
     match (finding.shared_constant(), &finding.source) {
@@ -262,9 +262,9 @@ fn fix_for_a_foreign_row(finding: &Finding) -> String {
         (None, Some(source)) => {
             format!("leave the application's query at {} as it is. In the test, {ASSERT}", finding.shown(source))
         }
-        (None, None) if finding.has_own_statement() => scope,
+        (None, None) if finding.is_sent_by_test => scope,
         (None, None) => {
-            format!("if the query is the test's, {scope}. If it is the application's, leave it, and {ASSERT}")
+            format!("{ASSERT}. Narrow the query only if it is no more than the test's own look at its result")
         }
     }
 }

@@ -43,7 +43,10 @@ pub struct Finding {
     /// The line that sent `trigger`.
     #[serde(default)]
     pub sent_from: Option<Place>,
-    /// The same, if that line is the application's and not a test's.
+    /// That line is in the test itself, and not in a helper, which may stand for the application.
+    #[serde(default)]
+    pub is_sent_by_test: bool,
+    /// `sent_from`, if that line is the application's and not a test's.
     #[serde(default)]
     pub source: Option<Place>,
     /// Some columns of the foreign row that `trigger` met. Their values are saved only with `--show-values`.
@@ -252,11 +255,6 @@ impl Finding {
         let directory = self.file.as_ref().zip(own).and_then(|(whole, own)| whole.strip_suffix(&own.file));
         let directory = directory.filter(|it| it.ends_with('/')).unwrap_or_default();
         format!("{}:{}", place.file.strip_prefix(directory).unwrap_or(&place.file), place.line)
-    }
-
-    /// Whether `trigger` is known to be in the test's own file.
-    pub fn has_own_statement(&self) -> bool {
-        self.source.is_none() && self.sent_from.as_ref().is_some_and(|it| Some(&it.file) == self.file.as_ref())
     }
 
     /// Whether it takes someone else's data or names to happen.
