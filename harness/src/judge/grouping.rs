@@ -49,7 +49,11 @@ fn cause(finding: &Finding) -> Option<String> {
         // Topics that one fixture names anew for each test are used in one way.
         _ if is_timing && !is_table && pattern != resource.name() => format!("{pattern} {:?}", finding.pattern),
         _ if is_timing => finding.location.clone()?,
-        Some(statement) if is_table => format!("{resource} {}", without_values(statement)),
+        // The fix depends on who sends the statement.
+        Some(statement) if is_table => {
+            let source = finding.source.as_ref().map(ToString::to_string).unwrap_or_default();
+            format!("{resource} {}{source}", without_values(statement))
+        }
         _ => format!("{resource} {:?}", finding.pattern),
     })
 }

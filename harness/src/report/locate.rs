@@ -14,6 +14,9 @@ const MOST_FILES: usize = 20_000;
 const LARGEST_FILE: u64 = 1 << 20;
 /// A shorter piece of a statement could match any other statement.
 const SHORTEST_FRAGMENT: usize = 12;
+const BETWEEN_PIECES: [char; 4] = ['\n', '$', '\'', '"'];
+/// A statement that starts alike in more places is not looked for among them.
+const MOST_ALIKE: usize = 32;
 /// In lines.
 const LONGEST_STATEMENT: usize = 8;
 
@@ -31,7 +34,7 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
     let root = here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here);
     let sources: LazyCell<Vec<Source>, _> = LazyCell::new(|| list(&here));
     // A large suite has thousands of warnings, about far fewer tests and statements.
-    let (mut tests, mut fragments) = (HashMap::new(), HashMap::new());
+    let (mut tests, mut fragments, mut written) = (HashMap::new(), HashMap::new(), HashMap::new());
     for finding in findings {
         let failed_at = at_location(finding.location.as_ref(), &sources);
         if let (Some((path, line)), Some(_)) = (&failed_at, &finding.message) {
@@ -44,9 +47,8 @@ pub fn locate(findings: &mut [Finding]) -> Assertions {
         let fragment = sql.and_then(fragment_of);
         let places =
             fragment.map_or(&[][..], |it| fragments.entry(it.to_string()).or_insert_with(|| places_of(it, &sources)));
-        let is_whole =
-            |(path, line): &&(PathBuf, usize)| sql.is_some_and(|sql| is_written_out(sql, &statement_at(path, *line)));
-        let written_at = only(places.iter()).filter(is_whole).cloned();
+        let written_at =
+            sql.and_then(|sql| written.entry(sql.to_string()).or_insert_with(|| where_written(sql, places)).clone());
         let as_told = |place: Option<Place>| at_location(place.map(|it| it.to_string()).as_ref(), &sources);
         let mut place_of_test =
             |test: &str| tests.entry(test.to_string()).or_insert_with(|| at_test(test, &sources)).clone();
@@ -130,8 +132,18 @@ fn at_location(
 
 /// A statement is found by its longest plain stretch, since the source has its own placeholders and line breaks.
 fn fragment_of(sql: &str) -> Option<&str> {
-    let fragments = sql.split(['\n', '$', '\'', '"']).map(str::trim);
+    let fragments = sql.split(BETWEEN_PIECES).map(str::trim);
     fragments.max_by_key(|fragment| fragment.len()).filter(|fragment| fragment.len() >= SHORTEST_FRAGMENT)
+}
+
+/// The one of `places` that has the statement. Where several start alike, it is the one with most of the other pieces.
+fn where_written(sql: &str, places: &[(PathBuf, usize)]) -> Option<(PathBuf, usize)> {
+    let sources = places.iter().take(MOST_ALIKE).map(|place| (place, statement_at(&place.0, place.1)));
+    let pieces_in = |source: &str| sql.split(BETWEEN_PIECES).filter(|piece| source.contains(piece.trim())).count();
+    let scored =
+        Vec::from_iter(sources.filter(|(_, it)| is_written_out(sql, it)).map(|(place, it)| (pieces_in(&it), place)));
+    let best = scored.iter().map(|(score, _)| score).max().filter(|_| places.len() <= MOST_ALIKE)?;
+    only(scored.iter().filter(|(score, _)| score == best)).map(|(_, place)| (*place).clone())
 }
 
 /// Whether `source` has the statement itself. A piece from the middle of an ORM's statement may be anywhere by chance, and
