@@ -200,4 +200,5 @@ def test_one_batch():
     assert_eq!(["one_poll", "one_fetch", "one_batch"].map(|test| &check.finding(test)["kind"]), ["tight-timeout"; 3]);
     assert_eq!(check.findings().len(), 4);
     assert_eq!(check.finding("test_flawed")["pattern"], "race");
+    assert!(!check.says("poll until all its records have come").output.contains("sleeps"));
 }
