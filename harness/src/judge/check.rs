@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cotenant_scenarios::{FindingId, ScenarioId};
+use cotenant_scenarios::{FindingId, Held, ScenarioId};
 use sha2::{Digest, Sha256};
 
 use super::change::Change;
@@ -67,7 +67,7 @@ async fn judge_selection(
         let forced = siblings::wipes::force(lab, &rehearsal, &mut rehearsal_findings, &mut command_result.tests).await;
         let has_run = Failure::unless_cut_short(forced)? == Some(true);
         command_result.not_run.retain(|idle| !has_run || idle.scenario != ScenarioId::SIBLINGS);
-        if command_result.tests.iter().any(|test| test.injections > 0) {
+        if command_result.tests.iter().flat_map(|test| &test.injected).any(|it| it.scenario == ScenarioId::SIBLINGS) {
             command_result.reason.take_if(|reason| reason == NO_INJECTION);
         }
     }
@@ -204,10 +204,15 @@ pub async fn judge_tests(
     let shares_nothing = settings.neighbours == Neighbours::ThisSuite && lab.rehearsal.shared_today.is_empty();
     // A verified isolation is a result, unless something else was due and could not be tried.
     let is_isolated = !lab.context.totals.isolated.is_empty() && lab.context.totals.skips.is_empty();
-    let was_exercised = settings.scenarios.is_empty()
-        || shares_nothing
-        || is_isolated
-        || tests.values().any(|test| test.injections > 0);
+    // A delay that a test merely sits out proves nothing, and must not make a busy machine's check clean.
+    let do_delays_count = lab.rehearsal.schedule.shows_concurrency();
+    let has_met_something = |test: &TestReport| {
+        let is_only_delayed =
+            !test.injected.is_empty() && test.injected.iter().all(|it| it.scenario.holds == Some(Held::Deliveries));
+        test.injections > 0 && (do_delays_count || !is_only_delayed || test.failures > 0)
+    };
+    let was_exercised =
+        settings.scenarios.is_empty() || shares_nothing || is_isolated || tests.values().any(has_met_something);
     if settings.neighbours == Neighbours::ThisSuite && rehearsal.followed.is_empty() {
         let note =
             "The runner does not tell when each test runs, so `this-suite` takes the tests to run one at a time.";

@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::{Culprit, Finding, Place};
@@ -28,58 +29,114 @@ struct Source {
 /// By test, the source of the statement at which it failed.
 pub type Assertions = HashMap<String, String>;
 
+/// A file and a line in it.
+type Spot = (PathBuf, usize);
+type Sources = LazyCell<Vec<Source>, Box<dyn FnOnce() -> Vec<Source>>>;
+
+/// It remembers its answers, since a large suite has thousands of warnings about far fewer tests and statements.
+struct Finder {
+    here: PathBuf,
+    root: PathBuf,
+    sources: Sources,
+    tests: HashMap<String, Option<Spot>>,
+    fragments: HashMap<String, Vec<Spot>>,
+    statements: HashMap<String, Option<Spot>>,
+}
+
 pub fn locate(findings: &mut [Finding]) -> Assertions {
     let mut assertions = Assertions::new();
     let Ok(here) = std::env::current_dir() else { return assertions };
-    let root = here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here);
-    let sources: LazyCell<Vec<Source>, _> = LazyCell::new(|| list(&here));
-    // A large suite has thousands of warnings, about far fewer tests and statements.
-    let (mut tests, mut fragments, mut written) = (HashMap::new(), HashMap::new(), HashMap::new());
+    let mut finder = Finder::new(here);
     for finding in findings {
-        let failed_at = at_location(finding.location.as_ref(), &sources);
+        let failed_at = at_location(finding.location.as_ref(), &finder.sources);
         if let (Some((path, line)), Some(_)) = (&failed_at, &finding.message) {
             assertions.insert(finding.test.clone(), statement_at(path, *line));
         }
-        let in_repository = |(path, line): (PathBuf, usize)| {
-            Some(Place { file: path.canonicalize().ok()?.strip_prefix(root).ok()?.to_string_lossy().into(), line })
-        };
-        let sql = finding.trigger.as_deref();
-        let fragment = sql.and_then(fragment_of);
-        let places =
-            fragment.map_or(&[][..], |it| fragments.entry(it.to_string()).or_insert_with(|| places_of(it, &sources)));
-        let written_at =
-            sql.and_then(|sql| written.entry(sql.to_string()).or_insert_with(|| where_written(sql, places)).clone());
-        let as_told = |place: Option<Place>| at_location(place.map(|it| it.to_string()).as_ref(), &sources);
-        let mut place_of_test =
-            |test: &str| tests.entry(test.to_string()).or_insert_with(|| at_test(test, &sources)).clone();
-        // A hook gives the innermost line, which may be in a helper that sends every statement.
-        if let Some(culprit) = &mut finding.culprit {
-            let found = written_at.clone().or_else(|| as_told(culprit.place())).or_else(|| {
-                let test = place_of_test(&culprit.test);
-                at_statement(places, test.as_ref()).or(test)
-            });
-            *culprit = Culprit::at(&culprit.test, found.and_then(in_repository));
-        }
-        let is_timing = finding.scenario.is_some_and(|it| it.is_timing());
-        let written_at = written_at.filter(|_| finding.culprit.is_none() && !is_timing && finding.trigger_is_own);
-        finding.sent_from = written_at.or_else(|| as_told(finding.sent_from.take())).and_then(in_repository);
-        if let Some(sent) = &finding.sent_from {
-            let ends = [place_of_test(&finding.test), failed_at.clone()].map(|it| it.and_then(in_repository));
-            finding.is_sent_by_test = matches!(&ends, [Some(start), Some(end)]
-                if start.file == sent.file && end.file == sent.file && (start.line..=end.line).contains(&sent.line));
-        }
-        let found = at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &sources).or(failed_at);
-        let found = found.or_else(|| {
-            let test = place_of_test(&finding.test);
-            at_statement(places, test.as_ref()).or(test)
-        });
-        let Some(Place { file, line }) = found.and_then(in_repository) else { continue };
-        let path = root.join(&file);
-        let shown = path.strip_prefix(&here).unwrap_or(file.as_ref()).display();
+        finder.find_sender(finding, failed_at.as_ref());
+        let found = at_location(finding.sleep.as_ref().map(|sleep| &sleep.location), &finder.sources).or(failed_at);
+        let found = found.or_else(|| finder.statement_or_test(&finding.test, finding.trigger.as_deref()));
+        let Some(Place { file, line }) = found.and_then(|spot| finder.in_repository(&spot)) else { continue };
+        let path = finder.root.join(&file);
+        let shown = path.strip_prefix(&finder.here).unwrap_or(file.as_ref()).display();
         finding.location.get_or_insert_with(|| format!("{shown}:{line}"));
         (finding.file, finding.line) = (Some(file), Some(line));
     }
     assertions
+}
+
+impl Finder {
+    fn new(here: PathBuf) -> Self {
+        let root = here.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&here).into();
+        let directory = here.clone();
+        let sources: Sources = LazyCell::new(Box::new(move || list(&directory)));
+        Self { here, root, sources, tests: HashMap::new(), fragments: HashMap::new(), statements: HashMap::new() }
+    }
+
+    /// Places the finding's statement. Its text comes first, since a hook gives the innermost line, which may be in a
+    /// helper that sends every statement.
+    fn find_sender(&mut self, finding: &mut Finding, failed_at: Option<&Spot>) {
+        let sql = finding.trigger.as_deref();
+        let written_at = sql.and_then(|sql| self.written_at(sql));
+        if let Some(culprit) = &mut finding.culprit {
+            let found = written_at.or_else(|| self.as_told(culprit.place()));
+            let found = found.or_else(|| self.statement_or_test(&culprit.test, sql));
+            *culprit = Culprit::at(&culprit.test, found.and_then(|spot| self.in_repository(&spot)));
+            return;
+        }
+        // What to wait for is a call, and not the text of its statement.
+        let is_timing = finding.scenario.is_some_and(|it| it.is_timing());
+        let body = if sql.is_some() { self.body_of(&finding.test, failed_at) } else { None };
+        let is_in_body = |(path, line): &Spot| {
+            body.as_ref()
+                .is_some_and(|(file, lines)| lines.contains(line) && path.canonicalize().is_ok_and(|it| it == *file))
+        };
+        let in_body = sql.and_then(|sql| {
+            where_written(sql, &Vec::from_iter(self.places(sql).iter().filter(|it| is_in_body(it)).cloned()))
+        });
+        let found = in_body.or(written_at).filter(|_| !is_timing && finding.trigger_is_own);
+        let found = found.or_else(|| self.as_told(finding.sent_from.take()));
+        finding.is_sent_by_test = found.as_ref().is_some_and(is_in_body);
+        finding.sent_from = found.and_then(|spot| self.in_repository(&spot));
+    }
+
+    /// The test's file, and its lines from its start to where it failed.
+    fn body_of(&mut self, test: &str, failed_at: Option<&Spot>) -> Option<(PathBuf, RangeInclusive<usize>)> {
+        let ((other, end), (path, start)) = (failed_at?, self.test(test)?);
+        let file = path.canonicalize().ok()?;
+        (file == other.canonicalize().ok()?).then_some((file, start..=*end))
+    }
+
+    fn in_repository(&self, (path, line): &Spot) -> Option<Place> {
+        let file = path.canonicalize().ok()?.strip_prefix(&self.root).ok()?.to_string_lossy().into();
+        Some(Place { file, line: *line })
+    }
+
+    fn as_told(&self, place: Option<Place>) -> Option<Spot> {
+        at_location(place.map(|it| it.to_string()).as_ref(), &self.sources)
+    }
+
+    fn test(&mut self, test: &str) -> Option<Spot> {
+        self.tests.entry(test.into()).or_insert_with(|| at_test(test, &self.sources)).clone()
+    }
+
+    /// Where the longest stretch of the statement is.
+    fn places(&mut self, sql: &str) -> &[Spot] {
+        let Some(fragment) = fragment_of(sql) else { return &[] };
+        self.fragments.entry(fragment.into()).or_insert_with(|| places_of(fragment, &self.sources))
+    }
+
+    fn written_at(&mut self, sql: &str) -> Option<Spot> {
+        if !self.statements.contains_key(sql) {
+            let found = where_written(sql, self.places(sql));
+            self.statements.insert(sql.into(), found);
+        }
+        self.statements[sql].clone()
+    }
+
+    fn statement_or_test(&mut self, test: &str, sql: Option<&str>) -> Option<Spot> {
+        let test = self.test(test);
+        sql.and_then(|sql| at_statement(self.places(sql), test.as_ref())).or(test)
+    }
 }
 
 /// The source from `line` up to where its brackets close.
@@ -118,10 +175,7 @@ fn list(directory: &Path) -> Vec<Source> {
 }
 
 /// Finds the location that the runner gave. Its path is from the runner's own root, which may be a subdirectory.
-fn at_location(
-    location: Option<&String>,
-    sources: &LazyCell<Vec<Source>, impl FnOnce() -> Vec<Source>>,
-) -> Option<(PathBuf, usize)> {
+fn at_location(location: Option<&String>, sources: &Sources) -> Option<Spot> {
     let (file, line) = location?.rsplit_once(':')?;
     let path = Some(PathBuf::from(file)).filter(|path| path.is_file());
     let path = path.or_else(|| {
@@ -137,7 +191,7 @@ fn fragment_of(sql: &str) -> Option<&str> {
 }
 
 /// The one of `places` that has the statement. Where several start alike, it is the one with most of the other pieces.
-fn where_written(sql: &str, places: &[(PathBuf, usize)]) -> Option<(PathBuf, usize)> {
+fn where_written(sql: &str, places: &[Spot]) -> Option<Spot> {
     let sources = places.iter().take(MOST_ALIKE).map(|place| (place, statement_at(&place.0, place.1)));
     let pieces_in = |source: &str| sql.split(BETWEEN_PIECES).filter(|piece| source.contains(piece.trim())).count();
     let scored =
@@ -156,19 +210,19 @@ fn is_written_out(sql: &str, source: &str) -> bool {
     start != sql || source.split_once(start).is_some_and(ends_there)
 }
 
-fn places_of(text: &str, sources: &[Source]) -> Vec<(PathBuf, usize)> {
+fn places_of(text: &str, sources: &[Source]) -> Vec<Spot> {
     sources.iter().flat_map(|source| lines_with(source, text)).collect()
 }
 
 /// The place inside the test, or else the only one.
-fn at_statement(places: &[(PathBuf, usize)], test: Option<&(PathBuf, usize)>) -> Option<(PathBuf, usize)> {
+fn at_statement(places: &[Spot], test: Option<&Spot>) -> Option<Spot> {
     let in_its_test = test.and_then(|(file, start)| {
         places.iter().find(|(path, line)| path == file && (*start..start + 40).contains(line))
     });
     in_its_test.or_else(|| only(places.iter())).cloned()
 }
 
-fn at_test(test: &str, sources: &[Source]) -> Option<(PathBuf, usize)> {
+fn at_test(test: &str, sources: &[Source]) -> Option<Spot> {
     // A command line stands for the whole suite, and its words are no test's name.
     if test.contains(' ') && !test.contains("::") {
         return None;
@@ -186,7 +240,7 @@ fn at_test(test: &str, sources: &[Source]) -> Option<(PathBuf, usize)> {
     spellings.iter().find_map(|spelling| only(searched.iter().flat_map(|source| lines_with(source, spelling))))
 }
 
-fn lines_with(source: &Source, text: &str) -> Vec<(PathBuf, usize)> {
+fn lines_with(source: &Source, text: &str) -> Vec<Spot> {
     let lines = source.text.contains(text).then(|| source.text.lines().zip(1..)).into_iter().flatten();
     lines.filter(|(line, _)| line.contains(text)).map(|(_, number)| (source.path.clone(), number)).collect()
 }

@@ -238,6 +238,7 @@ impl<'a> Search<'a> {
         let overtaker = by.map(|by| Overtaker {
             shape: self.moments[by].event.shape,
             writes: self.moments[by].event.kind.writes(),
+            is_on_another_connection: self.moments[by].connection != *connection,
             is_keyed: self.moments[by].event.values.share_one_with(&event.values),
             shares_a_name: self.moments[by].event.shares_a_name_with(event),
             repeats: self.repeats[by],

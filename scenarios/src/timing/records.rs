@@ -30,6 +30,7 @@ pub struct Candidate {
 pub struct Overtaker {
     pub shape: u64,
     pub writes: bool,
+    pub is_on_another_connection: bool,
     /// It shares a value with the candidate. A request of the same shape that shares none is then someone else's.
     pub is_keyed: bool,
     /// The same for a table or a topic, whose name may be no part of the shape.

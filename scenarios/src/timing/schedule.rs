@@ -69,6 +69,16 @@ impl Schedule {
         Self(kept.chain(other.0.into_iter().filter(|(test, _)| is_wanted(test))).collect())
     }
 
+    /// Whether any test plainly has two things under way. A pause alone may be the work of a busy machine.
+    pub fn shows_concurrency(&self) -> bool {
+        let is_plain = |it: &Candidate| {
+            it.sleep.is_some()
+                || it.overtaker.is_some_and(|it| it.is_on_another_connection)
+                || matches!(it.position.kind, Kind::Delivery | Kind::Join)
+        };
+        self.0.values().any(|it| !it.sleeps.is_empty() || it.candidates.iter().any(is_plain))
+    }
+
     pub fn has_work_for(&self, held: Held) -> bool {
         !self.turns(held, 0, true).is_empty()
     }

@@ -145,3 +145,10 @@ fn a_write_is_found_again_when_the_one_before_it_falls_in_the_set_up() {
         [true, true, false]
     );
 }
+
+#[test]
+fn a_pause_on_one_connection_is_tried_and_shows_no_concurrency() {
+    let schedule = |script| Schedule::of(&timeline(&[("t", script)], 201), [].into_iter());
+    let [paused, beside] = ["0:1:write 200:1:read", "0:2:write 200:1:read"].map(schedule);
+    assert!(paused.has_work_for(Held::Deliveries) && !paused.shows_concurrency() && beside.shows_concurrency());
+}
