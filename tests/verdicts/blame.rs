@@ -46,7 +46,8 @@ def test_sound(n): assert count() >= 0
     assert_eq!(headings.collect::<Vec<_>>(), starts);
 
     let occurrences = |file: &str, text: &str| cotenant.read(&format!("cotenant.out/{file}")).matches(text).count();
-    assert_eq!([occurrences("summary.md", "### "), occurrences("report.html", "<article")], [2, 2]);
+    assert_eq!(occurrences("summary.md", "### Also caught\n\n- ` test_it.py::test_flawed[1] `"), 1);
+    assert_eq!([occurrences("summary.md", "**Fix:**"), occurrences("report.html", "<article")], [2, 2]);
     assert_eq!([occurrences("junit.xml", "<failure"), occurrences("junit.xml", "Fix:")], [2, 2]);
     let sarif: Value = serde_json::from_str(&cotenant.read("cotenant.out/report.sarif")).unwrap();
     let results = sarif["runs"][0]["results"].as_array().unwrap();
