@@ -55,6 +55,20 @@ def test_flawed_id():
 }
 
 #[test]
+fn a_test_that_compares_two_reports_is_blamed_on_the_statement_that_it_asserts_on() {
+    let tests = r#"
+def report(): return count(), sql("SELECT body FROM notes").rowcount
+def test_flawed(): assert report()[0] == report()[0]
+"#;
+    let check = pytest(tests).run("check --scenario writer", &["pytest"]).exits(1);
+    let finding = check.finding("test_flawed");
+    assert_eq!(
+        (&finding["trigger"], &finding["possible_statements"]),
+        (&"SELECT count(*) FROM notes".into(), &json!([]))
+    );
+}
+
+#[test]
 fn statements_that_fail_a_test_only_together_are_shown_as_a_choice_in_every_format() {
     let tests = "def test_flawed(): assert count() + sql('SELECT id FROM notes').rowcount < 2";
     let cotenant = pytest(tests);

@@ -145,6 +145,10 @@ impl TenancyRun {
         self.only_statement(tests).is_some_and(|only| only.shape != shape_of(sql))
     }
 
+    pub(crate) fn hides_rows(&self, tests: &[String]) -> bool {
+        self.only_statement(tests).is_some_and(|only| !only.hidden_from.is_empty())
+    }
+
     pub(crate) fn hides_rows_from(&self, ObservedStatement { tests, sql, .. }: &ObservedStatement) -> bool {
         self.only_statement(tests).is_some_and(|only| only.hidden_from.contains(&shape_of(sql)))
     }

@@ -10,7 +10,7 @@ use cotenant_scenarios::tenancy::{OnlyStatement, TenancyRequest};
 use cotenant_scenarios::{Injection, MOST_SUSPECTS, NO_TEST, Relevance, Resource, RowTrigger, ScenarioId, Suspect};
 
 use super::Tenancy;
-use crate::judge::findings::clipped_sql;
+use crate::judge::findings::{clipped, clipped_sql};
 use crate::judge::history::{Histories, History};
 use crate::report::{Finding, Moment, Place};
 use crate::runner::Outcome;
@@ -87,6 +87,8 @@ impl<'a> Open<'a> {
         let others = suspects.iter().filter(|it| it.shape != likeliest);
         finding.possible_statements = others.map(|it| clipped_sql(&it.sql)).collect();
         finding.possible_statements.extend((suspects.len() == MOST_SUSPECTS).then(|| "an earlier statement".into()));
+        // No advice may rest on a value that only the likeliest selects by.
+        finding.shared.retain(|_| finding.possible_statements.is_empty());
         let runs_alone = rehearsal.followed.contains(&finding.test) && history.is_confirmed_alone();
         // One failure of a test that also fails by itself shows nothing.
         let is_flaky = history.has_failed_a_control() || rehearsal.outcome(&finding.test) == Some(Outcome::Failed);
@@ -114,7 +116,13 @@ impl<'a> Open<'a> {
         self.untried.pop_front();
         let injected = if is_alone { trial.injected_anywhere() } else { trial.injected_into(test) };
         let injection = injected.into_iter().find(|(table, it)| *table == self.table && !it.suspects.is_empty());
-        if let Some((_, injection)) = injection.filter(|_| self.history.fails_alike_in(trial, test)) {
+        // It may fail at a later assertion than when every statement met a row.
+        let failure = trial.results.get(test).filter(|result| result.has_failed());
+        if let Some(((_, injection), failure)) = injection.zip(failure) {
+            if failure.location.is_some() && failure.location != finding.location {
+                finding.location.clone_from(&failure.location);
+                finding.message = failure.message.as_deref().map(clipped);
+            }
             self.untried.clear();
             finding.timeline = Moment::all_of(trial, test);
             finding.show(&injection, self.history, Some(rehearsal));

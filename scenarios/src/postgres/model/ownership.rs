@@ -96,7 +96,7 @@ impl Roles<'_> {
             column: column.name.clone(),
             path: path.clone(),
             value: value.to_string(),
-            is_constant: self.decide_sharing(sought).1 == USED_BY_TWO && !is_state,
+            is_constant: self.decide_sharing(sought).1 == USED_BY_TWO && !is_state && value.parse::<bool>().is_err(),
             users: self.uses(sought).unwrap_or_default().users,
         })
     }

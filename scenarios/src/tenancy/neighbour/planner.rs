@@ -31,6 +31,7 @@ const MOST_ROWS_PER_PASS: u64 = 100_000;
 /// A page is a batch of rows that fills a LIMIT. Pages stop well short of the pass's limit, so that later tests still
 /// get their single rows.
 const MOST_PAGE_ROWS_PER_PASS: u64 = 50_000;
+const MOST_ROWS_PUT_BACK: usize = 8;
 const PAGES_PER_TEST_AND_TABLE: u32 = 3;
 
 /// What the planner remembers from one injection to the next.
@@ -120,6 +121,10 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         let mut rows = self.rows_within_limits(&table, quota.rows, &purpose);
+        if self.database.is_copy && run.hides_rows(&request.tests) {
+            // The earlier rows have been taken out, and a test that compares two reads must still see the table grow.
+            rows = rows.max(nth.min(MOST_ROWS_PUT_BACK) as u32);
+        }
         let is_varied = plan.all().iter().any(|plan| !plan.real.is_empty() || !plan.siblings.is_empty());
         match &run.request.experiment {
             Experiment::Placebo(log) => {
