@@ -8,6 +8,12 @@ use crate::report::{Finding, Pattern, fix_for};
 
 pub fn add(finding: &mut Finding) {
     finding.source = finding.sent_from.clone().filter(|place| !finding.is_sent_by_test && !is_test_code(&place.file));
+    // Beside parameters, a literal is part of the application's query, and so no test's to change.
+    if let Some(sql) = finding.trigger.as_ref().filter(|sql| finding.source.is_some() && sql.contains("$1")) {
+        for shared in &mut finding.shared {
+            shared.is_constant &= !shared.cell.value.as_ref().is_some_and(|value| sql.contains(&format!("'{value}'")));
+        }
+    }
     finding.example = example(finding).map(String::from);
     finding.fix = Some(fix_for(finding));
 }
@@ -24,5 +30,30 @@ fn example(finding: &Finding) -> Option<&'static str> {
         (FindingId::OWNS_TABLE, None) if finding.shared_constant().is_some() => Some(fixes?.new_key),
         (FindingId::OWNS_TABLE, None) if !finding.is_sent_by_test => Some(fixes?.own_rows),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cotenant_scenarios::Resource;
+
+    use super::*;
+    use crate::report::{ColumnValue, Place, SharedValue};
+
+    #[test]
+    fn only_a_value_that_the_test_gives_the_application_is_its_to_change() {
+        let shared = |(column, value): (&str, &str)| SharedValue {
+            cell: ColumnValue { column: column.into(), path: vec![], value: Some(value.into()) },
+            is_constant: true,
+            other_tests: vec![],
+        };
+        let mut finding = Finding {
+            trigger: Some("SELECT FROM mail WHERE direction = 'out' AND desk = $1".into()),
+            sent_from: Place::parse("mail.py:3"),
+            shared: [("direction", "out"), ("desk", "front")].map(shared).into(),
+            ..Finding::new(FindingId::OWNS_TABLE, "test_it", Some(Resource::table("mail")), None, 3)
+        };
+        add(&mut finding);
+        assert!(finding.fix.unwrap().starts_with("give this test its own desk,"));
     }
 }
