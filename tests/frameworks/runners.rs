@@ -57,6 +57,13 @@ fn jest_29() {
     judges_the_pair_and_the_sleep(within("jest29").run("check", &["node_modules/.bin/jest", "--transform", "{}"]));
 }
 
+/// It is the default up to Jest 26.
+#[test]
+fn jest_with_jasmine() {
+    let command = ["node_modules/.bin/jest", "--transform", "{}", "--testRunner", "jest-jasmine2"];
+    judges_the_pair_and_the_sleep(within("jest29").run("check", &command));
+}
+
 #[test]
 fn diagnose_sees_playwrights_web_server() {
     for (spec, cause) in [("leaky", "accumulation"), ("lazy", "cold-start")] {

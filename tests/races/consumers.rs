@@ -32,6 +32,35 @@ fn a_produce_that_fails_has_written_nothing() {
 }
 
 #[test]
+fn a_produce_fails_only_for_the_topic_that_is_named() {
+    let script = r#"
+import kafka as pure
+other = create(named("other"))
+Reader(other)
+producer = pure.KafkaProducer(bootstrap_servers=os.environ["KAFKA_BROKERS"], linger_ms=60_000, api_version=(2, 1))
+sent = [producer.send(it, b"x") for it in (topic, other) if producer.partitions_for(it)]
+producer.flush()
+assert [type(it.exception).__name__ for it in sent] == ["TopicAuthorizationFailedError", "NoneType"], sent
+assert Reader(other, 0).next().value() == b"x"
+"#;
+    assert_eq!(records_after("--fail topic:*.it=TOPIC_AUTHORIZATION_FAILED", script), 0);
+}
+
+#[test]
+fn a_groups_commit_fails_inside_a_transaction_too() {
+    let script = r#"
+producer = kafka.Producer(settings(**{"transactional.id": named("relay")}))
+producer.init_transactions()
+producer.begin_transaction()
+with __import__("pytest").raises(kafka.KafkaException, match="ILLEGAL_GENERATION") as failure:
+    producer.send_offsets_to_transaction([kafka.TopicPartition(topic, 0, 0)], reader.consumer.consumer_group_metadata())
+assert failure.value.args[0].txn_requires_abort()
+producer.abort_transaction()
+"#;
+    assert_eq!(records_after("--fail group:*=ILLEGAL_GENERATION", script), 0);
+}
+
+#[test]
 fn a_produce_that_is_cut_is_sent_again_and_only_an_idempotent_one_is_stored_once() {
     let idempotent = "produce(topic, b'a', **{'enable.idempotence': True})";
     assert_eq!(records_after("--cut topic:*.it", "produce(topic, b'a')"), 2);

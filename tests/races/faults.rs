@@ -31,6 +31,32 @@ fn a_statement_that_fails_takes_its_transaction_with_it() {
 }
 
 #[test]
+fn an_error_leaves_what_the_real_one_would() {
+    let body = r#"
+    db = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
+    with pytest.raises(psycopg.errors.SerializationFailure): db.execute("BEGIN; INSERT INTO notes (author_id) VALUES ('a')")
+    assert db.info.transaction_status.name == "INERROR"
+    db.rollback()
+    with pytest.raises(psycopg.errors.UniqueViolation, match='constraint "notes_pkey"') as unique: db.execute(INSERT, ["b"])
+    assert (unique.value.diag.constraint_name, unique.value.diag.table_name) == ("notes_pkey", "notes")
+    with pytest.raises(psycopg.errors.NotNullViolation) as null: db.execute(INSERT, ["c"])
+    assert null.value.diag.column_name == "author_id"
+    with pytest.raises(psycopg.errors.CheckViolation): db.execute(INSERT, ["d"])
+    with pytest.raises(psycopg.errors.AdminShutdown) as shutdown: db.execute(INSERT, ["e"])
+    assert shutdown.value.diag.severity == "FATAL" and db.closed
+"#;
+    let faults = ["40001@1", "23505@2", "23502@3", "23514@4", "57P01@5"].map(|it| format!("--fail table:notes={it}"));
+    assert_eq!(notes_after(&faults.join(" "), body), "0");
+}
+
+#[test]
+fn the_first_of_two_inserts_with_one_key_stays() {
+    let body = "    with pytest.raises(psycopg.errors.UniqueViolation): sql('INSERT INTO notes VALUES (%s, %s)', [1, 'a'])\n    \
+        assert count() == 1\n";
+    pytest(&format!("{HEAD}{body}")).run("run --duplicate table:notes", &["pytest"]).exits(0);
+}
+
+#[test]
 fn a_cut_comes_after_the_commit_and_before_its_answer() {
     let body = r#"
     db = connect()

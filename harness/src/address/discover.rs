@@ -1,8 +1,9 @@
 //! Finds the servers in the variables that frameworks use, where the standard ones name none.
 
 use super::connection_string::ConnectionString;
-use super::{KafkaAddress, PostgresAddress, is_same_server};
+use super::{KafkaAddress, PostgresAddress, is_same_server, is_this_machine};
 use crate::support::environment::Environment;
+use crate::support::text::command_line;
 
 const POSTGRES_WORDS: [&str; 4] = ["PG", "PGSQL", "POSTGRES", "POSTGRESQL"];
 const DATABASE_WORDS: [&str; 2] = ["DB", "DATABASE"];
@@ -11,6 +12,8 @@ const NEUTRAL_WORDS: [&str; 10] =
     ["TEST", "TESTING", "URL", "URI", "DSN", "JDBC", "R2DBC", "SPRING", "DATASOURCE", "SQLALCHEMY"];
 const OTHER_PRODUCTS: [&str; 9] =
     ["MYSQL", "MARIA", "MONGO", "REDIS", "MSSQL", "SQLSRV", "SQLSERVER", "ORACLE", "SQLITE"];
+const HOST_ENDINGS: [&str; 3] = ["HOST", "HOSTNAME", "SERVER"];
+const DATABASE_ENDINGS: [&str; 4] = ["DB", "DATABASE", "NAME", "DBNAME"];
 const MYSQL_PORT: &str = "3306";
 const KAFKA_VARIABLES: [&str; 2] = ["SPRING_KAFKA_BOOTSTRAP_SERVERS", "SPRING_KAFKA_BOOTSTRAPSERVERS"];
 
@@ -32,7 +35,7 @@ fn is_usual(name: &str) -> bool {
 pub fn postgres(environment: &Environment) -> Result<Option<PostgresAddress>, String> {
     let mut found = vec![];
     for (name, value) in environment.iter() {
-        let stem = ["HOST", "HOSTNAME", "SERVER", "PORT"].iter().find_map(|word| name.strip_suffix(word));
+        let stem = HOST_ENDINGS.iter().chain(&["PORT"]).find_map(|word| name.strip_suffix(word));
         let (stem, string) = match stem {
             Some(stem) if stem.ends_with('_') && is_usual(stem) => (stem, from_parts(stem, environment)),
             _ if is_usual(name) => (name.trim_end_matches(|c| c != '_'), ConnectionString::recognise(value)),
@@ -54,6 +57,62 @@ pub fn postgres(environment: &Environment) -> Result<Option<PostgresAddress>, St
     Ok(found.into_iter().next().map(|(_, address)| address))
 }
 
+/// What libpq's variables say, with any login and database that they lack from a framework's.
+pub(super) fn beside_libpq(environment: &Environment) -> String {
+    let bare = "postgres://";
+    let Some(mut string) = ConnectionString::recognise(bare).filter(|_| environment.get("PGUSER").is_none()) else {
+        return bare.into();
+    };
+    let endpoint = |string: &ConnectionString| Some(PostgresAddress::resolve(string, environment).ok()?.endpoint);
+    let is_of_this_server = |stem: &&str| {
+        let other = from_parts(stem, environment).and_then(|it| endpoint(&it));
+        other.zip(endpoint(&string)).is_none_or(|(other, own)| is_same_server(&other, &own))
+    };
+    let stems = environment.iter().filter_map(|(name, _)| name.strip_suffix("USER").or(name.strip_suffix("USERNAME")));
+    let mut stems = stems.filter(|stem| stem.ends_with('_') && is_usual(stem) && may_be_postgres(stem, environment));
+    if let Some(stem) = stems.find(is_of_this_server) {
+        add_login(&mut string, stem, environment);
+        if let (None, Some(name)) = (environment.get("PGDATABASE"), first(stem, &DATABASE_ENDINGS, environment)) {
+            string.set("dbname", name);
+        }
+    }
+    string.to_string()
+}
+
+/// For each variable that holds an address, whatever its name, a sentence on how to use it. A suite's database is
+/// written to, so that choice is left to the user.
+pub fn hints(environment: &Environment) -> Vec<String> {
+    let hint = |(name, value): (&str, &str)| {
+        let is_exported = std::env::var(name).is_ok_and(|it| it == value);
+        let variable = is_exported.then(|| format!("\"${name}\""));
+        let stem = HOST_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending));
+        let (string, variable) = match stem.and_then(|stem| Some((stem, from_parts(stem, environment)?))) {
+            Some((stem, mut string)) => {
+                add_login(&mut string, stem, environment);
+                (Some(string), None)
+            }
+            None => (ConnectionString::recognise(value), variable),
+        };
+        let (flag, endpoint, address) = match string {
+            Some(string) => {
+                let address = PostgresAddress::resolve(&string, environment).ok()?;
+                ("--postgres", address.endpoint.clone(), address.url_without_password())
+            }
+            None => {
+                let address = KafkaAddress::parse(value).ok();
+                let address = address.filter(|it| it.protocol.is_some() || !value.contains("://"))?;
+                // Any host and port look like a broker's.
+                ("--kafka", address.brokers.first().filter(|it| is_this_machine(it))?.clone(), address.with_scheme())
+            }
+        };
+        Some(match is_this_machine(&endpoint) {
+            true => format!("{name} holds {endpoint}: {flag} {}", variable.unwrap_or(command_line(&[address]))),
+            false => format!("{name} holds {endpoint}, which is another machine"),
+        })
+    };
+    environment.iter().filter_map(hint).collect()
+}
+
 pub fn kafka(environment: &Environment) -> Result<Option<KafkaAddress>, String> {
     KafkaAddress::in_first_of(&KAFKA_VARIABLES, environment)
 }
@@ -63,13 +122,13 @@ fn first<'a>(stem: &str, endings: &[&str], environment: &'a Environment) -> Opti
 }
 
 fn from_parts(stem: &str, environment: &Environment) -> Option<ConnectionString> {
-    let (host, port) = (first(stem, &["HOST", "HOSTNAME", "SERVER"], environment), first(stem, &["PORT"], environment));
+    let (host, port) = (first(stem, &HOST_ENDINGS, environment), first(stem, &["PORT"], environment));
     // A link between containers sets `POSTGRES_PORT` to a URL.
     let is_ours = port.is_none_or(|port| port != MYSQL_PORT && !port.contains("://"));
     let mut string = ConnectionString::recognise("postgres://")?;
     string.set("host", host.unwrap_or("localhost"));
     port.inspect(|port| string.set("port", port));
-    first(stem, &["DB", "DATABASE", "NAME", "DBNAME"], environment).inspect(|name| string.set("dbname", name));
+    first(stem, &DATABASE_ENDINGS, environment).inspect(|name| string.set("dbname", name));
     (is_ours && host.or(port).is_some() && may_be_postgres(stem, environment)).then_some(string)
 }
 
@@ -119,6 +178,39 @@ mod tests {
         ] {
             assert_eq!(found(variables), Ok(None), "{variables}");
         }
+    }
+
+    #[test]
+    fn libpqs_port_goes_with_a_frameworks_login_unless_that_is_for_another_server() {
+        let url = |variables: &str| {
+            let environment = variables.split(' ').filter_map(|pair| pair.split_once('=')).collect();
+            PostgresAddress::discover(&environment).unwrap().unwrap().url()
+        };
+        let both = "PGHOST=db PGPORT=6000 POSTGRES_USER=me POSTGRES_PASSWORD=p POSTGRES_DB=app";
+        assert_eq!(url(both), "postgresql://me:p@db:6000/app");
+        assert_eq!(url(&format!("{both} PGUSER=you")), "postgresql://you@db:6000/you");
+        assert!(!url(&format!("{both} POSTGRES_HOST=other")).contains("me:p"));
+    }
+
+    #[test]
+    fn a_hint_has_the_flag_only_for_this_machine_and_never_a_password() {
+        let variables = [
+            ("APP_PG_HOST", "localhost"),
+            ("APP_PG_USER", "me"),
+            ("DSN_BASE", "host=127.0.0.1 port=6000 user=me password=hunter2 dbname=app"),
+            ("HTTP_PROXY", "http://localhost:3128"),
+            ("PROD", "postgres://me:hunter2@db.example.com/app"),
+            ("SEEDS", "localhost:9092"),
+        ];
+        assert_eq!(
+            hints(&variables.into_iter().collect()),
+            [
+                "APP_PG_HOST holds localhost:5432: --postgres postgresql://me@localhost:5432/me",
+                "DSN_BASE holds 127.0.0.1:6000: --postgres postgresql://me@127.0.0.1:6000/app",
+                "PROD holds db.example.com:5432, which is another machine",
+                "SEEDS holds localhost:9092: --kafka localhost:9092",
+            ]
+        );
     }
 
     #[test]

@@ -88,11 +88,14 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
                 || (pattern.is_some() && argument.starts_with("-test.run="))
                 || (takes_turns && argument.starts_with("-test.parallel="))
         };
+        // Ginkgo refuses the flag, whose default is this variable.
+        let refuses_flag = takes_turns && has_ginkgo(binary);
         command
+            .envs(refuses_flag.then_some(("GOMAXPROCS", "1")))
             .arg("-test.v=test2json")
             .args(&pattern)
             .args(skipped.map(|pattern| format!("-test.skip={pattern}")))
-            .args(takes_turns.then_some("-test.parallel=1"))
+            .args((takes_turns && !refuses_flag).then_some("-test.parallel=1"))
             .env(go_overlay::REPORTER_VARIABLE, std::process::id().to_string())
             .args(arguments.iter().filter(|argument| !is_replaced(&argument.to_string_lossy())));
         command
@@ -105,6 +108,10 @@ pub fn exec(binary: &OsStr, arguments: Vec<OsString>) -> Failure {
         command.args(&arguments);
     }
     Failure::Blocked(format!("cannot start {}: {}", binary.display(), command.exec()))
+}
+
+fn has_ginkgo(binary: &OsStr) -> bool {
+    std::fs::read(binary).is_ok_and(|bytes| memchr::memmem::find(&bytes, b"github.com/onsi/ginkgo").is_some())
 }
 
 fn divert_output(package: Package) -> io::Result<(io::PipeWriter, io::PipeWriter)> {

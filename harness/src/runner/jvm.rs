@@ -7,7 +7,8 @@ use std::{fs, io};
 use super::{HookTarget, ONE_AT_A_TIME_VARIABLE, Runner};
 use crate::support::environment::Environment;
 
-const AGENT: [(&str, &str); 4] = [
+const AGENT: [(&str, &str); 5] = [
+    ("GradleStart.java", include_str!("hooks/GradleStart.java")),
     ("Agent.java", include_str!("hooks/Agent.java")),
     ("Sites.java", include_str!("hooks/Sites.java")),
     ("Sleeps.java", include_str!("hooks/Sleeps.java")),
@@ -82,10 +83,10 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
     {
         return Ok(());
     }
-    let (agent, script) = (directory.join("agent.jar"), directory.join("rerun.gradle"));
+    let (agent, script) = (directory.join("agent.jar"), directory.join("init.gradle"));
     if !directory.exists() {
         fs::create_dir(&directory)?;
-        fs::write(&script, "allprojects { tasks.withType(Test).configureEach { outputs.upToDateWhen { false } } }\n")?;
+        fs::write(&script, include_str!("hooks/init.gradle"))?;
         build_agent(&directory, environment)?;
     }
     if agent.exists() {
@@ -94,13 +95,11 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
             ' ',
             &format!("-javaagent:{}={}", agent.display(), directory.display()),
         );
+        let start = format!("-cp {} cotenant.GradleStart {}", agent.display(), script.display());
+        environment.append("GRADLE_OPTS", ' ', &start);
     }
     if environment.get(ONE_AT_A_TIME_VARIABLE).is_some() {
         environment.append("JAVA_TOOL_OPTIONS", ' ', "-Djunit.jupiter.execution.parallel.enabled=false");
-    }
-    // Gradle skips a task whose inputs are unchanged, and no variable overrules that.
-    if command.first().is_some_and(|program| GRADLE.is(program)) {
-        command.splice(1..1, ["--init-script".into(), script.to_string_lossy().into()]);
     }
     Ok(())
 }

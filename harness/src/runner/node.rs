@@ -5,13 +5,14 @@ use std::io;
 use super::{HookTarget, Runner};
 use crate::support::environment::Environment;
 
-const HOOKS: [(&str, &str); 9] = [
+const HOOKS: [(&str, &str); 10] = [
     ("preload.cjs", include_str!("hooks/preload.cjs")),
     ("feed.cjs", include_str!("hooks/feed.cjs")),
     ("sites.cjs", include_str!("hooks/sites.cjs")),
     ("sleeps.cjs", include_str!("hooks/sleeps.cjs")),
     ("node_test.cjs", include_str!("hooks/node_test.cjs")),
     ("jest.cjs", include_str!("hooks/jest.cjs")),
+    ("jasmine.cjs", include_str!("hooks/jasmine.cjs")),
     ("mocha.cjs", include_str!("hooks/mocha.cjs")),
     ("vitest.cjs", include_str!("hooks/vitest.cjs")),
     ("playwright.cjs", include_str!("hooks/playwright.cjs")),

@@ -225,9 +225,15 @@ impl Settings {
     /// Drops the scenarios that have no server. It is an error if that leaves none of those named.
     pub fn fit_scenarios_to(&mut self, has_postgres: bool, has_kafka: bool) -> Result<(), Failure> {
         if !has_postgres && !has_kafka {
-            return Err(Failure::Usage(
-                "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, or use --postgres ephemeral. If the suite starts its own, use --capture".into(),
-            ));
+            let mut message = String::from(
+                "no server to stand in front of. Set DATABASE_URL or KAFKA_BROKERS, name one with --postgres or --kafka, \
+                 or use --postgres ephemeral. If the suite starts its own, use --capture",
+            );
+            let hints = address::discover::hints(&self.environment);
+            if !hints.is_empty() {
+                message += &format!(".\nIf one of these is the tests' server, pass its flag:\n  {}", hints.join("\n  "));
+            }
+            return Err(Failure::Usage(message));
         }
         for (kind, flag, is_there) in
             [(ServerKind::Postgres, "--postgres", has_postgres), (ServerKind::Kafka, "--kafka", has_kafka)]

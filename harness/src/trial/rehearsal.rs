@@ -170,7 +170,7 @@ impl Rehearsal {
     /// Whether something that is not the suite's was connected to one of its databases.
     pub fn has_outside_session(&self) -> bool {
         let mut obstacles = self.copyable.values().filter_map(|it| it.databases.as_ref().err());
-        obstacles.any(|it| matches!(it, Obstacle::InUse { .. } | Obstacle::ReachedPastProxy { .. }))
+        obstacles.any(|it| matches!(it, Obstacle::InUse { .. } | Obstacle::Worker { .. } | Obstacle::ReachedPastProxy { .. }))
     }
 
     /// A copy is made only if nothing connected past the proxy.

@@ -118,8 +118,10 @@ pub enum Action {
     Forward,
     /// It is forwarded when the future ends.
     Hold(BoxFuture<'static, ()>),
-    /// A commit or a produce is answered with this error code. A commit reaches the broker if `is_applied`.
+    /// A commit is answered with this error code. It reaches the broker if `is_applied`.
     Fail { code: i16, is_applied: bool },
+    /// A produce is answered with this error code for these topics. Its other topics reach the broker.
+    FailTopics { code: i16, topics: Vec<String> },
     /// The connection is dropped with no answer. The request reaches the broker only if `is_applied`.
     Cut { is_applied: bool },
 }
@@ -152,14 +154,19 @@ pub enum Change {
 /// A request that can be held.
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
-    /// In either group protocol.
     Join {
         group: &'a str,
+        /// Otherwise it is by the consumer protocol of KIP-848.
+        is_classic: bool,
     },
     LatestOffset {
         topic: &'a str,
     },
     Commit {
+        group: &'a str,
+    },
+    /// A producer adds a group's offsets to its transaction.
+    CommitInTransaction {
         group: &'a str,
     },
     /// A look at a group's committed offsets.

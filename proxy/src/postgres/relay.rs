@@ -95,7 +95,7 @@ pub(super) async fn relay(
 ) -> io::Result<()> {
     let only_watches = session.only_watches();
     let relay = Relay {
-        state: Mutex::new(State { session, answer: None, in_rows: false, refusal: None }),
+        state: Mutex::new(State { session, answer: None, in_rows: false, fatal: None }),
         settled: Notify::new(),
         client_left: watch::Sender::new(false),
         is_cut: watch::Sender::new(false),
@@ -118,9 +118,9 @@ pub(super) async fn relay(
         () = requests => {}
         () = relay.end_of_cut() => {}
     }
-    let reason = relay.state.lock().refusal.take();
-    if let Some(reason) = reason {
-        send(&mut client.writer, &refusal(&reason)).await?;
+    let fatal = relay.state.lock().fatal.take();
+    if let Some(fatal) = fatal {
+        send(&mut client.writer, &fatal).await?;
     }
     client.writer.shutdown().await
 }
@@ -142,8 +142,8 @@ struct State {
     answer: Option<Answer>,
     /// The latest reply was a row for the client.
     in_rows: bool,
-    /// Why the client's latest request was refused. No later request is sent either.
-    refusal: Option<String>,
+    /// The error that answers the client's latest request. No later request is sent either.
+    fatal: Option<Vec<u8>>,
 }
 
 /// What is run in place of a held statement.
@@ -187,7 +187,7 @@ impl Relay {
                 }
                 held = true;
             }
-            if self.state.lock().refusal.is_some() {
+            if self.state.lock().fatal.is_some() {
                 // The server then answers what it has, and closes.
                 return send(server, &[frames.before_latest(), FLUSH].concat()).await;
             }
@@ -222,13 +222,13 @@ impl Relay {
 
     /// Scans requests up to the first that is to be held, and returns it. It also stops at one that is refused.
     fn scan_to_hold(&self, frames: &mut Frames) -> Option<(Request, Hold)> {
-        let State { session, refusal, .. } = &mut *self.state.lock();
+        let State { session, fatal, .. } = &mut *self.state.lock();
         while let Some(frame) = frames.next(|tag| session.wanted_of_request(tag)) {
             match session.request(frame) {
                 (request, Action::Forward) => session.send(request),
                 (request, Action::Hold(hold)) => return Some((request, hold)),
                 (_, Action::Refuse(reason)) => {
-                    *refusal = Some(reason);
+                    *fatal = Some(refusal(&reason));
                     break;
                 }
             }
@@ -270,7 +270,7 @@ impl Relay {
                 let mut state = self.state.lock();
                 match &question.query {
                     // An earlier question has failed the client's batch, and the server would never answer this one.
-                    query if state.session.is_discarding() && !matches!(query, Query::Cut { .. }) => continue,
+                    query if state.session.is_discarding() && !matches!(query, Query::Cut { .. } | Query::Fatal(_)) => continue,
                     Query::EndOfBatch => state.session.end_batch(),
                     Query::Substitute(sql, held) if held.bind.is_empty() => {
                         substitute = Some(Substitute::Query(sql.clone()));
@@ -289,6 +289,10 @@ impl Relay {
                     }
                     // The server then discards the rest of the client's batch.
                     Query::Failing(_) => state.session.begin_batch(),
+                    Query::Fatal(error) => {
+                        state.fatal = Some(error.clone());
+                        return Err(io::ErrorKind::ConnectionAborted.into());
+                    }
                     Query::Cut { is_applied } => {
                         self.is_cut.send_replace(true);
                         if !is_applied {

@@ -10,6 +10,7 @@ use postgres_protocol::message::frontend;
 use tokio::sync::{mpsc, oneshot};
 
 use super::frames::{Frame, message};
+use super::startup::fatal;
 use super::{Statement, Transaction};
 
 /// Named, so that the client's unnamed statement and portal survive.
@@ -52,28 +53,21 @@ impl SideChannel {
         self.exchange(Query::Plain(sql, vec![])).await
     }
 
-    /// Has the server raise this error in place of the held statement, with all that follows from a real one.
-    pub async fn fail(&self, sqlstate: [u8; 5]) {
-        let code: String =
-            sqlstate.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(|byte| *byte as char).collect();
-        let ours = format!("cotenant: this statement is to fail with {code}");
-        // Applications know these errors by Postgres's own words.
-        let message = match &*code {
-            "40001" => "could not serialize access due to concurrent update",
-            "40P01" => "deadlock detected",
-            "55P03" => "canceling statement due to lock timeout",
-            "57014" => "canceling statement due to statement timeout",
-            _ => &ours,
-        };
-        let sql = format!("DO $$ BEGIN RAISE '{message}' USING ERRCODE = '{code}', DETAIL = '{ours}'; END $$");
+    /// Runs `sql`, which has to fail, in place of the held statement. The client gets its error, with all that follows
+    /// from one.
+    pub async fn fail_with(&self, sql: String) {
         self.send(Query::Failing(sql)).await;
+    }
+
+    /// Ends the session with this error, and never runs the held statement.
+    pub async fn terminate(&self, sqlstate: &str, message: &str) {
+        self.send(Query::Fatal(fatal(sqlstate, message))).await;
     }
 
     /// Fails the held statement for lack of a right, and leaves the connection open.
     pub async fn forbid(&self, reason: &'static str) {
         let reason = reason.replace('\'', "''");
-        self.send(Query::Failing(format!("DO $$ BEGIN RAISE 'cotenant: {reason}' USING ERRCODE = '42501'; END $$")))
-            .await;
+        self.fail_with(format!("DO $$ BEGIN RAISE 'cotenant: {reason}' USING ERRCODE = '42501'; END $$")).await;
     }
 
     /// Drops the connection without a word. The server first runs the held statement if `is_applied`.
@@ -126,6 +120,8 @@ pub(super) enum Query {
     Plain(String, Vec<String>),
     /// Its error is for the client.
     Failing(String),
+    /// The last message to the client.
+    Fatal(Vec<u8>),
     Cut {
         is_applied: bool,
     },
@@ -180,7 +176,7 @@ impl Question {
                 out.extend(message(b'B', format!("{NAME}\0{NAME}\0\0\0\0\0\0\0").as_bytes()));
                 execute(&mut out)?;
             }
-            Query::EndOfBatch | Query::Cut { .. } => {}
+            Query::EndOfBatch | Query::Cut { .. } | Query::Fatal(_) => {}
         }
         if in_batch {
             frontend::flush(&mut out)

@@ -93,7 +93,11 @@ impl Startup {
 
 /// An ErrorResponse that says why the proxy is closing the connection.
 pub(super) fn refusal(reason: &str) -> Vec<u8> {
-    message(b'E', format!("SFATAL\0VFATAL\0C08006\0Mcotenant: {reason}\0\0").as_bytes())
+    fatal("08006", &format!("cotenant: {reason}"))
+}
+
+pub(super) fn fatal(sqlstate: &str, words: &str) -> Vec<u8> {
+    message(b'E', format!("SFATAL\0VFATAL\0C{sqlstate}\0M{words}\0\0").as_bytes())
 }
 
 /// Opens a connection that is ready for its start-up packet. Also returns the data for SCRAM channel binding.

@@ -37,11 +37,11 @@ impl Restarts {
                 commits.latest.insert(group.into(), commits.count);
                 return Some(commits.count);
             }
-            Request::Join { group } => {
+            Request::Join { group, .. } => {
                 let commits = self.0.get_mut(name_of(tests)?)?;
                 commits.last_before_a_join.extend(commits.latest.remove(group));
             }
-            Request::LatestOffset { .. } | Request::Committed { .. } => {}
+            Request::CommitInTransaction { .. } | Request::LatestOffset { .. } | Request::Committed { .. } => {}
         }
         None
     }

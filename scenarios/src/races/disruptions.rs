@@ -10,9 +10,10 @@ use cotenant_proxy::{BoxFuture, Peer};
 use parking_lot::Mutex;
 
 use super::shared::leads_elsewhere;
-use super::{KafkaStart, RaceRun};
+use super::{KafkaStart, RaceRun, errors};
 use crate::kafka::{KafkaScenario, Model};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
+use crate::postgres::sql::up_to;
 use crate::run::{FaultError, FaultKind, Injection, Relevance, Resource, ScenarioId, Tests};
 use crate::scenario::Disposable;
 
@@ -79,7 +80,11 @@ impl TableState {
         let ObservedStatement { client, analysis, sql, .. } = observed;
         let is_uncommitted = self.open.lock().contains(&client.peer.id) && !analysis.commits;
         match due.kind {
-            FaultKind::Fail { error: FaultError::SqlState(code), .. } => side_channel.fail(code).await,
+            FaultKind::Fail { error: FaultError::SqlState(code), .. } => {
+                let (ahead, table) = up_to(sql, |it| it.relations().find(|it| it.as_written() == due.resource));
+                self.disruptions.fired(due, &observed.tests);
+                return errors::fail(side_channel, code, ahead, table.as_ref()).await;
+            }
             FaultKind::Cut { is_applied: true, .. } if is_uncommitted && !analysis.writes.is_empty() => {
                 return drop(self.cuts.lock().insert(client.peer.id, due));
             }
@@ -104,6 +109,8 @@ impl TableState {
 
 /// Runs the held statement once, ahead of itself. If that fails, the client is to see its own run fail in the same way.
 async fn run_unseen(sql: &str, is_in_transaction: bool, side_channel: &postgres::SideChannel) -> bool {
+    // Otherwise both runs are in one transaction, and a failure of the second undoes the first.
+    side_channel.end_preparation().await;
     let has_savepoint = is_in_transaction
         && !side_channel.shows_errors()
         && side_channel.ask("SAVEPOINT cotenant", vec![]).await.is_some();
@@ -169,16 +176,17 @@ impl KafkaScenario for OnTopics {
 impl Session {
     fn action_on(&self, resources: &[Resource]) -> kafka::Action {
         let due = self.disruptions.due(resources, |kind| !matches!(kind, FaultKind::Duplicate { .. }));
-        due.map_or(kafka::Action::Forward, |due| {
-            self.disruptions.fired(due.clone(), &self.disruptions.run.tracker.tests(&self.peer));
-            match due.kind {
-                FaultKind::Fail { error: FaultError::Kafka(code), .. } => {
-                    kafka::Action::Fail { code, is_applied: false }
-                }
-                FaultKind::Cut { is_applied, .. } => kafka::Action::Cut { is_applied },
-                _ => kafka::Action::Forward,
+        let Some((due, faults)) = due.zip(self.disruptions.run.faults()) else { return kafka::Action::Forward };
+        self.disruptions.fired(due.clone(), &self.disruptions.run.tracker.tests(&self.peer));
+        match due.kind {
+            FaultKind::Fail { error: FaultError::Kafka(code), .. } if due.resource.is_topic() => {
+                let covered = resources.iter().filter(|it| faults.0[due.at].covers(it));
+                kafka::Action::FailTopics { code, topics: covered.map(|topic| topic.name().into()).collect() }
             }
-        })
+            FaultKind::Fail { error: FaultError::Kafka(code), .. } => kafka::Action::Fail { code, is_applied: false },
+            FaultKind::Cut { is_applied, .. } => kafka::Action::Cut { is_applied },
+            _ => kafka::Action::Forward,
+        }
     }
 }
 
@@ -186,7 +194,7 @@ impl SessionTap for Session {
     fn event(&mut self, _: Event<'_>) {}
 
     fn decide(&mut self, request: Request<'_>) -> kafka::Action {
-        if let Request::Commit { group } = request {
+        if let Request::Commit { group } | Request::CommitInTransaction { group } = request {
             self.action_on(&[Resource::group(group)])
         } else {
             kafka::Action::Forward

@@ -2,6 +2,7 @@
 //! judge is in the harness, in `judge/races/`.
 
 mod disruptions;
+mod errors;
 pub(crate) mod race;
 mod record;
 pub(crate) mod redeliver;

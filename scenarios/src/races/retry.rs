@@ -9,9 +9,9 @@ use cotenant_proxy::postgres::{Action, Client, SideChannel};
 use super::disruptions::{Disruptions, OnTables};
 use super::record::{Aim, Attempt, Step, Suspect, Witness};
 use super::scopes::{Scopes, Watched};
-use super::{PostgresStart, ScenarioSpec, shared};
+use super::{PostgresStart, ScenarioSpec, errors, shared};
 use crate::postgres::hooks::{ObservedStatement, PostgresScenario};
-use crate::postgres::sql::{WriteKind, shape_of};
+use crate::postgres::sql::{WriteKind, shape_of, up_to};
 use crate::run::maps::entry;
 use crate::run::{FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind};
 
@@ -114,7 +114,8 @@ impl Shared {
         if is_commit && side_channel.ask("ROLLBACK", vec![]).await.is_none() {
             return;
         }
-        side_channel.fail(SERIALIZATION_FAILURE).await;
+        let (ahead, _) = if is_commit { ("", None) } else { up_to(&write.sql, |it| it.writes.first().map(|it| &it.relation)) };
+        errors::fail(side_channel, SERIALIZATION_FAILURE, ahead, None).await;
         self.state.lock().failed.insert(test.into(), shape_of(&write.sql));
         let statements = [&*write.sql, "COMMIT"].into_iter().take(1 + usize::from(is_commit));
         let mut steps: Vec<_> = statements.map(|sql| Step::Application(sql.into())).collect();

@@ -159,7 +159,7 @@ impl SessionTap for Session {
     }
 
     fn decide(&mut self, request: Request<'_>) -> Action {
-        if let Request::Join { group } | Request::Commit { group } = request {
+        if let Request::Join { group, .. } | Request::Commit { group } = request {
             self.server.log.lock().joined(group, &self.actor);
             self.server.model.lock().groups.insert(group.into());
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cotenant_proxy::BoxFuture;
 use cotenant_proxy::postgres::{
@@ -20,6 +20,7 @@ use crate::run::ServerKind;
 use crate::timing::postgres::TimingTap;
 
 const QUERY_CANCELED: &str = "57014";
+const COUNTED_EVERY: Duration = Duration::from_millis(100);
 
 pub struct RecorderTap(pub Arc<Recorder>);
 
@@ -142,8 +143,11 @@ impl Drop for Cancellation {
 fn counted_as_held(hold: Hold, run: Arc<ActiveRun>) -> Hold {
     Box::new(move |side_channel| {
         Box::pin(async move {
-            let since = Instant::now();
-            hold(side_channel).await;
+            let (since, mut hold) = (Instant::now(), hold(side_channel));
+            // A timeout may run out while the hold lasts.
+            while tokio::time::timeout(COUNTED_EVERY, &mut hold).await.is_err() {
+                run.journal.lock().count_as_held(since);
+            }
             run.journal.lock().count_as_held(since);
         })
     })

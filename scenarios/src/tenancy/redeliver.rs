@@ -15,7 +15,11 @@ use crate::kafka::restarts::Restarts;
 use crate::kafka::{KafkaScenario, Model};
 use crate::run::{FindingId, Injection, Relevance, Resource, ScenarioFacts, ScenarioId, ServerKind, Tests};
 
-const REBALANCE_IN_PROGRESS: i16 = 27;
+/// What a broker answers to a commit during a rebalance, in each group protocol. A client of one gives up on the other's.
+const IN_CLASSIC_GROUP: KafkaError = (27, "REBALANCE_IN_PROGRESS");
+const IN_CONSUMER_GROUP: KafkaError = (113, "STALE_MEMBER_EPOCH");
+
+type KafkaError = (i16, &'static str);
 
 const FACTS: ScenarioFacts = ScenarioFacts {
     name: "redeliver",
@@ -49,10 +53,13 @@ pub struct FailedCommits {
     seen: Mutex<Restarts>,
     /// By group, the commits that failed and have not been made up for.
     lost: Mutex<HashMap<String, LostCommit>>,
+    /// By group, the error of the protocol in which it was last joined.
+    errors: Mutex<HashMap<String, KafkaError>>,
 }
 
 struct LostCommit {
     tests: Tests,
+    error: &'static str,
     has_rejoined: bool,
 }
 
@@ -63,7 +70,7 @@ struct Session {
 
 impl FailedCommits {
     pub fn new(KafkaStart { run, rehearsed, .. }: KafkaStart) -> Self {
-        Self { run, rehearsed, seen: Mutex::default(), lost: Mutex::default() }
+        Self { run, rehearsed, seen: Mutex::default(), lost: Mutex::default(), errors: Mutex::default() }
     }
 }
 
@@ -77,22 +84,27 @@ impl SessionTap for Session {
     fn event(&mut self, _: Event<'_>) {}
 
     fn decide(&mut self, request: Request<'_>) -> Action {
-        let FailedCommits { run, rehearsed, seen, lost } = &*self.commits;
+        let FailedCommits { run, rehearsed, seen, lost, errors } = &*self.commits;
         let tests = run.tracker.tests(&self.peer);
         let number = seen.lock().record(request, &tests);
         match request {
             Request::Commit { group }
                 if number.is_some_and(|it| rehearsed.restarts.is_last_before_a_join(&tests, it)) =>
             {
+                let (code, error) = errors.lock().get(group).copied().unwrap_or(IN_CLASSIC_GROUP);
                 // A placebo shows whether it is the error itself that the test minds.
                 if !run.is_placebo() {
-                    lost.lock().insert(group.into(), LostCommit { tests, has_rejoined: false });
+                    lost.lock().insert(group.into(), LostCommit { tests, error, has_rejoined: false });
                 }
-                return Action::Fail { code: REBALANCE_IN_PROGRESS, is_applied: run.is_placebo() };
+                return Action::Fail { code, is_applied: run.is_placebo() };
             }
             Request::Commit { group } => drop(lost.lock().remove(group)),
-            Request::Join { group } => lost.lock().get_mut(group).into_iter().for_each(|it| it.has_rejoined = true),
-            Request::LatestOffset { .. } | Request::Committed { .. } => {}
+            Request::Join { group, is_classic } => {
+                errors.lock().insert(group.into(), if is_classic { IN_CLASSIC_GROUP } else { IN_CONSUMER_GROUP });
+                lost.lock().get_mut(group).into_iter().for_each(|it| it.has_rejoined = true);
+            }
+            // A transaction whose commit fails is aborted, and its records with it.
+            Request::CommitInTransaction { .. } | Request::LatestOffset { .. } | Request::Committed { .. } => {}
         }
         Action::Forward
     }
@@ -100,7 +112,7 @@ impl SessionTap for Session {
     fn delivers_real_records(&mut self, partition: &Partition) {
         let FailedCommits { run, lost, .. } = &*self.commits;
         for (_, commit) in lost.lock().extract_if(|_, commit| commit.has_rejoined) {
-            let injection = Injection::one(ID, "a commit failed with REBALANCE_IN_PROGRESS", Relevance::UnkeyedRead);
+            let injection = Injection::one(ID, &format!("a commit failed with {}", commit.error), Relevance::UnkeyedRead);
             run.journal.lock().inject(&commit.tests, Resource::topic(&partition.topic), injection);
         }
     }

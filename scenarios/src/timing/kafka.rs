@@ -112,7 +112,8 @@ impl TimingTap {
     pub fn gate(&mut self, request: Request<'_>, tests: &Tests) -> Option<BoxFuture<'static, ()>> {
         let (kind, name, resource, text, limit) = match request {
             Request::Join { .. } if std::mem::replace(&mut self.has_joined, true) => return None,
-            Request::Join { group } => (Kind::Join, RECORDS, Resource::group(group), "a join of", LONGEST_REQUEST),
+            Request::CommitInTransaction { .. } => return None,
+            Request::Join { group, .. } => (Kind::Join, RECORDS, Resource::group(group), "a join of", LONGEST_REQUEST),
             Request::LatestOffset { topic } => {
                 let kind = if std::mem::replace(&mut self.has_looked_up, true) { Kind::Read } else { Kind::Join };
                 (kind, topic, Resource::topic(topic), "a look at the end of", LONGEST_LOOK_UP)

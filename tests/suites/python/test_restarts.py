@@ -1,6 +1,7 @@
 """A consumer handles four records, and is restarted after the second."""
 
 import contextlib
+import os
 import uuid
 
 import confluent_kafka as kafka
@@ -13,6 +14,7 @@ def handled(on_failed_commit):
         topics.produce(topic, key)
     for last in (b"2", b"4"):
         settings = {"group.id": group, "auto.offset.reset": "earliest", "enable.auto.commit": False}
+        settings["group.protocol"] = os.environ["GROUP_PROTOCOL"]
         with contextlib.closing(kafka.Consumer(topics.settings(**settings))) as consumer:
             consumer.subscribe([topic])
             while last not in keys:

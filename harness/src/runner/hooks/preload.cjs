@@ -30,6 +30,7 @@ function followRunner(module, file) {
   const { exports } = module;
   if (/\/mocha\/lib\/mocha\.c?js$/.test(file)) require("./mocha.cjs").follow(exports.Runner.prototype);
   if (/\/jest-circus\/(build\/)?runner\.js$/.test(file)) module.exports = require("./jest.cjs").follow(exports.default ?? exports);
+  if (/\/jest-jasmine2\/build\/index\.js$/.test(file)) module.exports = require("./jasmine.cjs").follow(exports.default ?? exports);
   if (/\/(playwright|@playwright\/test)\/lib\//.test(file)) require("./playwright.cjs").onLoad(file);
 }
 

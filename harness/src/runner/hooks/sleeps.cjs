@@ -10,7 +10,7 @@ const { promiseHooks } = require("node:v8");
 
 const { COTENANT_ROOT = ".", COTENANT_SHORTENED = "", COTENANT_SLEEPS } = process.env;
 const SHORTENED = COTENANT_SHORTENED.split("\n");
-const RUNNERS = /\/node_modules\/(@?vitest|jest-circus|mocha|playwright)\//;
+const RUNNERS = /\/node_modules\/(@?vitest|jest-circus|jest-jasmine2|mocha|playwright)\//;
 // How many promises a helper may put between its timer and the test.
 const MOST_PROMISES = 20;
 const SHORTEST_MS = 5;

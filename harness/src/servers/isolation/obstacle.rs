@@ -28,6 +28,8 @@ pub enum Obstacle {
     Misrouted { asked: String, reached: String },
     #[error("the database {database} is in use by {holder}. For a copy, close what uses it, a pooler too")]
     InUse { database: String, holder: String },
+    #[error("the database {database} is held by the server's own {worker}. For a copy, {}", without(worker))]
+    Worker { database: String, worker: String },
     #[error(
         "something connected to the database {database} past the proxy, such as a service, dblink or --reset. \
          For a copy, stop it or lead it through the proxy"
@@ -66,4 +68,11 @@ pub enum Obstacle {
     Noticed { test: String },
     #[error("the --reset command fails on a copy. For a copy, keep it from depending on the database's name")]
     ResetFails,
+}
+
+fn without(worker: &str) -> &'static str {
+    match worker.starts_with("TimescaleDB") {
+        true => "start the server with -c timescaledb.max_background_workers=0",
+        false => "turn that worker off in the server's settings",
+    }
 }

@@ -45,6 +45,8 @@ pub struct Holder {
     /// One of cotenant's, which is closing unless a pooler keeps it.
     pub is_own: Option<bool>,
     name: String,
+    /// What kind of process it is, if the server has started it.
+    worker: Option<String>,
 }
 
 /// What the plain runs showed of one server.
@@ -84,6 +86,9 @@ impl Survey {
             let database = name.clone();
             if !survey.may_copy {
                 return Err(Obstacle::Rights { user: user.into(), database });
+            }
+            if let Some(worker) = survey.holders.iter().find_map(|holder| holder.worker.clone()) {
+                return Err(Obstacle::Worker { database, worker });
             }
             if let Some(holder) = survey.holders.iter().min_by_key(|holder| holder.is_own) {
                 return Err(Obstacle::InUse { database, holder: holder.name.clone() });
@@ -197,6 +202,15 @@ mod tests {
         assert_eq!(copyable(&[("other", 1, 0)], &[("other", 1, 9)]), Err(Obstacle::NothingToCopy));
         assert_eq!(copyable(&[app], &[("app", 1, 6)]), Err(Obstacle::ReachedPastProxy { database: database.clone() }));
         assert_eq!(copyable(&[app], &[("app", 1, 4)]), Err(Obstacle::Uncounted { database }));
+    }
+
+    #[test]
+    fn a_worker_of_the_server_is_named_with_its_setting() {
+        let mut survey = survey(&[("app", 1, 0)]);
+        let worker = Some("TimescaleDB Background Worker Scheduler".into());
+        survey.databases.get_mut("app").unwrap().holders = vec![Holder { is_own: None, name: String::new(), worker }];
+        let said = survey.obstacle(&["app".into()], "me").unwrap_err().to_string();
+        assert!(said.contains("Worker Scheduler") && said.contains("timescaledb.max_background_workers=0"), "{said}");
     }
 
     #[test]

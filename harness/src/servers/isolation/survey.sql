@@ -17,7 +17,8 @@ SELECT json_build_object(
         'sessions', (to_jsonb(statistics) ->> 'sessions')::int8,
         'counted_since', concat(pg_postmaster_start_time(), statistics.stats_reset),
         'holders', ARRAY(
-            SELECT json_build_object('is_own', application_name = 'cotenant', 'name',
+            SELECT json_build_object('is_own', application_name = 'cotenant',
+                'worker', CASE WHEN backend_type NOT IN ('client backend', 'parallel worker', 'walsender') THEN backend_type END, 'name',
                 concat('process ', pid, ' (', concat_ws(', ', nullif(application_name, ''), 'user ' || usename), ')'))
             FROM pg_stat_activity
             -- Autovacuum has no user, and gives way by itself.

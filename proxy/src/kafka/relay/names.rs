@@ -31,7 +31,7 @@ impl Translate for JoinGroupRequest {
     }
 
     fn gate(&self) -> Option<crate::kafka::Request<'_>> {
-        Some(crate::kafka::Request::Join { group: &self.group_id })
+        Some(crate::kafka::Request::Join { group: &self.group_id, is_classic: true })
     }
 
     fn reply(&self, reply: &mut JoinGroupResponse, relay: &mut Relay) -> Result<(), WireError> {
@@ -46,7 +46,7 @@ impl Translate for ConsumerGroupHeartbeatRequest {
     }
 
     fn gate(&self) -> Option<crate::kafka::Request<'_>> {
-        (self.member_epoch == 0).then(|| crate::kafka::Request::Join { group: &self.group_id })
+        (self.member_epoch == 0).then(|| crate::kafka::Request::Join { group: &self.group_id, is_classic: false })
     }
 
     fn reply(&self, reply: &mut ConsumerGroupHeartbeatResponse, relay: &mut Relay) -> Result<(), WireError> {

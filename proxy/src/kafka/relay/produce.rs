@@ -1,5 +1,6 @@
 //! Produce: the tap goes first, the request is sent on untouched, and its offsets are translated.
 
+use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, ResponseHeader};
 
@@ -12,12 +13,14 @@ pub struct SentProduce {
     version: i16,
     produced: Vec<Produced>,
     transaction: Option<String>,
+    /// The answers for the topics that the tap has had fail.
+    refused: Vec<TopicProduceResponse>,
 }
 
 impl Relay {
     /// Returns a reply only if the tap has the produce fail.
     pub async fn send_produce(&mut self, frame: &Frame) -> Result<Option<Frame>, WireError> {
-        let (header, request) = frame.request::<ProduceRequest>()?;
+        let (header, mut request) = frame.request::<ProduceRequest>()?;
         let log = &self.brokers.log;
         let mut produced = vec![];
         for topic in &request.topic_data {
@@ -27,23 +30,31 @@ impl Relay {
                 batches: data.records.clone().unwrap_or_default(),
             }));
         }
-        self.note(|footprint| produced.iter().for_each(|batches| footprint.sent(batches)));
-        match self.tap.decide_produce(&produced) {
-            Action::Fail { code, .. } => {
+        let action = self.tap.decide_produce(&produced);
+        let (mut frame, mut refused) = (frame.clone(), vec![]);
+        if let Action::FailTopics { code, topics } = &action {
+            let fails = |topic: &str| topics.iter().any(|it| it == topic);
+            produced.retain(|batches| !fails(&batches.partition.topic));
+            let is_failed = |it: &mut TopicProduceData| fails(&log.lock().partition(&it.name, it.topic_id, 0).topic);
+            refused.extend(request.topic_data.extract_if(.., is_failed).map(|topic| refusal(&topic, *code)));
+            if request.topic_data.is_empty() {
                 let reply_header = ResponseHeader::default().with_correlation_id(header.correlation_id);
-                let reply = Frame::of(&reply_header, &refusal(&request, code), header.request_api_version)?;
+                let reply = ProduceResponse::default().with_responses(refused);
+                let reply = Frame::of(&reply_header, &reply, header.request_api_version)?;
                 return Ok((request.acks != 0).then_some(reply));
             }
-            Action::Cut { is_applied } => {
-                if is_applied {
-                    self.broker.send(frame).await?;
-                }
-                if is_applied && request.acks != 0 {
-                    self.broker.receive().await?;
-                }
-                return Err(cut());
+            frame = Frame::of(&header, &request, header.request_api_version)?;
+        }
+        let frame = &frame;
+        self.note(|footprint| produced.iter().for_each(|batches| footprint.sent(batches)));
+        if let Action::Cut { is_applied } = action {
+            if is_applied {
+                self.broker.send(frame).await?;
             }
-            Action::Forward | Action::Hold(_) => {}
+            if is_applied && request.acks != 0 {
+                self.broker.receive().await?;
+            }
+            return Err(cut());
         }
         // The tap goes first: once the produce is acknowledged, a consumer may have read the record, and nothing can be
         // put ahead of it.
@@ -55,7 +66,7 @@ impl Relay {
             return Ok(None);
         }
         let transaction = request.transactional_id.as_ref().map(|id| id.to_string());
-        self.produces.push_back(SentProduce { version: header.request_api_version, produced, transaction });
+        self.produces.push_back(SentProduce { version: header.request_api_version, produced, transaction, refused });
         self.broker.send(frame).await.map(|()| None)
     }
 
@@ -67,7 +78,7 @@ impl Relay {
     }
 
     pub async fn answer_oldest_produce(&mut self, client: &mut Writer) -> Result<(), WireError> {
-        let Some(SentProduce { version, produced, transaction }) = self.produces.pop_front() else { return Ok(()) };
+        let Some(SentProduce { version, produced, transaction, refused }) = self.produces.pop_front() else { return Ok(()) };
         let log = &self.brokers.log;
         let reply = self.broker.receive().await?;
         self.tap.event(Event::Acknowledged);
@@ -105,6 +116,7 @@ impl Relay {
                     answer.log_start_offset = map.start(Real(answer.log_start_offset)).0;
                 }
             }
+            reply.responses.extend(refused);
             reply
                 .node_endpoints
                 .iter_mut()
@@ -115,14 +127,11 @@ impl Relay {
     }
 }
 
-fn refusal(request: &ProduceRequest, code: i16) -> ProduceResponse {
+fn refusal(topic: &TopicProduceData, code: i16) -> TopicProduceResponse {
     let refused =
         |index| PartitionProduceResponse::default().with_index(index).with_error_code(code).with_base_offset(-1);
-    let topics = request.topic_data.iter().map(|topic| {
-        TopicProduceResponse::default()
-            .with_name(topic.name.clone())
-            .with_topic_id(topic.topic_id)
-            .with_partition_responses(topic.partition_data.iter().map(|data| refused(data.index)).collect())
-    });
-    ProduceResponse::default().with_responses(topics.collect())
+    TopicProduceResponse::default()
+        .with_name(topic.name.clone())
+        .with_topic_id(topic.topic_id)
+        .with_partition_responses(topic.partition_data.iter().map(|data| refused(data.index)).collect())
 }

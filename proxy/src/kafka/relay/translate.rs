@@ -1,6 +1,7 @@
 //! The offsets, addresses and gate points in each API other than Produce, Fetch and Metadata.
 
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::txn_offset_commit_response::{TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
@@ -46,7 +47,7 @@ impl Relay {
         let version = header.request_api_version;
         let (mut refusal, mut is_cut) = (None, false);
         match original.gate().map(|request| self.tap.decide(request)).unwrap_or_default() {
-            Action::Forward => {}
+            Action::Forward | Action::FailTopics { .. } => {}
             Action::Hold(hold) => hold.await,
             Action::Cut { is_applied: true } => is_cut = true,
             Action::Cut { is_applied: false } => return Err(cut()),
@@ -159,6 +160,19 @@ impl Translate for OffsetCommitRequest {
 impl Translate for TxnOffsetCommitRequest {
     fn membership(&self) -> Option<(&str, &str)> {
         Some((&self.group_id, &self.member_id))
+    }
+
+    fn gate(&self) -> Option<crate::kafka::Request<'_>> {
+        Some(crate::kafka::Request::CommitInTransaction { group: &self.group_id })
+    }
+
+    fn refusal(&self, code: i16) -> Option<TxnOffsetCommitResponse> {
+        let refused = |index| TxnOffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code);
+        let topics = self.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|commit| refused(commit.partition_index));
+            TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        });
+        Some(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
     }
 
     fn request(&mut self, log: &mut Log) {

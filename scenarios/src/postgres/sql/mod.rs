@@ -342,6 +342,17 @@ impl Analysis {
     }
 }
 
+/// The first relation that `pick` finds in a command of the text, and the commands ahead of that one.
+pub fn up_to(sql: &str, pick: impl Fn(&Analysis) -> Option<&Relation>) -> (&str, Option<Relation>) {
+    let ranges = |file: &SyntaxNode| Vec::from_iter(file.children().map(|command| command.text_range()));
+    let commands = is_within_limits(sql).then(|| with_tree(sql, ranges)).flatten().unwrap_or_default();
+    let found = commands.into_iter().find_map(|range| {
+        let relation = pick(&Analysis::of(&sql[range]))?.clone();
+        Some((&sql[..range.start().into()], Some(relation)))
+    });
+    found.unwrap_or(("", None))
+}
+
 /// Parses a text that [`is_within_limits`]. `None` if the parser panics.
 fn with_tree<T>(sql: &str, read: impl FnOnce(&SyntaxNode) -> T + UnwindSafe) -> Option<T> {
     let stack = (sql.len() + 64) * STACK_PER_BYTE;
