@@ -1,12 +1,12 @@
 //! What a check costs, beside a plain run of the same suite.
 //!
-//! `cargo bench --bench cost [-- clean|search|failing|jobs|growth]`
+//! `cargo bench --bench cost [-- clean|search|failing|jobs|growth|many|golang]`
 
 use std::time::{Duration, Instant};
 
 use cotenant_benches::{is_wanted, number_after};
-use cotenant_tests::Database;
 use cotenant_tests::fixtures::{NOTES, pytest_on};
+use cotenant_tests::{Cotenant, Database, suite};
 
 const ROUNDS: usize = 3;
 
@@ -128,6 +128,38 @@ fn growth(database: &Database<'_>, what: &str, usual: usize, assertion: &str, co
     println!("| {} {what} | {time:.1} times the time and {memory:.1} times the memory of {usual} |", 10 * usual);
 }
 
+fn many_tests(database: &Database<'_>) {
+    let check = |tests: usize| {
+        let suite = format!(
+            "db = psycopg.connect(os.environ['DATABASE_URL'])\n@pytest.mark.parametrize('n', range({tests}))\n\
+             def test_it(n):\n    author = os.urandom(16).hex()\n    db.execute('INSERT INTO notes (author_id) VALUES (%s)', [author])\n    \
+             assert db.execute('SELECT FROM notes WHERE author_id = %s', [author]).rowcount == 1\n    db.rollback()\n"
+        );
+        seconds(|| pytest_on(database, &suite).run("check --neighbours anyone", &["pytest"]).exits(0))
+    };
+    println!(
+        "| 5,000 sound tests | {:.1} times the check of 500 |",
+        median((0..ROUNDS).map(|_| check(5000) / check(500)).collect())
+    );
+}
+
+/// Each round has a build cache that only a plain run has filled.
+fn first_check_of_go() {
+    let command = ["go", "test", "-count=1", "-run", "Sound", "./postgres"];
+    let round = |_| {
+        let cotenant = Cotenant::on(&Database::for_suites()).within(suite("go"));
+        let cache = cotenant.path("cache").display().to_string();
+        let cotenant = cotenant.env("GOCACHE", &cache);
+        cotenant.directly(&command);
+        let [first, second] = [(); 2].map(|()| seconds(|| cotenant.run("check", &command).exits(0)));
+        first / second
+    };
+    println!(
+        "| The first check of a warm Go project | {:.2} times the second |",
+        median((0..ROUNDS).map(round).collect())
+    );
+}
+
 fn main() {
     let database = Database::new(NOTES);
     if is_wanted("clean") {
@@ -142,6 +174,12 @@ fn main() {
     }
     if is_wanted("jobs") {
         jobs(&database);
+    }
+    if is_wanted("many") {
+        many_tests(&database);
+    }
+    if is_wanted("golang") {
+        first_check_of_go();
     }
     if is_wanted("growth") {
         long_list(&database);

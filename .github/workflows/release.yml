@@ -35,8 +35,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           path: artifacts
-      # Every job has made the same npm launcher.
-      - run: mkdir dist && for file in artifacts/*/*; do cp "$file" dist; done
+      - run: mkdir dist && cp artifacts/*/* dist
       - run: gh release create "$GITHUB_REF_NAME" dist/* --repo "$GITHUB_REPOSITORY" --generate-notes
         env:
           GH_TOKEN: ${{ github.token }}

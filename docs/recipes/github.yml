@@ -36,7 +36,8 @@ jobs:
       - uses: OWNER/cotenant@main
         with:
           command: make integration-test
-      - if: ${{ !cancelled() }}
+      # A private repository takes SARIF only with GitHub Code Security. If you have that, drop the last condition.
+      - if: ${{ !cancelled() && hashFiles('cotenant.out/report.sarif') != '' && !github.event.repository.private }}
         uses: github/codeql-action/upload-sarif@v4
         with:
           sarif_file: cotenant.out/report.sarif

@@ -4,6 +4,7 @@ mod capture;
 mod harmless_hooks;
 mod kafka;
 mod postgres;
+mod pull_requests;
 mod recipes;
 mod reports;
 mod runners;

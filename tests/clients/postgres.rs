@@ -72,13 +72,6 @@ fn jdbc_and_hikari_under_maven() {
 }
 
 #[test]
-fn jdbc_and_hikari_under_gradle() {
-    let cotenant = within("jdbc");
-    let home = cotenant.path("gradle").display().to_string();
-    judged(cotenant.env("GRADLE_USER_HOME", &home), "gradle --offline test", (1, 2), "suites/IngestTest.java:");
-}
-
-#[test]
 fn through_pgbouncer_in_transaction_mode() {
     let database = Database::for_suites();
     let (before, (_pooler, url)) = (database.dump(), database.behind_pooler(4));
@@ -140,7 +133,6 @@ fn a_saved_rehearsal_spares_each_runner_the_tests_that_are_not_selected() {
     for (cotenant, command) in [
         (within("go"), "go test ./databasesql"),
         (Cotenant::on(&Database::for_suites()).file("it.test.cjs", node), "node --test"),
-        (within("jdbc"), "mvn --offline --batch-mode surefire:test"),
     ] {
         let command = Vec::from_iter(command.split(' '));
         let whole = cotenant.run("check --scenario none", &command).exits(0);

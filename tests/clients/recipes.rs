@@ -42,23 +42,16 @@ fn with_the_action(tests: &str) -> Cotenant {
 }
 
 #[test]
-fn on_a_pull_request_the_action_fetches_the_base_and_judges_the_change_with_the_cached_rehearsal() {
-    let cotenant = with_the_action("def test_flawed(): open('../ran', 'a').write('x'); assert count() == 0\n");
-    let steps = r#"
-        export RUNNER_TEMP=$PWD INPUT_COMMAND=pytest INPUT_OPTIONS='--scenario writer' INPUT_OUT=cotenant.out
-        commit() { git add -A; git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm "$1"; }
-        mkdir origin; mv test_it.py origin; cd origin; git init -q; echo __pycache__ >.gitignore; commit base
-        git clone -q . ../job; base=$(git rev-parse HEAD)
-        printf 'from test_it import count\ndef test_new():\n    assert count() >= 0\n' >test_new.py; commit change
-        cd ../job; bash -eo pipefail ../step.sh >/dev/null || echo "exit $?"
-        cd ..; mv job/cotenant.out/rehearsal.json .; rm -rf job ran
-        git clone -q --depth=1 "file://$PWD/origin" job; cd job; mkdir cotenant.out; mv ../rehearsal.json cotenant.out
-        BASE=$base bash -eo pipefail ../step.sh"#;
-    let output = cotenant.directly(&["sh", "-ec", steps]);
-    assert!(
-        output.starts_with("exit 1") && output.contains("1 survived") && !cotenant.path("ran").exists(),
-        "{output}"
-    );
+fn each_job_of_a_matrix_has_its_own_artifact_and_a_cached_binary_fits_its_c_library() {
+    let action = std::fs::read_to_string(suite("../../action.yml")).unwrap();
+    assert!(action.lines().any(|line| line.contains("default: cotenant$") && line.contains("strategy.job-index")));
+    let cotenant = Cotenant::default().file("step.sh", &action_step("source")).file("action/Cargo.lock", "");
+    let steps = r#"mkdir bin action/proxy action/scenarios action/harness
+        for version in 2.31 2.39; do
+            echo "echo glibc $version" >bin/getconf; chmod +x bin/getconf
+            PATH=$PWD/bin:$PATH GITHUB_ACTION_PATH=action GITHUB_OUTPUT=$PWD/output bash -eo pipefail step.sh
+        done; grep ^binary= output | sort -u | wc -l"#;
+    assert_eq!(cotenant.directly(&["sh", "-ec", steps]), "2");
 }
 
 #[test]

@@ -17,6 +17,7 @@ fn only_new_findings_fail_and_fixed_ones_are_pointed_out() {
     let check =
         cotenant.run("check", &["pytest"]).exits(1).says("CAUGHT  test_it.py::test_new").says("1 finding accepted");
     assert!(check.finding("test_old")["accepted"] == true && !check.output.contains("CAUGHT  test_it.py::test_old"));
+    assert_eq!([&check.finding("test_old")["trials"], &check.finding("test_new")["trials"]], [1, 3]);
     assert_eq!(cotenant.read("cotenant.out/junit.xml").matches("<failure").count(), 1);
 
     // A test that did not run is neither fixed nor forgotten.

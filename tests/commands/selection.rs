@@ -78,6 +78,30 @@ fn a_change_that_touches_no_test_passes_and_says_so_but_a_failing_one_does_not()
 }
 
 #[test]
+fn an_empty_selection_starts_no_runner_and_a_runners_complaint_of_it_does_not_count() {
+    let cotenant = pytest_on(&Database::new(NOTES), TESTS).file("conftest.py", CONFTEST).with_pytest_plugins();
+    cotenant.commit_all();
+    cotenant.run("check --scenario none", &["pytest", "-n1"]).exits(0);
+    let cotenant = cotenant.file("README.md", "Notes\n");
+    assert!(cotenant.run("check --changed HEAD", &["pytest", "-n1"]).exits(0).list("runs").is_empty());
+    let cotenant = edited(cotenant, "conftest.py", "import pytest\n", "import pytest\nimport json\n");
+    assert_eq!(cotenant.run("check --changed HEAD", &["pytest", "-n1"]).exits(0).list("runs").len(), 1);
+    assert_eq!(cotenant.read("ran"), "x");
+}
+
+#[test]
+fn a_new_indentation_and_a_helper_under_another_name_select_their_tests() {
+    let tests = "from helpers import most as limit\ndef test_renamed():\n    assert count() < limit()\n\
+        def test_indented():\n    if 'NEVER' in os.environ:\n        pass\n        assert count() == 0\n\
+        def test_other():\n    assert count() == 0\n";
+    let cotenant = pytest_on(&Database::new(NOTES), tests).file("helpers.py", "def most():\n    return 1000\n");
+    cotenant.commit_all();
+    let cotenant = edited(edited(cotenant, "helpers.py", "1000", "1"), "test_it.py", "        assert", "    assert");
+    let check = cotenant.run("check --changed HEAD --scenario writer", &["pytest"]).exits(1);
+    assert_eq!(judged(&check), [("test_indented", "caught"), ("test_renamed", "caught")]);
+}
+
+#[test]
 fn a_table_that_only_another_test_writes_is_still_shared_for_a_test_checked_alone() {
     let database = Database::new(&format!("{NOTES}; INSERT INTO notes (author_id) VALUES ('old')"));
     let tests = r#"

@@ -15,6 +15,14 @@ fn a_server_is_found_in_the_pg_variables_over_tcp_or_a_socket() {
 }
 
 #[test]
+fn a_variable_of_another_name_is_named_with_its_flag_and_not_used() {
+    let database = Database::new(NOTES);
+    let cotenant = Cotenant::default().env("PGX_TEST_DATABASE", &database.url());
+    let check = cotenant.shell("check", "touch ran").exits(2).says(r#"--postgres "$PGX_TEST_DATABASE""#);
+    assert!(!check.output.contains(PASSWORD) && !cotenant.path("ran").exists());
+}
+
+#[test]
 fn any_variable_that_names_the_server_is_rewritten() {
     let database = Database::new(NOTES);
     let keywords = format!("host=127.0.0.1 port={} dbname={} user=tester", database.server.port, database.name);

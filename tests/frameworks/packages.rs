@@ -4,20 +4,17 @@ use cotenant_tests::fixtures::action_step;
 use cotenant_tests::{Cotenant, binary, suite};
 
 #[test]
-fn the_npm_packages_install_and_the_action_downloads_the_archive() {
+fn the_npm_package_installs_and_the_action_downloads_the_archive() {
     let cotenant = Cotenant::default().file("package.json", "{}").file("download.sh", &action_step("download"));
     let assemble = suite("../../packaging/assemble");
     cotenant.directly(&["strip", "-o", "stripped", binary().to_str().unwrap()]);
     cotenant.directly(&[assemble.to_str().unwrap(), "./stripped", "dist"]);
 
-    let install = "npm install --silent --offline ./dist/*.tgz; npx --offline cotenant --version; \
-        npx --offline cotenant check 2>/dev/null || echo $?; rm -r node_modules/cotenant-*; \
-        node_modules/.bin/cotenant 2>&1 || true";
+    let install = "npm install --silent --offline --save-dev ./dist/*.tgz; npm ci --silent --offline; \
+        npx --offline cotenant --version; npx --offline cotenant check 2>/dev/null || echo $?; ls node_modules";
     let said = cotenant.directly(&["sh", "-ec", install]);
-    assert!(
-        said.starts_with(&format!("cotenant {}\n2\n", env!("CARGO_PKG_VERSION"))) && said.contains("is missing"),
-        "{said}"
-    );
+    assert_eq!(said, format!("cotenant {}\n2\ncotenant", env!("CARGO_PKG_VERSION")));
+    assert_eq!(cotenant.read("package-lock.json").matches("node_modules/").count(), 1);
 
     let download = r#"export RUNNER_TEMP=$PWD GITHUB_OUTPUT=$PWD/output
         step() { RELEASE=file://$PWD/$1 bash -eo pipefail download.sh >/dev/null 2>&1; }

@@ -53,8 +53,12 @@ fn records_come_again_after_a_failed_commit() {
     for (protocol, error) in [("classic", "REBALANCE_IN_PROGRESS"), ("consumer", "STALE_MEMBER_EPOCH")] {
         let cotenant = python_on_kafka().env("GROUP_PROTOCOL", protocol);
         let check = cotenant.run("check --scenario redeliver", &["pytest", "test_restarts.py"]);
-        let check = check.exits(1).is_unstable("stops_at_a_failed_commit", "a request that cotenant made fail").says(error);
-        assert_eq!(Vec::from_iter(check.verdicts().into_values().filter(|it| *it != "unstable")), ["caught", "survived"]);
+        let check =
+            check.exits(1).is_unstable("stops_at_a_failed_commit", "a request that cotenant made fail").says(error);
+        assert_eq!(
+            Vec::from_iter(check.verdicts().into_values().filter(|it| *it != "unstable")),
+            ["caught", "survived"]
+        );
         assert_eq!(check.finding("test_flawed_once")["kind"], "exactly-once");
     }
 }

@@ -66,3 +66,32 @@ fn the_jvm() {
     let java = installed("new-java/bin/java");
     judged(&cotenant, &[&java, "-XX:TieredStopAtLevel=1", "-cp", &path, "JobsTest"], (2, 8));
 }
+
+/// The package takes Ginkgo's part, which is to refuse Go's flag for parallel tests.
+#[test]
+fn go_tests_take_turns_beside_ginkgo() {
+    let ginkgo = r#"package ginkgo
+        import ("flag"; "testing")
+        func RunSpecs(t *testing.T) { flag.Visit(func(it *flag.Flag) { if it.Name == "test.parallel" { t.Fatal(it) } }) }"#;
+    let specs = r#"package specs
+        import ("os"; "os/exec"; "testing"; "github.com/onsi/ginkgo/v2")
+        func read(t *testing.T) { t.Parallel(); exec.Command("psql", os.Getenv("DATABASE_URL"), "-c", "SELECT pg_sleep(0.3)").Run() }
+        func TestSpecs(t *testing.T) { read(t); ginkgo.RunSpecs(t) }
+        func TestPlain(t *testing.T) { read(t) }"#;
+    let cotenant = Cotenant::on(&Database::new("")).file("go.mod", "module github.com/onsi/ginkgo/v2\ngo 1.21\n");
+    let cotenant = cotenant.file("ginkgo.go", ginkgo).file("specs/specs_test.go", specs).env("GOMAXPROCS", "2");
+    let check = cotenant.run("check --scenario slow", &["go", "test", "./specs"]).says("in-turns 2 passed");
+    assert!(!check.output.contains("could not be run in turns"), "{}", check.output);
+}
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[test]
+fn the_hooks_have_go_compile_none_of_a_warm_projects_packages() {
+    let cotenant = within("go");
+    cotenant.directly(&["go", "test", "-run", "None", "./jobs"]);
+    let run = cotenant
+        .shell("run --scenario none", "go list -deps -test -f '{{if .Stale}}{{.ImportPath}} is stale{{end}}' ./jobs");
+    let stale = Vec::from_iter(run.output.lines().filter_map(|line| line.strip_suffix(" is stale")));
+    let is_expected = |name: &&str| name.ends_with("/testdeps") || name.starts_with("suites/jobs");
+    assert!(!stale.is_empty() && stale.iter().all(is_expected), "{}", run.output);
+}

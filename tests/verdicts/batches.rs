@@ -8,6 +8,24 @@ fn with_verdict(check: &Finished, verdict: &str) -> usize {
 }
 
 #[test]
+fn many_sleeps_are_confirmed_and_measured_together() {
+    let tests = r#"
+import threading, uuid
+@pytest.mark.parametrize("n", range(8))
+def test_flawed(n):
+    author = str(uuid.uuid4())
+    threading.Thread(target=sql, args=["INSERT INTO notes (author_id) VALUES (%s)", [author]]).start()
+    time.sleep(0.4)
+    assert sql("SELECT FROM notes WHERE author_id = %s", [author]).rowcount
+"#;
+    let check = pytest(tests).run("check --scenario slow", &["pytest"]).exits(1).says("tests together");
+    let has_tolerance = |it: &&serde_json::Value| it["kind"] == "sleep" && it["tolerance_ms"].is_u64();
+    assert_eq!(check.list("findings").iter().filter(has_tolerance).count(), 8, "{}", check.output);
+    let shared = check.list("runs").iter().filter(|run| run["label"] == "tolerance");
+    assert!(shared.count() <= 8, "{}", check.output);
+}
+
+#[test]
 fn forty_failing_tests_take_at_most_twelve_runs() {
     let tests = r#"
 @pytest.mark.parametrize("n", range(40))

@@ -1,4 +1,4 @@
-//! Finds the servers in the variables that frameworks use, where the standard ones name none.
+//! Finds the servers in the environment: in the standard variables, or else in those that frameworks use.
 
 use super::connection_string::ConnectionString;
 use super::{KafkaAddress, PostgresAddress, is_same_server, is_this_machine};
@@ -57,8 +57,24 @@ pub fn postgres(environment: &Environment) -> Result<Option<PostgresAddress>, St
     Ok(found.into_iter().next().map(|(_, address)| address))
 }
 
+/// The server that `DATABASE_URL` names, or else the `PG*` variables.
+pub fn standard_postgres(environment: &Environment) -> Result<Option<PostgresAddress>, String> {
+    let is_set = |name: &&str| environment.get(name).is_some();
+    let found = match environment.get("DATABASE_URL").filter(|url| ConnectionString::recognise(url).is_some()) {
+        Some(url) => Some(("DATABASE_URL", url.into())),
+        None if is_set(&"PGSERVICE") => Some(("PGSERVICE", "postgres://".into())),
+        None => ["PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE"]
+            .iter()
+            .any(is_set)
+            .then(|| ("PGHOST and PGPORT", beside_libpq(environment))),
+    };
+    let parse =
+        |(origin, url): (_, String)| PostgresAddress::parse(&url, environment).map_err(|it| format!("{origin}: {it}"));
+    found.map(parse).transpose()
+}
+
 /// What libpq's variables say, with any login and database that they lack from a framework's.
-pub(super) fn beside_libpq(environment: &Environment) -> String {
+fn beside_libpq(environment: &Environment) -> String {
     let bare = "postgres://";
     let Some(mut string) = ConnectionString::recognise(bare).filter(|_| environment.get("PGUSER").is_none()) else {
         return bare.into();
@@ -184,7 +200,7 @@ mod tests {
     fn libpqs_port_goes_with_a_frameworks_login_unless_that_is_for_another_server() {
         let url = |variables: &str| {
             let environment = variables.split(' ').filter_map(|pair| pair.split_once('=')).collect();
-            PostgresAddress::discover(&environment).unwrap().unwrap().url()
+            standard_postgres(&environment).unwrap().unwrap().url()
         };
         let both = "PGHOST=db PGPORT=6000 POSTGRES_USER=me POSTGRES_PASSWORD=p POSTGRES_DB=app";
         assert_eq!(url(both), "postgresql://me:p@db:6000/app");

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::connection_string::ConnectionString;
 use super::service::{self, Service};
-use super::{PostgresTls, SslMode, discover, identity, is_same_server, pgpass};
+use super::{PostgresTls, SslMode, identity, is_same_server, pgpass};
 use crate::support::environment::Environment;
 use crate::support::text::percent_encoded;
 
@@ -37,22 +37,6 @@ impl PostgresAddress {
             address.password = address.find_password(environment);
         }
         Ok(address)
-    }
-
-    /// The server that `DATABASE_URL` names, or else the `PG*` variables.
-    pub fn discover(environment: &Environment) -> Result<Option<Self>, String> {
-        let is_set = |name: &&str| environment.get(name).is_some();
-        let found = match environment.get("DATABASE_URL").filter(|url| ConnectionString::recognise(url).is_some()) {
-            Some(url) => Some(("DATABASE_URL", url.into())),
-            None if is_set(&"PGSERVICE") => Some(("PGSERVICE", "postgres://".into())),
-            None => ["PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE"]
-                .iter()
-                .any(is_set)
-                .then(|| ("PGHOST and PGPORT", discover::beside_libpq(environment))),
-        };
-        found
-            .map(|(origin, url)| Self::parse(&url, environment).map_err(|error| format!("{origin}: {error}")))
-            .transpose()
     }
 
     pub(super) fn resolve(string: &ConnectionString, environment: &Environment) -> Result<Self, String> {

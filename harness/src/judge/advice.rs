@@ -23,7 +23,7 @@ fn example(finding: &Finding) -> Option<&'static str> {
     let language = language::of(place.rsplit_once(':')?.0)?;
     let fixes = language.fixes.as_ref();
     match (finding.kind, finding.pattern) {
-        (FindingId::SLEEP, None) => Some(language.advice),
+        (FindingId::SLEEP, None) => Some(language.waits),
         (FindingId::SLEEP, Some(Pattern::Race)) => Some(fixes?.awaits),
         (FindingId::UNORDERED, None | Some(Pattern::NoOrder)) => Some(fixes?.any_order),
         (FindingId::SHARED_NAME, _) => Some(fixes?.new_key),

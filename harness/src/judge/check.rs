@@ -1,9 +1,10 @@
 //! A check: a verdict for every test.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_scenarios::{FindingId, Held, ScenarioId};
+use cotenant_scenarios::{FindingId, ScenarioId};
 use sha2::{Digest, Sha256};
 
 use super::change::Change;
@@ -144,6 +145,11 @@ pub async fn judge_tests(
     }
     let is_reproducing = lab.reproduction.is_some();
     let accepted = if is_reproducing { Accepted::default() } else { Accepted::load(&lab.context.settings.accepted)? };
+    let accepted = Arc::new(accepted);
+    // Only a confirmed finding may keep its entry when the file is written anew.
+    if !lab.context.settings.accepts_all {
+        lab.accepted = accepted.clone();
+    }
     let mut judged = Judged { tests, selects: only.is_some(), accepted, ..Judged::default() };
     let mut ran = vec![];
     let mut passes = lab.passes();
@@ -204,15 +210,11 @@ pub async fn judge_tests(
     let shares_nothing = settings.neighbours == Neighbours::ThisSuite && lab.rehearsal.shared_today.is_empty();
     // A verified isolation is a result, unless something else was due and could not be tried.
     let is_isolated = !lab.context.totals.isolated.is_empty() && lab.context.totals.skips.is_empty();
-    // A delay that a test merely sits out proves nothing, and must not make a busy machine's check clean.
-    let do_delays_count = lab.rehearsal.schedule.shows_concurrency();
-    let has_met_something = |test: &TestReport| {
-        let is_only_delayed =
-            !test.injected.is_empty() && test.injected.iter().all(|it| it.scenario.holds == Some(Held::Deliveries));
-        test.injections > 0 && (do_delays_count || !is_only_delayed || test.failures > 0)
-    };
-    let was_exercised =
-        settings.scenarios.is_empty() || shares_nothing || is_isolated || tests.values().any(has_met_something);
+    coverage::discount_mere_delays(tests.values_mut(), &lab.rehearsal.schedule);
+    let was_exercised = settings.scenarios.is_empty()
+        || shares_nothing
+        || is_isolated
+        || tests.values().any(|test| test.injections > 0);
     if settings.neighbours == Neighbours::ThisSuite && rehearsal.followed.is_empty() {
         let note =
             "The runner does not tell when each test runs, so `this-suite` takes the tests to run one at a time.";

@@ -2,13 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cotenant_scenarios::Held;
 use cotenant_scenarios::heuristics::test_names::TestName;
+use cotenant_scenarios::timing::Schedule;
 use cotenant_scenarios::{Resource, ScenarioId, without_rejected_value};
 
 use crate::report::{NotRun, TestReport, Verdict};
 use crate::trial::Trial;
 use crate::trial::lab::Lab;
 use crate::trial::totals::RunTotals;
+
+/// In a suite with no concurrency, a delay that a test merely sits out proves nothing, and must not make a busy
+/// machine's check clean.
+pub fn discount_mere_delays<'a>(tests: impl Iterator<Item = &'a mut TestReport>, schedule: &Schedule) {
+    let is_only_delayed = |test: &&mut TestReport| {
+        test.verdict == Verdict::Survived
+            && test.failures == 0
+            && !test.injected.is_empty()
+            && test.injected.iter().all(|it| it.scenario.holds == Some(Held::Deliveries))
+    };
+    let shows_concurrency = schedule.shows_concurrency();
+    for test in tests.filter(|_| !shows_concurrency).filter(is_only_delayed) {
+        (test.verdict, test.injections, test.injected) = (Verdict::NotExercised, 0, vec![]);
+    }
+}
 
 /// Adds what each test used in `trial`, and the reason for each that was not exercised.
 pub fn describe(tests: &mut [TestReport], trial: &Trial, totals: &RunTotals) {

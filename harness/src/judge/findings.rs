@@ -29,7 +29,9 @@ impl Finding {
     pub fn caused_by<M: Records>(test: &str, history: &History<M>, cause: &Cause, rehearsal: Option<&Trial>) -> Self {
         let Cause { resource, injection, .. } = cause;
         let others = history.injected().iter().filter(|(other, it)| other != resource && it.count > 0);
-        let others = BTreeSet::from_iter(others.take(MOST_POSSIBLE).map(|(other, _)| other.clone()));
+        let mut seen = BTreeSet::new();
+        let others = others.map(|(other, _)| other).filter(|other| seen.insert(*other)).take(MOST_POSSIBLE);
+        let others = BTreeSet::from_iter(others.cloned());
         let mut finding = Self {
             scenario: Some(injection.scenario),
             resource_is_certain: cause.is_certain,
@@ -57,7 +59,9 @@ impl Finding {
             Effect::Tie => (Some(Pattern::Tie), Some("gets another order")),
         };
         self.pattern = pattern;
-        role.inspect(|role| Moment::mark(&mut self.timeline, &injection.trigger, role));
+        if let Some(role) = role {
+            Moment::mark(&mut self.timeline, &injection.trigger, role);
+        }
         let ForeignRow { cells, shared } =
             if let Effect::Row(row) = &injection.effect { row } else { &ForeignRow::default() };
         let cell = |column: &String, value: &String| ColumnValue {

@@ -8,7 +8,7 @@ pub struct Language {
     pub unit: f64,
     pub comment: &'static str,
     /// How it waits.
-    pub advice: &'static str,
+    pub waits: &'static str,
     pub fixes: Option<Fixes>,
 }
 
@@ -25,7 +25,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"\btime\.Sleep\(|^\s*<-\s*time\.After\(",
         unit: 1e-6,
         comment: "//",
-        advice: "require.Eventually(t, func() bool { return exists(key) }, 5*time.Second, 20*time.Millisecond)",
+        waits: "require.Eventually(t, func() bool { return exists(key) }, 5*time.Second, 20*time.Millisecond)",
         fixes: Some(Fixes {
             own_rows: "require.Contains(t, ids, mine) // and not Len, or ids[0]",
             any_order: "require.ElementsMatch(t, want, got)",
@@ -38,7 +38,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"\bsleep\(",
         unit: 1000.0,
         comment: "#",
-        advice: "deadline = time.monotonic() + 5\nwhile not exists(key):\n    assert time.monotonic() < deadline\n    time.sleep(0.02)",
+        waits: "deadline = time.monotonic() + 5\nwhile not exists(key):\n    assert time.monotonic() < deadline\n    time.sleep(0.02)",
         fixes: Some(Fixes {
             own_rows: "assert mine in ids  # and not len(ids) == 1, or ids[0]",
             any_order: "assert sorted(got) == sorted(want)",
@@ -51,7 +51,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"\bPromise\b.*\bsetTimeout\(\s*(\w+|\(\) => \w+\(\))\s*,|\bawait\s+(\w+\.)*(setTimeout|sleep|delay|wait|waitForTimeout)\(",
         unit: 1.0,
         comment: "//",
-        advice: "const deadline = Date.now() + 5000;\nwhile (!(await exists(key))) {\n  assert.ok(Date.now() < deadline);\n  await setTimeout(20);\n}",
+        waits: "const deadline = Date.now() + 5000;\nwhile (!(await exists(key))) {\n  assert.ok(Date.now() < deadline);\n  await setTimeout(20);\n}",
         fixes: Some(Fixes {
             own_rows: "assert.ok(ids.includes(mine)); // and not ids.length, or ids[0]",
             any_order: "assert.deepEqual(got.toSorted(), want.toSorted());",
@@ -64,7 +64,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"\b(Thread|(TimeUnit\.)?[A-Z]*(SECONDS|MINUTES))\.sleep\(|^\s*delay\(",
         unit: 1.0,
         comment: "//",
-        advice: "await().atMost(Duration.ofSeconds(5)).until(() -> exists(key));  // Awaitility",
+        waits: "await().atMost(Duration.ofSeconds(5)).until(() -> exists(key));  // Awaitility",
         fixes: Some(Fixes {
             own_rows: "assertTrue(ids.contains(mine)); // and not size(), or get(0)",
             any_order: "assertThat(got).containsExactlyInAnyOrderElementsOf(want); // AssertJ",
@@ -77,7 +77,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"\bsleep\(",
         unit: 1.0,
         comment: "//",
-        advice: "timeout(Duration::from_secs(5), async {\n    while !exists(key).await {\n        sleep(Duration::from_millis(20)).await;\n    }\n})\n.await?;",
+        waits: "timeout(Duration::from_secs(5), async {\n    while !exists(key).await {\n        sleep(Duration::from_millis(20)).await;\n    }\n})\n.await?;",
         fixes: Some(Fixes {
             own_rows: "assert!(ids.contains(&mine)); // and not len(), or ids[0]",
             any_order: "got.sort();\nassert_eq!(got, want);",
@@ -90,7 +90,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"\bsleep[( ]",
         unit: 1000.0,
         comment: "#",
-        advice: "Timeout.timeout(5) { sleep 0.02 until exists?(key) }",
+        waits: "Timeout.timeout(5) { sleep 0.02 until exists?(key) }",
         fixes: Some(Fixes {
             own_rows: "assert_includes ids, mine # and not size, or first",
             any_order: "assert_equal want.sort, got.sort",
@@ -103,7 +103,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"\b(Thread\.Sleep|await\s+Task\.Delay)\(",
         unit: 1.0,
         comment: "//",
-        advice: "using var deadline = new CancellationTokenSource(TimeSpan.FromSeconds(5));\nwhile (!await Exists(key)) await Task.Delay(20, deadline.Token);",
+        waits: "using var deadline = new CancellationTokenSource(TimeSpan.FromSeconds(5));\nwhile (!await Exists(key)) await Task.Delay(20, deadline.Token);",
         fixes: Some(Fixes {
             own_rows: "Assert.Contains(mine, ids); // and not Count, or ids[0]",
             any_order: "Assert.Equal(want.Order(), got.Order());",
@@ -116,7 +116,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"(^|[;&|]|\b(do|then|else))\s*sleep\s+",
         unit: 1000.0,
         comment: "#",
-        advice: "timeout 5 sh -c 'until exists \"$1\"; do sleep 0.02; done' - \"$key\"",
+        waits: "timeout 5 sh -c 'until exists \"$1\"; do sleep 0.02; done' - \"$key\"",
         fixes: None,
     },
     // `pg_sleep` is looked for in every language.
@@ -125,7 +125,7 @@ const LANGUAGES: &[Language] = &[
         sleep: r"\bpg_sleep\(",
         unit: 1000.0,
         comment: "--",
-        advice: "FOR attempt IN 1..250 LOOP\n  EXIT WHEN EXISTS (SELECT FROM orders WHERE id = key);\n  PERFORM pg_sleep(0.02);\nEND LOOP;",
+        waits: "FOR attempt IN 1..250 LOOP\n  EXIT WHEN EXISTS (SELECT FROM orders WHERE id = key);\n  PERFORM pg_sleep(0.02);\nEND LOOP;",
         fixes: None,
     },
 ];

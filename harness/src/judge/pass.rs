@@ -1,6 +1,7 @@
 //! One round of a pass, from its runs to verdicts and findings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use cotenant_scenarios::{FindingId, ScenarioId};
 
@@ -9,7 +10,7 @@ use super::history::{Cause, Histories, History, Ruling};
 use super::jobs::{self, Examines};
 use super::leftovers;
 use super::result::CommandResult;
-use super::verdict::{CONFIRMED, CUT_SHORT, ERRATIC, bypasses_the_proxy};
+use super::verdict::{ACCEPTED, CONFIRMED, CUT_SHORT, ERRATIC, bypasses_the_proxy};
 use super::weight::{may_spend_on, weigh};
 use crate::report::accepted::Accepted;
 use crate::report::{Finding, Overall, Report, TestReport, Verdict};
@@ -71,7 +72,7 @@ pub struct Judged {
     pub flaky: BTreeSet<String>,
     /// If given, the only tests that are open, whether or not they passed the rehearsal.
     pub focus: Option<BTreeSet<String>>,
-    pub accepted: Accepted,
+    pub accepted: Arc<Accepted>,
 }
 
 impl Judged {
@@ -147,7 +148,9 @@ impl Judged {
         let mut to_narrow = BTreeSet::new();
         for (test, history) in histories {
             let mut ruling = M::ruling(history, lab.context.totals.has_left_data);
-            if ruling.verdict == Verdict::Caught && ruling != CONFIRMED {
+            let fails_quietly =
+                |ruling: Ruling| ruling.verdict == Verdict::Caught && ![CONFIRMED, ACCEPTED].contains(&ruling);
+            if fails_quietly(ruling) {
                 let verified = leftovers::verify(lab, round.rehearsal, test, histories).await;
                 ruling = Failure::unless_cut_short(verified)?.unwrap_or(CUT_SHORT);
                 self.flaky.extend((ruling == ERRATIC).then(|| test.clone()));
@@ -159,7 +162,7 @@ impl Judged {
                 self.bypassing.insert(test.clone());
             }
             lab.context.totals.warnings.extend(M::notes(test, history));
-            let finding = if verdict == Verdict::Caught && ruling != CONFIRMED {
+            let finding = if fails_quietly(ruling) {
                 Some(leftovers::finding(lab, round.rehearsal, test, history).await?)
             } else {
                 M::finding(lab, round, test, history, ruling).await?

@@ -121,6 +121,7 @@ impl Suite {
 
     fn run_test(&self, name: &str, kind: Trait, plan: &Plan, trial: &mut Trial) -> TestResult {
         let tests: Tests = self.is_followed.then(|| name.to_string()).into_iter().collect();
+        let name_in_timeline = tests.first().map_or("", String::as_str);
         let is_placebo = matches!(plan.tenancy.experiment, Experiment::Placebo(_));
         let is_faithful = matches!(plan.tenancy.experiment, Experiment::Faithful { .. });
         let has_few_rows = is_faithful || matches!(plan.tenancy.experiment, Experiment::SameRows(_));
@@ -130,13 +131,20 @@ impl Suite {
         for scenario in plan.scenarios.iter().filter(|_| has_traffic && !is_placebo) {
             for table in ["a", "b"].map(Resource::table) {
                 let is_in_focus = plan.focus.as_ref().is_none_or(|focus| focus.contains(&table));
-                if !is_in_focus || !aim.is_some_and(|aim| aim.iter().all(|aim| *aim == table)) {
+                let is_aimed_at = match scenario.is_timing() {
+                    true => !plan.timing.spares(name_in_timeline),
+                    false => aim.is_some_and(|aim| aim.iter().all(|aim| *aim == table)),
+                };
+                if !is_in_focus || !is_aimed_at {
                     continue;
                 }
                 match scenario.name {
                     "shuffle" => is_reordered = true,
                     // No test minds a delay that is shorter than its sleep.
-                    _ if plan.timing.delay.is_some_and(|delay| delay < Duration::from_millis(200)) => {}
+                    _ if plan
+                        .timing
+                        .delay_of(name_in_timeline)
+                        .is_some_and(|delay| delay < Duration::from_millis(200)) => {}
                     _ => _ = tables.insert(table.name().to_string()),
                 }
                 trial.journal.add_injection(&tests, table, Injection::one(*scenario, "", Relevance::UnkeyedRead));

@@ -9,6 +9,7 @@ pub const HINDERED: Ruling = unstable("cotenant got in its way, as a note says")
 pub const CUT_SHORT: Ruling = unstable("the check was cut short before its failure was confirmed");
 pub const ERRATIC: Ruling = unstable("its result changes from run to run, by chance or with the tests before it");
 pub const CONFIRMED: Ruling = Ruling { verdict: Verdict::Caught, rule: "it failed every trial and passed its control" };
+pub const ACCEPTED: Ruling = Ruling { verdict: Verdict::Caught, rule: "it failed as its accepted finding says" };
 
 pub const fn unstable(rule: &'static str) -> Ruling {
     Ruling { verdict: Verdict::Unstable, rule }

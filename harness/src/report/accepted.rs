@@ -110,6 +110,10 @@ impl Accepted {
         self.finding.iter().any(|accepted| accepted.covers(finding))
     }
 
+    pub fn has_findings_of(&self, test: &str) -> bool {
+        self.finding.iter().any(|accepted| accepted.test == test)
+    }
+
     pub fn may_fail(&self, test: &str) -> bool {
         self.failing.iter().any(|failing| failing.test == test)
     }

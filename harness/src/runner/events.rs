@@ -22,7 +22,7 @@ use super::history::History;
 use super::message::{Dialect, Hello, Message, Transcript};
 use super::names::KnownNames;
 use super::running_tests::RunningTests;
-use super::{Fixture, Results, go, libtest};
+use super::{Fixture, Functions, Results, go, libtest};
 use crate::support::procfs;
 
 /// Output without line ends is passed on in pieces of this size.
@@ -42,6 +42,8 @@ struct State {
     owners: HashMap<u64, Option<i32>>,
     /// By connection, the name of the process that made it, if that belongs to no test.
     outside_processes: HashMap<u64, Option<Arc<str>>>,
+    /// By connection, whether a process made it whose functions no hook tells of.
+    of_other_process: Option<HashMap<u64, bool>>,
     history: History,
     /// Of each process that has reported, whether it can run tests in a given order.
     heard: Vec<bool>,
@@ -90,6 +92,7 @@ impl TestEvents {
             sources: vec![],
             owners: HashMap::new(),
             outside_processes: HashMap::new(),
+            of_other_process: None,
             history: History::default(),
             heard: vec![],
             reports_sleeps: false,
@@ -162,6 +165,15 @@ impl TestEvents {
 
     pub fn sleeps(&self) -> HashMap<String, Vec<SleepEvent>> {
         self.0.lock().history.sleeps.clone()
+    }
+
+    /// From now on, it finds out which connections are not a runner's own. That takes a moment for each.
+    pub(super) fn note_other_processes(&self) {
+        self.0.lock().of_other_process = Some(HashMap::new());
+    }
+
+    pub fn functions(&self) -> Functions {
+        self.0.lock().history.functions.clone()
     }
 
     pub fn fixtures(&self) -> BTreeMap<String, Vec<(Fixture, Span)>> {
@@ -261,6 +273,7 @@ impl TestTracker for TestEvents {
             state.admit();
         }
         state.read();
+        state.note_untold(peer);
         if let [only] = &state.sources[..] {
             return only.running.active.clone();
         }
@@ -278,6 +291,14 @@ impl TestTracker for TestEvents {
 }
 
 impl State {
+    fn note_untold(&mut self, peer: &Peer) {
+        let Self { of_other_process: Some(of_other_process), sources, history, .. } = self else { return };
+        let is_other = || sources.iter().all(|source| procfs::is_another(peer.origin, source.pid));
+        if !sources.is_empty() && *of_other_process.entry(peer.id).or_insert_with(is_other) {
+            sources.iter().for_each(|source| history.functions.add_untold(&source.running.active));
+        }
+    }
+
     fn admit(&mut self) {
         while let Ok((stream, _)) = self.listener.accept() {
             self.greeting.push(stream);

@@ -7,7 +7,7 @@ use cotenant_scenarios::{Progress, Site, SleepEvent, Span};
 
 use super::message::Message;
 use super::names::KnownNames;
-use super::{Fixture, Results};
+use super::{Fixture, Functions, Results};
 
 /// A test with more is polling.
 const MOST_SLEEP_EVENTS_PER_TEST: usize = 20_000;
@@ -25,6 +25,7 @@ pub struct History {
     pub ticks: usize,
     /// By the number of their question.
     pub sites: HashMap<u64, Site>,
+    pub functions: Functions,
     setting_up: HashSet<String>,
     failed_at: HashMap<String, Instant>,
     open_fixtures: HashMap<String, Vec<(Fixture, Instant)>>,
@@ -78,6 +79,7 @@ impl History {
                 }
             }
             Message::Site { id, site } => drop(self.sites.insert(*id, site.clone())),
+            Message::Ran { functions } => self.functions.add(active, functions),
             Message::Tick {} => self.ticks += 1,
             Message::Pause { .. } | Message::Sleep { .. } | Message::Sending(_) => {}
         }

@@ -103,6 +103,10 @@ pub enum Message {
     },
     /// Where the process is as it sends something. A hook that cannot be asked says so each time.
     Sending(Site),
+    /// These functions of the project, each as its file and its name, are on the stack as it sends something.
+    Ran {
+        functions: Vec<(String, String)>,
+    },
     /// The running test has set a timer that is too short to be reported as a sleep.
     Tick {},
     Pause {
@@ -130,7 +134,9 @@ impl Message {
     pub fn names(&mut self) -> impl Iterator<Item = &mut String> {
         let (test, parent) = match self {
             Self::Start { test, parent } => (Some(test), parent.as_mut()),
-            Self::Sleep { .. } | Self::Site { .. } | Self::Sending(_) | Self::Tick {} => (None, None),
+            Self::Sleep { .. } | Self::Site { .. } | Self::Sending(_) | Self::Ran { .. } | Self::Tick {} => {
+                (None, None)
+            }
             Self::Body { test }
             | Self::Setup { test, .. }
             | Self::Teardown { test, .. }

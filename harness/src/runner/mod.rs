@@ -6,6 +6,7 @@
 //! A new runner is a file here, the code that it loads into the test process in `hooks/`, and a row in [`RUNNERS`].
 
 pub mod events;
+mod functions;
 pub mod go;
 mod go_overlay;
 mod history;
@@ -30,6 +31,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use events::TestEvents;
+pub use functions::Functions;
 pub use junit_xml::JunitFiles;
 
 use crate::support::environment::Environment;
@@ -51,6 +53,8 @@ const SLEEPS_VARIABLE: &str = "COTENANT_SLEEPS";
 const SHORTENED_VARIABLE: &str = "COTENANT_SHORTENED";
 /// If set, hooks say where a statement comes from when they are asked.
 const SITES_VARIABLE: &str = "COTENANT_SITES";
+/// If set, hooks say which of the project's functions lead to a statement.
+const FUNCTIONS_VARIABLE: &str = "COTENANT_FUNCTIONS";
 /// If set, tests that would run side by side in one process take turns.
 const ONE_AT_A_TIME_VARIABLE: &str = "COTENANT_ONE_AT_A_TIME";
 
@@ -83,6 +87,7 @@ pub struct HookOptions<'a> {
     pub tells_sites: bool,
     /// Some run of this command cannot do without that.
     pub needs_sites: bool,
+    pub tells_functions: bool,
 }
 
 /// The run that is about to start, for a hook to change.
@@ -165,12 +170,17 @@ pub fn hook(
     environment.set(ONE_AT_A_TIME_VARIABLE, if one_at_a_time { "1" } else { "" });
     environment.set(IN_ORDER_VARIABLE, if is_ordered { "1" } else { "" });
     environment.set(SITES_VARIABLE, if options.tells_sites { "1" } else { "" });
+    environment.set(FUNCTIONS_VARIABLE, if options.tells_functions { "1" } else { "" });
     environment.set(go_overlay::WANTED_VARIABLE, if reports_sleeps || options.needs_sites { "1" } else { "" });
     // A cached pass would prove nothing. The hooks turn off Go's and Gradle's caches.
     environment.set("TURBO_FORCE", "true");
     environment.set("NX_SKIP_NX_CACHE", "true");
     let events = hook_all(&mut HookTarget { command, environment, directory }, selection, exclusion);
-    events.map_err(Failure::blocked("cannot prepare to follow the tests"))
+    let events = events.map_err(Failure::blocked("cannot prepare to follow the tests"))?;
+    if options.tells_functions {
+        events.note_other_processes();
+    }
+    Ok(events)
 }
 
 fn hook_all(

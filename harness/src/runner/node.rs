@@ -5,9 +5,10 @@ use std::io;
 use super::{HookTarget, Runner};
 use crate::support::environment::Environment;
 
-const HOOKS: [(&str, &str); 10] = [
+const HOOKS: [(&str, &str); 11] = [
     ("preload.cjs", include_str!("hooks/preload.cjs")),
     ("feed.cjs", include_str!("hooks/feed.cjs")),
+    ("functions.cjs", include_str!("hooks/functions.cjs")),
     ("sites.cjs", include_str!("hooks/sites.cjs")),
     ("sleeps.cjs", include_str!("hooks/sleeps.cjs")),
     ("node_test.cjs", include_str!("hooks/node_test.cjs")),

@@ -18,8 +18,9 @@ const STUB: &str = r#"import os as _os
 with open(_os.path.join(_os.path.dirname(__file__), "{SOURCES}", __name__ + ".py"), "rb") as _source:
     exec(compile(_source.read(), "<" + __name__ + ">", "exec"))
 "#;
-const HOOKS: [(&str, &str); 6] = [
+const HOOKS: [(&str, &str); 7] = [
     ("cotenant_feed.py", include_str!("hooks/cotenant_feed.py")),
+    ("cotenant_functions.py", include_str!("hooks/cotenant_functions.py")),
     ("cotenant_pytest.py", include_str!("hooks/cotenant_pytest.py")),
     ("cotenant_sites.py", include_str!("hooks/cotenant_sites.py")),
     ("cotenant_sleeps.py", include_str!("hooks/cotenant_sleeps.py")),

@@ -56,6 +56,7 @@ impl RunningTests {
             | Message::Fixture { .. }
             | Message::Sleep { .. }
             | Message::Site { .. }
+            | Message::Ran { .. }
             | Message::Tick {}
             | Message::Sending(_) => return,
             Message::Failure { test, result, is_guess } => {

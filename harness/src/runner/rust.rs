@@ -48,6 +48,9 @@ fn hook(HookTarget { environment, .. }: &mut HookTarget<'_>) -> io::Result<()> {
     if own_runner(&std::env::current_dir()?, environment).is_none() && !own_path.contains(char::is_whitespace) {
         variables().for_each(|name| environment.set(&name, format!("{own_path} rust-exec")));
     }
+    if [SELECTION_VARIABLE, super::EXCLUSION_VARIABLE].iter().any(|name| environment.get(name).is_some()) {
+        environment.set("NEXTEST_NO_TESTS", "pass");
+    }
     if environment.get(ONE_AT_A_TIME_VARIABLE).is_some() {
         environment.set("RUST_TEST_THREADS", "1");
     }

@@ -231,7 +231,8 @@ impl Settings {
             );
             let hints = address::discover::hints(&self.environment);
             if !hints.is_empty() {
-                message += &format!(".\nIf one of these is the tests' server, pass its flag:\n  {}", hints.join("\n  "));
+                message +=
+                    &format!(".\nIf one of these is the tests' server, pass its flag:\n  {}", hints.join("\n  "));
             }
             return Err(Failure::Usage(message));
         }

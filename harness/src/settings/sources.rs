@@ -62,7 +62,7 @@ impl Sources {
         captures: bool,
         allows_remote: bool,
     ) -> Result<Self, Failure> {
-        let (standard, other) = (PostgresAddress::discover(environment), discover::postgres(environment));
+        let (standard, other) = (discover::standard_postgres(environment), discover::postgres(environment));
         let postgres = Candidates { flag: "--postgres", given: postgres, standard, other };
         let (standard, other) = (KafkaAddress::discover(environment), discover::kafka(environment));
         let kafka = Candidates { flag: "--kafka", given: kafka, standard, other };

@@ -12,4 +12,5 @@ pub mod procfs;
 pub mod progress;
 pub mod scratch_dir;
 pub mod secrets;
+mod socket_inode;
 pub mod text;

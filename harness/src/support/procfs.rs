@@ -7,6 +7,8 @@ use std::time::Duration;
 use cotenant_proxy::Origin;
 use cotenant_scenarios::Activity;
 
+use super::socket_inode;
+
 /// The first of `pids` that holds the connection, itself or through a descendant.
 pub fn among(origin: Origin, pids: &[i32]) -> Option<i32> {
     let holds = holds(origin)?;
@@ -75,7 +77,7 @@ fn holds(origin: Origin) -> Option<Box<dyn Fn(i32) -> bool>> {
     Some(match origin {
         Origin::Process(holder) => Box::new(move |pid| pid == holder),
         Origin::Tcp { client, proxy } => {
-            let inode = inode(client.port(), proxy.port())?;
+            let inode = socket_inode::of(client, proxy)?;
             Box::new(move |pid| has_socket(pid, inode))
         }
         Origin::Unknown => return None,
@@ -86,17 +88,6 @@ fn holds(origin: Origin) -> Option<Box<dyn Fn(i32) -> bool>> {
 pub fn has_socket(process: impl std::fmt::Display, inode: u64) -> bool {
     let socket = format!("socket:[{inode}]");
     entries(&format!("/proc/{process}/fd")).any(|entry| fs::read_link(entry.path()).is_ok_and(|it| it == *socket))
-}
-
-fn inode(local_port: u16, remote_port: u16) -> Option<u64> {
-    let (local, remote) = (format!(":{local_port:04X}"), format!(":{remote_port:04X}"));
-    ["/proc/net/tcp", "/proc/net/tcp6"].iter().find_map(|table| {
-        fs::read_to_string(table).ok()?.lines().find_map(|line| {
-            let fields: Vec<_> = line.split_whitespace().collect();
-            (fields.get(1)?.ends_with(&local) && fields.get(2)?.ends_with(&remote))
-                .then(|| fields.get(9)?.parse().ok())?
-        })
-    })
 }
 
 pub fn family(pid: i32) -> Vec<i32> {

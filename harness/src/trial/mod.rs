@@ -15,6 +15,7 @@ mod supervise;
 pub mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_scenarios::heuristics::test_names::TestName;
@@ -23,11 +24,12 @@ use cotenant_scenarios::races::{RaceRecord, RaceRequest};
 use cotenant_scenarios::tenancy::{Experiment, Order, TenancyRecord, TenancyRequest};
 use cotenant_scenarios::timing::{Gate, Schedule, Timeline, TimingRequest};
 use cotenant_scenarios::{
-    Faults, FindingId, Injection, Journal, Relevance, Resource, ScenarioId, ServerKind, Span, Symptom, Tests,
+    Faults, FindingId, Injection, Journal, Occasion, Relevance, Resource, ScenarioId, ServerKind, Span, Symptom,
     UsageReport,
 };
 
-use crate::runner::{Fixture, Outcome, Results};
+use crate::report::accepted::Accepted;
+use crate::runner::{Fixture, Functions, Outcome, Results, TestResult};
 use crate::servers::Models;
 use crate::support::error::Failure;
 use crate::support::host_sampler::Sample;
@@ -83,6 +85,7 @@ pub struct Trial {
     pub fixtures: BTreeMap<String, Vec<(Fixture, Span)>>,
     /// By test, the kinds of server that it sent something to.
     pub reached: BTreeMap<String, BTreeSet<ServerKind>>,
+    pub functions: Functions,
     /// A hook reported the tests' sleeps, if they had any.
     pub knows_sleeps: bool,
     /// The runner can run tests in a given order.
@@ -120,12 +123,14 @@ pub trait TrialRunner {
 }
 
 /// What bears on how failures are confirmed.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Conditions {
     /// The runs may end at any moment.
     pub has_budget: bool,
     /// The tests that are being tried are known to fail at random.
     pub are_tests_flaky: bool,
+    /// The findings that need not be confirmed again.
+    pub accepted: Arc<Accepted>,
 }
 
 impl Plan {
@@ -175,6 +180,19 @@ impl Trial {
             .map(|(name, _)| name)
     }
 
+    /// A runner that is given some of its tests may miss a threshold of coverage, or complain that it has none. So if no
+    /// test has failed, the run counts as a success.
+    pub fn overlook_exit_code(&mut self) {
+        let is_only_command =
+            |(name, result): (&String, &TestResult)| result.is_container && !self.followed.contains(name);
+        if !self.was_stopped && self.results.iter().filter(|(_, it)| it.has_failed()).all(is_only_command) {
+            self.succeeded = true;
+            for result in self.results.values_mut().filter(|it| it.has_failed()) {
+                (result.outcome, result.message) = (Outcome::Passed, None);
+            }
+        }
+    }
+
     pub fn schedule(&self) -> Schedule {
         Schedule::of(&self.timeline, self.models.postgres.values().map(|model| &**model))
     }
@@ -196,7 +214,11 @@ impl Trial {
     /// What was injected while `test`, or a test that it is part of, was running; or everything,
     /// where that is not known. The likeliest cause of a failure comes first.
     pub fn injected_into(&self, test: &str) -> Vec<(Resource, Injection)> {
-        self.injected_where(|tests| self.concerns(test, tests))
+        if !self.followed.contains(test) {
+            return self.injected_anywhere();
+        }
+        let occasions = TestName(test).with_parents().flat_map(|name| self.journal.occasions_of(name));
+        self.injected_on(BTreeSet::from_iter(occasions))
     }
 
     /// Whether an event that happened while `tests` ran may have been part of `test`.
@@ -226,9 +248,8 @@ impl Trial {
 
     /// Whether what [`Self::injected_into`] gives was done to `test` and to no other.
     pub fn is_sure_of(&self, test: &str) -> bool {
-        let is_shared = |tests: &Tests| tests.len() > 1 && tests.iter().any(|other| other == test);
-        self.results.len() == 1
-            || (self.followed.contains(test) && !self.journal.injected.keys().any(|(tests, ..)| is_shared(tests)))
+        let is_shared = || self.journal.occasions_of(test).iter().any(|(tests, ..)| tests.len() > 1);
+        self.results.len() == 1 || (self.followed.contains(test) && !is_shared())
     }
 
     /// The injection that ended a poll of `test` early, if one did.
@@ -272,14 +293,13 @@ impl Trial {
     }
 
     pub fn injected_anywhere(&self) -> Vec<(Resource, Injection)> {
-        self.injected_where(|_| true)
+        self.injected_on(self.journal.injected.keys())
     }
 
-    fn injected_where(&self, is_wanted: impl Fn(&[String]) -> bool) -> Vec<(Resource, Injection)> {
+    fn injected_on<'a>(&self, occasions: impl IntoIterator<Item = &'a Occasion>) -> Vec<(Resource, Injection)> {
         let mut merged: BTreeMap<_, Injection> = BTreeMap::new();
-        for ((_, resource, scenario), injections) in
-            self.journal.injected.iter().filter(|((tests, ..), _)| is_wanted(tests))
-        {
+        for occasion @ (_, resource, scenario) in occasions {
+            let injections = &self.journal.injected[occasion];
             merged
                 .entry((resource.clone(), *scenario))
                 .and_modify(|earlier| earlier.merge(injections))

@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 use super::Trial;
 use super::company::Company;
 use super::isolated::SuiteIsolation;
-use crate::runner::Outcome;
+use crate::runner::{Functions, Outcome};
 use crate::servers::Models;
 use crate::servers::isolation::{Copyable, Obstacle};
 
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rehearsal {
@@ -33,6 +33,7 @@ pub struct Rehearsal {
     passed: BTreeSet<String>,
     /// The tests that the runner named, in the order in which they finished.
     pub order: Vec<String>,
+    pub functions: Functions,
     /// By server.
     pub copyable: BTreeMap<String, Copyable>,
     pub models: Models,
@@ -77,6 +78,7 @@ impl Rehearsal {
         Self {
             order,
             version: VERSION,
+            functions: trial.functions.clone(),
             subject: if trial.succeeded && trial.journal.traffic > 0 { subject } else { None },
             duration: Some(trial.duration),
             longest_test: tests.values().max().copied().unwrap_or_default(),
@@ -131,6 +133,7 @@ impl Rehearsal {
         let added = part.tests.iter().filter(|(test, _)| !self.tests.contains_key(*test)).map(|(_, took)| *took).sum();
         self.duration = self.duration.map(|duration| duration.saturating_add(added)).max(part.duration);
         self.tests.retain(|test, _| !is_outdated(test));
+        self.functions.update(part.functions, is_outdated);
         self.order.extend(part.order);
         self.passed.extend(part.passed);
         self.tests.extend(part.tests);
@@ -170,7 +173,9 @@ impl Rehearsal {
     /// Whether something that is not the suite's was connected to one of its databases.
     pub fn has_outside_session(&self) -> bool {
         let mut obstacles = self.copyable.values().filter_map(|it| it.databases.as_ref().err());
-        obstacles.any(|it| matches!(it, Obstacle::InUse { .. } | Obstacle::Worker { .. } | Obstacle::ReachedPastProxy { .. }))
+        obstacles.any(|it| {
+            matches!(it, Obstacle::InUse { .. } | Obstacle::Worker { .. } | Obstacle::ReachedPastProxy { .. })
+        })
     }
 
     /// A copy is made only if nothing connected past the proxy.

@@ -19,8 +19,6 @@ use crate::support::text::count;
 const TICK: Duration = Duration::from_millis(10);
 /// For how long tests that have failed may be silent, before cotenant looks whether they are stuck.
 const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(100);
-/// CI systems end a job that prints nothing for long.
-const HEARTBEAT: Duration = Duration::from_secs(60);
 
 pub struct Supervisor<'a> {
     pub plan: &'a Plan,
@@ -117,9 +115,8 @@ impl Supervisor<'_> {
 
     /// Reads test events and shows progress. Returns only when a timeout is exceeded.
     async fn watch(&self, sampler: &mut Option<Sampler>, pid: i32) -> Overdue {
-        let step = Step::start(&self.plan.label, "", !self.plan.live && !self.is_one_of_several);
+        let step = (!self.plan.live).then(|| Step::start(&self.plan.label, "", !self.is_one_of_several));
         let started = Instant::now();
-        let mut heartbeats = 1;
         let expected = self.plan.selection.as_ref().unwrap_or(&self.rehearsal.order);
         let expected = if self.plan.exclusion.is_empty() { &expected[..] } else { &[] };
         let mut quiet_since = (Default::default(), Instant::now());
@@ -139,17 +136,17 @@ impl Supervisor<'_> {
                 self.copies.end_blockers().await;
                 patience *= 2;
             }
-            let state = || {
-                format!(
-                    "{}  {}",
-                    how_far(finished, expected.len(), started.elapsed()),
-                    running.first().map_or("", |(test, _)| test)
-                )
-            };
-            step.update(state);
-            if !step.is_live() && !self.plan.live && started.elapsed() > HEARTBEAT * heartbeats {
-                progress::line(&self.plan.label, &format!("{heartbeats} min, {}", state()));
-                heartbeats += 1;
+            if let Some(step) = &step {
+                step.update(&match running.first() {
+                    None if signs_of_life == (0, 0) => {
+                        "the command is building or starting up, and has begun no test".into()
+                    }
+                    first => format!(
+                        "{}  {}",
+                        how_far(finished, expected.len(), started.elapsed()),
+                        first.map_or("", |it| &it.0)
+                    ),
+                });
             }
             let lingering = || self.lingering(expected, quiet_since.1.elapsed());
             if let Some(overdue) = self.overdue(started.elapsed(), running).or_else(lingering) {

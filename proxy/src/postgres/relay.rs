@@ -270,7 +270,9 @@ impl Relay {
                 let mut state = self.state.lock();
                 match &question.query {
                     // An earlier question has failed the client's batch, and the server would never answer this one.
-                    query if state.session.is_discarding() && !matches!(query, Query::Cut { .. } | Query::Fatal(_)) => continue,
+                    query if state.session.is_discarding() && !matches!(query, Query::Cut { .. } | Query::Fatal(_)) => {
+                        continue;
+                    }
                     Query::EndOfBatch => state.session.end_batch(),
                     Query::Substitute(sql, held) if held.bind.is_empty() => {
                         substitute = Some(Substitute::Query(sql.clone()));

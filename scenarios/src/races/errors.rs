@@ -50,7 +50,9 @@ fn block(code: &str, table: Option<&Relation>) -> String {
         _ => &ours,
     };
     let plainly = format!("RAISE '{words}' {using};");
-    let Some(((names, field, words), table)) = violation(code).zip(table) else { return format!("BEGIN {plainly} END") };
+    let Some(((names, field, words), table)) = violation(code).zip(table) else {
+        return format!("BEGIN {plainly} END");
+    };
     format!(
         "DECLARE found_one record; BEGIN FOR found_one IN \
          SELECT ({names} LIMIT 1) AS violated, t.relname, s.nspname \

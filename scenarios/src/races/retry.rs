@@ -114,7 +114,8 @@ impl Shared {
         if is_commit && side_channel.ask("ROLLBACK", vec![]).await.is_none() {
             return;
         }
-        let (ahead, _) = if is_commit { ("", None) } else { up_to(&write.sql, |it| it.writes.first().map(|it| &it.relation)) };
+        let (ahead, _) =
+            if is_commit { ("", None) } else { up_to(&write.sql, |it| it.writes.first().map(|it| &it.relation)) };
         errors::fail(side_channel, SERIALIZATION_FAILURE, ahead, None).await;
         self.state.lock().failed.insert(test.into(), shape_of(&write.sql));
         let statements = [&*write.sql, "COMMIT"].into_iter().take(1 + usize::from(is_commit));

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::trace::{Trace, TraceEvent, TraceEventKind};
 use super::{Injection, Records, Resource, RowCleanup, ScenarioId, ServerKind, Tests};
 
+/// The tests that were running, the resource and the scenario.
+pub type Occasion = (Tests, Resource, ScenarioId);
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     /// Statements and requests that went through the proxy.
@@ -18,8 +21,9 @@ pub struct Journal {
     pub connections: u64,
     /// The tests that were running when one did.
     pub connecting: BTreeSet<String>,
-    /// By the tests that were running, the resource and the scenario.
-    pub injected: BTreeMap<(Tests, Resource, ScenarioId), Injection>,
+    pub injected: BTreeMap<Occasion, Injection>,
+    /// The keys of `injected` by test, so that judging a test takes no longer in a large suite.
+    occasions: BTreeMap<String, Vec<Occasion>>,
     pub skips: BTreeMap<Skip, u64>,
     /// What was deliberately left alone, and why.
     pub spared: BTreeMap<Resource, String>,
@@ -102,6 +106,9 @@ impl Journal {
         }
         self.injected_so_far += latest.count;
         let key = (tests.clone(), resource, latest.scenario);
+        for test in tests.iter().filter(|_| !self.injected.contains_key(&key)) {
+            self.occasions.entry(test.clone()).or_default().push(key.clone());
+        }
         let latest = Injection { moment: self.injected_so_far, ..latest };
         self.injected.entry(key).and_modify(|earlier| earlier.merge(&latest)).or_insert(latest);
     }
@@ -133,6 +140,11 @@ impl Journal {
         if !reached.contains(tests) {
             reached.insert(tests.clone());
         }
+    }
+
+    /// Those on which something was injected while the test ran.
+    pub fn occasions_of(&self, test: &str) -> &[Occasion] {
+        self.occasions.get(test).map_or(&[], Vec::as_slice)
     }
 
     pub fn injection_count(&self) -> u64 {

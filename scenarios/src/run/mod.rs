@@ -27,7 +27,7 @@ pub use finding::FindingId;
 pub use foreign::{LeftRows, Records, RowCleanup};
 pub use hook_reports::{Site, SleepEvent, SleepSite};
 pub use injection::{Effect, ForeignRow, Injection, MOST_SUSPECTS, Relevance, SharedValue, Suspect};
-pub use journal::{Journal, Skip, without_rejected_value};
+pub use journal::{Journal, Occasion, Skip, without_rejected_value};
 pub(crate) use maps::hash;
 pub use method::{Method, MethodRun};
 pub use resource::{Resource, ResourceKind};

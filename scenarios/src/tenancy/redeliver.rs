@@ -112,7 +112,8 @@ impl SessionTap for Session {
     fn delivers_real_records(&mut self, partition: &Partition) {
         let FailedCommits { run, lost, .. } = &*self.commits;
         for (_, commit) in lost.lock().extract_if(|_, commit| commit.has_rejoined) {
-            let injection = Injection::one(ID, &format!("a commit failed with {}", commit.error), Relevance::UnkeyedRead);
+            let injection =
+                Injection::one(ID, &format!("a commit failed with {}", commit.error), Relevance::UnkeyedRead);
             run.journal.lock().inject(&commit.tests, Resource::topic(&partition.topic), injection);
         }
     }

@@ -91,7 +91,7 @@ impl Delay {
             return true;
         }
         let now = Instant::now();
-        if let Some(fixed) = fixed_length(&self.run, &self.candidate) {
+        if let Some(fixed) = fixed_length(&self.run, self.ticket.test(), &self.candidate) {
             return now - self.since >= fixed;
         }
         let overtaken = is_over_once_overtaken(self.run.record.lock().track(self.ticket.test()), self.number, now);
@@ -123,8 +123,8 @@ impl Delay {
     }
 }
 
-fn fixed_length(run: &TimingRun, candidate: &Candidate) -> Option<Duration> {
-    run.request.delay.or(run.request.control.map(|_| candidate.slack + LONG_SILENCE))
+fn fixed_length(run: &TimingRun, test: &str, candidate: &Candidate) -> Option<Duration> {
+    run.request.delay_of(test).or(run.request.control.map(|_| candidate.slack + LONG_SILENCE))
 }
 
 /// `None` if nothing has overtaken it yet.
@@ -195,8 +195,8 @@ impl Behind {
         let Track { moments, delays, .. } = timeline.track(self.ticket.test());
         let Some(Delayed { until, index, since, candidate, .. }) = delays.get(self.number) else { return true };
         // Only a fetch ends a hold on records, and their consumer may have gone.
-        let until = until
-            .or(fixed_length(&self.run, candidate).and_then(|length| since.checked_add(length.saturating_add(MARGIN))));
+        let until = until.or(fixed_length(&self.run, self.ticket.test(), candidate)
+            .and_then(|length| since.checked_add(length.saturating_add(MARGIN))));
         // With no answer, it may be waiting for a lock that this request would release.
         let in_effect = until.map(|until| moments[*index].answered.map_or(until + MARGIN, |end| end.max(until)));
         in_effect.is_some_and(|since| Instant::now() >= since + self.gap)

@@ -62,7 +62,7 @@ pub struct Position {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
     /// Empty if the runner does not say which test is running.
-    pub(crate) test: String,
+    pub test: String,
     pub(crate) kind: Point,
 }
 

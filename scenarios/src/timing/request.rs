@@ -1,5 +1,6 @@
 //! What one run asks to have held.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,26 @@ pub struct TimingRequest {
     /// If given, a hold lasts this long whatever the test does.
     pub delay: Option<Duration>,
     pub control: Option<Control>,
+    /// If given, the only tests that have anything held. Each may have its own in place of `only_gate` and `delay`.
+    pub only_tests: Option<BTreeMap<String, Option<(Gate, Duration)>>>,
+}
+
+impl TimingRequest {
+    fn own_of(&self, test: &str) -> Option<&(Gate, Duration)> {
+        self.only_tests.as_ref()?.get(test)?.as_ref()
+    }
+
+    pub(super) fn gate_of(&self, test: &str) -> Option<&Gate> {
+        self.own_of(test).map(|(gate, _)| gate).or(self.only_gate.as_ref())
+    }
+
+    pub fn delay_of(&self, test: &str) -> Option<Duration> {
+        self.own_of(test).map(|(_, delay)| *delay).or(self.delay)
+    }
+
+    pub fn spares(&self, test: &str) -> bool {
+        self.only_tests.as_ref().is_some_and(|tests| !tests.contains_key(test))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,7 +69,8 @@ impl TimingRun {
 
     /// Whether the test's requests are held around its reported sleeps.
     pub(super) fn follows_sleeps_of(&self, test: &str) -> bool {
-        match &self.request.only_gate {
+        match self.request.gate_of(test) {
+            _ if self.request.spares(test) => false,
             Some(gate) => gate.sleep().is_some() && gate.test == test,
             None => self.holder_of(Held::Deliveries).is_some() && self.own_turn(test, Held::Deliveries).is_none(),
         }
@@ -60,13 +82,14 @@ impl TimingRun {
 
     /// The candidate for which this run delays the event at `position`.
     pub(super) fn candidate_at(&self, test: &str, position: &Position) -> Option<&Candidate> {
-        let TimingRequest { schedule, only_gate, control, .. } = &self.request;
+        let TimingRequest { schedule, control, .. } = &self.request;
         // A gate from an earlier check may have been counted a little differently.
         let is_meant = |only: &Position, it: &Candidate| {
             it.position == *only
                 || (only.matches(&it.position) && schedule.candidates_of(test).iter().all(|it| it.position != *only))
         };
-        let is_due = |it: &Candidate| match only_gate {
+        let is_due = |it: &Candidate| match self.request.gate_of(test) {
+            _ if self.request.spares(test) => false,
             Some(gate) => gate.test == test && matches!(&gate.kind, Point::Event(only) if is_meant(only, it)),
             None => self.own_turn(test, it.position.kind.held()) == Some(it.turn),
         };

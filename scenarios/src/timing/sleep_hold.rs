@@ -82,11 +82,11 @@ fn with_holds<T>(run: &TimingRun, test: &str, act: impl FnOnce(&mut SleepHolds) 
     let new = || {
         let sleeps = run.request.schedule.sleeps_of(test);
         let plan = run.request.around_sleeps.plan;
-        match &run.request.only_gate {
+        match run.request.gate_of(test) {
             Some(Gate { kind: Point::Sleep { stack, plan: found_with }, .. }) => {
                 let only = sleeps.iter().position(|sleep| *sleep.site.stack == **stack).unwrap_or(usize::MAX);
                 let plan = SleepPlan { releases_late: plan.releases_late, ..*found_with };
-                SleepHolds::new(sleeps, plan, Some(only), run.request.delay)
+                SleepHolds::new(sleeps, plan, Some(only), run.request.delay_of(test))
             }
             _ => SleepHolds::new(sleeps, plan, None, None),
         }

@@ -21,7 +21,7 @@ pub struct Change {
     pub root: PathBuf,
     /// The source files with new or changed code, and the numbers of those lines.
     pub lines: BTreeMap<String, BTreeSet<usize>>,
-    /// The same, together with the nearest lines to where code was removed.
+    /// The same, together with the lines that are indented anew, and the nearest ones to where code was removed.
     pub touched: BTreeMap<String, BTreeSet<usize>>,
     /// The files that are gone, and the changed ones that define no functions, such as a schema.
     pub other_files: Vec<String>,
@@ -58,27 +58,22 @@ pub fn since(option: &str, base: &str) -> Result<Change, Failure> {
     for (path, language) in changed.split('\0').filter_map(|path| Some((path, language::of(path)?))) {
         let (old, new) = (git(root, &["show", &format!("{start}:{path}")]), read(root, path));
         let code: Vec<_> = new.lines().map(str::trim).collect();
-        let (mut numbers, removals) = match old {
-            Ok(_) => changed_lines(&list(&[
-                "--literal-pathspecs",
-                "diff",
-                "--no-ext-diff",
-                "--no-color",
-                "-wU0",
-                start,
-                "--",
-                path,
-            ])?),
-            Err(_) => ((1..=code.len()).collect(), vec![]),
+        let diff = |ignored: &str| -> Result<_, Failure> {
+            let options =
+                ["--literal-pathspecs", "diff", "--no-ext-diff", "--no-color", "-U0", ignored, start, "--", path];
+            let (mut numbers, removals) =
+                if old.is_ok() { changed_lines(&list(&options)?) } else { ((1..=code.len()).collect(), vec![]) };
+            numbers.retain(|number| {
+                code.get(number - 1).is_some_and(|it| !it.is_empty() && !it.starts_with(language.comment))
+            });
+            Ok((numbers, removals))
         };
-        numbers.retain(|number| {
-            code.get(number - 1).is_some_and(|it| !it.is_empty() && !it.starts_with(language.comment))
-        });
+        let ((numbers, _), (indented, removals)) = (diff("--ignore-all-space")?, diff("--ignore-space-at-eol")?);
         let is_code = |number: &usize| !code[number - 1].is_empty();
         let around = removals
             .iter()
             .flat_map(|gap| [(1..=gap.start.min(code.len())).rfind(is_code), (gap.end..=code.len()).find(is_code)]);
-        touched.insert(path.into(), around.flatten().chain(numbers.iter().copied()).collect());
+        touched.insert(path.into(), around.flatten().chain(indented).collect());
         if !numbers.is_empty() {
             lines.insert(path.into(), numbers);
         }

@@ -39,7 +39,9 @@ impl<R: TrialRunner, M: Confirms> Confirmation<'_, R, M> {
     }
 
     fn may_be_luck(&self) -> Vec<String> {
-        let is_open = |it: &History<M>| !it.is_beyond_luck() && M::ruling(it, false).verdict == Verdict::Caught;
+        let is_open = |it: &History<M>| {
+            !it.is_beyond_luck() && it.excuse().is_none() && M::ruling(it, false).verdict == Verdict::Caught
+        };
         self.histories.iter().filter(|(_, it)| is_open(it)).map(|(test, _)| test.clone()).collect()
     }
 

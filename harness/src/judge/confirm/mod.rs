@@ -9,6 +9,7 @@
 //! confirmed by runs of the whole suite. A method changes single steps through [`Confirms`].
 
 mod alone;
+mod batch;
 mod chance;
 mod control;
 pub mod rate;
@@ -19,9 +20,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use cotenant_scenarios::tenancy::NeighbourLog;
 use cotenant_scenarios::{Injection, Resource, ScenarioId};
 
-use super::history::{Entry, Histories, History, Records, Ruling, judge_anew};
-use super::verdict::{CUT_SHORT, unstable};
-use crate::report::Verdict;
+use super::history::{Cause, Entry, Histories, History, Records, Ruling, judge_anew};
+use super::verdict::{ACCEPTED, CUT_SHORT, unstable};
+use crate::report::{Finding, Verdict};
 use crate::runner::Outcome;
 use crate::support::error::Failure;
 use crate::trial::{Plan, Trial, TrialRunner};
@@ -53,12 +54,19 @@ pub trait Confirms: Records {
     /// Takes the tests that need no further run out of `failed`.
     fn set_aside(histories: &mut Histories<Self>, failed: &mut Vec<String>);
 
-    /// Takes the tests that it confirms with runs in common out of `failed`. Each of them can be run alone.
-    async fn confirm_together<R: TrialRunner>(
-        _confirmation: &mut Confirmation<'_, R, Self>,
-        _failed: &mut Vec<String>,
-    ) -> Result<(), Failure> {
-        Ok(())
+    /// Whether the test can be confirmed by runs that it shares with others.
+    fn fits_a_batch(_history: &History<Self>) -> bool {
+        false
+    }
+
+    /// The finding that the test would get, if its failure in the pass were confirmed with this cause.
+    fn finding_after_pass(
+        _test: &str,
+        _history: &History<Self>,
+        _cause: &Cause,
+        _rehearsal: &Trial,
+    ) -> Option<Finding> {
+        None
     }
 
     /// Returns those of `tests` that fail it. `usual` is the plan of their second trial, and `control` is their placebo's
@@ -141,9 +149,10 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
         self.failed_in_pass = failed.len();
         let mut suspects = failed.to_vec();
         M::set_aside(&mut self.histories, &mut suspects);
+        self.set_aside_accepted(&mut suspects);
         let (mut selectable, mut in_whole): (Vec<_>, Vec<_>) =
             suspects.into_iter().partition(|test| self.can_be_tried_alone(test));
-        M::confirm_together(self, &mut selectable).await?;
+        self.confirm_in_batch(&mut selectable).await?;
         let alone::Unconfirmed { unreached, mut failing } = self.confirm_alone(selectable).await?;
         in_whole.extend(unreached);
         let mut needing_whole_pass = vec![];
@@ -158,6 +167,24 @@ impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {
         self.confirm_in_whole(in_whole).await?;
         self.rule_out_luck().await?;
         Ok(needing_whole_pass)
+    }
+
+    /// An accepted finding was confirmed when it was first made, and fails no check.
+    fn set_aside_accepted(&mut self, suspects: &mut Vec<String>) {
+        let accepted = self.trial_runner.conditions().accepted;
+        suspects.retain(|test| {
+            let history = self.histories.entry(test.clone()).or_default();
+            let is_sure = history.injections_are_own() && self.rehearsal.outcome(test) == Some(Outcome::Passed);
+            let mut causes = history.injected().chunks(1).filter_map(|one| Cause::likeliest(one, true));
+            let is_accepted = |cause: &Cause| {
+                M::finding_after_pass(test, history, cause, self.rehearsal).is_some_and(|it| accepted.covers(&it))
+            };
+            let cause = (is_sure && accepted.has_findings_of(test)).then(|| causes.find(is_accepted)).flatten();
+            let Some(cause) = cause else { return true };
+            history.add(Entry::Blamed(Some(cause)));
+            history.add(Entry::Excused(ACCEPTED));
+            false
+        });
     }
 
     /// The check was cut short. A catch stands if it has had all its runs.

@@ -1,5 +1,7 @@
 //! Which tests `--only`, `--changed` and `--shard` leave to judge, and how little has to be rehearsed for them.
 
+mod application;
+mod sources;
 mod touched;
 
 use std::collections::{BTreeSet, HashMap};
@@ -12,14 +14,14 @@ use super::change::Change;
 use super::inconclusive;
 use super::result::CommandResult;
 use crate::report::NO_INJECTION;
-use crate::runner::Outcome;
+use crate::runner::{Functions, Outcome};
 use crate::support::error::Failure;
 use crate::support::files::read_text;
 use crate::support::progress;
 use crate::support::text::count;
 use crate::trial::Trial;
 use crate::trial::lab::Lab;
-use touched::Sources;
+use sources::Sources;
 
 const MOST_NAMED: usize = 5;
 
@@ -43,9 +45,10 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>, may_recall: bo
     }
     let sources = change.map(Sources::of);
     let is_named = |test: &String| globs.is_empty() || globs.iter().any(|glob| matches(glob, test));
-    let choose = |names: &[String], are_all: bool| {
-        let mut chosen =
-            sources.as_ref().map_or_else(|| names.iter().cloned().collect(), |it| it.touched(names, are_all));
+    let choose = |names: &[String], are_all: bool, functions: &Functions| {
+        let mut chosen = sources
+            .as_ref()
+            .map_or_else(|| names.iter().cloned().collect(), |it| it.touched(names, are_all, functions));
         chosen.retain(is_named);
         chosen
     };
@@ -57,7 +60,7 @@ pub async fn rehearse(lab: &mut Lab<'_>, change: Option<&Change>, may_recall: bo
         Some(part) => part,
         None => {
             let rehearsal = lab.rehearse().await?;
-            let chosen = choose(&names_in(&rehearsal), true);
+            let chosen = choose(&names_in(&rehearsal), true, &rehearsal.functions);
             (rehearsal, chosen)
         }
     };
@@ -84,24 +87,35 @@ fn names_in(trial: &Trial) -> Vec<String> {
 async fn rehearse_chosen(
     lab: &mut Lab<'_>,
     sources: Option<&Sources<'_>>,
-    choose: impl Fn(&[String], bool) -> BTreeSet<String>,
+    choose: impl Fn(&[String], bool, &Functions) -> BTreeSet<String>,
     is_named: impl Fn(&String) -> bool,
 ) -> Result<Option<(Trial, BTreeSet<String>)>, Failure> {
     let known = lab.rehearsal.order.clone();
+    // The lines that a change leaves unused still lead to the tests that ran them.
+    let functions = lab.rehearsal.functions.clone();
+    let mut due = choose(&known, false, &functions);
+    let touches_no_code = sources.is_some_and(|it| it.change.touched.values().all(BTreeSet::is_empty));
+    if touches_no_code && due.is_empty() && !known.is_empty() {
+        return Ok(Some((Trial { succeeded: true, ..Trial::default() }, due)));
+    }
     let mut files = HashMap::new();
-    let gone = known.iter().filter(|test| is_gone(test, sources, &mut files)).cloned();
-    let mut due = choose(&known, false);
-    let Some(mut rehearsal) = lab.rehearse_part(&gone.chain(due.iter().cloned()).collect()).await? else {
+    let gone = BTreeSet::from_iter(known.iter().filter(|test| is_gone(test, sources, &mut files)).cloned());
+    let is_complete = |due: &BTreeSet<String>, trial: &Trial| {
+        let ran = Vec::from_iter(trial.followed.iter().map(String::as_str));
+        due.difference(&gone).all(|test| trial.followed.contains(test))
+            && sources.is_none_or(|sources| sources.are_new_tests_among(&ran))
+    };
+    let Some(mut rehearsal) = lab.rehearse_part(&(&gone | &due), |trial| is_complete(&due, trial)).await? else {
         return Ok(None);
     };
     let known: BTreeSet<_> = known.iter().collect();
     due.extend(names_in(&rehearsal).into_iter().filter(|test| !known.contains(test) && is_named(test)));
     // Only now are the names of the new tests known. One that the source does not show may be in the file already.
-    let mut left_out = choose(&lab.rehearsal.order, true);
+    let mut left_out = choose(&lab.rehearsal.order, true, &functions);
     left_out.retain(|test| !rehearsal.results.contains_key(test));
     if !left_out.is_empty() {
         due.extend(left_out);
-        let Some(again) = lab.rehearse_part(&due).await? else { return Ok(None) };
+        let Some(again) = lab.rehearse_part(&due, |trial| is_complete(&due, trial)).await? else { return Ok(None) };
         rehearsal = again;
     }
     let chosen = names_in(&rehearsal).into_iter().filter(|test| due.contains(test)).collect();
@@ -115,10 +129,9 @@ async fn rehearse_shard(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure>
     let shard = lab.context.settings.shard.filter(|_| lab.context.settings.rules.claims.is_empty());
     let Some(shard) = shard.filter(|_| lab.recall_to_extend().is_some()) else { return Ok(None) };
     let known: BTreeSet<_> = lab.rehearsal.order.iter().cloned().collect();
-    let Some(rehearsal) = lab.rehearse_part(&known.iter().filter(|test| shard.has(test)).cloned().collect()).await?
-    else {
-        return Ok(None);
-    };
+    let own = known.iter().filter(|test| shard.has(test)).cloned().collect();
+    // No shard knows which tests are new, so only the exit code would tell of those that did not build.
+    let Some(rehearsal) = lab.rehearse_part(&own, |_| false).await? else { return Ok(None) };
     if !lab.go_on_from_part().await? || !learn_missing_templates(lab, &rehearsal).await? {
         return Ok(None);
     }
@@ -138,7 +151,7 @@ async fn learn_missing_templates(lab: &mut Lab<'_>, part: &Trial) -> Result<bool
     }
     let tests = count(writers.len(), "more test");
     progress::line("rehearsal", &format!("of {tests}, for examples of what the selected ones only read"));
-    Ok(lab.rehearse_part(&writers).await?.is_some())
+    Ok(lab.rehearse_part(&writers, |trial| writers.is_subset(&trial.followed)).await?.is_some())
 }
 
 /// Whether the selected tests pass, and merely give a neighbour nothing to do.

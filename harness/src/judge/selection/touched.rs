@@ -1,70 +1,69 @@
-//! Follows the lines that a change touches to the tests that run them, by the names of helpers and fixtures.
+//! Follows the lines that a change touches to the tests that run them. In test code it goes by the names of helpers and
+//! fixtures.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::judge::change::Change;
-use crate::judge::change::scan::{enclosing, is_test_code, name_in, names_around, tests_named};
+use cotenant_scenarios::heuristics::test_names::TestName;
+
+use super::application;
+use super::sources::{Lines, Place, Sources, assigned_by, is_decorator, is_in_import, names_of, words};
+use crate::judge::change::scan::{enclosing, is_test_code, name_in, tests_named};
 use crate::judge::language;
+use crate::runner::Functions;
 
-/// A file, and the index of a line in it.
-type Place<'a> = (&'a str, usize);
-type Lines<'a> = BTreeMap<&'a str, Vec<&'a str>>;
-
-/// The project's test code, and whatever else the change touches.
-pub struct Sources<'a> {
-    change: &'a Change,
-    texts: BTreeMap<&'a str, String>,
-    /// Where each word is.
-    words: HashMap<String, Vec<Place<'a>>>,
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
-}
-
-impl<'a> Sources<'a> {
-    pub fn of(change: &'a Change) -> Self {
-        let is_wanted =
-            |path: &&String| language::of(path).is_some() && (is_test_code(path) || change.touched.contains_key(*path));
-        let texts: BTreeMap<_, _> =
-            change.paths.iter().filter(is_wanted).map(|path| (&**path, change.source(path))).collect();
-        let mut places: HashMap<String, Vec<_>> = HashMap::new();
-        for (path, text) in &texts {
-            for (at, line) in text.lines().enumerate() {
-                words(line).for_each(|word| places.entry(word.into()).or_default().push((*path, at)));
-            }
-        }
-        Self { change, texts, words: places }
-    }
-
-    pub fn have_words_of(&self, name: &str) -> bool {
-        words(name).all(|word| self.words.contains_key(word))
-    }
-
+impl Sources<'_> {
     /// Those of `tests` that the change may affect. Unless they `are_all` of today's, a new test need not be among them.
-    pub fn touched(&self, tests: &[String], are_all: bool) -> BTreeSet<String> {
-        // Any test may load a schema or a sample.
-        if self.change.other_files.iter().any(|path| is_test_code(path)) {
-            return tests.iter().cloned().collect();
+    pub fn touched(&self, tests: &[String], are_all: bool, functions: &Functions) -> BTreeSet<String> {
+        let all = || tests.iter().cloned().collect();
+        if self.change.other_files.iter().any(|path| self.may_be_loaded(path)) {
+            return all();
         }
-        let tests: Vec<_> = tests.iter().map(String::as_str).collect();
-        let lines: Lines<'_> = self.texts.iter().map(|(path, text)| (*path, text.lines().collect())).collect();
+        let names: Vec<_> = tests.iter().map(String::as_str).collect();
+        let lines = self.lines();
         let (mut selected, mut read) = (BTreeSet::new(), BTreeSet::new());
-        for (path, numbers) in &self.change.touched {
-            let Some(source) = lines.get(&**path) else { continue };
-            for at in numbers.iter().map(|number| number - 1).filter(|at| *at < source.len()) {
-                let (_, statement) = names_of(source, at);
-                if read.insert((path, statement)) {
-                    selected.extend(self.reached_from((path, at), &lines, &tests, are_all));
+        for (path, at) in self.places(&self.change.touched, &lines) {
+            let mut starts = vec![(path, at)];
+            if !is_test_code(path) {
+                let Some(reach) = application::reach((path, at), self, &lines, functions) else { return all() };
+                selected.extend(reach.tests);
+                starts = reach.callers;
+            }
+            for (path, at) in starts {
+                let (_, statement) = names_of(&lines[path], at);
+                if read.insert((path, if is_in_import(&lines[path], at) { at } else { statement })) {
+                    selected.extend(self.reached_from((path, at), &lines, &names, are_all));
                 }
             }
         }
-        selected.into_iter().map(String::from).collect()
+        let is_selected = |test: &&String| TestName(test).with_parents().any(|name| selected.contains(name));
+        tests.iter().filter(is_selected).cloned().collect()
     }
 
-    /// The tests that lead to a changed line. If it is test code that seems to serve none, the runner itself may call
-    /// it, so they are all the tests near it.
+    /// Whether each test that the change adds is among `tests`.
+    pub fn are_new_tests_among(&self, tests: &[&str]) -> bool {
+        let lines = self.lines();
+        let mut added = self.places(&self.change.lines, &lines).into_iter();
+        added.all(|(path, at)| {
+            let source = &lines[path];
+            !self.is_in_new_test(path, source, at) || tests_named(&names_of(source, at).0, tests).is_some()
+        })
+    }
+
+    fn places<'p>(&self, numbers: &'p BTreeMap<String, BTreeSet<usize>>, lines: &Lines<'_>) -> Vec<Place<'p>> {
+        let places = numbers.iter().flat_map(|(path, numbers)| numbers.iter().map(move |number| (&**path, number - 1)));
+        places.filter(|(path, at)| lines.get(path).is_some_and(|source| *at < source.len())).collect()
+    }
+
+    /// Any test may load a schema, a sample, a file that the source names, or source that is now gone.
+    fn may_be_loaded(&self, path: &str) -> bool {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        let is_data = Path::new(name).extension().is_some_and(|extension| extension != "md" && extension != "rst");
+        is_test_code(path) || language::of(path).is_some() || (is_data && self.mention(name))
+    }
+
+    /// The tests that lead to a line of test code. If it seems to serve none, the runner itself may call it, so they are
+    /// all the tests near it.
     fn reached_from<'t>(
         &self,
         changed: Place<'_>,
@@ -75,7 +74,7 @@ impl<'a> Sources<'a> {
         let nearby =
             |path| Some(tests_in(path, tests)).filter(|it| !it.is_empty()).unwrap_or_else(|| tests_beside(path, tests));
         let (mut unread, mut read, mut reached) = (vec![changed], BTreeSet::new(), vec![]);
-        let mut is_explained = !is_test_code(changed.0);
+        let mut is_explained = false;
         let is_among_tests = !tests_in(changed.0, tests).is_empty();
         while let Some((path, at)) = unread.pop() {
             let source = &lines[path];
@@ -86,35 +85,30 @@ impl<'a> Sources<'a> {
             let in_file = tests_in(path, tests);
             let is_new_test = self.is_in_new_test(path, source, at);
             // A class or a module says less than the function that the line is in.
-            let deciding = if is_new_test || !is_test_code(path) { &names[..names.len().min(1)] } else { &names };
+            let deciding = if is_new_test { &names[..names.len().min(1)] } else { &names };
             let named = tests_named(deciding, if in_file.is_empty() { tests } else { &in_file });
             if source[statement.saturating_sub(3)..=statement].iter().any(|line| line.contains("autouse")) {
                 reached.extend(nearby(path));
             } else if let Some(named) = named {
                 is_explained |= path == changed.0 || !is_among_tests;
                 reached.extend(named);
-            } else if is_test_code(path) {
+            } else {
                 // It may also be a helper that is named like a test, so its uses are followed as well.
                 if is_new_test {
                     is_explained |= path == changed.0 || !is_among_tests;
                     // Its name is put together when it runs, or it is no test.
                     reached.extend(in_file.into_iter().filter(|_| are_all));
                 }
-                let code = source[statement];
-                let is_import =
-                    words(code).next().is_some_and(|word| matches!(word, "import" | "from" | "use" | "package"));
-                let defined: Vec<&str> = match names.first() {
-                    Some(name) => vec![name],
-                    // An import matters where this file uses what it brings, unless it is only the way to a helper.
-                    None if is_import && (path, at) == changed => {
-                        source[statement..=at.max(statement)].iter().flat_map(|it| words(it)).collect()
+                let mut uses = match names.first().map(String::as_str).or(assigned_by(source[statement])) {
+                    _ if names.is_empty() && is_in_import(source, at) => {
+                        is_explained = true;
+                        self.uses_of_import((path, at), lines)
                     }
-                    None if is_import => vec![],
-                    None => assigned_by(code).into_iter().collect(),
+                    Some(name) => self.uses_of(name, lines),
+                    None => vec![],
                 };
-                is_explained |= is_import && (path, at) == changed;
-                let uses = defined.iter().filter_map(|name| self.words.get(*name)).flatten();
-                unread.extend(uses.filter(|(other, _)| *other == path || !is_import));
+                uses.retain(|(path, _)| is_test_code(path));
+                unread.extend(uses);
             }
         }
         if !is_explained {
@@ -140,37 +134,6 @@ impl<'a> Sources<'a> {
     }
 }
 
-fn is_decorator(line: &str) -> bool {
-    line.trim_start().starts_with('@') || line.trim_start().starts_with("#[")
-}
-
-fn assigned_by(statement: &str) -> Option<&str> {
-    let (target, value) = statement.split_once('=')?;
-    words(target.split(':').next()?).last().filter(|_| !value.starts_with('>'))
-}
-
-/// The names of the functions and tests around a line, innermost first, and the line on which the innermost begins. At
-/// the top level, that is the line on which its statement begins.
-fn names_of(lines: &[&str], at: usize) -> (Vec<String>, usize) {
-    let is_decorator = |at: &usize| is_decorator(lines[*at]);
-    let mut starts: Vec<_> = [at].into_iter().chain(enclosing(lines, at)).collect();
-    // A decorator belongs to the definition after it.
-    if let Some(decorator) = starts.iter().copied().find(is_decorator) {
-        let indentation = |at: usize| lines[at].len() - lines[at].trim_start().len();
-        let is_definition = |at: &usize| {
-            indentation(*at) == indentation(decorator)
-                && !is_decorator(at)
-                && lines[*at].trim_start().starts_with(char::is_alphabetic)
-        };
-        let definition = (decorator..lines.len()).find(is_definition).unwrap_or(decorator);
-        starts = [definition].into_iter().chain(enclosing(lines, definition)).collect();
-    }
-    let names = names_around(lines, starts[0]);
-    let has_name = |at: &usize| names.first().is_some_and(|name| lines[*at].contains(name));
-    let start = starts.iter().copied().find(has_name).or(starts.last().copied()).unwrap_or(at);
-    (names, start)
-}
-
 /// The tests whose names start with the file, or with the class that it is named after.
 fn tests_in<'t>(path: &str, tests: &[&'t str]) -> Vec<&'t str> {
     let is_in = |test: &&str| {
@@ -192,6 +155,7 @@ fn tests_beside<'t>(path: &str, tests: &[&'t str]) -> Vec<&'t str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::judge::change::Change;
 
     const CONFTEST: &str = "import pytest\n@pytest.fixture(autouse=True)\ndef wipe():\n    pass\n";
     const ORDERS: &str = "LIMIT = 3\ndef setup_function():\n    pass\ndef few():\n    return LIMIT\n\
@@ -204,6 +168,12 @@ mod tests {
         def test_d():\n    make()\ndef test_e():\n    read(TEST_TOPIC)\n";
     const LOOP: &str = "for (const n of [1]) {\n  it(`sums ${n}`, () => {});\n}\n";
 
+    const SHOP: &str = "import json\nQUERY = 'SELECT 1'\ndef stored(db):\n    return db.run(QUERY)\n\
+        def tax(n):\n    return json.loads(n)\nclass Order:\n    ordering = 'id'\n    def total(self):\n        pass\n\
+        @on_save\ndef audit():\n    tax(1)\ndef price():\n    pass\n";
+    const PRICES: &str =
+        "from shop import stored, price as cost\ndef test_f():\n    cost()\ndef test_g():\n    get('/')\n";
+
     fn selected(file: &str, numbers: &[usize], are_all: bool) -> String {
         let root = tempfile::tempdir().unwrap();
         let files = [
@@ -213,6 +183,8 @@ mod tests {
             ("cart.test.js", CART),
             ("b/test_helped.py", HELPED),
             ("b/loop.test.js", LOOP),
+            ("shop.py", SHOP),
+            ("b/test_prices.py", PRICES),
         ];
         std::fs::create_dir(root.path().join("b")).unwrap();
         files.iter().for_each(|(name, text)| std::fs::write(root.path().join(name), text).unwrap());
@@ -234,8 +206,15 @@ mod tests {
             "b/test_helped.py::test_d",
             "b/test_helped.py::test_e",
             "b/loop.test.js::sums 1",
+            "b/test_prices.py::test_f",
+            "b/test_prices.py::test_g",
         ];
-        let selected = Sources::of(&change).touched(&tests.map(String::from), are_all);
+        let shop = root.path().join("shop.py");
+        let functions = Functions::of(&[("b/test_prices.py::test_g", shop.to_str().unwrap(), "stored")]);
+        let selected = Sources::of(&change).touched(&tests.map(String::from), are_all, &functions);
+        if selected.len() == tests.len() {
+            return "all".into();
+        }
         selected.iter().filter_map(|test| test.rsplit("::").next()).collect::<Vec<_>>().join(" ")
     }
 
@@ -248,12 +227,22 @@ mod tests {
             ("test_orders.py", &[3], "test_a test_b"),
             ("test_orders.py", &[10, 11, 12], ""),
             ("cart.test.js", &[3], "cart/adds"),
-            ("conftest.py", &[4], "sums 1 test_d test_e cart/adds test_a test_b test_c"),
+            ("conftest.py", &[4], "all"),
             ("b/test_helped.py", &[4], "test_e"),
             ("b/test_helped.py", &[6], "test_d"),
-            ("b/test_helped.py", &[1], ""),
+            ("b/test_helped.py", &[1], "test_d test_e"),
+            ("b/test_helped.py", &[3], ""),
         ] {
             assert_eq!(selected(file, lines, false), expected, "{file} {lines:?}");
+        }
+    }
+
+    #[test]
+    fn a_line_of_the_application_selects_the_tests_that_were_seen_there_or_name_it_and_in_doubt_all() {
+        for (line, expected) in
+            [(4, "test_g"), (2, "test_g"), (15, "test_f"), (6, "all"), (1, "all"), (8, "all"), (10, "all"), (13, "all")]
+        {
+            assert_eq!(selected("shop.py", &[line], false), expected, "line {line}");
         }
     }
 

@@ -67,7 +67,7 @@ pub fn with_sleeps(mut command_result: CommandResult, sleeps: &[Sleep]) -> Comma
         if verdict == SleepVerdict::Bet {
             blamed.extend(bets.iter().map(|bet| bet.id.clone()));
         }
-        let advice = (verdict == SleepVerdict::Bet).then(|| sleep.language.advice.into());
+        let advice = (verdict == SleepVerdict::Bet).then(|| sleep.language.waits.into());
         SleepReport { file: sleep.file.clone(), line: sleep.line, code: sleep.code.clone(), verdict, reason, advice }
     };
     let reports: Vec<_> = sleeps.iter().map(&mut report).collect();

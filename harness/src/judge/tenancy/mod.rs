@@ -1,7 +1,6 @@
 //! Judges the passes in which a neighbour adds data, takes names or changes an order.
 
 mod again;
-mod batch;
 mod blame;
 mod faithful;
 mod findings;
@@ -18,9 +17,10 @@ use cotenant_scenarios::tenancy::NeighbourLog;
 use cotenant_scenarios::{Injection, Resource, ScenarioId};
 
 use super::confirm::{Confirmation, Confirms, Round};
-use super::history::{Entry, Histories, History, Records, Ruling, judge_anew};
-use super::pass::Judged;
+use super::history::{Cause, Entry, Histories, History, Records, Ruling, judge_anew};
+use super::pass::{Explains, Judged};
 use super::verdict::{self, unstable};
+use crate::report::Finding;
 use crate::runner::TestResult;
 use crate::support::error::Failure;
 use crate::trial::lab::Lab;
@@ -134,11 +134,12 @@ impl Confirms for Tenancy {
         });
     }
 
-    async fn confirm_together<R: TrialRunner>(
-        confirmation: &mut Confirmation<'_, R, Self>,
-        failed: &mut Vec<String>,
-    ) -> Result<(), Failure> {
-        confirmation.confirm_in_batch(failed).await
+    fn fits_a_batch(history: &History<Self>) -> bool {
+        history.quoted_columns().is_empty()
+    }
+
+    fn finding_after_pass(test: &str, history: &History<Self>, cause: &Cause, rehearsal: &Trial) -> Option<Finding> {
+        Self::finding_so_far(test, history, Some(cause), Some(rehearsal))
     }
 
     async fn third_trial<R: TrialRunner>(

@@ -106,8 +106,9 @@ impl<R: TrialRunner> Controls<'_, R> {
     async fn goes_on(&mut self, analysis: &WaitAnalysis, waiting: &mut Waiting) -> Result<bool, Failure> {
         let to_result = |trial: Option<Trial>| trial?.timeline.after(&analysis.gate);
         let Some(usual) = to_result(self.passed(None, Some(Duration::ZERO)).await?) else { return Ok(false) };
-        let measured = tolerance::measure(self.trial_runner, self.plan.clone(), self.test, analysis).await?;
-        waiting.tolerance = Some(measured.tolerance);
+        let mut measured = tolerance::Search::new(self.test, analysis);
+        tolerance::measure(self.trial_runner, &self.plan, std::slice::from_mut(&mut measured)).await?;
+        waiting.tolerance = Some(measured.tolerance());
         let Some((delay, late)) = measured.longest_passed else { return Ok(true) };
         let Some(late) = late else { return Ok(false) };
         let is_on_time = |late: Duration| !was_held_up(delay, late.saturating_sub(usual));

@@ -8,7 +8,7 @@ use cotenant_scenarios::{FindingId, Held, ResourceKind, ScenarioId};
 use super::{EXPIRY, Timing, tolerance};
 use crate::judge::confirm::{Round, alone};
 use crate::judge::findings::clipped_sql;
-use crate::judge::history::{Cause, History, Ruling};
+use crate::judge::history::{Cause, Histories, History, Ruling};
 use crate::judge::pass::Explains;
 use crate::report::{Finding, Moment, Pattern, Place, Severity, SleepPlace, Verdict};
 use crate::support::error::Failure;
@@ -19,24 +19,16 @@ const LONGEST_QUOTE: usize = 120;
 
 impl Explains for Timing {
     async fn finding(
-        lab: &mut Lab<'_>,
-        round: Round<'_>,
+        _: &mut Lab<'_>,
+        _: Round<'_>,
         test: &str,
         history: &History<Self>,
         ruling: Ruling,
     ) -> Result<Option<Finding>, Failure> {
         Ok(match (ruling.verdict, history.cause(), history.analysis()) {
             (Verdict::Caught, Some(cause), Some(analysis)) => {
-                let finding = Finding { trigger_is_own: cause.is_own, ..Finding::timed(test, history, analysis) };
-                let mut tolerance = history.conclusion().and_then(|it| it.tolerance);
-                // A race has next to none.
-                let has_one = finding.sleep.is_some() || finding.pattern != Some(Pattern::Race);
-                if tolerance.is_none() && has_one && analysis.gate.held() != Held::Lag && lab.reproduction.is_none() {
-                    let plan = alone(Plan::new("tolerance", round.scenarios), round.rehearsal, test, history);
-                    tolerance = Failure::unless_cut_short(tolerance::measure(lab, plan, test, analysis).await)?
-                        .map(|it| it.tolerance);
-                }
-                Some(Finding { tolerance_ms: tolerance.and_then(|it| it.as_millis().try_into().ok()), ..finding })
+                let tolerance_ms = history.conclusion().and_then(|it| it.tolerance?.as_millis().try_into().ok());
+                Some(Finding { trigger_is_own: cause.is_own, tolerance_ms, ..Finding::timed(test, history, analysis) })
             }
             (Verdict::Survived, _, Some(analysis)) => Some(Finding::timed(test, history, analysis)),
             _ => None,
@@ -53,6 +45,36 @@ impl Explains for Timing {
             Some(analysis) => Some(Finding::timed(test, history, analysis)),
             None => cause.map(|cause| Finding::caused_by(test, history, cause, None)),
         }
+    }
+
+    /// Measures the tolerances that no control has.
+    async fn narrow(
+        lab: &mut Lab<'_>,
+        round: Round<'_>,
+        histories: &Histories<Self>,
+        mut findings: Vec<&mut Finding>,
+    ) -> Result<(), Failure> {
+        // A race has next to none.
+        let has_one =
+            |it: &Finding| it.sleep.is_some() || ![Some(Pattern::Race), Some(Pattern::Lag)].contains(&it.pattern);
+        findings.retain(|it| it.tolerance_ms.is_none() && has_one(it) && lab.reproduction.is_none());
+        let plan = Plan::new("tolerance", round.scenarios);
+        let plan_of = |it: &Finding| alone(plan.clone(), round.rehearsal, &it.test, &histories[&it.test]);
+        // The tests that can be selected share their runs.
+        let (selectable, others): (Vec<_>, Vec<_>) =
+            findings.into_iter().partition(|it| plan_of(it).selection.is_some());
+        for mut group in others.into_iter().map(|it| vec![it]).chain([selectable]).filter(|it| !it.is_empty()) {
+            let search = |it: &&mut Finding| {
+                let (test, history) = histories.get_key_value(&it.test)?;
+                Some(tolerance::Search::new(test, history.analysis()?))
+            };
+            let Some(mut searches) = group.iter().map(search).collect::<Option<Vec<_>>>() else { continue };
+            tolerance::measure(lab, &plan_of(group[0]), &mut searches).await?;
+            for (finding, search) in group.iter_mut().zip(searches) {
+                finding.tolerance_ms = search.tolerance().as_millis().try_into().ok();
+            }
+        }
+        Ok(())
     }
 
     fn notes(test: &str, history: &History<Self>) -> Vec<String> {

@@ -10,12 +10,15 @@ use std::time::Duration;
 
 use cotenant_scenarios::heuristics::timing::{outlasted_its_pass, plainly_waited};
 use cotenant_scenarios::timing::{Places, SleepAnalysis, WaitAnalysis, WaitBehaviour};
+use cotenant_scenarios::{FindingId, Held};
 
 pub use rounds::judge;
 
 use super::confirm::{Confirmation, Confirms, Round};
-use super::history::{Histories, History, Records, Ruling};
+use super::history::{Cause, Histories, History, Records, Ruling};
+use super::pass::Explains;
 use super::verdict::{self, CONFIRMED, is_erratic, survived, unstable};
+use crate::report::Finding;
 use crate::runner::TestResult;
 use crate::support::error::Failure;
 use crate::trial::{Trial, TrialRunner};
@@ -128,6 +131,15 @@ impl Confirms for Timing {
     /// A test that has plainly waited is only warned, and each further trial would take as long as its timeout.
     fn set_aside(histories: &mut Histories<Self>, failed: &mut Vec<String>) {
         failed.retain(|test| !histories[test].has_plainly_waited());
+    }
+
+    /// A broker's lag is not for one test.
+    fn fits_a_batch(history: &History<Self>) -> bool {
+        history.analysis().is_some_and(|it| it.gate.held() != Held::Lag)
+    }
+
+    fn finding_after_pass(test: &str, history: &History<Self>, cause: &Cause, rehearsal: &Trial) -> Option<Finding> {
+        Self::finding_so_far(test, history, Some(cause), Some(rehearsal)).filter(|it| it.kind == FindingId::SLEEP)
     }
 
     /// Around a sleep all requests are held, and it is the sleep that is narrowed down.

@@ -6,8 +6,9 @@ import inspect
 import json
 import os
 import socket
+import sys
 import threading
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 LONGEST_MESSAGE = 2000
@@ -27,11 +28,17 @@ class Feed:
         self.test_code: CodeType | None = None
         if tells:
             threading.Thread(target=__import__("cotenant_sites").answer_questions, args=[self], daemon=True).start()
+        self.functions = __import__("cotenant_functions") if os.environ.get("COTENANT_FUNCTIONS") else None
         self.wanted, self.excluded = tests_in("COTENANT_SELECTION"), tests_in("COTENANT_EXCLUSION")
         self.is_ordered = bool(os.environ.get("COTENANT_IN_ORDER"))
 
     def send(self, message: dict[str, Any]) -> None:
         self.write(self.encode(message).encode(errors="replace") + b"\n")
+
+    def start_test(self, test: str) -> None:
+        self.send({"start": {"test": test}})
+        if self.functions:
+            self.functions.start_test(self.send)
 
     def selects(self) -> bool:
         return self.wanted is not None or self.excluded is not None
@@ -46,6 +53,11 @@ class Feed:
 def is_in_a_test() -> bool:
     """Whether one of the suite's pytest tests is running. cotenant itself may have been started by another."""
     return os.environ.get("PYTEST_CURRENT_TEST", "") not in ("", os.environ.get("COTENANT_OUTER_TEST"))
+
+
+def is_in_project(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return file.startswith(ROOT) and "-packages" + os.sep not in file and not file.startswith(sys.base_prefix + "/lib")
 
 
 def code_of(function: Any) -> CodeType | None:

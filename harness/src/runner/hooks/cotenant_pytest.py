@@ -56,7 +56,7 @@ class Plugin(Feed):
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         self.result = {"outcome": "passed"}
         self.test = item.nodeid
-        self.send({"start": {"test": item.nodeid}})
+        self.start_test(item.nodeid)
         self.test_code = code_of(getattr(item, "function", None))
         cotenant_sleeps.running = cotenant_sleeps.RunningTest(self.send, self.test_code)
         outcome = yield

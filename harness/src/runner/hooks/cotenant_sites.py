@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from itertools import islice, takewhile
 from types import CodeType, FrameType
 from typing import Any, Iterable, Iterator, List
 
-from cotenant_feed import ROOT, Feed, relative
+from cotenant_feed import Feed, is_in_project, relative
 
 # Innermost first.
 Stack = List[FrameType]
@@ -49,11 +48,6 @@ def inwards(awaited: object) -> Iterator[FrameType]:
     while frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None):
         yield frame
         awaited = getattr(awaited, "cr_await", None) or getattr(awaited, "gi_yieldfrom", None)
-
-
-def is_in_project(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return file.startswith(ROOT) and "-packages" + os.sep not in file and not file.startswith(sys.base_prefix + "/lib")
 
 
 def place(frame: FrameType) -> str:

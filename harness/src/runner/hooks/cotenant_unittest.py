@@ -69,7 +69,7 @@ class Follower(Feed):
         # A runner that a test starts is none of cotenant's business.
         os.environ.pop("COTENANT_FEED", None)
         self.test, self.name = test, name_of(test)
-        self.send({"start": {"test": self.name}})
+        self.start_test(self.name)
         mark_body_of(type(test))
         self.test_code = code_of(getattr(test, getattr(test, "_testMethodName", ""), None))
         if REPORTS_SLEEPS:

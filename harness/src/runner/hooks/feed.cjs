@@ -4,6 +4,7 @@
 const { readFileSync } = require("node:fs");
 const { connect } = require("node:net");
 const { relative } = require("node:path");
+const functions = require("./functions.cjs");
 const sites = require("./sites.cjs");
 const sleeps = require("./sleeps.cjs");
 
@@ -30,6 +31,7 @@ function start(test, parent = null) {
   delete process.env.COTENANT_FEED;
   send({ start: { test, parent } });
   sleeps.follow(send, test);
+  functions.startTest(send);
 }
 
 /**

@@ -36,7 +36,9 @@ function followRunner(module, file) {
 
 /** @param {Module} module @param {string} file */
 function watchDriver({ exports }, file) {
-  if (/\/(pg\/lib\/client|pg-pool\/index)\.js$/.test(file)) require("./sites.cjs").watch(exports.prototype);
+  if (!/\/(pg\/lib\/client|pg-pool\/index)\.js$/.test(file)) return;
+  if (process.env.COTENANT_SITES) require("./sites.cjs").watch(exports.prototype);
+  if (process.env.COTENANT_FUNCTIONS) require("./functions.cjs").watch(exports.prototype);
 }
 
 // A worker's state is defined as a global, and nothing else gives it away.
@@ -50,7 +52,7 @@ function watchForVitest() {
 
 if (process.env.COTENANT_FEED) {
   if (process.env.COTENANT_SLEEPS) require("./sleeps.cjs").install();
-  if (process.env.COTENANT_SITES) afterEachLoad(watchDriver);
+  if (process.env.COTENANT_SITES || process.env.COTENANT_FUNCTIONS) afterEachLoad(watchDriver);
   if (process.env.NODE_TEST_CONTEXT) watchForNodeTest();
   else if (process.env.VITEST) watchForVitest();
   else afterEachLoad(followRunner);

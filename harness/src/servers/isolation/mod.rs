@@ -155,7 +155,7 @@ impl Copies {
 
     /// Copies what can be copied. For each server it returns the databases that were, or why none was.
     pub async fn make(&mut self) -> Result<Vec<Result<Vec<String>, Obstacle>>, Failure> {
-        let _step = Step::start("copying", "", true);
+        let _step = Step::start("copying", "the database", true);
         let mut outcomes = vec![];
         for server in &mut self.servers {
             let made = server.make(&mut self.list).await?;

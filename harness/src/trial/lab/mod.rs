@@ -10,6 +10,7 @@ mod run;
 mod scripts;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use cotenant_scenarios::Resource;
@@ -17,6 +18,7 @@ use cotenant_scenarios::Resource;
 use super::context::Context;
 use super::rehearsal::Rehearsal;
 use super::{Conditions, Plan, Trial, TrialRunner};
+use crate::report::accepted::Accepted;
 use crate::report::{self, Isolation};
 use crate::runner::known_failure::KnownFailure;
 use crate::servers::isolation::{Copies, Obstacle};
@@ -48,6 +50,8 @@ pub struct Lab<'a> {
     pub past_findings: BTreeMap<String, BTreeSet<Resource>>,
     /// See [`Conditions::are_tests_flaky`].
     pub are_tests_flaky: bool,
+    /// See [`Conditions::accepted`].
+    pub accepted: Arc<Accepted>,
     /// Only `reproduce` has one.
     pub reproduction: Option<Reproduction>,
     copies: Copies,
@@ -116,6 +120,7 @@ impl<'a> Lab<'a> {
             rehearsal,
             past_findings: BTreeMap::new(),
             are_tests_flaky: false,
+            accepted: Arc::default(),
             reproduction: None,
             copies,
             isolation,
@@ -150,7 +155,12 @@ impl TrialRunner for Lab<'_> {
     }
 
     fn conditions(&self) -> Conditions {
-        Conditions { has_budget: self.context.settings.scope.budget.is_some(), are_tests_flaky: self.are_tests_flaky }
+        Conditions {
+            has_budget: self.context.settings.scope.budget.is_some(),
+            are_tests_flaky: self.are_tests_flaky,
+            // A test that is being tried past its accepted findings would be taken for one of them again.
+            accepted: if self.past_findings.is_empty() { self.accepted.clone() } else { Arc::default() },
+        }
     }
 }
 

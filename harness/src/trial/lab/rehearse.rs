@@ -124,7 +124,13 @@ impl Lab<'_> {
 
     /// Rehearses the tests in `again` and any new ones on copies, and brings the recalled rehearsal up to date. `None` if
     /// it takes the whole suite: there is no copy, or the tests fail, perhaps for lack of the others.
-    pub async fn rehearse_part(&mut self, again: &BTreeSet<String>) -> Result<Option<Trial>, Failure> {
+    ///
+    /// The command's exit code does not count if the run `is_complete`. Otherwise it may tell of tests that did not build.
+    pub async fn rehearse_part(
+        &mut self,
+        again: &BTreeSet<String>,
+        is_complete: impl Fn(&Trial) -> bool,
+    ) -> Result<Option<Trial>, Failure> {
         self.begin_later_runs_on_kafka().await;
         let is_contained = self.copies.needs_a_rehearsal();
         if is_contained && !self.isolate_part().await? {
@@ -132,7 +138,11 @@ impl Lab<'_> {
         }
         let forgotten = Some(again.iter().cloned().collect());
         let plan = Plan { exclusion: self.rehearsal.leaves_apart_from(again), forgotten, ..Plan::plain("rehearsal") };
-        let trial = self.run_rehearsal(plan).await?;
+        let is_part = !plan.exclusion.is_empty();
+        let mut trial = self.run_rehearsal(plan).await?;
+        if is_part && is_complete(&trial) {
+            trial.overlook_exit_code();
+        }
         if !trial.succeeded || !trial.journal.hindered.is_empty() || self.copies.is_in_place_unasked() {
             return Ok(None);
         }

@@ -65,6 +65,7 @@ impl Lab<'_> {
             shortened: plan.timing.around_sleeps.shortened.as_ref(),
             tells_sites: asks_for_sites && plan.faults.is_none(),
             needs_sites: settings.scenarios.iter().any(needs_sites) && plan.faults.is_none(),
+            tells_functions: plan.is_plain,
             one_at_a_time: plan.one_at_a_time || (is_timing && self.rehearsal.is_timed_one_at_a_time),
         };
         let events = runner::hook(&mut command, &mut environment, self.scratch_dir.directory(), options)?;
@@ -139,11 +140,13 @@ impl Lab<'_> {
         if is_second {
             totals.later_leaks = Some(usage_report.leaks.clone());
         }
+        let reached = servers_by_test(&journal);
         let mut trial = Trial {
             followed: results.keys().cloned().collect(),
             stable_names: events.stable_names(),
             fixtures: events.fixtures(),
-            reached: servers_by_test(&journal),
+            functions: events.functions().with_traffic_from(reached.keys()),
+            reached,
             spans: spans_of(&results, &events, span),
             span_of_command: Some(span),
             results,

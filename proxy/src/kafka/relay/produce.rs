@@ -78,7 +78,9 @@ impl Relay {
     }
 
     pub async fn answer_oldest_produce(&mut self, client: &mut Writer) -> Result<(), WireError> {
-        let Some(SentProduce { version, produced, transaction, refused }) = self.produces.pop_front() else { return Ok(()) };
+        let Some(SentProduce { version, produced, transaction, refused }) = self.produces.pop_front() else {
+            return Ok(());
+        };
         let log = &self.brokers.log;
         let reply = self.broker.receive().await?;
         self.tap.event(Event::Acknowledged);

@@ -1,7 +1,9 @@
 //! The offsets, addresses and gate points in each API other than Produce, Fetch and Metadata.
 
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
-use kafka_protocol::messages::txn_offset_commit_response::{TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
@@ -167,7 +169,8 @@ impl Translate for TxnOffsetCommitRequest {
     }
 
     fn refusal(&self, code: i16) -> Option<TxnOffsetCommitResponse> {
-        let refused = |index| TxnOffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code);
+        let refused =
+            |index| TxnOffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code);
         let topics = self.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|commit| refused(commit.partition_index));
             TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())

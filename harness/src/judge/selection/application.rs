@@ -1,0 +1,68 @@
+//! Follows a changed line of the application to the tests that run it.
+//!
+//! The rehearsal has seen which functions lead to each test's statements. Any other function or constant is followed by
+//! its name, up to such a function or to test code. Where a name cannot tell, any test may run the line.
+
+use std::collections::BTreeSet;
+
+use super::sources::{Lines, Place, Sources, assigned_by, is_decorator, is_in_import, names_of, words};
+use crate::judge::change::scan::{enclosing, is_test_code};
+use crate::runner::Functions;
+
+#[derive(Default)]
+pub struct Reach<'a> {
+    pub tests: Vec<&'a str>,
+    /// The lines of test code that lead to it.
+    pub callers: Vec<Place<'a>>,
+}
+
+/// `None` if any test may run it.
+pub fn reach<'a>(
+    changed: Place<'a>,
+    sources: &Sources<'a>,
+    lines: &Lines<'_>,
+    functions: &'a Functions,
+) -> Option<Reach<'a>> {
+    let here = std::env::current_dir().unwrap_or_default();
+    let (mut unread, mut read, mut reach) = (vec![changed], BTreeSet::new(), Reach::default());
+    while let Some((path, at)) = unread.pop() {
+        let source = &lines[path];
+        let (names, statement) = names_of(source, at);
+        if is_test_code(path) {
+            reach.callers.push((path, at));
+            continue;
+        } else if !read.insert((path, statement, names.is_empty().then_some(at))) {
+            continue;
+        }
+        let file = sources.change.root.join(path);
+        let file = file.strip_prefix(&here).unwrap_or(&file).to_string_lossy();
+        let openers = [statement].into_iter().chain(enclosing(source, at));
+        let seen =
+            functions.tests_in(&file, openers.flat_map(|at| words(source[at].split('{').next().unwrap_or_default())));
+        let name = names.first().map(String::as_str).or(assigned_by(source[statement]));
+        let mut uses = match name {
+            _ if is_in_import(source, at) => sources.uses_of_import((path, at), lines),
+            Some(name) => sources.uses_of(name, lines),
+            None => vec![],
+        };
+        uses.retain(|place| *place != (path, statement));
+        match seen {
+            Some(tests) => {
+                reach.tests.extend(tests);
+                // A test may call it in a way that sends nothing yet.
+                uses.retain(|(path, _)| is_test_code(path));
+            }
+            None if uses.is_empty() || may_run_unnamed(source, statement) => return None,
+            None => {}
+        }
+        unread.extend(uses);
+    }
+    Some(reach)
+}
+
+/// Whether the definition is a method or has a decorator, so that a framework or an interface may call it.
+fn may_run_unnamed(source: &[&str], at: usize) -> bool {
+    source[at].starts_with(char::is_whitespace)
+        || source[at].starts_with("func (")
+        || at.checked_sub(1).is_some_and(|above| is_decorator(source[above]) || source[above].starts_with(')'))
+}
