@@ -102,6 +102,20 @@ fn a_new_indentation_and_a_helper_under_another_name_select_their_tests() {
 }
 
 #[test]
+fn code_behind_a_shared_fixture_selects_every_test() {
+    let application = "import os, psycopg\nclass App:\n    def load(self):\n        \
+        psycopg.connect(os.environ['DATABASE_URL']).execute('TABLE notes')\n        return 1\n";
+    let tests = "import app\n@pytest.fixture(scope='session')\ndef limit():\n    return getattr(app.App(), 'lo' + 'ad')()\n\
+        def test_first(limit):\n    count()\ndef test_second(limit):\n    assert count() < limit\n";
+    let cotenant = pytest_on(&Database::new(NOTES), tests).file("app.py", application);
+    cotenant.commit_all();
+    cotenant.run("check --scenario none", &["pytest"]).exits(0);
+    edited(cotenant, "app.py", "return 1", "return 0")
+        .run("check --changed HEAD --scenario none", &["pytest"])
+        .exits(4);
+}
+
+#[test]
 fn a_table_that_only_another_test_writes_is_still_shared_for_a_test_checked_alone() {
     let database = Database::new(&format!("{NOTES}; INSERT INTO notes (author_id) VALUES ('old')"));
     let tests = r#"

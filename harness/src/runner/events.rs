@@ -48,6 +48,7 @@ struct State {
     /// Of each process that has reported, whether it can run tests in a given order.
     heard: Vec<bool>,
     reports_sleeps: bool,
+    may_hide_broken_files: bool,
     /// The highest id of a connection that has been asked about.
     newest_peer: u64,
     /// How many times a hook has been asked for a site.
@@ -66,6 +67,7 @@ struct Source {
     marks_bodies: bool,
     tells_sites: bool,
     takes_order: bool,
+    reports_broken_files: bool,
     /// Where it last sent from, if it says so unasked.
     sent_from: Option<Site>,
     input: File,
@@ -96,6 +98,7 @@ impl TestEvents {
             history: History::default(),
             heard: vec![],
             reports_sleeps: false,
+            may_hide_broken_files: false,
             newest_peer: 0,
             questions: 0,
             buffer,
@@ -129,6 +132,11 @@ impl TestEvents {
     /// Whether one process ran all the tests, and can run them in a given order.
     pub fn takes_order(&self) -> bool {
         self.0.lock().heard == [true]
+    }
+
+    /// Whether the results would show code that failed to load or to build.
+    pub fn shows_broken_files(&self) -> bool {
+        self.was_heard() && !self.0.lock().may_hide_broken_files
     }
 
     /// Whether any runner's hook reports sleeps.
@@ -307,6 +315,7 @@ impl State {
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
             Ok(source) => {
                 self.reports_sleeps |= source.reports_sleeps;
+                self.may_hide_broken_files |= !source.reports_broken_files;
                 self.heard.push(source.takes_order);
                 self.sources.push(source);
                 false
@@ -366,6 +375,7 @@ impl Source {
             marks_bodies: hello.marks_bodies,
             tells_sites: hello.tells_sites,
             takes_order: hello.takes_order,
+            reports_broken_files: hello.reports_broken_files,
             sent_from: None,
             input: input.into(),
             unread: unread.into(),

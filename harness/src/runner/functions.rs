@@ -11,6 +11,15 @@ pub struct Functions {
     by_test: BTreeMap<String, BTreeSet<u64>>,
     /// The tests with traffic of which no hook told, and which may so have run any function.
     untold: BTreeSet<String>,
+    /// Those that ran between tests, or in a fixture that tests share.
+    for_all: BTreeSet<u64>,
+}
+
+pub enum Seen<'a> {
+    Never,
+    /// With the tests of which no hook told.
+    In(Vec<&'a str>),
+    ForAll,
 }
 
 /// `file` is relative to where cotenant was started.
@@ -20,18 +29,19 @@ fn hash(file: &str, name: &str) -> u64 {
 }
 
 impl Functions {
+    /// With no `tests`, they ran for all.
     pub(super) fn add(&mut self, tests: &[String], functions: &[(String, String)]) {
+        let hashes = functions.iter().map(|(file, name)| hash(file, name));
+        if tests.is_empty() {
+            self.for_all.extend(hashes.clone());
+        }
         for test in tests.iter().filter(|_| !functions.is_empty()) {
-            self.by_test.entry(test.clone()).or_default().extend(functions.iter().map(|(file, name)| hash(file, name)));
+            self.by_test.entry(test.clone()).or_default().extend(hashes.clone());
         }
     }
 
     pub(super) fn add_untold(&mut self, tests: &[String]) {
-        for test in tests {
-            if !self.untold.contains(test) {
-                self.untold.insert(test.clone());
-            }
-        }
+        self.untold.extend(tests.iter().cloned());
     }
 
     pub fn with_traffic_from<'a>(mut self, tests: impl Iterator<Item = &'a String>) -> Self {
@@ -45,15 +55,19 @@ impl Functions {
         self.untold.retain(|test| !is_outdated(test));
         self.by_test.extend(later.by_test);
         self.untold.extend(later.untold);
+        self.for_all.extend(later.for_all);
     }
 
-    /// The tests that may send something from a function of one of these names. `None` if no test was seen to.
-    pub fn tests_in<'a>(&self, file: &str, names: impl Iterator<Item = &'a str>) -> Option<Vec<&str>> {
-        let hashes = BTreeSet::from_iter(names.map(|name| hash(file, name)));
-        let mut seen =
-            self.by_test.iter().filter(|(_, own)| !own.is_disjoint(&hashes)).map(|(test, _)| test).peekable();
-        seen.peek()?;
-        Some(seen.chain(&self.untold).map(String::as_str).collect())
+    /// Which tests have sent something from a function of one of these names.
+    pub fn tests_in(&self, file: &str, names: &[&str]) -> Seen<'_> {
+        let hashes = BTreeSet::from_iter(names.iter().map(|name| hash(file, name)));
+        let tests =
+            Vec::from_iter(self.by_test.iter().filter(|(_, own)| !own.is_disjoint(&hashes)).map(|(test, _)| test));
+        match tests[..] {
+            _ if !self.for_all.is_disjoint(&hashes) => Seen::ForAll,
+            [] => Seen::Never,
+            _ => Seen::In(tests.into_iter().chain(&self.untold).map(String::as_str).collect()),
+        }
     }
 
     #[cfg(test)]

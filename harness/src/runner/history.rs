@@ -79,7 +79,10 @@ impl History {
                 }
             }
             Message::Site { id, site } => drop(self.sites.insert(*id, site.clone())),
-            Message::Ran { functions } => self.functions.add(active, functions),
+            Message::Ran { functions } => {
+                let is_shared = active.iter().any(|test| self.is_in_shared_fixture(test));
+                self.functions.add(if is_shared { &[] } else { active }, functions);
+            }
             Message::Tick {} => self.ticks += 1,
             Message::Pause { .. } | Message::Sleep { .. } | Message::Sending(_) => {}
         }

@@ -97,6 +97,8 @@ fn hook(HookTarget { command, environment, directory }: &mut HookTarget<'_>) -> 
         );
         let start = format!("-cp {} cotenant.GradleStart {}", agent.display(), script.display());
         environment.append("GRADLE_OPTS", ' ', &start);
+    } else if command.first().is_some_and(|program| GRADLE.is(program)) {
+        command.splice(1..1, ["--init-script".into(), script.to_string_lossy().into()]);
     }
     if environment.get(ONE_AT_A_TIME_VARIABLE).is_some() {
         environment.append("JAVA_TOOL_OPTIONS", ' ', "-Djunit.jupiter.execution.parallel.enabled=false");

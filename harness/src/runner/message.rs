@@ -34,6 +34,9 @@ pub struct Hello {
     /// It can run the selected tests in the order in which they are listed.
     #[serde(default)]
     pub takes_order: bool,
+    /// A file of tests that cannot be loaded is reported as a test that failed.
+    #[serde(default)]
+    pub reports_broken_files: bool,
 }
 
 #[derive(Serialize, Deserialize)]

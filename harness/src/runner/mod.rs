@@ -31,7 +31,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use events::TestEvents;
-pub use functions::Functions;
+pub use functions::{Functions, Seen};
 pub use junit_xml::JunitFiles;
 
 use crate::support::environment::Environment;

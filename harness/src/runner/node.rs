@@ -5,7 +5,8 @@ use std::io;
 use super::{HookTarget, Runner};
 use crate::support::environment::Environment;
 
-const HOOKS: [(&str, &str); 11] = [
+const HOOKS: [(&str, &str); 12] = [
+    ("start.cjs", include_str!("hooks/start.cjs")),
     ("preload.cjs", include_str!("hooks/preload.cjs")),
     ("feed.cjs", include_str!("hooks/feed.cjs")),
     ("functions.cjs", include_str!("hooks/functions.cjs")),

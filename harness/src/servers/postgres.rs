@@ -169,7 +169,8 @@ pub fn failure(server: &Server, error: &DbError) -> Failure {
     let at = &server.endpoint;
     Failure::Blocked(match error.cause {
         Cause::Credentials => format!(
-            "Postgres at {at} refused user {}: {error}. Check the password in the URL, PGPASSWORD or ~/.pgpass",
+            "Postgres at {at} refused user {}: {error}. Give the login with --postgres URL, or in PGUSER and \
+             PGPASSWORD or ~/.pgpass",
             server.user
         ),
         Cause::Tls => format!("Postgres at {at}: {error}. Check sslmode and sslrootcert"),

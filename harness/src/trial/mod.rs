@@ -90,6 +90,8 @@ pub struct Trial {
     pub knows_sleeps: bool,
     /// The runner can run tests in a given order.
     pub takes_order: bool,
+    /// Code that failed to load or to build would be among the results.
+    pub shows_broken_files: bool,
     pub succeeded: bool,
     /// cotenant stopped it at a limit on time.
     pub was_stopped: bool,
@@ -181,11 +183,14 @@ impl Trial {
     }
 
     /// A runner that is given some of its tests may miss a threshold of coverage, or complain that it has none. So if no
-    /// test has failed, the run counts as a success.
+    /// test has failed, and the exit code can tell of nothing else, the run counts as a success.
     pub fn overlook_exit_code(&mut self) {
         let is_only_command =
             |(name, result): (&String, &TestResult)| result.is_container && !self.followed.contains(name);
-        if !self.was_stopped && self.results.iter().filter(|(_, it)| it.has_failed()).all(is_only_command) {
+        if self.shows_broken_files
+            && !self.was_stopped
+            && self.results.iter().filter(|(_, it)| it.has_failed()).all(is_only_command)
+        {
             self.succeeded = true;
             for result in self.results.values_mut().filter(|it| it.has_failed()) {
                 (result.outcome, result.message) = (Outcome::Passed, None);

@@ -149,6 +149,8 @@ pub enum Change {
     Deletion,
     /// The end of a transaction is written to its partitions.
     Marker,
+    /// The same for the offsets that it commits for a group, whose name is then given in place of a topic's.
+    Offsets,
 }
 
 /// A request that can be held.
@@ -189,6 +191,11 @@ pub enum Event<'a> {
     /// A client has asked to commit or abort a transaction that wrote to the topic.
     TransactionEnded {
         topic: &'a str,
+        transactional_id: &'a str,
+    },
+    /// A client has asked to commit a transaction that has offsets of the group.
+    OffsetsCommitted {
+        group: &'a str,
         transactional_id: &'a str,
     },
     /// A client fetched from the topic or looked up its offsets.

@@ -62,6 +62,11 @@ pub fn was_held_up(delay: Duration, lateness: Duration) -> bool {
     may_be_a_sleep(delay) && lateness > MARGIN.min(delay / 2)
 }
 
+/// Whether a test was late by just the length of a long delay, which no busy machine explains.
+pub fn lost_the_whole_delay(delay: Duration, lateness: Duration) -> bool {
+    delay >= Duration::from_secs(1) && lateness.abs_diff(delay) <= delay / 10
+}
+
 /// Whether a test took longer to fail than it takes to pass, as it does when a wait times out.
 pub fn outlasted_its_pass(failure: Duration, pass: Duration) -> bool {
     failure > pass + noise_in(pass)
@@ -134,6 +139,12 @@ mod tests {
         let seconds = Duration::from_secs;
         assert_eq!([0, 60].map(seconds).map(run_timeout), [20, 320].map(seconds));
         assert_eq!(test_timeout(seconds(1), seconds(30)), seconds(45));
+    }
+
+    #[test]
+    fn only_a_long_delay_is_told_by_its_length() {
+        let cases = [(9700, 9400), (9700, 400), (200, 200)];
+        assert_eq!(cases.map(|(delay, lateness)| lost_the_whole_delay(ms(delay), ms(lateness))), [true, false, false]);
     }
 
     #[test]

@@ -140,6 +140,7 @@ impl TimingTap {
             kafka::Event::Answered => self.request.take().iter().for_each(|it| self.tap.answered(it)),
             kafka::Event::TopicCreated { .. }
             | kafka::Event::TopicDeleted { .. }
+            | kafka::Event::OffsetsCommitted { .. }
             | kafka::Event::TransactionEnded { .. } => {
                 self.tap.record(tests, Event::new(Kind::Promise, [].into(), ()), None);
             }

@@ -1,5 +1,5 @@
 //! `lag`: a broker has acknowledged, and has not yet acted. A new topic is still unknown, a deleted one is still listed,
-//! and a transaction that has ended has no marker yet.
+//! and a transaction that has ended has no marker yet, beside its records or beside the offsets that it commits.
 //!
 //! The controller answers CreateTopics and DeleteTopics, and each broker learns of them later from the metadata log. The
 //! coordinator answers EndTxn once it has logged its decision, and then has the markers written.
@@ -101,6 +101,10 @@ impl Lags {
     }
 }
 
+fn resource_of(name: &str, change: Change) -> Resource {
+    if change == Change::Offsets { Resource::group(name) } else { Resource::topic(name) }
+}
+
 impl KafkaScenario for Lags {
     fn open(self: Arc<Self>, peer: Peer) -> Box<dyn SessionTap> {
         Box::new(Session { lags: self, peer })
@@ -116,12 +120,17 @@ impl SessionTap for Session {
             Event::TransactionEnded { topic, transactional_id } => {
                 (topic, Change::Marker, Some(transactional_id.into()))
             }
+            Event::OffsetsCommitted { group, transactional_id } => {
+                (group, Change::Offsets, Some(transactional_id.into()))
+            }
             // Such a request gets a true answer, after which the same broker could not lag.
             Event::Unread { request } => {
                 let is_named = |name: &String| memchr::memmem::find(request, name.as_bytes()).is_some();
-                return by_topic
-                    .lock()
-                    .retain(|topic, lag| !is_named(topic) && !lag.transaction.as_ref().is_some_and(is_named));
+                // The proxy follows a group's offsets through all its requests.
+                return by_topic.lock().retain(|topic, lag| {
+                    (lag.change == Change::Offsets || !is_named(topic))
+                        && !lag.transaction.as_ref().is_some_and(is_named)
+                });
             }
             Event::Read { topic } => {
                 return by_topic.lock().retain(|it, lag| it != topic || lag.change == Change::Marker);
@@ -130,7 +139,7 @@ impl SessionTap for Session {
         };
         let (tests, since) = (run.tracker.tests(&self.peer), Instant::now());
         by_topic.lock().remove(topic);
-        if tests.len() <= 1 && run.is_in_focus(&Resource::topic(topic)) {
+        if tests.len() <= 1 && run.is_in_focus(&resource_of(topic, change)) {
             by_topic.lock().insert(
                 topic.into(),
                 Lag {
@@ -162,11 +171,12 @@ impl SessionTap for Session {
         if self.lags.is_over(lag) {
             return by_topic.remove(topic).is_none();
         }
-        let (run, resource, is_new) = (&self.lags.run, Resource::topic(topic), lag.first_look.is_none());
+        let (run, resource, is_new) = (&self.lags.run, resource_of(topic, change), lag.first_look.is_none());
         let text = match change {
             Change::Creation => format!("{topic} was created, and was still unknown"),
             Change::Deletion => format!("{topic} was deleted, and was still listed"),
             Change::Marker => format!("a transaction on {topic} had ended, and had no marker yet"),
+            Change::Offsets => format!("a transaction had committed offsets of {topic}, and they did not show yet"),
         };
         if is_new {
             run.journal.lock().inject(&lag.tests, resource.clone(), Injection::one(ID, &text, Relevance::UnkeyedRead));

@@ -58,6 +58,32 @@ def committed(admin, wait):
     wait(lambda: onlooker.get_watermark_offsets(kafka.TopicPartition(topic, 0), PATIENCE) == (0, 2))
 
 
+def consumed(admin, wait):
+    partition, group = kafka.TopicPartition(created(admin, patiently), 0, 7), named(uuid.uuid4().hex)
+    producer = kafka.Producer(settings(**{"transactional.id": named(uuid.uuid4().hex)}))
+    producer.init_transactions(PATIENCE)
+    producer.begin_transaction()
+    member = kafka.Consumer(settings(**{"group.id": group})).consumer_group_metadata()
+    producer.send_offsets_to_transaction([partition], member, PATIENCE)
+    producer.commit_transaction(PATIENCE)
+    question = [kafka.ConsumerGroupTopicPartitions(group, [kafka.TopicPartition(partition.topic, 0)])]
+    wait(
+        lambda **how: admin.list_consumer_group_offsets(question, **how)[group].result().topic_partitions[0].offset == 7
+    )
+
+
+def test_flawed_offsets(admin):
+    consumed(admin, once)
+
+
+def test_sound_offsets(admin):
+    consumed(admin, patiently)
+
+
+def test_sound_stable_offsets(admin):
+    consumed(admin, lambda is_so: once(lambda: is_so(require_stable=True)))
+
+
 def test_flawed_created(admin):
     created(admin, once)
 

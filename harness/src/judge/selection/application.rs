@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::sources::{Lines, Place, Sources, assigned_by, is_decorator, is_in_import, names_of, words};
-use crate::judge::change::scan::{enclosing, is_test_code};
-use crate::runner::Functions;
+use crate::judge::change::scan::{enclosing, is_test_code, name_in};
+use crate::runner::{Functions, Seen};
 
 #[derive(Default)]
 pub struct Reach<'a> {
@@ -36,28 +36,39 @@ pub fn reach<'a>(
         }
         let file = sources.change.root.join(path);
         let file = file.strip_prefix(&here).unwrap_or(&file).to_string_lossy();
-        let openers = [statement].into_iter().chain(enclosing(source, at));
-        let seen =
-            functions.tests_in(&file, openers.flat_map(|at| words(source[at].split('{').next().unwrap_or_default())));
+        let seen = functions.tests_in(&file, &functions_around(source, at, &names));
         let name = names.first().map(String::as_str).or(assigned_by(source[statement]));
         let mut uses = match name {
             _ if is_in_import(source, at) => sources.uses_of_import((path, at), lines),
             Some(name) => sources.uses_of(name, lines),
             None => vec![],
         };
-        uses.retain(|place| *place != (path, statement));
+        // Another file may define something of the same name.
+        let defines_it = |line: &str| name.is_some() && (name_in(line).as_deref() == name || assigned_by(line) == name);
+        uses.retain(|(path, at)| !defines_it(lines[path][*at]));
         match seen {
-            Some(tests) => {
+            Seen::ForAll => return None,
+            Seen::In(tests) => {
                 reach.tests.extend(tests);
                 // A test may call it in a way that sends nothing yet.
                 uses.retain(|(path, _)| is_test_code(path));
             }
-            None if uses.is_empty() || may_run_unnamed(source, statement) => return None,
-            None => {}
+            Seen::Never if uses.is_empty() || may_run_unnamed(source, statement) => return None,
+            Seen::Never => {}
         }
         unread.extend(uses);
     }
-    Some(reach)
+    Some(reach).filter(|reach| !reach.tests.is_empty() || !reach.callers.is_empty())
+}
+
+/// A method, or a function that is given to a name, has no keyword. Its name is the last word ahead of its parameters.
+fn functions_around<'a>(source: &[&'a str], at: usize, with_keyword: &'a [String]) -> Vec<&'a str> {
+    let outermost = enclosing(source, at).into_iter().rev().take(2).map(|at| source[at]);
+    let heads = outermost.filter_map(|line| Some(line.split_once('(')?.0.split(['=', ':']).next()?));
+    match with_keyword {
+        [] => heads.filter_map(|head| words(head).last()).collect(),
+        names => names.iter().map(String::as_str).collect(),
+    }
 }
 
 /// Whether the definition is a method or has a decorator, so that a framework or an interface may call it.

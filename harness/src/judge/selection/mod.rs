@@ -100,12 +100,7 @@ async fn rehearse_chosen(
     }
     let mut files = HashMap::new();
     let gone = BTreeSet::from_iter(known.iter().filter(|test| is_gone(test, sources, &mut files)).cloned());
-    let is_complete = |due: &BTreeSet<String>, trial: &Trial| {
-        let ran = Vec::from_iter(trial.followed.iter().map(String::as_str));
-        due.difference(&gone).all(|test| trial.followed.contains(test))
-            && sources.is_none_or(|sources| sources.are_new_tests_among(&ran))
-    };
-    let Some(mut rehearsal) = lab.rehearse_part(&(&gone | &due), |trial| is_complete(&due, trial)).await? else {
+    let Some(mut rehearsal) = lab.rehearse_part(&(&gone | &due), &(&due - &gone)).await? else {
         return Ok(None);
     };
     let known: BTreeSet<_> = known.iter().collect();
@@ -115,7 +110,7 @@ async fn rehearse_chosen(
     left_out.retain(|test| !rehearsal.results.contains_key(test));
     if !left_out.is_empty() {
         due.extend(left_out);
-        let Some(again) = lab.rehearse_part(&due, |trial| is_complete(&due, trial)).await? else { return Ok(None) };
+        let Some(again) = lab.rehearse_part(&due, &(&due - &gone)).await? else { return Ok(None) };
         rehearsal = again;
     }
     let chosen = names_in(&rehearsal).into_iter().filter(|test| due.contains(test)).collect();
@@ -130,8 +125,7 @@ async fn rehearse_shard(lab: &mut Lab<'_>) -> Result<Option<Selection>, Failure>
     let Some(shard) = shard.filter(|_| lab.recall_to_extend().is_some()) else { return Ok(None) };
     let known: BTreeSet<_> = lab.rehearsal.order.iter().cloned().collect();
     let own = known.iter().filter(|test| shard.has(test)).cloned().collect();
-    // No shard knows which tests are new, so only the exit code would tell of those that did not build.
-    let Some(rehearsal) = lab.rehearse_part(&own, |_| false).await? else { return Ok(None) };
+    let Some(rehearsal) = lab.rehearse_part(&own, &own).await? else { return Ok(None) };
     if !lab.go_on_from_part().await? || !learn_missing_templates(lab, &rehearsal).await? {
         return Ok(None);
     }
@@ -151,7 +145,7 @@ async fn learn_missing_templates(lab: &mut Lab<'_>, part: &Trial) -> Result<bool
     }
     let tests = count(writers.len(), "more test");
     progress::line("rehearsal", &format!("of {tests}, for examples of what the selected ones only read"));
-    Ok(lab.rehearse_part(&writers, |trial| writers.is_subset(&trial.followed)).await?.is_some())
+    Ok(lab.rehearse_part(&writers, &writers).await?.is_some())
 }
 
 /// Whether the selected tests pass, and merely give a neighbour nothing to do.

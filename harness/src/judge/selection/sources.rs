@@ -20,7 +20,7 @@ pub struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub fn of(change: &'a Change) -> Self {
-        let needs_application = !change.touched.keys().chain(&change.other_files).all(|path| is_test_code(path));
+        let needs_application = !change.touched.keys().all(|path| is_test_code(path));
         let is_wanted = |path: &&String| language::of(path).is_some() && (needs_application || is_test_code(path));
         let texts: BTreeMap<_, _> =
             change.paths.iter().filter(is_wanted).map(|path| (&**path, change.source(path))).collect();
@@ -39,10 +39,6 @@ impl<'a> Sources<'a> {
 
     pub fn have_words_of(&self, name: &str) -> bool {
         words(name).all(|word| self.words.contains_key(word))
-    }
-
-    pub fn mention(&self, text: &str) -> bool {
-        self.have_words_of(text) && self.texts.values().any(|source| source.contains(text))
     }
 
     /// Where `name` is used, under that name or under another that an import gives it. The imports are left out.

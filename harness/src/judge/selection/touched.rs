@@ -1,7 +1,7 @@
 //! Follows the lines that a change touches to the tests that run them. In test code it goes by the names of helpers and
 //! fixtures.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use cotenant_scenarios::heuristics::test_names::TestName;
@@ -9,20 +9,21 @@ use cotenant_scenarios::heuristics::test_names::TestName;
 use super::application;
 use super::sources::{Lines, Place, Sources, assigned_by, is_decorator, is_in_import, names_of, words};
 use crate::judge::change::scan::{enclosing, is_test_code, name_in, tests_named};
-use crate::judge::language;
 use crate::runner::Functions;
 
 impl Sources<'_> {
     /// Those of `tests` that the change may affect. Unless they `are_all` of today's, a new test need not be among them.
     pub fn touched(&self, tests: &[String], are_all: bool, functions: &Functions) -> BTreeSet<String> {
         let all = || tests.iter().cloned().collect();
-        if self.change.other_files.iter().any(|path| self.may_be_loaded(path)) {
+        if self.change.other_files.iter().any(|path| may_matter_to_any_test(path)) {
             return all();
         }
         let names: Vec<_> = tests.iter().map(String::as_str).collect();
         let lines = self.lines();
         let (mut selected, mut read) = (BTreeSet::new(), BTreeSet::new());
-        for (path, at) in self.places(&self.change.touched, &lines) {
+        let places =
+            self.change.touched.iter().flat_map(|(path, all)| all.iter().map(move |number| (&**path, number - 1)));
+        for (path, at) in places.filter(|(path, at)| lines.get(path).is_some_and(|source| *at < source.len())) {
             let mut starts = vec![(path, at)];
             if !is_test_code(path) {
                 let Some(reach) = application::reach((path, at), self, &lines, functions) else { return all() };
@@ -38,28 +39,6 @@ impl Sources<'_> {
         }
         let is_selected = |test: &&String| TestName(test).with_parents().any(|name| selected.contains(name));
         tests.iter().filter(is_selected).cloned().collect()
-    }
-
-    /// Whether each test that the change adds is among `tests`.
-    pub fn are_new_tests_among(&self, tests: &[&str]) -> bool {
-        let lines = self.lines();
-        let mut added = self.places(&self.change.lines, &lines).into_iter();
-        added.all(|(path, at)| {
-            let source = &lines[path];
-            !self.is_in_new_test(path, source, at) || tests_named(&names_of(source, at).0, tests).is_some()
-        })
-    }
-
-    fn places<'p>(&self, numbers: &'p BTreeMap<String, BTreeSet<usize>>, lines: &Lines<'_>) -> Vec<Place<'p>> {
-        let places = numbers.iter().flat_map(|(path, numbers)| numbers.iter().map(move |number| (&**path, number - 1)));
-        places.filter(|(path, at)| lines.get(path).is_some_and(|source| *at < source.len())).collect()
-    }
-
-    /// Any test may load a schema, a sample, a file that the source names, or source that is now gone.
-    fn may_be_loaded(&self, path: &str) -> bool {
-        let name = path.rsplit('/').next().unwrap_or(path);
-        let is_data = Path::new(name).extension().is_some_and(|extension| extension != "md" && extension != "rst");
-        is_test_code(path) || language::of(path).is_some() || (is_data && self.mention(name))
     }
 
     /// The tests that lead to a line of test code. If it seems to serve none, the runner itself may call it, so they are
@@ -134,6 +113,15 @@ impl Sources<'_> {
     }
 }
 
+/// A schema, a sample, a list of dependencies or source that is now gone may. Prose, pictures, hidden files and those with
+/// no extension do not, unless they are among the tests.
+fn may_matter_to_any_test(path: &str) -> bool {
+    const FOR_READERS: [&str; 9] = ["md", "mdx", "rst", "adoc", "png", "jpg", "gif", "svg", "pdf"];
+    let is_hidden = path.split('/').any(|part| part.starts_with('.'));
+    let is_data = Path::new(path).extension().is_some_and(|extension| FOR_READERS.iter().all(|it| extension != *it));
+    is_test_code(path) || (is_data && !is_hidden)
+}
+
 /// The tests whose names start with the file, or with the class that it is named after.
 fn tests_in<'t>(path: &str, tests: &[&'t str]) -> Vec<&'t str> {
     let is_in = |test: &&str| {
@@ -154,6 +142,8 @@ fn tests_beside<'t>(path: &str, tests: &[&'t str]) -> Vec<&'t str> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
     use crate::judge::change::Change;
 
@@ -170,7 +160,8 @@ mod tests {
 
     const SHOP: &str = "import json\nQUERY = 'SELECT 1'\ndef stored(db):\n    return db.run(QUERY)\n\
         def tax(n):\n    return json.loads(n)\nclass Order:\n    ordering = 'id'\n    def total(self):\n        pass\n\
-        @on_save\ndef audit():\n    tax(1)\ndef price():\n    pass\n";
+        @on_save\ndef audit():\n    tax(1)\ndef price():\n    pass\n\
+        def discount(stored):\n    pass\ndef upgrade():\n    pass\n";
     const PRICES: &str =
         "from shop import stored, price as cost\ndef test_f():\n    cost()\ndef test_g():\n    get('/')\n";
 
@@ -184,6 +175,7 @@ mod tests {
             ("b/test_helped.py", HELPED),
             ("b/loop.test.js", LOOP),
             ("shop.py", SHOP),
+            ("migration.py", "def upgrade():\n    pass\n"),
             ("b/test_prices.py", PRICES),
         ];
         std::fs::create_dir(root.path().join("b")).unwrap();
@@ -239,11 +231,34 @@ mod tests {
 
     #[test]
     fn a_line_of_the_application_selects_the_tests_that_were_seen_there_or_name_it_and_in_doubt_all() {
-        for (line, expected) in
-            [(4, "test_g"), (2, "test_g"), (15, "test_f"), (6, "all"), (1, "all"), (8, "all"), (10, "all"), (13, "all")]
-        {
+        for (line, expected) in [
+            (4, "test_g"),
+            (2, "test_g"),
+            (15, "test_f"),
+            (6, "all"),
+            (1, "all"),
+            (8, "all"),
+            (10, "all"),
+            (13, "all"),
+            (17, "all"),
+            (19, "all"),
+        ] {
             assert_eq!(selected("shop.py", &[line], false), expected, "line {line}");
         }
+    }
+
+    #[test]
+    fn any_file_but_prose_may_matter() {
+        assert!(
+            ["requirements.txt", "go.mod", "db/002.yaml", "gone.py", "tests/sample"]
+                .into_iter()
+                .all(may_matter_to_any_test)
+        );
+        assert!(
+            !["README.md", "docs/a.png", ".gitignore", ".github/ci.yml", "LICENSE"]
+                .into_iter()
+                .any(may_matter_to_any_test)
+        );
     }
 
     #[test]

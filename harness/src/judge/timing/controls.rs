@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use cotenant_scenarios::Held;
-use cotenant_scenarios::heuristics::timing::{LONG_SILENCE, was_held_up};
+use cotenant_scenarios::heuristics::timing::{LONG_SILENCE, lost_the_whole_delay, was_held_up};
 use cotenant_scenarios::timing::{Control, WaitAnalysis, WaitBehaviour};
 
 use super::{Timing, Waiting, tolerance};
@@ -111,6 +111,9 @@ impl<R: TrialRunner> Controls<'_, R> {
         waiting.tolerance = Some(measured.tolerance());
         let Some((delay, late)) = measured.longest_passed else { return Ok(true) };
         let Some(late) = late else { return Ok(false) };
+        if lost_the_whole_delay(delay, late.saturating_sub(usual)) {
+            return Ok(false);
+        }
         let is_on_time = |late: Duration| !was_held_up(delay, late.saturating_sub(usual));
         Ok(is_on_time(late) || to_result(self.passed(None, Some(delay)).await?).is_some_and(is_on_time))
     }

@@ -1,5 +1,7 @@
 //! Whether a test that fails when requests are held around its sleeps relies on one of them, and on which.
 
+use std::cell::Cell;
+
 use cotenant_scenarios::heuristics::sleeps::{could_expire_something, moved_with_the_release, short_sleeps};
 use cotenant_scenarios::timing::{AroundSleeps, SleepAnalysis, SleepPlan, WaitAnalysis, WaitBehaviour};
 
@@ -10,6 +12,7 @@ use crate::trial::{Plan, TrialRunner};
 
 /// How many of a test's sleeps are tried alone, the latest first.
 const MOST_SUSPECTED_SLEEPS: usize = 4;
+const MOST_SHORT_SLEEPS: u32 = 3;
 
 /// Adds to the history how the test waits, as experiments bear it out. `plan` runs the test, alone if possible.
 pub async fn find_sleep(
@@ -25,6 +28,7 @@ pub async fn find_sleep(
     let mut waiting = Waiting { analysis: Some(has_waited), ..Waiting::default() };
     let mut place = history.failure().and_then(|failure| failure.result.location.clone());
     for suspect in suspects.iter().rev().take(MOST_SUSPECTED_SLEEPS) {
+        let was_any_held = Cell::new(true);
         // If the test fails as it did before, the sleeps that had requests held for them.
         let mut failure = async |releases_late, shortened: Option<_>| -> Result<Option<Vec<SleepAnalysis>>, Failure> {
             let is_short = shortened.is_some();
@@ -32,6 +36,7 @@ pub async fn find_sleep(
             plan.timing.around_sleeps =
                 AroundSleeps { plan: SleepPlan { releases_late, ..SleepPlan::default() }, shortened };
             let trial = trial_runner.run(plan).await?;
+            was_any_held.set(!trial.timeline.read_sleeps(test).is_empty());
             let Some(result) = trial.results.get(test).filter(|result| result.has_failed()) else { return Ok(None) };
             // A short sleep can fail another assertion, such as one that something has expired.
             if is_short && result.location != place {
@@ -60,10 +65,17 @@ pub async fn find_sleep(
         }
         let [short, longer] = short_sleeps(usual.slept.saturating_sub(usual.wait.slack), usual.slept);
         let stacks: Vec<_> = sleeps.iter().map(|sleep| sleep.site.stack.to_string()).collect();
-        if could_expire_something(usual.slept)
-            && failure(false, Some((stacks.clone(), short))).await?.is_none()
-            && failure(false, Some((stacks, longer))).await?.is_none()
-        {
+        let mut needs_long_hold =
+            could_expire_something(usual.slept) && failure(false, Some((stacks.clone(), short))).await?.is_none();
+        // On a busy machine the work may come only after the short sleep. Passing that shows nothing.
+        let tries = if needs_long_hold { MOST_SHORT_SLEEPS } else { 0 };
+        for length in (0..tries).map(|more| longer + short * (3 * more)) {
+            needs_long_hold = failure(false, Some((stacks.clone(), length.min(usual.slept)))).await?.is_none();
+            if !needs_long_hold || was_any_held.get() {
+                break;
+            }
+        }
+        if needs_long_hold {
             history.add(Entry::Excused(EXPIRY));
             waiting = Waiting::default();
         } else {

@@ -142,7 +142,7 @@ pub fn tell(finding: &Finding) -> Told {
         (FindingId::SLEEP, Some(Pattern::Lag)) => (
             format!("counts on the broker having caught up on {name}"),
             &timed_story(finding),
-            "poll until the topic has its leaders, is gone, or shows the transaction's records, or let the client retry for longer",
+            "poll until the topic has its leaders, is gone, or the transaction's records and offsets show, or let the client retry for longer",
         ),
         (FindingId::SLEEP, Some(Pattern::LateSubscriber)) => (
             format!("publishes before its subscriber to {name} is in place"),

@@ -24,7 +24,7 @@ class Feed:
         self.write, self.encode = self.socket.sendall, json.JSONEncoder(ensure_ascii=False).encode
         tells = bool(os.environ.get("COTENANT_SITES"))
         abilities = {"reports_sleeps": REPORTS_SLEEPS, "marks_bodies": True, "tells_sites": tells, "takes_order": True}
-        self.send({"pid": os.getpid(), **abilities})
+        self.send({"pid": os.getpid(), "reports_broken_files": True, **abilities})
         self.test_code: CodeType | None = None
         if tells:
             threading.Thread(target=__import__("cotenant_sites").answer_questions, args=[self], daemon=True).start()

@@ -1,4 +1,4 @@
-// Loaded into every Node process of the command. It reports nothing until it sees a test runner start.
+// Reports nothing until it sees a test runner start.
 "use strict";
 
 const { createHook } = require("node:async_hooks");

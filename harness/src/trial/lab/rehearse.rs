@@ -125,11 +125,11 @@ impl Lab<'_> {
     /// Rehearses the tests in `again` and any new ones on copies, and brings the recalled rehearsal up to date. `None` if
     /// it takes the whole suite: there is no copy, or the tests fail, perhaps for lack of the others.
     ///
-    /// The command's exit code does not count if the run `is_complete`. Otherwise it may tell of tests that did not build.
+    /// The command's exit code may be overlooked only if all the `expected` tests have run.
     pub async fn rehearse_part(
         &mut self,
         again: &BTreeSet<String>,
-        is_complete: impl Fn(&Trial) -> bool,
+        expected: &BTreeSet<String>,
     ) -> Result<Option<Trial>, Failure> {
         self.begin_later_runs_on_kafka().await;
         let is_contained = self.copies.needs_a_rehearsal();
@@ -140,8 +140,10 @@ impl Lab<'_> {
         let plan = Plan { exclusion: self.rehearsal.leaves_apart_from(again), forgotten, ..Plan::plain("rehearsal") };
         let is_part = !plan.exclusion.is_empty();
         let mut trial = self.run_rehearsal(plan).await?;
-        if is_part && is_complete(&trial) {
+        if is_part && !trial.succeeded && expected.is_subset(&trial.followed) {
             trial.overlook_exit_code();
+            let note = "The command failed with only some of its tests, though none of those did. That does not count.";
+            self.context.totals.warnings.extend(trial.succeeded.then(|| note.into()));
         }
         if !trial.succeeded || !trial.journal.hindered.is_empty() || self.copies.is_in_place_unasked() {
             return Ok(None);

@@ -152,6 +152,7 @@ impl Lab<'_> {
             results,
             knows_sleeps: events.reports_sleeps(),
             takes_order: events.takes_order(),
+            shows_broken_files: events.shows_broken_files(),
             succeeded: failure.is_none(),
             was_stopped,
             problem: None,

@@ -36,7 +36,14 @@ pub(super) struct Log {
     transactions: HashMap<String, HashMap<Partition, Range<Real>>>,
     /// The same for the last transaction to end on each partition, until something else is produced there.
     pub unmarked: HashMap<Partition, Range<Real>>,
+    /// By transactional id, the groups whose offsets its open transaction commits.
+    pub commits_in_transactions: HashMap<String, HashMap<String, EarlierOffsets>>,
+    /// By group, the same for the last transaction to commit, until a client has seen or replaced its offsets.
+    pub unmarked_commits: HashMap<String, EarlierOffsets>,
 }
+
+/// What a group had committed before a transaction, on each partition for which that commits another offset.
+pub type EarlierOffsets = HashMap<Partition, Option<Real>>;
 
 #[derive(Default)]
 struct Topic {
@@ -67,6 +74,7 @@ struct Run {
 impl Log {
     pub fn begin_run(&mut self) {
         (self.deleted, self.transactions, self.unmarked) = Default::default();
+        (self.commits_in_transactions, self.unmarked_commits) = Default::default();
         self.topics.retain(|_, topic| !topic.to_hide.is_empty() || !topic.produced.is_empty());
         for topic in self.topics.values_mut() {
             let mut hidden = topic.to_hide.clone();
@@ -105,7 +113,7 @@ impl Log {
     /// Ends a run under `serve`, whose clients stay connected. Foreign records are removed, but no offset changes.
     pub fn retire(&mut self) {
         self.is_between_runs = true;
-        (self.deleted, self.unmarked) = Default::default();
+        (self.deleted, self.unmarked, self.unmarked_commits) = Default::default();
         for topic in self.topics.values_mut() {
             topic.to_hide.clear();
             (topic.produced, topic.produced_to_hide) = (vec![], None);

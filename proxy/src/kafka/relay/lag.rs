@@ -5,6 +5,7 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::*;
 
 use super::Relay;
+use crate::kafka::log::EarlierOffsets;
 use crate::kafka::wire::batch::Batch;
 use crate::kafka::wire::{Frame, WireError};
 use crate::kafka::{Change, Event, Partition, Real};
@@ -61,7 +62,42 @@ impl Relay {
         let topics = self.brokers.log.lock().end_transaction(&request.transactional_id);
         let transactional_id = request.transactional_id.as_str();
         topics.iter().for_each(|topic| self.tap.event(Event::TransactionEnded { topic, transactional_id }));
+        let commits = self.brokers.log.lock().commits_in_transactions.remove(transactional_id);
+        for (group, earlier) in commits.into_iter().flatten().filter(|_| request.committed) {
+            self.tap.event(Event::OffsetsCommitted { group: &group, transactional_id });
+            self.brokers.log.lock().unmarked_commits.insert(group, earlier);
+        }
         self.broker.exchange(frame).await
+    }
+
+    pub(super) async fn commit_in_transaction(&mut self, frame: &Frame) -> Result<Frame, WireError> {
+        let (_, request) = frame.request::<TxnOffsetCommitRequest>()?;
+        // This broker is the group's coordinator.
+        let known = if self.tap.only_watches() { Ok(vec![]) } else { self.broker.commits(&request.group_id).await };
+        if let Ok(known) = known {
+            let log = &mut self.brokers.log.lock();
+            let of_transaction = log.commits_in_transactions.entry(request.transactional_id.to_string()).or_default();
+            let earlier = of_transaction.entry(request.group_id.to_string()).or_default();
+            for (topic, commit) in
+                request.topics.iter().flat_map(|it| it.partitions.iter().map(move |commit| (it, commit)))
+            {
+                let partition = Partition { topic: topic.name.as_str().into(), index: commit.partition_index };
+                let offset = known.iter().find(|it| it.partition == partition).map(|it| it.offset);
+                earlier.insert(partition, offset);
+            }
+        }
+        self.translated::<TxnOffsetCommitRequest>(frame).await
+    }
+
+    /// The offsets to answer with in place of a transaction's. A client that asks for stable ones is made to wait for the
+    /// marker, and so never sees those.
+    pub(super) fn offsets_without_marker(&mut self, group: &str, requires_stable: bool) -> EarlierOffsets {
+        let earlier = self.brokers.log.lock().unmarked_commits.remove(group);
+        let Some(earlier) = earlier.filter(|_| !requires_stable && self.lags(group, Change::Offsets)) else {
+            return EarlierOffsets::new();
+        };
+        self.brokers.log.lock().unmarked_commits.insert(group.into(), earlier.clone());
+        earlier
     }
 
     /// If the partition's last transaction is to have no marker yet, its last stable offset and its high watermark.

@@ -135,7 +135,9 @@ impl Relay {
         }
         let (key, version) = request.api()?;
         self.tap.event(Event::Request);
-        if ![ApiKey::Metadata, ApiKey::Fetch, ApiKey::ListOffsets, ApiKey::Produce].map(|it| it as i16).contains(&key) {
+        // A coordinator is where it is, whatever it has yet to do.
+        let followed = [ApiKey::Metadata, ApiKey::Fetch, ApiKey::ListOffsets, ApiKey::Produce, ApiKey::FindCoordinator];
+        if !followed.map(|it| it as i16).contains(&key) {
             self.tap.event(Event::Unread { request: &request.body() });
         }
         let is_offered = versions::highest(key).is_some_and(|highest| version <= highest);
@@ -175,7 +177,7 @@ impl Relay {
             Ok(ApiKey::OffsetCommit) => self.translated::<OffsetCommitRequest>(request).await?,
             Ok(ApiKey::OffsetFetch) => self.translated::<OffsetFetchRequest>(request).await?,
             Ok(ApiKey::OffsetForLeaderEpoch) => self.translated::<OffsetForLeaderEpochRequest>(request).await?,
-            Ok(ApiKey::TxnOffsetCommit) => self.translated::<TxnOffsetCommitRequest>(request).await?,
+            Ok(ApiKey::TxnOffsetCommit) => self.commit_in_transaction(request).await?,
             _ => self.broker.exchange(request).await?,
         }))
     }

@@ -1,5 +1,7 @@
 //! The offsets, addresses and gate points in each API other than Produce, Fetch and Metadata.
 
+use std::collections::HashMap;
+
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
@@ -13,6 +15,7 @@ use crate::kafka::log::Log;
 use crate::kafka::wire::{Frame, WireError};
 use crate::kafka::{Action, Event, Partition, Real, SideChannel, Virtual};
 
+const NO_OFFSET: Real = Real(-1);
 const EARLIEST: [i64; 2] = [-2, -4];
 
 pub(crate) trait Translate: Request<Response: Clone + PartialEq> + Clone + PartialEq {
@@ -150,6 +153,7 @@ impl Translate for OffsetCommitRequest {
     }
 
     fn request(&mut self, log: &mut Log) {
+        log.unmarked_commits.remove(self.group_id.as_str());
         for topic in &mut self.topics {
             for commit in &mut topic.partitions {
                 commit.committed_offset =
@@ -194,9 +198,14 @@ impl Translate for OffsetFetchRequest {
     }
 
     fn reply(&self, reply: &mut OffsetFetchResponse, relay: &mut Relay) -> Result<(), WireError> {
+        let groups = [&self.group_id].into_iter().chain(self.groups.iter().map(|it| &it.group_id));
+        let earlier: HashMap<_, _> =
+            groups.map(|group| (group.as_str(), relay.offsets_without_marker(group, self.require_stable))).collect();
         let mut log = relay.brokers.log.lock();
         let mut translate = |group: &str, topic: &str, index, offset: &mut i64| {
-            *offset = log.committed(group, topic, index, Real(*offset)).0
+            let earlier = earlier.get(group).and_then(|it| it.get(&Partition { topic: topic.into(), index }));
+            let real = earlier.map_or(Real(*offset), |earlier| earlier.unwrap_or(NO_OFFSET));
+            *offset = log.committed(group, topic, index, real).0
         };
         for topic in &mut reply.topics {
             topic.partitions.iter_mut().for_each(|commit| {
