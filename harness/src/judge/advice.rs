@@ -1,6 +1,7 @@
 //! Adds to each located finding whose line its statement is on, its fix, and code for that fix.
 
 use cotenant_scenarios::FindingId;
+use cotenant_scenarios::postgres::texts_beside_parameters;
 
 use super::change::scan::is_test_code;
 use super::language;
@@ -8,11 +9,10 @@ use crate::report::{Finding, Pattern, fix_for};
 
 pub fn add(finding: &mut Finding) {
     finding.source = finding.sent_from.clone().filter(|place| !finding.is_sent_by_test && !is_test_code(&place.file));
-    // Beside parameters, a literal is part of the application's query, and so no test's to change.
-    if let Some(sql) = finding.trigger.as_ref().filter(|sql| finding.source.is_some() && sql.contains("$1")) {
-        for shared in &mut finding.shared {
-            shared.is_constant &= !shared.cell.value.as_ref().is_some_and(|value| sql.contains(&format!("'{value}'")));
-        }
+    // A literal of the application's query is no test's to change.
+    let literals = finding.trigger.as_deref().filter(|_| finding.source.is_some()).map(texts_beside_parameters);
+    for shared in &mut finding.shared {
+        shared.is_constant &= literals.iter().flatten().all(|literal| shared.cell.value.as_deref() != Some(literal));
     }
     finding.example = example(finding).map(String::from);
     finding.fix = Some(fix_for(finding));

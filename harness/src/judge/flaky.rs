@@ -51,7 +51,7 @@ pub async fn judge(lab: &mut Lab<'_>, rehearsal: &Trial, judged: &mut Judged, re
 /// Those of `red` that pass some run.
 async fn recover(lab: &mut Lab<'_>, mut red: Vec<String>) -> Result<BTreeSet<String>, Failure> {
     let quiet = Plan::new("again", &[]).unrehearsed();
-    let mut recovered = BTreeSet::new();
+    let mut recovered = BTreeSet::from_iter(red.extract_if(.., |test| lab.recovered.contains(test)));
     let mut attempt = async |lab: &mut Lab<'_>, plan: Plan, red: &mut Vec<String>| {
         if plan.selection.as_ref().is_some_and(|tests| !tests.is_empty()) {
             let trial = lab.run(plan).await?;

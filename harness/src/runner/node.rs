@@ -41,7 +41,9 @@ fn hook(HookTarget { environment, directory, .. }: &mut HookTarget<'_>) -> io::R
     let directory = directory.join("node_modules/cotenant-hooks");
     std::fs::create_dir_all(&directory)?;
     HOOKS.iter().try_for_each(|(name, source)| std::fs::write(directory.join(name), source))?;
-    let preload = serde_json::json!(directory.join(HOOKS[0].0).to_string_lossy());
+    let path = directory.join(HOOKS[0].0).to_string_lossy().into_owned();
+    // Node before version 12 takes quotes for part of the path.
+    let preload = if path.contains([' ', '"']) { serde_json::json!(path).to_string() } else { path };
     environment.append("NODE_OPTIONS", ' ', &format!("--require {preload}"));
     // Otherwise Turborepo passes on only the variables that its settings list.
     environment.set("TURBO_ENV_MODE", "loose");

@@ -23,5 +23,5 @@ pub(crate) use model::DatabaseModel;
 pub use model::Model;
 pub use routed_session::RoutingTap;
 pub use rows::insert::Guess;
-pub use sql::{abridged, shape_of, without_values};
+pub use sql::{abridged, shape_of, texts_beside_parameters, without_values};
 pub use state::ServerState;

@@ -12,7 +12,7 @@ const feed = require("./feed.cjs");
  * @property {(spec: Entry) => void} onStart
  * @property {(result: Result) => void} resultCallback
  * @property {() => { befores: Step[], afters: Step[] }} beforeAndAfterFns
- * @typedef {{ fn: () => void, timeout: () => number }} Step
+ * @typedef {{ fn: (next: () => void) => void, timeout: () => number }} Step
  * @typedef {{ status: string, failedExpectations: { error?: Error, message: string, stack: string }[] }} Result
  * @typedef {{ execute: (...given: unknown[]) => unknown, topSuite: () => Entry }} Env
  * @typedef {{ create?: (options: unknown) => { getEnv: () => Env } }} Factory
@@ -21,7 +21,7 @@ const feed = require("./feed.cjs");
  */
 
 /** @type {(fn: () => unknown) => Step} */
-const step = (fn) => ({ fn: () => void fn(), timeout: () => 5000 });
+const step = (fn) => ({ fn: (next) => (fn(), next()), timeout: () => 5000 });
 
 /** @param {string} file @param {string} test @param {Entry} spec */
 function watch(file, test, spec) {

@@ -73,6 +73,7 @@ impl Lab<'_> {
             past_findings: self.past_findings.clone(),
             reproduction: None,
             are_tests_flaky: self.are_tests_flaky,
+            recovered: Default::default(),
             accepted: self.accepted.clone(),
             isolation: IsolationState::on_copies_for_good(),
             scratch_dir,

@@ -20,6 +20,7 @@ use super::rehearsal::Rehearsal;
 use super::{Conditions, Plan, Trial, TrialRunner};
 use crate::report::accepted::Accepted;
 use crate::report::{self, Isolation};
+use crate::runner::Outcome;
 use crate::runner::known_failure::KnownFailure;
 use crate::servers::isolation::{Copies, Obstacle};
 use crate::servers::proxies::Proxies;
@@ -50,6 +51,8 @@ pub struct Lab<'a> {
     pub past_findings: BTreeMap<String, BTreeSet<Resource>>,
     /// See [`Conditions::are_tests_flaky`].
     pub are_tests_flaky: bool,
+    /// The tests that failed the rehearsal, and have since passed a run with no foreign data.
+    pub recovered: BTreeSet<String>,
     /// See [`Conditions::accepted`].
     pub accepted: Arc<Accepted>,
     /// Only `reproduce` has one.
@@ -120,6 +123,7 @@ impl<'a> Lab<'a> {
             rehearsal,
             past_findings: BTreeMap::new(),
             are_tests_flaky: false,
+            recovered: BTreeSet::new(),
             accepted: Arc::default(),
             reproduction: None,
             copies,
@@ -149,7 +153,12 @@ impl Drop for Lab<'_> {
 
 impl TrialRunner for Lab<'_> {
     async fn run(&mut self, plan: Plan) -> Result<Trial, Failure> {
+        let adds_nothing = !plan.scenarios.iter().any(|scenario| scenario.adds_data());
         let trial = if plan.after.is_empty() { self.prepare_and_run(plan).await } else { self.run_after(plan).await };
+        if let Some(trial) = trial.as_ref().ok().filter(|_| adds_nothing && self.rehearsal.has_run()) {
+            self.recovered
+                .extend(trial.tests(Outcome::Passed).filter(|test| !self.rehearsal.has_passed(test)).cloned());
+        }
         self.context.totals.cut_short = trial.as_ref().err().filter(|failure| failure.cuts_short()).cloned();
         trial
     }

@@ -36,7 +36,7 @@ pub use inner::InnerPredicate;
 pub use narrowing::Narrowing;
 pub use operand::{Datum, Leaf, Operand};
 pub use ordering::{OpenOrder, Page, Sort};
-pub use redact::{shape_of, without_values};
+pub use redact::{shape_of, texts_beside_parameters, without_values};
 pub use reissue::{ClockTies, Reissue, Tiebreak};
 pub use row_change::RowChange;
 

@@ -19,6 +19,21 @@ pub fn without_values(sql: &str) -> String {
     shown.collect()
 }
 
+/// The texts that a statement with parameters still spells out. They are part of the query, and not given to it.
+pub fn texts_beside_parameters(sql: &str) -> Vec<&str> {
+    let (mut rest, mut texts, mut has_parameter) = (sql, vec![], false);
+    for token in tokenize(sql) {
+        let text;
+        (text, rest) = rest.split_at_checked(token.len as usize).unwrap_or((rest, ""));
+        match token.kind {
+            TokenKind::Literal { kind: LiteralKind::Str { .. } } => texts.push(text.trim_matches('\'')),
+            TokenKind::PositionalParam { .. } => has_parameter = true,
+            _ => {}
+        }
+    }
+    if has_parameter { texts } else { vec![] }
+}
+
 /// What stays of a statement whatever its values are, and however a client sends them.
 pub fn shape_of(sql: &str) -> String {
     without_values(sql).replace("'…'", "").replace(|c: char| c.is_ascii_digit() || "$-".contains(c), "")
