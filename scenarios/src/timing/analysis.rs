@@ -11,7 +11,7 @@ use super::schedule::Schedule;
 use super::timeline::{Timeline, Track};
 use crate::heuristics::timing::{LONGEST_LAG, RETRY_IF_BUSY, ended_on_schedule, is_polling};
 use crate::postgres::without_values;
-use crate::run::{NO_TEST, Resource, SleepSite};
+use crate::run::{NO_TEST, Resource, ResourceKind, SleepSite};
 
 #[derive(Clone, Debug)]
 pub struct WaitAnalysis {
@@ -146,13 +146,18 @@ fn read(test: &str, track: &Track, delayed: &Delayed) -> Option<WaitAnalysis> {
     let missed = overtaken_by.map(|(resource, _)| resource).filter(|it| is_join && it.is_topic());
     Some(WaitAnalysis {
         held: until - *since,
-        late: without_values(&delayed.text),
-        overtaker: overtaken_by.map(|(_, text)| without_values(text)),
+        late: told(&delayed.resource, &delayed.text),
+        overtaker: overtaken_by.map(|(resource, text)| told(resource, text)),
         is_no_look: *since >= ended || (!is_join && candidate.overtaker.is_some_and(|it| it.writes)),
         lead: candidate.earlier.map(|(_, lead)| lead),
         sleep: track.longest_sleep_ending(*since..=went_on),
         ..WaitAnalysis::new(behaviour, gate, missed.unwrap_or(&delayed.resource).clone(), [after, candidate.slack])
     })
+}
+
+/// Only SQL has values in it. A topic's name may look like one.
+fn told(resource: &Resource, text: &str) -> String {
+    if resource.is_topic() || resource.is(ResourceKind::Group) { text.into() } else { without_values(text) }
 }
 
 fn read_lag(test: &str, track: &Track, lagged: &Lagged) -> WaitAnalysis {

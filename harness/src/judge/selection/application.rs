@@ -64,7 +64,7 @@ pub fn reach<'a>(
 /// A method, or a function that is given to a name, has no keyword. Its name is the last word ahead of its parameters.
 fn functions_around<'a>(source: &[&'a str], at: usize, with_keyword: &'a [String]) -> Vec<&'a str> {
     let outermost = enclosing(source, at).into_iter().rev().take(2).map(|at| source[at]);
-    let heads = outermost.filter_map(|line| Some(line.split_once('(')?.0.split(['=', ':']).next()?));
+    let heads = outermost.filter_map(|line| line.split_once('(')?.0.split(['=', ':']).next());
     match with_keyword {
         [] => heads.filter_map(|head| words(head).last()).collect(),
         names => names.iter().map(String::as_str).collect(),

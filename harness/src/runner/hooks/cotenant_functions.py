@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from cotenant_feed import is_in_project, relative
 
-# A private method that each statement passes, in its sender's own thread or task. psycopg2 has none, except under an ORM.
+# A private method that each statement passes, on its sender's own stack. psycopg2 has one only under an ORM.
 SENDERS = [
     ("asyncpg.connection", "Connection", "_check_open"),
     ("django.db.backends.utils", "CursorWrapper", "_execute_with_wrappers"),
