@@ -1,7 +1,7 @@
 //! `history`, `twin` and leaks: the suite's own other runs as its neighbour.
 
-use cotenant_tests::Database;
 use cotenant_tests::fixtures::{NOTES, pytest, pytest_on};
+use cotenant_tests::{Cotenant, Database};
 
 #[test]
 fn a_twin_takes_a_constant_key_and_leaves_a_minted_one() {
@@ -80,4 +80,10 @@ fn a_table_that_the_suite_empties_or_reads_from_its_own_start_has_no_history() {
         let check = pytest(&format!("def test_sound(): {test}")).run("check --scenario history", &["pytest"]);
         check.exits(4).says("history");
     }
+}
+
+#[test]
+fn a_command_that_breaks_before_it_sends_anything_has_not_met_earlier_data() {
+    let cotenant = Cotenant::on(&Database::new(NOTES));
+    cotenant.shell("check", r#"mkdir once; sql "TABLE notes""#).exits(4).says("no data is to blame");
 }

@@ -9,7 +9,7 @@ use cotenant_scenarios::{FindingId, Resource, ResourceKind, ScenarioId, Use, Use
 use super::confirm::Confirms;
 use super::findings::MOST_POSSIBLE;
 use super::history::{Histories, History, Records, Ruling};
-use super::verdict::ERRATIC;
+use super::verdict::{ERRATIC, unstable};
 use super::weight::may_spend_on;
 use crate::report::{Culprit, Finding, Pattern};
 use crate::runner::{Outcome, TestResult};
@@ -27,6 +27,9 @@ pub async fn verify<M: Confirms>(
 ) -> Result<Ruling, Failure> {
     let (history, alone) = (&histories[test], [test.to_string()]);
     let is_selectable = rehearsal.followed.contains(test);
+    if !is_selectable && history.observations().all(|it| !it.has_traffic) {
+        return Ok(unstable("after the rehearsal it fails before it sends anything, so no data is to blame"));
+    }
     let shuffle = lab.context.settings.shuffle();
     // The server's own order may have changed.
     if let Some(shuffle) = shuffle.filter(|_| is_selectable && lab.rehearsal.has_open_order(test)) {
