@@ -65,7 +65,8 @@ pub(super) fn of<'a>(track: &'a Track, stragglers: Vec<&'a Moment>, suite: &'a S
     let mut found = Vec::from_iter(series.iter().flat_map(|((by, ..), series)| search.among(series, *by)));
     found.sort_by_key(|(at, it)| {
         let is_visible = !matches!(it.position.kind, Kind::Read | Kind::Pending | Kind::Connect | Kind::Reply);
-        Reverse((is_visible, it.slack >= LONG_SILENCE, it.overtaker.is_some(), *at))
+        let has_effect = !search.moments[*at].changed_nothing;
+        Reverse((is_visible, has_effect, it.slack >= LONG_SILENCE, it.overtaker.is_some(), *at))
     });
     let mut taken = HashMap::<_, usize>::new();
     found.retain(|(at, it)| {

@@ -96,6 +96,9 @@ pub struct Moment {
     pub at: Instant,
     #[serde(with = "crate::run::epoch::optional")]
     pub answered: Option<Instant>,
+    /// It is a write that met no row, as the poll of an idle worker is.
+    #[serde(default)]
+    pub changed_nothing: bool,
     /// How many the test's process had, or 0 if that is not known.
     pub threads: usize,
 }

@@ -135,9 +135,9 @@ impl TimingTap {
     pub fn event(&mut self, event: &kafka::Event<'_>, tests: &Tests) {
         match event {
             kafka::Event::Acknowledged => {
-                self.produces.pop_front().flatten().iter().for_each(|it| self.tap.answered(it))
+                self.produces.pop_front().flatten().iter().for_each(|it| self.tap.answered(it, false))
             }
-            kafka::Event::Answered => self.request.take().iter().for_each(|it| self.tap.answered(it)),
+            kafka::Event::Answered => self.request.take().iter().for_each(|it| self.tap.answered(it, false)),
             kafka::Event::TopicCreated { .. }
             | kafka::Event::TopicDeleted { .. }
             | kafka::Event::OffsetsCommitted { .. }

@@ -163,9 +163,9 @@ impl TimingTap {
         }
     }
 
-    fn answered(&mut self, number: u64) {
+    fn answered(&mut self, number: u64, changed_nothing: bool) {
         if let Some(ticket) = self.unanswered.remove(&number) {
-            self.tap.answered(&ticket);
+            self.tap.answered(&ticket, changed_nothing);
             self.last_answered = Some(ticket);
         }
     }
@@ -174,9 +174,11 @@ impl TimingTap {
 impl Observer for TimingTap {
     fn event(&mut self, event: hooks::Event<'_>) {
         match event {
-            hooks::Event::Answered(Answer { number, .. }) => self.answered(number),
+            hooks::Event::Answered(Answer { number, rows, observed, .. }) => {
+                self.answered(number, rows == Ok(0) && !observed.analysis.writes.is_empty())
+            }
             hooks::Event::Ready(transaction) => {
-                self.answered(0);
+                self.answered(0, false);
                 if let Some(tests) = self.in_flight.take() {
                     SleepHold::set_in_flight(&self.tap.run, &tests, self.tap.peer.id, false);
                 }

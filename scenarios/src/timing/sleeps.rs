@@ -91,8 +91,15 @@ mod tests {
         let start = Instant::now();
         let at = |ms: u64| start + Duration::from_millis(ms);
         let position = Position { kind: Kind::Read, shape: 0, in_body: true, ordinal: 1, nth: 1 };
-        let moment =
-            |ms| Moment { event: Default::default(), position, connection: 1, at: at(ms), answered: None, threads: 0 };
+        let moment = |ms| Moment {
+            event: Default::default(),
+            position,
+            connection: 1,
+            at: at(ms),
+            answered: None,
+            changed_nothing: false,
+            threads: 0,
+        };
         let moments = Vec::from_iter((0..100).map(moment));
         let site = SleepSite { stack: "a.py:1".into(), wrappers: 0, ms: 100.0 };
         let turn = |nth, ms| Sleep { site: site.clone(), nth, start: at(ms), end: at(ms + 100) };

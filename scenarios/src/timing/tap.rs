@@ -112,9 +112,9 @@ impl Tap {
         })
     }
 
-    pub fn answered(&self, ticket: &Ticket) {
+    pub fn answered(&self, ticket: &Ticket, changed_nothing: bool) {
         if let Some(moment) = self.run.record.lock().track(ticket.test()).moments.get_mut(ticket.index) {
-            moment.answered = Some(Instant::now());
+            (moment.answered, moment.changed_nothing) = (Some(Instant::now()), changed_nothing);
         }
     }
 

@@ -13,7 +13,7 @@ fn timeline(scripts: &[(&str, &str)], ends: u64) -> Timeline {
         let (verb, value) = what.split_once('=').unwrap_or((what, ""));
         let (kind, names): (_, &[&str]) = match verb {
             "read" => (Kind::Read, &["orders"]),
-            "write" | "delete" => (Kind::Write, &["orders"]),
+            "write" | "delete" | "idle" => (Kind::Write, &["orders"]),
             "call" => (Kind::Write, &["place()"]),
             "listen" => (Kind::Join, &[NOTIFY]),
             "notify" => (Kind::Write, &[NOTIFY]),
@@ -26,7 +26,8 @@ fn timeline(scripts: &[(&str, &str)], ends: u64) -> Timeline {
         let event = Event { values, ..Event::new(kind, names.iter().map(|it| it.to_string()).collect(), verb) };
         let at = start + Duration::from_millis(ms.parse().unwrap());
         let index = timeline.add((test, true), connection.parse().unwrap(), event, None, at).unwrap();
-        timeline.track(test).moments[index].answered = Some(at + Duration::from_millis(1));
+        let moment = &mut timeline.track(test).moments[index];
+        (moment.answered, moment.changed_nothing) = (Some(at + Duration::from_millis(1)), verb == "idle");
     }
     timeline.close(|_| start + Duration::from_millis(ends));
     timeline
@@ -59,6 +60,12 @@ fn a_pool_may_lend_the_workers_connection_to_the_test() {
 #[test]
 fn the_first_and_last_write_before_a_look_are_tried_the_last_first() {
     assert_eq!(candidates("0:2:write 2:2:write 4:2:write 200:1:read", 201), "Write3 196, Write1 200");
+}
+
+#[test]
+fn a_write_that_met_no_row_is_tried_after_one_that_did() {
+    assert_eq!(candidates("0:2:write=a 10:3:delete 200:1:read=a", 201), "Write1 190, Write1 200");
+    assert_eq!(candidates("0:2:write=a 10:3:idle 200:1:read=a", 201), "Write1 200, Write1 190");
 }
 
 #[test]

@@ -67,7 +67,15 @@ impl Timeline {
             Position { kind: event.kind, shape: event.shape, in_body, ordinal, nth }
         });
         self.moments += 1;
-        track.moments.push(Moment { event, position, connection, at, answered: None, threads: 0 });
+        track.moments.push(Moment {
+            event,
+            position,
+            connection,
+            at,
+            answered: None,
+            changed_nothing: false,
+            threads: 0,
+        });
         Some(track.moments.len() - 1)
     }
 
