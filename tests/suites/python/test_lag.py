@@ -58,18 +58,26 @@ def committed(admin, wait):
     wait(lambda: onlooker.get_watermark_offsets(kafka.TopicPartition(topic, 0), PATIENCE) == (0, 2))
 
 
-def consumed(admin, wait):
+def commit_seven(admin, meanwhile=lambda member, partition: None):
     partition, group = kafka.TopicPartition(created(admin, patiently), 0, 7), named(uuid.uuid4().hex)
     producer = kafka.Producer(settings(**{"transactional.id": named(uuid.uuid4().hex)}))
     producer.init_transactions(PATIENCE)
     producer.begin_transaction()
-    member = kafka.Consumer(settings(**{"group.id": group})).consumer_group_metadata()
-    producer.send_offsets_to_transaction([partition], member, PATIENCE)
+    member = kafka.Consumer(settings(**{"group.id": group}))
+    producer.send_offsets_to_transaction([partition], member.consumer_group_metadata(), PATIENCE)
+    meanwhile(member, partition)
     producer.commit_transaction(PATIENCE)
-    question = [kafka.ConsumerGroupTopicPartitions(group, [kafka.TopicPartition(partition.topic, 0)])]
-    wait(
-        lambda **how: admin.list_consumer_group_offsets(question, **how)[group].result().topic_partitions[0].offset == 7
-    )
+    return group, [kafka.TopicPartition(partition.topic, 0)]
+
+
+def offsets(admin, group, partitions, **how):
+    answer = admin.list_consumer_group_offsets([kafka.ConsumerGroupTopicPartitions(group, partitions)], **how)
+    return [it.offset for it in answer[group].result().topic_partitions]
+
+
+def consumed(admin, wait):
+    question = commit_seven(admin)
+    wait(lambda **how: offsets(admin, *question, **how) == [7])
 
 
 def test_flawed_offsets(admin):
@@ -82,6 +90,17 @@ def test_sound_offsets(admin):
 
 def test_sound_stable_offsets(admin):
     consumed(admin, lambda is_so: once(lambda: is_so(require_stable=True)))
+
+
+def test_sound_list_of_all_offsets(admin):
+    group, _ = commit_seven(admin)
+    patiently(lambda: offsets(admin, group, None))
+    assert offsets(admin, group, None) == [7]
+
+
+def test_sound_plain_commit_meanwhile(admin):
+    question = commit_seven(admin, lambda member, partition: member.commit(offsets=[partition], asynchronous=False))
+    assert offsets(admin, *question) == [7]
 
 
 def test_flawed_created(admin):

@@ -98,6 +98,13 @@ impl Log {
         }
     }
 
+    /// Once a group's offsets have changed in another way, no broker would answer with those from before a transaction.
+    pub fn forget_earlier_offsets(&mut self, is_meant: impl Fn(&str) -> bool) {
+        for by_group in self.commits_in_transactions.values_mut().chain([&mut self.unmarked_commits]) {
+            by_group.retain(|group, _| !is_meant(group));
+        }
+    }
+
     pub fn hide_produced(&mut self, is_wanted: impl Fn(&str) -> bool) {
         for (name, topic) in &mut self.topics {
             // Tests in another order may leave records unread, which no plain run would.

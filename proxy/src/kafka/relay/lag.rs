@@ -67,14 +67,21 @@ impl Relay {
             self.tap.event(Event::OffsetsCommitted { group: &group, transactional_id });
             self.brokers.log.lock().unmarked_commits.insert(group, earlier);
         }
-        self.broker.exchange(frame).await
+        let answer = self.broker.exchange(frame).await?;
+        // A producer that was fenced has ended nothing.
+        if answer.reply::<EndTxnRequest>(frame.api()?.1)?.1.error_code != 0 {
+            self.tap.event(Event::Unread { request: transactional_id.as_bytes() });
+        }
+        Ok(answer)
     }
 
     pub(super) async fn commit_in_transaction(&mut self, frame: &Frame) -> Result<Frame, WireError> {
         let (_, request) = frame.request::<TxnOffsetCommitRequest>()?;
         // This broker is the group's coordinator.
         let known = if self.tap.only_watches() { Ok(vec![]) } else { self.broker.commits(&request.group_id).await };
-        if let Ok(known) = known {
+        // A client may wait for the metadata, and the earlier metadata is not known here.
+        let mut metadata = request.topics.iter().flat_map(|it| &it.partitions).flat_map(|it| &it.committed_metadata);
+        if let Some(known) = known.ok().filter(|_| metadata.all(|it| it.is_empty())) {
             let log = &mut self.brokers.log.lock();
             let of_transaction = log.commits_in_transactions.entry(request.transactional_id.to_string()).or_default();
             let earlier = of_transaction.entry(request.group_id.to_string()).or_default();
@@ -90,10 +97,10 @@ impl Relay {
     }
 
     /// The offsets to answer with in place of a transaction's. A client that asks for stable ones is made to wait for the
-    /// marker, and so never sees those.
-    pub(super) fn offsets_without_marker(&mut self, group: &str, requires_stable: bool) -> EarlierOffsets {
+    /// marker, and a list of all would lack some partitions. Both get the true answer, which ends the lag.
+    pub(super) fn offsets_without_marker(&mut self, group: &str, needs_truth: bool) -> EarlierOffsets {
         let earlier = self.brokers.log.lock().unmarked_commits.remove(group);
-        let Some(earlier) = earlier.filter(|_| !requires_stable && self.lags(group, Change::Offsets)) else {
+        let Some(earlier) = earlier.filter(|_| !needs_truth && self.lags(group, Change::Offsets)) else {
             return EarlierOffsets::new();
         };
         self.brokers.log.lock().unmarked_commits.insert(group.into(), earlier.clone());

@@ -140,6 +140,9 @@ impl Relay {
         if !followed.map(|it| it as i16).contains(&key) {
             self.tap.event(Event::Unread { request: &request.body() });
         }
+        if [ApiKey::DeleteGroups, ApiKey::OffsetDelete, ApiKey::DeleteTopics].map(|it| it as i16).contains(&key) {
+            self.brokers.log.lock().forget_earlier_offsets(|_| true);
+        }
         let is_offered = versions::highest(key).is_some_and(|highest| version <= highest);
         Ok(Some(match ApiKey::try_from(key) {
             Ok(ApiKey::ApiVersions) => self.api_versions(request, version, is_offered).await?,

@@ -153,7 +153,7 @@ impl Translate for OffsetCommitRequest {
     }
 
     fn request(&mut self, log: &mut Log) {
-        log.unmarked_commits.remove(self.group_id.as_str());
+        log.forget_earlier_offsets(|group| group == self.group_id.as_str());
         for topic in &mut self.topics {
             for commit in &mut topic.partitions {
                 commit.committed_offset =
@@ -198,9 +198,11 @@ impl Translate for OffsetFetchRequest {
     }
 
     fn reply(&self, reply: &mut OffsetFetchResponse, relay: &mut Relay) -> Result<(), WireError> {
-        let groups = [&self.group_id].into_iter().chain(self.groups.iter().map(|it| &it.group_id));
-        let earlier: HashMap<_, _> =
-            groups.map(|group| (group.as_str(), relay.offsets_without_marker(group, self.require_stable))).collect();
+        let groups = self.groups.iter().map(|it| (&it.group_id, it.topics.is_none()));
+        let groups = [(&self.group_id, self.topics.is_none())].into_iter().chain(groups);
+        let earlier = HashMap::<_, _>::from_iter(groups.map(|(group, asks_for_all)| {
+            (group.as_str(), relay.offsets_without_marker(group, self.require_stable || asks_for_all))
+        }));
         let mut log = relay.brokers.log.lock();
         let mut translate = |group: &str, topic: &str, index, offset: &mut i64| {
             let earlier = earlier.get(group).and_then(|it| it.get(&Partition { topic: topic.into(), index }));
