@@ -44,8 +44,7 @@ pub fn reach<'a>(
             None => vec![],
         };
         // Another file may define something of the same name.
-        let defines_it = |line: &str| name.is_some() && (name_in(line).as_deref() == name || assigned_by(line) == name);
-        uses.retain(|(path, at)| !defines_it(lines[path][*at]));
+        uses.retain(|(path, at)| !name.is_some_and(|name| only_defines(lines[path][*at], name)));
         match seen {
             Seen::ForAll => return None,
             Seen::In(tests) => {
@@ -59,6 +58,12 @@ pub fn reach<'a>(
         unread.extend(uses);
     }
     Some(reach).filter(|reach| !reach.tests.is_empty() || !reach.callers.is_empty())
+}
+
+/// In `f(status=status(1))` the name is given a value, and is used too.
+fn only_defines(line: &str, name: &str) -> bool {
+    (name_in(line).as_deref() == Some(name) || assigned_by(line) == Some(name))
+        && words(line).filter(|word| *word == name).count() == 1
 }
 
 /// A method, or a function that is given to a name, has no keyword. Its name is the last word ahead of its parameters.

@@ -113,13 +113,16 @@ impl Sources<'_> {
     }
 }
 
-/// A schema, a sample, a list of dependencies or source that is now gone may. Prose, pictures, hidden files and those with
-/// no extension do not, unless they are among the tests.
+/// A schema, a sample, a Makefile, a list of dependencies or source that is now gone may. Prose, pictures and hidden files
+/// do not, unless they are among the tests. A name in capitals, such as LICENSE, is that of prose.
 fn may_matter_to_any_test(path: &str) -> bool {
     const FOR_READERS: [&str; 9] = ["md", "mdx", "rst", "adoc", "png", "jpg", "gif", "svg", "pdf"];
     let is_hidden = path.split('/').any(|part| part.starts_with('.'));
-    let is_data = Path::new(path).extension().is_some_and(|extension| FOR_READERS.iter().all(|it| extension != *it));
-    is_test_code(path) || (is_data && !is_hidden)
+    let is_for_readers = match Path::new(path).extension() {
+        Some(extension) => FOR_READERS.iter().any(|it| extension == *it),
+        None => !path.rsplit('/').next().unwrap_or(path).contains(char::is_lowercase),
+    };
+    is_test_code(path) || !(is_for_readers || is_hidden)
 }
 
 /// The tests whose names start with the file, or with the class that it is named after.
@@ -161,9 +164,10 @@ mod tests {
     const SHOP: &str = "import json\nQUERY = 'SELECT 1'\ndef stored(db):\n    return db.run(QUERY)\n\
         def tax(n):\n    return json.loads(n)\nclass Order:\n    ordering = 'id'\n    def total(self):\n        pass\n\
         @on_save\ndef audit():\n    tax(1)\ndef price():\n    pass\n\
-        def discount(stored):\n    pass\ndef upgrade():\n    pass\n";
-    const PRICES: &str =
-        "from shop import stored, price as cost\ndef test_f():\n    cost()\ndef test_g():\n    get('/')\n";
+        def discount(stored):\n    pass\ndef upgrade():\n    pass\n\
+        def status():\n    pass\ndef place():\n    Row(\n        status=status(),\n    )\n";
+    const PRICES: &str = "from shop import stored, price as cost\ndef test_f():\n    cost()\ndef test_g():\n    get('/')\n\
+        def test_h():\n    status()\ndef test_i():\n    place()\n";
 
     fn selected(file: &str, numbers: &[usize], are_all: bool) -> String {
         let root = tempfile::tempdir().unwrap();
@@ -200,6 +204,8 @@ mod tests {
             "b/loop.test.js::sums 1",
             "b/test_prices.py::test_f",
             "b/test_prices.py::test_g",
+            "b/test_prices.py::test_h",
+            "b/test_prices.py::test_i",
         ];
         let shop = root.path().join("shop.py");
         let functions = Functions::of(&[("b/test_prices.py::test_g", shop.to_str().unwrap(), "stored")]);
@@ -242,6 +248,7 @@ mod tests {
             (13, "all"),
             (17, "all"),
             (19, "all"),
+            (21, "test_h test_i"),
         ] {
             assert_eq!(selected("shop.py", &[line], false), expected, "line {line}");
         }
@@ -250,7 +257,7 @@ mod tests {
     #[test]
     fn any_file_but_prose_may_matter() {
         assert!(
-            ["requirements.txt", "go.mod", "db/002.yaml", "gone.py", "tests/sample"]
+            ["requirements.txt", "go.mod", "db/002.yaml", "gone.py", "tests/SAMPLE", "Makefile", "bin/setup"]
                 .into_iter()
                 .all(may_matter_to_any_test)
         );

@@ -260,7 +260,10 @@ fn fix_for_a_foreign_row(finding: &Finding) -> String {
             )
         }
         (None, Some(source)) => {
-            format!("leave the application's query at {} as it is. In the test, {ASSERT}", finding.shown(source))
+            format!(
+                "leave the application's query at {} as it is, unless it has just lost a filter. In the test, {ASSERT}",
+                finding.shown(source)
+            )
         }
         (None, None) if finding.is_sent_by_test => scope,
         (None, None) => {
