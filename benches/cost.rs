@@ -161,29 +161,30 @@ fn first_check_of_go() {
 }
 
 fn main() {
-    let database = Database::new(NOTES);
+    // Some suites leave rows, which would fail the others.
+    let database = || Database::new(NOTES);
     if is_wanted("clean") {
-        clean_and_changed(&database);
+        clean_and_changed(&database());
     }
     if is_wanted("search") {
-        search(&database);
+        search(&database());
     }
     if is_wanted("failing") {
-        failing(&database, 40);
-        failing(&database, 300);
+        failing(&database(), 40);
+        failing(&database(), 300);
     }
     if is_wanted("jobs") {
-        jobs(&database);
+        jobs(&database());
     }
     if is_wanted("many") {
-        many_tests(&database);
+        many_tests(&database());
     }
     if is_wanted("golang") {
         first_check_of_go();
     }
     if is_wanted("growth") {
-        long_list(&database);
-        growth(&database, "sound tests", 300, "count() >= 0", 0);
-        growth(&database, "failing tests", 40, "count() == 0", 1);
+        long_list(&database());
+        growth(&database(), "sound tests", 300, "count() >= 0", 0);
+        growth(&database(), "failing tests", 40, "count() == 0", 1);
     }
 }
