@@ -32,18 +32,20 @@ fn go_with_parallel_tests() {
 
 #[test]
 fn node_under_each_runner() {
-    judged(&within("node"), &["node", "--test", "jobs/jobs.test.cjs"], (1, 9));
+    judged(&within("node"), &["node", "--test", "jobs/jobs.test.cjs"], (2, 10));
     let runners = [
         "mocha jobs -g flawed|fake",
         "jest --testMatch **/jobs/*.test.cjs --transform {} -t flawed|fake",
-        "vitest run --globals jobs/ -t flawed|fake",
+        "vitest run --globals jobs/ -t flawed$|fake",
     ];
     let runners = runners.map(|runner| format!("node_modules/.bin/{runner}"));
     for command in runners.iter().chain([&format!("../vitest5/{}", runners[2])]) {
         let cotenant = within("node");
         let run = cotenant.run("run --scenario slow", &command.split(' ').collect::<Vec<_>>()).exits(1);
-        assert_eq!(run.failed(), ["jobs/jobs.test.cjs::flawed"]);
-        assert_eq!(run.finding("flawed")["sleep"]["location"], "jobs/jobs.test.cjs:38", "{}", run.output);
+        let sleeps = Vec::from_iter(run.list("findings").iter().filter_map(|it| it["sleep"]["location"].as_str()));
+        let bets = ["jobs/jobs.test.cjs:38", "jobs/jobs.test.cjs:121"];
+        assert_eq!(sleeps, bets[..if command.contains("vitest") { 1 } else { 2 }], "{}", run.output);
+        assert_eq!(run.failed().len(), sleeps.len());
         assert_eq!(run.test("fake timers")["verdict"], "survived");
     }
 }

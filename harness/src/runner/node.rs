@@ -5,10 +5,12 @@ use std::io;
 use super::{HookTarget, Runner};
 use crate::support::environment::Environment;
 
-const HOOKS: [(&str, &str); 12] = [
+const HOOKS: [(&str, &str); 14] = [
     ("start.cjs", include_str!("hooks/start.cjs")),
     ("preload.cjs", include_str!("hooks/preload.cjs")),
     ("feed.cjs", include_str!("hooks/feed.cjs")),
+    ("awaited.cjs", include_str!("hooks/awaited.cjs")),
+    ("call_sites.cjs", include_str!("hooks/call_sites.cjs")),
     ("functions.cjs", include_str!("hooks/functions.cjs")),
     ("sites.cjs", include_str!("hooks/sites.cjs")),
     ("sleeps.cjs", include_str!("hooks/sleeps.cjs")),

@@ -23,11 +23,17 @@ describe("projection", () => {
   const project = () => void count("INSERT INTO order_views VALUES ($1)", key);
   const views = () => count("SELECT FROM order_views WHERE order_id = $1", key);
 
-  it("flawed sleep", async () => {
-    project();
-    await new Promise((resolve) => setTimeout(resolve, 400)); // the bet
-    expect(await views()).toBe(1);
-  });
+  async function withNoViews(body) {
+    expect(await views()).toBe(0);
+    return await body();
+  }
+
+  it("flawed sleep", () =>
+    withNoViews(async () => {
+      project();
+      await new Promise((resolve) => setTimeout(resolve, 400)); // the bet
+      expect(await views()).toBe(1);
+    }));
   it("sound poll", async () => {
     project();
     while (!(await views())) await new Promise((resolve) => setTimeout(resolve, 20));

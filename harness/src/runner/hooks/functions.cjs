@@ -4,6 +4,7 @@
 
 const { relative } = require("node:path");
 const { fileURLToPath } = require("node:url");
+const { callSites } = require("./call_sites.cjs");
 const { isInProject } = require("./sleeps.cjs");
 
 const { COTENANT_ROOT = "." } = process.env;
@@ -14,17 +15,8 @@ let send;
 /** @type {Set<string>} The files and functions that the running test has been seen in. */
 const known = new Set();
 
-/** Putting frames into words would look up source maps, which is slow. */
-function callSites() {
-  const { prepareStackTrace, stackTraceLimit } = Error;
-  Object.assign(Error, { prepareStackTrace: (/** @type {Error} */ _, /** @type {unknown} */ raw) => raw, stackTraceLimit: MOST_FRAMES });
-  const stack = /** @type {unknown} */ (new Error().stack);
-  Object.assign(Error, { prepareStackTrace, stackTraceLimit });
-  return /** @type {NodeJS.CallSite[]} */ (Array.isArray(stack) ? stack : []);
-}
-
 function report() {
-  const functions = callSites().flatMap((frame) => {
+  const functions = callSites(MOST_FRAMES).flatMap((frame) => {
     const [path, name] = [frame.getFileName() ?? "", frame.getFunctionName() ?? ""];
     const isNew = !known.has(`${path} ${name}`);
     known.add(`${path} ${name}`);

@@ -1,6 +1,7 @@
 // Follows Jest where it runs tests with jest-jasmine2, as it does by default up to version 26.
 "use strict";
 
+const { traced } = require("./awaited.cjs");
 const feed = require("./feed.cjs");
 
 /**
@@ -14,7 +15,8 @@ const feed = require("./feed.cjs");
  * @property {() => { befores: Step[], afters: Step[] }} beforeAndAfterFns
  * @typedef {{ fn: (next: () => void) => void, timeout: () => number }} Step
  * @typedef {{ status: string, failedExpectations: { error?: Error, message: string, stack: string }[] }} Result
- * @typedef {{ execute: (...given: unknown[]) => unknown, topSuite: () => Entry }} Env
+ * @typedef {(title: string, body: unknown, ...rest: unknown[]) => unknown} Declare
+ * @typedef {{ execute: (...given: unknown[]) => unknown, topSuite: () => Entry, it: Declare, fit: Declare }} Env
  * @typedef {{ create?: (options: unknown) => { getEnv: () => Env } }} Factory
  * @typedef {{ requireInternalModule: (path: string, ...rest: unknown[]) => Factory }} Runtime
  * @typedef {(global: unknown, config: unknown, environment: { global: { process: NodeJS.Process } }, runtime: Runtime, file: string) => unknown} Adapter
@@ -50,6 +52,17 @@ function walk(file, { children = [] }, titles) {
   }
 }
 
+/** Jest replaces these with functions that hide a test's promise behind a callback. @param {Env} env */
+function traceTests(env) {
+  for (const name of /** @type {const} */ (["it", "fit"])) {
+    let declare = env[name];
+    const set = (/** @type {Declare} */ jests) => {
+      declare = (title, body, ...rest) => jests.call(env, title, traced(body), ...rest);
+    };
+    Object.defineProperty(env, name, { get: () => declare, set });
+  }
+}
+
 /** @type {(adapter: Adapter) => Adapter} */
 const follow = (adapter) => async (global, config, environment, runtime, file) => {
   await feed.connected;
@@ -65,6 +78,7 @@ const follow = (adapter) => async (global, config, environment, runtime, file) =
       const env = jasmine.getEnv();
       const { execute } = env;
       env.execute = (...rest) => (walk(file, env.topSuite(), []), execute.apply(env, rest));
+      traceTests(env);
       return jasmine;
     };
     return factory.create ? { ...factory, create } : factory;

@@ -1,6 +1,7 @@
 // Follows Jest, through the events that jest-circus offers to each file's environment.
 "use strict";
 
+const { traced } = require("./awaited.cjs");
 const feed = require("./feed.cjs");
 
 /**
@@ -9,6 +10,7 @@ const feed = require("./feed.cjs");
  * @property {string} name
  * @property {Entry} [parent]
  * @property {Entry[]} [children]
+ * @property {unknown} [fn]
  * @property {string} [mode]
  * @property {boolean} [concurrent]
  * @property {(Error | Error[])[]} errors
@@ -21,10 +23,11 @@ const feed = require("./feed.cjs");
 const titles = (entry) => (entry.parent ? [...titles(entry.parent), feed.distinctTitle(entry, entry.parent.children ?? [], (it) => it.name)] : []);
 
 /** @param {string} file @param {Entry} entry */
-function deselect(file, entry) {
+function prepare(file, entry) {
   if (feed.takesTurns) entry.concurrent = false;
-  if (entry.children) entry.children.forEach((child) => deselect(file, child));
-  else if (!feed.isWanted(feed.nameOf(file, titles(entry)))) entry.mode = "skip";
+  if (entry.children) entry.children.forEach((child) => prepare(file, child));
+  else if (feed.isWanted(feed.nameOf(file, titles(entry)))) entry.fn = traced(entry.fn);
+  else entry.mode = "skip";
 }
 
 /** @param {string} file @param {string} event @param {Entry} entry */
@@ -54,7 +57,7 @@ const follow = (adapter) => async (global, config, environment, runtime, file, .
     if (event.name === "hook_failure" && event.hook?.type === "afterAll" && last) {
       feed.send({ finish: { test: last, result: feed.failure(file, event.error) } });
     }
-    if (event.name === "run_start") deselect(file, state.rootDescribeBlock);
+    if (event.name === "run_start") prepare(file, state.rootDescribeBlock);
     if (event.test) report(file, event.name, event.test);
     return own?.(event, state);
   };

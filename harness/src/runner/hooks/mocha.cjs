@@ -1,10 +1,11 @@
 // Follows Mocha, by listening to its runner beside the reporter.
 "use strict";
 
+const { traced } = require("./awaited.cjs");
 const feed = require("./feed.cjs");
 
 /**
- * @typedef {{ file?: string, type?: string, title: string, parent?: Suite, retriedTest?(): Runnable | undefined }} Runnable
+ * @typedef {{ file?: string, type?: string, title: string, fn?: unknown, parent?: Suite, retriedTest?(): Runnable | undefined }} Runnable
  * @typedef {Runnable & { tests: Runnable[], suites: Suite[] }} Suite
  * @typedef {import("node:events") & { suite: Suite, run(this: Runner, ...args: unknown[]): unknown }} Runner
  */
@@ -83,6 +84,7 @@ function follow(prototype) {
   prototype.run = function (...args) {
     testsOf(this.suite).forEach(nameOf);
     deselect(this.suite);
+    for (const test of testsOf(this.suite)) test.fn = traced(test.fn);
     listen(this);
     feed.connected.then(() => run.apply(this, args));
     return this;

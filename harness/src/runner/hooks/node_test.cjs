@@ -1,6 +1,7 @@
 // Follows `node --test`. Reporters hear of a test too late, so this wraps the runner's own Test class.
 "use strict";
 
+const { traced } = require("./awaited.cjs");
 const feed = require("./feed.cjs");
 
 /**
@@ -41,7 +42,7 @@ function follow(prototype) {
   /** @param {Test} test */
   function markEnd(test) {
     const mark = () => feed.send({ teardown: { test: nameOf(test), ago_ms: Math.floor(performance.now() - lastTick) } });
-    test.fn = new Proxy(test.fn, {
+    test.fn = new Proxy(traced(test.fn), {
       apply(fn, self, args) {
         feed.markSetUp(nameOf(test), false);
         const returned = Reflect.apply(fn, self, args);

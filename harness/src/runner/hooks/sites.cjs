@@ -6,6 +6,7 @@ const { createHash } = require("node:crypto");
 const { subscribe } = require("node:diagnostics_channel");
 const { relative } = require("node:path");
 const { promiseHooks } = require("node:v8");
+const { callSites } = require("./call_sites.cjs");
 const sleeps = require("./sleeps.cjs");
 
 const { COTENANT_ROOT = "." } = process.env;
@@ -30,11 +31,7 @@ const place = ({ file, line }) => `${relative(COTENANT_ROOT, file)}:${line}`;
 
 /** It runs for every promise, so it takes only a few frames, and does not put them into words. */
 function isCalledByProject() {
-  const { prepareStackTrace, stackTraceLimit } = Error;
-  Object.assign(Error, { prepareStackTrace: (/** @type {Error} */ _, /** @type {unknown} */ raw) => raw, stackTraceLimit: FRAMES_OF_A_PROMISE });
-  const stack = /** @type {NodeJS.CallSite[]} */ (/** @type {unknown} */ (new Error().stack));
-  Object.assign(Error, { prepareStackTrace, stackTraceLimit });
-  const file = stack.map?.((frame) => frame.getFileName() ?? "").find((name) => name.includes("/") && !name.startsWith("node:") && !name.startsWith(__dirname));
+  const file = callSites(FRAMES_OF_A_PROMISE).map((frame) => frame.getFileName() ?? "").find((name) => name.includes("/") && !name.startsWith("node:") && !name.startsWith(__dirname));
   return sleeps.isInProject({ file: file ?? "" });
 }
 

@@ -6,15 +6,11 @@ const { relative, resolve } = require("node:path");
 const timers = require("node:timers");
 const timerPromises = require("node:timers/promises");
 const { fileURLToPath } = require("node:url");
-const { promiseHooks } = require("node:v8");
+const { watchTimer } = require("./awaited.cjs");
 
 const { COTENANT_ROOT = ".", COTENANT_SHORTENED = "", COTENANT_SLEEPS } = process.env;
 const SHORTENED = COTENANT_SHORTENED.split("\n");
-const RUNNERS = /\/node_modules\/(@?vitest|jest-circus|jest-jasmine2|mocha|playwright)\//;
-// How many promises a helper may put between its timer and the test.
-const MOST_PROMISES = 20;
 const SHORTEST_MS = 5;
-const { setImmediate } = timers;
 
 /** @type {{ send: (message: object) => unknown, file: string } | undefined} */
 let running;
@@ -27,38 +23,15 @@ function frames() {
   const lines = String(new Error().stack).split("\n");
   Error.stackTraceLimit = limit;
   return lines.flatMap((text) => {
-    const [, awaits, name = "", path, line, column] = /^\s*at (async )?(?:(.*?) \()?((?:file:\/\/)?\/.*?)(?:\?.*)?:(\d+):(\d+)\)?$/.exec(text) ?? [];
+    const [, name = "", path, line] = /^\s*at (?:async )?(?:(.*?) \()?((?:file:\/\/)?\/.*?)(?:\?.*)?:(\d+):\d+\)?$/.exec(text) ?? [];
     const file = path?.startsWith("file:") ? fileURLToPath(path) : path;
-    if (text.includes("new Promise")) return [{ name: "new Promise", file: "", line: "", column: "", awaits: false }];
-    return file && !file.startsWith(__dirname) ? [{ name, file, line, column, awaits: Boolean(awaits) }] : [];
+    if (text.includes("new Promise")) return [{ name: "new Promise", file: "", line: "" }];
+    return file && !file.startsWith(__dirname) ? [{ name, file, line }] : [];
   });
 }
 
 /** @param {{ file: string }} frame */
 const isInProject = ({ file }) => file !== "" && !file.includes("/node_modules/");
-
-/**
- * Whether a timer was the test's own shows only in the code that resumes after it. A test's function has no name, and
- * nothing but its runner awaits it. It must not have gone on since it set the timer, as it does past a background task.
- * @param {number} id @param {NonNullable<typeof running>} test @param {ReturnType<typeof frames>} callers of the timer
- */
-function watchWhoResumes(id, test, callers) {
-  /** @param {(typeof callers)[number] | undefined} frame */
-  const mayBeTest = (frame) => frame?.file === test.file && /^$|<anonymous>/.test(frame.name);
-  const then = callers.at(-1);
-  let looks = 0;
-  const look = () => {
-    const now = frames().filter(({ file }) => file && !RUNNERS.test(file)).pop();
-    const hasGoneOn = now?.awaits
-      ? then && (then.file !== now.file || (Number(now.line) - Number(then.line) || Number(now.column) - Number(then.column)) > 0)
-      : callers.slice(0, -1).some(mayBeTest);
-    const isOwn = mayBeTest(now) && !hasGoneOn;
-    if (isOwn || ++looks > MOST_PROMISES) stop();
-    if (isOwn) test.send({ sleep: { id, is_own: true } });
-  };
-  const stop = promiseHooks.createHook({ init: look, settled: look });
-  setImmediate(() => stop());
-}
 
 /** @param {unknown} ms */
 function began(ms) {
@@ -74,14 +47,16 @@ function began(ms) {
   const wrappers = all[1]?.name === "new Promise" ? all.slice(0, 3).filter(isInProject).length : 0;
   const [id, length] = [++count, SHORTENED.includes(stack) ? Number(COTENANT_SLEEPS) : ms];
   test.send({ sleep: { id, is_own: false, site: { stack, wrappers, ms: length } } });
+  const confirm = () => test.send({ sleep: { id, is_own: true } });
+  const watchWhoResumes = watchTimer(test.file, confirm);
   /** @param {() => unknown} wake */
   function end(wake) {
     test?.send({ sleep: { id, is_own: false } });
     const result = wake();
-    if (test) watchWhoResumes(id, test, own.slice(wrappers));
+    watchWhoResumes();
     return result;
   }
-  return { length, end, confirm: () => test.send({ sleep: { id, is_own: true } }) };
+  return { length, end, confirm };
 }
 
 /**

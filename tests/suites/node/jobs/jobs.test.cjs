@@ -10,7 +10,7 @@ const closers = [];
 afterEach(() => Promise.all(closers.splice(0).map((close) => close())));
 
 async function open() {
-  const [pool, job, done] = [new pg.Pool({ connectionString: process.env.DATABASE_URL }), randomUUID(), {}];
+  const [pool, job, done] = [new pg.Pool({ connectionString: process.env.DATABASE_URL, allowExitOnIdle: true }), randomUUID(), {}];
   await pool.query("INSERT INTO order_views (order_id, step) VALUES ($1, 0)", [job]);
   const started = Date.now();
   done.signal = new Promise((resolve) => (done.resolve = resolve));
@@ -48,10 +48,7 @@ it("sound wait for a ttl", async () => {
 
 it("sound not yet of a task that sleeps", async () => {
   const { done, sinceRenewal } = await open();
-  const task = (async () => {
-    await sleep(1100);
-    done.is = true;
-  })();
+  const task = sleep(1100).then(() => (done.is = true));
   await sinceRenewal();
   assert.ok(!done.is);
   await task;
@@ -113,3 +110,28 @@ it("sound nothing happens, beside fake timers", async () => {
   await sleep(100);
   assert.ok(hasFired && !done.is);
 });
+
+async function withJob(body) {
+  return await body(await open());
+}
+
+it("flawed inside a helper", () =>
+  withJob(async ({ done, work }) => {
+    work();
+    await sleep(300); // the bet
+    assert.equal(done.is, true);
+  }));
+
+it("sound not yet of a task that sleeps, inside a helper", () =>
+  withJob(async ({ done, sinceRenewal }) => {
+    async function finish() {
+      await sleep(1100);
+      done.is = true;
+    }
+    const task = finish();
+    await sinceRenewal();
+    assert.ok(!done.is);
+    await task;
+    await sleep(10);
+    await sinceRenewal();
+  }));
