@@ -18,6 +18,14 @@ fn a_drain_until_idle_is_told_from_a_read_up_to_a_key() {
 }
 
 #[test]
+fn a_client_that_waits_for_its_last_fetch_as_it_closes_does_not_drain() {
+    let cotenant = Cotenant::on_kafka(Kafka::shared()).within(suite("go"));
+    let check = cotenant.run("check --scenario none", &["go", "test", "./kafka", "-run", "TestSarama"]).exits(0);
+    let drains = Vec::from_iter(check.findings().into_iter().filter(|it| it.starts_with("drain")));
+    assert!(matches!(&drains[..], [only] if only.to_lowercase().contains("flawed")), "{}", check.output);
+}
+
+#[test]
 fn a_producer_outside_the_proxy_collides_with_a_claim_on_its_topic() {
     let tests = r#"
 import os, subprocess, sys, topics

@@ -35,7 +35,39 @@ struct Growth {
 
 struct Consumer {
     last_record: Instant,
-    has_asked_again: bool,
+    since: SinceLastRecord,
+}
+
+#[derive(Clone, Copy)]
+enum SinceLastRecord {
+    Nothing,
+    Asked,
+    FoundNothing(Instant),
+    AskedAgain,
+}
+
+impl Consumer {
+    fn asks(&mut self) {
+        self.since = match self.since {
+            SinceLastRecord::Nothing | SinceLastRecord::Asked => SinceLastRecord::Asked,
+            _ => SinceLastRecord::AskedAgain,
+        };
+    }
+
+    fn finds_nothing(&mut self) {
+        if matches!(self.since, SinceLastRecord::Asked) {
+            self.since = SinceLastRecord::FoundNothing(Instant::now());
+        }
+    }
+
+    /// Some clients fetch ahead, and cannot close until that one fetch has been answered. That is no wait of the test's.
+    fn waited_until(&self, ended: Instant) -> Duration {
+        match self.since {
+            SinceLastRecord::Nothing => Duration::ZERO,
+            SinceLastRecord::FoundNothing(answered) if answered <= ended => Duration::ZERO,
+            _ => ended.saturating_duration_since(self.last_record),
+        }
+    }
 }
 
 impl UsageLog {
@@ -70,10 +102,10 @@ impl UsageLog {
             Event::Read { topic } => {
                 self.used(Resource::topic(topic), actor);
                 self.use_of(topic, actor).is_unkeyed = true;
-                self.consumers.entry((actor.tests.clone(), topic.into())).and_modify(|it| it.has_asked_again = true);
+                self.consumers.entry((actor.tests.clone(), topic.into())).and_modify(Consumer::asks);
             }
             Event::Delivered { partition, .. } => {
-                let consumer = Consumer { last_record: Instant::now(), has_asked_again: false };
+                let consumer = Consumer { last_record: Instant::now(), since: SinceLastRecord::Nothing };
                 self.consumers.insert((actor.tests.clone(), partition.topic.clone()), consumer);
             }
             Event::TopicCreated { topic } => self.used(Resource::topic(topic), actor),
@@ -85,6 +117,9 @@ impl UsageLog {
             }
             Event::GroupDeleted { group } => drop(self.deleted_groups.insert(group.into())),
             Event::End { partition, offset } if offset.0 >= 0 => {
+                self.consumers
+                    .entry((actor.tests.clone(), partition.topic.clone()))
+                    .and_modify(Consumer::finds_nothing);
                 let ends = &mut self.partitions.entry(partition.clone()).or_default().ends;
                 *ends = Some(ends.map_or((offset.0, offset.0), |(first, highest)| (first, highest.max(offset.0))));
             }
@@ -122,12 +157,8 @@ impl UsageLog {
         }
         for ((tests, topic), consumer) in self.consumers.into_iter().filter(|((_, topic), _)| is_standing(topic)) {
             let [test] = &*tests else { continue };
-            let waited = run
-                .tracker
-                .progress(test)
-                .ended
-                .map_or(Duration::ZERO, |ended| ended.saturating_duration_since(consumer.last_record));
-            if consumer.has_asked_again && waited_for_silence(waited) {
+            let waited = run.tracker.progress(test).ended.map_or(Duration::ZERO, |ended| consumer.waited_until(ended));
+            if waited_for_silence(waited) {
                 tracing::debug!(test, %topic, ?waited, rule = "waited_for_silence", "the test drains a topic");
                 let trigger = format!(
                     "Its consumer kept asking for {} ms after the last record, and then the test ended.",
