@@ -198,6 +198,10 @@ pub enum Event<'a> {
         group: &'a str,
         transactional_id: &'a str,
     },
+    /// The broker has refused to end the transaction.
+    EndRefused {
+        transactional_id: &'a str,
+    },
     /// A client fetched from the topic or looked up its offsets.
     Read {
         topic: &'a str,

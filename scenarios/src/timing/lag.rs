@@ -132,6 +132,9 @@ impl SessionTap for Session {
                         && !lag.transaction.as_ref().is_some_and(is_named)
                 });
             }
+            Event::EndRefused { transactional_id } => {
+                return by_topic.lock().retain(|_, lag| lag.transaction.as_deref() != Some(transactional_id));
+            }
             Event::Read { topic } => {
                 return by_topic.lock().retain(|it, lag| it != topic || lag.change == Change::Marker);
             }

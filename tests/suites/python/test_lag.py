@@ -60,6 +60,10 @@ def committed(admin, wait):
 
 def commit_seven(admin, meanwhile=lambda member, partition: None):
     partition, group = kafka.TopicPartition(created(admin, patiently), 0, 7), named(uuid.uuid4().hex)
+    return commit_offset(group, partition, meanwhile)
+
+
+def commit_offset(group, partition, meanwhile=lambda member, partition: None):
     producer = kafka.Producer(settings(**{"transactional.id": named(uuid.uuid4().hex)}))
     producer.init_transactions(PATIENCE)
     producer.begin_transaction()
@@ -101,6 +105,14 @@ def test_sound_list_of_all_offsets(admin):
 def test_sound_plain_commit_meanwhile(admin):
     question = commit_seven(admin, lambda member, partition: member.commit(offsets=[partition], asynchronous=False))
     assert offsets(admin, *question) == [7]
+
+
+def test_sound_deleted_group(admin):
+    group, partitions = commit_seven(admin)
+    patiently(lambda: offsets(admin, group, partitions, require_stable=True) == [7])
+    commit_offset(group, kafka.TopicPartition(partitions[0].topic, 0, 9))
+    patiently(lambda: admin.delete_consumer_groups([group])[group].exception() is None)
+    assert offsets(admin, group, partitions) != [7]
 
 
 def test_flawed_created(admin):

@@ -70,7 +70,7 @@ impl Relay {
         let answer = self.broker.exchange(frame).await?;
         // A producer that was fenced has ended nothing.
         if answer.reply::<EndTxnRequest>(frame.api()?.1)?.1.error_code != 0 {
-            self.tap.event(Event::Unread { request: transactional_id.as_bytes() });
+            self.tap.event(Event::EndRefused { transactional_id });
         }
         Ok(answer)
     }
