@@ -165,7 +165,7 @@ pub fn tell(finding: &Finding) -> Told {
         (FindingId::TIGHT_TIMEOUT, _) => (
             format!("waits for {name}, but not for long"),
             evidence,
-            "give the wait a budget of several seconds; it costs nothing when all is well",
+            "give the wait a much longer budget; it costs nothing when all is well",
         ),
         (FindingId::UNKEYED_WAIT, _) => (
             format!("waits for any row of {name}"),
