@@ -143,8 +143,12 @@ fn from_parts(stem: &str, environment: &Environment) -> Option<ConnectionString>
     let is_ours = port.is_none_or(|port| port != MYSQL_PORT && !port.contains("://"));
     let mut string = ConnectionString::recognise("postgres://")?;
     string.set("host", host.unwrap_or("localhost"));
-    port.inspect(|port| string.set("port", port));
-    first(stem, &DATABASE_ENDINGS, environment).inspect(|name| string.set("dbname", name));
+    if let Some(port) = port {
+        string.set("port", port);
+    }
+    if let Some(name) = first(stem, &DATABASE_ENDINGS, environment) {
+        string.set("dbname", name);
+    }
     (is_ours && host.or(port).is_some() && may_be_postgres(stem, environment)).then_some(string)
 }
 

@@ -210,11 +210,8 @@ pub async fn judge_tests(
     let shares_nothing = settings.neighbours == Neighbours::ThisSuite && lab.rehearsal.shared_today.is_empty();
     // A verified isolation is a result, unless something else was due and could not be tried.
     let is_isolated = !lab.context.totals.isolated.is_empty() && lab.context.totals.skips.is_empty();
-    coverage::discount_mere_delays(tests.values_mut(), &lab.rehearsal.schedule);
-    let was_exercised = settings.scenarios.is_empty()
-        || shares_nothing
-        || is_isolated
-        || tests.values().any(|test| test.injections > 0);
+    let is_any_exercised = coverage::discount_mere_delays(tests.values_mut(), &lab.rehearsal.schedule);
+    let has_result = is_any_exercised || settings.scenarios.is_empty() || shares_nothing || is_isolated;
     if settings.neighbours == Neighbours::ThisSuite && rehearsal.followed.is_empty() {
         let note =
             "The runner does not tell when each test runs, so `this-suite` takes the tests to run one at a time.";
@@ -224,7 +221,7 @@ pub async fn judge_tests(
     let reason = Some(Vec::from_iter(reasons.into_iter().flatten()).join("\n"))
         .filter(|reason| !reason.is_empty())
         .or_else(|| inconclusive::about_bypass(lab, rehearsal, &bypassing))
-        .or_else(|| (!was_exercised).then(|| NO_INJECTION.into()));
+        .or_else(|| (!has_result).then(|| NO_INJECTION.into()));
     let mut tests: Vec<_> = tests.into_values().collect();
     coverage::describe(&mut tests, rehearsal, &lab.context.totals);
     let reason = reason.or_else(|| inconclusive::about_verdicts(&tests));

@@ -14,17 +14,22 @@ use crate::trial::totals::RunTotals;
 
 /// In a suite with no concurrency, a delay that a test merely sits out proves nothing, and must not make a busy
 /// machine's check clean.
-pub fn discount_mere_delays<'a>(tests: impl Iterator<Item = &'a mut TestReport>, schedule: &Schedule) {
-    let is_only_delayed = |test: &&mut TestReport| {
+/// Returns whether any test is still exercised.
+pub fn discount_mere_delays<'a>(tests: impl Iterator<Item = &'a mut TestReport>, schedule: &Schedule) -> bool {
+    let is_only_delayed = |test: &TestReport| {
         test.verdict == Verdict::Survived
             && test.failures == 0
             && !test.injected.is_empty()
             && test.injected.iter().all(|it| it.scenario.holds == Some(Held::Deliveries))
     };
-    let shows_concurrency = schedule.shows_concurrency();
-    for test in tests.filter(|_| !shows_concurrency).filter(is_only_delayed) {
-        (test.verdict, test.injections, test.injected) = (Verdict::NotExercised, 0, vec![]);
+    let (shows_concurrency, mut is_any_exercised) = (schedule.shows_concurrency(), false);
+    for test in tests {
+        if !shows_concurrency && is_only_delayed(test) {
+            (test.verdict, test.injections, test.injected) = (Verdict::NotExercised, 0, vec![]);
+        }
+        is_any_exercised |= test.injections > 0;
     }
+    is_any_exercised
 }
 
 /// Adds what each test used in `trial`, and the reason for each that was not exercised.

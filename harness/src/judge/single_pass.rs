@@ -40,10 +40,10 @@ pub async fn judge(lab: &mut Lab<'_>) -> Result<CommandResult, Failure> {
     // In a quiet run, whatever fails does so without a neighbour.
     let baseline = if is_quiet { Some(&trial) } else { rehearsal.as_ref() };
     let (mut tests, findings) = unconfirmed_verdicts(&scenarios, &trial, baseline, &lab.rehearsal);
-    let were_injected = tests.iter().any(|test| test.injections > 0);
-    coverage::discount_mere_delays(tests.iter_mut(), &lab.rehearsal.schedule);
     // What is injected between tests belongs to none of them.
-    let is_idle = trial.journal.injection_count() == 0 || (were_injected && tests.iter().all(|it| it.injections == 0));
+    let is_only_between_tests = trial.journal.injection_count() > 0 && tests.iter().all(|test| test.injections == 0);
+    let is_any_exercised = coverage::discount_mere_delays(tests.iter_mut(), &lab.rehearsal.schedule);
+    let is_idle = !is_any_exercised && !is_only_between_tests;
     coverage::describe(&mut tests, baseline.unwrap_or(&trial), &lab.context.totals);
     let reason = inconclusive::about_run(lab, &trial)
         .or_else(|| inconclusive::about_red(lab, rehearsal.as_ref()?, |_| false))

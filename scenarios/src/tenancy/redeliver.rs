@@ -101,7 +101,9 @@ impl SessionTap for Session {
             Request::Commit { group } => drop(lost.lock().remove(group)),
             Request::Join { group, is_classic } => {
                 errors.lock().insert(group.into(), if is_classic { IN_CLASSIC_GROUP } else { IN_CONSUMER_GROUP });
-                lost.lock().get_mut(group).into_iter().for_each(|it| it.has_rejoined = true);
+                if let Some(commit) = lost.lock().get_mut(group) {
+                    commit.has_rejoined = true;
+                }
             }
             // A transaction whose commit fails is aborted, and its records with it.
             Request::CommitInTransaction { .. } | Request::LatestOffset { .. } | Request::Committed { .. } => {}

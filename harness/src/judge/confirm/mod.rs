@@ -108,7 +108,11 @@ pub struct Confirmation<'a, R, M: Records> {
 
 /// Narrows `plan` to the test, if the test has been confirmed alone.
 pub fn alone<M: Records>(plan: Plan, rehearsal: &Trial, test: &str, history: &History<M>) -> Plan {
-    if history.is_confirmed_alone() && rehearsal.followed.contains(test) { plan.only(&[test.into()]) } else { plan }
+    if may_run_alone(rehearsal, test, history) { plan.only(&[test.into()]) } else { plan }
+}
+
+pub fn may_run_alone<M: Records>(rehearsal: &Trial, test: &str, history: &History<M>) -> bool {
+    history.is_confirmed_alone() && rehearsal.followed.contains(test)
 }
 
 impl<'a, R: TrialRunner, M: Confirms> Confirmation<'a, R, M> {

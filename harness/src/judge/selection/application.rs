@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::sources::{Lines, Place, Sources, assigned_by, is_decorator, is_in_import, names_of, words};
+use super::sources::{Lines, Place, Sources, assigned_by, is_decorator, names_of, words};
 use crate::judge::change::scan::{enclosing, is_test_code, name_in};
 use crate::runner::{Functions, Seen};
 
@@ -23,7 +23,6 @@ pub fn reach<'a>(
     lines: &Lines<'_>,
     functions: &'a Functions,
 ) -> Option<Reach<'a>> {
-    let here = std::env::current_dir().unwrap_or_default();
     let (mut unread, mut read, mut reach) = (vec![changed], BTreeSet::new(), Reach::default());
     while let Some((path, at)) = unread.pop() {
         let source = &lines[path];
@@ -34,15 +33,9 @@ pub fn reach<'a>(
         } else if !read.insert((path, statement, names.is_empty().then_some(at))) {
             continue;
         }
-        let file = sources.change.root.join(path);
-        let file = file.strip_prefix(&here).unwrap_or(&file).to_string_lossy();
-        let seen = functions.tests_in(&file, &functions_around(source, at, &names));
+        let seen = functions.tests_in(&sources.as_hooks_name(path), &functions_around(source, at, &names));
         let name = names.first().map(String::as_str).or(assigned_by(source[statement]));
-        let mut uses = match name {
-            _ if is_in_import(source, at) => sources.uses_of_import((path, at), lines),
-            Some(name) => sources.uses_of(name, lines),
-            None => vec![],
-        };
+        let mut uses = sources.uses_at((path, at), name, lines);
         // Another file may define something of the same name.
         uses.retain(|(path, at)| !name.is_some_and(|name| only_defines(lines[path][*at], name)));
         match seen {

@@ -1,6 +1,7 @@
 //! The project's source as lines and words, which is enough to follow a name in any language.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 
 use crate::judge::change::Change;
 use crate::judge::change::scan::{enclosing, is_test_code, names_around};
@@ -13,6 +14,7 @@ pub type Lines<'a> = BTreeMap<&'a str, Vec<&'a str>>;
 /// The project's test code, and the application too if the change reaches beyond the tests.
 pub struct Sources<'a> {
     pub change: &'a Change,
+    here: PathBuf,
     texts: BTreeMap<&'a str, String>,
     /// Where each word is.
     words: HashMap<String, Vec<Place<'a>>>,
@@ -30,19 +32,34 @@ impl<'a> Sources<'a> {
                 words(line).for_each(|word| places.entry(word.into()).or_default().push((*path, at)));
             }
         }
-        Self { change, texts, words: places }
+        Self { change, here: std::env::current_dir().unwrap_or_default(), texts, words: places }
     }
 
     pub fn lines(&self) -> Lines<'_> {
         self.texts.iter().map(|(path, text)| (*path, text.lines().collect())).collect()
     }
 
+    /// A hook gives a path from the current directory, and a change one from the repository's root.
+    pub fn as_hooks_name(&self, path: &str) -> String {
+        let file = self.change.root.join(path);
+        file.strip_prefix(&self.here).unwrap_or(&file).to_string_lossy().into_owned()
+    }
+
     pub fn have_words_of(&self, name: &str) -> bool {
         words(name).all(|word| self.words.contains_key(word))
     }
 
+    /// Where the import at `place` is used, or else what is called `name`.
+    pub fn uses_at(&self, place: Place<'_>, name: Option<&str>, lines: &Lines<'_>) -> Vec<Place<'a>> {
+        match name {
+            _ if is_in_import(&lines[place.0], place.1) => self.uses_of_import(place, lines),
+            Some(name) => self.uses_of(name, lines),
+            None => vec![],
+        }
+    }
+
     /// Where `name` is used, under that name or under another that an import gives it. The imports are left out.
-    pub fn uses_of(&self, name: &str, lines: &Lines<'_>) -> Vec<Place<'a>> {
+    fn uses_of(&self, name: &str, lines: &Lines<'_>) -> Vec<Place<'a>> {
         let places = |name: &str| self.words.get(name).into_iter().flatten().copied();
         let mut uses = vec![];
         for (path, at) in places(name) {
@@ -58,7 +75,7 @@ impl<'a> Sources<'a> {
     }
 
     /// Where its own file uses what the import at `place` brings.
-    pub fn uses_of_import(&self, (path, at): Place<'_>, lines: &Lines<'_>) -> Vec<Place<'a>> {
+    fn uses_of_import(&self, (path, at): Place<'_>, lines: &Lines<'_>) -> Vec<Place<'a>> {
         let uses = words(lines[path][at]).filter_map(|word| self.words.get(word)).flatten().copied();
         uses.filter(|(other, at)| *other == path && !is_in_import(&lines[path], *at)).collect()
     }

@@ -78,14 +78,11 @@ impl Sources<'_> {
                     // Its name is put together when it runs, or it is no test.
                     reached.extend(in_file.into_iter().filter(|_| are_all));
                 }
-                let mut uses = match names.first().map(String::as_str).or(assigned_by(source[statement])) {
-                    _ if names.is_empty() && is_in_import(source, at) => {
-                        is_explained = true;
-                        self.uses_of_import((path, at), lines)
-                    }
-                    Some(name) => self.uses_of(name, lines),
-                    None => vec![],
-                };
+                // A line in a function is followed by the function's name, even if it is an import.
+                let place = (path, if names.is_empty() { at } else { statement });
+                is_explained |= is_in_import(source, place.1);
+                let name = names.first().map(String::as_str).or(assigned_by(source[statement]));
+                let mut uses = self.uses_at(place, name, lines);
                 uses.retain(|(path, _)| is_test_code(path));
                 unread.extend(uses);
             }

@@ -6,7 +6,7 @@ use cotenant_scenarios::timing::{Places, WaitAnalysis, WaitBehaviour};
 use cotenant_scenarios::{FindingId, Held, ResourceKind, ScenarioId};
 
 use super::{EXPIRY, Timing, tolerance};
-use crate::judge::confirm::{Round, alone};
+use crate::judge::confirm::{Round, alone, may_run_alone};
 use crate::judge::findings::clipped_sql;
 use crate::judge::history::{Cause, Histories, History, Ruling};
 use crate::judge::pass::Explains;
@@ -58,18 +58,18 @@ impl Explains for Timing {
         let has_one =
             |it: &Finding| it.sleep.is_some() || ![Some(Pattern::Race), Some(Pattern::Lag)].contains(&it.pattern);
         findings.retain(|it| it.tolerance_ms.is_none() && has_one(it) && lab.reproduction.is_none());
-        let plan = Plan::new("tolerance", round.scenarios);
-        let plan_of = |it: &Finding| alone(plan.clone(), round.rehearsal, &it.test, &histories[&it.test]);
         // The tests that can be selected share their runs.
         let (selectable, others): (Vec<_>, Vec<_>) =
-            findings.into_iter().partition(|it| plan_of(it).selection.is_some());
+            findings.into_iter().partition(|it| may_run_alone(round.rehearsal, &it.test, &histories[&it.test]));
         for mut group in others.into_iter().map(|it| vec![it]).chain([selectable]).filter(|it| !it.is_empty()) {
             let search = |it: &&mut Finding| {
                 let (test, history) = histories.get_key_value(&it.test)?;
                 Some(tolerance::Search::new(test, history.analysis()?))
             };
             let Some(mut searches) = group.iter().map(search).collect::<Option<Vec<_>>>() else { continue };
-            tolerance::measure(lab, &plan_of(group[0]), &mut searches).await?;
+            let first = &group[0].test;
+            let plan = alone(Plan::new("tolerance", round.scenarios), round.rehearsal, first, &histories[first]);
+            tolerance::measure(lab, &plan, &mut searches).await?;
             for (finding, search) in group.iter_mut().zip(searches) {
                 finding.tolerance_ms = search.tolerance().as_millis().try_into().ok();
             }
