@@ -43,7 +43,7 @@ fn node_under_each_runner() {
         let cotenant = within("node");
         let run = cotenant.run("run --scenario slow", &command.split(' ').collect::<Vec<_>>()).exits(1);
         let sleeps = Vec::from_iter(run.list("findings").iter().filter_map(|it| it["sleep"]["location"].as_str()));
-        let bets = ["jobs/jobs.test.cjs:38", "jobs/jobs.test.cjs:121"];
+        let bets = ["jobs/jobs.test.cjs:38", "jobs/jobs.test.cjs:119"];
         assert_eq!(sleeps, bets[..if command.contains("vitest") { 1 } else { 2 }], "{}", run.output);
         assert_eq!(run.failed().len(), sleeps.len());
         assert_eq!(run.test("fake timers")["verdict"], "survived");

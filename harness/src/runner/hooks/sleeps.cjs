@@ -40,8 +40,10 @@ function began(ms) {
   if (typeof ms === "number" && ms > 0 && ms < SHORTEST_MS) test?.send({ tick: {} });
   if (!test || typeof ms !== "number" || !(ms >= SHORTEST_MS && ms < 2 ** 31)) return undefined;
   const all = frames();
-  const own = all.filter(isInProject);
-  if (!own.length) return undefined;
+  const inProject = all.filter(isInProject);
+  if (!inProject.length) return undefined;
+  // A helper that is around the whole test says nothing of where it sleeps.
+  const own = inProject.slice(0, inProject.map(({ file }) => file).lastIndexOf(test.file) + 1 || undefined);
   const stack = own.map(({ file, line }) => `${relative(COTENANT_ROOT, file)}:${line}`).join(" < ");
   // A promise's executor, and the function that makes the promise.
   const wrappers = all[1]?.name === "new Promise" ? all.slice(0, 3).filter(isInProject).length : 0;

@@ -111,9 +111,7 @@ it("sound nothing happens, beside fake timers", async () => {
   assert.ok(hasFired && !done.is);
 });
 
-async function withJob(body) {
-  return await body(await open());
-}
+const withJob = (body) => require("./using.cjs")(open, body);
 
 it("flawed inside a helper", () =>
   withJob(async ({ done, work }) => {
