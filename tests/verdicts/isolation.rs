@@ -27,6 +27,13 @@ fn a_suite_that_rolls_back_is_clean_in_two_runs_unless_anyone_may_write() {
 }
 
 #[test]
+fn a_namesake_that_a_test_makes_in_a_new_schema_does_not_hide_the_isolation() {
+    let namesake = "def test_tenant(): sql('CREATE SCHEMA IF NOT EXISTS a; CREATE TABLE IF NOT EXISTS a.notes ()')\n";
+    let check = pytest(&format!("{ROLLS_BACK}{namesake}")).run("check", &["pytest"]).exits(0);
+    check.says("public.notes is rolled back after each test");
+}
+
+#[test]
 fn a_commit_that_outlives_the_rollback_is_named() {
     let cotenant = pytest(&format!("{ROLLS_BACK}def test_leaks(db): db.execute(ADD); db.commit()\n"));
     let check = cotenant.run("check", &["pytest"]).exits(1);

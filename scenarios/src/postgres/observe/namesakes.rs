@@ -7,9 +7,9 @@ use std::sync::Arc;
 use cotenant_proxy::postgres::Hold;
 use parking_lot::Mutex;
 
-use crate::postgres::client::snapshot::CatalogSnapshot;
+use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, TableSnapshot};
 use crate::postgres::quote;
-use crate::postgres::sql::Analysis;
+use crate::postgres::sql::{Analysis, Relation};
 
 const SCHEMA_OF: &str = "SELECT n.nspname FROM pg_catalog.pg_class c \
     JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = pg_catalog.to_regclass($1)";
@@ -94,4 +94,20 @@ impl Meanings {
             self.schemas.lock().clear();
         }
     }
+}
+
+/// The one of `tables` that `relation` means, if that is known. No connection was asked about a namesake that the run
+/// itself made. One in a schema that is new since `before` is taken for some test's own, which is not shared.
+pub fn meant_by<'a>(
+    relation: &Relation,
+    tables: impl Iterator<Item = (&'a String, &'a TableSnapshot)>,
+    before: Option<&DatabaseSnapshot>,
+) -> Option<(&'a String, &'a TableSnapshot)> {
+    let mut namesakes = Vec::from_iter(tables.filter(|(_, table)| {
+        table.bare_name == relation.name && relation.schema.iter().all(|schema| *schema == table.schema)
+    }));
+    if namesakes.len() > 1 {
+        namesakes.retain(|(_, table)| before.is_some_and(|it| it.schemas.values().any(|old| *old == table.schema)));
+    }
+    if let [only] = namesakes[..] { Some(only) } else { None }
 }

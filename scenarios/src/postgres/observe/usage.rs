@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::namesakes::meant_by;
 use super::outside_writes::{Bound, Comparison};
 use crate::heuristics::names::{is_bookkeeping, is_named_like_a_category, pattern_of};
 use crate::postgres::client::snapshot::{CatalogSnapshot, DatabaseSnapshot, Definition};
@@ -353,13 +354,7 @@ fn is_old_scratch(name: &str, is_still_there: bool) -> bool {
 /// The qualified name of the one table that `relation` can mean, if its name outlives a run.
 fn shared_name<'a>(relation: &Relation, before: &'a DatabaseSnapshot, after: &'a DatabaseSnapshot) -> Option<&'a str> {
     let tables = before.tables.iter().chain(after.tables.iter().filter(|(name, _)| !before.tables.contains_key(*name)));
-    let mut namesakes = tables.filter(|(_, table)| {
-        table.bare_name == relation.name && relation.schema.iter().all(|schema| *schema == table.schema)
-    });
-    let (name, table) = namesakes.next()?;
-    if namesakes.next().is_some() {
-        return None;
-    }
+    let (name, table) = meant_by(relation, tables, Some(before))?;
     let is_in_new_schema = !before.schemas.contains_key(&after.tables.get(name).unwrap_or(table).schema_oid);
     (!is_in_new_schema && !is_bookkeeping(&relation.name)).then_some(name)
 }

@@ -261,7 +261,7 @@ impl DatabaseLog {
         for (target, by_tests) in &self.tallies {
             let tables = match target {
                 Target::Relation(relation) if is_bookkeeping(&relation.name) => vec![],
-                Target::Relation(it) => name_of(it, catalog).into_iter().chain(behind(&it.name)).collect(),
+                Target::Relation(it) => name_of(it, [before, catalog]).into_iter().chain(behind(&it.name)).collect(),
                 Target::Routine(name) => behind(name),
                 Target::Altered(word) => named(word),
                 Target::Catalog => vec![],

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::namesakes::meant_by;
 use crate::postgres::client::snapshot::{DatabaseSnapshot, TableSnapshot};
 use crate::postgres::sql::{Analysis, Relation, routine};
 
-/// The name of the table in reports. Without a catalog it is the bare one.
-pub fn name_of(relation: &Relation, catalog: Option<&DatabaseSnapshot>) -> Option<String> {
+/// The name of the table in reports. The snapshots are from before the run and after it. Without the second, it is the
+/// bare name.
+pub fn name_of(relation: &Relation, [before, catalog]: [Option<&DatabaseSnapshot>; 2]) -> Option<String> {
     let Some(catalog) = catalog else { return Some(relation.name.clone()) };
-    let mut namesakes = catalog.tables.iter().filter(|(_, table)| {
-        table.bare_name == relation.name && relation.schema.iter().all(|schema| *schema == table.schema)
-    });
-    namesakes.next().filter(|_| namesakes.next().is_none()).map(|(name, _)| name.clone())
+    meant_by(relation, catalog.tables.iter(), before).map(|(name, _)| name.clone())
 }
 
 /// Whether [`emptied_by`] could name a table.
@@ -26,7 +25,7 @@ pub fn emptied_by(
     analysis: &Analysis,
     [before, catalog]: [Option<&DatabaseSnapshot>; 2],
 ) -> BTreeSet<String> {
-    let mut emptied = BTreeSet::from_iter(analysis.wipes.iter().filter_map(|table| name_of(table, catalog)));
+    let mut emptied = BTreeSet::from_iter(analysis.wipes.iter().filter_map(|table| name_of(table, [before, catalog])));
     let Some(catalog) = catalog else { return emptied };
     let called = catalog.definitions.iter().filter(|it| analysis.calls.contains(&it.name)).map(|it| &*it.source);
     let mut truncates = analysis.reads.is_empty();
