@@ -20,7 +20,7 @@ fn a_serial_suite_that_wipes_has_only_latent_findings() {
         cotenant.run("check --neighbours this-suite", &["pytest"]).exits(0).says("notes is emptied for each test");
     assert_eq!(check.findings(), [""; 0]);
     let lone = cotenant.run("check --neighbours this-suite", &["pytest", "-k", "first"]).exits(0);
-    assert_eq!(lone.says("nobody in this suite shares it").findings(), [""; 0]);
+    assert_eq!(lone.spares("nobody in this suite shares it").findings(), [""; 0]);
 }
 
 #[test]
