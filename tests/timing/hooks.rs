@@ -32,7 +32,7 @@ fn go_with_parallel_tests() {
 
 #[test]
 fn node_under_each_runner() {
-    judged(&within("node"), &["node", "--test", "jobs/jobs.test.cjs"], (2, 10));
+    judged(&within("node"), &["node", "--test", "jobs/jobs.test.cjs"], (2, 11));
     let runners = [
         "mocha jobs -g flawed|fake",
         "jest --testMatch **/jobs/*.test.cjs --transform {} -t flawed|fake",

@@ -16,6 +16,9 @@ const MOST_PROMISES = 20;
 
 /** @typedef {{ file: string, name: string | null, start: string, position: number, awaits: boolean }} Frame */
 
+/** How many are under way. */
+let tracedTests = 0;
+
 /** @returns {Frame[]} */
 function frames() {
   return callSites(MOST_FRAMES).map((site) => {
@@ -31,7 +34,12 @@ const isInProject = ({ file }) => file.startsWith("/") && !file.includes("/node_
 
 /** It is in the stack of whatever the test awaits. @param {Promise<unknown>} result */
 async function awaitTheTest(result) {
-  return await result;
+  tracedTests++;
+  try {
+    return await result;
+  } finally {
+    tracedTests--;
+  }
 }
 
 /** A test's function, made to show in stacks even if it only returns a helper's promise. @template T @param {T} body */
@@ -46,23 +54,25 @@ function traced(body) {
 }
 
 /**
- * `undefined` if this stack does not tell yet. Where tests are not traced, a test is a nameless function in its own file.
+ * `undefined` if this stack does not tell yet. While no test is traced, as in set-up, a nameless function in the test's
+ * file is taken for the test.
  * @param {Frame[]} stack @param {Frame[]} callers of the timer @param {string} testFile
  */
 function isAwaited(stack, callers, testFile) {
   const own = stack.filter(isInProject);
   const outermost = own.at(-1);
-  const isInTest = outermost?.file === testFile && !outermost.name;
+  const isInTest = tracedTests
+    ? stack.some((frame) => frame.file === __filename && frame.name === awaitTheTest.name)
+    : outermost?.file === testFile && !outermost.name;
   const resumed = own.findIndex((frame) => callers.some((caller) => caller.start === frame.start));
   // The timer was set in a callback, and has woken the test.
-  if (resumed < 0) return (isInTest && !outermost.awaits) || undefined;
+  if (resumed < 0) return (isInTest && outermost?.awaits === false) || undefined;
   const around = own.slice(resumed);
   const before = callers.slice(callers.findIndex((caller) => caller.start === around[0].start));
   // An `await` comes ahead of the call that it waits for.
   const hasStayed = (/** @type {Frame} */ frame, /** @type {number} */ depth) =>
     frame.start === before[depth].start && (!frame.awaits || frame.position <= before[depth].position);
-  const isTraced = stack.some((frame) => frame.file === __filename && frame.name === awaitTheTest.name);
-  return (isTraced || isInTest) && around.length === before.length && around.every(hasStayed);
+  return isInTest && around.length === before.length && around.every(hasStayed);
 }
 
 /**

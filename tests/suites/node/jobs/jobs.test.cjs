@@ -133,3 +133,16 @@ it("sound not yet of a task that sleeps, inside a helper", () =>
     await sleep(10);
     await sinceRenewal();
   }));
+
+it("sound not yet of a handler that sleeps", async () => {
+  const { done, sinceRenewal } = await open();
+  setImmediate(async () => {
+    await sleep(1100);
+    done.resolve((done.is = true));
+  });
+  await sinceRenewal();
+  assert.ok(!done.is);
+  await done.signal;
+  await sleep(10);
+  await sinceRenewal();
+});
