@@ -42,10 +42,14 @@ fn node_under_each_runner() {
     for command in runners.iter().chain([&format!("../vitest5/{}", runners[2])]) {
         let cotenant = within("node");
         let run = cotenant.run("run --scenario slow", &command.split(' ').collect::<Vec<_>>()).exits(1);
-        let sleeps = Vec::from_iter(run.list("findings").iter().filter_map(|it| it["sleep"]["location"].as_str()));
-        let bets = ["jobs/jobs.test.cjs:38", "jobs/jobs.test.cjs:119"];
-        assert_eq!(sleeps, bets[..if command.contains("vitest") { 1 } else { 2 }], "{}", run.output);
-        assert_eq!(run.failed().len(), sleeps.len());
+        let bets = [("flawed", 38), ("flawed inside a helper", 119)];
+        let bets = &bets[..if command.contains("vitest") { 1 } else { 2 }];
+        let tests = Vec::from_iter(bets.iter().map(|(test, _)| format!("jobs/jobs.test.cjs::{test}")));
+        assert_eq!(run.failed(), tests);
+        for (test, (_, line)) in tests.iter().zip(bets) {
+            let finding = run.list("findings").iter().find(|it| it["test"] == *test && it["kind"] == "sleep").unwrap();
+            assert_eq!(finding["sleep"]["location"], format!("jobs/jobs.test.cjs:{line}"), "{}", run.output);
+        }
         assert_eq!(run.test("fake timers")["verdict"], "survived");
     }
 }
